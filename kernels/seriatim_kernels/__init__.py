@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: products, the loops that run them, exact sums, reserves and scenarios."""

@@ -1,0 +1,1 @@
+"""Stochastic reserves and claim assignment."""

@@ -1,0 +1,7 @@
+"""The tree of commands."""
+
+import typer
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+demo = typer.Typer(invoke_without_command=True)
+app.add_typer(demo, name="demo")

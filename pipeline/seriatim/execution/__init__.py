@@ -1,0 +1,1 @@
+"""The coordinator and the cluster. Nothing here knows of policies or claims."""

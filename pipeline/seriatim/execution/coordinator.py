@@ -1,0 +1,89 @@
+"""One async pattern for all work: bounded fan-out, retries, and results in a fixed order."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any, TypeVar
+
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+TRIES = 4
+
+
+async def map_in_order(
+    work: Callable[[Item], Awaitable[Result]],
+    items: Iterable[Item],
+    deliver: Callable[[Result], Awaitable[None]],
+    *,
+    lanes: int,
+) -> None:
+    """Work on `lanes` items at a time, and deliver the results one by one in the items' order.
+
+    A result waits in memory for those before it, so keep results small. The first failure cancels the
+    rest and is raised as itself. A task per item, instead of lanes, would deadlock on a Dask semaphore:
+    each waiter holds one of the client's pooled connections.
+    """
+    remaining = iter(items)
+    started: asyncio.Queue[asyncio.Future[Result] | None] = asyncio.Queue()
+
+    async def lane() -> None:
+        for item in remaining:
+            result: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+            started.put_nowait(result)
+            outcome = await work(item)
+            if not result.cancelled():
+                result.set_result(outcome)
+        started.put_nowait(None)
+
+    async def deliver_all() -> None:
+        while (result := await started.get()) is not None:
+            await deliver(await result)
+
+    await together(deliver_all(), *(lane() for _ in range(lanes)))
+
+
+async def together(*coroutines: Coroutine[Any, Any, Any]) -> list[Any]:
+    """Run in one TaskGroup, but raise the first failure as itself rather than inside an ExceptionGroup."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(coroutine) for coroutine in coroutines]
+    except ExceptionGroup as failures:
+        first = failures.exceptions[0]
+        raise first from first.__cause__
+    return [task.result() for task in tasks]
+
+
+def retrying(*transient: type[BaseException], first_wait: float = 0.5) -> AsyncRetrying:
+    """Four tries with jittered exponential waits, for the listed errors only: others cannot heal."""
+    return AsyncRetrying(
+        retry=retry_if_exception_type(transient),
+        stop=stop_after_attempt(TRIES),
+        wait=wait_random_exponential(multiplier=first_wait, min=first_wait / 2, max=30),
+        reraise=True,
+    )
+
+
+def run_sync(coroutine: Coroutine[Any, Any, Result]) -> Result:
+    """Run to the end from plain code, even under Jupyter's running loop. Ctrl-C cancels, then cleans up."""
+    running: Future[asyncio.Task[Result]] = Future()
+
+    async def main() -> Result:
+        task = asyncio.create_task(coroutine)
+        running.set_result(task)
+        return await task
+
+    with ThreadPoolExecutor(1, thread_name_prefix="seriatim") as thread:
+        outcome = thread.submit(asyncio.run, main())
+        try:
+            while not outcome.done():
+                wait([outcome], timeout=0.2)  # an endless wait is deaf to a signal that another thread took
+        except KeyboardInterrupt:
+            task = running.result()
+            with contextlib.suppress(RuntimeError):  # the loop has just finished by itself
+                task.get_loop().call_soon_threadsafe(task.cancel)
+            raise
+        return outcome.result()

@@ -1,0 +1,1 @@
+"""Plan, project, reduce; the run folder and its audit."""
