@@ -1,0 +1,102 @@
+"""Column headers as people write them, and the names that they mean."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Sequence
+from itertools import pairwise
+
+from seriatim.errors import InputError
+
+_UNITS = {"percent", "pct", "bp", "bps", "000", "000s", "thousands", "k", "usd"}
+_SHORT_FORMS = {"no": "id", "num": "id", "number": "id", "nbr": "id", "dt": "date", "rt": "rate"}
+
+
+def column_name(header: object) -> str:
+    """`Policy ID`, `PolicyID` and ` policy-id ` all give `policy_id`."""
+    # A percent sign changes what the numbers mean, so `Lapse rate (%)` must not pass for `lapse_rate`.
+    text = unicodedata.normalize("NFKC", str(header)).replace("%", " percent ")
+    text = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text)
+    return re.sub(r"[\W_]+", "_", text.lower()).strip("_")
+
+
+def letters(header: object) -> str:
+    """A name without its separators, but for those between digits: 1.0 is not 10."""
+    return re.sub(r"(?<!\d)_|_(?!\d)", "", column_name(header))
+
+
+def name_columns(
+    file: str, headers: Sequence[str], expect: Collection[str], keep: Collection[str] | None = None
+) -> list[str]:
+    """Each header's name, spelt as expected where it matches. A blank header gives `column_3` and so on."""
+    spellings = {letters(name): name for name in [*(keep or ()), *expect]}
+    seen: dict[str, str] = {}
+    names = []
+    for position, header in enumerate(headers, 1):
+        name = spellings.get(letters(header)) or column_name(header) or f"column_{position}"
+        if name in seen and (keep is None or name in keep):
+            raise InputError(
+                f'{file}: the headers "{seen[name]}" and "{header}" both mean {name}; rename or remove one'
+            )
+        seen[name] = header
+        names.append(name)
+    return names
+
+
+def near_miss(name: str, known: Collection[str], keep: Collection[str] = ()) -> str | None:
+    """The known name of which this one looks like a slip or an abbreviation, if there is one."""
+    if letters(name) in {letters(other) for other in [*known, *keep]}:
+        return None
+    name = column_name(name)
+    for test in (_is_slip, _is_rewording):
+        for candidate in sorted(known):
+            if test(name, column_name(candidate)):
+                return candidate
+    return None
+
+
+def _is_slip(name: str, known: str) -> bool:
+    """A letter wrong, missing, extra or swapped; or two, in a long name."""
+    typed, meant = letters(name), letters(known)
+    if re.findall(r"\d+", typed) != re.findall(r"\d+", meant):
+        return False  # fund2 and ust_2y are columns in their own right
+    words = zip(name.split("_"), known.split("_"), strict=False)
+    if any(pair in ({"date", "rate"}, {"mode", "code"}, {"rate", "state"}) for pair in map(set, words)):
+        return False  # lapse_date is one letter from lapse_rate, and no slip
+    if len(meant) <= 4:
+        # Short names have innocent neighbours (gmwb and gmdb), so only a swap or a plural counts.
+        return typed == meant + "s" or (len(meant) > 2 and sorted(typed) == sorted(meant))
+    allowed = 2 if len(meant) >= 12 else 1
+    return abs(len(typed) - len(meant)) <= allowed and _edits(typed, meant) <= allowed
+
+
+def _is_rewording(name: str, known: str) -> bool:
+    """The same words, abbreviated, in another order or followed by a unit."""
+    typed, meant = name.split("_"), known.split("_")
+    if typed[-1] in _UNITS and typed[:-1] in (meant, meant[:-1] if meant[-1] == "rate" else None):
+        return True
+    if len(typed) != len(meant) or len(meant) < 2:
+        return False
+    return sorted(typed) == sorted(meant) or all(map(_abbreviates, typed, meant))
+
+
+def _abbreviates(short: str, word: str) -> bool:
+    if short == word or _SHORT_FORMS.get(short) == word:
+        return True
+    if len(short) < 2 or not (short + word).isalpha():
+        return False
+    return re.match(".*".join(short), word) is not None
+
+
+def _edits(a: str, b: str) -> int:
+    """The edit distance, with a swap of neighbours as one edit."""
+    swaps_a, swaps_b = list(pairwise(" " + a)), list(pairwise(" " + b))
+    rows = [list(range(len(b) + 1))]
+    for i, x in enumerate(a, 1):
+        row = [i]
+        for j, y in enumerate(b, 1):
+            cost = min(rows[-1][j] + 1, row[-1] + 1, rows[-1][j - 1] + (x != y))
+            if i > 1 and j > 1 and swaps_a[i - 1] == swaps_b[j - 1][::-1]:
+                cost = min(cost, rows[-2][j - 2] + 1)
+            row.append(cost)
+        rows.append(row)
+    return rows[-1][-1]

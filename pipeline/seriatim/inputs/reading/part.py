@@ -1,0 +1,72 @@
+"""One Parquet file of an input, as plain data that any worker can scan."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from seriatim import storage
+
+ROW = "_row"
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    """The file as the user knows it."""
+    path: str
+    """Where the Parquet is: an absolute path or a URL."""
+    rows: int
+    converted: bool
+    """Whether we wrote the Parquet, from text, a workbook or a frame."""
+    origin: str | None
+    """Where the user's own file is. A frame has none."""
+    columns: tuple[str, ...]
+    headers: dict[str, str] = field(default_factory=dict, hash=False)
+    """What a column is called in the Parquet, where that differs from its name."""
+    partition: dict[str, str | None] = field(default_factory=dict, hash=False)
+    """Columns whose one value comes from a folder's name, such as plan=T20."""
+    separator: str | None = None
+    """What separated the cells, if the user's file was text."""
+
+    def scan(self, offset: int = 0, length: int | None = None) -> pl.LazyFrame:
+        """Raw values under their names, and `_row`: the row number that the user sees."""
+        if storage.is_remote(self.path):
+            stored = _scan_remote(self.path, offset, self.rows if length is None else offset + length)
+        else:
+            stored = pl.scan_parquet(self.path, glob=False, hive_partitioning=False).slice(offset, length)
+        row = ROW if self.converted else "_seriatim_row"
+        if not self.converted:
+            stored = stored.with_row_index(row, offset + 1)
+        return stored.select(pl.col(row).cast(pl.Int64).alias(ROW), *map(self._column, self.columns))
+
+    def _column(self, name: str) -> pl.Expr:
+        if name in self.partition:
+            return pl.lit(self.partition[name], pl.String).alias(name)
+        return pl.col(self.headers.get(name, name)).alias(name)
+
+
+def _scan_remote(url: str, start: int, stop: int) -> pl.LazyFrame:
+    """Fetch only the row groups and columns that a query needs."""
+    import pyarrow.parquet as pq
+
+    with storage.open_binary(url, cache_type="none") as stream:
+        footer = pq.ParquetFile(stream)
+        metadata, schema = footer.metadata, pl.DataFrame(footer.schema_arrow.empty_table()).schema
+
+    def row_groups(
+        columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _batch_size: int | None
+    ) -> Iterator[pl.DataFrame]:
+        end = stop if limit is None else min(stop, start + limit)
+        with storage.open_binary(url, cache_type="none") as stream:
+            file = pq.ParquetFile(stream, metadata=metadata, pre_buffer=False)
+            last = 0
+            for group in range(metadata.num_row_groups):
+                first, last = last, last + metadata.row_group(group).num_rows
+                if max(first, start) < min(last, end):
+                    rows = pl.DataFrame(file.read_row_group(group, columns, use_threads=False))
+                    rows = rows[max(start - first, 0) : end - first]
+                    yield rows if predicate is None else rows.filter(predicate)
+
+    return register_io_source(row_groups, schema=schema)

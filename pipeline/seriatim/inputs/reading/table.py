@@ -1,0 +1,67 @@
+"""Read a small input whole: a mortality table, a curve, a roster or a day's claims."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+
+from seriatim.errors import InputError
+from seriatim.inputs.faults import Faults
+from seriatim.inputs.reading.failures import reading
+from seriatim.inputs.reading.format import DETECT, FileFormat
+from seriatim.inputs.reading.names import near_miss
+from seriatim.inputs.reading.part import ROW, Part
+from seriatim.inputs.reading.reader import Kind
+from seriatim.inputs.reading.settling import settle
+from seriatim.inputs.reading.sources import Source, open_parts
+
+
+def read_table(
+    source: Source,
+    kinds: Mapping[str, Kind],
+    *,
+    label: str,
+    required: Collection[str],
+    faults: Faults,
+    format: FileFormat = DETECT,
+    id_column: str | None = None,
+    keep: Collection[str] = (),
+) -> pl.DataFrame:
+    """The columns of `kinds` that the source has, with `_file` and `_row`.
+
+    An unreadable cell is null, and goes to `faults`. `keep` names columns that are not near misses.
+    """
+    with TemporaryDirectory(prefix="seriatim-") as staging:
+        parts = open_parts(source, label=label, staging=Path(staging), expect=kinds, format=format)
+        if problems := [
+            problem for part in parts for problem in _header_problems(part, kinds, required, keep)
+        ]:
+            raise InputError(*problems)
+        present = {name: kind for name, kind in kinds.items() if any(name in part.columns for part in parts)}
+        tables = []
+        for part, reader in zip(parts, settle(parts, present, format), strict=True):
+            with reading(part.name):
+                raw = part.scan().select(ROW, *(name for name in present if name in part.columns)).collect()
+                typed = reader.typed(raw.lazy()).collect()
+            faults.add(reader.unreadable(raw, typed, id_column))
+            tables.append(typed.select(*present, pl.lit(part.name).alias("_file"), ROW))
+    return pl.concat(tables)
+
+
+def _header_problems(
+    part: Part, known: Collection[str], required: Collection[str], keep: Collection[str]
+) -> list[str]:
+    absent = [name for name in known if name not in part.columns]
+    others = [name for name in part.columns if name not in known]
+    slips = {name: meant for name in others if (meant := near_miss(name, absent, keep))}
+    problems = [
+        f"{part.name}: column {name} is not known; did you mean {meant}? Rename it, either way"
+        for name, meant in slips.items()
+    ]
+    if missing := [name for name in required if name not in part.columns and name not in slips.values()]:
+        found = ", ".join(name[:40] for name in part.columns[:20]) + (
+            ", ..." if len(part.columns) > 20 else ""
+        )
+        problems.append(f"{part.name}: has no column {', '.join(missing)}; its columns are {found}")
+    return problems
