@@ -1,0 +1,58 @@
+"""Compiling a kernel once: for this process in memory, and for later ones on disk.
+
+Numba's own cache goes stale when a callee changes, so each kernel gets a file named by the hash of all
+that is compiled into it.
+"""
+
+import hashlib
+import os
+import sys
+import threading
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+
+import numba
+
+from seriatim_kernels.identity import code_hash
+
+_compiled: dict[str, Callable[..., int]] = {}
+_one_at_a_time = threading.Lock()
+
+_SIGNATURE = (
+    "i8(i8[:, ::1], f8[:, ::1], f8[:, :, ::1], f8[:, :, ::1], f8[:, :, ::1], i8, f8[::1], "
+    "i8[:, ::1], i8[::1], i8[::1])"
+)
+
+
+def compiled(source: str) -> Callable[..., int]:
+    with _one_at_a_time:
+        if source not in _compiled:
+            _compiled[source] = _compile(source)
+        return _compiled[source]
+
+
+def _compile(source: str) -> Callable[..., int]:
+    name = "seriatim_kernel_" + hashlib.sha256((code_hash() + source).encode()).hexdigest()[:32]
+    path = _stored(f"{name}.py", source)
+    module = sys.modules[name] = ModuleType(name)  # Numba finds a cached function's module by name
+    exec(compile(source, str(path or name), "exec"), vars(module))
+    jit = numba.njit(_SIGNATURE, nogil=True, error_model="numpy", no_cfunc_wrapper=True, cache=bool(path))
+    kernel: Callable[..., int] = jit(module.project)
+    return kernel
+
+
+def _stored(name: str, source: str) -> Path | None:
+    """Where nothing can be written, each process compiles for itself."""
+    try:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        path = Path(os.environ.get("SERIATIM_CACHE_DIR") or home / "seriatim") / name
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        if not path.exists():
+            partial = path.with_suffix(f".{uuid.uuid4().hex}")
+            partial.write_text(source)
+            partial.replace(path)
+    except (OSError, RuntimeError):
+        return None
+    return path if os.access(path.parent, os.W_OK) else None

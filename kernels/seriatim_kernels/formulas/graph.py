@@ -1,0 +1,85 @@
+"""A product's formulas: a list of steps, each an operation on earlier steps."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from seriatim_kernels.interface.inputs import Input
+from seriatim_kernels.interface.product import Standard
+
+
+class Step(NamedTuple):
+    operation: str
+    operands: tuple[int, ...] = ()
+    name: str = ""
+    """For a step without operands: the constant, input, series, balance or clock that it reads."""
+
+
+@dataclass(frozen=True)
+class Phase:
+    """What one phase's events leave behind, as step numbers."""
+
+    state: dict[str, int]
+    measures: dict[str, int]
+    """What the engine can total over policies."""
+
+
+@dataclass(frozen=True)
+class Formulas:
+    """All that is needed to run a product, and no code."""
+
+    name: str
+    standard: Standard
+    inputs: dict[str, Input]
+    balances: tuple[str, ...]
+    steps: tuple[Step, ...]
+    opening: Phase
+    monthly: Phase
+    maturity: Phase | None
+
+    @property
+    def has_cover(self) -> bool:
+        return "term_years" in self.inputs
+
+    @property
+    def series(self) -> list[str]:
+        """The scenario columns that events read by name."""
+        return [step.name for step in self.steps if step.operation == "series"]
+
+
+class Graph:
+    """Steps as they are recorded. The same arithmetic done twice is one step."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self._numbers: dict[Step, int] = {}
+
+    def add(self, operation: str, *operands: int, name: str = "") -> int:
+        if operation == "add" and (halved := self._halved(operands[1])) is not None:
+            # Halving is exact, so this gives the same bits in one operation. Mid-month rules are full of it.
+            return self.add("multiply_add", halved, self.constant(0.5), operands[0])
+        step = Step(operation, operands, name)
+        if step not in self._numbers:
+            self._numbers[step] = len(self.steps)
+            self.steps.append(step)
+        return self._numbers[step]
+
+    def _halved(self, step: int) -> int | None:
+        operation, operands, _ = self.steps[step]
+        return operands[0] if operation == "divide" and operands[1] == self.constant(2) else None
+
+    def constant(self, value: float) -> int:
+        return self.add("constant", name=repr(float(value)))
+
+    def choose(self, condition: int, if_true: int, if_false: int) -> int:
+        """Join the two ways through an `if`, as close to where they differ as possible.
+
+        What follows an `if` is recorded once for each way, and would otherwise be computed twice.
+        """
+        if if_true == if_false:
+            return if_true
+        one, other = self.steps[if_true], self.steps[if_false]
+        if one.operands and one.operation == other.operation:
+            pairs = list(zip(one.operands, other.operands, strict=True))
+            if sum(a != b for a, b in pairs) == 1:
+                return self.add(one.operation, *(self.choose(condition, a, b) for a, b in pairs))
+        return self.add("choose", condition, if_true, if_false)

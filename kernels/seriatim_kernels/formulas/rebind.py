@@ -1,0 +1,63 @@
+"""Letting events use Python's own `min`, `max` and `math`, which cannot take a stand-in for a number."""
+
+import builtins
+import functools
+import math
+from collections.abc import Callable
+from types import CellType, FunctionType, SimpleNamespace
+from typing import Any
+
+from seriatim_kernels.formulas.quantity import Quantity
+
+
+def _noting(original: Callable[..., Any], note: Callable[..., Any]) -> Callable[..., Any]:
+    def either(*values: Any, **options: Any) -> Any:
+        if original in (min, max) and len(values) == 1:
+            values = tuple(values[0])
+            if len(values) < 2:
+                return original(values, **options)
+        quantity = next((value for value in values if isinstance(value, Quantity)), None)
+        if quantity is None or options:
+            return original(*values, **options)
+        return note(*map(quantity.of, values))
+
+    return either
+
+
+def _folding(operation: str) -> Callable[..., Quantity]:
+    return lambda *values: functools.reduce(lambda a, b: a.apply(operation, b), values)
+
+
+_NOTES: dict[Callable[..., Any], Callable[..., Any]] = {
+    min: _folding("smaller"),
+    max: _folding("larger"),
+    math.exp: Quantity.exp,
+    math.log: Quantity.log,
+    math.sqrt: Quantity.sqrt,
+    math.pow: Quantity.__pow__,
+}
+_STAND_INS: dict[int, Any] = {id(original): _noting(original, note) for original, note in _NOTES.items()}
+_STAND_INS[id(math)] = SimpleNamespace(**{n: _STAND_INS.get(id(v), v) for n, v in vars(math).items()})
+_BUILTINS = {name: _STAND_INS.get(id(value), value) for name, value in vars(builtins).items()}
+
+
+def rebound(value: Any, called: list[FunctionType]) -> Any:
+    """A function that sees stand-ins for those names, as do the helpers that it calls by name.
+
+    The original is untouched, and each function that really runs is added to `called`.
+    """
+    if not isinstance(value, FunctionType):
+        return _STAND_INS.get(id(value), value)
+
+    def call(*arguments: Any, **options: Any) -> Any:
+        if value not in called:
+            called.append(value)
+        names = {name: rebound(known, called) for name, known in value.__globals__.items()}
+        cells = tuple(CellType(rebound(cell.cell_contents, called)) for cell in value.__closure__ or ())
+        twin = FunctionType(
+            value.__code__, names | {"__builtins__": _BUILTINS}, None, value.__defaults__, cells
+        )
+        twin.__kwdefaults__ = value.__kwdefaults__
+        return twin(*arguments, **options)
+
+    return call

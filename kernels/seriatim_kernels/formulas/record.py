@@ -1,0 +1,119 @@
+"""Recording a product's formulas by running its events."""
+
+import contextlib
+import inspect
+import traceback
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from types import FunctionType
+
+from seriatim_kernels.formulas.branches import Branches, Outcome
+from seriatim_kernels.formulas.graph import Formulas, Graph, Phase
+from seriatim_kernels.formulas.measures import measures_of
+from seriatim_kernels.formulas.quantity import Quantity
+from seriatim_kernels.formulas.rebind import rebound
+from seriatim_kernels.formulas.stand_ins import StateStandIn, month_stand_in, policy_stand_in
+from seriatim_kernels.interface.inputs import InsuredPolicy, inputs_of
+from seriatim_kernels.interface.month import Month
+from seriatim_kernels.interface.product import Event, Product, ProductError
+from seriatim_kernels.interface.state import CASH_FLOWS, balances_of, quantities_of
+
+
+def record(product: Product) -> tuple[Formulas, str]:
+    """The product's formulas, and the source of the functions that they came from."""
+    recording = _Recording(product)
+    return recording.formulas(), recording.source()
+
+
+class _Recording:
+    def __init__(self, product: Product) -> None:
+        self.product = product
+        self.inputs = inputs_of(product.policy)
+        self.balances = balances_of(product.state)
+        self.branches = Branches(Graph())
+        self.called: list[FunctionType] = []
+        has_cover = issubclass(product.policy, InsuredPolicy)
+        if not has_cover and (product.monthly or "term_years" in self.inputs or not product.maturity):
+            raise ProductError(f"{product.name} needs a policy class derived from InsuredPolicy.")
+        self.policy = policy_stand_in(self.inputs, self.read)
+        self.month = month_stand_in(has_cover, earns=True, read=self.read)
+        self.instant = month_stand_in(has_cover, earns=False, read=self.read)
+        self.zero = self.read("constant", "0.0")
+
+    def read(self, operation: str, name: str) -> Quantity:
+        return Quantity(self.branches, self.branches.graph.add(operation, name=name))
+
+    def formulas(self) -> Formulas:
+        product = self.product
+        opening = self.opening()
+        monthly = self.month_of(product.monthly, matures=False)
+        maturity = self.month_of(product.maturity, matures=True) if product.maturity else None
+        steps = tuple(self.branches.graph.steps)
+        return Formulas(
+            product.name,
+            product.standard,
+            self.inputs,
+            tuple(self.balances),
+            steps,
+            opening,
+            monthly,
+            maturity,
+        )
+
+    def opening(self) -> Phase:
+        start = dict.fromkeys([*self.balances, "cash_value"], self.zero) | {
+            "policies": self.policy.policy_count
+        }
+        end = self.run(self.product.opening, self.instant, start)
+        if paid := [name for name in CASH_FLOWS if name in end]:
+            raise ProductError(
+                f"An opening event of {self.product.name} sets {paid[0]}; use a monthly event."
+            )
+        return _phase(end, {"cash_value": end["policies"] * end["cash_value"]})
+
+    def month_of(self, events: Sequence[Event], matures: bool) -> Phase:
+        start = {name: self.read("balance", name) for name in self.balances}
+        month = self.instant if matures else self.month
+        end = self.run(events, month, start | dict.fromkeys(CASH_FLOWS, self.zero))
+        return _phase(end, measures_of(start, end, matures))
+
+    def run(self, events: Sequence[Event], month: Month, values: dict[str, Quantity]) -> dict[str, Quantity]:
+        for event in events:
+            try:
+                outcome = self.branches.explore(partial(self.run_once, event, month, values))
+            except Exception as error:
+                raise ProductError(_pointing_at(error, event, self.product)) from None
+            values = {name: Quantity(self.branches, step) for name, step in outcome.items()}
+        return values
+
+    def run_once(self, event: Event, month: Month, before: Mapping[str, Quantity]) -> Outcome:
+        values = dict(before)
+        state = StateStandIn(quantities_of(self.product.state), values)
+        if rebound(event, self.called)(self.policy, month, state) is not None:
+            raise TypeError("an event returns nothing; set its result on the state")
+        return _steps(values)
+
+    def source(self) -> str:
+        texts = []
+        for function in self.called:
+            with contextlib.suppress(OSError):  # typed at a prompt; the formulas still say it all
+                texts.append(inspect.getsource(function))
+        return "\n\n".join(texts)
+
+
+def _steps(values: Mapping[str, Quantity]) -> dict[str, int]:
+    return {name: quantity.step for name, quantity in values.items()}
+
+
+def _phase(state: Mapping[str, Quantity], measures: Mapping[str, Quantity]) -> Phase:
+    return Phase(_steps(state), _steps(measures))
+
+
+def _pointing_at(error: Exception, event: Event, product: Product) -> str:
+    message = f"{getattr(event, '__name__', event)} of product {product.name}: {error}"
+    ours = {Path(__file__).parent, Path(__file__).parents[1] / "interface"}
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).parent not in ours]
+    if not frames:
+        return message
+    return f"{message}\n  {frames[-1].filename}, line {frames[-1].lineno}\n    {frames[-1].line}".rstrip()

@@ -1,0 +1,96 @@
+"""The policy, month and state that an event is handed while it is recorded."""
+
+from collections.abc import Callable, Collection, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from seriatim_kernels.formulas.quantity import Quantity
+from seriatim_kernels.interface.inputs import Input
+
+Read = Callable[[str, str], Quantity]
+"""The quantity for an operation without operands, and its name."""
+
+CLOCKS = ("index", "policy_month", "policy_year", "age", "at_last_age")
+
+
+def _unknown(owner: str, name: str, known: Collection[str]) -> AttributeError:
+    nearest = get_close_matches(name, known, n=1)
+    mend = f"did you mean {nearest[0]}?" if nearest else f"it has {', '.join(known)}"
+    return AttributeError(f"{owner} has no {name}; {mend}")
+
+
+class _ReadOnly:
+    def __init__(self, owner: str, members: Mapping[str, Any]) -> None:
+        vars(self).update(_owner=owner, _members=members)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._members:
+            raise _unknown(self._owner, name, self._members)
+        return self._members[name]
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{self._owner} cannot be changed; keep what changes in the state")
+
+
+class _Named:
+    """A table or a fund. Not a plain name, which an event could compare and silently get wrong."""
+
+    def __init__(self, key: str, kind: str) -> None:
+        self.key, self.kind = key, kind
+
+    def __eq__(self, other: object) -> bool:
+        raise TypeError(f"a {self.kind} cannot be compared; declare a flag or a choice for what differs")
+
+    def __repr__(self) -> str:
+        return f"the {self.kind} policy.{self.key}"
+
+
+def policy_stand_in(inputs: Mapping[str, Input], read: Read) -> Any:
+    members: dict[str, Any] = {}
+    groups: dict[str, dict[str, Any]] = {}
+    for key, rule in inputs.items():
+        if rule.kind != "date":
+            group, _, name = key.rpartition(".")
+            value = _Named(key, rule.kind) if rule.kind in ("table", "fund") else read("input", key)
+            (groups.setdefault(group, {}) if group else members)[name] = value
+    return _ReadOnly("policy", members | {name: _ReadOnly(name, group) for name, group in groups.items()})
+
+
+def month_stand_in(has_cover: bool, earns: bool, read: Read) -> Any:
+    def reading(operation: str, kind: str) -> Callable[[object], Quantity]:
+        def of(named: object) -> Quantity:
+            if not (isinstance(named, _Named) and named.kind == kind):
+                raise TypeError(f"{named!r} is not one of the policy's inputs declared with {kind}()")
+            return read(operation, named.key)
+
+        return of
+
+    members: dict[str, Any] = {"index": read("clock", "index"), "series": lambda name: read("series", name)}
+    if has_cover:
+        members |= {clock: read("clock", clock) for clock in CLOCKS}
+        members["q"] = reading("q", "table")
+    if earns:
+        members["total_return"] = reading("total_return", "fund")
+    return _ReadOnly("month" if earns else "month, at opening or maturity,", members)
+
+
+class StateStandIn:
+    """Refuses a name that was never declared, as a misspelt one would quietly change nothing."""
+
+    def __init__(self, declared: Collection[str], values: dict[str, Quantity]) -> None:
+        vars(self).update(_declared=declared, _values=values)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._declared:
+            raise _unknown("state", name, self._declared)
+        if name not in self._values:
+            raise AttributeError(
+                f"state.{name} has not been set this month, or not on every branch; "
+                "set it in an earlier event, or declare it a balance() if it carries on"
+            )
+        return self._values[name]
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name not in self._declared:
+            raise _unknown("state", name, self._declared)
+        self._values[name] = self._values["policies"].of(value)

@@ -1,0 +1,18 @@
+"""Functions for events, beside Python's own `min`, `max`, `abs` and `math`."""
+
+from typing import Any
+
+from seriatim_kernels.formulas.quantity import Quantity
+
+
+def monthly(annual_rate: float) -> float:
+    """The monthly decrement that compounds to an annual one. An annual rate above 1 counts as 1."""
+    rate: Any = annual_rate
+    if isinstance(rate, Quantity):
+        rate = rate.apply("monthly")
+        return rate  # type: ignore[no-any-return]
+    return float(1 - (1 - min(rate, 1)) ** (1 / 12))
+
+
+def clamp(value: float, floor: float, cap: float) -> float:
+    return min(max(value, floor), cap)

@@ -1,0 +1,16 @@
+"""The smallest product: one payment on the valuation date, scaled by the scenario's factor."""
+
+from seriatim_kernels import Month, Policy, Product, State, rate
+
+
+class FactorPolicy(Policy):
+    lapse_rate: float = rate("share of the policies that are not paid", by_policy_year=True)
+
+
+def pay_factor(policy: FactorPolicy, month: Month, state: State) -> None:
+    state.maturity_benefits = (
+        state.policies * policy.face_amount * (1 - policy.lapse_rate) * month.series("factor")
+    )
+
+
+factor = Product(name="factor", standard="pv", policy=FactorPolicy, maturity=[pay_factor])
