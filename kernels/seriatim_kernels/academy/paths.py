@@ -36,7 +36,7 @@ def generate_paths(
 ) -> dict[str, Floats]:
     """Each series by [month from 0, scenario], starting from the curve's yield at each of TENORS.
 
-    A path depends on its seed and scenario number, but not on the other scenarios, months or series asked for.
+    A path depends on its seed and number, but not on the other scenarios, months or series asked for.
     """
     normals = draw_normals(scenarios, months, seed)
     long_rate, slope = long_rate_and_slope(curve, normals[:RATE_SHOCKS], mean_reversion_point)
@@ -59,7 +59,7 @@ def _path(name: str, curve: dict[str, float], long_rate: Floats, slope: Floats, 
 
 
 def draw_normals(scenarios: Sequence[int], months: int, seed: int) -> Floats:
-    """Independent normals by [shock, month, scenario]. Each scenario has its own stream, drawn month by month."""
+    """Normals by [shock, month, scenario]. Each scenario has its own stream, drawn month by month."""
     shocks = RATE_SHOCKS + len(CORRELATIONS)
     normals = np.empty((len(scenarios), months, shocks))
     for draws, scenario in zip(normals, scenarios, strict=True):

@@ -44,7 +44,7 @@ YIELD_FLOOR = 0.0001
 
 
 def long_rate_volatility(shocks: Floats) -> Floats:
-    """The volatility that applies in each month. It moves first, and the long rate is shocked by the new value."""
+    """The volatility of each month. It moves first, and the long rate is shocked by the new value."""
     volatility = np.empty_like(shocks)
     target = math.log(VOLATILITY_TARGET)
     level = np.full(shocks.shape[1], target)

@@ -1,0 +1,6 @@
+"""Mortality tables, from the SOA's library, XTbML files and plain tables."""
+
+from seriatim.inputs.mortality.loading import load_mortality_table, soa_identity
+from seriatim.inputs.mortality.table import MortalityTable
+
+__all__ = ["MortalityTable", "load_mortality_table", "soa_identity"]

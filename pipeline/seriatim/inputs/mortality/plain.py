@@ -1,0 +1,64 @@
+"""A table of age, policy_year and q. Age is attained age, and a blank policy year marks the ultimate rate."""
+
+import polars as pl
+
+from seriatim.errors import InputError
+from seriatim.inputs.faults import Faults
+from seriatim.inputs.mortality.table import OLDEST_AGE, MortalityTable, missing_ages
+from seriatim.inputs.reading import FileFormat, Kind, Source, read_table
+
+COLUMNS = dict.fromkeys(["age", "policy_year", "q"], Kind.NUMBER)
+
+
+def read_plain_table(source: Source, name: str, format: FileFormat) -> MortalityTable:
+    faults = Faults()
+    rows = read_table(source, COLUMNS, label=name, required=["age", "q"], faults=faults, format=format)
+    faults.raise_if_any()  # or an unreadable policy year would pass for a blank one
+    if rows.is_empty():
+        raise InputError(f"{name}: has no rates")
+    if "policy_year" not in rows.columns:
+        rows = rows.with_columns(policy_year=pl.lit(None, pl.Float64))
+    _check_rows(rows, faults)
+
+    rates = rows.select(pl.col("age", "policy_year").cast(pl.Int64), "q").rows()
+    ultimate = {age: q for age, year, q in rates if year is None}
+    select = {(age, year): q for age, year, q in rates if year is not None}
+    if gaps := missing_ages({age for age, _, _ in rates}):
+        raise InputError(f"{name}: has no rate for ages {gaps}; give a row for every single age")
+    if gaps := missing_ages(set(ultimate)):
+        raise InputError(f"{name}: has no ultimate rate for ages {gaps}; add rows with a blank policy_year")
+    return MortalityTable.from_rates(name, name, ultimate, select)
+
+
+def _check_rows(rows: pl.DataFrame, faults: Faults) -> None:
+    age, year, q = pl.col("age"), pl.col("policy_year"), pl.col("q")
+    rules = [
+        ("age", age.is_null(), "is blank; give the attained age"),
+        ("age", ~_is_whole(age, 0), f"is not a whole age from 0 to {OLDEST_AGE}"),
+        ("policy_year", ~_is_whole(year, 1), "is not a policy year counted from 1, or blank for ultimate"),
+        ("q", q.is_null(), "is blank; give the rate, or remove the row"),
+        ("q", q < 0, "is negative; give a probability from 0 to 1"),
+        ("q", q > 1, "is above 1; give probabilities, so divide rates per 1,000 by 1,000, percents by 100"),
+        (
+            "age",
+            age.is_not_null() & pl.struct(age, year).is_duplicated(),
+            "has more than one rate; keep one row for each age and policy_year, "
+            "and give each sex or class a table of its own",
+        ),
+    ]
+    for column, broken, problem in rules:
+        faults.add(
+            rows.filter(broken).select(
+                file="_file",
+                row="_row",
+                id=None,
+                column=pl.lit(column),
+                value=pl.col(column).cast(pl.String).str.strip_suffix(".0"),
+                problem=pl.lit(problem),
+            )
+        )
+    faults.raise_if_any()
+
+
+def _is_whole(number: pl.Expr, least: int) -> pl.Expr:
+    return (number == number.floor()) & number.is_between(least, OLDEST_AGE)

@@ -1,0 +1,77 @@
+"""A mortality table, whatever it was read from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seriatim.errors import InputError
+
+OLDEST_AGE = 200
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MortalityTable:
+    """Annual rates of death by [attained age from 0, policy year from 0]; the last column is ultimate.
+
+    A select rate that the table lacks is the ultimate rate of the same attained age. NaN marks no rate at
+    all. Every rate at `last_age` is 1.
+    """
+
+    source: str
+    title: str
+    first_age: int
+    last_age: int
+    rates: NDArray[np.float64]
+
+    @classmethod
+    def from_rates(
+        cls, source: str, title: str, ultimate: Mapping[int, float], select: Mapping[tuple[int, int], float]
+    ) -> Self:
+        """Join ultimate rates by attained age to select rates by (attained age, policy year from 1)."""
+        ages = {*ultimate, *(age for age, _ in select)}
+        select_years = max((policy_year for _, policy_year in select), default=0)
+        rates = np.full((max(ages) + 1, select_years + 1), np.nan)
+        for age, q in ultimate.items():
+            rates[age] = q
+        for (age, policy_year), q in select.items():
+            rates[age, policy_year - 1] = q
+        rates[-1] = 1.0
+        return cls(source, title, min(ages), max(ages), rates)
+
+    @property
+    def select_years(self) -> int:
+        return int(self.rates.shape[1]) - 1
+
+    def q(self, issue_age: int, policy_year: int = 1) -> float:
+        """The rate of death in a policy year, counted from 1."""
+        if issue_age < 0 or policy_year < 1:
+            raise InputError(
+                f"{self.source}: issue ages start at 0 and policy years at 1, "
+                f"so there is no rate for issue age {issue_age} in policy year {policy_year}"
+            )
+        age = issue_age + policy_year - 1
+        if not self.first_age <= age <= self.last_age:
+            raise InputError(
+                f"{self.source} covers ages {self.first_age} to {self.last_age}, "
+                f"but issue age {issue_age} is age {age} in policy year {policy_year}"
+            )
+        rate = float(self.rates[age, min(policy_year - 1, self.select_years)])
+        if np.isnan(rate):
+            raise InputError(
+                f"{self.source} has no rate for issue age {issue_age} in policy year {policy_year}"
+            )
+        return rate
+
+    def __repr__(self) -> str:
+        name = self.source if self.title == self.source else f"{self.source}, {self.title}"
+        form = f"{self.select_years}-year select and ultimate" if self.select_years else "ultimate"
+        return f"<MortalityTable {name}: ages {self.first_age} to {self.last_age}, {form}>"
+
+
+def missing_ages(ages: set[int]) -> str:
+    """The ages skipped between the first and the last, for a message; empty if there are none."""
+    missing = [str(age) for age in range(min(ages, default=0), max(ages, default=0)) if age not in ages]
+    return ", ".join(missing[:8]) + (f" and {len(missing) - 8} more" if len(missing) > 8 else "")

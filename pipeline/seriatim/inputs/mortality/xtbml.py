@@ -1,0 +1,156 @@
+"""XTbML, the format of the SOA's tables: rates by age, or a select part followed by an ultimate part."""
+
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from seriatim.errors import InputError
+from seriatim.inputs.mortality.soa import MISLEADING
+from seriatim.inputs.mortality.table import OLDEST_AGE, MortalityTable, missing_ages
+
+# The ContentType codes of rates of death from all causes: healthy, disabled, generational, insured,
+# annuitant, group life, population and CSO/CET. Life tables (57) are tried too, as they may hold rates.
+MORTALITY_CONTENT = {"1", "2", "3", "4", "57", "78", "83", "84", "85"}
+SELECT_AXES = (["age", "duration"], ["age", "duation"])  # as SOA 1041 spells it
+NEARLY_CERTAIN = 0.9999
+OLD_AGE = 90
+
+Ultimate = dict[int, float]
+Select = dict[tuple[int, int], float]
+
+
+class _Unusable(Exception):
+    """The reason that a document gives no table."""
+
+
+def read_xtbml(document: bytes | str, source: str) -> MortalityTable:
+    try:
+        root = ElementTree.fromstring(document)
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise InputError(f"{source} is not well-formed XML ({error}): download or export it again") from None
+    if root.tag != "XTbML":
+        raise InputError(f"{source} is not an XTbML table: its root element is {root.tag}")
+    title = " ".join(root.findtext("ContentClassification/TableName", "").split()) or source
+    try:
+        _check_content(root)
+        ultimate, select = _without_padding(*_read_parts(root.findall("Table")))
+        _check_rates(ultimate, select)
+    except _Unusable as reason:
+        raise InputError(
+            f"{source} ({title}) cannot be used as a mortality table: {reason}. "
+            "Choose another, or give the rates as a table of age, policy_year and q"
+        ) from None
+    return MortalityTable.from_rates(source, title, ultimate, select)
+
+
+def _check_content(root: Element) -> None:
+    content = root.find("ContentClassification/ContentType")
+    if content is not None and content.get("tc", "1") not in MORTALITY_CONTENT:
+        raise _Unusable(f"it is classed as {content.text}, not as rates of death from all causes")
+    if root.findtext("ContentClassification/ProviderDomain", "").strip().lower().endswith("soa.org"):
+        identity = root.findtext("ContentClassification/TableIdentity", "").strip()
+        if identity.isdecimal() and int(identity) in MISLEADING:
+            raise _Unusable(MISLEADING[int(identity)])
+    for scaling in root.iterfind("Table/MetaData/ScalingFactor"):
+        if _number(scaling.text or "0") != 0:
+            raise _Unusable(f"its ScalingFactor is {scaling.text}, and only unscaled rates (0) are read")
+
+
+def _read_parts(parts: list[Element]) -> tuple[Ultimate, Select]:
+    two_way = [part.find("Values/Axis[@t]") is not None for part in parts]
+    if two_way == [False] and _axes(parts[0]) == ["age"]:
+        return _cells(parts[0]), {}
+    # Some ultimate parts declare a second axis, with the one duration at which they start.
+    if two_way == [True, False] and _axes(parts[0]) in SELECT_AXES and _axes(parts[1])[:1] == ["age"]:
+        return _cells(parts[1]), _select_rates(parts[0])
+    layout = "; ".join(dict.fromkeys(f"by {' and '.join(_axes(part)) or 'no axis'}" for part in parts))
+    raise _Unusable(
+        f"it has {len(parts)} part{'' if len(parts) == 1 else 's'} ({layout}){_grouping(parts)}, "
+        "not one part by single ages or a select part and its ultimate part"
+    )
+
+
+def _axes(part: Element) -> list[str]:
+    return [axis.findtext("AxisName", "").strip().lower() for axis in part.iterfind("MetaData/AxisDef")]
+
+
+def _grouping(parts: list[Element]) -> str:
+    steps = (axis.findtext("Increment") for part in parts for axis in part.iterfind("MetaData/AxisDef"))
+    return " with five-year steps" if "5" in steps else ""
+
+
+def _select_rates(part: Element) -> Select:
+    """Rates by (attained age, policy year from 1), from rows by issue age and columns by duration."""
+    rows = part.findall("Values/Axis")
+    by_issue_age = {_position(row): _cells(row) for row in rows}
+    if len(by_issue_age) < len(rows):
+        raise _Unusable("its select part lists an issue age twice")
+    if gaps := missing_ages(set(by_issue_age)):
+        raise _Unusable(f"its select part is not by single ages: it skips issue ages {gaps}")
+    first = min((duration for row in by_issue_age.values() for duration in row), default=None)
+    if first not in (0, 1):  # Canadian tables count completed years, from 0
+        raise _Unusable("its select durations start at neither 0 nor 1")
+    assert first is not None
+    return {
+        (issue_age + duration - first, duration - first + 1): q
+        for issue_age, row in by_issue_age.items()
+        for duration, q in row.items()
+    }
+
+
+def _cells(axis: Element) -> dict[int, float]:
+    """An empty cell is a rate that the table lacks, never a zero."""
+    cells: dict[int, float] = {}
+    for cell in axis.iter("Y"):
+        if cell.text and cell.text.strip():
+            if (position := _position(cell)) in cells:
+                raise _Unusable(f"it has two rates for age or duration {position}")
+            cells[position] = _number(cell.text)
+    return cells
+
+
+def _position(element: Element) -> int:
+    position = _number(element.get("t", ""))
+    if not (position.is_integer() and 0 <= position <= OLDEST_AGE):
+        raise _Unusable(f"{element.get('t')} is not an age or duration from 0 to {OLDEST_AGE}")
+    return int(position)
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise _Unusable(f"{text.strip()[:40]!r} is not a number") from None
+
+
+def _without_padding(ultimate: Ultimate, select: Select) -> tuple[Ultimate, Select]:
+    """Some tables are squared off with zeros past the age at which death is certain. They end at that age."""
+    end = min((age for age, q in ultimate.items() if NEARLY_CERTAIN <= q <= 1), default=OLDEST_AGE)
+    if not any(q == 0 and age > end for age, q in _by_age(ultimate, select)):
+        return ultimate, select
+    return (
+        {age: q for age, q in ultimate.items() if age <= end},
+        {(age, year): q for (age, year), q in select.items() if age <= end},
+    )
+
+
+def _check_rates(ultimate: Ultimate, select: Select) -> None:
+    if not ultimate:
+        raise _Unusable("it has no rates by attained age")
+    rates = _by_age(ultimate, select)
+    for age, q in rates:
+        if not 0 <= q <= 1:
+            raise _Unusable(f"its values are not probabilities ({q:g} at age {age})")
+    if gaps := missing_ages(set(ultimate)):
+        raise _Unusable(f"it is not by single ages: it skips {gaps}")
+    for age, q in rates:
+        if age > max(ultimate):
+            raise _Unusable(
+                f"its select rates run past its last ultimate age, {max(ultimate)}, "
+                "so the ultimate rates may be listed by issue age"
+            )
+        if q == 0 and age >= OLD_AGE:
+            raise _Unusable(f"its rate at age {age} is 0, which can only stand for a missing rate")
+
+
+def _by_age(ultimate: Ultimate, select: Select) -> list[tuple[int, float]]:
+    return [*ultimate.items(), *((age, q) for (age, _), q in select.items())]

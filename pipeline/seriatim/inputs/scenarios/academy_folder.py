@@ -1,0 +1,147 @@
+"""The Academy's layout: a file for each series, a row for each scenario, a column for each time, no header."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path, PurePath
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from seriatim.errors import InputError, suggestion
+from seriatim.inputs.faults import Faults
+from seriatim.inputs.reading import FileFormat, Kind, column_name, open_parts, read_header, settle
+from seriatim.inputs.reading.locating import File
+from seriatim.inputs.scenarios.cells import Batch, batches
+from seriatim.inputs.scenarios.factors import MONTHS_IN_STEP, check_factors, monthly_returns, monthly_yields
+from seriatim.inputs.scenarios.settings import ScenarioSettings
+from seriatim.inputs.scenarios.source import MAX_SCENARIOS, Floats, Scenarios, ScenarioSource, is_yield
+from seriatim.inputs.scenarios.units import check_units, impossible_values
+
+WORKBOOK_NAMES = {"int": "intl", "intgov": "itgvt"}
+STEPS_TO_JUDGE = 60  # enough to tell monthly factors from cumulative ones
+
+
+def series_name(file: str) -> str:
+    return column_name(PurePath(file).name.partition(".")[0])
+
+
+class AcademyFolder(ScenarioSource):
+    def __init__(self, name: str, settings: ScenarioSettings, format: FileFormat, files: list[File]) -> None:
+        self._files = _files_by_series(name, files, settings.series)
+        super().__init__(name, tuple(self._files), bool(settings.extend))
+        self._format = format
+        self._cumulative = settings.fund_values == "cumulative"
+        self._step = MONTHS_IN_STEP[_step(name, settings)]
+
+    def files(self) -> list[str]:
+        return list(dict.fromkeys(file.location for file in self._files.values()))
+
+    def _read(self, needs: Mapping[str, int], funds: Collection[str]) -> Scenarios:
+        wanted = dict(needs) or {self.series[0]: 0}
+        if funds and "us" in self._files:
+            wanted.setdefault("us", 0)  # a money fund alone is too smooth to show how factors are given
+        faults, series, shapes = Faults(), {}, {}
+        for name, month in wanted.items():
+            file = self._files[name]
+            header = read_header(file.location, format=self._format, header=False)
+            steps = max(-(-month // self._step), 0 if is_yield(name) else STEPS_TO_JUDGE)
+            values = self._values(name, header[: steps + 1], faults)
+            shapes[file.name] = (values.shape[1], len(header))
+            if faults:
+                continue
+            if is_yield(name):
+                series[name] = monthly_yields(values, self._step)
+            else:
+                check_factors(file.name, values, self._cumulative, faults)
+                series[name] = monthly_returns(values, self._step, self._cumulative)
+            if not faults:
+                check_units(file.name, name, not is_yield(name), series[name], faults)
+        if len(set(shapes.values())) > 1:
+            sizes = "; ".join(f"{file} has {rows:,} by {width:,}" for file, (rows, width) in shapes.items())
+            faults.note(f"{self.name}: the files differ in rows or columns ({sizes}); take all from one run")
+        faults.raise_if_any()
+
+        notes = []
+        if self._step > 1:
+            notes.append(
+                f"The scenarios step {self._step} months at a time. Within a step, yields move in a straight "
+                "line and funds grow evenly, so the swings between steps are missed."
+            )
+        count, _ = next(iter(shapes.values()))
+        return Scenarios(np.arange(1, count + 1, dtype=np.int64), series, tuple(notes))
+
+    def _values(self, name: str, columns: list[str], faults: Faults) -> Floats:
+        """The first columns of a file, by [step, scenario]."""
+        file = self._files[name]
+        with TemporaryDirectory(prefix="seriatim-") as staging:
+            [part] = open_parts(
+                file.location,
+                label=file.name,
+                staging=Path(staging),
+                expect=(),
+                format=self._format,
+                header=False,
+                keep=set(columns),
+            )
+            if part.rows > MAX_SCENARIOS:
+                raise InputError(f"{file.name}: has more than the limit of {MAX_SCENARIOS:,} scenarios")
+            if not part.rows:
+                raise InputError(f"{file.name}: has no rows, so no scenarios")
+            [reader] = settle([part], dict.fromkeys(columns, Kind.NUMBER), self._format)
+            return np.hstack(
+                [self._checked(name, batch, columns) for batch in batches(part, reader, columns, faults)]
+            )
+
+    def _checked(self, name: str, batch: Batch, columns: list[str]) -> Floats:
+        values = np.array([batch.numbers(column) for column in columns])
+        for column, cells in zip(columns, values, strict=True):
+            if is_yield(name):
+                rules = impossible_values(name, False, cells)
+            elif column == columns[0]:
+                rules = [
+                    (abs(cells - 1) > 0, "is not 1, as a fund's first column is; remove any header or ids")
+                ]
+            elif self._cumulative:
+                rules = [(cells <= 0, "is not above 0, as a cumulative factor is")]
+            else:
+                rules = [(cells < 0, "is negative; give growth factors, such as 0.98 for a fall of 2%")]
+            for broken, problem in rules:
+                batch.report(column, cells, broken, problem)
+        return values
+
+
+def _files_by_series(
+    folder: str, files: list[File], mapping: Mapping[str, tuple[str, ...]]
+) -> dict[str, File]:
+    stems: dict[str, File] = {}
+    for file in files:
+        if (rival := stems.setdefault(series_name(file.name), file)) is not file:
+            raise InputError(f"{folder}: {rival.name} and {file.name} are the same series; keep one")
+    stems.pop("ust", None)  # UST.csv repeats the yields in another layout
+    found = {short: stems[stem] for stem, short in WORKBOOK_NAMES.items() if stem in stems} | stems
+    for name, places in mapping.items():
+        if len(places) > 1 or series_name(places[0]) not in stems:
+            hint = suggestion(series_name(places[0]), stems)
+            raise InputError(f"scenarios.series.{name} must name one file of {folder}: {hint}")
+        found[name] = stems[series_name(places[0])]
+    if not found:
+        raise InputError(f"{folder}: UST.csv is not read; export a file for each tenor, such as UST_1y.csv")
+    return found
+
+
+def _step(folder: str, settings: ScenarioSettings) -> str:
+    if settings.fund_values is None:
+        raise InputError(
+            f"{folder} is in the Academy's layout, whose files do not say how funds are given. Under "
+            '[scenarios], set fund_values = "monthly" for the growth factors of the 2005 pre-packaged set, '
+            'or fund_values = "cumulative", with step, for the wealth factors of the Academy\'s workbook'
+        )
+    if settings.fund_values == "monthly":
+        if settings.step not in (None, "monthly"):
+            raise InputError(f'scenarios: fund_values = "monthly" cannot go with step = "{settings.step}"')
+        return "monthly"
+    if settings.step is None:
+        raise InputError(
+            f"{folder}: the files do not say how far apart their columns are. Under [scenarios], set "
+            'step = "monthly", "quarterly", "semiannual" or "annual", as chosen in the Academy\'s workbook'
+        )
+    return settings.step

@@ -1,0 +1,54 @@
+"""Scenarios from the Academy generator."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+import numpy as np
+
+from seriatim.inputs.reading import FileFormat
+from seriatim.inputs.reading.locating import locate
+from seriatim.inputs.scenarios.curve import read_curve
+from seriatim.inputs.scenarios.settings import ScenarioSettings
+from seriatim.inputs.scenarios.source import Floats, Scenarios, ScenarioSource
+from seriatim_kernels.academy import MEAN_REVERSION_POINT, SERIES, generate_paths
+
+BATCH_ROWS = 250_000  # scenario-months at a time; each takes 14 random numbers
+
+
+class GeneratedScenarios(ScenarioSource):
+    def __init__(self, settings: ScenarioSettings, format: FileFormat) -> None:
+        assert settings.count and settings.years and settings.seed is not None
+        super().__init__(f"the generated set (years = {settings.years})", SERIES, bool(settings.extend))
+        self._count, self._seed, self.months = settings.count, settings.seed, 12 * settings.years
+        self._curve_source = settings.curve
+        self._curve, self.notes = read_curve(settings.curve, format)
+        self._mean_reversion_point = settings.mean_reversion_point or MEAN_REVERSION_POINT
+        if settings.mean_reversion_point is None:
+            self.notes.append(
+                f"The 20-year yield reverts to {MEAN_REVERSION_POINT:.2%}, the default mean_reversion_point."
+            )
+
+    def files(self) -> list[str]:
+        return (
+            [file.location for file in locate(self._curve_source)]
+            if isinstance(self._curve_source, str)
+            else []
+        )
+
+    def batches(self, series: Iterable[str], months: int) -> Iterator[tuple[range, dict[str, Floats]]]:
+        """The numbers and paths of a few scenarios at a time."""
+        size = min(BATCH_ROWS // (months + 1), 5_000)
+        for first in range(1, self._count + 1, size):
+            ids = range(first, min(first + size, self._count + 1))
+            yield (
+                ids,
+                generate_paths(self._curve, ids, months, self._seed, self._mean_reversion_point, series),
+            )
+
+    def _read(self, needs: Mapping[str, int], funds: Collection[str]) -> Scenarios:
+        self._check_length(needs, self.months)
+        series = {name: np.empty((min(month, self.months) + 1, self._count)) for name, month in needs.items()}
+        if series:
+            for ids, paths in self.batches(series, max(map(len, series.values())) - 1):
+                for name, whole in series.items():
+                    whole[:, ids.start - 1 : ids.stop - 1] = paths[name][: len(whole)]
+        return Scenarios(np.arange(1, self._count + 1, dtype=np.int64), series, tuple(self.notes))

@@ -1,0 +1,116 @@
+"""The `[scenarios]` table of a valuation file."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict, field_validator, model_validator
+
+from seriatim import storage
+from seriatim.inputs.reading import column_name
+from seriatim.inputs.scenarios.source import MAX_SCENARIOS, MAX_YEARS
+from seriatim_kernels.academy import MEAN_REVERSION_POINT
+
+FILE_KEYS = ("layout", "fund_values", "step", "series")
+GENERATOR_KEYS = ("count", "years", "seed", "curve")
+
+
+def _is_source(given: object) -> bool:
+    return isinstance(given, str | os.PathLike | pl.DataFrame | pl.LazyFrame) or hasattr(given, "iloc")
+
+
+def _as_source(given: Any) -> Any:
+    if isinstance(given, np.ndarray):
+        if given.ndim != 1 or given.dtype.kind not in "iuf":
+            raise ValueError("an array must be a vector of numbers, with one factor for each scenario")
+        scenarios = np.arange(1, len(given) + 1)
+        return pl.DataFrame({"scenario": scenarios, "month": 0 * scenarios, "factor": given.astype(float)})
+    if given is not None and (not _is_source(given) or (isinstance(given, str) and not given.strip())):
+        raise ValueError("give a file, a folder, a URL or a frame")
+    return os.fspath(given) if isinstance(given, os.PathLike) else given
+
+
+Table = Annotated[Any, BeforeValidator(_as_source)]
+Whole = Annotated[int, Strict(), BeforeValidator(lambda n: int(n) if isinstance(n, np.integer) else n)]
+
+
+class ScenarioSettings(BaseModel):
+    """Either `path`, or `generator` with `count`, `years`, `seed` and `curve`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    path: Table = None
+    layout: Literal["seriatim", "academy", "goes"] | None = None
+    fund_values: Literal["monthly", "cumulative"] | None = None
+    step: Literal["monthly", "quarterly", "semiannual", "annual"] | None = None
+    series: dict[str, tuple[str, ...]] = {}
+    """Where a series is found: a column, columns to add up, or a file of an Academy folder."""
+
+    generator: Literal["academy"] | None = None
+    count: Whole | None = Field(None, ge=1, le=MAX_SCENARIOS)
+    years: Whole | None = Field(None, ge=1, le=MAX_YEARS)
+    seed: Whole | None = Field(None, ge=0)
+    curve: Table = None
+    mean_reversion_point: Annotated[float, Strict()] | None = None
+
+    extend: Literal["flat"] | None = None
+
+    def relative_to(self, base: Path | str) -> Self:
+        """These settings with absolute paths."""
+        paths = {key: value for key in ("path", "curve") if isinstance(value := getattr(self, key), str)}
+        return self.model_copy(update={key: storage.absolute(path, base) for key, path in paths.items()})
+
+    def describe(self) -> dict[str, Any]:
+        """The settings in force, for the manifest."""
+        described = self.model_dump(mode="json", exclude={"path", "curve"}, exclude_defaults=True)
+        for key in ("path", "curve"):
+            if (source := getattr(self, key)) is not None:
+                described[key] = storage.redact(source) if isinstance(source, str) else "frame"
+        if self.generator:
+            described.setdefault("mean_reversion_point", MEAN_REVERSION_POINT)
+        return described
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_bare_source(cls, given: Any) -> Any:
+        return {"path": given} if _is_source(given) or isinstance(given, np.ndarray) else given
+
+    @field_validator("layout", "fund_values", "step", "generator", "extend", mode="before")
+    @classmethod
+    def _in_any_case(cls, given: Any) -> Any:
+        return given.strip().lower() if isinstance(given, str) else given
+
+    @field_validator("series", mode="before")
+    @classmethod
+    def _name_series(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        named = {column_name(name): (at,) if isinstance(at, str) else at for name, at in given.items()}
+        if len(named) < len(given):
+            raise ValueError("two keys differ only in case or spacing; keep one")
+        if not all(named.values()):
+            raise ValueError("give each series at least one column")
+        return named
+
+    @field_validator("mean_reversion_point")
+    @classmethod
+    def _is_a_yield(cls, point: float | None) -> float | None:
+        if point is not None and not 0.001 <= point <= 0.2:
+            raise ValueError("give a decimal from 0.001 to 0.2, such as 0.035 for 3.5%")
+        return point
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if (self.path is None) == (self.generator is None):
+            raise ValueError('give either path, or generator = "academy" with count, years, seed and curve')
+        if self.generator and (missing := [key for key in GENERATOR_KEYS if getattr(self, key) is None]):
+            raise ValueError(f"the generator also needs {', '.join(missing)}")
+        others = FILE_KEYS if self.generator else (*GENERATOR_KEYS, "mean_reversion_point")
+        given = {key for key, value in self if value is not None and (key != "series" or value)}
+        if stray := [key for key in others if key in given]:
+            raise ValueError(
+                f"remove {', '.join(stray)}: not used with {'generator' if self.generator else 'path'}"
+            )
+        return self
