@@ -1,0 +1,1 @@
+"""The append-only, hash-chained record of decisions, in SQLite or PostgreSQL."""
