@@ -6,6 +6,7 @@ Credentials and endpoints come from each machine's own environment and configura
 import hashlib
 import os
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,14 +47,23 @@ def resolve(location: Location) -> tuple["AbstractFileSystem", str]:
     if not is_remote(text):
         return fsspec.filesystem("file"), Path(text).as_posix()
     protocol = text.partition("://")[0]
+    environment = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
     try:
-        filesystem, path = fsspec.url_to_fs(text, use_listings_cache=False)
+        filesystem = _connect("/".join(text.split("/")[:3]), hash(environment), os.getpid())
     except ImportError as error:
         mend = "install the s3 extra: pip install 'seriatim[s3]'" if protocol in ("s3", "s3a") else error
         raise InputError(redact(f"{text}: cannot reach {protocol}:// storage; {mend}")) from None
     except ValueError as error:
         raise InputError(redact(f"{text}: {error}")) from None
-    return filesystem, path
+    return filesystem, filesystem._strip_protocol(text)
+
+
+@lru_cache(maxsize=16)
+def _connect(root: str, _environment: int, _process: int) -> "AbstractFileSystem":
+    """fsspec's own cache would keep the old credentials after a notebook's user has corrected them."""
+    import fsspec
+
+    return fsspec.url_to_fs(root, use_listings_cache=False, skip_instance_cache=True)[0]
 
 
 def open_binary(location: Location, mode: str = "rb", **options: Any) -> Any:

@@ -20,7 +20,7 @@ from seriatim.inputs.reading.part import ROW
 
 BLOCK_CHARACTERS = 1 << 22
 _SAMPLE_BYTES = 1 << 18
-_SEPARATORS = "\t;|,"  # the comma comes last, as it may be a decimal mark
+_SEPARATORS = "\t;|,"  # the comma loses a tie, as it may be a decimal mark
 
 
 class DelimitedText:
@@ -36,7 +36,7 @@ class DelimitedText:
             raise InputError(f"{file.name}: is not text, Parquet or a workbook; export it as one of those")
 
         splits = {mark: _first_rows(lines, mark) for mark in request.format.separator or _SEPARATORS}
-        self.separator = max(splits, key=lambda mark: _fit(splits[mark], request))
+        self.separator = max(splits, key=lambda mark: _fit(splits[mark], mark, request))
         rows = splits[self.separator]
         self.header = find_header(rows, request)
         check_header(file.name, rows, self.header, request)
@@ -108,8 +108,8 @@ class DelimitedText:
                 cells = next(records)
             except csv.Error as error:
                 raise InputError(
-                    f"{self.file.name}, row {row}: a quotation mark is stray or unclosed, or a cell is over "
-                    f"the limit of {limits.CELL_CHARACTERS:,} characters ({error}); mend the row"
+                    f"{self.file.name}, row {row}: a quotation mark is stray or unclosed, or a cell is "
+                    f"over the limit of {limits.CELL_CHARACTERS:,} characters ({error}); mend the row"
                 ) from None
             if "".join(cells).replace("\x1a", "").strip():  # old Windows programs end a file with Ctrl-Z
                 self._check_row(row, cells, spans_lines=done + records.line_num > row)
@@ -130,16 +130,12 @@ class DelimitedText:
                 f"{self.file.name}, row {row}: has {len(cells)} cell{'s' * (len(cells) > 1)} "
                 f"for {len(self.names)} columns ({start!r}); {cause}"
             )
-        if spans_lines:
-            lines = self.separator.join(cells).split("\n")
-            if all(
-                line.count(self.separator) == len(lines[0].split(self.separator)) - 1 >= width - 1
-                for line in lines
-            ):
-                raise InputError(
-                    f"{self.file.name}, row {row}: a stray quotation mark joins {len(lines)} rows into one; "
-                    "remove it"
-                )
+        lines = self.separator.join(cells).split("\n") if spans_lines else []
+        if lines and all(line.count(self.separator) == len(cells) - 1 for line in lines):
+            raise InputError(
+                f"{self.file.name}, row {row}: a stray quotation mark joins {len(lines)} rows into one; "
+                "remove it"
+            )
 
     def _skip_header(self, lines: Iterator[str]) -> int:
         if not self.header.row:
@@ -183,9 +179,10 @@ def _first_rows(lines: list[str], separator: str) -> Rows:
     return rows
 
 
-def _fit(rows: Rows, request: Request) -> tuple[int, bool, bool]:
+def _fit(rows: Rows, separator: str, request: Request) -> tuple[int, bool, bool, bool]:
     """The right separator reveals the expected names, or failing that splits the rows evenly."""
     header = find_header(rows, request)
     widths = [len(cells) for row, cells in rows.items() if row >= header.row]
     several = len(header.cells) > 1
-    return header.matches, several and len(set(widths)) == 1, several
+    even = len(set(widths)) == 1
+    return header.matches, several and even, several, not several and even and separator == ","

@@ -1,5 +1,7 @@
 """Turn a library's failure to read a file into a message for its owner."""
 
+import errno
+import gzip
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -10,7 +12,7 @@ import polars as pl
 from seriatim.errors import InputError, RunError
 from seriatim.storage import redact
 
-_DAMAGE = (EOFError, zlib.error, zipfile.BadZipFile, pl.exceptions.ComputeError)
+_DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, zipfile.BadZipFile, pl.exceptions.ComputeError)
 
 
 @contextmanager
@@ -29,7 +31,7 @@ def reading(name: str) -> Iterator[None]:
     except _DAMAGE as error:
         raise damaged(name, error) from None
     except OSError as error:
-        if error.errno == 28:  # ENOSPC
+        if error.errno == errno.ENOSPC:
             raise RunError(redact(f"{name}: the disk filled up while converting it to Parquet")) from None
         raise InputError(redact(f"{name}: cannot be read: {error}")) from None
     except Exception as error:

@@ -16,11 +16,11 @@ class FileFormat(BaseModel):
 
     date_order: DateOrder | None = None
     decimal: DecimalMark | None = None
-    two_digit_years_from: int | None = Field(None, ge=1800, le=2100)
+    two_digit_years_from: int | None = Field(default=None, ge=1800, le=2100)
     encoding: str | None = None
-    separator: str | None = Field(None, pattern=r"^[\t !#-~]$")
+    separator: str | None = Field(default=None, pattern=r"^[\t !#-~]$")
     sheet: str | None = None
-    header_row: int | None = Field(None, ge=1, le=10_000)
+    header_row: int | None = Field(default=None, ge=1, le=10_000)
     files: dict[str, "FileFormat"] = {}
     """Settings for single files, written `[format."name.csv"]`."""
 

@@ -59,6 +59,8 @@ def _scan_remote(url: str, start: int, stop: int) -> pl.LazyFrame:
         columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _batch_size: int | None
     ) -> Iterator[pl.DataFrame]:
         end = stop if limit is None else min(stop, start + limit)
+        if columns == []:
+            columns = schema.names()[:1]  # without a column, the rows could not be counted
         with storage.open_binary(url, cache_type="none") as stream:
             file = pq.ParquetFile(stream, metadata=metadata, pre_buffer=False)
             last = 0

@@ -40,6 +40,7 @@ _FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True) | dict.fromk
 )
 # What a spreadsheet leaves in place of text: an error, or a long id cut down to 1.23457E+11.
 _SPOILT = r"^(?:#(?:N/A|(?:REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!|NAME\?|##+)|[0-9][.,][0-9]+[Ee]\+[0-9]{2})$"
+_TOTAL = r"(?i)^(?:grand |sub[- ]?)?totals?:?$"
 _PADDING = " \t\r\n\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
 
 
@@ -69,7 +70,7 @@ class Reader:
     def unreadable(
         self, raw: pl.DataFrame, typed: pl.DataFrame, id_column: str | None = None
     ) -> pl.DataFrame:
-        """A fault for each cell that holds something, but nothing that we could read."""
+        """A fault for each cell that holds something, but nothing that we could read, and for totals."""
         faults = [FAULT_SCHEMA.to_frame()]
         for name, kind in self.kinds.items():
             if name not in raw.columns or typed[name].null_count() == raw[name].null_count():
@@ -85,6 +86,16 @@ class Reader:
                 problem=pl.lit(_PROBLEMS[kind].format(self.decimal)),
             )
             faults.append(cells.filter(typed[name].is_null(), pl.col("value").is_not_null()))
+        if id_column is not None and typed.schema.get(id_column) == pl.String:
+            totals = typed.filter(pl.col(id_column).str.contains(_TOTAL)).select(
+                file=pl.lit(self.file),
+                row=ROW,
+                id=pl.lit(None, pl.String),
+                column=pl.lit(id_column),
+                value=id_column,
+                problem=pl.lit("is a row of totals; remove it"),
+            )
+            faults.append(totals)
         return pl.concat(faults)
 
     def _value(self, name: str, kind: Kind, dtype: pl.DataType | None) -> pl.Expr:

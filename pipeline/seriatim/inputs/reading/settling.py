@@ -52,13 +52,19 @@ def settle(parts: Iterable[Part], kinds: Mapping[str, Kind], format: FileFormat 
 
 def _decimal(clues: Clues, separator: str | None, doubts: list[str]) -> DecimalMark:
     mend = 'set decimal = "." or decimal = "," under [format]'
-    if "point" in clues and "comma" in clues:
+    point, comma = clues.get("point"), clues.get("comma")
+    # One mistyped 1,5 must not turn every 1.025 of a comma-separated file into a thousand and more.
+    if separator == "," and comma:
+        point = point or clues.get("1.234")
+    if separator == ";" and point:
+        comma = comma or clues.get("1,234")
+    if point and comma:
         doubts.append(
-            f"{clues['point']} has a decimal point, but {clues['comma']} has a decimal comma; "
+            f"{point} seems to have a decimal point, but {comma} a decimal comma; "
             f"use one mark, or {mend} to list the cells that differ"
         )
-    if "point" in clues or "comma" in clues:
-        return "." if "point" in clues else ","
+    if point or comma:
+        return "." if point else ","
     # Those who write decimal commas do not separate cells with commas.
     doubt = clues.get("1,234") or clues.get("12,345") or clues.get("1.234")
     if separator == ",":

@@ -56,7 +56,7 @@ def _header_problems(
     others = [name for name in part.columns if name not in known]
     slips = {name: meant for name in others if (meant := near_miss(name, absent, keep))}
     problems = [
-        f"{part.name}: column {name} is not known; did you mean {meant}? Rename it, either way"
+        f"{part.name}: column {name} is not known; did you mean {meant}? If not, give it a more distinct name"
         for name, meant in slips.items()
     ]
     if missing := [name for name in required if name not in part.columns and name not in slips.values()]:
