@@ -124,4 +124,5 @@ def test_near_misses():
     others = ["issue_state", "policy_form", "plan_code", "agent_id", "sex", "premium_tax", "fund2", "gmwb"]
     others += ["lapse_date", "issue_year", "premium_code", "policy_amount", "face_amount"]
     assert [name for name in others if near_miss(name, known)] == []
+    assert near_miss("ust_1m", ["ust_1y"]) is near_miss("ust_2y", ["ust_1y"]) is None
     assert near_miss("face_amt", known, keep=["Face Amt"]) is None

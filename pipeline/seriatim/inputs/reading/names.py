@@ -57,8 +57,8 @@ def near_miss(name: str, known: Collection[str], keep: Collection[str] = ()) -> 
 def _is_slip(name: str, known: str) -> bool:
     """A letter wrong, missing, extra or swapped; or two, in a long name."""
     typed, meant = letters(name), letters(known)
-    if re.findall(r"\d+", typed) != re.findall(r"\d+", meant):
-        return False  # fund2 and ust_2y are columns in their own right
+    if re.findall(r"\d+[my]?", typed) != re.findall(r"\d+[my]?", meant):
+        return False  # fund2 and ust_1m are columns in their own right
     words = zip(name.split("_"), known.split("_"), strict=False)
     if any(pair in ({"date", "rate"}, {"mode", "code"}, {"rate", "state"}) for pair in map(set, words)):
         return False  # lapse_date is one letter from lapse_rate, and no slip
