@@ -72,7 +72,7 @@ def correlated_shock(name: str, normals: Floats) -> Floats:
     row = list(CORRELATIONS).index(name)
     weights = np.linalg.cholesky(lower_triangle)[row, : row + 1]
     # Not a matrix product, whose last bits depend on the number of scenarios and months.
-    shock = np.zeros_like(normals[0])
+    shock = np.zeros(normals.shape[1:])
     for weight, normal in zip(weights, normals, strict=False):
         shock += weight * normal
     return shock

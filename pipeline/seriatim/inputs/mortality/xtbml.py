@@ -46,10 +46,8 @@ def _check_content(root: Element) -> None:
     content = root.find("ContentClassification/ContentType")
     if content is not None and content.get("tc", "1") not in MORTALITY_CONTENT:
         raise _Unusable(f"it is classed as {content.text}, not as rates of death from all causes")
-    if root.findtext("ContentClassification/ProviderDomain", "").strip().lower().endswith("soa.org"):
-        identity = root.findtext("ContentClassification/TableIdentity", "").strip()
-        if identity.isdecimal() and int(identity) in MISLEADING:
-            raise _Unusable(MISLEADING[int(identity)])
+    if reason := MISLEADING.get(root.findtext("ContentClassification/TableIdentity", "").strip()):
+        raise _Unusable(reason)
     for scaling in root.iterfind("Table/MetaData/ScalingFactor"):
         if _number(scaling.text or "0") != 0:
             raise _Unusable(f"its ScalingFactor is {scaling.text}, and only unscaled rates (0) are read")
@@ -87,9 +85,8 @@ def _select_rates(part: Element) -> Select:
     if gaps := missing_ages(set(by_issue_age)):
         raise _Unusable(f"its select part is not by single ages: it skips issue ages {gaps}")
     first = min((duration for row in by_issue_age.values() for duration in row), default=None)
-    if first not in (0, 1):  # Canadian tables count completed years, from 0
+    if first is None or first > 1:  # Canadian tables count completed years, from 0
         raise _Unusable("its select durations start at neither 0 nor 1")
-    assert first is not None
     return {
         (issue_age + duration - first, duration - first + 1): q
         for issue_age, row in by_issue_age.items()
@@ -142,13 +139,14 @@ def _check_rates(ultimate: Ultimate, select: Select) -> None:
             raise _Unusable(f"its values are not probabilities ({q:g} at age {age})")
     if gaps := missing_ages(set(ultimate)):
         raise _Unusable(f"it is not by single ages: it skips {gaps}")
+    last_age = max(ultimate)
     for age, q in rates:
-        if age > max(ultimate):
+        if age > last_age:
             raise _Unusable(
-                f"its select rates run past its last ultimate age, {max(ultimate)}, "
+                f"its select rates run past its last ultimate age, {last_age}, "
                 "so the ultimate rates may be listed by issue age"
             )
-        if q == 0 and age >= OLD_AGE:
+        if q == 0 and OLD_AGE <= age < last_age:
             raise _Unusable(f"its rate at age {age} is 0, which can only stand for a missing rate")
 
 

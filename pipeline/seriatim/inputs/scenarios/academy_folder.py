@@ -1,4 +1,4 @@
-"""The Academy's layout: a file for each series, a row for each scenario, a column for each time, no header."""
+"""The Academy's layout: a file for each series, a row for each scenario and a column for each time."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path, PurePath
@@ -36,7 +36,7 @@ class AcademyFolder(ScenarioSource):
         return list(dict.fromkeys(file.location for file in self._files.values()))
 
     def _read(self, needs: Mapping[str, int], funds: Collection[str]) -> Scenarios:
-        wanted = dict(needs) or {self.series[0]: 0}
+        wanted = dict(needs) or {next(filter(is_yield, self.series), self.series[0]): 0}
         if funds and "us" in self._files:
             wanted.setdefault("us", 0)  # a money fund alone is too smooth to show how factors are given
         faults, series, shapes = Faults(), {}, {}
@@ -131,9 +131,10 @@ def _files_by_series(
 def _step(folder: str, settings: ScenarioSettings) -> str:
     if settings.fund_values is None:
         raise InputError(
-            f"{folder} is in the Academy's layout, whose files do not say how funds are given. Under "
+            f"{folder} looks like the Academy's layout, which does not say how funds are given. Under "
             '[scenarios], set fund_values = "monthly" for the growth factors of the 2005 pre-packaged set, '
-            'or fund_values = "cumulative", with step, for the wealth factors of the Academy\'s workbook'
+            'or fund_values = "cumulative", with step, for the wealth factors of the Academy\'s workbook. '
+            'If its files have scenario and month columns, set layout = "seriatim" instead'
         )
     if settings.fund_values == "monthly":
         if settings.step not in (None, "monthly"):

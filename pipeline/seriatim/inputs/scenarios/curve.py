@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from seriatim import storage
 from seriatim.errors import InputError
 from seriatim.inputs.faults import Faults
 from seriatim.inputs.reading import FileFormat, Kind, Source, read_table
@@ -19,7 +20,8 @@ def read_curve(source: Source, format: FileFormat) -> tuple[dict[str, float], li
     rows = read_table(source, COLUMNS, label="the curve", required=COLUMNS, faults=faults, format=format)
     faults.raise_if_any()
     if rows.is_empty():
-        raise InputError("the curve has no rows: give a tenor_years and a yield in each")
+        name = storage.redact(source) if isinstance(source, str) else "the curve"
+        raise InputError(f"{name}: has no rows; give a tenor_years and a yield in each")
     _check_rows(rows, faults)
 
     tenors, yields = rows.sort("tenor_years").select(*COLUMNS).to_numpy().T

@@ -1,4 +1,4 @@
-"""Turn the Academy's growth factors and longer steps into monthly returns and yields, by [month, scenario]."""
+"""The Academy's growth factors and longer steps, as monthly returns and yields by [month, scenario]."""
 
 import numpy as np
 
@@ -22,12 +22,12 @@ def monthly_returns(factors: Floats, step: int, cumulative: bool) -> Floats:
 
 
 def check_factors(file: str, factors: Floats, cumulative: bool, faults: Faults) -> None:
-    """Catch a wrong `fund_values`: monthly factors jump about around 1, and cumulative ones wander from it."""
+    """Catch a wrong `fund_values`: monthly factors jump around 1, and cumulative ones wander from it."""
     if len(factors) < 9 or factors.size < 60:
         return
     levels = np.log(np.maximum(factors[1:], 0.01))
     movement, distance = np.mean(np.diff(levels, axis=0) ** 2), np.mean(levels**2)
     if cumulative and movement > distance:
         faults.note(f'{file}: these factors look monthly, not cumulative; set fund_values = "monthly"')
-    if not cumulative and 0.01**2 < movement < 0.4 * distance:
+    if not cumulative and 0 < movement < 0.4 * distance and distance > 0.03**2:
         faults.note(f'{file}: these factors look cumulative, not monthly; set fund_values = "cumulative"')

@@ -69,8 +69,9 @@ class Grid:
             f"scenario {self.ids[i]} month {seen[:, i].argmin() + first_month}" for i in incomplete[:3]
         ]
         missing = seen.size - np.count_nonzero(seen)
+        more = ", ..." if missing > len(examples) else ""
         faults.note(
-            f"{self._name}: {missing:,} row{'s are' if missing > 1 else ' is'} missing, in {len(incomplete):,} "
-            f"of {len(self.ids):,} scenarios ({', '.join(examples)}{', ...' if missing > len(examples) else ''}); "
-            f"give each scenario every month from 0, the valuation date, to {self.last_month:,}"
+            f"{self._name}: {missing:,} row{'s are' if missing > 1 else ' is'} missing, in "
+            f"{len(incomplete):,} of {len(self.ids):,} scenarios ({', '.join(examples)}{more}); leave no "
+            f"gaps: give each scenario every month from 0, the valuation date, to {self.last_month:,}"
         )

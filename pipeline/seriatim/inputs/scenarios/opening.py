@@ -55,7 +55,7 @@ def _open_table(name: str, settings: ScenarioSettings, format: FileFormat) -> Sc
         problems.append(
             f"{name}: has no column {' or '.join(absent)}, among {', '.join(header[:8])}"
             f"{', ...' if len(header) > 8 else ''}. Give one row for each scenario and month, and rename "
-            'those columns or map them under [scenarios.series]; for the Academy\'s files, set layout = "academy"'
+            'those columns or map them under [scenarios.series]; for Academy files, set layout = "academy"'
         )
     if settings.fund_values:
         problems.append(

@@ -111,7 +111,7 @@ class ScenarioSource(ABC):
             names = ", ".join(name for name in needs if needs[name] == months)
             raise InputError(
                 f"{self.name} ends at month {last:,}, but the valuation needs {months:,} months of {names}. "
-                f"Give scenarios of {-(-months // 12)} years, "
+                f"Give {-(-months // 12)}-year scenarios, "
                 'set extend = "flat" under [scenarios] to hold the last yields from there, '
                 "or set projection_years at the top of the valuation file to stop sooner"
             )
