@@ -104,7 +104,7 @@ async def assign_async(
         if rejects is None:
             intake.faults.raise_if_any()
         else:
-            write_csv(intake.faults.rejects(), rejects)
+            write_csv(intake.rejects(), rejects)
         await _route(router, lookups, router.undecided(intake.claims), chosen.max_concurrency, progress)
         summary = await asyncio.to_thread(summary_of, router.book, opened, router.pool)
 
@@ -117,7 +117,7 @@ async def assign_async(
     warnings = [*(source.warnings if isinstance(source, Roster) else ()), *intake.warnings]
     warnings += [f"set aside: {problem}" for problem in intake.faults.problems()]
     return Batch(
-        decisions, intake.faults.rejects(), router.assigned, router.failed_lookups, summary, warnings, dry_run
+        decisions, intake.rejects(), router.assigned, router.failed_lookups, summary, warnings, dry_run
     )
 
 

@@ -58,6 +58,9 @@ class Intake:
             for id, loss, at, severity, amount, need, want, cat in sound.iter_rows()
         ]
 
+    def rejects(self) -> pl.DataFrame:
+        return self.faults.rejects().sort("file", "row", "column")
+
     def refuse_changed(self, changes: Callable[[Claim], list[str]]) -> None:
         """An owner was chosen for the claim as it was, and might not be allowed the claim as it is now."""
         changed = {claim.claim_id: fields for claim in self.claims if (fields := changes(claim))}

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from datetime import date
 from functools import lru_cache
+from itertools import count
 from typing import TYPE_CHECKING, NamedTuple
 
 from seriatim.assignment.calls import LookupFailed, Service
@@ -20,6 +21,8 @@ from seriatim.execution.coordinator import together
 
 if TYPE_CHECKING:
     from seriatim.execution.cluster import Scheduler
+
+YIELD_EVERY = 256  # claims; a source in memory never waits, and would keep the caller's event loop to itself
 
 
 class Findings(NamedTuple):
@@ -38,9 +41,12 @@ class Lookups:
         self._workload = Service("workload", source.workload, Workloads, cap, settings)
         self._licenses = Service("licenses", source.licenses, Licenses, cap, settings)
         self._conflicts = Service("conflicts", source.conflicts, Conflicts, cap, settings)
+        self._asked = count(1)
         self.roster: asyncio.Task[Pool | str] | None = None
 
     async def gather(self, claim: Claim) -> Findings:
+        if next(self._asked) % YIELD_EVERY == 0:
+            await asyncio.sleep(0)
         self.roster = self.roster or asyncio.create_task(self._fetch_roster())
         try:
             if self.roster.done():

@@ -19,7 +19,9 @@ class Router:
         self._submitted = {claim.claim_id for claim in submitted}
         self._carried: dict[str, Entry] = {}
         self.book = Book(lambda claim_id: claim_id in self._submitted or claim_id in self._carried)
-        self.book.read(ledger.entries() if ledger else ())
+        if ledger:
+            ledger.published()  # if published entries were cut off, their claims would get a second owner
+            self.book.read(ledger.entries())
         self._carried = {e.claim_id: e for e in self.book.waiting() if e.claim_id not in self._submitted}
         self.pool: Pool | None = None
         self.assigned = self.failed_lookups = 0

@@ -51,7 +51,7 @@ class Table:
                 id_column=self._id,
             )
         except InputError as error:
-            where = "under [format] in the roster's settings.toml"
+            where = "under [format] in the roster's settings.toml (or give --date-order or --decimal)"
             raise InputError(
                 *(problem.replace("under [format]", where) for problem in error.problems)
             ) from None

@@ -86,6 +86,7 @@ class Roster:
         held.listing("state")
         held.period("starts", "expires")
         away.period("starts", "ends")
+        barred.refuse("claim_id", pl.col("claim_id").str.contains("|", literal=True), "write one id a row")
         for table in barred, away:
             self._check_adjusters(table)
         faults.raise_if_any()

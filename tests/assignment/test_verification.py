@@ -1,0 +1,151 @@
+"""The ledger shows tampering, and its format is a promise."""
+
+import contextlib
+import hashlib
+import json
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from assignment.support import claim, claims, outcomes, roster, run, sql, tamper
+from seriatim.assignment import LedgerBroken, explain, publish, verify_ledger
+from seriatim.errors import InputError
+
+FORMAT_1_HEAD = "d05765d44812a618e1fec3c53d0913c16c0fce2f8976df6678039823f4239de6"
+
+
+@pytest.fixture
+def head(ledger):
+    return run(claims(5), roster("a", "b"), ledger).summary.head
+
+
+def documented_hashes(ledger):
+    """The chain by the recipe in docs/ledger.md."""
+    hash = "0" * 64
+    for *columns, _ in sql(ledger, "SELECT * FROM seriatim_entries ORDER BY entry"):
+        hash = hashlib.sha256(json.dumps([hash, *columns], separators=(",", ":")).encode()).hexdigest()
+        yield hash
+
+
+def forge(ledger, statement):
+    tamper(ledger, statement)
+    for entry, hash in enumerate(documented_hashes(ledger), 1):
+        sql(ledger, "UPDATE seriatim_entries SET hash = ? WHERE entry = ?", hash, entry)
+
+
+def test_the_database_itself_refuses_changes(ledger, head):
+    for statement in "UPDATE seriatim_entries SET rationale = ''", "DELETE FROM seriatim_facts":
+        with pytest.raises(sqlite3.IntegrityError, match="append-only"):
+            sql(ledger, statement)
+
+
+def test_postgresql_refuses_changes_and_shows_one_that_was_forced(postgres):
+    import psycopg
+
+    run(claims(3), roster("a"), postgres)
+    edit = "UPDATE seriatim_entries SET adjuster_id = 'z' WHERE entry = 2"
+    with psycopg.connect(postgres, autocommit=True) as connection:
+        for statement in edit, "DELETE FROM seriatim_facts", "TRUNCATE seriatim_entries":
+            with pytest.raises(psycopg.errors.RaiseException, match="append-only"):
+                connection.execute(statement)
+        connection.execute(f"ALTER TABLE seriatim_entries DISABLE TRIGGER append_only; {edit}")
+    with pytest.raises(LedgerBroken, match="entry 2 was changed") as failure:
+        verify_ledger(postgres)
+    assert "horse" not in str(failure.value)
+
+
+def test_an_edit_to_any_column_shows(ledger, head):
+    sound = ledger.read_bytes()
+    for _, column, *_ in sql(ledger, "PRAGMA table_info(seriatim_entries)")[1:]:
+        also = ", adjuster_id = NULL" if column == "queue" else ""
+        ledger.write_bytes(sound)
+        tamper(ledger, f"UPDATE seriatim_entries SET {column} = x'39'{also} WHERE entry = 3")
+        with pytest.raises(LedgerBroken, match="entry 3 was changed"):
+            verify_ledger(ledger)
+
+
+@pytest.mark.parametrize(
+    ("statement", "cause"),
+    [
+        ("DELETE FROM seriatim_entries WHERE entry = 1", "entry 1 is missing"),
+        ("DELETE FROM seriatim_entries WHERE entry = 4", "entry 4 is missing"),
+        ("UPDATE seriatim_facts SET body = replace(body, 'TX', 'LA')", "facts .* were changed"),
+        ("DELETE FROM seriatim_facts", "facts .* removed"),
+    ],
+)
+def test_a_deleted_row_and_edited_facts_show(statement, cause, ledger, head):
+    tamper(ledger, statement)
+    with pytest.raises(LedgerBroken, match=cause):
+        verify_ledger(ledger)
+
+
+def test_nothing_is_decided_explained_or_published_from_an_edited_ledger(ledger, head, tmp_path):
+    tamper(ledger, "UPDATE seriatim_entries SET adjuster_id = 'z' WHERE entry = 2")
+    for use in (
+        lambda: run([claim("new")], roster("a"), ledger),
+        lambda: explain(ledger, "C0001"),
+        lambda: publish(ledger, tmp_path / "messages"),
+    ):
+        with pytest.raises(LedgerBroken):
+            use()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("adjuster_id = 'a'", "not the decision that its facts give"),
+        ("adjuster_id = 'z', actor = 'lead'", "not the decision that its facts give"),
+        ("snapshot = NULL", "not the decision that its facts give"),
+        ("claim_id = 'C0000', round = 2, previous_adjuster_id = 'a'", "does not follow"),
+    ],
+)
+def test_replay_catches_a_wrong_decision_under_sound_hashes(change, cause, ledger, head):
+    forge(ledger, f"UPDATE seriatim_entries SET {change} WHERE entry = 2")
+    with pytest.raises(LedgerBroken, match=f"entry 2 .*{cause}"):
+        verify_ledger(ledger)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["DELETE FROM seriatim_entries WHERE entry = 5", "UPDATE seriatim_entries SET rationale = ''"],
+)
+def test_only_a_kept_head_shows_a_cut_or_rewritten_chain(statement, ledger, head):
+    forge(ledger, statement)
+    assert verify_ledger(ledger) != head
+    with pytest.raises(LedgerBroken, match="cut off or written again"):
+        verify_ledger(ledger, head.hash)
+
+
+def test_a_kept_head_still_verifies_after_the_ledger_has_grown(ledger, head):
+    run([claim("new")], roster("a"), ledger)
+    assert verify_ledger(ledger, head.hash).entry == 6
+
+
+def test_a_newer_format_is_refused(ledger, head):
+    sql(ledger, "UPDATE seriatim_ledger SET format = 2")
+    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+        run([claim("new")], roster("a"), ledger)
+
+
+def test_a_file_that_is_no_ledger_is_left_alone(tmp_path):
+    (tmp_path / "notes").write_text("claim_id,loss_state\n" * 50)
+    sql(tmp_path / "other", "CREATE TABLE policies (id)")
+    for path in tmp_path / "notes", tmp_path / "other":
+        before = path.read_bytes()
+        with pytest.raises(InputError, match="ledger"):
+            run(claims(1), roster("a"), path)
+        assert path.read_bytes() == before
+    with pytest.raises(InputError, match="There is no ledger"):
+        verify_ledger(tmp_path / "absent")
+    assert not (tmp_path / "absent").exists()
+
+
+def test_a_ledger_of_format_1_still_verifies_and_grows(ledger):
+    """Never regenerate this fixture: it stands for every ledger that users already have."""
+    with contextlib.closing(sqlite3.connect(ledger)) as database:
+        database.executescript(Path(__file__).with_name("ledger_format_1.sql").read_text(encoding="utf-8"))
+    assert list(documented_hashes(ledger))[-1] == verify_ledger(ledger).hash == FORMAT_1_HEAD
+    assert explain(ledger, "007").history[-1].actor == "supervisor"
+    assert outcomes(run([claim("new")], roster("z"), ledger))["new"] == "z"
+    assert verify_ledger(ledger, FORMAT_1_HEAD).hash != FORMAT_1_HEAD
