@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -83,6 +84,14 @@ def test_the_reference_server_starts_by_one_command(cli, monkeypatch):
             assert (cli(ASSIGN, "--roster", url)[0], written()) == (0, EXPECTED)
         finally:
             server.terminate()
+
+
+def test_the_output_can_be_a_pipe(cli):
+    reading, writing = os.pipe()
+    assert cli(ASSIGN, "--out", f"/dev/fd/{writing}")[0] == 0
+    os.close(writing)
+    assert written(f"/dev/fd/{reading}") == EXPECTED
+    os.close(reading)
 
 
 def test_dask_is_not_imported_without_a_scheduler(tmp_path):

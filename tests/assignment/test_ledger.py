@@ -65,6 +65,7 @@ def test_a_queued_claim_keeps_its_age_and_goes_before_newer_ones(any_ledger):
     assert run([claim("y")], full, any_ledger).summary.head.entry == 2
     later = [claim("new", reported_at="2026-09-02"), claim("y", reported_at="2026-09-03")]
     assert outcomes(run(later, two_places, any_ledger)) == {"y": "a", "z": "a", "new": "at_capacity"}
+    assert outcomes(run(later, two_places, any_ledger)) == {"y": "a", "new": "at_capacity"}
     assert [entry.queue for entry in explain(any_ledger, "z").history] == ["at_capacity", None]
     assert explain(any_ledger, "z", entry=2).exclusions == {"a": ["at capacity"]}
     assert verify_ledger(any_ledger).entry == 5

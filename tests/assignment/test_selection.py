@@ -120,8 +120,9 @@ def test_an_exemption_holds_from_its_first_day_to_its_last(on, outcome, ledger):
 
 
 def test_no_place_is_exempt_unless_the_carrier_says_so(ledger):
-    batch = run([claim(place, loss_state=place) for place in ("CO", "Ontario", "Texas")], roster("a"), ledger)
-    assert outcomes(batch) == {"CO": "no_eligible_adjuster", "Ontario": "no_eligible_adjuster", "Texas": "a"}
+    batch = run([claim(place, loss_state=place) for place in ("CO", "Ontario", "Tx.")], roster("a"), ledger)
+    assert outcomes(batch) == {"CO": "no_eligible_adjuster", "Ontario": "no_eligible_adjuster", "Tx.": "a"}
+    assert batch.warnings == ["loss_state is no US state or territory: ONTARIO"]
 
 
 def test_an_explanation_gives_the_ranking_and_every_reason_for_exclusion(ledger):

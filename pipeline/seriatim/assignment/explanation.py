@@ -66,6 +66,7 @@ class Explanation:
 
 def explain(ledger: Location, claim_id: str, entry: int | None = None) -> Explanation:
     """The claim's latest decision, or the one that stood at an earlier entry."""
+    claim_id = claim_id.encode(errors="replace").decode()  # a shell can pass bytes that are not text
     with open_ledger(ledger) as opened:
         history = [e for e in opened.entries_of(claim_id) if entry is None or e.entry <= entry]
         if not history:

@@ -7,7 +7,7 @@ import polars as pl
 
 from seriatim.assignment.claim import Claim
 from seriatim.assignment.facts import label, labels
-from seriatim.assignment.states import state_code
+from seriatim.assignment.states import NAMES, state_code
 from seriatim.assignment.table import Table, items
 from seriatim.inputs.faults import Faults
 from seriatim.inputs.reading import FileFormat, Kind, Source
@@ -57,6 +57,8 @@ class Intake:
             )
             for id, loss, at, severity, amount, need, want, cat in sound.iter_rows()
         ]
+        if unknown := sorted({claim.loss_state for claim in self.claims} - NAMES.keys()):
+            self.warnings.append(f"loss_state is no US state or territory: {', '.join(unknown[:10])}")
 
     def rejects(self) -> pl.DataFrame:
         return self.faults.rejects().sort("file", "row", "column")

@@ -57,15 +57,20 @@ def check_outputs(outputs: Mapping[str, object], inputs: Mapping[str, object]) -
 
 def write_csv(frame: pl.DataFrame, out: str | PathLike[str]) -> None:
     """Whole or not at all, so that nobody imports half a batch."""
-    path = Path(out).resolve()
-    draft = path if path.is_char_device() else path.with_name(f".{uuid.uuid4().hex}.tmp")
+    path = draft = Path(out)
+    if path.is_file() or not path.exists():  # a pipe or a device must be written to, not replaced
+        path = path.resolve()
+        draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     texts = [name for name, dtype in frame.schema.items() if dtype == pl.String]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        frame.with_columns(spreadsheet_text(pl.col(name)).alias(name) for name in texts).write_csv(draft)
+        safe = frame.with_columns(spreadsheet_text(pl.col(name)).alias(name) for name in texts)
+        draft.write_bytes(safe.write_csv().encode())
         if draft != path:
             draft.replace(path)
     except OSError as error:
         if draft != path:
             draft.unlink(missing_ok=True)
-        raise RunError(f"{out} could not be written: {error}. The ledger is complete; run again.") from None
+        raise RunError(
+            f"{out} could not be written: {error.strerror}. The ledger is intact; run again."
+        ) from None

@@ -32,6 +32,8 @@ class Router:
         if entry is None or entry.queue:
             return []
         recorded = Claim.from_json(entry.claim)
+        if entry.round > 1:  # it may have kept an earlier time from its wait in a queue
+            claim = claim._replace(reported_at=min(claim.reported_at, recorded.reported_at))
         return [field for field, was, new in zip(Claim._fields, recorded, claim, strict=True) if was != new]
 
     def undecided(self, claims: Collection[Claim]) -> list[Claim]:

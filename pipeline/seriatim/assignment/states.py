@@ -1,4 +1,6 @@
-"""The United States' jurisdictions, so that `LA`, `la` and `Louisiana` are one place."""
+"""The United States' jurisdictions, so that `NY`, `n.y.` and `New York` are one place."""
+
+import unicodedata
 
 _LIST = (
     "AL Alabama,AK Alaska,AZ Arizona,AR Arkansas,CA California,CO Colorado,CT Connecticut,DE Delaware,"
@@ -16,5 +18,6 @@ _CODES = {name.upper(): code for code, name in NAMES.items()}
 
 def state_code(text: str) -> str:
     """The postal code. Any other place keeps its name, and needs a licence under that name."""
-    place = " ".join(text.upper().split())
-    return _CODES.get(place, place)
+    place = " ".join(unicodedata.normalize("NFKC", text).upper().split())
+    plain = place.replace(".", "")
+    return plain if plain in NAMES else _CODES.get(plain, place)

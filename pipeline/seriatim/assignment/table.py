@@ -75,7 +75,9 @@ class Table:
         for name, kind in kinds.items():
             if kind == Kind.TEXT:
                 text = pl.col(name)
-                self.refuse(name, text.str.contains(r"\p{Cc}"), "holds a line break or control character")
+                self.refuse(
+                    name, text.str.contains(r"\p{Cc}|^\s+$"), "holds a line break or an unseen character"
+                )
                 self.refuse(name, text.str.len_chars() > LONGEST_TEXT, f"is over {LONGEST_TEXT:,} characters")
 
     def refuse(self, column: str, where: pl.Expr, problem: str) -> None:
