@@ -19,15 +19,14 @@ class GeneralAccount:
     """Growth by month and scenario."""
     borrowing: Floats
 
-    def year_ends(self, starting_assets: float, net_cashflow: Floats) -> Floats:
-        """The balance by year and scenario, from year 0. A month's cash arrives at its start."""
+    def roll_forward(self, starting_assets: float, net_cashflow: Floats) -> tuple[Floats, Floats]:
+        """The balance at each year end from year 0, and each month's growth. Cash comes at its start."""
         balance = np.full(self.earning.shape[1], starting_assets)
-        balances = [balance]
-        for month, (cash, earning, borrowing) in enumerate(
-            zip(net_cashflow, self.earning, self.borrowing, strict=True), start=1
-        ):
+        year_ends, growth = [balance], self.earning.copy()
+        for month, cash in enumerate(net_cashflow):
             balance = balance + cash
-            balance *= np.where(balance < 0, borrowing, earning)
-            if month % 12 == 0:
-                balances.append(balance)
-        return np.array(balances)
+            np.copyto(growth[month], self.borrowing[month], where=balance < 0)
+            balance *= growth[month]
+            if month % 12 == 11:
+                year_ends.append(balance)
+        return np.array(year_ends), growth

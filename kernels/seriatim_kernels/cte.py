@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 RESERVE_LEVEL = 0.7
 
@@ -21,19 +21,31 @@ def tail(outcomes: ArrayLike, level: float = RESERVE_LEVEL) -> Tail:
 
     The standard error is that of Manistre and Hancock (2005), and takes the scenarios to be independent.
     """
-    if not 0 <= level < 1:
-        raise ValueError(f"a CTE level is at least 0 and below 1, such as 0.7 for CTE70, not {level}")
-    worst_first = np.sort(np.asarray(outcomes, np.float64))[::-1]
-    exact_size = (1 - Fraction(str(level))) * len(worst_first)  # in floats, (1 - 0.7) * 1000 is above 300
-    worst = worst_first[: math.ceil(exact_size)]
-    weights = np.ones(len(worst))
-    weights[-1] = float(exact_size - (len(worst) - 1))
-
+    values = np.asarray(outcomes, np.float64)
+    worst_first, weights, exact_size = _ranked(values, level)
+    worst = values[worst_first[: len(weights)]]
     size = float(exact_size)
     # Measured from the boundary, a tail of equal outcomes gives exactly that outcome.
     cte = float(worst[-1]) + math.fsum(weights * (worst - worst[-1])) / size
     if exact_size <= 1:
         return Tail(cte, 0.0)
-    value_at_risk = float(worst_first[min(math.floor(exact_size), len(worst_first) - 1)])
+    value_at_risk = float(values[worst_first[min(math.floor(exact_size), len(values) - 1)]])
     variance = math.fsum(weights * (worst - cte) ** 2) / (size - 1)
     return Tail(cte, math.sqrt((variance + level * (cte - value_at_risk) ** 2) / size))
+
+
+def tail_shares(outcomes: ArrayLike, level: float) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """The positions of the outcomes in the tail, worst first, and each one's share of its mean."""
+    worst_first, weights, exact_size = _ranked(np.asarray(outcomes, np.float64), level)
+    return worst_first[: len(weights)], weights / float(exact_size)
+
+
+def _ranked(
+    outcomes: NDArray[np.float64], level: float
+) -> tuple[NDArray[np.intp], NDArray[np.float64], Fraction]:
+    if not 0 <= level < 1:
+        raise ValueError(f"a CTE level is at least 0 and below 1, such as 0.7 for CTE70, not {level}")
+    size = (1 - Fraction(str(level))) * len(outcomes)  # in floats, (1 - 0.7) * 1000 is above 300
+    weights = np.ones(math.ceil(size))
+    weights[-1] = float(size - (len(weights) - 1))
+    return np.argsort(-outcomes, kind="stable"), weights, size

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seriatim_kernels.assets import Floats, GeneralAccount, monthly_growth
 from seriatim_kernels.cte import tail
@@ -33,6 +34,21 @@ class Liabilities:
         return float(self.separate_account[0, 0])
 
 
+@dataclass(frozen=True)
+class Reserves:
+    by_scenario: Floats
+    starting_assets: float
+    """The general account."""
+    growth: Floats
+    """By month and scenario: what the general account earned, or a present value was discounted at."""
+    discount: Floats
+    """By year and scenario, of a deficiency."""
+    worst_year: NDArray[np.intp] | None
+    """When each scenario's discounted deficiency is greatest. A present value has none."""
+    floored: NDArray[np.bool_]
+    """Where the reserve is the cash value."""
+
+
 def reserve(
     standard: Standard,
     liabilities: Liabilities,
@@ -40,12 +56,15 @@ def reserve(
     starting_assets: float | None,
     spread: float,
     borrowing_spread: float,
-) -> tuple[Floats, float]:
-    """Scenario reserves, and the general account's starting assets: as given, or else solved for."""
+) -> Reserves:
+    """Scenario reserves, on starting assets that are given or else solved for."""
     if standard == "pv":
-        reserves = present_value_of_outgo(liabilities.net_cashflow, ust_1y, spread)
-        solved = tail(reserves).cte - liabilities.opening_account
-        return reserves, solved if starting_assets is None else starting_assets
+        months = len(liabilities.net_cashflow)
+        growth = monthly_growth(ust_1y[: max(months - 1, 0)], spread)
+        outgo = 0.0 - np.sum(_discount(growth)[:months] * liabilities.net_cashflow, axis=0)
+        if starting_assets is None:
+            starting_assets = tail(outgo).cte - liabilities.opening_account
+        return Reserves(outgo, starting_assets, growth, growth[:0], None, np.zeros(len(outgo), bool))
 
     months = 12 * (len(liabilities.separate_account) - 1)
     ust_1y, net_cashflow = ust_1y[:months], liabilities.net_cashflow[:months]
@@ -59,24 +78,18 @@ def reserve(
     else:
         discount, floor = _discount(earning)[::12], liabilities.cash_value
 
-    def scenario_reserves(general_account: float) -> Floats:
-        assets = account.year_ends(general_account, net_cashflow) + liabilities.separate_account
-        greatest_deficiency = np.max(-discount * assets, axis=0)
-        reserves: Floats = np.maximum(assets[0] + greatest_deficiency, floor)
-        return reserves
+    def reserves_on(general_account: float) -> Reserves:
+        year_ends, growth = account.roll_forward(general_account, net_cashflow)
+        assets = year_ends + liabilities.separate_account
+        deficiency = -discount * assets
+        needed = assets[0] + deficiency.max(axis=0)
+        worst_year, floored = deficiency.argmax(axis=0), needed < floor
+        return Reserves(np.maximum(needed, floor), general_account, growth, discount, worst_year, floored)
 
     if starting_assets is None:
         held = liabilities.opening_account
-        total = _fixed_point(lambda assets: tail(scenario_reserves(assets - held)).cte)
-        starting_assets = total - held
-    return scenario_reserves(starting_assets), starting_assets
-
-
-def present_value_of_outgo(net_cashflow: Floats, ust_1y: Floats, spread: float) -> Floats:
-    months = len(net_cashflow)
-    discount = _discount(monthly_growth(ust_1y[: max(months - 1, 0)], spread))[:months]
-    present_value: Floats = 0.0 - np.sum(discount * net_cashflow, axis=0)
-    return present_value
+        starting_assets = _fixed_point(lambda total: tail(reserves_on(total - held).by_scenario).cte) - held
+    return reserves_on(starting_assets)
 
 
 def _discount(growth: Floats) -> Floats:

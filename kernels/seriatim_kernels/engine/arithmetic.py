@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
@@ -12,8 +12,18 @@ from numba.extending import intrinsic
 
 from seriatim_kernels.exact import COARSE_BITS, FINE_BITS
 
-inlined = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-called = numba.njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+Function = TypeVar("Function")
+
+_CALLED = {"no_cpython_wrapper": True, "_nrt": False}
+_INLINED = _CALLED | {"forceinline": True}
+
+
+def njit(*signature: str, **options: bool) -> Callable[[Function], Function]:
+    """Dividing by zero gives infinity or NaN, which the sums catch, rather than a branch in every loop."""
+    jit: Any = numba.njit
+    return cast(
+        Callable[[Function], Function], jit(*signature, error_model="numpy", no_cfunc_wrapper=True, **options)
+    )
 
 
 def _instruction(signature: Any, emit: Callable[..., Any]) -> Any:
@@ -59,7 +69,7 @@ COARSE_BIAS, FINE_BIAS = (int(np.float64(constant).view(np.int64)) for constant 
 MANTISSA_BITS = 52
 
 
-@inlined
+@njit(**_INLINED)
 def add_exactly(totals: Any, period: int, lane: int, lanes: int, amount: float) -> Any:
     """Returns bits that are set above the mantissa if the amount was NaN, or 2^47 or more in size."""
     rounded = amount + COARSE
@@ -85,7 +95,7 @@ _HIGH = (
 )  # fmt: skip
 
 
-@inlined
+@njit(**_INLINED)
 def _polynomial(x: float, coefficients: tuple[float, ...]) -> Any:
     """Odd and even powers apart, so that each waits on half as many multiplications."""
     square, even, odd = x * x, coefficients[-2], coefficients[-1]
@@ -94,18 +104,18 @@ def _polynomial(x: float, coefficients: tuple[float, ...]) -> Any:
     return fma(odd, x, even)
 
 
-@inlined
+@njit(**_INLINED)
 def monthly_if_usual(rate: float) -> Any:
     return rate * _polynomial(rate, _USUAL)
 
 
-@inlined
+@njit(**_INLINED)
 def outside_fit(rate: float) -> Any:
     """Bits whose top two tell whether the rate is negative or above the usual; cheaper than comparing."""
     return bits(rate) + _TO_TOP_BITS
 
 
-@called
+@njit(**_CALLED)
 def monthly(rate: float) -> Any:
     if 0 <= rate <= USUAL_RATE:
         return monthly_if_usual(rate)
@@ -114,7 +124,7 @@ def monthly(rate: float) -> Any:
     return 1 - math.pow(1 - smaller(rate, 1.0), 1 / 12)
 
 
-@called
+@njit(**_CALLED)
 def mend_unusual(scratch: Any, rates: int, results: int, lanes: int) -> None:
     """Give `monthly` for the lanes whose rate is beyond the usual fit."""
     annual, month = scratch[rates:], scratch[results:]

@@ -4,7 +4,9 @@ Numba's own cache goes stale when a callee changes, so each kernel gets a file n
 that is compiled into it.
 """
 
+import functools
 import hashlib
+import inspect
 import os
 import sys
 import threading
@@ -13,34 +15,35 @@ from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
-import numba
-
-from seriatim_kernels.identity import code_hash
+from seriatim_kernels import exact
+from seriatim_kernels.engine import arithmetic
 
 _compiled: dict[str, Callable[..., int]] = {}
 _one_at_a_time = threading.Lock()
 
-_SIGNATURE = (
-    "i8(i8[:, ::1], f8[:, ::1], f8[:, :, ::1], f8[:, :, ::1], f8[:, :, ::1], i8, f8[::1], "
-    "i8[:, ::1], i8[::1], i8[::1])"
-)
+_ARGUMENTS = "i8[:, ::1], f8[:, ::1], f8[:, :, ::1], f8[:, :, ::1], f8[:, :, ::1], i8, f8[::1], i8[::1]"
 
 
-def compiled(source: str) -> Callable[..., int]:
+def compiled(source: str, sink_arrays: str) -> Callable[..., int]:
     with _one_at_a_time:
         if source not in _compiled:
-            _compiled[source] = _compile(source)
+            _compiled[source] = _compile(source, f"i8({_ARGUMENTS}, {sink_arrays})")
         return _compiled[source]
 
 
-def _compile(source: str) -> Callable[..., int]:
-    name = "seriatim_kernel_" + hashlib.sha256((code_hash() + source).encode()).hexdigest()[:32]
+def _compile(source: str, signature: str) -> Callable[..., int]:
+    name = "seriatim_kernel_" + hashlib.sha256((_engine() + source).encode()).hexdigest()[:32]
     path = _stored(f"{name}.py", source)
     module = sys.modules[name] = ModuleType(name)  # Numba finds a cached function's module by name
     exec(compile(source, str(path or name), "exec"), vars(module))
-    jit = numba.njit(_SIGNATURE, nogil=True, error_model="numpy", no_cfunc_wrapper=True, cache=bool(path))
-    kernel: Callable[..., int] = jit(module.project)
+    kernel: Callable[..., int] = arithmetic.njit(signature, nogil=True, cache=bool(path))(module.project)
     return kernel
+
+
+@functools.cache
+def _engine() -> str:
+    """The source that is compiled into every kernel."""
+    return "".join(inspect.getsource(module) for module in (arithmetic, exact, sys.modules[__name__]))
 
 
 def _stored(name: str, source: str) -> Path | None:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from seriatim_kernels.engine.expressions import balance_place
 from seriatim_kernels.engine.layout import Layout, Varies
 from seriatim_kernels.engine.passes import Pass, Stage, indented
+from seriatim_kernels.engine.sinks import Sink
 from seriatim_kernels.formulas.graph import Formulas, Phase
+from seriatim_kernels.formulas.measures import CASH_VALUE, YEAR_END_ACCOUNT
 
 _KERNEL = """\
 import math
@@ -13,7 +15,7 @@ import math
 from seriatim_kernels.engine.arithmetic import *
 
 
-def project(cover, inputs, schedules, tables, market, lanes, scratch, totals, counts, starts):
+def project(cover, inputs, schedules, tables, market, lanes, scratch, starts, by_period, tally):
     oldest, ultimate, last_listed = tables.shape[1] - 1, tables.shape[2] - 1, schedules.shape[2] - 1
     lane = 0
     for row in range(len(cover)):
@@ -36,12 +38,11 @@ def project(cover, inputs, schedules, tables, market, lanes, scratch, totals, co
                 else:
 {maturity}
             start = anniversary
+{after_row}
         if seen >> MANTISSA_BITS:
             return row
     return -1
 """
-
-CASH_VALUE, YEAR_END_ACCOUNT = "cash_value", "year_end_account"
 
 
 def totals_of(measures: Sequence[str]) -> list[str]:
@@ -49,13 +50,13 @@ def totals_of(measures: Sequence[str]) -> list[str]:
     return [*measures, YEAR_END_ACCOUNT, CASH_VALUE]
 
 
-def write_kernel(formulas: Formulas, layout: Layout, measures: Sequence[str]) -> tuple[str, int]:
+def write_kernel(formulas: Formulas, layout: Layout, measures: Sequence[str], sink: Sink) -> tuple[str, int]:
     """The kernel's source, and the size of the scratch array that it needs."""
     totals = totals_of(measures)
 
     def total(name: str, step: int, period: str) -> Pass:
-        find = [f"period = starts[{totals.index(name)}] + {period}", "counts[period] += 1"]
-        return Pass([step], [f"seen |= add_exactly(totals, period, lane, {layout.lanes}, v{step})"], find)
+        line = sink.each_lane.format(total=totals.index(name), lanes=layout.lanes, amount=f"v{step}")
+        return Pass([step], [line], [f"period = starts[{totals.index(name)}] + {period}", *sink.each_period])
 
     def carrying_on(phase: Phase, passes: list[Pass]) -> list[Pass]:
         """Balances change last, since every pass before reads their old values."""
@@ -67,7 +68,8 @@ def write_kernel(formulas: Formulas, layout: Layout, measures: Sequence[str]) ->
         return passes
 
     def month_totals(phase: Phase) -> list[Pass]:
-        return [total(name, phase.measures[name], "t") for name in measures]
+        named = formulas.named(phase)
+        return [total(name, named[name], "t") for name in measures if name in named]
 
     opening, monthly, maturity = formulas.opening, formulas.monthly, formulas.maturity
     passes = {
@@ -89,9 +91,11 @@ def write_kernel(formulas: Formulas, layout: Layout, measures: Sequence[str]) ->
         if formulas.inputs[name].kind in ("table", "fund")
     ]
     balances = [f"balance{position} = 0.0" for position in range(len(formulas.balances))]
+    after_row = [line.format(total=total) for total in range(len(totals)) for line in sink.each_row]
     source = _KERNEL.format(
         by_policy="\n".join(indented([*positions, *balances, *hoisted(Varies.BY_POLICY)], 2)),
         by_year="\n".join(indented(hoisted(Varies.BY_YEAR), 3)),
+        after_row="\n".join(indented(after_row, 2)),
         **bodies,
     )
     return source, max(stage.scratch_size for stage in stages.values())

@@ -1,36 +1,27 @@
-"""Running a product over rows and scenarios, for exact totals by month."""
+"""Running a product over rows and scenarios: for totals by month, for a figure by row, or for a trace."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from seriatim_kernels.engine import sinks
 from seriatim_kernels.engine.arithmetic import COARSE_BIAS, FINE_BIAS
 from seriatim_kernels.engine.cache import compiled
 from seriatim_kernels.engine.layout import layout_of
-from seriatim_kernels.engine.loops import CASH_VALUE, YEAR_END_ACCOUNT, totals_of, write_kernel
+from seriatim_kernels.engine.loops import totals_of, write_kernel
+from seriatim_kernels.engine.rows import Rows
 from seriatim_kernels.exact import ExactSums
 from seriatim_kernels.formulas.graph import Formulas
+from seriatim_kernels.formulas.measures import CASH_VALUE, YEAR_END_ACCOUNT
 
-COVER = ("plan", "duration", "issue_age", "last_age", "first_month", "end_month", "stop_month")
-"""A row is in force from its first month until before its end month, in which it matures unless it stops."""
+Floats = NDArray[np.float64]
+Pause = Callable[[], None]
+"""Called every second or so; it may raise, to stop the work."""
 
 ROWS_AT_ONCE = 2048  # no more amounts of the largest size than fit in 63 bits
-
-
-@dataclass(frozen=True)
-class Rows:
-    cover: NDArray[np.int64]
-    """By row and COVER."""
-    inputs: NDArray[np.float64]
-    """By row and the layout's column; NaN where the plan's schedule applies."""
-    schedules: NDArray[np.float64]
-    """By plan, the layout's schedule and policy year."""
-    tables: NDArray[np.float64]
-    """By table, attained age and policy year, the last of which is the ultimate rate."""
-    series: Sequence[NDArray[np.float64]]
-    """Each by month and scenario: those that the formulas name, in their order, and then the funds."""
+CELLS_AT_ONCE = 10**8
 
 
 class NotFiniteError(ArithmeticError):
@@ -39,75 +30,99 @@ class NotFiniteError(ArithmeticError):
         self.row = row
 
 
-class Kernel:
-    def __init__(self, formulas: Formulas, measures: Sequence[str]) -> None:
-        self.formulas, self.layout, self.totals = formulas, layout_of(formulas), totals_of(measures)
-        source, self._scratch_size = write_kernel(formulas, self.layout, measures)
-        self._run = compiled(source)
-
-    def project(
-        self, rows: Rows, scenarios: int, pause: Callable[[], None] = lambda: None
-    ) -> dict[str, ExactSums]:
-        """Totals by period and scenario. `pause` is called every so often, and may raise to stop the work."""
-        self._check_bounds(rows)
-        months = int(rows.cover[:, -1].max())
-        # Cash values at the valuation date are in period 0, and those of future issues in period 1.
-        periods = {YEAR_END_ACCOUNT: (months + 11) // 12, CASH_VALUE: 2}
-        ends = np.cumsum([periods.get(name, months) for name in self.totals])
-        starts = np.concatenate([[0], ends[:-1]])
-        width = self.layout.lanes
-        columns = scenarios if width > 1 else 1
-
-        blocks = []
-        for first in range(0, columns, width):
-            lanes = min(width, columns - first)
-            market = np.zeros((len(rows.series), months + 1, width))
-            for position, series in enumerate(rows.series):
-                market[position, : len(series), :lanes] = series[: months + 1, first : first + lanes]
-            blocks.append(self._project_block(rows, market, lanes, starts, int(ends[-1]), pause))
-        coarse, fine = np.hstack([b.coarse for b in blocks]), np.hstack([b.fine for b in blocks])
-        ends[-1] -= 1
-        return {
-            name: ExactSums(coarse[start:end], fine[start:end])
-            for name, start, end in zip(self.totals, starts, ends, strict=True)
-        }
-
-    def _project_block(
-        self,
-        rows: Rows,
-        market: NDArray[np.float64],
-        lanes: int,
-        starts: NDArray[np.int64],
-        periods: int,
-        pause: Callable[[], None],
-    ) -> ExactSums:
-        width, scratch = self.layout.lanes, np.zeros(self._scratch_size)
-        at_once = min(ROWS_AT_ONCE, max(64, 10**8 // (market.shape[1] * lanes)))
-        block = ExactSums.zeros(periods, lanes)
-        for first in range(0, len(rows.cover), at_once):
-            pause()
-            totals, counts = np.zeros((periods, 2 * width), np.int64), np.zeros(periods, np.int64)
-            cover, inputs = rows.cover[first : first + at_once], rows.inputs[first : first + at_once]
-            failed = self._run(
-                cover, inputs, rows.schedules, rows.tables, market, lanes, scratch, totals, counts, starts
+def project(
+    formulas: Formulas, rows: Rows, scenarios: int, measures: Sequence[str], pause: Pause = lambda: None
+) -> dict[str, ExactSums]:
+    """Totals over the rows, by period and scenario: the monthly `measures`, and what reserves need."""
+    kernel = _Kernel(formulas, rows, measures, sinks.TOTALS)
+    width, blocks = kernel.width, []
+    for block, market in kernel.blocks(np.arange(scenarios)):
+        lanes = len(block)
+        sums = ExactSums.zeros(kernel.periods, lanes)
+        for some in kernel.slices(lanes, pause):
+            limbs, counts = (
+                np.zeros((kernel.periods, 2 * width), np.int64),
+                np.zeros(kernel.periods, np.int64),
             )
-            if failed >= 0:
-                raise NotFiniteError(first + failed)
-            coarse = totals[:, :lanes] - counts[:, None] * COARSE_BIAS
-            block += ExactSums(coarse, totals[:, width : width + lanes] - counts[:, None] * FINE_BIAS)
-        return block
+            kernel.run(some, market, lanes, limbs, counts)
+            coarse = limbs[:, :lanes] - counts[:, None] * COARSE_BIAS
+            sums += ExactSums(coarse, limbs[:, width : width + lanes] - counts[:, None] * FINE_BIAS)
+        blocks.append(sums)
+    coarse, fine = np.hstack([sums.coarse for sums in blocks]), np.hstack([sums.fine for sums in blocks])
+    return {name: ExactSums(coarse[periods], fine[periods]) for name, periods in kernel.places.items()}
 
-    def _check_bounds(self, rows: Rows) -> None:
-        """Compiled code would read other memory without a word. The input checks should leave nothing here."""
-        plan, _, issue_age, _, first, end, stop = rows.cover.T
-        sound = (plan >= 0) & (plan < len(rows.schedules)) & (issue_age >= 0) & (first >= 0) & (first < stop)
-        for column, name in enumerate(self.layout.columns):
-            kind, position = self.formulas.inputs[name].kind, rows.inputs[:, column]
-            if kind in ("table", "fund"):
-                sound &= (position >= 0) & (position < len(rows.tables if kind == "table" else rows.series))
-            if kind == "fund" and sound.all():
-                sound &= end < np.array([len(series) for series in rows.series])[position.astype(int)]
-        for series in rows.series[: len(self.formulas.series)]:
-            sound &= stop <= len(series)
-        if not sound.all():
-            raise IndexError(f"row {np.argmin(sound)} lies outside its plan, table or scenarios")
+
+def weigh(
+    formulas: Formulas,
+    rows: Rows,
+    scenarios: NDArray[np.intp],
+    weights: Mapping[str, Floats],
+    pause: Pause = lambda: None,
+) -> dict[str, Floats]:
+    """For each row, its share of some totals, times `weights` by period and each of `scenarios`, summed."""
+    measures = [name for name in weights if name not in (CASH_VALUE, YEAR_END_ACCOUNT)] or ["net_cashflow"]
+    kernel = _Kernel(formulas, rows, measures, sinks.WEIGHTED)
+    found = np.zeros((len(rows.cover), len(kernel.places)))
+    for block, market in kernel.blocks(scenarios):
+        by_period = np.zeros((kernel.periods, kernel.width))
+        for name, weight in weights.items():
+            place = by_period[kernel.places[name]][: len(weight)]
+            lanes = weight[:, block] if kernel.width > 1 else weight.sum(axis=1, keepdims=True)
+            place[:, : len(block)] = lanes[: len(place)]
+        for some in kernel.slices(len(block), pause):
+            sums = np.zeros_like(found[some])
+            kernel.run(some, market, len(block), by_period, sums)
+            found[some] += sums
+    if not (finite := np.isfinite(found).all(axis=1)).all():
+        raise NotFiniteError(int(np.argmin(finite)))
+    return {name: found[:, column] for column, name in enumerate(kernel.places) if name in weights}
+
+
+def trace(formulas: Formulas, row: Rows, scenario: int) -> dict[str, Floats]:
+    """Every named quantity of one row on one scenario, by month; NaN in a month that does not have it."""
+    phases = [phase for phase in (formulas.monthly, formulas.maturity) if phase]
+    names = list(dict.fromkeys(name for phase in phases for name in formulas.named(phase)))
+    kernel = _Kernel(formulas, row, names, sinks.TRACED)
+    by_period = np.full((kernel.periods, kernel.width), np.nan)
+    for _, market in kernel.blocks(np.array([scenario])):
+        kernel.run(slice(0, 1), market, 1, by_period, np.zeros(0, np.int64))
+    return {name: by_period[kernel.places[name], 0] for name in names}
+
+
+class _Kernel:
+    def __init__(self, formulas: Formulas, rows: Rows, measures: Sequence[str], sink: sinks.Sink) -> None:
+        layout = layout_of(formulas)
+        rows.check_bounds(formulas, layout)
+        source, scratch_size = write_kernel(formulas, layout, measures, sink)
+        self._run, self._scratch = compiled(source, sink.arrays), np.zeros(scratch_size)
+        self._rows, self.width = rows, layout.lanes
+
+        names, months = totals_of(measures), rows.months
+        lengths = {YEAR_END_ACCOUNT: (months + 11) // 12, CASH_VALUE: 1}
+        self.places: dict[str, slice] = {}
+        """Where each total's periods are. Those before the first are the sink's to use."""
+        start = len(names)
+        for name in names:
+            self.places[name] = slice(start, start := start + lengths.get(name, months))
+        self.periods = start + 1  # the cash values of future issues go to the last, and are not read
+        self._starts = np.array([place.start for place in self.places.values()])
+
+    def blocks(self, scenarios: NDArray[np.intp]) -> Iterator[tuple[NDArray[np.intp], Floats]]:
+        """Positions among the scenarios that are projected together, and their series."""
+        for first in range(0, len(scenarios) if self.width > 1 else 1, self.width):
+            block = np.arange(first, min(first + self.width, len(scenarios)))
+            yield block, self._rows.market(scenarios[block], self.width)
+
+    def slices(self, lanes: int, pause: Pause) -> Iterator[slice]:
+        at_once = min(ROWS_AT_ONCE, max(64, CELLS_AT_ONCE // (self._rows.months * lanes)))
+        for first in range(0, len(self._rows.cover), at_once):
+            pause()
+            yield slice(first, first + at_once)
+
+    def run(
+        self, some: slice, market: Floats, lanes: int, by_period: NDArray[Any], tally: NDArray[Any]
+    ) -> None:
+        rows = self._rows
+        given = rows.cover[some], rows.inputs[some], rows.schedules, rows.tables, market
+        if (failed := self._run(*given, lanes, self._scratch, self._starts, by_period, tally)) >= 0:
+            raise NotFiniteError(some.start + failed)

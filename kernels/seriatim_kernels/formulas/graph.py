@@ -40,6 +40,13 @@ class Formulas:
     def has_cover(self) -> bool:
         return "term_years" in self.inputs
 
+    def named(self, phase: Phase) -> dict[str, int]:
+        """A phase's measures and other quantities. A balance is as the month leaves it."""
+        state = {
+            f"{name}_at_end" if name in self.balances else name: step for name, step in phase.state.items()
+        }
+        return phase.measures | state
+
     @property
     def series(self) -> list[str]:
         """The scenario columns that events read by name."""

@@ -6,6 +6,9 @@ from seriatim_kernels.formulas.quantity import Quantity
 
 OUTGO = ("death_benefits", "surrender_benefits", "maturity_benefits", "expenses", "commissions")
 MEASURES = ("policies", "premiums", *OUTGO, "net_cashflow", "separate_account")
+"""By month."""
+CASH_VALUE, YEAR_END_ACCOUNT = "cash_value", "year_end_account"
+FOR_RESERVES = ("net_cashflow", YEAR_END_ACCOUNT, CASH_VALUE)
 
 
 def measures_of(
@@ -30,7 +33,7 @@ def measures_of(
 
 
 def _signed_sum(terms: list[tuple[int, Quantity]], policies: Quantity) -> Quantity:
-    """In few operations, as this is done for every cell: terms per policy are added before they are scaled."""
+    """Done for every cell, so in few operations: terms per policy are added before they are scaled."""
     steps = policies.branches.graph.steps
     per_policy, others = policies.of(0), []
     for sign, term in terms:

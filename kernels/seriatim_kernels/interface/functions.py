@@ -1,6 +1,6 @@
 """Functions for events, beside Python's own `min`, `max`, `abs` and `math`."""
 
-from typing import Any
+from typing import Any, cast
 
 from seriatim_kernels.formulas.quantity import Quantity
 
@@ -9,8 +9,7 @@ def monthly(annual_rate: float) -> float:
     """The monthly decrement that compounds to an annual one. An annual rate above 1 counts as 1."""
     rate: Any = annual_rate
     if isinstance(rate, Quantity):
-        rate = rate.apply("monthly")
-        return rate  # type: ignore[no-any-return]
+        return cast(float, rate.apply("monthly"))
     return float(1 - (1 - min(rate, 1)) ** (1 / 12))
 
 

@@ -43,7 +43,9 @@ class Product:
         def swapped(events: Sequence[Event]) -> list[Event]:
             return [new for old in events for new in (others if old is event else [old])]
 
-        phases = {phase: swapped(getattr(self, phase)) for phase in ("opening", "monthly", "maturity")}
+        phases: dict[str, Any] = {
+            phase: swapped(getattr(self, phase)) for phase in ("opening", "monthly", "maturity")
+        }
         return dataclasses.replace(self, **(phases | changes))
 
     def __repr__(self) -> str:

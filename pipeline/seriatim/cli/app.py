@@ -2,9 +2,16 @@
 
 import typer
 
-from seriatim.cli import assignment
+from seriatim.cli import assignment, scenarios, valuation
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-demo = typer.Typer(invoke_without_command=True)
+app = typer.Typer(
+    help="Stochastic reserves for life and annuity blocks, and claim assignment.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (valuation.value, valuation.check, valuation.verify, scenarios.scenarios):
+    app.command()(command)
+demo = typer.Typer(invoke_without_command=True, callback=valuation.demo)
 app.add_typer(demo, name="demo")
 assignment.register(app, demo)

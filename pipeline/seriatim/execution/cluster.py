@@ -8,7 +8,7 @@ from typing import Any
 
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Semaphore
-from distributed.deploy import Cluster
+from distributed.deploy.cluster import Cluster
 
 from seriatim.errors import InputError, RunError
 
@@ -23,7 +23,8 @@ async def connect(scheduler: Scheduler | None = None, threads: int | None = None
     """An asyncio client of our own, so that the user's client and its loop are left as they were."""
     async with contextlib.AsyncExitStack() as stack:
         if scheduler is None:
-            scheduler = await stack.enter_async_context(_in_process(threads or CPU_COUNT))
+            cluster = scheduler = await _in_process(threads or CPU_COUNT)
+            stack.push_async_callback(lambda: _briefly(cluster.close()))
         address, security = _contact(scheduler)
         try:
             client = await Client(
@@ -84,7 +85,7 @@ def _contact(scheduler: Scheduler) -> tuple[str, Any]:
     if isinstance(scheduler, Client):
         if scheduler.scheduler is None:
             raise InputError("The Dask client is closed, or has not been awaited yet.")
-        return scheduler.scheduler.address, scheduler.security
+        return str(scheduler.scheduler.address), scheduler.security
     return scheduler.scheduler_address, getattr(scheduler, "security", None)
 
 

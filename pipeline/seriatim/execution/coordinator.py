@@ -2,11 +2,19 @@
 
 import asyncio
 import contextlib
+import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
-from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
+from tenacity import (
+    AsyncRetrying,
+    Retrying,
+    retry_if_exception,
+    retry_if_exception_type,
+    stop_after_attempt,
+    wait_random_exponential,
+)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -57,14 +65,34 @@ async def together(*coroutines: Coroutine[Any, Any, Any]) -> list[Any]:
     return [task.result() for task in tasks]
 
 
+async def abandonable(blocking: Callable[[], Result]) -> Result:
+    """Do long reading in a thread that Ctrl-C does not wait for, as it would for `asyncio.to_thread`."""
+    outcome: Future[Result] = Future()
+
+    def work() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(blocking())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return await asyncio.wrap_future(outcome)
+
+
 def retrying(*transient: type[BaseException], first_wait: float = 0.5) -> AsyncRetrying:
     """Four tries with jittered exponential waits, for the listed errors only: others cannot heal."""
-    return AsyncRetrying(
-        retry=retry_if_exception_type(transient),
-        stop=stop_after_attempt(TRIES),
-        wait=wait_random_exponential(multiplier=first_wait, min=first_wait / 2, max=30),
-        reraise=True,
-    )
+    return AsyncRetrying(retry=retry_if_exception_type(transient), **_patiently(first_wait))
+
+
+def retried(blocking: Callable[[], Result], may_heal: Callable[[BaseException], bool]) -> Result:
+    """The same tries, for a call that blocks."""
+    return Retrying(retry=retry_if_exception(may_heal), **_patiently(0.5))(blocking)
+
+
+def _patiently(first_wait: float) -> dict[str, Any]:
+    waits = wait_random_exponential(multiplier=first_wait, min=first_wait / 2, max=30)
+    return {"stop": stop_after_attempt(TRIES), "wait": waits, "reraise": True}
 
 
 def run_sync(coroutine: Coroutine[Any, Any, Result]) -> Result:

@@ -4,6 +4,7 @@ import io
 import tempfile
 import weakref
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -67,6 +68,20 @@ class Faults:
         for batch in frame.iter_slices(100_000):
             packed = batch.write_ipc(None, compression="zstd").getvalue()
             self._batch_sizes.append(self._spill.write(packed))
+
+    @contextmanager
+    def gathering(self, prefix: str = "") -> Iterator[None]:
+        """Take in the problems that one input raises, and carry on to the next."""
+        try:
+            yield
+        except RejectedRows as error:
+            for note in error.faults._notes:
+                self.note(prefix + note)
+            for batch in error.faults._batches():
+                self.add(batch)
+        except InputError as error:
+            for problem in error.problems:
+                self.note(prefix + problem)
 
     def problems(self) -> list[str]:
         """One line for each kind of fault."""

@@ -1,0 +1,53 @@
+"""One product's rows and their assumptions, as the arrays that a kernel reads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seriatim_kernels.engine.layout import Layout
+from seriatim_kernels.formulas.graph import Formulas
+
+COVER = ("plan", "duration", "issue_age", "last_age", "first_month", "end_month", "stop_month")
+"""A row is in force from its first month until before its end month, in which it matures unless it stops."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    cover: NDArray[np.int64]
+    """By row and COVER."""
+    inputs: NDArray[np.float64]
+    """By row and the layout's column; NaN where the plan's schedule applies."""
+    schedules: NDArray[np.float64]
+    """By plan, the layout's schedule and policy year."""
+    tables: NDArray[np.float64]
+    """By table, attained age and policy year, the last of which is the ultimate rate."""
+    series: Sequence[NDArray[np.float64]]
+    """Each by month and scenario: those that the formulas name, in their order, and then the funds."""
+
+    @property
+    def months(self) -> int:
+        return int(self.cover[:, COVER.index("stop_month")].max())
+
+    def market(self, scenarios: NDArray[np.intp], width: int) -> NDArray[np.float64]:
+        """Some scenarios' series, side by side in `width` lanes."""
+        market = np.zeros((len(self.series), self.months + 1, width))
+        for position, series in enumerate(self.series):
+            market[position, : len(series), : len(scenarios)] = series[: self.months + 1, scenarios]
+        return market
+
+    def check_bounds(self, formulas: Formulas, layout: Layout) -> None:
+        """Compiled code would read other memory without a word. The input checks leave nothing for this."""
+        plan, _, issue_age, _, first, end, stop = self.cover.T
+        sound = (plan >= 0) & (plan < len(self.schedules)) & (issue_age >= 0) & (first >= 0) & (first < stop)
+        for column, name in enumerate(layout.columns):
+            kind, position = formulas.inputs[name].kind, self.inputs[:, column]
+            if kind in ("table", "fund"):
+                sound &= (position >= 0) & (position < len(self.tables if kind == "table" else self.series))
+            if kind == "fund" and sound.all():
+                sound &= end < np.array([len(series) for series in self.series])[position.astype(int)]
+        for series in self.series[: len(formulas.series)]:
+            sound &= stop <= len(series)
+        if not sound.all():
+            raise IndexError(f"row {np.argmin(sound)} lies outside its plan, table or scenarios")

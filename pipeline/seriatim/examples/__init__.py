@@ -1,0 +1,1 @@
+"""Synthetic blocks, for the demo and for benchmarks. No policy here is a real one."""

@@ -1,0 +1,66 @@
+"""In-force files with the spread of ages, sizes and durations that a real block has."""
+
+from datetime import date
+
+import numpy as np
+import polars as pl
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+VALUATION_DATE = date(2026, 12, 31)
+
+
+def term_policies(rows: int, random: Generator) -> pl.DataFrame:
+    term_years = random.choice([10, 20, 30], rows, p=[0.25, 0.5, 0.25])
+    lives = _lives("term", "T", random, ages=(25, 60), years_in_force=random.uniform(0, term_years - 0.1))
+    face_amount = _amounts(random, rows, median=300_000, step=25_000)
+    # Priced on mortality half way through the term, which doubles every eight years of age.
+    mortality = 0.0009 * 2 ** ((lives["issue_age"].to_numpy() + term_years / 2 - 45) / 8)
+    yearly = face_amount * mortality * np.where(lives["smoker"] == "SM", 2.2, 1) + 70
+    return lives.with_columns(term_years=term_years, face_amount=face_amount, premium=(yearly / 12).round(2))
+
+
+def variable_life_policies(rows: int, random: Generator) -> pl.DataFrame:
+    years_in_force = random.uniform(0, 20, rows)
+    lives = _lives("vul", "V", random, ages=(38, 65), years_in_force=years_in_force)
+    face_amount = _amounts(random, rows, median=400_000, step=25_000)
+    premium = (face_amount * 0.011 * 2 ** ((lives["issue_age"].to_numpy() - 45) / 15)).round(2)
+    return lives.with_columns(
+        face_amount=face_amount,
+        premium=premium,
+        account_value=(premium * np.ceil(years_in_force) * random.uniform(0.7, 1.4, rows)).round(2),
+        fund=random.choice(["us", "balanced", "fixed"], rows, p=[0.45, 0.45, 0.1]),
+    )
+
+
+def annuity_policies(rows: int, random: Generator) -> pl.DataFrame:
+    term_years = random.choice([10, 15, 20], rows)
+    years_in_force = random.uniform(0, np.minimum(term_years - 0.1, 12))
+    lives = _lives("annuity", "A", random, ages=(45, 72), years_in_force=years_in_force)
+    deposit = _amounts(random, rows, median=120_000, step=5_000)
+    growth = random.lognormal(0.015 * years_in_force, 0.08 * np.sqrt(years_in_force))
+    return lives.with_columns(
+        term_years=term_years,
+        face_amount=deposit,
+        premium=0.0,
+        account_value=(deposit * growth).round(2),
+        fund=random.choice(["us", "intl", "small", "balanced"], rows, p=[0.4, 0.1, 0.1, 0.4]),
+    )
+
+
+def _lives(
+    plan: str, prefix: str, random: Generator, ages: tuple[int, int], years_in_force: NDArray[np.float64]
+) -> pl.DataFrame:
+    rows = len(years_in_force)
+    return pl.select(
+        policy_id=prefix + pl.int_range(1, rows + 1).cast(pl.String).str.zfill(8),
+        plan=pl.lit(plan),
+        issue_date=pl.Series(np.datetime64(VALUATION_DATE) - (years_in_force * 365).astype("timedelta64[D]")),
+        issue_age=pl.Series(random.integers(ages[0], ages[1] + 1, rows)),
+        sex=pl.Series(["M", "F"]).gather(random.integers(0, 2, rows)),
+        smoker=pl.Series(["NS", "SM"]).gather((random.random(rows) < 0.1).astype(int)),
+    )
+
+
+def _amounts(random: Generator, rows: int, median: float, step: float) -> NDArray[np.float64]:
+    return np.maximum(np.round(random.lognormal(np.log(median), 0.6, rows) / step), 1) * step

@@ -1,0 +1,59 @@
+"""A valuation's inputs, all read and checked: the block that is ready to project."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from seriatim.inputs.basis import Basis, Rates, load_rates, resolve_basis
+from seriatim.inputs.faults import Faults, RejectedRows
+from seriatim.inputs.inforce.checking import check_inforce
+from seriatim.inputs.inforce.columns import open_inforce
+from seriatim.inputs.inforce.extract import Extract
+from seriatim.inputs.inforce.survey import Survey
+from seriatim.inputs.provenance import InputFile, input_files
+from seriatim.inputs.scenarios import Scenarios, open_scenarios
+from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD, is_yield
+from seriatim.inputs.segments import SegmentBasis, resolve_segments
+from seriatim.inputs.valuation import Valuation
+
+
+@dataclass(frozen=True)
+class Block:
+    valuation: Valuation
+    basis: Basis
+    product_sources: dict[str, str]
+    rates: Rates
+    extracts: list[Extract]
+    survey: Survey
+    segments: dict[str, SegmentBasis]
+    scenarios: Scenarios
+    files: list[InputFile]
+
+
+def check_block(valuation: Valuation, scratch: Path) -> Block:
+    """Raises every problem that can be found, at once. What is not Parquet is converted into `scratch`."""
+    faults = Faults()
+    source = extracts = scenarios = None
+    with faults.gathering():
+        source = open_scenarios(valuation.scenarios, valuation.format)
+    funds = None if source is None else [name for name in source.series if not is_yield(name)]
+    rates = load_rates(valuation, faults)
+    basis, product_sources = resolve_basis(valuation, funds, faults)
+    with faults.gathering():
+        extracts = open_inforce(valuation, basis, scratch, faults)
+    if extracts is None:
+        raise RejectedRows(faults)
+
+    # Hashed before they are read, so that a file that changes meanwhile is noticed.
+    files = [] if faults or source is None else input_files(valuation, extracts, source.files())
+    survey = check_inforce(extracts, basis, rates, source is not None, scratch, faults)
+    segments = resolve_segments(valuation, basis, survey, faults)
+    needs = dict(survey.last_rows)
+    if (last := max((segment.last_yield_month for segment in segments.values()), default=-1)) >= 0:
+        needs[ONE_YEAR_YIELD] = max(needs.get(ONE_YEAR_YIELD, 0), last)
+    if source is not None:
+        with faults.gathering():
+            scenarios = source.load(dict(sorted(needs.items())), survey.funds)
+    if faults or scenarios is None:
+        raise RejectedRows(faults)
+    basis = replace(basis, funds=tuple(sorted(survey.funds)))
+    return Block(valuation, basis, product_sources, rates, extracts, survey, segments, scenarios, files)

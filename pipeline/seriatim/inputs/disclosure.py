@@ -1,0 +1,48 @@
+"""What a user should know that the model assumed, or passed over."""
+
+from collections.abc import Iterator
+
+from seriatim.inputs.block import Block
+from seriatim.inputs.inforce.columns import IDENTIFYING
+from seriatim.inputs.plans import fields_in
+from seriatim.inputs.valuation import Segment
+
+
+def defaults_used(block: Block) -> dict[str, dict[str, float | bool | str]]:
+    """By plan or segment, each key that was left out and the value that it took."""
+    columns = block.extracts[0].names
+    defaults: dict[str, dict[str, float | bool | str]] = {}
+    for position, product in sorted(block.survey.plans):
+        plan = block.basis.plans[position]
+        used = defaults.setdefault(f"plans.{plan.name}", {})
+        for key, rule in block.basis.products[product].inputs.items():
+            if rule.default is not None and key not in plan.values and key not in columns:
+                group = key.rpartition(".")[0]
+                used[group or key] = (
+                    "none" if group else bool(rule.default) if rule.kind == "flag" else rule.default
+                )
+    for name, segment in block.segments.items():
+        given = block.valuation.segments.get(name, Segment()).model_dump(
+            exclude_unset=True, exclude_none=True
+        )
+        taken: dict[str, float | bool | str] = {"standard": segment.standard, "spread": segment.spread}
+        if segment.standard != "pv":
+            taken |= {"starting_assets": "solved", "borrowing_spread": segment.spread}
+        defaults[f"segments.{name}"] = {key: value for key, value in taken.items() if key not in given}
+    return {where: used for where, used in defaults.items() if used}
+
+
+def unread_columns(block: Block) -> list[str]:
+    names = block.extracts[0].names
+    read = {names[key] for key in _keys_read(block) if key in names}
+    return list(
+        dict.fromkeys(name for extract in block.extracts for name in extract.part.columns if name not in read)
+    )
+
+
+def _keys_read(block: Block) -> Iterator[str]:
+    yield from IDENTIFYING
+    for position, product in block.survey.plans:
+        yield from block.basis.products[product].inputs
+        for value in block.basis.plans[position].values.values():
+            yield from fields_in(value) if isinstance(value, str) else ()

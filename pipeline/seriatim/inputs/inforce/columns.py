@@ -1,0 +1,138 @@
+"""Which of the in-force's columns the model reads, and as what."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from seriatim.errors import InputError, suggestion
+from seriatim.inputs.basis import Basis
+from seriatim.inputs.faults import Faults
+from seriatim.inputs.inforce.extract import Extract
+from seriatim.inputs.plans import fields_in
+from seriatim.inputs.reading import Kind, Part, column_name, near_miss, open_parts, settle
+from seriatim.inputs.reading.names import letters
+from seriatim.inputs.valuation import Valuation
+from seriatim_kernels.formulas.graph import Formulas
+
+IDENTIFYING = {
+    "policy_id": Kind.TEXT,
+    "plan": Kind.TEXT,
+    "product": Kind.TEXT,
+    "segment": Kind.TEXT,
+    "valuation_date": Kind.DATE,
+}
+_KINDS = {"number": Kind.NUMBER, "whole": Kind.NUMBER, "flag": Kind.FLAG, "date": Kind.DATE}
+_CODE_TYPES: dict[Kind, type] = {Kind.TEXT: str, Kind.FLAG: bool, Kind.NUMBER: float}
+
+
+def open_inforce(valuation: Valuation, basis: Basis, staging: Path, faults: Faults) -> list[Extract]:
+    """An extract for each file. A column that any file has counts as blank in those that lack it."""
+    if not hasattr(valuation.inforce, "columns") and not isinstance(valuation.inforce, str | Path):
+        raise InputError(f"inforce must be a file, folder, glob, URL or frame, not {valuation.inforce!r:.60}")
+    fields = {
+        field: Kind.TEXT
+        for plan in basis.plans
+        for value in plan.values.values()
+        if isinstance(value, str)
+        for field in fields_in(value)
+    }
+    known = [*IDENTIFYING, *fields, *(key for product in basis.products for key in product.inputs)]
+    mapped = {ours: column_name(theirs) for ours, theirs in valuation.columns.items()}
+    kept = [column_name(name) for name in valuation.keep_columns]
+    expect = list(
+        {letters(name): name for name in [*known, *kept, *mapped.values()] if "." not in name}.values()
+    )
+    parts = open_parts(
+        valuation.inforce, label="inforce", staging=staging, expect=expect, format=valuation.format
+    )
+
+    present = list(dict.fromkeys(name for part in parts for name in part.columns))
+    own = {name: name for name in known if name not in kept and name not in mapped.values()}
+    available = {ours: theirs for ours, theirs in (own | mapped).items() if theirs in present}
+    planned = {plan.product for plan in basis.plans}
+    products = [p for i, p in enumerate(basis.products) if i in planned or "product" in available]
+    kinds = fields | _kinds_of(products) | IDENTIFYING
+    names = {ours: theirs for ours, theirs in available.items() if ours in kinds}
+
+    for problem in _near_misses(parts, known, [*kept, *mapped.values()]):
+        faults.note(problem)
+    problems = [
+        *_map_problems(mapped, known, present),
+        *_missing(parts, names, basis, fields),
+        *_code_problems(valuation.codes, {name: kinds[name] for name in names}),
+        *(f"column {name} is read as text for a plan's {{{name}}}, so it cannot be a product's input too"
+          for name in fields if kinds[name] != Kind.TEXT),
+    ]  # fmt: skip
+    if problems:
+        raise InputError(*problems)
+    codes = {
+        names[ours]: {code.strip().lower(): meaning for code, meaning in table.items()}
+        for ours, table in valuation.codes.items()
+    }
+    readers = settle(parts, {theirs: kinds[ours] for ours, theirs in names.items()}, valuation.format)
+    return [Extract(part, reader, names, codes) for part, reader in zip(parts, readers, strict=True)]
+
+
+def _kinds_of(products: Sequence[Formulas]) -> dict[str, Kind]:
+    kinds: dict[str, Kind] = {}
+    for product in products:
+        for key, rule in product.inputs.items():
+            kind = _KINDS.get(rule.kind, Kind.TEXT)
+            if key in IDENTIFYING or kinds.setdefault(key, kind) != kind:
+                raise InputError(
+                    f"Product {product.name} has an input {key}, which means something else already."
+                )
+    return kinds
+
+
+def _near_misses(parts: Sequence[Part], known: Sequence[str], keep: Sequence[str]) -> Iterator[str]:
+    plain = [name for name in known if "." not in name]
+    tables = {
+        spelling for key in known if "." in key for spelling in (key.partition(".")[0], column_name(key))
+    }
+    for name, file in {name: part.name for part in reversed(parts) for name in part.columns}.items():
+        ignore = f'or, if the model should not read it, add it to keep_columns = ["{name}"]'
+        if name in tables and name not in keep:
+            yield f"{file}: column {name} cannot vary by row; write it in the plan, {ignore}"
+        elif meant := near_miss(name, plain, keep):
+            yield (
+                f"{file}: column {name} is not known; did you mean {meant}? Write {meant} = "
+                f'"{name}" under [columns] {ignore}'
+            )
+
+
+def _map_problems(mapped: Mapping[str, str], known: Sequence[str], present: Sequence[str]) -> Iterator[str]:
+    for ours, theirs in mapped.items():
+        if ours not in known or "." in ours:
+            yield (
+                f"columns.{ours} is not a name that the model reads; {suggestion(ours, known)} "
+                '(write our_name = "Their name")'
+            )
+        elif theirs not in present:
+            yield f"columns.{ours}: the in-force has no column {theirs}; {suggestion(theirs, present)}"
+
+
+def _missing(
+    parts: Sequence[Part], names: Mapping[str, str], basis: Basis, fields: Mapping[str, Kind]
+) -> Iterator[str]:
+    needed = ["policy_id", *fields, *(["plan"] if len(basis.plans) > 1 else [])]
+    for name in needed:
+        if name not in names:
+            found = ", ".join(column[:40] for column in parts[0].columns[:30])
+            yield f"{parts[0].name}: has no column {name}; add it, or name it under [columns]. It has {found}"
+    for plan in basis.plans:
+        if plan.sound and plan.product is None and "product" not in names:
+            yield f"plans.{plan.name}.product is required"
+    if not any(part.rows for part in parts):
+        yield f"{parts[0].name}: the in-force has no rows"
+
+
+def _code_problems(codes: Mapping[str, Mapping[str, object]], kinds: Mapping[str, Kind]) -> Iterator[str]:
+    for name, table in codes.items():
+        if name not in kinds:
+            yield f"codes.{name} is not a column that the model reads; {suggestion(name, kinds)}"
+        elif not all(isinstance(meaning, _CODE_TYPES.get(kinds[name], ())) for meaning in table.values()):
+            yield (
+                f"codes.{name}: each code must stand for a value of the column's kind, which is {kinds[name]}"
+            )
+        elif len({code.strip().lower() for code in table}) < len(table):
+            yield f"codes.{name}: two codes differ only in case; remove one"

@@ -1,0 +1,53 @@
+"""The plan, product and segment that each row belongs to."""
+
+import polars as pl
+
+from seriatim.errors import suggestion
+from seriatim.inputs.basis import Basis
+
+_MEMBERSHIP = {
+    "_plan": pl.Int64,
+    "_product": pl.Int64,
+    "_segment": pl.String,
+    "_column": pl.String,
+    "_problem": pl.String,
+}
+Membership = tuple[int | None, int | None, str | None, str | None, str | None]
+
+
+def with_membership(typed: pl.DataFrame, basis: Basis) -> pl.DataFrame:
+    """Adds `_plan`, `_product` and `_segment`; or, where a row has none, `_column` and `_problem`."""
+    plans = {plan.name.strip().casefold(): position for position, plan in enumerate(basis.plans)}
+    products = {product.name.casefold(): position for position, product in enumerate(basis.products)}
+    segments = {name.casefold(): name for name in basis.segments}
+    product_names = ", ".join(products)
+
+    def membership(cells: dict[str, str | None]) -> Membership:
+        position = plans.get((cells["plan"] or "").casefold()) if "plan" in cells else 0
+        if position is None:
+            names = [plan.name for plan in basis.plans]
+            return None, None, None, "plan", f"is not one of the plans; {suggestion('', names)}"
+        plan = basis.plans[position]
+        product = plan.product
+        named = (cells.get("product") or "").casefold()
+        if named and (product is None or named != basis.products[product].name.casefold()):
+            product = products.get(named)
+        if not plan.sound:
+            return position, None, None, None, None
+        if product is None:
+            mend = (
+                f'choose from {product_names}, or write keep_columns = ["product"] if it means something else'
+            )
+            return position, None, None, "product", f"is not a product; {mend}"
+        segment = cells.get("segment") or plan.segment
+        if segment is None and "segment" in cells:
+            return position, None, None, "segment", f"is blank, and plan {plan.name} has none to fall back on"
+        segment = segment or basis.products[product].name
+        return position, product, segments.get(segment.casefold(), segment), None, None
+
+    columns = [name for name in ("plan", "product", "segment") if name in typed.columns]
+    kinds = typed.select(columns).unique() if columns else pl.DataFrame()
+    found = pl.DataFrame([membership(cells) for cells in kinds.to_dicts() or [{}]], _MEMBERSHIP, orient="row")
+    if not columns:
+        return typed.join(found, how="cross", maintain_order="left")
+    return typed.join(kinds.hstack(found), on=columns, nulls_equal=True, how="left", maintain_order="left")

@@ -1,0 +1,133 @@
+"""A valuation's settings: valuation.toml, or the same keys from Python."""
+
+import os
+import tomllib
+from collections.abc import Iterator
+from datetime import date
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError
+
+from seriatim import storage
+from seriatim.errors import InputError, suggestion
+from seriatim.inputs import limits
+from seriatim.inputs.mortality import soa_identity
+from seriatim.inputs.reading import FileFormat, read_text
+from seriatim.inputs.scenarios import ScenarioSettings
+from seriatim_kernels.interface.product import Standard
+
+Spread = Annotated[float, Field(strict=True, ge=-0.1, le=0.2)]
+Amount = Annotated[float, Field(strict=True, gt=-1e17, lt=1e17)]
+
+
+class Segment(BaseModel):
+    """Policies whose cash flows are netted against one pool of assets."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    standard: Standard | None = None
+    starting_assets: Amount | None = None
+    """The general account. Left out, it is solved for."""
+    spread: Spread = 0.0
+    borrowing_spread: Spread | None = None
+
+
+class Valuation(BaseModel):
+    """Everything that a reserve depends on. Wherever a file is named, a Polars or pandas frame will do."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    valuation_date: date
+    inforce: Any
+    scenarios: ScenarioSettings
+    plans: dict[str, dict[str, Any]] = Field(min_length=1, max_length=limits.PLANS)
+    mortality_tables: dict[str, Any] = {}
+    segments: dict[str, Segment] = {}
+    new_business: bool = Field(False, strict=True)
+    projection_years: int | None = Field(None, strict=True, ge=1, le=limits.MONTHS // 12)
+    columns: dict[str, str] = {}
+    """Our name for an in-force column, and the file's."""
+    codes: dict[str, dict[str, str | bool | float]] = {}
+    """For a column, what each of the file's codes stands for."""
+    keep_columns: list[str] = []
+    """In-force columns that the model must not read, whatever they are called."""
+    format: FileFormat = FileFormat()
+
+    _file: str | None = PrivateAttr(None)
+
+    def __init__(self, /, **settings: Any) -> None:
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise InputError(*problems_in(error)) from None
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Self:
+        """Read valuation.toml. Its paths are relative to it."""
+        location, name = storage.absolute(path), storage.redact(os.fspath(path))
+        text = read_text(location)
+        try:
+            valuation = cls(**tomllib.loads(text))
+        except tomllib.TOMLDecodeError as error:
+            mend = "; write paths with / or in 'single quotes'" if "\\" in text else ""
+            raise InputError(f"{name}: is not valid TOML: {error}{mend}") from None
+        except InputError as error:
+            raise InputError(*(f"{name}: {problem}" for problem in error.problems)) from None
+        valuation._file = location
+        return valuation._relative_to(os.path.dirname(location))  # noqa: PTH120 (it may be a URL)
+
+    @property
+    def file(self) -> str | None:
+        """Where these settings were read from, if they were."""
+        return self._file
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other values for some top-level keys."""
+        return type(self)(**(dict(self) | changes))
+
+    def _relative_to(self, folder: str) -> Self:
+        def located(source: Any) -> Any:
+            is_path = isinstance(source, str) and soa_identity(source) is None
+            return storage.absolute(source, folder) if is_path else source
+
+        def with_files(value: Any) -> Any:
+            is_file = isinstance(value, dict) and "file" in value
+            return value | {"file": located(value["file"])} if is_file else value
+
+        return self.model_copy(
+            update={
+                "inforce": located(self.inforce),
+                "scenarios": self.scenarios.relative_to(folder),
+                "mortality_tables": {name: located(table) for name, table in self.mortality_tables.items()},
+                "plans": {
+                    name: {key: with_files(value) for key, value in plan.items()}
+                    for name, plan in self.plans.items()
+                },
+            }
+        )
+
+
+def problems_in(error: ValidationError) -> Iterator[str]:
+    models: dict[object, type[BaseModel]] = {
+        "segments": Segment,
+        "scenarios": ScenarioSettings,
+        "format": FileFormat,
+    }
+    for detail in error.errors():
+        where, given = detail["loc"], detail["input"]
+        key = ".".join(map(str, where))
+        if detail["type"] == "extra_forbidden":
+            model = models.get(where[0], Valuation if len(where) > 1 or error.title != "Segment" else Segment)
+            yield f"{key} is not a known key; {suggestion(str(where[-1]), model.model_fields)}"
+        elif detail["type"] == "missing":
+            yield f"{key} is required"
+        else:
+            shown = (
+                f", not {storage.redact(repr(given))[:60]}" if isinstance(given, str | int | float) else ""
+            )
+            hint = " (a decimal: 0.008 is 80 basis points)" if key.endswith("spread") else ""
+            yield f"{key}: {detail['msg'].removeprefix('Value error, ')}{shown}{hint}"
+
+
+def as_valuation(given: Valuation | storage.Location) -> Valuation:
+    return given if isinstance(given, Valuation) else Valuation.read(given)

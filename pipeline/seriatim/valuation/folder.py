@@ -1,0 +1,150 @@
+"""The run folder's files, on this machine or behind a URL. A file is there whole, or not at all."""
+
+import errno
+import math
+import os
+import re
+import shutil
+import tempfile
+import uuid
+import weakref
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import IO, TypeVar
+
+from seriatim import storage
+from seriatim.errors import InputError, RunError, SeriatimError
+from seriatim.execution.coordinator import retried
+
+Result = TypeVar("Result")
+
+MANIFEST, SUMMARY, REJECTS, LOCK = "manifest.json", "summary.json", "rejects.csv", ".lock"
+RESERVES, CASHFLOWS, TOTALS = "scenario_reserves.parquet", "cashflows.parquet", "totals.parquet"
+BASIS, MORTALITY, SCENARIOS = "inputs/basis.json", "inputs/mortality.parquet", "inputs/scenarios.parquet"
+
+_OWN = (MANIFEST, SUMMARY, REJECTS, RESERVES, CASHFLOWS, TOTALS, BASIS, MORTALITY, SCENARIOS)
+_NUMBERED = re.compile(r"(chunks/chunk|inputs/inforce)_\d{6,}\.parquet")
+_DRAFT = re.compile(r"(chunks/|inputs/)?\.seriatim-[0-9a-f]{32}\.draft")
+_CLUTTER = re.compile(r"(.*/)?(\.DS_Store|Thumbs\.db|desktop\.ini)")
+
+
+def is_own(name: str) -> bool:
+    return name in _OWN or bool(_NUMBERED.fullmatch(name) or _DRAFT.fullmatch(name))
+
+
+def counts_as_empty(names: Iterable[str]) -> bool:
+    return all(
+        name in (REJECTS, LOCK) or _DRAFT.fullmatch(name) or _CLUTTER.fullmatch(name) for name in names
+    )
+
+
+class Folder:
+    def __init__(self, location: storage.Location | None) -> None:
+        """Without a location, a temporary folder that lasts as long as this object."""
+        self.is_temporary = location is None
+        if location is None:
+            location = tempfile.mkdtemp(prefix="seriatim-run-")
+            weakref.finalize(self, shutil.rmtree, location, ignore_errors=True)
+        self.location = storage.absolute(location).rstrip("/") or "/"
+        self.is_remote = storage.is_remote(self.location)
+        self.filesystem, self.root = storage.resolve(self.location)
+        self.before_writing: Callable[[], None] = lambda: None
+
+    def __str__(self) -> str:
+        return storage.redact(self.location)
+
+    def location_of(self, name: str) -> str:
+        return f"{self.location}/{name}"
+
+    def names(self) -> list[str]:
+        """What it holds: at the top, and in the two folders that a run has."""
+
+        def listed(folder: str) -> list[str]:
+            try:
+                paths = self.filesystem.ls(f"{self.root}/{folder}".rstrip("/") or "/", detail=False)
+            except FileNotFoundError:
+                return []
+            return [name for path in paths if (name := path.removeprefix(self.root).strip("/")) != folder]
+
+        if self.attempt("read", "", lambda: self.filesystem.isfile(self.root)):
+            raise InputError(f"{self} is a file, not a folder.")
+        top = self.attempt("list", "", lambda: listed(""))
+        inner = [name for name in top if name in ("chunks", "inputs")]
+        deeper = [name for folder in inner for name in self.attempt("list", folder, lambda: listed(folder))]  # noqa: B023
+        return sorted({*top, *deeper} - set(inner))
+
+    def read(self, name: str) -> bytes | None:
+        def read() -> bytes | None:
+            try:
+                return bytes(self.filesystem.cat_file(f"{self.root}/{name}"))
+            except FileNotFoundError:
+                return None
+
+        return self.attempt("read", name, read)
+
+    def write(self, name: str, content: bytes) -> None:
+        self._write(name, lambda stream: stream.write(content))
+
+    def copy_in(self, name: str, path: storage.Location) -> None:
+        def fill(stream: IO[bytes]) -> None:
+            with Path(path).open("rb") as source:
+                shutil.copyfileobj(source, stream)
+
+        self._write(name, fill)
+
+    def _write(self, name: str, fill: Callable[[IO[bytes]], object]) -> None:
+        self.before_writing()
+        self.attempt("write", name, lambda: (self._upload if self.is_remote else self._replace)(name, fill))
+
+    def remove(self, names: Iterable[str]) -> None:
+        self.before_writing()
+        for name in names:
+            assert is_own(name), name
+            self.attempt("remove", name, lambda: self.filesystem.rm_file(f"{self.root}/{name}"))  # noqa: B023
+
+    def free_bytes(self) -> float:
+        if self.is_remote:
+            return math.inf
+        existing = next(path for path in (Path(self.root), *Path(self.root).parents) if path.exists())
+        return shutil.disk_usage(existing).free
+
+    def attempt(self, verb: str, name: str, action: Callable[[], Result]) -> Result:
+        """Remote storage has bad moments, so it gets several tries; a local disk's errors do not heal."""
+        try:
+            return retried(action, _may_heal) if self.is_remote else action()
+        except SeriatimError:
+            raise
+        except Exception as error:  # storage clients have errors of their own
+            full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            cause = "the disk is full" if full else repr(error)
+            raise RunError(storage.redact(f"Could not {verb} {self.location_of(name)}: {cause}.")) from None
+
+    def _upload(self, name: str, fill: Callable[[IO[bytes]], object]) -> None:
+        # Filled first, so that a failure half way cannot be stored as a whole file.
+        with tempfile.NamedTemporaryFile() as draft:
+            fill(draft)
+            draft.flush()
+            self.filesystem.put_file(draft.name, f"{self.root}/{name}")
+
+    def _replace(self, name: str, fill: Callable[[IO[bytes]], object]) -> None:
+        path = Path(self.root, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".seriatim-{uuid.uuid4().hex}.draft")
+        try:
+            with draft.open("wb") as stream:
+                fill(stream)
+                stream.flush()
+                if not self.is_temporary:
+                    os.fsync(stream.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _may_heal(error: BaseException) -> bool:
+    final = (FileNotFoundError, FileExistsError, PermissionError, SeriatimError)
+    return (
+        isinstance(error, Exception)
+        and not isinstance(error, final)
+        and "Credentials" not in type(error).__name__
+    )

@@ -1,0 +1,128 @@
+"""How much work, memory and disk a run needs, and the chunks that suit a cluster."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from seriatim.errors import InputError
+from seriatim.execution.workers import Worker
+from seriatim.inputs.block import Block
+from seriatim.valuation.chunks import Span, cut_by_rows, cut_by_work
+from seriatim.valuation.projection import measures_for
+from seriatim_kernels.engine.layout import LANES, layout_of
+
+SECONDS_PER_CELL = 7e-9  # only a guide: docs/performance.md has the measured figures
+CELLS_PER_ROW = 150  # reading a row costs about as much as this many cells
+SHORTEST_CHUNK, LONGEST_CHUNK = 0.25, 4.0
+"""In seconds: long enough to hide the scheduling, and short enough to balance and to lose."""
+CHUNKS_PER_THREAD = 8
+CHECKPOINT_SECONDS_PER_BYTE = 1e-8
+
+MEMORY_SHARE = 0.75
+PROCESS_BYTES = 400_000_000
+ROW_BYTES = 1_000
+MOST_ROWS = 100_000
+CHECKPOINT_BUDGET = 20_000_000_000
+
+
+@dataclass(frozen=True)
+class Needs:
+    rows: int
+    cells: int
+    scenario_bytes: int
+    """Held once by the client and by each worker."""
+    totals_bytes: int
+    """One checkpoint, at most."""
+    detail_bytes: int
+    market_bytes: int
+
+    @classmethod
+    def of(cls, block: Block, detail: bool) -> "Needs":
+        scenarios, monthly = len(block.scenarios.ids), len(measures_for(detail))
+        by_scenario = [layout_of(product).lanes > 1 for product in block.basis.products]
+        totals = 0
+        for name, segment in block.segments.items():
+            columns = scenarios if any(by_scenario[product] for product in block.survey.products[name]) else 1
+            totals += 16 * columns * (monthly * segment.months + segment.years + 2)
+        months = [segment.months for segment in block.segments.values()]
+        return cls(
+            rows=block.survey.rows,
+            cells=int(block.survey.cells_so_far(scenarios)[1][-1]),
+            scenario_bytes=sum(series.nbytes for series in block.scenarios.series.values()),
+            totals_bytes=totals,
+            detail_bytes=8 * (monthly + 3) * scenarios * sum(months) if detail else 0,
+            market_bytes=8 * LANES * max(months) * (len(block.survey.last_rows) + 6 * monthly),
+        )
+
+    @property
+    def cpu_seconds(self) -> float:
+        return seconds_for(self.rows, self.cells)
+
+    @property
+    def client_bytes(self) -> int:
+        """Scenarios and totals, with the working copies that reserving and writing them take."""
+        return PROCESS_BYTES + 4 * self.scenario_bytes + 4 * self.totals_bytes + 2 * self.detail_bytes
+
+    def worker_bytes(self, chunk_rows: int, chunks_at_once: int) -> int:
+        chunk = ROW_BYTES * chunk_rows + 5 * self.totals_bytes + self.market_bytes
+        return PROCESS_BYTES + 2 * self.scenario_bytes + chunks_at_once * chunk
+
+    def disk_bytes(self, chunks: int) -> int:
+        return (chunks + 1) * (self.totals_bytes + 4096) + self.scenario_bytes + self.detail_bytes
+
+    def slots(self, worker: Worker, chunk_rows: int) -> int:
+        """How many chunks the worker can hold at once."""
+        fits = (
+            n
+            for n in range(worker.threads, 0, -1)
+            if self.worker_bytes(chunk_rows, n) <= MEMORY_SHARE * worker.memory
+        )
+        return next(fits, 0)
+
+
+def seconds_for(rows: float, cells: float) -> float:
+    return (cells + CELLS_PER_ROW * rows) * SECONDS_PER_CELL
+
+
+def lay_out(
+    block: Block, needs: Needs, workers: Sequence[Worker], chunk_rows: int | None, free_disk: float
+) -> list[Span]:
+    part_rows = [extract.part.rows for extract in block.extracts]
+    if chunk_rows is not None:
+        return cut_by_rows(part_rows, chunk_rows)
+    threads = sum(worker.threads for worker in workers)
+    seconds = min(max(needs.cpu_seconds / (CHUNKS_PER_THREAD * threads), SHORTEST_CHUNK), LONGEST_CHUNK)
+    # Large checkpoints call for fewer chunks: each takes time to write, and all must fit on the disk.
+    checkpoints = max(min(CHECKPOINT_BUDGET, free_disk / 2) // max(needs.totals_bytes, 1), 1)
+    thrifty = max(15 * CHECKPOINT_SECONDS_PER_BYTE * needs.totals_bytes, needs.cpu_seconds / checkpoints)
+    seconds = max(seconds, min(thrifty, needs.cpu_seconds / threads))
+    chunks = max(1, round(needs.cpu_seconds / seconds))
+    if chunks > threads:
+        chunks = threads * round(chunks / threads)  # so that no thread is left to do the last one alone
+
+    most_rows = MOST_ROWS
+    while most_rows > 5_000 and any(needs.slots(worker, most_rows) < worker.threads for worker in workers):
+        most_rows //= 2
+    rows, cells = block.survey.cells_so_far(len(block.scenarios.ids))
+    work = cells + CELLS_PER_ROW * rows
+    return cut_by_work(part_rows, rows, work, work[-1] / chunks, most_rows)
+
+
+def require_memory(needs: Needs, workers: Sequence[Worker], chunk_rows: int, client_memory: int) -> None:
+    mend = "Use fewer scenarios or years, or leave out the detail"
+    if not any(needs.slots(worker, chunk_rows) for worker in workers):
+        raise InputError(
+            f"A chunk of {chunk_rows:,} rows needs a worker with "
+            f"{size(needs.worker_bytes(chunk_rows, 1) / MEMORY_SHARE)} "
+            f"of memory, to stay under {MEMORY_SHARE:.0%} of it, but the largest has "
+            f"{size(max(worker.memory for worker in workers))}. {mend}; or give workers more "
+            "memory, or chunks fewer rows."
+        )
+    if needs.client_bytes > MEMORY_SHARE * client_memory:
+        raise InputError(
+            f"The results need about {size(needs.client_bytes)} of memory on this machine, which is over "
+            f"{MEMORY_SHARE:.0%} of its {size(client_memory)}. {mend}."
+        )
+
+
+def size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
