@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import shutil
 import tempfile
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,20 +17,17 @@ from seriatim.execution.workers import first_workers
 from seriatim.inputs.block import Block, check_block
 from seriatim.inputs.faults import RejectedRows
 from seriatim.inputs.valuation import Valuation, as_valuation
-from seriatim.valuation.checkpoints import Checkpoints, Reduction
-from seriatim.valuation.folder import CASHFLOWS, MANIFEST, REJECTS, RESERVES, SUMMARY, TOTALS, Folder, is_own
+from seriatim.valuation.checkpoints import Checkpoints
+from seriatim.valuation.folder import MANIFEST, REJECTS, SUMMARY, Folder, is_own
 from seriatim.valuation.job import CheckpointJob
 from seriatim.valuation.lock import locked
-from seriatim.valuation.manifest import Manifest, as_json, sha256
+from seriatim.valuation.manifest import Manifest
 from seriatim.valuation.options import Options
 from seriatim.valuation.planning import earlier_run, plan_run, require_disk
 from seriatim.valuation.projection import Projection, measures_for
-from seriatim.valuation.record import Record, keep_inputs, parquet
-from seriatim.valuation.reserving import cashflows_frame
+from seriatim.valuation.results import finish
 from seriatim.valuation.run import Run
 from seriatim.valuation.sizing import Needs
-from seriatim.valuation.totals import to_parquet
-from seriatim_kernels.formulas.measures import FOR_RESERVES
 
 
 def value(
@@ -86,7 +82,7 @@ async def _value(given: Valuation | storage.Location, out: storage.Location | No
                     else f"\nFinished chunks are kept in {folder}; the same command resumes."
                 )
                 raise RunError(storage.redact(f"{error}{resume}")) from error.__cause__
-        return await asyncio.to_thread(_finish, block, folder, manifest, reduction, len(reusable))
+        return await finish(block, folder, manifest, reduction, len(reusable), options)
 
 
 def _checked(valuation: Valuation, scratch: Path, folder: Folder) -> Block:
@@ -110,25 +106,3 @@ def _begin(folder: Folder, names: list[str], manifest: Manifest, reusable: set[i
         )
     )
     folder.write(MANIFEST, manifest.to_json())
-
-
-def _finish(block: Block, folder: Folder, manifest: Manifest, reduction: Reduction, reused: int) -> Run:
-    files = keep_inputs(block, folder) | reduction.files
-    manifest = replace(manifest, chunks=reduction.chunks, files=files)
-    record = Record(folder, manifest)
-    record.scenarios = block.scenarios
-    record.totals = {key: sums for key, sums in reduction.totals.items() if key[1] in FOR_RESERVES}
-    total = len(manifest.chunks)
-    run = Run.reserved(manifest, record, {"total": total, "computed": total - reused, "reused": reused})
-
-    def write(name: str, content: bytes) -> None:
-        folder.write(name, content)
-        files[name] = sha256(content)
-
-    write(TOTALS, to_parquet(record.totals, {}))
-    write(RESERVES, parquet(run.scenario_reserves))
-    if manifest.detail:
-        write(CASHFLOWS, parquet(cashflows_frame(manifest.segments, reduction.totals, run.scenario_ids)))
-    folder.write(MANIFEST, content := manifest.to_json())
-    folder.write(SUMMARY, as_json(run.summary() | {"manifest_sha256": sha256(content)}))
-    return run
