@@ -9,8 +9,18 @@ from types import SimpleNamespace
 import pytest
 
 from assignment.support import DAY, Remote, claims, frame, outcomes, raising, rationales, roster, run, shares
-from seriatim.assignment import Refused, Roster, Unavailable, assign_async, explain, verify_ledger
-from seriatim.errors import InputError
+from seriatim.assignment import (
+    Refused,
+    Roster,
+    Settings,
+    Unavailable,
+    assign_async,
+    explain,
+    summarize,
+    verify_ledger,
+)
+from seriatim.assignment.cap import open_cap
+from seriatim.errors import InputError, RunError
 from seriatim.execution.cluster import connect, semaphore
 
 FOREVER = 3600
@@ -231,11 +241,34 @@ def test_routers_share_one_cap_through_a_dask_scheduler(facts, ledger, with_sche
     assert 1 < source.most_in_flight <= 5
 
 
-def test_cancelled_look_ups_leave_no_lease_and_another_cap_is_refused(facts, ledger, with_scheduler):
-    def fail(address):
-        with pytest.raises(InputError, match="another limit"):
-            run(claims(1), facts, ledger, scheduler=address, max_concurrency=6)
-        source = Remote(facts, lambda name, *claim: 0.05, skills=raising(Refused("no")))
-        return run(claims(30), source, ledger, scheduler=address, max_concurrency=5)
+def test_another_cap_under_the_same_name_is_refused(facts, ledger, with_scheduler):
+    with pytest.raises(InputError, match="another limit"):
+        with_scheduler(lambda address: run(claims(1), facts, ledger, scheduler=address, max_concurrency=6))
 
-    assert shares(with_scheduler(fail)) == {"facts_unavailable": 30}
+
+def test_a_call_cancelled_while_it_waits_leaves_no_lease():
+    async def main():
+        async with connect(threads=1) as client, semaphore(client, 1, "seriatim-lookups") as other_router:
+            async with open_cap(Settings(max_concurrency=1), client) as cap, other_router:
+                with pytest.raises(TimeoutError):
+                    await asyncio.wait_for(cap.__aenter__(), 0.1)
+            return await other_router.acquire(timeout=5), await other_router.get_value()
+
+    assert asyncio.run(main()) == (True, 1)
+
+
+def test_losing_the_scheduler_stops_the_run_rather_than_blaming_a_service(facts, ledger, monkeypatch):
+    monkeypatch.setattr("seriatim.execution.cluster.CONNECT_SECONDS", 3)
+
+    async def main():
+        source = Remote(facts, lambda *call: 0.05)
+        async with connect(threads=1) as client:
+            options = {"on": DAY, "scheduler": client, "max_concurrency": 2}
+            routing = asyncio.create_task(assign_async(frame(claims(5000)), source, ledger, **options))
+            while not source.calls:  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+        await routing
+
+    with pytest.raises(RunError, match="scheduler was lost"):
+        asyncio.run(main())
+    assert summarize(ledger).queues == {}

@@ -14,6 +14,7 @@ from seriatim.assignment.cap import Cap
 from seriatim.assignment.facts import Fact
 from seriatim.assignment.settings import Settings
 from seriatim.assignment.sources.protocol import Refused, Unavailable
+from seriatim.errors import RunError
 from seriatim.execution.coordinator import retrying
 
 Reply = TypeVar("Reply", bound=Fact)
@@ -50,7 +51,7 @@ class Service(Generic[Reply]):
             self._outages += 1
             self._last_outage = _cause(error)
             raise self.failed(self._last_outage) from None
-        except BUGS:
+        except (*BUGS, RunError):
             raise
         except Exception as error:
             raise self.failed(_cause(error)) from None

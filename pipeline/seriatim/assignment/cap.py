@@ -6,15 +6,17 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 
 from seriatim.assignment.settings import Settings
+from seriatim.errors import RunError
 
 if TYPE_CHECKING:
-    from distributed import Semaphore
+    from distributed import Client, Semaphore
 
     from seriatim.execution.cluster import Scheduler
 
 Cap = contextlib.AbstractAsyncContextManager[Any]
 
 HAND_BACK_SECONDS = 3
+LOST = "The connection to the Dask scheduler was lost. What was recorded stands; the same command goes on."
 
 
 @contextlib.asynccontextmanager
@@ -30,28 +32,34 @@ async def open_cap(settings: Settings, scheduler: "Scheduler | None") -> AsyncIt
         connect(scheduler) as client,
         semaphore(client, settings.max_concurrency, settings.semaphore) as leases,
     ):
-        shared = _SharedCap(leases, settings.max_concurrency)
+        shared = _SharedCap(client, leases, settings.max_concurrency)
         try:
             yield shared
         finally:
             if shared.returning:
                 await asyncio.wait(shared.returning, timeout=HAND_BACK_SECONDS)
+            for task in shared.returning:
+                task.cancel()  # its lease will expire by itself
 
 
 class _SharedCap:
     """Look-ups are cancelled as a matter of course, but a cancelled Dask acquire would orphan its lease."""
 
-    def __init__(self, leases: "Semaphore", size: int) -> None:
-        self._leases = leases
+    def __init__(self, client: "Client", leases: "Semaphore", size: int) -> None:
+        self._client, self._leases = client, leases
         self._asking = asyncio.Semaphore(size)  # each request holds one of the client's connections
         self.returning: set[asyncio.Task[None]] = set()
 
     async def __aenter__(self) -> None:
+        if self._client.status != "running":
+            raise RunError(LOST)
         await self._asking.acquire()
         request = asyncio.ensure_future(self._leases.acquire())
         try:
             await asyncio.shield(request)
-        except BaseException:
+        except OSError:
+            raise RunError(LOST) from None
+        except asyncio.CancelledError:
             self._hand_back(request)
             raise
 

@@ -97,6 +97,7 @@ def demo_assign(
     print("Next:")
     for step in ["explain", ledger, "C000001"], ["summary", ledger], ["verify", ledger]:
         print(f"  seriatim ledger {shlex.join(step)}")
+    print(f"  seriatim serve-roster {shlex.quote(roster)}    # then give its URL as --roster")
 
 
 def serve_roster(

@@ -12,7 +12,7 @@ MOST_BYTES = 64 * 2**20
 
 
 class HttpServices:
-    """`GET skills`, `workload` and `licenses`, and `POST conflicts`, under one base URL. One batch at a time."""
+    """`GET skills`, `workload` and `licenses`, and `POST conflicts`, under one URL. One batch at a time."""
 
     def __init__(self, url: str, token: str | None = None) -> None:
         self._options = client_options(url, token, "service")
