@@ -1,4 +1,4 @@
-"""The interface that products are written with, and the built-in products."""
+"""The interface that products are written with, the built-in products, and the events that they share."""
 
 from seriatim_kernels import *  # noqa: F403
 from seriatim_kernels.products import *  # noqa: F403

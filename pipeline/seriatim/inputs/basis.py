@@ -12,6 +12,7 @@ from seriatim.errors import InputError, suggestion
 from seriatim.inputs.faults import Faults
 from seriatim.inputs.mortality import load_mortality_table
 from seriatim.inputs.plans import Plan, fields_in, plan_values
+from seriatim.inputs.reading import is_source
 from seriatim.inputs.reading.names import letters
 from seriatim.inputs.valuation import Valuation
 from seriatim_kernels import Product, ProductError
@@ -105,6 +106,8 @@ def load_rates(valuation: Valuation, faults: Faults) -> Rates:
     rates = {}
     for name, source in valuation.mortality_tables.items():
         with faults.gathering(f"mortality_tables.{name}: "):
+            if not (is_source(source) or isinstance(source, int)):
+                raise InputError(f'must be an id such as "soa:3265", a file or a frame, not {source!r:.60}')
             rates[name] = load_mortality_table(source, valuation.format).rates
     return rates
 

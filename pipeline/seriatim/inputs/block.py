@@ -28,6 +28,16 @@ class Block:
     scenarios: Scenarios
     files: list[InputFile]
 
+    @property
+    def notes(self) -> list[str]:
+        """What a user should be told of how the inputs were taken."""
+        closed = [
+            f"Table {name} ends at age {len(self.rates[name]) - 1}, where q is taken as 1: "
+            f"every survivor of {rows:,} rows dies at that age."
+            for name, rows in sorted(self.survey.closed_early.items())
+        ]
+        return [*self.scenarios.notes, *closed]
+
 
 def check_block(valuation: Valuation, scratch: Path) -> Block:
     """Raises every problem that can be found, at once. What is not Parquet is converted into `scratch`."""

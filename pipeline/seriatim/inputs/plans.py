@@ -61,9 +61,13 @@ def fields_in(template: str) -> list[str]:
     return [column_name(field) for _, field, _, _ in Formatter().parse(template) if field is not None]
 
 
+def is_share(rule: Input) -> bool:
+    return rule.kind == "number" and rule.high < 100
+
+
 def range_of(rule: Input) -> str:
     kind = "a whole number" if rule.kind == "whole" else "a number"
-    as_decimal = " (write 5% as 0.05, and 110% as 1.1)" if rule.kind == "number" and rule.high < 100 else ""
+    as_decimal = " (write 5% as 0.05, and 110% as 1.1)" if is_share(rule) else ""
     return f"{kind} from {rule.low:g} to {rule.high:g}{as_decimal}"
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from seriatim.errors import InputError
 from seriatim.inputs.faults import Faults
-from seriatim.inputs.reading import FileFormat, Kind, column_name, read_table
+from seriatim.inputs.reading import FileFormat, Kind, column_name, is_source, read_table
 
 
 def read_schedule(key: str, settings: Mapping[str, Any], format: FileFormat, faults: Faults) -> list[float]:
     """The column's values for policy years 1, 2 and so on. The column is named like the key, by default."""
-    if "file" not in settings or set(settings) - {"file", "column"}:
+    if not is_source(settings.get("file")) or set(settings) - {"file", "column"}:
         raise InputError('a table in a file is written { file = "rates.csv", column = "name" }')
     column = column_name(settings.get("column", key))
     kinds = {"policy_year": Kind.NUMBER, column: Kind.NUMBER}

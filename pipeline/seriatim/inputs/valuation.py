@@ -49,6 +49,8 @@ class Valuation(BaseModel):
     """Our name for an in-force column, and the file's."""
     codes: dict[str, dict[str, str | bool | float]] = {}
     """For a column, what each of the file's codes stands for."""
+    percent_columns: list[str] = []
+    """In-force columns in which 5 means 5%."""
     keep_columns: list[str] = []
     """In-force columns that the model must not read, whatever they are called."""
     format: FileFormat = FileFormat()

@@ -61,7 +61,7 @@ def check(valuation: Valuation | storage.Location, *, detail: bool = False) -> C
             defaults_used(block),
             unread_columns(block),
         ),
-        *block.scenarios.notes,
+        *block.notes,
     ]
     frame = pl.DataFrame([{"plan": plan, **total} for plan, total in totals.items()])
     return Check(frame, scenarios, needs.cells, len(spans), needs.cpu_seconds, memory, disk, "\n".join(lines))

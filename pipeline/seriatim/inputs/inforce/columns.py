@@ -8,7 +8,7 @@ from seriatim.inputs.basis import Basis
 from seriatim.inputs.faults import Faults
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.plans import fields_in
-from seriatim.inputs.reading import Kind, Part, column_name, near_miss, open_parts, settle
+from seriatim.inputs.reading import Kind, Part, column_name, is_source, near_miss, open_parts, settle
 from seriatim.inputs.reading.names import letters
 from seriatim.inputs.valuation import Valuation
 from seriatim_kernels.formulas.graph import Formulas
@@ -26,7 +26,7 @@ _CODE_TYPES: dict[Kind, type] = {Kind.TEXT: str, Kind.FLAG: bool, Kind.NUMBER: f
 
 def open_inforce(valuation: Valuation, basis: Basis, staging: Path, faults: Faults) -> list[Extract]:
     """An extract for each file. A column that any file has counts as blank in those that lack it."""
-    if not hasattr(valuation.inforce, "columns") and not isinstance(valuation.inforce, str | Path):
+    if not is_source(valuation.inforce):
         raise InputError(f"inforce must be a file, folder, glob, URL or frame, not {valuation.inforce!r:.60}")
     fields = {
         field: Kind.TEXT
@@ -59,9 +59,8 @@ def open_inforce(valuation: Valuation, basis: Basis, staging: Path, faults: Faul
         *_map_problems(mapped, known, present),
         *_missing(parts, names, basis, fields),
         *_code_problems(valuation.codes, {name: kinds[name] for name in names}),
-        *(f"column {name} is read as text for a plan's {{{name}}}, so it cannot be a product's input too"
-          for name in fields if kinds[name] != Kind.TEXT),
-    ]  # fmt: skip
+        *_kind_problems(valuation.percent_columns, fields, {name: kinds[name] for name in names}),
+    ]
     if problems:
         raise InputError(*problems)
     codes = {
@@ -69,7 +68,10 @@ def open_inforce(valuation: Valuation, basis: Basis, staging: Path, faults: Faul
         for ours, table in valuation.codes.items()
     }
     readers = settle(parts, {theirs: kinds[ours] for ours, theirs in names.items()}, valuation.format)
-    return [Extract(part, reader, names, codes) for part, reader in zip(parts, readers, strict=True)]
+    percents = tuple(names[name] for name in valuation.percent_columns)
+    return [
+        Extract(part, reader, names, codes, percents) for part, reader in zip(parts, readers, strict=True)
+    ]
 
 
 def _kinds_of(products: Sequence[Formulas]) -> dict[str, Kind]:
@@ -136,3 +138,15 @@ def _code_problems(codes: Mapping[str, Mapping[str, object]], kinds: Mapping[str
             )
         elif len({code.strip().lower() for code in table}) < len(table):
             yield f"codes.{name}: two codes differ only in case; remove one"
+
+
+def _kind_problems(
+    percents: Sequence[str], fields: Mapping[str, Kind], kinds: Mapping[str, Kind]
+) -> Iterator[str]:
+    numbers = [name for name, kind in kinds.items() if kind == Kind.NUMBER]
+    for name in percents:
+        if name not in numbers:
+            yield f"percent_columns: the model reads no column of numbers {name}; {suggestion(name, numbers)}"
+    for name in fields:
+        if kinds.get(name, Kind.TEXT) != Kind.TEXT:
+            yield f"column {name} is a product's input, so it cannot be a plan's {{{name}}} too"

@@ -20,6 +20,7 @@ class Extract:
     names: dict[str, str]
     """The columns that the model reads: our name, and the file's."""
     codes: dict[str, dict[str, str | bool | float]]
+    percents: tuple[str, ...]
 
     def read(self, offset: int, length: int) -> pl.DataFrame:
         """Typed cells under our names. A blank or unreadable one is null."""
@@ -46,12 +47,20 @@ class Extract:
 
     def _decoded(self, raw: pl.DataFrame) -> pl.DataFrame:
         cells = self.reader.typed(raw.lazy()).collect(engine="in-memory")
+        for column in set(self.percents) & set(raw.columns):
+            marked = raw.select(as_text(column, raw.schema[column]).str.contains("%")).to_series()
+            cells = cells.with_columns(pl.when(marked).then(column).otherwise(_hundredths(pl.col(column))))
         for column, codes in self.codes.items():
             if column in raw.columns:
                 code = raw.select(as_text(column, raw.schema[column]).str.to_lowercase()).to_series()
                 meaning = code.replace_strict(codes, default=None, return_dtype=cells.schema[column])
                 cells = cells.with_columns(meaning.fill_null(cells[column]).alias(column))
         return cells
+
+
+def _hundredths(number: pl.Expr) -> pl.Expr:
+    """By its digits, so that 5.1 gives the very float that 0.051 does."""
+    return (number.cast(pl.String) + "e-2").cast(pl.Float64, strict=False).fill_null(number / 100)
 
 
 def content_hash(typed: pl.DataFrame) -> str:

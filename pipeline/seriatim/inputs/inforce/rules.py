@@ -11,7 +11,7 @@ from seriatim.errors import suggestion
 from seriatim.inputs import limits
 from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.inforce.policies import WORDS, Policies
-from seriatim.inputs.plans import EPOCH, range_of
+from seriatim.inputs.plans import EPOCH, is_share, range_of
 from seriatim_kernels.interface.inputs import LARGEST_AMOUNT, Input
 
 
@@ -51,7 +51,10 @@ def input_breaches(policies: Policies, basis: Basis, funds_known: bool) -> Itera
             unknown = given.is_not_null() & values[key].is_null()
             yield Breach(key, unknown, f"is not a known {rule.kind}; {suggestion('', names)}", given)
         elif rule.kind in ("number", "whole"):
-            yield Breach(key, _out_of_range(values[key], rule), f"must be {range_of(rule)}", values[key])
+            problem = f"must be {range_of(rule)}"
+            if is_share(rule):
+                problem += f'; if the column is in percent, write percent_columns = ["{key}"]'
+            yield Breach(key, _out_of_range(values[key], rule), problem, values[key])
             if rule.high == LARGEST_AMOUNT and key != "policy_count":
                 large = (values[key] <= rule.high) & (values[key] * values["policy_count"] > LARGEST_AMOUNT)
                 problem = (

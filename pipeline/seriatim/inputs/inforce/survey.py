@@ -17,6 +17,9 @@ from seriatim_kernels.engine.layout import layout_of
 STRIDE = 32
 """Work is remembered for this many rows together, to keep the survey small."""
 
+OLD_AGE = 95
+"""A table that ends before this is likely meant for children or workers, not for the whole of life."""
+
 _MILLIONTHS = 10**6  # control totals are added as whole numbers, since sums of floats vary from run to run
 
 
@@ -33,6 +36,8 @@ class Survey:
         self.last_rows: dict[str, int] = {}
         """By scenario column, the last month that the projection reads."""
         self.funds: set[str] = set()
+        self.closed_early: Counter[str] = Counter()
+        """By table that ends at a young age, the rows whose cover it cuts off."""
         self._totals: dict[tuple[int, bool], Counter[str]] = defaultdict(Counter)
         self._batch_months = np.zeros((2, 2 * BATCH_ROWS))
         self._marks = [np.zeros((3, 1))]
@@ -60,6 +65,11 @@ class Survey:
                 self._reads(self.basis.funds[int(fund)], int(end))
         for series in formulas.series:
             self._reads(series, int(values["_stop_month"].to_numpy().max()) - 1)
+        if formulas.has_cover:
+            last_age = pl.col("issue_age") + (pl.col("_duration") + pl.col("_end_month") - 1) // 12
+            closed = values.filter(last_age == pl.col("_last_age"), pl.col("_last_age") < OLD_AGE)
+            for table, rows in closed["mortality_table"].value_counts().iter_rows():
+                self.closed_early[self.basis.tables[int(table)]] += rows
         by_scenario = layout_of(formulas).lanes > 1
         months = (values["_stop_month"] - values["_first_month"]).to_numpy()
         self._batch_months[int(by_scenario), values["_position"].to_numpy()] = months

@@ -7,7 +7,7 @@ from seriatim.inputs.reading.names import column_name, near_miss
 from seriatim.inputs.reading.part import Part
 from seriatim.inputs.reading.reader import Kind, Reader
 from seriatim.inputs.reading.settling import settle
-from seriatim.inputs.reading.sources import Source, open_parts, read_header
+from seriatim.inputs.reading.sources import Source, is_source, open_parts, read_header
 from seriatim.inputs.reading.table import read_table
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "Reader",
     "Source",
     "column_name",
+    "is_source",
     "near_miss",
     "open_parts",
     "read_header",

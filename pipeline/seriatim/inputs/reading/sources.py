@@ -35,6 +35,10 @@ class PandasFrame(Protocol):
 Source = str | os.PathLike[str] | pl.DataFrame | pl.LazyFrame | PandasFrame
 
 
+def is_source(given: object) -> bool:
+    return isinstance(given, str | os.PathLike | pl.DataFrame | pl.LazyFrame) or hasattr(given, "iloc")
+
+
 def open_parts(
     source: Source,
     *,

@@ -9,16 +9,12 @@ import polars as pl
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict, field_validator, model_validator
 
 from seriatim import storage
-from seriatim.inputs.reading import column_name
+from seriatim.inputs.reading import column_name, is_source
 from seriatim.inputs.scenarios.source import MAX_SCENARIOS, MAX_YEARS
 from seriatim_kernels.academy import MEAN_REVERSION_POINT
 
 FILE_KEYS = ("layout", "fund_values", "step", "series")
 GENERATOR_KEYS = ("count", "years", "seed", "curve")
-
-
-def _is_source(given: object) -> bool:
-    return isinstance(given, str | os.PathLike | pl.DataFrame | pl.LazyFrame) or hasattr(given, "iloc")
 
 
 def _as_source(given: Any) -> Any:
@@ -27,7 +23,7 @@ def _as_source(given: Any) -> Any:
             raise ValueError("an array must be a vector of numbers, with one factor for each scenario")
         scenarios = np.arange(1, len(given) + 1)
         return pl.DataFrame({"scenario": scenarios, "month": 0 * scenarios, "factor": given.astype(float)})
-    if given is not None and (not _is_source(given) or (isinstance(given, str) and not given.strip())):
+    if given is not None and (not is_source(given) or (isinstance(given, str) and not given.strip())):
         raise ValueError("give a file, a folder, a URL or a frame")
     return os.fspath(given) if isinstance(given, os.PathLike) else given
 
@@ -75,7 +71,7 @@ class ScenarioSettings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_bare_source(cls, given: Any) -> Any:
-        return {"path": given} if _is_source(given) or isinstance(given, np.ndarray) else given
+        return {"path": given} if is_source(given) or isinstance(given, np.ndarray) else given
 
     @field_validator("layout", "fund_values", "step", "generator", "extend", mode="before")
     @classmethod
