@@ -1,0 +1,105 @@
+import asyncio
+import json
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+
+import seriatim
+from support import one_plan, run_command, small_demo
+
+
+@pytest.fixture(scope="module")
+def valued(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    small_demo(folder)
+    return folder, run_command("demo", "--out", folder)
+
+
+def test_the_demo_values_the_folder_as_it_was_edited(valued):
+    folder, done = valued
+    summary = json.loads((folder / "run" / "summary.json").read_text())
+    assert done.returncode == 0
+    assert summary["scenarios"] == 20
+    assert f"Stochastic reserve at 2026-12-31: {summary['stochastic_reserve']:,.2f}" in done.stdout
+    assert "mortality_multiplier = 1" in done.stdout
+    assert "cells/s" in done.stderr
+
+
+def test_the_demo_leaves_other_folders_alone(tmp_path):
+    (tmp_path / "valuation.toml").write_text("mine")
+    with pytest.raises(seriatim.InputError, match="holds other files"):
+        seriatim.demo(tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_python_gives_what_the_command_gave_even_inside_a_running_loop(valued):
+    folder, _ = valued
+    stored = seriatim.open_run(folder / "run")
+
+    async def in_a_notebook():
+        return seriatim.value(folder / "valuation.toml"), await seriatim.value_async(
+            folder / "valuation.toml"
+        )
+
+    for run in asyncio.run(in_a_notebook()):
+        assert (run.digest, run.stochastic_reserve) == (stored.digest, stored.stochastic_reserve)
+        assert run.scenario_reserves.equals(stored.scenario_reserves)
+    worst = stored.scenario_reserves.group_by("segment").agg(pl.col("reserve").top_k(2).mean())
+    assert stored.cte(0.9) == pytest.approx(worst["reserve"].sum())
+
+
+def test_check_gives_control_totals_that_tie_out_and_go_in_the_manifest(valued):
+    folder, _ = valued
+    ledger = pl.read_parquet(folder / "inforce.parquet").group_by("plan")
+    ledger = ledger.agg(pl.len().alias("rows"), pl.sum("face_amount", "account_value"))
+    done = run_command("check", folder / "valuation.toml")
+    recorded = json.loads((folder / "run" / "manifest.json").read_text())["control_totals"]
+
+    assert done.returncode == 0
+    assert "Memory:" in done.stdout
+    for totals in ledger.to_dicts():
+        plan = totals.pop("plan")
+        assert {key: recorded[plan][key] for key in totals} == pytest.approx(totals, abs=0.001)
+        [line] = [line for line in done.stdout.splitlines() if line.startswith(f"{plan} ")]
+        assert f"{totals['face_amount']:,.2f}" in line
+
+
+def test_the_identity_changes_with_one_cent_or_one_rate():
+    def identity(face=1000.0, lapse=0.05):
+        return seriatim.value(
+            one_plan(rows=[{"face_amount": face}], plan={"lapse_rate": [0.1, lapse]})
+        ).manifest.identity
+
+    assert len({identity(), identity(), identity(face=1000.01), identity(lapse=0.050001)}) == 3
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        (None, "no such file"),
+        ("valuation_date = 31/12/2026", "is not valid TOML"),
+        ('inforce = "C:\\data\\inforce.csv"', "single quotes"),
+        ("", "valuation_date is required"),
+    ],
+)
+def test_a_bad_valuation_file_exits_with_2_and_no_traceback(content, problem, tmp_path):
+    if content is not None:
+        (tmp_path / "v.toml").write_text(content)
+    done = run_command("check", tmp_path / "v.toml")
+    assert done.returncode == 2
+    assert problem in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_a_misspelt_option_is_an_error():
+    with pytest.raises(seriatim.InputError, match="did you mean chunk_rows"):
+        seriatim.value(one_plan(), chunkrows=5)
+
+
+def test_help_imports_no_heavy_library():
+    code = (
+        "import sys, seriatim.cli.app; print({'polars', 'numba', 'numpy', 'distributed'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
