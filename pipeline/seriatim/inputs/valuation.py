@@ -42,6 +42,7 @@ class Valuation(BaseModel):
     scenarios: ScenarioSettings
     plans: dict[str, dict[str, Any]] = Field(min_length=1, max_length=limits.PLANS)
     mortality_tables: dict[str, Any] = {}
+    age_tables: dict[str, Any] = {}
     segments: dict[str, Segment] = {}
     new_business: bool = Field(False, strict=True)
     projection_years: int | None = Field(None, strict=True, ge=1, le=limits.MONTHS // 12)
@@ -101,6 +102,7 @@ class Valuation(BaseModel):
                 "inforce": located(self.inforce),
                 "scenarios": self.scenarios.relative_to(folder),
                 "mortality_tables": {name: located(table) for name, table in self.mortality_tables.items()},
+                "age_tables": {name: located(table) for name, table in self.age_tables.items()},
                 "plans": {
                     name: {key: with_files(value) for key, value in plan.items()}
                     for name, plan in self.plans.items()

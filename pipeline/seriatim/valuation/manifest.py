@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -70,7 +71,7 @@ class Manifest:
             **{
                 f"the settings for {key}": value
                 for key, value in settings.items()
-                if key != "mortality_tables"
+                if key not in ("mortality_tables", "age_tables")
             },
             "the settings for segments": self.segments,
             "the detail option": self.detail,
@@ -120,15 +121,14 @@ def describe(
                     "projection_years",
                     "columns",
                     "codes",
+                    "percent_columns",
                     "keep_columns",
                 },
             ),
             "format": valuation.format.model_dump(mode="json", exclude_defaults=True),
             "scenarios": valuation.scenarios.describe(),
-            "mortality_tables": {
-                name: "frame" if hasattr(source, "columns") else storage.redact(source)
-                for name, source in valuation.mortality_tables.items()
-            },
+            "mortality_tables": _sources(valuation.mortality_tables),
+            "age_tables": _sources(valuation.age_tables),
             "plans": {
                 plan.name: {
                     "product": None if plan.product is None else labels[plan.product],
@@ -152,7 +152,7 @@ def describe(
         cut_short=block.survey.control_totals(cut_short_only=True),
         defaults_used=defaults_used(block),
         unread_columns=unread_columns(block),
-        notes=list(block.scenarios.notes),
+        notes=block.notes,
         execution=execution,
         chunks=chunks,
     )
@@ -177,6 +177,13 @@ def as_json(value: object) -> bytes:
 
 def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def _sources(tables: dict[str, Any]) -> dict[str, str]:
+    return {
+        name: storage.redact(str(source)) if isinstance(source, str | int | os.PathLike) else "frame"
+        for name, source in tables.items()
+    }
 
 
 def _array(role: str, name: str, values: Any) -> dict[str, str]:
