@@ -1,3 +1,16 @@
+from .analysis.charts import cashflow_chart as cashflow_chart
+from .analysis.charts import distribution_chart as distribution_chart
+from .analysis.checks import compare as compare
+from .analysis.checks import run_checks as run_checks
+from .analysis.contributing import contributions as contributions
+from .analysis.movement import walk as walk
+from .analysis.quick import estimate as estimate
+from .analysis.reporting.writing import report as report
+from .analysis.results import cte_table as cte_table
+from .analysis.results import tail_scenarios as tail_scenarios
+from .analysis.sensitivity import sensitivities as sensitivities
+from .analysis.shocks import Shock as Shock
+from .analysis.tracing import trace as trace
 from .assignment import assign as assign
 from .assignment import assign_async as assign_async
 from .errors import InputError as InputError

@@ -2,7 +2,7 @@
 
 import typer
 
-from seriatim.cli import assignment, scenarios, valuation
+from seriatim.cli import analysis, assignment, scenarios, valuation
 
 app = typer.Typer(
     help="Stochastic reserves for life and annuity blocks, and claim assignment.",
@@ -12,6 +12,8 @@ app = typer.Typer(
 )
 for command in (valuation.value, valuation.check, valuation.verify, scenarios.scenarios):
     app.command()(command)
+for question in (analysis.estimate, analysis.trace, analysis.walk, analysis.compare, analysis.report):
+    app.command()(question)
 demo = typer.Typer(invoke_without_command=True, callback=valuation.demo)
 app.add_typer(demo, name="demo")
 assignment.register(app, demo)

@@ -1,0 +1,1 @@
+"""Questions about a run: traces, results, sensitivities, estimates, walks, checks and the report."""

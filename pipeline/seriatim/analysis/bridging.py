@@ -1,0 +1,119 @@
+"""The blocks that lie between two runs: some rows, on one run's markets, assumptions or model."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from seriatim.inputs.basis import Basis
+from seriatim.inputs.inforce.cover import is_projected
+from seriatim.inputs.inforce.extract import content_hash
+from seriatim.inputs.inforce.membership import with_membership
+from seriatim.inputs.inforce.policies import policies_by_product
+from seriatim.inputs.inforce.rules import cover_breaches, input_breaches
+from seriatim.inputs.plans import Plan
+from seriatim.inputs.scenarios import Scenarios
+from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
+from seriatim.inputs.segments import SegmentBasis
+from seriatim.valuation.projection import Projection
+from seriatim.valuation.run import Run
+from seriatim_kernels.assets import monthly_growth
+
+
+@dataclass(frozen=True)
+class Mix:
+    """Which run each ingredient is taken from."""
+
+    date: Run
+    markets: Run
+    assumptions: Run
+    model: Run
+    assets: Run
+
+    def basis(self) -> Basis:
+        """With only the plans that both the assumptions and the model have."""
+        on, assumed, model, markets = (
+            run.record.projection.basis for run in (self.date, self.assumptions, self.model, self.markets)
+        )
+        modelled = {plan.name.casefold(): plan for plan in model.plans}
+
+        def mixed(plan: Plan, other: Plan) -> Plan:
+            declared = assumed.products if plan.product is None else [assumed.products[plan.product]]
+            # An input that only the other model has is part of that model.
+            extra = {k: v for k, v in other.values.items() if not any(k in each.inputs for each in declared)}
+            return replace(plan, product=other.product, values=extra | plan.values)
+
+        return replace(
+            assumed,
+            valuation_date=on.valuation_date,
+            new_business=on.new_business,
+            products=model.products,
+            plans=tuple(
+                mixed(plan, modelled[plan.name.casefold()])
+                for plan in assumed.plans
+                if plan.name.casefold() in modelled
+            ),
+            funds=markets.funds,
+        )
+
+    def can_value(self, cells: pl.DataFrame) -> pl.Series:
+        """For each row, whether its plan, tables, funds and series are all here."""
+        basis, rates = self.basis(), self.assumptions.record.projection.rates
+        sound = np.zeros(len(cells), bool)
+        members = with_membership(cells, basis).with_row_index("_position")
+        for policies in policies_by_product(members, basis, rates):
+            if self.markets.record.scenarios.series.keys() >= set(policies.formulas.series):
+                breaches = [*input_breaches(policies, basis, True), *cover_breaches(policies, basis, rates)]
+                broken = np.any([breach.rows.fill_null(False).to_numpy() for breach in breaches], axis=0)
+                sound[policies.cells["_position"].to_numpy()] = ~broken
+        return pl.Series(sound)
+
+
+class Bridge:
+    """Rows on a mix, as `value` would have set them up."""
+
+    def __init__(self, mix: Mix, cells: pl.DataFrame, other_assets: Run) -> None:
+        self.cells, basis, rates = cells, mix.basis(), mix.assumptions.record.projection.rates
+        months: dict[str, int] = {}
+        needs: dict[str, int] = {}
+        for policies in policies_by_product(with_membership(cells, basis), basis, rates):
+            values = policies.values.filter(is_projected())
+            for name, stop in values.group_by("_segment").agg(pl.max("_stop_month")).iter_rows():
+                months[name] = max(months.get(name, 0), int(stop))
+                for series in policies.formulas.series:
+                    needs[series] = max(needs.get(series, 0), int(stop) - 1)
+            for key in (key for key, rule in policies.formulas.inputs.items() if rule.kind == "fund"):
+                for fund, end in values.drop_nulls(key).group_by(key).agg(pl.max("_end_month")).iter_rows():
+                    needs[basis.funds[int(fund)]] = max(needs.get(basis.funds[int(fund)], 0), int(end))
+
+        known = other_assets.manifest.segments | mix.assets.manifest.segments
+        self.segments: dict[str, SegmentBasis] = {}
+        for name, count in sorted(months.items()):
+            years = -(-count // 12)
+            standard = basis.products[0].standard
+            given = known.get(name, SegmentBasis(standard, None, 0.0, None, 0, 0))
+            self.segments[name] = replace(
+                given, months=count, years=min(years, basis.projection_years or years)
+            )
+        if (last := max((each.last_yield_month for each in self.segments.values()), default=-1)) >= 0:
+            needs[ONE_YEAR_YIELD] = max(needs.get(ONE_YEAR_YIELD, 0), last)
+
+        kept = mix.markets.record.scenarios
+        short = {name: month for name, month in needs.items() if month >= len(kept.series[name])}
+        longer = {name: _held_flat(kept, name, month, name in basis.funds) for name, month in short.items()}
+        self.is_extended = bool(short)
+        self.scenarios = replace(kept, series=kept.series | longer)
+        self.projection = Projection.of(basis, rates, self.scenarios)
+        self._needs = needs
+
+    def identity(self) -> tuple[str, str]:
+        """The same for two bridges whose cash flows must be."""
+        read = {name: path[: self._needs.get(name, -1) + 1] for name, path in self.projection.series.items()}
+        return replace(self.projection, series=read).identity(), content_hash(self.cells.sort("policy_id"))
+
+
+def _held_flat(scenarios: Scenarios, name: str, month: int, is_fund: bool) -> np.ndarray:
+    """A run keeps only the months that it needed. Later ones are as under `extend = "flat"`."""
+    path = scenarios.series[name]
+    held = monthly_growth(scenarios.series[ONE_YEAR_YIELD][-1], 0) - 1 if is_fund else path[-1]
+    return np.vstack([path, np.broadcast_to(held, (month + 1 - len(path), len(held)))])

@@ -1,0 +1,150 @@
+"""Charts, in Altair. Figures are summarised here first, so that a chart is small whatever the run."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from seriatim.analysis.extra import needs_report_extra
+from seriatim.analysis.runs import AnyRun, as_run
+from seriatim.valuation.reserving import liabilities_of
+from seriatim.valuation.run import Run
+from seriatim_kernels.cte import RESERVE_LEVEL, tail_shares
+
+with needs_report_extra():
+    import altair as alt
+
+INK, GREY, PALE, BLUE, ORANGE = "#1f2933", "#52606d", "#b4c3d3", "#2f6690", "#d1603d"
+WIDTH, BINS, MOST_PANELS = 840, 40, 12
+# Finance writes a billion as B, where the SI prefix is G.
+MONEY_LABEL = "replace(format(datum.value, '.4~s'), 'G', 'B')"
+
+
+def distribution_chart(run: AnyRun, level: float = RESERVE_LEVEL) -> alt.TopLevelMixin:
+    """Each segment's scenario reserves, with the tail and its mean picked out."""
+    run, panels = as_run(run), []
+    tails, names, name_of_cte = run.tails(level), _largest(run), f"CTE{100 * level:g}"
+    parts = ["Other scenarios", f"Worst {100 * (1 - level):g}%"]
+    for name in names:
+        reserves, cte = run.segments[name].scenario_reserves, tails[name].cte
+        in_tail = np.isin(np.arange(len(reserves)), tail_shares(reserves, level)[0])
+        pad = 0.05 * (abs(cte) or 1) * (np.ptp(reserves) <= 1e-9 * abs(cte))
+        edges = np.linspace(reserves.min() - pad, reserves.max() + pad, BINS + 1)
+        others, worst = (np.histogram(reserves[chosen], edges)[0] for chosen in (~in_tail, in_tail))
+        bins = pl.concat(
+            pl.DataFrame({"low": edges[:-1], "high": edges[1:], "base": base, "top": top, "part": part})
+            for part, base, top in zip(parts, (0 * others, others), (others, others + worst), strict=True)
+        ).filter(pl.col("top") > pl.col("base"))
+        bars = (
+            _chart(bins)
+            .mark_rect(stroke="white", strokeWidth=0.4)
+            .encode(
+                alt.X(
+                    "low:Q", title="Scenario reserve", axis=_money(grid=False), scale=alt.Scale(zero=False)
+                ),
+                alt.X2("high:Q"),
+                alt.Y("base:Q", title="Scenarios", axis=alt.Axis(tickCount=4, tickMinStep=1)),
+                alt.Y2("top:Q"),
+                alt.Color("part:N", title=None, scale=alt.Scale(domain=parts, range=[PALE, ORANGE])),
+            )
+        )
+        mean = _chart(pl.DataFrame({"low": cte})).mark_rule(color=INK, strokeDash=[4, 3]).encode(x="low:Q")
+        label = mean.mark_text(text=name_of_cte, align="left", dx=4, y=6, color=INK, fontSize=11)
+        title = alt.Title(_short(name), subtitle=f"{name_of_cte} {cte:,.0f}")
+        panels.append((bars + mean + label).properties(title=title))
+    return _side_by_side(panels)
+
+
+def cashflow_chart(run: AnyRun) -> alt.TopLevelMixin:
+    """Each segment's net cash flow by year: its range over the scenarios, and its mean in the tail."""
+    run, panels = as_run(run), []
+    lines = ["Median, in a band from 5% to 95%", "Mean of the tail scenarios"]
+    for name in _largest(run):
+        monthly = liabilities_of(name, run.manifest.segments[name], run.record.totals).net_cashflow
+        monthly = np.pad(monthly, ((0, -len(monthly) % 12 if len(monthly) else 12), (0, 0)))
+        yearly = monthly.reshape(len(monthly) // 12, 12, -1).sum(axis=1)
+        yearly = np.broadcast_to(yearly, (len(yearly), len(run.scenario_ids)))
+        worst, shares = tail_shares(run.segments[name].scenario_reserves, RESERVE_LEVEL)
+        low, median, high = np.quantile(yearly, [0.05, 0.5, 0.95], axis=1)
+        years = pl.DataFrame({"year": np.arange(1, len(yearly) + 1), "low": low, "high": high})
+        paths = pl.concat(
+            years.select("year", low=pl.Series(path), line=pl.lit(line))
+            for line, path in zip(lines, (median, yearly[:, worst] @ shares), strict=True)
+        )
+        x = alt.X("year:Q", title="Projection year", axis=alt.Axis(grid=False, tickMinStep=1, format="d"))
+        y = alt.Y("low:Q", title="Net cash flow", axis=_money())
+        band = _chart(years).mark_area(color=PALE, opacity=0.6).encode(x, y, alt.Y2("high:Q"))
+        colour = alt.Color("line:N", title=None, scale=alt.Scale(domain=lines, range=[BLUE, ORANGE]))
+        drawn = _chart(paths).mark_line(strokeWidth=1.6, point=len(yearly) < 3).encode(x, y, colour)
+        panels.append((band + drawn).properties(title=_short(name)))
+    return _side_by_side(panels)
+
+
+def tornado(sensitivities: pl.DataFrame) -> alt.TopLevelMixin:
+    changes = sensitivities.select(name="shock", start=0.0, end="general_account_change")
+    widest_first = changes.sort(pl.col("end").abs(), descending=True, maintain_order=True)
+    return _bars(widest_first, "Change in the reserve held in the general account")
+
+
+def waterfall(walk: pl.DataFrame) -> alt.TopLevelMixin:
+    """Only the steps have bars. Beside the reserves themselves, they would be too small to see."""
+    steps = walk[1:-1].select(name="step", end=pl.col("amount").cum_sum())
+    steps = steps.with_columns(start=pl.col("end").shift(fill_value=0), is_total=False)
+    whole = steps.tail(1).with_columns(name=pl.lit("whole change"), start=0.0, is_total=True)
+    return _bars(steps.vstack(whole), "Change since the prior reserve")
+
+
+def _bars(bars: pl.DataFrame, title: str) -> alt.TopLevelMixin:
+    change = pl.col("end") - pl.col("start")
+    is_total = pl.col("is_total") if "is_total" in bars.columns else pl.lit(False)
+    bars = bars.with_columns(
+        colour=pl.when(is_total)
+        .then(pl.lit(INK))
+        .when(change > 0)
+        .then(pl.lit(ORANGE))
+        .otherwise(pl.lit(BLUE)),
+        right=pl.max_horizontal("start", "end"),
+        label=pl.Series([f"{amount:+z,.0f}" for amount in bars["end"] - bars["start"]]),
+    )
+    axis = alt.Axis(ticks=False, domain=False, labelPadding=8, labelLimit=220, labelFontSize=12)
+    rows = _chart(bars).encode(alt.Y("name:N", title=None, sort=None, axis=axis))
+    drawn = rows.mark_bar(size=18).encode(
+        alt.X("start:Q", title=title, axis=_money()), alt.X2("end:Q"), alt.Color("colour:N", scale=None)
+    )
+    labels = rows.mark_text(align="left", dx=5, color=INK).encode(x="right:Q", text="label:N")
+    zero = _chart(pl.DataFrame({"start": 0})).mark_rule(color=INK).encode(x="start:Q")
+    return _styled((drawn + zero + labels).properties(width=WIDTH - 200, height=28 * len(bars)))
+
+
+def _largest(run: Run) -> list[str]:
+    ranked = sorted(run.segments, key=lambda name: -abs(run.segments[name].stochastic_reserve))
+    return sorted(ranked[:MOST_PANELS])
+
+
+def _chart(rows: pl.DataFrame) -> Any:
+    return alt.Chart({"values": rows.to_dicts()})
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= 36 else f"{text[:35]}…"
+
+
+def _money(**settings: Any) -> alt.Axis:
+    return alt.Axis(labelExpr=MONEY_LABEL, tickCount=4, **settings)
+
+
+def _side_by_side(panels: list[Any]) -> alt.TopLevelMixin:
+    columns = min(len(panels), 3)
+    sized = [panel.properties(width=WIDTH // columns - 50, height=190) for panel in panels]
+    return _styled(alt.concat(*sized, columns=columns, spacing=24))
+
+
+def _styled(chart: Any) -> alt.TopLevelMixin:
+    styled: alt.TopLevelMixin = (
+        chart.configure(font="Helvetica, Arial, sans-serif")
+        .configure_view(stroke=None)
+        .configure_axis(gridColor="#edf0f3", labelColor=GREY, titleColor=GREY, titleFontWeight="normal")
+        .configure_title(anchor="start", color=INK, subtitleColor=GREY, fontSize=13, frame="group")
+        .configure_legend(orient="bottom", labelLimit=300, labelFontSize=11)
+    )
+    return styled

@@ -1,0 +1,16 @@
+"""Charts and reports need libraries that a worker does not."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from seriatim.errors import InputError
+
+
+@contextmanager
+def needs_report_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"Charts and reports need {error.name}; install the report extra: pip install 'seriatim[report]'"
+        ) from None

@@ -1,0 +1,150 @@
+"""What the report says, section by section."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from seriatim.analysis.charts import MOST_PANELS, cashflow_chart, distribution_chart
+from seriatim.analysis.exhibit import ALL, Exhibit
+from seriatim.analysis.movement import Walk
+from seriatim.analysis.results import cte_table, tail_scenarios
+from seriatim.analysis.runs import cash_value
+from seriatim.valuation.printing import disclosures
+from seriatim.valuation.run import Run
+
+WORST_SHOWN = 5
+_SHOWN_ELSEWHERE = {"stochastic_reserve", "policies", "scenarios", "digest", "segments", "chunks"}
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    exhibits: list[Exhibit] = field(default_factory=list)
+    chart: Any = None
+    notes: list[str] = field(default_factory=list)
+    folded: list[Exhibit] = field(default_factory=list)
+    """Shown on a click."""
+
+
+def reserve_section(run: Run) -> Section:
+    summary = run.summary()
+    table = pl.DataFrame(
+        {
+            "segment": name,
+            "standard": segment.standard,
+            "stochastic_reserve": segment.stochastic_reserve,
+            "cash_value": cash_value(run, name),
+            "separate_account": segment.separate_account,
+            "starting_assets": segment.starting_assets,
+        }
+        for name, segment in run.segments.items()
+    )
+    exhibits = [Exhibit("By segment", _with_total(table))]
+    shown = {*table.columns, "standard_error"}
+    others = {key: value for key, value in summary.items() if key not in _SHOWN_ELSEWHERE}
+    for name, figures in summary["segments"].items():
+        others[f"segment {name}"] = {key: value for key, value in figures.items() if key not in shown}
+    if figures := [(_words(path), value) for path, value in _leaves(others) if value is not None]:
+        rows = [
+            (name, value, None)
+            if type(value) in (int, float) and not 0 < abs(value) < 1
+            else (name, None, str(value))
+            for name, value in figures
+        ]
+        schema = {"figure": pl.String, "amount": pl.Float64, "value": pl.String}
+        table = pl.DataFrame(rows, schema, orient="row")
+        exhibits.append(Exhibit("Other reserves", table.select(c for c in table if c.count())))
+    return Section("Reserve", exhibits)
+
+
+def distribution_section(run: Run) -> Section:
+    worst = tail_scenarios(run).filter(pl.col("rank") <= WORST_SHOWN).drop("weight", "at_cash_value")
+    ctes = cte_table(run)
+    return Section(
+        "Distribution",
+        [Exhibit("CTE by level", ctes.table, ctes.notes, ctes.formats)],
+        distribution_chart(run),
+        [f"Charts show the {MOST_PANELS} largest segments."] if len(run.segments) > MOST_PANELS else [],
+        [Exhibit("Worst scenarios", worst, formats={"scenario": "d"})],
+    )
+
+
+def cashflow_section(run: Run) -> Section:
+    return Section("Cash flows", chart=cashflow_chart(run), notes=["What the general account receives."])
+
+
+def walk_section(walk: Walk) -> Section:
+    table = walk.table
+    by_segment = walk.by_segment.pivot("segment", index="step", values="amount", column_naming="combine")
+    exhibits = [Exhibit("Steps", table, walk.notes)]
+    folded = [Exhibit("Steps by segment", by_segment)] if by_segment.width > 2 else []
+    return Section("Walk", exhibits, walk.chart(), [f"{walk.title}."], folded)
+
+
+def control_section(run: Run) -> Section:
+    manifest = run.manifest
+    totals = pl.DataFrame([{"plan": plan, **total} for plan, total in manifest.control_totals.items()])
+    lines = disclosures(manifest.control_totals, manifest.cut_short, {}, manifest.unread_columns)
+    formats = dict.fromkeys(totals.columns[2:], ",.2f")
+    return Section(
+        "Control totals", [Exhibit("By plan", _with_total(totals), [*lines, *manifest.notes], formats)]
+    )
+
+
+def audit_section(run: Run, prior: Run | None) -> Section:
+    manifest = run.manifest
+    record = {
+        "digest": run.digest,
+        "prior run's digest": prior and prior.digest,
+        "identity of the inputs": manifest.identity,
+        "folder": None if run.record.folder.is_temporary else str(run.record.folder),
+        "cells": f"{manifest.cells:,}",
+        "chunks": f"{len(manifest.chunks):,}",
+    }
+    inputs = pl.DataFrame(manifest.inputs, dict.fromkeys(["role", "location", "sha256"], pl.String))
+    products = pl.DataFrame(
+        [{"product": name, "sha256": p["sha256"]} for name, p in manifest.products.items()]
+    )
+    segments = {name: vars(segment) for name, segment in manifest.segments.items()}
+    return Section(
+        "Audit record",
+        [_listed("Run", record)],
+        folded=[
+            Exhibit("Inputs", inputs),
+            Exhibit("Products", products),
+            _listed("Settings", manifest.settings | {"segments": segments}),
+            _listed("Defaults used", manifest.defaults_used),
+            _listed("Versions", manifest.environment),
+        ],
+    )
+
+
+def _with_total(table: pl.DataFrame) -> pl.DataFrame:
+    if len(table) == 1:
+        return table
+    total = table.select(pl.lit(ALL).alias(table.columns[0]), pl.selectors.numeric().sum())
+    return pl.concat([table, total], how="diagonal")
+
+
+def _listed(title: str, values: Mapping[str, Any]) -> Exhibit:
+    rows = [
+        (".".join(path), value if isinstance(value, str) else json.dumps(value, default=str))
+        for path, value in _leaves(values)
+        if value is not None
+    ]
+    return Exhibit(title, pl.DataFrame(rows, {"item": pl.String, "value": pl.String}, orient="row"))
+
+
+def _leaves(values: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, (*path, key))
+        else:
+            yield (*path, key), value
+
+
+def _words(path: tuple[str, ...]) -> str:
+    return ": ".join(path).replace("_", " ")

@@ -1,0 +1,60 @@
+"""Getting at a finished run, and at the in-force that it valued."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from seriatim import storage
+from seriatim.errors import InputError, RunError
+from seriatim.inputs.inforce.extract import Extract
+from seriatim.inputs.reading import reading
+from seriatim.valuation.reserving import liabilities_of
+from seriatim.valuation.run import Run, open_run
+
+AnyRun = Run | storage.Location
+
+
+class InforceMissing(InputError):
+    """A run's in-force has been moved, removed or rewritten."""
+
+
+def as_run(given: AnyRun) -> Run:
+    if isinstance(given, Run):
+        return given
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(
+            f"This needs a full run, from seriatim.value, or its folder; not {type(given).__name__}."
+        )
+    return open_run(given)
+
+
+def valuation_date(run: Run) -> str:
+    return str(run.manifest.settings["valuation_date"])
+
+
+def cash_value(run: Run, segment: str) -> float:
+    """What the segment's policies would be paid if all surrendered on the valuation date."""
+    return float(liabilities_of(segment, run.manifest.segments[segment], run.record.totals).cash_value[0])
+
+
+def extracts_of(run: Run, inforce: storage.Location | None = None) -> list[Extract]:
+    try:
+        return run.record.extracts(inforce)
+    except (InputError, RunError) as error:
+        cause = str(error).partition(" Say where")[0]
+        raise InforceMissing(
+            f"{cause} To say where the in-force of {valuation_date(run)} is now, give inforce= (--inforce), "
+            "or prior_inforce= (--prior-inforce) for a prior run."
+        ) from None
+
+
+def batches_of(extracts: Sequence[Extract]) -> Iterator[pl.DataFrame]:
+    """The cells that the model reads, under our names."""
+    for extract in extracts:
+        with reading(extract.part.name):
+            yield from map(extract.typed, extract.batches())
+
+
+def cells_of(extracts: Sequence[Extract]) -> pl.DataFrame:
+    return pl.concat(batches_of(extracts), rechunk=True)

@@ -1,0 +1,125 @@
+"""The commands that ask questions of a run."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+import seriatim
+from seriatim.cli.valuation import MaxConcurrency, RunFolder, Scheduler, ValuationFile, Workers
+
+Inforce = Annotated[str | None, Option(metavar="PATH", help="Where the in-force has moved to.")]
+PriorInforce = Annotated[str | None, Option(metavar="PATH", help="Where the prior in-force has moved to.")]
+Prior = Annotated[str, Option(metavar="DIR", help="The prior run's folder.", show_default=False)]
+MaxRise = Annotated[float | None, Option(help="Most that a reserve may rise: 0.1 is 10%.")]
+MaxFall = Annotated[float | None, Option(help="Most that a reserve may fall.")]
+MaxPsi = Annotated[float | None, Option(help="Highest stability index of an in-force column.")]
+MaxReservePsi = Annotated[float | None, Option(help="Highest stability index of the scenario reserves.")]
+
+
+def trace(
+    folder: RunFolder,
+    policy: Annotated[str, Option(metavar="ID", show_default=False)],
+    scenario: Annotated[int, Option(metavar="N", show_default=False)],
+    csv: Annotated[bool, Option("--csv", help="Print CSV, with every digit.")] = False,
+    inforce: Inforce = None,
+) -> None:
+    """Show one policy on one scenario: every named quantity, month by month."""
+    from seriatim.valuation.printing import table
+
+    months = seriatim.trace(folder, policy, scenario, inforce=inforce)
+    rows = [["" if cell is None else f"{cell + 0:.10g}" for cell in row] for row in months.iter_rows()]
+    print(months.write_csv().rstrip() if csv else "\n".join(table(months.columns, rows)))
+
+
+def estimate(
+    valuation: ValuationFile,
+    sample: Annotated[int | None, Option(help="Rows drawn from each product in each segment.")] = None,
+    seed: Annotated[int, Option(help="Another seed draws another sample.")] = 0,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    max_concurrency: MaxConcurrency = None,
+) -> None:
+    """Quick mode: estimate the reserve from a sample of the policies. Nothing is written."""
+    cluster = {"workers": workers, "scheduler": scheduler, "max_concurrency": max_concurrency}
+    print(seriatim.estimate(valuation, sample, seed, **cluster))
+
+
+def walk(
+    folder: RunFolder,
+    prior: Prior,
+    inforce: Inforce = None,
+    prior_inforce: PriorInforce = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    max_concurrency: MaxConcurrency = None,
+) -> None:
+    """Say why the reserve moved since a prior run."""
+    cluster = {"workers": workers, "scheduler": scheduler, "max_concurrency": max_concurrency}
+    print(seriatim.walk(prior, folder, inforce=inforce, prior_inforce=prior_inforce, **cluster))
+
+
+def compare(
+    folder: RunFolder,
+    prior: Prior,
+    max_rise: MaxRise = None,
+    max_fall: MaxFall = None,
+    max_psi: MaxPsi = None,
+    max_reserve_psi: MaxReservePsi = None,
+    inforce: Inforce = None,
+    prior_inforce: PriorInforce = None,
+) -> None:
+    """Check a run against a prior one. The exit status is 1 if a limit is breached."""
+    checks = seriatim.compare(
+        folder,
+        prior,
+        max_rise=max_rise,
+        max_fall=max_fall,
+        max_psi=max_psi,
+        max_reserve_psi=max_reserve_psi,
+        inforce=inforce,
+        prior_inforce=prior_inforce,
+    )
+    print(checks)
+    raise typer.Exit(not checks.passed)
+
+
+def report(
+    folder: RunFolder,
+    out: Annotated[str, Option(metavar="FILE.html", show_default=False)],
+    prior: Annotated[str | None, Option(metavar="DIR", help="Add the walk from this run.")] = None,
+    workbook: Annotated[str | None, Option(metavar="FILE.xlsx", help="Write the tables here too.")] = None,
+    by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Add contributions by this.")] = None,
+    max_rise: MaxRise = None,
+    max_fall: MaxFall = None,
+    max_psi: MaxPsi = None,
+    max_reserve_psi: MaxReservePsi = None,
+    inforce: Inforce = None,
+    prior_inforce: PriorInforce = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    max_concurrency: MaxConcurrency = None,
+) -> None:
+    """Write a run's report as one HTML file. The exit status is 1 if a check in it failed."""
+    from seriatim.storage import redact
+
+    checks = seriatim.report(
+        folder,
+        out,
+        prior=prior,
+        workbook=workbook,
+        by=by,
+        max_rise=max_rise,
+        max_fall=max_fall,
+        max_psi=max_psi,
+        max_reserve_psi=max_reserve_psi,
+        inforce=inforce,
+        prior_inforce=prior_inforce,
+        workers=workers,
+        scheduler=scheduler,
+        max_concurrency=max_concurrency,
+    )
+    print(
+        redact(f"Wrote {' and '.join(filter(None, [out, workbook]))}"), checks.title, *checks.notes, sep="\n"
+    )
+    raise typer.Exit(not checks.passed)
