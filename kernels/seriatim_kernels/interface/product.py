@@ -7,7 +7,7 @@ from typing import Any, Literal
 from seriatim_kernels.interface.inputs import Policy
 from seriatim_kernels.interface.state import State
 
-Standard = Literal["vm20", "vm21", "pv"]
+Standard = Literal["vm20", "vm21", "vm22", "pv"]
 Event = Callable[[Any, Any, Any], None]
 """A function of (policy, month, state) that sets quantities on the state."""
 
