@@ -63,9 +63,7 @@ def main() -> None:
         errors = (reserves - full) / excess
         print(f"Error: mean {errors.mean():+.2%}, root mean square {np.sqrt(np.mean(errors**2)):.2%}")
         print(f"Within 2% of the excess: {np.sum(abs(errors) <= 0.02)} of {given.seeds}")
-        print(
-            f"Intervals that hold the full result: {np.sum(abs(reserves - full) <= margins)} of {given.seeds}"
-        )
+        print(f"Intervals that cover it: {np.sum(abs(reserves - full) <= margins)} of {given.seeds}")
 
 
 if __name__ == "__main__":

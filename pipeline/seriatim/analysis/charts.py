@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from seriatim.analysis.extra import needs_report_extra
-from seriatim.analysis.runs import AnyRun, as_run
+from seriatim.analysis.runs import AnyRun, as_run, cash_value
 from seriatim.valuation.reserving import liabilities_of
 from seriatim.valuation.run import Run
 from seriatim_kernels.cte import RESERVE_LEVEL, tail_shares
@@ -15,7 +15,7 @@ with needs_report_extra():
     import altair as alt
 
 INK, GREY, PALE, BLUE, ORANGE = "#1f2933", "#52606d", "#b4c3d3", "#2f6690", "#d1603d"
-WIDTH, BINS, MOST_PANELS = 840, 40, 12
+WIDTH, BINS, MOST_PANELS = 900, 32, 12
 # Finance writes a billion as B, where the SI prefix is G.
 MONEY_LABEL = "replace(format(datum.value, '.4~s'), 'G', 'B')"
 
@@ -28,6 +28,14 @@ def distribution_chart(run: AnyRun, level: float = RESERVE_LEVEL) -> alt.TopLeve
     for name in names:
         reserves, cte = run.segments[name].scenario_reserves, tails[name].cte
         in_tail = np.isin(np.arange(len(reserves)), tail_shares(reserves, level)[0])
+        subtitle = f"{name_of_cte} {cte:,.0f}"
+        # A spike at the floor would flatten the tail beside it.
+        drawn = reserves != cash_value(run, name)
+        if 0 < drawn.sum() < 0.8 * len(drawn):
+            subtitle += (
+                f"; not drawn: {(~drawn).sum():,} at {'cash value' if reserves[~drawn][0] else 'zero'}"
+            )
+            reserves, in_tail = reserves[drawn], in_tail[drawn]
         pad = 0.05 * (abs(cte) or 1) * (np.ptp(reserves) <= 1e-9 * abs(cte))
         edges = np.linspace(reserves.min() - pad, reserves.max() + pad, BINS + 1)
         others, worst = (np.histogram(reserves[chosen], edges)[0] for chosen in (~in_tail, in_tail))
@@ -50,7 +58,7 @@ def distribution_chart(run: AnyRun, level: float = RESERVE_LEVEL) -> alt.TopLeve
         )
         mean = _chart(pl.DataFrame({"low": cte})).mark_rule(color=INK, strokeDash=[4, 3]).encode(x="low:Q")
         label = mean.mark_text(text=name_of_cte, align="left", dx=4, y=6, color=INK, fontSize=11)
-        title = alt.Title(_short(name), subtitle=f"{name_of_cte} {cte:,.0f}")
+        title = alt.Title(_short(name), subtitle=subtitle)
         panels.append((bars + mean + label).properties(title=title))
     return _side_by_side(panels)
 
@@ -104,7 +112,9 @@ def _bars(bars: pl.DataFrame, title: str) -> alt.TopLevelMixin:
         .then(pl.lit(ORANGE))
         .otherwise(pl.lit(BLUE)),
         right=pl.max_horizontal("start", "end"),
-        label=pl.Series([f"{amount:+z,.0f}" for amount in bars["end"] - bars["start"]]),
+        label=pl.Series(
+            [f"{amount:+,.0f}" if round(amount) else "0" for amount in bars["end"] - bars["start"]]
+        ),
     )
     axis = alt.Axis(ticks=False, domain=False, labelPadding=8, labelLimit=220, labelFontSize=12)
     rows = _chart(bars).encode(alt.Y("name:N", title=None, sort=None, axis=axis))
@@ -113,7 +123,7 @@ def _bars(bars: pl.DataFrame, title: str) -> alt.TopLevelMixin:
     )
     labels = rows.mark_text(align="left", dx=5, color=INK).encode(x="right:Q", text="label:N")
     zero = _chart(pl.DataFrame({"start": 0})).mark_rule(color=INK).encode(x="start:Q")
-    return _styled((drawn + zero + labels).properties(width=WIDTH - 200, height=28 * len(bars)))
+    return _styled((drawn + zero + labels).properties(width=WIDTH - 180, height=28 * len(bars)))
 
 
 def _largest(run: Run) -> list[str]:
@@ -144,7 +154,9 @@ def _styled(chart: Any) -> alt.TopLevelMixin:
         chart.configure(font="Helvetica, Arial, sans-serif")
         .configure_view(stroke=None)
         .configure_axis(gridColor="#edf0f3", labelColor=GREY, titleColor=GREY, titleFontWeight="normal")
-        .configure_title(anchor="start", color=INK, subtitleColor=GREY, fontSize=13, frame="group")
+        .configure_title(
+            anchor="start", color=INK, subtitleColor=GREY, subtitleFontSize=11, fontSize=13, frame="group"
+        )
         .configure_legend(orient="bottom", labelLimit=300, labelFontSize=11)
     )
     return styled

@@ -111,7 +111,10 @@ def _checks(title: str, findings: list[_Finding], notes: list[str]) -> Checks:
     )
     failed = sum(finding.result == FAIL for finding in findings)
     return Checks(
-        f"{title}: {f'{failed} FAILED' if failed else 'none failed'}", table, notes, {"value": ".4f"}
+        f"{title}: {f'{failed} FAILED' if failed else 'none failed'}",
+        table.with_columns(pl.col("value").round(4)),
+        notes,
+        {"value": ",.10g"},
     )
 
 

@@ -34,6 +34,9 @@ INGREDIENTS = ("markets", "assumptions", "model", "assets")
 class Walk(Exhibit):
     by_segment: pl.DataFrame
 
+    def style_of(self, row: Sequence[str]) -> str:
+        return "total" if row[0] in (PRIOR, CURRENT) else ""
+
     def chart(self) -> "alt.TopLevelMixin":
         """The waterfall."""
         from seriatim.analysis.charts import waterfall

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 import polars as pl
+from distributed.system import MEMORY_LIMIT
 
 from seriatim import storage
 from seriatim.errors import InputError, RunError
@@ -11,8 +12,11 @@ from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.reading import reading
 from seriatim.valuation.reserving import liabilities_of
 from seriatim.valuation.run import Run, open_run
+from seriatim.valuation.sizing import MEMORY_SHARE, size
 
 AnyRun = Run | storage.Location
+BYTES_PER_ROW = 600
+"""With the working copies that an analysis makes."""
 
 
 class InforceMissing(InputError):
@@ -57,4 +61,10 @@ def batches_of(extracts: Sequence[Extract]) -> Iterator[pl.DataFrame]:
 
 
 def cells_of(extracts: Sequence[Extract]) -> pl.DataFrame:
+    rows = sum(extract.part.rows for extract in extracts)
+    if rows * BYTES_PER_ROW > MEMORY_SHARE * MEMORY_LIMIT:
+        raise InputError(
+            f"This holds the in-force in memory: about {size(rows * BYTES_PER_ROW)} for {rows:,} rows, which is "
+            f"over {MEMORY_SHARE:.0%} of this machine's {size(MEMORY_LIMIT)}. Use a larger machine."
+        )
     return pl.concat(batches_of(extracts), rechunk=True)

@@ -9,6 +9,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from seriatim_kernels.assets import Floats
+from seriatim_kernels.engine.layout import layout_of
 from seriatim_kernels.formulas.graph import Formulas
 from seriatim_kernels.interface.inputs import LARGEST_AMOUNT
 
@@ -43,8 +44,9 @@ def draw(sizes: Floats, order: Floats, count: int, random: Generator) -> Draw:
 class Population:
     """One product's rows in one segment, described by whatever inputs the product declares."""
 
-    def __init__(self, formulas: Formulas, values: pl.DataFrame) -> None:
-        self.formulas, self.values = formulas, values
+    def __init__(self, segment: str, formulas: Formulas, values: pl.DataFrame) -> None:
+        self.segment, self.formulas, self.values = segment, formulas, values
+        self.reads_scenarios = layout_of(formulas).lanes > 1
         self._amounts = [
             key
             for key, rule in formulas.inputs.items()
@@ -55,6 +57,9 @@ class Population:
         # A policy with nothing insured still has expenses, and must have a chance of being drawn.
         self._scale = each + 0.02 * (each.mean() or 1)
         self.sizes: Floats = values["policy_count"].to_numpy() * self._scale
+
+    def __len__(self) -> int:
+        return len(self.values)
 
     def forecast(self, pilot: Draw, figures: Floats) -> Floats:
         """Each row's figure per unit of size, as a quadratic in its traits that is fitted to a pilot.

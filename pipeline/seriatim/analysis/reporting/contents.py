@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import polars as pl
@@ -62,10 +62,9 @@ def reserve_section(run: Run) -> Section:
 
 def distribution_section(run: Run) -> Section:
     worst = tail_scenarios(run).filter(pl.col("rank") <= WORST_SHOWN).drop("weight", "at_cash_value")
-    ctes = cte_table(run)
     return Section(
         "Distribution",
-        [Exhibit("CTE by level", ctes.table, ctes.notes, ctes.formats)],
+        [replace(cte_table(run), title="CTE by level")],
         distribution_chart(run),
         [f"Charts show the {MOST_PANELS} largest segments."] if len(run.segments) > MOST_PANELS else [],
         [Exhibit("Worst scenarios", worst, formats={"scenario": "d"})],
@@ -77,9 +76,8 @@ def cashflow_section(run: Run) -> Section:
 
 
 def walk_section(walk: Walk) -> Section:
-    table = walk.table
     by_segment = walk.by_segment.pivot("segment", index="step", values="amount", column_naming="combine")
-    exhibits = [Exhibit("Steps", table, walk.notes)]
+    exhibits: list[Exhibit] = [replace(walk, title="Steps")]
     folded = [Exhibit("Steps by segment", by_segment)] if by_segment.width > 2 else []
     return Section("Walk", exhibits, walk.chart(), [f"{walk.title}."], folded)
 
