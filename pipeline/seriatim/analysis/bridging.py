@@ -1,15 +1,16 @@
 """The blocks that lie between two runs: some rows, on one run's markets, assumptions or model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from seriatim.inputs.basis import Basis
+from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.inforce.cover import is_projected
-from seriatim.inputs.inforce.extract import content_hash
+from seriatim.inputs.inforce.extract import BATCH_ROWS, content_hash
 from seriatim.inputs.inforce.membership import with_membership
-from seriatim.inputs.inforce.policies import policies_by_product
+from seriatim.inputs.inforce.policies import Policies, policies_by_product
 from seriatim.inputs.inforce.rules import cover_breaches, input_breaches
 from seriatim.inputs.plans import Plan
 from seriatim.inputs.scenarios import Scenarios
@@ -60,8 +61,7 @@ class Mix:
         """For each row, whether its plan, tables, funds and series are all here."""
         basis, rates = self.basis(), self.assumptions.record.projection.rates
         sound = np.zeros(len(cells), bool)
-        members = with_membership(cells, basis).with_row_index("_position")
-        for policies in policies_by_product(members, basis, rates):
+        for policies in _policies(cells, basis, rates):
             if self.markets.record.scenarios.series.keys() >= set(policies.formulas.series):
                 breaches = [*input_breaches(policies, basis, True), *cover_breaches(policies, basis, rates)]
                 broken = np.any([breach.rows.fill_null(False).to_numpy() for breach in breaches], axis=0)
@@ -76,24 +76,23 @@ class Bridge:
         self.cells, basis, rates = cells, mix.basis(), mix.assumptions.record.projection.rates
         months: dict[str, int] = {}
         needs: dict[str, int] = {}
-        for policies in policies_by_product(with_membership(cells, basis), basis, rates):
+        known = other_assets.manifest.segments | mix.assets.manifest.segments
+        for policies in _policies(cells, basis, rates):
             values = policies.values.filter(is_projected())
             for name, stop in values.group_by("_segment").agg(pl.max("_stop_month")).iter_rows():
                 months[name] = max(months.get(name, 0), int(stop))
+                known.setdefault(name, SegmentBasis(policies.formulas.standard, None, 0.0, None, 0, 0))
                 for series in policies.formulas.series:
                     needs[series] = max(needs.get(series, 0), int(stop) - 1)
             for key in (key for key, rule in policies.formulas.inputs.items() if rule.kind == "fund"):
                 for fund, end in values.drop_nulls(key).group_by(key).agg(pl.max("_end_month")).iter_rows():
                     needs[basis.funds[int(fund)]] = max(needs.get(basis.funds[int(fund)], 0), int(end))
 
-        known = other_assets.manifest.segments | mix.assets.manifest.segments
         self.segments: dict[str, SegmentBasis] = {}
         for name, count in sorted(months.items()):
             years = -(-count // 12)
-            standard = basis.products[0].standard
-            given = known.get(name, SegmentBasis(standard, None, 0.0, None, 0, 0))
             self.segments[name] = replace(
-                given, months=count, years=min(years, basis.projection_years or years)
+                known[name], months=count, years=min(years, basis.projection_years or years)
             )
         if (last := max((each.last_yield_month for each in self.segments.values()), default=-1)) >= 0:
             needs[ONE_YEAR_YIELD] = max(needs.get(ONE_YEAR_YIELD, 0), last)
@@ -110,6 +109,12 @@ class Bridge:
         """The same for two bridges whose cash flows must be."""
         read = {name: path[: self._needs.get(name, -1) + 1] for name, path in self.projection.series.items()}
         return replace(self.projection, series=read).identity(), content_hash(self.cells.sort("policy_id"))
+
+
+def _policies(cells: pl.DataFrame, basis: Basis, rates: Rates) -> Iterator[Policies]:
+    """A batch at a time, to spare memory."""
+    for batch in cells.with_row_index("_position").iter_slices(BATCH_ROWS):
+        yield from policies_by_product(with_membership(batch, basis), basis, rates)
 
 
 def _held_flat(scenarios: Scenarios, name: str, month: int, is_fund: bool) -> np.ndarray:

@@ -56,7 +56,7 @@ def sensitivities(
 
     rows, errors = [], []
     for (name, case), fresh in zip(cases.items(), projected, strict=True):
-        totals = run.record.totals | fresh
+        totals = {key: sums for key, sums in run.record.totals.items() if key[0] not in case.stale} | fresh
         segments = reserve_segments(case.run.manifest.segments, totals, case.scenarios)
         for segment, found in segments.items():
             base, reserve = run.segments[segment], tail(found.scenario_reserves, case.level).cte

@@ -13,6 +13,7 @@ from seriatim.inputs.basis import name_key
 from seriatim.inputs.inforce.cover import is_projected
 from seriatim.inputs.inforce.membership import with_membership
 from seriatim.inputs.inforce.policies import Policies, policies_by_product
+from seriatim.inputs.inforce.rules import input_breaches
 from seriatim.inputs.plans import Plan, range_of
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.scenarios.source import is_yield
@@ -119,7 +120,21 @@ def _assumption(before: Shocked, shock: Shock) -> Shocked:
     shock.require_effect(found, bool(stale))
     cells = before.cells().with_columns(column.fill_nan(None))
     projection = replace(before.projection, basis=replace(basis, plans=tuple(plans)))
-    return replace(before, projection=projection, cells=lambda: cells, stale=before.stale | stale)
+    return _sound(replace(before, projection=projection, cells=lambda: cells, stale=before.stale | stale))
+
+
+def _sound(after: Shocked) -> Shocked:
+    """A shocked row must pass what any row must: a premium that was 0 now needs its mode, for instance."""
+    for policies in after.policies():
+        for column, rows, problem, _ in input_breaches(policies, after.projection.basis, funds_known=True):
+            if rows.any():
+                fault = policies.cells.filter(rows).select(
+                    "policy_id", problem=pl.lit(problem) if isinstance(problem, str) else problem
+                )
+                raise InputError(
+                    "after the shock, policy {}'s {column} {}".format(*fault.row(0), column=column)
+                )
+    return after
 
 
 def _with_shocked_list(plan: Plan, rule: Input, shock: Shock) -> Plan:
@@ -205,5 +220,8 @@ def _projected(policies: Policies) -> Any:
 
 def _numbers_read(formulas: Formulas) -> set[str]:
     """Whole numbers are left out: they set ages and terms, and so the scenario months that a run keeps."""
-    read = {step.name for step in formulas.steps if step.operation == "input"}
+    phases = filter(None, (formulas.opening, formulas.monthly, formulas.maturity))
+    used = {step for phase in phases for step in phase.state.values()}
+    used.update(operand for step in formulas.steps for operand in step.operands)
+    read = {formulas.steps[step].name for step in used if formulas.steps[step].operation == "input"}
     return {key for key in read if formulas.inputs[key].kind == "number"}
