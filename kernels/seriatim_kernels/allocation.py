@@ -22,7 +22,7 @@ class TailWeights:
     separate_account: Floats
     cash_value: Floats
     starting_assets: float
-    """The part that is due to given assets earning more or less than the discount rate."""
+    """The part that is due to given assets earning more or less than the discount rate, and to the PIMR."""
 
 
 def tail_weights(reserves: Reserves, level: float, assets_are_solved: bool) -> TailWeights:
@@ -42,12 +42,14 @@ def tail_weights(reserves: Reserves, level: float, assets_are_solved: bool) -> T
     separate_account[worst_year, columns] -= discounted
 
     per_unit_of_assets = float(np.sum(shares - at_worst))
+    adjustment = float(np.sum(shares * reserves.adjustment[scenarios]))
     if not assets_are_solved or per_unit_of_assets > 0.99:
-        from_assets = per_unit_of_assets * reserves.starting_assets
+        from_assets = per_unit_of_assets * reserves.starting_assets + adjustment
         return TailWeights(scenarios, net_cashflow, separate_account, floor_shares[None], from_assets)
     # Solved assets are the reserve less the separate account, so each policy brings its own part of them.
     separate_account[0, 0] -= per_unit_of_assets
     scale = 1 / (1 - per_unit_of_assets)
+    from_assets = scale * (adjustment + per_unit_of_assets * reserves.pimr)
     return TailWeights(
-        scenarios, scale * net_cashflow, scale * separate_account, scale * floor_shares[None], 0.0
+        scenarios, scale * net_cashflow, scale * separate_account, scale * floor_shares[None], from_assets
     )

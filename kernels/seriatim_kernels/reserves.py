@@ -4,18 +4,17 @@ Cash flows are summed over policies first, because the greatest deficiency of a 
 the greatest deficiencies.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seriatim_kernels.assets import Floats, GeneralAccount, monthly_growth
+from seriatim_kernels.assets import Floats, GeneralAccount, discount_factors
 from seriatim_kernels.cte import tail
 from seriatim_kernels.interface.product import Standard
+from seriatim_kernels.solving import solve_assets
 
 VM20_DISCOUNT_MULTIPLE = 1.05  # of the 1-year Treasury yield: VM-20 section 7.H.4
-SOLVED_TO = 1e-13
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,12 @@ class Liabilities:
     def opening_account(self) -> float:
         return float(self.separate_account[0, 0])
 
+    @property
+    def whole_years(self) -> Floats:
+        """The net cash flow of every month of every projection year."""
+        months = 12 * (len(self.separate_account) - 1)
+        return np.pad(self.net_cashflow[:months], ((0, max(months - len(self.net_cashflow), 0)), (0, 0)))
+
 
 @dataclass(frozen=True)
 class Reserves:
@@ -40,84 +45,72 @@ class Reserves:
     starting_assets: float
     """The general account."""
     growth: Floats
-    """By month and scenario: what the general account earned, or a present value was discounted at."""
+    """By month and scenario: what cash earned until the worst year, or a present value was discounted at."""
     discount: Floats
     """By year and scenario, of a deficiency."""
     worst_year: NDArray[np.intp] | None
     """When each scenario's discounted deficiency is greatest. A present value has none."""
     floored: NDArray[np.bool_]
     """Where the reserve is the cash value."""
+    adjustment: Floats
+    """The part of each reserve that is due to the starting portfolio's own yield, and to the PIMR."""
+    pimr: float = 0.0
 
 
-def reserve(
+def present_value(liabilities: Liabilities, growth: Floats, starting_assets: float | None) -> Reserves:
+    """The `pv` standard, which holds no assets."""
+    months = len(liabilities.net_cashflow)
+    outgo = 0.0 - np.sum(discount_factors(growth)[:months] * liabilities.net_cashflow, axis=0)
+    if starting_assets is None:
+        starting_assets = tail(outgo).cte - liabilities.opening_account
+    none = np.zeros(len(outgo))
+    return Reserves(outgo, starting_assets, growth, growth[:0], None, none.astype(bool), none)
+
+
+def scenario_reserves(
     standard: Standard,
     liabilities: Liabilities,
+    account: GeneralAccount,
     ust_1y: Floats,
     starting_assets: float | None,
-    spread: float,
-    borrowing_spread: float,
+    pimr: float,
 ) -> Reserves:
-    """Scenario reserves, on starting assets that are given or else solved for."""
-    if standard == "pv":
-        months = len(liabilities.net_cashflow)
-        growth = monthly_growth(ust_1y[: max(months - 1, 0)], spread)
-        outgo = 0.0 - np.sum(_discount(growth)[:months] * liabilities.net_cashflow, axis=0)
-        if starting_assets is None:
-            starting_assets = tail(outgo).cte - liabilities.opening_account
-        return Reserves(outgo, starting_assets, growth, growth[:0], None, np.zeros(len(outgo), bool))
-
-    months = 12 * (len(liabilities.separate_account) - 1)
-    ust_1y, net_cashflow = ust_1y[:months], liabilities.net_cashflow[:months]
-    net_cashflow = np.pad(net_cashflow, ((0, months - len(net_cashflow)), (0, 0)))
-    earning = monthly_growth(ust_1y, spread)
-    account = GeneralAccount(
-        earning, earning if borrowing_spread == spread else monthly_growth(ust_1y, borrowing_spread)
-    )
+    """On starting assets that are given or else solved for. VM-22's rule is VM-21's."""
+    net_cashflow, held = liabilities.whole_years, liabilities.opening_account
     if standard == "vm20":
-        discount, floor = _discount(1 + VM20_DISCOUNT_MULTIPLE * ust_1y[::12]), np.zeros(1)
+        discount, floor = discount_factors(1 + VM20_DISCOUNT_MULTIPLE * ust_1y[::12]), np.zeros(1)
     else:
-        discount, floor = _discount(earning)[::12], liabilities.cash_value
+        discount, floor = account.discount(), liabilities.cash_value + pimr
 
-    def reserves_on(general_account: float) -> Reserves:
-        year_ends, growth = account.roll_forward(general_account, net_cashflow)
-        assets = year_ends + liabilities.separate_account
+    def needed_on(general_account: float) -> tuple[Floats, NDArray[np.intp]]:
+        assets = account.year_ends(general_account, net_cashflow) + liabilities.separate_account
         deficiency = -discount * assets
-        needed = assets[0] + deficiency.max(axis=0)
-        worst_year, floored = deficiency.argmax(axis=0), needed < floor
-        return Reserves(np.maximum(needed, floor), general_account, growth, discount, worst_year, floored)
+        return assets[0] + deficiency.max(axis=0), deficiency.argmax(axis=0)
+
+    def shortfall_on(total: Floats) -> Floats:
+        return tail(np.maximum(needed_on(total[0] - held)[0], floor)).cte - total
 
     if starting_assets is None:
-        held = liabilities.opening_account
-        starting_assets = _fixed_point(lambda total: tail(reserves_on(total - held).by_scenario).cte) - held
-    return reserves_on(starting_assets)
+        starting_assets = float(solve_assets(shortfall_on)[0]) - held
+    needed, worst_year = needed_on(starting_assets)
+    growth, gain = account.growth_until(worst_year, starting_assets, net_cashflow)
+    floored = needed < floor
+    adjustment = np.where(floored, 0, -gain * discount[worst_year, np.arange(len(gain))] - pimr)
+    by_scenario = np.maximum(needed, floor) - pimr
+    return Reserves(by_scenario, starting_assets, growth, discount, worst_year, floored, adjustment, pimr)
 
 
-def _discount(growth: Floats) -> Floats:
-    """From each period's growth to the value now of 1 at each period's start, and at the last one's end."""
-    return np.vstack([np.ones(growth.shape[1]), 1 / np.cumprod(growth, axis=0)])
+def deterministic_reserves(
+    liabilities: Liabilities, benefits: Floats, account: GeneralAccount, pimr: float
+) -> tuple[Floats, Floats]:
+    """For each scenario, the assets that run off to exactly nothing, less the PIMR (VM-20 section 4.B);
+    and the present value of the benefits at the rates that those assets earn."""
+    net_cashflow, discount = liabilities.whole_years, account.discount()[-1]
 
+    def shortfall_on(general_account: Floats) -> Floats:
+        left = account.year_ends(general_account, net_cashflow)[-1] + liabilities.separate_account[-1]
+        return np.asarray(-discount * left)
 
-def _fixed_point(reserve_on: Callable[[float], float]) -> float:
-    """The total assets that equal the reserve computed on them.
-
-    The reserve is never negative, and its excess over the assets falls as they rise, so there is one
-    answer. The excess is nearly straight, which suits false position (in its Illinois form).
-    """
-    low, low_excess = 0.0, reserve_on(0.0)
-    high = low_excess
-    while (high_excess := reserve_on(high) - high) > SOLVED_TO * high:
-        low, low_excess, high = high, high_excess, 2 * high
-    latest, excess, other, other_excess = high, high_excess, low, low_excess
-    while abs(excess) > SOLVED_TO * latest:
-        guess = latest - excess * (latest - other) / (excess - other_excess)
-        if not min(latest, other) < guess < max(latest, other):
-            guess = (latest + other) / 2
-            if guess in (latest, other):  # no number lies between them
-                break
-        guess_excess = reserve_on(guess) - guess
-        if (guess_excess > 0) == (excess > 0):
-            other_excess /= 2
-        else:
-            other, other_excess = latest, excess
-        latest, excess = guess, guess_excess
-    return latest
+    needed = solve_assets(shortfall_on, len(discount))
+    paid = discount_factors(account.earned(needed, net_cashflow))[: len(benefits)] * benefits
+    return needed + liabilities.opening_account - pimr, paid.sum(axis=0)

@@ -1,6 +1,7 @@
 """Whole scenarios: each one's own random numbers, turned into the series that are asked for."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -40,20 +41,23 @@ def generate_paths(
     """
     normals = draw_normals(scenarios, months, seed)
     long_rate, slope = long_rate_and_slope(curve, normals[:RATE_SHOCKS], mean_reversion_point)
-    return {name: _path(name, curve, long_rate, slope, normals[RATE_SHOCKS:]) for name in series}
+    shock = partial(correlated_shock, normals=normals[RATE_SHOCKS:])
+    return {name: path_of(name, curve, long_rate, slope, shock) for name in series}
 
 
-def _path(name: str, curve: dict[str, float], long_rate: Floats, slope: Floats, normals: Floats) -> Floats:
+def path_of(
+    name: str, curve: dict[str, float], long_rate: Floats, slope: Floats, shock: Callable[[str], Floats]
+) -> Floats:
+    """One series. `shock` gives any of the funds' shocks by name."""
     if name in TENORS:
         return treasury_yields(TENORS[name], curve[name], long_rate, slope)
     if name in EQUITY_FUNDS:
-        volatility_shocks = correlated_shock(f"{name} volatility", normals)
-        return equity_returns(EQUITY_FUNDS[name], volatility_shocks, correlated_shock(name, normals))
+        return equity_returns(EQUITY_FUNDS[name], shock(f"{name} volatility"), shock(name))
     if name in BOND_FUNDS:
-        yields = _path(BOND_FUNDS[name].benchmark, curve, long_rate, slope, normals)
-        return bond_returns(BOND_FUNDS[name], yields, correlated_shock(name, normals))
+        yields = path_of(BOND_FUNDS[name].benchmark, curve, long_rate, slope, shock)
+        return bond_returns(BOND_FUNDS[name], yields, shock(name))
     first, second = (
-        weight * _path(fund, curve, long_rate, slope, normals) for fund, weight in BLENDS[name].items()
+        weight * path_of(fund, curve, long_rate, slope, shock) for fund, weight in BLENDS[name].items()
     )
     return first + second
 

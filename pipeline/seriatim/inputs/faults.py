@@ -3,7 +3,7 @@
 import io
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -68,6 +68,12 @@ class Faults:
         for batch in frame.iter_slices(100_000):
             packed = batch.write_ipc(None, compression="zstd").getvalue()
             self._batch_sizes.append(self._spill.write(packed))
+
+    def add_breaches(self, rows: pl.DataFrame, rules: Iterable[tuple[str, pl.Expr, str]]) -> None:
+        """Check what `read_table` gave. A rule is a column, the rows that break it, and the problem."""
+        for column, broken, problem in rules:
+            told = {"column": pl.lit(column), "value": pl.col(column), "problem": pl.lit(problem)}
+            self.add(rows.filter(broken).select(file="_file", row="_row", id=None, **told))
 
     @contextmanager
     def gathering(self, prefix: str = "") -> Iterator[None]:

@@ -4,20 +4,23 @@ import os
 import tomllib
 from collections.abc import Iterator
 from datetime import date
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError
 
 from seriatim import storage
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs import limits
+from seriatim.inputs.bonds import BondSettings, Rung, Spread
 from seriatim.inputs.mortality import soa_identity
 from seriatim.inputs.reading import FileFormat, read_text
-from seriatim.inputs.scenarios import ScenarioSettings
+from seriatim.inputs.scenarios import DeterministicSettings, ScenarioSettings
 from seriatim_kernels.interface.product import Standard
 
-Spread = Annotated[float, Field(strict=True, ge=-0.1, le=0.2)]
 Amount = Annotated[float, Field(strict=True, gt=-1e17, lt=1e17)]
+Held = Annotated[float, Field(strict=True, ge=0, lt=1e17)]
+Category = Literal["term", "ulsg", "other"]
+Exclusion = Literal["ratio_test", "documented"]
 
 
 class Segment(BaseModel):
@@ -30,6 +33,23 @@ class Segment(BaseModel):
     """The general account. Left out, it is solved for."""
     spread: Spread = 0.0
     borrowing_spread: Spread | None = None
+    bonds: BondSettings | None = None
+    pimr: Amount = 0.0
+    """The pre-tax interest maintenance reserve."""
+
+    reserving_category: Category | None = None
+    """Asks for VM-20's minimum reserve."""
+    stochastic_exclusion: Exclusion | None = None
+    deterministic_exclusion: bool = Field(default=False, strict=True)
+    unmodelled_risks: Held = 0.0
+
+    # Parts of a filed reserve that are worked out elsewhere: after reinsurance, and before it.
+    net_premium_reserve: Held | None = None
+    due_and_deferred_premium: Held | None = None
+    additional_standard_projection_amount: Held | None = None
+    gross_net_premium_reserve: Held | None = None
+    gross_due_and_deferred_premium: Held | None = None
+    gross_additional_standard_projection_amount: Held | None = None
 
 
 class Valuation(BaseModel):
@@ -40,6 +60,10 @@ class Valuation(BaseModel):
     valuation_date: date
     inforce: Any
     scenarios: ScenarioSettings
+    deterministic_scenarios: DeterministicSettings | None = None
+    """Asks for VM-20's deterministic reserve and exclusion ratio."""
+    policy_reserves: bool = Field(False, strict=True)
+    """Asks for each segment's reserve to be allocated to its policies."""
     plans: dict[str, dict[str, Any]] = Field(min_length=1, max_length=limits.PLANS)
     mortality_tables: dict[str, Any] = {}
     age_tables: dict[str, Any] = {}
@@ -97,10 +121,19 @@ class Valuation(BaseModel):
             is_file = isinstance(value, dict) and "file" in value
             return value | {"file": located(value["file"])} if is_file else value
 
+        def with_portfolio(segment: Segment) -> Segment:
+            if segment.bonds is None:
+                return segment
+            bonds = segment.bonds.model_copy(update={"portfolio": located(segment.bonds.portfolio)})
+            return segment.model_copy(update={"bonds": bonds})
+
+        deterministic = self.deterministic_scenarios
         return self.model_copy(
             update={
                 "inforce": located(self.inforce),
                 "scenarios": self.scenarios.relative_to(folder),
+                "deterministic_scenarios": deterministic and deterministic.relative_to(folder),
+                "segments": {name: with_portfolio(segment) for name, segment in self.segments.items()},
                 "mortality_tables": {name: located(table) for name, table in self.mortality_tables.items()},
                 "age_tables": {name: located(table) for name, table in self.age_tables.items()},
                 "plans": {
@@ -115,6 +148,7 @@ def problems_in(error: ValidationError) -> Iterator[str]:
     models: dict[object, type[BaseModel]] = {
         "segments": Segment,
         "scenarios": ScenarioSettings,
+        "deterministic_scenarios": ScenarioSettings,
         "format": FileFormat,
     }
     for detail in error.errors():
@@ -122,6 +156,8 @@ def problems_in(error: ValidationError) -> Iterator[str]:
         key = ".".join(map(str, where))
         if detail["type"] == "extra_forbidden":
             model = models.get(where[0], Valuation if len(where) > 1 or error.title != "Segment" else Segment)
+            if "bonds" in where[:-1]:
+                model = Rung if "ladder" in where[:-1] else BondSettings
             yield f"{key} is not a known key; {suggestion(str(where[-1]), model.model_fields)}"
         elif detail["type"] == "missing":
             yield f"{key} is required"
@@ -129,7 +165,10 @@ def problems_in(error: ValidationError) -> Iterator[str]:
             shown = (
                 f", not {storage.redact(repr(given))[:60]}" if isinstance(given, str | int | float) else ""
             )
-            hint = " (a decimal: 0.008 is 80 basis points)" if key.endswith("spread") else ""
+            is_rate = key.endswith(("spread", "default_cost", "investment_expense"))
+            hint = " (a decimal: 0.008 is 80 basis points)" if is_rate else ""
+            if key.endswith("bonds.ladder"):
+                hint = " (write it as [{ years = 5, share = 0.4 }, { years = 10, share = 0.6 }])"
             yield f"{key}: {detail['msg'].removeprefix('Value error, ')}{shown}{hint}"
 
 

@@ -86,7 +86,7 @@ def control_table(totals: ControlTotals) -> list[str]:
 
 
 def collar_warning(name: str, segment: SegmentReserve) -> str:
-    assets = segment.starting_assets + segment.separate_account
+    assets = segment.assets
     return (
         f"Segment {name}: starting assets of {assets:,.0f}, with the separate account, are "
         f"{assets / segment.stochastic_reserve:.1%} of its reserve, outside VM-20's collar of 98% to 102%. "

@@ -59,15 +59,5 @@ def _check_rows(rows: pl.DataFrame, faults: Faults) -> None:
             "looks like a percent; write 4.25% as 0.0425 or with its %",
         ),
     ]
-    for column, broken, problem in rules:
-        faults.add(
-            rows.filter(broken).select(
-                file="_file",
-                row="_row",
-                id=None,
-                column=pl.lit(column),
-                value=column,
-                problem=pl.lit(problem),
-            )
-        )
+    faults.add_breaches(rows, rules)
     faults.raise_if_any()

@@ -10,15 +10,16 @@ from seriatim.inputs.scenarios.curve import read_curve
 from seriatim.inputs.scenarios.settings import ScenarioSettings
 from seriatim.inputs.scenarios.source import Floats, Scenarios, ScenarioSource
 from seriatim_kernels.academy import MEAN_REVERSION_POINT, SERIES, generate_paths
+from seriatim_kernels.academy.sixteen import sixteen_paths
 
 BATCH_ROWS = 250_000  # scenario-months at a time; each takes 14 random numbers
 
 
 class GeneratedScenarios(ScenarioSource):
     def __init__(self, settings: ScenarioSettings, format: FileFormat) -> None:
-        assert settings.count and settings.years and settings.seed is not None
+        assert settings.years
         super().__init__(f"the generated set (years = {settings.years})", SERIES, bool(settings.extend))
-        self._count, self._seed, self.months = settings.count, settings.seed, 12 * settings.years
+        self._count, self._seed, self.months = settings.count or 0, settings.seed or 0, 12 * settings.years
         self._curve_source = settings.curve
         self._curve, self.notes = read_curve(settings.curve, format)
         self._mean_reversion_point = settings.mean_reversion_point or MEAN_REVERSION_POINT
@@ -52,3 +53,13 @@ class GeneratedScenarios(ScenarioSource):
                 for name, whole in series.items():
                     whole[:, ids.start - 1 : ids.stop - 1] = paths[name][: len(whole)]
         return Scenarios(np.arange(1, self._count + 1, dtype=np.int64), series, tuple(self.notes))
+
+
+class SixteenScenarios(GeneratedScenarios):
+    """Illustrative paths in the patterns of VM-20's exclusion test."""
+
+    def __init__(self, settings: ScenarioSettings, format: FileFormat) -> None:
+        super().__init__(settings.model_copy(update={"count": 16}), format)
+
+    def batches(self, series: Iterable[str], months: int) -> Iterator[tuple[range, dict[str, Floats]]]:
+        yield range(1, 17), sixteen_paths(self._curve, months, self._mean_reversion_point, series)

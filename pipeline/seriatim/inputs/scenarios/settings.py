@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import polars as pl
@@ -36,6 +36,7 @@ class ScenarioSettings(BaseModel):
     """Either `path`, or `generator` with `count`, `years`, `seed` and `curve`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
+    generator_keys: ClassVar[tuple[str, ...]] = GENERATOR_KEYS
 
     path: Table = None
     layout: Literal["seriatim", "academy", "goes"] | None = None
@@ -100,13 +101,21 @@ class ScenarioSettings(BaseModel):
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
         if (self.path is None) == (self.generator is None):
-            raise ValueError('give either path, or generator = "academy" with count, years, seed and curve')
-        if self.generator and (missing := [key for key in GENERATOR_KEYS if getattr(self, key) is None]):
+            *first, last = self.generator_keys
+            raise ValueError(f'give either path, or generator = "academy" with {", ".join(first)} and {last}')
+        if self.generator and (missing := [key for key in self.generator_keys if getattr(self, key) is None]):
             raise ValueError(f"the generator also needs {', '.join(missing)}")
-        others = FILE_KEYS if self.generator else (*GENERATOR_KEYS, "mean_reversion_point")
+        not_generating = (*FILE_KEYS, *(key for key in GENERATOR_KEYS if key not in self.generator_keys))
+        others = not_generating if self.generator else (*GENERATOR_KEYS, "mean_reversion_point")
         given = {key for key, value in self if value is not None and (key != "series" or value)}
         if stray := [key for key in others if key in given]:
             raise ValueError(
                 f"remove {', '.join(stray)}: not used with {'generator' if self.generator else 'path'}"
             )
         return self
+
+
+class DeterministicSettings(ScenarioSettings):
+    """The `[deterministic_scenarios]` table. Generated, there are always 16, and none is random."""
+
+    generator_keys = ("years", "curve")

@@ -1,0 +1,141 @@
+"""A segment's bonds: what it starts with, and what it buys."""
+
+import math
+from dataclasses import dataclass
+from datetime import date
+from typing import Annotated, Any, Self
+
+import polars as pl
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from seriatim.errors import InputError
+from seriatim.inputs import limits
+from seriatim.inputs.faults import Faults
+from seriatim.inputs.reading import FileFormat, Kind, is_source, read_table
+from seriatim_kernels.bonds import amortise
+
+Spread = Annotated[float, Field(strict=True, ge=-0.1, le=0.2)]
+HIGHEST_COST, HIGHEST_COUPON = 0.1, 0.25
+Cost = Annotated[float, Field(strict=True, ge=0, le=HIGHEST_COST)]
+
+REQUIRED = {"book_value": Kind.NUMBER, "coupon_rate": Kind.NUMBER, "maturity_date": Kind.DATE}
+OPTIONAL = {"par_value": Kind.NUMBER, "default_cost": Kind.NUMBER}
+
+
+class Rung(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    years: int = Field(strict=True, ge=1, le=30)
+    share: float = Field(strict=True, gt=0, le=1)
+    spread: Spread | None = None
+    """Over the Treasury yield of the same term; by default, the segment's."""
+    long_term_spread: Spread | None = None
+    """Reached at the start of the fourth projection year."""
+
+
+class BondSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    ladder: list[Rung] = Field(min_length=1, max_length=10)
+    default_cost: Cost
+    investment_expense: Cost
+    portfolio: Any = None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if not math.isclose(total := math.fsum(rung.share for rung in self.ladder), 1, abs_tol=1e-3):
+            raise ValueError(f"the ladder's shares add up to {total:g}, not 1")
+        if self.portfolio is not None and not is_source(self.portfolio):
+            raise ValueError("portfolio must be a file or a frame")
+        return self
+
+
+@dataclass(frozen=True)
+class Reinvestment:
+    years: int
+    share: float
+    spread: float | None
+    long_term_spread: float | None
+
+    @property
+    def treasury(self) -> str:
+        return f"ust_{self.years}y"
+
+
+@dataclass(frozen=True)
+class Bonds:
+    ladder: tuple[Reinvestment, ...]
+    costs: float
+    """Defaults and investment expenses: an annual share of book value."""
+    portfolio_value: tuple[float, ...] = ()
+    """At the start of each month."""
+    portfolio_income: tuple[float, ...] = ()
+
+
+def read_bonds(settings: BondSettings, on: date, format: FileFormat) -> Bonds:
+    whole = math.fsum(rung.share for rung in settings.ladder)
+    ladder = tuple(
+        Reinvestment(rung.years, rung.share / whole, rung.spread, rung.long_term_spread)
+        for rung in settings.ladder
+    )
+    costs = settings.default_cost + settings.investment_expense
+    if settings.portfolio is None:
+        return Bonds(ladder, costs)
+    rows = _portfolio(settings, on, format)
+    # In a fixed order, so that the sums do not depend on the file's.
+    columns = rows.select(
+        "book_value",
+        "par_value",
+        "coupon_rate",
+        "months",
+        pl.col("default_cost") + settings.investment_expense,
+    ).sort(pl.all())
+    value, income = amortise(*(column.to_numpy() for column in columns))
+    return Bonds(ladder, costs, tuple(value.tolist()), tuple(income.tolist()))
+
+
+def _portfolio(settings: BondSettings, on: date, format: FileFormat) -> pl.DataFrame:
+    faults = Faults()
+    rows = read_table(
+        settings.portfolio,
+        REQUIRED | OPTIONAL,
+        label="the portfolio",
+        required=REQUIRED,
+        faults=faults,
+        format=format,
+    )
+    faults.raise_if_any()
+    if rows.is_empty():
+        raise InputError("the portfolio has no rows; give a bond in each, or leave it out")
+    book, maturity = pl.col("book_value"), pl.col("maturity_date")
+    left_out = {"par_value": book, "default_cost": pl.lit(settings.default_cost)}
+    calendar_months = 12 * (maturity.dt.year() - on.year) + maturity.dt.month().cast(pl.Int64) - on.month
+    rows = rows.with_columns(
+        **{name: value for name, value in left_out.items() if name not in rows.columns},
+        months=calendar_months.clip(1),
+    )
+    percent = "write 4.25% as 0.0425 or with its %"
+    rules = [
+        *((name, pl.col(name).is_null(), "is blank; fill it in") for name in REQUIRED | OPTIONAL),
+        ("book_value", ~book.is_between(0, 1e15, "none"), "must be above 0"),
+        (
+            "par_value",
+            (book > 0) & ~(pl.col("par_value") / book).is_between(0.25, 100),
+            "is far from book_value; give both as amounts held, not as prices",
+        ),
+        (
+            "coupon_rate",
+            ~pl.col("coupon_rate").is_between(0, HIGHEST_COUPON),
+            f"must be from 0 to {HIGHEST_COUPON}; {percent}",
+        ),
+        (
+            "default_cost",
+            ~pl.col("default_cost").is_between(0, HIGHEST_COST),
+            f"must be from 0 to {HIGHEST_COST}; {percent}",
+        ),
+        ("maturity_date", maturity <= on, "is not after the valuation date; remove the bond"),
+        ("maturity_date", pl.col("months") > limits.MONTHS, f"is over {limits.MONTHS // 12} years away"),
+    ]
+    faults.add_breaches(rows, rules)
+    faults.raise_if_any()
+    return rows
