@@ -15,7 +15,7 @@ from seriatim.inputs.inforce.rules import cover_breaches, input_breaches
 from seriatim.inputs.plans import Plan
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
-from seriatim.inputs.segments import SegmentBasis
+from seriatim.inputs.segments import SegmentBasis, with_yields
 from seriatim.valuation.projection import Projection
 from seriatim.valuation.run import Run
 from seriatim_kernels.assets import monthly_growth
@@ -94,8 +94,7 @@ class Bridge:
             self.segments[name] = replace(
                 known[name], months=count, years=min(years, basis.projection_years or years)
             )
-        if (last := max((each.last_yield_month for each in self.segments.values()), default=-1)) >= 0:
-            needs[ONE_YEAR_YIELD] = max(needs.get(ONE_YEAR_YIELD, 0), last)
+        needs = with_yields(needs, self.segments)
 
         kept = mix.markets.record.scenarios
         short = {name: month for name, month in needs.items() if month >= len(kept.series[name])}

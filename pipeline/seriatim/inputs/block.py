@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from seriatim.inputs.basis import Basis, Rates, load_rates, resolve_basis
+from seriatim.inputs.deterministic import load_deterministic
 from seriatim.inputs.faults import Faults, RejectedRows
 from seriatim.inputs.inforce.checking import check_inforce
 from seriatim.inputs.inforce.columns import open_inforce
@@ -11,8 +12,8 @@ from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.inforce.survey import Survey
 from seriatim.inputs.provenance import InputFile, input_files
 from seriatim.inputs.scenarios import Scenarios, open_scenarios
-from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD, is_yield
-from seriatim.inputs.segments import SegmentBasis, resolve_segments
+from seriatim.inputs.scenarios.source import is_yield
+from seriatim.inputs.segments import SegmentBasis, resolve_segments, with_yields
 from seriatim.inputs.valuation import Valuation
 
 
@@ -27,6 +28,7 @@ class Block:
     segments: dict[str, SegmentBasis]
     scenarios: Scenarios
     files: list[InputFile]
+    deterministic_scenarios: Scenarios | None
 
     @property
     def notes(self) -> list[str]:
@@ -36,13 +38,14 @@ class Block:
             f"every survivor of {rows:,} rows dies at that age."
             for name, rows in sorted(self.survey.closed_early.items())
         ]
-        return [*self.scenarios.notes, *closed]
+        deterministic = self.deterministic_scenarios.notes if self.deterministic_scenarios else ()
+        return [*self.scenarios.notes, *deterministic, *closed]
 
 
 def check_block(valuation: Valuation, scratch: Path) -> Block:
     """Raises every problem that can be found, at once. What is not Parquet is converted into `scratch`."""
     faults = Faults()
-    source = extracts = scenarios = None
+    source = extracts = scenarios = deterministic = None
     with faults.gathering():
         source = open_scenarios(valuation.scenarios, valuation.format)
     funds = None if source is None else [name for name in source.series if not is_yield(name)]
@@ -57,13 +60,15 @@ def check_block(valuation: Valuation, scratch: Path) -> Block:
     files = [] if faults or source is None else input_files(valuation, extracts, source.files())
     survey = check_inforce(extracts, basis, rates, source is not None, scratch, faults)
     segments = resolve_segments(valuation, basis, survey, faults)
-    needs = dict(survey.last_rows)
-    if (last := max((segment.last_yield_month for segment in segments.values()), default=-1)) >= 0:
-        needs[ONE_YEAR_YIELD] = max(needs.get(ONE_YEAR_YIELD, 0), last)
+    needs = with_yields(survey.last_rows, segments)
     if source is not None:
         with faults.gathering():
-            scenarios = source.load(dict(sorted(needs.items())), survey.funds)
+            scenarios = source.load(needs, survey.funds)
+        with faults.gathering("deterministic_scenarios: "):
+            deterministic = load_deterministic(valuation, segments, needs, survey.funds)
     if faults or scenarios is None:
         raise RejectedRows(faults)
     basis = replace(basis, funds=tuple(sorted(survey.funds)))
-    return Block(valuation, basis, product_sources, rates, extracts, survey, segments, scenarios, files)
+    return Block(
+        valuation, basis, product_sources, rates, extracts, survey, segments, scenarios, files, deterministic
+    )

@@ -21,8 +21,13 @@ Result = TypeVar("Result")
 MANIFEST, SUMMARY, REJECTS, LOCK = "manifest.json", "summary.json", "rejects.csv", ".lock"
 RESERVES, CASHFLOWS, TOTALS = "scenario_reserves.parquet", "cashflows.parquet", "totals.parquet"
 BASIS, MORTALITY, SCENARIOS = "inputs/basis.json", "inputs/mortality.parquet", "inputs/scenarios.parquet"
+FILED_TOTALS, POLICY_RESERVES = "filed_totals.parquet", "policy_reserves.parquet"
+DETERMINISTIC_SCENARIOS = "inputs/deterministic_scenarios.parquet"
 
-_OWN = (MANIFEST, SUMMARY, REJECTS, RESERVES, CASHFLOWS, TOTALS, BASIS, MORTALITY, SCENARIOS)
+_OWN = (
+    *(MANIFEST, SUMMARY, REJECTS, RESERVES, CASHFLOWS, TOTALS, BASIS, MORTALITY, SCENARIOS),
+    *(FILED_TOTALS, POLICY_RESERVES, DETERMINISTIC_SCENARIOS),
+)
 _NUMBERED = re.compile(r"(chunks/chunk|inputs/inforce)_\d{6,}\.parquet")
 _DRAFT = re.compile(r"(chunks/|inputs/)?\.seriatim-[0-9a-f]{32}\.draft")
 _CLUTTER = re.compile(r"(.*/)?(\.DS_Store|Thumbs\.db|desktop\.ini)")
