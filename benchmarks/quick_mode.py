@@ -2,7 +2,7 @@
 
 python benchmarks/quick_mode.py                                   # 1,000,000 policies, estimate only
 python benchmarks/quick_mode.py --seeds 20 --full                 # and against the full run
-python benchmarks/quick_mode.py --policies 40000 --scenarios 100 --sample 1000 --seeds 400 --full
+python benchmarks/quick_mode.py --policies 20000 --scenarios 200 --sample 500 --seeds 400 --full
 """
 
 import argparse
@@ -53,10 +53,8 @@ def main() -> None:
     margins = np.array([estimate.high for estimate in estimates]) - reserves
     excess = (reserves.mean() if full is None else full) - estimates[0].cash_value
     print(f"{given.policies:,} policies, {given.scenarios:,} scenarios, {given.seeds} seeds")
-    print(
-        f"Median {statistics.median(wall):.1f} s, {statistics.median(cpu):.1f} s of CPU; first {wall[0]:.1f} s"
-    )
-    print(f"Peak memory {peak:.2f} GB")
+    print(f"Median {statistics.median(wall):.1f} s, {statistics.median(cpu):.1f} s of CPU")
+    print(f"The first took {wall[0]:.1f} s. Peak memory {peak:.2f} GB")
     print(f"Excess over cash value {excess:,.0f}, which is {excess / reserves.mean():.2%} of the reserve")
     print(f"Mean half-width of the 95% interval: {margins.mean() / excess:.2%} of the excess")
     if full is not None:

@@ -1,0 +1,26 @@
+from distributed import LocalCluster
+
+import seriatim
+from support import small_demo
+
+
+def test_a_worker_in_another_process_gives_the_same_answers(run, block, with_plans, tmp_path):
+    current = seriatim.value(with_plans(block, A={"lapse_rate": 0.03}).replace(inforce=block.inforce[2:]))
+    demo = small_demo(tmp_path, scale=0.01)
+
+    def answers(**options):
+        return [
+            seriatim.contributions(run, "plan", **options),
+            seriatim.sensitivities(run, {"Crash": seriatim.Shock("equity", times=0.8)}, **options).table,
+            seriatim.walk(run, current, **options).table,
+            seriatim.estimate(demo, 200, **options).table,
+        ]
+
+    loopback = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "worker_dashboard_address": "127.0.0.1:0",
+    }
+    with LocalCluster(n_workers=1, threads_per_worker=2, processes=True, **loopback) as cluster:
+        remote = answers(scheduler=cluster.scheduler_address)
+    assert all(there.equals(here) for there, here in zip(remote, answers(), strict=True))
