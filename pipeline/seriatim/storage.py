@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seriatim.errors import InputError
+from seriatim.errors import InputError, SeriatimError
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
@@ -69,6 +69,13 @@ def _connect(root: str, _environment: int, _process: int) -> "AbstractFileSystem
 def open_binary(location: Location, mode: str = "rb", **options: Any) -> Any:
     filesystem, path = resolve(location)
     return filesystem.open(path, mode, **options)
+
+
+def may_heal(error: BaseException) -> bool:
+    """Whether another try at the storage could succeed."""
+    final = (FileNotFoundError, FileExistsError, PermissionError, SeriatimError)
+    is_final = isinstance(error, final) or "Credentials" in type(error).__name__
+    return isinstance(error, Exception) and not is_final
 
 
 def redact(text: object) -> str:

@@ -1,8 +1,12 @@
 """The command line: arguments and printing only. Commands import what they need, so that --help is quick."""
 
+import logging
 import os
+import signal
 import sys
+import threading
 import warnings
+from typing import NoReturn
 
 from seriatim.errors import SeriatimError
 
@@ -10,16 +14,28 @@ INTERRUPTED = 130
 
 
 def main() -> None:
-    from seriatim.cli.app import app
-
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # how a batch system says Ctrl-C
     warnings.formatwarning = lambda message, *_, **__: f"\nWARNING: {message}\n\n"
+    # Dask logs a traceback for each connection that a fault breaks. We say what happened, once.
+    logging.getLogger().addHandler(logging.NullHandler())
+    logging.getLogger("seriatim").addHandler(logging.lastResort or logging.NullHandler())
     try:
+        from seriatim.cli.app import app
+
         app()
     except SeriatimError as error:
         print(error, *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
-        sys.exit(error.exit_status)
-    except SystemExit as stop:
-        if stop.code == INTERRUPTED:
-            print("\nInterrupted. The same command resumes.", file=sys.stderr, flush=True)
-            os._exit(INTERRUPTED)  # a thread may still be reading, and must not hold up the exit
-        raise
+        has_hung_chunk = any(thread.name.startswith("Dask-Default") for thread in threading.enumerate())
+        (_leave if has_hung_chunk else sys.exit)(error.exit_status)
+    except (SystemExit, KeyboardInterrupt) as stop:
+        if getattr(stop, "code", INTERRUPTED) != INTERRUPTED:
+            raise
+        print("\nInterrupted. The same command resumes.", file=sys.stderr)
+        _leave(INTERRUPTED)
+
+
+def _leave(status: int) -> NoReturn:
+    """Python would wait for every thread, even one that is hung."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from typing import Any
 
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Semaphore
+from distributed import Client, LocalCluster, Security, Semaphore
 from distributed.deploy.cluster import Cluster
 
+from seriatim import storage
 from seriatim.errors import InputError, RunError
 
 Scheduler = str | Client | Cluster
@@ -23,21 +24,25 @@ async def connect(scheduler: Scheduler | None = None, threads: int | None = None
     """An asyncio client of our own, so that the user's client and its loop are left as they were."""
     async with contextlib.AsyncExitStack() as stack:
         if scheduler is None:
-            cluster = scheduler = await _in_process(threads or CPU_COUNT)
-            stack.push_async_callback(lambda: _briefly(cluster.close()))
+            scheduler = await stack.enter_async_context(_in_process(threads or CPU_COUNT))
         address, security = _contact(scheduler)
         try:
-            client = await Client(
+            client = Client(
                 address, security=security, asynchronous=True, set_as_default=False, timeout=CONNECT_SECONDS
             )
+            stack.push_async_callback(lambda: briefly(client.close()))
+            async with asyncio.timeout(CONNECT_SECONDS + 1):  # Dask's own does not cover a frozen scheduler
+                await client
         except OSError as error:
-            raise RunError(f"No Dask scheduler answered at {address} within {CONNECT_SECONDS} s.") from error
-        except ValueError as error:
-            raise InputError(f"{address} is not a scheduler address like tcp://host:8786: {error}") from error
-        try:
-            yield client
-        finally:
-            await _briefly(client.close())
+            cause = f" ({error})" if address.startswith("tls") and str(error) else ""
+            silence = f"No Dask scheduler answered at {address} within {CONNECT_SECONDS} s{cause}."
+            raise RunError(storage.redact(silence)) from None
+        except (ValueError, TypeError, RuntimeError) as error:
+            mend = "Give an address like tcp://host:8786, or tls://host:8786 with Dask's TLS settings"
+            raise InputError(
+                storage.redact(f"Cannot use the scheduler {address}: {error}. {mend}.")
+            ) from None
+        yield client
 
 
 @contextlib.asynccontextmanager
@@ -56,16 +61,16 @@ async def semaphore(client: Client, leases: int, name: str | None = None) -> Asy
     try:
         yield cap
     finally:
-        if name is None:
-            await _briefly(cap.close())
-        else:
-            cap.refresh_callback.stop()  # closing it would strand the others who share it
+        cap.refresh_callback.stop()
+        if name is None:  # closing a named one would strand the others who share it
+            await briefly(cap.close())
 
 
-def _in_process(threads: int) -> LocalCluster:
+@contextlib.asynccontextmanager
+async def _in_process(threads: int) -> AsyncIterator[LocalCluster]:
     # Kernels release the GIL, so threads use every core and share one copy of the scenarios.
     # Dask's defaults for the protocol and the HTTP server would listen on every interface.
-    return LocalCluster(
+    cluster = LocalCluster(
         n_workers=1,
         threads_per_worker=threads,
         processes=False,
@@ -75,20 +80,31 @@ def _in_process(threads: int) -> LocalCluster:
         dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard": False},
         memory_limit=0,  # the worker would count a notebook's own data as its own, and pause
+        security=Security(require_encryption=False),  # whatever Dask's settings ask of other clusters
         silence_logs=logging.CRITICAL,
     )
+    starting = asyncio.ensure_future(cluster)
+    try:
+        yield await asyncio.shield(starting)  # one that was stopped half way could not be closed
+    finally:
+        await starting
+        # Not cancelled: a chunk that is compiling holds up the end of it, which then comes by itself.
+        closing: Any = cluster.close()
+        await asyncio.wait([asyncio.ensure_future(closing)], timeout=GOODBYE_SECONDS)
 
 
 def _contact(scheduler: Scheduler) -> tuple[str, Any]:
-    if isinstance(scheduler, str):
+    if isinstance(scheduler, str) and scheduler.strip():
         return scheduler, None
     if isinstance(scheduler, Client):
         if scheduler.scheduler is None:
             raise InputError("The Dask client is closed, or has not been awaited yet.")
         return str(scheduler.scheduler.address), scheduler.security
+    if isinstance(scheduler, str) or not hasattr(scheduler, "scheduler_address"):
+        raise InputError(f"scheduler is an address, a Dask Client or a Dask cluster, not {scheduler!r}.")
     return scheduler.scheduler_address, getattr(scheduler, "security", None)
 
 
-async def _briefly(goodbye: Any) -> None:
-    with contextlib.suppress(OSError):  # TimeoutError is one
+async def briefly(goodbye: Awaitable[Any]) -> None:
+    with contextlib.suppress(Exception):  # it must not hide the reason for leaving
         await asyncio.wait_for(goodbye, GOODBYE_SECONDS)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from tenacity import (
@@ -66,7 +66,7 @@ async def together(*coroutines: Coroutine[Any, Any, Any]) -> list[Any]:
 
 
 async def abandonable(blocking: Callable[[], Result]) -> Result:
-    """Do long reading in a thread that Ctrl-C does not wait for, as it would for `asyncio.to_thread`."""
+    """Do blocking work in a thread that Ctrl-C does not wait for, as it would for `asyncio.to_thread`."""
     outcome: Future[Result] = Future()
 
     def work() -> None:
@@ -98,20 +98,24 @@ def _patiently(first_wait: float) -> dict[str, Any]:
 def run_sync(coroutine: Coroutine[Any, Any, Result]) -> Result:
     """Run to the end from plain code, even under Jupyter's running loop. Ctrl-C cancels, then cleans up."""
     running: Future[asyncio.Task[Result]] = Future()
+    ended = threading.Event()
 
-    async def main() -> Result:
-        task = asyncio.create_task(coroutine)
-        running.set_result(task)
-        return await task
+    async def main() -> None:
+        running.set_result(task := asyncio.create_task(coroutine))
+        await asyncio.wait([task])
+        ended.set()
 
-    with ThreadPoolExecutor(1, thread_name_prefix="seriatim") as thread:
-        outcome = thread.submit(asyncio.run, main())
-        try:
-            while not outcome.done():
-                wait([outcome], timeout=0.2)  # an endless wait is deaf to a signal that another thread took
-        except KeyboardInterrupt:
-            task = running.result()
-            with contextlib.suppress(RuntimeError):  # the loop has just finished by itself
-                task.get_loop().call_soon_threadsafe(task.cancel)
-            raise
-        return outcome.result()
+    thread = threading.Thread(target=lambda: asyncio.run(main()), name="seriatim", daemon=True)
+    thread.start()
+    try:
+        while not ended.wait(0.2):  # an endless wait is deaf to a signal that another thread took
+            pass
+    except KeyboardInterrupt:
+        task = running.result()
+        with contextlib.suppress(RuntimeError):  # the loop has just finished by itself
+            task.get_loop().call_soon_threadsafe(task.cancel)
+        ended.wait()
+        raise
+    finally:
+        thread.join(1)  # closing the loop waits for every thread that it started, even a hung one
+    return running.result().result()

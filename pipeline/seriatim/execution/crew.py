@@ -1,4 +1,4 @@
-"""Running one job's tasks on a cluster whose workers come, go and freeze.
+"""Running one job's tasks on a cluster, each until it succeeds or cannot.
 
 Tasks are placed here rather than by the scheduler, so that each worker is vetted before it is used, gets
 the job's data once, and is given no more tasks than fit in its memory.
@@ -6,27 +6,36 @@ the job's data once, and is given no more tasks than fit in its memory.
 
 import asyncio
 import contextlib
-import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from distributed import Client
 
+from seriatim import storage
 from seriatim.errors import RunError, SeriatimError
 from seriatim.events import log
-from seriatim.execution.coordinator import TRIES, map_in_order, retrying, together
-from seriatim.execution.member import Member, UnfitError
-from seriatim.execution.task import Job, TransientError
+from seriatim.execution.coordinator import TRIES, abandonable, map_in_order, retrying, together
+from seriatim.execution.member import TASK_PREFIX, Member
+from seriatim.execution.roll import Roll
+from seriatim.execution.task import Job, Stopwatch, TransientError
 from seriatim.execution.throttle import Throttle
-from seriatim.execution.workers import POLL_SECONDS, Worker, workers_of
+from seriatim.execution.workers import POLL_SECONDS, Demand, Worker, require_scheduler
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MOST_IN_FLIGHT = 4096
-TRANSFERS_AT_ONCE = 4  # bounds what passes through the client's memory
 OVERDUE_MULTIPLE = 20
+
+
+@dataclass(frozen=True)
+class Task(Generic[Result]):
+    name: str
+    expected_seconds: float
+    pack: Callable[[], bytes]
+    receive: Callable[[bytes], Result]
+    """Like `pack`, it is called in a thread."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +43,8 @@ class Done(Generic[Result]):
     result: Result
     worker: str
     tries: int
-    seconds: float
+    seconds: dict[str, float]
+    """The last try, by phase: the worker's own, and `waiting`, `transfer` and `writing`."""
 
 
 class Crew:
@@ -45,151 +55,107 @@ class Crew:
         slots_of: Callable[[Worker], int],
         *,
         patience: float,
+        transfers: int,
         max_concurrency: int | None = None,
         semaphore: str | None = None,
     ) -> None:
-        self._client, self._job, self._slots_of, self._patience = client, job, slots_of, patience
+        """`transfers` bounds the tasks, and the results, that are in the client's memory at once."""
+        self._client, self._patience, self._limit = client, patience, max_concurrency or MOST_IN_FLIGHT
         self._stack = contextlib.AsyncExitStack()
         self._throttle = Throttle(client, self._stack, max_concurrency, semaphore)
-        self._members: dict[str, Member] = {}
-        self._free_slots: asyncio.Queue[Member] = asyncio.Queue()
-        self._briefings: set[asyncio.Task[None]] = set()
-        self._sending, self._fetching = (
-            asyncio.Semaphore(4 * TRANSFERS_AT_ONCE),
-            asyncio.Semaphore(TRANSFERS_AT_ONCE),
-        )
-
-    @property
-    def concurrency(self) -> int:
-        return self._throttle.leases
+        self._roll = Roll(client, job, slots_of, patience, self._throttle.allow)
+        self._packing, self._fetching = asyncio.Semaphore(transfers), asyncio.Semaphore(transfers)
+        self._turns = asyncio.Semaphore(self._limit)  # so that only a shared cap is waited for by polling
+        self._unfinished = self._placed = 0
 
     async def map(
         self,
         work: Callable[[Item], Awaitable[Result]],
-        items: Iterable[Item],
+        items: Sequence[Item],
         deliver: Callable[[Result], Awaitable[None]],
     ) -> None:
         """`map_in_order`, with the cluster watched meanwhile. `work` calls `run`."""
-        items, finished = list(items), asyncio.Event()
+        finished, demand = asyncio.Event(), Demand(self._client, TASK_PREFIX)
 
         async def work_through() -> None:
             await map_in_order(work, items, deliver, lanes=max(1, min(len(items), MOST_IN_FLIGHT)))
             finished.set()
 
+        async def watch() -> None:
+            while not finished.is_set():
+                if self._unfinished:
+                    await self._roll.call()
+                    demand.set(min(self._unfinished, self._limit) - self._placed)
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(finished.wait(), POLL_SECONDS if self._placed else 0.05)
+
         with self._client.as_current():
             async with self._stack:
-                try:
-                    await together(work_through(), self._watch(finished))
-                finally:
-                    for briefing in self._briefings:
-                        briefing.cancel()
+                self._stack.callback(self._roll.close)
+                self._stack.callback(demand.set, 0)
+                await together(work_through(), watch())
 
-    async def run(
-        self,
-        name: str,
-        task: Callable[[], bytes],
-        expected_seconds: float,
-        receive: Callable[[bytes], Awaitable[Result]],
-    ) -> Done[Result]:
+    async def run(self, task: Task[Result]) -> Done[Result]:
         """Run a task until it succeeds, fails in a way that cannot heal, or has had all its tries."""
-        seconds = self._patience + OVERDUE_MULTIPLE * expected_seconds
+        tried: list[Member] = []
+        self._unfinished += 1
         try:
-            async for attempt in retrying(TransientError):
-                with attempt:
-                    return await self._try(name, task, seconds, receive, attempt.retry_state.attempt_number)
+            done: Done[Result] = await retrying(TransientError)(self._try, task, tried)
         except TransientError as error:
-            mend = "If workers are dying for lack of memory, give them more, or ask for smaller chunks."
-            raise RunError(f"{name} failed {TRIES} times; the last time, {error}. {mend}") from error
-        raise AssertionError("tenacity ends with a result or an error")
-
-    async def _try(
-        self,
-        name: str,
-        task: Callable[[], bytes],
-        seconds: float,
-        receive: Callable[[bytes], Awaitable[Result]],
-        tries: int,
-    ) -> Done[Result]:
-        while (member := await self._free_slots.get()).gone.done():
-            pass
-        overdue = False
-        try:
-            async with self._throttle.lease():
-                started = time.monotonic()
-                try:
-                    future = await member.finish(
-                        name.partition(" ")[0].lower(), await asyncio.to_thread(task), seconds
-                    )
-                except TransientError:
-                    overdue = not member.gone.done()
-                    raise
-                with contextlib.ExitStack() as stack:
-                    stack.callback(future.release)
-                    async with self._fetching:
-                        result = await receive(await member.unless_gone(future.result()))
-            return Done(result, member.worker.address, tries, time.monotonic() - started)
-        except (TransientError, OSError) as error:
-            log.warning(f"{name}, try {tries} of {TRIES}: {error}", worker=member.worker.address, tries=tries)
-            raise TransientError(str(error)) from error
-        except SeriatimError:
-            raise
-        except Exception as error:
-            raise RunError(f"{name} failed on worker {member.worker.address}: {error!r}") from error
+            problem = f"{task.name} failed {TRIES} times; the last time, {error}."
+            if all(member.gone.done() for member in tried):
+                problem += " If workers are dying for lack of memory, give them more, or chunks fewer rows."
+            raise RunError(problem) from None
         finally:
-            if not overdue:
-                self._free_slots.put_nowait(member)
+            self._unfinished -= 1
+        return done
 
-    async def _watch(self, finished: asyncio.Event) -> None:
-        last_usable = time.monotonic()
-        while not finished.is_set():
-            self._take_roll(await workers_of(self._client, self._patience))
-            for briefing in [briefing for briefing in self._briefings if briefing.done()]:
-                self._briefings.remove(briefing)
-                briefing.result()
-            members = self._members.values()
-            if any(member.usable for member in members):
-                last_usable = time.monotonic()
-            elif members and all(member.unfit for member in members):
-                raise RunError("\n".join(str(member.unfit) for member in list(members)[:3]))
-            elif time.monotonic() - last_usable > self._patience:
-                raise RunError(f"No Dask worker has been able to take work for {self._patience:g} s.")
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(finished.wait(), POLL_SECONDS)
+    async def _try(self, task: Task[Result], tried: list[Member]) -> Done[Result]:
+        async with self._turns, self._roll.slot([member.worker.address for member in tried]) as member:
+            tried.append(member)
+            self._placed += 1
+            try:
+                stopwatch = Stopwatch("waiting")
+                async with self._throttle.lease():
+                    result, on_worker = await self._exchange(task, member, stopwatch)
+            except (TransientError, OSError) as error:
+                require_scheduler(self._client)
+                self._roll.trouble = storage.redact(f"{task.name}, try {len(tried)} of {TRIES}: {error}")
+                log.warning(self._roll.trouble, worker=member.worker.address, tries=len(tried))
+                raise TransientError(storage.redact(error)) from None
+            except SeriatimError:
+                raise
+            except Exception as error:
+                require_scheduler(self._client)
+                raise RunError(storage.redact(f"{task.name} failed: {error!r}")) from error
+            finally:
+                self._placed -= 1
+        seconds = stopwatch.stop() | on_worker
+        seconds["waiting"] = max(seconds["waiting"] - sum(on_worker.values()), 0)
+        self._roll.longest_seconds = max(self._roll.longest_seconds, sum(on_worker.values()))
+        return Done(result, member.worker.address, len(tried), seconds)
 
-    def _take_roll(self, workers: dict[str, Worker]) -> None:
-        for address in self._members.keys() - workers.keys():
-            self._members.pop(address).dismiss("left the cluster")
-        for address, worker in workers.items():
-            member = self._members.get(address)
-            is_alive = member is None or worker.last_seen != member.worker.last_seen
-            if member is None or (is_alive and member.gone.done()):
-                member = self._members[address] = Member(self._client, worker, self._slots_of(worker))
-                self._briefings.add(asyncio.create_task(self._admit(member)))
-            elif is_alive:
-                member.worker, member.heard = worker, time.monotonic()
-            elif time.monotonic() - member.heard > self._patience:
-                member.dismiss(f"has been silent for {self._patience:g} s")
-            for future in [future for future in member.stuck if future.done()]:
-                member.stuck.remove(future)
-                self._free_slots.put_nowait(member)
-
-    async def _admit(self, member: Member) -> None:
-        try:
-            if member.slots < 1:
-                raise UnfitError(f"Worker {member.worker.address} has too little memory for one chunk.")
-            async with self._sending, asyncio.timeout(5 * self._patience):
-                await member.unless_gone(member.brief(self._job))
-            await self._throttle.allow(sum(other.slots for other in self._members.values() if other.usable))
-        except UnfitError as error:
-            member.unfit = error
-            if any(other.usable for other in self._members.values()):
-                log.warning(f"{error} It is left out.", worker=member.worker.address)
-        except TimeoutError:
-            member.unfit = UnfitError(
-                f"Worker {member.worker.address} took no work in {5 * self._patience:g} s."
-            )
-        except (TransientError, OSError, KeyError):  # Dask says KeyError of a worker that has just left
-            member.dismiss("was lost")
-        else:
-            for _ in range(member.slots):
-                self._free_slots.put_nowait(member)
+    async def _exchange(
+        self, task: Task[Result], member: Member, stopwatch: Stopwatch
+    ) -> tuple[Result, dict[str, float]]:
+        async with self._packing:
+            stopwatch.begin("transfer")
+            packed = await abandonable(task.pack)
+        stopwatch.begin("waiting")
+        # A product that is far slower than expected teaches us so, and is not taken for hung again.
+        allowed = max(OVERDUE_MULTIPLE * task.expected_seconds, 3 * self._roll.longest_seconds)
+        future = await member.finish(packed, self._patience + allowed)
+        del packed
+        with contextlib.ExitStack() as stack:
+            stack.callback(future.release)
+            async with self._fetching:
+                stopwatch.begin("transfer")
+                outcome, on_worker = await member.unless_gone(future.result())
+                if isinstance(outcome, TransientError):
+                    raise TransientError(f"{outcome}, on {member}")
+                if isinstance(outcome, Exception):
+                    raise RunError(f"{task.name} failed on {member}: {outcome}")
+                stopwatch.begin("writing")
+                result = await abandonable(lambda: task.receive(outcome))
+        stopwatch.begin("waiting")
+        return result, on_worker

@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 
 from distributed import Client, Semaphore
 
-from seriatim.execution.cluster import GOODBYE_SECONDS, semaphore
+from seriatim.execution.cluster import GOODBYE_SECONDS, briefly, semaphore
 
 CALLS_AT_ONCE = 32  # each call holds one of the client's 512 pooled connections
 
@@ -38,16 +38,39 @@ class Throttle:
         cap = self._semaphore
         assert cap is not None, "a slot exists only after allow()"
         async with self._acquiring:
-            while not await cap.acquire(timeout=1):  # short waits, as one that is cancelled orphans a lease
+            while not await _acquire(cap):
                 pass
         try:
             yield
         finally:
-            with contextlib.suppress(TimeoutError):  # the lease then expires by itself
-                async with self._releasing, asyncio.timeout(GOODBYE_SECONDS if _cancelling() else None):
-                    await cap.release()
+            await _seen_through(self._release(cap))
+
+    async def _release(self, cap: Semaphore) -> None:
+        async with self._releasing:
+            await cap.release()
 
 
-def _cancelling() -> bool:
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
+async def _acquire(cap: Semaphore) -> bool:
+    """The scheduler would grant a cancelled request all the same, and others would wait for it to expire."""
+    request = asyncio.ensure_future(cap.acquire(timeout=GOODBYE_SECONDS / 4))
+    try:
+        return bool(await asyncio.shield(request))
+    except asyncio.CancelledError:
+
+        async def give_back() -> None:
+            if await request:
+                await cap.release()
+
+        await briefly(give_back())
+        raise
+
+
+async def _seen_through(release: Awaitable[None]) -> None:
+    """A run that is stopping still returns its leases, unless the scheduler is silent."""
+    releasing, task = asyncio.ensure_future(release), asyncio.current_task()
+    try:
+        if not (task and task.cancelling()):
+            await asyncio.shield(releasing)
+    finally:
+        if not releasing.done():
+            await briefly(releasing)

@@ -1,14 +1,18 @@
 """A cluster's workers, as its scheduler sees them."""
 
 import asyncio
+import uuid
 from dataclasses import dataclass
+from typing import Any
 
-from distributed import Client
+from distributed import Client, Future
 from distributed.system import MEMORY_LIMIT
 
 from seriatim.errors import RunError
 
 POLL_SECONDS = 0.5
+MOST_DEMAND = 1000
+_SCHEDULER_LOST = "The connection to the Dask scheduler was lost."
 
 
 @dataclass(frozen=True)
@@ -20,16 +24,37 @@ class Worker:
     last_seen: float
 
 
+class Demand:
+    """Tasks that no worker can run, standing for those held back. An adaptive cluster grows to meet them."""
+
+    def __init__(self, client: Client, prefix: str) -> None:
+        """The scheduler takes them to be as long as other tasks of that `prefix`."""
+        self._client, self._prefix = client, prefix
+        self._tasks: list[Future[Any]] = []
+
+    def set(self, count: int) -> None:
+        count = min(max(count, 0), MOST_DEMAND)
+        if keys := [f"{self._prefix}-{uuid.uuid4().hex}" for _ in range(count - len(self._tasks))]:
+            self._tasks += self._client.map(int, range(len(keys)), key=keys, resources={"seriatim-demand": 1})
+        del self._tasks[count:]
+
+
+def require_scheduler(client: Client) -> None:
+    if client.status != "running":
+        raise RunError(_SCHEDULER_LOST) from None
+
+
 async def workers_of(client: Client, patience: float) -> dict[str, Worker]:
+    require_scheduler(client)
+    assert client.scheduler is not None
     try:
-        if client.scheduler is None or client.status != "running":
-            raise ConnectionError
         async with asyncio.timeout(patience):
             identity = await client.scheduler.identity(n_workers=-1)
     except TimeoutError:
         raise RunError(f"The Dask scheduler has not answered for {patience:g} s.") from None
-    except OSError:
-        raise RunError("The connection to the Dask scheduler was lost.") from None
+    except (OSError, RuntimeError):  # Dask says RuntimeError of connections that it has closed
+        raise RunError(_SCHEDULER_LOST) from None
+    require_scheduler(client)
     return {
         address: Worker(
             address, worker["nthreads"], worker["memory_limit"] or MEMORY_LIMIT, worker["last_seen"]
@@ -42,9 +67,9 @@ async def workers_of(client: Client, patience: float) -> dict[str, Worker]:
 async def first_workers(client: Client, patience: float) -> list[Worker]:
     """Those there are, once there is one."""
     give_up = asyncio.get_running_loop().time() + patience
-    demand = None
+    demand = Demand(client, "worker")
     while not (workers := await workers_of(client, patience)):
-        demand = demand or client.submit(int, pure=False)  # an adaptive cluster starts no worker without work
+        demand.set(1)
         if asyncio.get_running_loop().time() > give_up:
             raise RunError(f"No Dask worker joined within {patience:g} s. Start one, or raise the patience.")
         await asyncio.sleep(POLL_SECONDS)

@@ -7,25 +7,22 @@ import asyncio
 import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from seriatim.execution.cluster import connect
-from seriatim.execution.crew import Crew
-from seriatim.execution.task import stop_if_cancelled
-from seriatim.execution.workers import first_workers
+from seriatim.execution.task import begin_phase
 from seriatim.inputs.inforce.membership import with_membership
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.valuation.chunks import Chunk
-from seriatim.valuation.job import ChunkJob
+from seriatim.valuation.dispatch import dispatcher
+from seriatim.valuation.job import ChunkJob, between_slices, timed
 from seriatim.valuation.options import ClusterOptions
-from seriatim.valuation.progress import progress_bar
 from seriatim.valuation.projection import Projection, naming_the_policy
-from seriatim.valuation.sizing import seconds_for
+from seriatim.valuation.sizing import PROCESS_BYTES, ROW_BYTES, Footprint
 from seriatim_kernels.allocation import tail_weights
+from seriatim_kernels.engine.layout import LANES
 from seriatim_kernels.engine.project import Pause, weigh
 from seriatim_kernels.formulas.measures import CASH_VALUE, YEAR_END_ACCOUNT
 from seriatim_kernels.reserves import Reserves
@@ -75,8 +72,23 @@ def weighed(
 class PolicyJob(ChunkJob):
     figures: Figures
 
+    @property
+    def passes(self) -> int:
+        return len(self.figures)
+
     def result(self, chunk: Chunk, cells: pl.DataFrame) -> bytes:
-        return weighed(self.projection, cells, self.figures, stop_if_cancelled).write_ipc(None).getvalue()
+        figures = weighed(timed(self.projection), cells, self.figures, between_slices)
+        begin_phase("checkpoint")
+        return figures.write_ipc(None).getvalue()
+
+    def footprint(self, chunk_rows: int) -> Footprint:
+        weights = [weights for by_segment in self.figures.values() for weights in by_segment.values()]
+        arrays = [*self.projection.series.values(), *(a for each in weights for a in each.by_total.values())]
+        return Footprint(
+            job_bytes=PROCESS_BYTES + 2 * sum(array.nbytes for array in arrays),
+            chunk_bytes=ROW_BYTES * chunk_rows + 8 * LANES * sum(map(len, arrays)),
+            result_bytes=chunk_rows * (64 + 8 * len(self.figures)),
+        )
 
 
 async def weigh_chunks(
@@ -87,18 +99,13 @@ async def weigh_chunks(
 ) -> None:
     """Hand each chunk's figures to `take`, in the in-force's order."""
 
-    async def work(chunk: Chunk) -> tuple[Chunk, pl.DataFrame]:
-        seconds = len(job.figures) * seconds_for(chunk.rows, chunk.cells)
-        done = await crew.run(job.name(chunk), partial(job.task, chunk), seconds, _table)
-        bar.update(chunk.cells)
-        return chunk, done.result
+    def read(_: Chunk, content: bytes) -> pl.DataFrame:
+        return pl.read_ipc(io.BytesIO(content))
 
-    async with connect(options.scheduler, options.workers) as client:
-        await first_workers(client, options.patience)
-        crew = Crew(client, job, lambda worker: worker.threads, **options.for_crew())
-        with progress_bar(sum(chunk.cells for chunk in chunks), 0, options.progress) as bar:
-            await crew.map(work, chunks, lambda result: asyncio.to_thread(take, *result))
+    async def deliver(chunk: Chunk, figures: pl.DataFrame | None) -> None:
+        assert figures is not None, "no chunk is skipped"
+        await asyncio.to_thread(take, chunk, figures)
 
-
-async def _table(content: bytes) -> pl.DataFrame:
-    return pl.read_ipc(io.BytesIO(content))
+    footprint = job.footprint(max((chunk.rows for chunk in chunks), default=1))
+    async with dispatcher(options) as cluster:
+        await cluster.run(job, chunks, footprint, read, deliver, event="chunk weighed")

@@ -1,5 +1,6 @@
 """The run folder's files, on this machine or behind a URL. A file is there whole, or not at all."""
 
+import contextlib
 import errno
 import math
 import os
@@ -8,7 +9,8 @@ import shutil
 import tempfile
 import uuid
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -34,13 +36,15 @@ _CLUTTER = re.compile(r"(.*/)?(\.DS_Store|Thumbs\.db|desktop\.ini)")
 
 
 def is_own(name: str) -> bool:
-    return name in _OWN or bool(_NUMBERED.fullmatch(name) or _DRAFT.fullmatch(name))
+    return name in _OWN or bool(_NUMBERED.fullmatch(name)) or is_draft(name)
+
+
+def is_draft(name: str) -> bool:
+    return bool(_DRAFT.fullmatch(name))
 
 
 def counts_as_empty(names: Iterable[str]) -> bool:
-    return all(
-        name in (REJECTS, LOCK) or _DRAFT.fullmatch(name) or _CLUTTER.fullmatch(name) for name in names
-    )
+    return all(name in (REJECTS, LOCK) or is_draft(name) or _CLUTTER.fullmatch(name) for name in names)
 
 
 class Folder:
@@ -52,8 +56,11 @@ class Folder:
             weakref.finalize(self, shutil.rmtree, location, ignore_errors=True)
         self.location = storage.absolute(location).rstrip("/") or "/"
         self.is_remote = storage.is_remote(self.location)
+        if self.is_remote and re.match(r"[^/]*//[^/]*:[^@]*@|.*\?.*=", self.location):
+            raise InputError(f"{self}: leave credentials out of the URL, and give them in the environment.")
         self.filesystem, self.root = storage.resolve(self.location)
         self.before_writing: Callable[[], None] = lambda: None
+        """Raises once this run no longer holds the folder."""
 
     def __str__(self) -> str:
         return storage.redact(self.location)
@@ -87,6 +94,10 @@ class Folder:
 
         return self.attempt("read", name, read)
 
+    def read_each(self, names: Sequence[str], at_once: int = 4) -> Iterator[bytes | None]:
+        """In order. Remote files are fetched several at a time, to hide the latency."""
+        return self._each(self.read, names, at_once)
+
     def write(self, name: str, content: bytes) -> None:
         self._write(name, lambda stream: stream.write(content))
 
@@ -98,25 +109,33 @@ class Folder:
         self._write(name, fill)
 
     def _write(self, name: str, fill: Callable[[IO[bytes]], object]) -> None:
-        self.before_writing()
         self.attempt("write", name, lambda: (self._upload if self.is_remote else self._replace)(name, fill))
 
     def remove(self, names: Iterable[str]) -> None:
-        self.before_writing()
-        for name in names:
+        def remove(name: str) -> None:
             assert is_own(name), name
-            self.attempt("remove", name, lambda: self.filesystem.rm_file(f"{self.root}/{name}"))  # noqa: B023
+            self.before_writing()
+            with contextlib.suppress(FileNotFoundError):
+                self.filesystem.rm_file(f"{self.root}/{name}")
 
-    def free_bytes(self) -> float:
+        list(self._each(lambda name: self.attempt("remove", name, lambda: remove(name)), list(names), 32))
+
+    def free_bytes(self, without: Iterable[str] = ()) -> float:
+        """What the disk has, or would have `without` some of our files."""
         if self.is_remote:
             return math.inf
-        existing = next(path for path in (Path(self.root), *Path(self.root).parents) if path.exists())
-        return shutil.disk_usage(existing).free
+        freed = sum(path.stat().st_size for name in without if (path := Path(self.root, name)).is_file())
+        return shutil.disk_usage(self.root).free + freed
+
+    def _each(self, action: Callable[[str], Result], names: Sequence[str], at_once: int) -> Iterator[Result]:
+        with ThreadPoolExecutor(at_once) as threads:
+            for first in range(0, len(names), at_once):
+                yield from (threads.map if self.is_remote else map)(action, names[first : first + at_once])
 
     def attempt(self, verb: str, name: str, action: Callable[[], Result]) -> Result:
         """Remote storage has bad moments, so it gets several tries; a local disk's errors do not heal."""
         try:
-            return retried(action, _may_heal) if self.is_remote else action()
+            return retried(action, storage.may_heal) if self.is_remote else action()
         except SeriatimError:
             raise
         except Exception as error:  # storage clients have errors of their own
@@ -129,6 +148,7 @@ class Folder:
         with tempfile.NamedTemporaryFile() as draft:
             fill(draft)
             draft.flush()
+            self.before_writing()
             self.filesystem.put_file(draft.name, f"{self.root}/{name}")
 
     def _replace(self, name: str, fill: Callable[[IO[bytes]], object]) -> None:
@@ -141,15 +161,7 @@ class Folder:
                 stream.flush()
                 if not self.is_temporary:
                     os.fsync(stream.fileno())
+            self.before_writing()
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-
-
-def _may_heal(error: BaseException) -> bool:
-    final = (FileNotFoundError, FileExistsError, PermissionError, SeriatimError)
-    return (
-        isinstance(error, Exception)
-        and not isinstance(error, final)
-        and "Credentials" not in type(error).__name__
-    )

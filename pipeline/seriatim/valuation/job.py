@@ -2,21 +2,26 @@
 
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
 from seriatim import storage
-from seriatim.errors import RunError, SeriatimError
+from seriatim.errors import RunError
+from seriatim.execution.coordinator import retried
 from seriatim.execution.environment import environment
-from seriatim.execution.task import TransientError, stop_if_cancelled
+from seriatim.execution.task import TransientError, begin_phase, stop_if_cancelled
 from seriatim.inputs.inforce.extract import Extract, content_hash
 from seriatim.valuation.chunks import Chunk
 from seriatim.valuation.projection import Projection
 from seriatim.valuation.totals import to_parquet, totals_hash
+from seriatim_kernels.engine.rows import Rows
+from seriatim_kernels.formulas.graph import Formulas
 
 FILES_TRIED = 3
+_UNREADABLE = (FileNotFoundError, ValueError, pl.exceptions.PolarsError, pl.exceptions.PanicException)
 
 
 @dataclass(frozen=True)
@@ -24,12 +29,16 @@ class ChunkJob(ABC):
     projection: Projection
     extracts: Sequence[Extract]
 
+    @property
+    def passes(self) -> int:
+        """How many times it projects each row."""
+        return 1
+
     def obstacle(self) -> str | None:
         shared = [extract.part.path for extract in self.extracts if not extract.part.converted]
-        for location in shared[:FILES_TRIED]:
+        for location in shared[:: max(len(shared) // FILES_TRIED, 1)]:
             try:
-                with storage.open_binary(location, cache_type="none") as stream:
-                    stream.read(4)
+                retried(partial(_peek, location), storage.may_heal)
             except Exception as error:
                 return storage.redact(
                     f"cannot see the in-force {location} ({error!r}). Put it on storage that every worker "
@@ -48,8 +57,8 @@ class ChunkJob(ABC):
         chunk, cells = pickle.loads(task)
         try:
             return self.result(chunk, self.cells(chunk) if cells is None else cells)
-        except (SeriatimError, OverflowError, MemoryError, pl.exceptions.PanicException) as error:
-            raise RunError(f"{self.name(chunk)} failed: {str(error) or 'out of memory'}") from None
+        except (OverflowError, MemoryError) as error:
+            raise RunError(str(error) or "out of memory") from None
 
     @abstractmethod
     def result(self, chunk: Chunk, cells: pl.DataFrame) -> bytes: ...
@@ -61,15 +70,19 @@ class ChunkJob(ABC):
         )
 
     def cells(self, chunk: Chunk) -> pl.DataFrame:
-        changed = "the in-force has changed since it was checked. Put it back to resume, or overwrite the run"
+        changed = (
+            "the in-force has changed since it was checked, or this worker sees another copy. "
+            "Put it back to resume, or overwrite the run"
+        )
         try:
             cells = self.extracts[chunk.part].read(chunk.offset, chunk.rows)
-        except (FileNotFoundError, pl.exceptions.PolarsError) as error:
-            raise RunError(storage.redact(f"{changed} ({str(error).splitlines()[0]})")) from None
+        except _UNREADABLE as error:
+            cause = str(error).partition("\n")[0]
+            raise RunError(f"{changed} ({cause}).") from None
         except Exception as error:  # storage clients have errors of their own
-            raise TransientError(storage.redact(f"the in-force could not be read: {error!r}")) from None
+            raise TransientError(f"the in-force could not be read: {error!r}") from None
         if content_hash(cells) != chunk.input_hash:
-            raise RunError(changed)
+            raise RunError(f"{changed}.")
         return cells
 
 
@@ -79,7 +92,8 @@ class CheckpointJob(ChunkJob):
     measures: Sequence[str]
 
     def result(self, chunk: Chunk, cells: pl.DataFrame) -> bytes:
-        totals = self.projection.totals(cells, self.measures, stop_if_cancelled)
+        totals = timed(self.projection).totals(cells, self.measures, between_slices)
+        begin_phase("checkpoint")
         labels = {
             "projection": self.identity,
             "input_hash": chunk.input_hash,
@@ -88,3 +102,30 @@ class CheckpointJob(ChunkJob):
             "platform": environment()["platform"],
         }
         return to_parquet(totals, labels)
+
+
+def between_slices() -> None:
+    """The kernel calls this before each slice of rows, so its first call ends the compiling."""
+    begin_phase("kernel")
+    stop_if_cancelled()
+
+
+def timed(projection: Projection) -> Projection:
+    return _TimedProjection(**vars(projection))
+
+
+class _TimedProjection(Projection):
+    def groups(self, cells: pl.DataFrame) -> Iterator[tuple[Formulas, pl.DataFrame]]:
+        for group in super().groups(cells):
+            yield group
+            begin_phase("read")
+
+    def rows(self, formulas: Formulas, values: pl.DataFrame) -> Rows:
+        rows = super().rows(formulas, values)
+        begin_phase("compile")
+        return rows
+
+
+def _peek(location: str) -> None:
+    with storage.open_binary(location, cache_type="none") as stream:
+        stream.read(4)

@@ -1,33 +1,43 @@
 """Keeping a second run from writing to a folder."""
 
+import asyncio
 import contextlib
-import threading
+import math
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from seriatim.errors import InputError, RunError
+from seriatim.execution.cluster import briefly
+from seriatim.execution.coordinator import abandonable
 from seriatim.valuation.folder import LOCK, Folder
 
 RENEW_SECONDS = 2.0
 LEASE_SECONDS = 20.0
 
 
-@contextlib.contextmanager
-def locked(folder: Folder) -> Iterator[None]:
-    with _leased(folder) if folder.is_remote else _file_locked(folder):
-        yield
+@contextlib.asynccontextmanager
+async def locked(folder: Folder) -> AsyncIterator[None]:
+    def refuse() -> None:
+        raise RunError(f"This run has stopped, and no longer holds {folder}.")
+
+    async with _Lease(folder).held() if folder.is_remote else _file_locked(folder):
+        try:
+            yield
+        finally:
+            folder.before_writing = refuse  # a thread that Ctrl-C left behind may still be at work
 
 
 def _busy(folder: Folder) -> InputError:
     return InputError(f"Another run is writing to {folder}. Wait for it, or choose another folder.")
 
 
-@contextlib.contextmanager
-def _file_locked(folder: Folder) -> Iterator[None]:
+@contextlib.asynccontextmanager
+async def _file_locked(folder: Folder) -> AsyncIterator[None]:
     """The system frees this lock when the process ends, however it ends."""
     lock = FileLock(Path(folder.root, LOCK), blocking=False, thread_local=False)
     try:
@@ -42,59 +52,71 @@ def _file_locked(folder: Folder) -> Iterator[None]:
         lock.release()
 
 
-@contextlib.contextmanager
-def _leased(folder: Folder) -> Iterator[None]:
+class _Lease:
     """Object storage has no locks. The holder keeps rewriting a file; one that stays the same is stale."""
-    path, holder = f"{folder.root}/{LOCK}", uuid.uuid4().hex.encode()
-    done, lost = threading.Event(), threading.Event()
-    renewed = time.monotonic()
 
-    def write(mode: str) -> None:
-        nonlocal renewed
-        started = time.monotonic()
-        folder.filesystem.pipe_file(path, b"%s %f" % (holder, started), mode=mode)
-        renewed = started
+    def __init__(self, folder: Folder) -> None:
+        self._folder, self._path = folder, f"{folder.root}/{LOCK}"
+        self._holder, self._renewed = uuid.uuid4().hex.encode(), time.monotonic()
 
-    def is_ours() -> bool:
-        return (folder.read(LOCK) or b"").startswith(holder)
+    @contextlib.asynccontextmanager
+    async def held(self) -> AsyncIterator[None]:
+        if not await abandonable(partial(self._folder.attempt, "write", LOCK, self._create)):
+            await self._take_over()
+        self._folder.before_writing, leaving = self._require_held, asyncio.Event()
+        keeper = asyncio.create_task(self._keep(leaving))
+        try:
+            yield
+        finally:
+            leaving.set()
+            await briefly(keeper)  # if the storage is silent, the lease goes stale by itself
 
-    def create() -> bool:
+    async def _take_over(self) -> None:
+        read = partial(abandonable, partial(self._folder.read, LOCK))
+        seen, until = await read(), time.monotonic() + LEASE_SECONDS
+        while seen is not None and time.monotonic() < until:
+            await asyncio.sleep(RENEW_SECONDS / 2)
+            if (now := await read()) not in (seen, None):
+                raise _busy(self._folder)
+            seen = now
+        await abandonable(partial(self._folder.attempt, "write", LOCK, partial(self._write, "overwrite")))
+        await asyncio.sleep(RENEW_SECONDS)  # of two runs that took it over together, the later writer has it
+        if not await abandonable(self._is_ours):
+            raise _busy(self._folder)
+
+    async def _keep(self, leaving: asyncio.Event) -> None:
+        while True:
+            try:
+                await asyncio.wait_for(leaving.wait(), RENEW_SECONDS)
+            except TimeoutError:
+                with contextlib.suppress(Exception):  # the next renewal may get through
+                    await abandonable(self._renew)
+            else:
+                return await abandonable(self._remove)
+
+    def _create(self) -> bool:
         with contextlib.suppress(FileExistsError):
-            write("create")
-        return is_ours()
+            self._write("create")
+        return self._is_ours()
 
-    def keep_renewing() -> None:
-        while not done.wait(RENEW_SECONDS) and not lost.is_set():
-            with contextlib.suppress(Exception):  # the next renewal may get through
-                write("overwrite") if is_ours() else lost.set()
+    def _renew(self) -> None:
+        if self._is_ours():
+            self._write("overwrite")
+        else:
+            self._renewed = -math.inf
 
-    def require_held() -> None:
-        if lost.is_set() or (time.monotonic() - renewed > LEASE_SECONDS / 2 and not is_ours()):
-            raise RunError(f"Another run took over {folder} while this one could not reach it.")
+    def _remove(self) -> None:
+        if self._is_ours():
+            self._folder.filesystem.rm_file(self._path)
 
-    if not folder.attempt("write", LOCK, create):
-        _wait_until_stale(folder)
-        folder.attempt("write", LOCK, lambda: write("overwrite"))
-        time.sleep(RENEW_SECONDS)  # of two runs that took it over together, the later writer has it
-        if not is_ours():
-            raise _busy(folder)
-    renewer = threading.Thread(target=keep_renewing, daemon=True)
-    renewer.start()
-    folder.before_writing = require_held
-    try:
-        yield
-    finally:
-        done.set()
-        renewer.join(RENEW_SECONDS)
-        with contextlib.suppress(Exception):  # it goes stale by itself
-            if folder.filesystem.cat_file(path).startswith(holder):
-                folder.filesystem.rm_file(path)
+    def _write(self, mode: str) -> None:
+        started = time.monotonic()
+        self._folder.filesystem.pipe_file(self._path, b"%s %f" % (self._holder, started), mode=mode)
+        self._renewed = started
 
+    def _is_ours(self) -> bool:
+        return (self._folder.read(LOCK) or b"").startswith(self._holder)
 
-def _wait_until_stale(folder: Folder) -> None:
-    seen, until = folder.read(LOCK), time.monotonic() + LEASE_SECONDS
-    while seen is not None and time.monotonic() < until:
-        time.sleep(RENEW_SECONDS / 2)
-        if (now := folder.read(LOCK)) not in (seen, None):
-            raise _busy(folder)
-        seen = now
+    def _require_held(self) -> None:
+        if time.monotonic() - self._renewed > LEASE_SECONDS / 2 and not self._is_ours():
+            raise RunError(f"Another run took over {self._folder} while this one could not reach it.")

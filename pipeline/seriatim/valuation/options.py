@@ -17,7 +17,7 @@ class ClusterOptions(BaseModel):
     max_concurrency: int | None = Field(None, ge=1)
     semaphore: str | None = None
     """A name under which several runs share `max_concurrency`."""
-    patience: float = Field(60, gt=0)
+    patience: float = Field(60, gt=0, allow_inf_nan=False)
     """Seconds of silence after which a worker or the scheduler is given up on."""
     progress: bool = True
 
@@ -34,13 +34,6 @@ class ClusterOptions(BaseModel):
                     f"{name}: {unknown if detail['type'] == 'extra_forbidden' else detail['msg']}"
                 )
             raise InputError(*(problem.replace("Value error, ", "") for problem in problems)) from None
-
-    def for_crew(self) -> dict[str, Any]:
-        return {
-            "patience": self.patience,
-            "max_concurrency": self.max_concurrency,
-            "semaphore": self.semaphore,
-        }
 
     @model_validator(mode="after")
     def _agree(self) -> Self:

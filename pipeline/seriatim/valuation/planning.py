@@ -1,4 +1,4 @@
-"""Deciding a run's chunks, and whether its folder may take it."""
+"""Deciding a run's chunks, and whether there is room for it."""
 
 from collections.abc import Sequence
 
@@ -9,32 +9,23 @@ from seriatim.execution.workers import Worker
 from seriatim.inputs.block import Block
 from seriatim.inputs.provenance import require_unchanged
 from seriatim.valuation.chunks import hashed
-from seriatim.valuation.folder import MANIFEST, Folder, counts_as_empty
-from seriatim.valuation.manifest import Manifest, describe, parse_manifest
+from seriatim.valuation.folder import Folder
+from seriatim.valuation.manifest import Manifest, describe
 from seriatim.valuation.options import Options
 from seriatim.valuation.sizing import Needs, lay_out, require_memory, size
 
 MOST_CHUNKS = 1_000_000
 
 
-def earlier_run(folder: Folder) -> Manifest | None:
-    """The run that the folder holds, if any. A folder of other things is refused."""
-    names = folder.names()
-    if counts_as_empty(names):
-        return None
-    if (manifest := parse_manifest(folder.read(MANIFEST) or b"", folder)) is None:
-        raise InputError(
-            f"{folder} holds files that are not a run's ({', '.join(names[:3])}). Choose an empty folder."
-        )
-    return manifest
-
-
 def plan_run(
-    block: Block, projection: str, needs: Needs, workers: Sequence[Worker], folder: Folder, options: Options
+    block: Block,
+    projection: str,
+    needs: Needs,
+    workers: Sequence[Worker],
+    earlier: Manifest | None,
+    folder: Folder,
+    options: Options,
 ) -> Manifest:
-    earlier = earlier_run(folder)
-    if earlier and not options.overwrite:
-        _require_same(describe(block, projection, options.detail, [], {}), earlier, folder)
     if (
         earlier
         and _covers(earlier, block)
@@ -48,7 +39,8 @@ def plan_run(
 
     chunk_rows = max(span.rows for span in spans)
     require_memory(needs, workers, chunk_rows, MEMORY_LIMIT)
-    slots = [needs.slots(worker, chunk_rows) for worker in workers]
+    footprint = needs.footprint(chunk_rows)
+    slots = [footprint.slots(worker) for worker in workers]
     chunks = hashed(spans, block.extracts, *block.survey.cells_so_far(len(block.scenarios.ids)))
     require_unchanged(block.files)
     execution = {
@@ -58,25 +50,19 @@ def plan_run(
         "max_concurrency": min(sum(slots), options.max_concurrency or sum(slots)),
         "slots_per_worker": max(slots),
         "worker_bytes": needs.worker_bytes(chunk_rows, max(slots)),
+        "client_bytes": needs.client_bytes,
+        "chunk_bytes": footprint.chunk_bytes,
+        "checkpoint_bytes": needs.totals_bytes,
         "disk_bytes": needs.disk_bytes(len(chunks)),
     }
     return describe(block, projection, options.detail, chunks, execution)
 
 
-def require_disk(needs: Needs, chunks_to_write: int, folder: Folder) -> None:
-    if (needed := needs.disk_bytes(chunks_to_write)) > (free := folder.free_bytes()):
+def require_disk(needs: Needs, chunks_to_write: int, folder: Folder, to_remove: Sequence[str]) -> None:
+    if (needed := needs.disk_bytes(chunks_to_write)) > (free := folder.free_bytes(to_remove)):
         raise InputError(
             f"The run needs up to {size(needed)} in {folder}, which has {size(free)} free. "
             "Free some space, give chunks more rows, or leave out the detail."
-        )
-
-
-def _require_same(wanted: Manifest, earlier: Manifest, folder: Folder) -> None:
-    if wanted.identity != earlier.identity:
-        raise InputError(
-            f"{folder} holds a run that differs in {', '.join(wanted.differences(earlier))}. "
-            "Choose another folder, "
-            "or give --overwrite to replace it, which keeps the checkpoints that are still valid."
         )
 
 

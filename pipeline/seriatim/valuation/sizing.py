@@ -22,6 +22,26 @@ PROCESS_BYTES = 400_000_000
 ROW_BYTES = 1_000
 MOST_ROWS = 100_000
 CHECKPOINT_BUDGET = 20_000_000_000
+TRANSFER_BYTES, MOST_TRANSFERS = 64_000_000, 32
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """A job's use of memory."""
+
+    job_bytes: int
+    """What a worker holds however many chunks it runs."""
+    chunk_bytes: int
+    result_bytes: int
+
+    def slots(self, worker: Worker) -> int:
+        """How many chunks the worker can hold at once."""
+        fit = int(MEMORY_SHARE * worker.memory - self.job_bytes) // self.chunk_bytes
+        return max(min(fit, worker.threads), 0)
+
+    @property
+    def transfers(self) -> int:
+        return transfers_of(self.result_bytes)
 
 
 @dataclass(frozen=True)
@@ -34,9 +54,11 @@ class Needs:
     """One checkpoint, at most."""
     detail_bytes: int
     market_bytes: int
+    in_process: bool
+    """Whether the one worker shares the client's memory."""
 
     @classmethod
-    def of(cls, block: Block, detail: bool) -> "Needs":
+    def of(cls, block: Block, detail: bool, in_process: bool = False) -> "Needs":
         scenarios, monthly = len(block.scenarios.ids), len(measures_for(detail))
         by_scenario = [layout_of(product).lanes > 1 for product in block.basis.products]
         totals = 0
@@ -51,6 +73,7 @@ class Needs:
             totals_bytes=totals,
             detail_bytes=8 * (monthly + 3) * scenarios * sum(months) if detail else 0,
             market_bytes=8 * LANES * max(months) * (len(block.survey.last_rows) + 6 * monthly),
+            in_process=in_process,
         )
 
     @property
@@ -62,21 +85,25 @@ class Needs:
         """Scenarios and totals, with the working copies that reserving and writing them take."""
         return PROCESS_BYTES + 4 * self.scenario_bytes + 4 * self.totals_bytes + 2 * self.detail_bytes
 
-    def worker_bytes(self, chunk_rows: int, chunks_at_once: int) -> int:
+    def footprint(self, chunk_rows: int) -> Footprint:
+        job = (self.client_bytes if self.in_process else PROCESS_BYTES) + 2 * self.scenario_bytes
         chunk = ROW_BYTES * chunk_rows + 5 * self.totals_bytes + self.market_bytes
-        return PROCESS_BYTES + 2 * self.scenario_bytes + chunks_at_once * chunk
+        return Footprint(job, chunk, self.totals_bytes)
+
+    def worker_bytes(self, chunk_rows: int, chunks_at_once: int) -> int:
+        footprint = self.footprint(chunk_rows)
+        return footprint.job_bytes + chunks_at_once * footprint.chunk_bytes
 
     def disk_bytes(self, chunks: int) -> int:
         return (chunks + 1) * (self.totals_bytes + 4096) + self.scenario_bytes + self.detail_bytes
 
     def slots(self, worker: Worker, chunk_rows: int) -> int:
-        """How many chunks the worker can hold at once."""
-        fits = (
-            n
-            for n in range(worker.threads, 0, -1)
-            if self.worker_bytes(chunk_rows, n) <= MEMORY_SHARE * worker.memory
-        )
-        return next(fits, 0)
+        return self.footprint(chunk_rows).slots(worker)
+
+
+def transfers_of(result_bytes: int) -> int:
+    """How many results the client handles at once: many small ones, to hide the storage's latency."""
+    return max(min(TRANSFER_BYTES // max(result_bytes, 1), MOST_TRANSFERS), 2)
 
 
 def seconds_for(rows: float, cells: float) -> float:

@@ -1,31 +1,35 @@
 """A valuation from end to end: check, plan, project, reduce, record."""
 
-import asyncio
 import contextlib
-import shutil
 import tempfile
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import dask.config
+from distributed.diskutils import WorkSpace
+
 from seriatim import storage
 from seriatim.errors import RunError, SeriatimError
-from seriatim.execution.cluster import connect
+from seriatim.events import log
 from seriatim.execution.coordinator import abandonable, run_sync
-from seriatim.execution.crew import Crew
-from seriatim.execution.workers import first_workers
+from seriatim.execution.task import Stopwatch
 from seriatim.inputs.block import Block, check_block
 from seriatim.inputs.faults import RejectedRows
 from seriatim.inputs.valuation import Valuation, as_valuation
-from seriatim.valuation.checkpoints import Checkpoints
-from seriatim.valuation.folder import MANIFEST, REJECTS, SUMMARY, Folder, is_own
+from seriatim.valuation.checkpoints import Checkpoints, Reduction
+from seriatim.valuation.chunks import Chunk
+from seriatim.valuation.dispatch import dispatcher
+from seriatim.valuation.folder import REJECTS, Folder
 from seriatim.valuation.job import CheckpointJob
 from seriatim.valuation.lock import locked
-from seriatim.valuation.manifest import Manifest
+from seriatim.valuation.manifest import Manifest, describe
 from seriatim.valuation.options import Options
-from seriatim.valuation.planning import earlier_run, plan_run, require_disk
+from seriatim.valuation.planning import plan_run, require_disk
 from seriatim.valuation.projection import Projection, measures_for
 from seriatim.valuation.results import finish
+from seriatim.valuation.resuming import Takeover, already_finished, earlier_run, require_same
 from seriatim.valuation.run import Run
 from seriatim.valuation.sizing import Needs
 
@@ -49,40 +53,74 @@ async def value_async(
 
 
 async def _value(given: Valuation | storage.Location, out: storage.Location | None, options: Options) -> Run:
+    stopwatch = Stopwatch("checking")
     valuation, folder = await abandonable(partial(as_valuation, given)), Folder(out)
-    await abandonable(partial(earlier_run, folder))
-    with contextlib.ExitStack() as stack:
-        scratch = Path(tempfile.mkdtemp(prefix="seriatim-"))
-        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        await abandonable(partial(stack.enter_context, locked(folder)))
-        block = await abandonable(partial(_checked, valuation, scratch, folder))
-        projection = Projection.of(block.basis, block.rates, block.scenarios)
-        job = CheckpointJob(projection, block.extracts, projection.identity(), measures_for(options.detail))
-        needs, checkpoints = Needs.of(block, options.detail), Checkpoints(folder, job)
+    await abandonable(partial(earlier_run, folder, options.overwrite))  # refused before a lock is left in it
+    async with locked(folder):
+        earlier = await abandonable(partial(earlier_run, folder, options.overwrite))
+        with _scratch() as scratch:
+            block = await abandonable(partial(_checked, valuation, scratch, folder))
+            stopwatch.begin("planning")
+            job, run = await abandonable(partial(_job, block, options.detail)), None
+            if earlier and not options.overwrite:
+                wanted = await abandonable(partial(describe, block, job.identity, options.detail, [], {}))
+                require_same(wanted, earlier, folder)
+                run = await abandonable(partial(already_finished, wanted, folder))
+            if run is None:
+                manifest, reduction, reused = await _project(block, job, earlier, folder, options, stopwatch)
+                stopwatch.begin("reserving")
+                with _resumable(folder):
+                    run = await finish(block, folder, manifest, reduction, reused, options)
+    seconds = {f"{phase}_seconds": round(spent, 6) for phase, spent in stopwatch.stop().items()}
+    log.info("run finished", digest=run.digest, **run.chunks, **seconds)
+    return run
 
-        async with connect(options.scheduler, options.workers) as client:
-            workers = await first_workers(client, options.patience)
-            manifest = await abandonable(
-                partial(plan_run, block, job.identity, needs, workers, folder, options)
+
+async def _project(
+    block: Block,
+    job: CheckpointJob,
+    earlier: Manifest | None,
+    folder: Folder,
+    options: Options,
+    stopwatch: Stopwatch,
+) -> tuple[Manifest, Reduction, int]:
+    """The plan, the sum of its chunks, and how many of them were already there."""
+    needs = Needs.of(block, options.detail, in_process=options.scheduler is None)
+    async with dispatcher(options) as cluster:
+        manifest = await abandonable(
+            partial(plan_run, block, job.identity, needs, cluster.workers, earlier, folder, options)
+        )
+        footprint, chunks = needs.footprint(manifest.execution["chunk_rows"]), manifest.chunks
+        checkpoints = Checkpoints(folder, job, chunks, footprint.transfers)
+        names = await abandonable(folder.names)
+        reusable = await checkpoints.reusable(names)
+        takeover = Takeover(folder, names, manifest, reusable)
+        await abandonable(partial(require_disk, needs, len(chunks) - len(reusable), folder, takeover.stale))
+        log.info("run planned", chunks=len(chunks), reusable=len(reusable), **manifest.execution)
+
+        def store(chunk: Chunk, content: bytes) -> str:
+            takeover.ensure()
+            return checkpoints.store(chunk, content)
+
+        stopwatch.begin("projecting")
+        with _resumable(folder):
+            await cluster.run(
+                job,
+                chunks,
+                footprint,
+                store,
+                lambda chunk, _: checkpoints.add(chunk),
+                event="chunk computed",
+                details=lambda output_hash: {"output_hash": output_hash},
+                skip=reusable,
             )
-            names = await asyncio.to_thread(folder.names)
-            reusable = await checkpoints.reusable(manifest.chunks, names)
-            require_disk(
-                needs, len(manifest.chunks) - max(len(reusable), sum("chunk_" in n for n in names)), folder
-            )
-            await asyncio.to_thread(_begin, folder, names, manifest, reusable)
-            slots = partial(needs.slots, chunk_rows=manifest.execution["chunk_rows"])
-            crew = Crew(client, job, slots, **options.for_crew())
-            try:
-                reduction = await checkpoints.reduce(crew, manifest.chunks, reusable, options.progress)
-            except RunError as error:
-                resume = (
-                    ""
-                    if folder.is_temporary
-                    else f"\nFinished chunks are kept in {folder}; the same command resumes."
-                )
-                raise RunError(storage.redact(f"{error}{resume}")) from error.__cause__
-        return await finish(block, folder, manifest, reduction, len(reusable), options)
+            await abandonable(takeover.ensure)
+    return manifest, checkpoints.reduction, len(reusable)
+
+
+def _job(block: Block, detail: bool) -> CheckpointJob:
+    projection = Projection.of(block.basis, block.rates, block.scenarios)
+    return CheckpointJob(projection, block.extracts, projection.identity(), measures_for(detail))
 
 
 def _checked(valuation: Valuation, scratch: Path, folder: Folder) -> Block:
@@ -97,12 +135,28 @@ def _checked(valuation: Valuation, scratch: Path, folder: Folder) -> Block:
         raise
 
 
-def _begin(folder: Folder, names: list[str], manifest: Manifest, reusable: set[int]) -> None:
-    """The summary goes first, so that a folder never looks finished with another run's files in it."""
-    kept = {MANIFEST, *(chunk.file for chunk in manifest.chunks if chunk.index in reusable)}
-    folder.remove(
-        sorted(
-            (name for name in names if is_own(name) and name not in kept), key=lambda name: name != SUMMARY
-        )
-    )
-    folder.write(MANIFEST, manifest.to_json())
+@contextlib.contextmanager
+def _scratch() -> Iterator[Path]:
+    """In Dask's scratch space, where the next run clears away the policies that a killed one left."""
+    parent = Path(dask.config.get("temporary-directory") or tempfile.gettempdir(), "dask-scratch-space")
+    try:
+        scratch = WorkSpace(str(parent)).new_work_dir(prefix="seriatim-")
+    except OSError as error:
+        raise RunError(
+            f"Could not write to {parent}: {error.strerror}. Set TMPDIR to another folder."
+        ) from None
+    try:
+        yield Path(scratch.dir_path)
+    finally:
+        scratch.release()
+
+
+@contextlib.contextmanager
+def _resumable(folder: Folder) -> Iterator[None]:
+    try:
+        yield
+    except RunError as error:
+        if folder.is_temporary:
+            raise
+        resume = f"Finished chunks are kept in {folder}; the same command resumes."
+        raise RunError(f"{error}\n{resume}") from error.__cause__

@@ -1,6 +1,5 @@
 """Proving a finished run: its hashes, its reduction and, if asked, its projection."""
 
-import asyncio
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,34 +7,32 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from seriatim import storage
 from seriatim.errors import InputError, RunError
-from seriatim.execution.cluster import connect
 from seriatim.execution.coordinator import abandonable, run_sync
-from seriatim.execution.crew import Crew
 from seriatim.execution.environment import environment
-from seriatim.execution.workers import first_workers
+from seriatim.valuation.checkpoints import only
 from seriatim.valuation.chunks import Chunk
+from seriatim.valuation.dispatch import dispatcher
 from seriatim.valuation.folder import (
-    CASHFLOWS,
-    LOCK,
     MANIFEST,
     REJECTS,
-    RESERVES,
     SUMMARY,
     TOTALS,
     Folder,
+    is_draft,
     is_own,
 )
 from seriatim.valuation.job import CheckpointJob
+from seriatim.valuation.manifest import sha256
 from seriatim.valuation.options import ClusterOptions
-from seriatim.valuation.progress import progress_bar
 from seriatim.valuation.projection import measures_for
 from seriatim.valuation.record import Record
-from seriatim.valuation.reserving import cashflows_frame
+from seriatim.valuation.results import result_tables
 from seriatim.valuation.run import Run, open_record
-from seriatim.valuation.sizing import seconds_for
+from seriatim.valuation.sizing import PROCESS_BYTES, Footprint, transfers_of
 from seriatim.valuation.totals import Totals, add_into, from_parquet, labels_of, totals_hash
 from seriatim_kernels.formulas.measures import FOR_RESERVES
 
@@ -119,27 +116,21 @@ class _Audit:
         for_reserves = {key: sums for key, sums in totals.items() if key[1] in FOR_RESERVES}
         if totals_hash(for_reserves) != totals_hash(record.totals):
             self.problems.append(f"{TOTALS} is not the sum of the checkpoints.")
-        if manifest.detail and not record.table(CASHFLOWS).equals(
-            cashflows_frame(manifest.segments, totals, record.scenarios.ids)
-        ):
-            self.problems.append(f"{CASHFLOWS} is not the sum of the checkpoints.")
         record.totals = for_reserves
         run = Run.reserved(manifest, record, summary.get("chunks", {}))
-        stored, rebuilt = record.table(RESERVES), run.scenario_reserves
-        if stored.drop("reserve").equals(rebuilt.drop("reserve")):
-            self._compare(
-                RESERVES, stored["reserve"].to_numpy(), rebuilt["reserve"].to_numpy(), self.same_software
-            )
-        else:
-            self.problems.append(f"{RESERVES} has other segments or scenarios than the run.")
-        written, scale = dict(_leaves(summary)), float(np.abs(rebuilt["reserve"].to_numpy()).max())
+        for name, table in result_tables(run, totals).items():
+            self._compare_table(name, record.table(name), table)
+        written, scale = (
+            dict(_leaves(summary)),
+            float(np.abs(run.scenario_reserves["reserve"].to_numpy()).max()),
+        )
         for key, value in _leaves(run.summary()):
             if isinstance(value, float) and isinstance(written.get(key), float):
                 self._compare(
                     f"{SUMMARY} ({key})",
                     np.array([written[key], scale]),
                     np.array([value, scale]),
-                    self.same_software,
+                    exactly=self.same_software,
                 )
             elif written.get(key) != value and not (key == "digest" and self.largest_gap):
                 self.problems.append(
@@ -151,45 +142,33 @@ class _Audit:
         self, chunks: list[Chunk], inforce: storage.Location | None, options: ClusterOptions
     ) -> None:
         record = self.record
+        projection = await abandonable(lambda: record.projection)
         extracts = await abandonable(partial(record.extracts, inforce))
         job = CheckpointJob(
-            record.projection, extracts, record.manifest.projection, measures_for(record.manifest.detail)
+            projection, extracts, record.manifest.projection, measures_for(record.manifest.detail)
         )
-
-        async def project(chunk: Chunk) -> None:
-            async def compare(content: bytes) -> None:
-                await asyncio.to_thread(self._compare_chunk, job.name(chunk), chunk, content)
-
-            await crew.run(
-                job.name(chunk), partial(job.task, chunk), seconds_for(chunk.rows, chunk.cells), compare
+        execution = record.manifest.execution
+        job_bytes = PROCESS_BYTES + 2 * sum(series.nbytes for series in job.projection.series.values())
+        footprint = Footprint(job_bytes, execution["chunk_bytes"], execution["checkpoint_bytes"])
+        async with dispatcher(options) as cluster:
+            await cluster.run(
+                job, chunks, footprint, partial(self._compare_chunk, job), event="chunk recomputed"
             )
-            bar.update(chunk.cells)
-
-        async with connect(options.scheduler, options.workers) as client:
-            await first_workers(client, options.patience)
-            per_worker = record.manifest.execution["slots_per_worker"]
-            crew = Crew(client, job, lambda worker: min(worker.threads, per_worker), **options.for_crew())
-            with progress_bar(sum(chunk.cells for chunk in chunks), 0, options.progress) as bar:
-                await crew.map(project, chunks, lambda _: asyncio.sleep(0))
         self._conclude()
 
     def _add_checkpoints(self) -> Totals:
         record, manifest = self.record, self.record.manifest
         chunks = {chunk.file: chunk for chunk in manifest.chunks}
-        strays = set(filter(is_own, record.folder.names())) - {
-            *manifest.files,
-            MANIFEST,
-            SUMMARY,
-            REJECTS,
-            LOCK,
-        }
-        self.problems += [f"{name} is not in the manifest." for name in sorted(strays)]
+        expected = {*manifest.files, *chunks, MANIFEST, SUMMARY, REJECTS}
+        strays = [name for name in record.folder.names() if is_own(name) and not is_draft(name)]
+        self.problems += [f"{name} is not in the manifest." for name in strays if name not in expected]
         totals: Totals = {}
-        for name in manifest.files | chunks:
-            try:
-                content = record.read(name)
-            except RunError as error:
-                self.problems.append(str(error))
+        names = [*chunks, *(name for name in manifest.files if name not in chunks)]
+        contents = record.folder.read_each(names, transfers_of(manifest.execution["checkpoint_bytes"]))
+        for name, content in zip(names, contents, strict=True):
+            if content is None or sha256(content) != manifest.files.get(name):
+                problem = "is missing" if content is None else "differs from its hash in the manifest"
+                self.problems.append(f"{name} {problem}.")
                 continue
             if chunk := chunks.get(name):
                 labels = labels_of(content) or {}
@@ -200,14 +179,14 @@ class _Audit:
                 ):
                     self.problems.append(f"{name} is not the checkpoint of chunk {chunk.index}.")
                 else:
-                    add_into(totals, sums)
+                    add_into(totals, only(measures_for(manifest.detail), sums))
         if sum(chunk.rows for chunk in manifest.chunks) != manifest.policies:
             self.problems.append(f"The chunks in {MANIFEST} do not add up to its {manifest.policies:,} rows.")
         return totals
 
-    def _compare_chunk(self, name: str, chunk: Chunk, content: bytes) -> None:
-        stored, again = from_parquet(self.record.read(chunk.file)), from_parquet(content)
-        stored = {key: sums for key, sums in stored.items() if key in again or key[1] in FOR_RESERVES}
+    def _compare_chunk(self, job: CheckpointJob, chunk: Chunk, content: bytes) -> None:
+        name, again = job.name(chunk), from_parquet(content)
+        stored = only(job.measures, from_parquet(self.record.read(chunk.file)))
         if totals_hash(stored) == totals_hash(again):
             return
         exactly = self.same_software and (labels_of(content) or {}).get("platform") == chunk.platform
@@ -220,8 +199,19 @@ class _Audit:
                 f"{name}, {key[1]} in {chunk.file},", stored[key].floats(), sums.floats(), exactly=False
             )
 
-    def _compare(self, what: str, stored: np.ndarray, rebuilt: np.ndarray, exactly: bool) -> None:
-        gap = float(np.abs(stored - rebuilt).max() / (np.abs(rebuilt).max() or 1))
+    def _compare_table(self, name: str, stored: pl.DataFrame, rebuilt: pl.DataFrame) -> None:
+        def outline(table: pl.DataFrame) -> pl.DataFrame:
+            return table.with_columns(pl.col(pl.Float64).is_null())
+
+        if stored.schema != rebuilt.schema or not outline(stored).equals(outline(rebuilt)):
+            self.problems.append(f"{name} has other rows or columns than the checkpoints give.")
+            return
+        for column in rebuilt.select(pl.col(pl.Float64)).columns:
+            amounts = (table[column].drop_nulls().to_numpy() for table in (stored, rebuilt))
+            self._compare(f"{name} ({column})", *amounts, exactly=self.same_software)
+
+    def _compare(self, what: str, stored: np.ndarray, rebuilt: np.ndarray, *, exactly: bool) -> None:
+        gap = float(np.abs(stored - rebuilt).max(initial=0) / (np.abs(rebuilt).max(initial=0) or 1))
         if gap <= (0 if exactly else TOLERANCE):
             self.largest_gap = max(self.largest_gap, gap)
         else:

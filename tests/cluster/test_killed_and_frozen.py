@@ -1,0 +1,131 @@
+"""Workers, schedulers and clients that die or freeze, as real processes."""
+
+import random
+import signal
+import time
+
+import psutil
+import pytest
+from distributed import Client
+
+import seriatim
+from cluster.rig import CHUNKS, FULL, full_only, summary_of, write_block
+
+PATIENCE = 4
+
+
+def start_cluster(processes, workers):
+    scheduler = processes.scheduler()
+    started = [processes.worker() for _ in range(workers)]
+    with Client(processes.address, set_as_default=False) as client:
+        client.wait_for_workers(workers, timeout=120)
+        client.run(exec, "import seriatim.valuation.job")  # so that all take part from the first chunk
+    return scheduler, started
+
+
+def test_workers_are_killed_frozen_and_thawed(processes, value, events, digest):
+    _, (killed, frozen, _) = start_cluster(processes, 3)
+    events.at("worker ready", 3, killed.kill)
+    events.at("chunk computed", 8, lambda: frozen.send_signal(signal.SIGSTOP))
+    run = value(scheduler=processes.address, patience=PATIENCE, chunk_rows=3)
+    assert run.digest == digest
+    assert "has been silent for 4 s" in events.warnings or "did not finish it" in events.warnings
+    assert max(event.tries for event in events.named("chunk computed")) > 1
+
+    frozen.send_signal(signal.SIGCONT)
+    assert value(scheduler=processes.address, out=None).digest == digest
+
+
+def test_the_only_worker_is_killed_and_another_joins_late(processes, value, events, digest):
+    _, [first] = start_cluster(processes, 1)
+    events.at("chunk computed", 3, lambda: (first.kill(), processes.worker()))
+    assert value(scheduler=processes.address).digest == digest
+    assert len({event.worker for event in events.named("chunk computed")}) == 2
+
+
+@pytest.mark.parametrize(
+    ("victim", "fault", "message"),
+    [
+        ("scheduler", signal.SIGKILL, "The connection to the Dask scheduler was lost."),
+        ("scheduler", signal.SIGSTOP, "The Dask scheduler has not answered for 4 s."),
+        pytest.param("worker", signal.SIGKILL, "No Dask worker has been able to", marks=full_only),
+        pytest.param("worker", signal.SIGSTOP, "No Dask worker has been able to", marks=full_only),
+    ],
+)
+def test_a_run_that_cannot_go_on_says_so_and_resumes(
+    victim, fault, message, processes, valuation, out, value, digest
+):
+    scheduler, [worker] = start_cluster(processes, 1)
+    options = "--scheduler", processes.address, "--patience", PATIENCE
+    command = processes.value(valuation, out, *options, chunk_rows=3)
+    command.reach("chunk computed", 3)
+    (scheduler if victim == "scheduler" else worker).send_signal(fault)
+    status, said = command.end()
+    assert status == 1
+    assert said.startswith(message)
+    assert said.splitlines()[1:] == [f"Finished chunks are kept in {out}; the same command resumes."]
+    run = value()
+    assert (run.digest, run.chunks["total"]) == (digest, 40)
+    assert run.chunks["reused"] >= 3
+
+
+@pytest.mark.parametrize(
+    "fault", [signal.SIGKILL, signal.SIGINT, pytest.param(signal.SIGTERM, marks=full_only)]
+)
+def test_the_client_is_stopped_and_resumes(fault, processes, valuation, out, value, digest, tmp_path):
+    command = processes.value(valuation, out, chunk_rows=2)
+    command.reach("chunk computed", 3)
+    listening = [c.laddr.ip for c in psutil.Process(command.process.pid).net_connections() if not c.raddr]
+    assert set(listening) == {"127.0.0.1"}
+    command.process.send_signal(fault)
+    ending = command.end()
+    if fault != signal.SIGKILL:
+        assert ending == (130, "\nInterrupted. The same command resumes.\n")
+        assert not list(tmp_path.glob("*/seriatim-*"))
+    assert not (out / "summary.json").exists()
+
+    kept = len(list(out.glob("chunks/chunk_*")))
+    assert processes.value(valuation, out).end() == (0, "")
+    assert summary_of(out)["digest"] == digest
+    assert summary_of(out)["chunks"] == {"total": 60, "computed": 60 - kept, "reused": kept}
+    assert 3 <= kept < 60
+    assert not list(tmp_path.glob("*/seriatim-*"))
+    assert seriatim.verify(out).digest == digest
+
+
+@pytest.mark.parametrize("seed", range(50 if FULL else 1))
+def test_kills_at_seeded_random_moments(seed, processes, valuation, out, value, digest):
+    chance = random.Random(seed)
+    victim = chance.choice(["client", "local client", "worker", "scheduler"])
+    cluster, options = {}, ()
+    if victim != "local client":
+        cluster["scheduler"], options = processes.scheduler(), ("--scheduler", processes.address)
+        cluster["worker"] = processes.worker(threads=2)
+    command = processes.value(valuation, out, *options)
+    # Moments are counted in chunks, so that they fall inside the run on a machine of any speed.
+    command.reach("run planned")
+    command.reach("chunk computed", chance.randint(0, CHUNKS))
+    time.sleep(chance.uniform(0, 0.05))
+    cluster.get(victim, command.process).kill()
+    if victim == "worker":
+        processes.worker()
+
+    status, said = command.end()
+    if victim == "scheduler" and status:
+        assert (status, said.splitlines()[0]) == (1, "The connection to the Dask scheduler was lost.")
+        assert len(said.splitlines()) == 2
+    else:
+        assert said == ""
+        assert status == 0 or "client" in victim
+    run = value(scheduler=processes.address if victim == "client" else None)
+    assert run.chunks["reused"] >= len(command.named("chunk computed"))
+    assert run.digest == seriatim.verify(out).digest == digest
+
+
+@full_only
+@pytest.mark.parametrize("seed", range(12))
+def test_ctrl_c_at_any_moment_is_quiet(seed, processes, tmp_path, out):
+    command = processes.value(write_block(tmp_path / "long", 20_000), out)
+    time.sleep(0.5 + random.Random(seed).uniform(0, 5))
+    command.process.send_signal(signal.SIGINT)
+    assert command.end() == (130, "\nInterrupted. The same command resumes.\n")

@@ -1,0 +1,124 @@
+"""In-force, scenarios and the run folder behind the S3 protocol."""
+
+import itertools
+import os
+import uuid
+
+import pytest
+
+import seriatim
+from cluster.rig import CHUNKS, KEY, SECRET, Storage, write_block
+from seriatim import InputError, RunError, storage
+from seriatim.valuation import lock
+from seriatim.valuation.job import CheckpointJob
+
+
+@pytest.fixture(scope="module")
+def server():
+    server = Storage()
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, setting in server.environment.items():
+            patch.setenv(name, setting)
+        yield server
+    server.server.shutdown()
+
+
+@pytest.fixture
+def bucket(server):
+    server.fails, server.failures = lambda method, path: False, 0
+    filesystem, name = storage.resolve(url := f"s3://b{uuid.uuid4().hex}")
+    filesystem.mkdir(name)
+    return url
+
+
+@pytest.fixture
+def valuation(tmp_path, bucket):
+    files = {name: f"{bucket}/{name}.parquet" for name in ("inforce", "scenarios")}
+    path = write_block(tmp_path, **files)
+    for name, url in files.items():
+        storage.resolve(url)[0].put_file(tmp_path / f"{name}.parquet", url)
+    return path
+
+
+@pytest.fixture
+def out(bucket):
+    return f"{bucket}/run"
+
+
+def test_a_real_cluster_rides_out_503s(server, processes, valuation, out, tmp_path, digest):
+    processes.scheduler()
+    processes.worker(threads=2)
+    command = processes.value(valuation, out, "--scheduler", processes.address)
+    command.reach("worker ready")
+    seen, reads = set(), itertools.count()
+
+    def now_and_then(method, path):
+        if "inforce" in path:
+            return next(reads) in (3, 20)
+        is_new = (method, path) not in seen
+        seen.add((method, path))
+        return is_new and "chunk_" in path
+
+    server.fails = now_and_then
+    assert command.end() == (0, "")
+    assert server.failures > 2 * CHUNKS
+    assert max(event["tries"] for event in command.named("chunk computed")) > 1
+    assert seriatim.open_run(out).digest == seriatim.verify(out, sample=2).digest == digest
+
+    filesystem, root = storage.resolve(out)
+    assert not filesystem.exists(f"{root}/.lock")
+    written = [*filesystem.cat(filesystem.find(root)).values(), (tmp_path / "processes.log").read_bytes()]
+    everything = b"".join(written) + "".join(command.lines).encode()
+    assert KEY.encode() not in everything
+    assert SECRET.encode() not in everything
+
+
+@pytest.mark.parametrize(
+    ("down", "message"), [("chunk_", "Could not (write|read) s3://"), ("inforce", "failed 4 times")]
+)
+def test_lasting_503s_end_in_an_error_and_a_resume(down, message, server, value, events, digest):
+    events.at("chunk computed", 3, lambda: setattr(server, "fails", lambda _, path: down in path))
+    with pytest.raises(RunError, match=message) as failure:
+        value()
+    assert "Busy, ***" in str(failure.value) or down == "inforce"  # an answer to HEAD has no text
+    assert KEY not in str(failure.value) + events.warnings
+    server.fails = lambda *_: False
+    run = value()
+    assert run.digest == digest
+    assert run.chunks["reused"] >= 3
+
+
+def test_a_second_run_is_refused_while_the_lease_is_renewed(value, events, out, digest, monkeypatch):
+    monkeypatch.setattr(lock, "RENEW_SECONDS", 0.1)
+    refusals, obstacle = [], CheckpointJob.obstacle
+
+    def meanwhile(job):
+        with pytest.raises(InputError, match="Another run is writing to s3://") as refusal:
+            value()
+        refusals.append(refusal)
+        return obstacle(job)
+
+    monkeypatch.setattr(CheckpointJob, "obstacle", meanwhile)
+    assert value().digest == digest
+    assert len(refusals) == 1
+
+
+def test_a_dead_runs_lease_is_taken_over_and_a_lost_one_stops_the_run(value, events, out, monkeypatch):
+    monkeypatch.setattr(lock, "RENEW_SECONDS", 0.05)
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.2)
+    filesystem, path = storage.resolve(f"{out}/.lock")
+    filesystem.pipe_file(path, b"a run that was killed")
+    monkeypatch.setattr(lock._Lease, "_renew", lambda _: None)  # as when the storage is out of reach
+    events.at("chunk computed", 2, lambda: filesystem.pipe_file(path, b"a third run"))
+    with pytest.raises(RunError, match="Another run took over"):
+        value()
+    assert filesystem.cat_file(path) == b"a third run"
+    assert not filesystem.exists(f"{out}/summary.json")
+
+
+@pytest.mark.parametrize("url", ["s3://me:hunter2@bucket/run", "s3://bucket/run?X-Amz-Signature=hunter2"])
+def test_credentials_in_the_folders_url_are_refused(url, value):
+    with pytest.raises(InputError, match=r"^s3://bucket/run: leave credentials out"):
+        value(out=url)

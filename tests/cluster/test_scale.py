@@ -1,0 +1,33 @@
+"""More chunks, threads and scenarios than a client's pool or a worker's memory might allow."""
+
+import asyncio
+
+from cluster.gathering import THREADS, Gathering
+from cluster.rig import FULL, local_cluster, write_block
+from seriatim.execution.cluster import connect
+from seriatim.execution.crew import Crew, Task
+
+
+def test_a_thousand_threads_all_work_at_once():
+    delivered = []
+
+    async def deliver(done):
+        delivered.append((done.result, done.tries))
+
+    async def main():
+        async with connect(cluster) as client:
+            crew = Crew(client, Gathering(), lambda worker: worker.threads, patience=120, transfers=32)
+            tasks = [Task(f"Task {n}", 1, lambda n=n: b"%d" % n, int) for n in range(THREADS)]
+            await crew.map(crew.run, tasks, deliver)
+
+    with local_cluster(10, THREADS // 10) as cluster:
+        asyncio.run(main())
+    assert delivered == [(n, 1) for n in range(THREADS)]
+
+
+def test_more_chunks_than_the_client_has_connections(tmp_path, value):
+    count = 10_000 if FULL else 520
+    valuation = write_block(tmp_path / "long", count)
+    run = value(valuation=valuation, chunk_rows=1)
+    assert run.chunks == {"total": count, "computed": count, "reused": 0}
+    assert run.digest == value(valuation=valuation, out=None, chunk_rows=None).digest
