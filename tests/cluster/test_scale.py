@@ -1,15 +1,19 @@
 """More chunks, threads and scenarios than a client's pool or a worker's memory might allow."""
 
 import asyncio
+from functools import partial
 
 from cluster.gathering import THREADS, Gathering
 from cluster.rig import FULL, local_cluster, write_block
 from seriatim.execution.cluster import connect
-from seriatim.execution.crew import Crew, Task
+from seriatim.execution.crew import Crew
 
 
 def test_a_thousand_threads_all_work_at_once():
     delivered = []
+
+    async def work(crew, n):
+        return await crew.run(f"Task {n}", lambda: b"%d" % n, 1, lambda result: asyncio.sleep(0, int(result)))
 
     async def deliver(done):
         delivered.append((done.result, done.tries))
@@ -17,8 +21,7 @@ def test_a_thousand_threads_all_work_at_once():
     async def main():
         async with connect(cluster) as client:
             crew = Crew(client, Gathering(), lambda worker: worker.threads, patience=120, transfers=32)
-            tasks = [Task(f"Task {n}", 1, lambda n=n: b"%d" % n, int) for n in range(THREADS)]
-            await crew.map(crew.run, tasks, deliver)
+            await crew.map(partial(work, crew), range(THREADS), deliver)
 
     with local_cluster(10, THREADS // 10) as cluster:
         asyncio.run(main())

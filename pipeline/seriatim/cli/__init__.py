@@ -25,7 +25,8 @@ def main() -> None:
         app()
     except SeriatimError as error:
         print(error, *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
-        has_hung_chunk = any(thread.name.startswith("Dask-Default") for thread in threading.enumerate())
+        # The thread of a run's event loop outlives the run only if a chunk is still running.
+        has_hung_chunk = any(thread.name == "seriatim" for thread in threading.enumerate())
         (_leave if has_hung_chunk else sys.exit)(error.exit_status)
     except (SystemExit, KeyboardInterrupt) as stop:
         if getattr(stop, "code", INTERRUPTED) != INTERRUPTED:

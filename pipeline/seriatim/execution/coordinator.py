@@ -117,5 +117,5 @@ def run_sync(coroutine: Coroutine[Any, Any, Result]) -> Result:
         ended.wait()
         raise
     finally:
-        thread.join(1)  # closing the loop waits for every thread that it started, even a hung one
+        thread.join(2)  # closing the loop waits for every thread that it started, even a hung one
     return running.result().result()

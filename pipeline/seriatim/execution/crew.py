@@ -30,12 +30,11 @@ OVERDUE_MULTIPLE = 20
 
 
 @dataclass(frozen=True)
-class Task(Generic[Result]):
+class _Task(Generic[Result]):
     name: str
     expected_seconds: float
     pack: Callable[[], bytes]
-    receive: Callable[[bytes], Result]
-    """Like `pack`, it is called in a thread."""
+    receive: Callable[[bytes], Awaitable[Result]]
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class Crew:
         slots_of: Callable[[Worker], int],
         *,
         patience: float,
-        transfers: int,
+        transfers: int = 4,
         max_concurrency: int | None = None,
         semaphore: str | None = None,
     ) -> None:
@@ -95,14 +94,20 @@ class Crew:
                 self._stack.callback(demand.set, 0)
                 await together(work_through(), watch())
 
-    async def run(self, task: Task[Result]) -> Done[Result]:
+    async def run(
+        self,
+        name: str,
+        pack: Callable[[], bytes],
+        expected_seconds: float,
+        receive: Callable[[bytes], Awaitable[Result]],
+    ) -> Done[Result]:
         """Run a task until it succeeds, fails in a way that cannot heal, or has had all its tries."""
-        tried: list[Member] = []
+        task, tried = _Task(name, expected_seconds, pack, receive), list[Member]()
         self._unfinished += 1
         try:
             done: Done[Result] = await retrying(TransientError)(self._try, task, tried)
         except TransientError as error:
-            problem = f"{task.name} failed {TRIES} times; the last time, {error}."
+            problem = f"{name} failed {TRIES} times; the last time, {error}."
             if all(member.gone.done() for member in tried):
                 problem += " If workers are dying for lack of memory, give them more, or chunks fewer rows."
             raise RunError(problem) from None
@@ -110,7 +115,7 @@ class Crew:
             self._unfinished -= 1
         return done
 
-    async def _try(self, task: Task[Result], tried: list[Member]) -> Done[Result]:
+    async def _try(self, task: _Task[Result], tried: list[Member]) -> Done[Result]:
         async with self._turns, self._roll.slot([member.worker.address for member in tried]) as member:
             tried.append(member)
             self._placed += 1
@@ -136,7 +141,7 @@ class Crew:
         return Done(result, member.worker.address, len(tried), seconds)
 
     async def _exchange(
-        self, task: Task[Result], member: Member, stopwatch: Stopwatch
+        self, task: _Task[Result], member: Member, stopwatch: Stopwatch
     ) -> tuple[Result, dict[str, float]]:
         async with self._packing:
             stopwatch.begin("transfer")
@@ -156,6 +161,6 @@ class Crew:
                 if isinstance(outcome, Exception):
                     raise RunError(f"{task.name} failed on {member}: {outcome}")
                 stopwatch.begin("writing")
-                result = await abandonable(lambda: task.receive(outcome))
+                result = await task.receive(outcome)
         stopwatch.begin("waiting")
         return result, on_worker

@@ -10,7 +10,8 @@ from distributed import Client
 
 from seriatim.events import log
 from seriatim.execution.cluster import connect
-from seriatim.execution.crew import Crew, Task
+from seriatim.execution.coordinator import abandonable
+from seriatim.execution.crew import Crew
 from seriatim.execution.workers import Worker, first_workers
 from seriatim.valuation.chunks import Chunk
 from seriatim.valuation.job import ChunkJob
@@ -46,15 +47,8 @@ class Dispatcher:
 
         A chunk to `skip` is delivered with None.
         """
-        options = self.options
         crew = Crew(
-            self.client,
-            job,
-            footprint.slots,
-            patience=options.patience,
-            transfers=footprint.transfers,
-            max_concurrency=options.max_concurrency,
-            semaphore=options.semaphore,
+            self.client, job, footprint.slots, transfers=footprint.transfers, **self.options.for_crew()
         )
 
         async def work(chunk: Chunk) -> tuple[Chunk, Result | None]:
@@ -62,7 +56,10 @@ class Dispatcher:
                 return chunk, None
             seconds = job.passes * seconds_for(chunk.rows, chunk.cells)
             done = await crew.run(
-                Task(job.name(chunk), seconds, partial(job.task, chunk), partial(receive, chunk))
+                job.name(chunk),
+                partial(job.task, chunk),
+                seconds,
+                lambda content: abandonable(partial(receive, chunk, content)),
             )
             bar.update(chunk.cells)
             log.info(
@@ -84,7 +81,7 @@ class Dispatcher:
                 await deliver(*outcome)
 
         already = sum(chunk.cells for chunk in chunks if chunk.index in skip)
-        with progress_bar(sum(chunk.cells for chunk in chunks), already, options.progress) as bar:
+        with progress_bar(sum(chunk.cells for chunk in chunks), already, self.options.progress) as bar:
             await crew.map(work, chunks, hand_over)
 
 

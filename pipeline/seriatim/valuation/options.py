@@ -35,6 +35,9 @@ class ClusterOptions(BaseModel):
                 )
             raise InputError(*(problem.replace("Value error, ", "") for problem in problems)) from None
 
+    def for_crew(self) -> dict[str, Any]:
+        return self.model_dump(include={"patience", "max_concurrency", "semaphore"})
+
     @model_validator(mode="after")
     def _agree(self) -> Self:
         if self.semaphore and not self.max_concurrency:
