@@ -1,6 +1,5 @@
 """The operations that compiled loops are made of. None uses fast-math, so bits do not vary with the loop."""
 
-import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -14,8 +13,8 @@ from seriatim_kernels.exact import COARSE_BITS, FINE_BITS
 
 Function = TypeVar("Function")
 
-_CALLED = {"no_cpython_wrapper": True, "_nrt": False}
-_INLINED = _CALLED | {"forceinline": True}
+CALLED = {"no_cpython_wrapper": True, "_nrt": False}
+INLINED = CALLED | {"forceinline": True}
 
 
 def njit(*signature: str, **options: bool) -> Callable[[Function], Function]:
@@ -69,71 +68,10 @@ COARSE_BIAS, FINE_BIAS = (int(np.float64(constant).view(np.int64)) for constant 
 MANTISSA_BITS = 52
 
 
-@njit(**_INLINED)
+@njit(**INLINED)
 def add_exactly(totals: Any, period: int, lane: int, lanes: int, amount: float) -> Any:
     """Returns bits that are set above the mantissa if the amount was NaN, or 2^47 or more in size."""
     rounded = amount + COARSE
     totals[period, lane] += bits(rounded)
     totals[period, lanes + lane] += bits(amount - (rounded - (COARSE + FINE)))
     return bits(rounded) ^ COARSE_BIAS
-
-
-# Chebyshev fits of monthly(rate) / rate, good to 5e-14 of it. Unlike pow, they vectorise.
-USUAL_RATE, HIGH_RATE = 0.2, 0.6
-_TO_TOP_BITS = 2**62 - 1 - int(np.float64(USUAL_RATE).view(np.int64))
-_USUAL = (
-    0.08333333333333025, 0.03819444444752391, 0.024402005667084715, 0.017793161586446803,
-    0.013936923006365353, 0.011440180816824358, 0.009446621227764886, 0.009734860131813588,
-    0.0019061799028947638, 0.017352670854386798,
-)  # fmt: skip
-_HIGH = (
-    0.08333333333333291, 0.03819444444499881, 0.024402006050401524, 0.017793140204392273,
-    0.013937458062350652, 0.011435228225002987, 0.009395802024888707, 0.011715417042506815,
-    -0.024680302751677936, 0.23384469748905234, -1.219711284122999, 5.0776080139657624,
-    -16.175894580320048, 39.72419845699044, -74.37860222375613, 104.41025220620466,
-    -106.4434573185265, 74.55969496958859, -32.16505542454082, 6.481303447523225,
-)  # fmt: skip
-
-
-@njit(**_INLINED)
-def _polynomial(x: float, coefficients: tuple[float, ...]) -> Any:
-    """Odd and even powers apart, so that each waits on half as many multiplications."""
-    square, even, odd = x * x, coefficients[-2], coefficients[-1]
-    for power in range(len(coefficients) - 4, -1, -2):
-        even, odd = fma(even, square, coefficients[power]), fma(odd, square, coefficients[power + 1])
-    return fma(odd, x, even)
-
-
-@njit(**_INLINED)
-def monthly_if_usual(rate: float) -> Any:
-    return rate * _polynomial(rate, _USUAL)
-
-
-@njit(**_INLINED)
-def outside_fit(rate: float) -> Any:
-    """Bits whose top two tell whether the rate is negative or above the usual; cheaper than comparing."""
-    return bits(rate) + _TO_TOP_BITS
-
-
-@njit(**_CALLED)
-def monthly(rate: float) -> Any:
-    if 0 <= rate <= USUAL_RATE:
-        return monthly_if_usual(rate)
-    if USUAL_RATE < rate <= HIGH_RATE:
-        return rate * _polynomial(rate, _HIGH)
-    return 1 - math.pow(1 - smaller(rate, 1.0), 1 / 12)
-
-
-@njit(**_CALLED)
-def mend_unusual(scratch: Any, rates: int, results: int, lanes: int) -> None:
-    """Give `monthly` for the lanes whose rate is beyond the usual fit."""
-    annual, month = scratch[rates:], scratch[results:]
-    extreme = 0
-    for lane in range(lanes):
-        rate = annual[lane]
-        month[lane] = choose(rate > USUAL_RATE, rate * _polynomial(rate, _HIGH), month[lane])
-        extreme += not 0 <= rate <= HIGH_RATE
-    if extreme:
-        for lane in range(lanes):
-            if not 0 <= annual[lane] <= HIGH_RATE:
-                month[lane] = monthly(annual[lane])

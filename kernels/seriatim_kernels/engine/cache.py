@@ -16,7 +16,7 @@ from pathlib import Path
 from types import ModuleType
 
 from seriatim_kernels import exact
-from seriatim_kernels.engine import arithmetic
+from seriatim_kernels.engine import arithmetic, roots
 
 _compiled: dict[str, Callable[..., int]] = {}
 _one_at_a_time = threading.Lock()
@@ -43,7 +43,7 @@ def _compile(source: str, signature: str) -> Callable[..., int]:
 @functools.cache
 def _engine() -> str:
     """The source that is compiled into every kernel."""
-    return "".join(inspect.getsource(module) for module in (arithmetic, exact, sys.modules[__name__]))
+    return "".join(inspect.getsource(module) for module in (arithmetic, roots, exact, sys.modules[__name__]))
 
 
 def _stored(name: str, source: str) -> Path | None:

@@ -13,6 +13,7 @@ _KERNEL = """\
 import math
 
 from seriatim_kernels.engine.arithmetic import *
+from seriatim_kernels.engine.roots import *
 
 
 def project(cover, inputs, schedules, tables, market, lanes, scratch, starts, by_period, tally):

@@ -1,8 +1,9 @@
 """The work of one phase in one month, cut into short passes over the scenarios that LLVM can vectorise."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from seriatim_kernels.engine.bounds import bounds
 from seriatim_kernels.engine.expressions import expression
 from seriatim_kernels.engine.layout import Layout, Varies
 from seriatim_kernels.formulas.graph import Formulas
@@ -16,9 +17,11 @@ class Pass:
     """A loop over the lanes that works out some steps, then does something with them."""
 
     steps: list[int]
-    then: list[str]
+    then: list[str] = field(default_factory=list)
     before: list[str] = field(default_factory=list)
     after: list[str] = field(default_factory=list)
+    gives: list[int] = field(default_factory=list)
+    """Steps that `after` leaves in the scratch array."""
 
 
 def needed(
@@ -56,11 +59,9 @@ class Stage:
         done: set[int] = set()
         contents = []
         for one in self.passes:
-            steps = [
-                step for step in needed(self.formulas, one.steps, done.__contains__) if self._in_lanes(step)
-            ]
+            steps = list(filter(self._in_lanes, needed(self.formulas, one.steps, done.__contains__)))
             contents.append((one, steps, done.intersection(steps)))
-            done.update(step for step in steps if self.formulas.steps[step].operands)
+            done.update(step for step in (*steps, *one.gives) if self.formulas.steps[step].operands)
         for _, _, earlier in contents:
             for step in sorted(earlier):
                 self._place(step)
@@ -75,32 +76,28 @@ class Stage:
                 body.append(self._assignment(step))
                 if step in self.kept:
                     body.append(f"scratch[{self.kept[step]} + lane] = v{step}")
-            loop = ["for lane in range(lanes):", *indented([*body, *one.then])]
-            lines += [*one.before, *(loop if self.layout.lanes > 1 else one.then), *one.after]
+            body += one.then
+            loop = ["for lane in range(lanes):", *indented(body)] if self.layout.lanes > 1 and body else body
+            lines += [*one.before, *loop, *one.after]
         return lines
 
-    def _early_passes(self) -> Iterable[Pass]:
+    def _early_passes(self) -> Iterator[Pass]:
+        """A processor overlaps the lanes of a short pass, but waits on each step of a long one."""
         for step in filter(self._in_lanes, self.steps):
             operation, operands, _ = self.formulas.steps[step]
-            if operation in _LIBRARY_CALLS:
-                yield Pass(list(operands), ["pass"])
-                yield Pass([step], [])
-            elif operation == "monthly":
-                rate = operands[0]
-                yield Pass([rate], ["pass"])
-                yield Pass(
-                    [step],
-                    [f"unusual |= outside_fit(v{rate})"],
-                    before=["unusual = 0"],
-                    after=[
-                        "if unusual >> 62:",
-                        f"    mend_unusual(scratch, {self._place(rate)}, {self._place(step)}, lanes)",
-                    ],
-                )
+            if operation == "monthly":
+                [rate] = operands
+                arrays = f"scratch[{self._place(rate)}:], scratch[{self._place(step)}:]"
+                call = f"monthly_in_lanes({arrays}, lanes, low{rate}, high{rate})"
+                yield Pass([rate], after=[*bounds(rate, self.formulas, self.layout), call], gives=[step])
+            elif operation in _LIBRARY_CALLS:
+                yield Pass(list(operands))
+                yield Pass([step])
+            elif operation == "divide" and self._in_lanes(operands[1]):
+                yield Pass([operands[1]])
 
     def _assignment(self, step: int) -> str:
-        text = expression(self.formulas.steps[step], self.formulas, self.layout)
-        return f"v{step} = {text.replace('monthly(', 'monthly_if_usual(') if self._in_lanes(step) else text}"
+        return f"v{step} = {expression(self.formulas.steps[step], self.formulas, self.layout)}"
 
     def _in_lanes(self, step: int) -> bool:
         return self.layout.varies[step] == Varies.BY_SCENARIO
