@@ -36,6 +36,8 @@ _CLOCKS = {
     "policy_year": "float(year + 1)",
     "age": "float(issue_age + year)",
     "at_last_age": "truth(issue_age + year == last_age)",
+    "valuation_time": "cover[row, 7] / 12",
+    "anniversary_time": "(cover[row, 7] - duration) / 12 + year",
 }
 
 
@@ -56,10 +58,15 @@ def expression(step: Step, formulas: Formulas, layout: Layout) -> str:
         case "q":
             # A row that only matures may be past the table, and is given the last age's rate.
             return f"tables[at{column}, min(issue_age + year, oldest), min(year, ultimate)]"
+        case "at_age":
+            return f"tables[int(inputs[row, {column}]), min(issue_age + year, oldest), min(year, ultimate)]"
         case "total_return":
             return f"market[at{column}, t + 1, lane]"
         case "input" if step.name in layout.schedules:
-            listed = f"schedules[plan, {layout.schedules.index(step.name)}, min(year, last_listed)]"
+            year = "year"
+            if after := formulas.inputs[step.name].after_years:
+                year = f"max(year - int(inputs[row, {layout.columns.index(after)}]), 0)"
+            listed = f"schedules[plan, {layout.schedules.index(step.name)}, min({year}, last_listed)]"
             return f"choose(math.isnan(inputs[row, {column}]), {listed}, inputs[row, {column}])"
     return f"inputs[row, {column}]"
 

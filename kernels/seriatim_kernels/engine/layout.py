@@ -45,7 +45,9 @@ def layout_of(formulas: Formulas) -> Layout:
         if found == scenario_balances:
             break
         scenario_balances = found
-    columns = [name for name, rule in formulas.inputs.items() if rule.kind != "date"]
+    columns = [
+        name for name, rule in formulas.inputs.items() if name != "issue_date" and rule.kind != "yield"
+    ]
     schedules = [name for name in columns if formulas.inputs[name].by_policy_year]
     return Layout(columns, schedules, varies, scenario_balances)
 
@@ -60,7 +62,7 @@ def _variation(formulas: Formulas, scenario_balances: list[str]) -> list[Varies]
                 varies.append(Varies.BY_SCENARIO if name in scenario_balances else Varies.BY_MONTH)
             case "clock":
                 varies.append(Varies.BY_MONTH if name in ("index", "policy_month") else Varies.BY_YEAR)
-            case "q":
+            case "q" | "at_age":
                 varies.append(Varies.BY_YEAR)
             case "input" if formulas.inputs[name].by_policy_year:
                 varies.append(Varies.BY_YEAR)

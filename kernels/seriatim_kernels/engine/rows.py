@@ -9,8 +9,11 @@ from numpy.typing import NDArray
 from seriatim_kernels.engine.layout import Layout
 from seriatim_kernels.formulas.graph import Formulas
 
-COVER = ("plan", "duration", "issue_age", "last_age", "first_month", "end_month", "stop_month")
-"""A row is in force from its first month until before its end month, in which it matures unless it stops."""
+COVER = ("plan", "duration", "issue_age", "last_age", "first_month", "end_month", "stop_month", "calendar")
+"""A row is in force from its first month until before its end month, in which it matures unless it stops.
+
+`calendar` is the valuation date, in months since the year 0.
+"""
 
 
 @dataclass(frozen=True)
@@ -39,12 +42,12 @@ class Rows:
 
     def check_bounds(self, formulas: Formulas, layout: Layout) -> None:
         """Compiled code would read other memory without a word. The input checks leave nothing for this."""
-        plan, _, issue_age, _, first, end, stop = self.cover.T
+        plan, _, issue_age, _, first, end, stop = self.cover.T[:7]
         sound = (plan >= 0) & (plan < len(self.schedules)) & (issue_age >= 0) & (first >= 0) & (first < stop)
         for column, name in enumerate(layout.columns):
             kind, position = formulas.inputs[name].kind, self.inputs[:, column]
-            if kind in ("table", "fund"):
-                sound &= (position >= 0) & (position < len(self.tables if kind == "table" else self.series))
+            if kind in ("table", "age table", "fund"):
+                sound &= (position >= 0) & (position < len(self.series if kind == "fund" else self.tables))
             if kind == "fund" and sound.all():
                 sound &= end < np.array([len(series) for series in self.series])[position.astype(int)]
         for series in self.series[: len(formulas.series)]:

@@ -29,6 +29,10 @@ class Formulas:
 
     name: str
     standard: Standard
+    features: dict[str, str]
+    """What the plan settled before recording: each table that it writes, and each yield that it names."""
+    left_out: tuple[str, ...]
+    """The product's other tables."""
     inputs: dict[str, Input]
     balances: tuple[str, ...]
     steps: tuple[Step, ...]
@@ -61,6 +65,8 @@ class Graph:
         self._numbers: dict[Step, int] = {}
 
     def add(self, operation: str, *operands: int, name: str = "") -> int:
+        if operation == "add" and operands[0] == self.constant(0):  # as when `+=` first adds to a cash flow
+            return operands[1]
         if operation == "add" and (halved := self._halved(operands[1])) is not None:
             # Halving is exact, so this gives the same bits in one operation. Mid-month rules are full of it.
             return self.add("multiply_add", halved, self.constant(0.5), operands[0])

@@ -8,22 +8,20 @@ OUTGO = ("death_benefits", "surrender_benefits", "maturity_benefits", "expenses"
 MEASURES = ("policies", "premiums", *OUTGO, "net_cashflow", "separate_account")
 """By month."""
 CASH_VALUE, YEAR_END_ACCOUNT = "cash_value", "year_end_account"
-FOR_RESERVES = ("net_cashflow", YEAR_END_ACCOUNT, CASH_VALUE)
+CEDED = {measure: f"ceded_{measure}" for measure in ("net_cashflow", YEAR_END_ACCOUNT, CASH_VALUE)}
+"""Every other total is net of reinsurance. These are the reinsurers' parts, where a segment cedes any."""
+FOR_RESERVES = (*CEDED, *CEDED.values())
 
 
 def measures_of(
-    start: Mapping[str, Quantity], end: Mapping[str, Quantity], matures: bool
+    start: Mapping[str, Quantity], end: Mapping[str, Quantity], matures: bool, separate_account: bool
 ) -> dict[str, Quantity]:
     policies = start["policies"]
-    held_before = policies * start["account"]
-    terms = [
-        (1, end["premiums"]),
-        *((-1, end[name]) for name in OUTGO),
-        (1, held_before),
-        (1, end["fund_income"]),
-    ]
-    if not matures:
-        terms.append((-1, end["policies"] * end["account"]))
+    held_before = policies * start["account"] if separate_account else policies.of(0)
+    terms = [(1, end["premiums"]), *((-1, end[name]) for name in OUTGO)]
+    if separate_account:
+        terms += [(1, held_before), (1, end["fund_income"])]
+        terms += [] if matures else [(-1, end["policies"] * end["account"])]
     return {
         "policies": policies.of(0) if matures else policies,
         **{name: end[name] for name in ("premiums", *OUTGO)},

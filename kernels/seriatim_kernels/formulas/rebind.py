@@ -4,7 +4,7 @@ import builtins
 import functools
 import math
 from collections.abc import Callable
-from types import CellType, FunctionType, SimpleNamespace
+from types import CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from seriatim_kernels.formulas.quantity import Quantity
@@ -41,11 +41,23 @@ _STAND_INS[id(math)] = SimpleNamespace(**{n: _STAND_INS.get(id(v), v) for n, v i
 _BUILTINS = {name: _STAND_INS.get(id(value), value) for name, value in vars(builtins).items()}
 
 
+class _Helpers:
+    """A module of shared events, whose functions are rebound as they are looked up."""
+
+    def __init__(self, module: ModuleType, called: list[FunctionType]) -> None:
+        self._module, self._called = module, called
+
+    def __getattr__(self, name: str) -> Any:
+        return rebound(getattr(self._module, name), self._called)
+
+
 def rebound(value: Any, called: list[FunctionType]) -> Any:
     """A function that sees stand-ins for those names, as do the helpers that it calls by name.
 
     The original is untouched, and each function that really runs is added to `called`.
     """
+    if isinstance(value, ModuleType) and value.__name__.startswith("seriatim_kernels.products."):
+        return _Helpers(value, called)
     if not isinstance(value, FunctionType):
         return _STAND_INS.get(id(value), value)
 

@@ -14,29 +14,33 @@ from seriatim_kernels.formulas.measures import measures_of
 from seriatim_kernels.formulas.quantity import Quantity
 from seriatim_kernels.formulas.rebind import rebound
 from seriatim_kernels.formulas.stand_ins import StateStandIn, month_stand_in, policy_stand_in
-from seriatim_kernels.interface.inputs import InsuredPolicy, inputs_of
+from seriatim_kernels.interface.inputs import InsuredPolicy, groups_of, inputs_of, unknown_links
 from seriatim_kernels.interface.month import Month
 from seriatim_kernels.interface.product import Event, Product, ProductError
 from seriatim_kernels.interface.state import CASH_FLOWS, balances_of, quantities_of
 
 
-def record(product: Product) -> tuple[Formulas, str]:
-    """The product's formulas, and the source of the functions that they came from."""
-    recording = _Recording(product)
+def record(product: Product, features: Mapping[str, str] | None = None) -> tuple[Formulas, str]:
+    """The product's formulas for plans with these features, and the source of the functions that ran."""
+    recording = _Recording(product, dict(features or {}))
     return recording.formulas(), recording.source()
 
 
 class _Recording:
-    def __init__(self, product: Product) -> None:
-        self.product = product
-        self.inputs = inputs_of(product.policy)
+    def __init__(self, product: Product, features: dict[str, str]) -> None:
+        self.product, self.features = product, features
+        groups = groups_of(product.policy)
+        self.left_out = {name: each for name, each in groups.items() if not (each.always or name in features)}
+        self.inputs = inputs_of(product.policy, without=self.left_out)
+        if unknown := unknown_links(self.inputs):
+            raise ProductError(f"In product {product.name}, {unknown[0]}, which is not one of its inputs.")
         self.balances = balances_of(product.state)
         self.branches = Branches(Graph())
         self.called: list[FunctionType] = []
         has_cover = issubclass(product.policy, InsuredPolicy)
         if not has_cover and (product.monthly or "term_years" in self.inputs or not product.maturity):
             raise ProductError(f"{product.name} needs a policy class derived from InsuredPolicy.")
-        self.policy = policy_stand_in(self.inputs, self.read)
+        self.policy = policy_stand_in(self.inputs, features, self.left_out, self.read)
         self.month = month_stand_in(has_cover, earns=True, read=self.read)
         self.instant = month_stand_in(has_cover, earns=False, read=self.read)
         self.zero = self.read("constant", "0.0")
@@ -50,16 +54,38 @@ class _Recording:
         monthly = self.month_of(product.monthly, matures=False)
         maturity = self.month_of(product.maturity, matures=True) if product.maturity else None
         steps = tuple(self.branches.graph.steps)
+        idle = self.idle_balances(opening, [monthly, *([maturity] if maturity else [])])
+        for phase in filter(None, (opening, monthly, maturity)):
+            for name in idle:
+                del phase.state[name]
+        # Tables that are declared alike, such as further funds, are told of once.
+        left_out = {each: name for name, each in reversed(self.left_out.items())}
         return Formulas(
             product.name,
             product.standard,
+            self.features,
+            tuple(reversed(left_out.values())),
             self.inputs,
-            tuple(self.balances),
+            tuple(name for name in self.balances if name not in idle),
             steps,
             opening,
             monthly,
             maturity,
         )
+
+    def idle_balances(self, opening: Phase, phases: Sequence[Phase]) -> list[str]:
+        """Those of features that are left out: nothing sets them or reads them."""
+        used = {operand for step in self.branches.graph.steps for operand in step.operands}
+
+        def is_idle(name: str, step: int) -> bool:
+            holders = [[held for held, at in phase.state.items() if at == step] for phase in phases]
+            return (
+                opening.state[name] == self.zero.step
+                and step not in used
+                and holders == [[name]] * len(phases)
+            )
+
+        return [name for name in self.balances if is_idle(name, self.read("balance", name).step)]
 
     def opening(self) -> Phase:
         start = dict.fromkeys([*self.balances, "cash_value"], self.zero) | {
@@ -76,7 +102,7 @@ class _Recording:
         start = {name: self.read("balance", name) for name in self.balances}
         month = self.instant if matures else self.month
         end = self.run(events, month, start | dict.fromkeys(CASH_FLOWS, self.zero))
-        return _phase(end, measures_of(start, end, matures))
+        return _phase(end, measures_of(start, end, matures, self.product.separate_account))
 
     def run(self, events: Sequence[Event], month: Month, values: dict[str, Quantity]) -> dict[str, Quantity]:
         for event in events:
@@ -112,6 +138,8 @@ def _phase(state: Mapping[str, Quantity], measures: Mapping[str, Quantity]) -> P
 
 def _pointing_at(error: Exception, event: Event, product: Product) -> str:
     message = f"{getattr(event, '__name__', event)} of product {product.name}: {error}"
+    if isinstance(error, AttributeError) and error.obj is None and "NoneType" in message:
+        message += "; a table that the plan leaves out is None, so test for it with `if`"
     ours = {Path(__file__).parent, Path(__file__).parents[1] / "interface"}
     frames = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).parent not in ours]
     if not frames:

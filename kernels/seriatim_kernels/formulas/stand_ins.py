@@ -10,7 +10,7 @@ from seriatim_kernels.interface.inputs import Input
 Read = Callable[[str, str], Quantity]
 """The quantity for an operation without operands, and its name."""
 
-CLOCKS = ("index", "policy_month", "policy_year", "age", "at_last_age")
+CLOCKS = ("index", "policy_month", "policy_year", "age", "at_last_age", "anniversary_time")
 
 
 def _unknown(owner: str, name: str, known: Collection[str]) -> AttributeError:
@@ -39,20 +39,26 @@ class _Named:
         self.key, self.kind = key, kind
 
     def __eq__(self, other: object) -> bool:
-        raise TypeError(f"a {self.kind} cannot be compared; declare a flag or a choice for what differs")
+        raise TypeError(f"a {self.kind.split()[-1]} cannot be compared; declare a flag or a choice instead")
 
     def __repr__(self) -> str:
         return f"the {self.kind} policy.{self.key}"
 
 
-def policy_stand_in(inputs: Mapping[str, Input], read: Read) -> Any:
-    members: dict[str, Any] = {}
-    groups: dict[str, dict[str, Any]] = {}
+def policy_stand_in(
+    inputs: Mapping[str, Input], features: Mapping[str, str], left_out: Collection[str], read: Read
+) -> Any:
+    members: dict[str, Any] = dict.fromkeys(left_out)
+    groups: dict[str, dict[str, Any]] = {name: {} for name, series in features.items() if not series}
     for key, rule in inputs.items():
-        if rule.kind != "date":
-            group, _, name = key.rpartition(".")
-            value = _Named(key, rule.kind) if rule.kind in ("table", "fund") else read("input", key)
-            (groups.setdefault(group, {}) if group else members)[name] = value
+        group, _, name = key.rpartition(".")
+        owner = groups.setdefault(group, {}) if group else members
+        if rule.kind == "yield":
+            owner[name] = features.get(key, rule.default)
+        elif rule.kind in ("table", "age table", "fund"):
+            owner[name] = _Named(key, rule.kind)
+        elif key != "issue_date":
+            owner[name] = read("input", key)
     return _ReadOnly("policy", members | {name: _ReadOnly(name, group) for name, group in groups.items()})
 
 
@@ -60,15 +66,23 @@ def month_stand_in(has_cover: bool, earns: bool, read: Read) -> Any:
     def reading(operation: str, kind: str) -> Callable[[object], Quantity]:
         def of(named: object) -> Quantity:
             if not (isinstance(named, _Named) and named.kind == kind):
-                raise TypeError(f"{named!r} is not one of the policy's inputs declared with {kind}()")
+                declared = kind.replace(" ", "_")
+                raise TypeError(f"{named!r} is not one of the policy's inputs declared with {declared}()")
             return read(operation, named.key)
 
         return of
 
-    members: dict[str, Any] = {"index": read("clock", "index"), "series": lambda name: read("series", name)}
+    def series(name: object) -> Quantity:
+        if not isinstance(name, str):
+            raise TypeError(f"{name!r} is not a scenario column's name, or an input declared with treasury()")
+        return read("series", name)
+
+    members: dict[str, Any] = {clock: read("clock", clock) for clock in ("index", "valuation_time")}
+    members["series"] = series
     if has_cover:
         members |= {clock: read("clock", clock) for clock in CLOCKS}
         members["q"] = reading("q", "table")
+        members["at_age"] = reading("at_age", "age table")
     if earns:
         members["total_return"] = reading("total_return", "fund")
     return _ReadOnly("month" if earns else "month, at opening or maturity,", members)

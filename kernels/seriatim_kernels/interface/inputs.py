@@ -1,10 +1,11 @@
 """Declaring a product's inputs: each is a plan key, and may be an in-force column instead."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NewType
 
 Table = NewType("Table", str)
+AgeTable = NewType("AgeTable", str)
 Fund = NewType("Fund", str)
 
 LARGEST_AMOUNT = 1e14  # exact sums hold no single amount much above this
@@ -14,18 +15,34 @@ LARGEST_AMOUNT = 1e14  # exact sums hold no single amount much above this
 class Input:
     """One input's rules. A flag is held as 0 or 1, and a choice as the number that it stands for."""
 
-    kind: Literal["number", "whole", "flag", "choice", "date", "table", "fund"]
+    kind: Literal["number", "whole", "flag", "choice", "date", "table", "age table", "fund", "yield"]
     meaning: str
-    default: float | None = None
+    default: float | str | None = None
     low: float = 0.0
     high: float = LARGEST_AMOUNT
     by_policy_year: bool = False
     choices: dict[str, float] = field(default_factory=dict)
+    optional: bool = False
+    zero_before_issue: bool = False
+    cover: Literal["any", "as long", "for life"] = "any"
+    """The cover that a row with this input must have: as many years as its value, or to the table's end."""
+
     needed_with: str | None = None
     """Required only where this other input is not zero."""
-    zero_before_issue: bool = False
+    same_as: str | None = None
+    """An earlier input, whose value is this one's default."""
     not_below: str | None = None
-    """Another member of the same group."""
+    instead_of: str | None = None
+    """Either this input or that is required. Where this is given, that is 0."""
+    part_of: str | None = None
+    """An amount that this and its other parts, as amounts or shares, may not exceed."""
+    after_years: str | None = None
+    """A list starts, and a table is first read, after this many policy years."""
+    from_age: str | None = None
+    """A table is first read at this age."""
+
+
+_OTHER_INPUTS = ("needed_with", "same_as", "not_below", "instead_of", "part_of", "after_years", "from_age")
 
 
 def number(meaning: str, default: float | None = None, **rules: Any) -> Any:
@@ -33,27 +50,45 @@ def number(meaning: str, default: float | None = None, **rules: Any) -> Any:
     return Input("number", meaning, default, **rules)
 
 
-def rate(meaning: str, default: float | None = None, *, high: float = 1, by_policy_year: bool = False) -> Any:
+def rate(meaning: str, default: float | None = None, *, high: float = 1, **rules: Any) -> Any:
     """A decimal share. Keep `high` as low as is plausible: it catches percents typed as numbers."""
-    return number(meaning, default, high=high, by_policy_year=by_policy_year)
+    return number(meaning, default, high=high, **rules)
 
 
-def whole(meaning: str, default: float | None = None, *, low: int = 0, high: int = 9999) -> Any:
-    return Input("whole", meaning, default, low, high)
+def whole(meaning: str, default: float | None = None, *, low: int = 0, high: int = 9999, **rules: Any) -> Any:
+    return Input("whole", meaning, default, low, high, **rules)
 
 
 def flag(meaning: str, default: bool | None = False) -> Any:
     return Input("flag", meaning, None if default is None else float(default))
 
 
-def choice(meaning: str, choices: Mapping[str, float], *, needed_with: str | None = None) -> Any:
+def choice(meaning: str, choices: Mapping[str, float], default: str | None = None, **rules: Any) -> Any:
     """One of several words, which events see as the word's number."""
-    return Input("choice", meaning, choices=dict(choices), needed_with=needed_with)
+    return Input("choice", meaning, default, choices=dict(choices), **rules)
 
 
-def table(meaning: str) -> Any:
+def day(meaning: str, *, optional: bool = False) -> Any:
+    """A date, which events see as the first policy month that starts on or after it.
+
+    If it is optional and not given, they see the first that starts after the valuation date.
+    """
+    return Input("date", meaning, optional=optional)
+
+
+def table(meaning: str, **rules: Any) -> Any:
     """The name of a mortality table, to be read with `month.q`."""
-    return Input("table", meaning)
+    return Input("table", meaning, **rules)
+
+
+def age_table(meaning: str, default: str | None = None, *, high: float, **rules: Any) -> Any:
+    """The name of a table of other rates by age, from `low` to `high`, to be read with `month.at_age`."""
+    return Input("age table", meaning, default, high=high, **rules)
+
+
+def treasury(meaning: str, default: str | None = None) -> Any:
+    """The name of a Treasury yield, to be read with `month.series`. It is the same for all of a plan."""
+    return Input("yield", meaning, default)
 
 
 def fund(meaning: str) -> Any:
@@ -61,39 +96,61 @@ def fund(meaning: str) -> Any:
     return Input("fund", meaning)
 
 
-@dataclass(frozen=True)
-class _Group:
+@dataclass(frozen=True, eq=False)
+class Group:
     members: dict[str, Input]
+    always: bool
 
 
-def group(declared: type, **left_out: float) -> Any:
-    """A table of inputs that a plan gives whole or not at all; `left_out` holds their values if not."""
-    members = inputs_of(declared)
-    return _Group({name: replace(rule, default=left_out[name]) for name, rule in members.items()})
+def group(declared: type, *, always: bool = False) -> Any:
+    """A feature: a table of inputs. Events see None if the plan leaves it out, unless `always`."""
+    if groups_of(declared):
+        raise TypeError(f"{declared.__name__} holds a group, so it cannot be one")
+    return Group(inputs_of(declared), always)
 
 
-def inputs_of(declared: type) -> dict[str, Input]:
+def groups_of(declared: type) -> dict[str, Group]:
+    return {name: value for name, value in _declarations(declared).items() if isinstance(value, Group)}
+
+
+def inputs_of(declared: type, without: Collection[str] = ()) -> dict[str, Input]:
     """A class's inputs, inherited ones first. A group's members are named `group.member`."""
     found: dict[str, Input] = {}
-    for ancestor in reversed(declared.__mro__):
-        for name, value in vars(ancestor).items():
-            if isinstance(value, Input):
-                found[name] = value
-            elif isinstance(value, _Group):
-                found |= {f"{name}.{member}": rule for member, rule in value.members.items()}
+    for name, value in _declarations(declared).items():
+        if isinstance(value, Input):
+            found[name] = value
+        elif isinstance(value, Group) and name not in without:
+            for member, rule in value.members.items():
+                siblings: dict[str, Any] = {
+                    link: f"{name}.{other}"
+                    for link in _OTHER_INPUTS
+                    if (other := getattr(rule, link)) in value.members
+                }
+                found[f"{name}.{member}"] = replace(rule, **siblings)
     return found
 
 
-def _date(meaning: str) -> Any:
-    return Input("date", meaning)
+def unknown_links(inputs: Mapping[str, Input]) -> list[str]:
+    """The rules that name an input which is not there."""
+    return [
+        f"{key} has {link}={other!r}"
+        for key, rule in inputs.items()
+        for link in _OTHER_INPUTS
+        if (other := getattr(rule, link)) and other not in inputs
+    ]
+
+
+def _declarations(declared: type) -> dict[str, Any]:
+    return {name: value for ancestor in reversed(declared.__mro__) for name, value in vars(ancestor).items()}
 
 
 class Policy:
     """What every product reads. With nothing more there is no cover: the row matures in month 0."""
 
-    issue_date: object = _date("the day of issue")
+    issue_date: object = day("the day of issue")
     face_amount: float = number("per policy; for an annuity, the guaranteed value")
     policy_count: float = number("policies that the row stands for", default=1)
+    quota_share: float = rate("share of every cash flow that is ceded to reinsurers", default=0)
 
 
 class InsuredPolicy(Policy):

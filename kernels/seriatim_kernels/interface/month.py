@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from seriatim_kernels.interface.inputs import Fund, Table
+from seriatim_kernels.interface.inputs import AgeTable, Fund, Table
 
 
 class Month(Protocol):
@@ -16,9 +16,16 @@ class Month(Protocol):
     """Attained age: the issue age plus whole policy years."""
     at_last_age: bool
     """Whether this is the last age of the policy's mortality table, at which cover ends."""
+    valuation_time: float
+    """The valuation date in calendar years, to the month: 2027.0 on 31 December 2026."""
+    anniversary_time: float
+    """The start of this policy year, likewise."""
 
     def q(self, table: Table) -> float:
         """The annual rate at the attained age: select where the table has one, else ultimate."""
+
+    def at_age(self, table: AgeTable) -> float:
+        """The table's rate at the attained age. Its last rate carries on."""
 
     def total_return(self, fund: Fund) -> float:
         """What the fund earns over this month on this scenario."""

@@ -23,6 +23,8 @@ class Product:
     """The reserve standard of a segment that does not name one."""
     policy: type[Policy]
     state: type[State] = State
+    separate_account: bool = True
+    """False if `state.account` is only a promise, whose money the general account holds."""
     opening: Sequence[Event] = ()
     """Once, at the start of the row's first projected month."""
     monthly: Sequence[Event] = ()
@@ -34,10 +36,20 @@ class Product:
     def events(self) -> list[Event]:
         return [*self.opening, *self.monthly, *self.maturity]
 
-    def replace(self, event: Event, *, with_: Event | Sequence[Event], **changes: Any) -> "Product":
-        """This product with one event swapped for another, or for several; `changes` are other fields."""
-        if event not in self.events:
-            raise ProductError(f"{_names([event])} is not an event of {self.name}: {_names(self.events)}.")
+    def event(self, wanted: Event | str) -> Event:
+        """One of its events, by name."""
+        for event in self.events:
+            if event is wanted or getattr(event, "__name__", None) == wanted:
+                return event
+        name = wanted if isinstance(wanted, str) else _names([wanted])
+        raise ProductError(f"{name} is not an event of {self.name}: {_names(self.events)}.")
+
+    def replace(self, event: Event | str, *, with_: Event | Sequence[Event], **changes: Any) -> "Product":
+        """This product with one event, or the one of that name, swapped for another or for several.
+
+        `changes` are other fields.
+        """
+        event = self.event(event)
         others = [with_] if callable(with_) else list(with_)
 
         def swapped(events: Sequence[Event]) -> list[Event]:

@@ -30,7 +30,7 @@ class State:
     policies: float = balance()
     """In force; starts at `policy_count`."""
     account: float = balance()
-    """Per policy, held in the separate account."""
+    """Per policy; held in the separate account, unless the product says otherwise."""
     cash_value: float
     """Per policy, what a surrender on the valuation date would pay; set by an opening event, or 0."""
 

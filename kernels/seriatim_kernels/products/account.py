@@ -1,14 +1,20 @@
-"""The separate account that variable life and variable annuities both keep."""
+"""A policyholder's account, wherever its money is held."""
 
-from seriatim_kernels import Fund, Month, fund, number, rate
+from seriatim_kernels import AgeTable, Month, age_table, number, rate
 from seriatim_kernels.products.life import LifePolicy, LifeState
+
+
+class Corridor:
+    factors: AgeTable = age_table("least death benefit over account", default="irc_7702", low=1, high=50)
+
+
+class PartialWithdrawals:
+    rate: float = rate("annual share of the account, free of charge", by_policy_year=True)
 
 
 class AccountPolicy(LifePolicy):
     account_value: float = number("per policy, on the valuation date", zero_before_issue=True)
-    fund: Fund = fund("the scenario column that the account earns")
     premium_load: float = rate("share of premium kept from the account", default=0)
-    account_fee: float = rate("annual share of the account", default=0, high=0.5)
     surrender_charge: float = rate("share of the account", default=0, by_policy_year=True)
 
 
@@ -17,6 +23,8 @@ class AccountState(LifeState):
     """Per policy, for the whole month, on the account after charges."""
     account_mid_month: float
     """Per policy: what those who die or lapse have in their account."""
+    partial_withdrawal: float
+    """Per policy, at the start of the month."""
 
 
 def open_account(policy: AccountPolicy, month: Month, state: AccountState) -> None:
@@ -28,16 +36,29 @@ def invest_premium(policy: AccountPolicy, month: Month, state: AccountState) -> 
     state.account += state.premium * (1 - policy.premium_load)
 
 
-def earn_interest(policy: AccountPolicy, month: Month, state: AccountState) -> None:
-    state.interest = state.account * month.total_return(policy.fund)
+def withdraw(state: AccountState, amount: float) -> None:
+    state.account -= amount
+    state.surrender_benefits += state.policies * amount
+
+
+def grow(state: AccountState, monthly_return: float) -> None:
+    state.interest = state.account * monthly_return
     state.account_mid_month = state.account + state.interest / 2
     state.account += state.interest
 
 
 def pay_surrenders(policy: AccountPolicy, month: Month, state: AccountState) -> None:
-    state.surrender_benefits = state.lapses * state.account_mid_month * (1 - policy.surrender_charge)
+    state.surrender_benefits += state.lapses * state.account_mid_month * (1 - policy.surrender_charge)
 
 
-def count_fund_income(policy: AccountPolicy, month: Month, state: AccountState) -> None:
-    """Those who stay earn the month's interest, and those who left earned half of it."""
-    state.fund_income = state.interest * (state.policies + (state.deaths + state.lapses) / 2)
+def pay_account(policy: AccountPolicy, month: Month, state: AccountState) -> None:
+    state.maturity_benefits = state.policies * state.account
+
+
+def is_anniversary(month: Month) -> bool:
+    return month.policy_month % 12 == 0 and month.policy_month > 0
+
+
+def in_corridor(corridor: Corridor | None, month: Month, account: float) -> float:
+    """The least death benefit with which an account counts as life insurance for tax."""
+    return account * month.at_age(corridor.factors) if corridor else account

@@ -1,27 +1,117 @@
-"""Term life: the face amount on death, and nothing else."""
+"""Term life: the face amount on death, for a level premium and then perhaps a rising one."""
 
-from seriatim_kernels import Month, Product
+from seriatim_kernels import (
+    AgeTable,
+    Month,
+    Product,
+    Table,
+    age_table,
+    balance,
+    day,
+    flag,
+    group,
+    monthly,
+    number,
+    rate,
+    table,
+    whole,
+)
 from seriatim_kernels.products import life
-from seriatim_kernels.products.life import LifePolicy, LifeState
+from seriatim_kernels.products.life import SINGLE, LifePolicy, LifeState
+
+MONTHS_OF_ARREARS = 3
+"""A premium that is longer overdue is not expected."""
 
 
-def pay_face_amount(policy: LifePolicy, month: Month, state: LifeState) -> None:
+class PostLevel:
+    level_years: float = whole("policy years of level premium", low=1, high=150)
+    premium_rates: AgeTable = age_table("a year, per 1,000 of face", high=2000, after_years="level_years")
+    policy_fee: float = number("added to a year's premium", default=0)
+    modal_loading: float = rate("share added for paying by instalments", default=0, high=0.5)
+    shock_lapse: float = rate("share who leave rather than pay the first higher premium")
+    lapse_rate: float = rate("annual, thereafter", by_policy_year=True, after_years="level_years")
+    deterioration: float = number(
+        "multiple of mortality", high=40, by_policy_year=True, after_years="level_years"
+    )
+    # These two are read by VM-20's test of each policy, which projects it both ways.
+    keep_profit: bool = flag("whether a profit after the level period counts")
+    interest: float = rate("annual, at which that profit is valued", default=0.04, high=0.2)
+
+
+class NetPremiumBasis:
+    mortality_table: Table = table("the valuation table")
+    interest: float = rate("the valuation rate", high=0.2)
+
+
+class TermPolicy(LifePolicy):
+    paid_to_date: float = day("when the first unpaid premium falls due", optional=True)
+    post_level: PostLevel | None = group(PostLevel)
+    npr: NetPremiumBasis | None = group(NetPremiumBasis)
+
+
+class TermState(LifeState):
+    arrears: float = balance()
+    """Per policy: premiums overdue on the valuation date, which are collected at once."""
+    shock_lapses: float
+    """At the start of the first month after the level period."""
+
+
+def premium_due(policy: TermPolicy, month: Month, policy_month: float) -> float:
+    rule = policy.post_level
+    if not rule or policy_month < 12 * rule.level_years:
+        return life.premium_due(policy, policy_month)
+    months = 12 if policy.premium_mode == SINGLE else policy.premium_mode
+    annual = month.at_age(rule.premium_rates) * policy.face_amount / 1000 + rule.policy_fee
+    return annual * (1 + rule.modal_loading) * months / 12 * (policy_month % months == 0)
+
+
+def find_arrears(policy: TermPolicy, month: Month, state: TermState) -> None:
+    for months_ago in range(1, MONTHS_OF_ARREARS + 1):
+        then = month.policy_month - months_ago
+        state.arrears += premium_due(policy, month, then) * (then >= max(policy.paid_to_date, 0))
+
+
+def lapse_at_shock(policy: TermPolicy, month: Month, state: TermState) -> None:
+    if rule := policy.post_level:
+        shock = rule.shock_lapse if month.policy_month == 12 * rule.level_years else 0
+        state.shock_lapses = state.policies * shock
+        state.policies -= state.shock_lapses
+
+
+def collect_premium(policy: TermPolicy, month: Month, state: TermState) -> None:
+    unpaid = month.policy_month >= policy.paid_to_date
+    state.premium = state.arrears + premium_due(policy, month, month.policy_month) * unpaid
+    state.premiums = state.policies * state.premium
+    state.arrears = 0
+
+
+def select_against(policy: TermPolicy, month: Month, state: TermState) -> None:
+    """After the level period the healthy keep leaving, so those who stay die sooner."""
+    if (rule := policy.post_level) and month.policy_year > rule.level_years:
+        state.mortality_rate *= rule.deterioration
+        state.lapse_rate = monthly(rule.lapse_rate)
+
+
+def pay_face_amount(policy: TermPolicy, month: Month, state: TermState) -> None:
     state.death_benefits = state.deaths * policy.face_amount
 
 
 term = Product(
     name="term",
     standard="vm20",
-    policy=LifePolicy,
-    state=LifeState,
-    opening=[life.set_price_level],
+    policy=TermPolicy,
+    state=TermState,
+    opening=[life.set_price_level, find_arrears],
     monthly=[
-        life.collect_premium,
+        lapse_at_shock,
+        collect_premium,
         life.pay_commissions,
         life.pay_expenses,
+        life.set_mortality_rate,
+        life.set_lapse_rate,
+        select_against,
         life.die,
         pay_face_amount,
-        life.set_lapse_rate,
         life.lapse,
     ],
 )

@@ -1,8 +1,8 @@
-"""A variable annuity: an account, with optional guarantees on death and at maturity."""
+"""A variable annuity: an account, with optional guarantees on death, for life and at maturity."""
 
 from seriatim_kernels import Month, Product, clamp, flag, group, monthly, number
-from seriatim_kernels.products import account, life
-from seriatim_kernels.products.account import AccountPolicy, AccountState
+from seriatim_kernels.products import account, funds, life, riders
+from seriatim_kernels.products.riders import RiderPolicy, RiderState
 
 
 class DynamicLapse:
@@ -12,35 +12,39 @@ class DynamicLapse:
     cap: float = number("greatest factor", high=40, not_below="floor")
 
 
-class AnnuityPolicy(AccountPolicy):
+class AnnuityPolicy(RiderPolicy):
     premium: float = number("amount of each payment", default=0)
     gmdb: bool = flag("whether the death benefit is at least the face amount")
     gmab: bool = flag("whether the maturity benefit is at least the face amount")
-    dynamic_lapse: DynamicLapse = group(DynamicLapse, slope=0, threshold=1, floor=1, cap=1)
+    dynamic_lapse: DynamicLapse | None = group(DynamicLapse)
 
 
-def charge_fee(policy: AnnuityPolicy, month: Month, state: AccountState) -> None:
+def charge_fee(policy: AnnuityPolicy, month: Month, state: RiderState) -> None:
     state.account *= 1 - policy.account_fee / 12
 
 
-def pay_death_benefit(policy: AnnuityPolicy, month: Month, state: AccountState) -> None:
-    guarantee = policy.face_amount if policy.gmdb else 0
-    state.death_benefits = state.deaths * max(guarantee, state.account_mid_month)
+def pay_death_benefit(policy: AnnuityPolicy, month: Month, state: RiderState) -> None:
+    bases = [getattr(state, base) for base in riders.death_bases(policy)]
+    guarantee = state.guarantee if policy.gmdb else 0
+    state.death_benefits = state.deaths * max(guarantee, *bases, state.account_mid_month)
 
 
-def lapse_dynamically(policy: AnnuityPolicy, month: Month, state: AccountState) -> None:
-    """The more the guarantee is worth against the account, the fewer give it up."""
+def lapse_dynamically(policy: AnnuityPolicy, month: Month, state: RiderState) -> None:
+    """The more the greatest guarantee is worth against the account, the fewer give it up."""
     rule = policy.dynamic_lapse
-    if state.account_mid_month > 0:
-        moneyness = policy.face_amount / state.account_mid_month
+    if not rule:
+        factor = 1.0
+    elif state.account_mid_month > 0:
+        guarantee = max(getattr(state, base) for base in ["guarantee", *riders.riders_of(policy)])
+        moneyness = guarantee / state.account_mid_month
         factor = clamp(1 - rule.slope * (moneyness - rule.threshold), rule.floor, rule.cap)
     else:
         factor = rule.floor
     state.lapse_rate = monthly(policy.lapse_rate * factor)
 
 
-def pay_maturity_benefit(policy: AnnuityPolicy, month: Month, state: AccountState) -> None:
-    guarantee = policy.face_amount if policy.gmab else 0
+def pay_maturity_benefit(policy: AnnuityPolicy, month: Month, state: RiderState) -> None:
+    guarantee = state.guarantee if policy.gmab else 0
     state.maturity_benefits = state.policies * max(guarantee, state.account)
 
 
@@ -48,21 +52,30 @@ variable_annuity = Product(
     name="variable_annuity",
     standard="vm21",
     policy=AnnuityPolicy,
-    state=AccountState,
-    opening=[life.set_price_level, account.open_account],
+    state=RiderState,
+    opening=[life.set_price_level, account.open_account, funds.set_opening_mix, riders.open_bases],
     monthly=[
+        riders.step_up,
         life.collect_premium,
         life.pay_commissions,
         life.pay_expenses,
         account.invest_premium,
+        riders.add_premium_to_bases,
+        riders.withdraw_for_life,
+        riders.withdraw_in_part,
         charge_fee,
-        account.earn_interest,
+        riders.charge_rider_fees,
+        funds.rebalance,
+        funds.earn_returns,
+        life.set_mortality_rate,
         life.die,
         pay_death_benefit,
         lapse_dynamically,
+        riders.keep_if_spent,
         life.lapse,
         account.pay_surrenders,
-        account.count_fund_income,
+        funds.count_fund_income,
+        riders.roll_up,
     ],
     maturity=[pay_maturity_benefit],
 )

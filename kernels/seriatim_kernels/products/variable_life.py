@@ -1,23 +1,29 @@
 """Variable universal life: an account that pays for its own insurance, and lapses when it cannot."""
 
-from seriatim_kernels import Month, Product, monthly, number
-from seriatim_kernels.products import account, life
-from seriatim_kernels.products.account import AccountPolicy, AccountState
+from seriatim_kernels import Month, Product, group, monthly, number
+from seriatim_kernels.products import account, funds, life
+from seriatim_kernels.products.account import Corridor, in_corridor
+from seriatim_kernels.products.funds import FundPolicy, FundState
 
 
-class VariableLifePolicy(AccountPolicy):
+class VariableLifePolicy(FundPolicy):
     coi_multiplier: float = number("cost of insurance, as a multiple of table mortality", high=40)
+    corridor: Corridor | None = group(Corridor)
 
 
-class VariableLifeState(AccountState):
+class VariableLifeState(FundState):
     charges: float
     """Per policy, due at the start of the month: the fee and the cost of insurance."""
     exhausted: bool
     """Whether the account fell short of the charges."""
 
 
+def death_benefit(policy: VariableLifePolicy, month: Month, account: float) -> float:
+    return max(policy.face_amount, in_corridor(policy.corridor, month, account))
+
+
 def take_charges(policy: VariableLifePolicy, month: Month, state: VariableLifeState) -> None:
-    amount_at_risk = max(policy.face_amount - state.account, 0)
+    amount_at_risk = death_benefit(policy, month, state.account) - state.account
     cost_of_insurance = policy.coi_multiplier * monthly(month.q(policy.mortality_table)) * amount_at_risk
     state.charges = state.account * (policy.account_fee / 12) + cost_of_insurance
     state.exhausted = state.charges > state.account
@@ -25,7 +31,7 @@ def take_charges(policy: VariableLifePolicy, month: Month, state: VariableLifeSt
 
 
 def pay_death_benefit(policy: VariableLifePolicy, month: Month, state: VariableLifeState) -> None:
-    state.death_benefits = state.deaths * max(policy.face_amount, state.account_mid_month)
+    state.death_benefits = state.deaths * death_benefit(policy, month, state.account_mid_month)
 
 
 def lapse_all_if_exhausted(policy: VariableLifePolicy, month: Month, state: VariableLifeState) -> None:
@@ -33,30 +39,28 @@ def lapse_all_if_exhausted(policy: VariableLifePolicy, month: Month, state: Vari
         state.lapse_rate = 1
 
 
-def pay_account(policy: VariableLifePolicy, month: Month, state: VariableLifeState) -> None:
-    state.maturity_benefits = state.policies * state.account
-
-
 variable_life = Product(
     name="variable_life",
     standard="vm20",
     policy=VariableLifePolicy,
     state=VariableLifeState,
-    opening=[life.set_price_level, account.open_account],
+    opening=[life.set_price_level, account.open_account, funds.set_opening_mix],
     monthly=[
         life.collect_premium,
         life.pay_commissions,
         life.pay_expenses,
         account.invest_premium,
         take_charges,
-        account.earn_interest,
+        funds.rebalance,
+        funds.earn_returns,
+        life.set_mortality_rate,
         life.die,
         pay_death_benefit,
         life.set_lapse_rate,
         lapse_all_if_exhausted,
         life.lapse,
         account.pay_surrenders,
-        account.count_fund_income,
+        funds.count_fund_income,
     ],
-    maturity=[pay_account],
+    maturity=[account.pay_account],
 )

@@ -9,17 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seriatim.errors import InputError, suggestion
+from seriatim.inputs.catalogue import Catalogue
 from seriatim.inputs.faults import Faults
 from seriatim.inputs.mortality import load_mortality_table
-from seriatim.inputs.plans import Plan, fields_in, plan_values
+from seriatim.inputs.mortality.age_tables import PRESCRIBED, load_age_table
+from seriatim.inputs.plans import Plan, features_of, fields_in, plan_values
 from seriatim.inputs.reading import is_source
 from seriatim.inputs.reading.names import letters
 from seriatim.inputs.valuation import Valuation
-from seriatim_kernels import Product, ProductError
 from seriatim_kernels.formulas.graph import Formulas
-from seriatim_kernels.formulas.record import record
 from seriatim_kernels.interface.inputs import Input
-from seriatim_kernels.products import BUILT_IN
 
 
 @dataclass(frozen=True)
@@ -28,80 +27,84 @@ class Basis:
     new_business: bool
     projection_years: int | None
     products: tuple[Formulas, ...]
+    """One for each product and set of features."""
     plans: tuple[Plan, ...]
     segments: tuple[str, ...]
     """Those that are named anywhere but in the in-force."""
     tables: tuple[str, ...]
+    age_tables: tuple[str, ...]
     funds: tuple[str, ...]
+
+    def names(self, kind: str) -> tuple[str, ...]:
+        return {"table": self.tables, "age table": self.age_tables, "fund": self.funds}[kind]
 
 
 Rates = dict[str, NDArray[np.float64]]
-"""Each mortality table's rates, by attained age and policy year."""
+"""Each table's rates, by attained age and policy year. An age table's name is prefixed with AGE_TABLES."""
+
+AGE_TABLES = "age_tables."
 
 
 def resolve_basis(
-    valuation: Valuation, funds: Collection[str] | None, faults: Faults
-) -> tuple[Basis, dict[str, str]]:
-    """The basis, and the source of its products. `funds` is None when the scenarios could not be opened."""
+    valuation: Valuation, catalogue: Catalogue, funds: Collection[str] | None, faults: Faults
+) -> Basis:
+    """`funds` is None when the scenarios could not be opened."""
     prefix = f"{valuation.file.rpartition('/')[2]}: " if valuation.file else ""
-    products: list[Product] = list(BUILT_IN.values())
-    positions = {}
+    products = {}
     for name, written in valuation.plans.items():
-        given = written.get("product")
-        product = BUILT_IN.get(given.strip().lower()) if isinstance(given, str) else given
-        if isinstance(product, Product):
-            products += [] if product in products else [product]
-            positions[name] = products.index(product)
-        elif given is not None:
-            faults.note(
-                f"{prefix}plans.{name}.product: {given} is not a product; {suggestion(str(given), BUILT_IN)}"
-            )
-    try:
-        formulas, sources = zip(*map(record, products), strict=True)
-    except ProductError as error:
-        raise InputError(str(error)) from None
+        if (given := written.get("product")) is not None:
+            with faults.gathering(f"{prefix}plans.{name}.product: "):
+                products[name] = catalogue.find(given)
 
+    own = {name_key("age table", name) for name in valuation.age_tables}
+    age_tables = (*valuation.age_tables, *(name for name in PRESCRIBED if name not in own))
+    known = {"table": valuation.mortality_tables, "age table": age_tables, "fund": funds}
     plans = []
     for name, written in valuation.plans.items():
-        where, position = f"{prefix}plans.{name}", positions.get(name)
-        candidates = formulas if position is None else [formulas[position]]
-        inputs = {key: rule for product in candidates for key, rule in product.inputs.items()}
-        values, sound = plan_values(written, inputs, where, valuation.format, faults)
-        segment = written.get("segment")
-        plan = Plan(name, position, segment.strip() if isinstance(segment, str) else segment, values)
-        problems = list(_unknown_names(plan, inputs, {"table": valuation.mortality_tables, "fund": funds}))
+        where, product = f"{prefix}plans.{name}", products.get(name)
+        if product is None and "product" in written:
+            plans.append(Plan(name, None, None, {}, sound=False))
+            continue
+        keys = catalogue.keys(product)
+        values, sound = plan_values(written, keys, where, valuation, faults)
+        segment, features = written.get("segment"), features_of(written, values, keys)
+        plan = Plan(name, None, segment.strip() if isinstance(segment, str) else segment, values, features)
+        problems = list(_unknown_names(plan, keys.inputs, known))
+        if product and sound:
+            problems += [f"{key} is required" for key in catalogue.missing_yields(product, features)]
         for problem in problems:
             faults.note(f"{where}.{problem}")
-        sound &= not problems and (position is not None or "product" not in written)
-        plans.append(replace(plan, sound=sound))
+        position = catalogue.position(product, features) if product else None
+        plans.append(replace(plan, product=position, sound=sound and not problems))
 
     segments = [
         *valuation.segments,
         *(plan.segment for plan in plans if isinstance(plan.segment, str)),
-        *(product.name for product in formulas),
+        *(product.name for product in catalogue.products),
     ]
     named_once: dict[str, Mapping[str, Any]] = {
         "plans": valuation.plans,
         "mortality_tables": valuation.mortality_tables,
+        "age_tables": valuation.age_tables,
         "segments": valuation.segments,
     }
     for table, names in named_once.items():
         for twins in same_but_for_case(names):
             faults.note(f"{prefix}{table}: {twins} differ only in case; rename one")
-    basis = Basis(
+    return Basis(
         valuation.valuation_date,
         valuation.new_business,
         valuation.projection_years,
-        tuple(formulas),
+        tuple(catalogue.formulas),
         tuple(plans),
         tuple({name.casefold(): name for name in reversed(segments)}.values()),
         tuple(valuation.mortality_tables),
+        age_tables,
         tuple(funds or ()),
     )
-    return basis, dict(zip(product_labels(formulas), sources, strict=True))
 
 
-def load_rates(valuation: Valuation, faults: Faults) -> Rates:
+def load_rates(valuation: Valuation, basis: Basis, faults: Faults) -> Rates:
     """The tables that load. The others are left out, with their problems in `faults`."""
     rates = {}
     for name, source in valuation.mortality_tables.items():
@@ -109,12 +112,19 @@ def load_rates(valuation: Valuation, faults: Faults) -> Rates:
             if not (is_source(source) or isinstance(source, int)):
                 raise InputError(f'must be an id such as "soa:3265", a file or a frame, not {source!r:.60}')
             rates[name] = load_mortality_table(source, valuation.format).rates
+    for name in basis.age_tables:
+        with faults.gathering(f"{AGE_TABLES}{name}: "):
+            source = valuation.age_tables[name] if name in valuation.age_tables else PRESCRIBED[name]
+            rates[AGE_TABLES + name] = load_age_table(source, valuation.format)
     return rates
 
 
 def product_labels(products: Iterable[Formulas]) -> list[str]:
-    """Names that tell a built-in product from a user's variation that kept its name."""
-    names = [product.name for product in products]
+    """Names that tell a product from itself with other features, and from a variation that kept its name."""
+    names = [
+        " + ".join([product.name, *(series or table for table, series in product.features.items())])
+        for product in products
+    ]
     return [
         f"{name} ({names[:i].count(name) + 1})" if name in names[:i] else name for i, name in enumerate(names)
     ]
@@ -143,4 +153,5 @@ def _unknown_names(
         if names is None or not isinstance(value, str) or fields_in(value):
             continue
         if name_key(kind, value) not in [name_key(kind, name) for name in names]:
-            yield f"{key}: there is no {kind} {value}; {suggestion(value, names)}"
+            home = {"table": " under [mortality_tables]", "age table": " under [age_tables]"}.get(kind, "")
+            yield f"{key}: there is no {kind} {value}{home}; {suggestion(value, names)}"

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from seriatim.inputs.basis import Basis, Rates, load_rates, resolve_basis
+from seriatim.inputs.basis import Basis, Rates, load_rates, product_labels, resolve_basis
+from seriatim.inputs.catalogue import Catalogue
 from seriatim.inputs.deterministic import load_deterministic
 from seriatim.inputs.faults import Faults, RejectedRows
 from seriatim.inputs.inforce.checking import check_inforce
 from seriatim.inputs.inforce.columns import open_inforce
 from seriatim.inputs.inforce.extract import Extract
+from seriatim.inputs.inforce.strays import stray_columns
 from seriatim.inputs.inforce.survey import Survey
 from seriatim.inputs.provenance import InputFile, input_files
 from seriatim.inputs.scenarios import Scenarios, open_scenarios
@@ -49,16 +51,25 @@ def check_block(valuation: Valuation, scratch: Path) -> Block:
     with faults.gathering():
         source = open_scenarios(valuation.scenarios, valuation.format)
     funds = None if source is None else [name for name in source.series if not is_yield(name)]
-    rates = load_rates(valuation, faults)
-    basis, product_sources = resolve_basis(valuation, funds, faults)
+    catalogue = Catalogue(valuation)
+    basis = resolve_basis(valuation, catalogue, funds, faults)
+    rates, planned = load_rates(valuation, basis, faults), basis.products
     with faults.gathering():
-        extracts = open_inforce(valuation, basis, scratch, faults)
+        extracts = open_inforce(valuation, basis, catalogue, scratch, faults)
+    basis = replace(basis, products=tuple(catalogue.formulas))
+    product_sources = dict(zip(product_labels(basis.products), catalogue.sources, strict=True))
     if extracts is None:
         raise RejectedRows(faults)
 
     # Hashed before they are read, so that a file that changes meanwhile is noticed.
     files = [] if faults or source is None else input_files(valuation, extracts, source.files())
     survey = check_inforce(extracts, basis, rates, source is not None, scratch, faults)
+    if by_row := [basis.products[product] for _, product in survey.plans if product >= len(planned)]:
+        parts = [extract.part for extract in extracts]
+        told = stray_columns(parts, planned, valuation, basis, catalogue)
+        for name, problem in stray_columns(parts, [*planned, *by_row], valuation, basis, catalogue).items():
+            if name not in told:
+                faults.note(problem)
     segments = resolve_segments(valuation, basis, survey, faults)
     needs = with_yields(survey.last_rows, segments)
     if source is not None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from seriatim.inputs.block import Block
-from seriatim.inputs.inforce.columns import IDENTIFYING
+from seriatim.inputs.inforce.strays import IDENTIFYING
 from seriatim.inputs.plans import fields_in
 from seriatim.inputs.valuation import Segment
 
@@ -15,12 +15,15 @@ def defaults_used(block: Block) -> dict[str, dict[str, float | bool | str]]:
     for position, product in sorted(block.survey.plans):
         plan = block.basis.plans[position]
         used = defaults.setdefault(f"plans.{plan.name}", {})
-        for key, rule in block.basis.products[product].inputs.items():
-            if rule.default is not None and key not in plan.values and key not in columns:
-                group = key.rpartition(".")[0]
-                used[group or key] = (
-                    "none" if group else bool(rule.default) if rule.kind == "flag" else rule.default
-                )
+        formulas = block.basis.products[product]
+        for key, rule in formulas.inputs.items():
+            if key in plan.values or key in columns:
+                continue
+            if rule.default is not None:
+                used[key] = bool(rule.default) if rule.kind == "flag" else rule.default
+            elif rule.same_as or rule.optional:
+                used[key] = rule.same_as or "none"
+        used |= dict.fromkeys(formulas.left_out, "none")
     for name, segment in block.segments.items():
         given = block.valuation.segments.get(name, Segment()).model_dump(
             exclude_unset=True, exclude_none=True

@@ -1,8 +1,9 @@
 """Plans: which product each is, and the values that it writes for that product's inputs."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from datetime import date
 from numbers import Real
 from string import Formatter
@@ -12,8 +13,9 @@ import numpy as np
 
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs.faults import Faults
-from seriatim.inputs.reading import FileFormat, column_name
+from seriatim.inputs.reading import column_name
 from seriatim.inputs.schedules import read_schedule
+from seriatim.inputs.valuation import Valuation
 from seriatim_kernels.interface.inputs import Input
 
 Value = float | str | tuple[float, ...]
@@ -29,31 +31,55 @@ class Plan:
     """Its position among the valuation's products; None if each row names its own."""
     segment: str | None
     values: dict[str, Value]
+    features: dict[str, str] = field(default_factory=dict)
+    """The tables that it writes and the yields that it names, which decide its product's formulas."""
     sound: bool = True
     """False once a problem has been reported, so that its rows do not repeat it."""
 
 
+@dataclass(frozen=True)
+class Keys:
+    """What a plan may write."""
+
+    inputs: dict[str, Input]
+    tables: frozenset[str]
+
+
 def plan_values(
-    written: Mapping[str, Any], inputs: Mapping[str, Input], where: str, format: FileFormat, faults: Faults
+    written: Mapping[str, Any], keys: Keys, where: str, valuation: Valuation, faults: Faults
 ) -> tuple[dict[str, Value], bool]:
     """The plan's values by input, and whether all of them were sound."""
     values: dict[str, Value] = {}
     problems = []
-    flat = dict(_flattened(written, inputs))
-    for key, given in flat.items():
-        if key not in inputs:
-            known = [*inputs, *_groups(inputs), "product", "segment"]
-            mend = "write it as a table" if key in _groups(inputs) else suggestion(key, known)
+    for key, given in _flattened(written, keys.tables):
+        if key not in keys.inputs or (key in written and "." in key):
+            known = [*keys.inputs, *keys.tables, "product", "segment"]
+            table = key.partition(".")[0]
+            if table in keys.tables and (key == table or key in written):
+                mend = f"write it as a table, {table} = {{ ... }}"
+            else:
+                mend = suggestion(key, known)
             problems.append(f"{where}.{key} is not a key of this product; {mend}")
             continue
         try:
-            values[key] = _value(key, given, inputs[key], format, faults)
+            values[key] = _value(key, given, keys.inputs[key], valuation, faults)
         except InputError as error:
             problems += [f"{where}.{key}: {problem}" for problem in error.problems]
-    problems += [f"{where}.{problem}" for problem in _group_problems(flat, values, inputs, written)]
+    problems += [f"{where}.{problem}" for problem in _order_problems(values, keys.inputs)]
     for problem in problems:
         faults.note(problem)
     return values, not problems
+
+
+def features_of(written: Mapping[str, Any], values: Mapping[str, Value], keys: Keys) -> dict[str, str]:
+    tables = {key: "" for key, given in written.items() if key in keys.tables and isinstance(given, Mapping)}
+    yields = {key: str(value) for key, value in values.items() if keys.inputs[key].kind == "yield"}
+    return dict(sorted((tables | yields).items()))
+
+
+def column_of(key: str) -> str:
+    """The in-force column for an input: `glwb_base` for the `base` of the table `glwb`."""
+    return key.replace(".", "_")
 
 
 def fields_in(template: str) -> list[str]:
@@ -62,7 +88,7 @@ def fields_in(template: str) -> list[str]:
 
 
 def is_share(rule: Input) -> bool:
-    return rule.kind == "number" and rule.high < 100
+    return rule.kind in ("number", "age table") and rule.high < 100
 
 
 def range_of(rule: Input) -> str:
@@ -71,34 +97,22 @@ def range_of(rule: Input) -> str:
     return f"{kind} from {rule.low:g} to {rule.high:g}{as_decimal}"
 
 
-def _groups(inputs: Mapping[str, Input]) -> set[str]:
-    return {key.partition(".")[0] for key in inputs if "." in key}
-
-
-def _flattened(written: Mapping[str, Any], inputs: Mapping[str, Input]) -> Iterator[tuple[str, Any]]:
+def _flattened(written: Mapping[str, Any], tables: Collection[str]) -> Iterator[tuple[str, Any]]:
     for key, given in written.items():
-        if key in _groups(inputs) and isinstance(given, Mapping):
+        if key in tables and isinstance(given, Mapping):
             yield from ((f"{key}.{member}", value) for member, value in given.items())
         elif key not in ("product", "segment"):
             yield key, given
 
 
-def _group_problems(
-    flat: Mapping[str, Any],
-    values: Mapping[str, Value],
-    inputs: Mapping[str, Input],
-    written: Mapping[str, Any],
-) -> Iterator[str]:
-    for key, rule in inputs.items():
-        group = key.rpartition(".")[0]
-        if group and isinstance(written.get(group), Mapping) and key not in flat:
-            yield f"{key} is required, as the table {group} is given whole or not at all"
-        value, least = values.get(key), values.get(f"{group}.{rule.not_below}")
-        if isinstance(value, float) and isinstance(least, float) and value < least:
-            yield f"{key} is {value:g}, but cannot be below {rule.not_below}, {least:g}"
+def _order_problems(values: Mapping[str, Value], inputs: Mapping[str, Input]) -> Iterator[str]:
+    for key, value in values.items():
+        other = inputs[key].not_below or ""
+        if isinstance(value, float) and isinstance(least := values.get(other), float) and value < least:
+            yield f"{key} is {value:g}, but cannot be below {other.rpartition('.')[2]}, {least:g}"
 
 
-def _value(key: str, given: Any, rule: Input, format: FileFormat, faults: Faults) -> Value:
+def _value(key: str, given: Any, rule: Input, valuation: Valuation, faults: Faults) -> Value:
     match rule.kind:
         case "flag":
             if not isinstance(given, bool | np.bool_):
@@ -108,10 +122,14 @@ def _value(key: str, given: Any, rule: Input, format: FileFormat, faults: Faults
             if type(given) is not date:
                 raise InputError(f"must be a date such as 2020-03-31, without quotes, not {given!r}")
             return float((given - EPOCH).days)
-        case "choice" | "table" | "fund":
+        case "yield":
+            if not (isinstance(given, str) and re.fullmatch(r"ust_\d+[my]", given.strip().lower())):
+                raise InputError(f'must be a Treasury yield such as "ust_10y", not {given!r}')
+            return given.strip().lower()
+        case "choice" | "table" | "age table" | "fund":
             return _word(given, rule)
     if isinstance(given, Mapping) and rule.by_policy_year:
-        given = read_schedule(key, given, format, faults)
+        given = read_schedule(key.rpartition(".")[2], given, valuation, faults)
     if isinstance(given, str | Mapping) or not hasattr(given, "__len__"):
         return _number(given, rule)
     if not rule.by_policy_year:

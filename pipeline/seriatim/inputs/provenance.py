@@ -3,16 +3,18 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from seriatim import storage
 from seriatim.errors import RunError
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.mortality import soa_identity
+from seriatim.inputs.product_files import beside, product_file
 from seriatim.inputs.reading import reading
 from seriatim.inputs.reading.locating import locate
 from seriatim.inputs.valuation import Valuation
 
-SETTINGS, INFORCE = "valuation file", "inforce"
+SETTINGS, INFORCE, PRODUCT = "valuation file", "inforce", "product file"
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,23 @@ def _stamp(location: str) -> str:
     return repr([info.get(key) for key in ("size", "mtime", "ino", "ETag")])
 
 
+def _schedule_files(where: str, table: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    if "file" in table:
+        yield where, table["file"]
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _schedule_files(f"{where}.{key}", value)
+
+
 def _assumption_files(valuation: Valuation) -> Iterator[tuple[str, str]]:
     sources = {f"mortality_tables.{name}": source for name, source in valuation.mortality_tables.items()}
+    sources |= {f"age_tables.{name}": source for name, source in valuation.age_tables.items()}
+    code: dict[str, None] = {}
     for name, plan in valuation.plans.items():
-        sources |= {
-            f"plans.{name}.{key}": value.get("file")
-            for key, value in plan.items()
-            if isinstance(value, Mapping)
-        }
+        sources |= {role: beside(valuation, file) for role, file in _schedule_files(f"plans.{name}", plan)}
+        if named := product_file(plan.get("product")):
+            code[beside(valuation, named[0])] = None
+    yield from ((PRODUCT, location) for location in code)
     for role, source in sources.items():
         if isinstance(source, str | os.PathLike) and soa_identity(source) is None:
             yield from ((role, file.location) for file in locate(source))

@@ -5,16 +5,19 @@ from typing import Any
 
 from seriatim.errors import InputError
 from seriatim.inputs.faults import Faults
-from seriatim.inputs.reading import FileFormat, Kind, column_name, is_source, read_table
+from seriatim.inputs.product_files import beside
+from seriatim.inputs.reading import Kind, column_name, is_source, read_table
+from seriatim.inputs.valuation import Valuation
 
 
-def read_schedule(key: str, settings: Mapping[str, Any], format: FileFormat, faults: Faults) -> list[float]:
+def read_schedule(key: str, settings: Mapping[str, Any], valuation: Valuation, faults: Faults) -> list[float]:
     """The column's values for policy years 1, 2 and so on. The column is named like the key, by default."""
     if not is_source(settings.get("file")) or set(settings) - {"file", "column"}:
         raise InputError('a table in a file is written { file = "rates.csv", column = "name" }')
     column = column_name(settings.get("column", key))
     kinds = {"policy_year": Kind.NUMBER, column: Kind.NUMBER}
-    table = read_table(settings["file"], kinds, label=key, required=kinds, faults=faults, format=format)
+    file = beside(valuation, settings["file"])
+    table = read_table(file, kinds, label=key, required=kinds, faults=faults, format=valuation.format)
     values = []
     for year, row in enumerate(table.sort("policy_year", nulls_last=True).iter_rows(named=True), 1):
         where = f"{row['_file']}, row {row['_row']}"

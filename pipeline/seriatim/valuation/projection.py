@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -12,19 +13,23 @@ from numpy.typing import NDArray
 
 from seriatim.errors import RunError
 from seriatim.execution.environment import MUST_MATCH, environment
-from seriatim.inputs.basis import Basis, Rates
-from seriatim.inputs.inforce.cover import is_projected
+from seriatim.inputs.basis import AGE_TABLES, Basis, Rates
+from seriatim.inputs.inforce.cover import is_projected, policy_month_of
 from seriatim.inputs.inforce.membership import with_membership
 from seriatim.inputs.inforce.policies import policies_by_product
 from seriatim.inputs.scenarios import Scenarios
+from seriatim.valuation.post_level import without_post_level_profit
 from seriatim.valuation.totals import Totals, add_into
 from seriatim_kernels.engine.layout import layout_of
-from seriatim_kernels.engine.project import NotFiniteError, Pause, project
+from seriatim_kernels.engine.project import NotFiniteError, Pause, project, weigh
 from seriatim_kernels.engine.rows import Rows
 from seriatim_kernels.formulas.graph import Formulas
-from seriatim_kernels.formulas.measures import MEASURES
+from seriatim_kernels.formulas.measures import CEDED, MEASURES
 
 Floats = NDArray[np.float64]
+
+QUOTA_SHARE = pl.col("quota_share")
+RETAINED = 1 - QUOTA_SHARE
 
 
 def measures_for(detail: bool) -> tuple[str, ...]:
@@ -67,15 +72,27 @@ class Projection:
         return digest.hexdigest()
 
     def totals(self, cells: pl.DataFrame, measures: Sequence[str], pause: Pause = lambda: None) -> Totals:
+        """Net of reinsurance; and the ceded part of what reserves need, for a segment that cedes any."""
         totals: Totals = {}
         for formulas, values in self.groups(cells):
+            segment, values = values["_segment"][0], self._tested(formulas, values, pause)
             with naming_the_policy(formulas, values):
-                sums = project(formulas, self.rows(formulas, values), self.scenarios, measures, pause)
-            add_into(totals, {(values["_segment"][0], measure): total for measure, total in sums.items()})
+                sums = project(
+                    formulas, self._rows(formulas, values, RETAINED), self.scenarios, measures, pause
+                )
+            if len(ceding := values.filter(QUOTA_SHARE > 0)):
+                with naming_the_policy(formulas, ceding):
+                    rows = self._rows(formulas, ceding, QUOTA_SHARE)
+                    ceded = project(formulas, rows, self.scenarios, measures_for(detail=False), pause)
+                sums |= {CEDED[measure]: total for measure, total in ceded.items()}
+            add_into(totals, {(segment, measure): total for measure, total in sums.items()})
         return totals
 
     def groups(self, cells: pl.DataFrame) -> Iterator[tuple[Formulas, pl.DataFrame]]:
-        """The rows that have something to project, by product and segment, with their inputs resolved."""
+        """The rows that have something to project, by product and segment, with their inputs resolved.
+
+        These are the contracts' own terms, gross of reinsurance.
+        """
         members = with_membership(cells, self.basis).with_row_index("_position")
         for policies in policies_by_product(members, self.basis, self.rates):
             values = policies.values.hstack(policies.cells.select("policy_id", "_position"))
@@ -83,23 +100,53 @@ class Projection:
                 yield policies.formulas, rows
 
     def rows(self, formulas: Formulas, values: pl.DataFrame) -> Rows:
-        layout = layout_of(formulas)
+        """As every figure projects them: net of reinsurance, and without post-level profit."""
+        return self._rows(formulas, self._tested(formulas, values), RETAINED)
+
+    def _tested(self, formulas: Formulas, values: pl.DataFrame, pause: Pause = lambda: None) -> pl.DataFrame:
+        return without_post_level_profit(values, partial(self._present_values, formulas, pause=pause))
+
+    def _present_values(
+        self, formulas: Formulas, values: pl.DataFrame, discount: Floats, pause: Pause
+    ) -> Floats:
+        """Of each row's gross cash flows, summed over the scenarios if they differ."""
+        scenarios = self.scenarios if layout_of(formulas).lanes > 1 else 1
+        weights = {"net_cashflow": np.broadcast_to(discount[:, None], (len(discount), scenarios))}
+        with naming_the_policy(formulas, values):
+            rows = self._rows(formulas, values, pl.lit(1))
+            return weigh(formulas, rows, np.arange(scenarios), weights, pause)["net_cashflow"]
+
+    def _rows(self, formulas: Formulas, values: pl.DataFrame, share: pl.Expr) -> Rows:
+        layout, on = layout_of(formulas), self.basis.valuation_date
         issue_age = pl.col("issue_age") if formulas.has_cover else pl.lit(0)
+        calendar = pl.lit(12 * on.year + on.month - (on.day <= 15)).alias("_calendar")
         cover = values.select(
-            "_plan", "_duration", issue_age, "_last_age", "_first_month", "_end_month", "_stop_month"
+            "_plan",
+            "_duration",
+            issue_age,
+            "_last_age",
+            "_first_month",
+            "_end_month",
+            "_stop_month",
+            calendar,
+        )
+        kinds = {key: formulas.inputs[key].kind for key in layout.columns}
+        first = {"fund": len(formulas.series), "age table": len(self.basis.tables)}
+        values = values.with_columns(
+            pl.col("policy_count") * share,
+            *(pl.col(key) + first[kind] for key, kind in kinds.items() if kind in first),
+            *(policy_month_of(key).alias(key) for key, kind in kinds.items() if kind == "date"),
         )
         # What is still missing is not needed, such as the mode of a premium of 0.
         inputs = values.select(layout.columns).fill_null(0.0)
-        reads_funds = any(rule.kind == "fund" for rule in formulas.inputs.values())
-        if reads_funds:
-            funds = [key for key, rule in formulas.inputs.items() if rule.kind == "fund"]
-            inputs = inputs.with_columns(pl.col(funds) + len(formulas.series))
+        funds = self.basis.funds if "fund" in kinds.values() else ()
+        age_tables = self.basis.age_tables if "age table" in kinds.values() else ()
         return Rows(
             cover.cast(pl.Int64).to_numpy(order="c", writable=True),
             inputs.to_numpy(order="c", writable=True),
             self._schedules(layout.schedules),
-            self._tables(),
-            [self.series[name] for name in (*formulas.series, *(self.basis.funds if reads_funds else ()))],
+            self._tables([*self.basis.tables, *(AGE_TABLES + name for name in age_tables)]),
+            [self.series[name] for name in (*formulas.series, *funds)],
         )
 
     def _schedules(self, keys: Sequence[str]) -> Floats:
@@ -115,10 +162,10 @@ class Projection:
             schedules[place] = values + values[-1:] * (years - len(values))
         return schedules
 
-    def _tables(self) -> Floats:
-        tables = [self.rates[name] for name in self.basis.tables]
+    def _tables(self, names: Sequence[str]) -> Floats:
+        tables = [self.rates[name] for name in names]
         ages, years = (max((table.shape[axis] for table in tables), default=1) for axis in (0, 1))
         stacked = np.full((len(tables), ages, years), np.nan)
         for position, table in enumerate(tables):
-            stacked[position, : len(table)] = np.pad(table, ((0, 0), (0, years - table.shape[1])), "edge")
+            stacked[position] = np.pad(table, ((0, ages - len(table)), (0, years - table.shape[1])), "edge")
         return stacked

@@ -5,42 +5,35 @@ from pathlib import Path
 
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs.basis import Basis
+from seriatim.inputs.catalogue import Catalogue
 from seriatim.inputs.faults import Faults
 from seriatim.inputs.inforce.extract import Extract
-from seriatim.inputs.plans import fields_in
-from seriatim.inputs.reading import Kind, Part, column_name, is_source, near_miss, open_parts, settle
+from seriatim.inputs.inforce.strays import IDENTIFYING, stray_columns, template_fields
+from seriatim.inputs.plans import column_of
+from seriatim.inputs.reading import Kind, Part, column_name, is_source, open_parts, settle
 from seriatim.inputs.reading.names import letters
 from seriatim.inputs.valuation import Valuation
 from seriatim_kernels.formulas.graph import Formulas
 
-IDENTIFYING = {
-    "policy_id": Kind.TEXT,
-    "plan": Kind.TEXT,
-    "product": Kind.TEXT,
-    "segment": Kind.TEXT,
-    "valuation_date": Kind.DATE,
-}
 _KINDS = {"number": Kind.NUMBER, "whole": Kind.NUMBER, "flag": Kind.FLAG, "date": Kind.DATE}
 _CODE_TYPES: dict[Kind, type] = {Kind.TEXT: str, Kind.FLAG: bool, Kind.NUMBER: float}
 
 
-def open_inforce(valuation: Valuation, basis: Basis, staging: Path, faults: Faults) -> list[Extract]:
-    """An extract for each file. A column that any file has counts as blank in those that lack it."""
+def open_inforce(
+    valuation: Valuation, basis: Basis, catalogue: Catalogue, staging: Path, faults: Faults
+) -> list[Extract]:
+    """An extract for each file. A column that any file has counts as blank in those that lack it.
+
+    If rows name their own products, all that they could name are added to the catalogue.
+    """
     if not is_source(valuation.inforce):
         raise InputError(f"inforce must be a file, folder, glob, URL or frame, not {valuation.inforce!r:.60}")
-    fields = {
-        field: Kind.TEXT
-        for plan in basis.plans
-        for value in plan.values.values()
-        if isinstance(value, str)
-        for field in fields_in(value)
-    }
-    known = [*IDENTIFYING, *fields, *(key for product in basis.products for key in product.inputs)]
+    fields = dict.fromkeys(template_fields(basis), Kind.TEXT)
+    declared = (column_of(key) for product in catalogue.products for key in catalogue.keys(product).inputs)
+    known = list(dict.fromkeys([*IDENTIFYING, *fields, *declared]))
     mapped = {ours: column_name(theirs) for ours, theirs in valuation.columns.items()}
     kept = [column_name(name) for name in valuation.keep_columns]
-    expect = list(
-        {letters(name): name for name in [*known, *kept, *mapped.values()] if "." not in name}.values()
-    )
+    expect = list({letters(name): name for name in [*known, *kept, *mapped.values()]}.values())
     parts = open_parts(
         valuation.inforce, label="inforce", staging=staging, expect=expect, format=valuation.format
     )
@@ -48,27 +41,28 @@ def open_inforce(valuation: Valuation, basis: Basis, staging: Path, faults: Faul
     present = list(dict.fromkeys(name for part in parts for name in part.columns))
     own = {name: name for name in known if name not in kept and name not in mapped.values()}
     available = {ours: theirs for ours, theirs in (own | mapped).items() if theirs in present}
-    planned = {plan.product for plan in basis.plans}
-    products = [p for i, p in enumerate(basis.products) if i in planned or "product" in available]
-    kinds = fields | _kinds_of(products) | IDENTIFYING
-    names = {ours: theirs for ours, theirs in available.items() if ours in kinds}
+    if "product" in available:
+        catalogue.admit_all(plan.features for plan in basis.plans if plan.sound)
+    kinds = fields | _kinds_of(catalogue.formulas) | IDENTIFYING
+    names = {key: available[column_of(key)] for key in kinds if column_of(key) in available}
+    read = {column_of(key): kinds[key] for key in names}
 
-    for problem in _near_misses(parts, known, [*kept, *mapped.values()]):
+    for problem in stray_columns(parts, basis.products, valuation, basis, catalogue).values():
         faults.note(problem)
     problems = [
         *_map_problems(mapped, known, present),
         *_missing(parts, names, basis, fields),
-        *_code_problems(valuation.codes, {name: kinds[name] for name in names}),
-        *_kind_problems(valuation.percent_columns, fields, {name: kinds[name] for name in names}),
+        *_code_problems(valuation.codes, read),
+        *_kind_problems(valuation.percent_columns, fields, read),
     ]
     if problems:
         raise InputError(*problems)
     codes = {
-        names[ours]: {code.strip().lower(): meaning for code, meaning in table.items()}
+        available[ours]: {code.strip().lower(): meaning for code, meaning in table.items()}
         for ours, table in valuation.codes.items()
     }
     readers = settle(parts, {theirs: kinds[ours] for ours, theirs in names.items()}, valuation.format)
-    percents = tuple(names[name] for name in valuation.percent_columns)
+    percents = tuple(available[name] for name in valuation.percent_columns)
     return [
         Extract(part, reader, names, codes, percents) for part, reader in zip(parts, readers, strict=True)
     ]
@@ -78,6 +72,8 @@ def _kinds_of(products: Sequence[Formulas]) -> dict[str, Kind]:
     kinds: dict[str, Kind] = {}
     for product in products:
         for key, rule in product.inputs.items():
+            if rule.kind == "yield":
+                continue
             kind = _KINDS.get(rule.kind, Kind.TEXT)
             if key in IDENTIFYING or kinds.setdefault(key, kind) != kind:
                 raise InputError(
@@ -86,25 +82,9 @@ def _kinds_of(products: Sequence[Formulas]) -> dict[str, Kind]:
     return kinds
 
 
-def _near_misses(parts: Sequence[Part], known: Sequence[str], keep: Sequence[str]) -> Iterator[str]:
-    plain = [name for name in known if "." not in name]
-    tables = {
-        spelling for key in known if "." in key for spelling in (key.partition(".")[0], column_name(key))
-    }
-    for name, file in {name: part.name for part in reversed(parts) for name in part.columns}.items():
-        ignore = f'or, if the model should not read it, add it to keep_columns = ["{name}"]'
-        if name in tables and name not in keep:
-            yield f"{file}: column {name} cannot vary by row; write it in the plan, {ignore}"
-        elif meant := near_miss(name, plain, keep):
-            yield (
-                f"{file}: column {name} is not known; did you mean {meant}? Write {meant} = "
-                f'"{name}" under [columns] {ignore}'
-            )
-
-
 def _map_problems(mapped: Mapping[str, str], known: Sequence[str], present: Sequence[str]) -> Iterator[str]:
     for ours, theirs in mapped.items():
-        if ours not in known or "." in ours:
+        if ours not in known:
             yield (
                 f"columns.{ours} is not a name that the model reads; {suggestion(ours, known)} "
                 '(write our_name = "Their name")'

@@ -1,7 +1,5 @@
 """The projection months in which each row is in force, by its contract's terms."""
 
-import calendar
-
 import polars as pl
 
 from seriatim.inputs.basis import Basis, Rates
@@ -13,7 +11,7 @@ def cover_of(inputs: pl.DataFrame, formulas: Formulas, basis: Basis, rates: Rate
 
     A row is in force from its first month until before its end month. It stops a month later if it matures.
     """
-    rows = inputs.lazy().with_columns(_duration=_duration(basis))
+    rows = inputs.lazy().with_columns(_duration=_months_begun(pl.lit(basis.valuation_date)))
     duration = pl.col("_duration")
     if not formulas.has_cover:
         rows = rows.with_columns(_last_age=-1, _first_month=0, _end_month=0, _stop_month=1, _cut_short=False)
@@ -42,10 +40,15 @@ def is_projected() -> pl.Expr:
     return (pl.col("policy_count") > 0) & (pl.col("_first_month") < pl.col("_stop_month"))
 
 
-def _duration(basis: Basis) -> pl.Expr:
-    """Policy months begun on or before the valuation date."""
-    on = basis.valuation_date
+def policy_month_of(key: str) -> pl.Expr:
+    """The first policy month that starts on or after a date; for a blank, the first that is projected."""
+    eve = (pl.col(key) - 1).cast(pl.Int32).cast(pl.Date)
+    return _months_begun(eve).fill_null(pl.col("_duration"))
+
+
+def _months_begun(on: pl.Expr) -> pl.Expr:
+    """Policy months begun on or before a date."""
     issue = pl.col("issue_date").cast(pl.Int32).cast(pl.Date).dt
-    months = 12 * (on.year - issue.year().cast(pl.Float64)) + on.month - issue.month()
-    day_this_month = issue.day().clip(upper_bound=calendar.monthrange(on.year, on.month)[1])
-    return months + (day_this_month <= on.day)
+    months = 12 * (on.dt.year() - issue.year().cast(pl.Float64)) + on.dt.month() - issue.month()
+    day_this_month = pl.min_horizontal(issue.day(), on.dt.month_end().dt.day())
+    return months + (day_this_month <= on.dt.day())

@@ -4,6 +4,7 @@ import polars as pl
 
 from seriatim.errors import suggestion
 from seriatim.inputs.basis import Basis
+from seriatim.inputs.plans import Plan
 
 _MEMBERSHIP = {
     "_plan": pl.Int64,
@@ -18,9 +19,17 @@ Membership = tuple[int | None, int | None, str | None, str | None, str | None]
 def with_membership(typed: pl.DataFrame, basis: Basis) -> pl.DataFrame:
     """Adds `_plan`, `_product` and `_segment`; or, where a row has none, `_column` and `_problem`."""
     plans = {plan.name.strip().casefold(): position for position, plan in enumerate(basis.plans)}
-    products = {product.name.casefold(): position for position, product in enumerate(basis.products)}
+    variants: dict[str, list[int]] = {}
+    for position, formulas in enumerate(basis.products):
+        variants.setdefault(formulas.name.casefold(), []).append(position)
     segments = {name.casefold(): name for name in basis.segments}
-    product_names = ", ".join(products)
+    product_names = ", ".join(variants)
+
+    def with_features(name: str, plan: Plan) -> int | None:
+        """The product as it was recorded with all of the plan's features that it has."""
+        features = {position: basis.products[position].features for position in variants.get(name, ())}
+        fitting = [position for position in features if features[position].items() <= plan.features.items()]
+        return max(reversed(fitting), key=lambda position: len(features[position]), default=None)
 
     def membership(cells: dict[str, str | None]) -> Membership:
         position = plans.get((cells["plan"] or "").casefold()) if "plan" in cells else 0
@@ -31,7 +40,7 @@ def with_membership(typed: pl.DataFrame, basis: Basis) -> pl.DataFrame:
         product = plan.product
         named = (cells.get("product") or "").casefold()
         if named and (product is None or named != basis.products[product].name.casefold()):
-            product = products.get(named)
+            product = with_features(named, plan)
         if not plan.sound:
             return position, None, None, None, None
         if product is None:

@@ -14,7 +14,7 @@ from seriatim.inputs.reading import column_name
 from seriatim_kernels.formulas.graph import Formulas
 from seriatim_kernels.interface.inputs import Input
 
-WORDS = ("choice", "table", "fund")
+WORDS = ("choice", "table", "age table", "fund")
 
 
 @dataclass(frozen=True)
@@ -32,17 +32,28 @@ class Policies:
 def policies_by_product(cells: pl.DataFrame, basis: Basis, rates: Rates) -> Iterator[Policies]:
     for product in cells["_product"].drop_nulls().unique().sort():
         rows, formulas = cells.filter(pl.col("_product") == product), basis.products[product]
-        words, values = {}, {}
+        words: dict[str, pl.Series] = {}
+        values: dict[str, pl.Series] = {}
         for key, rule in formulas.inputs.items():
             if rule.kind in WORDS:
-                words[key] = _word(rows, key, basis)
+                words[key] = _or_default(_word(rows, key, basis), key in rows.columns, rule, words)
                 values[key] = _positions(words[key], rule, basis)
+            elif rule.kind == "yield":  # it is in the formulas
+                values[key] = pl.zeros(len(rows), eager=True)
             else:
-                values[key] = _number(rows, key, rule, basis)
-            if rule.default is not None and key not in rows.columns:
-                values[key] = values[key].fill_null(rule.default)
+                values[key] = _or_default(_number(rows, key, rule, basis), key in rows.columns, rule, values)
+        for key, rule in formulas.inputs.items():
+            if other := rule.instead_of:
+                given = values[key].is_not_null()
+                values[other], values[key] = values[other].set(given, 0), values[key].fill_null(0)
         inputs = pl.DataFrame(values).with_columns(rows["_plan"], rows["_segment"])
         yield Policies(product, formulas, rows, words, cover_of(inputs, formulas, basis, rates))
+
+
+def _or_default(given: pl.Series, is_column: bool, rule: Input, earlier: dict[str, pl.Series]) -> pl.Series:
+    """A blank cell never takes a default."""
+    default = earlier[rule.same_as] if rule.same_as else rule.default
+    return given if is_column or default is None else given.fill_null(default)
 
 
 def _number(rows: pl.DataFrame, key: str, rule: Input, basis: Basis) -> pl.Series:
@@ -78,8 +89,7 @@ def _filled(template: str) -> pl.Expr:
 
 
 def _positions(words: pl.Series, rule: Input, basis: Basis) -> pl.Series:
-    names = basis.tables if rule.kind == "table" else basis.funds
-    numbers = rule.choices if rule.kind == "choice" else {name: float(i) for i, name in enumerate(names)}
+    numbers = rule.choices or {name: float(i) for i, name in enumerate(basis.names(rule.kind))}
     known = {name_key(rule.kind, name): float(number) for name, number in numbers.items()}
     distinct = words.drop_nulls().unique()
     found = pl.Series([known.get(name_key(rule.kind, word)) for word in distinct], dtype=pl.Float64)

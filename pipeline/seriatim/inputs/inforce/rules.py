@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from seriatim.errors import suggestion
 from seriatim.inputs import limits
-from seriatim.inputs.basis import Basis, Rates
+from seriatim.inputs.basis import AGE_TABLES, Basis, Rates
 from seriatim.inputs.inforce.policies import WORDS, Policies
-from seriatim.inputs.plans import EPOCH, is_share, range_of
+from seriatim.inputs.plans import EPOCH, column_of, is_share, range_of
 from seriatim_kernels.interface.inputs import LARGEST_AMOUNT, Input
 
 
@@ -34,26 +34,34 @@ def identity_breaches(cells: pl.DataFrame, basis: Basis) -> Iterator[Breach]:
 
 
 def input_breaches(policies: Policies, basis: Basis, funds_known: bool) -> Iterator[Breach]:
-    cells, values = policies.cells, policies.values
+    cells, values, inputs = policies.cells, policies.values, policies.formulas.inputs
     plan = pl.lit(pl.Series([plan.name for plan in basis.plans])).gather(pl.col("_plan"))
-    for key, rule in policies.formulas.inputs.items():
+    for key, rule in inputs.items():
         given = policies.words.get(key, values[key])
         missing = given.is_null() & values[key].is_null()
+        if rule.optional:
+            continue
         if rule.needed_with:
             missing &= values[rule.needed_with] != 0
-        if key in cells.columns:
-            yield Breach(key, missing, pl.format("is blank, and plan {} has no value to fall back on", plan))
+        columns = [key, *(other for other, its in inputs.items() if its.instead_of == key)]
+        if blank := [column for column in columns if column in cells.columns]:
+            yield Breach(
+                blank[0], missing, pl.format("is blank, and plan {} has no value to fall back on", plan)
+            )
         else:
-            yield Breach(key, missing, pl.format("is required; add the column, or write it in plan {}", plan))
+            named = f" {' or '.join(map(column_of, columns))}" if "." in key else ""
+            yield Breach(
+                key, missing, pl.format(f"is required; add the column{named}, or write it in plan {{}}", plan)
+            )
 
         if rule.kind in WORDS and (rule.kind != "fund" or funds_known):
-            names = {"choice": list(rule.choices), "table": basis.tables, "fund": basis.funds}[rule.kind]
+            names = list(rule.choices or basis.names(rule.kind))
             unknown = given.is_not_null() & values[key].is_null()
             yield Breach(key, unknown, f"is not a known {rule.kind}; {suggestion('', names)}", given)
         elif rule.kind in ("number", "whole"):
             problem = f"must be {range_of(rule)}"
             if is_share(rule):
-                problem += f'; if the column is in percent, write percent_columns = ["{key}"]'
+                problem += f'; if the column is in percent, write percent_columns = ["{column_of(key)}"]'
             yield Breach(key, _out_of_range(values[key], rule), problem, values[key])
             if rule.high == LARGEST_AMOUNT and key != "policy_count":
                 large = (values[key] <= rule.high) & (values[key] * values["policy_count"] > LARGEST_AMOUNT)
@@ -64,6 +72,20 @@ def input_breaches(policies: Policies, basis: Basis, funds_known: bool) -> Itera
         if rule.zero_before_issue:
             funded = (values["_duration"] <= 0) & (values[key] != 0) & basis.new_business
             yield Breach(key, funded, "must be 0 for a policy that has not been issued", values[key])
+        if rule.not_below:
+            below = (values[key] < values[rule.not_below]) & values[rule.not_below].is_not_nan()
+            yield Breach(key, below, f"cannot be below {rule.not_below}", values[key])
+    for whole in dict.fromkeys(rule.part_of for rule in inputs.values() if rule.part_of):
+        yield _parts_over(whole, values, inputs)
+
+
+def _parts_over(whole: str, values: pl.DataFrame, inputs: dict[str, Input]) -> Breach:
+    parts = {key: is_share(rule) for key, rule in inputs.items() if rule.part_of == whole}
+    shares = sum((values[key] for key in parts if parts[key]), 0 * values[whole])
+    amounts = sum((values[key] for key in parts if not parts[key]), shares * values[whole])
+    over = (shares > 1 + 1e-9) | (amounts > values[whole] * (1 + 1e-9) + 0.005 * len(parts))  # cents round
+    tables = ", ".join(dict.fromkeys(key.partition(".")[0] for key in parts))
+    return Breach(whole, over, f"is less than its parts add up to: {tables}", values[whole])
 
 
 def cover_breaches(policies: Policies, basis: Basis, rates: Rates) -> Iterator[Breach]:
@@ -94,12 +116,34 @@ def cover_breaches(policies: Policies, basis: Basis, rates: Rates) -> Iterator[B
     )
 
     covered = sound & (remaining > 0) & ~far & (values["_first_month"] < values["_end_month"])
-    for key in (key for key, rule in rules.items() if rule.kind == "table"):
+    for key, rule in rules.items():
+        if rule.cover != "any":
+            yield _too_little_cover(key, rule, values, sound)
+        if rule.kind not in ("table", "age table"):
+            continue
         for position in values[key].filter(covered).drop_nulls().unique().sort():
-            if (name := basis.tables[int(position)]) in rates:
-                yield _outside_table(
-                    values, covered & (values[key] == position).fill_null(False), name, rates[name]
-                )
+            name = basis.names(rule.kind)[int(position)]
+            table = rates.get(name if rule.kind == "table" else AGE_TABLES + name)
+            rows = covered & (values[key] == position).fill_null(False)
+            if table is not None:
+                yield _outside_table(values, rows, rule, name, table)
+            if table is not None and rule.kind == "age table":
+                outside = table[(table < rule.low) | (table > rule.high)]
+                if len(outside):
+                    problem = f"holds {outside[0]:g}, but each of its rates must be {range_of(rule)}"
+                    yield Breach(key, rows, problem, policies.words[key])
+
+
+def _too_little_cover(key: str, rule: Input, values: pl.DataFrame, sound: pl.Series) -> Breach:
+    to_last_age = values["_last_age"] - values["issue_age"]
+    if rule.cover == "for life":
+        problem = f"ends the cover, but {key.partition('.')[0]} is for life; write 999"
+        return Breach(
+            "term_years", sound & (values["term_years"] < to_last_age), problem, values["term_years"]
+        )
+    years = values[key] + (values[rule.after_years] if rule.after_years else 0)
+    beyond = sound & (values[key] > 0) & ((years > values["term_years"]) | (years > to_last_age))
+    return Breach(key, beyond, "runs past term_years, or past the mortality table's last age", values[key])
 
 
 def _out_of_range(value: pl.Series, rule: Input) -> pl.Series:
@@ -107,18 +151,25 @@ def _out_of_range(value: pl.Series, rule: Input) -> pl.Series:
     return outside | (value != value.floor()) if rule.kind == "whole" else outside
 
 
-def _outside_table(values: pl.DataFrame, rows: pl.Series, name: str, rates: NDArray[np.float64]) -> Breach:
+def _outside_table(
+    values: pl.DataFrame, rows: pl.Series, rule: Input, name: str, rates: NDArray[np.float64]
+) -> Breach:
     def where_covered(column: pl.Series) -> NDArray[np.int64]:
         return np.where(rows.to_numpy(), column.fill_null(0).to_numpy(), 0).astype(np.int64)
 
     issue_age = where_covered(values["issue_age"])
     first_year = where_covered(values["_duration"].clip(0) // 12)
+    if rule.after_years:
+        first_year = np.maximum(first_year, where_covered(values[rule.after_years]))
+    if rule.from_age:
+        first_year = np.maximum(first_year, where_covered(values[rule.from_age]) - issue_age)
     last_year = where_covered((values["_duration"] + values["_end_month"] - 1) // 12)
     gaps = _first_year_without_rate(rates)
     gap = gaps[np.minimum(issue_age, len(gaps) - 1), np.minimum(first_year, len(gaps) - 1)].clip(first_year)
     outside = pl.Series(gap <= last_year) & rows
     ages = np.flatnonzero(~np.isnan(rates).all(axis=1))
-    problem = f"reaches an age for which table {name} has no rate; it runs from age {ages[0]} to {ages[-1]}"
+    span = f"runs from age {ages[0]} to {ages[-1]}" if rule.kind == "table" else f"starts at age {ages[0]}"
+    problem = f"reaches an age for which table {name} has no rate; it {span}"
     return Breach(
         "issue_age",
         outside,

@@ -4,39 +4,43 @@ import polars as pl
 
 from seriatim.errors import InputError
 from seriatim.inputs.faults import Faults
-from seriatim.inputs.mortality.table import OLDEST_AGE, MortalityTable, missing_ages
+from seriatim.inputs.mortality.table import OLDEST_AGE, MortalityTable, Select, Ultimate, missing_ages
 from seriatim.inputs.reading import FileFormat, Kind, Source, read_table
-
-COLUMNS = dict.fromkeys(["age", "policy_year", "q"], Kind.NUMBER)
 
 
 def read_plain_table(source: Source, name: str, format: FileFormat) -> MortalityTable:
+    return MortalityTable.from_rates(name, name, *read_plain_rates(source, name, format, "q"))
+
+
+def read_plain_rates(source: Source, name: str, format: FileFormat, column: str) -> tuple[Ultimate, Select]:
+    """Only a column called q must hold probabilities."""
     faults = Faults()
-    rows = read_table(source, COLUMNS, label=name, required=["age", "q"], faults=faults, format=format)
+    kinds = dict.fromkeys(["age", "policy_year", column], Kind.NUMBER)
+    rows = read_table(source, kinds, label=name, required=["age", column], faults=faults, format=format)
     faults.raise_if_any()  # or an unreadable policy year would pass for a blank one
     if rows.is_empty():
         raise InputError(f"{name}: has no rates")
     if "policy_year" not in rows.columns:
         rows = rows.with_columns(policy_year=pl.lit(None, pl.Float64))
-    _check_rows(rows, faults)
+    _check_rows(rows, column, faults)
 
-    rates = rows.select(pl.col("age", "policy_year").cast(pl.Int64), "q").rows()
+    rates = rows.select(pl.col("age", "policy_year").cast(pl.Int64), column).rows()
     ultimate = {age: q for age, year, q in rates if year is None}
     select = {(age, year): q for age, year, q in rates if year is not None}
     if gaps := missing_ages({age for age, _, _ in rates}):
         raise InputError(f"{name}: has no rate for ages {gaps}; give a row for every single age")
     if gaps := missing_ages(set(ultimate)):
         raise InputError(f"{name}: has no ultimate rate for ages {gaps}; add rows with a blank policy_year")
-    return MortalityTable.from_rates(name, name, ultimate, select)
+    return ultimate, select
 
 
-def _check_rows(rows: pl.DataFrame, faults: Faults) -> None:
-    age, year, q = pl.col("age"), pl.col("policy_year"), pl.col("q")
+def _check_rows(rows: pl.DataFrame, rate: str, faults: Faults) -> None:
+    age, year, q = pl.col("age"), pl.col("policy_year"), pl.col(rate)
     rules = [
         ("age", age.is_null(), "is blank; give the attained age"),
         ("age", ~_is_whole(age, 0), f"is not a whole age from 0 to {OLDEST_AGE}"),
         ("policy_year", ~_is_whole(year, 1), "is not a policy year counted from 1, or blank for ultimate"),
-        ("q", q.is_null(), "is blank; give the rate, or remove the row"),
+        (rate, q.is_null(), "is blank; give the rate, or remove the row"),
         ("q", q < 0, "is negative; give a probability from 0 to 1"),
         ("q", q > 1, "is above 1; give probabilities, so divide rates per 1,000 by 1,000, percents by 100"),
         (
@@ -46,7 +50,7 @@ def _check_rows(rows: pl.DataFrame, faults: Faults) -> None:
             "and give each sex or class a table of its own",
         ),
     ]
-    for column, broken, problem in rules:
+    for column, broken, problem in (rule for rule in rules if rule[0] in rows.columns):
         faults.add(
             rows.filter(broken).select(
                 file="_file",

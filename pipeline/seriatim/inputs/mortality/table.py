@@ -1,6 +1,5 @@
 """A mortality table, whatever it was read from."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,6 +9,11 @@ from numpy.typing import NDArray
 from seriatim.errors import InputError
 
 OLDEST_AGE = 200
+
+Ultimate = dict[int, float]
+"""By attained age."""
+Select = dict[tuple[int, int], float]
+"""By attained age and policy year from 1."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,19 +31,10 @@ class MortalityTable:
     rates: NDArray[np.float64]
 
     @classmethod
-    def from_rates(
-        cls, source: str, title: str, ultimate: Mapping[int, float], select: Mapping[tuple[int, int], float]
-    ) -> Self:
-        """Join ultimate rates by attained age to select rates by (attained age, policy year from 1)."""
-        ages = {*ultimate, *(age for age, _ in select)}
-        select_years = max((policy_year for _, policy_year in select), default=0)
-        rates = np.full((max(ages) + 1, select_years + 1), np.nan)
-        for age, q in ultimate.items():
-            rates[age] = q
-        for (age, policy_year), q in select.items():
-            rates[age, policy_year - 1] = q
+    def from_rates(cls, source: str, title: str, ultimate: Ultimate, select: Select) -> Self:
+        rates = joined(ultimate, select)
         rates[-1] = 1.0
-        return cls(source, title, min(ages), max(ages), rates)
+        return cls(source, title, min([*ultimate, *(age for age, _ in select)]), len(rates) - 1, rates)
 
     @property
     def select_years(self) -> int:
@@ -69,6 +64,18 @@ class MortalityTable:
         name = self.source if self.title == self.source else f"{self.source}, {self.title}"
         form = f"{self.select_years}-year select and ultimate" if self.select_years else "ultimate"
         return f"<MortalityTable {name}: ages {self.first_age} to {self.last_age}, {form}>"
+
+
+def joined(ultimate: Ultimate, select: Select) -> NDArray[np.float64]:
+    """By attained age from 0 and policy year from 0, with the ultimate rates last and NaN for no rate."""
+    last_age = max([*ultimate, *(age for age, _ in select)])
+    select_years = max((policy_year for _, policy_year in select), default=0)
+    rates = np.full((last_age + 1, select_years + 1), np.nan)
+    for age, rate in ultimate.items():
+        rates[age] = rate
+    for (age, policy_year), rate in select.items():
+        rates[age, policy_year - 1] = rate
+    return rates
 
 
 def missing_ages(ages: set[int]) -> str:

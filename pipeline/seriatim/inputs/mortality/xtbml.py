@@ -5,17 +5,15 @@ from xml.etree.ElementTree import Element
 
 from seriatim.errors import InputError
 from seriatim.inputs.mortality.soa import MISLEADING
-from seriatim.inputs.mortality.table import OLDEST_AGE, MortalityTable, missing_ages
+from seriatim.inputs.mortality.table import OLDEST_AGE, MortalityTable, Select, Ultimate, missing_ages
 
 # The ContentType codes of rates of death from all causes: healthy, disabled, generational, insured,
 # annuitant, group life, population and CSO/CET. Life tables (57) are tried too, as they may hold rates.
 MORTALITY_CONTENT = {"1", "2", "3", "4", "57", "78", "83", "84", "85"}
+PROJECTION_SCALE = "22"
 SELECT_AXES = (["age", "duration"], ["age", "duation"])  # as SOA 1041 spells it
 NEARLY_CERTAIN = 0.9999
 OLD_AGE = 90
-
-Ultimate = dict[int, float]
-Select = dict[tuple[int, int], float]
 
 
 class _Unusable(Exception):
@@ -23,16 +21,10 @@ class _Unusable(Exception):
 
 
 def read_xtbml(document: bytes | str, source: str) -> MortalityTable:
-    try:
-        root = ElementTree.fromstring(document)
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise InputError(f"{source} is not well-formed XML ({error}): download or export it again") from None
-    if root.tag != "XTbML":
-        raise InputError(f"{source} is not an XTbML table: its root element is {root.tag}")
-    title = " ".join(root.findtext("ContentClassification/TableName", "").split()) or source
+    root, title = _parsed(document, source)
     try:
         _check_content(root)
-        ultimate, select = _without_padding(*_read_parts(root.findall("Table")))
+        ultimate, select = _without_padding(*_read_parts(root))
         _check_rates(ultimate, select)
     except _Unusable as reason:
         raise InputError(
@@ -42,18 +34,48 @@ def read_xtbml(document: bytes | str, source: str) -> MortalityTable:
     return MortalityTable.from_rates(source, title, ultimate, select)
 
 
+def read_xtbml_scale(document: bytes | str, source: str) -> Ultimate:
+    """An improvement scale by age alone."""
+    root, title = _parsed(document, source)
+    try:
+        content = root.find("ContentClassification/ContentType")
+        if content is not None and content.get("tc") != PROJECTION_SCALE:
+            raise _Unusable(f"it is classed as {content.text}, not as a projection scale")
+        ultimate, select = _read_parts(root)
+        if select or not ultimate or missing_ages(set(ultimate)):
+            raise _Unusable("it does not give one rate for each single age")
+    except _Unusable as reason:
+        raise InputError(
+            f"{source} ({title}) cannot be used as an age table: {reason}. "
+            "Choose another, or give the rates as a table of age and rate"
+        ) from None
+    return ultimate
+
+
+def _parsed(document: bytes | str, source: str) -> tuple[Element, str]:
+    """Its root and its title."""
+    try:
+        root = ElementTree.fromstring(document)
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise InputError(f"{source} is not well-formed XML ({error}): download or export it again") from None
+    if root.tag != "XTbML":
+        raise InputError(f"{source} is not an XTbML table: its root element is {root.tag}")
+    return root, " ".join(root.findtext("ContentClassification/TableName", "").split()) or source
+
+
 def _check_content(root: Element) -> None:
     content = root.find("ContentClassification/ContentType")
     if content is not None and content.get("tc", "1") not in MORTALITY_CONTENT:
         raise _Unusable(f"it is classed as {content.text}, not as rates of death from all causes")
     if reason := MISLEADING.get(root.findtext("ContentClassification/TableIdentity", "").strip()):
         raise _Unusable(reason)
+
+
+def _read_parts(root: Element) -> tuple[Ultimate, Select]:
     for scaling in root.iterfind("Table/MetaData/ScalingFactor"):
         if _number(scaling.text or "0") != 0:
             raise _Unusable(f"its ScalingFactor is {scaling.text}, and only unscaled rates (0) are read")
-
-
-def _read_parts(parts: list[Element]) -> tuple[Ultimate, Select]:
+    parts = root.findall("Table")
     two_way = [part.find("Values/Axis[@t]") is not None for part in parts]
     if two_way == [False] and _axes(parts[0]) == ["age"]:
         return _cells(parts[0]), {}

@@ -1,0 +1,46 @@
+"""An account in the general account, credited at a rate that the insurer declares."""
+
+from seriatim_kernels import Month, balance, group, monthly_growth, rate, treasury, whole
+from seriatim_kernels.products import account
+from seriatim_kernels.products.account import AccountPolicy, AccountState
+
+
+class Crediting:
+    reference_yield: str = treasury("the yield that new rates follow")
+    spread: float = rate("added to that yield; negative if the insurer keeps a margin", low=-0.1, high=0.1)
+    speed: float = rate("share of the way to that target that a new rate moves", default=1)
+    initial_years: float = whole("policy years before the first new rate", default=1, low=1, high=150)
+    renewal_years: float = whole("policy years between later ones", default=1, low=1, high=150)
+
+
+class CreditedPolicy(AccountPolicy):
+    credited_rate: float = rate("annual, on the valuation date", high=0.2)
+    guaranteed_rate: float = rate("annual; the least that is ever credited", high=0.2)
+    crediting: Crediting | None = group(Crediting)
+
+
+class CreditedState(AccountState):
+    credited_rate: float = balance()
+
+
+def annual_yield(month: Month, treasury: str) -> float:
+    """Scenarios give bond-equivalent yields, and credited rates are effective."""
+    quoted = month.series(treasury)
+    return quoted * (1 + quoted / 4)
+
+
+def open_rate(policy: CreditedPolicy, month: Month, state: CreditedState) -> None:
+    state.credited_rate = max(policy.credited_rate, policy.guaranteed_rate)
+
+
+def declare_rate(policy: CreditedPolicy, month: Month, state: CreditedState) -> None:
+    if rule := policy.crediting:
+        since_first = month.policy_month - 12 * rule.initial_years
+        if since_first >= 0 and since_first % (12 * rule.renewal_years) == 0:
+            target = annual_yield(month, rule.reference_yield) + rule.spread
+            moved = state.credited_rate + rule.speed * (target - state.credited_rate)
+            state.credited_rate = max(moved, policy.guaranteed_rate)
+
+
+def credit_interest(policy: CreditedPolicy, month: Month, state: CreditedState) -> None:
+    account.grow(state, monthly_growth(state.credited_rate) - 1)

@@ -1,0 +1,130 @@
+"""A fixed deferred annuity: a credited account, whose owners leave when the market pays more."""
+
+from seriatim_kernels import (
+    Month,
+    Product,
+    balance,
+    clamp,
+    group,
+    monthly,
+    monthly_growth,
+    number,
+    rate,
+    treasury,
+)
+from seriatim_kernels.products import account, crediting, life
+from seriatim_kernels.products.account import PartialWithdrawals
+from seriatim_kernels.products.crediting import CreditedPolicy, CreditedState, annual_yield
+
+
+class RateLapse:
+    market_yield: str = treasury("the yield that competitors' rates follow")
+    market_spread: float = rate("added to that yield", default=0, low=-0.1, high=0.1)
+    threshold: float = rate("lead of the market that moves no one", default=0, high=0.1)
+    sensitivity: float = rate("annual lapses added by a lead of one point beyond that", high=0.5)
+    exponent: float = number("power of the lead, in points", default=2, low=0.5, high=5, by_policy_year=True)
+    deterrence: float = number("share of the effect lost per unit of surrender charge", default=0, high=100)
+    floor: float = rate("least annual lapse rate", default=0)
+    cap: float = rate("greatest annual lapse rate", default=0.9, not_below="floor")
+
+
+class Nonforfeiture:
+    value: float = number("least surrender value, per policy, on the valuation date", zero_before_issue=True)
+    interest: float = rate("its annual growth", high=0.2)
+    premium_share: float = rate("share of premium that it gains", default=0.875)
+
+
+class FixedAnnuityPolicy(CreditedPolicy):
+    face_amount: float = number("not used, but for control totals", default=0)
+    premium: float = number("amount of each payment", default=0)
+    free_share: float = rate("share of the account that bears no surrender charge", default=0)
+    partial_withdrawals: PartialWithdrawals | None = group(PartialWithdrawals)
+    nonforfeiture: Nonforfeiture | None = group(Nonforfeiture)
+    rate_lapse: RateLapse | None = group(RateLapse)
+
+
+class FixedAnnuityState(CreditedState):
+    minimum_value: float = balance()
+    """Per policy: the nonforfeiture value."""
+    surrender_value: float
+    """Per policy, in the middle of the month."""
+
+
+def surrender_value(policy: FixedAnnuityPolicy, state: FixedAnnuityState, account: float) -> float:
+    value = account * (1 - policy.surrender_charge * (1 - policy.free_share))
+    return max(value, state.minimum_value) if policy.nonforfeiture else value
+
+
+def open_account(policy: FixedAnnuityPolicy, month: Month, state: FixedAnnuityState) -> None:
+    state.account = policy.account_value
+    if policy.nonforfeiture:
+        state.minimum_value = policy.nonforfeiture.value
+    state.cash_value = surrender_value(policy, state, state.account)
+
+
+def withdraw_in_part(policy: FixedAnnuityPolicy, month: Month, state: FixedAnnuityState) -> None:
+    if policy.partial_withdrawals:
+        state.partial_withdrawal = state.account * monthly(policy.partial_withdrawals.rate)
+        account.withdraw(state, state.partial_withdrawal)
+
+
+def roll_minimum_value(policy: FixedAnnuityPolicy, month: Month, state: FixedAnnuityState) -> None:
+    if law := policy.nonforfeiture:
+        state.minimum_value += state.premium * law.premium_share
+        if policy.partial_withdrawals:
+            state.minimum_value -= state.partial_withdrawal
+        state.minimum_value *= monthly_growth(law.interest)
+
+
+def pay_death_benefit(policy: FixedAnnuityPolicy, month: Month, state: FixedAnnuityState) -> None:
+    state.surrender_value = surrender_value(policy, state, state.account_mid_month)
+    state.death_benefits = state.deaths * max(state.account_mid_month, state.surrender_value)
+
+
+def lapse_with_rates(policy: FixedAnnuityPolicy, month: Month, state: FixedAnnuityState) -> None:
+    """More leave when the market leads the credited rate, and fewer when it trails. A charge damps both."""
+    annual = policy.lapse_rate
+    if rule := policy.rate_lapse:
+        lead = annual_yield(month, rule.market_yield) + rule.market_spread - state.credited_rate
+        points = 100 * max(lead - rule.threshold, -lead, 0)
+        effect = (rule.sensitivity if lead > 0 else -rule.sensitivity) * points**rule.exponent
+        charge = 1 - state.surrender_value / state.account_mid_month if state.account_mid_month > 0 else 0
+        annual = clamp(annual + effect * clamp(1 - rule.deterrence * charge, 0, 1), rule.floor, rule.cap)
+    state.lapse_rate = monthly(annual)
+
+
+def pay_surrenders(policy: FixedAnnuityPolicy, month: Month, state: FixedAnnuityState) -> None:
+    state.surrender_benefits += state.lapses * state.surrender_value
+
+
+def pay_maturity_benefit(policy: FixedAnnuityPolicy, month: Month, state: FixedAnnuityState) -> None:
+    state.maturity_benefits = state.policies * max(
+        state.account, surrender_value(policy, state, state.account)
+    )
+
+
+fixed_annuity = Product(
+    name="fixed_annuity",
+    standard="vm22",
+    policy=FixedAnnuityPolicy,
+    state=FixedAnnuityState,
+    separate_account=False,
+    opening=[life.set_price_level, open_account, crediting.open_rate],
+    monthly=[
+        life.collect_premium,
+        life.pay_commissions,
+        life.pay_expenses,
+        account.invest_premium,
+        withdraw_in_part,
+        roll_minimum_value,
+        crediting.declare_rate,
+        crediting.credit_interest,
+        life.set_mortality_rate,
+        life.die,
+        pay_death_benefit,
+        lapse_with_rates,
+        life.lapse,
+        pay_surrenders,
+    ],
+    maturity=[pay_maturity_benefit],
+)

@@ -1,0 +1,76 @@
+"""A payout annuity: an income for life, for a period certain, or for the longer of the two."""
+
+from seriatim_kernels import Month, Product, balance, choice, flag, number, rate, whole
+from seriatim_kernels.products import life
+from seriatim_kernels.products.life import MONTHS_BETWEEN_PAYMENTS, CoveredPolicy, LifeState
+
+
+class PayoutPolicy(CoveredPolicy):
+    face_amount: float = number("not used, but for control totals", default=0)
+    premium: float = number("amount of each payment by the owner", default=0)
+    payment: float = number("the next that falls due to the annuitant, per policy")
+    payment_mode: float = choice("how often it is paid", MONTHS_BETWEEN_PAYMENTS)
+    in_arrears: bool = flag("whether each period is paid at its end")
+    payment_increase: float = rate("after each year of payments", default=0, high=0.2)
+    deferral_years: float = whole("policy years before the first period", default=0, high=150)
+    certain_years: float = whole(
+        "years paid even after death", default=0, high=150, cover="as long", after_years="deferral_years"
+    )
+
+
+class PayoutState(LifeState):
+    payment: float = balance()
+    """The next, per policy."""
+    vested: float = balance()
+    """The policies that lived to the first period, all of which get the payments certain."""
+    payees: float
+    """Living annuitants and, in the period certain, the heirs of the others."""
+
+
+def open_payments(policy: PayoutPolicy, month: Month, state: PayoutState) -> None:
+    state.payment = policy.payment
+    state.vested = state.policies
+
+
+def pay_annuity(policy: PayoutPolicy, month: Month, state: PayoutState) -> None:
+    since_start = month.policy_month - 12 * policy.deferral_years
+    if since_start <= 0:
+        state.vested = state.policies
+    period = (
+        since_start - policy.payment_mode * policy.in_arrears
+    )  # the month at which the one paid for began
+    state.payees = state.vested if 0 <= period < 12 * policy.certain_years else state.policies
+    if period >= 0 and period % policy.payment_mode == 0:
+        state.maturity_benefits = state.payees * state.payment
+        if (period + policy.payment_mode) % 12 == 0:
+            state.payment *= 1 + policy.payment_increase
+
+
+def pay_expenses(policy: PayoutPolicy, month: Month, state: PayoutState) -> None:
+    """Heirs cost as much to pay as annuitants."""
+    heirs = (state.payees - state.policies) * policy.maintenance_expense / 12 * state.price_level
+    life.pay_expenses(policy, month, state)
+    state.expenses += heirs
+
+
+def pay_last_period(policy: PayoutPolicy, month: Month, state: PayoutState) -> None:
+    if policy.in_arrears:
+        pay_annuity(policy, month, state)
+
+
+payout_annuity = Product(
+    name="payout_annuity",
+    standard="vm22",
+    policy=PayoutPolicy,
+    state=PayoutState,
+    opening=[life.set_price_level, open_payments],
+    monthly=[
+        life.collect_premium,
+        life.pay_commissions,
+        pay_annuity,
+        pay_expenses,
+        life.set_mortality_rate,
+        life.die,
+    ],
+    maturity=[pay_last_period],
+)

@@ -1,0 +1,141 @@
+"""Universal life: a credited account pays for the insurance, and a shadow account may guarantee it."""
+
+from seriatim_kernels import (
+    Month,
+    Product,
+    Table,
+    balance,
+    choice,
+    group,
+    monthly,
+    monthly_growth,
+    number,
+    rate,
+    table,
+    whole,
+)
+from seriatim_kernels.products import account, crediting, life
+from seriatim_kernels.products.account import Corridor, in_corridor
+from seriatim_kernels.products.crediting import CreditedPolicy, CreditedState
+
+
+class Shadow:
+    account: float = number("per policy, on the valuation date", low=-1e12, zero_before_issue=True)
+    interest: float = rate("annual", high=0.2, by_policy_year=True)
+    coi_multiplier: float = number("multiple of the cost-of-insurance table", high=40, by_policy_year=True)
+    premium_load: float = rate("share of premium kept from it", default=0)
+    policy_charge: float = number("a month", default=0, by_policy_year=True)
+    unit_charge: float = number("a month, per 1,000 of face", default=0, high=100, by_policy_year=True)
+    to_age: float = whole("attained age at which the guarantee ends", default=999)
+    lapse_rate: float = rate("annual, while only the guarantee keeps the policy in force")
+
+
+class UniversalLifePolicy(CreditedPolicy):
+    death_benefit_option: float = choice("A pays the face, and B the account too", {"A": 0, "B": 1}, "A")
+    premium_persistency: float = rate("share of the premium that is paid", default=1, by_policy_year=True)
+    coi_table: Table = table("the rates that the cost of insurance is based on", same_as="mortality_table")
+    coi_multiplier: float = number("multiple of those rates", high=40, by_policy_year=True)
+    policy_charge: float = number("a month", default=0, by_policy_year=True)
+    unit_charge: float = number("a month, per 1,000 of face", default=0, high=100, by_policy_year=True)
+    unit_surrender_charge: float = number("per 1,000 of face", default=0, high=1000, by_policy_year=True)
+    corridor: Corridor = group(Corridor, always=True)
+    shadow: Shadow | None = group(Shadow)
+
+
+class UniversalLifeState(CreditedState):
+    charges: float
+    """Per policy, due at the start of the month."""
+    exhausted: bool
+    """Whether the account fell short of the charges."""
+    shadow_account: float = balance()
+    """Per policy. It is never paid out, and may be negative."""
+    guaranteed: bool
+    """Whether the shadow account keeps the policy in force this month."""
+
+
+def death_benefit(policy: UniversalLifePolicy, month: Month, account: float) -> float:
+    insured = policy.face_amount + policy.death_benefit_option * account
+    return max(insured, in_corridor(policy.corridor, month, account))
+
+
+def surrender_value(policy: UniversalLifePolicy, account: float) -> float:
+    on_face = policy.unit_surrender_charge * policy.face_amount / 1000
+    return max(account * (1 - policy.surrender_charge) - on_face, 0)
+
+
+def charges_on(
+    policy: UniversalLifePolicy, month: Month, terms: UniversalLifePolicy | Shadow, at_risk: float
+) -> float:
+    cost_of_insurance = terms.coi_multiplier * monthly(month.q(policy.coi_table)) * max(at_risk, 0)
+    return terms.policy_charge + terms.unit_charge * policy.face_amount / 1000 + cost_of_insurance
+
+
+def open_accounts(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:
+    state.account = policy.account_value
+    state.cash_value = surrender_value(policy, state.account)
+    if policy.shadow:
+        state.shadow_account = policy.shadow.account
+
+
+def collect_premium(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:
+    state.premium = life.premium_due(policy, month.policy_month) * policy.premium_persistency
+    state.premiums = state.policies * state.premium
+
+
+def take_charges(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:
+    """The death benefit is discounted for a month at the guaranteed rate, as policy forms have it."""
+    discounted = death_benefit(policy, month, state.account) / monthly_growth(policy.guaranteed_rate)
+    state.charges = charges_on(policy, month, policy, discounted - state.account)
+    state.exhausted = state.charges > state.account
+    state.account = max(state.account - state.charges, 0)
+
+
+def roll_shadow_account(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:
+    if shadow := policy.shadow:
+        growth = monthly_growth(shadow.interest)
+        funded = state.shadow_account + state.premium * (1 - shadow.premium_load)
+        insured = policy.face_amount + policy.death_benefit_option * max(funded, 0)
+        left = funded - charges_on(policy, month, shadow, insured / growth - max(funded, 0))
+        state.guaranteed = left >= 0 and month.age < shadow.to_age
+        state.shadow_account = left * growth
+
+
+def pay_death_benefit(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:
+    state.death_benefits = state.deaths * death_benefit(policy, month, state.account_mid_month)
+
+
+def lapse_if_exhausted(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:
+    if state.exhausted:
+        state.lapse_rate = monthly(policy.shadow.lapse_rate) if policy.shadow and state.guaranteed else 1
+
+
+def pay_surrenders(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:
+    state.surrender_benefits += state.lapses * surrender_value(policy, state.account_mid_month)
+
+
+universal_life = Product(
+    name="universal_life",
+    standard="vm20",
+    policy=UniversalLifePolicy,
+    state=UniversalLifeState,
+    separate_account=False,
+    opening=[life.set_price_level, open_accounts, crediting.open_rate],
+    monthly=[
+        collect_premium,
+        life.pay_commissions,
+        life.pay_expenses,
+        account.invest_premium,
+        take_charges,
+        roll_shadow_account,
+        crediting.declare_rate,
+        crediting.credit_interest,
+        life.set_mortality_rate,
+        life.die,
+        pay_death_benefit,
+        life.set_lapse_rate,
+        lapse_if_exhausted,
+        life.lapse,
+        pay_surrenders,
+    ],
+    maturity=[account.pay_account],
+)
