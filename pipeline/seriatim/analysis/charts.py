@@ -154,6 +154,7 @@ def _styled(chart: Any) -> alt.TopLevelMixin:
         chart.configure(font="Helvetica, Arial, sans-serif")
         .configure_view(stroke=None)
         .configure_axis(gridColor="#edf0f3", labelColor=GREY, titleColor=GREY, titleFontWeight="normal")
+        .configure_axisY(labelFlush=True)
         .configure_title(
             anchor="start", color=INK, subtitleColor=GREY, subtitleFontSize=11, fontSize=13, frame="group"
         )
