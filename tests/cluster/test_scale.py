@@ -3,6 +3,8 @@
 import asyncio
 from functools import partial
 
+import dask
+
 from cluster.gathering import THREADS, Gathering
 from cluster.rig import FULL, local_cluster, write_block
 from seriatim.execution.cluster import connect
@@ -23,7 +25,11 @@ def test_a_thousand_threads_all_work_at_once():
             crew = Crew(client, Gathering(), lambda worker: worker.threads, patience=120, transfers=32)
             await crew.map(partial(work, crew), range(THREADS), deliver)
 
-    with local_cluster(10, THREADS // 10) as cluster:
+    # Dask's profiler would spend the test sampling the threads.
+    with (
+        dask.config.set({"distributed.worker.profile.enabled": False}),
+        local_cluster(10, THREADS // 10) as cluster,
+    ):
         asyncio.run(main())
     assert delivered == [(n, 1) for n in range(THREADS)]
 
