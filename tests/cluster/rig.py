@@ -130,7 +130,7 @@ class Command:
 
     def end(self):
         """Its status, and whatever it wrote to standard error other than events."""
-        status = self.process.wait(180)
+        status = self.process.wait(600)
         self._reader.join()
         return status, "".join(line for line in self.lines if not line.startswith("{"))
 

@@ -4,11 +4,13 @@ import asyncio
 from functools import partial
 
 import dask
+import polars as pl
 
 from cluster.gathering import THREADS, Gathering
-from cluster.rig import FULL, local_cluster, write_block
+from cluster.rig import FULL, local_cluster
 from seriatim.execution.cluster import connect
 from seriatim.execution.crew import Crew
+from seriatim.valuation.projection import Projection
 
 
 def test_a_thousand_threads_all_work_at_once():
@@ -34,9 +36,15 @@ def test_a_thousand_threads_all_work_at_once():
     assert delivered == [(n, 1) for n in range(THREADS)]
 
 
-def test_more_chunks_than_the_client_has_connections(tmp_path, value):
-    count = 10_000 if FULL else 520
-    valuation = write_block(tmp_path / "long", count)
-    run = value(valuation=valuation, chunk_rows=1)
+def test_more_chunks_than_the_client_has_connections(value, valuation, monkeypatch):
+    count, inforce = 10_000 if FULL else 520, valuation.with_name("inforce.parquet")
+    alike = pl.read_parquet(inforce.read_bytes())[[0] * count]
+    alike.with_columns(policy_id=pl.int_range(count).cast(pl.String)).write_parquet(inforce)
+    in_one_go = value(out=None, chunk_rows=None)
+
+    # The policies are alike, so one projection serves for all, and the time goes to what is being tested.
+    totals, first = Projection.totals, {}
+    monkeypatch.setattr(Projection, "totals", lambda *given: first or first.update(totals(*given)) or first)
+    run = value(chunk_rows=1)
     assert run.chunks == {"total": count, "computed": count, "reused": 0}
-    assert run.digest == value(valuation=valuation, out=None, chunk_rows=None).digest
+    assert run.digest == in_one_go.digest

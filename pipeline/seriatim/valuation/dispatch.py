@@ -17,7 +17,7 @@ from seriatim.valuation.chunks import Chunk
 from seriatim.valuation.job import ChunkJob
 from seriatim.valuation.options import ClusterOptions
 from seriatim.valuation.progress import progress_bar
-from seriatim.valuation.sizing import Footprint, seconds_for
+from seriatim.valuation.sizing import CHECKPOINT_SECONDS_PER_BYTE, Footprint, seconds_for
 
 Result = TypeVar("Result")
 
@@ -55,6 +55,7 @@ class Dispatcher:
             if chunk.index in skip:
                 return chunk, None
             seconds = job.passes * seconds_for(chunk.rows, chunk.cells)
+            seconds += CHECKPOINT_SECONDS_PER_BYTE * footprint.result_bytes
             done = await crew.run(
                 job.name(chunk),
                 partial(job.task, chunk),

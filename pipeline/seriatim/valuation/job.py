@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import polars as pl
 
@@ -120,8 +121,9 @@ class _TimedProjection(Projection):
             yield group
             begin_phase("read")
 
-    def rows(self, formulas: Formulas, values: pl.DataFrame) -> Rows:
-        rows = super().rows(formulas, values)
+    def _rows(self, *arguments: Any, **options: Any) -> Rows:
+        begin_phase("read")
+        rows = super()._rows(*arguments, **options)
         begin_phase("compile")
         return rows
 

@@ -83,7 +83,8 @@ class Needs:
     @property
     def client_bytes(self) -> int:
         """Scenarios and totals, with the working copies that reserving and writing them take."""
-        return PROCESS_BYTES + 4 * self.scenario_bytes + 4 * self.totals_bytes + 2 * self.detail_bytes
+        totals = 2 * transfers_of(self.totals_bytes) * self.totals_bytes
+        return PROCESS_BYTES + 4 * self.scenario_bytes + totals + 2 * self.detail_bytes
 
     def footprint(self, chunk_rows: int) -> Footprint:
         job = (self.client_bytes if self.in_process else PROCESS_BYTES) + 2 * self.scenario_bytes
