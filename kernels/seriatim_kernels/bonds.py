@@ -95,7 +95,7 @@ class BondAccount:
 
     def _portfolio_share(self, starting_assets: float | Floats) -> Floats:
         """Starting assets are a slice of the portfolio, or all of it and cash."""
-        return np.clip(np.atleast_1d(starting_assets) / (float(self.portfolio_value[0]) or np.inf), 0, 1)
+        return np.asarray(np.clip(starting_assets / (self.portfolio_value[0] or np.inf), 0, 1))
 
     def _roll_forward(self, starting_assets: float | Floats, net_cashflow: Floats) -> Iterator[_Month]:
         scenarios, longest = self.borrowing.shape[1], max(purchase.months for purchase in self.ladder)

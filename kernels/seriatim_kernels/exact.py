@@ -26,6 +26,11 @@ class ExactSums:
         return cls(np.zeros((periods, scenarios), np.int64), np.zeros((periods, scenarios), np.int64))
 
     @classmethod
+    def of(cls, fine_units: int) -> "ExactSums":
+        """A single total, in multiples of 2^-48."""
+        return cls.carried(*(np.full((1, 1), limb, np.int64) for limb in divmod(fine_units, 2**_CARRY_BITS)))
+
+    @classmethod
     def carried(cls, coarse: NDArray[np.int64], fine: NDArray[np.int64]) -> "ExactSums":
         """The one way of writing these totals, with 0 <= fine < 2^44."""
         coarse = coarse + (fine >> _CARRY_BITS)

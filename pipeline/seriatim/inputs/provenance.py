@@ -70,6 +70,10 @@ def _assumption_files(valuation: Valuation) -> Iterator[tuple[str, str]]:
     sources = {f"mortality_tables.{name}": source for name, source in valuation.mortality_tables.items()}
     sources |= {f"age_tables.{name}": source for name, source in valuation.age_tables.items()}
     code: dict[str, None] = {}
+    if settings := valuation.deterministic_scenarios:
+        sources["deterministic_scenarios"] = settings.curve if settings.generator else settings.path
+    for name, segment in valuation.segments.items():
+        sources[f"segments.{name}.bonds.portfolio"] = segment.bonds and segment.bonds.portfolio
     for name, plan in valuation.plans.items():
         sources |= {role: beside(valuation, file) for role, file in _schedule_files(f"plans.{name}", plan)}
         if named := product_file(plan.get("product")):

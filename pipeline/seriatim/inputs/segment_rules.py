@@ -1,6 +1,6 @@
 """Segment keys that make sense only under some standards, or together with others."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from seriatim.inputs.valuation import Segment, Valuation
 from seriatim_kernels.interface.product import Standard
@@ -35,6 +35,17 @@ def segment_problems(valuation: Valuation, standards: Mapping[str, Standard]) ->
         if any(value is not None for value in given.values()):
             for name in (name for name, value in given.items() if value is None):
                 yield f"segments.{name}.{key} is required, as another {standard} segment has it"
+
+
+def net_premium_problems(segment: Segment, has_npr: bool, products_without: Sequence[str]) -> Iterator[str]:
+    """A minimum reserve needs every policy's net premium reserve, and each only once."""
+    if segment.net_premium_reserve is not None and has_npr:
+        yield "net_premium_reserve is given, but its plans have npr; remove one, or split the segment"
+    if segment.reserving_category and segment.net_premium_reserve is None and products_without:
+        yield (
+            f"reserving_category needs a net premium reserve for its {products_without[0]} policies: write npr "
+            "in each term plan, or give net_premium_reserve for the whole segment"
+        )
 
 
 def _problems(segment: Segment, standard: Standard, has_deterministic_scenarios: bool) -> Iterator[str]:

@@ -9,9 +9,11 @@ from seriatim.inputs.bonds import Bonds, read_bonds
 from seriatim.inputs.faults import Faults
 from seriatim.inputs.inforce.survey import Survey
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
-from seriatim.inputs.segment_rules import segment_problems
+from seriatim.inputs.segment_rules import net_premium_problems, segment_problems
 from seriatim.inputs.valuation import Category, Exclusion, Segment, Valuation
 from seriatim_kernels.interface.product import Standard
+
+NPR_INTEREST = "npr.interest"
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class SegmentBasis:
     """Those at whose ends its assets are measured."""
     bonds: Bonds | None = None
     pimr: float = 0.0
+    has_npr: bool = False
+    """Whether any of its rows asks for a net premium reserve."""
     reserving_category: Category | None = None
     stochastic_exclusion: Exclusion | None = None
     deterministic_exclusion: bool = False
@@ -88,7 +92,16 @@ def resolve_segments(
         if given.bonds:
             with faults.gathering(f"segments.{name}.bonds: "):
                 bonds = read_bonds(given.bonds, valuation.valuation_date, valuation.format)
-        resolved: dict[str, Any] = {"standard": given.standard or defaults[0], "bonds": bonds}
+        products = [basis.products[product] for product in sorted(survey.products[name])]
+        without_npr = [product.name for product in products if NPR_INTEREST not in product.inputs]
+        has_npr = len(without_npr) < len(products)
+        for problem in net_premium_problems(given, has_npr, without_npr):
+            faults.note(f"segments.{name}.{problem}")
+        resolved: dict[str, Any] = {
+            "standard": given.standard or defaults[0],
+            "bonds": bonds,
+            "has_npr": has_npr,
+        }
         segments[name] = SegmentBasis(
             **dict(given) | resolved, months=months, years=min(years, basis.projection_years or years)
         )

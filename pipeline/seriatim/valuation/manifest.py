@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from dataclasses import asdict, dataclass, field
+from itertools import product
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -20,6 +21,7 @@ from seriatim.valuation.chunks import Chunk
 from seriatim.valuation.folder import MANIFEST, Folder
 
 FORMAT, FORMAT_VERSION = "seriatim-run", 1
+SCENARIO_SETS = ("scenarios", "deterministic_scenarios")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +51,13 @@ class Manifest:
     chunks: list[Chunk]
     files: dict[str, str] = field(default_factory=dict)
     """Empty until the run has finished."""
+    policy_digest: str = ""
+    """Of the rows of policy_reserves.parquet, in any order."""
+
+    @property
+    def generated(self) -> list[str]:
+        """The sets of scenarios that are ours, and so only illustrative."""
+        return [key for key in SCENARIO_SETS if "generator" in (self.settings[key] or {})]
 
     def to_json(self) -> bytes:
         return as_json(asdict(self))
@@ -64,8 +73,8 @@ class Manifest:
             hashes.setdefault(file["role"], []).append(file["sha256"])
         hashes.pop(SETTINGS, None)
         settings = json.loads(as_json(self.settings))
-        for key in ("path", "curve"):  # a file that has only moved is the same file
-            settings["scenarios"].pop(key, None)
+        for scenarios, key in product(SCENARIO_SETS, ("path", "curve")):
+            (settings[scenarios] or {}).pop(key, None)  # a file that has only moved is the same file
         return {
             **{f"the contents of {role}": found for role, found in hashes.items()},
             **{
@@ -75,7 +84,7 @@ class Manifest:
             },
             "the settings for segments": self.segments,
             "the detail option": self.detail,
-            "product code": {name: product["sha256"] for name, product in self.products.items()},
+            "product code": {name: code["sha256"] for name, code in self.products.items()},
             "the version of seriatim": self.environment["code"],
         }
 
@@ -93,19 +102,19 @@ def describe(
     ):
         file["location"] = file["location"] if extract.part.origin else "frame"
     inputs += [_array("mortality_tables", name, rates) for name, rates in block.rates.items()]
-    inputs += [
-        _array("scenarios", name, series)
-        for name, series in {"ids": block.scenarios.ids, **block.scenarios.series}.items()
-    ]
-    labels, used = product_labels(basis.products), sorted({product for _, product in block.survey.plans})
+    for role, scenarios in zip(SCENARIO_SETS, (block.scenarios, block.deterministic_scenarios), strict=True):
+        arrays = {"ids": scenarios.ids, **scenarios.series} if scenarios else {}
+        inputs += [_array(role, name, values) for name, values in arrays.items()]
+    labels, used = product_labels(basis.products), sorted({i for _, i in block.survey.plans})
     segments = {name: asdict(segment) for name, segment in block.segments.items()}
     hashes = [file["sha256"] for file in inputs if file["role"] != SETTINGS]
     readers = [
         (extract.names, extract.codes, asdict(extract.reader) | {"file": ""}) for extract in block.extracts
     ]
+    outputs, deterministic = [detail, valuation.policy_reserves], valuation.deterministic_scenarios
     return Manifest(
         identity=sha256(
-            as_json([projection, detail, segments, hashes, readers, valuation.format.model_dump()])
+            as_json([projection, outputs, segments, hashes, readers, valuation.format.model_dump()])
         ),
         projection=projection,
         detail=detail,
@@ -119,6 +128,7 @@ def describe(
                     "valuation_date",
                     "new_business",
                     "projection_years",
+                    "policy_reserves",
                     "columns",
                     "codes",
                     "percent_columns",
@@ -127,6 +137,7 @@ def describe(
             ),
             "format": valuation.format.model_dump(mode="json", exclude_defaults=True),
             "scenarios": valuation.scenarios.describe(),
+            "deterministic_scenarios": deterministic and deterministic.describe(),
             "mortality_tables": _sources(valuation.mortality_tables),
             "age_tables": _sources(valuation.age_tables),
             "plans": {

@@ -1,6 +1,6 @@
 """Results as plain text, for a terminal or a notebook."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from seriatim.valuation.manifest import Manifest
 from seriatim.valuation.reserving import SegmentReserve
@@ -14,6 +14,7 @@ def run_text(
     reserve: float,
     digest: str,
     chunks: Mapping[str, int],
+    filing: Iterable[str],
 ) -> str:
     rows = [
         [
@@ -31,6 +32,7 @@ def run_text(
         f"Stochastic reserve at {manifest.settings['valuation_date']}: {reserve:,.2f}",
         "",
         *table(header, rows),
+        *filing,
         "",
         f"{manifest.policies:,} rows, {manifest.scenarios:,} scenarios, {manifest.cells:,} cells; "
         f"{chunks['computed']:,} chunks computed, {chunks['reused']:,} reused",

@@ -15,7 +15,15 @@ from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.block import Block
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.scenarios import Scenarios
-from seriatim.valuation.folder import BASIS, MORTALITY, SCENARIOS, TOTALS, Folder
+from seriatim.valuation.folder import (
+    BASIS,
+    DETERMINISTIC_SCENARIOS,
+    FILED_TOTALS,
+    MORTALITY,
+    SCENARIOS,
+    TOTALS,
+    Folder,
+)
 from seriatim.valuation.manifest import Manifest, as_json, sha256
 from seriatim.valuation.projection import Projection
 from seriatim.valuation.totals import Totals, from_parquet
@@ -47,6 +55,8 @@ def keep_inputs(block: Block, folder: Folder) -> dict[str, str]:
         MORTALITY: parquet(_rates_frame(block.rates)),
         SCENARIOS: parquet(_scenarios_frame(block.scenarios)),
     }
+    if block.deterministic_scenarios:
+        contents[DETERMINISTIC_SCENARIOS] = parquet(_scenarios_frame(block.deterministic_scenarios))
     for name, content in contents.items():
         folder.write(name, content)
         hashes[name] = sha256(content)
@@ -75,12 +85,17 @@ class Record:
 
     @cached_property
     def scenarios(self) -> Scenarios:
-        table = self.table(SCENARIOS)
-        ids = table.filter(month=0)["scenario"].to_numpy()
-        series = {
-            column.name: column.drop_nulls().to_numpy().reshape(-1, len(ids)) for column in table[:, 2:]
-        }
-        return Scenarios(ids, series)
+        return _scenarios_in(self.table(SCENARIOS))
+
+    @cached_property
+    def filed_totals(self) -> Totals:
+        """Cash flows on the deterministic scenarios, and net premium reserves, if either was asked for."""
+        return from_parquet(self.read(FILED_TOTALS)) if FILED_TOTALS in self.manifest.files else {}
+
+    @cached_property
+    def deterministic_scenarios(self) -> Scenarios | None:
+        kept = DETERMINISTIC_SCENARIOS in self.manifest.files
+        return _scenarios_in(self.table(DETERMINISTIC_SCENARIOS)) if kept else None
 
     @cached_property
     def projection(self) -> Projection:
@@ -126,3 +141,9 @@ def _scenarios_frame(scenarios: Scenarios) -> pl.DataFrame:
     ]
     month = np.repeat(np.arange(months, dtype=np.int16), count)
     return pl.DataFrame({"scenario": np.tile(scenarios.ids, months), "month": month}).hstack(series)
+
+
+def _scenarios_in(table: pl.DataFrame) -> Scenarios:
+    ids = table.filter(month=0)["scenario"].to_numpy()
+    series = {column.name: column.drop_nulls().to_numpy().reshape(-1, len(ids)) for column in table[:, 2:]}
+    return Scenarios(ids, series)

@@ -1,14 +1,28 @@
 """From the sum of a run's checkpoints to its results, and writing them."""
 
+import tempfile
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import polars as pl
 
+from seriatim import storage
 from seriatim.execution.coordinator import abandonable
 from seriatim.inputs.block import Block
 from seriatim.valuation.checkpoints import Reduction
-from seriatim.valuation.folder import CASHFLOWS, MANIFEST, RESERVES, SUMMARY, TOTALS, Folder
+from seriatim.valuation.filing.allocating import allocate
+from seriatim.valuation.filing.totalling import total_for_filing
+from seriatim.valuation.folder import (
+    CASHFLOWS,
+    FILED_TOTALS,
+    MANIFEST,
+    POLICY_RESERVES,
+    RESERVES,
+    SUMMARY,
+    TOTALS,
+    Folder,
+)
 from seriatim.valuation.manifest import Manifest, as_json, sha256
 from seriatim.valuation.options import Options
 from seriatim.valuation.record import Record, keep_inputs, parquet
@@ -22,7 +36,18 @@ async def finish(
     block: Block, folder: Folder, manifest: Manifest, reduction: Reduction, reused: int, options: Options
 ) -> Run:
     """Reserve the block and write its results. The summary comes last, and marks the folder finished."""
-    run = await abandonable(partial(_reserve, block, folder, manifest, reduction, reused))
+    record = await abandonable(partial(_record, block, folder, manifest, reduction))
+    if block.deterministic_scenarios or any(segment.has_npr for segment in block.segments.values()):
+        record.filed_totals = await total_for_filing(record, block.extracts, options)
+    total = len(manifest.chunks)
+    chunks = {"total": total, "computed": total - reused, "reused": reused}
+    run = await abandonable(partial(Run.reserved, record.manifest, record, chunks))
+    if block.valuation.policy_reserves:
+        with tempfile.TemporaryDirectory(prefix="seriatim-") as scratch:
+            path = Path(scratch, POLICY_RESERVES)
+            run = run.allocated(await allocate(run, block.extracts, path, options))
+            await abandonable(partial(folder.copy_in, POLICY_RESERVES, path))
+            run.manifest.files[POLICY_RESERVES] = await abandonable(partial(storage.sha256, str(path)))
     await abandonable(partial(_write, run, reduction.totals))
     return run
 
@@ -35,13 +60,12 @@ def result_tables(run: Run, totals: Totals) -> dict[str, pl.DataFrame]:
     return tables
 
 
-def _reserve(block: Block, folder: Folder, manifest: Manifest, reduction: Reduction, reused: int) -> Run:
+def _record(block: Block, folder: Folder, manifest: Manifest, reduction: Reduction) -> Record:
     manifest = replace(manifest, chunks=reduction.chunks, files=keep_inputs(block, folder) | reduction.files)
     record = Record(folder, manifest)
     record.scenarios = block.scenarios
     record.totals = {key: sums for key, sums in reduction.totals.items() if key[1] in FOR_RESERVES}
-    total = len(manifest.chunks)
-    return Run.reserved(manifest, record, {"total": total, "computed": total - reused, "reused": reused})
+    return record
 
 
 def _write(run: Run, totals: Totals) -> None:
@@ -52,6 +76,8 @@ def _write(run: Run, totals: Totals) -> None:
         manifest.files[name] = sha256(content)
 
     write(TOTALS, to_parquet(run.record.totals, {}))
+    if run.record.filed_totals:
+        write(FILED_TOTALS, to_parquet(run.record.filed_totals, {}))
     for name, table in result_tables(run, totals).items():
         write(name, parquet(table))
     folder.write(MANIFEST, content := manifest.to_json())

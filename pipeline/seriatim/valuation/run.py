@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from seriatim import storage
 from seriatim.errors import InputError, RunError, suggestion
 from seriatim.inputs.valuation import Segment, problems_in
-from seriatim.valuation.folder import CASHFLOWS, MANIFEST, RESERVES, SUMMARY, Folder
-from seriatim.valuation.manifest import Manifest, parse_manifest, sha256
+from seriatim.valuation.filing.assembling import net_and_gross
+from seriatim.valuation.filing.figures import Figures, SegmentFigures
+from seriatim.valuation.filing.printing import filing_lines
+from seriatim.valuation.folder import CASHFLOWS, MANIFEST, POLICY_RESERVES, RESERVES, SUMMARY, Folder
+from seriatim.valuation.manifest import Manifest, as_json, parse_manifest, sha256
 from seriatim.valuation.printing import collar_warning, run_text
 from seriatim.valuation.record import Record
 from seriatim.valuation.reserving import (
@@ -26,7 +29,12 @@ from seriatim.valuation.reserving import (
     reserve_segments,
     reserves_frame,
 )
+from seriatim.valuation.totals import totals_hash
 from seriatim_kernels.cte import RESERVE_LEVEL, Tail, tail
+
+CAPITAL_LEVEL = 0.98
+ASSETS = ("starting_assets", "spread", "borrowing_spread", "pimr")
+_STORED = ("standard", "stochastic_reserve", "standard_error", "starting_assets", "separate_account", "pimr")
 
 
 class StartingAssetsWarning(UserWarning):
@@ -38,6 +46,10 @@ class Run:
     manifest: Manifest
     segments: Mapping[str, SegmentReserve]
     scenario_ids: NDArray[np.int64]
+    filed: Figures
+    """Net premium, deterministic, minimum and aggregate reserves, as far as they were asked for."""
+    gross: Figures | None
+    """The same before reinsurance, if any is ceded."""
     digest: str
     chunks: dict[str, int]
     """How many there are in `total`, and how many the last command `computed` and `reused`."""
@@ -47,7 +59,19 @@ class Run:
     def reserved(cls, manifest: Manifest, record: Record, chunks: dict[str, int]) -> "Run":
         segments = reserve_segments(manifest.segments, record.totals, record.scenarios)
         digest = digest_of(manifest.segments, segments, record.totals, record.scenarios)
-        return cls(manifest, segments, record.scenarios.ids, digest, chunks, record)
+        filed, gross = net_and_gross(manifest.segments, segments, record)
+        if gross or filed.totals():
+            figures = [
+                [each.summary() for each in basis.segments.values()] for basis in (filed, gross) if basis
+            ]
+            digest = sha256(as_json([digest, figures, totals_hash(record.filed_totals)]))
+        run = cls(manifest, segments, record.scenarios.ids, filed, gross, digest, chunks, record)
+        return run.allocated(manifest.policy_digest) if manifest.policy_digest else run
+
+    def allocated(self, policy_digest: str) -> "Run":
+        """With its reserves by policy, which have this digest."""
+        manifest = replace(self.manifest, policy_digest=policy_digest)
+        return replace(self, manifest=manifest, digest=sha256(as_json([self.digest, policy_digest])))
 
     @property
     def stochastic_reserve(self) -> float:
@@ -57,6 +81,13 @@ class Run:
     @property
     def scenario_reserves(self) -> pl.DataFrame:
         return reserves_frame(self.segments, self.scenario_ids)
+
+    @property
+    def policy_reserves(self) -> pl.DataFrame:
+        """A row for each of the in-force's, adding up to each segment's reserve."""
+        if not self.manifest.policy_digest:
+            raise InputError("This run has no reserves by policy. Value it with policy_reserves = true.")
+        return self.record.table(POLICY_RESERVES)
 
     @property
     def cashflows(self) -> pl.DataFrame:
@@ -79,11 +110,13 @@ class Run:
             raise InputError(str(error)) from None
 
     def with_assets(self, segment: str | None = None, **assets: float | None) -> "Run":
-        """Reserve one segment, or all, again on other `starting_assets`, `spread` or `borrowing_spread`."""
+        """Reserve one segment, or all, again on other assets: any of the keys in ASSETS."""
         if segment is not None and segment not in self.segments:
             raise InputError(f"There is no segment {segment}; {suggestion(segment, self.segments)}")
         if "standard" in assets:
             raise InputError("Another standard may need other scenario months; value the block again.")
+        if others := sorted(assets.keys() & Segment.model_fields.keys() - {*ASSETS}):
+            raise InputError(f"To change {others[0]}, value the block again with overwrite=True.")
         try:
             changes = Segment.model_validate(assets).model_dump(exclude_unset=True)
         except ValidationError as error:
@@ -93,31 +126,52 @@ class Run:
             for name, basis in self.manifest.segments.items()
         }
         chunks = {"total": self.chunks["total"], "computed": 0, "reused": self.chunks["total"]}
-        return Run.reserved(replace(self.manifest, segments=segments), self.record, chunks).warned()
+        manifest = replace(self.manifest, segments=segments)
+        if segments != self.manifest.segments:
+            manifest = replace(manifest, policy_digest="")
+        return Run.reserved(manifest, self.record, chunks).warned()
 
     def warned(self) -> "Run":
         for name, segment in self.segments.items():
-            if segment.outside_collar and self.manifest.segments[name].starting_assets is not None:
+            given = self.manifest.segments[name].starting_assets is not None
+            if (
+                given
+                and segment.outside_collar
+                and not self.filed.segments[name].collar_admits(segment.assets)
+            ):
                 warnings.warn(collar_warning(name, segment), StartingAssetsWarning, stacklevel=3)
         return self
 
     def summary(self) -> dict[str, Any]:
         """What summary.json holds."""
-        reported = ("standard", "stochastic_reserve", "standard_error", "starting_assets", "separate_account")
+        segments = {}
+        for name, segment in self.segments.items():
+            segments[name] = {key: getattr(segment, key) for key in _STORED} | self.filed.segments[
+                name
+            ].summary()
+            segments[name] |= {"cte98": self._cte98[name]} if name in self._cte98 else {}
+            segments[name] |= {"gross": self.gross.segments[name].summary()} if self.gross else {}
         return {
-            "stochastic_reserve": self.stochastic_reserve,
+            **self.filed.summary(),
+            **({"gross": self.gross.summary()} if self.gross else {}),
+            "illustrative": bool(self.manifest.generated),
             "policies": self.manifest.policies,
             "scenarios": self.manifest.scenarios,
             "digest": self.digest,
-            "segments": {
-                name: {key: getattr(segment, key) for key in reported}
-                for name, segment in self.segments.items()
-            },
+            "segments": segments,
             "chunks": self.chunks,
         }
 
+    @property
+    def _cte98(self) -> dict[str, float]:
+        vm21 = {name: segment for name, segment in self.segments.items() if segment.standard == "vm21"}
+        return {name: tail(segment.scenario_reserves, CAPITAL_LEVEL).cte for name, segment in vm21.items()}
+
     def __repr__(self) -> str:
-        return run_text(self.manifest, self.segments, self.stochastic_reserve, self.digest, self.chunks)
+        filing = filing_lines(self.manifest, self.filed, self.gross, self._cte98)
+        return run_text(
+            self.manifest, self.segments, self.stochastic_reserve, self.digest, self.chunks, filing
+        )
 
 
 def open_run(location: storage.Location) -> Run:
@@ -127,14 +181,19 @@ def open_run(location: storage.Location) -> Run:
     try:
         segments = {
             name: SegmentReserve(
-                **figures, scenario_reserves=table.filter(segment=name)["reserve"].to_numpy()
+                **{key: figures[key] for key in _STORED},
+                scenario_reserves=table.filter(segment=name)["reserve"].to_numpy(),
             )
             for name, figures in summary["segments"].items()
         }
         ids = table["scenario"].unique(maintain_order=True).to_numpy()
-        run = Run(record.manifest, segments, ids, summary["digest"], summary["chunks"], record)
+        figures = TypeAdapter(dict[str, SegmentFigures]).validate_python
+        filed, gross = Figures(figures(summary["segments"])), None
+        if "gross" in summary:
+            gross = Figures(figures({name: each["gross"] for name, each in summary["segments"].items()}))
+        run = Run(record.manifest, segments, ids, filed, gross, summary["digest"], summary["chunks"], record)
         agrees = math.isclose(run.stochastic_reserve, run.cte(), rel_tol=1e-12, abs_tol=1e-9)
-    except (KeyError, TypeError, IndexError, AttributeError):
+    except (KeyError, TypeError, IndexError, AttributeError, ValidationError):
         agrees = False
     if not agrees:
         raise RunError(f"{record.folder}/{SUMMARY} does not agree with {RESERVES}.")

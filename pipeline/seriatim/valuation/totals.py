@@ -3,12 +3,13 @@
 import hashlib
 import io
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from seriatim_kernels.exact import ExactSums
+from seriatim_kernels.exact import FINE_BITS, ExactSums
 
 Totals = dict[tuple[str, str], ExactSums]
 """By segment and measure."""
@@ -28,6 +29,16 @@ _SCHEMA: dict[str, Any] = {
 def add_into(totals: Totals, more: Totals) -> None:
     for key, sums in more.items():
         totals[key] = totals[key] + sums if key in totals else sums
+
+
+def exact_totals(rows: pl.DataFrame, columns: Sequence[str]) -> Totals:
+    """Of figures by policy, for each `segment` that has any."""
+    totals = {}
+    for column in columns:
+        units = (pl.col(column) * 2.0**FINE_BITS).round().cast(pl.Int128).sum()
+        for segment, total in rows.drop_nulls(column).group_by("segment").agg(units).iter_rows():
+            totals[segment, column] = ExactSums.of(total)
+    return totals
 
 
 def totals_hash(totals: Totals) -> str:

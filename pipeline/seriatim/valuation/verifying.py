@@ -16,6 +16,7 @@ from seriatim.execution.environment import environment
 from seriatim.valuation.checkpoints import only
 from seriatim.valuation.chunks import Chunk
 from seriatim.valuation.dispatch import dispatcher
+from seriatim.valuation.filing.verifying import allocation_problems, filed_again
 from seriatim.valuation.folder import (
     MANIFEST,
     REJECTS,
@@ -120,6 +121,7 @@ class _Audit:
         run = Run.reserved(manifest, record, summary.get("chunks", {}))
         for name, table in result_tables(run, totals).items():
             self._compare_table(name, record.table(name), table)
+        self.problems += allocation_problems(run)
         written, scale = (
             dict(_leaves(summary)),
             float(np.abs(run.scenario_reserves["reserve"].to_numpy()).max()),
@@ -154,6 +156,9 @@ class _Audit:
             await cluster.run(
                 job, chunks, footprint, partial(self._compare_chunk, job), event="chunk recomputed"
             )
+        if len(chunks) == len(record.manifest.chunks):
+            for comparison in await filed_again(record, extracts, options):
+                self._compare(*comparison, exactly=self.same_software)
         self._conclude()
 
     def _add_checkpoints(self) -> Totals:

@@ -1,0 +1,1 @@
+"""From the stochastic reserve to the reserve that is filed, before and after reinsurance."""

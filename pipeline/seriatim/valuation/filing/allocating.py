@@ -1,0 +1,146 @@
+"""policy_reserves.parquet: each segment's reserve, allocated to its policies.
+
+A policy holds a base of its own and a weighted share of the rest of its segment's reserve. The weights must
+be totalled first, so each chunk's rows wait on disk.
+"""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from seriatim.execution.coordinator import abandonable
+from seriatim.inputs.inforce.extract import Extract
+from seriatim.inputs.segments import SegmentBasis
+from seriatim.valuation.by_policy import PolicyJob, Weights, share_of_tail, weigh_chunks, weighed
+from seriatim.valuation.chunks import Chunk
+from seriatim.valuation.filing.figures import Figures
+from seriatim.valuation.filing.net_premiums import NET_PREMIUM_RESERVE, net_premium_reserves
+from seriatim.valuation.filing.reinsurance import GROSS, ceded_segments, gross_segments, gross_totals, unceded
+from seriatim.valuation.job import between_slices, timed
+from seriatim.valuation.options import ClusterOptions
+from seriatim.valuation.record import Record
+from seriatim.valuation.reserving import floats_of, reserves_of
+from seriatim.valuation.run import Run
+from seriatim.valuation.totals import Totals, add_into, exact_totals
+from seriatim_kernels.cte import RESERVE_LEVEL
+from seriatim_kernels.formulas.measures import CASH_VALUE
+
+BASE, TAIL = "base", "share_of_tail"
+WEIGHTS = ("weight", "face_amount", "policy_count", "row")
+"""The first of these that a segment has any of is used."""
+AMOUNTS = (CASH_VALUE, NET_PREMIUM_RESERVE, "reserve")
+ROWS_AT_ONCE = 100_000
+
+
+def base_and_weight(segment: SegmentBasis) -> tuple[pl.Expr, pl.Expr]:
+    cash_value, net_premium, tail = pl.col(CASH_VALUE), pl.col(NET_PREMIUM_RESERVE).fill_null(0), pl.col(TAIL)
+    if segment.reserving_category:  # VM-20 section 2.C
+        return (
+            (net_premium, net_premium) if segment.net_premium_reserve is None else (pl.lit(0.0), cash_value)
+        )
+    if segment.standard in ("vm21", "vm22"):  # VM-21 section 13
+        return cash_value, (tail - cash_value).clip(0)
+    return tail, pl.lit(0.0)
+
+
+@dataclass(frozen=True)
+class AllocationJob(PolicyJob):
+    segments: Mapping[str, SegmentBasis]
+    is_gross: bool
+
+    def result(self, chunk: Chunk, cells: pl.DataFrame) -> bytes:
+        cells = unceded(cells) if self.is_gross else cells
+        own = net_premium_reserves(self.projection, cells).drop("segment")
+        rows = (
+            weighed(timed(self.projection), cells, self.figures, between_slices).hstack(own).with_row_index()
+        )
+        parts = []
+        for (name,), part in rows.group_by("segment"):
+            base, weight = base_and_weight(self.segments[str(name)])
+            parts.append(part.with_columns(base=base, weight=weight, row=1.0))
+        return pl.concat(parts).sort("index").write_ipc(None).getvalue()
+
+
+async def allocate(run: Run, extracts: Sequence[Extract], path: Path, options: ClusterOptions) -> str:
+    """Write the file at `path`, using its folder for scratch, and give the digest of its rows."""
+    record, segments = run.record, run.manifest.segments
+    bases = [_Allocation("", run.filed, path.parent)]
+    jobs = [await abandonable(partial(_job, record, extracts, segments, record.totals, False))]
+    if run.gross:
+        before = segments | gross_segments({name: segments[name] for name in ceded_segments(record.totals)})
+        bases.append(_Allocation(GROSS, run.gross, path.parent))
+        jobs.append(
+            await abandonable(partial(_job, record, extracts, before, gross_totals(record.totals), True))
+        )
+    for basis, job in zip(bases, jobs, strict=True):
+        await weigh_chunks(job, run.manifest.chunks, basis.take, options)
+    return await abandonable(partial(_write, bases, run.manifest.chunks, path))
+
+
+def _job(
+    record: Record,
+    extracts: Sequence[Extract],
+    segments: Mapping[str, SegmentBasis],
+    totals: Totals,
+    gross: bool,
+) -> AllocationJob:
+    tails = {
+        name: share_of_tail(segment, reserves_of(name, segment, totals, record.scenarios), RESERVE_LEVEL)[0]
+        for name, segment in segments.items()
+        if not segment.reserving_category
+    }
+    today = Weights(np.zeros(1, np.intp), {CASH_VALUE: np.ones((1, 1))})
+    cash_values = {name: today for name in segments if floats_of(totals, name, CASH_VALUE, 1).any()}
+    return AllocationJob(record.projection, extracts, {TAIL: tails, CASH_VALUE: cash_values}, segments, gross)
+
+
+class _Allocation:
+    def __init__(self, prefix: str, figures: Figures, scratch: Path) -> None:
+        self.prefix, self._figures, self._scratch = prefix, figures, scratch
+        self._totals: Totals = {}
+
+    def take(self, chunk: Chunk, rows: pl.DataFrame) -> None:
+        add_into(self._totals, exact_totals(rows, (BASE, *WEIGHTS)))
+        rows.write_ipc(self._file(chunk), compression="lz4")
+
+    def rates(self) -> pl.DataFrame:
+        """By segment: the figure that is allocated, and how much of its rest goes to a unit of each weight."""
+        rates = []
+        for name, figures in self._figures.segments.items():
+            total = {key: float(floats_of(self._totals, name, key, 1)[0, 0]) for key in (BASE, *WEIGHTS)}
+            used, (figure, reserve) = next(key for key in WEIGHTS if total[key] > 0), figures.reserve
+            per_unit = {
+                f"per_{key}": (reserve - total[BASE]) / total[used] * (key == used) for key in WEIGHTS
+            }
+            rates.append({"segment": name, "part_of": figure, **per_unit})
+        return pl.DataFrame(rates)
+
+    def rows(self, chunk: Chunk, rates: pl.DataFrame) -> pl.DataFrame:
+        rows = pl.read_ipc(self._file(chunk).read_bytes()).join(rates, on="segment", maintain_order="left")
+        reserve = sum((pl.col(key) * pl.col(f"per_{key}") for key in WEIGHTS), pl.col(BASE))
+        amounts = rows.with_columns(reserve=reserve).select(pl.col(AMOUNTS).name.prefix(self.prefix))
+        return (
+            amounts if self.prefix else rows.select("policy_id", "plan", "segment", "part_of").hstack(amounts)
+        )
+
+    def _file(self, chunk: Chunk) -> Path:
+        return self._scratch / f"{self.prefix}{chunk.index}.arrow"
+
+
+def _write(bases: Sequence[_Allocation], chunks: Sequence[Chunk], path: Path) -> str:
+    rates, digest, parts = [basis.rates() for basis in bases], 0, []
+    for chunk in chunks:
+        sides = [basis.rows(chunk, each) for basis, each in zip(bases, rates, strict=True)]
+        rows = pl.concat(sides, how="horizontal")
+        # A sum of the rows' hashes is the same in any order.
+        lines = rows.write_csv(include_header=False).encode().splitlines()
+        digest += sum(int.from_bytes(hashlib.sha256(line).digest()) for line in lines)
+        parts.append(path.with_name(f"{chunk.index}.parquet"))
+        rows.write_parquet(parts[-1], compression="lz4")
+    pl.scan_parquet(parts, glob=False).sink_parquet(path, row_group_size=ROWS_AT_ONCE)
+    return f"{digest % 2**256:064x}"
