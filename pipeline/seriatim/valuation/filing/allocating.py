@@ -18,7 +18,6 @@ from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.valuation.by_policy import PolicyJob, Weights, share_of_tail, weigh_chunks, weighed
 from seriatim.valuation.chunks import Chunk
-from seriatim.valuation.filing.figures import Figures
 from seriatim.valuation.filing.net_premiums import NET_PREMIUM_RESERVE, net_premium_reserves
 from seriatim.valuation.filing.reinsurance import GROSS, ceded_segments, gross_segments, gross_totals, unceded
 from seriatim.valuation.job import between_slices, timed
@@ -69,11 +68,11 @@ class AllocationJob(PolicyJob):
 async def allocate(run: Run, extracts: Sequence[Extract], path: Path, options: ClusterOptions) -> str:
     """Write the file at `path`, using its folder for scratch, and give the digest of its rows."""
     record, segments = run.record, run.manifest.segments
-    bases = [_Allocation("", run.filed, path.parent)]
+    bases = [_Allocation("", run.filed.to_allocate(run.filed), path.parent)]
     jobs = [await abandonable(partial(_job, record, extracts, segments, record.totals, False))]
     if run.gross:
         before = segments | gross_segments({name: segments[name] for name in ceded_segments(record.totals)})
-        bases.append(_Allocation(GROSS, run.gross, path.parent))
+        bases.append(_Allocation(GROSS, run.gross.to_allocate(run.filed), path.parent))
         jobs.append(
             await abandonable(partial(_job, record, extracts, before, gross_totals(record.totals), True))
         )
@@ -100,8 +99,8 @@ def _job(
 
 
 class _Allocation:
-    def __init__(self, prefix: str, figures: Figures, scratch: Path) -> None:
-        self.prefix, self._figures, self._scratch = prefix, figures, scratch
+    def __init__(self, prefix: str, reserves: Mapping[str, tuple[str, float | None]], scratch: Path) -> None:
+        self.prefix, self._reserves, self._scratch = prefix, reserves, scratch
         self._totals: Totals = {}
 
     def take(self, chunk: Chunk, rows: pl.DataFrame) -> None:
@@ -111,14 +110,13 @@ class _Allocation:
     def rates(self) -> pl.DataFrame:
         """By segment: the figure that is allocated, and how much of its rest goes to a unit of each weight."""
         rates = []
-        for name, figures in self._figures.segments.items():
+        for name, (figure, reserve) in self._reserves.items():
             total = {key: float(floats_of(self._totals, name, key, 1)[0, 0]) for key in (BASE, *WEIGHTS)}
-            used, (figure, reserve) = next(key for key in WEIGHTS if total[key] > 0), figures.reserve
-            per_unit = {
-                f"per_{key}": (reserve - total[BASE]) / total[used] * (key == used) for key in WEIGHTS
-            }
+            used = next(key for key in WEIGHTS if total[key] > 0)
+            rest = np.nan if reserve is None else reserve - total[BASE]
+            per_unit = {f"per_{key}": rest / total[used] * (key == used) for key in WEIGHTS}
             rates.append({"segment": name, "part_of": figure, **per_unit})
-        return pl.DataFrame(rates)
+        return pl.DataFrame(rates).fill_nan(None)
 
     def rows(self, chunk: Chunk, rates: pl.DataFrame) -> pl.DataFrame:
         rows = pl.read_ipc(self._file(chunk).read_bytes()).join(rates, on="segment", maintain_order="left")

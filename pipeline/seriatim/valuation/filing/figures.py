@@ -12,6 +12,7 @@ from seriatim.valuation.reserving import COLLAR
 
 EXCLUSION_LIMIT = 0.06  # VM-20 section 6.A.2.a
 TOTALS = ("net_premium_reserve", "deterministic_reserve", "minimum_reserve", "aggregate_reserve")
+FULLEST_FIRST = ("minimum_reserve", "aggregate_reserve", "stochastic_reserve")
 BY_CATEGORY = ("net_premium_reserve", "due_and_deferred_premium", "minimum_reserve")
 
 
@@ -35,12 +36,6 @@ class SegmentFigures:
     @property
     def passes_ratio_test(self) -> bool:
         return self.exclusion_ratio is not None and self.exclusion_ratio < EXCLUSION_LIMIT
-
-    @property
-    def reserve(self) -> tuple[str, float]:
-        """The fullest figure that the segment has, and its name."""
-        names = ("minimum_reserve", "aggregate_reserve", "stochastic_reserve")
-        return next((name, amount) for name in names if (amount := getattr(self, name)) is not None)
 
     def collar_admits(self, assets: float) -> bool:
         """Section 7.D.3 of VM-20 measures assets against all three reserves, where they are known."""
@@ -98,6 +93,14 @@ class Figures:
             if segment.reserving_category:
                 members.setdefault(segment.reserving_category, {})[name] = segment
         return {category: Figures(each).totals(BY_CATEGORY) for category, each in sorted(members.items())}
+
+    def to_allocate(self, net: "Figures") -> dict[str, tuple[str, float | None]]:
+        """By segment, the name of the fullest figure that it has net, and that figure here."""
+        fullest = {
+            name: next(key for key in FULLEST_FIRST if key in segment.summary())
+            for name, segment in net.segments.items()
+        }
+        return {name: (key, getattr(self.segments[name], key)) for name, key in fullest.items()}
 
     def totals(self, names: tuple[str, ...] = TOTALS) -> dict[str, float]:
         """Over the segments that have each figure."""

@@ -31,9 +31,10 @@ def allocation_problems(run: Run) -> Iterator[str]:
     rows = pl.scan_parquet(io.BytesIO(run.record.read(POLICY_RESERVES)))
     for column, figures in {"reserve": run.filed, f"{GROSS}reserve": run.gross}.items():
         if figures:
+            reserves = figures.to_allocate(run.filed)
             sums = rows.group_by("segment").agg(total=pl.sum(column), size=pl.col(column).abs().sum())
             for name, total, size in sums.collect(engine="streaming").iter_rows():
-                if not math.isclose(total, figures.segments[name].reserve[1], abs_tol=1e-9 * size):
+                if not math.isclose(total, reserves[name][1] or 0, abs_tol=1e-9 * size + 1e-9):
                     yield f"{POLICY_RESERVES} ({column}) does not add up to the reserve of segment {name}."
 
 

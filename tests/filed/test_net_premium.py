@@ -1,0 +1,148 @@
+"""VM-20's term net premium reserve, against values worked out apart from this code."""
+
+import math
+from datetime import date
+
+import numpy as np
+import polars as pl
+import pytest
+
+import seriatim
+from filed.blocks import issued, term
+from seriatim_kernels.net_premium import net_premium_basis, prescribed_lapses
+from support import flat_table
+
+LEVEL = [2.0] * 20
+RISING = [1.5] * 10 + list(range(15, 35, 2))
+POST_LEVEL = {
+    "level_years": 10,
+    "premium_rates": "rates",
+    "shock_lapse": 0.8,
+    "lapse_rate": 0.1,
+    "deterioration": 2,
+    "keep_profit": False,
+}
+RATES = {"rates": pl.DataFrame({"age": range(55, 65), "rate": RISING[10:]})}
+
+
+def basis_for(premiums):
+    cso = seriatim.load_mortality_table("soa:3291")
+    q = np.array([[cso.q(45, year)] for year in range(1, 21)])
+    return net_premium_basis(q, np.array(premiums)[:, None] / 1000, np.array([0.045]))
+
+
+def by_policy(valuation):
+    run = seriatim.value(valuation.replace(policy_reserves=True))
+    reserves = run.policy_reserves["net_premium_reserve"]
+    assert run.summary()["net_premium_reserve"] == pytest.approx(reserves.sum())
+    return reserves.to_list()
+
+
+@pytest.mark.parametrize(
+    ("premiums", "before", "after", "terminal"),
+    [
+        (LEVEL, 1.142382, 1.142382, [-2.5, -3.2374, 1.8483, 9.1182, 12.2045]),
+        (RISING, 1.055650, 0.221844, [-2.5, -3.2374, -1.4721, -6.8621, -3.9495]),
+    ],
+)
+def test_net_premiums_and_terminal_reserves_per_thousand(premiums, before, after, terminal):
+    basis = basis_for(premiums)
+    shares = [0, *[0.9 * before] * 4, *[before] * 5, *[after] * 10]
+    assert 1000 * basis.net_premium[:, 0] / premiums == pytest.approx(shares, abs=5e-7)
+    assert 1000 * basis.terminal_reserve[[0, 1, 5, 10, 15], 0] == pytest.approx(terminal, abs=5e-5)
+
+
+@pytest.mark.parametrize(
+    ("premiums", "lapses"),
+    [
+        ([1] * 5 + [2, 3], [6] * 4 + [50, 10, 0]),
+        ([1] * 2 + [2] * 6, [10, 25] + [10] * 5 + [0]),
+        ([1] * 6 + [4.99, 6], [6] * 5 + [70, 10, 0]),
+        ([0.07] * 10 + [0.35, 6], [6] * 9 + [80, 10, 0]),
+        ([1] * 10 + [2] * 5, [6] * 9 + [50] + [6] * 4 + [0]),
+        ([1] * 10 + [2] * 6, [6] * 9 + [25] + [6] * 5 + [0]),
+        ([1] * 11 + [2, 3], [6] * 10 + [70, 10, 0]),
+        ([1] * 11 + [9, 10], [6] * 10 + [80, 10, 0]),
+        ([1] * 11 + [2] * 2, [6] * 10 + [70, 10, 0]),
+        ([1] * 11 + [2] * 6, [6] * 10 + [50] + [6] * 5 + [0]),
+        ([1, 2, 3], [10, 10, 0]),
+        ([1] * 5 + [0] * 3, [6] * 4 + [0] * 4),
+    ],
+)
+def test_the_prescribed_lapse_table(premiums, lapses):
+    assert 100 * prescribed_lapses(np.array(premiums, float)[:, None])[:, 0] == pytest.approx(lapses)
+
+
+def test_npr_alone_gives_the_floored_reserve_of_each_policy():
+    rows = [issued(years) | {"policy_count": 2} for years in (1, 5, 10, 15, 20, 0)]
+    expected = [0, 2 * 1.8483, 2 * 9.1182, 2 * 12.2045, 0, 0]
+    assert by_policy(term(rows, new_business=True)) == pytest.approx(expected, abs=1e-4)
+    run = seriatim.value(term(rows, new_business=True, projection_years=2))
+    assert run.filed.net_premium_reserve == pytest.approx(sum(expected), abs=3e-4)
+    assert run.filed.minimum_reserve is None
+    assert "net premium reserve" in repr(run) and "minimum" not in repr(run)
+
+
+def test_premiums_after_the_level_period_come_from_the_plan():
+    plan = {"premium": 1.5, "post_level": POST_LEVEL}
+    mid_year = [{"issue_date": date(2027 - years, 7, 1)} for years in range(1, 21)]
+    basis = basis_for(RISING)
+    expected = [1000 * basis.reserve(np.array([year + 0.5]), np.array([year + 1.0]))[0] for year in range(20)]
+    assert by_policy(term(mid_year, plan, age_tables=RATES)) == pytest.approx(expected)
+
+
+def test_between_anniversaries_it_is_the_value_of_each_remaining_day():
+    # Ten years and 14.5 weeks in: 3 months, and 12 of the 31 days from 20 December.
+    gone, q = (3 + 12 / 31) / 12, seriatim.load_mortality_table("soa:3291").q(45, 11)
+    moments = (np.arange(10_000) + 0.5) / 10_000 * (1 - gone)
+    claims = q * (1 - gone) * np.mean(1.045**-moments)
+    year_end = (1 - q) * 0.94 * basis_for(LEVEL).terminal_reserve[11, 0] * 1.045 ** (gone - 1)
+    expected = 1000 * (claims + year_end) / (1 - gone * q)
+    assert by_policy(term([{"issue_date": date(2016, 9, 20)}])) == pytest.approx([expected], rel=1e-9)
+
+
+def test_the_floor_is_the_cost_of_insurance_to_the_paid_to_date():
+    rows = [
+        {"issue_date": date(2026, 11, 1), "premium_mode": mode, "paid_to_date": paid_to}
+        for mode, paid_to in [
+            ("annual", None),
+            ("quarterly", None),
+            ("monthly", None),
+            ("monthly", date(2027, 4, 1)),
+        ]
+    ]
+    assert by_policy(term(rows)) == pytest.approx([0.42 * months / 12 for months in (10, 1, 0, 3)])
+
+
+def test_a_policy_in_its_last_days_still_has_a_reserve():
+    q = seriatim.load_mortality_table("soa:3291").q(45, 20)
+    valuation = term([{"issue_date": date(2006, 12, 16)}, issued(3)], valuation_date=date(2026, 12, 1))
+    assert by_policy(valuation)[0] == pytest.approx(1000 * q * 14 / 30 / 12, rel=0.01)
+
+
+def test_a_single_premium_leaves_the_value_of_the_benefits():
+    tables = {"table": flat_table(0.01), "cso": flat_table(0.01)}
+    expected = sum(10 * 0.99**k * 1.045 ** -(k + 1) * 0.045 / math.log(1.045) for k in range(15))
+    valuation = term([issued(5)], {"premium_mode": "single"}, mortality_tables=tables)
+    assert by_policy(valuation) == pytest.approx([expected])
+
+
+@pytest.mark.parametrize(
+    ("row", "months"),
+    [
+        ({"premium_mode": "annual"}, 0),
+        ({"premium_mode": "quarterly"}, 6),
+        ({"premium_mode": "monthly"}, 8),
+        ({"premium_mode": "monthly", "paid_to_date": date(2026, 11, 1)}, 10),
+        ({"premium_mode": "monthly", "issue_date": date(2026, 9, 1)}, 0),
+    ],
+)
+def test_the_years_unpaid_net_premium_is_due_and_deferred(row, months):
+    run = seriatim.value(term([{"issue_date": date(2016, 9, 1)} | row]))
+    expected = 1.142382 * 2 * months / 12
+    assert run.filed.segments["term"].due_and_deferred_premium == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_table_that_starts_after_the_issue_age_is_named():
+    with pytest.raises(seriatim.SeriatimError, match=r"P1.*age 16"):
+        seriatim.value(term([issued(5) | {"issue_age": 16}]))

@@ -1,0 +1,188 @@
+"""The bond model, against a ledger of single bonds and against closed forms."""
+
+from datetime import date
+
+import numpy as np
+import polars as pl
+import pytest
+
+import seriatim
+from filed.blocks import by_month, owing
+from seriatim import InputError
+from seriatim.valuation.by_policy import share_of_tail
+from seriatim.valuation.reserving import reserves_of
+
+pytestmark = pytest.mark.filterwarnings("ignore::seriatim.StartingAssetsWarning")
+
+PORTFOLIO = pl.DataFrame(
+    {
+        "book_value": [300.0, 200.0],
+        "coupon_rate": [0.06, 0.02],
+        "maturity_date": [date(2030, 6, 15), date(2046, 12, 31)],
+    }
+)
+
+
+def bonds(*ladder, default_cost=0, investment_expense=0, **more):
+    rungs = [rung if isinstance(rung, dict) else {"years": rung, "share": 1} for rung in ladder]
+    return {"ladder": rungs, "default_cost": default_cost, "investment_expense": investment_expense, **more}
+
+
+def reserves(*arguments, **settings):
+    return seriatim.value(owing(*arguments, **settings)).scenario_reserves["reserve"].to_numpy()
+
+
+def a_month_at(annual):
+    return (1 + annual / 2) ** (1 / 6) - 1
+
+
+def stormy(standard, **segment):
+    """Twelve years in which the account swings between buying and borrowing."""
+    random = np.random.default_rng(6)
+    claims = random.normal(4, 40, (7, 145)) + 25 * np.sin(np.arange(145) / 9)
+    short = 0.04 + random.normal(0, 0.003, claims.shape).cumsum(axis=1)
+    yields = {"ust_1y": short, "ust_2y": short + 0.002, "ust_5y": 0.02 + 0.6 * short}
+    ladder = [
+        {"years": 2, "share": 0.3},
+        {"years": 5, "share": 0.7, "spread": 0.01, "long_term_spread": 0.016},
+    ]
+    held = bonds(
+        *ladder, default_cost=0.002, investment_expense=0.001, portfolio=segment.pop("portfolio", None)
+    )
+    keys = {"standard": standard, "spread": 0.005, "borrowing_spread": 0.008, "bonds": held}
+    return claims, yields, keys | segment
+
+
+def ledger(claims, yields, assets, portfolio):
+    """Year-end statement values of `stormy`'s segment, keeping every bond by itself."""
+    part = min(max(assets / 500, 0), 1) if portfolio else 0
+    held = [(300 * part, a_month_at(0.06) - 0.00025, 41), (200 * part, a_month_at(0.02) - 0.00025, 239)]
+    cash, year_ends = assets - 500 * part, [assets]
+    for month in range(144):
+        spread = [0.010, 0.012, 0.014, 0.016][min(month // 12, 3)]
+        two = a_month_at(yields["ust_2y"][month] + 0.005) - 0.00025
+        five = a_month_at(yields["ust_5y"][month] + spread) - 0.00025
+        cash -= claims[month]
+        if cash > 0:
+            held += [(0.3 * cash, two, month + 23), (0.7 * cash, five, month + 59)]
+            cash = 0
+        cash *= 1 + max(a_month_at(yields["ust_1y"][month] + 0.008), 0.3 * two + 0.7 * five)
+        cash += sum(par * coupon + par * (last == month) for par, coupon, last in held)
+        held = [bond for bond in held if bond[2] > month]
+        if month % 12 == 11:
+            year_ends.append(cash + sum(par for par, _, _ in held))
+    return np.array(year_ends)
+
+
+@pytest.mark.parametrize(
+    ("standard", "assets", "portfolio"),
+    [("vm20", 250, PORTFOLIO), ("vm21", 700, PORTFOLIO), ("vm22", -100, PORTFOLIO), ("vm20", None, None)],
+)
+def test_reserves_agree_with_a_ledger_of_single_bonds(standard, assets, portfolio):
+    claims, yields, segment = stormy(standard, starting_assets=assets, portfolio=portfolio)
+    found = seriatim.value(owing(claims, yields, segment)).segments["block"]
+    if assets is None:
+        assert found.starting_assets == pytest.approx(found.stochastic_reserve, rel=1e-12)
+    for scenario, reserve in enumerate(found.scenario_reserves):
+        path = {name: values[scenario] for name, values in yields.items()}
+        values = ledger(claims[scenario], path, found.starting_assets, portfolio is not None)
+        growth = ledger(np.zeros(144), path, 1, False)
+        if standard == "vm20":
+            growth = np.cumprod([1, *(1 + 1.05 * path["ust_1y"][:144:12])])
+        assert reserve == pytest.approx(values[0] + max(-values / growth), rel=1e-10, abs=1e-9)
+
+
+def test_a_long_liability_backed_by_short_bonds_costs_more_when_rates_fall():
+    claims = by_month(11, {120: 1000}, {120: 1000}, {120: 1000})
+    level = np.where(np.arange(133) == 0, 0.05, np.array([[0.01], [0.05], [0.09]]))
+    yields = {"ust_1y": level, "ust_10y": level}
+    falling, flat, rising = reserves(claims, yields, {"standard": "vm22", "bonds": bonds(1)})
+    matched = reserves(claims, yields, {"standard": "vm22", "bonds": bonds(10)})
+    assert flat == pytest.approx(1000 / 1.025**20) == matched[1]
+    assert falling > 1.4 * flat > 1.9 * rising
+    assert flat < matched[0] < flat + (falling - flat) / 3  # only the coupons are reinvested
+
+
+def test_a_short_liability_backed_by_long_bonds_costs_more_when_rates_rise():
+    level = np.where(np.arange(133) == 0, 0.05, np.array([[0.05], [0.09]]))
+    claims, yields = by_month(11, {12: 1000}, {12: 1000}), {"ust_1y": level, "ust_10y": level}
+    flat, rising = reserves(claims, yields, {"standard": "vm22", "bonds": bonds(10)})
+    assert flat == pytest.approx(1000 / 1.025**2)
+    assert rising > 1.2 * flat
+
+
+@pytest.mark.parametrize("book_yield", [0.03, 0.07])
+def test_a_bond_bought_off_par_earns_its_book_yield(book_yield):
+    # The price of 5 years of a 5% coupon, on 1,000 of par.
+    price = 1000 * (a_month_at(0.05) * (1 - (1 + book_yield / 2) ** -10) / a_month_at(book_yield))
+    price += 1000 * (1 + book_yield / 2) ** -10
+    row = {"book_value": price, "par_value": 1000, "coupon_rate": 0.05, "maturity_date": date(2031, 12, 31)}
+    segment = {"standard": "vm21", "starting_assets": price, "bonds": bonds(1, portfolio=pl.DataFrame([row]))}
+    [reserve] = reserves(by_month(3, {24: 5000}), {"ust_1y": book_yield}, segment)
+    assert reserve == pytest.approx(5000 / (1 + book_yield / 2) ** 4, rel=1e-11)
+
+
+@pytest.mark.parametrize(
+    "segment",
+    [
+        {"standard": "vm20"},
+        {"standard": "vm22"},
+        {"standard": "vm20", "portfolio": PORTFOLIO, "pimr": 30},
+        {"standard": "vm21", "portfolio": PORTFOLIO, "pimr": -30, "starting_assets": 900},
+    ],
+)
+def test_the_reserve_is_linear_in_the_cash_flows_under_weights_that_are_discount_factors(segment):
+    claims, yields, keys = stormy(**segment)
+    run = seriatim.value(owing(claims, yields, keys))
+    basis = run.manifest.segments["block"]
+    found = reserves_of("block", basis, run.record.totals, run.record.scenarios)
+    weights, from_assets = share_of_tail(basis, found, 0.7)
+    by_month = weights.by_total["net_cashflow"]
+    assert np.sum(-by_month * claims[weights.scenarios].T) + from_assets == pytest.approx(
+        run.stochastic_reserve
+    )
+    assert (from_assets != 0) == ("portfolio" in segment)
+    assert ((by_month <= 0) & (by_month > -1)).all()
+
+
+def test_the_pimr_comes_off_before_the_cash_value_floor():
+    claims, keys = by_month(1, {0: 100}, {0: 50}), {"standard": "vm21", "pimr": 20}
+    run = seriatim.value(owing(claims, {"ust_1y": 0}, keys, rows=[{"cash": 0}]))
+    assert run.scenario_reserves["reserve"].to_list() == pytest.approx([80, 30])
+    assert run.segments["block"].starting_assets == pytest.approx(100)
+    valuation = owing(claims, {"ust_1y": 0}, keys | {"pimr": 60})
+    assert seriatim.value(valuation).scenario_reserves["reserve"].to_list() == pytest.approx([40, 0])
+
+
+def test_a_portfolio_saved_from_a_spreadsheet_gives_the_same_run(tmp_path):
+    (tmp_path / "bonds.csv").write_text(
+        '\ufeffCUSIP,Book Value,Coupon Rate,Maturity Date\r\nB,"$200.00",2%,12/31/2046\r\nA,300,6.00%,6/15/2030\r\n'
+    )
+    typed, saved = (
+        seriatim.value(owing(*stormy("vm20", portfolio=source)))
+        for source in (PORTFOLIO, tmp_path / "bonds.csv")
+    )
+    assert saved.digest == typed.digest
+    assert "segments.block.bonds.portfolio" in [file["role"] for file in saved.manifest.inputs]
+
+
+@pytest.mark.parametrize(
+    ("held", "message"),
+    [
+        (bonds(7), "no series ust_7y"),
+        (bonds({"years": 1, "share": 0.5}), "shares add up to 0.5"),
+        (bonds({"years": 1, "share": 1, "spred": 0.01}), "did you mean spread"),
+        (bonds(1, default_cost=0.25), "80 basis points"),
+        (bonds(1, portfolio=PORTFOLIO.with_columns(coupon_rate=4.25)), "write 4.25% as 0.0425"),
+        (
+            bonds(1, portfolio=PORTFOLIO.with_columns(maturity_date=date(2026, 1, 1))),
+            "not after the valuation",
+        ),
+        (bonds(1, portfolio=PORTFOLIO.with_columns(par_value=1)), "not as prices"),
+        (bonds(1, portfolio=PORTFOLIO.drop("book_value")), "has no column book_value"),
+        (bonds(1, portfolio=PORTFOLIO.clear()), "has no rows"),
+    ],
+)
+def test_bonds_at_fault_are_refused(held, message):
+    with pytest.raises(InputError, match=message):
+        seriatim.check(owing(by_month(1, {0: 1}), {"ust_1y": 0.03}, {"bonds": held}))
