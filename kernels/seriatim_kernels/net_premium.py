@@ -23,6 +23,7 @@ class NetPremiumBasis:
     interest: Floats
     lapse_rate: Floats
     """At the end of the year, after its deaths."""
+    gross_premium: Floats
     net_premium: Floats
     terminal_reserve: Floats
     """At issue and at each anniversary, before that day's premium and before any floor."""
@@ -64,7 +65,8 @@ def net_premium_basis(q: Floats, gross_premium: Floats, interest: Floats) -> Net
     funded_after = after * present_values(adjusted * is_after)[0]
     before = _ratio(to_fund - funded_after, present_values(adjusted * ~is_after)[0])
     net_premium = adjusted * np.where(limited, np.where(is_after, after, before), uniform)
-    return NetPremiumBasis(q, interest, lapse_rate, net_premium, benefits - present_values(net_premium))
+    terminal_reserve = benefits - present_values(net_premium)
+    return NetPremiumBasis(q, interest, lapse_rate, gross_premium, net_premium, terminal_reserve)
 
 
 def prescribed_lapses(gross_premium: Floats) -> Floats:

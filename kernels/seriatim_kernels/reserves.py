@@ -78,9 +78,9 @@ def scenario_reserves(
     """On starting assets that are given or else solved for. VM-22's rule is VM-21's."""
     net_cashflow, held = liabilities.whole_years, liabilities.opening_account
     if standard == "vm20":
-        discount, floor = discount_factors(1 + VM20_DISCOUNT_MULTIPLE * ust_1y[::12]), np.zeros(1)
+        discount, floor = discount_factors(1 + VM20_DISCOUNT_MULTIPLE * ust_1y[::12]), np.zeros(1) - pimr
     else:
-        discount, floor = account.discount(), liabilities.cash_value + pimr
+        discount, floor = account.discount(), liabilities.cash_value
 
     def needed_on(general_account: float) -> tuple[Floats, NDArray[np.intp]]:
         assets = account.year_ends(general_account, net_cashflow) + liabilities.separate_account
@@ -88,15 +88,15 @@ def scenario_reserves(
         return assets[0] + deficiency.max(axis=0), deficiency.argmax(axis=0)
 
     def shortfall_on(total: Floats) -> Floats:
-        return tail(np.maximum(needed_on(total[0] - held)[0], floor)).cte - total
+        return tail(np.maximum(needed_on(total[0] - held)[0], floor + pimr)).cte - total
 
     if starting_assets is None:
         starting_assets = float(solve_assets(shortfall_on)[0]) - held
     needed, worst_year = needed_on(starting_assets)
     growth, gain = account.growth_until(worst_year, starting_assets, net_cashflow)
-    floored = needed < floor
+    floored = needed - pimr < floor
     adjustment = np.where(floored, 0, -gain * discount[worst_year, np.arange(len(gain))] - pimr)
-    by_scenario = np.maximum(needed, floor) - pimr
+    by_scenario = np.maximum(needed - pimr, floor)
     return Reserves(by_scenario, starting_assets, growth, discount, worst_year, floored, adjustment, pimr)
 
 

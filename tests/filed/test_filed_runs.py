@@ -192,3 +192,15 @@ def test_a_damaged_file_is_named_and_then_mended(copy, name):
     with pytest.raises(RunError, match=name):
         seriatim.verify(copy)
     assert seriatim.value(mixed(), copy).digest == digest == seriatim.verify(copy).digest
+
+
+def test_a_segment_with_nothing_left_in_force_has_reserves_of_nothing():
+    inforce = mixed().inforce.with_columns(policy_count=pl.col("policy_count") * (pl.col("plan") != "term"))
+    run = seriatim.value(mixed(inforce=inforce))
+    assert (
+        run.filed.categories["term"]["net_premium_reserve"]
+        == run.filed.categories["term"]["minimum_reserve"]
+        == 0
+    )
+    assert run.filed.segments["term"].exclusion_ratio is None
+    assert not run.policy_reserves.filter(segment="term")["reserve"].to_numpy().any()

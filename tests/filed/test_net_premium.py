@@ -89,6 +89,12 @@ def test_premiums_after_the_level_period_come_from_the_plan():
     basis = basis_for(RISING)
     expected = [1000 * basis.reserve(np.array([year + 0.5]), np.array([year + 1.0]))[0] for year in range(20)]
     assert by_policy(term(mid_year, plan, age_tables=RATES)) == pytest.approx(expected)
+    run = seriatim.value(term(mid_year, plan, age_tables=RATES))
+    workings = run.net_premiums("P7")
+    assert workings["gross_premium"].to_list() == pytest.approx(RISING)
+    assert workings.filter(policy_year=10).row(0)[2::3] == pytest.approx((0.8, -6.8621), abs=5e-5)
+    with pytest.raises(seriatim.InputError, match="no policy P99"):
+        run.net_premiums("P99")
 
 
 def test_between_anniversaries_it_is_the_value_of_each_remaining_day():

@@ -147,7 +147,7 @@ def test_the_reserve_is_linear_in_the_cash_flows_under_weights_that_are_discount
 
 def test_the_pimr_comes_off_before_the_cash_value_floor():
     claims, keys = by_month(1, {0: 100}, {0: 50}), {"standard": "vm21", "pimr": 20}
-    run = seriatim.value(owing(claims, {"ust_1y": 0}, keys, rows=[{"cash": 0}]))
+    run = seriatim.value(owing(claims, {"ust_1y": 0}, keys))
     assert run.scenario_reserves["reserve"].to_list() == pytest.approx([80, 30])
     assert run.segments["block"].starting_assets == pytest.approx(100)
     valuation = owing(claims, {"ust_1y": 0}, keys | {"pimr": 60})
@@ -156,7 +156,8 @@ def test_the_pimr_comes_off_before_the_cash_value_floor():
 
 def test_a_portfolio_saved_from_a_spreadsheet_gives_the_same_run(tmp_path):
     (tmp_path / "bonds.csv").write_text(
-        '\ufeffCUSIP,Book Value,Coupon Rate,Maturity Date\r\nB,"$200.00",2%,12/31/2046\r\nA,300,6.00%,6/15/2030\r\n'
+        "\ufeffCUSIP,Book Value,Coupon Rate,Maturity Date\r\n"
+        'B,"$200.00",2%,12/31/2046\r\nA,300,6.00%,6/15/2030\r\n'
     )
     typed, saved = (
         seriatim.value(owing(*stormy("vm20", portfolio=source)))

@@ -43,8 +43,8 @@ def net_premium_problems(segment: Segment, has_npr: bool, products_without: Sequ
         yield "net_premium_reserve is given, but its plans have npr; remove one, or split the segment"
     if segment.reserving_category and segment.net_premium_reserve is None and products_without:
         yield (
-            f"reserving_category needs a net premium reserve for its {products_without[0]} policies: write npr "
-            "in each term plan, or give net_premium_reserve for the whole segment"
+            f"reserving_category needs a net premium reserve for its {products_without[0]} policies: "
+            "write npr in each term plan, or give net_premium_reserve for the whole segment"
         )
 
 

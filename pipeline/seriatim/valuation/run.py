@@ -17,7 +17,9 @@ from seriatim.errors import InputError, RunError, suggestion
 from seriatim.inputs.valuation import Segment, problems_in
 from seriatim.valuation.filing.assembling import net_and_gross
 from seriatim.valuation.filing.figures import Figures, SegmentFigures
+from seriatim.valuation.filing.net_premiums import net_premium_schedule
 from seriatim.valuation.filing.printing import filing_lines
+from seriatim.valuation.filing.totalling import FilingJob
 from seriatim.valuation.folder import CASHFLOWS, MANIFEST, POLICY_RESERVES, RESERVES, SUMMARY, Folder
 from seriatim.valuation.manifest import Manifest, as_json, parse_manifest, sha256
 from seriatim.valuation.printing import collar_warning, run_text
@@ -97,6 +99,14 @@ class Run:
         return cashflows_frame(
             self.manifest.segments, self.record.totals, self.scenario_ids, ("net_cashflow",)
         )
+
+    def net_premiums(self, policy_id: str, inforce: storage.Location | None = None) -> pl.DataFrame:
+        """The workings of a term policy's net premium reserve. `inforce` says where the in-force is now."""
+        job = FilingJob(self.record.projection, self.record.extracts(inforce), (), ())
+        for chunk in self.manifest.chunks:
+            if len(cells := job.cells(chunk).filter(policy_id=str(policy_id).strip())):
+                return net_premium_schedule(job.projection, cells)
+        raise InputError(f"The in-force has no policy {policy_id}.")
 
     def cte(self, level: float = RESERVE_LEVEL) -> float:
         """At any level, summed over segments, on the starting assets of the run."""

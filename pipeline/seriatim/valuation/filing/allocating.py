@@ -108,7 +108,7 @@ class _Allocation:
         rows.write_ipc(self._file(chunk), compression="lz4")
 
     def rates(self) -> pl.DataFrame:
-        """By segment: the figure that is allocated, and how much of its rest goes to a unit of each weight."""
+        """By segment: the figure that is allocated, and its rest for each unit of each weight."""
         rates = []
         for name, (figure, reserve) in self._reserves.items():
             total = {key: float(floats_of(self._totals, name, key, 1)[0, 0]) for key in (BASE, *WEIGHTS)}

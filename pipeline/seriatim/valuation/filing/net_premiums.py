@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from seriatim.errors import RunError
+from seriatim.errors import InputError, RunError
 from seriatim.inputs.basis import AGE_TABLES
 from seriatim.inputs.inforce.cover import policy_month_of
 from seriatim.inputs.inforce.membership import with_membership
@@ -29,7 +29,7 @@ def net_premium_reserves(projection: Projection, cells: pl.DataFrame) -> pl.Data
     """For every row in its order, net of reinsurance. The reserve is null where it is not asked for."""
     members = with_membership(cells, projection.basis).with_row_index("_position")
     count, face, reserve, deferred = np.full((4, len(cells)), np.nan)
-    for values in values_by_product(projection, members):
+    for values in _values_by_product(projection, members):
         rows = values["_position"].to_numpy()
         count[rows] = values.select(pl.col("policy_count") * RETAINED).to_series().to_numpy()
         face[rows] = count[rows] * values["face_amount"].fill_null(0).to_numpy()
@@ -39,7 +39,7 @@ def net_premium_reserves(projection: Projection, cells: pl.DataFrame) -> pl.Data
         for issued in values.filter(pl.col("_duration") > 0, pl.col("policy_count") > 0).iter_slices(
             ROWS_AT_ONCE
         ):
-            rows, basis = issued["_position"].to_numpy(), basis_of(projection, issued)
+            rows, basis = issued["_position"].to_numpy(), _basis_of(projection, issued)
             years = _years_since_issue(issued, projection.basis.valuation_date)
             reserve[rows] = face[rows] * basis.reserve(years, _next_due(issued, 0) / 12)
             deferred[rows] = face[rows] * _unpaid(basis.net_premium, issued)
@@ -52,30 +52,55 @@ def net_premium_reserves(projection: Projection, cells: pl.DataFrame) -> pl.Data
     return pl.DataFrame({"segment": members["_segment"], **amounts}, nan_to_null=True)
 
 
-def values_by_product(projection: Projection, members: pl.DataFrame) -> Iterator[pl.DataFrame]:
+def net_premium_schedule(projection: Projection, cells: pl.DataFrame) -> pl.DataFrame:
+    """Of one row, by policy year: for one policy, before reinsurance and before any floor."""
+    [row] = _values_by_product(
+        projection, with_membership(cells, projection.basis).with_row_index("_position")
+    )
+    if NPR_INTEREST not in row.columns:
+        raise InputError(f"Policy {row['policy_id'][0]} has no net premium reserve, as its plan has no npr.")
+    basis, face = _basis_of(projection, row), row["face_amount"][0]
+    by_year = {
+        "q": basis.q,
+        "lapse_rate": basis.lapse_rate,
+        "gross_premium": face * basis.gross_premium,
+        "net_premium": face * basis.net_premium,
+        "terminal_reserve": face * basis.terminal_reserve[1:],
+    }
+    schedule = pl.DataFrame({name: values[:, 0] for name, values in by_year.items()})
+    return schedule.with_row_index("policy_year", 1).head(_years_of_cover(projection, row)[0])
+
+
+def _values_by_product(projection: Projection, members: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """Rows in their last days of cover are among them, though they have no month left to project."""
     for policies in policies_by_product(members, projection.basis, projection.rates):
         yield policies.values.hstack(policies.cells.select("policy_id", "_position"))
 
 
-def basis_of(projection: Projection, rows: pl.DataFrame) -> NetPremiumBasis:
+def _basis_of(projection: Projection, rows: pl.DataFrame) -> NetPremiumBasis:
     """Over every year of cover from issue, whatever `projection_years` is."""
     tables = [projection.rates[name] for name in projection.basis.tables]
     positions, issue_age = _whole(rows["npr.mortality_table"]), _whole(rows["issue_age"])
-    ages_left = np.array([len(table) for table in tables])[positions] - issue_age
-    cover = np.minimum(_whole(rows["term_years"]), ages_left)
+    cover = _years_of_cover(projection, rows)
     year = np.arange(max(cover.max(), _whole(rows["_duration"]).max() // 12) + 1)[:, None]
 
     q = np.where(year < cover, _look_up(tables, positions, issue_age, year), 0)
     premium = np.where(year < cover, _annual_premiums(projection, rows, year), 0)
     if len(gaps := np.argwhere(np.isnan(q + premium).T)):
         row, first = gaps[0].tolist()
+        table = "npr.mortality_table" if np.isnan(q[first, row]) else "post_level.premium_rates"
         raise RunError(
-            f"policy {rows['policy_id'][row]}: its net premium reserve needs every rate since issue, but its "
-            f"{'npr table' if np.isnan(q[first, row]) else 'premium_rates'} has none for age {issue_age[row] + first}"
+            f"policy {rows['policy_id'][row]}: its net premium reserve needs every rate since issue, "
+            f"but {table} has none for age {issue_age[row] + first}"
         )
     face = rows["face_amount"].to_numpy()
     return net_premium_basis(q, premium / np.where(face > 0, face, 1), rows[NPR_INTEREST].to_numpy())
+
+
+def _years_of_cover(projection: Projection, rows: pl.DataFrame) -> NDArray[np.int64]:
+    ages = np.array([len(projection.rates[name]) for name in projection.basis.tables])
+    ages_left = ages[_whole(rows["npr.mortality_table"])] - _whole(rows["issue_age"])
+    return np.asarray(np.minimum(_whole(rows["term_years"]), ages_left))
 
 
 def _annual_premiums(projection: Projection, rows: pl.DataFrame, year: NDArray[np.int64]) -> Floats:
@@ -117,7 +142,7 @@ def _years_since_issue(rows: pl.DataFrame, on: date) -> Floats:
     issued, duration = pl.col("issue_date").cast(pl.Int32).cast(pl.Date), pl.col("_duration").cast(pl.Int64)
     start, end = (issued.dt.offset_by(pl.format("{}mo", months)) for months in (duration - 1, duration))
     unexpired = ((end - on).dt.total_days() - 1) / (end - start).dt.total_days()
-    return rows.select(duration - unexpired).to_series().to_numpy() / 12
+    return rows.select((duration - unexpired) / 12).to_series().to_numpy()
 
 
 def _next_due(rows: pl.DataFrame, months_overdue: int) -> Floats:
