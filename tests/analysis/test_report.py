@@ -97,11 +97,15 @@ def test_one_scenario_and_no_reserve(rows, tmp_path):
 
 
 def test_figures_that_the_summary_adds_are_shown(run, tmp_path, monkeypatch):
-    summary = run.summary() | {"net_premium_reserve": 1234567.8, "exclusion": {"ratio": 0.031}}
+    summary = run.summary() | {"net_premium_reserve": 1234567.8, "minimum_reserve": 7654321.0}
+    summary["segments"]["term"] |= {"exclusion_ratio": 0.031, "pimr": 0.0}
     monkeypatch.setattr(seriatim.Run, "summary", lambda _: summary)
     seriatim.report(run, tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
-    assert all(text in page for text in ("net premium reserve", "1,234,568", "exclusion: ratio", "0.031"))
+    assert all(
+        text in page
+        for text in ("net premium reserve", "1,234,568", "VM-20 minimum reserve", "7,654,321", "3.10%")
+    )
 
 
 def test_it_writes_over_no_input_or_other_kind_of_file(block, run, tmp_path):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from seriatim.inputs.basis import Basis, Rates
+from seriatim.inputs.basis import AGE_TABLES, Basis, Rates
 from seriatim.inputs.inforce.cover import is_projected
 from seriatim.inputs.inforce.extract import BATCH_ROWS, content_hash
 from seriatim.inputs.inforce.membership import with_membership
@@ -42,7 +42,7 @@ class Mix:
             declared = assumed.products if plan.product is None else [assumed.products[plan.product]]
             # An input that only the other model has is part of that model.
             extra = {k: v for k, v in other.values.items() if not any(k in each.inputs for each in declared)}
-            return replace(plan, product=other.product, values=extra | plan.values)
+            return replace(plan, product=other.product, features=other.features, values=extra | plan.values)
 
         return replace(
             assumed,
@@ -54,12 +54,26 @@ class Mix:
                 for plan in assumed.plans
                 if plan.name.casefold() in modelled
             ),
+            tables=tuple(name for name in self.rates() if not name.startswith(AGE_TABLES)),
+            age_tables=tuple(
+                name.removeprefix(AGE_TABLES) for name in self.rates() if name.startswith(AGE_TABLES)
+            ),
             funds=markets.funds,
         )
 
+    def rates(self) -> Rates:
+        """The assumptions' tables, and any that only the other run has."""
+        rates = dict(self.assumptions.record.projection.rates)
+        names = {name.casefold() for name in rates}
+        for other in (self.date, self.model):
+            rates |= {
+                name: q for name, q in other.record.projection.rates.items() if name.casefold() not in names
+            }
+        return rates
+
     def can_value(self, cells: pl.DataFrame) -> pl.Series:
         """For each row, whether its plan, tables, funds and series are all here."""
-        basis, rates = self.basis(), self.assumptions.record.projection.rates
+        basis, rates = self.basis(), self.rates()
         sound = np.zeros(len(cells), bool)
         for policies in _policies(cells, basis, rates):
             if self.markets.record.scenarios.series.keys() >= set(policies.formulas.series):
@@ -72,11 +86,18 @@ class Mix:
 class Bridge:
     """Rows on a mix, as `value` would have set them up."""
 
-    def __init__(self, mix: Mix, cells: pl.DataFrame, other_assets: Run) -> None:
-        self.cells, basis, rates = cells, mix.basis(), mix.assumptions.record.projection.rates
+    def __init__(self, mix: Mix, cells: pl.DataFrame) -> None:
+        self.cells, basis, rates = cells, mix.basis(), mix.rates()
         months: dict[str, int] = {}
         needs: dict[str, int] = {}
-        known = other_assets.manifest.segments | mix.assets.manifest.segments
+        kept = mix.markets.record.scenarios
+        # A run keeps only the yields that it needed, so assets that need others change with the markets.
+        own = {
+            name: each
+            for name, each in mix.assets.manifest.segments.items()
+            if kept.series.keys() >= {*each.yields}
+        }
+        known = mix.markets.manifest.segments | own
         for policies in _policies(cells, basis, rates):
             values = policies.values.filter(is_projected())
             for name, stop in values.group_by("_segment").agg(pl.max("_stop_month")).iter_rows():
@@ -95,8 +116,8 @@ class Bridge:
                 known[name], months=count, years=min(years, basis.projection_years or years)
             )
         needs = with_yields(needs, self.segments)
+        self.has_other_assets = bool(months.keys() & (mix.assets.manifest.segments.keys() - own.keys()))
 
-        kept = mix.markets.record.scenarios
         short = {name: month for name, month in needs.items() if month >= len(kept.series[name])}
         longer = {name: _held_flat(kept, name, month, name in basis.funds) for name, month in short.items()}
         self.is_extended = bool(short)

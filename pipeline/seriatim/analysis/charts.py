@@ -30,7 +30,7 @@ def distribution_chart(run: AnyRun, level: float = RESERVE_LEVEL) -> alt.TopLeve
         in_tail = np.isin(np.arange(len(reserves)), tail_shares(reserves, level)[0])
         subtitle = f"{name_of_cte} {cte:,.0f}"
         # A spike at the floor would flatten the tail beside it.
-        drawn = reserves != cash_value(run, name)
+        drawn = ~np.isclose(reserves, cash_value(run, name), rtol=1e-12, atol=0)
         if 0 < drawn.sum() < 0.8 * len(drawn):
             subtitle += (
                 f"; not drawn: {(~drawn).sum():,} at {'cash value' if reserves[~drawn][0] else 'zero'}"

@@ -127,12 +127,13 @@ def _own(run: Run) -> Iterator[_Finding]:
         )
         if segment.standard == "pv":  # a present value may have either sign
             continue
-        floor = cash_value(run, name) if segment.standard == "vm21" else 0.0
-        below = int((reserves < floor).sum())
-        check = f"scenario reserves below {'the cash value' if floor else 'zero'}"
+        floor = -segment.pimr if segment.standard == "vm20" else cash_value(run, name)
+        below = int((reserves < floor - 1e-12 * (abs(floor) + abs(segment.pimr))).sum())
+        least = "the cash value" if segment.standard != "vm20" else "zero less the PIMR" if floor else "zero"
+        check = f"scenario reserves below {least}"
         yield _Finding(check, name, below, "0", FAIL if below else PASS)
         if run.manifest.segments[name].starting_assets is not None and segment.stochastic_reserve > 0:
-            ratio = (segment.starting_assets + segment.separate_account) / segment.stochastic_reserve
+            ratio = segment.assets / segment.stochastic_reserve
             result = WARNING if segment.outside_collar else PASS
             yield _Finding("starting assets over the reserve", name, ratio, "0.98 to 1.02", result)
 

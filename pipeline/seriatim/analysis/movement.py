@@ -71,20 +71,21 @@ def walk(
     stays = pl.col("policy_id").is_in(continuing["policy_id"].implode())
     exits, new = before.filter(~stays), after.filter(~stays)
 
-    bridges = {"exits": Bridge(Mix(*[prior] * 5), before.filter(stays), current)}
+    bridges = {"exits": Bridge(Mix(*[prior] * 5), before.filter(stays))}
     for step, mix in mixes.items():
-        other = prior if mix.assets is current else current
-        bridges[step] = Bridge(mix, _as_read_by(mix, continuing, before, current), other)
+        bridges[step] = Bridge(mix, _as_read_by(mix, continuing, before, current))
     reserves = _reserves(bridges, {"exits": (prior, exits), "assets": (current, new)}, cluster)
 
     notes = ["Continuing policies holds the passing of time and every change in their in-force columns."]
     if rewritten := len(matched) - len(continuing):
         notes.append(
             f"{rewritten:,} rows that are in both runs count as exits and as new business, as one run lacks "
-            "the plan, table, fund or value that they have in the other."
+            "the plan, fund, yield or value that they have in the other."
         )
     if any(bridge.is_extended for bridge in bridges.values()):
         notes.append("Some steps needed more months than a run kept of its scenarios, which were held flat.")
+    if any(bridge.has_other_assets for bridge in bridges.values()):
+        notes.append("A prior ladder needs a yield that the current run lacks, so it changes under markets.")
     rows = {PRIOR: len(before), "exits": -len(exits), "new business": len(new), CURRENT: len(after)}
     by_segment = _steps({PRIOR: prior.segments, **reserves, "new business": current.segments})
     return Walk(

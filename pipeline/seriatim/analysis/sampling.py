@@ -8,6 +8,7 @@ import polars as pl
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from seriatim.inputs.inforce.policies import WORDS
 from seriatim_kernels.assets import Floats
 from seriatim_kernels.engine.layout import layout_of
 from seriatim_kernels.formulas.graph import Formulas
@@ -83,7 +84,7 @@ class Population:
         traits = [months.sqrt(), months.log(), pl.col("_duration")]
         words = ["_plan"]
         for key, rule in self.formulas.inputs.items():
-            if rule.kind in ("choice", "table", "fund"):
+            if rule.kind in WORDS:
                 words.append(key)
             elif key in self._amounts:
                 traits.append(pl.col(key) / pl.Series(self._scale))

@@ -51,13 +51,15 @@ def sensitivities(
     """
     run, cluster = as_run(run), ClusterOptions.of(options)
     cells = cache(lambda: cells_of(extracts_of(run, inforce)))
-    cases = _shocked(Shocked(run, run.record.projection, run.record.scenarios, cells), shocks)
+    cases = _shocked(
+        Shocked(run, run.manifest.segments, run.record.projection, run.record.scenarios, cells), shocks
+    )
     projected = project_cases([_stale_rows(name, case) for name, case in cases.items()], cluster)
 
     rows, errors = [], []
     for (name, case), fresh in zip(cases.items(), projected, strict=True):
         totals = {key: sums for key, sums in run.record.totals.items() if key[0] not in case.stale} | fresh
-        segments = reserve_segments(case.run.manifest.segments, totals, case.scenarios)
+        segments = reserve_segments(case.segments, totals, case.scenarios)
         for segment, found in segments.items():
             base, reserve = run.segments[segment], tail(found.scenario_reserves, case.level).cte
             change = reserve - base.stochastic_reserve
@@ -78,7 +80,14 @@ def sensitivities(
     return Sensitivities(
         f"Sensitivities of the stochastic reserve at {valuation_date(run)}, {run.stochastic_reserve:,.0f}",
         table.fill_nan(None),
-        ["The general account change leaves out any change in the separate account."],
+        [
+            "The general account change leaves out any change in the separate account.",
+            *(
+                f"The starting assets of {name} are given, so only a shock to them moves them."
+                for name, segment in run.manifest.segments.items()
+                if segment.starting_assets is not None and segment.standard != "pv"
+            ),
+        ],
         {"relative_change": SHARE},
         by_segment=by_segment,
         digest=run.digest,

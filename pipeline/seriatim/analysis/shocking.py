@@ -1,15 +1,17 @@
 """What a shock does to a run's inputs."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
+from pydantic import ValidationError
 
+from seriatim.analysis.equity import equity_shares, repriced
 from seriatim.analysis.shocks import Shock
 from seriatim.errors import InputError, suggestion
-from seriatim.inputs.basis import name_key
+from seriatim.inputs.bonds import Bonds
 from seriatim.inputs.inforce.cover import is_projected
 from seriatim.inputs.inforce.membership import with_membership
 from seriatim.inputs.inforce.policies import Policies, policies_by_product
@@ -17,14 +19,15 @@ from seriatim.inputs.inforce.rules import input_breaches
 from seriatim.inputs.plans import Plan, range_of
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.scenarios.source import is_yield
+from seriatim.inputs.segments import SegmentBasis
+from seriatim.inputs.valuation import Segment, problems_in
 from seriatim.valuation.projection import Projection
 from seriatim.valuation.run import Run
-from seriatim_kernels.academy.funds import BLENDS, BOND_FUNDS, EQUITY_FUNDS
 from seriatim_kernels.cte import RESERVE_LEVEL
 from seriatim_kernels.formulas.graph import Formulas
 from seriatim_kernels.interface.inputs import Input
 
-ASSETS = ("starting_assets", "spread", "borrowing_spread")
+ASSETS = ("starting_assets", "spread", "borrowing_spread", "pimr")
 LARGEST_YIELD_SHIFT = 0.2
 
 
@@ -33,7 +36,7 @@ class Shocked:
     """A run's inputs after some shocks. The run itself is never changed."""
 
     run: Run
-    """On the shocked assets."""
+    segments: Mapping[str, SegmentBasis]
     projection: Projection
     scenarios: Scenarios
     cells: Callable[[], pl.DataFrame]
@@ -62,17 +65,35 @@ def _level(before: Shocked, shock: Shock) -> Shocked:
 
 
 def _assets(before: Shocked, shock: Shock) -> Shocked:
-    run, changed = before.run, False
-    for name in shock.among(run.segments, "segment"):
-        segment = run.manifest.segments[name]
-        left_out = run.segments[name].starting_assets if shock.what == "starting_assets" else segment.spread
-        value = left_out if (given := getattr(segment, shock.what)) is None else given
-        run, changed = (
-            run.with_assets(name, **{shock.what: float(shock(value))}),
-            changed or shock(value) != value,
+    segments, changed = dict(before.segments), False
+    for name in shock.among(segments, "segment"):
+        segment = segments[name]
+        taken = (
+            before.run.segments[name].starting_assets if shock.what == "starting_assets" else segment.spread
         )
+        value = taken if (given := getattr(segment, shock.what)) is None else given
+        changes: dict[str, Any] = {shock.what: float(shock(value))}
+        try:
+            Segment.model_validate(changes)
+        except ValidationError as error:
+            raise InputError(*problems_in(error)) from None
+        if shock.what == "spread" and segment.bonds:
+            changes["bonds"] = _with_shocked_ladder(segment.bonds, shock)
+        segments[name] = replace(segment, **changes)
+        changed |= shock(value) != value or segments[name].bonds != segment.bonds
     shock.require_effect(True, changed)
-    return replace(before, run=run)
+    return replace(before, segments=segments)
+
+
+def _with_shocked_ladder(bonds: Bonds, shock: Shock) -> Bonds:
+    def moved(spread: float | None) -> float | None:
+        return None if spread is None else shock(spread)
+
+    ladder = (
+        replace(rung, spread=moved(rung.spread), long_term_spread=moved(rung.long_term_spread))
+        for rung in bonds.ladder
+    )
+    return replace(bonds, ladder=tuple(ladder))
 
 
 def _yields(before: Shocked, shock: Shock) -> Shocked:
@@ -106,9 +127,10 @@ def _assumption(before: Shocked, shock: Shock) -> Shocked:
     for policies in before.policies():
         if (rule := policies.formulas.inputs.get(key)) is None:
             continue
-        values = policies.values[key].to_numpy()
+        values = _given(policies, key).to_numpy()
         plan = policies.values["_plan"].to_numpy()
         reached = np.isin(plan, chosen) & _projected(policies) & (key in _numbers_read(policies.formulas))
+        reached &= _given(policies, key).is_not_null().to_numpy()
         shocked = np.where(reached, _within(rule, shock, values), values) if reached.any() else values
         changed = ~np.isnan(values) & (shocked != values)
         for position in np.unique(plan[reached & np.isnan(values)]):
@@ -156,20 +178,18 @@ def _within(rule: Input, shock: Shock, values: Any) -> Any:
 def _equity(before: Shocked, shock: Shock) -> Shocked:
     """Prices move on the valuation date, so accounts do at once, and later returns stay as they were."""
     chosen, columns, stale = _chosen_plans(before, shock), dict[str, pl.Series](), set[str]()
-    shares = _equity_shares(before.projection.basis.funds, shock)
+    growth = 1 + (shock(1) - 1) * equity_shares(before.projection.basis.funds, shock.funds or {})
     for policies in before.policies():
-        funds = [key for key, rule in policies.formulas.inputs.items() if rule.kind == "fund"]
         reached = np.isin(policies.values["_plan"].to_numpy(), chosen) & _projected(policies)
-        if not funds or not reached.any():
+        if not reached.any():
             continue
-        key = _opening_account(policies.formulas, funds)
-        values = policies.values[key].to_numpy()
-        fund = policies.values[funds[0]].fill_null(0).cast(pl.Int64).to_numpy()
-        shocked = values * (1 + (shock(1) - 1) * shares[fund] * reached)
-        stale.update(policies.values["_segment"].filter(shocked != values).unique())
-        if key not in columns:
-            columns[key] = _resolved(before, key)
-        columns[key].scatter(policies.cells["_position"], shocked)
+        for key, moved in repriced(policies, growth).items():
+            values = _given(policies, key).to_numpy()
+            shocked = np.where(reached & ~np.isnan(values), moved, values)
+            stale.update(policies.values["_segment"].filter(abs(shocked - values) > 0).unique())
+            if key not in columns:
+                columns[key] = _resolved(before, key)
+            columns[key].scatter(policies.cells["_position"], shocked)
     shock.require_effect(bool(columns), bool(stale))
     cells = before.cells().with_columns(column.fill_nan(None) for column in columns.values())
     return replace(before, cells=lambda: cells, stale=before.stale | stale)
@@ -180,33 +200,14 @@ def _resolved(before: Shocked, key: str) -> pl.Series:
     column = np.full(len(before.cells()), np.nan)
     for policies in before.policies():
         if key in policies.formulas.inputs:
-            column[policies.cells["_position"].to_numpy()] = policies.values[key].to_numpy()
+            column[policies.cells["_position"].to_numpy()] = _given(policies, key).to_numpy()
     return pl.Series(key, column)
 
 
-def _equity_shares(funds: Sequence[str], shock: Shock) -> Any:
-    shares = dict.fromkeys(EQUITY_FUNDS, 1.0) | dict.fromkeys(BOND_FUNDS, 0.0)
-    for blend, parts in BLENDS.items():
-        shares[blend] = sum(weight * shares[part] for part, weight in parts.items())
-    held = {name_key("fund", fund): fund for fund in funds}
-    for name, share in (shock.funds or {}).items():
-        if name_key("fund", name) not in held:
-            raise InputError(f"no policy holds a fund {name}; {suggestion(name, funds)}")
-        shares[held[name_key("fund", name)]] = share
-    if unknown := [fund for fund in funds if fund not in shares]:
-        raise InputError(
-            f"say how much of each fund is in equities, such as funds={dict.fromkeys(unknown, 1)}"
-        )
-    return np.array([shares[fund] for fund in funds])
-
-
-def _opening_account(formulas: Formulas, funds: Sequence[str]) -> str:
-    opening = formulas.steps[formulas.opening.state["account"]]
-    if len(funds) > 1 or opening.operation != "input":
-        raise InputError(
-            f"product {formulas.name} does not open one account in one fund, so shock its own inputs instead"
-        )
-    return opening.name
+def _given(policies: Policies, key: str) -> pl.Series:
+    """Null where the row does without it."""
+    other = policies.formulas.inputs[key].instead_of
+    return policies.values[key].set(policies.values[other] != 0, None) if other else policies.values[key]
 
 
 def _chosen_plans(before: Shocked, shock: Shock) -> list[int]:
@@ -224,4 +225,4 @@ def _numbers_read(formulas: Formulas) -> set[str]:
     used = {step for phase in phases for step in phase.state.values()}
     used.update(operand for step in formulas.steps for operand in step.operands)
     read = {formulas.steps[step].name for step in used if formulas.steps[step].operation == "input"}
-    return {key for key in read if formulas.inputs[key].kind == "number"}
+    return {key for key in (*read, "quota_share") if formulas.inputs[key].kind == "number"}

@@ -16,7 +16,7 @@ class Shock:
     """Multiply something (`times`), add to it (`plus`) or set it (`to`).
 
     `what` is any number that a product reads, such as "lapse_rate"; "yields"; "equity"; "spread",
-    "borrowing_spread" or "starting_assets"; or "cte_level".
+    "borrowing_spread", "starting_assets" or "pimr"; or "cte_level".
     """
 
     what: str

@@ -44,6 +44,8 @@ def trace(
     for key, rule in formulas.inputs.items():
         if rule.kind == "fund" and inputs[key] is not None:
             returns = np.append(projection.series[projection.basis.funds[int(inputs[key])]][1:, position], 0)
-            market[f"{key}_return"] = np.where(months < inputs["_end_month"], returns[months], np.nan)
+            market[f"{key.partition('.')[0]}_return"] = np.where(
+                months < inputs["_end_month"], returns[months], np.nan
+            )
     named = {name: by_month[months] for name, by_month in quantities.items()}
     return pl.DataFrame(clock | market | named, nan_to_null=True)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import polars as pl
@@ -10,13 +10,13 @@ import polars as pl
 from seriatim.analysis.charts import MOST_PANELS, cashflow_chart, distribution_chart
 from seriatim.analysis.exhibit import ALL, Exhibit
 from seriatim.analysis.movement import Walk
+from seriatim.analysis.reporting.filed import filed_exhibits
 from seriatim.analysis.results import cte_table, tail_scenarios
 from seriatim.analysis.runs import cash_value
 from seriatim.valuation.printing import disclosures
 from seriatim.valuation.run import Run
 
 WORST_SHOWN = 5
-_SHOWN_ELSEWHERE = {"stochastic_reserve", "policies", "scenarios", "digest", "segments", "chunks"}
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,6 @@ class Section:
 
 
 def reserve_section(run: Run) -> Section:
-    summary = run.summary()
     table = pl.DataFrame(
         {
             "segment": name,
@@ -42,22 +41,7 @@ def reserve_section(run: Run) -> Section:
         }
         for name, segment in run.segments.items()
     )
-    exhibits = [Exhibit("By segment", _with_total(table))]
-    shown = {*table.columns, "standard_error"}
-    others = {key: value for key, value in summary.items() if key not in _SHOWN_ELSEWHERE}
-    for name, figures in summary["segments"].items():
-        others[f"segment {name}"] = {key: value for key, value in figures.items() if key not in shown}
-    if figures := [(_words(path), value) for path, value in _leaves(others) if value is not None]:
-        rows = [
-            (name, value, None)
-            if type(value) in (int, float) and not 0 < abs(value) < 1
-            else (name, None, str(value))
-            for name, value in figures
-        ]
-        schema = {"figure": pl.String, "amount": pl.Float64, "value": pl.String}
-        table = pl.DataFrame(rows, schema, orient="row")
-        exhibits.append(Exhibit("Other reserves", table.select(c for c in table if c.count())))
-    return Section("Reserve", exhibits)
+    return Section("Reserve", [Exhibit("By segment", _with_total(table)), *filed_exhibits(run.summary())])
 
 
 def distribution_section(run: Run) -> Section:
@@ -106,7 +90,7 @@ def audit_section(run: Run, prior: Run | None) -> Section:
     products = pl.DataFrame(
         [{"product": name, "sha256": p["sha256"]} for name, p in manifest.products.items()]
     )
-    segments = {name: vars(segment) for name, segment in manifest.segments.items()}
+    segments = {name: asdict(segment) for name, segment in manifest.segments.items()}
     return Section(
         "Audit record",
         [_listed("Run", record)],
@@ -131,7 +115,7 @@ def _listed(title: str, values: Mapping[str, Any]) -> Exhibit:
     rows = [
         (".".join(path), value if isinstance(value, str) else json.dumps(value, default=str))
         for path, value in _leaves(values)
-        if value is not None
+        if value is not None and not path[-1].startswith("portfolio_")  # by month, and hashed as an input
     ]
     return Exhibit(title, pl.DataFrame(rows, {"item": pl.String, "value": pl.String}, orient="row"))
 
@@ -142,7 +126,3 @@ def _leaves(values: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[t
             yield from _leaves(value, (*path, key))
         else:
             yield (*path, key), value
-
-
-def _words(path: tuple[str, ...]) -> str:
-    return ": ".join(path).replace("_", " ")

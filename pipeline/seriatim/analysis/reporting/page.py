@@ -8,6 +8,7 @@ from typing import Any
 from seriatim.analysis.checks import Checks
 from seriatim.analysis.extra import needs_report_extra
 from seriatim.analysis.reporting.contents import Section
+from seriatim.analysis.reporting.filed import HEADLINES
 from seriatim.analysis.results import cte_table
 from seriatim.analysis.runs import valuation_date
 from seriatim.valuation.run import Run
@@ -25,6 +26,8 @@ def page_of(
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     return template.render(
         run=run,
+        summary=run.summary(),
+        headlines=HEADLINES,
         on=valuation_date(run),
         total=cte_table(run, 0.7).table.row(-1, named=True),
         prior=prior,
