@@ -13,7 +13,7 @@ from support import flat_table, one_plan, random_scenarios
 STEPS = ["exits", "continuing policies", "markets", "assumptions", "model", "assets", "new business"]
 
 
-class TaxedPolicy(life.LifePolicy):
+class TaxedPolicy(term.policy):
     levy: float = seriatim.number("per policy, a month")
 
 

@@ -49,7 +49,10 @@ class Shocked:
         special = {"yields": _yields, "equity": _equity, "cte_level": _level} | dict.fromkeys(ASSETS, _assets)
         inputs = {key for product in self.projection.basis.products for key in _numbers_read(product)}
         if shock.what not in {*special, *inputs}:
-            raise InputError(f"{shock.what} cannot be shocked; {suggestion(shock.what, {*special, *inputs})}")
+            raise InputError(
+                f"no product of this run reads an amount or rate {shock.what}; "
+                f"{suggestion(shock.what, {*special, *inputs})}"
+            )
         return special.get(shock.what, _assumption)(self, shock)
 
     def policies(self) -> Iterable[Policies]:
