@@ -21,7 +21,7 @@ class RateLapse:
     market_yield: str = treasury("the yield that competitors' rates follow")
     market_spread: float = rate("added to that yield", default=0, low=-0.1, high=0.1)
     threshold: float = rate("lead of the market that moves no one", default=0, high=0.1)
-    sensitivity: float = rate("annual lapses added by a lead of one point beyond that", high=0.5)
+    sensitivity: float = rate("annual lapses added by one point more", high=0.5, by_policy_year=True)
     exponent: float = number("power of the lead, in points", default=2, low=0.5, high=5, by_policy_year=True)
     deterrence: float = number("share of the effect lost per unit of surrender charge", default=0, high=100)
     floor: float = rate("least annual lapse rate", default=0)

@@ -27,7 +27,9 @@ class Shadow:
     policy_charge: float = number("a month", default=0, by_policy_year=True)
     unit_charge: float = number("a month, per 1,000 of face", default=0, high=100, by_policy_year=True)
     to_age: float = whole("attained age at which the guarantee ends", default=999)
-    lapse_rate: float = rate("annual, while only the guarantee keeps the policy in force")
+    lapse_rate: float = rate(
+        "annual, while only the guarantee keeps the policy in force", by_policy_year=True
+    )
 
 
 class UniversalLifePolicy(CreditedPolicy):

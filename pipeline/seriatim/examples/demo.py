@@ -9,7 +9,7 @@ import polars as pl
 
 from seriatim import storage
 from seriatim.errors import InputError
-from seriatim.examples.synthetic import annuity_policies, term_policies, variable_life_policies
+from seriatim.examples import synthetic
 from seriatim.valuation.run import Run
 from seriatim.valuation.valuing import value
 
@@ -41,7 +41,15 @@ def write_demo(out: storage.Location, scale: float = 1) -> Path:
 
 def demo_inforce(scale: float = 1) -> pl.DataFrame:
     random = np.random.default_rng(2026)
-    blocks = {term_policies: 100_000, variable_life_policies: 6_000, annuity_policies: 25_000}
+    blocks = {
+        synthetic.term_policies: 100_000,
+        synthetic.variable_life_policies: 2_000,
+        synthetic.annuity_policies: 12_000,
+        synthetic.universal_life_policies: 1_200,
+        synthetic.income_policies: 1_000,
+        synthetic.fixed_annuity_policies: 1_000,
+        synthetic.payout_policies: 10_000,
+    }
     return pl.concat(
         [make(max(1, round(rows * scale)), random) for make, rows in blocks.items()], how="diagonal"
     )

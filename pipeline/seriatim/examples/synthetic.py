@@ -11,13 +11,18 @@ VALUATION_DATE = date(2026, 12, 31)
 
 
 def term_policies(rows: int, random: Generator) -> pl.DataFrame:
-    term_years = random.choice([10, 20, 30], rows, p=[0.25, 0.5, 0.25])
-    lives = _lives("term", "T", random, ages=(25, 60), years_in_force=random.uniform(0, term_years - 0.1))
+    level_years = random.choice([10, 20, 30], rows, p=[0.25, 0.5, 0.25])
+    lives = _lives("term", "T", random, ages=(25, 60), years_in_force=random.uniform(0, level_years - 0.1))
     face_amount = _amounts(random, rows, median=300_000, step=25_000)
-    # Priced on mortality half way through the term, which doubles every eight years of age.
-    mortality = 0.0009 * 2 ** ((lives["issue_age"].to_numpy() + term_years / 2 - 45) / 8)
+    # Priced on mortality half way through the level period, which doubles every eight years of age.
+    mortality = 0.0009 * 2 ** ((lives["issue_age"].to_numpy() + level_years / 2 - 45) / 8)
     yearly = face_amount * mortality * np.where(lives["smoker"] == "SM", 2.2, 1) + 70
-    return lives.with_columns(term_years=term_years, face_amount=face_amount, premium=(yearly / 12).round(2))
+    return lives.with_columns(
+        term_years=95 - pl.col("issue_age"),
+        post_level_level_years=level_years,
+        face_amount=face_amount,
+        premium=(yearly / 12).round(2),
+    )
 
 
 def variable_life_policies(rows: int, random: Generator) -> pl.DataFrame:
@@ -45,6 +50,58 @@ def annuity_policies(rows: int, random: Generator) -> pl.DataFrame:
         premium=0.0,
         account_value=(deposit * growth).round(2),
         fund=random.choice(["us", "intl", "small", "balanced"], rows, p=[0.4, 0.1, 0.1, 0.4]),
+    )
+
+
+def universal_life_policies(rows: int, random: Generator) -> pl.DataFrame:
+    years_in_force = random.uniform(0, 15, rows)
+    lives = _lives("ul", "U", random, ages=(45, 70), years_in_force=years_in_force)
+    face_amount = _amounts(random, rows, median=500_000, step=25_000)
+    premium = (face_amount * 0.010 * 2 ** ((lives["issue_age"].to_numpy() - 45) / 14)).round(2)
+    paid = premium * np.ceil(years_in_force)
+    return lives.with_columns(
+        face_amount=face_amount,
+        premium=premium,
+        account_value=(paid * random.uniform(0.5, 0.8, rows)).round(2),
+        shadow_account=(paid * 1.025**years_in_force * random.uniform(0.8, 0.9, rows)).round(2),
+    )
+
+
+def income_policies(rows: int, random: Generator) -> pl.DataFrame:
+    """Variable annuities with a lifetime withdrawal benefit, whose base is their face amount."""
+    years_in_force = random.uniform(0, 12, rows)
+    lives = _lives("income", "G", random, ages=(55, 72), years_in_force=years_in_force)
+    base = _amounts(random, rows, median=180_000, step=5_000)
+    return lives.with_columns(
+        face_amount=base,
+        premium=0.0,
+        account_value=(base * random.uniform(0.7, 1.05, rows)).round(2),
+        fund=random.choice(["us", "balanced"], rows, p=[0.3, 0.7]),
+    )
+
+
+def fixed_annuity_policies(rows: int, random: Generator) -> pl.DataFrame:
+    years_in_force = random.uniform(0, 8, rows)
+    lives = _lives("fixed", "F", random, ages=(55, 78), years_in_force=years_in_force)
+    deposit = _amounts(random, rows, median=100_000, step=5_000)
+    credited_rate = (0.048 - 0.003 * years_in_force).round(3)
+    return lives.with_columns(
+        term_years=90 - pl.col("issue_age"),
+        face_amount=deposit,
+        premium=0.0,
+        account_value=(deposit * (1 + credited_rate) ** years_in_force).round(2),
+        credited_rate=credited_rate,
+    )
+
+
+def payout_policies(rows: int, random: Generator) -> pl.DataFrame:
+    lives = _lives("payout", "P", random, ages=(60, 80), years_in_force=random.uniform(0, 15, rows))
+    price = _amounts(random, rows, median=100_000, step=5_000)
+    return lives.with_columns(
+        face_amount=price,
+        premium=0.0,
+        payment=(price * (0.06 + 0.002 * (lives["issue_age"].to_numpy() - 60)) / 12).round(2),
+        certain_years=random.choice([0, 10, 20], rows, p=[0.4, 0.45, 0.15]),
     )
 
 

@@ -23,13 +23,13 @@ from seriatim.valuation.totals import Totals, add_into
 from seriatim_kernels.engine.layout import layout_of
 from seriatim_kernels.engine.project import NotFiniteError, Pause, project, weigh
 from seriatim_kernels.engine.rows import Rows
+from seriatim_kernels.exact import ExactSums
 from seriatim_kernels.formulas.graph import Formulas
 from seriatim_kernels.formulas.measures import CEDED, MEASURES
 
 Floats = NDArray[np.float64]
 
-QUOTA_SHARE = pl.col("quota_share")
-RETAINED = 1 - QUOTA_SHARE
+RETAINED = 1 - pl.col("quota_share")
 
 
 def measures_for(detail: bool) -> tuple[str, ...]:
@@ -74,18 +74,17 @@ class Projection:
     def totals(self, cells: pl.DataFrame, measures: Sequence[str], pause: Pause = lambda: None) -> Totals:
         """Net of reinsurance; and the ceded part of what reserves need, for a segment that cedes any."""
         totals: Totals = {}
-        for formulas, values in self.groups(cells):
-            segment, values = values["_segment"][0], self._tested(formulas, values, pause)
+
+        def sums(formulas: Formulas, values: pl.DataFrame, measures: Sequence[str]) -> dict[str, ExactSums]:
             with naming_the_policy(formulas, values):
-                sums = project(
-                    formulas, self._rows(formulas, values, RETAINED), self.scenarios, measures, pause
-                )
-            if len(ceding := values.filter(QUOTA_SHARE > 0)):
-                with naming_the_policy(formulas, ceding):
-                    rows = self._rows(formulas, ceding, QUOTA_SHARE)
-                    ceded = project(formulas, rows, self.scenarios, measures_for(detail=False), pause)
-                sums |= {CEDED[measure]: total for measure, total in ceded.items()}
-            add_into(totals, {(segment, measure): total for measure, total in sums.items()})
+                return project(formulas, self.rows(formulas, values), self.scenarios, measures, pause)
+
+        for formulas, values in self.groups(cells):
+            found = sums(formulas, values, measures)
+            if len(ceding := values.filter(pl.col("quota_share") > 0)):
+                ceded = sums(formulas, ceding.with_columns(quota_share=RETAINED), measures_for(detail=False))
+                found |= {CEDED[measure]: total for measure, total in ceded.items()}
+            add_into(totals, {(values["_segment"][0], measure): total for measure, total in found.items()})
         return totals
 
     def groups(self, cells: pl.DataFrame) -> Iterator[tuple[Formulas, pl.DataFrame]]:
@@ -101,22 +100,18 @@ class Projection:
 
     def rows(self, formulas: Formulas, values: pl.DataFrame) -> Rows:
         """As every figure projects them: net of reinsurance, and without post-level profit."""
-        return self._rows(formulas, self._tested(formulas, values), RETAINED)
+        tested = without_post_level_profit(values, partial(self._present_values, formulas))
+        return self._arrays(formulas, tested.with_columns(pl.col("policy_count") * RETAINED))
 
-    def _tested(self, formulas: Formulas, values: pl.DataFrame, pause: Pause = lambda: None) -> pl.DataFrame:
-        return without_post_level_profit(values, partial(self._present_values, formulas, pause=pause))
-
-    def _present_values(
-        self, formulas: Formulas, values: pl.DataFrame, discount: Floats, pause: Pause
-    ) -> Floats:
+    def _present_values(self, formulas: Formulas, values: pl.DataFrame, discount: Floats) -> Floats:
         """Of each row's gross cash flows, summed over the scenarios if they differ."""
         scenarios = self.scenarios if layout_of(formulas).lanes > 1 else 1
         weights = {"net_cashflow": np.broadcast_to(discount[:, None], (len(discount), scenarios))}
         with naming_the_policy(formulas, values):
-            rows = self._rows(formulas, values, pl.lit(1))
-            return weigh(formulas, rows, np.arange(scenarios), weights, pause)["net_cashflow"]
+            rows = self._arrays(formulas, values)
+            return weigh(formulas, rows, np.arange(scenarios), weights)["net_cashflow"]
 
-    def _rows(self, formulas: Formulas, values: pl.DataFrame, share: pl.Expr) -> Rows:
+    def _arrays(self, formulas: Formulas, values: pl.DataFrame) -> Rows:
         layout, on = layout_of(formulas), self.basis.valuation_date
         issue_age = pl.col("issue_age") if formulas.has_cover else pl.lit(0)
         calendar = pl.lit(12 * on.year + on.month - (on.day <= 15)).alias("_calendar")
@@ -133,7 +128,6 @@ class Projection:
         kinds = {key: formulas.inputs[key].kind for key in layout.columns}
         first = {"fund": len(formulas.series), "age table": len(self.basis.tables)}
         values = values.with_columns(
-            pl.col("policy_count") * share,
             *(pl.col(key) + first[kind] for key, kind in kinds.items() if kind in first),
             *(policy_month_of(key).alias(key) for key, kind in kinds.items() if kind == "date"),
         )
