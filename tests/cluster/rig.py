@@ -165,9 +165,16 @@ class Processes(contextlib.ExitStack):
         self.address = json.loads(contact.read_text())["address"]
         return process
 
-    def worker(self, *options, threads=1, host="127.0.0.1", **where):
+    def worker(self, *options, threads=1, host="127.0.0.1", nanny=False, **where):
         return self._dask(
-            "worker", host, self.address, "--no-nanny", "--nthreads", threads, *options, **where
+            "worker",
+            host,
+            self.address,
+            "--nanny" if nanny else "--no-nanny",
+            "--nthreads",
+            threads,
+            *options,
+            **where,
         )
 
     def value(self, valuation, out, *options, chunk_rows=CHUNK_ROWS, **where):

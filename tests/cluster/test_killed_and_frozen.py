@@ -6,7 +6,7 @@ import time
 
 import psutil
 import pytest
-from distributed import Client
+from distributed import Client, Security
 
 import seriatim
 from cluster.rig import CHUNKS, FULL, full_only, summary_of, write_block
@@ -129,3 +129,19 @@ def test_ctrl_c_at_any_moment_is_quiet(seed, processes, tmp_path, out):
     time.sleep(0.5 + random.Random(seed).uniform(0, 5))
     command.process.send_signal(signal.SIGINT)
     assert command.end() == (130, "\nInterrupted. The same command resumes.\n")
+
+
+@full_only
+def test_a_nanny_restarts_its_worker_behind_tls(processes, valuation, out, digest, tmp_path, monkeypatch):
+    security = Security.temporary()
+    (certificate := tmp_path / "tls.pem").write_text(security.tls_client_key + security.tls_client_cert)
+    for setting in ("CA_FILE", "CLIENT__CERT", "WORKER__CERT", "SCHEDULER__CERT"):
+        monkeypatch.setenv(f"DASK_DISTRIBUTED__COMM__TLS__{setting}", str(certificate))
+    processes.scheduler("--protocol", "tls")
+    nanny = psutil.Process(processes.worker("--protocol", "tls", nanny=True).pid)
+    command = processes.value(valuation, out, "--scheduler", processes.address, chunk_rows=4)
+    command.reach("chunk computed", 3)
+    max(nanny.children(), key=lambda child: child.memory_info().rss).kill()
+    assert command.end() == (0, "")
+    assert summary_of(out)["digest"] == digest
+    assert [event["worker"][:6] for event in command.named("worker ready")] == ["tls://"] * 2

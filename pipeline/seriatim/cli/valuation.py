@@ -72,13 +72,17 @@ def verify(
     scheduler: Scheduler = None,
     max_concurrency: MaxConcurrency = None,
     patience: Patience = 60,
+    log: Log = None,
 ) -> None:
     """Check a run's hashes, and rebuild its reserve from its checkpoints."""
+    if log:
+        seriatim.show_events(log)
     cluster = {
         "workers": workers,
         "scheduler": scheduler,
         "max_concurrency": max_concurrency,
         "patience": patience,
+        "progress": not log,
     }
     print(seriatim.verify(folder, recompute=recompute, sample=sample, inforce=inforce, **cluster))
 

@@ -102,8 +102,10 @@ def run_sync(coroutine: Coroutine[Any, Any, Result]) -> Result:
 
     async def main() -> None:
         running.set_result(task := asyncio.create_task(coroutine))
-        await asyncio.wait([task])
-        ended.set()
+        try:
+            await asyncio.wait([task])
+        finally:
+            ended.set()
 
     thread = threading.Thread(target=lambda: asyncio.run(main()), name="seriatim", daemon=True)
     thread.start()

@@ -86,7 +86,7 @@ class Crew:
                     await self._roll.call()
                     demand.set(min(self._unfinished, self._limit) - self._placed)
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(finished.wait(), POLL_SECONDS if self._placed else 0.05)
+                    await asyncio.wait_for(finished.wait(), POLL_SECONDS if self._unfinished else 0.02)
 
         with self._client.as_current():
             async with self._stack:

@@ -122,7 +122,9 @@ class Roll:
             member.unfit = UnfitError(f"Worker {address} took no work in {limit:g} s.")
         except (TransientError, OSError, KeyError):  # Dask says KeyError of a worker that has just left
             member.dismiss("was lost")
-            self.trouble = member.gone.result()
+            if self.trouble != member.gone.result() and self._client.status == "running":
+                self.trouble = member.gone.result()
+                log.warning(f"Before its first task, {self.trouble}.", worker=address)
         except Exception as error:
             require_scheduler(self._client)
             member.unfit = UnfitError(storage.redact(f"Worker {address} could not load the job: {error!r}."))

@@ -1,5 +1,6 @@
 """What a folder already holds, and what a new command may do with it."""
 
+import json
 import threading
 from collections.abc import Collection, Sequence
 
@@ -61,13 +62,12 @@ def already_finished(wanted: Manifest, folder: Folder) -> Run | None:
         return None
     # No hash covers the summary, so its figures are worked out again.
     rebuilt = Run.reserved(record.manifest, record, run.chunks).summary()
-    if any(summary.get(key) != rebuilt[key] for key in ("stochastic_reserve", "digest", "segments")):
+    if any(summary.get(key) != figure for key, figure in rebuilt.items()):
         return None
     folder.remove(name for name in folder.names() if is_own(name) and name not in {MANIFEST, SUMMARY, *files})
     total = len(run.manifest.chunks)
     run.chunks.update(total=total, computed=0, reused=total)
-    seal = {"manifest_sha256": sha256(folder.read(MANIFEST) or b"")}
-    folder.write(SUMMARY, as_json(run.summary() | seal))
+    folder.write(SUMMARY, as_json(json.loads(folder.read(SUMMARY) or b"") | {"chunks": run.chunks}))
     return run
 
 
