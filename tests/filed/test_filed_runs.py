@@ -204,3 +204,18 @@ def test_a_segment_with_nothing_left_in_force_has_reserves_of_nothing():
     )
     assert run.filed.segments["term"].exclusion_ratio is None
     assert not run.policy_reserves.filter(segment="term")["reserve"].to_numpy().any()
+
+
+def test_annuities_under_vm22_hold_their_cash_values_and_share_the_rest():
+    inforce = mixed().inforce.filter(plan="annuity").drop("quota_share", "plan", "face_amount")
+    plan = {"product": "fixed_annuity", "mortality_table": "flat", "term_years": 12, "lapse_rate": 0.05}
+    plan |= {"guaranteed_rate": 0.05, "surrender_charge": 0.03}
+    run = seriatim.value(
+        mixed(inforce=inforce, plans={"fixed": plan}, segments={}, deterministic_scenarios=None)
+    )
+    rows = run.policy_reserves
+    assert rows["cash_value"].to_list() == pytest.approx(
+        (0.97 * inforce["account_value"] * inforce["policy_count"]).to_list()
+    )
+    assert (rows["reserve"] > rows["cash_value"]).all()
+    assert rows["reserve"].sum() == pytest.approx(run.stochastic_reserve, rel=1e-13)

@@ -152,3 +152,10 @@ def test_the_years_unpaid_net_premium_is_due_and_deferred(row, months):
 def test_a_table_that_starts_after_the_issue_age_is_named():
     with pytest.raises(seriatim.SeriatimError, match=r"P1.*age 16"):
         seriatim.value(term([issued(5) | {"issue_age": 16}]))
+
+
+def test_every_anniversary_gives_exactly_its_terminal_reserve():
+    rows = [issued(years) | {"issue_age": 20} for years in range(1, 40)]
+    run = seriatim.value(term(rows, {"term_years": 40}, policy_reserves=True))
+    terminal = run.net_premiums("P1")["terminal_reserve"].clip(0).head(39)
+    assert run.policy_reserves["net_premium_reserve"].to_list() == terminal.to_list()

@@ -142,7 +142,8 @@ def _years_since_issue(rows: pl.DataFrame, on: date) -> Floats:
     issued, duration = pl.col("issue_date").cast(pl.Int32).cast(pl.Date), pl.col("_duration").cast(pl.Int64)
     start, end = (issued.dt.offset_by(pl.format("{}mo", months)) for months in (duration - 1, duration))
     unexpired = ((end - on).dt.total_days() - 1) / (end - start).dt.total_days()
-    return rows.select((duration - unexpired) / 12).to_series().to_numpy()
+    # Polars divides by a constant inexactly, which could move an anniversary into the year before it.
+    return np.asarray(rows.select(duration - unexpired).to_series().to_numpy() / 12)
 
 
 def _next_due(rows: pl.DataFrame, months_overdue: int) -> Floats:

@@ -79,7 +79,5 @@ def _remarks(manifest: Manifest, filed: Figures, cte98: Mapping[str, float]) -> 
         if name in cte98:
             yield f"{name}: CTE98 {cte98[name]:,.2f}."
     if (generated := manifest.generated) and filed.totals().keys() - {"net_premium_reserve"}:
-        yield (
-            f"ILLUSTRATIVE: the {' and the '.join(generated).replace('_', ' ')} were generated here. "
-            "A filing needs the NAIC's."
-        )
+        kinds = " and ".join("stochastic" if key == "scenarios" else "deterministic" for key in generated)
+        yield f"ILLUSTRATIVE: the {kinds} scenarios were generated here. A filing needs the NAIC's."
