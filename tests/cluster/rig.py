@@ -15,6 +15,7 @@ import polars as pl
 import pytest
 from distributed import LocalCluster
 
+from cluster.forking import Forked
 from support import SERIATIM, flat_table, random_scenarios
 
 FULL = os.environ.get("SERIATIM_FAULTS") == "full"
@@ -140,17 +141,17 @@ class Processes(contextlib.ExitStack):
 
     def __init__(self, folder):
         super().__init__()
-        self.folder, self.address = folder, None
+        self.folder, self.address, self.forks = folder, None, False
 
     def start(self, *command, inside=(), env=None, stderr=None):
+        command, env = list(map(str, command)), os.environ | {"TMPDIR": str(self.folder)} | (env or {})
         with (self.folder / "processes.log").open("a") as log:
-            process = subprocess.Popen(
-                [*inside, *map(str, command)],
-                env=os.environ | {"TMPDIR": str(self.folder)} | (env or {}),
-                stdout=log,
-                stderr=stderr or log,
-                text=True,
-            )
+            if self.forks:
+                process = Forked(command[2:], env, log.name, bool(stderr))
+            else:
+                process = subprocess.Popen(
+                    [*inside, *command], env=env, stdout=log, stderr=stderr or log, text=True
+                )
         self.callback(process.wait)
         self.callback(process.kill)
         return process

@@ -15,11 +15,12 @@ PATIENCE = 4
 
 
 def start_cluster(processes, workers):
+    processes.forks = True
     scheduler = processes.scheduler()
     started = [processes.worker() for _ in range(workers)]
+    processes.forks = False
     with Client(processes.address, set_as_default=False) as client:
         client.wait_for_workers(workers, timeout=120)
-        client.run(exec, "import seriatim.valuation.job")  # so that all take part from the first chunk
     return scheduler, started
 
 
@@ -95,7 +96,7 @@ def test_the_client_is_stopped_and_resumes(fault, processes, valuation, out, val
 
 @pytest.mark.parametrize("seed", range(50 if FULL else 1))
 def test_kills_at_seeded_random_moments(seed, processes, valuation, out, value, digest):
-    chance = random.Random(seed)
+    chance, processes.forks = random.Random(seed), True
     victim = chance.choice(["client", "local client", "worker", "scheduler"])
     cluster, options = {}, ()
     if victim != "local client":

@@ -1,0 +1,38 @@
+"""`python -m ...` in a process that starts with its imports done, as they take longer than a test's run."""
+
+import multiprocessing
+import os
+import runpy
+import sys
+import tempfile
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(
+    ["seriatim.valuation.valuing", "seriatim.cli.app", "dask.cli", "distributed.cli.dask_worker"]
+)
+
+
+class Forked:
+    """As much of Popen as the tests use."""
+
+    def __init__(self, arguments, env, log, pipes_stderr):
+        reading, writing = _context.Pipe(duplex=False)
+        self._process = _context.Process(target=_run, args=(arguments, env, log, pipes_stderr and writing))
+        self._process.start()
+        self.pid, self.kill = self._process.pid, self._process.kill
+        self.stderr = os.fdopen(os.dup(reading.fileno()))
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        return self._process.exitcode
+
+
+def _run(arguments, env, log, stderr):
+    os.environ.update(env)
+    tempfile.tempdir, sys.argv = None, arguments
+    os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 1)
+    os.dup2(stderr.fileno() if stderr else 1, 2)
+    runpy.run_module(arguments[0], run_name="__main__")
