@@ -134,7 +134,8 @@ def _own(run: Run) -> Iterator[_Finding]:
         yield _Finding(check, name, below, "0", FAIL if below else PASS)
         if run.manifest.segments[name].starting_assets is not None and segment.stochastic_reserve > 0:
             ratio = segment.assets / segment.stochastic_reserve
-            result = WARNING if segment.outside_collar else PASS
+            admitted = not segment.outside_collar or run.filed.segments[name].collar_admits(segment.assets)
+            result = PASS if admitted else WARNING
             yield _Finding("starting assets over the reserve", name, ratio, "0.98 to 1.02", result)
 
 

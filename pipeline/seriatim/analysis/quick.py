@@ -22,6 +22,7 @@ from seriatim.inputs.valuation import Valuation, as_valuation
 from seriatim.valuation.options import ClusterOptions
 
 SAMPLE, SMALLEST_SAMPLE = 6_000, 200
+LEAST_FOR_A_GROUP = 1_000
 PILOT_SHARE = 0.15
 MULTIPLE_WITHOUT_SCENARIOS = 20
 """A product that reads no scenario is projected once, so it can afford a larger sample."""
@@ -43,7 +44,7 @@ class Estimate(Exhibit):
 def estimate(
     valuation: Valuation | storage.Location, sample: int | None = None, seed: int = 0, **options: Any
 ) -> Estimate:
-    """Check every row, then project about `sample` rows (6,000) of each product in each segment.
+    """Check every row, then project about `sample` rows (6,000), shared among the products.
 
     The options are the cluster's, as for `value`.
     """
@@ -56,9 +57,9 @@ def estimate(
         block = check_block(as_valuation(valuation), Path(scratch))
         sampler = Sampler(block, cells_of(block.extracts), cluster)
     random = np.random.default_rng(seed)
+    each = max(sample // max(len(sampler.groups), 1), min(sample, LEAST_FOR_A_GROUP))
     counts = {
-        group: sample * (1 if group.reads_scenarios else MULTIPLE_WITHOUT_SCENARIOS)
-        for group in sampler.groups
+        group: each * (1 if group.reads_scenarios else MULTIPLE_WITHOUT_SCENARIOS) for group in sampler.groups
     }
     counts = {group: count for group, count in counts.items() if len(group) > count}
 

@@ -34,7 +34,7 @@ def trace(
 
 def estimate(
     valuation: ValuationFile,
-    sample: Annotated[int | None, Option(help="Rows drawn from each product in each segment.")] = None,
+    sample: Annotated[int | None, Option(help="Rows to draw; by default, 6,000.")] = None,
     seed: Annotated[int, Option(help="Another seed draws another sample.")] = 0,
     workers: Workers = None,
     scheduler: Scheduler = None,
