@@ -18,6 +18,7 @@ INK, GREY, PALE, BLUE, ORANGE = "#1f2933", "#52606d", "#b4c3d3", "#2f6690", "#d1
 WIDTH, BINS, MOST_PANELS = 900, 32, 12
 # Finance writes a billion as B, where the SI prefix is G.
 MONEY_LABEL = "replace(format(datum.value, '.4~s'), 'G', 'B')"
+WHOLE_LABEL = "datum.value % 1 ? '' : format(datum.value, ',d')"
 
 
 def distribution_chart(run: AnyRun, level: float = RESERVE_LEVEL) -> alt.TopLevelMixin:
@@ -51,7 +52,7 @@ def distribution_chart(run: AnyRun, level: float = RESERVE_LEVEL) -> alt.TopLeve
                     "low:Q", title="Scenario reserve", axis=_money(grid=False), scale=alt.Scale(zero=False)
                 ),
                 alt.X2("high:Q"),
-                alt.Y("base:Q", title="Scenarios", axis=alt.Axis(tickCount=4, tickMinStep=1)),
+                alt.Y("base:Q", title="Scenarios", axis=alt.Axis(tickCount=4, labelExpr=WHOLE_LABEL)),
                 alt.Y2("top:Q"),
                 alt.Color("part:N", title=None, scale=alt.Scale(domain=parts, range=[PALE, ORANGE])),
             )

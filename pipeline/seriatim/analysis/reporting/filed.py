@@ -21,7 +21,10 @@ def filed_exhibits(summary: Mapping[str, Any]) -> Iterator[Exhibit]:
             table = table.select(
                 "figure", gross=before, reinsurance_credit=before - table["amount"], net="amount"
             )
-        yield Exhibit("Totals", table, ["Each is over the segments that have that figure."])
+        notes = ["Each is over the segments that have that figure."]
+        if gross and net.keys() - gross.keys():
+            notes.append("For a gross figure that is blank, give the gross_ form of each amount given.")
+        yield Exhibit("Totals", table, notes)
 
     parts = {
         name: {key: amount for key, amount in _amounts(figures).items() if key not in _SHOWN_ELSEWHERE}
