@@ -1,5 +1,6 @@
 """`python -m ...` in a process that starts with its imports done, as they take longer than a test's run."""
 
+import logging
 import multiprocessing
 import os
 import runpy
@@ -35,4 +36,9 @@ def _run(arguments, env, log, stderr):
     tempfile.tempdir, sys.argv = None, arguments
     os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 1)
     os.dup2(stderr.fileno() if stderr else 1, 2)
+    if (
+        arguments[0] == "seriatim"
+    ):  # the command sets up logging before Dask is imported, and Dask defers to it
+        for logger in map(logging.getLogger, list(logging.root.manager.loggerDict)):
+            logger.handlers, logger.propagate = [], True
     runpy.run_module(arguments[0], run_name="__main__")

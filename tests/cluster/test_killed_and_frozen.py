@@ -21,6 +21,10 @@ def start_cluster(processes, workers):
     processes.forks = False
     with Client(processes.address, set_as_default=False) as client:
         client.wait_for_workers(workers, timeout=120)
+        # Loading the kernel must not use up the short patience of the run that follows.
+        seriatim.value(
+            write_block(processes.folder / "warm"), scheduler=client, chunk_rows=40, progress=False
+        )
     return scheduler, started
 
 
@@ -39,6 +43,7 @@ def test_workers_are_killed_frozen_and_thawed(processes, value, events, digest):
 
 def test_the_only_worker_is_killed_and_another_joins_late(processes, value, events, digest):
     _, [first] = start_cluster(processes, 1)
+    processes.forks = True
     events.at("chunk computed", 3, lambda: (first.kill(), processes.worker()))
     assert value(scheduler=processes.address).digest == digest
     assert len({event.worker for event in events.named("chunk computed")}) == 2
