@@ -209,7 +209,7 @@ def test_a_segment_with_nothing_left_in_force_has_reserves_of_nothing():
 def test_annuities_under_vm22_hold_their_cash_values_and_share_the_rest():
     inforce = mixed().inforce.filter(plan="annuity").drop("quota_share", "plan", "face_amount")
     plan = {"product": "fixed_annuity", "mortality_table": "flat", "term_years": 12, "lapse_rate": 0.05}
-    plan |= {"guaranteed_rate": 0.05, "surrender_charge": 0.03}
+    plan |= {"credited_rate": 0.07, "guaranteed_rate": 0.05, "surrender_charge": 0.03}
     run = seriatim.value(
         mixed(inforce=inforce, plans={"fixed": plan}, segments={}, deterministic_scenarios=None)
     )
