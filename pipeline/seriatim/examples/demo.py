@@ -43,11 +43,11 @@ def demo_inforce(scale: float = 1) -> pl.DataFrame:
     random = np.random.default_rng(2026)
     blocks = {
         synthetic.term_policies: 100_000,
-        synthetic.variable_life_policies: 2_000,
-        synthetic.annuity_policies: 12_000,
-        synthetic.universal_life_policies: 1_200,
-        synthetic.income_policies: 1_000,
-        synthetic.fixed_annuity_policies: 1_000,
+        synthetic.variable_life_policies: 1_500,
+        synthetic.annuity_policies: 10_000,
+        synthetic.universal_life_policies: 600,
+        synthetic.income_policies: 800,
+        synthetic.fixed_annuity_policies: 800,
         synthetic.payout_policies: 10_000,
     }
     return pl.concat(
