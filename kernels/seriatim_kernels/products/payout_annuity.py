@@ -32,17 +32,19 @@ def open_payments(policy: PayoutPolicy, month: Month, state: PayoutState) -> Non
     state.vested = state.policies
 
 
+def payees_for(policy: PayoutPolicy, state: PayoutState, months_since_start: float) -> float:
+    return state.vested if 0 <= months_since_start < 12 * policy.certain_years else state.policies
+
+
 def pay_annuity(policy: PayoutPolicy, month: Month, state: PayoutState) -> None:
     since_start = month.policy_month - 12 * policy.deferral_years
     if since_start <= 0:
         state.vested = state.policies
-    period = (
-        since_start - policy.payment_mode * policy.in_arrears
-    )  # the month at which the one paid for began
-    state.payees = state.vested if 0 <= period < 12 * policy.certain_years else state.policies
-    if period >= 0 and period % policy.payment_mode == 0:
-        state.maturity_benefits = state.payees * state.payment
-        if (period + policy.payment_mode) % 12 == 0:
+    state.payees = payees_for(policy, state, since_start)
+    period_start = since_start - policy.payment_mode if policy.in_arrears else since_start
+    if period_start >= 0 and period_start % policy.payment_mode == 0:
+        state.maturity_benefits = payees_for(policy, state, period_start) * state.payment
+        if (period_start + policy.payment_mode) % 12 == 0:
             state.payment *= 1 + policy.payment_increase
 
 
