@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import polars as pl
 
@@ -121,9 +120,9 @@ class _TimedProjection(Projection):
             yield group
             begin_phase("read")
 
-    def _rows(self, *arguments: Any, **options: Any) -> Rows:
+    def rows(self, formulas: Formulas, values: pl.DataFrame) -> Rows:
         begin_phase("read")
-        rows = super()._rows(*arguments, **options)
+        rows = super().rows(formulas, values)
         begin_phase("compile")
         return rows
 
