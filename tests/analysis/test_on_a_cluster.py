@@ -1,19 +1,19 @@
 from distributed import LocalCluster
 
 import seriatim
-from support import small_demo
+from quick_mode import annuity_block
 
 
 def test_a_worker_in_another_process_gives_the_same_answers(run, block, with_plans, tmp_path):
     current = seriatim.value(with_plans(block, A={"lapse_rate": 0.03}).replace(inforce=block.inforce[2:]))
-    demo = small_demo(tmp_path, scale=0.01)
+    annuities = annuity_block(tmp_path, policies=600, scenarios=10)
 
     def answers(**options):
         return [
             seriatim.contributions(run, "plan", **options),
             seriatim.sensitivities(run, {"Crash": seriatim.Shock("equity", times=0.8)}, **options).table,
             seriatim.walk(run, current, **options).table,
-            seriatim.estimate(demo, 200, **options).table,
+            seriatim.estimate(annuities, 200, **options).table,
         ]
 
     loopback = {

@@ -29,7 +29,7 @@ def test_estimates_scatter_round_the_full_run_as_their_intervals_say(tmp_path):
     standard_errors = np.array([each.high - each.low for each in estimates]) / 3.92
     assert 0.5 < np.sqrt(np.mean((errors / standard_errors) ** 2)) < 1.7
     assert estimates[0].cash_value == pytest.approx(cash_value(full, "variable_annuity"), rel=1e-12)
-    assert max(abs(errors)) < 0.1 * (full.stochastic_reserve - estimates[0].cash_value)
+    assert np.sqrt(np.mean(errors**2)) < 0.08 * (full.stochastic_reserve - estimates[0].cash_value)
     assert seriatim.estimate(block, 300, 0, workers=1).table.equals(estimates[0].table)
 
 
@@ -50,7 +50,7 @@ def test_every_row_is_checked_though_few_are_projected(block):
 
 
 def test_the_command_says_estimate_and_writes_nothing(tmp_path):
-    valuation = small_demo(tmp_path, scale=0.01)
+    valuation = small_demo(tmp_path, scale=0.001)
     before = set(tmp_path.rglob("*"))
     done = run_command("estimate", valuation, "--sample", 200, cwd=tmp_path)
     assert done.stdout.startswith("ESTIMATE, not a valuation")

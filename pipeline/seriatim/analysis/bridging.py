@@ -1,16 +1,14 @@
 """The blocks that lie between two runs: some rows, on one run's markets, assumptions or model."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from seriatim.analysis.runs import policies_in
 from seriatim.inputs.basis import AGE_TABLES, Basis, Rates
 from seriatim.inputs.inforce.cover import is_projected
-from seriatim.inputs.inforce.extract import BATCH_ROWS, content_hash
-from seriatim.inputs.inforce.membership import with_membership
-from seriatim.inputs.inforce.policies import Policies, policies_by_product
+from seriatim.inputs.inforce.extract import content_hash
 from seriatim.inputs.inforce.rules import cover_breaches, input_breaches
 from seriatim.inputs.plans import Plan
 from seriatim.inputs.scenarios import Scenarios
@@ -75,7 +73,7 @@ class Mix:
         """For each row, whether its plan, tables, funds and series are all here."""
         basis, rates = self.basis(), self.rates()
         sound = np.zeros(len(cells), bool)
-        for policies in _policies(cells, basis, rates):
+        for policies in policies_in(cells, basis, rates):
             if self.markets.record.scenarios.series.keys() >= set(policies.formulas.series):
                 breaches = [*input_breaches(policies, basis, True), *cover_breaches(policies, basis, rates)]
                 broken = np.any([breach.rows.fill_null(False).to_numpy() for breach in breaches], axis=0)
@@ -98,7 +96,7 @@ class Bridge:
             if kept.series.keys() >= {*each.yields}
         }
         known = mix.markets.manifest.segments | own
-        for policies in _policies(cells, basis, rates):
+        for policies in policies_in(cells, basis, rates):
             values = policies.values.filter(is_projected())
             for name, stop in values.group_by("_segment").agg(pl.max("_stop_month")).iter_rows():
                 months[name] = max(months.get(name, 0), int(stop))
@@ -129,12 +127,6 @@ class Bridge:
         """The same for two bridges whose cash flows must be."""
         read = {name: path[: self._needs.get(name, -1) + 1] for name, path in self.projection.series.items()}
         return replace(self.projection, series=read).identity(), content_hash(self.cells.sort("policy_id"))
-
-
-def _policies(cells: pl.DataFrame, basis: Basis, rates: Rates) -> Iterator[Policies]:
-    """A batch at a time, to spare memory."""
-    for batch in cells.with_row_index("_position").iter_slices(BATCH_ROWS):
-        yield from policies_by_product(with_membership(batch, basis), basis, rates)
 
 
 def _held_flat(scenarios: Scenarios, name: str, month: int, is_fund: bool) -> np.ndarray:

@@ -19,11 +19,13 @@ from seriatim.valuation.by_policy import Figures, weighed
 from seriatim.valuation.options import ClusterOptions
 from seriatim.valuation.progress import progress_bar
 from seriatim.valuation.projection import Projection, measures_for
-from seriatim.valuation.sizing import CHUNKS_PER_THREAD, LONGEST_CHUNK, MOST_ROWS, SHORTEST_CHUNK, seconds_for
+from seriatim.valuation.sizing import CHUNKS_PER_THREAD, LONGEST_CHUNK, SHORTEST_CHUNK, seconds_for
 from seriatim.valuation.totals import Totals, add_into
 from seriatim_kernels.engine.layout import layout_of
 
 Result = TypeVar("Result")
+
+PART_BYTES = 2_000_000  # they grow when pickled, and Dask warns of a task over 10 MB
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,27 @@ class Case:
     """For a message, should it fail."""
     projection: Projection
     rows: pl.DataFrame
+    chosen: pl.Series | None = None
+    """The positions of the rows that count, if not all do. Cases can then share one copy of the rows."""
+
+    def __len__(self) -> int:
+        return len(self.rows if self.chosen is None else self.chosen)
+
+    @property
+    def fewest_parts(self) -> int:
+        row_bytes = self.rows.estimated_size() / max(len(self.rows), 1)
+        return min(math.ceil(len(self) * row_bytes / PART_BYTES), len(self))
+
+    def part(self, index: int, parts: int) -> pl.DataFrame:
+        span = slice(len(self) * index // parts, len(self) * (index + 1) // parts)
+        return self.rows[span] if self.chosen is None else self.rows[self.chosen[span]]
 
     def cells(self, scenarios: int) -> int:
         return sum(
             int((values["_stop_month"] - values["_first_month"]).sum())
             * (scenarios if layout_of(formulas).lanes > 1 else 1)
-            for batch in self.rows.iter_slices(MOST_ROWS)
-            for formulas, values in self.projection.groups(batch)
+            for index in range(self.fewest_parts)
+            for formulas, values in self.projection.groups(self.part(index, self.fewest_parts))
         )
 
 
@@ -86,15 +102,17 @@ async def _spread(
     take: Callable[[int, Result], None],
     options: ClusterOptions,
 ) -> None:
-    seconds = [seconds_for(len(case.rows), count) for case, count in zip(cases, cells, strict=True)]
+    seconds = [seconds_for(len(case), count) for case, count in zip(cases, cells, strict=True)]
     if not any(seconds):
         return
 
     async def work(piece: tuple[int, int, int]) -> tuple[int, Result]:
         position, part, parts = piece
         case = cases[position]
-        rows = case.rows[len(case.rows) * part // parts : len(case.rows) * (part + 1) // parts]
-        task = partial(pickle.dumps, (position, case.name, rows))
+
+        def task() -> bytes:
+            return pickle.dumps((position, case.name, case.part(part, parts)))
+
         # One piece may hold most of a mixed block's work.
         done = await crew.run(f"{case.name} (part {part + 1})", task, seconds[position], _unpickled)
         bar.update(cells[position] * (part + 1) // parts - cells[position] * part // parts)
@@ -108,7 +126,7 @@ async def _spread(
         each = min(max(sum(seconds) / (CHUNKS_PER_THREAD * threads), SHORTEST_CHUNK), LONGEST_CHUNK)
         pieces = []
         for position, case in enumerate(cases):
-            parts = min(math.ceil(max(seconds[position] / each, len(case.rows) / MOST_ROWS)), len(case.rows))
+            parts = min(max(math.ceil(seconds[position] / each), case.fewest_parts), len(case))
             pieces += [(position, part, parts) for part in range(parts)]
         crew = Crew(client, job, lambda worker: worker.threads, **options.for_crew())
         with progress_bar(sum(cells), 0, options.progress) as bar:

@@ -8,7 +8,10 @@ from distributed.system import MEMORY_LIMIT
 
 from seriatim import storage
 from seriatim.errors import InputError, RunError
-from seriatim.inputs.inforce.extract import Extract
+from seriatim.inputs.basis import Basis, Rates
+from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract
+from seriatim.inputs.inforce.membership import with_membership
+from seriatim.inputs.inforce.policies import Policies, policies_by_product
 from seriatim.inputs.reading import reading
 from seriatim.valuation.reserving import liabilities_of
 from seriatim.valuation.run import Run, open_run
@@ -68,3 +71,9 @@ def cells_of(extracts: Sequence[Extract]) -> pl.DataFrame:
             f"which is over {MEMORY_SHARE:.0%} of this machine's {size(MEMORY_LIMIT)}. Use a larger machine."
         )
     return pl.concat(batches_of(extracts), rechunk=True)
+
+
+def policies_in(cells: pl.DataFrame, basis: Basis, rates: Rates) -> Iterator[Policies]:
+    """A batch at a time, to spare memory. `_position` is a row's among all the cells."""
+    for batch in cells.with_row_index("_position").iter_slices(BATCH_ROWS):
+        yield from policies_by_product(with_membership(batch, basis), basis, rates)

@@ -117,4 +117,4 @@ def _stale_rows(name: str, case: Shocked) -> Case:
     if not case.stale:
         return Case(name, case.projection, pl.DataFrame())
     segment = with_membership(case.cells(), case.projection.basis)["_segment"]
-    return Case(name, case.projection, case.cells().filter(segment.is_in(list(case.stale))))
+    return Case(name, case.projection, case.cells(), segment.is_in(list(case.stale)).arg_true())

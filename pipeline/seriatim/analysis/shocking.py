@@ -9,12 +9,12 @@ import polars as pl
 from pydantic import ValidationError
 
 from seriatim.analysis.equity import equity_shares, repriced
+from seriatim.analysis.runs import policies_in
 from seriatim.analysis.shocks import Shock
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs.bonds import Bonds
 from seriatim.inputs.inforce.cover import is_projected
-from seriatim.inputs.inforce.membership import with_membership
-from seriatim.inputs.inforce.policies import Policies, policies_by_product
+from seriatim.inputs.inforce.policies import Policies
 from seriatim.inputs.inforce.rules import input_breaches
 from seriatim.inputs.plans import Plan, range_of
 from seriatim.inputs.scenarios import Scenarios
@@ -56,8 +56,7 @@ class Shocked:
         return special.get(shock.what, _assumption)(self, shock)
 
     def policies(self) -> Iterable[Policies]:
-        members = with_membership(self.cells(), self.projection.basis).with_row_index("_position")
-        return policies_by_product(members, self.projection.basis, self.projection.rates)
+        return policies_in(self.cells(), self.projection.basis, self.projection.rates)
 
 
 def _level(before: Shocked, shock: Shock) -> Shocked:
