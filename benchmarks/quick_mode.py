@@ -2,7 +2,7 @@
 
 python benchmarks/quick_mode.py                                   # 1,000,000 policies, estimate only
 python benchmarks/quick_mode.py --seeds 20 --full                 # and against the full run
-python benchmarks/quick_mode.py --policies 20000 --scenarios 200 --sample 500 --seeds 400 --full
+python benchmarks/quick_mode.py --policies 60000 --scenarios 100 --seeds 200 --full
 """
 
 import argparse
