@@ -9,6 +9,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from seriatim.assignment.example import write_example
 from support import small_demo
 
 ROOT = Path(__file__).parents[1]
@@ -22,6 +23,7 @@ def examples_in(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if examples_in(page)], ids=lambda page: page.name)
 def test_a_pages_examples_run_in_order(page, tmp_path):
     small_demo(tmp_path / "seriatim-demo")
+    write_example(tmp_path / "assign-demo")
     (tmp_path / "examples.py").write_text("\n".join(examples_in(page)), encoding="utf-8")
     done = subprocess.run([sys.executable, "examples.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -1,0 +1,1 @@
+"""Measuring throughput on standard synthetic blocks, here or on a cluster."""

@@ -1,0 +1,130 @@
+"""A workload timed over several numbers of workers, chunk sizes and caps on concurrency."""
+
+import itertools
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import polars as pl
+
+from seriatim.analysis.exhibit import Exhibit
+from seriatim.benchmark.measuring import PHASES, measure
+from seriatim.benchmark.workloads import WORKLOADS, valuation_of
+from seriatim.errors import InputError, RunError, suggestion
+from seriatim.execution.coordinator import run_sync
+from seriatim.execution.environment import environment
+
+
+@dataclass(frozen=True, repr=False)
+class Benchmark:
+    settings: dict[str, Any]
+    runs: pl.DataFrame
+    """One row for each point of the sweep."""
+
+    def to_dict(self) -> dict[str, Any]:
+        machine = {"cores": os.cpu_count(), **environment()}
+        return {**self.settings, "client": machine, "runs": self.runs.to_dicts()}
+
+    def exhibit(self) -> Exhibit:
+        title = "{workload}: {scenarios:,} scenarios, {years} years, {scaling} scaling".format(
+            **self.settings
+        )
+        table = self.runs.select(
+            "policies",
+            "threads",
+            "chunks",
+            "seconds",
+            (pl.col("cells_per_second") / 1e6).alias("M cells/s"),
+            "efficiency",
+            (pl.col("client_peak_bytes") / 1e6).alias("client MB"),
+            (pl.col("worker_peak_bytes") / 1e6).alias("worker MB"),
+            *(pl.col(f"{phase}_seconds").alias(phase) for phase in PHASES),
+        )
+        notes = [
+            "A cell is one policy in one month on one scenario; a policy that reads no scenario counts once.",
+            "Efficiency is throughput per thread, against the first row's. Phases are seconds "
+            "over all threads.",
+            "Before these runs, compiling or loading the kernel took "
+            f"{self.settings['first_compile_seconds']:.1f} s.",
+        ]
+        return Exhibit(
+            title, table, notes, dict.fromkeys(["seconds", *PHASES], ",.2f") | {"efficiency": ".0%"}
+        )
+
+    def chart(self) -> Any:
+        from seriatim.benchmark.chart import chart_of
+
+        return chart_of(self.runs, self.exhibit().title)
+
+    def __repr__(self) -> str:
+        return repr(self.exhibit())
+
+    def _repr_html_(self) -> str:
+        return self.exhibit()._repr_html_()
+
+
+def bench(
+    workload: str = "annuity",
+    *,
+    policies: int | None = None,
+    scenarios: int = 1000,
+    years: int | None = None,
+    workers: Sequence[int] = (),
+    chunk_rows: Sequence[int] = (),
+    max_concurrency: Sequence[int] = (),
+    scaling: Literal["strong", "weak"] = "strong",
+    scheduler: Any = None,
+    folder: str | os.PathLike[str] | None = None,
+    performance_report: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+) -> Benchmark:
+    """Value a synthetic block once for each combination of `workers`, `chunk_rows` and `max_concurrency`.
+
+    On a `scheduler`, `workers` is how many of its threads to use. Its workers read the in-force from `folder`
+    if that is given, and are sent the rows if not. Under weak scaling, `policies` is for each worker.
+    """
+    if workload not in WORKLOADS:
+        raise InputError(f"There is no workload {workload}; {suggestion(workload, WORKLOADS)}")
+    standard = WORKLOADS[workload]
+    policies, years = (
+        standard.rows if policies is None else policies,
+        standard.years if years is None else years,
+    )
+    if min(policies, scenarios, years, *workers) < 1 or scaling not in ("strong", "weak"):
+        raise InputError(
+            "policies, scenarios, years and workers are at least 1, and scaling is strong or weak."
+        )
+    if folder and not Path(folder).is_dir():
+        raise InputError(f"{folder} is not a folder.")
+
+    runs = []
+    with tempfile.TemporaryDirectory(prefix="seriatim-bench-", dir=folder) as scratch:
+        names = (Path(scratch, str(number)) for number in itertools.count())
+
+        def timed(rows: int, threads: int | None, report: Path | None, **options: Any) -> dict[str, Any]:
+            valuation = valuation_of(standard, rows, scenarios, years, next(names))
+            if scheduler is not None and folder is None:
+                valuation = valuation.replace(inforce=pl.scan_parquet(valuation.inforce))
+            return run_sync(measure(valuation, scheduler, threads, report, **options))
+
+        first_compile = timed(min(policies, 100), None, None, progress=False)["compile_seconds"]
+        points = list(itertools.product(workers or [None], chunk_rows or [None], max_concurrency or [None]))
+        for number, (threads, rows, cap) in enumerate(points, 1):
+            if scheduler is not None and threads:
+                cap = min(cap or threads, threads)
+            report = Path(performance_report) if performance_report and number == len(points) else None
+            size = policies * (threads or 1) if scaling == "weak" else policies
+            runs.append(timed(size, threads, report, chunk_rows=rows, max_concurrency=cap, progress=progress))
+
+    table = pl.DataFrame(runs)
+    if table.n_unique(["policies", "digest"]) > table.n_unique("policies"):
+        raise RunError("Runs of the same block gave different digests.")
+    per_thread = pl.col("cells_per_second") / pl.col("threads")
+    settings = {"workload": workload, "scenarios": scenarios, "years": years, "scaling": scaling}
+    return Benchmark(
+        settings | {"first_compile_seconds": first_compile},
+        table.with_columns(efficiency=per_thread / per_thread.first()),
+    )

@@ -1,0 +1,66 @@
+import json
+
+import pytest
+from distributed import LocalCluster
+
+import seriatim
+from seriatim.benchmark.workloads import WORKLOADS
+from support import run_command
+
+SMALL = {"policies": 40, "scenarios": 8, "years": 2, "progress": False}
+
+
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_cells_are_those_really_projected(workload):
+    [run] = seriatim.bench(workload, **SMALL).runs.to_dicts()
+    assert run["cells"] == (40 * 24 if workload == "term" else 40 * 25 * 8)  # the 25th month is maturity
+    assert run["cells_per_second"] == run["cells"] / run["seconds"]
+
+
+def test_weak_scaling_grows_the_block_with_the_workers():
+    runs = seriatim.bench(workers=[1, 3], scaling="weak", **SMALL).runs
+    assert runs["policies", "threads"].rows() == [(40, 1), (120, 3)]
+    assert runs["efficiency"][1] == pytest.approx(runs["seconds"][0] / runs["seconds"][1])
+
+
+def test_the_command_sweeps_a_cluster_and_writes_json_a_chart_and_dasks_report(tmp_path):
+    loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, threads_per_worker=2, processes=False, **loopback) as cluster:
+        done = run_command(
+            *[
+                "bench",
+                "--json",
+                "--policies",
+                40,
+                "--scenarios",
+                8,
+                "--workers",
+                "1,2",
+                "--chunk-rows",
+                "10,20",
+            ],
+            *[
+                "--scheduler",
+                cluster.scheduler_address,
+                "--chart",
+                "chart.svg",
+                "--performance-report",
+                "dask.html",
+            ],
+            cwd=tmp_path,
+        )
+    assert done.returncode == 0, done.stderr
+    runs = json.loads(done.stdout)["runs"]
+    assert [(run["threads"], run["chunks"]) for run in runs] == [(1, 4), (1, 2), (2, 4), (2, 2)]
+    assert len({run["digest"] for run in runs}) == 1
+    assert all(run["kernel_seconds"] > 0 and run["worker_peak_bytes"] > 0 for run in runs)
+    assert "cells a second" in (tmp_path / "chart.svg").read_text()
+    assert "Dask Performance Report" in (tmp_path / "dask.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "arguments", [["anuity"], ["--workers", "1,x"], ["--policies", "0"], ["--chart", "x.doc"]]
+)
+def test_bad_options_exit_with_2(arguments):
+    done = run_command("bench", *arguments)
+    assert (done.returncode, "Traceback" in done.stderr) == (2, False)
