@@ -1,6 +1,6 @@
 """Seriatim and its peers on the same inputs: checks that the answers agree, and prints ratios of CPU time.
 
-    python benchmarks/peers.py [annuity] [term] [--scale 0.1]
+    python benchmarks/peers.py [annuity] [withdrawal] [universal] [term] [--scale 0.1]
 
 Seriatim is timed from checking its inputs to writing its run; a peer, on its projection alone. Nobody is
 charged for compiling.
@@ -19,10 +19,19 @@ import polars as pl
 
 import lifelib_models
 import seriatim
-from baselines import annuity_c, annuity_heavylight, annuity_jax, annuity_numpy, term_jax
+from baselines import (
+    annuity_c,
+    annuity_heavylight,
+    annuity_jax,
+    annuity_numpy,
+    guarantees,
+    guarantees_jax,
+    term_jax,
+)
 from baselines.annuity_inputs import MONTHS, annuities_of
 from seriatim.products import variable_annuity
 from seriatim_kernels.products.variable_annuity import lapse_dynamically
+from vectorised import vectorised_loops
 
 SCENARIOS = 1000
 AGREEMENT = 1e-9
@@ -128,7 +137,26 @@ def term(scale: float) -> None:
     )
 
 
-RACES = {"annuity": annuity, "term": term}
+def with_guarantee(title: str, plan: dict, arrays: Callable, month: Callable, scale: float) -> None:
+    policies = 20 * max(1, round(250 * scale))
+    valuation = guarantees.valuation_of(plan, policies, SCENARIOS)
+    small = seriatim.value(valuation.replace(inforce=valuation.inforce.head(1)), progress=False)
+    title = f"{title}: {policies:,} policies, {SCENARIOS:,} scenarios, 30 years; {vectorised_loops(small)}"
+    race = Race(title, partial(net_cashflow, valuation), policies * SCENARIOS * guarantees.MONTHS)
+    race.against("JAX", guarantees_jax.compiled(month, *arrays(valuation)))
+
+
+def withdrawal(scale: float) -> None:
+    model = guarantees.WITHDRAWAL, guarantees.withdrawal_arrays, guarantees_jax.withdrawal_month
+    with_guarantee("Lifetime withdrawal benefit", *model, scale)
+
+
+def universal(scale: float) -> None:
+    model = guarantees.UNIVERSAL, guarantees.universal_arrays, guarantees_jax.universal_month
+    with_guarantee("Universal life with a secondary guarantee", *model, scale)
+
+
+RACES = {race.__name__: race for race in (annuity, withdrawal, universal, term)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(

@@ -17,17 +17,21 @@ from types import ModuleType
 
 from seriatim_kernels import exact
 from seriatim_kernels.engine import arithmetic, roots
+from seriatim_kernels.engine.sinks import Sink
 
 _compiled: dict[str, Callable[..., int]] = {}
 _one_at_a_time = threading.Lock()
 
-_ARGUMENTS = "i8[:, ::1], f8[:, ::1], f8[:, :, ::1], f8[:, :, ::1], f8[:, :, ::1], i8, f8[::1], i8[::1]"
+
+def signature(sink: Sink) -> str:
+    rows = "i8[:, ::1], f8[:, ::1], f8[:, :, ::1], f8[:, :, ::1]"
+    return f"i8({rows}, f8[:, :, ::1], i8, f8[::1], i8[::1], {sink.arrays})"
 
 
-def compiled(source: str, sink_arrays: str) -> Callable[..., int]:
+def compiled(source: str, sink: Sink) -> Callable[..., int]:
     with _one_at_a_time:
         if source not in _compiled:
-            _compiled[source] = _compile(source, f"i8({_ARGUMENTS}, {sink_arrays})")
+            _compiled[source] = _compile(source, signature(sink))
         return _compiled[source]
 
 

@@ -94,7 +94,7 @@ class _Kernel:
         layout = layout_of(formulas)
         rows.check_bounds(formulas, layout)
         source, scratch_size = write_kernel(formulas, layout, measures, sink)
-        self._run, self._scratch = compiled(source, sink.arrays), np.zeros(scratch_size)
+        self._run, self._scratch = compiled(source, sink), np.zeros(scratch_size)
         self._rows, self.width = rows, layout.lanes
 
         names, months = totals_of(measures), rows.months

@@ -1,4 +1,4 @@
-"""The standard workloads: the demo's plans, on policies that all have the same years left to run."""
+"""The standard workloads: the demo's plans, on policies that all stay for the whole projection."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from seriatim.examples import synthetic
 from seriatim.inputs.valuation import Valuation
 
 ROWS_A_FILE = 500_000
+_PROJECTED_TWICE = ("post_level", "quota_share")  # left out, so that each cell is projected once
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,9 @@ class Workload:
 
 WORKLOADS = {
     "annuity": Workload("annuity", synthetic.annuity_policies, rows=20_000, years=10),
+    "withdrawal": Workload("income", synthetic.income_policies, rows=5_000, years=30),
     "life": Workload("vul", synthetic.variable_life_policies, rows=10_000, years=30),
+    "universal": Workload("ul", synthetic.universal_life_policies, rows=5_000, years=30),
     "term": Workload("term", synthetic.term_policies, rows=1_000_000, years=30),
 }
 
@@ -34,19 +37,19 @@ WORKLOADS = {
 def valuation_of(workload: Workload, rows: int, scenarios: int, years: int, folder: Path) -> Valuation:
     """Its in-force is written to `folder`, a file at a time, so that making it takes little memory."""
     demo = Valuation.read(str(files("seriatim.examples") / "valuation.toml"))
-    random, issue_year = np.random.default_rng(1), pl.col("issue_date").dt.year()
+    random = np.random.default_rng(1)
     folder.mkdir(parents=True)
     for first in range(0, rows, ROWS_A_FILE):
-        policies = workload.policies(min(ROWS_A_FILE, rows - first), random).with_columns(
-            policy_id=(pl.row_index().cast(pl.Int64) + first).cast(pl.String),
-            # January issues have a whole number of years behind them on 31 December.
-            issue_date=pl.date(issue_year, 1, 15),
-            term_years=demo.valuation_date.year + 1 - issue_year + years,
+        policies = workload.policies(min(ROWS_A_FILE, rows - first), random)
+        policies = policies.drop("post_level_level_years", strict=False).with_columns(
+            policy_id=(pl.row_index().cast(pl.Int64) + first).cast(pl.String), term_years=999
         )
         policies.write_parquet(folder / f"inforce_{first:012d}.parquet", row_group_size=50_000)
+    plan = {key: value for key, value in demo.plans[workload.plan].items() if key not in _PROJECTED_TWICE}
     return demo.replace(
         inforce=folder,
-        scenarios=demo.scenarios.model_copy(update={"count": scenarios, "years": years + 1}),
-        plans={workload.plan: demo.plans[workload.plan]},
+        projection_years=years,
+        scenarios=demo.scenarios.model_copy(update={"count": scenarios, "years": years}),
+        plans={workload.plan: plan},
         segments={},
     )

@@ -21,7 +21,7 @@ def bench(
     workload: Annotated[str, Argument(help="annuity, withdrawal, life, universal or term.")] = "annuity",
     policies: Annotated[int | None, Option(help="Rows in the block; for each worker, if weak.")] = None,
     scenarios: int = 1000,
-    years: Annotated[int | None, Option(help="Years that each policy has left.")] = None,
+    years: Annotated[int | None, Option(help="Years to project.")] = None,
     workers: Annotated[str, _sweep("Threads to use.")] = "",
     chunk_rows: Annotated[str, _sweep("Rows in a chunk.")] = "",
     max_concurrency: Annotated[str, _sweep("Most chunks in flight.")] = "",
