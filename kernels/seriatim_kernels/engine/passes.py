@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from seriatim_kernels.engine.bounds import bounds
+from seriatim_kernels.engine.conditions import conditions
 from seriatim_kernels.engine.expressions import expression
 from seriatim_kernels.engine.layout import Layout, Varies
 from seriatim_kernels.formulas.graph import Formulas
@@ -22,6 +23,8 @@ class Pass:
     after: list[str] = field(default_factory=list)
     gives: list[int] = field(default_factory=list)
     """Steps that `after` leaves in the scratch array."""
+    only_if: int | None = None
+    """A condition that all lanes share, without which the pass is skipped."""
 
 
 def needed(
@@ -46,6 +49,9 @@ class Stage:
         self.steps = needed(formulas, (step for final in finals for step in final.steps))
         self.kept: dict[int, int] = {}
         """Where in the scratch array a step waits for a later pass."""
+        self._only_if = conditions(
+            self.steps, [step for final in finals for step in final.steps], formulas, layout
+        )
         self.passes = [*self._early_passes(), *finals]
 
     @property
@@ -61,7 +67,10 @@ class Stage:
         for one in self.passes:
             steps = list(filter(self._in_lanes, needed(self.formulas, one.steps, done.__contains__)))
             contents.append((one, steps, done.intersection(steps)))
-            done.update(step for step in (*steps, *one.gives) if self.formulas.steps[step].operands)
+            for step in (*steps, *one.gives):
+                # What a pass that may be skipped shares with others is worked out again by them.
+                if self.formulas.steps[step].operands and one.only_if in (None, self._only_if.get(step)):
+                    done.add(step)
         for _, _, earlier in contents:
             for step in sorted(earlier):
                 self._place(step)
@@ -78,23 +87,29 @@ class Stage:
                     body.append(f"scratch[{self.kept[step]} + lane] = v{step}")
             body += one.then
             loop = ["for lane in range(lanes):", *indented(body)] if self.layout.lanes > 1 and body else body
-            lines += [*one.before, *loop, *one.after]
+            whole = [*one.before, *loop, *one.after]
+            lines += (
+                whole if one.only_if is None else [f"if v{one.only_if} != 0.0:", *indented(whole or ["pass"])]
+            )
         return lines
 
     def _early_passes(self) -> Iterator[Pass]:
         """A processor overlaps the lanes of a short pass, but waits on each step of a long one."""
         for step in filter(self._in_lanes, self.steps):
-            operation, operands, _ = self.formulas.steps[step]
+            (operation, operands, _), only_if = self.formulas.steps[step], self._only_if.get(step)
             if operation == "monthly":
                 [rate] = operands
                 arrays = f"scratch[{self._place(rate)}:], scratch[{self._place(step)}:]"
                 call = f"monthly_in_lanes({arrays}, lanes, low{rate}, high{rate})"
-                yield Pass([rate], after=[*bounds(rate, self.formulas, self.layout), call], gives=[step])
+                after = [*bounds(rate, self.formulas, self.layout), call]
+                yield Pass([rate], after=after, gives=[step], only_if=only_if)
             elif operation in _LIBRARY_CALLS:
-                yield Pass(list(operands))
-                yield Pass([step])
-            elif operation == "divide" and self._in_lanes(operands[1]):
+                yield Pass(list(operands), only_if=only_if)
+                yield Pass([step], only_if=only_if)
+            elif operation == "divide" and self._in_lanes(operands[1]) and only_if is None:
                 yield Pass([operands[1]])
+            elif operation == "choose" and only_if is None and operands[1] in self._only_if:
+                yield Pass([operands[1]], only_if=operands[0])
 
     def _assignment(self, step: int) -> str:
         return f"v{step} = {expression(self.formulas.steps[step], self.formulas, self.layout)}"
