@@ -106,10 +106,16 @@ class Stage:
             elif operation in _LIBRARY_CALLS:
                 yield Pass(list(operands), only_if=only_if)
                 yield Pass([step], only_if=only_if)
-            elif operation == "divide" and self._in_lanes(operands[1]) and only_if is None:
+            elif operation == "divide" and only_if is None and self._is_slow_to_come(operands[1]):
                 yield Pass([operands[1]])
             elif operation == "choose" and only_if is None and operands[1] in self._only_if:
                 yield Pass([operands[1]], only_if=operands[0])
+
+    def _is_slow_to_come(self, step: int) -> bool:
+        return (
+            sum(self._in_lanes(s) for s in needed(self.formulas, [step]) if self.formulas.steps[s].operands)
+            > 2
+        )
 
     def _assignment(self, step: int) -> str:
         return f"v{step} = {expression(self.formulas.steps[step], self.formulas, self.layout)}"

@@ -1,5 +1,6 @@
 """A product's formulas: a list of steps, each an operation on earlier steps."""
 
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -63,6 +64,7 @@ class Graph:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self._numbers: dict[Step, int] = {}
+        self._difference = functools.cache(self._find_difference)
 
     def add(self, operation: str, *operands: int, name: str = "") -> int:
         if operation == "add" and operands[0] == self.constant(0):  # as when `+=` first adds to a cash flow
@@ -91,8 +93,23 @@ class Graph:
         if if_true == if_false:
             return if_true
         one, other = self.steps[if_true], self.steps[if_false]
-        if one.operands and one.operation == other.operation:
-            pairs = list(zip(one.operands, other.operands, strict=True))
-            if sum(a != b for a, b in pairs) == 1:
-                return self.add(one.operation, *(self.choose(condition, a, b) for a, b in pairs))
+        if self._difference(if_true, if_false) != (if_true, if_false):
+            pairs = zip(one.operands, other.operands, strict=True)
+            return self.add(one.operation, *(self.choose(condition, a, b) for a, b in pairs))
+        if one.operation == "choose" and one.operands[2] == if_false:  # an `if` within an `if`, or an `and`
+            both = self.add("choose", condition, one.operands[0], self.constant(0))
+            return self.add("choose", both, one.operands[1], if_false)
         return self.add("choose", condition, if_true, if_false)
+
+    def _find_difference(self, one: int, other: int) -> tuple[int, int]:
+        """The earliest two steps to which all that differs between these two comes down."""
+        a, b = self.steps[one], self.steps[other]
+        if a.operands and a.operation == b.operation:
+            found = {
+                self._difference(*pair)
+                for pair in zip(a.operands, b.operands, strict=True)
+                if pair[0] != pair[1]
+            }
+            if len(found) == 1:
+                return found.pop()
+        return one, other

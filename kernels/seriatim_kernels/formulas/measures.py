@@ -18,7 +18,7 @@ def measures_of(
 ) -> dict[str, Quantity]:
     policies = start["policies"]
     held_before = policies * start["account"] if separate_account else policies.of(0)
-    terms = [(1, end["premiums"]), *((-1, end[name]) for name in OUTGO)]
+    terms = [(1, end["premiums"]), *((-1, end[name]) for name in reversed(OUTGO))]
     if separate_account:
         terms += [(1, held_before), (1, end["fund_income"])]
         terms += [] if matures else [(-1, end["policies"] * end["account"])]

@@ -21,6 +21,8 @@ class CreditedPolicy(AccountPolicy):
 
 class CreditedState(AccountState):
     credited_rate: float = balance()
+    monthly_interest: float = balance()
+    """That rate for a month, which need only be worked out when it changes."""
 
 
 def annual_yield(month: Month, treasury: str) -> float:
@@ -29,8 +31,13 @@ def annual_yield(month: Month, treasury: str) -> float:
     return quoted * (1 + quoted / 4)
 
 
+def set_rate(policy: CreditedPolicy, state: CreditedState, rate: float) -> None:
+    state.credited_rate = max(rate, policy.guaranteed_rate)
+    state.monthly_interest = monthly_growth(state.credited_rate) - 1
+
+
 def open_rate(policy: CreditedPolicy, month: Month, state: CreditedState) -> None:
-    state.credited_rate = max(policy.credited_rate, policy.guaranteed_rate)
+    set_rate(policy, state, policy.credited_rate)
 
 
 def declare_rate(policy: CreditedPolicy, month: Month, state: CreditedState) -> None:
@@ -38,9 +45,8 @@ def declare_rate(policy: CreditedPolicy, month: Month, state: CreditedState) -> 
         since_first = month.policy_month - 12 * rule.initial_years
         if since_first >= 0 and since_first % (12 * rule.renewal_years) == 0:
             target = annual_yield(month, rule.reference_yield) + rule.spread
-            moved = state.credited_rate + rule.speed * (target - state.credited_rate)
-            state.credited_rate = max(moved, policy.guaranteed_rate)
+            set_rate(policy, state, state.credited_rate + rule.speed * (target - state.credited_rate))
 
 
 def credit_interest(policy: CreditedPolicy, month: Month, state: CreditedState) -> None:
-    account.grow(state, monthly_growth(state.credited_rate) - 1)
+    account.grow(state, state.monthly_interest)

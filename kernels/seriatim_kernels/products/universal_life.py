@@ -86,7 +86,8 @@ def collect_premium(policy: UniversalLifePolicy, month: Month, state: UniversalL
 
 def take_charges(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:
     """The death benefit is discounted for a month at the guaranteed rate, as policy forms have it."""
-    discounted = death_benefit(policy, month, state.account) / monthly_growth(policy.guaranteed_rate)
+    discount = 1 / monthly_growth(policy.guaranteed_rate)
+    discounted = death_benefit(policy, month, state.account) * discount
     state.charges = charges_on(policy, month, policy, discounted - state.account)
     state.exhausted = state.charges > state.account
     state.account = max(state.account - state.charges, 0)

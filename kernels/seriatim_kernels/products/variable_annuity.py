@@ -36,8 +36,8 @@ def lapse_dynamically(policy: AnnuityPolicy, month: Month, state: RiderState) ->
         factor = 1.0
     elif state.account_mid_month > 0:
         guarantee = max(getattr(state, base) for base in ["guarantee", *riders.riders_of(policy)])
-        moneyness = guarantee / state.account_mid_month
-        factor = clamp(1 - rule.slope * (moneyness - rule.threshold), rule.floor, rule.cap)
+        intercept = 1 + rule.slope * rule.threshold
+        factor = clamp(intercept - rule.slope * guarantee / state.account_mid_month, rule.floor, rule.cap)
     else:
         factor = rule.floor
     state.lapse_rate = monthly(policy.lapse_rate * factor)
