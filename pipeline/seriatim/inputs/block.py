@@ -51,7 +51,7 @@ def check_block(valuation: Valuation, scratch: Path) -> Block:
     with faults.gathering():
         source = open_scenarios(valuation.scenarios, valuation.format)
     funds = None if source is None else [name for name in source.series if not is_yield(name)]
-    catalogue = Catalogue(valuation)
+    catalogue = Catalogue()
     basis = resolve_basis(valuation, catalogue, funds, faults)
     rates, planned = load_rates(valuation, basis, faults), basis.products
     with faults.gathering():

@@ -6,8 +6,7 @@ from typing import Any
 from seriatim import storage
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs.plans import Keys
-from seriatim.inputs.product_files import beside, product_file, run_file
-from seriatim.inputs.valuation import Valuation
+from seriatim.inputs.product_files import product_file, run_file
 from seriatim_kernels import Product, ProductError
 from seriatim_kernels.formulas.graph import Formulas
 from seriatim_kernels.formulas.record import record
@@ -16,11 +15,10 @@ from seriatim_kernels.products import BUILT_IN
 
 
 class Catalogue:
-    def __init__(self, valuation: Valuation) -> None:
+    def __init__(self) -> None:
         self.products: list[Product] = list(BUILT_IN.values())
         self.formulas: list[Formulas] = []
         self.sources: list[str] = []
-        self._valuation = valuation
         self._files: dict[str, dict[str, Any]] = {}
         self._keys: dict[type | None, Keys] = {}
         self._positions: dict[object, int] = {}
@@ -84,7 +82,7 @@ class Catalogue:
                         raise InputError(f"{missing} is required of a plan that writes that table")
 
     def _in_file(self, file: str, name: str) -> Product:
-        location = beside(self._valuation, file)
+        location = storage.absolute(file)
         if location not in self._files:
             self._files[location] = run_file(location)
         defined = {key: value for key, value in self._files[location].items() if isinstance(value, Product)}

@@ -1,7 +1,6 @@
 """A user's product in a file of its own: `product = "my_annuity.py:my_annuity"`."""
 
 import linecache
-import os
 import re
 import traceback
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 from seriatim import storage
 from seriatim.errors import InputError
 from seriatim.inputs.reading import read_text
-from seriatim.inputs.valuation import Valuation
 
 
 def product_file(given: object) -> tuple[str, str] | None:
@@ -18,13 +16,6 @@ def product_file(given: object) -> tuple[str, str] | None:
         r"(.+\.py)\s*(?::\s*(\w*))?", given.strip(), re.IGNORECASE
     )
     return (named[1], named[2] or "") if named else None
-
-
-def beside(valuation: Valuation, source: Any) -> Any:
-    """A path as seen from the valuation file, if there is one."""
-    if not isinstance(source, str):
-        return source
-    return storage.absolute(source, valuation.file and os.path.dirname(valuation.file))  # noqa: PTH120 (a URL)
 
 
 def run_file(location: str) -> dict[str, Any]:

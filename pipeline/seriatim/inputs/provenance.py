@@ -9,7 +9,7 @@ from seriatim import storage
 from seriatim.errors import RunError
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.mortality import soa_identity
-from seriatim.inputs.product_files import beside, product_file
+from seriatim.inputs.product_files import product_file
 from seriatim.inputs.reading import reading
 from seriatim.inputs.reading.locating import locate
 from seriatim.inputs.valuation import Valuation
@@ -75,9 +75,9 @@ def _assumption_files(valuation: Valuation) -> Iterator[tuple[str, str]]:
     for name, segment in valuation.segments.items():
         sources[f"segments.{name}.bonds.portfolio"] = segment.bonds and segment.bonds.portfolio
     for name, plan in valuation.plans.items():
-        sources |= {role: beside(valuation, file) for role, file in _schedule_files(f"plans.{name}", plan)}
+        sources |= dict(_schedule_files(f"plans.{name}", plan))
         if named := product_file(plan.get("product")):
-            code[beside(valuation, named[0])] = None
+            code[storage.absolute(named[0])] = None
     yield from ((PRODUCT, location) for location in code)
     for role, source in sources.items():
         if isinstance(source, str | os.PathLike) and soa_identity(source) is None:

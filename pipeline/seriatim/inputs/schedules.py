@@ -5,7 +5,6 @@ from typing import Any
 
 from seriatim.errors import InputError
 from seriatim.inputs.faults import Faults
-from seriatim.inputs.product_files import beside
 from seriatim.inputs.reading import Kind, column_name, is_source, read_table
 from seriatim.inputs.valuation import Valuation
 
@@ -16,7 +15,7 @@ def read_schedule(key: str, settings: Mapping[str, Any], valuation: Valuation, f
         raise InputError('a table in a file is written { file = "rates.csv", column = "name" }')
     column = column_name(settings.get("column", key))
     kinds = {"policy_year": Kind.NUMBER, column: Kind.NUMBER}
-    file = beside(valuation, settings["file"])
+    file = settings["file"]
     table = read_table(file, kinds, label=key, required=kinds, faults=faults, format=valuation.format)
     values = []
     for year, row in enumerate(table.sort("policy_year", nulls_last=True).iter_rows(named=True), 1):

@@ -13,6 +13,7 @@ from seriatim.errors import InputError, suggestion
 from seriatim.inputs import limits
 from seriatim.inputs.bonds import BondSettings, Rung, Spread
 from seriatim.inputs.mortality import soa_identity
+from seriatim.inputs.product_files import product_file
 from seriatim.inputs.reading import FileFormat, read_text
 from seriatim.inputs.scenarios import DeterministicSettings, ScenarioSettings
 from seriatim_kernels.interface.product import Standard
@@ -118,8 +119,12 @@ class Valuation(BaseModel):
             return storage.absolute(source, folder) if is_path else source
 
         def with_files(value: Any) -> Any:
-            is_file = isinstance(value, dict) and "file" in value
-            return value | {"file": located(value["file"])} if is_file else value
+            if isinstance(value, dict):
+                return {
+                    key: located(item) if key == "file" else with_files(item) for key, item in value.items()
+                }
+            named = product_file(value)
+            return f"{located(named[0])}:{named[1]}" if named else value
 
         def with_portfolio(segment: Segment) -> Segment:
             if segment.bonds is None:
@@ -136,10 +141,7 @@ class Valuation(BaseModel):
                 "segments": {name: with_portfolio(segment) for name, segment in self.segments.items()},
                 "mortality_tables": {name: located(table) for name, table in self.mortality_tables.items()},
                 "age_tables": {name: located(table) for name, table in self.age_tables.items()},
-                "plans": {
-                    name: {key: with_files(value) for key, value in plan.items()}
-                    for name, plan in self.plans.items()
-                },
+                "plans": {name: with_files(plan) for name, plan in self.plans.items()},
             }
         )
 

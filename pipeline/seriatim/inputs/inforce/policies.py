@@ -1,7 +1,7 @@
 """One product's rows with every input resolved: the cell, else the plan's value, else the default."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from string import Formatter
 
@@ -62,20 +62,26 @@ def _number(rows: pl.DataFrame, key: str, rule: Input, basis: Basis) -> pl.Serie
             return math.nan if rule.by_policy_year else None
         return value if isinstance(value, float) else None
 
-    planned = pl.Series([number(plan.values.get(key)) for plan in basis.plans], dtype=pl.Float64)
-    planned = planned.gather(rows["_plan"])
+    planned = _by_plan([number(plan.values.get(key)) for plan in basis.plans], pl.Float64(), rows)
     return rows[key].to_physical().cast(pl.Float64).fill_null(planned) if key in rows.columns else planned
 
 
 def _word(rows: pl.DataFrame, key: str, basis: Basis) -> pl.Series:
     written = [value if isinstance(value := plan.values.get(key), str) else None for plan in basis.plans]
-    planned = pl.Series(written, dtype=pl.String).gather(rows["_plan"])
-    for template in planned.drop_nulls().unique():
-        if fields_in(template):
+    planned = _by_plan(written, pl.String(), rows)
+    for template in dict.fromkeys(written[plan] for plan in rows["_plan"].unique()):
+        if template and fields_in(template):
             planned = rows.select(
                 pl.when(planned == template).then(_filled(template)).otherwise(planned)
             ).to_series()
     return rows[key].fill_null(planned) if key in rows.columns else planned
+
+
+def _by_plan(values: Sequence[float | str | None], dtype: pl.DataType, rows: pl.DataFrame) -> pl.Series:
+    plans = rows["_plan"]
+    if plans.min() == plans.max():  # as is usual, and then a repeated value costs next to nothing
+        return pl.Series([values[plans[0]]], dtype=dtype).new_from_index(0, len(rows))
+    return pl.Series(values, dtype=dtype).gather(plans)
 
 
 def _filled(template: str) -> pl.Expr:
@@ -91,6 +97,6 @@ def _filled(template: str) -> pl.Expr:
 def _positions(words: pl.Series, rule: Input, basis: Basis) -> pl.Series:
     numbers = rule.choices or {name: float(i) for i, name in enumerate(basis.names(rule.kind))}
     known = {name_key(rule.kind, name): float(number) for name, number in numbers.items()}
-    distinct = words.drop_nulls().unique()
+    distinct = words.unique().drop_nulls()
     found = pl.Series([known.get(name_key(rule.kind, word)) for word in distinct], dtype=pl.Float64)
     return words.replace_strict(distinct, found, default=None, return_dtype=pl.Float64)

@@ -1,7 +1,7 @@
 """What a row must satisfy to be projected. Each rule gives the rows that break it."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -147,7 +147,11 @@ def _too_little_cover(key: str, rule: Input, values: pl.DataFrame, sound: pl.Ser
 
 
 def _out_of_range(value: pl.Series, rule: Input) -> pl.Series:
-    outside = value.is_not_nan() & ((value < rule.low) | (value > rule.high))
+    least, most = cast(float | None, value.min()), cast(float | None, value.max())
+    if least is None or most is None or rule.low <= least <= most <= rule.high:
+        outside = pl.zeros(len(value), pl.Boolean, eager=True)
+    else:
+        outside = value.is_not_nan() & ((value < rule.low) | (value > rule.high))
     return outside | (value != value.floor()) if rule.kind == "whole" else outside
 
 
