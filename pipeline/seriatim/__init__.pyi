@@ -13,6 +13,7 @@ from .analysis.shocks import Shock as Shock
 from .analysis.tracing import trace as trace
 from .assignment import assign as assign
 from .assignment import assign_async as assign_async
+from .benchmark.sweep import bench as bench
 from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .errors import SeriatimError as SeriatimError
@@ -24,6 +25,7 @@ from .inputs.mortality import load_mortality_table as load_mortality_table
 from .inputs.scenarios import generate_scenarios as generate_scenarios
 from .inputs.scenarios import write_scenarios as write_scenarios
 from .inputs.valuation import Valuation as Valuation
+from .products import AgeTable as AgeTable
 from .products import Fund as Fund
 from .products import InsuredPolicy as InsuredPolicy
 from .products import Month as Month
@@ -32,16 +34,20 @@ from .products import Product as Product
 from .products import ProductError as ProductError
 from .products import State as State
 from .products import Table as Table
+from .products import age_table as age_table
 from .products import balance as balance
 from .products import choice as choice
 from .products import clamp as clamp
+from .products import day as day
 from .products import flag as flag
 from .products import fund as fund
 from .products import group as group
 from .products import monthly as monthly
+from .products import monthly_growth as monthly_growth
 from .products import number as number
 from .products import rate as rate
 from .products import table as table
+from .products import treasury as treasury
 from .products import whole as whole
 from .valuation.checking import check as check
 from .valuation.run import Run as Run

@@ -54,7 +54,7 @@ def postgres_server():
     initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     if initdb is None:
         stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop("PostgreSQL's server programs are not installed; .ci/postgres installs them")
+        stop("PostgreSQL's server programs are not installed; .ci/packages installs them")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]

@@ -13,7 +13,7 @@ SMALL = {"policies": 40, "scenarios": 8, "years": 2, "progress": False}
 @pytest.mark.parametrize("workload", WORKLOADS)
 def test_cells_are_those_really_projected(workload):
     [run] = seriatim.bench(workload, **SMALL).runs.to_dicts()
-    assert run["cells"] == (40 * 24 if workload == "term" else 40 * 25 * 8)  # the 25th month is maturity
+    assert run["cells"] == (40 * 24 if workload == "term" else 40 * 25 * 8)  # they mature in a 25th month
     assert run["cells_per_second"] == run["cells"] / run["seconds"]
 
 

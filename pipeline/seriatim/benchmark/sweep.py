@@ -111,7 +111,10 @@ def bench(
             return run_sync(measure(valuation, scheduler, threads, report, **options))
 
         first_compile = timed(min(policies, 100), None, None, progress=False)["compile_seconds"]
-        points = list(itertools.product(workers or [None], chunk_rows or [None], max_concurrency or [None]))
+        swept: list[Sequence[int | None]] = [
+            [*values] or [None] for values in (workers, chunk_rows, max_concurrency)
+        ]
+        points = list(itertools.product(*swept))
         for number, (threads, rows, cap) in enumerate(points, 1):
             if scheduler is not None and threads:
                 cap = min(cap or threads, threads)

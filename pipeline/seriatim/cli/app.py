@@ -2,7 +2,7 @@
 
 import typer
 
-from seriatim.cli import analysis, assignment, scenarios, valuation
+from seriatim.cli import analysis, assignment, bench, scenarios, valuation
 
 app = typer.Typer(
     help="Stochastic reserves for life and annuity blocks, and claim assignment.",
@@ -10,7 +10,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (valuation.value, valuation.check, valuation.verify, scenarios.scenarios):
+for command in (valuation.value, valuation.check, valuation.verify, scenarios.scenarios, bench.bench):
     app.command()(command)
 for question in (analysis.estimate, analysis.trace, analysis.walk, analysis.compare, analysis.report):
     app.command()(question)

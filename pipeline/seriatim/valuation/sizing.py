@@ -64,7 +64,9 @@ class Needs:
         totals = 0
         for name, segment in block.segments.items():
             columns = scenarios if any(by_scenario[product] for product in block.survey.products[name]) else 1
-            totals += 16 * columns * (monthly * segment.months + segment.years + 2)
+            periods = monthly * segment.months + segment.years + 2
+            ceded = segment.months + segment.years + 2 if name in block.survey.ceding else 0
+            totals += 16 * columns * (periods + ceded)
         months = [segment.months for segment in block.segments.values()]
         return cls(
             rows=block.survey.rows,

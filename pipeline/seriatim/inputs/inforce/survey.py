@@ -36,6 +36,8 @@ class Survey:
         self.last_rows: dict[str, int] = {}
         """By scenario column, the last month that the projection reads."""
         self.funds: set[str] = set()
+        self.ceding: set[str] = set()
+        """The segments that have reinsured rows."""
         self.closed_early: Counter[str] = Counter()
         """By table that ends at a young age, the rows whose cover it cuts off."""
         self._totals: dict[tuple[int, bool], Counter[str]] = defaultdict(Counter)
@@ -59,6 +61,7 @@ class Survey:
             return
         for segment, stop in values.group_by("_segment").agg(pl.max("_stop_month")).iter_rows():
             self.months[segment] = max(self.months[segment], int(stop))
+        self.ceding.update(values["_segment"].filter(values["quota_share"] > 0).unique())
         for key in (key for key, rule in formulas.inputs.items() if rule.kind == "fund"):
             for fund, end in values.drop_nulls(key).group_by(key).agg(pl.max("_end_month")).iter_rows():
                 self.funds.add(self.basis.funds[int(fund)])
