@@ -177,3 +177,15 @@ def test_a_total_cannot_leave_out_a_segment_or_count_a_reserve_twice():
         seriatim.check(term([{"segment": "a"}, {"segment": "b"}], segments=segments, **settings))
     assert "segments.b.reserving_category is required" in str(raised.value)
     assert "segments.a.net_premium_reserve is given, but its plans have npr" in str(raised.value)
+
+
+def test_a_minimum_reserve_needs_the_whole_projection_and_the_right_category():
+    segments = {"term": {"reserving_category": "other"}}
+    with pytest.raises(InputError) as raised:
+        seriatim.check(term([{}], segments=segments, projection_years=1, deterministic_scenarios=sixteen(1)))
+    assert "remove projection_years" in str(raised.value)
+    assert "reserving_category must be term" in str(raised.value)
+
+
+def test_a_minimum_reserve_with_future_issues_is_called_pro_forma():
+    assert "PRO FORMA" in repr(filed(1, 1, reserving_category="other", net_premium_reserve=0))

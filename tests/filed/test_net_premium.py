@@ -80,7 +80,7 @@ def test_npr_alone_gives_the_floored_reserve_of_each_policy():
     run = seriatim.value(term(rows, new_business=True, projection_years=2))
     assert run.filed.net_premium_reserve == pytest.approx(sum(expected), abs=3e-4)
     assert run.filed.minimum_reserve is None
-    assert "net premium reserve" in repr(run) and "minimum" not in repr(run)
+    assert "net premium reserve covers only" in repr(run) and "minimum" not in repr(run)
 
 
 def test_premiums_after_the_level_period_come_from_the_plan():
@@ -118,6 +118,12 @@ def test_the_floor_is_the_cost_of_insurance_to_the_paid_to_date():
         ]
     ]
     assert by_policy(term(rows)) == pytest.approx([0.42 * months / 12 for months in (10, 1, 0, 3)])
+
+
+def test_no_insurance_is_paid_for_past_the_end_of_cover():
+    rows = [issued(12) | {"paid_to_date": date(year, 1, 1)} for year in (2035, 9999)]
+    at_expiry, long_after = by_policy(term(rows, {"premium_years": 10}))
+    assert long_after == at_expiry == pytest.approx(30.3870, abs=1e-4)  # the value of eight years' claims
 
 
 def test_a_policy_in_its_last_days_still_has_a_reserve():

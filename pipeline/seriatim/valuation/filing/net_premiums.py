@@ -41,7 +41,9 @@ def net_premium_reserves(projection: Projection, cells: pl.DataFrame) -> pl.Data
         ):
             rows, basis = issued["_position"].to_numpy(), _basis_of(projection, issued)
             years = _years_since_issue(issued, projection.basis.valuation_date)
-            reserve[rows] = face[rows] * basis.reserve(years, _next_due(issued, 0) / 12)
+            # Extracts often mark a paid-up policy by a date far past its expiry.
+            paid_to = np.minimum(_next_due(issued, 0) / 12, _years_of_cover(projection, issued))
+            reserve[rows] = face[rows] * basis.reserve(years, paid_to)
             deferred[rows] = face[rows] * _unpaid(basis.net_premium, issued)
     amounts = {
         "policy_count": count,
