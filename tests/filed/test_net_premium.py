@@ -83,6 +83,10 @@ def test_npr_alone_gives_the_floored_reserve_of_each_policy():
     assert "net premium reserve covers only" in repr(run) and "minimum" not in repr(run)
 
 
+def test_npr_alone_with_a_column_of_plans():
+    assert by_policy(term([issued(10) | {"plan": "plan"}])) == pytest.approx([9.1182], abs=1e-4)
+
+
 def test_premiums_after_the_level_period_come_from_the_plan():
     plan = {"premium": 1.5, "post_level": POST_LEVEL}
     mid_year = [{"issue_date": date(2027 - years, 7, 1)} for years in range(1, 21)]
@@ -158,6 +162,13 @@ def test_the_years_unpaid_net_premium_is_due_and_deferred(row, months):
 def test_a_table_that_starts_after_the_issue_age_is_named():
     with pytest.raises(seriatim.SeriatimError, match=r"P1.*age 16"):
         seriatim.value(term([issued(5) | {"issue_age": 16}]))
+
+
+@pytest.mark.parametrize(("last_age", "years"), [(64, None), (60, 2)])
+def test_a_valuation_table_that_ends_within_the_cover_is_named(last_age, years):
+    tables = {"table": flat_table(0.002), "cso": flat_table(0.003, range(last_age + 1))}
+    with pytest.raises(seriatim.SeriatimError, match=f"P1.*age {last_age}"):
+        seriatim.value(term([issued(12)], mortality_tables=tables, projection_years=years))
 
 
 def test_every_anniversary_gives_exactly_its_terminal_reserve():

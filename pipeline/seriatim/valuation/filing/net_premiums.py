@@ -12,6 +12,7 @@ from seriatim.inputs.basis import AGE_TABLES
 from seriatim.inputs.inforce.cover import policy_month_of
 from seriatim.inputs.inforce.membership import with_membership
 from seriatim.inputs.inforce.policies import policies_by_product
+from seriatim.inputs.inforce.survey import OLD_AGE
 from seriatim.inputs.segments import NPR_INTEREST
 from seriatim.valuation.projection import RETAINED, Projection
 from seriatim_kernels.assets import Floats
@@ -102,7 +103,15 @@ def _basis_of(projection: Projection, rows: pl.DataFrame) -> NetPremiumBasis:
 def _years_of_cover(projection: Projection, rows: pl.DataFrame) -> NDArray[np.int64]:
     ages = np.array([len(projection.rates[name]) for name in projection.basis.tables])
     ages_left = ages[_whole(rows["npr.mortality_table"])] - _whole(rows["issue_age"])
-    return np.asarray(np.minimum(_whole(rows["term_years"]), ages_left))
+    last_age, term = _whole(rows["issue_age"]) + ages_left - 1, _whole(rows["term_years"])
+    # Everyone dies at a table's last age, which must not befall lives that the projection carries on.
+    if (too_short := (term >= ages_left) & (last_age < np.minimum(_whole(rows["_last_age"]), OLD_AGE))).any():
+        row = int(too_short.argmax())
+        raise RunError(
+            f"policy {rows['policy_id'][row]}: its cover reaches age {last_age[row]}, where "
+            "npr.mortality_table ends and q would be taken as 1; give a table that runs past the cover"
+        )
+    return np.asarray(np.minimum(term, ages_left))
 
 
 def _annual_premiums(projection: Projection, rows: pl.DataFrame, year: NDArray[np.int64]) -> Floats:

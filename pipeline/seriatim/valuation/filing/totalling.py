@@ -46,7 +46,8 @@ class FilingJob(ChunkJob):
     def _totals(self, cells: pl.DataFrame) -> Totals:
         if cells.is_empty():
             return {}
-        totals = timed(self.projection).totals(self._of(self.projected, cells), MEASURES, between_slices)
+        projected = self._of(self.projected, cells)
+        totals = timed(self.projection).totals(projected, MEASURES, between_slices) if len(projected) else {}
         kept = {key: sums for key, sums in totals.items() if key[1] not in CEDED.values()}
         reserves = net_premium_reserves(self.projection, cells)
         return kept | exact_totals(reserves, (NET_PREMIUM_RESERVE, DEFERRED_PREMIUM))
