@@ -120,9 +120,10 @@ def test_near_misses():
         "gmbd": "gmdb",
     }
     known = [*slips.values(), "issue_date", "issue_age", "plan", "fund", "premium", "premium_mode"]
+    known += ["valuation_date"]
     assert {name: near_miss(name, known) for name in slips} == slips
     others = ["issue_state", "policy_form", "plan_code", "agent_id", "sex", "premium_tax", "fund2", "gmwb"]
-    others += ["lapse_date", "issue_year", "premium_code", "policy_amount", "face_amount"]
+    others += ["lapse_date", "issue_year", "premium_code", "policy_amount", "face_amount", "valuation_age"]
     assert [name for name in others if near_miss(name, known)] == []
     assert near_miss("ust_1m", ["ust_1y"]) is near_miss("ust_2y", ["ust_1y"]) is None
     assert near_miss("face_amt", known, keep=["Face Amt"]) is None

@@ -92,8 +92,10 @@ def test_a_folder_of_other_things_is_always_refused(name, value, out):
 def test_a_file_is_no_folder(value, valuation):
     with pytest.raises(InputError, match="is a file, not a folder"):
         value(out=valuation)
-    with pytest.raises(seriatim.SeriatimError, match=r"valuation\.toml/run"):
+    with pytest.raises(InputError, match=r"valuation\.toml/run"):
         value(out=valuation / "run")
+    with pytest.raises(InputError, match="is not a folder"):
+        seriatim.verify(valuation)
 
 
 def test_rejects_are_listed_and_then_cleared(value, valuation, out, digest):

@@ -42,6 +42,13 @@ def test_a_flipped_bit_or_a_missing_file_is_named(value, out, digest):
         seriatim.verify(out)
 
 
+def test_an_emptied_manifest_fails_verification(value, out):
+    value()
+    (out / "manifest.json").write_text("")
+    with pytest.raises(RunError, match=r"manifest\.json is damaged"):
+        seriatim.verify(out)
+
+
 def test_every_figure_of_the_summary_is_rebuilt(value, out):
     value(chunk_rows=None)
     summary = summary_of(out)

@@ -82,6 +82,7 @@ def test_the_identity_changes_with_one_cent_or_one_rate():
         ("valuation_date = 31/12/2026", "is not valid TOML"),
         ('inforce = "C:\\data\\inforce.csv"', "single quotes"),
         ("", "valuation_date is required"),
+        ("valuation_date = 20261231", "must be a date such as 2026-12-31"),
     ],
 )
 def test_a_bad_valuation_file_exits_with_2_and_no_traceback(content, problem, tmp_path):

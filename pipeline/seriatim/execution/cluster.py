@@ -12,6 +12,7 @@ from distributed.deploy.cluster import Cluster
 
 from seriatim import storage
 from seriatim.errors import InputError, RunError
+from seriatim.execution.coordinator import CLOSING
 
 Scheduler = str | Client | Cluster
 
@@ -90,7 +91,7 @@ async def _in_process(threads: int) -> AsyncIterator[LocalCluster]:
         await starting
         # Not cancelled: a chunk that is compiling holds up the end of it, which then comes by itself.
         closing: Any = cluster.close()
-        await asyncio.wait([asyncio.ensure_future(closing)], timeout=GOODBYE_SECONDS)
+        await asyncio.wait([asyncio.create_task(closing, name=CLOSING)], timeout=GOODBYE_SECONDS)
 
 
 def _contact(scheduler: Scheduler) -> tuple[str, Any]:

@@ -20,6 +20,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 TRIES = 4
+CLOSING = "seriatim-closing"
+"""The name of a task that tidies up after a result is given, and that must not be cancelled."""
 
 
 async def map_in_order(
@@ -106,6 +108,9 @@ def run_sync(coroutine: Coroutine[Any, Any, Result]) -> Result:
             await asyncio.wait([task])
         finally:
             ended.set()
+        # A Dask cluster that is cancelled while it closes never ends, and leaves errors for asyncio to print.
+        if closing := [each for each in asyncio.all_tasks() if each.get_name() == CLOSING]:
+            await asyncio.wait(closing)
 
     thread = threading.Thread(target=lambda: asyncio.run(main()), name="seriatim", daemon=True)
     thread.start()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import date
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, field_validator
 
 from seriatim import storage
 from seriatim.errors import InputError, suggestion
@@ -88,6 +88,13 @@ class Valuation(BaseModel):
             super().__init__(**settings)
         except ValidationError as error:
             raise InputError(*problems_in(error)) from None
+
+    @field_validator("valuation_date", mode="before")
+    @classmethod
+    def _not_a_timestamp(cls, given: Any) -> Any:
+        if isinstance(given, int | float) or (isinstance(given, str) and given.strip().isdigit()):
+            raise ValueError("must be a date such as 2026-12-31")
+        return given
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:

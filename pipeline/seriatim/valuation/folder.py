@@ -138,6 +138,8 @@ class Folder:
             return retried(action, storage.may_heal) if self.is_remote else action()
         except SeriatimError:
             raise
+        except NotADirectoryError:
+            raise InputError(f"{self} is not a folder: its path runs through a file.") from None
         except Exception as error:  # storage clients have errors of their own
             full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
             cause = "the disk is full" if full else repr(error)

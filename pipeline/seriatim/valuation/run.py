@@ -218,6 +218,8 @@ def open_record(folder: Folder) -> tuple[Record, dict[str, Any]]:
     if content is None:
         raise RunError(f"{folder}/{MANIFEST} is missing.")
     if (manifest := parse_manifest(content, folder)) is None:
+        if b'"manifest_sha256"' in (summary_content or b""):
+            raise RunError(f"{folder}/{MANIFEST} is damaged.")
         raise InputError(f"{folder} holds no run: its {MANIFEST} is not one of ours.")
     if summary_content is None:
         raise RunError(

@@ -50,8 +50,9 @@ class DelimitedText:
         self.width = max(len(names), len(body[0]) if body else 0)
 
     def batches(self) -> Iterator[pl.DataFrame]:
+        encoding = self.request.format.encoding or self._encoding()
         with self._bytes() as stream:
-            text = io.TextIOWrapper(stream, self.request.format.encoding or self._encoding())
+            text = io.TextIOWrapper(stream, encoding)
             lines = self._lines(text)
             done = self._skip_header(lines)
             while block := text.read(BLOCK_CHARACTERS):

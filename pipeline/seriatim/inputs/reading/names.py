@@ -8,6 +8,7 @@ from itertools import pairwise
 from seriatim.errors import InputError
 
 _UNITS = {"percent", "pct", "bp", "bps", "000", "000s", "thousands", "k", "usd"}
+_OTHER_WORDS = ({"date", "rate"}, {"date", "age"}, {"mode", "code"}, {"rate", "state"})
 _SHORT_FORMS = {"no": "id", "num": "id", "number": "id", "nbr": "id", "dt": "date", "rt": "rate"}
 
 
@@ -60,7 +61,7 @@ def _is_slip(name: str, known: str) -> bool:
     if re.findall(r"\d+[my]?", typed) != re.findall(r"\d+[my]?", meant):
         return False  # fund2 and ust_1m are columns in their own right
     words = zip(name.split("_"), known.split("_"), strict=False)
-    if any(pair in ({"date", "rate"}, {"mode", "code"}, {"rate", "state"}) for pair in map(set, words)):
+    if any(pair in _OTHER_WORDS for pair in map(set, words)):
         return False  # lapse_date is one letter from lapse_rate, and no slip
     if len(meant) <= 4:
         # Short names have innocent neighbours (gmwb and gmdb), so only a swap or a plural counts.
