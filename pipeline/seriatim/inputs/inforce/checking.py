@@ -7,11 +7,12 @@ import polars as pl
 
 from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.faults import FAULT_SCHEMA, Faults
+from seriatim.inputs.inforce.breach import Breach
 from seriatim.inputs.inforce.duplicates import IdHashes
 from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract
 from seriatim.inputs.inforce.membership import with_membership
 from seriatim.inputs.inforce.policies import policies_by_product
-from seriatim.inputs.inforce.rules import Breach, cover_breaches, identity_breaches, input_breaches
+from seriatim.inputs.inforce.rules import cover_breaches, identity_breaches, input_breaches
 from seriatim.inputs.inforce.strays import IDENTIFYING
 from seriatim.inputs.inforce.survey import Survey
 from seriatim.inputs.reading import reading

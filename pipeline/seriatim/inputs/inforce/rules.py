@@ -1,27 +1,18 @@
 """What a row must satisfy to be projected. Each rule gives the rows that break it."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, cast
+from typing import cast
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from seriatim.errors import suggestion
 from seriatim.inputs import limits
-from seriatim.inputs.basis import AGE_TABLES, Basis, Rates
+from seriatim.inputs.basis import Basis, Rates
+from seriatim.inputs.inforce.breach import Breach
 from seriatim.inputs.inforce.policies import WORDS, Policies
+from seriatim.inputs.inforce.table_rules import table_breaches
 from seriatim.inputs.plans import EPOCH, column_of, is_share, range_of
 from seriatim_kernels.interface.inputs import LARGEST_AMOUNT, Input
-
-
-class Breach(NamedTuple):
-    column: str
-    rows: pl.Series
-    """True where the rule is broken. Null, as where an input is missing, is another rule's business."""
-    problem: str | pl.Expr
-    shown: pl.Series | None = None
-    """What to show as the value, if not the cell."""
 
 
 def identity_breaches(cells: pl.DataFrame, basis: Basis) -> Iterator[Breach]:
@@ -119,19 +110,8 @@ def cover_breaches(policies: Policies, basis: Basis, rates: Rates) -> Iterator[B
     for key, rule in rules.items():
         if rule.cover != "any":
             yield _too_little_cover(key, rule, values, sound)
-        if rule.kind not in ("table", "age table"):
-            continue
-        for position in values[key].filter(covered).drop_nulls().unique().sort():
-            name = basis.names(rule.kind)[int(position)]
-            table = rates.get(name if rule.kind == "table" else AGE_TABLES + name)
-            rows = covered & (values[key] == position).fill_null(False)
-            if table is not None:
-                yield _outside_table(values, rows, rule, name, table)
-            if table is not None and rule.kind == "age table":
-                outside = table[(table < rule.low) | (table > rule.high)]
-                if len(outside):
-                    problem = f"holds {outside[0]:g}, but each of its rates must be {range_of(rule)}"
-                    yield Breach(key, rows, problem, policies.words[key])
+        if rule.kind in ("table", "age table"):
+            yield from table_breaches(policies, key, covered, basis, rates)
 
 
 def _too_little_cover(key: str, rule: Input, values: pl.DataFrame, sound: pl.Series) -> Breach:
@@ -153,39 +133,3 @@ def _out_of_range(value: pl.Series, rule: Input) -> pl.Series:
     else:
         outside = value.is_not_nan() & ((value < rule.low) | (value > rule.high))
     return outside | (value != value.floor()) if rule.kind == "whole" else outside
-
-
-def _outside_table(
-    values: pl.DataFrame, rows: pl.Series, rule: Input, name: str, rates: NDArray[np.float64]
-) -> Breach:
-    def where_covered(column: pl.Series) -> NDArray[np.int64]:
-        return np.where(rows.to_numpy(), column.fill_null(0).to_numpy(), 0).astype(np.int64)
-
-    issue_age = where_covered(values["issue_age"])
-    first_year = where_covered(values["_duration"].clip(0) // 12)
-    if rule.after_years:
-        first_year = np.maximum(first_year, where_covered(values[rule.after_years]))
-    if rule.from_age:
-        first_year = np.maximum(first_year, where_covered(values[rule.from_age]) - issue_age)
-    last_year = where_covered((values["_duration"] + values["_end_month"] - 1) // 12)
-    gaps = _first_year_without_rate(rates)
-    gap = gaps[np.minimum(issue_age, len(gaps) - 1), np.minimum(first_year, len(gaps) - 1)].clip(first_year)
-    outside = pl.Series(gap <= last_year) & rows
-    ages = np.flatnonzero(~np.isnan(rates).all(axis=1))
-    span = f"runs from age {ages[0]} to {ages[-1]}" if rule.kind == "table" else f"starts at age {ages[0]}"
-    problem = f"reaches an age for which table {name} has no rate; it {span}"
-    return Breach(
-        "issue_age",
-        outside,
-        problem,
-        "age " + pl.Series(issue_age + gap).cast(pl.String) if outside.any() else None,
-    )
-
-
-def _first_year_without_rate(rates: NDArray[np.float64]) -> NDArray[np.int64]:
-    """By issue age and policy year index, the first year from then on for which the table has no rate."""
-    size = len(rates) + 1
-    issue_age, year = np.ogrid[:size, :size]
-    padded = np.vstack([rates, np.full((size + 1, rates.shape[1]), np.nan)])
-    missing = np.isnan(padded[issue_age + year, np.minimum(year, rates.shape[1] - 1)])
-    return np.minimum.accumulate(np.where(missing, year, size)[:, ::-1], axis=1)[:, ::-1]

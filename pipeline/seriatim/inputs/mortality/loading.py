@@ -1,5 +1,7 @@
 """Tell an SOA id from an XTbML file from a plain table."""
 
+import copy
+import functools
 import os
 import re
 from pathlib import PurePath
@@ -19,13 +21,19 @@ def load_mortality_table(source: Source, format: FileFormat = DETECT) -> Mortali
     if isinstance(source, int):
         raise InputError(f'{source} is not a mortality table: for the SOA\'s table, write "soa:{source}"')
     if (identity := soa_identity(source)) is not None:
-        return read_xtbml(soa_document(identity), f"soa:{int(identity)}")
+        return copy.deepcopy(_soa_table(identity))
     if not isinstance(source, str | os.PathLike):
         return read_plain_table(source, "the mortality frame", format)
     file = PurePath(storage.redact(os.fspath(source)))
     if file.suffix.lower() in (".xml", ".xtbml"):
         return read_xtbml(read_text(source), file.name)
     return read_plain_table(source, file.name, format)
+
+
+@functools.lru_cache(maxsize=64)
+def _soa_table(identity: str) -> MortalityTable:
+    """Unlike a user's files, these do not change, and parsing them is much of a small valuation."""
+    return read_xtbml(soa_document(identity), f"soa:{int(identity)}")
 
 
 def soa_identity(source: object) -> str | None:
