@@ -5,6 +5,7 @@ from random import Random
 import polars as pl
 import pytest
 
+import seriatim
 from assignment import oracle
 from assignment.support import DAY, Remote, adjuster, claim, claims, outcomes, roster, run, shares
 from seriatim.assignment import Roster, assign, explain, verify_ledger
@@ -174,3 +175,25 @@ def test_the_summary_counts_queues_and_what_they_lack(ledger):
 def test_an_empty_roster_and_an_empty_batch_are_no_fault(ledger):
     assert outcomes(run([], roster("a"), ledger)) == {}
     assert shares(run(claims(2), roster(), ledger)) == {"no_eligible_adjuster": 2}
+
+
+def test_a_licence_counts_by_its_status_and_for_each_of_its_events(tmp_path):
+    files = {
+        "adjusters": "adjuster_id,open_claims,capacity\nA,0,9\nB,5,9\n",
+        "licenses": "adjuster_id,state,catastrophe,status\nA,TX,,Revoked\nB,TX,Ida|Ian,active\nb,TX,,\n",
+        "conflicts": "claim_id,adjuster_id\n",
+        "claims": "claim_id,loss_state,reported_at,catastrophe\n1,TX,2026-03-01,Ian\n2,TX,2026-03-01,\n",
+    }
+
+    def assigned(**changed):
+        for name, text in (files | changed).items():
+            (tmp_path / f"{name}.csv").write_text(text)
+        return seriatim.assign(tmp_path / "claims.csv", tmp_path, tmp_path / "ledger.db")
+
+    batch = assigned()
+    assert batch.decisions["adjuster_id"].to_list() == ["B", None]
+    assert batch.warnings == ["licenses.csv: not on the roster: b"]
+    with pytest.raises(seriatim.InputError, match="write active or inactive"):
+        assigned(licenses="adjuster_id,state,status\nA,TX,under review\n")
+    with pytest.raises(seriatim.InputError, match="needs its header: claim_id,adjuster_id"):
+        assigned(conflicts="")

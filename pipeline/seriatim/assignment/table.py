@@ -24,6 +24,7 @@ OTHER_NAMES = {
     "required_skills": r"skill",
     "catastrophe": r"catastroph|^cat(_|$)",
     "ledger_through": r"ledger",
+    "status": r"status|^(is_)?active$",
 }
 
 
@@ -52,8 +53,10 @@ class Table:
             )
         except InputError as error:
             where = "under [format] in the roster's settings.toml (or give --date-order or --decimal)"
+            problems = [problem.replace("under [format]", where) for problem in error.problems]
+            header = f". If it has no rows, it still needs its header: {','.join(required)}"
             raise InputError(
-                *(problem.replace("under [format]", where) for problem in error.problems)
+                *(problem + header * problem.endswith("is empty") for problem in problems)
             ) from None
         self.present = set(read.columns)
         absent = [name for name in kinds if name not in self.present]

@@ -45,7 +45,20 @@ LICENSES = {
     "expires": DATE,
     "catastrophe": TEXT,
     "as_of": DATE,
+    "status": TEXT,
 }
+IN_GOOD_STANDING = ("active", "current", "valid")
+NOT_IN_GOOD_STANDING = (
+    "inactive",
+    "expired",
+    "lapsed",
+    "pending",
+    "suspended",
+    "revoked",
+    "cancelled",
+    "canceled",
+)
+STATUS = pl.col("status").str.to_lowercase()
 CONFLICTS = {"claim_id": TEXT, "adjuster_id": TEXT}
 LEAVE = {"adjuster_id": TEXT, "starts": DATE, "ends": DATE}
 
@@ -85,6 +98,12 @@ class Roster:
         staff.require(*staff.present & {"authority"})
         held.listing("state")
         held.period("starts", "expires")
+        held.refuse(
+            "status",
+            ~STATUS.is_in(IN_GOOD_STANDING + NOT_IN_GOOD_STANDING),
+            "does not say whether the licence counts; write active or inactive",
+        )
+        self._warn_of_strangers(held)
         away.period("starts", "ends")
         barred.refuse("claim_id", pl.col("claim_id").str.contains("|", literal=True), "write one id a row")
         for table in barred, away:
@@ -153,13 +172,16 @@ class Roster:
     def _check_adjusters(self, table: Table) -> None:
         named = pl.col("adjuster_id")
         ids = set(table.frame["adjuster_id"].drop_nulls())
-        slips, strangers = list(_slips(ids, self._everyone)), sorted(ids - self._everyone)
+        slips, strangers = list(_slips(ids, self._everyone)), self._warn_of_strangers(table)
         table.refuse("adjuster_id", named.is_in(slips), "differs from a roster id in case or zeros; match it")
         table.refuse(
             "adjuster_id", named.is_in(strangers) & named.str.contains("[|,;]"), "write one id a row"
         )
-        if strangers:
+
+    def _warn_of_strangers(self, table: Table) -> list[str]:
+        if strangers := sorted(set(table.frame["adjuster_id"].drop_nulls()) - self._everyone):
             self.warnings.append(f"{table.frame['_file'][0]}: not on the roster: {', '.join(strangers[:10])}")
+        return strangers
 
 
 def _workloads(staff: Table, away: Table) -> Workloads:
@@ -181,13 +203,15 @@ def _workloads(staff: Table, away: Table) -> Workloads:
 
 
 def _licenses(held: Table) -> Licenses:
+    counted = held.frame.filter(STATUS.is_in(IN_GOOD_STANDING).fill_null(True))
     checked: list[date] = held.frame["as_of"].drop_nulls().to_list()
     return Licenses(
         as_of=min(checked, default=None),
         licenses=tuple(
             License(adjuster_id=id, state=state, starts=starts, expires=expires, catastrophe=event)
-            for id, states, starts, expires, event, _ in held.rows(*LICENSES)
+            for id, states, starts, expires, events, *_ in counted.select(*LICENSES).rows()
             for state in items(states)
+            for event in items(events) or [events]
         ),
     )
 
