@@ -59,11 +59,12 @@ def test_bonds_and_reinsurance(with_bonds):
     assert "changes under markets" in str(seriatim.walk(run, valued(with_bonds(years=7)), progress=False))
 
 
-def test_a_feature_and_its_table_that_are_dropped_are_the_model(run, block, with_plans):
+def test_a_feature_that_is_added_or_dropped_is_an_assumption(run, block, with_plans):
     improved = with_plans(block, T={"improvement": {"scale": "scale", "table_year": 2020}})
     prior = valued(improved.replace(age_tables={"scale": {"0": 0.01}}))
-    steps = seriatim.walk(prior, run, progress=False).table[1:-1]
-    assert steps.filter(pl.col("amount") != 0)["step"].to_list() == ["model"]
+    for runs in (prior, run), (str(run.record.folder), prior):
+        steps = seriatim.walk(*runs, progress=False).table[1:-1]
+        assert steps.filter(pl.col("amount") != 0)["step"].to_list() == ["assumptions"]
 
 
 def test_every_plan_of_the_demo(tmp_path):

@@ -16,7 +16,11 @@ from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
 from seriatim.inputs.segments import SegmentBasis, with_yields
 from seriatim.valuation.projection import Projection
 from seriatim.valuation.run import Run
+from seriatim_kernels import ProductError
 from seriatim_kernels.assets import monthly_growth
+from seriatim_kernels.formulas.graph import Formulas
+from seriatim_kernels.formulas.record import record
+from seriatim_kernels.products import BUILT_IN
 
 
 @dataclass(frozen=True)
@@ -35,23 +39,28 @@ class Mix:
             run.record.projection.basis for run in (self.date, self.assumptions, self.model, self.markets)
         )
         modelled = {plan.name.casefold(): plan for plan in model.plans}
+        products = list(model.products)
 
         def mixed(plan: Plan, other: Plan) -> Plan:
+            if plan.product is not None and other.product is not None:
+                own = assumed.products[plan.product]
+                if _differ_only_in_features(own, model.products[other.product]):
+                    products.extend([] if own in products else [own])
+                    return replace(plan, product=products.index(own))
             declared = assumed.products if plan.product is None else [assumed.products[plan.product]]
             # An input that only the other model has is part of that model.
             extra = {k: v for k, v in other.values.items() if not any(k in each.inputs for each in declared)}
             return replace(plan, product=other.product, features=other.features, values=extra | plan.values)
 
+        plans = [
+            mixed(plan, other) for plan in assumed.plans if (other := modelled.get(plan.name.casefold()))
+        ]
         return replace(
             assumed,
             valuation_date=on.valuation_date,
             new_business=on.new_business,
-            products=model.products,
-            plans=tuple(
-                mixed(plan, modelled[plan.name.casefold()])
-                for plan in assumed.plans
-                if plan.name.casefold() in modelled
-            ),
+            products=tuple(products),
+            plans=tuple(plans),
             tables=tuple(name for name in self.rates() if not name.startswith(AGE_TABLES)),
             age_tables=tuple(
                 name.removeprefix(AGE_TABLES) for name in self.rates() if name.startswith(AGE_TABLES)
@@ -127,6 +136,16 @@ class Bridge:
         """The same for two bridges whose cash flows must be."""
         read = {name: path[: self._needs.get(name, -1) + 1] for name, path in self.projection.series.items()}
         return replace(self.projection, series=read).identity(), content_hash(self.cells.sort("policy_id"))
+
+
+def _differ_only_in_features(one: Formulas, other: Formulas) -> bool:
+    """A run keeps formulas, not code, so this can be shown only of a product that we can record again."""
+    if one.features == other.features or (product := BUILT_IN.get(one.name)) is None:
+        return False
+    try:
+        return all(record(product, each.features)[0] == each for each in (one, other))
+    except ProductError:
+        return False
 
 
 def _held_flat(scenarios: Scenarios, name: str, month: int, is_fund: bool) -> np.ndarray:
