@@ -64,4 +64,4 @@ def no_projecting(monkeypatch):
     def refuse(*_):
         raise AssertionError("a cluster was asked for")
 
-    monkeypatch.setattr("seriatim.analysis.projecting.connect", refuse)
+    monkeypatch.setattr("seriatim.analysis.projecting.dispatcher", refuse)

@@ -125,3 +125,9 @@ def test_an_unknown_fund_is_not_guessed_at():
     with pytest.raises(InputError, match=r"funds=\{'growth': 1\}"):
         reserves(run, Shock("equity", times=0.8))
     assert reserves(run, Shock("equity", times=0.8, funds={"Growth": 1})) == pytest.approx([800])
+
+
+def test_a_worker_too_small_for_the_rows_is_given_none(run, monkeypatch):
+    monkeypatch.setattr("seriatim.analysis.projecting.ROW_BYTES", 10**15)
+    with pytest.raises(seriatim.RunError, match="too little memory"):
+        seriatim.sensitivities(run, {"Lapse": Shock("lapse_rate", times=0.8)}, patience=1, progress=False)

@@ -1,29 +1,37 @@
 """Projecting rows that are held in memory, under several projections, in one visit to the cluster."""
 
-import math
 import pickle
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
+import numpy as np
 import polars as pl
 
 from seriatim.errors import RunError, SeriatimError
-from seriatim.execution.cluster import connect
 from seriatim.execution.coordinator import run_sync
-from seriatim.execution.crew import Crew
 from seriatim.execution.task import stop_if_cancelled
-from seriatim.execution.workers import first_workers
-from seriatim.valuation.by_policy import Figures, weighed
+from seriatim.valuation.by_policy import Figures, PolicyJob, weighed
+from seriatim.valuation.chunks import Chunk, cut_by_work
+from seriatim.valuation.dispatch import dispatcher
+from seriatim.valuation.job import ChunkJob
 from seriatim.valuation.options import ClusterOptions
-from seriatim.valuation.progress import progress_bar
 from seriatim.valuation.projection import Projection, measures_for
-from seriatim.valuation.sizing import CHUNKS_PER_THREAD, LONGEST_CHUNK, SHORTEST_CHUNK, seconds_for
+from seriatim.valuation.sizing import (
+    CELLS_PER_ROW,
+    CHUNKS_PER_THREAD,
+    LONGEST_CHUNK,
+    MOST_ROWS,
+    PROCESS_BYTES,
+    ROW_BYTES,
+    SECONDS_PER_CELL,
+    SHORTEST_CHUNK,
+    Footprint,
+)
 from seriatim.valuation.totals import Totals, add_into
-from seriatim_kernels.engine.layout import layout_of
-
-Result = TypeVar("Result")
+from seriatim_kernels.assets import Floats
+from seriatim_kernels.engine.layout import LANES, layout_of
 
 PART_BYTES = 2_000_000  # they grow when pickled, and Dask warns of a task over 10 MB
 
@@ -40,38 +48,55 @@ class Case:
     def __len__(self) -> int:
         return len(self.rows if self.chosen is None else self.chosen)
 
-    @property
-    def fewest_parts(self) -> int:
-        row_bytes = self.rows.estimated_size() / max(len(self.rows), 1)
-        return min(math.ceil(len(self) * row_bytes / PART_BYTES), len(self))
-
-    def part(self, index: int, parts: int) -> pl.DataFrame:
-        span = slice(len(self) * index // parts, len(self) * (index + 1) // parts)
+    def part(self, offset: int, rows: int) -> pl.DataFrame:
+        span = slice(offset, offset + rows)
         return self.rows[span] if self.chosen is None else self.rows[self.chosen[span]]
 
-    def cells(self, scenarios: int) -> int:
-        return sum(
-            int((values["_stop_month"] - values["_first_month"]).sum())
-            * (scenarios if layout_of(formulas).lanes > 1 else 1)
-            for index in range(self.fewest_parts)
-            for formulas, values in self.projection.groups(self.part(index, self.fewest_parts))
-        )
+
+@dataclass(frozen=True)
+class _Size:
+    """Of a case."""
+
+    most_rows: int
+    """In one task."""
+    rows: Floats
+    cells: Floats
+    """Those projected by the time each of `rows` is reached."""
+    months: dict[str, int]
+    """By segment."""
+
+    @classmethod
+    def of(cls, case: Case, scenarios: int) -> "_Size":
+        row_bytes = int(case.rows.estimated_size()) // max(len(case.rows), 1) + 1
+        most_rows = max(min(PART_BYTES // row_bytes, MOST_ROWS, len(case)), 1)
+        cells, months = np.zeros(len(case) + 1), dict[str, int]()
+        for offset in range(0, len(case), most_rows):
+            for formulas, values in case.projection.groups(case.part(offset, most_rows)):
+                columns = scenarios if layout_of(formulas).lanes > 1 else 1
+                covered = (values["_stop_month"] - values["_first_month"]).to_numpy().astype(float)
+                cells[offset + 1 + values["_position"].to_numpy()] = covered * columns
+                segment, stop = values.select(pl.first("_segment"), pl.max("_stop_month")).row(0)
+                months[segment] = max(months.get(segment, 0), int(stop))
+        rows = np.unique(np.linspace(0, len(case), 1000).astype(int))
+        return cls(most_rows, rows.astype(float), cells.cumsum()[rows], months)
 
 
 def project_cases(cases: Sequence[Case], options: ClusterOptions) -> list[Totals]:
     totals: list[Totals] = [{} for _ in cases]
-    job = _Job([partial(_totals, case.projection) for case in cases])
-    cells = [case.cells(case.projection.scenarios) for case in cases]
-    run_sync(_spread(job, cases, cells, lambda position, more: add_into(totals[position], more), options))
+    sizes = [_Size.of(case, case.projection.scenarios) for case in cases]
+    work = [partial(_totals, case.projection) for case in cases]
+    footprint = _footprint(cases, sizes)
+    run_sync(_spread(cases, sizes, work, footprint, lambda case, more: add_into(totals[case], more), options))
     return totals
 
 
 def weigh_case(case: Case, figures: Figures, options: ClusterOptions) -> pl.DataFrame:
     """Each figure of each row, in the rows' order."""
     found: list[pl.DataFrame] = []
-    job = _Job([partial(weighed, case.projection, figures=figures, pause=stop_if_cancelled)])
-    scenarios = max(len(weights.scenarios) for figure in figures.values() for weights in figure.values())
-    run_sync(_spread(job, [case], [case.cells(scenarios)], lambda _, frame: found.append(frame), options))
+    work = partial(weighed, case.projection, figures=figures, pause=stop_if_cancelled)
+    size = _Size.of(case, max(len(each.scenarios) for figure in figures.values() for each in figure.values()))
+    footprint = PolicyJob(case.projection, (), figures).footprint(size.most_rows)
+    run_sync(_spread([case], [size], [work], footprint, lambda _, frame: found.append(frame), options))
     return pl.concat(found)
 
 
@@ -79,59 +104,79 @@ def _totals(projection: Projection, rows: pl.DataFrame) -> Totals:
     return projection.totals(rows, measures_for(detail=False), stop_if_cancelled)
 
 
+def _footprint(cases: Sequence[Case], sizes: Sequence[_Size]) -> Footprint:
+    """A worker holds every case's scenarios, though one copy of those that they share."""
+    series = {id(path): path for case in cases for path in case.projection.series.values()}
+    # Monthly and yearly totals, in two parts of 8 bytes.
+    totals = max(
+        18 * case.projection.scenarios * sum(size.months.values())
+        for case, size in zip(cases, sizes, strict=True)
+    )
+    markets = 8 * LANES * sum(map(len, series.values()))
+    return Footprint(
+        job_bytes=PROCESS_BYTES + 2 * sum(path.nbytes for path in series.values()),
+        chunk_bytes=ROW_BYTES * max(size.most_rows for size in sizes) + 5 * totals + markets,
+        result_bytes=totals,
+    )
+
+
 @dataclass(frozen=True)
-class _Job(Generic[Result]):
-    work: Sequence[Callable[[pl.DataFrame], Result]]
+class _CasesJob(ChunkJob):
+    """A chunk's `part` is its case. There are no files: its rows travel with its task."""
+
+    cases: Sequence[Case]
+    work: Sequence[Callable[[pl.DataFrame], object]]
     """For each case."""
 
-    def obstacle(self) -> None:
-        """There is none, as the rows travel with the tasks."""
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {
+            "cases": [replace(case, rows=pl.DataFrame(), chosen=None) for case in self.cases]
+        }
 
-    def __call__(self, task: bytes) -> bytes:
-        position, name, rows = pickle.loads(task)
+    def task(self, chunk: Chunk) -> bytes:
+        return pickle.dumps((chunk, self.cases[chunk.part].part(chunk.offset, chunk.rows)))
+
+    def name(self, chunk: Chunk) -> str:
+        return f"{self.cases[chunk.part].name} (rows {chunk.offset + 1:,} to {chunk.offset + chunk.rows:,})"
+
+    def result(self, chunk: Chunk, cells: pl.DataFrame) -> bytes:
         try:
-            return pickle.dumps(self.work[position](rows))
-        except (SeriatimError, OverflowError, MemoryError) as error:
-            raise RunError(f"{name} failed: {str(error) or 'out of memory'}") from None
+            return pickle.dumps(self.work[chunk.part](cells))
+        except SeriatimError as error:
+            raise RunError(f"{self.cases[chunk.part].name} failed: {error}") from None
 
 
 async def _spread(
-    job: _Job[Result],
     cases: Sequence[Case],
-    cells: Sequence[int],
-    take: Callable[[int, Result], None],
+    sizes: Sequence[_Size],
+    work: Sequence[Callable[[pl.DataFrame], object]],
+    footprint: Footprint,
+    take: Callable[[int, Any], None],
     options: ClusterOptions,
 ) -> None:
-    seconds = [seconds_for(len(case), count) for case, count in zip(cases, cells, strict=True)]
-    if not any(seconds):
+    if not any(map(len, cases)):
         return
 
-    async def work(piece: tuple[int, int, int]) -> tuple[int, Result]:
-        position, part, parts = piece
-        case = cases[position]
+    async def deliver(chunk: Chunk, result: object) -> None:
+        take(chunk.part, result)
 
-        def task() -> bytes:
-            return pickle.dumps((position, case.name, case.part(part, parts)))
-
-        # One piece may hold most of a mixed block's work.
-        done = await crew.run(f"{case.name} (part {part + 1})", task, seconds[position], _unpickled)
-        bar.update(cells[position] * (part + 1) // parts - cells[position] * part // parts)
-        return position, done.result
-
-    async def deliver(result: tuple[int, Result]) -> None:
-        take(*result)
-
-    async with connect(options.scheduler, options.workers) as client:
-        threads = sum(worker.threads for worker in await first_workers(client, options.patience))
-        each = min(max(sum(seconds) / (CHUNKS_PER_THREAD * threads), SHORTEST_CHUNK), LONGEST_CHUNK)
-        pieces = []
-        for position, case in enumerate(cases):
-            parts = min(max(math.ceil(seconds[position] / each), case.fewest_parts), len(case))
-            pieces += [(position, part, parts) for part in range(parts)]
-        crew = Crew(client, job, lambda worker: worker.threads, **options.for_crew())
-        with progress_bar(sum(cells), 0, options.progress) as bar:
-            await crew.map(work, pieces, deliver)
+    job = _CasesJob(cases[0].projection, (), cases, work)
+    async with dispatcher(options) as cluster:
+        spans = _spans(sizes, sum(worker.threads for worker in cluster.workers))
+        chunks = [Chunk(index, *span, input_hash="") for index, span in enumerate(spans)]
+        await cluster.run(
+            job, chunks, footprint, lambda _, content: pickle.loads(content), deliver, event="chunk analysed"
+        )
 
 
-async def _unpickled(content: bytes) -> Any:
-    return pickle.loads(content)
+def _spans(sizes: Sequence[_Size], threads: int) -> Iterator[tuple[int, int, int, int]]:
+    """The case, first row, rows and cells of each chunk."""
+    seconds = [SECONDS_PER_CELL * (size.cells + CELLS_PER_ROW * size.rows) for size in sizes]
+    whole = sum(so_far[-1] for so_far in seconds)
+    each = min(max(whole / (CHUNKS_PER_THREAD * threads), SHORTEST_CHUNK), LONGEST_CHUNK)
+    for case, size in enumerate(sizes):
+        for _, offset, rows in cut_by_work(
+            [int(size.rows[-1])], size.rows, seconds[case], each, size.most_rows
+        ):
+            before, after = np.interp([offset, offset + rows], size.rows, size.cells).round()
+            yield case, offset, rows, int(after - before)
