@@ -197,3 +197,13 @@ def test_a_licence_counts_by_its_status_and_for_each_of_its_events(tmp_path):
         assigned(licenses="adjuster_id,state,status\nA,TX,under review\n")
     with pytest.raises(seriatim.InputError, match="needs its header: claim_id,adjuster_id"):
         assigned(conflicts="")
+
+
+def test_a_conflict_on_an_earlier_claim_is_no_slip_for_a_like_id(tmp_path):
+    (tmp_path / "adjusters.csv").write_text("adjuster_id,open_claims,capacity\nA,0,9\nB,5,9\n")
+    (tmp_path / "licenses.csv").write_text("adjuster_id,state\nA,TX\nB,TX\n")
+    (tmp_path / "conflicts.csv").write_text("claim_id,adjuster_id\n7,A\n")
+    for claim_id, owner in ("7", "B"), ("007", "A"):
+        (tmp_path / "claims.csv").write_text(f"claim_id,loss_state,reported_at\n{claim_id},TX,2026-03-01\n")
+        batch = seriatim.assign(tmp_path / "claims.csv", tmp_path, tmp_path / "ledger.db")
+        assert batch.decisions["adjuster_id"].to_list() == [owner]

@@ -89,7 +89,7 @@ async def assign_async(
     )
     intake = await asyncio.to_thread(Intake, claims, chosen.format)
     if isinstance(source, Roster):
-        source.check_claims({claim.claim_id for claim in intake.claims})
+        await asyncio.to_thread(source.check_claims, {claim.claim_id for claim in intake.claims}, ledger)
     if rejects is None:
         intake.faults.raise_if_any()
 

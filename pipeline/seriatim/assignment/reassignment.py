@@ -47,7 +47,7 @@ async def reassign_async(
         raise InputError(f"Say who reassigns the claim and why, each in up to {LONGEST_TEXT:,} characters.")
     source, chosen = await asyncio.to_thread(open_roster, roster, settings, **changes)
     if isinstance(source, Roster):
-        source.check_claims([claim_id])
+        await asyncio.to_thread(source.check_claims, [claim_id], ledger)
     with contextlib.ExitStack() as stack:
         opened = await asyncio.to_thread(stack.enter_context, open_ledger(ledger))
         book = Book(claim_id.__eq__)

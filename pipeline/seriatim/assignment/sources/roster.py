@@ -1,5 +1,6 @@
 """Facts from roster files or frames: the default source."""
 
+import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Collection
@@ -22,6 +23,8 @@ from seriatim.assignment.facts import (
     Workload,
     Workloads,
 )
+from seriatim.assignment.ledger.database import Location
+from seriatim.assignment.ledger.store import NoLedger, open_ledger
 from seriatim.assignment.sources.protocol import in_memory
 from seriatim.assignment.table import Table, items
 from seriatim.errors import InputError
@@ -160,9 +163,11 @@ class Roster:
         conflicted = frozenset(self._conflicted.get(claim.claim_id, ()))
         return Conflicts.model_construct(claim_id=claim.claim_id, clear=self._everyone, conflicted=conflicted)
 
-    def check_claims(self, claim_ids: Collection[str]) -> None:
-        """A conflict on `7` bars nobody from claim `007`, and that is never what was meant."""
-        slips = _slips(self._conflicted, claim_ids)
+    def check_claims(self, claim_ids: Collection[str], ledger: Location) -> None:
+        """A conflict on `7` bars nobody from claim `007`, which is a slip unless there is a claim `7` too."""
+        if slips := _slips(self._conflicted, claim_ids):
+            with contextlib.suppress(NoLedger), open_ledger(ledger) as opened:
+                slips = {written: meant for written, meant in slips.items() if not opened.entries_of(written)}
         if problems := [
             f"The roster's conflicts name claim {written}, but the claims have {meant}. Write the id exactly."
             for written, meant in list(slips.items())[:10]
