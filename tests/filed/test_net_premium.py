@@ -111,9 +111,9 @@ def test_between_anniversaries_it_is_the_value_of_each_remaining_day():
     assert by_policy(term([{"issue_date": date(2016, 9, 20)}])) == pytest.approx([expected], rel=1e-9)
 
 
-def test_the_floor_is_the_cost_of_insurance_to_the_paid_to_date():
+def test_the_floor_is_the_cost_of_insurance_to_the_premiums_paid_to():
     rows = [
-        {"issue_date": date(2026, 11, 1), "premium_mode": mode, "paid_to_date": paid_to}
+        {"issue_date": date(2026, 11, 1), "premium_mode": mode, "premiums_paid_to": paid_to}
         for mode, paid_to in [
             ("annual", None),
             ("quarterly", None),
@@ -125,7 +125,7 @@ def test_the_floor_is_the_cost_of_insurance_to_the_paid_to_date():
 
 
 def test_no_insurance_is_paid_for_past_the_end_of_cover():
-    rows = [issued(12) | {"paid_to_date": date(year, 1, 1)} for year in (2035, 9999)]
+    rows = [issued(12) | {"premiums_paid_to": date(year, 1, 1)} for year in (2035, 9999)]
     at_expiry, long_after = by_policy(term(rows, {"premium_years": 10}))
     assert long_after == at_expiry == pytest.approx(30.3870, abs=1e-4)  # the value of eight years' claims
 
@@ -149,7 +149,7 @@ def test_a_single_premium_leaves_the_value_of_the_benefits():
         ({"premium_mode": "annual"}, 0),
         ({"premium_mode": "quarterly"}, 6),
         ({"premium_mode": "monthly"}, 8),
-        ({"premium_mode": "monthly", "paid_to_date": date(2026, 11, 1)}, 10),
+        ({"premium_mode": "monthly", "premiums_paid_to": date(2026, 11, 1)}, 10),
         ({"premium_mode": "monthly", "issue_date": date(2026, 9, 1)}, 0),
     ],
 )

@@ -35,8 +35,8 @@ def traced(product, plan, row=None, **settings):
         ("quarterly", date(2027, 6, 15), [0, 0, 0, 0]),
     ],
 )
-def test_premiums_are_collected_from_the_paid_to_date(mode, paid_to, first_months):
-    row = {"issue_date": date(2025, 3, 15), "paid_to_date": paid_to}
+def test_premiums_are_collected_from_the_premiums_paid_to(mode, paid_to, first_months):
+    row = {"issue_date": date(2025, 3, 15), "premiums_paid_to": paid_to}
     found = traced("term", {"premium": 10, "premium_mode": mode, "premium_expense": 0.02}, row)
     assert found["premiums"][:4].tolist() == first_months
     assert found["expenses"] == pytest.approx(0.02 * found["premiums"])

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import seriatim
-from support import one_plan, run_command, small_demo
+from support import ON, one_plan, run_command, small_demo
 
 
 @pytest.fixture(scope="module")
@@ -104,3 +104,23 @@ def test_help_imports_no_heavy_library():
         "import sys, seriatim.cli.app; print({'polars', 'numba', 'numpy', 'distributed'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_memory_does_not_grow_with_the_block(tmp_path):
+    def peak(rows):
+        ids = pl.LazyFrame({"row": [0]}).select(policy_id=pl.int_range(rows).cast(pl.String))
+        ids.with_columns(issue_date=ON, face_amount=1.0).sink_parquet(tmp_path / "inforce.parquet")
+        code = (
+            "import numpy, seriatim\n"
+            "plans = {'all': {'product': 'factor', 'lapse_rate': 0}}\n"
+            f"block = seriatim.Valuation(valuation_date='{ON}', inforce='inforce.parquet', "
+            "scenarios=numpy.ones(2), plans=plans)\n"
+            "print(seriatim.value(block, workers=2).stochastic_reserve)\n"
+            "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+        )
+        reserve, kilobytes = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).split()
+        assert float(reserve) == rows
+        return int(kilobytes)
+
+    assert peak(500_000) * 1.3 > peak(5_000_000)

@@ -44,7 +44,7 @@ class NetPremiumBasis:
 
 
 class TermPolicy(LifePolicy):
-    paid_to_date: float = day("when the first unpaid premium falls due", optional=True)
+    premiums_paid_to: float = day("when the first unpaid premium falls due", optional=True)
     post_level: PostLevel | None = group(PostLevel)
     npr: NetPremiumBasis | None = group(NetPremiumBasis)
 
@@ -68,7 +68,7 @@ def premium_due(policy: TermPolicy, month: Month, policy_month: float) -> float:
 def find_arrears(policy: TermPolicy, month: Month, state: TermState) -> None:
     for months_ago in range(1, MONTHS_OF_ARREARS + 1):
         then = month.policy_month - months_ago
-        state.arrears += premium_due(policy, month, then) * (then >= max(policy.paid_to_date, 0))
+        state.arrears += premium_due(policy, month, then) * (then >= max(policy.premiums_paid_to, 0))
 
 
 def lapse_at_shock(policy: TermPolicy, month: Month, state: TermState) -> None:
@@ -79,7 +79,7 @@ def lapse_at_shock(policy: TermPolicy, month: Month, state: TermState) -> None:
 
 
 def collect_premium(policy: TermPolicy, month: Month, state: TermState) -> None:
-    unpaid = month.policy_month >= policy.paid_to_date
+    unpaid = month.policy_month >= policy.premiums_paid_to
     state.premium = state.arrears + premium_due(policy, month, month.policy_month) * unpaid
     state.premiums = state.policies * state.premium
     state.arrears = 0

@@ -7,9 +7,9 @@ from seriatim_kernels.products.riders import RiderPolicy, RiderState
 
 class DynamicLapse:
     slope: float = number("fall in the factor per unit of guarantee over account", low=-1000, high=1000)
-    threshold: float = number("guarantee over account at which the factor is 1", high=40)
-    floor: float = number("least factor", high=40)
-    cap: float = number("greatest factor", high=40, not_below="floor")
+    threshold: float = number("guarantee over account at which the factor is 1", high=1000)
+    floor: float = number("least factor", high=1000)
+    cap: float = number("greatest factor", high=1000, not_below="floor")
 
 
 class AnnuityPolicy(RiderPolicy):

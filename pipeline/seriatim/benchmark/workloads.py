@@ -13,7 +13,7 @@ from seriatim.examples import synthetic
 from seriatim.inputs.valuation import Valuation
 
 ROWS_A_FILE = 500_000
-_PROJECTED_TWICE = ("post_level", "quota_share")  # left out, so that each cell is projected once
+_SECOND_PASSES = ("post_level", "quota_share", "npr")  # left out, so that each cell is projected once
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def valuation_of(workload: Workload, rows: int, scenarios: int, years: int, fold
             policy_id=(pl.row_index().cast(pl.Int64) + first).cast(pl.String), term_years=999
         )
         policies.write_parquet(folder / f"inforce_{first:012d}.parquet", row_group_size=50_000)
-    plan = {key: value for key, value in demo.plans[workload.plan].items() if key not in _PROJECTED_TWICE}
+    plan = {key: value for key, value in demo.plans[workload.plan].items() if key not in _SECOND_PASSES}
     return demo.replace(
         inforce=folder,
         projection_years=years,

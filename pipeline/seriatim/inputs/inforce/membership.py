@@ -55,8 +55,10 @@ def with_membership(typed: pl.DataFrame, basis: Basis) -> pl.DataFrame:
         return position, product, segments.get(segment.casefold(), segment), None, None
 
     columns = [name for name in ("plan", "product", "segment") if name in typed.columns]
-    kinds = typed.select(columns).unique() if columns else pl.DataFrame()
-    found = pl.DataFrame([membership(cells) for cells in kinds.to_dicts() or [{}]], _MEMBERSHIP, orient="row")
     if not columns:
-        return typed.join(found, how="cross", maintain_order="left")
+        return typed.join(
+            pl.DataFrame([membership({})], _MEMBERSHIP, orient="row"), how="cross", maintain_order="left"
+        )
+    kinds = typed.select(columns).unique()
+    found = pl.DataFrame([membership(cells) for cells in kinds.to_dicts()], _MEMBERSHIP, orient="row")
     return typed.join(kinds.hstack(found), on=columns, nulls_equal=True, how="left", maintain_order="left")

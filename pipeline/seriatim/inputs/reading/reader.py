@@ -149,7 +149,8 @@ def _text(cell: pl.Expr, text: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if dtype != pl.String:
         return text
     sound = ~text.str.contains(_SPOILT) & (text.str.len_chars() <= limits.CELL_CHARACTERS)
-    return pl.when(sound).then(text.str.replace(r'^="([^"]+)"$', "${1}"))  # ="007" guards an id from Excel
+    guarded = pl.when(text.str.starts_with('="')).then(text)  # ="007" guards an id from Excel
+    return pl.when(sound).then(pl.coalesce(guarded.str.extract(r'^="([^"]+)"$'), text))
 
 
 def _number(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:

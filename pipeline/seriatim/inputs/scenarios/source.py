@@ -112,6 +112,6 @@ class ScenarioSource(ABC):
             raise InputError(
                 f"{self.name} ends at month {last:,}, but the valuation needs {months:,} months of {names}. "
                 f"Give {-(-months // 12)}-year scenarios, "
-                'set extend = "flat" under [scenarios] to hold the last yields from there, '
+                'set extend = "flat" in their table to hold the last yields from there, '
                 "or set projection_years at the top of the valuation file to stop sooner"
             )

@@ -159,7 +159,7 @@ def _years_since_issue(rows: pl.DataFrame, on: date) -> Floats:
 
 def _next_due(rows: pl.DataFrame, months_overdue: int) -> Floats:
     """The policy month of the first unpaid premium, no more than so many months ago."""
-    month = pl.max_horizontal(policy_month_of("paid_to_date"), pl.col("_duration") - months_overdue, 0)
+    month = pl.max_horizontal(policy_month_of("premiums_paid_to"), pl.col("_duration") - months_overdue, 0)
     months, apart = rows.select(month, _MONTHS_APART).to_numpy().T
     return np.asarray(np.ceil(months / apart) * apart)
 

@@ -44,10 +44,8 @@ class FilingJob(ChunkJob):
         return to_parquet(totals, {})
 
     def _totals(self, cells: pl.DataFrame) -> Totals:
-        if cells.is_empty():
-            return {}
         projected = self._of(self.projected, cells)
-        totals = timed(self.projection).totals(projected, MEASURES, between_slices) if len(projected) else {}
+        totals = timed(self.projection).totals(projected, MEASURES, between_slices)
         kept = {key: sums for key, sums in totals.items() if key[1] not in CEDED.values()}
         reserves = net_premium_reserves(self.projection, cells)
         return kept | exact_totals(reserves, (NET_PREMIUM_RESERVE, DEFERRED_PREMIUM))
