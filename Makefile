@@ -7,7 +7,7 @@ demo: .venv/run
 	$(BIN)/seriatim demo
 
 test: .venv/dev
-	$(BIN)/pytest -n auto --dist loadfile
+	$(BIN)/pytest -n auto --dist worksteal
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -1,10 +1,12 @@
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import uuid
+import warnings
 from pathlib import Path
 
 import pytest
@@ -28,6 +30,9 @@ def any_ledger(request, ledger):
 def cli(monkeypatch, capsys, tmp_path):
     """Runs a command line in `tmp_path`, and gives its status, standard output and standard error."""
     monkeypatch.chdir(tmp_path)
+    # A command has its process to itself, but here it must leave pytest's signals and warnings alone.
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
 
     def run(words, *more):
         monkeypatch.setattr(sys, "argv", ["seriatim", *words.split(), *more])
