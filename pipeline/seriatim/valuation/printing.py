@@ -1,9 +1,12 @@
 """Results as plain text, for a terminal or a notebook."""
 
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from seriatim.valuation.manifest import Manifest
 from seriatim.valuation.reserving import SegmentReserve
+
+WIDTH = 110
 
 ControlTotals = Mapping[str, Mapping[str, float]]
 
@@ -53,12 +56,7 @@ def disclosures(
 ) -> Iterator[str]:
     if defaults:
         yield "Defaults used:"
-        sharing: dict[str, list[str]] = {}
-        for where, used in defaults.items():
-            sharing.setdefault(
-                ", ".join(f"{key} = {_plain(value)}" for key, value in used.items()), []
-            ).append(where)
-        yield from (f"  {', '.join(places)}: {used}" for used, places in sharing.items())
+        yield from _by_those_who_share_them(defaults)
     if unread:
         yield f"Columns that the model did not read: {', '.join(unread)}"
     if cut_short:
@@ -73,6 +71,23 @@ def disclosures(
             "the valuation date). "
             "Their survivors mature when the projection ends, and nothing later is valued."
         )
+
+
+def _by_those_who_share_them(defaults: Mapping[str, Mapping[str, object]]) -> Iterator[str]:
+    users: dict[str, list[str]] = {}
+    for where, used in defaults.items():
+        for key, value in used.items():
+            users.setdefault(f"{key}\0=\0{_plain(value)}", []).append(
+                where
+            )  # so that lines break between keys
+    shared: dict[str, list[str]] = {}
+    for default, places in users.items():
+        shared.setdefault(", ".join(places), []).append(default)
+    for names, items in shared.items():
+        lines = textwrap.wrap(
+            f"{names}: {', '.join(items)}", WIDTH, initial_indent="  ", subsequent_indent="      "
+        )
+        yield from (line.replace("\0", " ") for line in lines)
 
 
 def control_table(totals: ControlTotals) -> list[str]:

@@ -123,8 +123,11 @@ def lay_out(
     seconds = min(max(needs.cpu_seconds / (CHUNKS_PER_THREAD * threads), SHORTEST_CHUNK), LONGEST_CHUNK)
     # Large checkpoints call for fewer chunks: each takes time to write, and all must fit on the disk.
     checkpoints = max(min(CHECKPOINT_BUDGET, free_disk / 2) // max(needs.totals_bytes, 1), 1)
-    thrifty = max(15 * CHECKPOINT_SECONDS_PER_BYTE * needs.totals_bytes, needs.cpu_seconds / checkpoints)
-    seconds = max(seconds, min(thrifty, needs.cpu_seconds / threads))
+    worth_writing = 15 * CHECKPOINT_SECONDS_PER_BYTE * needs.totals_bytes
+    each_thread = needs.cpu_seconds / threads
+    seconds = max(
+        seconds, min(worth_writing, each_thread / 3), min(needs.cpu_seconds / checkpoints, each_thread)
+    )
     chunks = max(1, round(needs.cpu_seconds / seconds))
     if chunks > threads:
         chunks = threads * round(chunks / threads)  # so that no thread is left to do the last one alone
