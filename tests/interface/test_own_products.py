@@ -180,6 +180,20 @@ def test_a_mistake_gets_a_short_message_that_points_at_its_line(event, message):
     assert len(str(raised.value).splitlines()) == 3
 
 
+def is_true(policy, month, state):
+    state.expenses = 1 if (month.index > 3) is True else 0
+
+
+def is_float(policy, month, state):
+    state.expenses = 1 if isinstance(month.index, float) else 0
+
+
+@pytest.mark.parametrize("event", [is_true, is_float])
+def test_a_test_that_would_quietly_be_false_is_refused(event):
+    with pytest.raises(seriatim.InputError, match=f"line {event.__code__.co_firstlineno + 1}"):
+        seriatim.check(paying(event))
+
+
 def test_replacing_an_event_that_is_not_there_is_an_error():
     with pytest.raises(seriatim.ProductError, match="indexing is not an event of term"):
         term.replace(indexing, with_=endless)

@@ -1,9 +1,11 @@
 """Letting events use Python's own `min`, `max` and `math`, which cannot take a stand-in for a number."""
 
 import builtins
+import dis
 import functools
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from types import CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -28,6 +30,20 @@ def _folding(operation: str) -> Callable[..., Quantity]:
     return lambda *values: functools.reduce(lambda a, b: a.apply(operation, b), values)
 
 
+def _isinstance(value: object, kinds: Any) -> bool:
+    if isinstance(value, Quantity) and kinds is not Quantity:
+        raise TypeError("this value's type cannot be tested; in the projection, every value is a number")
+    return isinstance(value, kinds)
+
+
+def _refuse_identity_tests(function: FunctionType) -> None:
+    """No stand-in can answer `is True`, which would quietly be false."""
+    for given, test in pairwise(dis.get_instructions(function)):
+        if test.opname == "IS_OP" and isinstance(given.argval, bool):
+            file, line = function.__code__.co_filename, test.positions and test.positions.lineno
+            raise TypeError(f"write `if x:` or `if not x:` for `is {given.argval}`, at {file}, line {line}")
+
+
 _NOTES: dict[Callable[..., Any], Callable[..., Any]] = {
     min: _folding("smaller"),
     max: _folding("larger"),
@@ -38,6 +54,7 @@ _NOTES: dict[Callable[..., Any], Callable[..., Any]] = {
 }
 _STAND_INS: dict[int, Any] = {id(original): _noting(original, note) for original, note in _NOTES.items()}
 _STAND_INS[id(math)] = SimpleNamespace(**{n: _STAND_INS.get(id(v), v) for n, v in vars(math).items()})
+_STAND_INS[id(isinstance)] = _isinstance
 _BUILTINS = {name: _STAND_INS.get(id(value), value) for name, value in vars(builtins).items()}
 
 
@@ -63,6 +80,7 @@ def rebound(value: Any, called: list[FunctionType]) -> Any:
 
     def call(*arguments: Any, **options: Any) -> Any:
         if value not in called:
+            _refuse_identity_tests(value)
             called.append(value)
         names = {name: rebound(known, called) for name, known in value.__globals__.items()}
         cells = tuple(CellType(rebound(cell.cell_contents, called)) for cell in value.__closure__ or ())
