@@ -6,6 +6,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable
 from typing import Any
 
+import dask.config
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Security, Semaphore
 from distributed.deploy.cluster import Cluster
@@ -84,7 +85,7 @@ async def _in_process(threads: int) -> AsyncIterator[LocalCluster]:
         security=Security(require_encryption=False),  # whatever Dask's settings ask of other clusters
         silence_logs=logging.CRITICAL,
     )
-    starting = asyncio.ensure_future(cluster)
+    starting = asyncio.ensure_future(_unprofiled(cluster))
     try:
         yield await asyncio.shield(starting)  # one that was stopped half way could not be closed
     finally:
@@ -92,6 +93,13 @@ async def _in_process(threads: int) -> AsyncIterator[LocalCluster]:
         # Not cancelled: a chunk that is compiling holds up the end of it, which then comes by itself.
         closing: Any = cluster.close()
         await asyncio.wait([asyncio.create_task(closing, name=CLOSING)], timeout=GOODBYE_SECONDS)
+
+
+async def _unprofiled(cluster: LocalCluster) -> LocalCluster:
+    """Dask's profiler samples every thread's frames, which on Python 3.11 can deadlock the whole process."""
+    with dask.config.set({"distributed.worker.profile.enabled": False}):
+        await cluster
+    return cluster
 
 
 def _contact(scheduler: Scheduler) -> tuple[str, Any]:
