@@ -3,7 +3,6 @@
 import asyncio
 from functools import partial
 
-import dask
 import polars as pl
 
 from cluster.gathering import THREADS, Gathering
@@ -27,11 +26,7 @@ def test_a_thousand_threads_all_work_at_once():
             crew = Crew(client, Gathering(), lambda worker: worker.threads, patience=120, transfers=32)
             await crew.map(partial(work, crew), range(THREADS), deliver)
 
-    # Dask's profiler would spend the test sampling the threads.
-    with (
-        dask.config.set({"distributed.worker.profile.enabled": False}),
-        local_cluster(10, THREADS // 10) as cluster,
-    ):
+    with local_cluster(10, THREADS // 10) as cluster:
         asyncio.run(main())
     assert delivered == [(n, 1) for n in range(THREADS)]
 
