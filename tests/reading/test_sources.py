@@ -69,7 +69,7 @@ def test_parts_and_readers_are_plain_data(tmp_path):
     for value, cls in ((part, Part), (reader, Reader)):
         assert TypeAdapter(cls).validate_json(json.dumps(asdict(value))) == value
         assert pickle.loads(pickle.dumps(value)) == value
-    assert reader.typed(part.scan(4, 2)).collect().rows() == [(5, "4", None), (6, "5", None)]
+    assert reader.typed(part.scan(4, 2).collect()).rows() == [(5, "4", None), (6, "5", None)]
 
 
 def test_format_refuses_unknown_settings_and_survives_a_manifest():

@@ -15,7 +15,7 @@ def typed(kind, values, dtype=None, **conventions):
     """The values read, with "?" for each that is reported as unreadable."""
     raw = pl.DataFrame({"_row": range(len(values)), "x": pl.Series(values, dtype=dtype)})
     reader = Reader("f", {"x": kind}, **conventions)
-    table = reader.typed(raw.lazy()).collect()
+    table = reader.typed(raw)
     faulty = set(reader.unreadable(raw, table, None)["row"])
     return ["?" if row in faulty else value for row, value in table.rows()]
 

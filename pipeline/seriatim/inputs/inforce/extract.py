@@ -1,9 +1,11 @@
 """One file of the in-force, read under our names and codes."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from seriatim.inputs.reading import Part, Reader
@@ -46,7 +48,7 @@ class Extract:
         return faults.with_columns(pl.col("column").replace(ours))
 
     def _decoded(self, raw: pl.DataFrame) -> pl.DataFrame:
-        cells = self.reader.typed(raw.lazy()).collect(engine="in-memory")
+        cells = self.reader.typed(raw)
         for column in set(self.percents) & set(raw.columns):
             marked = raw.select(as_text(column, raw.schema[column]).str.contains("%")).to_series()
             cells = cells.with_columns(pl.when(marked).then(column).otherwise(_hundredths(pl.col(column))))
@@ -70,9 +72,11 @@ def content_hash(typed: pl.DataFrame) -> str:
         column = typed[name]
         digest.update(f"{name}\0{len(column)}\0".encode())
         if column.dtype == pl.String:
-            digest.update(column.fill_null("").str.join("\0").item().encode())
+            words = column.fill_null("") if column.has_nulls() else column
+            digest.update(words.str.join("\0").cast(pl.Binary).item())
         else:
             # Blanks become a number that no cell can hold, as readable cells are finite.
-            numbers = column.to_physical().cast(pl.Float64).fill_null(float("inf")).to_numpy()
-            digest.update(numbers.astype("<f8").tobytes())
+            numbers = column.to_physical().cast(pl.Float64)
+            numbers = numbers.fill_null(math.inf) if numbers.has_nulls() else numbers
+            digest.update(np.ascontiguousarray(numbers.to_numpy(), "<f8").data)
     return digest.hexdigest()

@@ -7,14 +7,18 @@ from seriatim.inputs.reading.format import DecimalMark
 _CURRENCY = r"(?:US\$|USD|CAD|EUR|GBP|CHF|[$€£¥])"
 
 
+def plain_number(text: pl.Expr, decimal: DecimalMark) -> pl.Expr:
+    """Null unless it is written with nothing but a sign, figures, the decimal mark and an exponent."""
+    if decimal == ".":
+        return text.cast(pl.Float64, strict=False)
+    return pl.when(~text.str.contains(".", literal=True)).then(
+        text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    )
+
+
 def parse_number(text: pl.Expr, decimal: DecimalMark) -> pl.Expr:
     """The nearest float to what is written, or null."""
-    if decimal == ".":
-        plain = text.cast(pl.Float64, strict=False)
-    else:
-        plain = pl.when(~text.str.contains(".", literal=True)).then(
-            text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-        )
+    plain = plain_number(text, decimal)
     bare = undress(pl.when(plain.is_null()).then(text))
     # Moving the exponent, where dividing by 100 would round twice, makes 5.1% the very same float as 0.051.
     dressed = (

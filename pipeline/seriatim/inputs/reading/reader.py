@@ -1,5 +1,6 @@
 """Raw cells into typed values, by the conventions settled for their file."""
 
+import math
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -9,7 +10,7 @@ from seriatim.inputs.faults import FAULT_SCHEMA
 from seriatim.inputs.reading import limits
 from seriatim.inputs.reading.dates import parse_date, parse_timestamp
 from seriatim.inputs.reading.format import DateOrder, DecimalMark
-from seriatim.inputs.reading.numbers import parse_number
+from seriatim.inputs.reading.numbers import parse_number, plain_number
 from seriatim.inputs.reading.part import ROW
 
 
@@ -40,6 +41,7 @@ _FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True) | dict.fromk
 )
 # What a spreadsheet leaves in place of text: an error, or a long id cut down to 1.23457E+11.
 _SPOILT = r"^(?:#(?:N/A|(?:REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!|NAME\?|##+)|[0-9][.,][0-9]+[Ee]\+[0-9]{2})$"
+_SPREADSHEET_MARKS = "#+="  # spoilt text holds one of these, and so does ="007"
 _TOTAL = r"(?i)^(?:grand |sub[- ]?)?totals?:?$"
 _PADDING = " \t\r\n\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
 
@@ -53,19 +55,14 @@ class Reader:
     """None when no date in the file depends on it."""
     two_digit_years_from: int | None = None
 
-    def typed(self, raw: pl.LazyFrame) -> pl.LazyFrame:
+    def typed(self, raw: pl.DataFrame) -> pl.DataFrame:
         """`_row` and every column of `kinds`, null where it is blank, unreadable or absent."""
-        schema = raw.collect_schema()
-        texts = [name for name in self.kinds if name in schema and is_text(schema[name])]
-        return raw.with_columns(as_text(name, schema[name]) for name in texts).select(
-            ROW,
-            *(
-                self._value(name, Kind(kind), pl.String() if name in texts else schema.get(name))
-                .cast(_DTYPES[kind])
-                .alias(name)
-                for name, kind in self.kinds.items()
-            ),
-        )
+        blank = pl.Series([None]).new_from_index(0, len(raw))
+        columns = [
+            self._values(raw.get_column(name, default=blank), Kind(kind)).cast(_DTYPES[kind]).alias(name)
+            for name, kind in self.kinds.items()
+        ]
+        return pl.DataFrame([raw[ROW], *columns])
 
     def unreadable(
         self, raw: pl.DataFrame, typed: pl.DataFrame, id_column: str | None = None
@@ -86,7 +83,7 @@ class Reader:
                 problem=pl.lit(_PROBLEMS[kind].format(self.decimal)),
             )
             faults.append(cells.filter(typed[name].is_null(), pl.col("value").is_not_null()))
-        if id_column is not None and typed.schema.get(id_column) == pl.String:
+        if id_column and typed.schema.get(id_column) == pl.String and _may_hold_totals(typed[id_column]):
             totals = typed.filter(pl.col(id_column).str.contains(_TOTAL)).select(
                 file=pl.lit(self.file),
                 row=ROW,
@@ -98,33 +95,49 @@ class Reader:
             faults.append(totals)
         return pl.concat(faults)
 
-    def _value(self, name: str, kind: Kind, dtype: pl.DataType | None) -> pl.Expr:
-        if dtype is None or dtype.is_nested() or dtype == pl.Null:
-            return pl.lit(None)
-        cell = pl.col(name)
-        text = cell if dtype == pl.String else as_text(name, dtype)
+    def _values(self, cells: pl.Series, kind: Kind) -> pl.Series:
+        dtype = cells.dtype
+        if dtype.is_nested() or dtype == pl.Null:
+            return pl.Series([None]).new_from_index(0, len(cells))
+        cell, text = pl.col(cells.name), as_text(cells.name, dtype)
         match kind:
+            case Kind.TEXT if is_text(dtype):
+                return _words(cells.cast(pl.String))
+            case Kind.TEXT if dtype.is_float():
+                exact_below = 2**24 if dtype == pl.Float32 else 10**15
+                return _each(cells, pl.when(cell.is_finite() & (cell.abs() < exact_below)).then(text))
             case Kind.TEXT:
-                return _text(cell, text, dtype)
+                return _each(cells, text)
             case Kind.NUMBER:
-                number = parse_number(text, self.decimal) if dtype == pl.String else _number(cell, dtype)
-                return pl.when(number.is_finite()).then(number)
+                return _finite(self._written_numbers(cells) if is_text(dtype) else _numbers(cells))
             case Kind.FLAG if dtype == pl.Boolean:
-                return cell
+                return cells
             case Kind.FLAG:
-                return text.str.to_lowercase().replace_strict(_FLAGS, default=None, return_dtype=pl.Boolean)
+                flag = text.str.to_lowercase().replace_strict(_FLAGS, default=None, return_dtype=pl.Boolean)
+                return _each(cells, flag)
             case Kind.DATE | Kind.TIMESTAMP if dtype == pl.Date:
-                return cell
+                return cells
             case Kind.DATE if isinstance(dtype, pl.Datetime):
                 # 23:00 UTC is most likely midnight somewhere else, on another day.
                 whole_day = pl.lit(dtype.time_zone is None) | (cell.dt.time() == pl.time(0))
-                return pl.when(whole_day).then(cell.dt.date())
+                return _each(cells, pl.when(whole_day).then(cell.dt.date()))
             case Kind.TIMESTAMP if isinstance(dtype, pl.Datetime):
-                return cell.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-            case Kind.DATE:
-                return parse_date(text, self.date_order, self.two_digit_years_from)
-            case Kind.TIMESTAMP:
-                return parse_timestamp(text, self.date_order, self.two_digit_years_from)
+                return cells.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+            case Kind.DATE | Kind.TIMESTAMP:
+                parse = parse_date if kind == Kind.DATE else parse_timestamp
+                # Days repeat, so each is parsed once.
+                written = _each(cells, text)
+                distinct = written.unique()
+                days = _each(distinct, parse(cell, self.date_order, self.two_digit_years_from))
+                return written.replace_strict(distinct, days, return_dtype=days.dtype)
+
+    def _written_numbers(self, cells: pl.Series) -> pl.Series:
+        cells = cells.cast(pl.String)
+        plain = _each(cells, plain_number(pl.col(cells.name), self.decimal))
+        if plain.null_count() == cells.null_count():
+            return plain
+        trimmed = _each(cells, as_text(cells.name, cells.dtype))
+        return _each(trimmed, parse_number(pl.col(cells.name), self.decimal))
 
 
 def is_text(dtype: pl.DataType) -> bool:
@@ -142,21 +155,41 @@ def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
     return pl.when(text != "").then(text)
 
 
-def _text(cell: pl.Expr, text: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    if dtype.is_float():
-        exact_below = 2**24 if dtype == pl.Float32 else 10**15
-        return pl.when(cell.is_finite() & (cell.abs() < exact_below)).then(text)
-    if dtype != pl.String:
-        return text
-    sound = ~text.str.contains(_SPOILT) & (text.str.len_chars() <= limits.CELL_CHARACTERS)
-    guarded = pl.when(text.str.starts_with('="')).then(text)  # ="007" guards an id from Excel
-    return pl.when(sound).then(pl.coalesce(guarded.str.extract(r'^="([^"]+)"$'), text))
+def _each(cells: pl.Series, value: pl.Expr) -> pl.Series:
+    return cells.to_frame().lazy().select(value.alias(cells.name)).collect(engine="in-memory").to_series()
 
 
-def _number(cell: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    if dtype.is_integer() or dtype == pl.Float64:
-        return cell.cast(pl.Float64)
-    if dtype.is_numeric():
+def _run_together(cells: pl.Series) -> str:
+    """One search of this is far quicker than one of each cell, and mostly shows that no cell needs one."""
+    return cells.str.join("").item() or ""
+
+
+def _words(cells: pl.Series) -> pl.Series:
+    characters, lengths = _run_together(cells), cells.str.len_bytes()
+    if lengths.min() == 0 or any(blank in characters for blank in _PADDING):
+        cells = _each(cells, as_text(cells.name, cells.dtype))
+    if (lengths > limits.CELL_CHARACTERS).any() or any(mark in characters for mark in _SPREADSHEET_MARKS):
+        text = pl.col(cells.name)
+        sound = ~text.str.contains(_SPOILT) & (text.str.len_chars() <= limits.CELL_CHARACTERS)
+        guarded = pl.when(text.str.starts_with('="')).then(text)  # ="007" guards an id from Excel
+        cells = _each(cells, pl.when(sound).then(pl.coalesce(guarded.str.extract(r'^="([^"]+)"$'), text)))
+    return cells
+
+
+def _may_hold_totals(ids: pl.Series) -> bool:
+    characters = _run_together(ids)
+    return all(letter in characters or letter.upper() in characters for letter in "total")
+
+
+def _numbers(cells: pl.Series) -> pl.Series:
+    if cells.dtype.is_integer() or cells.dtype == pl.Float64:
+        return cells.cast(pl.Float64)
+    if cells.dtype.is_numeric():
         # By way of its digits, a Float32 or Decimal 0.051 becomes the double 0.051, not 0.05099999905.
-        return cell.cast(pl.String).cast(pl.Float64)
-    return pl.lit(None, pl.Float64)
+        return cells.cast(pl.String).cast(pl.Float64)
+    return pl.Series([None], dtype=pl.Float64).new_from_index(0, len(cells))
+
+
+def _finite(numbers: pl.Series) -> pl.Series:
+    """The sum is finite only if each number is."""
+    return numbers if math.isfinite(numbers.sum()) else numbers.set(~numbers.is_finite(), None)

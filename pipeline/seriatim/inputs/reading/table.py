@@ -43,7 +43,7 @@ def read_table(
         for part, reader in zip(parts, settle(parts, present, format), strict=True):
             with reading(part.name):
                 raw = part.scan().select(ROW, *(name for name in present if name in part.columns)).collect()
-                typed = reader.typed(raw.lazy()).collect()
+                typed = reader.typed(raw)
             faults.add(reader.unreadable(raw, typed, id_column))
             tables.append(typed.select(*present, pl.lit(part.name).alias("_file"), ROW))
     return pl.concat(tables)

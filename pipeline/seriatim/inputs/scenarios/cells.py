@@ -31,7 +31,7 @@ class Batch:
         """A column, with NaN and a fault for each cell that is blank or no number."""
         reader = replace(self.reader, kinds={column: Kind.NUMBER})
         raw = self.cells.select(ROW, column)
-        typed = reader.typed(raw.lazy()).collect()
+        typed = reader.typed(raw)
         values: Floats = typed[column].to_numpy()
         if typed[column].has_nulls():
             unreadable = reader.unreadable(raw, typed)
