@@ -7,6 +7,7 @@ import polars as pl
 
 from seriatim.analysis.runs import policies_in
 from seriatim.inputs.basis import AGE_TABLES, Basis, Rates
+from seriatim.inputs.inforce.breach import rows_at_fault
 from seriatim.inputs.inforce.cover import is_projected
 from seriatim.inputs.inforce.extract import content_hash
 from seriatim.inputs.inforce.rules import cover_breaches, input_breaches
@@ -85,8 +86,7 @@ class Mix:
         for policies in policies_in(cells, basis, rates):
             if self.markets.record.scenarios.series.keys() >= set(policies.formulas.series):
                 breaches = [*input_breaches(policies, basis, True), *cover_breaches(policies, basis, rates)]
-                broken = np.any([breach.rows.fill_null(False).to_numpy() for breach in breaches], axis=0)
-                sound[policies.cells["_position"].to_numpy()] = ~broken
+                sound[policies.cells["_position"].to_numpy()] = ~rows_at_fault(breaches)
         return pl.Series(sound)
 
 
@@ -106,7 +106,9 @@ class Bridge:
         }
         known = mix.markets.manifest.segments | own
         for policies in policies_in(cells, basis, rates):
-            values = policies.values.filter(is_projected())
+            values = policies.values.filter(
+                np.broadcast_to(is_projected(policies.numbers), len(policies.cells))
+            )
             for name, stop in values.group_by("_segment").agg(pl.max("_stop_month")).iter_rows():
                 months[name] = max(months.get(name, 0), int(stop))
                 known.setdefault(name, SegmentBasis(policies.formulas.standard, None, 0.0, None, 0, 0))

@@ -10,7 +10,6 @@ from seriatim import storage
 from seriatim.errors import InputError, RunError
 from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract
-from seriatim.inputs.inforce.membership import with_membership
 from seriatim.inputs.inforce.policies import Policies, policies_by_product
 from seriatim.inputs.reading import reading
 from seriatim.valuation.reserving import liabilities_of
@@ -76,4 +75,4 @@ def cells_of(extracts: Sequence[Extract]) -> pl.DataFrame:
 def policies_in(cells: pl.DataFrame, basis: Basis, rates: Rates) -> Iterator[Policies]:
     """A batch at a time, to spare memory. `_position` is a row's among all the cells."""
     for batch in cells.with_row_index("_position").iter_slices(BATCH_ROWS):
-        yield from policies_by_product(with_membership(batch, basis), basis, rates)
+        yield from policies_by_product(batch, basis, rates)

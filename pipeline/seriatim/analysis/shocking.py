@@ -150,14 +150,9 @@ def _assumption(before: Shocked, shock: Shock) -> Shocked:
 def _sound(after: Shocked) -> Shocked:
     """A shocked row must pass what any row must: a premium that was 0 now needs its mode, for instance."""
     for policies in after.policies():
-        for column, rows, problem, _ in input_breaches(policies, after.projection.basis, funds_known=True):
-            if rows.any():
-                fault = policies.cells.filter(rows).select(
-                    "policy_id", problem=pl.lit(problem) if isinstance(problem, str) else problem
-                )
-                raise InputError(
-                    "after the shock, policy {}'s {column} {}".format(*fault.row(0), column=column)
-                )
+        for breach in input_breaches(policies, after.projection.basis, funds_known=True):
+            policy, problem = breach.told(policies.cells).select("policy_id", "_problem").row(0)
+            raise InputError(f"after the shock, policy {policy}'s {breach.column} {problem}")
     return after
 
 
@@ -218,7 +213,7 @@ def _chosen_plans(before: Shocked, shock: Shock) -> list[int]:
 
 
 def _projected(policies: Policies) -> Any:
-    return policies.values.select(is_projected()).to_series().to_numpy()
+    return np.broadcast_to(is_projected(policies.numbers), len(policies.cells))
 
 
 def _numbers_read(formulas: Formulas) -> set[str]:

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from seriatim.inputs.block import Block
 from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract, content_hash
 from seriatim.inputs.reading import reading
 
@@ -60,6 +61,11 @@ def cut_by_work(
     """Chunks of about `each` work, given the `work` done by the time each of `rows` is reached."""
     spans = []
     for part, (start, stop) in enumerate(pairwise(np.cumsum([0, *part_rows]))):
+        batches = np.diff(np.interp([*range(start, stop, BATCH_ROWS), stop], rows, work))
+        if most_rows >= BATCH_ROWS and (batches < 1.5 * each).all():
+            # The check has hashed these very rows, which spares reading them once more.
+            spans += [span._replace(part=part) for span in cut_by_rows([part_rows[part]], BATCH_ROWS)]
+            continue
         before, after = np.interp([start, stop], rows, work)
         shares = np.linspace(before, after, max(1, round((after - before) / each)) + 1)[1:-1]
         cuts = np.unique([start, *np.interp(shares, work, rows).round().astype(int), stop])
@@ -69,14 +75,16 @@ def cut_by_work(
     return spans
 
 
-def hashed(
-    spans: Sequence[Span], extracts: Sequence[Extract], rows: NDArray[np.float64], cells: NDArray[np.float64]
-) -> list[Chunk]:
+def hashed(spans: Sequence[Span], block: Block) -> list[Chunk]:
+    rows, cells = block.survey.cells_so_far(len(block.scenarios.ids))
     reached = np.interp(np.cumsum([0, *(span.rows for span in spans)]), rows, cells).round()
-    hashes = map(content_hash, _cells_of(spans, extracts))
+    unknown = [span for span in spans if span not in block.survey.hashes]
+    hashes = block.survey.hashes | dict(
+        zip(unknown, map(content_hash, _cells_of(unknown, block.extracts)), strict=True)
+    )
     return [
-        Chunk(index, *span, int(cells), input_hash)
-        for index, (span, cells, input_hash) in enumerate(zip(spans, np.diff(reached), hashes, strict=True))
+        Chunk(index, *span, int(cells), hashes[span])
+        for index, (span, cells) in enumerate(zip(spans, np.diff(reached), strict=True))
     ]
 
 
@@ -85,5 +93,5 @@ def _cells_of(spans: Sequence[Span], extracts: Sequence[Extract]) -> Iterator[pl
     for (part, _), neighbours in groupby(spans, lambda span: (span.part, span.offset // BATCH_ROWS)):
         group = list(neighbours)
         with reading(extracts[part].part.name):
-            batch = extracts[part].read(group[0].offset, sum(span.rows for span in group))
+            batch = extracts[part].read(group[0].offset, group[-1].offset + group[-1].rows - group[0].offset)
         yield from (batch.slice(span.offset - group[0].offset, span.rows) for span in group)

@@ -41,7 +41,7 @@ def plan_run(
     require_memory(needs, workers, chunk_rows, MEMORY_LIMIT)
     footprint = needs.footprint(chunk_rows)
     slots = [footprint.slots(worker) for worker in workers]
-    chunks = hashed(spans, block.extracts, *block.survey.cells_so_far(len(block.scenarios.ids)))
+    chunks = hashed(spans, block)
     require_unchanged(block.files)
     execution = {
         "workers": len(workers),

@@ -15,7 +15,6 @@ from seriatim.errors import RunError
 from seriatim.execution.environment import MUST_MATCH, environment
 from seriatim.inputs.basis import AGE_TABLES, Basis, Rates
 from seriatim.inputs.inforce.cover import is_projected, policy_month_of
-from seriatim.inputs.inforce.membership import with_membership
 from seriatim.inputs.inforce.policies import policies_by_product
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.valuation.post_level import without_post_level_profit
@@ -92,10 +91,13 @@ class Projection:
 
         These are the contracts' own terms, gross of reinsurance.
         """
-        members = with_membership(cells, self.basis).with_row_index("_position")
-        for policies in policies_by_product(members, self.basis, self.rates):
+        for policies in policies_by_product(cells.with_row_index("_position"), self.basis, self.rates):
             values = policies.values.hstack(policies.cells.select("policy_id", "_position"))
-            for rows in values.filter(is_projected()).partition_by("_segment"):
+            if not (projected := is_projected(policies.numbers)).any():
+                continue
+            values = values if projected.all() else values.filter(projected)
+            several = len({member.segment for member in policies.members.values}) > 1
+            for rows in values.partition_by("_segment") if several else [values]:
                 yield policies.formulas, rows
 
     def rows(self, formulas: Formulas, values: pl.DataFrame) -> Rows:
@@ -129,7 +131,7 @@ class Projection:
         first = {"fund": len(formulas.series), "age table": len(self.basis.tables)}
         values = values.with_columns(
             *(pl.col(key) + first[kind] for key, kind in kinds.items() if kind in first),
-            *(policy_month_of(key).alias(key) for key, kind in kinds.items() if kind == "date"),
+            *(pl.Series(key, policy_month_of(key, values)) for key, kind in kinds.items() if kind == "date"),
         )
         # What is still missing is not needed, such as the mode of a premium of 0.
         inputs = values.select(layout.columns).fill_null(0.0)

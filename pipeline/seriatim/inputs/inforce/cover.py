@@ -1,54 +1,82 @@
 """The projection months in which each row is in force, by its contract's terms."""
 
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from seriatim.inputs.basis import Basis, Rates
+from seriatim.inputs.inforce.coded import Floats, Mask, filled
+from seriatim.inputs.plans import EPOCH
 from seriatim_kernels.formulas.graph import Formulas
 
 
-def cover_of(inputs: pl.DataFrame, formulas: Formulas, basis: Basis, rates: Rates) -> pl.DataFrame:
-    """Adds `_duration`, `_last_age`, `_first_month`, `_end_month`, `_stop_month` and `_cut_short`.
+@np.errstate(over="ignore", invalid="ignore")  # the inputs may not have been checked yet
+def cover_of(inputs: Mapping[str, Floats], formulas: Formulas, basis: Basis, rates: Rates) -> dict[str, Any]:
+    """`_duration`, `_last_age`, `_first_month`, `_end_month`, `_stop_month` and `_cut_short`.
 
     A row is in force from its first month until before its end month. It stops a month later if it matures.
     """
-    rows = inputs.lazy().with_columns(_duration=_months_begun(pl.lit(basis.valuation_date)))
-    duration = pl.col("_duration")
+    duration = _months_begun(inputs["issue_date"], np.array(float((basis.valuation_date - EPOCH).days)))
     if not formulas.has_cover:
-        rows = rows.with_columns(_last_age=-1, _first_month=0, _end_month=0, _stop_month=1, _cut_short=False)
-        return rows.collect(engine="in-memory")
+        months = {"_last_age": -1.0, "_first_month": 0.0, "_end_month": 0.0, "_stop_month": 1.0}
+        cover = {name: np.array(month) for name, month in months.items()}
+        return {"_duration": duration, **cover, "_cut_short": np.array(False)}
 
-    last_ages = {float(i): len(rates[name]) - 1.0 for i, name in enumerate(basis.tables) if name in rates}
-    last_age = pl.col("mortality_table").replace_strict(last_ages, default=None, return_dtype=pl.Float64)
-    term = 12 * pl.col("term_years")
-    first_month_at_last_age = pl.max_horizontal(12 * (pl.col("_last_age") - pl.col("issue_age")), duration, 0)
-    rows = rows.with_columns(_last_age=last_age).with_columns(
-        _first_month=(-duration).clip(0),
-        _end_month=pl.min_horizontal(term, first_month_at_last_age + 1) - duration,
-        _matures=term <= first_month_at_last_age,
+    last_ages = np.array(
+        [*(len(rates[name]) - 1 if name in rates else math.nan for name in basis.tables), math.nan]
     )
+    last_age = last_ages.take(filled(inputs["mortality_table"], -1).astype(np.intp))
+    term = 12 * inputs["term_years"]
+    first_month_at_last_age = np.fmax(np.fmax(12 * (last_age - inputs["issue_age"]), duration), 0)
+    first, end = np.maximum(-duration, 0), np.fmin(term, first_month_at_last_age + 1) - duration
 
-    horizon = 12 * basis.projection_years if basis.projection_years else float("inf")
-    cut_short = pl.col("_end_month") > horizon
-    end = pl.col("_end_month").clip(upper_bound=horizon)
+    horizon = 12 * basis.projection_years if basis.projection_years else math.inf
+    cut_short, end = end > horizon, np.minimum(end, horizon)
     # The policies left when the projection ends mature then, if they have been issued.
-    matures = (pl.col("_matures") | cut_short) & (pl.col("_first_month") < horizon) & bool(formulas.maturity)
-    rows = rows.with_columns(_end_month=end, _stop_month=end + matures, _cut_short=cut_short)
-    return rows.collect(engine="in-memory")
+    matures = ((term <= first_month_at_last_age) | cut_short) & (first < horizon)
+    return {
+        "_duration": duration,
+        "_last_age": last_age,
+        "_first_month": first,
+        "_end_month": end,
+        "_stop_month": end + matures if formulas.maturity else end,
+        "_cut_short": cut_short,
+    }
 
 
-def is_projected() -> pl.Expr:
-    return (pl.col("policy_count") > 0) & (pl.col("_first_month") < pl.col("_stop_month"))
+def is_projected(numbers: Mapping[str, Floats]) -> Mask:
+    return (numbers["policy_count"] > 0) & (numbers["_first_month"] < numbers["_stop_month"])
 
 
-def policy_month_of(key: str) -> pl.Expr:
+def policy_month_of(key: str, values: pl.DataFrame) -> Floats:
     """The first policy month that starts on or after a date; for a blank, the first that is projected."""
-    eve = (pl.col(key) - 1).cast(pl.Int32).cast(pl.Date)
-    return _months_begun(eve).fill_null(pl.col("_duration"))
+    duration = values["_duration"].to_numpy()
+    if values[key].null_count() == len(values):
+        return duration
+    months = _months_begun(values["issue_date"].to_numpy(), values[key].to_numpy() - 1)
+    return np.where(np.isnan(months), duration, months)
 
 
-def _months_begun(on: pl.Expr) -> pl.Expr:
-    """Policy months begun on or before a date."""
-    issue = pl.col("issue_date").cast(pl.Int32).cast(pl.Date).dt
-    months = 12 * (on.dt.year() - issue.year().cast(pl.Float64)) + on.dt.month() - issue.month()
-    day_this_month = pl.min_horizontal(issue.day(), on.dt.month_end().dt.day())
-    return months + (day_this_month <= on.dt.day())
+def _months_begun(issued: Floats, on: Floats) -> Floats:
+    """Policy months begun on or before a date. Dates are day numbers, and NaN if they are missing."""
+    if not on.ndim and (latest := issued.max()) - (earliest := issued.min()) < issued.size - 1:
+        # There are fewer days than policies.
+        by_day = _months_between(np.arange(earliest, latest + 1), on)
+        return np.asarray(by_day.take((issued - earliest).astype(np.intp)))
+    return _months_between(issued, on)
+
+
+def _months_between(issued: Floats, on: Floats) -> Floats:
+    (issue_month, issue_day), (month, day) = _month_and_day(issued), _month_and_day(on)
+    is_month_end = _month_and_day(on + 1)[0] > month
+    return np.asarray((month - issue_month) / np.timedelta64(1, "M") + ((issue_day <= day) | is_month_end))
+
+
+def _month_and_day(days: Floats) -> tuple[NDArray[Any], NDArray[Any]]:
+    dates = days.astype("datetime64[D]")
+    months = dates.astype("datetime64[M]")
+    return months, dates - months

@@ -38,14 +38,14 @@ class Extract:
 
     def typed(self, raw: pl.DataFrame) -> pl.DataFrame:
         cells = self._decoded(raw)
-        return cells.select(ROW, *(pl.col(theirs).alias(ours) for ours, theirs in self.names.items()))
+        return pl.DataFrame([cells[ROW], *(cells[theirs].alias(ours) for ours, theirs in self.names.items())])
 
     def unreadable(self, raw: pl.DataFrame, typed: pl.DataFrame) -> pl.DataFrame:
         """Faults for the cells that hold something unreadable, with the columns under our names."""
         ours = {theirs: ours for ours, theirs in self.names.items()}
-        cells = typed.select(ROW, *(pl.col(name).alias(theirs) for theirs, name in ours.items()))
+        cells = pl.DataFrame([typed[ROW], *(typed[name].alias(theirs) for theirs, name in ours.items())])
         faults = self.reader.unreadable(raw, cells, self.names["policy_id"])
-        return faults.with_columns(pl.col("column").replace(ours))
+        return faults.with_columns(pl.col("column").replace(ours)) if len(faults) else faults
 
     def _decoded(self, raw: pl.DataFrame) -> pl.DataFrame:
         cells = self.reader.typed(raw)

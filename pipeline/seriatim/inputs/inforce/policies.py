@@ -1,20 +1,30 @@
 """One product's rows with every input resolved: the cell, else the plan's value, else the default."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from string import Formatter
+from typing import cast
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from seriatim.inputs.basis import Basis, Rates, name_key
+from seriatim.inputs.inforce.coded import Coded, Floats, constant, filled, words_in
 from seriatim.inputs.inforce.cover import cover_of
-from seriatim.inputs.plans import Value, fields_in
+from seriatim.inputs.inforce.membership import Member, Outsider, membership_of
+from seriatim.inputs.plans import Plan, fields_in
 from seriatim.inputs.reading import column_name
 from seriatim_kernels.formulas.graph import Formulas
 from seriatim_kernels.interface.inputs import Input
 
 WORDS = ("choice", "table", "age table", "fund")
+LISTED = math.inf
+"""Stands for the plan's list. No cell can hold it."""
+
+Words = Coded[str | None]
 
 
 @dataclass(frozen=True)
@@ -22,81 +32,134 @@ class Policies:
     product: int
     formulas: Formulas
     cells: pl.DataFrame
-    """As they were read, with their membership."""
-    words: dict[str, pl.Series]
+    """As they were read."""
+    members: Coded[Member]
+    words: dict[str, Words]
     """For an input that is a word, the word."""
-    values: pl.DataFrame
-    """Each input as a number, and the cover. Null is missing; NaN stands for the plan's list."""
+    numbers: dict[str, Floats]
+    """Each input as a number, and the cover; held only once if the plans give every row the same.
+
+    NaN is missing, so that it fails every comparison, and LISTED stands for the plan's list.
+    """
+
+    def take(self, rows: NDArray[np.intp]) -> "Policies":
+        """Some of the rows: at least one, in their order."""
+        if len(rows) == len(self.cells):
+            return self
+        words = {key: each.take(rows) for key, each in self.words.items()}
+        numbers = {key: each.take(rows) if each.ndim else each for key, each in self.numbers.items()}
+        return Policies(
+            self.product, self.formulas, self.cells[rows], self.members.take(rows), words, numbers
+        )
+
+    @cached_property
+    def values(self) -> pl.DataFrame:
+        """The numbers, `_plan` and `_segment` on every row. Null is missing; NaN is the plan's list."""
+        columns = {key: self._column(key) for key in self.numbers}
+        columns["_plan"] = self.members.map(lambda member: member.plan).column(pl.Int64)
+        columns["_segment"] = self.members.map(lambda member: member.segment).column(pl.String)
+        return self.cells.with_columns(**columns).select(list(columns))
+
+    def _column(self, key: str) -> pl.Expr:
+        numbers = self.numbers[key]
+        if not numbers.ndim:
+            number = numbers.item()
+            return (
+                pl.lit(None, pl.Float64)
+                if math.isnan(number)
+                else pl.lit(math.nan if number == LISTED else number)
+            )
+        column = pl.Series(numbers, nan_to_null=True)
+        if key in self.formulas.inputs and self.formulas.inputs[key].by_policy_year:
+            column = column.set(column == LISTED, math.nan)
+        return pl.lit(column)
 
 
-def policies_by_product(cells: pl.DataFrame, basis: Basis, rates: Rates) -> Iterator[Policies]:
-    for product in cells["_product"].drop_nulls().unique().sort():
-        rows, formulas = cells.filter(pl.col("_product") == product), basis.products[product]
-        words: dict[str, pl.Series] = {}
-        values: dict[str, pl.Series] = {}
-        for key, rule in formulas.inputs.items():
-            if rule.kind in WORDS:
-                words[key] = _or_default(_word(rows, key, basis), key in rows.columns, rule, words)
-                values[key] = _positions(words[key], rule, basis)
-            elif rule.kind == "yield":  # it is in the formulas
-                values[key] = pl.zeros(len(rows), eager=True)
+def policies_by_product(
+    cells: pl.DataFrame, basis: Basis, rates: Rates, members: Coded[Member | Outsider] | None = None
+) -> Iterator[Policies]:
+    """Rows that belong to no product are left out."""
+    if cells.is_empty():
+        return
+    members = members or membership_of(cells, basis)
+    products = members.numbers(lambda member: member.product if isinstance(member, Member) else None)
+    for product in sorted({member.product for member in members.values if isinstance(member, Member)}):
+        rows = np.flatnonzero(products == product)
+        own_cells, own_members = (cells[rows], members.take(rows)) if products.ndim else (cells, members)
+        yield _resolved(product, own_cells, cast(Coded[Member], own_members), basis, rates)
+
+
+def _resolved(
+    product: int, cells: pl.DataFrame, members: Coded[Member], basis: Basis, rates: Rates
+) -> Policies:
+    formulas, plans = basis.products[product], members.map(lambda member: basis.plans[member.plan])
+    columns, words_of = set(cells.columns), cache(partial(words_in, cells))
+    words: dict[str, Words] = {}
+    numbers: dict[str, Floats] = {}
+    for key, rule in formulas.inputs.items():
+        # A blank cell never takes a default.
+        if rule.kind in WORDS:
+            planned = _planned_word(plans, key, words_of)
+            if key in columns:
+                words[key] = _first_word(words_of(key), planned)
             else:
-                values[key] = _or_default(_number(rows, key, rule, basis), key in rows.columns, rule, values)
-        for key, rule in formulas.inputs.items():
-            if other := rule.instead_of:
-                given = values[key].is_not_null()
-                values[other], values[key] = values[other].set(given, 0), values[key].fill_null(0)
-        inputs = pl.DataFrame(values).with_columns(rows["_plan"], rows["_segment"])
-        yield Policies(product, formulas, rows, words, cover_of(inputs, formulas, basis, rates))
+                default = words[rule.same_as] if rule.same_as else constant(cast(str | None, rule.default))
+                words[key] = _first_word(planned, default)
+            numbers[key] = _positions(words[key], rule, basis)
+        elif rule.kind == "yield":  # it is in the formulas
+            numbers[key] = np.array(0.0)
+        elif key in columns:
+            numbers[key] = cells[key].to_physical().cast(pl.Float64).to_numpy()
+            if cells[key].has_nulls():
+                numbers[key] = filled(numbers[key], _planned_number(plans, key, rule))
+        else:
+            usual = numbers[rule.same_as] if rule.same_as else np.array(rule.default, np.float64)
+            numbers[key] = filled(_planned_number(plans, key, rule), usual)
+    for key, rule in formulas.inputs.items():
+        if other := rule.instead_of:
+            numbers[other] = np.where(np.isnan(numbers[key]), numbers[other], 0.0)
+            numbers[key] = filled(numbers[key], 0.0)
+
+    cover = cover_of(numbers, formulas, basis, rates)
+    return Policies(product, formulas, cells, members, words, numbers | cover)
 
 
-def _or_default(given: pl.Series, is_column: bool, rule: Input, earlier: dict[str, pl.Series]) -> pl.Series:
-    """A blank cell never takes a default."""
-    default = earlier[rule.same_as] if rule.same_as else rule.default
-    return given if is_column or default is None else given.fill_null(default)
-
-
-def _number(rows: pl.DataFrame, key: str, rule: Input, basis: Basis) -> pl.Series:
-    def number(value: Value | None) -> float | None:
-        if isinstance(value, tuple):
-            return math.nan if rule.by_policy_year else None
+def _planned_number(plans: Coded[Plan], key: str, rule: Input) -> Floats:
+    def number(plan: Plan) -> float | None:
+        if isinstance(value := plan.values.get(key), tuple):
+            return LISTED if rule.by_policy_year else None
         return value if isinstance(value, float) else None
 
-    planned = _by_plan([number(plan.values.get(key)) for plan in basis.plans], pl.Float64(), rows)
-    return rows[key].to_physical().cast(pl.Float64).fill_null(planned) if key in rows.columns else planned
+    return plans.numbers(number)
 
 
-def _word(rows: pl.DataFrame, key: str, basis: Basis) -> pl.Series:
-    written = [value if isinstance(value := plan.values.get(key), str) else None for plan in basis.plans]
-    planned = _by_plan(written, pl.String(), rows)
-    for template in dict.fromkeys(written[plan] for plan in rows["_plan"].unique()):
-        if template and fields_in(template):
-            planned = rows.select(
-                pl.when(planned == template).then(_filled(template)).otherwise(planned)
-            ).to_series()
-    return rows[key].fill_null(planned) if key in rows.columns else planned
+def _planned_word(plans: Coded[Plan], key: str, words_of: Callable[[str], Words]) -> Words:
+    """A name such as vbt_{sex}_{smoker} is spelt out from each row's cells."""
+    templates = plans.map(lambda plan: value if isinstance(value := plan.values.get(key), str) else None)
+    fields = list(dict.fromkeys(field for each in templates.values for field in fields_in(each or "")))
+    cells: Coded[tuple[str | None, ...]] = constant(())
+    for field in fields:
+        cells = cells.beside(words_of(field)).map(lambda words: (*words[0], words[1]))
+
+    def spelt(template: str | None, words: tuple[str | None, ...]) -> str | None:
+        if not template or not fields_in(template):
+            return template
+        # A blank must not happen to spell another table's name.
+        return "".join(
+            text if field is None else text + (words[fields.index(column_name(field))] or f"<blank {field}>")
+            for text, field, _, _ in Formatter().parse(template)
+        )
+
+    return templates.beside(cells).map(lambda pair: spelt(*pair))
 
 
-def _by_plan(values: Sequence[float | str | None], dtype: pl.DataType, rows: pl.DataFrame) -> pl.Series:
-    plans = rows["_plan"]
-    if plans.min() == plans.max():  # as is usual, and then a repeated value costs next to nothing
-        return pl.Series([values[plans[0]]], dtype=dtype).new_from_index(0, len(rows))
-    return pl.Series(values, dtype=dtype).gather(plans)
+def _first_word(given: Words, otherwise: Words) -> Words:
+    if None not in given.values:
+        return given
+    return given.beside(otherwise).map(lambda words: words[1] if words[0] is None else words[0])
 
 
-def _filled(template: str) -> pl.Expr:
-    pieces = []
-    for text, field, _, _ in Formatter().parse(template):
-        pieces.append(pl.lit(text))
-        if field is not None:
-            # A blank must not happen to spell another table's name.
-            pieces.append(pl.col(column_name(field)).fill_null(f"<blank {field}>"))
-    return pl.concat_str(pieces)
-
-
-def _positions(words: pl.Series, rule: Input, basis: Basis) -> pl.Series:
+def _positions(words: Words, rule: Input, basis: Basis) -> Floats:
     numbers = rule.choices or {name: float(i) for i, name in enumerate(basis.names(rule.kind))}
-    known = {name_key(rule.kind, name): float(number) for name, number in numbers.items()}
-    distinct = words.unique().drop_nulls()
-    found = pl.Series([known.get(name_key(rule.kind, word)) for word in distinct], dtype=pl.Float64)
-    return words.replace_strict(distinct, found, default=None, return_dtype=pl.Float64)
+    known = {name_key(rule.kind, name): number for name, number in numbers.items()}
+    return words.numbers(lambda word: None if word is None else known.get(name_key(rule.kind, word)))

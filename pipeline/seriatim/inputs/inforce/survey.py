@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from seriatim.errors import InputError
 from seriatim.inputs import limits
 from seriatim.inputs.basis import Basis
+from seriatim.inputs.inforce.coded import Mask, coded, filled
 from seriatim.inputs.inforce.cover import is_projected
 from seriatim.inputs.inforce.extract import BATCH_ROWS
 from seriatim.inputs.inforce.policies import Policies
@@ -21,6 +21,7 @@ OLD_AGE = 95
 """A table that ends before this is likely meant for children or workers, not for the whole of life."""
 
 _MILLIONTHS = 10**6  # control totals are added as whole numbers, since sums of floats vary from run to run
+_HALF = 2**34  # split here, the whole numbers of a batch are small enough for floats to add exactly
 
 
 class Survey:
@@ -38,51 +39,34 @@ class Survey:
         self.funds: set[str] = set()
         self.ceding: set[str] = set()
         """The segments that have reinsured rows."""
+        self.hashes: dict[tuple[int, int, int], str] = {}
+        """The `content_hash` of each batch, by its file, offset and rows."""
         self.closed_early: Counter[str] = Counter()
         """By table that ends at a young age, the rows whose cover it cuts off."""
         self._totals: dict[tuple[int, bool], Counter[str]] = defaultdict(Counter)
         self._batch_months = np.zeros((2, 2 * BATCH_ROWS))
         self._marks = [np.zeros((3, 1))]
 
-    def add(self, policies: Policies, sound: pl.Series) -> None:
+    def add(self, policies: Policies, at_fault: Mask) -> None:
         """Take in one product's rows of the current batch. Those at fault only tell of their segments."""
-        formulas = policies.formulas
-        for plan, segment in policies.values.select("_plan", "_segment").unique().iter_rows():
-            self.plans.add((plan, policies.product))
-            self.products[segment].add(policies.product)
+        for plan, product, segment in sorted(policies.members.values):
+            self.plans.add((plan, product))
+            self.products[segment].add(product)
             self.months.setdefault(segment, 0)
         if len(self.months) > limits.SEGMENTS:
             raise InputError(f"The in-force has more than the limit of {limits.SEGMENTS:,} segments.")
-        values = policies.values.with_columns(policies.cells["_position"]).filter(sound)
-        self._add_totals(values)
+        if not at_fault.all():
+            sound = policies.take(np.flatnonzero(~at_fault)) if at_fault.any() else policies
+            self._add_totals(sound)
+            if (projected := is_projected(sound.numbers)).any():
+                self._add_work(sound, projected)
 
-        values = values.filter(is_projected())
-        if values.is_empty():
-            return
-        for segment, stop in values.group_by("_segment").agg(pl.max("_stop_month")).iter_rows():
-            self.months[segment] = max(self.months[segment], int(stop))
-        self.ceding.update(values["_segment"].filter(values["quota_share"] > 0).unique())
-        for key in (key for key, rule in formulas.inputs.items() if rule.kind == "fund"):
-            for fund, end in values.drop_nulls(key).group_by(key).agg(pl.max("_end_month")).iter_rows():
-                self.funds.add(self.basis.funds[int(fund)])
-                self._reads(self.basis.funds[int(fund)], int(end))
-        for series in formulas.series:
-            self._reads(series, int(values["_stop_month"].to_numpy().max()) - 1)
-        if formulas.has_cover:
-            last_age = pl.col("issue_age") + (pl.col("_duration") + pl.col("_end_month") - 1) // 12
-            closed = values.filter(last_age == pl.col("_last_age"), pl.col("_last_age") < OLD_AGE)
-            for table, rows in closed["mortality_table"].value_counts().iter_rows():
-                self.closed_early[self.basis.tables[int(table)]] += rows
-        by_scenario = layout_of(formulas).lanes > 1
-        months = (values["_stop_month"] - values["_first_month"]).to_numpy()
-        self._batch_months[int(by_scenario), values["_position"].to_numpy()] = months
-
-    def end_batch(self, cells: pl.DataFrame) -> None:
-        ends = np.append(np.arange(STRIDE, len(cells), STRIDE), len(cells))
-        so_far = np.cumsum(self._batch_months[:, : len(cells)], axis=1)[:, ends - 1]
-        self._marks.append(self._marks[-1][:, -1:] + np.vstack([ends, so_far]))
-        self._batch_months[:] = 0
-        self.rows += len(cells)
+    def end_batch(self, rows: int) -> None:
+        starts = np.arange(0, rows, STRIDE)
+        so_far = np.add.reduceat(self._batch_months[:, :rows], starts, axis=1).cumsum(axis=1)
+        self._marks.append(self._marks[-1][:, -1:] + np.vstack([np.minimum(starts + STRIDE, rows), so_far]))
+        self._batch_months[:, :rows] = 0
+        self.rows += rows
 
     def cells_so_far(self, scenarios: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Row counts along the in-force, and the cells projected up to each."""
@@ -100,22 +84,55 @@ class Survey:
             for plan, totals in by_plan.items()
         }
 
-    def _add_totals(self, values: pl.DataFrame) -> None:
-        count = pl.col("policy_count")
-        account = pl.col("account_value") if "account_value" in values.columns else pl.lit(0)
+    def _add_totals(self, policies: Policies) -> None:
+        values, rows = policies.numbers, len(policies.cells)
+        groups = policies.members.map(lambda member: member.plan).beside(coded(bool, values["_cut_short"]))
+        for group, total in groups.totals(np.array(1.0), rows):
+            self._totals[group]["rows"] += int(total)
         amounts = {
-            "policies": count,
-            "face_amount": count * pl.col("face_amount"),
-            "account_value": count * account,
+            "policies": values["policy_count"],
+            "face_amount": values["policy_count"] * values["face_amount"],
+            "account_value": values["policy_count"] * values["account_value"]
+            if "account_value" in values
+            else np.array(0.0),
         }
-        totals = values.group_by("_plan", "_cut_short").agg(
-            rows=pl.len(),
-            **{
-                name: (amount * _MILLIONTHS).round().cast(pl.Int128).sum() for name, amount in amounts.items()
-            },
-        )
-        for row in totals.iter_rows(named=True):
-            self._totals[row.pop("_plan"), bool(row.pop("_cut_short"))].update(row)
+        for name, amount in amounts.items():
+            millionths = np.rint(filled(amount, 0) * _MILLIONTHS)
+            high = np.floor(millionths * (1 / _HALF))
+            for part, unit in ((high, _HALF), (millionths - high * _HALF, 1)):
+                for group, total in groups.totals(part, rows):
+                    self._totals[group][name] += int(total) * unit
+
+    def _add_work(self, policies: Policies, projected: Mask) -> None:
+        formulas, values = policies.formulas, policies.numbers
+        segments = policies.members.map(lambda member: member.segment)
+        stops = np.where(projected, values["_stop_month"], 0)
+        for segment, stop in segments.largest(stops):
+            self.months[segment] = max(self.months[segment], int(stop))
+        if (ceded := values["quota_share"] > 0).any():
+            self.ceding.update(
+                segment
+                for segment, any_ceded in segments.largest(np.where(ceded & projected, 1.0, 0.0))
+                if any_ceded
+            )
+        for key in (key for key, rule in formulas.inputs.items() if rule.kind == "fund"):
+            funds = coded([None, *self.basis.funds].__getitem__, filled(values[key] + 1, 0))
+            for fund, end in funds.largest(np.where(projected, values["_end_month"], -1)):
+                if fund is not None and end >= 0:
+                    self.funds.add(fund)
+                    self._reads(fund, int(end))
+        for series in formulas.series:
+            self._reads(series, int(stops.max()) - 1)
+        if formulas.has_cover and (ends_young := values["_last_age"] < OLD_AGE).any():
+            last_age = values["issue_age"] + (values["_duration"] + values["_end_month"] - 1) // 12
+            closed = projected & ends_young & (last_age == values["_last_age"])
+            tables = coded(self.basis.tables.__getitem__, values["mortality_table"])
+            for table, rows in tables.totals(1.0 * closed, len(policies.cells)):
+                if rows:
+                    self.closed_early[table] += int(rows)
+        by_scenario = layout_of(formulas).lanes > 1
+        months = np.maximum(stops - values["_first_month"], 0)
+        self._batch_months[int(by_scenario)][policies.cells["_position"].to_numpy()] = filled(months, 0)
 
     def _reads(self, series: str, month: int) -> None:
         self.last_rows[series] = max(self.last_rows.get(series, 0), month)

@@ -1,65 +1,73 @@
 """A row's tables must have a rate at every age that it will read them at."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from seriatim.inputs.basis import AGE_TABLES, Basis, Rates
 from seriatim.inputs.inforce.breach import Breach
+from seriatim.inputs.inforce.coded import Floats, Mask, coded, filled
 from seriatim.inputs.inforce.policies import Policies
 from seriatim.inputs.plans import range_of
 
 
 def table_breaches(
-    policies: Policies, key: str, covered: pl.Series, basis: Basis, rates: Rates
+    policies: Policies, key: str, covered: Mask, basis: Basis, rates: Rates
 ) -> Iterator[Breach]:
-    values, rule = policies.values, policies.formulas.inputs[key]
-    is_covered = (covered & values[key].is_not_null()).fill_null(False).to_numpy()
+    values, rule = policies.numbers, policies.formulas.inputs[key]
+    covered = covered & ~np.isnan(values[key])
+    if not covered.any():
+        return
 
     def whole(name: str) -> NDArray[np.int32]:
-        return (
-            np.where(is_covered, values[name].fill_null(0).to_numpy(), 0)
-            .clip(-(2**20), 2**20)
-            .astype(np.int32)
-        )
+        """Whatever is not a fair number is on a row that is not covered, or has a fault of its own."""
+        return np.asarray(filled(values[name], 0).clip(-(2**20), 2**20).astype(np.int32))
 
-    issue_age, duration, positions = whole("issue_age"), whole("_duration"), whole(key)
+    issue_age, duration = whole("issue_age"), whole("_duration")
     first_year, last_year = duration.clip(0) // 12, (duration + whole("_end_month") - 1) // 12
     if rule.after_years:
         first_year = np.maximum(first_year, whole(rule.after_years))
     if rule.from_age:
         first_year = np.maximum(first_year, whole(rule.from_age) - issue_age)
 
-    for position in np.flatnonzero(np.bincount(positions[is_covered])):
-        name = basis.names(rule.kind)[position]
-        if (table := rates.get(name if rule.kind == "table" else AGE_TABLES + name)) is None:
+    prefix = "" if rule.kind == "table" else AGE_TABLES
+    used = coded(basis.names(rule.kind).__getitem__, whole(key))
+    tables = [rates.get(prefix + name) for name in used.values]
+    gap = _first_years_without_rate(tables, used.codes, issue_age, first_year)
+    outside = covered & (gap <= last_year)
+    for code, (name, table) in enumerate(zip(used.values, tables, strict=True)):
+        if table is None:
             continue
-        rows, gaps = np.flatnonzero(is_covered & (positions == position)), _first_year_without_rate(table)
-        gap = gaps[issue_age[rows].clip(0, len(table)), first_year[rows].clip(0, len(table))].clip(
-            first_year[rows]
-        )
-        if (outside := gap <= last_year[rows]).any():
+        if outside.any():
             ages = np.flatnonzero(~np.isnan(table).all(axis=1))
             span = (
                 f"runs from age {ages[0]} to {ages[-1]}"
                 if rule.kind == "table"
                 else f"starts at age {ages[0]}"
             )
-            age = np.full(len(values), -1)
-            age[rows[outside]] = (issue_age[rows] + gap)[outside]
             problem = f"reaches an age for which table {name} has no rate; it {span}"
-            yield Breach("issue_age", pl.Series(age >= 0), problem, "age " + pl.Series(age).cast(pl.String))
+            age = coded("age {}".format, np.where(outside, issue_age + gap, 0))
+            yield Breach("issue_age", outside & (used.codes == code), problem, age)
         if rule.kind == "age table" and len(wild := table[(table < rule.low) | (table > rule.high)]):
             problem = f"holds {wild[0]:g}, but each of its rates must be {range_of(rule)}"
-            yield Breach(key, pl.Series(is_covered & (positions == position)), problem, policies.words[key])
+            yield Breach(key, covered & (used.codes == code), problem, policies.words[key])
 
 
-def _first_year_without_rate(rates: NDArray[np.float64]) -> NDArray[np.int64]:
-    """By issue age and policy year index, the first year from then on for which the table has no rate."""
-    size = len(rates) + 1
-    issue_age, year = np.ogrid[:size, :size]
-    padded = np.vstack([rates, np.full((size + 1, rates.shape[1]), np.nan)])
-    missing = np.isnan(padded[issue_age + year, np.minimum(year, rates.shape[1] - 1)])
-    return np.minimum.accumulate(np.where(missing, year, size)[:, ::-1], axis=1)[:, ::-1]
+def _first_years_without_rate(
+    tables: Sequence[Floats | None],
+    table: NDArray[np.intp],
+    issue_age: NDArray[np.int32],
+    year: NDArray[np.int32],
+) -> NDArray[np.int32]:
+    """For each row, the first policy year index from `year` on for which its table has no rate."""
+    size = max((len(rates) for rates in tables if rates is not None), default=0) + 1
+    gaps = np.zeros((len(tables), size, size), np.int32)
+    ages, years = np.ogrid[:size, :size]
+    for position, rates in enumerate(tables):
+        if rates is not None:
+            padded = np.vstack([np.isnan(rates), np.ones((2 * size, rates.shape[1]), bool)])
+            missing = padded[ages + years, np.minimum(years, rates.shape[1] - 1)]
+            gaps[position] = np.minimum.accumulate(np.where(missing, years, size)[:, ::-1], axis=1)[:, ::-1]
+    place = (table * size + issue_age.clip(0, size - 1)) * size + year.clip(0, size - 1)
+    return np.asarray(np.maximum(gaps.take(place), year))

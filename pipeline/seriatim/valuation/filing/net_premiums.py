@@ -28,9 +28,9 @@ _MONTHS_APART = pl.col("premium_mode").fill_null(12).replace(SINGLE, 12)
 
 def net_premium_reserves(projection: Projection, cells: pl.DataFrame) -> pl.DataFrame:
     """For every row in its order, net of reinsurance. The reserve is null where it is not asked for."""
-    members = with_membership(cells, projection.basis).with_row_index("_position")
+    members = with_membership(cells, projection.basis)
     count, face, reserve, deferred = np.full((4, len(cells)), np.nan)
-    for values in _values_by_product(projection, members):
+    for values in _values_by_product(projection, cells):
         rows = values["_position"].to_numpy()
         count[rows] = values.select(pl.col("policy_count") * RETAINED).to_series().to_numpy()
         face[rows] = count[rows] * values["face_amount"].fill_null(0).to_numpy()
@@ -57,9 +57,7 @@ def net_premium_reserves(projection: Projection, cells: pl.DataFrame) -> pl.Data
 
 def net_premium_schedule(projection: Projection, cells: pl.DataFrame) -> pl.DataFrame:
     """Of one row, by policy year: for one policy, before reinsurance and before any floor."""
-    [row] = _values_by_product(
-        projection, with_membership(cells, projection.basis).with_row_index("_position")
-    )
+    [row] = _values_by_product(projection, cells)
     if NPR_INTEREST not in row.columns:
         raise InputError(f"Policy {row['policy_id'][0]} has no net premium reserve, as its plan has no npr.")
     basis, face = _basis_of(projection, row), row["face_amount"][0]
@@ -74,9 +72,11 @@ def net_premium_schedule(projection: Projection, cells: pl.DataFrame) -> pl.Data
     return schedule.with_row_index("policy_year", 1).head(_years_of_cover(projection, row)[0])
 
 
-def _values_by_product(projection: Projection, members: pl.DataFrame) -> Iterator[pl.DataFrame]:
+def _values_by_product(projection: Projection, cells: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """Rows in their last days of cover are among them, though they have no month left to project."""
-    for policies in policies_by_product(members, projection.basis, projection.rates):
+    for policies in policies_by_product(
+        cells.with_row_index("_position"), projection.basis, projection.rates
+    ):
         yield policies.values.hstack(policies.cells.select("policy_id", "_position"))
 
 
@@ -159,8 +159,9 @@ def _years_since_issue(rows: pl.DataFrame, on: date) -> Floats:
 
 def _next_due(rows: pl.DataFrame, months_overdue: int) -> Floats:
     """The policy month of the first unpaid premium, no more than so many months ago."""
-    month = pl.max_horizontal(policy_month_of("premiums_paid_to"), pl.col("_duration") - months_overdue, 0)
-    months, apart = rows.select(month, _MONTHS_APART).to_numpy().T
+    earliest = np.maximum(rows["_duration"].to_numpy() - months_overdue, 0)
+    months = np.maximum(policy_month_of("premiums_paid_to", rows), earliest)
+    apart = rows.select(_MONTHS_APART).to_series().to_numpy()
     return np.asarray(np.ceil(months / apart) * apart)
 
 
