@@ -43,6 +43,7 @@ _FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True) | dict.fromk
 _SPOILT = r"^(?:#(?:N/A|(?:REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!|NAME\?|##+)|[0-9][.,][0-9]+[Ee]\+[0-9]{2})$"
 _SPREADSHEET_MARKS = "#+="  # spoilt text holds one of these, and so does ="007"
 _TOTAL = r"(?i)^(?:grand |sub[- ]?)?totals?:?$"
+_FURTHEST_DAY = 95_000_000  # from 1970; Polars can name no year much further
 _PADDING = " \t\r\n\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
 
 
@@ -116,11 +117,16 @@ class Reader:
                 flag = text.str.to_lowercase().replace_strict(_FLAGS, default=None, return_dtype=pl.Boolean)
                 return _each(cells, flag)
             case Kind.DATE | Kind.TIMESTAMP if dtype == pl.Date:
-                return cells
+                days = cells.to_physical()
+                return (
+                    cells
+                    if days.clip(-_FURTHEST_DAY, _FURTHEST_DAY).equals(days)
+                    else _each(cells, _on_calendar(cell))
+                )
             case Kind.DATE if isinstance(dtype, pl.Datetime):
                 # 23:00 UTC is most likely midnight somewhere else, on another day.
                 whole_day = pl.lit(dtype.time_zone is None) | (cell.dt.time() == pl.time(0))
-                return _each(cells, pl.when(whole_day).then(cell.dt.date()))
+                return _each(cells, pl.when(whole_day).then(_on_calendar(cell).dt.date()))
             case Kind.TIMESTAMP if isinstance(dtype, pl.Datetime):
                 return cells.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
             case Kind.DATE | Kind.TIMESTAMP:
@@ -151,8 +157,15 @@ def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
         return pl.when(cell.is_not_null()).then(pl.lit(str(dtype))).alias(name)
     if dtype.is_float() or dtype.is_decimal():
         return cell.cast(pl.String).str.replace(r"\.0+$", "")
+    if dtype in (pl.Date, pl.Datetime):
+        return pl.coalesce(_on_calendar(cell).cast(pl.String), cell.to_physical().cast(pl.String))
     text = cell.cast(pl.String).str.strip_chars(_PADDING)
     return pl.when(text != "").then(text)
+
+
+def _on_calendar(moment: pl.Expr) -> pl.Expr:
+    """Databases write an infinite date as a day number that no calendar reaches."""
+    return pl.when(moment.cast(pl.Date).to_physical().is_between(-_FURTHEST_DAY, _FURTHEST_DAY)).then(moment)
 
 
 def _each(cells: pl.Series, value: pl.Expr) -> pl.Series:
