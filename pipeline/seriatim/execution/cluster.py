@@ -3,13 +3,15 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Iterable
 from typing import Any
 
 import dask.config
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Security, Semaphore
+from distributed.batched import BatchedSend
 from distributed.deploy.cluster import Cluster
+from distributed.scheduler import WorkerStatusPlugin
 
 from seriatim import storage
 from seriatim.errors import InputError, RunError
@@ -32,7 +34,7 @@ async def connect(scheduler: Scheduler | None = None, threads: int | None = None
             client = Client(
                 address, security=security, asynchronous=True, set_as_default=False, timeout=CONNECT_SECONDS
             )
-            stack.push_async_callback(lambda: briefly(client.close()))
+            stack.push_async_callback(_close, client)
             async with asyncio.timeout(CONNECT_SECONDS + 1):  # Dask's own does not cover a frozen scheduler
                 await client
         except OSError as error:
@@ -91,8 +93,7 @@ async def _in_process(threads: int) -> AsyncIterator[LocalCluster]:
     finally:
         await starting
         # Not cancelled: a chunk that is compiling holds up the end of it, which then comes by itself.
-        closing: Any = cluster.close()
-        await asyncio.wait([asyncio.create_task(closing, name=CLOSING)], timeout=GOODBYE_SECONDS)
+        await asyncio.wait([asyncio.create_task(_stop(cluster), name=CLOSING)], timeout=GOODBYE_SECONDS)
 
 
 async def _unprofiled(cluster: LocalCluster) -> LocalCluster:
@@ -100,6 +101,27 @@ async def _unprofiled(cluster: LocalCluster) -> LocalCluster:
     with dask.config.set({"distributed.worker.profile.enabled": False}):
         await cluster
     return cluster
+
+
+async def _close(client: Client) -> None:
+    try:
+        await briefly(client.close())
+    finally:
+        _end([client.scheduler_comm])
+
+
+async def _stop(cluster: LocalCluster) -> None:
+    plugins = cluster.scheduler.plugins.values()
+    streams = [plugin.bcomm for plugin in plugins if isinstance(plugin, WorkerStatusPlugin)]
+    closing: Any = cluster.close()
+    await closing
+    _end(streams)
+
+
+def _end(streams: Iterable[BatchedSend | None]) -> None:
+    """Dask leaves them on a timer. If that fired as the loop ended, asyncio would print a TimeoutError."""
+    for stream in filter(None, streams):
+        stream.abort()
 
 
 def _contact(scheduler: Scheduler) -> tuple[str, Any]:
