@@ -29,33 +29,34 @@ class Checkpoints:
     def __init__(self, folder: Folder, job: CheckpointJob, chunks: Sequence[Chunk], at_once: int) -> None:
         self._folder, self._job, self._chunks, self._at_once = folder, job, chunks, at_once
         self._waiting: list[Chunk] = []
+        self._valid: dict[int, tuple[Chunk, str]] = {}
+        """By index, until they are added: the chunk as it was made, and the hash of its file."""
         self.reduction = Reduction()
 
     async def reusable(self, names: Sequence[str]) -> set[int]:
-        found, present = set(), set(names)
+        present = set(names)
 
-        def look(chunk: Chunk) -> tuple[Chunk, dict[str, str] | None]:
-            return chunk, self._labels(chunk, self._folder.read(chunk.file))
+        def look(chunk: Chunk) -> tuple[Chunk, str | None]:
+            return chunk, self._accept(chunk, self._folder.read(chunk.file))
 
-        async def note(outcome: tuple[Chunk, dict[str, str] | None]) -> None:
-            chunk, labels = outcome
-            if labels is None:
+        async def note(outcome: tuple[Chunk, str | None]) -> None:
+            chunk, output_hash = outcome
+            if output_hash is None:
                 log.info("checkpoint is stale or damaged", chunk=chunk.index)
             else:
-                found.add(chunk.index)
-                hashes = {key: labels[key] for key in ("input_hash", "output_hash")}
+                hashes = {"input_hash": chunk.input_hash, "output_hash": output_hash}
                 log.info("chunk reused", chunk=chunk.index, rows=chunk.rows, **hashes)
 
         stored = [chunk for chunk in self._chunks if chunk.file in present]
         await map_in_order(lambda chunk: abandonable(partial(look, chunk)), stored, note, lanes=self._at_once)
-        return found
+        return set(self._valid)
 
     def store(self, chunk: Chunk, content: bytes) -> str:
         """Gives the hash of its totals."""
-        if (labels := self._labels(chunk, content)) is None:
+        if (output_hash := self._accept(chunk, content)) is None:
             raise TransientError("its result was damaged on the way")
         self._folder.write(chunk.file, content)
-        return labels["output_hash"]
+        return output_hash
 
     async def add(self, chunk: Chunk) -> None:
         """Read back rather than kept: what is reduced is what is stored, and waiting takes no memory."""
@@ -67,22 +68,26 @@ class Checkpoints:
     def _add_all(self, chunks: Sequence[Chunk]) -> None:
         contents = self._folder.read_each([chunk.file for chunk in chunks], self._at_once)
         for chunk, content in zip(chunks, contents, strict=True):
-            if content is None or (labels := self._labels(chunk, content)) is None:
+            made, file_hash = self._valid.pop(chunk.index)
+            if content is None or sha256(content) != file_hash:
                 raise RunError(f"{self._folder}/{chunk.file} was lost or damaged after it was written.")
             try:
                 add_into(self.reduction.totals, only(self._job.measures, from_parquet(content)))
             except OverflowError as error:
                 raise RunError(f"{self._job.name(chunk)} could not be added: {error}.") from None
-            made = replace(chunk, output_hash=labels["output_hash"], platform=labels["platform"])
             self.reduction.chunks.append(made)
-            self.reduction.files[chunk.file] = sha256(content)
+            self.reduction.files[chunk.file] = file_hash
 
-    def _labels(self, chunk: Chunk, content: bytes | None) -> dict[str, str] | None:
-        """None unless this is a whole checkpoint of these rows, on this basis, with the measures wanted."""
+    def _accept(self, chunk: Chunk, content: bytes | None) -> str | None:
+        """Its output hash, if it is a whole checkpoint of these rows and basis, with the measures wanted."""
         labels = (labels_of(content) if content else None) or {}
         if (labels.get("projection"), labels.get("input_hash")) != (self._job.identity, chunk.input_hash):
             return None
-        return labels if set(self._job.measures) <= set(labels["measures"].split(",")) else None
+        if not set(self._job.measures) <= set(labels["measures"].split(",")):
+            return None
+        made = replace(chunk, output_hash=labels["output_hash"], platform=labels["platform"])
+        self._valid[chunk.index] = made, labels["sha256"]
+        return made.output_hash
 
 
 def only(measures: Sequence[str], totals: Totals) -> Totals:

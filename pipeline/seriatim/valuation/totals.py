@@ -69,28 +69,33 @@ def to_parquet(totals: Totals, labels: dict[str, str]) -> bytes:
     table.write_parquet(
         stream, compression="lz4", statistics=False, metadata=labels | {"seal": (_SEAL + _BLANK).decode()}
     )
-    content = stream.getbuffer()
-    seal = len(content) - len(footer := bytes(content[-65536:])) + footer.rindex(_SEAL) + len(_SEAL)
-    content[seal : seal + len(_BLANK)] = hashlib.sha256(content).hexdigest().encode()
-    del content
+    put_seal(stream.getbuffer())
     return stream.getvalue()
 
 
+def put_seal(content: memoryview) -> None:
+    seal = len(content) - len(footer := bytes(content[-65536:])) + footer.rindex(_SEAL) + len(_SEAL)
+    content[seal : seal + len(_BLANK)] = _BLANK
+    content[seal : seal + len(_BLANK)] = hashlib.sha256(content).hexdigest().encode()
+
+
 def labels_of(content: bytes) -> dict[str, str] | None:
-    """None if the file is damaged."""
+    """With the whole file's hash as `sha256`, since checking the seal all but gives it. None if damaged."""
     seal = content.rfind(_SEAL) + len(_SEAL)
     recorded = content[seal : seal + len(_BLANK)]
     digest = hashlib.sha256(memoryview(content)[:seal])
+    whole = digest.copy()
+    whole.update(memoryview(content)[seal:])
     digest.update(_BLANK)
     digest.update(memoryview(content)[seal + len(_BLANK) :])
     if not re.fullmatch(rb"[0-9a-f]{64}", recorded) or digest.hexdigest().encode() != recorded:
         return None
-    return pl.read_parquet_metadata(io.BytesIO(content))
+    return pl.read_parquet_metadata(io.BytesIO(content)) | {"sha256": whole.hexdigest()}
 
 
 def from_parquet(content: bytes) -> Totals:
     table = pl.read_parquet(io.BytesIO(content))
-    keys = table.select("segment", "measure", "periods", "scenarios").iter_rows()
+    keys = zip(*(table[name] for name in ("segment", "measure", "periods", "scenarios")), strict=True)
     return {
         (segment, measure): ExactSums(
             *(table[limb][row].to_numpy().reshape(periods, scenarios) for limb in ("coarse", "fine"))
