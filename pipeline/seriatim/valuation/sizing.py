@@ -1,5 +1,6 @@
 """How much work, memory and disk a run needs, and the chunks that suit a cluster."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,10 @@ SHORTEST_CHUNK, LONGEST_CHUNK = 0.25, 4.0
 """In seconds: long enough to hide the scheduling, and short enough to balance and to lose."""
 CHUNKS_PER_THREAD = 8
 CHECKPOINT_SECONDS_PER_BYTE = 1e-8
+COORDINATOR_SECONDS, COORDINATOR_SECONDS_PER_BYTE = 5e-3, 3e-9
+"""What the client spends on a chunk, and on each byte of its totals: see benchmarks/coordinator.py."""
+COORDINATOR_SHARE = 0.5
+"""Of the client's time that chunks may take."""
 
 MEMORY_SHARE = 0.75
 PROCESS_BYTES = 400_000_000
@@ -56,9 +61,12 @@ class Needs:
     market_bytes: int
     in_process: bool
     """Whether the one worker shares the client's memory."""
+    max_concurrency: int | None
 
     @classmethod
-    def of(cls, block: Block, detail: bool, in_process: bool = False) -> "Needs":
+    def of(
+        cls, block: Block, detail: bool, in_process: bool = False, max_concurrency: int | None = None
+    ) -> "Needs":
         scenarios, monthly = len(block.scenarios.ids), len(measures_for(detail))
         by_scenario = [layout_of(product).lanes > 1 for product in block.basis.products]
         totals = 0
@@ -76,6 +84,7 @@ class Needs:
             detail_bytes=8 * (monthly + 3) * scenarios * sum(months) if detail else 0,
             market_bytes=8 * LANES * max(months) * (len(block.survey.last_rows) + 6 * monthly),
             in_process=in_process,
+            max_concurrency=max_concurrency,
         )
 
     @property
@@ -113,6 +122,25 @@ def seconds_for(rows: float, cells: float) -> float:
     return (cells + CELLS_PER_ROW * rows) * SECONDS_PER_CELL
 
 
+def chunk_count(work: float, totals_bytes: int, threads: int, free_disk: float) -> int:
+    """For `work` in CPU seconds."""
+    each_thread = work / threads
+    balanced = min(each_thread / CHUNKS_PER_THREAD, LONGEST_CHUNK)
+    # Large checkpoints call for fewer chunks: each takes time to write, and all must fit on the disk.
+    worth_writing = min(15 * CHECKPOINT_SECONDS_PER_BYTE * totals_bytes, each_thread / 3)
+    checkpoints = max(min(CHECKPOINT_BUDGET, free_disk / 2) // max(totals_bytes, 1), 1)
+    fitting = min(work / checkpoints, each_thread)
+    # So do many threads, as one client serves them all. A small block is done soonest on only some of
+    # them: as many as make a chunk last as long as the client's work on all the chunks.
+    serving = COORDINATOR_SECONDS + COORDINATOR_SECONDS_PER_BYTE * totals_bytes
+    served = min(threads * serving / COORDINATOR_SHARE, max(each_thread, math.sqrt(work * serving)))
+    shortest = max(SHORTEST_CHUNK, min(2 * SHORTEST_CHUNK, each_thread))
+
+    chunks = max(1, round(work / max(balanced, worth_writing, fitting, served, shortest)))
+    # Whole rounds, so that no thread is left to do the last one alone.
+    return threads * round(chunks / threads) if chunks > threads else chunks
+
+
 def lay_out(
     block: Block, needs: Needs, workers: Sequence[Worker], chunk_rows: int | None, free_disk: float
 ) -> list[Span]:
@@ -120,18 +148,8 @@ def lay_out(
     if chunk_rows is not None:
         return cut_by_rows(part_rows, chunk_rows)
     threads = sum(worker.threads for worker in workers)
-    seconds = min(max(needs.cpu_seconds / (CHUNKS_PER_THREAD * threads), SHORTEST_CHUNK), LONGEST_CHUNK)
-    # Large checkpoints call for fewer chunks: each takes time to write, and all must fit on the disk.
-    checkpoints = max(min(CHECKPOINT_BUDGET, free_disk / 2) // max(needs.totals_bytes, 1), 1)
-    worth_writing = 15 * CHECKPOINT_SECONDS_PER_BYTE * needs.totals_bytes
-    each_thread = needs.cpu_seconds / threads
-    seconds = max(
-        seconds, min(worth_writing, each_thread / 3), min(needs.cpu_seconds / checkpoints, each_thread)
-    )
-    chunks = max(1, round(needs.cpu_seconds / seconds))
-    if chunks > threads:
-        chunks = threads * round(chunks / threads)  # so that no thread is left to do the last one alone
-
+    threads = min(threads, needs.max_concurrency or threads)
+    chunks = chunk_count(needs.cpu_seconds, needs.totals_bytes, threads, free_disk)
     most_rows = MOST_ROWS
     while most_rows > 5_000 and any(needs.slots(worker, most_rows) < worker.threads for worker in workers):
         most_rows //= 2

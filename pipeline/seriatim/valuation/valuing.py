@@ -85,7 +85,7 @@ async def _project(
     stopwatch: Stopwatch,
 ) -> tuple[Manifest, Reduction, int]:
     """The plan, the sum of its chunks, and how many of them were already there."""
-    needs = Needs.of(block, options.detail, in_process=options.scheduler is None)
+    needs = Needs.of(block, options.detail, options.scheduler is None, options.max_concurrency)
     async with dispatcher(options) as cluster:
         manifest = await abandonable(
             partial(plan_run, block, job.identity, needs, cluster.workers, earlier, folder, options)
