@@ -21,6 +21,7 @@ Scheduler = str | Client | Cluster
 
 CONNECT_SECONDS = 10
 GOODBYE_SECONDS = 2  # a dead or frozen scheduler must not hold up the exit
+BATCH_SECONDS = 0.001  # Dask gathers messages for 10 ms, during which a thread would wait for its next task
 
 
 @contextlib.asynccontextmanager
@@ -46,6 +47,8 @@ async def connect(scheduler: Scheduler | None = None, threads: int | None = None
             raise InputError(
                 storage.redact(f"Cannot use the scheduler {address}: {error}. {mend}.")
             ) from None
+        assert client.scheduler_comm is not None
+        client.scheduler_comm.interval = BATCH_SECONDS
         yield client
 
 
@@ -111,6 +114,7 @@ async def _close(client: Client) -> None:
 
 
 async def _stop(cluster: LocalCluster) -> None:
+    assert cluster.scheduler is not None
     plugins = cluster.scheduler.plugins.values()
     streams = [plugin.bcomm for plugin in plugins if isinstance(plugin, WorkerStatusPlugin)]
     closing: Any = cluster.close()

@@ -20,7 +20,7 @@ from seriatim.execution.member import TASK_PREFIX, Member
 from seriatim.execution.roll import Roll
 from seriatim.execution.task import Job, Stopwatch, TransientError
 from seriatim.execution.throttle import Throttle
-from seriatim.execution.workers import POLL_SECONDS, Demand, Worker, require_scheduler
+from seriatim.execution.workers import Demand, Worker, require_scheduler
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -66,6 +66,8 @@ class Crew:
         self._packing, self._fetching = asyncio.Semaphore(transfers), asyncio.Semaphore(transfers)
         self._turns = asyncio.Semaphore(self._limit)  # so that only a shared cap is waited for by polling
         self._unfinished = self._placed = 0
+        self._stirred = asyncio.Event()
+        """By the first task, or by the end of a job that has none."""
 
     async def map(
         self,
@@ -79,14 +81,16 @@ class Crew:
         async def work_through() -> None:
             await map_in_order(work, items, deliver, lanes=max(1, min(len(items), MOST_IN_FLIGHT)))
             finished.set()
+            self._stirred.set()
 
         async def watch() -> None:
+            await self._stirred.wait()
             while not finished.is_set():
                 if self._unfinished:
                     await self._roll.call()
                     demand.set(min(self._unfinished, self._limit) - self._placed)
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(finished.wait(), POLL_SECONDS if self._unfinished else 0.02)
+                    await asyncio.wait_for(finished.wait(), self._roll.seconds_between_calls)
 
         with self._client.as_current():
             async with self._stack:
@@ -104,6 +108,7 @@ class Crew:
         """Run a task until it succeeds, fails in a way that cannot heal, or has had all its tries."""
         task, tried = _Task(name, expected_seconds, pack, receive), list[Member]()
         self._unfinished += 1
+        self._stirred.set()
         try:
             done: Done[Result] = await retrying(TransientError)(self._try, task, tried)
         except TransientError as error:

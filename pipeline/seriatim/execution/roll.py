@@ -12,11 +12,12 @@ from seriatim.errors import RunError, SeriatimError
 from seriatim.events import log
 from seriatim.execution.member import Member, UnfitError
 from seriatim.execution.task import Job, TransientError
-from seriatim.execution.workers import Worker, require_scheduler, workers_of
+from seriatim.execution.workers import POLL_SECONDS, Worker, require_scheduler, workers_of
 
 BRIEFINGS_AT_ONCE = 4  # each is a copy of the job in the scheduler's memory
 BRIEFING_PATIENCE = 5
 """A worker has this many times the patience to import our code and receive the job."""
+MARKS_A_SECOND = 200  # asking after a worker takes both the client's time and the scheduler's
 
 
 class Roll:
@@ -55,6 +56,10 @@ class Roll:
         finally:
             member.busy -= 1
             self._changed.set()
+
+    @property
+    def seconds_between_calls(self) -> float:
+        return max(POLL_SECONDS, min(len(self._members) / MARKS_A_SECOND, self._patience / 10))
 
     async def call(self) -> None:
         """Admit newcomers, dismiss the silent, and raise once there is no hope of a worker."""
