@@ -6,6 +6,7 @@ import typer
 from typer import Argument, Option
 
 import seriatim
+from seriatim.cli.starting import importing
 
 ValuationFile = Annotated[str, Argument(metavar="VALUATION.toml", show_default=False)]
 RunFolder = Annotated[str, Argument(metavar="DIR", help="A run folder.", show_default=False)]
@@ -31,9 +32,11 @@ def value(
     log: Log = None,
 ) -> None:
     """Project a block over its scenarios, and give its stochastic reserve."""
+    with importing():
+        from seriatim import value
     if log:
         seriatim.show_events(log)
-    run = seriatim.value(
+    run = value(
         valuation,
         out,
         detail=detail,
@@ -55,8 +58,10 @@ def check(
     rejects: Annotated[str | None, Option(metavar="FILE.csv", help="List the rows at fault here.")] = None,
 ) -> None:
     """Check the inputs without projecting, and give control totals and the work ahead."""
+    with importing():
+        from seriatim import check
     try:
-        print(seriatim.check(valuation, detail=detail))
+        print(check(valuation, detail=detail))
     except seriatim.RejectedRows as error:
         if rejects:
             error.faults.write_rejects(rejects)
@@ -75,6 +80,8 @@ def verify(
     log: Log = None,
 ) -> None:
     """Check a run's hashes, and rebuild its reserve from its checkpoints."""
+    with importing():
+        from seriatim import verify
     if log:
         seriatim.show_events(log)
     cluster = {
@@ -84,7 +91,7 @@ def verify(
         "patience": patience,
         "progress": not log,
     }
-    print(seriatim.verify(folder, recompute=recompute, sample=sample, inforce=inforce, **cluster))
+    print(verify(folder, recompute=recompute, sample=sample, inforce=inforce, **cluster))
 
 
 def demo(
