@@ -25,6 +25,7 @@ from seriatim_kernels.academy.rates import (
 
 SERIES = (*TENORS, *FUNDS)
 RATE_SHOCKS = 3
+TURNED_AT_ONCE = 32  # scenarios: few enough that their draws are still in the processor's cache
 
 
 def generate_paths(
@@ -65,8 +66,11 @@ def path_of(
 def draw_normals(scenarios: Sequence[int], months: int, seed: int) -> Floats:
     """Normals by [shock, month, scenario]. Each scenario has its own stream, drawn month by month."""
     shocks = RATE_SHOCKS + len(CORRELATIONS)
-    normals = np.empty((len(scenarios), months, shocks))
-    for draws, scenario in zip(normals, scenarios, strict=True):
-        stream = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(scenario,)))
-        np.random.Generator(stream).standard_normal(out=draws)
-    return np.ascontiguousarray(normals.T)
+    normals, draws = np.empty((shocks, months, len(scenarios))), np.empty((TURNED_AT_ONCE, months, shocks))
+    for first in range(0, len(scenarios), TURNED_AT_ONCE):
+        some = scenarios[first : first + TURNED_AT_ONCE]
+        for own, scenario in zip(draws, some, strict=False):
+            stream = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(scenario,)))
+            np.random.Generator(stream).standard_normal(out=own)
+        normals[:, :, first : first + len(some)] = draws[: len(some)].T
+    return normals

@@ -3,10 +3,11 @@
 import hashlib
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, is_dataclass
 from itertools import product
 from typing import Any
 
+import numpy as np
 from pydantic import TypeAdapter
 
 from seriatim import storage
@@ -60,7 +61,7 @@ class Manifest:
         return [key for key in SCENARIO_SETS if "generator" in (self.settings[key] or {})]
 
     def to_json(self) -> bytes:
-        return as_json(asdict(self))
+        return as_json(self)
 
     def differences(self, other: "Manifest") -> list[str]:
         """In a user's words, what another run has that is not as in this one."""
@@ -153,7 +154,7 @@ def describe(
         inputs=inputs,
         products={
             labels[i]: {
-                "sha256": sha256(as_json(asdict(basis.products[i]))),
+                "sha256": sha256(as_json(basis.products[i])),
                 "source": block.product_sources[labels[i]],
             }
             for i in used
@@ -183,11 +184,20 @@ def parse_manifest(content: bytes, folder: Folder) -> Manifest | None:
 
 
 def as_json(value: object) -> bytes:
-    return json.dumps(value, indent=1, default=str).encode() + b"\n"
+    return json.dumps(value, indent=1, default=_plain).encode() + b"\n"
 
 
-def sha256(content: bytes) -> str:
+def sha256(content: bytes | memoryview) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def _plain(value: Any) -> object:
+    """`asdict` would first copy everything inside a dataclass."""
+    return (
+        {name: getattr(value, name) for name in value.__dataclass_fields__}
+        if is_dataclass(type(value))
+        else str(value)
+    )
 
 
 def _sources(tables: dict[str, Any]) -> dict[str, str]:
@@ -199,4 +209,5 @@ def _sources(tables: dict[str, Any]) -> dict[str, str]:
 
 def _array(role: str, name: str, values: Any) -> dict[str, str]:
     """Values as they were used, which covers frames, SOA tables and generated scenarios."""
-    return {"role": role, "location": f"{name}, as used", "sha256": sha256(values.astype("<f8").tobytes())}
+    content = np.ascontiguousarray(values, "<f8").data
+    return {"role": role, "location": f"{name}, as used", "sha256": sha256(content)}

@@ -2,7 +2,7 @@
 
 import io
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -51,7 +51,7 @@ def keep_inputs(block: Block, folder: Folder) -> dict[str, str]:
         part = replace(part, name=name, path=path, origin=origin)
         extracts.append(replace(extract, part=part, reader=replace(extract.reader, file=name)))
     contents = {
-        BASIS: as_json(asdict(_Settings(block.basis, extracts, str(folder)))),
+        BASIS: as_json(_Settings(block.basis, extracts, str(folder))),
         MORTALITY: parquet(_rates_frame(block.rates)),
         SCENARIOS: parquet(_scenarios_frame(block.scenarios)),
     }
@@ -128,8 +128,8 @@ def _rates_frame(rates: Rates) -> pl.DataFrame:
     ]
     for name, q in rates.items():
         age, year = np.indices(q.shape).reshape(2, -1)
-        table = pl.DataFrame({"table": name, "age": age, "policy_year": year + 1, "q": q.ravel()})
-        tables.append(table.with_columns(pl.col("policy_year").replace(q.shape[1], None)))
+        policy_year = pl.Series(year + 1).scatter(np.flatnonzero(year + 1 == q.shape[1]), None)
+        tables.append(pl.DataFrame({"table": name, "age": age, "policy_year": policy_year, "q": q.ravel()}))
     return pl.concat(tables)
 
 

@@ -1,5 +1,6 @@
 """Scenarios from the Academy generator."""
 
+import functools
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
@@ -38,12 +39,10 @@ class GeneratedScenarios(ScenarioSource):
     def batches(self, series: Iterable[str], months: int) -> Iterator[tuple[range, dict[str, Floats]]]:
         """The numbers and paths of a few scenarios at a time."""
         size = min(BATCH_ROWS // (months + 1), 5_000)
+        curve, names = tuple(self._curve.items()), tuple(series)
         for first in range(1, self._count + 1, size):
             ids = range(first, min(first + size, self._count + 1))
-            yield (
-                ids,
-                generate_paths(self._curve, ids, months, self._seed, self._mean_reversion_point, series),
-            )
+            yield ids, _paths(curve, ids, months, self._seed, self._mean_reversion_point, names)
 
     def _read(self, needs: Mapping[str, int], funds: Collection[str]) -> Scenarios:
         self._check_length(needs, self.months)
@@ -53,6 +52,22 @@ class GeneratedScenarios(ScenarioSource):
                 for name, whole in series.items():
                     whole[:, ids.start - 1 : ids.stop - 1] = paths[name][: len(whole)]
         return Scenarios(np.arange(1, self._count + 1, dtype=np.int64), series, tuple(self.notes))
+
+
+@functools.lru_cache(maxsize=2)
+def _paths(
+    curve: tuple[tuple[str, float], ...],
+    ids: range,
+    months: int,
+    seed: int,
+    mean_reversion_point: float,
+    series: tuple[str, ...],
+) -> dict[str, Floats]:
+    """A notebook values a block on the same scenarios again and again. Nothing else decides the paths."""
+    paths = generate_paths(dict(curve), ids, months, seed, mean_reversion_point, series)
+    for path in paths.values():
+        path.flags.writeable = False
+    return paths
 
 
 class SixteenScenarios(GeneratedScenarios):
