@@ -120,7 +120,8 @@ def test_an_empty_account_lapses_at_the_dynamic_floor():
     assert flows(one_plan("variable_annuity", plan=plan))["policies"][12] == pytest.approx(0.9)
 
 
-def test_the_monthly_lapse_rate_is_right_for_every_annual_rate():
+@pytest.mark.parametrize("cap", [0.03, 0.031, 0.1, 0.101, 0.2, 0.201, 0.4, 0.401, 0.6, 0.601, 2])
+def test_the_monthly_lapse_rate_is_right_for_every_annual_rate(cap):
     # The factor is 1 - slope * (face / account - threshold), which here is 1.5 - 1 / account growth.
     annual = np.concatenate([np.linspace(0, 1.2, 1201), np.nextafter([0.2, 0.2, 0.6, 0.6], [0, 1, 0, 1])])
     mid_month = 1 / (1.9 - annual)
@@ -128,10 +129,11 @@ def test_the_monthly_lapse_rate_is_right_for_every_annual_rate():
     valuation = one_plan(
         "variable_annuity",
         rows=[{"issue_date": date(2026, 3, 1), "face_amount": 1.0, "policy_count": 1e6}],
-        plan=plan | {"dynamic_lapse": {"slope": 1, "threshold": 0.9, "floor": 0, "cap": 2}},
+        plan=plan | {"dynamic_lapse": {"slope": 1, "threshold": 0.9, "floor": 0, "cap": cap}},
         scenarios=scenario_frame(12, ust_1y=0, us=2 * (mid_month[:, None] - 1) * (np.arange(13) == 1)),
     )
     lapsed = 1 - flows(valuation).filter(month=1)["policies"].to_numpy() / 1e6
+    annual = np.minimum(annual, cap)
     near_one = abs(annual - 1) < 1e-9  # there, the last bit of the annual rate moves the root by 5%
     expected = 1 - (1 - np.minimum(annual, 1)) ** (1 / 12)
     assert lapsed[~near_one] == pytest.approx(expected[~near_one], abs=2e-14)

@@ -10,7 +10,7 @@ import seriatim
 from products.tracing import traces
 from seriatim.products import variable_annuity
 from seriatim_kernels.engine.layout import Varies, layout_of
-from seriatim_kernels.engine.passes import needed
+from seriatim_kernels.formulas.dependence import needed
 from seriatim_kernels.formulas.record import record
 from support import flat_table, one_plan, scenario_frame
 

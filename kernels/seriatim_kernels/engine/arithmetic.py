@@ -1,77 +1,52 @@
-"""The operations that compiled loops are made of. None uses fast-math, so bits do not vary with the loop."""
+"""The operations that kernels are made of, each on numbers or on vectors.
+
+None uses fast-math, so a result has the same bits in a lane as it has alone. Truth is 1 or 0.
+"""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
-import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from seriatim_kernels.exact import COARSE_BITS, FINE_BITS
+from seriatim_kernels.engine.vectors import call_llvm, in_each_lane
 
 Function = TypeVar("Function")
 
-CALLED = {"no_cpython_wrapper": True, "_nrt": False}
+CALLED = {"no_cpython_wrapper": True, "_nrt": False, "forceinline": False}
 INLINED = CALLED | {"forceinline": True}
 
 
 def njit(*signature: str, **options: bool) -> Callable[[Function], Function]:
-    """Dividing by zero gives infinity or NaN, which the sums catch, rather than a branch in every loop."""
     jit: Any = numba.njit
     return cast(
         Callable[[Function], Function], jit(*signature, error_model="numpy", no_cfunc_wrapper=True, **options)
     )
 
 
-def _instruction(signature: Any, emit: Callable[..., Any]) -> Any:
-    """A function that is a few LLVM instructions, with no branch to stop a loop from vectorising."""
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return emit(builder, *values)
-
-    typers = {
-        1: lambda _, a: (signature, generate),
-        2: lambda _, a, b: (signature, generate),
-        3: lambda _, a, b, c: (signature, generate),
-    }
-    return intrinsic(typers[len(signature.args)])
-
-
 def _llvm(name: str, operands: int) -> Any:
-    def emit(builder: Any, *values: Any) -> Any:
-        shape = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()] * operands)
-        return builder.call(cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}.f64"), values)
-
-    return _instruction(numba.float64(*[numba.float64] * operands), emit)
+    return in_each_lane(operands, lambda builder, *values: call_llvm(builder, name, *values))
 
 
-fma = _llvm("fma", 3)
-floor = _llvm("floor", 1)
+def _compare(how: str, builder: Any, one: Any, other: Any) -> Any:
+    holds = (builder.fcmp_unordered if how == "!=" else builder.fcmp_ordered)(how, one, other)
+    return builder.uitofp(holds, one.type)
+
+
+def _choose(builder: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    return builder.select(builder.fcmp_unordered("!=", condition, condition.type(None)), if_true, if_false)
+
+
+add = in_each_lane(2, ir.IRBuilder.fadd)
+subtract = in_each_lane(2, ir.IRBuilder.fsub)
+multiply = in_each_lane(2, ir.IRBuilder.fmul)
+divide = in_each_lane(2, ir.IRBuilder.fdiv)  # by zero gives infinity or NaN, which the sums catch
+negate = in_each_lane(1, ir.IRBuilder.fneg)
+multiply_add = _llvm("fma", 3)
+absolute, floor, sqrt = _llvm("fabs", 1), _llvm("floor", 1), _llvm("sqrt", 1)
+power, exp, log = _llvm("pow", 2), _llvm("exp", 1), _llvm("log", 1)
 larger = _llvm("maximum", 2)  # unlike Python's max, passes a NaN on, so that it is caught
 smaller = _llvm("minimum", 2)
-choose = _instruction(
-    numba.float64(numba.boolean, numba.float64, numba.float64),
-    lambda builder, *values: builder.select(*values),
-)
-truth = _instruction(
-    numba.float64(numba.boolean), lambda builder, value: builder.uitofp(value, ir.DoubleType())
-)
-bits = _instruction(numba.int64(numba.float64), lambda builder, value: builder.bitcast(value, ir.IntType(64)))
-
-# Adding COARSE rounds an amount to a multiple of 2^-4, and FINE rounds the rest to one of 2^-48. The bits
-# of each sum are then that multiple plus the constant's own bits, which are taken off after the loops.
-COARSE = 1.5 * 2.0 ** (52 - COARSE_BITS)
-FINE = 1.5 * 2.0 ** (52 - FINE_BITS)
-COARSE_BIAS, FINE_BIAS = (int(np.float64(constant).view(np.int64)) for constant in (COARSE, FINE))
-MANTISSA_BITS = 52
-
-
-@njit(**INLINED)
-def add_exactly(totals: Any, period: int, lane: int, lanes: int, amount: float) -> Any:
-    """Returns bits that are set above the mantissa if the amount was NaN, or 2^47 or more in size."""
-    rounded = amount + COARSE
-    totals[period, lane] += bits(rounded)
-    totals[period, lanes + lane] += bits(amount - (rounded - (COARSE + FINE)))
-    return bits(rounded) ^ COARSE_BIAS
+less, at_most, equal, unequal = (in_each_lane(2, partial(_compare, how)) for how in ("<", "<=", "==", "!="))
+choose = in_each_lane(3, _choose)

@@ -4,8 +4,8 @@ from seriatim_kernels.engine.layout import Layout, Varies
 from seriatim_kernels.formulas.graph import Formulas
 
 
-def bounds(step: int, formulas: Formulas, layout: Layout) -> list[str]:
-    """Lines that set `low<step>` and `high<step>`, once a month. A bound that is NaN promises nothing."""
+def bounds(step: int, formulas: Formulas, layout: Layout) -> dict[int, str]:
+    """By step, lines that set `low<step>` and `high<step>`. A bound that is NaN promises nothing."""
     lines: dict[int, str] = {}
 
     def is_shared(step: int) -> bool:
@@ -21,7 +21,7 @@ def bounds(step: int, formulas: Formulas, layout: Layout) -> list[str]:
         elif operation == "choose":
             low, high = "smaller(low{}, low{})".format(*operands), "larger(high{}, high{})".format(*operands)
         elif operation == "multiply" and any(map(is_shared, operands)):
-            ends = "low{0} * low{1}, high{0} * high{1}".format(*operands)
+            ends = "multiply(low{0}, low{1}), multiply(high{0}, high{1})".format(*operands)
             low, high = f"smaller({ends})", f"larger({ends})"
         else:
             operands = ()
@@ -31,4 +31,4 @@ def bounds(step: int, formulas: Formulas, layout: Layout) -> list[str]:
         lines[step] = f"low{step}, high{step} = {low}, {high}"
 
     bound(step)
-    return list(lines.values())
+    return lines

@@ -16,38 +16,39 @@ from pathlib import Path
 from types import ModuleType
 
 from seriatim_kernels import exact
-from seriatim_kernels.engine import arithmetic, roots
+from seriatim_kernels.engine import arithmetic, roots, summing, vectors
 from seriatim_kernels.engine.sinks import Sink
 
-_compiled: dict[str, Callable[..., int]] = {}
+_compiled: dict[str, Callable[..., None]] = {}
 _one_at_a_time = threading.Lock()
 
 
 def signature(sink: Sink) -> str:
-    rows = "i8[:, ::1], f8[:, ::1], f8[:, :, ::1], f8[:, :, ::1]"
-    return f"i8({rows}, f8[:, :, ::1], i8, f8[::1], i8[::1], {sink.arrays})"
+    rows = "f8[:, ::1], i8[:, ::1], f8[:, ::1], f8[:, :, ::1], f8[:, :, ::1]"
+    return f"void({rows}, f8[:, :, ::1], i8, f8[::1], i8[::1], {sink.arrays}, u2[:, ::1])"
 
 
-def compiled(source: str, sink: Sink) -> Callable[..., int]:
+def compiled(source: str, sink: Sink) -> Callable[..., None]:
     with _one_at_a_time:
         if source not in _compiled:
             _compiled[source] = _compile(source, signature(sink))
         return _compiled[source]
 
 
-def _compile(source: str, signature: str) -> Callable[..., int]:
+def _compile(source: str, signature: str) -> Callable[..., None]:
     name = "seriatim_kernel_" + hashlib.sha256((_engine() + source).encode()).hexdigest()[:32]
     path = _stored(f"{name}.py", source)
     module = sys.modules[name] = ModuleType(name)  # Numba finds a cached function's module by name
     exec(compile(source, str(path or name), "exec"), vars(module))
-    kernel: Callable[..., int] = arithmetic.njit(signature, nogil=True, cache=bool(path))(module.project)
+    kernel: Callable[..., None] = arithmetic.njit(signature, nogil=True, cache=bool(path))(module.project)
     return kernel
 
 
 @functools.cache
 def _engine() -> str:
     """The source that is compiled into every kernel."""
-    return "".join(inspect.getsource(module) for module in (arithmetic, roots, exact, sys.modules[__name__]))
+    modules = arithmetic, roots, summing, vectors, exact, sys.modules[__name__]
+    return "".join(map(inspect.getsource, modules))
 
 
 def _stored(name: str, source: str) -> Path | None:

@@ -3,45 +3,32 @@
 Only numbers and this file's own text reach the source, so formulas read from a file cannot run code.
 """
 
-from seriatim_kernels.engine.layout import Layout
-from seriatim_kernels.formulas.graph import Formulas, Step
+from seriatim_kernels.engine.arrangement import Arrangement
+from seriatim_kernels.engine.layout import LANES
+from seriatim_kernels.formulas.graph import Step
 
-_OPERATIONS = {
-    "add": "{} + {}",
-    "subtract": "{} - {}",
-    "multiply": "{} * {}",
-    "divide": "{} / {}",
-    "multiply_add": "fma({}, {}, {})",
-    "quotient": "floor({} / {})",
-    "remainder": "{0} - {1} * floor({0} / {1})",
-    "power": "math.pow({}, {})",
-    "negate": "-{}",
-    "absolute": "abs({})",
-    "floor": "floor({})",
-    "exp": "math.exp({})",
-    "log": "math.log({})",
-    "sqrt": "math.sqrt({})",
-    "monthly": "monthly({})",
-    "larger": "larger({}, {})",
-    "smaller": "smaller({}, {})",
-    "less": "truth({} < {})",
-    "at_most": "truth({} <= {})",
-    "equal": "truth({} == {})",
-    "unequal": "truth({} != {})",
-    "choose": "choose({} != 0.0, {}, {})",
+_FUNCTIONS = {
+    **dict.fromkeys(["negate", "absolute", "floor", "exp", "log", "sqrt", "monthly"], "({})"),
+    **dict.fromkeys(["add", "subtract", "multiply", "divide", "power", "larger", "smaller"], "({}, {})"),
+    **dict.fromkeys(["less", "at_most", "equal", "unequal"], "({}, {})"),
+    **dict.fromkeys(["multiply_add", "choose"], "({}, {}, {})"),
+}
+_OPERATIONS = {name: name + operands for name, operands in _FUNCTIONS.items()} | {
+    "quotient": "floor(divide({}, {}))",
+    "remainder": "subtract({0}, multiply({1}, floor(divide({0}, {1}))))",
 }
 _CLOCKS = {
     "index": "float(t)",
     "policy_month": "float(duration + t)",
     "policy_year": "float(year + 1)",
-    "age": "float(issue_age + year)",
-    "at_last_age": "truth(issue_age + year == last_age)",
+    "age": "age",
+    "at_last_age": "equal(age, last_age)",
     "valuation_time": "cover[row, 7] / 12",
     "anniversary_time": "(cover[row, 7] - duration) / 12 + year",
 }
 
 
-def expression(step: Step, formulas: Formulas, layout: Layout) -> str:
+def expression(step: Step, arrangement: Arrangement) -> str:
     if step.operands:
         return _OPERATIONS[step.operation].format(*(f"v{int(operand)}" for operand in step.operands))
     match step.operation:
@@ -50,28 +37,61 @@ def expression(step: Step, formulas: Formulas, layout: Layout) -> str:
         case "clock":
             return _CLOCKS[step.name]
         case "balance":
-            return balance_place(step.name, formulas, layout)
+            place = _place(step.name, arrangement)
+            return f"load(scratch, {place})" if place else _variable(step.name, arrangement)
         case "series":
-            return f"market[{formulas.series.index(step.name)}, t, lane]"
-    column = layout.columns.index(step.name)
+            return _market(f"{arrangement.formulas.series.index(step.name)}.0", "t", arrangement)
+    layout = arrangement.layout
+    given = f"input{layout.columns.index(step.name)}"
     match step.operation:
-        case "q":
-            # A row that only matures may be past the table, and is given the last age's rate.
-            return f"tables[at{column}, min(issue_age + year, oldest), min(year, ultimate)]"
-        case "at_age":
-            return f"tables[int(inputs[row, {column}]), min(issue_age + year, oldest), min(year, ultimate)]"
+        case "q" | "at_age":
+            return f"look_up(tables, multiply_add({given}, table_size, in_table))"
         case "total_return":
-            return f"market[at{column}, t + 1, lane]"
+            return _market(given, "t + 1", arrangement)
         case "input" if step.name in layout.schedules:
-            year = "year"
-            if after := formulas.inputs[step.name].after_years:
-                year = f"max(year - int(inputs[row, {layout.columns.index(after)}]), 0)"
-            listed = f"schedules[plan, {layout.schedules.index(step.name)}, min({year}, last_listed)]"
-            return f"choose(math.isnan(inputs[row, {column}]), {listed}, inputs[row, {column}])"
-    return f"inputs[row, {column}]"
+            year = "float(year)"
+            if after := arrangement.formulas.inputs[step.name].after_years:
+                year = f"larger(subtract({year}, input{layout.columns.index(after)}), 0.0)"
+            start = f"float((plan * {len(layout.schedules)} + {layout.schedules.index(step.name)}) * listed)"
+            planned = f"look_up(schedules, add({start}, smaller({year}, listed - 1.0)))"
+            return f"choose(equal({given}, {given}), {given}, {planned})"
+    return given
 
 
-def balance_place(name: str, formulas: Formulas, layout: Layout) -> str:
-    if name in layout.scenario_balances:
-        return f"scratch[{layout.scenario_balances.index(name) * layout.lanes} + lane]"
-    return f"balance{formulas.balances.index(name)}"
+def carrying_on(name: str, step: int, arrangement: Arrangement) -> str:
+    """The line that makes a step the balance's value for next month."""
+    value = f"spread(v{step})" if name in arrangement.vector_balances else f"v{step}"
+    place = _place(name, arrangement)
+    return f"store(scratch, {place}, {value})" if place else f"{_variable(name, arrangement)} = {value}"
+
+
+def declarations(arrangement: Arrangement) -> list[str]:
+    """Lines that read a row's inputs, and give its balances their types."""
+    columns, lines = arrangement.layout.columns, []
+    for column, name in enumerate(columns):
+        if name in arrangement.differing:
+            lines.append(f"input{column} = look_up(inputs, multiply_add(rows, {len(columns)}.0, {column}.0))")
+        else:
+            lines.append(f"input{column} = inputs[row, {column}]")
+    for name in arrangement.formulas.balances:
+        if not _place(name, arrangement):
+            zero = "spread(0.0)" if name in arrangement.vector_balances else "0.0"
+            lines.append(f"{_variable(name, arrangement)} = {zero}")
+    return lines
+
+
+def _variable(balance: str, arrangement: Arrangement) -> str:
+    return f"balance{arrangement.formulas.balances.index(balance)}"
+
+
+def _place(balance: str, arrangement: Arrangement) -> str | None:
+    """In the scratch array, for one that differs among the scenarios projected together."""
+    if arrangement.by_scenario and balance in arrangement.vector_balances:
+        return f"{arrangement.vector_balances.index(balance) * LANES} + lane"
+    return None
+
+
+def _market(series: str, month: str, arrangement: Arrangement) -> str:
+    if arrangement.by_scenario:
+        return f"load(market, (int({series}) * months + {month}) * {LANES} + lane)"
+    return f"look_up(market, multiply_add({series}, float(months), float({month})))"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
+from seriatim_kernels.formulas.dependence import reached, reads_scenario
 from seriatim_kernels.formulas.graph import Formulas
 
 LANES = 256
@@ -33,39 +34,21 @@ class Layout:
 
 
 def layout_of(formulas: Formulas) -> Layout:
-    scenario_balances: list[str] = []
-    while True:  # a balance differs by scenario once it is set from anything that does
-        varies = _variation(formulas, scenario_balances)
-        found = [
-            name
-            for name in formulas.balances
-            if Varies.BY_SCENARIO
-            in (varies[formulas.opening.state[name]], varies[formulas.monthly.state[name]])
-        ]
-        if found == scenario_balances:
-            break
-        scenario_balances = found
+    by_scenario, balances = reached(formulas, reads_scenario)
+    varies: list[Varies] = []
+    for number, (operation, operands, name) in enumerate(formulas.steps):
+        if number in by_scenario:
+            varies.append(Varies.BY_SCENARIO)
+        elif operation == "balance" or (operation == "clock" and name in ("index", "policy_month")):
+            varies.append(Varies.BY_MONTH)
+        elif operation in ("clock", "q", "at_age") or (
+            operation == "input" and formulas.inputs[name].by_policy_year
+        ):
+            varies.append(Varies.BY_YEAR)
+        else:
+            varies.append(max((varies[operand] for operand in operands), default=Varies.BY_POLICY))
     columns = [
         name for name, rule in formulas.inputs.items() if name != "issue_date" and rule.kind != "yield"
     ]
     schedules = [name for name in columns if formulas.inputs[name].by_policy_year]
-    return Layout(columns, schedules, varies, scenario_balances)
-
-
-def _variation(formulas: Formulas, scenario_balances: list[str]) -> list[Varies]:
-    varies: list[Varies] = []
-    for operation, operands, name in formulas.steps:
-        match operation:
-            case "total_return" | "series":
-                varies.append(Varies.BY_SCENARIO)
-            case "balance":
-                varies.append(Varies.BY_SCENARIO if name in scenario_balances else Varies.BY_MONTH)
-            case "clock":
-                varies.append(Varies.BY_MONTH if name in ("index", "policy_month") else Varies.BY_YEAR)
-            case "q" | "at_age":
-                varies.append(Varies.BY_YEAR)
-            case "input" if formulas.inputs[name].by_policy_year:
-                varies.append(Varies.BY_YEAR)
-            case _:
-                varies.append(max((varies[operand] for operand in operands), default=Varies.BY_POLICY))
-    return varies
+    return Layout(columns, schedules, varies, balances)

@@ -1,12 +1,19 @@
-"""Writing a product's kernel: by policy, then policy year, then month, with scenarios innermost."""
+"""Writing a product's kernel: by policy, then policy year, then month, with scenarios innermost.
+
+A unit is one row, or a vector of rows whose first is the last to stop.
+"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from seriatim_kernels.engine.expressions import balance_place
-from seriatim_kernels.engine.layout import Layout, Varies
-from seriatim_kernels.engine.passes import Pass, Stage, indented
+from seriatim_kernels.engine.arrangement import Arrangement
+from seriatim_kernels.engine.expressions import declarations
+from seriatim_kernels.engine.layout import Varies
+from seriatim_kernels.engine.rows import COVER
 from seriatim_kernels.engine.sinks import Sink
-from seriatim_kernels.formulas.graph import Formulas, Phase
+from seriatim_kernels.engine.stage import Stage, Use, indented
+from seriatim_kernels.engine.vectors import WIDTH
+from seriatim_kernels.formulas.graph import Phase
 from seriatim_kernels.formulas.measures import CASH_VALUE, YEAR_END_ACCOUNT
 
 _KERNEL = """\
@@ -14,36 +21,63 @@ import math
 
 from seriatim_kernels.engine.arithmetic import *
 from seriatim_kernels.engine.roots import *
+from seriatim_kernels.engine.summing import *
+from seriatim_kernels.engine.vectors import *
 
 
-def project(cover, inputs, schedules, tables, market, lanes, scratch, starts, by_period, tally):
-    oldest, ultimate, last_listed = tables.shape[1] - 1, tables.shape[2] - 1, schedules.shape[2] - 1
-    lane = 0
-    for row in range(len(cover)):
-        plan, duration, issue_age, last_age = cover[row, 0], cover[row, 1], cover[row, 2], cover[row, 3]
-        first, end, stop = cover[row, 4], cover[row, 5], cover[row, 6]
-        seen = 0
+def project(units, cover, inputs, schedules, tables, market, lanes, scratch, starts, by_period, tally, flags):
+    listed, months, lane = schedules.shape[2], market.shape[1], 0
+    oldest, ultimate = tables.shape[1] - 1.0, tables.shape[2] - 1.0
+    table_size = (oldest + 1) * (ultimate + 1)
+    for unit in range(len(units)):
+        row = int(units[unit, 0])
+        plan, duration, first = cover[row, 0], cover[row, 1], cover[row, 4]
+        end, stop = cover[row, 5], cover[row, 6]
 {by_policy}
         start = first
         while start < stop:
             year = max(duration + start, 0) // 12
             anniversary = min(12 * year + 12 - duration, stop)
+            age = add(issue_age, float(year))
+            # A row that only matures may be past its table, and is given the last age's rate.
+            in_table = multiply_add(smaller(age, oldest), ultimate + 1, min(year, ultimate))
 {by_year}
             for t in range(start, anniversary):
                 if t == first:
 {opening}
                 if t % 12 == 0:
 {year_end}
+                if t >= soonest_end:
+{maturity}
                 if t < end:
 {monthly}
-                else:
-{maturity}
             start = anniversary
-{after_row}
-        if seen >> MANTISSA_BITS:
-            return row
-    return -1
 """
+_ONE_ROW = ["issue_age, last_age, soonest_end = float(cover[row, 2]), float(cover[row, 3]), end"]
+_VECTOR_OF_ROWS = [
+    f"given = load(units, unit * {WIDTH})",
+    "is_row = at_most(0.0, given)",
+    "rows = choose(is_row, given, float(row))",
+    *(
+        f"{name} = look_up(cover, multiply_add(rows, {len(COVER)}.0, {COVER.index(name)}.0))"
+        for name in ("issue_age", "last_age", "end_month", "stop_month")
+    ),
+    "ends, stops = multiply(is_row, end_month), multiply(is_row, stop_month)",
+    f"soonest_end = cover[int(units[unit, {WIDTH - 1}]), 5] if units[unit, {WIDTH - 1}] >= 0 else 0",
+]
+_COUNTS = {
+    "opening": "is_row",
+    "year_end": "less(float(t), stops)",
+    "maturity": "choose(equal(float(t), ends), less(ends, stops), 0.0)",
+    "monthly": "less(float(t), ends)",
+}
+"""With policies in the lanes, those that have each stage in month t."""
+
+
+class _Total(NamedTuple):
+    name: str
+    step: int
+    period: str
 
 
 def totals_of(measures: Sequence[str]) -> list[str]:
@@ -51,52 +85,64 @@ def totals_of(measures: Sequence[str]) -> list[str]:
     return [*measures, YEAR_END_ACCOUNT, CASH_VALUE]
 
 
-def write_kernel(formulas: Formulas, layout: Layout, measures: Sequence[str], sink: Sink) -> tuple[str, int]:
-    """The kernel's source, and the size of the scratch array that it needs."""
-    totals = totals_of(measures)
+def write_kernel(arrangement: Arrangement, measures: Sequence[str], sink: Sink) -> str:
+    formulas, names = arrangement.formulas, totals_of(measures)
+    hoisted: dict[Varies, dict[int, str]] = {Varies.BY_POLICY: {}, Varies.BY_YEAR: {}}
 
-    def total(name: str, step: int, period: str) -> Pass:
-        line = sink.each_lane.format(total=totals.index(name), lanes=layout.lanes, amount=f"v{step}")
-        return Pass([step], [line], [f"period = starts[{totals.index(name)}] + {period}", *sink.each_period])
+    def stage(name: str, totals: Sequence[_Total], leaves: Phase | None = None) -> str:
+        balances = {balance: leaves.state[balance] for balance in formulas.balances} if leaves else {}
+        before, uses = list[str](), list[Use]()
+        for total in totals:
+            fields = _fields(arrangement, names.index(total.name), name)
+            before += [f"{fields['period']} = starts[{fields['total']}] + {total.period}"]
+            before += [line.format(**fields) for line in sink.each_period]
+            adding = [line.format(**fields) for line in sink.each_amount]
+            uses.append((total.step, [_amount(arrangement, total.step, name), *adding]))
+        work = Stage(arrangement, uses, balances)
+        for varies, lines in hoisted.items():
+            lines |= work.assignments(varies)
+        return "\n".join(indented([*before, *work.lines()] or ["pass"], 5))
 
-    def carrying_on(phase: Phase, passes: list[Pass]) -> list[Pass]:
-        """Balances change last, since every pass before reads their old values."""
-        last = passes[-1]
-        for name in formulas.balances:
-            update = f"{balance_place(name, formulas, layout)} = v{phase.state[name]}"
-            last.steps.append(phase.state[name])
-            (last.then if name in layout.scenario_balances else last.after).append(update)
-        return passes
+    def each_month(phase: Phase | None) -> list[_Total]:
+        named = formulas.named(phase) if phase else {}
+        return [_Total(name, named[name], "t") for name in measures if name in named]
 
-    def month_totals(phase: Phase) -> list[Pass]:
-        named = formulas.named(phase)
-        return [total(name, named[name], "t") for name in measures if name in named]
-
-    opening, monthly, maturity = formulas.opening, formulas.monthly, formulas.maturity
-    passes = {
-        "opening": carrying_on(opening, [total(CASH_VALUE, opening.measures[CASH_VALUE], "(duration <= 0)")]),
-        "year_end": [total(YEAR_END_ACCOUNT, monthly.measures["separate_account"], "t // 12")],
-        "monthly": carrying_on(monthly, month_totals(monthly)),
-        "maturity": month_totals(maturity) if maturity else [],
+    opening, monthly = formulas.opening, formulas.monthly
+    stages = {
+        "opening": stage(
+            "opening", [_Total(CASH_VALUE, opening.measures[CASH_VALUE], "(duration <= 0)")], opening
+        ),
+        "year_end": stage(
+            "year_end", [_Total(YEAR_END_ACCOUNT, monthly.measures["separate_account"], "t // 12")]
+        ),
+        "maturity": stage("maturity", each_month(formulas.maturity)),
+        "monthly": stage("monthly", each_month(monthly), monthly),
     }
-    stages = {name: Stage(formulas, layout, finals) for name, finals in passes.items()}
-    bodies = {name: "\n".join(indented(stage.lines() or ["pass"], 5)) for name, stage in stages.items()}
-
-    def hoisted(varies: Varies) -> list[str]:
-        lines = {step: line for stage in stages.values() for step, line in stage.assignments(varies).items()}
-        return [lines[step] for step in sorted(lines)]
-
-    positions = [
-        f"at{column} = int(inputs[row, {column}])"
-        for column, name in enumerate(layout.columns)
-        if formulas.inputs[name].kind in ("table", "fund")
-    ]
-    balances = [f"balance{position} = 0.0" for position in range(len(formulas.balances))]
-    after_row = [line.format(total=total) for total in range(len(totals)) for line in sink.each_row]
-    source = _KERNEL.format(
-        by_policy="\n".join(indented([*positions, *balances, *hoisted(Varies.BY_POLICY)], 2)),
-        by_year="\n".join(indented(hoisted(Varies.BY_YEAR), 3)),
-        after_row="\n".join(indented(after_row, 2)),
-        **bodies,
+    by_policy, by_year = ([lines[step] for step in sorted(lines)] for lines in hoisted.values())
+    unit = [*(_VECTOR_OF_ROWS if arrangement.by_policy else _ONE_ROW), *declarations(arrangement)]
+    return _KERNEL.format(
+        by_policy="\n".join(indented([*unit, *by_policy], 2)),
+        by_year="\n".join(indented(by_year, 3)),
+        **stages,
     )
-    return source, max(stage.scratch_size for stage in stages.values())
+
+
+def _amount(arrangement: Arrangement, step: int, stage: str) -> str:
+    if arrangement.by_policy:
+        return f"amount_{stage} = choose({_COUNTS[stage]}, v{step}, 0.0)"
+    return f"amount_{stage} = {f'spread(v{step})' if arrangement.by_scenario else f'v{step}'}"
+
+
+def _fields(arrangement: Arrangement, total: int, stage: str) -> dict[str, object]:
+    """For a sink's lines."""
+    period, lanes = f"period{total}", arrangement.lanes
+    return {
+        "total": total,
+        "period": period,
+        "amount": f"amount_{stage}",
+        "lanes": lanes,
+        "width": arrangement.width,
+        "rows": WIDTH if arrangement.by_policy else 1,
+        "add": "add_together" if arrangement.by_policy else "add_exactly",
+        "weight": f"load(by_period, {period} * {lanes} + lane)" if lanes > 1 else f"by_period[{period}, 0]",
+    }

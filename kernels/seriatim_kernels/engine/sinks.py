@@ -8,24 +8,29 @@ class Sink:
     arrays: str
     """The types of `by_period` and `tally`."""
     each_period: tuple[str, ...]
-    each_lane: str
-    each_row: tuple[str, ...] = ()
+    each_amount: tuple[str, ...]
 
 
 TOTALS = Sink(
     "i8[:, ::1], i8[::1]",
-    ("tally[period] += 1",),
-    "seen |= add_exactly(by_period, period, lane, {lanes}, {amount})",
+    ("tally[{period}] += {rows}",),
+    (
+        "at = {period} * 2 * {lanes} + lane",
+        "{add}(by_period, at, at + {lanes}, {amount})",
+        "flag_if_inexact(flags, unit * {width}, {amount})",
+    ),
 )
 """Exact totals over rows, and a count of the amounts in each."""
 
 WEIGHTED = Sink(
-    "f8[:, ::1], f8[:, ::1]",
+    "f8[:, ::1], f8[:, :, ::1]",
     (),
-    "by_period[{total}, lane] += by_period[period, lane] * {amount}",
-    ("tally[row, {total}] = by_period[{total}].sum()", "by_period[{total}] = 0.0"),
+    (
+        "at = (unit * tally.shape[1] + {total}) * {width}",
+        "store(tally, at, add(load_like(tally, at, {amount}), multiply({weight}, {amount})))",
+    ),
 )
-"""For each row, a weighted sum over months and scenarios. The first rows of the weights gather the lanes."""
+"""For each row and lane of a vector, a weighted sum over months and scenarios."""
 
-TRACED = Sink("f8[:, ::1], i8[::1]", (), "by_period[period, lane] = {amount}")
-"""The amounts themselves, of one row."""
+TRACED = Sink("f8[:, ::1], i8[::1]", (), ("by_period[{period}, 0] = {amount}",))
+"""The amounts themselves, of one row on one scenario."""

@@ -1,6 +1,7 @@
 """A product's formulas: a list of steps, each an operation on earlier steps."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -61,9 +62,9 @@ class Formulas:
 class Graph:
     """Steps as they are recorded. The same arithmetic done twice is one step."""
 
-    def __init__(self) -> None:
-        self.steps: list[Step] = []
-        self._numbers: dict[Step, int] = {}
+    def __init__(self, steps: Sequence[Step] = ()) -> None:
+        self.steps = list(steps)
+        self._numbers = {step: number for number, step in enumerate(steps)}
         self._difference = functools.cache(self._find_difference)
 
     def add(self, operation: str, *operands: int, name: str = "") -> int:

@@ -18,30 +18,15 @@ def measures_of(
 ) -> dict[str, Quantity]:
     policies = start["policies"]
     held_before = policies * start["account"] if separate_account else policies.of(0)
-    terms = [(1, end["premiums"]), *((-1, end[name]) for name in reversed(OUTGO))]
+    net_cashflow = end["premiums"]
+    for name in OUTGO:
+        net_cashflow -= end[name]
     if separate_account:
-        terms += [(1, held_before), (1, end["fund_income"])]
-        terms += [] if matures else [(-1, end["policies"] * end["account"])]
+        held_after = 0 if matures else end["policies"] * end["account"]
+        net_cashflow -= held_after - held_before - end["fund_income"]
     return {
         "policies": policies.of(0) if matures else policies,
         **{name: end[name] for name in ("premiums", *OUTGO)},
-        "net_cashflow": _signed_sum(terms, policies),
+        "net_cashflow": net_cashflow,
         "separate_account": held_before,
     }
-
-
-def _signed_sum(terms: list[tuple[int, Quantity]], policies: Quantity) -> Quantity:
-    """Done for every cell, so in few operations: terms per policy are added before they are scaled."""
-    steps = policies.branches.graph.steps
-    per_policy, others = policies.of(0), []
-    for sign, term in terms:
-        operation, operands, _ = steps[term.step]
-        factors = [Quantity(policies.branches, operand) for operand in operands]
-        if operation == "multiply" and policies.step in operands:
-            per_policy += sign * factors[1 - operands.index(policies.step)]
-        elif term.step != policies.of(0).step:
-            others.append((sign, factors if operation == "multiply" else [term, term.of(1)]))
-    total = policies * per_policy
-    for sign, (one, other) in others:
-        total = (sign * one).apply("multiply_add", other, total)
-    return total

@@ -11,6 +11,7 @@ from types import FunctionType
 from seriatim_kernels.formulas.branches import Branches, Outcome
 from seriatim_kernels.formulas.graph import Formulas, Graph, Phase
 from seriatim_kernels.formulas.measures import measures_of
+from seriatim_kernels.formulas.netting import netted
 from seriatim_kernels.formulas.quantity import Quantity
 from seriatim_kernels.formulas.rebind import rebound
 from seriatim_kernels.formulas.stand_ins import StateStandIn, month_stand_in, policy_stand_in
@@ -23,7 +24,7 @@ from seriatim_kernels.interface.state import CASH_FLOWS, balances_of, quantities
 def record(product: Product, features: Mapping[str, str] | None = None) -> tuple[Formulas, str]:
     """The product's formulas for plans with these features, and the source of the functions that ran."""
     recording = _Recording(product, dict(features or {}))
-    return recording.formulas(), recording.source()
+    return netted(recording.formulas()), recording.source()
 
 
 class _Recording:
