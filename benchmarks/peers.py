@@ -26,12 +26,13 @@ from baselines import (
     annuity_numpy,
     guarantees,
     guarantees_jax,
+    term_c,
     term_jax,
 )
 from baselines.annuity_inputs import MONTHS, annuities_of
 from seriatim.products import variable_annuity
 from seriatim_kernels.products.variable_annuity import lapse_dynamically
-from vectorised import vectorised_loops
+from vectorised import vector_instructions
 
 SCENARIOS = 1000
 AGREEMENT = 1e-9
@@ -119,7 +120,8 @@ def term(scale: float) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "inforce.parquet")
         once.inforce.write_parquet(path)
-        term_jax.present_value(path, rates, discount)
+        for peer in (term_jax, term_c):
+            peer.present_value(path, rates, discount)
         rows = pl.concat([once.inforce.lazy()] * copies).with_columns(
             policy_id=pl.row_index().cast(pl.String)
         )
@@ -131,6 +133,10 @@ def term(scale: float) -> None:
             title, lambda: -seriatim.value(valuation, progress=False).stochastic_reserve, copies * cells
         )
         race.against("JAX", partial(term_jax.present_value, path, rates, discount))
+        race.against("C, by hand", partial(term_c.present_value, path, rates, discount))
+        race.against(
+            "C, with hashes and unique ids", partial(term_c.audited_present_value, path, rates, discount)
+        )
     lifelib.clear_all()
     race.against(
         "lifelib, on 10,000 rows", lambda: lifelib.pv_net_cf().sum(), cells, -small.stochastic_reserve
@@ -141,7 +147,9 @@ def with_guarantee(title: str, plan: dict, arrays: Callable, month: Callable, sc
     policies = 20 * max(1, round(250 * scale))
     valuation = guarantees.valuation_of(plan, policies, SCENARIOS)
     small = seriatim.value(valuation.replace(inforce=valuation.inforce.head(1)), progress=False)
-    title = f"{title}: {policies:,} policies, {SCENARIOS:,} scenarios, 30 years; {vectorised_loops(small)}"
+    title = (
+        f"{title}: {policies:,} policies, {SCENARIOS:,} scenarios, 30 years;\n{vector_instructions(small)}"
+    )
     race = Race(title, partial(net_cashflow, valuation), policies * SCENARIOS * guarantees.MONTHS)
     race.against("JAX", guarantees_jax.compiled(month, *arrays(valuation)))
 

@@ -1,27 +1,30 @@
-"""Which of a kernel's loops over scenarios LLVM vectorised."""
+"""How much of a kernel's machine code works on vectors."""
 
 import re
 
 from seriatim import Run
 from seriatim_kernels.engine import sinks
 from seriatim_kernels.engine.arithmetic import njit
+from seriatim_kernels.engine.arrangement import Arrangement
 from seriatim_kernels.engine.cache import signature
-from seriatim_kernels.engine.layout import layout_of
 from seriatim_kernels.engine.loops import write_kernel
 
+# Arithmetic on doubles, as ARM and x86 spell it.
+PACKED = r"\bf(?:add|sub|mul|div|ml[as])\s+v\d+\.2d|\bv?(?:add|sub|mul|div|fn?m(?:add|sub)\d+)pd\b"
+SINGLE = r"\bf(?:add|sub|mul|div|n?m(?:add|sub))\s+d\d|\bv?(?:add|sub|mul|div|fn?m(?:add|sub)\d+)sd\b"
 
-def vectorised_loops(run: Run) -> str:
+
+def vector_instructions(run: Run) -> str:
     """For the run's first plan. Compiled afresh, since cached code cannot be inspected."""
     basis = run.record.projection.basis
-    formulas = basis.products[basis.plans[0].product]
-    source, _ = write_kernel(formulas, layout_of(formulas), ["net_cashflow"], sinks.TOTALS)
+    arrangement = Arrangement.of_scenarios(basis.products[basis.plans[0].product])
     names: dict = {}
-    exec(source, names)
-    [code] = njit(signature(sinks.TOTALS))(names["project"]).inspect_llvm().values()
-    kernel = code.split("\ndefine ")[1]  # the first function; its callees and wrapper follow
-    bodies = re.findall(r"^vector\.body.*?\n\n", kernel, re.MULTILINE | re.DOTALL)
-    width = max(int(lanes) for body in bodies for lanes in re.findall(r"<(\d+) x double>", body))
+    exec(write_kernel(arrangement, ["net_cashflow"], sinks.TOTALS), names)
+    [code] = njit(signature(sinks.TOTALS))(names["project"]).inspect_asm().values()
+    kernel = code.partition(".cfi_endproc")[0]  # the first function; its callees and wrapper follow
+    # LLVM's blocks begin at labels. The largest is the body of the monthly loop over scenarios.
+    body = max(re.split(r"^\.?LBB\w+:", kernel, flags=re.MULTILINE), key=lambda b: len(re.findall(PACKED, b)))
+    packed, single = (len(re.findall(pattern, body)) for pattern in (PACKED, SINGLE))
     return (
-        f"{source.count('for lane in')} loops over scenarios became {len(bodies)} vector loops, "
-        f"{width} lanes wide"
+        f"the scenario loop's largest block has {packed} vector and {single} scalar arithmetic instructions"
     )

@@ -5,12 +5,12 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-import polars as pl
+
+from baselines.term_inputs import LAPSE_RATE, read_rows
 
 jax.config.update("jax_enable_x64", True)
 
 ROWS_AT_ONCE = 10_000
-LAPSE_RATE = np.array([0.1, 0.08, 0.06, 0.04, 0.02])
 
 
 @jax.jit
@@ -34,15 +34,7 @@ def _present_value(rows: dict[str, jax.Array], death_rate: jax.Array, discount: 
 
 
 def present_value(inforce: Path, annual_q: np.ndarray, discount: np.ndarray) -> float:
-    issue = pl.col("issue_date").dt
-    rows = pl.read_parquet(
-        inforce, columns=["issue_date", "issue_age", "term_years", "face_amount", "policy_count", "premium"]
-    )
-    rows = rows.select(
-        pl.col("issue_age", "term_years").cast(pl.Int32),
-        pl.col("face_amount", "policy_count", "premium").cast(pl.Float64),
-        duration=(12 * (2026 - issue.year()) + 13 - issue.month()).cast(pl.Int32),
-    )
+    rows = read_rows(inforce)
     death_rate, discount = jnp.asarray(1 - (1 - np.nan_to_num(annual_q)) ** (1 / 12)), jnp.asarray(discount)
     batches = (
         {column.name: column.to_numpy() for column in batch} for batch in rows.iter_slices(ROWS_AT_ONCE)
