@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,28 @@ COVER = ("plan", "duration", "issue_age", "last_age", "first_month", "end_month"
 
 `calendar` is the valuation date, in months since the year 0.
 """
+
+_ROWS_IN_CACHE = 4096
+
+Number = TypeVar("Number", np.int64, np.float64)
+
+
+def by_row(columns: Sequence[NDArray[np.float64]], dtype: type[Number]) -> NDArray[Number]:
+    """Columns side by side. One with a single number has it on every row.
+
+    Writing down a column is slow, so it is done in the cache, and only for those whose rows differ.
+    """
+    matrix = np.empty((max(map(len, columns)), len(columns)), dtype)
+    block = np.empty_like(matrix[:_ROWS_IN_CACHE])
+    block[:] = [column[0] for column in columns]
+    bits = [column.view(np.int64) for column in columns]  # so that NaN equals itself
+    varying = [place for place, column in enumerate(bits) if (column != column[0]).any()]
+    for first in range(0, len(matrix), _ROWS_IN_CACHE):
+        rows = min(_ROWS_IN_CACHE, len(matrix) - first)
+        for place in varying:
+            block[:rows, place] = columns[place][first : first + rows]
+        matrix[first : first + rows] = block[:rows]
+    return matrix
 
 
 @dataclass(frozen=True)

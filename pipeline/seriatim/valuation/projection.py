@@ -21,7 +21,7 @@ from seriatim.valuation.post_level import without_post_level_profit
 from seriatim.valuation.totals import Totals, add_into
 from seriatim_kernels.engine.layout import layout_of
 from seriatim_kernels.engine.project import NotFiniteError, Pause, project, weigh
-from seriatim_kernels.engine.rows import Rows
+from seriatim_kernels.engine.rows import COVER, Rows, by_row
 from seriatim_kernels.exact import ExactSums
 from seriatim_kernels.formulas.graph import Formulas
 from seriatim_kernels.formulas.measures import CEDED, MEASURES
@@ -115,31 +115,25 @@ class Projection:
 
     def _arrays(self, formulas: Formulas, values: pl.DataFrame) -> Rows:
         layout, on = layout_of(formulas), self.basis.valuation_date
-        issue_age = pl.col("issue_age") if formulas.has_cover else pl.lit(0)
-        calendar = pl.lit(12 * on.year + on.month - (on.day <= 15)).alias("_calendar")
-        cover = values.select(
-            "_plan",
-            "_duration",
-            issue_age,
-            "_last_age",
-            "_first_month",
-            "_end_month",
-            "_stop_month",
-            calendar,
-        )
         kinds = {key: formulas.inputs[key].kind for key in layout.columns}
         first = {"fund": len(formulas.series), "age table": len(self.basis.tables)}
-        values = values.with_columns(
-            *(pl.col(key) + first[kind] for key, kind in kinds.items() if kind in first),
-            *(pl.Series(key, policy_month_of(key, values)) for key, kind in kinds.items() if kind == "date"),
-        )
-        # What is still missing is not needed, such as the mode of a premium of 0.
-        inputs = values.select(layout.columns).fill_null(0.0)
+
+        def numbers(key: str) -> Floats:
+            if kinds.get(key) == "date":
+                return policy_month_of(key, values)
+            column = values[key] + first[kinds[key]] if kinds.get(key) in first else values[key]
+            # What is still missing is not needed, such as the mode of a premium of 0.
+            return (column.fill_null(0) if column.has_nulls() else column).cast(pl.Float64).to_numpy()
+
+        cover = {
+            "issue_age": numbers("issue_age") if formulas.has_cover else np.zeros(1),
+            "calendar": np.array([12.0 * on.year + on.month - (on.day <= 15)]),
+        }
         funds = self.basis.funds if "fund" in kinds.values() else ()
         age_tables = self.basis.age_tables if "age table" in kinds.values() else ()
         return Rows(
-            cover.cast(pl.Int64).to_numpy(order="c", writable=True),
-            inputs.to_numpy(order="c", writable=True),
+            by_row([cover[name] if name in cover else numbers(f"_{name}") for name in COVER], np.int64),
+            by_row([numbers(key) for key in layout.columns], np.float64),
             self._schedules(layout.schedules),
             self._tables([*self.basis.tables, *(AGE_TABLES + name for name in age_tables)]),
             [self.series[name] for name in (*formulas.series, *funds)],

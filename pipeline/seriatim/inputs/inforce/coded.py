@@ -16,6 +16,8 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 """A flag for each row, or a single one that stands for all of them."""
 
+_FEW_WORDS = 6  # up to this many, comparing a column with each in turn is quicker than hashing it
+
 
 @dataclass(frozen=True)
 class Coded(Generic[Value]):
@@ -98,12 +100,15 @@ def coded(meaning: Callable[[int], Other], codes: NDArray[Any]) -> Coded[Other]:
 def words_in(cells: pl.DataFrame, name: str) -> Coded[str | None]:
     """None where the cell is blank, or there is no such column."""
     column = cells.get_column(name, default=None)
-    if column is None or column.null_count() == len(column):
+    if column is None:
         return constant(None)
-    if not column.has_nulls() and (column == column[0]).all():
-        return constant(column[0])
-    categories = column.cast(pl.Categorical(pl.Categories.random()))
-    codes = (categories.to_physical() + 1).fill_null(0).to_numpy().astype(np.intp)
-    examples = np.zeros(codes.max() + 1, np.intp)
-    examples[codes] = np.arange(len(codes))
-    return coded(column.gather(examples).to_list().__getitem__, codes)
+    words, codes, left = [], np.zeros(len(column), np.uint8), np.ones(len(column), np.bool_)
+    for _ in range(_FEW_WORDS):
+        words.append(column[int(left.argmax())])
+        left &= column.ne_missing(words[-1]).to_numpy()
+        if not left.any():
+            return Coded(words, codes.astype(np.intp)) if len(words) > 1 else constant(words[0])
+        codes += left
+    distinct = column.unique(maintain_order=True)
+    positions = column.replace_strict(distinct, pl.Series(np.arange(len(distinct))))
+    return Coded(distinct.to_list(), positions.to_numpy())

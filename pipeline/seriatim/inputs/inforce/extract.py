@@ -34,7 +34,7 @@ class Extract:
 
     def raw(self, offset: int, length: int) -> pl.DataFrame:
         present = [name for name in self.reader.kinds if name in self.part.columns]
-        return self.part.scan(offset, length).select(ROW, *present).collect()
+        return self.part.scan(offset, length).select(ROW, *present).collect(engine="in-memory").rechunk()
 
     def typed(self, raw: pl.DataFrame) -> pl.DataFrame:
         cells = self._decoded(raw)
@@ -76,7 +76,7 @@ def content_hash(typed: pl.DataFrame) -> str:
             digest.update(words.str.join("\0").cast(pl.Binary).item())
         else:
             # Blanks become a number that no cell can hold, as readable cells are finite.
-            numbers = column.to_physical().cast(pl.Float64)
+            numbers = column.cast(pl.Float64)
             numbers = numbers.fill_null(math.inf) if numbers.has_nulls() else numbers
             digest.update(np.ascontiguousarray(numbers.to_numpy(), "<f8").data)
     return digest.hexdigest()

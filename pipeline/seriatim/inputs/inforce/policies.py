@@ -109,7 +109,7 @@ def _resolved(
         elif rule.kind == "yield":  # it is in the formulas
             numbers[key] = np.array(0.0)
         elif key in columns:
-            numbers[key] = cells[key].to_physical().cast(pl.Float64).to_numpy()
+            numbers[key] = cells[key].cast(pl.Float64).to_numpy()
             if cells[key].has_nulls():
                 numbers[key] = filled(numbers[key], _planned_number(plans, key, rule))
         else:

@@ -56,12 +56,12 @@ def input_breaches(policies: Policies, basis: Basis, funds_known: bool) -> Itera
             if is_share(rule):
                 problem += f'; if the column is in percent, write percent_columns = ["{column_of(key)}"]'
             yield Breach(key, _out_of_range(values[key], rule), problem, values[key])
-            if rule.high == LARGEST_AMOUNT and key != "policy_count":
-                large = (values[key] <= rule.high) & (values[key] * values["policy_count"] > LARGEST_AMOUNT)
+            is_amount = rule.high == LARGEST_AMOUNT and key != "policy_count"
+            if is_amount and (large := values[key] * values["policy_count"] > LARGEST_AMOUNT).any():
                 problem = (
                     f"times policy_count is over the limit of {LARGEST_AMOUNT:g} for a row; split the row"
                 )
-                yield Breach(key, large, problem, values[key])
+                yield Breach(key, large & (values[key] <= rule.high), problem, values[key])
         if rule.zero_before_issue and basis.new_business:
             funded = (values["_duration"] <= 0) & (abs(values[key]) > 0)
             yield Breach(key, funded, "must be 0 for a policy that has not been issued", values[key])

@@ -100,29 +100,29 @@ class Reader:
         dtype = cells.dtype
         if dtype.is_nested() or dtype == pl.Null:
             return pl.Series([None]).new_from_index(0, len(cells))
-        cell, text = pl.col(cells.name), as_text(cells.name, dtype)
+        cell = pl.col(cells.name)
         match kind:
             case Kind.TEXT if is_text(dtype):
                 return _words(cells.cast(pl.String))
             case Kind.TEXT if dtype.is_float():
                 exact_below = 2**24 if dtype == pl.Float32 else 10**15
-                return _each(cells, pl.when(cell.is_finite() & (cell.abs() < exact_below)).then(text))
+                return _each(
+                    cells,
+                    pl.when(cell.is_finite() & (cell.abs() < exact_below)).then(as_text(cells.name, dtype)),
+                )
             case Kind.TEXT:
-                return _each(cells, text)
+                return _trimmed(cells)
             case Kind.NUMBER:
                 return _finite(self._written_numbers(cells) if is_text(dtype) else _numbers(cells))
             case Kind.FLAG if dtype == pl.Boolean:
                 return cells
             case Kind.FLAG:
-                flag = text.str.to_lowercase().replace_strict(_FLAGS, default=None, return_dtype=pl.Boolean)
-                return _each(cells, flag)
+                flags = _trimmed(cells).str.to_lowercase()
+                return flags.replace_strict(_FLAGS, default=None, return_dtype=pl.Boolean)
             case Kind.DATE | Kind.TIMESTAMP if dtype == pl.Date:
-                days = cells.to_physical()
-                return (
-                    cells
-                    if days.clip(-_FURTHEST_DAY, _FURTHEST_DAY).equals(days)
-                    else _each(cells, _on_calendar(cell))
-                )
+                days = cells.cast(pl.Int32)
+                is_wild = (days < -_FURTHEST_DAY).any() or (days > _FURTHEST_DAY).any()
+                return _each(cells, _on_calendar(cell)) if is_wild else cells
             case Kind.DATE if isinstance(dtype, pl.Datetime):
                 # 23:00 UTC is most likely midnight somewhere else, on another day.
                 whole_day = pl.lit(dtype.time_zone is None) | (cell.dt.time() == pl.time(0))
@@ -132,7 +132,7 @@ class Reader:
             case Kind.DATE | Kind.TIMESTAMP:
                 parse = parse_date if kind == Kind.DATE else parse_timestamp
                 # Days repeat, so each is parsed once.
-                written = _each(cells, text)
+                written = _trimmed(cells)
                 distinct = written.unique()
                 days = _each(distinct, parse(cell, self.date_order, self.two_digit_years_from))
                 return written.replace_strict(distinct, days, return_dtype=days.dtype)
@@ -142,8 +142,7 @@ class Reader:
         plain = _each(cells, plain_number(pl.col(cells.name), self.decimal))
         if plain.null_count() == cells.null_count():
             return plain
-        trimmed = _each(cells, as_text(cells.name, cells.dtype))
-        return _each(trimmed, parse_number(pl.col(cells.name), self.decimal))
+        return _each(_trimmed(cells), parse_number(pl.col(cells.name), self.decimal))
 
 
 def is_text(dtype: pl.DataType) -> bool:
@@ -172,6 +171,10 @@ def _each(cells: pl.Series, value: pl.Expr) -> pl.Series:
     return cells.to_frame().lazy().select(value.alias(cells.name)).collect(engine="in-memory").to_series()
 
 
+def _trimmed(cells: pl.Series) -> pl.Series:
+    return _each(cells, as_text(cells.name, cells.dtype))
+
+
 def _run_together(cells: pl.Series) -> str:
     """One search of this is far quicker than one of each cell, and mostly shows that no cell needs one."""
     return cells.str.join("").item() or ""
@@ -180,7 +183,7 @@ def _run_together(cells: pl.Series) -> str:
 def _words(cells: pl.Series) -> pl.Series:
     characters, lengths = _run_together(cells), cells.str.len_bytes()
     if lengths.min() == 0 or any(blank in characters for blank in _PADDING):
-        cells = _each(cells, as_text(cells.name, cells.dtype))
+        cells = _trimmed(cells)
     if (lengths > limits.CELL_CHARACTERS).any() or any(mark in characters for mark in _SPREADSHEET_MARKS):
         text = pl.col(cells.name)
         sound = ~text.str.contains(_SPOILT) & (text.str.len_chars() <= limits.CELL_CHARACTERS)
