@@ -61,6 +61,15 @@ def test_a_bad_cell_is_named_once(product, row, column, problem):
     assert problem in fault["problem"]
 
 
+@pytest.mark.parametrize("day", [2**31 - 1, -(2**31)])
+def test_a_databases_infinite_date_is_refused(day):
+    valuation = one_plan(new_business=True)
+    inforce = valuation.inforce.with_columns(issue_date=pl.lit(day, pl.Int32).cast(pl.Date))
+    [fault] = refusal(valuation.replace(inforce=inforce)).rejects.to_dicts()
+    assert (fault["column"], fault["value"]) == ("issue_date", str(day))
+    assert "is not a date" in fault["problem"]
+
+
 def test_an_age_below_the_table_names_the_policy_the_table_and_the_age():
     valuation = one_plan(
         rows=[{}, {"issue_age": 17}], plan={"mortality_table": "vbt"}, mortality_tables={"vbt": "soa:3265"}

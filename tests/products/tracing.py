@@ -16,8 +16,8 @@ def traces(valuation, scenario=0):
         block = check_block(valuation, Path(scratch))
         cells = block.extracts[0].read(0, block.survey.rows)
     projection, found = Projection.of(block.basis, block.rates, block.scenarios), {}
-    for formulas, values in projection.groups(cells):
-        for row in values.iter_slices(1):
-            named = trace(formulas, projection.rows(formulas, row), scenario)
-            found[row["policy_id"][0]] = {name: np.nan_to_num(by_month) for name, by_month in named.items()}
+    for policies in projection.groups(cells):
+        for position, policy in enumerate(policies.cells["policy_id"]):
+            named = trace(policies.formulas, projection.rows(policies.take(np.array([position]))), scenario)
+            found[policy] = {name: np.nan_to_num(by_month) for name, by_month in named.items()}
     return found

@@ -21,21 +21,20 @@ _ROWS_IN_CACHE = 4096
 Number = TypeVar("Number", np.int64, np.float64)
 
 
-def by_row(columns: Sequence[NDArray[np.float64]], dtype: type[Number]) -> NDArray[Number]:
-    """Columns side by side. One with a single number has it on every row.
+def by_row(columns: Sequence[NDArray[np.float64]], rows: int, dtype: type[Number]) -> NDArray[Number]:
+    """Columns side by side. One that is a single number has it on every row.
 
-    Writing down a column is slow, so it is done in the cache, and only for those whose rows differ.
+    Writing down a column is slow, so it is done in the cache, a block of rows at a time.
     """
-    matrix = np.empty((max(map(len, columns)), len(columns)), dtype)
+    matrix = np.empty((rows, len(columns)), dtype)
     block = np.empty_like(matrix[:_ROWS_IN_CACHE])
-    block[:] = [column[0] for column in columns]
-    bits = [column.view(np.int64) for column in columns]  # so that NaN equals itself
-    varying = [place for place, column in enumerate(bits) if (column != column[0]).any()]
-    for first in range(0, len(matrix), _ROWS_IN_CACHE):
-        rows = min(_ROWS_IN_CACHE, len(matrix) - first)
-        for place in varying:
-            block[:rows, place] = columns[place][first : first + rows]
-        matrix[first : first + rows] = block[:rows]
+    block[:] = [0 if column.ndim else column for column in columns]
+    for first in range(0, rows, _ROWS_IN_CACHE):
+        count = min(_ROWS_IN_CACHE, rows - first)
+        for place, column in enumerate(columns):
+            if column.ndim:
+                block[:count, place] = column[first : first + count]
+        matrix[first : first + count] = block[:count]
     return matrix
 
 

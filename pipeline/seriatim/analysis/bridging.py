@@ -106,9 +106,7 @@ class Bridge:
         }
         known = mix.markets.manifest.segments | own
         for policies in policies_in(cells, basis, rates):
-            values = policies.values.filter(
-                np.broadcast_to(is_projected(policies.numbers), len(policies.cells))
-            )
+            values = policies.values[policies.where(is_projected(policies.numbers))]
             for name, stop in values.group_by("_segment").agg(pl.max("_stop_month")).iter_rows():
                 months[name] = max(months.get(name, 0), int(stop))
                 known.setdefault(name, SegmentBasis(policies.formulas.standard, None, 0.0, None, 0, 0))

@@ -71,12 +71,11 @@ class _Size:
         most_rows = max(min(PART_BYTES // row_bytes, MOST_ROWS, len(case)), 1)
         cells, months = np.zeros(len(case) + 1), dict[str, int]()
         for offset in range(0, len(case), most_rows):
-            for formulas, values in case.projection.groups(case.part(offset, most_rows)):
-                columns = scenarios if layout_of(formulas).lanes > 1 else 1
-                covered = (values["_stop_month"] - values["_first_month"]).to_numpy().astype(float)
-                cells[offset + 1 + values["_position"].to_numpy()] = covered * columns
-                segment, stop = values.select(pl.first("_segment"), pl.max("_stop_month")).row(0)
-                months[segment] = max(months.get(segment, 0), int(stop))
+            for policies in case.projection.groups(case.part(offset, most_rows)):
+                columns = scenarios if layout_of(policies.formulas).lanes > 1 else 1
+                first, stop = policies.numbers["_first_month"], policies.numbers["_stop_month"]
+                cells[offset + 1 + policies.positions] = (stop - first) * columns
+                months[policies.segment] = max(months.get(policies.segment, 0), int(stop.max()))
         rows = np.unique(np.linspace(0, len(case), 1000).astype(int))
         return cls(most_rows, rows.astype(float), cells.cumsum()[rows], months)
 

@@ -10,6 +10,7 @@ from seriatim.analysis.projecting import Case, project_cases, weigh_case
 from seriatim.analysis.sampling import Draw, Population
 from seriatim.inputs.block import Block
 from seriatim.inputs.inforce.extract import BATCH_ROWS
+from seriatim.inputs.inforce.policies import Policies
 from seriatim.valuation.by_policy import Weights, share_of_tail
 from seriatim.valuation.options import ClusterOptions
 from seriatim.valuation.projection import Projection, measures_for, naming_the_policy
@@ -17,7 +18,6 @@ from seriatim.valuation.reserving import liabilities_of, reserves_of
 from seriatim_kernels.assets import Floats
 from seriatim_kernels.cte import RESERVE_LEVEL, tail
 from seriatim_kernels.engine.project import project
-from seriatim_kernels.formulas.graph import Formulas
 from seriatim_kernels.formulas.measures import CASH_VALUE
 
 
@@ -29,13 +29,13 @@ class Sampler:
         """Of every row, so that only the excess over them is estimated."""
         batches = defaultdict(list)
         for offset in range(0, len(cells), BATCH_ROWS):
-            for formulas, values in self._projection.groups(cells.slice(offset, BATCH_ROWS)):
-                segment = values["_segment"][0]
-                self.cash_values[segment] += self._cash_value(formulas, values)
+            for policies in self._projection.groups(cells.slice(offset, BATCH_ROWS)):
+                self.cash_values[policies.segment] += self._cash_value(policies)
                 # The rest only guide the draw, for which half the digits and memory will do.
-                rough = pl.exclude("policy_id", "policy_count", "_segment", "_position").cast(pl.Float32)
-                kept = values.select(rough, "policy_count", pl.col("_position") + offset)
-                batches[segment, block.basis.products.index(formulas)].append(kept)
+                rough = pl.exclude("policy_count", "_segment").cast(pl.Float32)
+                positions = pl.Series(policies.positions + offset, dtype=pl.UInt32)
+                kept = policies.values.select(rough, "policy_count", _position=positions)
+                batches[policies.segment, policies.product].append(kept)
         self.groups = [
             Population(segment, block.basis.products[product], pl.concat(batches[segment, product]))
             for segment, product in sorted(batches)
@@ -68,17 +68,14 @@ class Sampler:
         figures = weigh_case(case, {"excess": weights}, self._cluster)["excess"].to_numpy()
         return excess, dict(zip(draws, np.split(figures, np.cumsum(list(map(len, drawn)))[:-1]), strict=True))
 
-    def _cash_value(self, formulas: Formulas, values: pl.DataFrame) -> float:
+    def _cash_value(self, policies: Policies) -> float:
         """It takes only the first month, on one scenario."""
-        opening = values.filter(_first_month=0).with_columns(
-            pl.col("_end_month", "_stop_month").clip(upper_bound=1)
-        )
-        if opening.is_empty():
+        if not len(rows := policies.where(policies.numbers["_first_month"] == 0)):
             return 0.0
-        with naming_the_policy(formulas, opening):
-            totals = project(
-                formulas, self._projection.rows(formulas, opening), 1, measures_for(detail=False)
-            )
+        ends = {key: np.minimum(policies.numbers[key], 1) for key in ("_end_month", "_stop_month")}
+        opening = policies.changed(**ends).take(rows)
+        with naming_the_policy(opening):
+            totals = project(opening.formulas, self._projection.rows(opening), 1, measures_for(detail=False))
         return float(totals[CASH_VALUE].floats()[0, 0])
 
     def _weighted(self, group: Population, drawn: Draw | None) -> pl.DataFrame:

@@ -213,7 +213,7 @@ def _chosen_plans(before: Shocked, shock: Shock) -> list[int]:
 
 
 def _projected(policies: Policies) -> Any:
-    return np.broadcast_to(is_projected(policies.numbers), len(policies.cells))
+    return np.broadcast_to(is_projected(policies.numbers), len(policies))
 
 
 def _numbers_read(formulas: Formulas) -> set[str]:

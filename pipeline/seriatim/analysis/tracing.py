@@ -27,13 +27,13 @@ def trace(
     if (row := next((match for match in matches if len(match)), None)) is None:
         raise InputError(f"The in-force has no policy {policy}. Ids are text, so 007 is not 7.")
     projection = run.record.projection
-    if (group := next(projection.groups(row), None)) is None:
+    if (policies := next(projection.groups(row), None)) is None:
         raise InputError(f"Policy {policy} has nothing to project: its count is 0, or it has no cover left.")
 
-    formulas, values = group
-    with naming_the_policy(formulas, values):
-        quantities = project.trace(formulas, projection.rows(formulas, values), position)
-    inputs = values.row(0, named=True)
+    formulas = policies.formulas
+    with naming_the_policy(policies):
+        quantities = project.trace(formulas, projection.rows(policies), position)
+    inputs = policies.values.row(0, named=True)
     months = np.arange(int(inputs["_first_month"]), int(inputs["_stop_month"]))
     years = (int(inputs["_duration"]) + months) // 12
     clock = {"month": months, "policy_year": years + 1}

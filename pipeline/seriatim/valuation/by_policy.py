@@ -57,13 +57,13 @@ def weighed(
     """`policy_id`, `plan`, `segment` and each figure, for every row in its order."""
     members = with_membership(cells, projection.basis)
     found = {name: np.zeros(len(cells)) for name in figures}
-    for formulas, values in projection.groups(cells):
-        rows = projection.rows(formulas, values)
+    for policies in projection.groups(cells):
+        rows = projection.rows(policies)
         for name, by_segment in figures.items():
-            if weights := by_segment.get(values["_segment"][0]):
-                with naming_the_policy(formulas, values):
-                    sums = weigh(formulas, rows, weights.scenarios, weights.by_total, pause)
-                found[name][values["_position"].to_numpy()] = sum(sums.values())
+            if weights := by_segment.get(policies.segment):
+                with naming_the_policy(policies):
+                    sums = weigh(policies.formulas, rows, weights.scenarios, weights.by_total, pause)
+                found[name][policies.positions] = sum(sums.values())
     plans = pl.Series([plan.name for plan in projection.basis.plans]).gather(members["_plan"])
     return members.select("policy_id", plan=plans, segment="_segment").hstack(pl.DataFrame(found))
 

@@ -14,11 +14,11 @@ from seriatim.execution.coordinator import retried
 from seriatim.execution.environment import environment
 from seriatim.execution.task import TransientError, begin_phase, stop_if_cancelled
 from seriatim.inputs.inforce.extract import Extract, content_hash
+from seriatim.inputs.inforce.policies import Policies
 from seriatim.valuation.chunks import Chunk
 from seriatim.valuation.projection import Projection
 from seriatim.valuation.totals import to_parquet, totals_hash
 from seriatim_kernels.engine.rows import Rows
-from seriatim_kernels.formulas.graph import Formulas
 
 FILES_TRIED = 3
 _UNREADABLE = (FileNotFoundError, ValueError, pl.exceptions.PolarsError, pl.exceptions.PanicException)
@@ -115,14 +115,14 @@ def timed(projection: Projection) -> Projection:
 
 
 class _TimedProjection(Projection):
-    def groups(self, cells: pl.DataFrame) -> Iterator[tuple[Formulas, pl.DataFrame]]:
+    def groups(self, cells: pl.DataFrame) -> Iterator[Policies]:
         for group in super().groups(cells):
             yield group
             begin_phase("read")
 
-    def rows(self, formulas: Formulas, values: pl.DataFrame) -> Rows:
+    def rows(self, policies: Policies) -> Rows:
         begin_phase("read")
-        rows = super().rows(formulas, values)
+        rows = super().rows(policies)
         begin_phase("compile")
         return rows
 

@@ -5,7 +5,6 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from functools import partial
 
 import numpy as np
 import polars as pl
@@ -14,8 +13,9 @@ from numpy.typing import NDArray
 from seriatim.errors import RunError
 from seriatim.execution.environment import MUST_MATCH, environment
 from seriatim.inputs.basis import AGE_TABLES, Basis, Rates
+from seriatim.inputs.inforce.coded import filled
 from seriatim.inputs.inforce.cover import is_projected, policy_month_of
-from seriatim.inputs.inforce.policies import policies_by_product
+from seriatim.inputs.inforce.policies import LISTED, Policies, policies_by_product
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.valuation.post_level import without_post_level_profit
 from seriatim.valuation.totals import Totals, add_into
@@ -23,26 +23,26 @@ from seriatim_kernels.engine.layout import layout_of
 from seriatim_kernels.engine.project import NotFiniteError, Pause, project, weigh
 from seriatim_kernels.engine.rows import COVER, Rows, by_row
 from seriatim_kernels.exact import ExactSums
-from seriatim_kernels.formulas.graph import Formulas
 from seriatim_kernels.formulas.measures import CEDED, MEASURES
 
 Floats = NDArray[np.float64]
-
-RETAINED = 1 - pl.col("quota_share")
 
 
 def measures_for(detail: bool) -> tuple[str, ...]:
     return MEASURES if detail else ("net_cashflow",)
 
 
+def retained_count(policies: Policies) -> Floats:
+    return policies.numbers["policy_count"] * (1 - policies.numbers["quota_share"])
+
+
 @contextmanager
-def naming_the_policy(formulas: Formulas, values: pl.DataFrame) -> Iterator[None]:
+def naming_the_policy(policies: Policies) -> Iterator[None]:
     try:
         yield
     except NotFiniteError as error:
-        raise RunError(
-            f"policy {values['policy_id'][error.row]} of product {formulas.name}: {error}"
-        ) from None
+        policy = policies.cells["policy_id"][error.row]
+        raise RunError(f"policy {policy} of product {policies.formulas.name}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -74,66 +74,72 @@ class Projection:
         """Net of reinsurance; and the ceded part of what reserves need, for a segment that cedes any."""
         totals: Totals = {}
 
-        def sums(formulas: Formulas, values: pl.DataFrame, measures: Sequence[str]) -> dict[str, ExactSums]:
-            with naming_the_policy(formulas, values):
-                return project(formulas, self.rows(formulas, values), self.scenarios, measures, pause)
+        def sums(policies: Policies, measures: Sequence[str]) -> dict[str, ExactSums]:
+            with naming_the_policy(policies):
+                return project(policies.formulas, self.rows(policies), self.scenarios, measures, pause)
 
-        for formulas, values in self.groups(cells):
-            found = sums(formulas, values, measures)
-            if len(ceding := values.filter(pl.col("quota_share") > 0)):
-                ceded = sums(formulas, ceding.with_columns(quota_share=RETAINED), measures_for(detail=False))
+        for policies in self.groups(cells):
+            found, ceded_share = sums(policies, measures), policies.numbers["quota_share"]
+            if (ceded_share > 0).any():
+                ceding = policies.changed(quota_share=1 - ceded_share).take(policies.where(ceded_share > 0))
+                ceded = sums(ceding, measures_for(detail=False))
                 found |= {CEDED[measure]: total for measure, total in ceded.items()}
-            add_into(totals, {(values["_segment"][0], measure): total for measure, total in found.items()})
+            add_into(totals, {(policies.segment, measure): total for measure, total in found.items()})
         return totals
 
-    def groups(self, cells: pl.DataFrame) -> Iterator[tuple[Formulas, pl.DataFrame]]:
+    def groups(self, cells: pl.DataFrame) -> Iterator[Policies]:
         """The rows that have something to project, by product and segment, with their inputs resolved.
 
         These are the contracts' own terms, gross of reinsurance.
         """
-        for policies in policies_by_product(cells.with_row_index("_position"), self.basis, self.rates):
-            values = policies.values.hstack(policies.cells.select("policy_id", "_position"))
-            if not (projected := is_projected(policies.numbers)).any():
-                continue
-            values = values if projected.all() else values.filter(projected)
-            several = len({member.segment for member in policies.members.values}) > 1
-            for rows in values.partition_by("_segment") if several else [values]:
-                yield policies.formulas, rows
+        for policies in policies_by_product(cells, self.basis, self.rates):
+            projected = is_projected(policies.numbers)
+            segments = policies.members.map(lambda member: member.segment)
+            for segment in sorted(set(segments.values)):
+                if len(rows := policies.where(projected & segments.where(segment.__eq__))):
+                    yield policies.take(rows)
 
-    def rows(self, formulas: Formulas, values: pl.DataFrame) -> Rows:
+    def rows(self, policies: Policies) -> Rows:
         """As every figure projects them: net of reinsurance, and without post-level profit."""
-        tested = without_post_level_profit(values, partial(self._present_values, formulas))
-        return self._arrays(formulas, tested.with_columns(pl.col("policy_count") * RETAINED))
+        tested = without_post_level_profit(policies, self._present_values)
+        return self._arrays(tested.changed(policy_count=retained_count(tested)))
 
-    def _present_values(self, formulas: Formulas, values: pl.DataFrame, discount: Floats) -> Floats:
+    def _present_values(self, policies: Policies, discount: Floats) -> Floats:
         """Of each row's gross cash flows, summed over the scenarios if they differ."""
-        scenarios = self.scenarios if layout_of(formulas).lanes > 1 else 1
+        scenarios = self.scenarios if layout_of(policies.formulas).lanes > 1 else 1
         weights = {"net_cashflow": np.broadcast_to(discount[:, None], (len(discount), scenarios))}
-        with naming_the_policy(formulas, values):
-            rows = self._arrays(formulas, values)
-            return weigh(formulas, rows, np.arange(scenarios), weights)["net_cashflow"]
+        with naming_the_policy(policies):
+            return weigh(policies.formulas, self._arrays(policies), np.arange(scenarios), weights)[
+                "net_cashflow"
+            ]
 
-    def _arrays(self, formulas: Formulas, values: pl.DataFrame) -> Rows:
-        layout, on = layout_of(formulas), self.basis.valuation_date
+    def _arrays(self, policies: Policies) -> Rows:
+        formulas, values, on = policies.formulas, policies.numbers, self.basis.valuation_date
+        layout = layout_of(formulas)
+        cover = {
+            "plan": policies.members.numbers(lambda member: member.plan),
+            "issue_age": values["issue_age"] if formulas.has_cover else np.array(0.0),
+            "calendar": np.array(12.0 * on.year + on.month - (on.day <= 15)),
+        }
         kinds = {key: formulas.inputs[key].kind for key in layout.columns}
         first = {"fund": len(formulas.series), "age table": len(self.basis.tables)}
 
-        def numbers(key: str) -> Floats:
-            if kinds.get(key) == "date":
+        def column(key: str) -> Floats:
+            if kinds[key] == "date":
                 return policy_month_of(key, values)
-            column = values[key] + first[kinds[key]] if kinds.get(key) in first else values[key]
             # What is still missing is not needed, such as the mode of a premium of 0.
-            return (column.fill_null(0) if column.has_nulls() else column).cast(pl.Float64).to_numpy()
+            numbers = filled(values[key] + first[kinds[key]] if kinds[key] in first else values[key], 0)
+            return np.where(numbers == LISTED, np.nan, numbers) if key in layout.schedules else numbers
 
-        cover = {
-            "issue_age": numbers("issue_age") if formulas.has_cover else np.zeros(1),
-            "calendar": np.array([12.0 * on.year + on.month - (on.day <= 15)]),
-        }
         funds = self.basis.funds if "fund" in kinds.values() else ()
         age_tables = self.basis.age_tables if "age table" in kinds.values() else ()
         return Rows(
-            by_row([cover[name] if name in cover else numbers(f"_{name}") for name in COVER], np.int64),
-            by_row([numbers(key) for key in layout.columns], np.float64),
+            by_row(
+                [cover[name] if name in cover else values[f"_{name}"] for name in COVER],
+                len(policies),
+                np.int64,
+            ),
+            by_row([column(key) for key in layout.columns], len(policies), np.float64),
             self._schedules(layout.schedules),
             self._tables([*self.basis.tables, *(AGE_TABLES + name for name in age_tables)]),
             [self.series[name] for name in (*formulas.series, *funds)],

@@ -30,7 +30,7 @@ def check_inforce(
     every_input = {key for product in basis.products for key in product.inputs} - IDENTIFYING.keys()
     for cells, unreadable in _batches(extracts, survey):
         ids.add(cells["policy_id"])
-        cells, members = cells.with_row_index("_position"), membership_of(cells, basis)
+        members = membership_of(cells, basis)
         found = [_faults(cells, breach) for breach in identity_breaches(cells, members, basis)]
         # What is in a column that the row's product does not read is no fault.
         read = [unreadable.filter(~pl.col("column").is_in(every_input))] if len(unreadable) else []

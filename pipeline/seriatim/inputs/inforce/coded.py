@@ -40,7 +40,10 @@ class Coded(Generic[Value]):
         return np.asarray(np.array(passed.values, np.bool_).take(passed.codes))
 
     def take(self, rows: NDArray[np.intp]) -> "Coded[Value]":
-        return coded(self.values.__getitem__, self.codes[rows]) if self.codes.ndim else self
+        """Some of the rows: at least one, in their order."""
+        if not self.codes.ndim or len(rows) == len(self.codes):
+            return self
+        return coded(self.values.__getitem__, self.codes.take(rows))
 
     def beside(self, other: "Coded[Other]") -> "Coded[tuple[Value, Other]]":
         """The pair of values on each row."""
@@ -100,7 +103,7 @@ def coded(meaning: Callable[[int], Other], codes: NDArray[Any]) -> Coded[Other]:
 def words_in(cells: pl.DataFrame, name: str) -> Coded[str | None]:
     """None where the cell is blank, or there is no such column."""
     column = cells.get_column(name, default=None)
-    if column is None:
+    if column is None or column.is_empty():
         return constant(None)
     words, codes, left = [], np.zeros(len(column), np.uint8), np.ones(len(column), np.bool_)
     for _ in range(_FEW_WORDS):

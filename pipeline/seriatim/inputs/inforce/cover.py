@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from seriatim.inputs.basis import Basis, Rates
@@ -52,13 +51,11 @@ def is_projected(numbers: Mapping[str, Floats]) -> Mask:
     return (numbers["policy_count"] > 0) & (numbers["_first_month"] < numbers["_stop_month"])
 
 
-def policy_month_of(key: str, values: pl.DataFrame) -> Floats:
+def policy_month_of(key: str, numbers: Mapping[str, Floats]) -> Floats:
     """The first policy month that starts on or after a date; for a blank, the first that is projected."""
-    duration = values["_duration"].to_numpy()
-    if values[key].null_count() == len(values):
-        return duration
-    months = _months_begun(values["issue_date"].to_numpy(), values[key].to_numpy() - 1)
-    return np.where(np.isnan(months), duration, months)
+    if np.isnan(numbers[key]).all():
+        return numbers["_duration"]
+    return filled(_months_begun(numbers["issue_date"], numbers[key] - 1), numbers["_duration"])
 
 
 def _months_begun(issued: Floats, on: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from string import Formatter
 from typing import cast
@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from seriatim.inputs.basis import Basis, Rates, name_key
-from seriatim.inputs.inforce.coded import Coded, Floats, constant, filled, words_in
+from seriatim.inputs.inforce.coded import Coded, Floats, Mask, constant, filled, words_in
 from seriatim.inputs.inforce.cover import cover_of
 from seriatim.inputs.inforce.membership import Member, Outsider, membership_of
 from seriatim.inputs.plans import Plan, fields_in
@@ -31,8 +31,10 @@ Words = Coded[str | None]
 class Policies:
     product: int
     formulas: Formulas
-    cells: pl.DataFrame
-    """As they were read."""
+    batch: pl.DataFrame
+    """Cells as they were read, of these rows and perhaps of others."""
+    positions: NDArray[np.intp]
+    """In the batch."""
     members: Coded[Member]
     words: dict[str, Words]
     """For an input that is a word, the word."""
@@ -42,15 +44,35 @@ class Policies:
     NaN is missing, so that it fails every comparison, and LISTED stands for the plan's list.
     """
 
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    @property
+    def segment(self) -> str:
+        """Of rows that all have the same."""
+        return self.members.values[0].segment
+
+    def where(self, chosen: Mask) -> NDArray[np.intp]:
+        return np.flatnonzero(np.broadcast_to(chosen, len(self)))
+
     def take(self, rows: NDArray[np.intp]) -> "Policies":
         """Some of the rows: at least one, in their order."""
-        if len(rows) == len(self.cells):
+        if len(rows) == len(self):
             return self
-        words = {key: each.take(rows) for key, each in self.words.items()}
-        numbers = {key: each.take(rows) if each.ndim else each for key, each in self.numbers.items()}
-        return Policies(
-            self.product, self.formulas, self.cells[rows], self.members.take(rows), words, numbers
+        return replace(
+            self,
+            positions=self.positions.take(rows),
+            members=self.members.take(rows),
+            words={key: each.take(rows) for key, each in self.words.items()},
+            numbers={key: each.take(rows) if each.ndim else each for key, each in self.numbers.items()},
         )
+
+    def changed(self, **numbers: Floats) -> "Policies":
+        return replace(self, numbers=self.numbers | numbers)
+
+    @cached_property
+    def cells(self) -> pl.DataFrame:
+        return self.batch if len(self) == len(self.batch) else self.batch[self.positions]
 
     @cached_property
     def values(self) -> pl.DataFrame:
@@ -84,15 +106,20 @@ def policies_by_product(
     members = members or membership_of(cells, basis)
     products = members.numbers(lambda member: member.product if isinstance(member, Member) else None)
     for product in sorted({member.product for member in members.values if isinstance(member, Member)}):
-        rows = np.flatnonzero(products == product)
-        own_cells, own_members = (cells[rows], members.take(rows)) if products.ndim else (cells, members)
-        yield _resolved(product, own_cells, cast(Coded[Member], own_members), basis, rates)
+        rows = np.flatnonzero(products == product) if products.ndim else np.arange(len(cells))
+        yield _resolved(product, cells, rows, cast(Coded[Member], members.take(rows)), basis, rates)
 
 
 def _resolved(
-    product: int, cells: pl.DataFrame, members: Coded[Member], basis: Basis, rates: Rates
+    product: int,
+    batch: pl.DataFrame,
+    rows: NDArray[np.intp],
+    members: Coded[Member],
+    basis: Basis,
+    rates: Rates,
 ) -> Policies:
     formulas, plans = basis.products[product], members.map(lambda member: basis.plans[member.plan])
+    cells = batch if len(rows) == len(batch) else batch[rows]
     columns, words_of = set(cells.columns), cache(partial(words_in, cells))
     words: dict[str, Words] = {}
     numbers: dict[str, Floats] = {}
@@ -121,7 +148,7 @@ def _resolved(
             numbers[key] = filled(numbers[key], 0.0)
 
     cover = cover_of(numbers, formulas, basis, rates)
-    return Policies(product, formulas, cells, members, words, numbers | cover)
+    return Policies(product, formulas, batch, rows, members, words, numbers | cover)
 
 
 def _planned_number(plans: Coded[Plan], key: str, rule: Input) -> Floats:

@@ -82,7 +82,7 @@ def _missing(policies: Policies, key: str, missing: Mask, basis: Basis) -> Breac
         missing = missing & (abs(policies.numbers[needed_with]) > 0)
     plans = policies.members.map(lambda member: basis.plans[member.plan].name)
     columns = [key, *(other for other, its in inputs.items() if its.instead_of == key)]
-    if blank := [column for column in columns if column in policies.cells.columns]:
+    if blank := [column for column in columns if column in policies.batch.columns]:
         return Breach(
             blank[0], missing, plans.map("is blank, and plan {} has no value to fall back on".format)
         )

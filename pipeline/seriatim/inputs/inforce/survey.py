@@ -56,7 +56,7 @@ class Survey:
         if len(self.months) > limits.SEGMENTS:
             raise InputError(f"The in-force has more than the limit of {limits.SEGMENTS:,} segments.")
         if not at_fault.all():
-            sound = policies.take(np.flatnonzero(~at_fault)) if at_fault.any() else policies
+            sound = policies.take(policies.where(~at_fault)) if at_fault.any() else policies
             self._add_totals(sound)
             if (projected := is_projected(sound.numbers)).any():
                 self._add_work(sound, projected)
@@ -85,7 +85,7 @@ class Survey:
         }
 
     def _add_totals(self, policies: Policies) -> None:
-        values, rows = policies.numbers, len(policies.cells)
+        values, rows = policies.numbers, len(policies)
         groups = policies.members.map(lambda member: member.plan).beside(coded(bool, values["_cut_short"]))
         for group, total in groups.totals(np.array(1.0), rows):
             self._totals[group]["rows"] += int(total)
@@ -127,12 +127,12 @@ class Survey:
             last_age = values["issue_age"] + (values["_duration"] + values["_end_month"] - 1) // 12
             closed = projected & ends_young & (last_age == values["_last_age"])
             tables = coded(self.basis.tables.__getitem__, values["mortality_table"])
-            for table, rows in tables.totals(1.0 * closed, len(policies.cells)):
+            for table, rows in tables.totals(1.0 * closed, len(policies)):
                 if rows:
                     self.closed_early[table] += int(rows)
         by_scenario = layout_of(formulas).lanes > 1
         months = np.maximum(stops - values["_first_month"], 0)
-        self._batch_months[int(by_scenario)][policies.cells["_position"].to_numpy()] = filled(months, 0)
+        self._batch_months[int(by_scenario)][policies.positions] = filled(months, 0)
 
     def _reads(self, series: str, month: int) -> None:
         self.last_rows[series] = max(self.last_rows.get(series, 0), month)

@@ -1,6 +1,6 @@
 """Each term policy's net premium reserve on the valuation date, from its row of the in-force."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import date
 
 import numpy as np
@@ -11,10 +11,10 @@ from seriatim.errors import InputError, RunError
 from seriatim.inputs.basis import AGE_TABLES
 from seriatim.inputs.inforce.cover import policy_month_of
 from seriatim.inputs.inforce.membership import with_membership
-from seriatim.inputs.inforce.policies import policies_by_product
+from seriatim.inputs.inforce.policies import Policies, policies_by_product
 from seriatim.inputs.inforce.survey import OLD_AGE
 from seriatim.inputs.segments import NPR_INTEREST
-from seriatim.valuation.projection import RETAINED, Projection
+from seriatim.valuation.projection import Projection, retained_count
 from seriatim_kernels.assets import Floats
 from seriatim_kernels.net_premium import NetPremiumBasis, net_premium_basis
 from seriatim_kernels.products.life import SINGLE
@@ -30,9 +30,9 @@ def net_premium_reserves(projection: Projection, cells: pl.DataFrame) -> pl.Data
     """For every row in its order, net of reinsurance. The reserve is null where it is not asked for."""
     members = with_membership(cells, projection.basis)
     count, face, reserve, deferred = np.full((4, len(cells)), np.nan)
-    for values in _values_by_product(projection, cells):
-        rows = values["_position"].to_numpy()
-        count[rows] = values.select(pl.col("policy_count") * RETAINED).to_series().to_numpy()
+    for policies in policies_by_product(cells, projection.basis, projection.rates):
+        rows, values = policies.positions, _values_of(policies)
+        count[rows] = retained_count(policies)
         face[rows] = count[rows] * values["face_amount"].fill_null(0).to_numpy()
         if NPR_INTEREST not in values.columns:
             continue
@@ -57,7 +57,7 @@ def net_premium_reserves(projection: Projection, cells: pl.DataFrame) -> pl.Data
 
 def net_premium_schedule(projection: Projection, cells: pl.DataFrame) -> pl.DataFrame:
     """Of one row, by policy year: for one policy, before reinsurance and before any floor."""
-    [row] = _values_by_product(projection, cells)
+    [row] = map(_values_of, policies_by_product(cells, projection.basis, projection.rates))
     if NPR_INTEREST not in row.columns:
         raise InputError(f"Policy {row['policy_id'][0]} has no net premium reserve, as its plan has no npr.")
     basis, face = _basis_of(projection, row), row["face_amount"][0]
@@ -72,12 +72,9 @@ def net_premium_schedule(projection: Projection, cells: pl.DataFrame) -> pl.Data
     return schedule.with_row_index("policy_year", 1).head(_years_of_cover(projection, row)[0])
 
 
-def _values_by_product(projection: Projection, cells: pl.DataFrame) -> Iterator[pl.DataFrame]:
+def _values_of(policies: Policies) -> pl.DataFrame:
     """Rows in their last days of cover are among them, though they have no month left to project."""
-    for policies in policies_by_product(
-        cells.with_row_index("_position"), projection.basis, projection.rates
-    ):
-        yield policies.values.hstack(policies.cells.select("policy_id", "_position"))
+    return policies.values.with_columns(policies.cells["policy_id"], _position=policies.positions)
 
 
 def _basis_of(projection: Projection, rows: pl.DataFrame) -> NetPremiumBasis:
@@ -159,8 +156,9 @@ def _years_since_issue(rows: pl.DataFrame, on: date) -> Floats:
 
 def _next_due(rows: pl.DataFrame, months_overdue: int) -> Floats:
     """The policy month of the first unpaid premium, no more than so many months ago."""
-    earliest = np.maximum(rows["_duration"].to_numpy() - months_overdue, 0)
-    months = np.maximum(policy_month_of("premiums_paid_to", rows), earliest)
+    dates = {key: rows[key].to_numpy() for key in ("premiums_paid_to", "issue_date", "_duration")}
+    earliest = np.maximum(dates["_duration"] - months_overdue, 0)
+    months = np.maximum(policy_month_of("premiums_paid_to", dates), earliest)
     apart = rows.select(_MONTHS_APART).to_series().to_numpy()
     return np.asarray(np.ceil(months / apart) * apart)
 

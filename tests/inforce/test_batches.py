@@ -1,0 +1,71 @@
+"""Rows are checked and resolved many at a time, and each comes out as it would alone."""
+
+import hashlib
+import struct
+from datetime import date, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+import seriatim
+from seriatim.inputs.block import check_block
+from seriatim.inputs.inforce.extract import BATCH_ROWS, content_hash
+from seriatim.inputs.inforce.policies import policies_by_product
+from seriatim.valuation.chunks import Span, cut_by_work, hashed
+from support import flat_table, one_plan
+
+
+def resolved(valuation, folder):
+    block = check_block(valuation, folder)
+    [policies] = policies_by_product(block.extracts[0].read(0, block.survey.rows), block.basis, block.rates)
+    return policies.values
+
+
+def test_a_hash_is_of_the_names_and_the_cells_as_read():
+    cells = pl.DataFrame({"id": ["é", None], "day": [None, date(1970, 1, 3)], "flag": [True, False]})
+    content = [
+        b"day\x002\0" + struct.pack("<2d", float("inf"), 2),
+        b"flag\x002\0" + struct.pack("<2d", 1, 0),
+        "id\x002\0é\0".encode(),
+    ]
+    assert content_hash(cells) == hashlib.sha256(b"".join(content)).hexdigest()
+
+
+def test_light_rows_are_cut_into_the_batches_that_the_check_hashed(tmp_path):
+    valuation, rows = one_plan(), BATCH_ROWS + 10
+    inforce = valuation.inforce[[0] * rows].with_columns(policy_id=pl.row_index())
+    block = check_block(valuation.replace(inforce=inforce), tmp_path)
+    reached, work = block.survey.cells_so_far(1)
+    batches = cut_by_work([rows], reached, work, work[-1], BATCH_ROWS)
+    assert batches == [(0, 0, BATCH_ROWS), (0, BATCH_ROWS, 10)] == list(block.survey.hashes)
+    assert len(cut_by_work([rows], reached, work, work[-1] / 4, BATCH_ROWS)) == 4
+    for chunk in hashed([Span(0, 0, 7), Span(0, 7, BATCH_ROWS - 7), batches[1]], block):
+        assert chunk.input_hash == content_hash(block.extracts[0].read(chunk.offset, chunk.rows))
+
+
+@pytest.mark.parametrize("on", [date(2027, 2, 28), date(2027, 3, 30)])
+def test_durations_are_the_same_when_policies_outnumber_their_days(on, tmp_path):
+    days = [date(2026, 12, 25) + timedelta(day) for day in range(40)]
+    rows = [{"issue_date": day} for day in 2 * days]
+    begun = [
+        sum(pl.select(pl.lit(day).dt.offset_by(f"{months}mo")).item() <= on for months in range(5))
+        for day in days
+    ]
+    assert resolved(one_plan(rows=rows, valuation_date=on), tmp_path)["_duration"].to_list() == 2 * begun
+
+
+@pytest.mark.parametrize("count", [1, 3, 20])
+def test_each_row_gets_its_own_table_however_many_there_are(count, tmp_path):
+    positions = np.random.default_rng(1).integers(0, count, 100).tolist()
+    valuation = one_plan(
+        rows=[{"mortality_table": f"t{position}" if position else None} for position in positions],
+        plan={"mortality_table": "t0"},
+        mortality_tables={f"t{position}": flat_table(0, range(40, 50)) for position in range(count)},
+    )
+    assert resolved(valuation, tmp_path)["mortality_table"].to_list() == positions
+
+
+def test_control_totals_lose_nothing_beside_the_largest_amounts():
+    rows = [{"face_amount": 2.0**46}] + 1000 * [{"face_amount": 0.001}]
+    assert seriatim.check(one_plan(rows=rows)).control_totals["face_amount"].item() == 2**46 + 1
