@@ -4,6 +4,7 @@ import pytest
 from distributed import LocalCluster
 
 import seriatim
+from cluster.rig import local_cluster
 from seriatim.benchmark.workloads import WORKLOADS
 from support import run_command
 
@@ -21,6 +22,14 @@ def test_weak_scaling_grows_the_block_with_the_workers():
     runs = seriatim.bench(workers=[1, 3], scaling="weak", **SMALL).runs
     assert runs["policies", "threads"].rows() == [(40, 1), (120, 3)]
     assert runs["efficiency"][1] == pytest.approx(runs["seconds"][0] / runs["seconds"][1])
+
+
+def test_a_clusters_threads_bound_the_sweep_and_size_a_weak_block():
+    with local_cluster(threads=3) as cluster:
+        runs = seriatim.bench(scheduler=cluster, scaling="weak", **SMALL).runs
+        assert runs["policies", "threads"].rows() == [(120, 3)]
+        with pytest.raises(seriatim.InputError, match="up to 4, but the cluster has 3 threads"):
+            seriatim.bench(scheduler=cluster, workers=[1, 4], **SMALL)
 
 
 def test_the_command_sweeps_a_cluster_and_writes_json_a_chart_and_dasks_report(tmp_path):

@@ -18,13 +18,15 @@ def chart_of(runs: pl.DataFrame, title: str) -> alt.HConcatChart:
         .mark_bar()
         .encode(alt.X("cells_per_second:Q", title="cells a second").axis(format="~s"), each_run)
     )
+    spent = runs.unpivot(list(PHASES), index="run", variable_name="phase", value_name="spent")
     phases = (
-        alt.Chart(runs.unpivot(list(PHASES), index="run", variable_name="phase", value_name="spent"))
+        alt.Chart(spent.with_row_index("position"))
         .mark_bar()
         .encode(
             alt.X("spent:Q", title="share of time").stack("normalize"),
             each_run.axis(None),
             alt.Color("phase:N", sort=list(PHASES)),
+            alt.Order("position:Q"),
         )
     )
     return alt.HConcatChart(hconcat=[throughput, phases], title=title)

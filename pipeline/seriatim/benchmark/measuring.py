@@ -6,14 +6,12 @@ import logging
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import psutil
 from distributed import Client, performance_report
 
-from seriatim.errors import InputError
 from seriatim.execution.cluster import Scheduler, connect
 from seriatim.execution.coordinator import together
 from seriatim.inputs.valuation import Valuation
@@ -88,10 +86,6 @@ async def _watch_memory(client: Client, peaks: Counter[str], finished: asyncio.E
 
 @contextlib.asynccontextmanager
 async def _reporting(client: Client, path: Path | None) -> Any:
-    if path and not find_spec("bokeh"):
-        raise InputError(
-            "Dask's performance report needs bokeh, here and on the scheduler: pip install bokeh"
-        )
     with client.as_current():
         async with performance_report(str(path)) if path else contextlib.nullcontext():
             yield

@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
@@ -93,9 +94,15 @@ def bench(
         standard.rows if policies is None else policies,
         standard.years if years is None else years,
     )
-    if min(policies, scenarios, years, *workers) < 1 or scaling not in ("strong", "weak"):
+    if min(policies, scenarios, years, *workers, *chunk_rows, *max_concurrency) < 1:
         raise InputError(
-            "policies, scenarios, years and workers are at least 1, and scaling is strong or weak."
+            "policies, scenarios, years, workers, chunk_rows and max_concurrency are at least 1."
+        )
+    if scaling not in ("strong", "weak"):
+        raise InputError(f"scaling is strong or weak, not {scaling}.")
+    if performance_report and not find_spec("bokeh"):
+        raise InputError(
+            "Dask's performance report needs bokeh, here and on the scheduler: pip install bokeh"
         )
     if folder and not Path(folder).is_dir():
         raise InputError(f"{folder} is not a folder.")
@@ -110,7 +117,15 @@ def bench(
                 valuation = valuation.replace(inforce=pl.scan_parquet(valuation.inforce))
             return run_sync(measure(valuation, scheduler, threads, report, **options))
 
-        first_compile = timed(min(policies, 100), None, None, progress=False)["compile_seconds"]
+        warming = timed(min(policies, 100), None, None, progress=False)
+        all_threads = warming["threads"]
+        if scheduler is not None:
+            if max(workers, default=0) > all_threads:
+                raise InputError(
+                    f"workers goes up to {max(workers)}, but the cluster has {all_threads} threads."
+                )
+            # Each worker compiles for itself, which the first run must not pay for.
+            timed(all_threads, None, None, chunk_rows=1, progress=False)
         swept: list[Sequence[int | None]] = [
             [*values] or [None] for values in (workers, chunk_rows, max_concurrency)
         ]
@@ -119,7 +134,7 @@ def bench(
             if scheduler is not None and threads:
                 cap = min(cap or threads, threads)
             report = Path(performance_report) if performance_report and number == len(points) else None
-            size = policies * (threads or 1) if scaling == "weak" else policies
+            size = policies * (threads or all_threads) if scaling == "weak" else policies
             runs.append(timed(size, threads, report, chunk_rows=rows, max_concurrency=cap, progress=progress))
 
     table = pl.DataFrame(runs)
@@ -128,6 +143,6 @@ def bench(
     per_thread = pl.col("cells_per_second") / pl.col("threads")
     settings = {"workload": workload, "scenarios": scenarios, "years": years, "scaling": scaling}
     return Benchmark(
-        settings | {"first_compile_seconds": first_compile},
+        settings | {"first_compile_seconds": warming["compile_seconds"]},
         table.with_columns(efficiency=per_thread / per_thread.first()),
     )
