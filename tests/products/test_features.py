@@ -53,6 +53,19 @@ def renewing(rows, **post_level):
     )
 
 
+@pytest.mark.parametrize(("rates", "overdue"), [({42: 24, 43: 36}, 2 + 2 + 3), ({43: 36}, 3 + 3 + 3)])
+def test_premiums_overdue_across_an_anniversary_are_at_their_own_years_rate(rates, overdue):
+    row = {
+        "issue_date": date(2023, 12, 15),
+        "premiums_paid_to": date(2026, 10, 15),
+        "premium_mode": "monthly",
+    }
+    valuation = renewing([row], premium_rates="rising", keep_profit=True).replace(
+        age_tables={"rising": rates}
+    )
+    assert traces(valuation)["P1"]["premiums"][0] == pytest.approx(overdue + 3)
+
+
 def test_a_post_level_profit_is_removed_and_a_loss_is_kept_policy_by_policy():
     issues = {"level": date(2026, 1, 1), "ending": date(2025, 1, 1), "renewed": date(2024, 6, 1)}
     rows = [

@@ -58,7 +58,7 @@ class Arrangement:
 
 def _reads_any(names: frozenset[str], formulas: Formulas, step: Step) -> bool:
     match step.operation:
-        case "q" | "at_age":
+        case "q" | "at_age" | "at_previous_age":
             return True
         case "clock":
             return step.name in ("age", "at_last_age")

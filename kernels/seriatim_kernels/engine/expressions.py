@@ -26,6 +26,11 @@ _CLOCKS = {
     "valuation_time": "cover[row, 7] / 12",
     "anniversary_time": "(cover[row, 7] - duration) / 12 + year",
 }
+# A row that only matures may be past its table, and is given the last age's rate.
+_RATE = (
+    "look_up(tables, multiply_add(multiply_add({table}, oldest + 1, "
+    "smaller(subtract(age, float({ago})), oldest)), ultimate + 1, min(year - {ago}, ultimate)))"
+)
 
 
 def expression(step: Step, arrangement: Arrangement) -> str:
@@ -45,7 +50,10 @@ def expression(step: Step, arrangement: Arrangement) -> str:
     given = f"input{layout.columns.index(step.name)}"
     match step.operation:
         case "q" | "at_age":
-            return f"look_up(tables, multiply_add({given}, table_size, in_table))"
+            return _RATE.format(table=given, ago=0)
+        case "at_previous_age":
+            previous, now = (_RATE.format(table=given, ago=ago) for ago in ("min(year, 1)", 0))
+            return f"choose(equal({previous}, {previous}), {previous}, {now})"
         case "total_return":
             return _market(given, "t + 1", arrangement)
         case "input" if step.name in layout.schedules:

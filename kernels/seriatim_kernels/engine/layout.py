@@ -41,7 +41,7 @@ def layout_of(formulas: Formulas) -> Layout:
             varies.append(Varies.BY_SCENARIO)
         elif operation == "balance" or (operation == "clock" and name in ("index", "policy_month")):
             varies.append(Varies.BY_MONTH)
-        elif operation in ("clock", "q", "at_age") or (
+        elif operation in ("clock", "q", "at_age", "at_previous_age") or (
             operation == "input" and formulas.inputs[name].by_policy_year
         ):
             varies.append(Varies.BY_YEAR)

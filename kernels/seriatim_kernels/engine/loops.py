@@ -28,7 +28,6 @@ from seriatim_kernels.engine.vectors import *
 def project(units, cover, inputs, schedules, tables, market, lanes, scratch, starts, by_period, tally, flags):
     listed, months, lane = schedules.shape[2], market.shape[1], 0
     oldest, ultimate = tables.shape[1] - 1.0, tables.shape[2] - 1.0
-    table_size = (oldest + 1) * (ultimate + 1)
     for unit in range(len(units)):
         row = int(units[unit, 0])
         plan, duration, first = cover[row, 0], cover[row, 1], cover[row, 4]
@@ -39,8 +38,6 @@ def project(units, cover, inputs, schedules, tables, market, lanes, scratch, sta
             year = max(duration + start, 0) // 12
             anniversary = min(12 * year + 12 - duration, stop)
             age = add(issue_age, float(year))
-            # A row that only matures may be past its table, and is given the last age's rate.
-            in_table = multiply_add(smaller(age, oldest), ultimate + 1, min(year, ultimate))
 {by_year}
             for t in range(start, anniversary):
                 if t == first:

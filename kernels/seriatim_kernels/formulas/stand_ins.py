@@ -82,7 +82,7 @@ def month_stand_in(has_cover: bool, earns: bool, read: Read) -> Any:
     if has_cover:
         members |= {clock: read("clock", clock) for clock in CLOCKS}
         members["q"] = reading("q", "table")
-        members["at_age"] = reading("at_age", "age table")
+        members |= {name: reading(name, "age table") for name in ("at_age", "at_previous_age")}
     if earns:
         members["total_return"] = reading("total_return", "fund")
     return _ReadOnly("month" if earns else "month, at opening or maturity,", members)

@@ -27,6 +27,9 @@ class Month(Protocol):
     def at_age(self, table: AgeTable) -> float:
         """The table's rate at the attained age. Its last rate carries on."""
 
+    def at_previous_age(self, table: AgeTable) -> float:
+        """Its rate in the policy year before, or in this one if it has none so early."""
+
     def total_return(self, fund: Fund) -> float:
         """What the fund earns over this month on this scenario."""
 

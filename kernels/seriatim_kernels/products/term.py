@@ -56,19 +56,21 @@ class TermState(LifeState):
     """At the start of the first month after the level period."""
 
 
-def premium_due(policy: TermPolicy, month: Month, policy_month: float) -> float:
-    rule = policy.post_level
+def premium_due(policy: TermPolicy, month: Month, months_ago: int = 0) -> float:
+    rule, policy_month = policy.post_level, month.policy_month - months_ago
     if not rule or policy_month < 12 * rule.level_years:
         return life.premium_due(policy, policy_month)
     months = 12 if policy.premium_mode == SINGLE else policy.premium_mode
-    annual = month.at_age(rule.premium_rates) * policy.face_amount / 1000 + rule.policy_fee
+    is_last_years = months_ago and month.policy_month % 12 < months_ago
+    rate = (month.at_previous_age if is_last_years else month.at_age)(rule.premium_rates)
+    annual = rate * policy.face_amount / 1000 + rule.policy_fee
     return annual * (1 + rule.modal_loading) * months / 12 * (policy_month % months == 0)
 
 
 def find_arrears(policy: TermPolicy, month: Month, state: TermState) -> None:
     for months_ago in range(1, MONTHS_OF_ARREARS + 1):
         then = month.policy_month - months_ago
-        state.arrears += premium_due(policy, month, then) * (then >= max(policy.premiums_paid_to, 0))
+        state.arrears += premium_due(policy, month, months_ago) * (then >= max(policy.premiums_paid_to, 0))
 
 
 def lapse_at_shock(policy: TermPolicy, month: Month, state: TermState) -> None:
@@ -80,7 +82,7 @@ def lapse_at_shock(policy: TermPolicy, month: Month, state: TermState) -> None:
 
 def collect_premium(policy: TermPolicy, month: Month, state: TermState) -> None:
     unpaid = month.policy_month >= policy.premiums_paid_to
-    state.premium = state.arrears + premium_due(policy, month, month.policy_month) * unpaid
+    state.premium = state.arrears + premium_due(policy, month) * unpaid
     state.premiums = state.policies * state.premium
     state.arrears = 0
 
