@@ -79,11 +79,10 @@ def hashed(spans: Sequence[Span], block: Block) -> list[Chunk]:
     rows, cells = block.survey.cells_so_far(len(block.scenarios.ids))
     reached = np.interp(np.cumsum([0, *(span.rows for span in spans)]), rows, cells).round()
     unknown = [span for span in spans if span not in block.survey.hashes]
-    hashes = block.survey.hashes | dict(
-        zip(unknown, map(content_hash, _cells_of(unknown, block.extracts)), strict=True)
-    )
+    hashes = dict(zip(unknown, map(content_hash, _cells_of(unknown, block.extracts)), strict=True))
+    known = block.survey.hashes | hashes
     return [
-        Chunk(index, *span, int(cells), hashes[span])
+        Chunk(index, *span, int(cells), known[span])
         for index, (span, cells) in enumerate(zip(spans, np.diff(reached), strict=True))
     ]
 

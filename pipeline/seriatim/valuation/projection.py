@@ -109,14 +109,13 @@ class Projection:
         scenarios = self.scenarios if layout_of(policies.formulas).lanes > 1 else 1
         weights = {"net_cashflow": np.broadcast_to(discount[:, None], (len(discount), scenarios))}
         with naming_the_policy(policies):
-            return weigh(policies.formulas, self._arrays(policies), np.arange(scenarios), weights)[
-                "net_cashflow"
-            ]
+            rows = self._arrays(policies)
+            return weigh(policies.formulas, rows, np.arange(scenarios), weights)["net_cashflow"]
 
     def _arrays(self, policies: Policies) -> Rows:
         formulas, values, on = policies.formulas, policies.numbers, self.basis.valuation_date
         layout = layout_of(formulas)
-        cover = {
+        cover = {name: values[f"_{name}"] for name in COVER if f"_{name}" in values} | {
             "plan": policies.members.numbers(lambda member: member.plan),
             "issue_age": values["issue_age"] if formulas.has_cover else np.array(0.0),
             "calendar": np.array(12.0 * on.year + on.month - (on.day <= 15)),
@@ -134,11 +133,7 @@ class Projection:
         funds = self.basis.funds if "fund" in kinds.values() else ()
         age_tables = self.basis.age_tables if "age table" in kinds.values() else ()
         return Rows(
-            by_row(
-                [cover[name] if name in cover else values[f"_{name}"] for name in COVER],
-                len(policies),
-                np.int64,
-            ),
+            by_row([cover[name] for name in COVER], len(policies), np.int64),
             by_row([column(key) for key in layout.columns], len(policies), np.float64),
             self._schedules(layout.schedules),
             self._tables([*self.basis.tables, *(AGE_TABLES + name for name in age_tables)]),

@@ -1,30 +1,27 @@
 """One product's rows with every input resolved: the cell, else the plan's value, else the default."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from string import Formatter
 from typing import cast
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from seriatim.inputs.basis import Basis, Rates, name_key
+from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.inforce.coded import Coded, Floats, Mask, constant, filled, words_in
 from seriatim.inputs.inforce.cover import cover_of
 from seriatim.inputs.inforce.membership import Member, Outsider, membership_of
-from seriatim.inputs.plans import Plan, fields_in
-from seriatim.inputs.reading import column_name
+from seriatim.inputs.inforce.words import Words, first_word, numbers_for, planned_word
+from seriatim.inputs.plans import Plan
 from seriatim_kernels.formulas.graph import Formulas
 from seriatim_kernels.interface.inputs import Input
 
 WORDS = ("choice", "table", "age table", "fund")
 LISTED = math.inf
 """Stands for the plan's list. No cell can hold it."""
-
-Words = Coded[str | None]
 
 
 @dataclass(frozen=True)
@@ -53,6 +50,7 @@ class Policies:
         return self.members.values[0].segment
 
     def where(self, chosen: Mask) -> NDArray[np.intp]:
+        """Rows to `take`."""
         return np.flatnonzero(np.broadcast_to(chosen, len(self)))
 
     def take(self, rows: NDArray[np.intp]) -> "Policies":
@@ -84,17 +82,10 @@ class Policies:
 
     def _column(self, key: str) -> pl.Expr:
         numbers = self.numbers[key]
-        if not numbers.ndim:
-            number = numbers.item()
-            return (
-                pl.lit(None, pl.Float64)
-                if math.isnan(number)
-                else pl.lit(math.nan if number == LISTED else number)
-            )
-        column = pl.Series(numbers, nan_to_null=True)
+        column = pl.Series(np.atleast_1d(numbers), nan_to_null=True)
         if key in self.formulas.inputs and self.formulas.inputs[key].by_policy_year:
             column = column.set(column == LISTED, math.nan)
-        return pl.lit(column)
+        return pl.lit(column) if numbers.ndim else pl.lit(column.item(), column.dtype)
 
 
 def policies_by_product(
@@ -126,13 +117,13 @@ def _resolved(
     for key, rule in formulas.inputs.items():
         # A blank cell never takes a default.
         if rule.kind in WORDS:
-            planned = _planned_word(plans, key, words_of)
+            planned = planned_word(plans, key, words_of)
             if key in columns:
-                words[key] = _first_word(words_of(key), planned)
+                words[key] = first_word(words_of(key), planned)
             else:
                 default = words[rule.same_as] if rule.same_as else constant(cast(str | None, rule.default))
-                words[key] = _first_word(planned, default)
-            numbers[key] = _positions(words[key], rule, basis)
+                words[key] = first_word(planned, default)
+            numbers[key] = numbers_for(words[key], rule, basis)
         elif rule.kind == "yield":  # it is in the formulas
             numbers[key] = np.array(0.0)
         elif key in columns:
@@ -158,35 +149,3 @@ def _planned_number(plans: Coded[Plan], key: str, rule: Input) -> Floats:
         return value if isinstance(value, float) else None
 
     return plans.numbers(number)
-
-
-def _planned_word(plans: Coded[Plan], key: str, words_of: Callable[[str], Words]) -> Words:
-    """A name such as vbt_{sex}_{smoker} is spelt out from each row's cells."""
-    templates = plans.map(lambda plan: value if isinstance(value := plan.values.get(key), str) else None)
-    fields = list(dict.fromkeys(field for each in templates.values for field in fields_in(each or "")))
-    cells: Coded[tuple[str | None, ...]] = constant(())
-    for field in fields:
-        cells = cells.beside(words_of(field)).map(lambda words: (*words[0], words[1]))
-
-    def spelt(template: str | None, words: tuple[str | None, ...]) -> str | None:
-        if not template or not fields_in(template):
-            return template
-        # A blank must not happen to spell another table's name.
-        return "".join(
-            text if field is None else text + (words[fields.index(column_name(field))] or f"<blank {field}>")
-            for text, field, _, _ in Formatter().parse(template)
-        )
-
-    return templates.beside(cells).map(lambda pair: spelt(*pair))
-
-
-def _first_word(given: Words, otherwise: Words) -> Words:
-    if None not in given.values:
-        return given
-    return given.beside(otherwise).map(lambda words: words[1] if words[0] is None else words[0])
-
-
-def _positions(words: Words, rule: Input, basis: Basis) -> Floats:
-    numbers = rule.choices or {name: float(i) for i, name in enumerate(basis.names(rule.kind))}
-    known = {name_key(rule.kind, name): number for name, number in numbers.items()}
-    return words.numbers(lambda word: None if word is None else known.get(name_key(rule.kind, word)))

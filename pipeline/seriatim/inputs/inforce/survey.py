@@ -89,12 +89,11 @@ class Survey:
         groups = policies.members.map(lambda member: member.plan).beside(coded(bool, values["_cut_short"]))
         for group, total in groups.totals(np.array(1.0), rows):
             self._totals[group]["rows"] += int(total)
+        count = values["policy_count"]
         amounts = {
-            "policies": values["policy_count"],
-            "face_amount": values["policy_count"] * values["face_amount"],
-            "account_value": values["policy_count"] * values["account_value"]
-            if "account_value" in values
-            else np.array(0.0),
+            "policies": count,
+            "face_amount": count * values["face_amount"],
+            "account_value": count * values["account_value"] if "account_value" in values else np.array(0.0),
         }
         for name, amount in amounts.items():
             millionths = np.rint(filled(amount, 0) * _MILLIONTHS)
@@ -110,11 +109,9 @@ class Survey:
         for segment, stop in segments.largest(stops):
             self.months[segment] = max(self.months[segment], int(stop))
         if (ceded := values["quota_share"] > 0).any():
-            self.ceding.update(
-                segment
-                for segment, any_ceded in segments.largest(np.where(ceded & projected, 1.0, 0.0))
-                if any_ceded
-            )
+            for segment, any_ceded in segments.largest(np.where(ceded & projected, 1.0, 0.0)):
+                if any_ceded:
+                    self.ceding.add(segment)
         for key in (key for key, rule in formulas.inputs.items() if rule.kind == "fund"):
             funds = coded([None, *self.basis.funds].__getitem__, filled(values[key] + 1, 0))
             for fund, end in funds.largest(np.where(projected, values["_end_month"], -1)):
