@@ -6,21 +6,21 @@ import pytest
 
 import seriatim
 from products.test_random_blocks import random_block
-from seriatim_kernels.engine import bundles, project
+from seriatim_kernels.engine import bundles, kernel
 from support import one_plan, scenario_frame, small_demo
 
 
 @pytest.fixture
 def by_policy(monkeypatch):
     """The products whose kernels have had policies in their lanes."""
-    names, write_kernel = set(), project.write_kernel
+    names, write_kernel = set(), kernel.write_kernel
 
     def watched(arrangement, *rest):
         if arrangement.by_policy:
             names.add(arrangement.formulas.name)
         return write_kernel(arrangement, *rest)
 
-    monkeypatch.setattr(project, "write_kernel", watched)
+    monkeypatch.setattr(kernel, "write_kernel", watched)
     return names
 
 

@@ -11,8 +11,6 @@ from seriatim_kernels.engine.vectors import WIDTH
 from seriatim_kernels.formulas.dependence import reached
 from seriatim_kernels.formulas.graph import Formulas, Step
 
-AGES = ("issue_age", "_last_age")
-
 
 @dataclass(frozen=True)
 class Arrangement:
@@ -20,7 +18,7 @@ class Arrangement:
     layout: Layout
     lanes: int
     """How many scenarios are projected together."""
-    differing: frozenset[str]
+    differing: frozenset[str] | None
     """With policies in the lanes, the inputs that they need not share."""
     vectors: set[int]
     """The steps that differ by lane."""
@@ -28,18 +26,19 @@ class Arrangement:
 
     @classmethod
     def alone(cls, formulas: Formulas) -> "Arrangement":
-        return cls(formulas, layout_of(formulas), 1, frozenset(), set(), [])
+        return cls(formulas, layout_of(formulas), 1, None, set(), [])
 
     @classmethod
     def of_scenarios(cls, formulas: Formulas) -> "Arrangement":
         layout = layout_of(formulas)
         vectors = {step for step, varies in enumerate(layout.varies) if varies == Varies.BY_SCENARIO}
-        return cls(formulas, layout, layout.lanes, frozenset(), vectors, layout.scenario_balances)
+        return cls(
+            formulas, layout, LANES if layout.reads_scenarios else 1, None, vectors, layout.scenario_balances
+        )
 
     @classmethod
     def of_policies(cls, formulas: Formulas, differing: frozenset[str]) -> "Arrangement":
         """Those in a vector share a plan and a duration, and so their calendar and most assumptions."""
-        differing |= set(AGES)
         vectors = reached(formulas, partial(_reads_any, differing, formulas))
         return cls(formulas, layout_of(formulas), 1, differing, *vectors)
 
@@ -49,7 +48,12 @@ class Arrangement:
 
     @property
     def by_policy(self) -> bool:
-        return bool(self.differing)
+        return self.differing is not None
+
+    @property
+    def rows(self) -> int:
+        """How many are projected together."""
+        return WIDTH if self.by_policy else 1
 
     @property
     def width(self) -> int:

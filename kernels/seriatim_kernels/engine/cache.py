@@ -24,7 +24,7 @@ _one_at_a_time = threading.Lock()
 
 
 def signature(sink: Sink) -> str:
-    rows = "f8[:, ::1], i8[:, ::1], f8[:, ::1], f8[:, :, ::1], f8[:, :, ::1]"
+    rows = "i8, i8, f8[::1], i8[:, ::1], f8[:, :, ::1], f8[:, :, ::1]"
     return f"void({rows}, f8[:, :, ::1], i8, f8[::1], i8[::1], {sink.arrays}, u2[:, ::1])"
 
 

@@ -5,6 +5,7 @@ Only numbers and this file's own text reach the source, so formulas read from a 
 
 from seriatim_kernels.engine.arrangement import Arrangement
 from seriatim_kernels.engine.layout import LANES
+from seriatim_kernels.engine.rows import COVER
 from seriatim_kernels.formulas.graph import Step
 
 _FUNCTIONS = {
@@ -22,9 +23,9 @@ _CLOCKS = {
     "policy_month": "float(duration + t)",
     "policy_year": "float(year + 1)",
     "age": "age",
-    "at_last_age": "equal(age, last_age)",
-    "valuation_time": "cover[row, 7] / 12",
-    "anniversary_time": "(cover[row, 7] - duration) / 12 + year",
+    "at_last_age": "equal(age, last_ages)",
+    "valuation_time": "calendar / 12",
+    "anniversary_time": "(calendar - duration) / 12 + year",
 }
 # A row that only matures may be past its table, and is given the last age's rate.
 _RATE = (
@@ -74,13 +75,19 @@ def carrying_on(name: str, step: int, arrangement: Arrangement) -> str:
 
 
 def declarations(arrangement: Arrangement) -> list[str]:
-    """Lines that read a row's inputs, and give its balances their types."""
-    columns, lines = arrangement.layout.columns, []
-    for column, name in enumerate(columns):
-        if name in arrangement.differing:
-            lines.append(f"input{column} = look_up(inputs, multiply_add(rows, {len(columns)}.0, {column}.0))")
-        else:
-            lines.append(f"input{column} = inputs[row, {column}]")
+    """Lines that read a row's cover and inputs, and give its balances their types."""
+
+    def column(position: int, in_lanes: bool) -> str:
+        at = f"places[{position}, 0] + places[{position}, 1] * row"
+        return f"load(numbers, {at})" if in_lanes else f"numbers[{at}]"
+
+    lines = [f"{name} = int({column(position, False)})" for position, name in enumerate(COVER)]
+    for name in ("issue_age", "last_age", "end_month", "stop_month"):
+        lines.append(f"{name}s = {column(COVER.index(name), arrangement.by_policy)}")
+    for position, name in enumerate(arrangement.layout.columns):
+        lines.append(
+            f"input{position} = {column(len(COVER) + position, name in (arrangement.differing or ()))}"
+        )
     for name in arrangement.formulas.balances:
         if not _place(name, arrangement):
             zero = "spread(0.0)" if name in arrangement.vector_balances else "0.0"

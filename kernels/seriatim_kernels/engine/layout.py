@@ -28,9 +28,9 @@ class Layout:
     scenario_balances: list[str]
 
     @property
-    def lanes(self) -> int:
-        """A product that reads no scenario is projected once."""
-        return LANES if Varies.BY_SCENARIO in self.varies else 1
+    def reads_scenarios(self) -> bool:
+        """A product that reads none is projected once."""
+        return Varies.BY_SCENARIO in self.varies
 
 
 def layout_of(formulas: Formulas) -> Layout:

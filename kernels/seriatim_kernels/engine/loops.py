@@ -12,7 +12,6 @@ from seriatim_kernels.engine.layout import Varies
 from seriatim_kernels.engine.rows import COVER
 from seriatim_kernels.engine.sinks import Sink
 from seriatim_kernels.engine.stage import Stage, Use, indented
-from seriatim_kernels.engine.vectors import WIDTH
 from seriatim_kernels.formulas.graph import Phase
 from seriatim_kernels.formulas.measures import CASH_VALUE, YEAR_END_ACCOUNT
 
@@ -25,48 +24,38 @@ from seriatim_kernels.engine.summing import *
 from seriatim_kernels.engine.vectors import *
 
 
-def project(units, cover, inputs, schedules, tables, market, lanes, scratch, starts, by_period, tally, flags):
+def project(
+    first_row, units, numbers, places, schedules, tables, market,
+    lanes, scratch, starts, by_period, tally, flags,
+):
     listed, months, lane = schedules.shape[2], market.shape[1], 0
     oldest, ultimate = tables.shape[1] - 1.0, tables.shape[2] - 1.0
-    for unit in range(len(units)):
-        row = int(units[unit, 0])
-        plan, duration, first = cover[row, 0], cover[row, 1], cover[row, 4]
-        end, stop = cover[row, 5], cover[row, 6]
+    for unit in range(units):
+        row = first_row + {rows} * unit
 {by_policy}
-        start = first
-        while start < stop:
+        soonest_end = int(numbers[places[{end}, 0] + places[{end}, 1] * (row + {rows} - 1)])
+        start = first_month
+        while start < stop_month:
             year = max(duration + start, 0) // 12
-            anniversary = min(12 * year + 12 - duration, stop)
-            age = add(issue_age, float(year))
+            anniversary = min(12 * year + 12 - duration, stop_month)
+            age = add(issue_ages, float(year))
 {by_year}
             for t in range(start, anniversary):
-                if t == first:
+                if t == first_month:
 {opening}
                 if t % 12 == 0:
 {year_end}
                 if t >= soonest_end:
 {maturity}
-                if t < end:
+                if t < end_month:
 {monthly}
             start = anniversary
 """
-_ONE_ROW = ["issue_age, last_age, soonest_end = float(cover[row, 2]), float(cover[row, 3]), end"]
-_VECTOR_OF_ROWS = [
-    f"given = load(units, unit * {WIDTH})",
-    "is_row = at_most(0.0, given)",
-    "rows = choose(is_row, given, float(row))",
-    *(
-        f"{name} = look_up(cover, multiply_add(rows, {len(COVER)}.0, {COVER.index(name)}.0))"
-        for name in ("issue_age", "last_age", "end_month", "stop_month")
-    ),
-    "ends, stops = multiply(is_row, end_month), multiply(is_row, stop_month)",
-    f"soonest_end = cover[int(units[unit, {WIDTH - 1}]), 5] if units[unit, {WIDTH - 1}] >= 0 else 0",
-]
 _COUNTS = {
-    "opening": "is_row",
-    "year_end": "less(float(t), stops)",
-    "maturity": "choose(equal(float(t), ends), less(ends, stops), 0.0)",
-    "monthly": "less(float(t), ends)",
+    "opening": "less(float(t), stop_months)",
+    "year_end": "less(float(t), stop_months)",
+    "maturity": "choose(equal(float(t), end_months), less(end_months, stop_months), 0.0)",
+    "monthly": "less(float(t), end_months)",
 }
 """With policies in the lanes, those that have each stage in month t."""
 
@@ -116,9 +105,10 @@ def write_kernel(arrangement: Arrangement, measures: Sequence[str], sink: Sink) 
         "monthly": stage("monthly", each_month(monthly), monthly),
     }
     by_policy, by_year = ([lines[step] for step in sorted(lines)] for lines in hoisted.values())
-    unit = [*(_VECTOR_OF_ROWS if arrangement.by_policy else _ONE_ROW), *declarations(arrangement)]
     return _KERNEL.format(
-        by_policy="\n".join(indented([*unit, *by_policy], 2)),
+        rows=arrangement.rows,
+        end=COVER.index("end_month"),
+        by_policy="\n".join(indented([*declarations(arrangement), *by_policy], 2)),
         by_year="\n".join(indented(by_year, 3)),
         **stages,
     )
@@ -139,7 +129,7 @@ def _fields(arrangement: Arrangement, total: int, stage: str) -> dict[str, objec
         "amount": f"amount_{stage}",
         "lanes": lanes,
         "width": arrangement.width,
-        "rows": WIDTH if arrangement.by_policy else 1,
+        "rows": arrangement.rows,
         "add": "add_together" if arrangement.by_policy else "add_exactly",
         "weight": f"load(by_period, {period} * {lanes} + lane)" if lanes > 1 else f"by_period[{period}, 0]",
     }

@@ -47,7 +47,7 @@ def set_price_level(policy: CoveredPolicy, month: Month, state: LifeState) -> No
 
 def premium_due(policy: CoveredPolicy, policy_month: float) -> float:
     due = policy_month == 0 if policy.premium_mode == SINGLE else policy_month % policy.premium_mode == 0
-    return policy.premium * due * (policy_month < 12 * policy.premium_years)
+    return policy.premium * (due * (policy_month < 12 * policy.premium_years))
 
 
 def collect_premium(policy: CoveredPolicy, month: Month, state: LifeState) -> None:

@@ -72,7 +72,7 @@ class _Size:
         cells, months = np.zeros(len(case) + 1), dict[str, int]()
         for offset in range(0, len(case), most_rows):
             for policies in case.projection.groups(case.part(offset, most_rows)):
-                columns = scenarios if layout_of(policies.formulas).lanes > 1 else 1
+                columns = scenarios if layout_of(policies.formulas).reads_scenarios else 1
                 first, stop = policies.numbers["_first_month"], policies.numbers["_stop_month"]
                 cells[offset + 1 + policies.positions] = (stop - first) * columns
                 months[policies.segment] = max(months.get(policies.segment, 0), int(stop.max()))

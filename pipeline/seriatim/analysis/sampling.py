@@ -47,7 +47,7 @@ class Population:
 
     def __init__(self, segment: str, formulas: Formulas, values: pl.DataFrame) -> None:
         self.segment, self.formulas, self.values = segment, formulas, values
-        self.reads_scenarios = layout_of(formulas).lanes > 1
+        self.reads_scenarios = layout_of(formulas).reads_scenarios
         self._amounts = [
             key
             for key, rule in formulas.inputs.items()

@@ -22,8 +22,9 @@ from seriatim.valuation.options import ClusterOptions
 from seriatim.valuation.projection import Projection, naming_the_policy
 from seriatim.valuation.sizing import PROCESS_BYTES, ROW_BYTES, Footprint
 from seriatim_kernels.allocation import tail_weights
+from seriatim_kernels.engine.kernel import Pause
 from seriatim_kernels.engine.layout import LANES
-from seriatim_kernels.engine.project import Pause, weigh
+from seriatim_kernels.engine.project import weigh
 from seriatim_kernels.formulas.measures import CASH_VALUE, YEAR_END_ACCOUNT
 from seriatim_kernels.reserves import Reserves
 

@@ -19,9 +19,10 @@ from seriatim.inputs.inforce.policies import LISTED, Policies, policies_by_produ
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.valuation.post_level import without_post_level_profit
 from seriatim.valuation.totals import Totals, add_into
+from seriatim_kernels.engine.kernel import NotFiniteError, Pause
 from seriatim_kernels.engine.layout import layout_of
-from seriatim_kernels.engine.project import NotFiniteError, Pause, project, weigh
-from seriatim_kernels.engine.rows import COVER, Rows, by_row
+from seriatim_kernels.engine.project import project, weigh
+from seriatim_kernels.engine.rows import COVER, Rows
 from seriatim_kernels.exact import ExactSums
 from seriatim_kernels.formulas.measures import CEDED, MEASURES
 
@@ -106,7 +107,7 @@ class Projection:
 
     def _present_values(self, policies: Policies, discount: Floats) -> Floats:
         """Of each row's gross cash flows, summed over the scenarios if they differ."""
-        scenarios = self.scenarios if layout_of(policies.formulas).lanes > 1 else 1
+        scenarios = self.scenarios if layout_of(policies.formulas).reads_scenarios else 1
         weights = {"net_cashflow": np.broadcast_to(discount[:, None], (len(discount), scenarios))}
         with naming_the_policy(policies):
             rows = self._arrays(policies)
@@ -133,8 +134,9 @@ class Projection:
         funds = self.basis.funds if "fund" in kinds.values() else ()
         age_tables = self.basis.age_tables if "age table" in kinds.values() else ()
         return Rows(
-            by_row([cover[name] for name in COVER], len(policies), np.int64),
-            by_row([column(key) for key in layout.columns], len(policies), np.float64),
+            len(policies),
+            cover,
+            [column(key) for key in layout.columns],
             self._schedules(layout.schedules),
             self._tables([*self.basis.tables, *(AGE_TABLES + name for name in age_tables)]),
             [self.series[name] for name in (*formulas.series, *funds)],

@@ -68,7 +68,7 @@ class Needs:
         cls, block: Block, detail: bool, in_process: bool = False, max_concurrency: int | None = None
     ) -> "Needs":
         scenarios, monthly = len(block.scenarios.ids), len(measures_for(detail))
-        by_scenario = [layout_of(product).lanes > 1 for product in block.basis.products]
+        by_scenario = [layout_of(product).reads_scenarios for product in block.basis.products]
         totals = 0
         for name, segment in block.segments.items():
             columns = scenarios if any(by_scenario[product] for product in block.survey.products[name]) else 1

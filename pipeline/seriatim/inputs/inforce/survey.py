@@ -127,7 +127,7 @@ class Survey:
             for table, rows in tables.totals(1.0 * closed, len(policies)):
                 if rows:
                     self.closed_early[table] += int(rows)
-        by_scenario = layout_of(formulas).lanes > 1
+        by_scenario = layout_of(formulas).reads_scenarios
         months = np.maximum(stops - values["_first_month"], 0)
         self._batch_months[int(by_scenario)][policies.positions] = filled(months, 0)
 
