@@ -1,12 +1,13 @@
 """The coordinator's ceiling in chunks a second, and from it the size of cluster that it can keep busy.
 
-    python benchmarks/coordinator.py [--workers 64] [--threads 16] [--policies 200000000]
+    python benchmarks/coordinator.py [--workers 64] [--threads 16] [--policies 300000000]
 
 Each run is a whole `seriatim.value`, with real checkpoints in a run folder, on a simulated cluster. The last
-sleeps through the chunks that `--policies` annuities get by default; it writes about 10 GB, and 0 skips it.
+sleeps through the chunks that `--policies` annuities get by default; it writes about 12 GB, and 0 skips it.
 """
 
 import argparse
+import bisect
 import logging
 import math
 import tempfile
@@ -25,7 +26,7 @@ from simulated_cluster import Cluster, alike, simulated_cluster
 SCENARIOS, YEARS = 1000, 10
 CELLS_A_POLICY = SCENARIOS * (12 * YEARS + 1)
 EFFICIENT = 0.9
-BLOCKS = (1_000_000, 10_000_000, 100_000_000, 200_000_000, 1_000_000_000)
+BLOCKS = (1_000_000, 10_000_000, 100_000_000, 300_000_000, 1_000_000_000)
 
 
 class Readings(logging.Handler):
@@ -104,7 +105,12 @@ def check_seconds(policies: int = 1_000_000) -> float:
     return (finished.checking_seconds + finished.planning_seconds) / policies
 
 
-def measure(cluster: Cluster, workers: int, threads: int, cell: float) -> Model:
+def cell_seconds() -> float:
+    [run] = seriatim.bench("annuity", policies=5000, workers=[1], progress=False).runs.to_dicts()
+    return run["kernel_seconds"] / run["cells"]
+
+
+def measure(cluster: Cluster, workers: int, threads: int) -> Model:
     simulate(cluster, 1, 0)  # the one real projection
     admitting = simulate(cluster, 1, 2 + workers / 20)
     chunks = 2 * workers * threads
@@ -120,7 +126,7 @@ def measure(cluster: Cluster, workers: int, threads: int, cell: float) -> Model:
     )
     chunk, admission = (max(spent["client"], spent["scheduler"]) for spent in (a_chunk, a_worker))
     totals_bytes = admitting.latest["run planned"].checkpoint_bytes
-    return Model(chunk, admission / threads, check_seconds(), cell, totals_bytes)
+    return Model(chunk, admission / threads, check_seconds(), cell_seconds(), totals_bytes)
 
 
 def project(model: Model) -> None:
@@ -135,6 +141,9 @@ def project(model: Model) -> None:
             f"{policies:14,}{work / 3600:11.1f}{cores:12,}{work / model.chunks(policies, cores):9.1f}"
             f"{model.most_cores(policies, with_check=True):16,}"
         )
+    policies = bisect.bisect(range(10**10), EFFICIENT, 1, key=lambda n: model.efficiency(n, 1000))
+    hours = model.work(policies) / 3600
+    print(f"1,000 cores need {policies / 1e6:.0f} million annuities, which are {hours:.0f} CPU hours.")
 
 
 def observe(cluster: Cluster, model: Model, policies: int, cores: int) -> None:
@@ -152,11 +161,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--workers", type=int, default=64)
     parser.add_argument("--threads", type=int, default=16)
-    parser.add_argument("--policies", type=int, default=200_000_000)
-    parser.add_argument("--cell-ns", type=float, default=5.6, help="As benchmarks/peers.py measures it.")
+    parser.add_argument("--policies", type=int, default=300_000_000)
     given = parser.parse_args()
     with simulated_cluster(given.workers, given.threads) as cluster:
-        model = measure(cluster, given.workers, given.threads, given.cell_ns * 1e-9)
+        model = measure(cluster, given.workers, given.threads)
         project(model)
         if given.policies:
             observe(cluster, model, given.policies, given.workers * given.threads)

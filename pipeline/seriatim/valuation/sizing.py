@@ -11,7 +11,7 @@ from seriatim.valuation.chunks import Span, cut_by_rows, cut_by_work
 from seriatim.valuation.projection import measures_for
 from seriatim_kernels.engine.layout import LANES, layout_of
 
-SECONDS_PER_CELL = 7e-9  # only a guide: docs/performance.md has the measured figures
+SECONDS_PER_CELL = 5e-9  # only a guide: docs/performance.md has the measured figures
 CELLS_PER_ROW = 150  # reading a row costs about as much as this many cells
 SHORTEST_CHUNK, LONGEST_CHUNK = 0.25, 4.0
 """In seconds: long enough to hide the scheduling, and short enough to balance and to lose."""
