@@ -12,7 +12,7 @@ import logging
 import math
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -53,10 +53,10 @@ class Readings(logging.Handler):
 
 @dataclass(frozen=True)
 class Model:
-    """Annuities on a cluster whose client and scheduler each have a core to themselves. All in seconds."""
+    """A block of annuities on a cluster. Costs are in seconds."""
 
     chunk: float
-    """Of the client or the scheduler, whichever is the busier."""
+    """The coordinator's, for each chunk."""
     admission: float
     """For each thread."""
     check: float
@@ -110,7 +110,7 @@ def cell_seconds() -> float:
     return run["kernel_seconds"] / run["cells"]
 
 
-def measure(cluster: Cluster, workers: int, threads: int) -> Model:
+def measure(cluster: Cluster, workers: int, threads: int) -> dict[str, Model]:
     simulate(cluster, 1, 0)  # the one real projection
     admitting = simulate(cluster, 1, 2 + workers / 20)
     chunks = 2 * workers * threads
@@ -126,14 +126,16 @@ def measure(cluster: Cluster, workers: int, threads: int) -> Model:
     )
     chunk, admission = (max(spent["client"], spent["scheduler"]) for spent in (a_chunk, a_worker))
     totals_bytes = admitting.latest["run planned"].checkpoint_bytes
-    return Model(chunk, admission / threads, check_seconds(), cell_seconds(), totals_bytes)
+    model = Model(chunk, admission / threads, check_seconds(), cell_seconds(), totals_bytes)
+    print(f"A cell takes {1e9 * model.cell:.1f} ns, and checking a policy {1e9 * model.check:.0f} ns.")
+    return {
+        "with a core each for the client and the scheduler": model,
+        "at the rate observed here": replace(model, chunk=a_chunk["wall"]),
+    }
 
 
-def project(model: Model) -> None:
-    print(f"\nA projection: the most cores that are {EFFICIENT:.0%} efficient, on default chunks.")
-    print(
-        f"A cell takes {1e9 * model.cell:.1f} ns, and checking a policy {1e6 * model.check:.1f} microseconds."
-    )
+def project(premise: str, model: Model) -> None:
+    print(f"\nProjected, {premise}: the most cores that are {EFFICIENT:.0%} efficient.")
     print(f"{'annuities':>14}{'CPU hours':>11}{'projecting':>12}{'chunk s':>9}{'with the check':>16}")
     for policies in BLOCKS:
         work, cores = model.work(policies), model.most_cores(policies, with_check=False)
@@ -146,15 +148,15 @@ def project(model: Model) -> None:
     print(f"1,000 cores need {policies / 1e6:.0f} million annuities, which are {hours:.0f} CPU hours.")
 
 
-def observe(cluster: Cluster, model: Model, policies: int, cores: int) -> None:
+def observe(cluster: Cluster, models: dict[str, Model], policies: int, cores: int) -> None:
+    model = next(iter(models.values()))
     work, chunks = model.work(policies), model.chunks(policies, cores)
     length = work / chunks
     wall = simulate(cluster, chunks, length).until("run finished")["wall"]
     print(f"\nMeasured on {cores:,} threads: {policies:,} annuities, as {chunks:,} sleeps of {length:.1f} s,")
-    print(
-        f"took {wall:.1f} s from the plan to the written run: {work / cores / wall:.1%} efficient, "
-        f"against a projected {model.efficiency(policies, cores):.1%}."
-    )
+    print(f"took {wall:.1f} s from the plan to the written run: {work / cores / wall:.1%} efficient.")
+    for premise, model in models.items():
+        print(f"Projected, {premise}: {model.efficiency(policies, cores):.1%}.")
 
 
 if __name__ == "__main__":
@@ -164,7 +166,8 @@ if __name__ == "__main__":
     parser.add_argument("--policies", type=int, default=300_000_000)
     given = parser.parse_args()
     with simulated_cluster(given.workers, given.threads) as cluster:
-        model = measure(cluster, given.workers, given.threads)
-        project(model)
+        models = measure(cluster, given.workers, given.threads)
+        for premise, model in models.items():
+            project(premise, model)
         if given.policies:
-            observe(cluster, model, given.policies, given.workers * given.threads)
+            observe(cluster, models, given.policies, given.workers * given.threads)
