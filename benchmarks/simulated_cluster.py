@@ -10,9 +10,9 @@ import logging
 import multiprocessing
 import pickle
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_double
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,18 +50,23 @@ def alike(rows: int, scenarios: int, years: int, folder: Path) -> seriatim.Valua
 
 def simulation(seconds: c_double) -> Callable[[CheckpointJob, bytes], bytes]:
     """To stand in for `CheckpointJob.__call__`, on chunks of one row of `alike`."""
-    project, projected, once = CheckpointJob.__call__, [], threading.Lock()
+    project, first = CheckpointJob.__call__, {}
+    # One thread sleeps for all in turn: a thousand that woke together would do nothing but fight for the GIL.
+    sleeper = ThreadPoolExecutor(1)
 
-    def simulate(job: CheckpointJob, task: bytes) -> bytes:
-        time.sleep(seconds.value)
-        input_hash = pickle.loads(task)[0].input_hash.encode()
-        with once:
-            if not projected:
-                projected.extend([project(job, task), input_hash])
-        content = bytearray(projected[0])
-        content[-FOOTER_BYTES:] = content[-FOOTER_BYTES:].replace(projected[1], input_hash)
+    def checkpoint(input_hash: bytes, due: float) -> bytes:
+        time.sleep(max(due - time.monotonic(), 0))
+        first_hash, original = first["chunk"]
+        content = bytearray(original)
+        content[-FOOTER_BYTES:] = content[-FOOTER_BYTES:].replace(first_hash, input_hash)
         put_seal(memoryview(content))
         return bytes(content)
+
+    def simulate(job: CheckpointJob, task: bytes) -> bytes:
+        input_hash = pickle.loads(task)[0].input_hash.encode()
+        if not first:
+            first["chunk"] = input_hash, project(job, task)
+        return sleeper.submit(checkpoint, input_hash, time.monotonic() + seconds.value).result()
 
     return simulate
 
