@@ -1,5 +1,7 @@
 """Net cash flow is rearranged for speed, and must still be what its definition says."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from products.tracing import traces
 from seriatim.products import variable_annuity
 from seriatim_kernels.formulas.measures import OUTGO
 from seriatim_kernels.products import funds, life
-from support import flat_table, one_plan, random_scenarios
+from support import flat_table, one_plan, random_scenarios, scenario_frame
 
 
 def lapse_by_survival(policy, month, state):
@@ -54,3 +56,34 @@ def test_net_cash_flow_of_a_users_product_follows_its_definition(event, instead)
     assert seriatim.value(valuation).cashflows["net_cashflow"].to_numpy() == pytest.approx(
         expected, abs=1e-10
     )
+
+
+def valued(event):
+    product = seriatim.Product(name="own", standard="pv", policy=seriatim.InsuredPolicy, monthly=[event])
+    rows, plan = [{}, {"face_amount": 2000.0}], {"lapse_rate": None, "premium": None, "term_years": 1}
+    return seriatim.value(one_plan(product, rows, plan, scenarios=scenario_frame(12, ust_1y=0, x=2)))
+
+
+def test_a_sum_of_very_many_terms_is_netted():
+    def pay_daily(policy, month, state):
+        for day in range(365):
+            state.expenses += state.policies * day
+            state.commissions += month.series("x")
+
+    assert valued(pay_daily).cashflows["net_cashflow"].to_list() == 11 * [-2 * (365 * 364 / 2 + 365 * 2)]
+
+
+def pass_on_a_premium(policy, month, state):
+    state.premiums = state.commissions = state.policies * math.sqrt(1500 - policy.face_amount)
+
+
+def earn_on_the_account(policy, month, state):
+    interest = math.sqrt(1500 - policy.face_amount * month.series("x") / 2)
+    state.account += interest
+    state.fund_income = state.policies * interest
+
+
+@pytest.mark.parametrize("event", [pass_on_a_premium, earn_on_the_account])
+def test_an_amount_that_is_not_a_number_is_caught_even_if_it_cancels(event):
+    with pytest.raises(seriatim.RunError, match="policy P2 of product own: an amount is not a number"):
+        valued(event)

@@ -109,8 +109,7 @@ def write(builder: Any, array: Any, at: Any, value: Any) -> None:
 
 def _look_up(builder: Any, array: Any, at: Any) -> Any:
     def one(position: Any) -> Any:
-        number = builder.load(builder.gep(array, [position]))
-        return number if number.type == DOUBLE else builder.sitofp(number, DOUBLE)
+        return builder.load(builder.gep(array, [position]))
 
     positions = builder.fptosi(at, shaped(ir.IntType(64), at))
     if not is_vector(at):
