@@ -1,12 +1,13 @@
 """Whole commands on large and small blocks: wall time, CPU time and peak memory, start-up included.
 
-    python benchmarks/command_line.py [term] [annuity] [growth] [small] [demo]
+    python benchmarks/command_line.py [term] [annuity] [growth] [workers] [small] [demo]
 
 Kernels are compiled beforehand, as they are after a first run; the demo is timed both ways.
 """
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,14 +23,18 @@ def command(title: str, *arguments: object, **environment: str) -> None:
     parent = (
         "import resource, subprocess, sys, time\n"
         "started = time.perf_counter()\n"
-        "subprocess.run(sys.argv[1:], check=True, capture_output=True)\n"
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)\n"
         "used = resource.getrusage(resource.RUSAGE_CHILDREN)\n"
         "print(time.perf_counter() - started, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024)"
     )
     line = [sys.executable, "-c", parent, sys.executable, "-m", "seriatim", *map(str, arguments)]
-    wall, cpu, peak = map(float, subprocess.check_output(line, env=os.environ | environment).split())
+    done = subprocess.run(line, env=os.environ | environment, check=True, capture_output=True, text=True)
+    wall, cpu, peak = map(float, done.stdout.split())
     if title:
         print(f"{title:66}{wall:8.1f}{cpu:8.1f}{peak / 1e6:9,.0f}", flush=True)
+    if title and "json" in arguments:
+        kernel = sum(json.loads(event).get("kernel_seconds", 0) for event in done.stderr.splitlines())
+        print(f"  everything but the kernel is {1 - kernel / cpu:.1%} of the CPU time", flush=True)
 
 
 def valuation_file(workload: str, rows: int, folder: Path) -> Path:
@@ -76,19 +81,25 @@ def growth(folder: Path) -> None:
     for rows in (1_000_000, 10_000_000):
         command(f"check: {rows:,} term", "check", valuation_file("term", rows, folder))
     value("term", 10_000_000, folder)
-    for threads in (2, 1):
-        value("annuity", 100_000, folder, "--workers", threads)
+
+
+def workers(folder: Path) -> None:
+    value("annuity", 150_000, folder, "--workers", 2)
+    # Beside an idle core, the kernel's seconds are its CPU time.
+    value("annuity", 150_000, folder, "--workers", 1, "--log", "json")
 
 
 def small(folder: Path) -> None:
     for workload in ("term", "annuity"):
         value(workload, 1000, folder)
         file = valuation_file(workload, 1000, folder)
-        for _ in range(3):
+        repeats = []
+        for _ in range(9):
             wall, cpu = time.perf_counter(), time.process_time()
             seriatim.value(file, progress=False)
-        title = "  the same, repeated in one process"
-        print(f"{title:66}{time.perf_counter() - wall:8.2f}{time.process_time() - cpu:8.2f}", flush=True)
+            repeats.append((time.perf_counter() - wall, time.process_time() - cpu))
+        wall, cpu = map(statistics.median, zip(*repeats, strict=True))
+        print(f"{'  the same, repeated in one process: the median of 9':66}{wall:8.2f}{cpu:8.2f}", flush=True)
 
 
 def demo(folder: Path) -> None:
@@ -97,7 +108,7 @@ def demo(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (term, annuity, growth, small, demo)}
+    parts = {part.__name__: part for part in (term, annuity, growth, workers, small, demo)}
     print(f"{'':66}{'wall s':>8}{'CPU s':>8}{'peak MB':>9}")
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
