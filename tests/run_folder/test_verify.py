@@ -12,7 +12,7 @@ from cluster.rig import CHUNKS, change_policy, contents, flip_a_bit, summary_of
 from seriatim import InputError, RunError
 from seriatim.valuation.projection import Projection
 from seriatim_kernels.exact import ExactSums
-from support import run_command
+from support import one_plan, run_command
 
 
 def mend_hashes(out, edit=lambda manifest: None):
@@ -103,6 +103,14 @@ def test_recomputing_finds_the_last_bit_here_and_allows_rounding_elsewhere(value
     assert seriatim.verify(out).largest_gap == 0
     with pytest.raises(RunError, match=r"verification:\n- Chunk 3 \(policies 31 to 40[^\n]*$"):
         seriatim.verify(out, recompute=True, progress=False)
+    mend_hashes(out, as_if_elsewhere)
+    assert "not bit for bit" in repr(seriatim.verify(out, recompute=True, progress=False))
+
+
+def test_a_cash_flow_that_is_all_rounding_passes_elsewhere(out, monkeypatch):
+    """An annuity without fees or guarantees only pays out its own account."""
+    valuation = one_plan("variable_annuity", [{"policy_id": "P30"}], {"lapse_rate": 0.1})
+    value_with_a_faulty_worker(lambda: seriatim.value(valuation, out), monkeypatch, coarse=0, fine=2**6)
     mend_hashes(out, as_if_elsewhere)
     assert "not bit for bit" in repr(seriatim.verify(out, recompute=True, progress=False))
 

@@ -35,10 +35,13 @@ from seriatim.valuation.results import result_tables
 from seriatim.valuation.run import Run, open_record
 from seriatim.valuation.sizing import PROCESS_BYTES, Footprint, transfers_of
 from seriatim.valuation.totals import Totals, add_into, from_parquet, labels_of, totals_hash
-from seriatim_kernels.formulas.measures import FOR_RESERVES
+from seriatim_kernels.formulas.measures import CEDED, FOR_RESERVES, YEAR_END_ACCOUNT
 
 TOLERANCE = 1e-9
 """Of the largest value in a series, when the run was made on another platform or with other versions."""
+ACCOUNT_SHARE = 1e-3
+"""Of the separate account: the least that a series is measured against, as it may be all rounding."""
+_ACCOUNTS = (YEAR_END_ACCOUNT, CEDED[YEAR_END_ACCOUNT])
 _BITS_DEPEND_ON = ("code", "platform", "numba", "llvmlite", "numpy")
 
 
@@ -199,10 +202,11 @@ class _Audit:
         if exactly or shapes[0] != shapes[1]:
             self.problems.append(f"{name}, projected again, differs from {chunk.file}.")
             return
-        for key, sums in again.items():
-            self._compare(
-                f"{name}, {key[1]} in {chunk.file},", stored[key].floats(), sums.floats(), exactly=False
-            )
+        for (segment, measure), sums in again.items():
+            accounts = (again[segment, each].floats() for each in _ACCOUNTS if (segment, each) in again)
+            scale = ACCOUNT_SHARE * max(np.abs(account).max() for account in accounts)
+            amounts = (np.append(each.floats(), scale) for each in (stored[segment, measure], sums))
+            self._compare(f"{name}, {measure} in {chunk.file},", *amounts, exactly=False)
 
     def _compare_table(self, name: str, stored: pl.DataFrame, rebuilt: pl.DataFrame) -> None:
         def outline(table: pl.DataFrame) -> pl.DataFrame:
