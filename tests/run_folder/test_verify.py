@@ -108,8 +108,8 @@ def test_recomputing_finds_the_last_bit_here_and_allows_rounding_elsewhere(value
 
 
 def test_a_cash_flow_that_is_all_rounding_passes_elsewhere(out, monkeypatch):
-    """An annuity without fees or guarantees only pays out its own account."""
-    valuation = one_plan("variable_annuity", [{"policy_id": "P30"}], {"lapse_rate": 0.1})
+    """An annuity with next to no fee only pays out its own account."""
+    valuation = one_plan("variable_annuity", [{"policy_id": "P30"}], {"account_fee": 1e-14})
     value_with_a_faulty_worker(lambda: seriatim.value(valuation, out), monkeypatch, coarse=0, fine=2**6)
     mend_hashes(out, as_if_elsewhere)
     assert "not bit for bit" in repr(seriatim.verify(out, recompute=True, progress=False))
