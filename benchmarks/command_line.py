@@ -64,7 +64,10 @@ def _toml(value: object) -> str:
 
 def value(workload: str, rows: int, folder: Path, *options: object) -> None:
     years, threads = WORKLOADS[workload].years, " ".join(map(str, options))
-    for size, title in [(10, ""), (rows, f"value: {rows:,} {workload} x 1,000 x {years} years {threads}")]:
+    for size, title in [
+        (min(rows, WORKLOADS[workload].rows // 10), ""),
+        (rows, f"value: {rows:,} {workload} x 1,000 x {years} years {threads}"),
+    ]:
         file = valuation_file(workload, size, folder)
         command(title, "value", file, "--out", file.parent / "run", *options)
 

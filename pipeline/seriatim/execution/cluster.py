@@ -22,6 +22,13 @@ Scheduler = str | Client | Cluster
 CONNECT_SECONDS = 10
 GOODBYE_SECONDS = 2  # a dead or frozen scheduler must not hold up the exit
 BATCH_SECONDS = 0.001  # Dask gathers messages for 10 ms, during which a thread would wait for its next task
+LOCAL_SETTINGS = {
+    # The profiler samples every thread's frames, which on Python 3.11 can deadlock the whole process.
+    "distributed.worker.profile.enabled": False,
+    # No dashboard shows what these watch, and at Dask's own pace they take 1% of a core.
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "2s",
+}
 
 
 @contextlib.asynccontextmanager
@@ -90,7 +97,7 @@ async def _in_process(threads: int) -> AsyncIterator[LocalCluster]:
         security=Security(require_encryption=False),  # whatever Dask's settings ask of other clusters
         silence_logs=logging.CRITICAL,
     )
-    starting = asyncio.ensure_future(_unprofiled(cluster))
+    starting = asyncio.ensure_future(_start(cluster))
     try:
         yield await asyncio.shield(starting)  # one that was stopped half way could not be closed
     finally:
@@ -99,9 +106,8 @@ async def _in_process(threads: int) -> AsyncIterator[LocalCluster]:
         await asyncio.wait([asyncio.create_task(_stop(cluster), name=CLOSING)], timeout=GOODBYE_SECONDS)
 
 
-async def _unprofiled(cluster: LocalCluster) -> LocalCluster:
-    """Dask's profiler samples every thread's frames, which on Python 3.11 can deadlock the whole process."""
-    with dask.config.set({"distributed.worker.profile.enabled": False}):
+async def _start(cluster: LocalCluster) -> LocalCluster:
+    with dask.config.set(LOCAL_SETTINGS):
         await cluster
     return cluster
 
