@@ -52,7 +52,7 @@ def network():
 
 @full_only
 def test_links_are_cut_and_restored(network, processes, tmp_path, out):
-    valuation = write_block(tmp_path / "long", 5_000)
+    valuation = write_block(tmp_path / "long", 12_000)
     processes.scheduler(host=ADDRESSES["scheduler"], inside=network.inside("scheduler"))
     for host in ("near", "far"):
         processes.worker(host=ADDRESSES[host], inside=network.inside(host))
