@@ -117,7 +117,9 @@ def bench(
                 valuation = valuation.replace(inforce=pl.scan_parquet(valuation.inforce))
             return run_sync(measure(valuation, scheduler, threads, report, **options))
 
-        warming = timed(min(policies, 100), None, None, progress=False)
+        # Enough for term to have its policies in the lanes, which is a kernel of its own.
+        few = min(policies, standard.rows // 100)
+        warming = timed(few, None, None, progress=False)
         all_threads = warming["threads"]
         if scheduler is not None:
             if max(workers, default=0) > all_threads:
@@ -125,7 +127,7 @@ def bench(
                     f"workers goes up to {max(workers)}, but the cluster has {all_threads} threads."
                 )
             # Each worker compiles for itself, which the first run must not pay for.
-            timed(all_threads, None, None, chunk_rows=1, progress=False)
+            timed(few * all_threads, None, None, chunk_rows=few, progress=False)
         swept: list[Sequence[int | None]] = [
             [*values] or [None] for values in (workers, chunk_rows, max_concurrency)
         ]
