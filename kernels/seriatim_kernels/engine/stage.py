@@ -20,9 +20,9 @@ class Stage:
     def __init__(self, arrangement: Arrangement, uses: Sequence[Use], balances: Mapping[str, int]) -> None:
         self._arrangement, self._formulas = arrangement, arrangement.formulas
         self._varies, self._uses, self._balances = arrangement.layout.varies, uses, balances
-        results = [*(step for step, _ in uses), *balances.values()]
-        self._steps = needed(self._formulas, results)
-        self._only_if = conditions(self._steps, results, arrangement)
+        self._results = [*(step for step, _ in uses), *balances.values()]
+        self._steps = needed(self._formulas, self._results)
+        self._only_if = conditions(self._steps, self._results, arrangement)
 
     def assignments(self, varies: Varies) -> dict[int, str]:
         return {step: self._assignment(step) for step in self._steps if self._varies[step] == varies}
@@ -51,9 +51,8 @@ class Stage:
 
         old = {steps[step].name: step for step in self._steps if steps[step].operation == "balance"}
         changing = [name for name in self._arrangement.layout.scenario_balances if name in self._balances]
-        results = {*(step for step, _ in self._uses), *self._balances.values()}
         for step in self._steps:
-            if step in results or (steps[step].operands and step not in self._only_if):
+            if step in self._results or (steps[step].operands and step not in self._only_if):
                 work_out(step)
             body += [line for used, lines in self._uses if used == step for line in lines]
             for name in changing:

@@ -58,7 +58,7 @@ class Reader:
 
     def typed(self, raw: pl.DataFrame) -> pl.DataFrame:
         """`_row` and every column of `kinds`, null where it is blank, unreadable or absent."""
-        blank = pl.Series([None]).new_from_index(0, len(raw))
+        blank = _blanks(len(raw))
         columns = [
             self._values(raw.get_column(name, default=blank), Kind(kind)).cast(_DTYPES[kind]).alias(name)
             for name, kind in self.kinds.items()
@@ -99,7 +99,7 @@ class Reader:
     def _values(self, cells: pl.Series, kind: Kind) -> pl.Series:
         dtype = cells.dtype
         if dtype.is_nested() or dtype == pl.Null:
-            return pl.Series([None]).new_from_index(0, len(cells))
+            return _blanks(len(cells))
         cell = pl.col(cells.name)
         match kind:
             case Kind.TEXT if is_text(dtype):
@@ -167,6 +167,10 @@ def _on_calendar(moment: pl.Expr) -> pl.Expr:
     return pl.when(moment.cast(pl.Date).to_physical().is_between(-_FURTHEST_DAY, _FURTHEST_DAY)).then(moment)
 
 
+def _blanks(rows: int) -> pl.Series:
+    return pl.Series([None]).new_from_index(0, rows)
+
+
 def _each(cells: pl.Series, value: pl.Expr) -> pl.Series:
     return cells.to_frame().lazy().select(value.alias(cells.name)).collect(engine="in-memory").to_series()
 
@@ -203,7 +207,7 @@ def _numbers(cells: pl.Series) -> pl.Series:
     if cells.dtype.is_numeric():
         # By way of its digits, a Float32 or Decimal 0.051 becomes the double 0.051, not 0.05099999905.
         return cells.cast(pl.String).cast(pl.Float64)
-    return pl.Series([None], dtype=pl.Float64).new_from_index(0, len(cells))
+    return _blanks(len(cells)).cast(pl.Float64)
 
 
 def _finite(numbers: pl.Series) -> pl.Series:
