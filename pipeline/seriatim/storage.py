@@ -71,6 +71,12 @@ def open_binary(location: Location, mode: str = "rb", **options: Any) -> Any:
     return filesystem.open(path, mode, **options)
 
 
+def is_storage_error(error: BaseException) -> bool:
+    """Return whether storage raised this. The S3 client has exceptions that are not an OSError."""
+    clients = ("botocore", "aiobotocore", "aiohttp")
+    return isinstance(error, OSError) or type(error).__module__.startswith(clients)
+
+
 def may_heal(error: BaseException) -> bool:
     """Whether another try at the storage could succeed."""
     final = (FileNotFoundError, FileExistsError, PermissionError, SeriatimError)

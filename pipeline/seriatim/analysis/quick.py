@@ -1,10 +1,8 @@
 """Quick mode: an estimate of the reserve from a sample of the policies, on all of the scenarios."""
 
 import math
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,9 +15,11 @@ from seriatim.analysis.runs import cells_of
 from seriatim.analysis.sample_reserves import Sampler
 from seriatim.analysis.sampling import draw
 from seriatim.errors import InputError
-from seriatim.inputs.block import Block, check_block
+from seriatim.inputs.block import Block
 from seriatim.inputs.valuation import Valuation, as_valuation
+from seriatim.scratch import scratch_folder
 from seriatim.valuation.options import ClusterOptions
+from seriatim.valuation.own_products import checked_block
 
 SAMPLE, SMALLEST_SAMPLE = 6_000, 200
 LEAST_FOR_A_GROUP = 1_000
@@ -53,8 +53,8 @@ def estimate(
         raise InputError(f"sample is a number of rows, at least {SMALLEST_SAMPLE}, not {sample!r}.")
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"seed is a whole number from 0, not {seed!r}.")
-    with tempfile.TemporaryDirectory(prefix="seriatim-") as scratch:
-        block = check_block(as_valuation(valuation), Path(scratch))
+    with scratch_folder() as scratch:
+        block = checked_block(as_valuation(valuation), scratch)
         sampler = Sampler(block, cells_of(block.extracts), cluster)
     random = np.random.default_rng(seed)
     each = max(sample // max(len(sampler.groups), 1), min(sample, LEAST_FOR_A_GROUP))

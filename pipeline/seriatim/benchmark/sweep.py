@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -17,6 +16,7 @@ from seriatim.benchmark.workloads import WORKLOADS, valuation_of
 from seriatim.errors import InputError, RunError, suggestion
 from seriatim.execution.coordinator import run_sync
 from seriatim.execution.environment import environment
+from seriatim.scratch import scratch_folder
 
 
 @dataclass(frozen=True, repr=False)
@@ -108,7 +108,7 @@ def bench(
         raise InputError(f"{folder} is not a folder.")
 
     runs = []
-    with tempfile.TemporaryDirectory(prefix="seriatim-bench-", dir=folder) as scratch:
+    with scratch_folder(Path(folder) if folder else None) as scratch:
         names = (Path(scratch, str(number)) for number in itertools.count())
 
         def timed(rows: int, threads: int | None, report: Path | None, **options: Any) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from seriatim.inputs.basis import Basis, Rates, load_rates, product_labels, resolve_basis
+from seriatim.inputs.basis import Basis, Rates, load_rates, resolve_basis
 from seriatim.inputs.catalogue import Catalogue
 from seriatim.inputs.deterministic import load_deterministic
 from seriatim.inputs.faults import Faults, RejectedRows
@@ -23,7 +23,7 @@ from seriatim.inputs.valuation import Valuation
 class Block:
     valuation: Valuation
     basis: Basis
-    product_sources: dict[str, str]
+    catalogue: Catalogue
     rates: Rates
     extracts: list[Extract]
     survey: Survey
@@ -35,13 +35,8 @@ class Block:
     @property
     def notes(self) -> list[str]:
         """What a user should be told of how the inputs were taken."""
-        closed = [
-            f"Table {name} ends at age {len(self.rates[name]) - 1}, where q is taken as 1: "
-            f"every survivor of {rows:,} rows dies at that age."
-            for name, rows in sorted(self.survey.closed_early.items())
-        ]
         deterministic = self.deterministic_scenarios.notes if self.deterministic_scenarios else ()
-        return [*self.scenarios.notes, *deterministic, *closed]
+        return [*self.scenarios.notes, *deterministic]
 
 
 def check_block(valuation: Valuation, scratch: Path) -> Block:
@@ -57,13 +52,12 @@ def check_block(valuation: Valuation, scratch: Path) -> Block:
     with faults.gathering():
         extracts = open_inforce(valuation, basis, catalogue, scratch, faults)
     basis = replace(basis, products=tuple(catalogue.formulas))
-    product_sources = dict(zip(product_labels(basis.products), catalogue.sources, strict=True))
     if extracts is None:
         raise RejectedRows(faults)
 
     # Hashed before they are read, so that a file that changes meanwhile is noticed.
     files = [] if faults or source is None else input_files(valuation, extracts, source.files())
-    survey = check_inforce(extracts, basis, rates, source is not None, scratch, faults)
+    survey = check_inforce(extracts, valuation, basis, rates, source is not None, scratch, faults)
     if by_row := [basis.products[product] for _, product in survey.plans if product >= len(planned)]:
         parts = [extract.part for extract in extracts]
         told = stray_columns(parts, planned, valuation, basis, catalogue)
@@ -76,10 +70,10 @@ def check_block(valuation: Valuation, scratch: Path) -> Block:
         with faults.gathering():
             scenarios = source.load(needs, survey.funds)
         with faults.gathering("deterministic_scenarios: "):
-            deterministic = load_deterministic(valuation, segments, needs, survey.funds)
+            deterministic = load_deterministic(valuation, segments, needs, survey.funds, scenarios)
     if faults or scenarios is None:
         raise RejectedRows(faults)
     basis = replace(basis, funds=tuple(sorted(survey.funds)))
     return Block(
-        valuation, basis, product_sources, rates, extracts, survey, segments, scenarios, files, deterministic
+        valuation, basis, catalogue, rates, extracts, survey, segments, scenarios, files, deterministic
     )

@@ -18,6 +18,7 @@ def load_deterministic(
     segments: Mapping[str, SegmentBasis],
     needs: Mapping[str, int],
     funds: Collection[str],
+    stochastic: Scenarios | None,
 ) -> Scenarios | None:
     if (settings := valuation.deterministic_scenarios) is None:
         return None

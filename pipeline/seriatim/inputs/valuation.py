@@ -67,10 +67,14 @@ class Valuation(BaseModel):
     """Asks for each segment's reserve to be allocated to its policies."""
     plans: dict[str, dict[str, Any]] = Field(min_length=1, max_length=limits.PLANS)
     mortality_tables: dict[str, Any] = {}
+    close_tables: list[str] = []
+    """Mortality tables that end early, at whose last age every survivor is to die."""
     age_tables: dict[str, Any] = {}
     segments: dict[str, Segment] = {}
     new_business: bool = Field(False, strict=True)
     projection_years: int | None = Field(None, strict=True, ge=1, le=limits.MONTHS // 12)
+    where: str | None = None
+    """A Polars SQL condition on the in-force's own columns. Rows that do not meet it are left out."""
     columns: dict[str, str] = {}
     """Our name for an in-force column, and the file's."""
     codes: dict[str, dict[str, str | bool | float]] = {}

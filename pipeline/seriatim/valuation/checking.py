@@ -1,9 +1,7 @@
 """Checking a valuation without projecting it."""
 
 import math
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 
 import polars as pl
 from dask.system import CPU_COUNT
@@ -11,9 +9,10 @@ from distributed.system import MEMORY_LIMIT
 
 from seriatim import storage
 from seriatim.execution.workers import Worker
-from seriatim.inputs.block import check_block
 from seriatim.inputs.disclosure import defaults_used, unread_columns
 from seriatim.inputs.valuation import Valuation, as_valuation
+from seriatim.scratch import scratch_folder
+from seriatim.valuation.own_products import checked_block
 from seriatim.valuation.printing import control_table, disclosures
 from seriatim.valuation.sizing import PROCESS_BYTES, Needs, lay_out, size
 
@@ -37,8 +36,8 @@ class Check:
 
 def check(valuation: Valuation | storage.Location, *, detail: bool = False) -> Check:
     """Raises InputError with every problem, as `value` would."""
-    with tempfile.TemporaryDirectory(prefix="seriatim-") as scratch:
-        block = check_block(as_valuation(valuation), Path(scratch))
+    with scratch_folder() as scratch:
+        block = checked_block(as_valuation(valuation), scratch)
     needs, totals = Needs.of(block, detail), block.survey.control_totals()
     here = Worker("", CPU_COUNT, MEMORY_LIMIT, 0)
     spans = lay_out(block, needs, [here], None, math.inf)

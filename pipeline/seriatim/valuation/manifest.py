@@ -130,6 +130,8 @@ def describe(
                     "new_business",
                     "projection_years",
                     "policy_reserves",
+                    "close_tables",
+                    "where",
                     "columns",
                     "codes",
                     "percent_columns",
@@ -155,7 +157,7 @@ def describe(
         products={
             labels[i]: {
                 "sha256": sha256(as_json(basis.products[i])),
-                "source": block.product_sources[labels[i]],
+                "source": block.catalogue.sources[i],
             }
             for i in used
         },

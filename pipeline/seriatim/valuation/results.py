@@ -1,15 +1,14 @@
 """From the sum of a run's checkpoints to its results, and writing them."""
 
-import tempfile
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import polars as pl
 
 from seriatim import storage
 from seriatim.execution.coordinator import abandonable
 from seriatim.inputs.block import Block
+from seriatim.scratch import scratch_folder
 from seriatim.valuation.checkpoints import Reduction
 from seriatim.valuation.filing.allocating import allocate
 from seriatim.valuation.filing.totalling import total_for_filing
@@ -43,8 +42,8 @@ async def finish(
     chunks = {"total": total, "computed": total - reused, "reused": reused}
     run = await abandonable(partial(Run.reserved, record.manifest, record, chunks))
     if block.valuation.policy_reserves:
-        with tempfile.TemporaryDirectory(prefix="seriatim-") as scratch:
-            path = Path(scratch, POLICY_RESERVES)
+        with scratch_folder() as scratch:
+            path = scratch / POLICY_RESERVES
             run = run.allocated(await allocate(run, block.extracts, path, options))
             await abandonable(partial(folder.copy_in, POLICY_RESERVES, path))
             run.manifest.files[POLICY_RESERVES] = await abandonable(partial(storage.sha256, str(path)))

@@ -1,23 +1,20 @@
 """A valuation from end to end: check, plan, project, reduce, record."""
 
 import contextlib
-import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-import dask.config
-from distributed.diskutils import WorkSpace
 
 from seriatim import storage
 from seriatim.errors import RunError, SeriatimError
 from seriatim.events import log
 from seriatim.execution.coordinator import abandonable, run_sync
 from seriatim.execution.task import Stopwatch
-from seriatim.inputs.block import Block, check_block
+from seriatim.inputs.block import Block
 from seriatim.inputs.faults import RejectedRows
 from seriatim.inputs.valuation import Valuation, as_valuation
+from seriatim.scratch import scratch_folder
 from seriatim.valuation.checkpoints import Checkpoints, Reduction
 from seriatim.valuation.chunks import Chunk
 from seriatim.valuation.dispatch import dispatcher
@@ -26,6 +23,7 @@ from seriatim.valuation.job import CheckpointJob
 from seriatim.valuation.lock import locked
 from seriatim.valuation.manifest import Manifest, describe
 from seriatim.valuation.options import Options
+from seriatim.valuation.own_products import checked_block
 from seriatim.valuation.planning import plan_run, require_disk
 from seriatim.valuation.projection import Projection, measures_for
 from seriatim.valuation.results import finish
@@ -58,7 +56,7 @@ async def _value(given: Valuation | storage.Location, out: storage.Location | No
     await abandonable(partial(earlier_run, folder, options.overwrite))  # refused before a lock is left in it
     async with locked(folder):
         earlier = await abandonable(partial(earlier_run, folder, options.overwrite))
-        with _scratch() as scratch:
+        with scratch_folder() as scratch:
             block = await abandonable(partial(_checked, valuation, scratch, folder))
             stopwatch.begin("planning")
             job, run = await abandonable(partial(_job, block, options.detail)), None
@@ -125,7 +123,7 @@ def _job(block: Block, detail: bool) -> CheckpointJob:
 
 def _checked(valuation: Valuation, scratch: Path, folder: Folder) -> Block:
     try:
-        return check_block(valuation, scratch)
+        return checked_block(valuation, scratch)
     except RejectedRows as error:
         if not folder.is_temporary:
             with contextlib.suppress(SeriatimError, OSError):  # the problems matter more than their list
@@ -133,22 +131,6 @@ def _checked(valuation: Valuation, scratch: Path, folder: Folder) -> Block:
                 folder.copy_in(REJECTS, scratch / REJECTS)
                 error.add_note(f"The rows at fault are listed in {folder}/{REJECTS}")
         raise
-
-
-@contextlib.contextmanager
-def _scratch() -> Iterator[Path]:
-    """In Dask's scratch space, where the next run clears away the policies that a killed one left."""
-    parent = Path(dask.config.get("temporary-directory") or tempfile.gettempdir(), "dask-scratch-space")
-    try:
-        scratch = WorkSpace(str(parent)).new_work_dir(prefix="seriatim-")
-    except OSError as error:
-        raise RunError(
-            f"Could not write to {parent}: {error.strerror}. Set TMPDIR to another folder."
-        ) from None
-    try:
-        yield Path(scratch.dir_path)
-    finally:
-        scratch.release()
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ import polars as pl
 
 from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.faults import FAULT_SCHEMA, Faults
+from seriatim.inputs.filing_rules import FilingRules
 from seriatim.inputs.inforce.breach import Breach, rows_at_fault
 from seriatim.inputs.inforce.duplicates import IdHashes
 from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract, content_hash
@@ -17,14 +18,21 @@ from seriatim.inputs.inforce.strays import IDENTIFYING
 from seriatim.inputs.inforce.survey import Survey
 from seriatim.inputs.reading import reading
 from seriatim.inputs.reading.part import ROW
+from seriatim.inputs.valuation import Valuation
 
 _CELL = ["file", "row", "column"]
 
 
 def check_inforce(
-    extracts: Sequence[Extract], basis: Basis, rates: Rates, funds_known: bool, scratch: Path, faults: Faults
+    extracts: Sequence[Extract],
+    valuation: Valuation,
+    basis: Basis,
+    rates: Rates,
+    funds_known: bool,
+    scratch: Path,
+    faults: Faults,
 ) -> Survey:
-    survey = Survey(basis)
+    survey, filing = Survey(basis), FilingRules(valuation, basis)
     ids = IdHashes(sum(extract.part.rows for extract in extracts), scratch)
     theirs = pl.col("column").replace(extracts[0].names)
     every_input = {key for product in basis.products for key in product.inputs} - IDENTIFYING.keys()
@@ -40,6 +48,7 @@ def check_inforce(
                 inputs = unreadable.filter(pl.col("column").is_in(list(policies.formulas.inputs)))
                 read.append(inputs.join(rows, on=["file", "row"], how="semi"))
             breaches = input_breaches(policies, basis, funds_known) + cover_breaches(policies, basis, rates)
+            breaches += filing.breaches(policies)
             found += [_faults(policies.cells, breach) for breach in breaches]
             survey.add(policies, rows_at_fault(breaches))
         survey.end_batch(len(cells))
@@ -49,6 +58,8 @@ def check_inforce(
             faults.add(pl.concat([unread, broken]).sort(_CELL, maintain_order=True).with_columns(theirs))
     for hashes in ids.repeated():
         faults.add(_repeats(extracts, hashes).with_columns(theirs))
+    for problem in filing.problems():
+        faults.note(problem)
     return survey
 
 

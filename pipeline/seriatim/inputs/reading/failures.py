@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import polars as pl
 
 from seriatim.errors import InputError, RunError
-from seriatim.storage import redact
+from seriatim.storage import is_storage_error, redact
 
 _DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, zipfile.BadZipFile, pl.exceptions.ComputeError)
 
@@ -36,7 +36,7 @@ def reading(name: str) -> Iterator[None]:
         raise InputError(redact(f"{name}: cannot be read: {error}")) from None
     except Exception as error:
         # The S3 client has exceptions of its own, for a missing credential or a silent endpoint.
-        if type(error).__module__.startswith(("botocore", "aiobotocore", "aiohttp")):
+        if is_storage_error(error):
             raise InputError(redact(f"{name}: the storage cannot be reached: {error}")) from None
         raise
 

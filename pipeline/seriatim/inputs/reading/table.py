@@ -1,8 +1,6 @@
 """Read a small input whole: a mortality table, a curve, a roster or a day's claims."""
 
 from collections.abc import Collection, Mapping
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import polars as pl
 
@@ -15,6 +13,7 @@ from seriatim.inputs.reading.part import ROW, Part
 from seriatim.inputs.reading.reader import Kind
 from seriatim.inputs.reading.settling import settle
 from seriatim.inputs.reading.sources import Source, open_parts
+from seriatim.scratch import scratch_folder
 
 
 def read_table(
@@ -32,8 +31,8 @@ def read_table(
 
     An unreadable cell is null, and goes to `faults`. `keep` names columns that are not near misses.
     """
-    with TemporaryDirectory(prefix="seriatim-") as staging:
-        parts = open_parts(source, label=label, staging=Path(staging), expect=kinds, format=format)
+    with scratch_folder() as staging:
+        parts = open_parts(source, label=label, staging=staging, expect=kinds, format=format)
         if problems := [
             problem for part in parts for problem in _header_problems(part, kinds, required, keep)
         ]:

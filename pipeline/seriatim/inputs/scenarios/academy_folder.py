@@ -1,8 +1,7 @@
 """The Academy's layout: a file for each series, a row for each scenario and a column for each time."""
 
 from collections.abc import Collection, Mapping
-from pathlib import Path, PurePath
-from tempfile import TemporaryDirectory
+from pathlib import PurePath
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from seriatim.inputs.scenarios.factors import MONTHS_IN_STEP, check_factors, mon
 from seriatim.inputs.scenarios.settings import ScenarioSettings
 from seriatim.inputs.scenarios.source import MAX_SCENARIOS, Floats, Scenarios, ScenarioSource, is_yield
 from seriatim.inputs.scenarios.units import check_units, impossible_values
+from seriatim.scratch import scratch_folder
 
 WORKBOOK_NAMES = {"int": "intl", "intgov": "itgvt"}
 STEPS_TO_JUDGE = 60  # enough to tell monthly factors from cumulative ones
@@ -72,11 +72,11 @@ class AcademyFolder(ScenarioSource):
     def _values(self, name: str, columns: list[str], faults: Faults) -> Floats:
         """The first columns of a file, by [step, scenario]."""
         file = self._files[name]
-        with TemporaryDirectory(prefix="seriatim-") as staging:
+        with scratch_folder() as staging:
             [part] = open_parts(
                 file.location,
                 label=file.name,
-                staging=Path(staging),
+                staging=staging,
                 expect=(),
                 format=self._format,
                 header=False,

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from seriatim.inputs.scenarios.grid import Grid
 from seriatim.inputs.scenarios.settings import ScenarioSettings
 from seriatim.inputs.scenarios.source import Floats, Scenarios, ScenarioSource
 from seriatim.inputs.scenarios.units import check_units, impossible_values
+from seriatim.scratch import scratch_folder
 
 KEYS = ("scenario", "month")
 
@@ -40,8 +40,8 @@ class ScenarioTable(ScenarioSource):
         keys = [self._columns[key][0] for key in KEYS]
         columns = list(dict.fromkeys([*keys, *(column for name in needs for column in self._columns[name])]))
         faults, grid = Faults(), Grid(self.name, *keys)
-        with TemporaryDirectory(prefix="seriatim-") as staging:
-            parts = self._open(columns, Path(staging))
+        with scratch_folder() as staging:
+            parts = self._open(columns, staging)
             readers = settle(parts, dict.fromkeys(columns, Kind.NUMBER), self._format)
             for part, reader in zip(parts, readers, strict=True):
                 for batch in batches(part, reader, keys, faults):

@@ -2,7 +2,6 @@
 
 import io
 import math
-import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,6 +10,7 @@ import polars as pl
 
 from seriatim.execution.coordinator import abandonable
 from seriatim.inputs.inforce.extract import Extract
+from seriatim.scratch import scratch_folder
 from seriatim.valuation.filing.allocating import allocate
 from seriatim.valuation.filing.reinsurance import GROSS
 from seriatim.valuation.filing.totalling import total_for_filing
@@ -51,8 +51,8 @@ async def filed_again(
             comparisons.append((f"{FILED_TOTALS} ({', '.join(key)})", one, other))
     if POLICY_RESERVES in record.manifest.files:
         run = await abandonable(partial(Run.reserved, record.manifest, record, {}))
-        with tempfile.TemporaryDirectory(prefix="seriatim-") as scratch:
-            await allocate(run, extracts, path := Path(scratch, POLICY_RESERVES), options)
+        with scratch_folder() as scratch:
+            await allocate(run, extracts, path := scratch / POLICY_RESERVES, options)
             comparisons += await abandonable(partial(_worst_rows, record.read(POLICY_RESERVES), path))
     return comparisons
 
