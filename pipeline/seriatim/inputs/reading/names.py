@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 
 from seriatim.errors import InputError
@@ -43,8 +43,17 @@ def name_columns(
     return names
 
 
-def near_miss(name: str, known: Collection[str], keep: Collection[str] = ()) -> str | None:
-    """The known name of which this one looks like a slip or an abbreviation, if there is one."""
+def near_miss(
+    name: str,
+    known: Collection[str],
+    keep: Collection[str] = (),
+    other_names: Mapping[str, str] | None = None,
+) -> str | None:
+    """Return the known input that an unread column plausibly holds, if there is one.
+
+    The column's name may be a slip or an abbreviation of the input's, or one of its `other_names`: a
+    regular expression for each input, which is searched for in the name as `column_name` writes it.
+    """
     if letters(name) in {letters(other) for other in [*known, *keep]}:
         return None
     name = column_name(name)
@@ -52,6 +61,9 @@ def near_miss(name: str, known: Collection[str], keep: Collection[str] = ()) -> 
         for candidate in sorted(known):
             if test(name, column_name(candidate)):
                 return candidate
+    for candidate, pattern in (other_names or {}).items():
+        if candidate in known and re.search(pattern, name):
+            return candidate
     return None
 
 

@@ -26,15 +26,19 @@ def read_table(
     format: FileFormat = DETECT,
     id_column: str | None = None,
     keep: Collection[str] = (),
+    other_names: Mapping[str, str] | None = None,
 ) -> pl.DataFrame:
     """The columns of `kinds` that the source has, with `_file` and `_row`.
 
-    An unreadable cell is null, and goes to `faults`. `keep` names columns that are not near misses.
+    An unreadable cell is null, and goes to `faults`. A file that lacks a column is refused if one of its
+    unread columns plausibly holds that input: see `near_miss` for `other_names`. Columns in `keep` never do.
     """
     with scratch_folder() as staging:
         parts = open_parts(source, label=label, staging=staging, expect=kinds, format=format)
         if problems := [
-            problem for part in parts for problem in _header_problems(part, kinds, required, keep)
+            problem
+            for part in parts
+            for problem in _header_problems(part, kinds, required, keep, other_names)
         ]:
             raise InputError(*problems)
         present = {name: kind for name, kind in kinds.items() if any(name in part.columns for part in parts)}
@@ -49,13 +53,18 @@ def read_table(
 
 
 def _header_problems(
-    part: Part, known: Collection[str], required: Collection[str], keep: Collection[str]
+    part: Part,
+    known: Collection[str],
+    required: Collection[str],
+    keep: Collection[str],
+    other_names: Mapping[str, str] | None,
 ) -> list[str]:
     absent = [name for name in known if name not in part.columns]
     others = [name for name in part.columns if name not in known]
-    slips = {name: meant for name in others if (meant := near_miss(name, absent, keep))}
+    slips = {name: meant for name in others if (meant := near_miss(name, absent, keep, other_names))}
     problems = [
-        f"{part.name}: column {name} is not known; did you mean {meant}? If not, give it a more distinct name"
+        f"{part.name}: column {name} is not known; did you mean {meant}? "
+        f"Rename it {meant} or, if it holds something else, remove it or add a column {meant}"
         for name, meant in slips.items()
     ]
     if missing := [name for name in required if name not in part.columns and name not in slips.values()]:
