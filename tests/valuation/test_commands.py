@@ -24,7 +24,7 @@ def test_the_demo_values_the_folder_as_it_was_edited(valued):
     assert summary["scenarios"] == 20
     assert f"Stochastic reserve at 2026-12-31: {summary['stochastic_reserve']:,.2f}" in done.stdout
     assert "mortality_multiplier = 1" in done.stdout
-    assert "cells/s" in done.stderr
+    assert "cells/s" not in done.stderr
 
 
 def test_the_demo_leaves_other_folders_alone(tmp_path):

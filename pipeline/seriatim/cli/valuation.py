@@ -1,11 +1,13 @@
 """The commands that value a block, and check and verify a valuation."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
 import seriatim
+from seriatim.cli.console import command_line
 from seriatim.cli.starting import importing
 
 ValuationFile = Annotated[str, Argument(metavar="VALUATION.toml", show_default=False)]
@@ -101,7 +103,6 @@ def demo(
     """Write an editable example folder, then value it."""
     if context.invoked_subcommand is None:
         print(seriatim.demo(out))
-        print(
-            f"\nEdit {out}/valuation.toml, then: seriatim value {out}/valuation.toml --out "
-            f"{out}/run --overwrite"
-        )
+        valuation = Path(out, "valuation.toml")
+        again = command_line(["seriatim", "value", valuation, "--out", Path(out, "run"), "--overwrite"])
+        print(f"\nEdit {valuation}, then run: {again}")

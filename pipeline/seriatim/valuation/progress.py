@@ -7,7 +7,6 @@ from tqdm import tqdm
 
 
 def progress_bar(cells: int, already: int, shown: bool) -> "tqdm[Any]":
-    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     return tqdm(
         total=cells,
         initial=already,
@@ -15,9 +14,16 @@ def progress_bar(cells: int, already: int, shown: bool) -> "tqdm[Any]":
         unit_scale=True,
         smoothing=0,
         miniters=0,
-        mininterval=0.2 if watched else 10,  # a log file needs few updates
+        mininterval=0.2,
         bar_format=(
             "Projecting {percentage:3.0f}% |{bar:24}| {rate_noinv_fmt}, {remaining} left, {elapsed} so far"
         ),
-        disable=not shown or cells == already,
+        disable=not shown or cells == already or not _is_watched(),
     )
+
+
+def _is_watched() -> bool:
+    """A bar is for a terminal or a notebook. It would only clutter a file, whose disk may also be full."""
+    if sys.stderr is None or getattr(sys.stderr, "closed", False):
+        return False
+    return "ipykernel" in sys.modules or sys.stderr.isatty()
