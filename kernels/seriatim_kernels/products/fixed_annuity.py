@@ -90,7 +90,7 @@ def lapse_with_rates(policy: FixedAnnuityPolicy, month: Month, state: FixedAnnui
         effect = (rule.sensitivity if lead > 0 else -rule.sensitivity) * points**rule.exponent
         charge = 1 - state.surrender_value / state.account_mid_month if state.account_mid_month > 0 else 0
         annual = clamp(annual + effect * max(1 - rule.deterrence * charge, 0), rule.floor, rule.cap)
-    state.lapse_rate = monthly(annual)
+    state.lapse_rate = life.lapsing_share(policy, month, annual)
 
 
 def pay_surrenders(policy: FixedAnnuityPolicy, month: Month, state: FixedAnnuityState) -> None:

@@ -20,6 +20,9 @@ class FundPolicy(AccountPolicy):
     fund_2 = fund_3 = fund_4 = fund_5 = fund_6 = fund_7 = fund_8 = fund_9 = group(Holding)
     rebalancing: Rebalancing | None = group(Rebalancing)
     account_fee: float = rate("annual share of the account", default=0, high=0.5)
+    fund_expense: float = rate(
+        "annual share of the account that the fund's manager takes", default=0, high=0.5
+    )
 
 
 class FundState(AccountState):
@@ -43,6 +46,16 @@ def rebalance(policy: FundPolicy, month: Month, state: FundState) -> None:
         set_opening_mix(policy, month, state)
 
 
+def monthly_fee(policy: FundPolicy) -> float:
+    """Return the share of the account that the insurer and the fund's manager take between them."""
+    return (policy.account_fee + policy.fund_expense) / 12
+
+
+def pay_fund_manager(policy: FundPolicy, state: FundState) -> None:
+    """Take the manager's part of the fee out of the fund's income, so that the insurer never receives it."""
+    state.fund_income -= state.policies * (policy.fund_expense / 12) * state.account
+
+
 def earn_returns(policy: FundPolicy, month: Month, state: FundState) -> None:
     returns = {share: month.total_return(holding.name) for share, holding in further_funds(policy).items()}
     overall = first = month.total_return(policy.fund)
@@ -55,4 +68,4 @@ def earn_returns(policy: FundPolicy, month: Month, state: FundState) -> None:
 
 def count_fund_income(policy: FundPolicy, month: Month, state: FundState) -> None:
     """Those who stay earn the month's interest, and those who left earned half of it."""
-    state.fund_income = state.interest * (state.policies + (state.deaths + state.lapses) / 2)
+    state.fund_income += state.interest * (state.policies + (state.deaths + state.lapses) / 2)

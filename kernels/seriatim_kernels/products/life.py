@@ -6,10 +6,13 @@ from seriatim_kernels.products.mortality import Improvement, Margin, improvement
 SINGLE = 0
 MONTHS_BETWEEN_PAYMENTS = {"monthly": 1, "quarterly": 3, "semiannual": 6, "annual": 12}
 MONTHS_BETWEEN_PREMIUMS = {"single": SINGLE, **MONTHS_BETWEEN_PAYMENTS}
+MONTHLY, PREMIUM_DUE, YEAR_END = range(3)
+LAPSE_TIMINGS = {"monthly": MONTHLY, "premium_due": PREMIUM_DUE, "year_end": YEAR_END}
 
 
 class CoveredPolicy(InsuredPolicy):
     mortality_multiplier: float = number("multiple of table rates", default=1, high=40, by_policy_year=True)
+    rating: float = number("further multiple of mortality, for a rated life", default=1, high=40)
     improvement: Improvement | None = group(Improvement)
     mortality_margin: Margin | None = group(Margin)
     premium: float = number("amount of each payment")
@@ -24,6 +27,7 @@ class CoveredPolicy(InsuredPolicy):
 
 class LifePolicy(CoveredPolicy):
     lapse_rate: float = rate("annual", by_policy_year=True)
+    lapse_timing: float = choice("when in the policy year lapses happen", LAPSE_TIMINGS, "monthly")
 
 
 class LifeState(State):
@@ -67,7 +71,7 @@ def pay_expenses(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
 
 
 def set_mortality_rate(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
-    state.mortality_rate = month.q(policy.mortality_table) * policy.mortality_multiplier
+    state.mortality_rate = month.q(policy.mortality_table) * policy.mortality_multiplier * policy.rating
     if policy.improvement:
         state.mortality_rate *= improvement_factor(policy.improvement, month)
     if policy.mortality_margin:
@@ -79,8 +83,19 @@ def die(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
     state.policies -= state.deaths
 
 
+def lapsing_share(policy: LifePolicy, month: Month, annual_rate: float) -> float:
+    """Return the share of survivors who lapse at the end of this month, under the policy's `lapse_timing`."""
+    if policy.lapse_timing != MONTHLY:
+        by_premium = (policy.lapse_timing == PREMIUM_DUE) * (policy.premium_mode != SINGLE)
+        months = policy.premium_mode if by_premium else 12
+        ends_period = (month.policy_month + 1) % months == 0
+        share: float = (1 - (1 - min(annual_rate, 1)) ** (months / 12)) * ends_period
+        return share
+    return monthly(annual_rate)
+
+
 def set_lapse_rate(policy: LifePolicy, month: Month, state: LifeState) -> None:
-    state.lapse_rate = monthly(policy.lapse_rate)
+    state.lapse_rate = lapsing_share(policy, month, policy.lapse_rate)
 
 
 def lapse(policy: LifePolicy, month: Month, state: LifeState) -> None:

@@ -10,7 +10,6 @@ from seriatim_kernels import (
     day,
     flag,
     group,
-    monthly,
     number,
     rate,
     table,
@@ -26,6 +25,12 @@ MONTHS_OF_ARREARS = 3
 class PostLevel:
     level_years: float = whole("policy years of level premium", low=1, high=150)
     premium_rates: AgeTable = age_table("a year, per 1,000 of face", high=2000, after_years="level_years")
+    guaranteed_premium_rates: AgeTable = age_table(
+        "the most that may be charged, which the net premium reserve uses",
+        high=2000,
+        after_years="level_years",
+        same_as="premium_rates",
+    )
     policy_fee: float = number("added to a year's premium", default=0)
     modal_loading: float = rate("share added for paying by instalments", default=0, high=0.5)
     shock_lapse: float = rate("share who leave rather than pay the first higher premium")
@@ -91,7 +96,7 @@ def select_against(policy: TermPolicy, month: Month, state: TermState) -> None:
     """After the level period the healthy keep leaving, so those who stay die sooner."""
     if (rule := policy.post_level) and month.policy_year > rule.level_years:
         state.mortality_rate *= rule.deterioration
-        state.lapse_rate = monthly(rule.lapse_rate)
+        state.lapse_rate = life.lapsing_share(policy, month, rule.lapse_rate)
 
 
 def pay_face_amount(policy: TermPolicy, month: Month, state: TermState) -> None:

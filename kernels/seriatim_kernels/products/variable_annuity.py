@@ -1,6 +1,6 @@
 """A variable annuity: an account, with optional guarantees on death, for life and at maturity."""
 
-from seriatim_kernels import Month, Product, clamp, flag, group, monthly, number
+from seriatim_kernels import Month, Product, clamp, flag, group, number
 from seriatim_kernels.products import account, funds, life, riders
 from seriatim_kernels.products.riders import RiderPolicy, RiderState
 
@@ -20,7 +20,8 @@ class AnnuityPolicy(RiderPolicy):
 
 
 def charge_fee(policy: AnnuityPolicy, month: Month, state: RiderState) -> None:
-    state.account *= 1 - policy.account_fee / 12
+    funds.pay_fund_manager(policy, state)
+    state.account *= 1 - funds.monthly_fee(policy)
 
 
 def pay_death_benefit(policy: AnnuityPolicy, month: Month, state: RiderState) -> None:
@@ -40,7 +41,7 @@ def lapse_dynamically(policy: AnnuityPolicy, month: Month, state: RiderState) ->
         factor = clamp(intercept - rule.slope * guarantee / state.account_mid_month, rule.floor, rule.cap)
     else:
         factor = rule.floor
-    state.lapse_rate = monthly(policy.lapse_rate * factor)
+    state.lapse_rate = life.lapsing_share(policy, month, policy.lapse_rate * factor)
 
 
 def pay_maturity_benefit(policy: AnnuityPolicy, month: Month, state: RiderState) -> None:

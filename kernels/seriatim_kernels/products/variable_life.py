@@ -1,19 +1,20 @@
 """Variable universal life: an account that pays for its own insurance, and lapses when it cannot."""
 
-from seriatim_kernels import Month, Product, group, monthly, number
+from seriatim_kernels import Month, Product, Table, group, monthly, number, table
 from seriatim_kernels.products import account, funds, life
 from seriatim_kernels.products.account import Corridor, in_corridor
 from seriatim_kernels.products.funds import FundPolicy, FundState
 
 
 class VariableLifePolicy(FundPolicy):
-    coi_multiplier: float = number("cost of insurance, as a multiple of table mortality", high=40)
+    coi_table: Table = table("the rates that the cost of insurance is based on", same_as="mortality_table")
+    coi_multiplier: float = number("multiple of those rates", high=40)
     corridor: Corridor | None = group(Corridor)
 
 
 class VariableLifeState(FundState):
     charges: float
-    """Per policy, due at the start of the month: the fee and the cost of insurance."""
+    """Per policy, due at the start of the month: the fees and the cost of insurance."""
     exhausted: bool
     """Whether the account fell short of the charges."""
 
@@ -24,8 +25,9 @@ def death_benefit(policy: VariableLifePolicy, month: Month, account: float) -> f
 
 def take_charges(policy: VariableLifePolicy, month: Month, state: VariableLifeState) -> None:
     amount_at_risk = death_benefit(policy, month, state.account) - state.account
-    cost_of_insurance = policy.coi_multiplier * monthly(month.q(policy.mortality_table)) * amount_at_risk
-    state.charges = state.account * (policy.account_fee / 12) + cost_of_insurance
+    cost_of_insurance = policy.coi_multiplier * monthly(month.q(policy.coi_table)) * amount_at_risk
+    funds.pay_fund_manager(policy, state)
+    state.charges = state.account * funds.monthly_fee(policy) + cost_of_insurance
     state.exhausted = state.charges > state.account
     state.account = max(state.account - state.charges, 0)
 

@@ -13,7 +13,7 @@ from seriatim.inputs.catalogue import Catalogue
 from seriatim.inputs.faults import Faults
 from seriatim.inputs.mortality import load_mortality_table
 from seriatim.inputs.mortality.age_tables import PRESCRIBED, load_age_table
-from seriatim.inputs.plans import Plan, features_of, fields_in, plan_values
+from seriatim.inputs.plans import Plan, declined_in, features_of, fields_in, plan_values
 from seriatim.inputs.reading import is_source
 from seriatim.inputs.reading.names import letters
 from seriatim.inputs.valuation import Valuation
@@ -68,7 +68,8 @@ def resolve_basis(
         keys = catalogue.keys(product)
         values, sound = plan_values(written, keys, where, valuation, faults)
         segment, features = written.get("segment"), features_of(written, values, keys)
-        plan = Plan(name, None, segment.strip() if isinstance(segment, str) else segment, values, features)
+        segment = segment.strip() if isinstance(segment, str) else segment
+        plan = Plan(name, None, segment, values, features, declined=declined_in(written, keys))
         problems = list(_unknown_names(plan, keys.inputs, known))
         if product and sound:
             problems += [f"{key} is required" for key in catalogue.missing_yields(product, features)]

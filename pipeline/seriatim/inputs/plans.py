@@ -22,6 +22,7 @@ Value = float | str | tuple[float, ...]
 """A number; a word, which may hold {column} fields; or numbers by policy year. A date is its day number."""
 
 EPOCH = date(1970, 1, 1)
+MAY_BE_DECLINED = ("mortality_margin",)
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Plan:
     """The tables that it writes and the yields that it names, which decide its product's formulas."""
     sound: bool = True
     """False once a problem has been reported, so that its rows do not repeat it."""
+    declined: tuple[str, ...] = ()
+    """The tables that it writes as false, to say that it has none rather than that it forgot them."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ def plan_values(
     values: dict[str, Value] = {}
     problems = []
     for key, given in _flattened(written, keys.tables):
+        if key in declined_in(written, keys):
+            continue
         if key not in keys.inputs or (key in written and "." in key):
             known = [*keys.inputs, *keys.tables, "product", "segment"]
             table = key.partition(".")[0]
@@ -75,6 +80,10 @@ def features_of(written: Mapping[str, Any], values: Mapping[str, Value], keys: K
     tables = {key: "" for key, given in written.items() if key in keys.tables and isinstance(given, Mapping)}
     yields = {key: str(value) for key, value in values.items() if keys.inputs[key].kind == "yield"}
     return dict(sorted((tables | yields).items()))
+
+
+def declined_in(written: Mapping[str, Any], keys: Keys) -> tuple[str, ...]:
+    return tuple(key for key in MAY_BE_DECLINED if key in keys.tables and written.get(key) is False)
 
 
 def column_of(key: str) -> str:
