@@ -3,6 +3,7 @@
 None uses fast-math, so a result has the same bits in a lane as it has alone. Truth is 1 or 0.
 """
 
+import uuid
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -23,6 +24,12 @@ def njit(*signature: str, **options: bool) -> Callable[[Function], Function]:
     return cast(
         Callable[[Function], Function], jit(*signature, error_model="numpy", no_cfunc_wrapper=True, **options)
     )
+
+
+def named_for_this_process(function: Any) -> Any:
+    """Keep the linker from taking a cached kernel's copy of a function in place of one compiled here."""
+    function.__qualname__ += f"_{uuid.uuid4().hex}"
+    return function
 
 
 def _llvm(name: str, operands: int) -> Any:

@@ -47,7 +47,7 @@ class Kernel:
             of_policies = Arrangement.of_policies(formulas, bundles.differing)
             if _shares_its_fits(of_policies):
                 self.arrangement, rows, self.positions = of_policies, bundles.rows, bundles.positions
-        self._run = compiled(write_kernel(self.arrangement, measures, sink), sink)
+        self._run = compiled(write_kernel(self.arrangement, measures, sink), sink, rows.use_cache)
         self._rows, self._packed, self.lanes = rows, rows.packed(), self.arrangement.lanes
         self._scratch = aligned((len(self.arrangement.vector_balances) * self.lanes,), np.float64)
 

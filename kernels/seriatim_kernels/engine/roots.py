@@ -14,6 +14,7 @@ from seriatim_kernels.engine.arithmetic import (
     choose,
     multiply,
     multiply_add,
+    named_for_this_process,
     njit,
     power,
     smaller,
@@ -73,6 +74,7 @@ def _within(rate: Any, fit: int) -> Any:
 
 
 @njit(**CALLED)
+@named_for_this_process
 def _monthly_if_any(rate: Any) -> Any:
     keep_apart()
     value, is_usual = _fitted(rate, _USUAL), _within(rate, _USUAL)

@@ -33,6 +33,8 @@ class Rows:
     """By table, attained age and policy year, the last of which is the ultimate rate."""
     series: Sequence[Floats]
     """Each by month and scenario: those that the formulas name, in their order, and then the funds."""
+    use_cache: bool = True
+    """Whether the kernel that projects them may come from the compile cache."""
 
     @property
     def months(self) -> int:

@@ -54,12 +54,14 @@ class Projection:
     rates: Rates
     series: dict[str, Floats]
     scenarios: int
+    use_cache: bool = True
+    """Whether kernels may come from the compile cache. It is no part of the identity."""
 
     @classmethod
-    def of(cls, basis: Basis, rates: Rates, scenarios: Scenarios) -> "Projection":
+    def of(cls, basis: Basis, rates: Rates, scenarios: Scenarios, use_cache: bool = True) -> "Projection":
         read = {*basis.funds, *(name for product in basis.products for name in product.series)}
         series = {name: scenarios.series[name] for name in sorted(read) if name in scenarios.series}
-        return cls(basis, rates, series, len(scenarios.ids))
+        return cls(basis, rates, series, len(scenarios.ids), use_cache)
 
     def identity(self) -> str:
         engine = [environment()[name] for name in MUST_MATCH]
@@ -140,6 +142,7 @@ class Projection:
             self._schedules(layout.schedules),
             self._tables([*self.basis.tables, *(AGE_TABLES + name for name in age_tables)]),
             [self.series[name] for name in (*formulas.series, *funds)],
+            self.use_cache,
         )
 
     def _schedules(self, keys: Sequence[str]) -> Floats:
