@@ -46,6 +46,10 @@ class Formulas:
     def has_cover(self) -> bool:
         return "term_years" in self.inputs
 
+    @property
+    def has_separate_account(self) -> bool:
+        return self.steps[self.monthly.measures["separate_account"]].operation != "constant"
+
     def named(self, phase: Phase) -> dict[str, int]:
         """A phase's measures and other quantities. A balance is as the month leaves it."""
         state = {

@@ -1,6 +1,6 @@
 """What a move in equity prices does to accounts, by the funds that they are in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -10,10 +10,22 @@ from seriatim.inputs.inforce.policies import Policies
 from seriatim.inputs.plans import is_share
 from seriatim_kernels.academy.funds import BLENDS, BOND_FUNDS, EQUITY_FUNDS
 from seriatim_kernels.assets import Floats
+from seriatim_kernels.formulas.graph import Formulas, Step
 
 
-def equity_shares(funds: Sequence[str], given: Mapping[str, float]) -> Floats:
-    """Of each fund: as given, or else as the Academy's fund of that name has."""
+def fund_inputs(formulas: Formulas) -> list[str]:
+    """Return the inputs that name the funds of a separate account. An index that is only read is not held."""
+    is_empty = formulas.steps[formulas.opening.state["account"]] == Step("constant", name="0.0")
+    if is_empty or not formulas.has_separate_account:
+        return []
+    return [key for key, rule in formulas.inputs.items() if rule.kind == "fund"]
+
+
+def equity_shares(funds: Sequence[str], given: Mapping[str, float], groups: Iterable[Policies]) -> Floats:
+    """Return each fund's share in equities: as given, or else as the Academy's fund of that name has.
+
+    Only the funds that these policies hold must have one.
+    """
     shares = dict.fromkeys(EQUITY_FUNDS, 1.0) | dict.fromkeys(BOND_FUNDS, 0.0)
     for blend, parts in BLENDS.items():
         shares[blend] = sum(weight * shares[part] for part, weight in parts.items())
@@ -22,9 +34,15 @@ def equity_shares(funds: Sequence[str], given: Mapping[str, float]) -> Floats:
         if name_key("fund", name) not in held:
             raise InputError(f"no policy holds a fund {name}; {suggestion(name, funds)}")
         shares[held[name_key("fund", name)]] = share
-    if unknown := [fund for fund in funds if fund not in shares]:
+    in_accounts = {
+        funds[int(position)]
+        for policies in groups
+        for key in fund_inputs(policies.formulas)
+        for position in policies.values[key].drop_nulls().unique()
+    }
+    if unknown := sorted(in_accounts - shares.keys()):
         raise InputError(f"say how much of each fund is in equities, as in funds={dict.fromkeys(unknown, 1)}")
-    return np.array([shares[fund] for fund in funds])
+    return np.array([shares.get(fund, 0.0) for fund in funds])
 
 
 def repriced(policies: Policies, growth: Floats) -> dict[str, Floats]:
@@ -35,7 +53,7 @@ def repriced(policies: Policies, growth: Floats) -> dict[str, Floats]:
     """
     formulas, inputs = policies.formulas, policies.formulas.inputs
     values = {key: policies.values[key].fill_null(0).to_numpy() for key in inputs}
-    funds = {key: growth[values[key].astype(int)] for key, rule in inputs.items() if rule.kind == "fund"}
+    funds = {key: growth[values[key].astype(int)] for key in fund_inputs(formulas)}
     if not funds:
         return {}
     opening = formulas.steps[formulas.opening.state["account"]]

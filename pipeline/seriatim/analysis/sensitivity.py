@@ -63,7 +63,9 @@ def sensitivities(
         for segment, found in segments.items():
             base, reserve = run.segments[segment], tail(found.scenario_reserves, case.level).cte
             change = reserve - base.stochastic_reserve
-            own = change - (found.separate_account - base.separate_account)
+            # A present value of general account cash flows never held the separate account.
+            is_pv = case.segments[segment].standard == "pv"
+            own = change if is_pv else change - (found.separate_account - base.separate_account)
             rows.append((name, segment, reserve, change, own))
         errors.append(error_of(influence(segments, case.level) - influence(run.segments, RESERVE_LEVEL)))
     amounts = ["reserve", "change", "general_account_change"]

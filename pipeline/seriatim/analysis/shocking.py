@@ -142,9 +142,20 @@ def _assumption(before: Shocked, shock: Shock) -> Shocked:
         found |= reached.any()
         stale.update(policies.values["_segment"].filter(changed).unique())
     shock.require_effect(found, bool(stale))
-    cells = before.cells().with_columns(column.fill_nan(None))
+    held = [_resolved(before, follower) for follower in _followers(basis.products, key)]
+    cells = before.cells().with_columns(each.fill_nan(None) for each in (column, *held))
     projection = replace(before.projection, basis=replace(basis, plans=tuple(plans)))
     return _sound(replace(before, projection=projection, cells=lambda: cells, stale=before.stale | stale))
+
+
+def _followers(products: Iterable[Formulas], key: str) -> list[str]:
+    """Return the inputs that default to this one, but must not follow a shock to it.
+
+    A contract's charge stays as it is when the assumption that it was copied from moves. A guarantee that
+    is the face amount by default is that same amount, and does move.
+    """
+    found = {name for product in products for name, rule in product.inputs.items() if rule.same_as == key}
+    return [] if key == "face_amount" else sorted(found)
 
 
 def _sound(after: Shocked) -> Shocked:
@@ -175,7 +186,8 @@ def _within(rule: Input, shock: Shock, values: Any) -> Any:
 def _equity(before: Shocked, shock: Shock) -> Shocked:
     """Prices move on the valuation date, so accounts do at once, and later returns stay as they were."""
     chosen, columns, stale = _chosen_plans(before, shock), dict[str, pl.Series](), set[str]()
-    growth = 1 + (shock(1) - 1) * equity_shares(before.projection.basis.funds, shock.funds or {})
+    shares = equity_shares(before.projection.basis.funds, shock.funds or {}, before.policies())
+    growth = 1 + (shock(1) - 1) * shares
     for policies in before.policies():
         reached = np.isin(policies.values["_plan"].to_numpy(), chosen) & _projected(policies)
         if not reached.any():
