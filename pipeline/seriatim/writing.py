@@ -19,6 +19,8 @@ Fill = Callable[[IO[bytes]], object]
 Signature = Callable[[IO[bytes]], bool]
 """Tells from a file's content whether Seriatim wrote it as a given kind of output."""
 
+MARK = b"\n<!-- Written by Seriatim -->\n"
+"""Readers of PNG, SVG, PDF and HTML pass over this at the end of a file, and a workbook has room for it."""
 DRAFT = re.compile(r"\.seriatim-[0-9a-f]{32}\.draft")
 
 
@@ -38,7 +40,7 @@ class Output:
 
     def check(self) -> None:
         """Raise InputError unless the file is new, empty, or an earlier output of the same kind."""
-        if any(is_same_file(self.location, other) for other in self.inputs):
+        if file_identity(self.location) in map(file_identity, self.inputs):
             raise InputError(
                 f"{self} is another of this command's files. Name a different file for the {self.role}."
             )
@@ -76,20 +78,26 @@ def starts_with(start: bytes) -> Signature:
     return lambda stream: stream.read(len(start)) == start
 
 
+def is_marked(stream: IO[bytes]) -> bool:
+    """Return whether a file ends with MARK, which any program that saves it again will drop."""
+    stream.seek(max(stream.seek(0, os.SEEK_END) - len(MARK), 0))
+    return stream.read() == MARK
+
+
 def has_header(columns: Iterable[str]) -> Signature:
     """Return the signature of a CSV file as Seriatim writes it, with these columns."""
     return starts_with(f"{','.join(columns)}\n".encode())
 
 
-def is_same_file(one: storage.Location, other: storage.Location) -> bool:
-    """Return whether two locations name one file, through any links, or would once it is written."""
-    one, other = storage.absolute(one), storage.absolute(other)
-    if storage.is_remote(one) or storage.is_remote(other):
-        return one == other
-    try:
-        return Path(one).samefile(other)
-    except OSError:
-        return os.path.realpath(one) == os.path.realpath(other)
+def file_identity(location: storage.Location) -> object:
+    """Return a key that is equal for all names of one file, through any links, even before it is written."""
+    location = storage.absolute(location)
+    if storage.is_remote(location):
+        return location
+    with contextlib.suppress(OSError):
+        if (status := Path(location).stat()).st_ino:  # some network drives number no files
+            return status.st_dev, status.st_ino
+    return os.path.normcase(os.path.realpath(location))
 
 
 def write_file(

@@ -12,5 +12,6 @@ def needs_report_extra() -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise InputError(
-            f"Charts and reports need {error.name}; install the report extra: pip install 'seriatim[report]'"
+            f"Charts and reports need {error.name}. Install the packages of the report extra: "
+            "pip install altair jinja2 vl-convert-python xlsxwriter"
         ) from None

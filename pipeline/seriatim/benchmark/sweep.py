@@ -17,6 +17,7 @@ from seriatim.errors import InputError, RunError, suggestion
 from seriatim.execution.coordinator import run_sync
 from seriatim.execution.environment import environment
 from seriatim.scratch import scratch_folder
+from seriatim.writing import MARK, Output, is_marked
 
 
 @dataclass(frozen=True, repr=False)
@@ -107,6 +108,10 @@ def bench(
     if folder and not Path(folder).is_dir():
         raise InputError(f"{folder} is not a folder.")
 
+    page = Output(performance_report, "performance report", is_marked) if performance_report else None
+    if page:
+        page.check()
+
     runs = []
     with scratch_folder(Path(folder) if folder else None) as scratch:
         names = (Path(scratch, str(number)) for number in itertools.count())
@@ -135,9 +140,11 @@ def bench(
         for number, (threads, rows, cap) in enumerate(points, 1):
             if scheduler is not None and threads:
                 cap = min(cap or threads, threads)
-            report = Path(performance_report) if performance_report and number == len(points) else None
+            report = scratch / "report.html" if page and number == len(points) else None
             size = policies * (threads or all_threads) if scaling == "weak" else policies
             runs.append(timed(size, threads, report, chunk_rows=rows, max_concurrency=cap, progress=progress))
+        if page:
+            page.write(lambda stream: stream.write((scratch / "report.html").read_bytes() + MARK))
 
     table = pl.DataFrame(runs)
     if table.n_unique(["policies", "digest"]) > table.n_unique("policies"):

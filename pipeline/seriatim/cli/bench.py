@@ -35,11 +35,14 @@ def bench(
     ] = None,
 ) -> None:
     """Measure throughput on a synthetic block, for each combination of the swept options."""
+    from seriatim.scratch import scratch_folder
+    from seriatim.writing import MARK, Output, is_marked
+
     if chart and chart.suffix not in CHART_FORMATS:
         raise InputError(f"--chart must end in one of {', '.join(CHART_FORMATS)}.")
-    for path in (chart, performance_report):
-        if path and not path.parent.is_dir():
-            raise InputError(f"{path} cannot be written, as {path.parent} is not a folder.")
+    picture = Output(chart, "chart", is_marked) if chart else None
+    if picture:
+        picture.check()
     result = seriatim.bench(
         workload,
         policies=policies,
@@ -54,8 +57,10 @@ def bench(
         performance_report=performance_report,
     )
     print(json.dumps(result.to_dict(), indent=1) if as_json else result)
-    if chart:
-        result.chart().save(chart)
+    if chart and picture:
+        with scratch_folder() as scratch:
+            result.chart().save(drawn := scratch / chart.name)
+            picture.write(lambda stream: stream.write(drawn.read_bytes() + MARK))
 
 
 def _numbers(text: str) -> list[int]:

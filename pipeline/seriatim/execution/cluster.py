@@ -15,7 +15,8 @@ from distributed.scheduler import WorkerStatusPlugin
 
 from seriatim import storage
 from seriatim.errors import InputError, RunError
-from seriatim.execution.coordinator import CLOSING
+from seriatim.execution.coordinator import CLOSING, awake_timeout
+from seriatim.execution.profiler import guard_profiler
 
 Scheduler = str | Client | Cluster
 
@@ -23,9 +24,8 @@ CONNECT_SECONDS = 10
 GOODBYE_SECONDS = 2  # a dead or frozen scheduler must not hold up the exit
 BATCH_SECONDS = 0.001  # Dask gathers messages for 10 ms, during which a thread would wait for its next task
 LOCAL_SETTINGS = {
-    # The profiler samples every thread's frames, which on Python 3.11 can deadlock the whole process.
+    # No dashboard shows what these watch, and at Dask's own pace they take over 1% of a core.
     "distributed.worker.profile.enabled": False,
-    # No dashboard shows what these watch, and at Dask's own pace they take 1% of a core.
     "distributed.admin.tick.interval": "1s",
     "distributed.admin.system-monitor.interval": "2s",
 }
@@ -34,6 +34,7 @@ LOCAL_SETTINGS = {
 @contextlib.asynccontextmanager
 async def connect(scheduler: Scheduler | None = None, threads: int | None = None) -> AsyncIterator[Client]:
     """An asyncio client of our own, so that the user's client and its loop are left as they were."""
+    guard_profiler()
     async with contextlib.AsyncExitStack() as stack:
         if scheduler is None:
             scheduler = await stack.enter_async_context(_in_process(threads or CPU_COUNT))
@@ -43,7 +44,7 @@ async def connect(scheduler: Scheduler | None = None, threads: int | None = None
                 address, security=security, asynchronous=True, set_as_default=False, timeout=CONNECT_SECONDS
             )
             stack.push_async_callback(_close, client)
-            async with asyncio.timeout(CONNECT_SECONDS + 1):  # Dask's own does not cover a frozen scheduler
+            async with awake_timeout(CONNECT_SECONDS + 1):  # Dask's own does not cover a frozen scheduler
                 await client
         except OSError as error:
             cause = f" ({error})" if address.startswith("tls") and str(error) else ""
@@ -92,7 +93,8 @@ async def _in_process(threads: int) -> AsyncIterator[LocalCluster]:
         host="127.0.0.1",
         protocol="tcp://",
         dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
+        # The worker cannot die alone, and its silence while a laptop sleeps must not be taken for that.
+        scheduler_kwargs={"dashboard": False, "worker_ttl": "52 weeks"},
         memory_limit=0,  # the worker would count a notebook's own data as its own, and pause
         security=Security(require_encryption=False),  # whatever Dask's settings ask of other clusters
         silence_logs=logging.CRITICAL,

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 TRIES = 4
+TIMEOUT_STEPS = 20
 CLOSING = "seriatim-closing"
 """The name of a task that tidies up after a result is given, and that must not be cancelled."""
 
@@ -82,6 +83,23 @@ async def abandonable(blocking: Callable[[], Result]) -> Result:
     return await asyncio.wrap_future(outcome)
 
 
+@contextlib.asynccontextmanager
+async def awake_timeout(seconds: float) -> AsyncIterator[None]:
+    """Raise TimeoutError after this long, not counting time for which this process was stopped or asleep."""
+
+    async def expire() -> None:
+        for _ in range(TIMEOUT_STEPS):  # a pause of any length uses up only one step
+            await asyncio.sleep(seconds / TIMEOUT_STEPS)
+        timeout.reschedule(0)
+
+    async with asyncio.timeout(None) as timeout:
+        timer = asyncio.create_task(expire())
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+
 def retrying(*transient: type[BaseException], first_wait: float = 0.5) -> AsyncRetrying:
     """Four tries with jittered exponential waits, for the listed errors only: others cannot heal."""
     return AsyncRetrying(retry=retry_if_exception_type(transient), **_patiently(first_wait))
@@ -112,7 +130,12 @@ def run_sync(coroutine: Coroutine[Any, Any, Result]) -> Result:
         if closing := [each for each in asyncio.all_tasks() if each.get_name() == CLOSING]:
             await asyncio.wait(closing)
 
-    thread = threading.Thread(target=lambda: asyncio.run(main()), name="seriatim", daemon=True)
+    def run_loop() -> None:
+        # Dask does not work on the Proactor loop, which is the default on Windows.
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.run(main())
+
+    thread = threading.Thread(target=run_loop, name="seriatim", daemon=True)
     thread.start()
     try:
         while not ended.wait(0.2):  # an endless wait is deaf to a signal that another thread took

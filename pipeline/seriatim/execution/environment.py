@@ -17,9 +17,17 @@ def environment() -> dict[str, str]:
     return {
         "code": _code_hash(),
         "platform": f"{platform.system()} {platform.machine()}",
+        "processor": _processor(),
+        "c_library": " ".join(platform.libc_ver()).strip() or platform.platform(),
         "python": platform.python_version(),
         **{library: version(library) for library in LIBRARIES},
     }
+
+
+def arithmetic() -> str:
+    """Return a description of all that decides the last bit of this machine's results, beside our code."""
+    here = environment()
+    return f"{here['platform']}; {here['processor']}; {here['c_library']}; NumPy {here['numpy']}"
 
 
 def differences(theirs: dict[str, str]) -> list[str]:
@@ -29,6 +37,15 @@ def differences(theirs: dict[str, str]) -> list[str]:
         for name in MUST_MATCH
         if theirs.get(name) != ours[name]
     ]
+
+
+def _processor() -> str:
+    """NumPy and the C library choose their exp, log and pow by these features."""
+    import numpy as np
+    from llvmlite.binding import get_host_cpu_name
+
+    features = np.show_config(mode="dicts").get("SIMD Extensions", {})
+    return " ".join([get_host_cpu_name(), *features.get("baseline", []), *features.get("found", [])])
 
 
 def _code_hash() -> str:

@@ -13,7 +13,9 @@ from distributed import Client, Future, KilledWorker, wait
 from distributed.client import FutureCancelledError, FuturesCancelledError
 
 from seriatim.errors import RunError
+from seriatim.execution.coordinator import awake_timeout
 from seriatim.execution.environment import differences, environment
+from seriatim.execution.profiler import guard_profiler
 from seriatim.execution.task import Job, Performer, TransientError
 from seriatim.execution.workers import Worker
 
@@ -30,7 +32,7 @@ class UnfitError(RunError):
 class Member:
     def __init__(self, client: Client, worker: Worker, slots: int) -> None:
         self.client, self.worker, self.slots = client, worker, slots
-        self.heard = time.monotonic()
+        self.silent_seconds = 0.0
         self.is_briefed = False
         self.busy = 0
         self.unfit: UnfitError | None = None
@@ -72,6 +74,7 @@ class Member:
                 raise UnfitError(
                     f"Worker {address} has {', '.join(different)}. Install the same versions there."
                 )
+            await self.client.run(guard_profiler, workers=[address])
             await self._load(type(job).__module__)
         except ImportError as error:
             raise UnfitError(f"Worker {address} lacks a package ({error}). Install seriatim there.") from None
@@ -90,7 +93,7 @@ class Member:
         """The task's future, once it has a result."""
         future, began = self._submit(TASK_PREFIX, operator.call, task), time.monotonic()
         try:
-            async with asyncio.timeout(seconds):
+            async with awake_timeout(seconds):
                 await self.unless_gone(wait(future))
         except TimeoutError:
             self.stuck[future] = began

@@ -10,6 +10,7 @@ from distributed import Client
 from seriatim import storage
 from seriatim.errors import RunError, SeriatimError
 from seriatim.events import log
+from seriatim.execution.coordinator import awake_timeout
 from seriatim.execution.member import Member, UnfitError
 from seriatim.execution.task import Job, TransientError
 from seriatim.execution.workers import POLL_SECONDS, Worker, require_scheduler, workers_of
@@ -37,7 +38,7 @@ class Roll:
         self._sending = asyncio.Semaphore(BRIEFINGS_AT_ONCE)
         self._changed = asyncio.Event()
         self._doors = asyncio.Lock(), asyncio.Lock()
-        self._last_ready = time.monotonic()
+        self._unready_seconds = 0.0
         self.trouble = ""
         """The latest thing to go wrong."""
         self.longest_seconds = 0.0
@@ -93,31 +94,36 @@ class Roll:
             member = self._members[worker.address] = Member(self._client, worker, self._slots_of(worker))
             self._admissions.add(asyncio.create_task(self._admit(member)))
         elif has_spoken:
-            member.worker, member.heard = worker, now
-        elif now - member.heard > self._patience:
-            member.dismiss(f"has been silent for {self._patience:g} s")
+            member.worker, member.silent_seconds = worker, 0.0
+        else:  # counted in calls, so that a pause of this process is not taken for the worker's silence
+            member.silent_seconds += self.seconds_between_calls
+            if member.silent_seconds > self._patience:
+                member.dismiss(f"has been silent for {self._patience:g} s")
         for future in [future for future in member.stuck if future.done()]:
             self.longest_seconds = max(self.longest_seconds, now - member.stuck.pop(future))
 
     def _require_hope(self) -> None:
         members = list(self._members.values())
+        self._unready_seconds += self.seconds_between_calls
         if any(member.ready for member in members):
-            self._last_ready = time.monotonic()
+            self._unready_seconds = 0.0
         elif members and all(member.unfit for member in members):
             raise RunError("\n".join(str(member.unfit) for member in members[:3]))
         # Workers that die or drop out while they are briefed, again and again, must not keep a run waiting.
         limit = self._patience * (BRIEFING_PATIENCE if any(member.usable for member in members) else 1)
-        if time.monotonic() - self._last_ready > limit:
+        if self._unready_seconds > limit:
             cause = f" The last trouble: {self.trouble}." if self.trouble else ""
             raise RunError(f"No Dask worker has been able to take work for {limit:g} s.{cause}")
 
     async def _admit(self, member: Member) -> None:
         address, limit, began = member.worker.address, BRIEFING_PATIENCE * self._patience, time.monotonic()
         try:
-            await asyncio.wait_for(member.unless_gone(member.vet(self._job)), limit)
-            async with self._sending:
-                await asyncio.wait_for(member.unless_gone(member.brief(self._job)), limit)
-            await asyncio.wait_for(member.unless_gone(member.try_out()), limit)
+            async with awake_timeout(limit):
+                await member.unless_gone(member.vet(self._job))
+            async with self._sending, awake_timeout(limit):
+                await member.unless_gone(member.brief(self._job))
+            async with awake_timeout(limit):
+                await member.unless_gone(member.try_out())
             await self._allow(sum(other.slots for other in self._members.values() if other.usable))
         except UnfitError as error:
             member.unfit = error

@@ -1,6 +1,7 @@
 """A cluster's workers, as its scheduler sees them."""
 
 import asyncio
+import math
 import uuid
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from distributed import Client, Future
 from distributed.system import MEMORY_LIMIT
 
 from seriatim.errors import RunError
+from seriatim.execution.coordinator import awake_timeout
 
 POLL_SECONDS = 0.5
 MOST_DEMAND = 1000
@@ -48,7 +50,7 @@ async def workers_of(client: Client, patience: float) -> dict[str, Worker]:
     require_scheduler(client)
     assert client.scheduler is not None
     try:
-        async with asyncio.timeout(patience):
+        async with awake_timeout(patience):
             identity = await client.scheduler.identity(n_workers=-1)
     except TimeoutError:
         raise RunError(f"The Dask scheduler has not answered for {patience:g} s.") from None
@@ -66,11 +68,10 @@ async def workers_of(client: Client, patience: float) -> dict[str, Worker]:
 
 async def first_workers(client: Client, patience: float) -> list[Worker]:
     """Those there are, once there is one."""
-    give_up = asyncio.get_running_loop().time() + patience
     demand = Demand(client, "worker")
-    while not (workers := await workers_of(client, patience)):
+    for _ in range(math.ceil(patience / POLL_SECONDS) + 1):
+        if workers := await workers_of(client, patience):
+            return list(workers.values())
         demand.set(1)
-        if asyncio.get_running_loop().time() > give_up:
-            raise RunError(f"No Dask worker joined within {patience:g} s. Start one, or raise the patience.")
         await asyncio.sleep(POLL_SECONDS)
-    return list(workers.values())
+    raise RunError(f"No Dask worker joined within {patience:g} s. Start one, or raise the patience.")

@@ -1,6 +1,6 @@
 """A run's checkpoints: which are valid, storing new ones, and adding up all of them in order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -31,13 +31,17 @@ class Checkpoints:
         self._waiting: list[Chunk] = []
         self._valid: dict[int, tuple[Chunk, str]] = {}
         """By index, until they are added: the chunk as it was made, and the hash of its file."""
+        self.reused: dict[str, Folder] = {}
+        """The checkpoints that were already there, and the folder that holds each."""
         self.reduction = Reduction()
 
-    async def reusable(self, names: Sequence[str]) -> set[int]:
-        present = set(names)
+    async def find(self, sources: Mapping[Folder, Sequence[str]]) -> None:
+        """Fill `reused` with the valid checkpoints among these folders' files."""
 
-        def look(chunk: Chunk) -> tuple[Chunk, str | None]:
-            return chunk, self._accept(chunk, self._folder.read(chunk.file))
+        def look(folder: Folder, chunk: Chunk) -> tuple[Chunk, str | None]:
+            if output_hash := self._accept(chunk, folder.read(chunk.file)):
+                self.reused[chunk.file] = folder
+            return chunk, output_hash
 
         async def note(outcome: tuple[Chunk, str | None]) -> None:
             chunk, output_hash = outcome
@@ -47,9 +51,10 @@ class Checkpoints:
                 hashes = {"input_hash": chunk.input_hash, "output_hash": output_hash}
                 log.info("chunk reused", chunk=chunk.index, rows=chunk.rows, **hashes)
 
-        stored = [chunk for chunk in self._chunks if chunk.file in present]
-        await map_in_order(lambda chunk: abandonable(partial(look, chunk)), stored, note, lanes=self._at_once)
-        return set(self._valid)
+        for folder, names in reversed(list(sources.items())):
+            present = set(names) - self.reused.keys()
+            stored = [partial(look, folder, chunk) for chunk in self._chunks if chunk.file in present]
+            await map_in_order(abandonable, stored, note, lanes=self._at_once)
 
     def store(self, chunk: Chunk, content: bytes) -> str:
         """Gives the hash of its totals."""
@@ -66,7 +71,10 @@ class Checkpoints:
             await abandonable(partial(self._add_all, batch))
 
     def _add_all(self, chunks: Sequence[Chunk]) -> None:
-        contents = self._folder.read_each([chunk.file for chunk in chunks], self._at_once)
+        names = [chunk.file for chunk in chunks]
+        contents = self._folder.each(
+            lambda name: self.reused.get(name, self._folder).read(name), names, self._at_once
+        )
         for chunk, content in zip(chunks, contents, strict=True):
             made, file_hash = self._valid.pop(chunk.index)
             if content is None or sha256(content) != file_hash:

@@ -1,22 +1,21 @@
 """The run folder's files, on this machine or behind a URL. A file is there whole, or not at all."""
 
 import contextlib
-import errno
 import math
-import os
 import re
 import shutil
-import tempfile
-import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import IO, TypeVar
 
 from seriatim import storage
 from seriatim.errors import InputError, RunError, SeriatimError
 from seriatim.execution.coordinator import retried
+from seriatim.scratch import scratch_folder
+from seriatim.writing import DRAFT, Fill, cause_of, write_file
 
 Result = TypeVar("Result")
 
@@ -26,25 +25,21 @@ BASIS, MORTALITY, SCENARIOS = "inputs/basis.json", "inputs/mortality.parquet", "
 FILED_TOTALS, POLICY_RESERVES = "filed_totals.parquet", "policy_reserves.parquet"
 DETERMINISTIC_SCENARIOS = "inputs/deterministic_scenarios.parquet"
 
-_OWN = (
-    *(MANIFEST, SUMMARY, REJECTS, RESERVES, CASHFLOWS, TOTALS, BASIS, MORTALITY, SCENARIOS),
-    *(FILED_TOTALS, POLICY_RESERVES, DETERMINISTIC_SCENARIOS),
-)
-_NUMBERED = re.compile(r"(chunks/chunk|inputs/inforce)_\d{6,}\.parquet")
-_DRAFT = re.compile(r"(chunks/|inputs/)?\.seriatim-[0-9a-f]{32}\.draft")
-_CLUTTER = re.compile(r"(.*/)?(\.DS_Store|Thumbs\.db|desktop\.ini)")
-
-
-def is_own(name: str) -> bool:
-    return name in _OWN or bool(_NUMBERED.fullmatch(name)) or is_draft(name)
+REPLACEMENT = ".replacement"
+"""The folder in which a run is built while the finished one that it will replace still stands."""
+CHECKPOINT = re.compile(r"chunks/chunk_\d{6,}\.parquet")
+_CLUTTER = re.compile(r"\.DS_Store|Thumbs\.db|desktop\.ini|\._.*|\.~lock\..*#|~\$.*")
 
 
 def is_draft(name: str) -> bool:
-    return bool(_DRAFT.fullmatch(name))
+    return bool(DRAFT.fullmatch(name.rpartition("/")[2]))
 
 
 def counts_as_empty(names: Iterable[str]) -> bool:
-    return all(name in (REJECTS, LOCK) or is_draft(name) or _CLUTTER.fullmatch(name) for name in names)
+    return all(
+        name in (REJECTS, LOCK, REPLACEMENT) or is_draft(name) or _CLUTTER.fullmatch(name.rpartition("/")[2])
+        for name in names
+    )
 
 
 class Folder:
@@ -52,18 +47,33 @@ class Folder:
         """Without a location, a temporary folder that lasts as long as this object."""
         self.is_temporary = location is None
         if location is None:
-            location = tempfile.mkdtemp(prefix="seriatim-run-")
-            weakref.finalize(self, shutil.rmtree, location, ignore_errors=True)
+            lifetime = contextlib.ExitStack()
+            location = lifetime.enter_context(scratch_folder())
+            weakref.finalize(self, lifetime.close)
         self.location = storage.absolute(location).rstrip("/") or "/"
         self.is_remote = storage.is_remote(self.location)
         if self.is_remote and re.match(r"[^/]*//[^/]*:[^@]*@|.*\?.*=", self.location):
             raise InputError(f"{self}: leave credentials out of the URL, and give them in the environment.")
         self.filesystem, self.root = storage.resolve(self.location)
+        self._shown = storage.redact(self.location)
         self.before_writing: Callable[[], None] = lambda: None
         """Raises once this run no longer holds the folder."""
 
     def __str__(self) -> str:
-        return storage.redact(self.location)
+        return self._shown
+
+    def replacement(self) -> "Folder":
+        """Return the inner folder for the next run. It goes by this one's name, as the run ends up here."""
+        inner = Folder(self.location_of(REPLACEMENT))
+        inner._shown, inner.before_writing = self._shown, lambda: self.before_writing()
+        return inner
+
+    def current(self) -> "Folder":
+        """Return where the finished run is: in the inner folder, if it was stopped while moving here."""
+        return self if self.has(SUMMARY) or not self.replacement().has(SUMMARY) else self.replacement()
+
+    def has(self, name: str) -> bool:
+        return bool(self.attempt("read", name, lambda: self.filesystem.isfile(f"{self.root}/{name}")))
 
     def location_of(self, name: str) -> str:
         return f"{self.location}/{name}"
@@ -95,39 +105,65 @@ class Folder:
         return self.attempt("read", name, read)
 
     def read_each(self, names: Sequence[str], at_once: int = 4) -> Iterator[bytes | None]:
-        """In order. Remote files are fetched several at a time, to hide the latency."""
-        return self._each(self.read, names, at_once)
+        return self.each(self.read, names, at_once)
 
     def write(self, name: str, content: bytes) -> None:
         self._write(name, lambda stream: stream.write(content))
 
     def copy_in(self, name: str, path: storage.Location) -> None:
         def fill(stream: IO[bytes]) -> None:
-            with Path(path).open("rb") as source:
+            with storage.open_binary(path) as source:
                 shutil.copyfileobj(source, stream)
 
         self._write(name, fill)
 
-    def _write(self, name: str, fill: Callable[[IO[bytes]], object]) -> None:
-        self.attempt("write", name, lambda: (self._upload if self.is_remote else self._replace)(name, fill))
+    def copy_from(self, other: "Folder", names: Sequence[str]) -> None:
+        """Copy files from another folder of the same storage, as hard links if it has them."""
+
+        def copy(name: str) -> None:
+            self.before_writing()
+            if self.is_remote:
+                self.filesystem.cp_file(f"{other.root}/{name}", f"{self.root}/{name}")
+                return
+            Path(self.root, name).parent.mkdir(parents=True, exist_ok=True)
+            try:
+                Path(self.root, name).hardlink_to(Path(other.root, name))
+            except OSError:
+                self.copy_in(name, other.location_of(name))
+
+        list(self.each(lambda name: self.attempt("write", name, lambda: copy(name)), names, 32))
+
+    def _write(self, name: str, fill: Fill) -> None:
+        write = partial(write_file, durable=not self.is_temporary, before_replacing=self.before_writing)
+        self.attempt("write", name, lambda: write(self.location_of(name), fill))
 
     def remove(self, names: Iterable[str]) -> None:
         def remove(name: str) -> None:
-            assert is_own(name), name
             self.before_writing()
             with contextlib.suppress(FileNotFoundError):
                 self.filesystem.rm_file(f"{self.root}/{name}")
 
-        list(self._each(lambda name: self.attempt("remove", name, lambda: remove(name)), list(names), 32))
+        list(self.each(lambda name: self.attempt("remove", name, lambda: remove(name)), list(names), 32))
+
+    def remove_replacement(self) -> None:
+        if REPLACEMENT not in self.names():
+            return
+        inner = self.replacement()
+        inner.remove([SUMMARY])  # first, so that the rest is never taken for a whole run
+        inner.remove(inner.names())
+        if not self.is_remote:
+            shutil.rmtree(inner.root, ignore_errors=True)
 
     def free_bytes(self, without: Iterable[str] = ()) -> float:
-        """What the disk has, or would have `without` some of our files."""
+        """Return the space that the disk has, or would have `without` some of the files here."""
         if self.is_remote:
             return math.inf
         freed = sum(path.stat().st_size for name in without if (path := Path(self.root, name)).is_file())
-        return shutil.disk_usage(self.root).free + freed
+        existing = next(path for path in (Path(self.root), *Path(self.root).parents) if path.exists())
+        return shutil.disk_usage(existing).free + freed
 
-    def _each(self, action: Callable[[str], Result], names: Sequence[str], at_once: int) -> Iterator[Result]:
+    def each(self, action: Callable[[str], Result], names: Sequence[str], at_once: int) -> Iterator[Result]:
+        """Yield the action's result for each name, in order. Remote calls overlap, to hide the latency."""
         with ThreadPoolExecutor(at_once) as threads:
             for first in range(0, len(names), at_once):
                 yield from (threads.map if self.is_remote else map)(action, names[first : first + at_once])
@@ -141,29 +177,5 @@ class Folder:
         except NotADirectoryError:
             raise InputError(f"{self} is not a folder: its path runs through a file.") from None
         except Exception as error:  # storage clients have errors of their own
-            full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-            cause = "the disk is full" if full else repr(error)
-            raise RunError(storage.redact(f"Could not {verb} {self.location_of(name)}: {cause}.")) from None
-
-    def _upload(self, name: str, fill: Callable[[IO[bytes]], object]) -> None:
-        # Filled first, so that a failure half way cannot be stored as a whole file.
-        with tempfile.NamedTemporaryFile() as draft:
-            fill(draft)
-            draft.flush()
-            self.before_writing()
-            self.filesystem.put_file(draft.name, f"{self.root}/{name}")
-
-    def _replace(self, name: str, fill: Callable[[IO[bytes]], object]) -> None:
-        path = Path(self.root, name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".seriatim-{uuid.uuid4().hex}.draft")
-        try:
-            with draft.open("wb") as stream:
-                fill(stream)
-                stream.flush()
-                if not self.is_temporary:
-                    os.fsync(stream.fileno())
-            self.before_writing()
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+            problem = f"Could not {verb} {self.location_of(name)}: {cause_of(error)}."
+            raise RunError(storage.redact(problem)) from None

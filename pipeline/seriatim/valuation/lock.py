@@ -95,8 +95,10 @@ class _Lease:
                 return await abandonable(self._remove)
 
     def _create(self) -> bool:
-        with contextlib.suppress(FileExistsError):
-            self._write("create")
+        # Stores refuse a conditional write in many ways, and some have none. Taking over works on all.
+        with contextlib.suppress(OSError):
+            if self._folder.read(LOCK) is None:
+                self._write("create")
         return self._is_ours()
 
     def _renew(self) -> None:

@@ -22,6 +22,8 @@ from seriatim.valuation.chunks import Chunk
 from seriatim.valuation.folder import MANIFEST, Folder
 
 FORMAT, FORMAT_VERSION = "seriatim-run", 1
+METHOD_VERSION = 2
+"""Of the methods by which reserves follow from cash flows. `verifying.METHOD_CHANGES` lists each change."""
 SCENARIO_SETS = ("scenarios", "deterministic_scenarios")
 
 
@@ -29,6 +31,7 @@ SCENARIO_SETS = ("scenarios", "deterministic_scenarios")
 class Manifest:
     format: str = FORMAT
     format_version: int = FORMAT_VERSION
+    method_version: int = 1
     identity: str
     """Changes with any input, setting or formula."""
     projection: str
@@ -114,6 +117,7 @@ def describe(
     ]
     outputs, deterministic = [detail, valuation.policy_reserves], valuation.deterministic_scenarios
     return Manifest(
+        method_version=METHOD_VERSION,
         identity=sha256(
             as_json([projection, outputs, segments, hashes, readers, valuation.format.model_dump()])
         ),

@@ -27,7 +27,7 @@ from seriatim.valuation.own_products import checked_block
 from seriatim.valuation.planning import plan_run, require_disk
 from seriatim.valuation.projection import Projection, measures_for
 from seriatim.valuation.results import finish
-from seriatim.valuation.resuming import Takeover, already_finished, earlier_run, require_same
+from seriatim.valuation.resuming import Takeover, already_finished, earlier_run, publish, require_same, tidy
 from seriatim.valuation.run import Run
 from seriatim.valuation.sizing import Needs
 
@@ -55,6 +55,8 @@ async def _value(given: Valuation | storage.Location, out: storage.Location | No
     valuation, folder = await abandonable(partial(as_valuation, given)), Folder(out)
     await abandonable(partial(earlier_run, folder, options.overwrite))  # refused before a lock is left in it
     async with locked(folder):
+        if await abandonable(folder.current) is not folder:
+            await abandonable(partial(publish, folder))
         earlier = await abandonable(partial(earlier_run, folder, options.overwrite))
         with scratch_folder() as scratch:
             block = await abandonable(partial(_checked, valuation, scratch, folder))
@@ -65,10 +67,14 @@ async def _value(given: Valuation | storage.Location, out: storage.Location | No
                 require_same(wanted, earlier, folder)
                 run = await abandonable(partial(already_finished, wanted, folder))
             if run is None:
-                manifest, reduction, reused = await _project(block, job, earlier, folder, options, stopwatch)
+                takeover = await abandonable(partial(Takeover, folder, earlier))
+                manifest, reduction, reused = await _project(block, job, takeover, options, stopwatch)
                 stopwatch.begin("reserving")
                 with _resumable(folder):
-                    run = await finish(block, folder, manifest, reduction, reused, options)
+                    run = await finish(block, takeover.working, manifest, reduction, reused, options)
+                    await abandonable(partial(publish, folder))
+                run.record.folder = folder
+        await abandonable(partial(tidy, folder))
     seconds = {f"{phase}_seconds": round(spent, 6) for phase, spent in stopwatch.stop().items()}
     log.info("run finished", digest=run.digest, **run.chunks, **seconds)
     return run
@@ -77,27 +83,28 @@ async def _value(given: Valuation | storage.Location, out: storage.Location | No
 async def _project(
     block: Block,
     job: CheckpointJob,
-    earlier: Manifest | None,
-    folder: Folder,
+    takeover: Takeover,
     options: Options,
     stopwatch: Stopwatch,
 ) -> tuple[Manifest, Reduction, int]:
     """The plan, the sum of its chunks, and how many of them were already there."""
     needs = Needs.of(block, options.detail, options.scheduler is None, options.max_concurrency)
+    folder = takeover.working
     async with dispatcher(options) as cluster:
         manifest = await abandonable(
-            partial(plan_run, block, job.identity, needs, cluster.workers, earlier, folder, options)
+            partial(plan_run, block, job.identity, needs, cluster.workers, takeover.layout, folder, options)
         )
         footprint, chunks = needs.footprint(manifest.execution["chunk_rows"]), manifest.chunks
         checkpoints = Checkpoints(folder, job, chunks, footprint.transfers)
-        names = await abandonable(folder.names)
-        reusable = await checkpoints.reusable(names)
-        takeover = Takeover(folder, names, manifest, reusable)
-        await abandonable(partial(require_disk, needs, len(chunks) - len(reusable), folder, takeover.stale))
+        await abandonable(partial(takeover.require_harmless, manifest, block))
+        await checkpoints.find(takeover.sources)
+        kept = checkpoints.reused
+        reusable = {chunk.index for chunk in chunks if chunk.file in kept}
+        await abandonable(partial(require_disk, needs, len(chunks) - len(kept), folder, takeover.stale(kept)))
         log.info("run planned", chunks=len(chunks), reusable=len(reusable), **manifest.execution)
 
         def store(chunk: Chunk, content: bytes) -> str:
-            takeover.ensure()
+            takeover.begin(manifest, kept)
             return checkpoints.store(chunk, content)
 
         stopwatch.begin("projecting")
@@ -112,7 +119,8 @@ async def _project(
                 details=lambda output_hash: {"output_hash": output_hash},
                 skip=reusable,
             )
-            await abandonable(takeover.ensure)
+            await abandonable(partial(takeover.begin, manifest, kept))
+            await abandonable(partial(takeover.gather, kept))
     return manifest, checkpoints.reduction, len(reusable)
 
 

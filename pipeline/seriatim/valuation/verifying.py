@@ -18,13 +18,12 @@ from seriatim.valuation.chunks import Chunk
 from seriatim.valuation.dispatch import dispatcher
 from seriatim.valuation.filing.verifying import allocation_problems, filed_again
 from seriatim.valuation.folder import (
+    CHECKPOINT,
     MANIFEST,
     REJECTS,
     SUMMARY,
     TOTALS,
     Folder,
-    is_draft,
-    is_own,
 )
 from seriatim.valuation.job import CheckpointJob
 from seriatim.valuation.manifest import sha256
@@ -168,7 +167,7 @@ class _Audit:
         record, manifest = self.record, self.record.manifest
         chunks = {chunk.file: chunk for chunk in manifest.chunks}
         expected = {*manifest.files, *chunks, MANIFEST, SUMMARY, REJECTS}
-        strays = [name for name in record.folder.names() if is_own(name) and not is_draft(name)]
+        strays = [name for name in record.folder.names() if CHECKPOINT.fullmatch(name)]
         self.problems += [f"{name} is not in the manifest." for name in strays if name not in expected]
         totals: Totals = {}
         names = [*chunks, *(name for name in manifest.files if name not in chunks)]

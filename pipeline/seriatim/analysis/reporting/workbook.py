@@ -2,10 +2,12 @@
 
 import io
 import math
+import zipfile
 from collections.abc import Sequence
 
 from seriatim.analysis.extra import needs_report_extra
 from seriatim.analysis.reporting.contents import Section
+from seriatim.writing import MARK
 
 with needs_report_extra():
     import xlsxwriter
@@ -44,4 +46,6 @@ def workbook_of(sections: Sequence[Section]) -> bytes:
                 sheet.write_string(place, 0, note)
             for column, width in widths.items():
                 sheet.set_column(column, column, min(width + 3, WIDEST_COLUMN))
+    with zipfile.ZipFile(stream, "a") as archive:
+        archive.comment = MARK
     return stream.getvalue()

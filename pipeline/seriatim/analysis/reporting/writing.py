@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from seriatim import storage
 from seriatim.analysis.checks import Checks, compare, run_checks
@@ -16,8 +16,8 @@ from seriatim.analysis.reporting.workbook import workbook_of
 from seriatim.analysis.runs import AnyRun, InforceMissing, as_run
 from seriatim.analysis.sensitivity import Sensitivities
 from seriatim.errors import InputError
-from seriatim.valuation.folder import Folder
 from seriatim.valuation.options import ClusterOptions
+from seriatim.writing import Output, Signature, is_marked
 
 LIMITS = ("max_rise", "max_fall", "max_psi", "max_reserve_psi")
 MOST_GROUPS = 1_000
@@ -43,10 +43,9 @@ def report(
     limits = {name: limit for name in LIMITS if (limit := options.pop(name, None)) is not None}
     ClusterOptions.of(options)
     run, prior = as_run(run), None if prior is None else as_run(prior)
-    read = {file["location"] for each in (run, prior) if each for file in each.manifest.inputs}
-    _require_writable(out, (".html", ".htm"), read)
-    if workbook is not None:
-        _require_writable(workbook, (".xlsx",), read)
+    read = [file["location"] for each in (run, prior) if each for file in each.manifest.inputs]
+    page = _output(out, "report", (".html", ".htm"), is_report, [*read, *filter(None, [workbook])])
+    book = None if workbook is None else _output(workbook, "workbook", (".xlsx",), is_marked, [*read, out])
     if limits and prior is None:
         raise InputError(f"{' and '.join(limits)} can only be judged against a prior run; give one.")
     if sensitivities is not None and sensitivities.digest != run.digest:
@@ -84,20 +83,24 @@ def report(
     ]
 
     tables = workbook_of([section for section in sections if section.exhibits or section.chart is None])
-    _write(out, page_of(run, prior, checks, sections, tables))
-    if workbook is not None:
-        _write(workbook, tables)
+    content = page_of(run, prior, checks, sections, tables)
+    page.write(lambda stream: stream.write(content))
+    if book:
+        book.write(lambda stream: stream.write(tables))
     return checks
 
 
-def _require_writable(out: storage.Location, suffixes: Sequence[str], inputs: set[str]) -> None:
-    location = storage.absolute(out)
-    if Path(location).suffix.lower() not in suffixes:
-        raise InputError(f"{storage.redact(out)} must be named like report{suffixes[0]}.")
-    if location in inputs:
-        raise InputError(f"{storage.redact(out)} is one of the valuation's inputs. Name another file.")
+def is_report(stream: IO[bytes]) -> bool:
+    """Return whether a file is one of these reports, by the policy and title that each starts with."""
+    head = stream.read(400)
+    return b"default-src 'none'; img-src data:;" in head and b"<title>Reserve report at " in head
 
 
-def _write(out: storage.Location, content: bytes) -> None:
-    folder, _, name = storage.absolute(out).replace("\\", "/").rpartition("/")
-    Folder(folder or "/").write(name, content)
+def _output(
+    out: storage.Location, role: str, suffixes: Sequence[str], signature: Signature, inputs: list[Any]
+) -> Output:
+    output = Output(out, role, signature, inputs)
+    if Path(storage.absolute(out)).suffix.lower() not in suffixes:
+        raise InputError(f"{output} must be named like report{suffixes[0]}.")
+    output.check()
+    return output
