@@ -60,20 +60,24 @@ class Run:
     @classmethod
     def reserved(cls, manifest: Manifest, record: Record, chunks: dict[str, int]) -> "Run":
         segments = reserve_segments(manifest.segments, record.totals, record.scenarios)
-        digest = digest_of(manifest.segments, segments, record.totals, record.scenarios)
         filed, gross = net_and_gross(manifest.segments, segments, record)
-        if gross or filed.totals():
-            figures = [
-                [each.summary() for each in basis.segments.values()] for basis in (filed, gross) if basis
-            ]
+        run = cls(manifest, segments, record.scenarios.ids, filed, gross, "", chunks, record)
+        return replace(run, digest=run.hash_results())
+
+    def hash_results(self) -> str:
+        """Return the digest of this run's figures, and of the cash flows behind them."""
+        record, bases = self.record, filter(None, (self.filed, self.gross))
+        digest = digest_of(self.manifest.segments, self.segments, record.totals, record.scenarios)
+        if self.gross or self.filed.totals():
+            figures = [[each.summary() for each in basis.segments.values()] for basis in bases]
             digest = sha256(as_json([digest, figures, totals_hash(record.filed_totals)]))
-        run = cls(manifest, segments, record.scenarios.ids, filed, gross, digest, chunks, record)
-        return run.allocated(manifest.policy_digest) if manifest.policy_digest else run
+        policies = self.manifest.policy_digest
+        return sha256(as_json([digest, policies])) if policies else digest
 
     def allocated(self, policy_digest: str) -> "Run":
         """With its reserves by policy, which have this digest."""
-        manifest = replace(self.manifest, policy_digest=policy_digest)
-        return replace(self, manifest=manifest, digest=sha256(as_json([self.digest, policy_digest])))
+        run = replace(self, manifest=replace(self.manifest, policy_digest=policy_digest))
+        return replace(run, digest=run.hash_results())
 
     @property
     def stochastic_reserve(self) -> float:
@@ -186,7 +190,11 @@ class Run:
 
 def open_run(location: storage.Location) -> Run:
     """A finished run, with the figures that it stored."""
-    record, summary = open_record(Folder(location))
+    return recorded_run(*open_record(Folder(location)))
+
+
+def recorded_run(record: Record, summary: dict[str, Any]) -> Run:
+    """Return the run with the figures of its summary, without working any of them out again."""
     table = record.table(RESERVES)
     try:
         segments = {
@@ -212,6 +220,7 @@ def open_run(location: storage.Location) -> Run:
 
 def open_record(folder: Folder) -> tuple[Record, dict[str, Any]]:
     """A finished run's files, and its summary."""
+    folder = folder.current()
     content, summary_content = folder.read(MANIFEST), folder.read(SUMMARY)
     if content is None and summary_content is None:
         raise InputError(f"{folder} holds no run: it has no {MANIFEST}.")
