@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from seriatim.inputs.basis import Basis
+from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.inforce.breach import Breach
 from seriatim.inputs.inforce.policies import Policies
 from seriatim.inputs.valuation import Valuation
@@ -12,6 +12,7 @@ from seriatim.inputs.valuation import Valuation
 class FilingRules:
     valuation: Valuation
     basis: Basis
+    rates: Rates | None = None
 
     def breaches(self, policies: Policies) -> list[Breach]:
         """Return the rules that these rows break."""
