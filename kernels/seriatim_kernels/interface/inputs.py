@@ -1,5 +1,6 @@
 """Declaring a product's inputs: each is a plan key, and may be an in-force column instead."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NewType
@@ -41,6 +42,18 @@ class Input:
     from_age: str | None = None
     """A table is first read at this age."""
 
+    percent_from: float | None = None
+    """A lone number of this size or more is more likely a percent, so it must be written with its sign."""
+    adjustment: bool = False
+    """It changes nothing at its default, where kernels leave it out. Any other value must reach an event."""
+
+    @property
+    def default_number(self) -> float:
+        """The default as events see it, or NaN if there is none."""
+        if isinstance(self.default, str):
+            return self.choices.get(self.default, math.nan)
+        return math.nan if self.default is None else self.default
+
 
 _OTHER_INPUTS = ("needed_with", "same_as", "not_below", "instead_of", "part_of", "after_years", "from_age")
 
@@ -51,7 +64,7 @@ def number(meaning: str, default: float | None = None, **rules: Any) -> Any:
 
 
 def rate(meaning: str, default: float | None = None, *, high: float = 1, **rules: Any) -> Any:
-    """A decimal share. Keep `high` as low as is plausible: it catches percents typed as numbers."""
+    """A decimal share. Keep `high` or `percent_from` low, since they catch percents typed as numbers."""
     return number(meaning, default, high=high, **rules)
 
 
@@ -151,6 +164,15 @@ class Policy:
     face_amount: float = number("per policy; for an annuity, the guaranteed value")
     policy_count: float = number("policies that the row stands for", default=1)
     quota_share: float = rate("share of every cash flow that is ceded to reinsurers", default=0)
+
+    def __init_subclass__(cls) -> None:
+        """Refuse a second meaning for an adjustment, which the built-in events would apply as well."""
+        for key in vars(cls):
+            if isinstance(inherited := getattr(super(cls, cls), key, None), Input) and inherited.adjustment:
+                raise TypeError(
+                    f"{cls.__name__} declares {key}, which the built-in events already apply. "
+                    "Remove your declaration and its use, or give it another name."
+                )
 
 
 class InsuredPolicy(Policy):

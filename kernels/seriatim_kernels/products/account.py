@@ -9,13 +9,13 @@ class Corridor:
 
 
 class PartialWithdrawals:
-    rate: float = rate("annual share of the account, free of charge", by_policy_year=True)
+    rate: float = rate("annual share of the account, free of charge", by_policy_year=True, percent_from=0.5)
 
 
 class AccountPolicy(LifePolicy):
     account_value: float = number("per policy, on the valuation date", zero_before_issue=True)
-    premium_load: float = rate("share of premium kept from the account", default=0)
-    surrender_charge: float = rate("share of the account", default=0, by_policy_year=True)
+    premium_load: float = rate("share of premium kept from the account", default=0, percent_from=1)
+    surrender_charge: float = rate("share of the account", default=0, by_policy_year=True, percent_from=1)
 
 
 class AccountState(LifeState):

@@ -7,7 +7,9 @@ from seriatim_kernels.products.account import AccountPolicy, AccountState
 
 class Crediting:
     reference_yield: str = treasury("the yield that new rates follow")
-    spread: float = rate("added to that yield; negative if the insurer keeps a margin", low=-0.1, high=0.1)
+    spread: float = rate(
+        "added to that yield; negative if the insurer keeps a margin", low=-0.1, high=0.1, percent_from=0.1
+    )
     speed: float = rate("share of the way to that target that a new rate moves", default=1)
     initial_years: float = whole("policy years before the first new rate", default=1, low=1, high=150)
     renewal_years: float = whole("policy years between later ones", default=1, low=1, high=150)
@@ -15,7 +17,7 @@ class Crediting:
 
 class CreditedPolicy(AccountPolicy):
     credited_rate: float = rate("annual, on the valuation date", high=0.2)
-    guaranteed_rate: float = rate("annual; the least that is ever credited", high=0.2)
+    guaranteed_rate: float = rate("annual; the least that is ever credited", high=0.2, percent_from=0.1)
     crediting: Crediting | None = group(Crediting)
 
 

@@ -4,7 +4,7 @@ from seriatim_kernels import Month, Policy, Product, State, rate
 
 
 class FactorPolicy(Policy):
-    lapse_rate: float = rate("share of the policies that are not paid", by_policy_year=True)
+    lapse_rate: float = rate("share of the policies that are not paid", by_policy_year=True, percent_from=1)
 
 
 def pay_factor(policy: FactorPolicy, month: Month, state: State) -> None:

@@ -19,18 +19,20 @@ from seriatim_kernels.products.crediting import CreditedPolicy, CreditedState, a
 
 class RateLapse:
     market_yield: str = treasury("the yield that competitors' rates follow")
-    market_spread: float = rate("added to that yield", default=0, low=-0.1, high=0.1)
-    threshold: float = rate("lead of the market that moves no one", default=0, high=0.1)
-    sensitivity: float = rate("annual lapses added by one point more", high=0.5, by_policy_year=True)
+    market_spread: float = rate("added to that yield", default=0, low=-0.1, high=0.1, percent_from=0.1)
+    threshold: float = rate("lead of the market that moves no one", default=0, high=0.1, percent_from=0.1)
+    sensitivity: float = rate(
+        "annual lapses added by one point more", high=0.5, by_policy_year=True, percent_from=0.25
+    )
     exponent: float = number("power of the lead, in points", default=2, low=0.5, high=5, by_policy_year=True)
     deterrence: float = number("share of the effect lost per unit of surrender charge", default=0, high=100)
-    floor: float = rate("least annual lapse rate", default=0)
+    floor: float = rate("least annual lapse rate", default=0, percent_from=0.25)
     cap: float = rate("greatest annual lapse rate", default=0.9, not_below="floor")
 
 
 class Nonforfeiture:
     value: float = number("least surrender value, per policy, on the valuation date", zero_before_issue=True)
-    interest: float = rate("its annual growth", high=0.2)
+    interest: float = rate("its annual growth", high=0.2, percent_from=0.1)
     premium_share: float = rate("share of premium that it gains", default=0.875)
 
 

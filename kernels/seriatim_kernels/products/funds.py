@@ -19,9 +19,13 @@ class FundPolicy(AccountPolicy):
     fund: Fund = fund("the scenario column that the account earns, but for what further funds hold")
     fund_2 = fund_3 = fund_4 = fund_5 = fund_6 = fund_7 = fund_8 = fund_9 = group(Holding)
     rebalancing: Rebalancing | None = group(Rebalancing)
-    account_fee: float = rate("annual share of the account", default=0, high=0.5)
+    account_fee: float = rate("annual share of the account", default=0, high=0.5, percent_from=0.05)
     fund_expense: float = rate(
-        "annual share of the account that the fund's manager takes", default=0, high=0.5
+        "annual share of the account that the fund's manager takes",
+        default=0,
+        high=0.5,
+        percent_from=0.05,
+        adjustment=True,
     )
 
 

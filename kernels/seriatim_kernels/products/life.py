@@ -12,22 +12,32 @@ LAPSE_TIMINGS = {"monthly": MONTHLY, "premium_due": PREMIUM_DUE, "year_end": YEA
 
 class CoveredPolicy(InsuredPolicy):
     mortality_multiplier: float = number("multiple of table rates", default=1, high=40, by_policy_year=True)
-    rating: float = number("further multiple of mortality, for a rated life", default=1, high=40)
+    rating: float = number(
+        "further multiple of mortality, for a rated life", default=1, high=40, adjustment=True
+    )
     improvement: Improvement | None = group(Improvement)
     mortality_margin: Margin | None = group(Margin)
     premium: float = number("amount of each payment")
     premium_mode: float = choice("how often it is paid", MONTHS_BETWEEN_PREMIUMS, needed_with="premium")
     premium_years: float = whole("policy years in which premiums are paid", default=999)
-    commission_rate: float = rate("share of premium", default=0, high=2.5, by_policy_year=True)
-    premium_expense: float = rate("share of premium, such as its tax", default=0, by_policy_year=True)
+    commission_rate: float = rate(
+        "share of premium", default=0, high=2.5, by_policy_year=True, percent_from=1
+    )
+    premium_expense: float = rate(
+        "share of premium, such as its tax", default=0, by_policy_year=True, percent_from=0.25
+    )
     acquisition_expense: float = number("per policy, at issue", default=0)
     maintenance_expense: float = number("per policy, a year", default=0)
-    expense_inflation: float = number("annual, from the valuation date", default=0, low=-0.5, high=0.5)
+    expense_inflation: float = number(
+        "annual, from the valuation date", default=0, low=-0.5, high=0.5, percent_from=0.25
+    )
 
 
 class LifePolicy(CoveredPolicy):
-    lapse_rate: float = rate("annual", by_policy_year=True)
-    lapse_timing: float = choice("when in the policy year lapses happen", LAPSE_TIMINGS, "monthly")
+    lapse_rate: float = rate("annual", by_policy_year=True, percent_from=1)
+    lapse_timing: float = choice(
+        "when in the policy year lapses happen", LAPSE_TIMINGS, "monthly", adjustment=True
+    )
 
 
 class LifeState(State):

@@ -2,6 +2,9 @@
 
 from seriatim_kernels import AgeTable, Month, age_table, clamp, number
 
+VM20_FUTURE_YEARS = 20
+"""VM-20 Section 9.C.7.f allows this many years of improvement after the valuation date."""
+
 
 class Improvement:
     scale: AgeTable = age_table("annual fall in mortality", low=-0.1, high=0.1)

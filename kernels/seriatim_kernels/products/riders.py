@@ -22,7 +22,7 @@ from seriatim_kernels.products.life import MONTHS_BETWEEN_PAYMENTS
 
 class Rider:
     base: float = number("the benefit base, per policy, on the valuation date", same_as="face_amount")
-    fee: float = rate("annual share of the base", default=0, high=0.1)
+    fee: float = rate("annual share of the base", default=0, high=0.1, percent_from=0.05)
 
 
 class Ratchet(Rider):

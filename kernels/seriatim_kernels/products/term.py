@@ -32,7 +32,9 @@ class PostLevel:
         same_as="premium_rates",
     )
     policy_fee: float = number("added to a year's premium", default=0)
-    modal_loading: float = rate("share added for paying by instalments", default=0, high=0.5)
+    modal_loading: float = rate(
+        "share added for paying by instalments", default=0, high=0.5, percent_from=0.25
+    )
     shock_lapse: float = rate("share who leave rather than pay the first higher premium")
     lapse_rate: float = rate("annual, thereafter", by_policy_year=True, after_years="level_years")
     deterioration: float = number(

@@ -19,6 +19,7 @@ from seriatim.inputs.reading.names import letters
 from seriatim.inputs.valuation import Valuation
 from seriatim_kernels.formulas.graph import Formulas
 from seriatim_kernels.interface.inputs import Input
+from seriatim_kernels.interface.product import Standard
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Basis:
     tables: tuple[str, ...]
     age_tables: tuple[str, ...]
     funds: tuple[str, ...]
+    standards: dict[str, Standard] | None = None
+    """The standard of each segment that names one. It is None if no cash flow depends on a standard."""
 
     def names(self, kind: str) -> tuple[str, ...]:
         return {"table": self.tables, "age table": self.age_tables, "fund": self.funds}[kind]
@@ -92,6 +95,7 @@ def resolve_basis(
     for table, names in named_once.items():
         for twins in same_but_for_case(names):
             faults.note(f"{prefix}{table}: {twins} differ only in case; rename one")
+    standards = {name: segment.standard for name, segment in valuation.segments.items() if segment.standard}
     return Basis(
         valuation.valuation_date,
         valuation.new_business,
@@ -102,17 +106,26 @@ def resolve_basis(
         tuple(valuation.mortality_tables),
         age_tables,
         tuple(funds or ()),
+        standards if any("improvement" in plan.features for plan in plans) else None,
     )
 
 
 def load_rates(valuation: Valuation, basis: Basis, faults: Faults) -> Rates:
     """The tables that load. The others are left out, with their problems in `faults`."""
     rates = {}
+    names = {name_key("table", name) for name in valuation.mortality_tables}
+    to_close = {name_key("table", name): name for name in valuation.close_tables}
+    for name in (name for key, name in to_close.items() if key not in names):
+        faults.note(
+            f"close_tables: there is no table {name} under [mortality_tables]; "
+            f"{suggestion(name, valuation.mortality_tables)}"
+        )
     for name, source in valuation.mortality_tables.items():
         with faults.gathering(f"mortality_tables.{name}: "):
             if not (is_source(source) or isinstance(source, int)):
                 raise InputError(f'must be an id such as "soa:3265", a file or a frame, not {source!r:.60}')
-            rates[name] = load_mortality_table(source, valuation.format).rates
+            table = load_mortality_table(source, valuation.format)
+            rates[name] = (table.closed() if name_key("table", name) in to_close else table).rates
     for name in basis.age_tables:
         with faults.gathering(f"{AGE_TABLES}{name}: "):
             source = valuation.age_tables[name] if name in valuation.age_tables else PRESCRIBED[name]

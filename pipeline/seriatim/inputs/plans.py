@@ -23,6 +23,7 @@ Value = float | str | tuple[float, ...]
 
 EPOCH = date(1970, 1, 1)
 MAY_BE_DECLINED = ("mortality_margin",)
+_PERCENT = re.compile(r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))\s*%")
 
 
 @dataclass(frozen=True)
@@ -140,8 +141,16 @@ def _value(key: str, given: Any, rule: Input, valuation: Valuation, faults: Faul
     if isinstance(given, Mapping) and rule.by_policy_year:
         given = read_schedule(key.rpartition(".")[2], given, valuation, faults)
     if isinstance(given, str | Mapping) or not hasattr(given, "__len__"):
-        return _number(given, rule)
+        number = _number(given, rule)
+        if rule.percent_from and abs(number) >= rule.percent_from and not isinstance(given, str):
+            raise InputError(
+                f"{number:g} means {100 * number:g}%, which is unlikely. For {number:g}%, write "
+                f'{number / 100:g}; if {100 * number:g}% is meant, write "{100 * number:g}%"'
+            )
+        return number
     if not rule.by_policy_year:
+        if rule.percent_from and len(given) == 1:
+            return _number(given[0], rule)
         raise InputError("must be one number, not a list")
     if len(given) == 0:
         raise InputError("the list is empty; give at least the first policy year")
@@ -165,9 +174,14 @@ def _word(given: Any, rule: Input) -> str:
 
 
 def _number(given: Any, rule: Input, which: str = "") -> float:
-    is_number = isinstance(given, Real) and not isinstance(given, bool)
+    number = given
+    if is_share(rule) and isinstance(given, str) and (percent := _PERCENT.fullmatch(given.strip())):
+        number = float(f"{percent[1]}e-2")
+    is_number = isinstance(number, Real) and not isinstance(number, bool)
     if not (
-        is_number and rule.low <= given <= rule.high and (rule.kind != "whole" or given == math.floor(given))
+        is_number
+        and rule.low <= number <= rule.high
+        and (rule.kind != "whole" or number == math.floor(number))
     ):
         raise InputError(f"{which}must be {range_of(rule)}, not {given!r}")
-    return float(given)
+    return float(number)

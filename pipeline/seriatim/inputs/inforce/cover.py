@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.inforce.coded import Floats, Mask, filled
+from seriatim.inputs.mortality import is_closed
 from seriatim.inputs.plans import EPOCH
 from seriatim_kernels.formulas.graph import Formulas
 
@@ -26,7 +27,7 @@ def cover_of(inputs: Mapping[str, Floats], formulas: Formulas, basis: Basis, rat
         return {"_duration": duration, **cover, "_cut_short": np.array(False)}
 
     last_ages = np.array(
-        [*(len(rates[name]) - 1 if name in rates else math.nan for name in basis.tables), math.nan]
+        [*(_last_age(rates[name]) if name in rates else math.nan for name in basis.tables), math.nan]
     )
     last_age = last_ages.take(filled(inputs["mortality_table"], -1).astype(np.intp))
     term = 12 * inputs["term_years"]
@@ -45,6 +46,14 @@ def cover_of(inputs: Mapping[str, Floats], formulas: Formulas, basis: Basis, rat
         "_stop_month": end + matures if formulas.maturity else end,
         "_cut_short": cut_short,
     }
+
+
+def _last_age(table: Floats) -> int:
+    """Return the age at which the table ends all cover.
+
+    An open table ends none. Its age lies past the first that has no rate, so cover for life is refused there.
+    """
+    return len(table) - 1 if is_closed(table) else len(table) + 1
 
 
 def is_projected(numbers: Mapping[str, Floats]) -> Mask:

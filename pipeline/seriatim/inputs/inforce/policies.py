@@ -18,8 +18,10 @@ from seriatim.inputs.inforce.words import Words, first_word, numbers_for, planne
 from seriatim.inputs.plans import Plan
 from seriatim_kernels.formulas.graph import Formulas
 from seriatim_kernels.interface.inputs import Input
+from seriatim_kernels.products.mortality import VM20_FUTURE_YEARS
 
 WORDS = ("choice", "table", "age table", "fund")
+FUTURE_YEARS = "improvement.future_years"
 LISTED = math.inf
 """Stands for the plan's list. No cell can hold it."""
 
@@ -101,6 +103,15 @@ def policies_by_product(
         yield _resolved(product, cells, rows, cast(Coded[Member], members.take(rows)), basis, rates)
 
 
+def under_vm20(members: Coded[Member], basis: Basis) -> Mask:
+    """Return which rows are in a segment whose standard limits their mortality improvement."""
+    if (standards := basis.standards) is None:
+        return np.array(False)
+    return members.where(
+        lambda member: standards.get(member.segment, basis.products[member.product].standard) == "vm20"
+    )
+
+
 def _resolved(
     product: int,
     batch: pl.DataFrame,
@@ -132,6 +143,8 @@ def _resolved(
                 numbers[key] = filled(numbers[key], _planned_number(plans, key, rule))
         else:
             usual = numbers[rule.same_as] if rule.same_as else np.array(rule.default, np.float64)
+            if key == FUTURE_YEARS:
+                usual = np.where(under_vm20(members, basis), VM20_FUTURE_YEARS, usual)
             numbers[key] = filled(_planned_number(plans, key, rule), usual)
     for key, rule in formulas.inputs.items():
         if other := rule.instead_of:

@@ -11,10 +11,17 @@ from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.inforce.breach import Breach, only_broken
 from seriatim.inputs.inforce.coded import Coded, Floats, Mask
 from seriatim.inputs.inforce.membership import Member, Outsider
-from seriatim.inputs.inforce.policies import LISTED, WORDS, Policies
+from seriatim.inputs.inforce.policies import FUTURE_YEARS, LISTED, WORDS, Policies, under_vm20
 from seriatim.inputs.inforce.table_rules import table_breaches
 from seriatim.inputs.plans import EPOCH, column_of, is_share, range_of
+from seriatim_kernels.formulas.graph import Formulas, Step
 from seriatim_kernels.interface.inputs import LARGEST_AMOUNT, Input
+from seriatim_kernels.products.mortality import VM20_FUTURE_YEARS
+
+NO_DEATHS = (
+    "would mean that no one dies. A standard life is 1, and table 2 is usually 1.5; "
+    "say what each table rating stands for under [codes]"
+)
 
 
 @only_broken
@@ -68,8 +75,24 @@ def input_breaches(policies: Policies, basis: Basis, funds_known: bool) -> Itera
         if rule.not_below:
             below = (values[key] < values[rule.not_below]) & (values[rule.not_below] != LISTED)
             yield Breach(key, below, f"cannot be below {rule.not_below}", values[key])
+        if rule.adjustment and (given := abs(values[key] - rule.default_number) > 0).any():
+            name = policies.formulas.name
+            problem = f"would change nothing, since no event of product {name} reads it; use it, or remove it"
+            unused = given & (not _is_read(key, policies.formulas))
+            yield Breach(key, unused, problem, policies.words.get(key, values[key]))
+    if FUTURE_YEARS in inputs:
+        too_long = under_vm20(policies.members, basis) & (values[FUTURE_YEARS] > VM20_FUTURE_YEARS)
+        problem = f"must be at most {VM20_FUTURE_YEARS} in a vm20 segment (VM-20 section 9.C.7.f)"
+        yield Breach(FUTURE_YEARS, too_long, problem, values[FUTURE_YEARS])
+    if "rating" in inputs and inputs["rating"].adjustment:
+        yield Breach("rating", values["rating"] == 0, NO_DEATHS, values["rating"])
     for whole in dict.fromkeys(rule.part_of for rule in inputs.values() if rule.part_of):
         yield _parts_over(whole, values, inputs)
+
+
+def _is_read(key: str, formulas: Formulas) -> bool:
+    operands = (operand for step in formulas.steps for operand in step.operands)
+    return any(formulas.steps[operand] == Step("input", name=key) for operand in operands)
 
 
 def _is_written(word: str | None) -> bool:

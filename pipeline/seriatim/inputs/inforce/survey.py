@@ -17,9 +17,6 @@ from seriatim_kernels.engine.layout import layout_of
 STRIDE = 32
 """Work is remembered for this many rows together, to keep the survey small."""
 
-OLD_AGE = 95
-"""A table that ends before this is likely meant for children or workers, not for the whole of life."""
-
 _MILLIONTHS = 10**6  # control totals are added as whole numbers, since sums of floats vary from run to run
 _HALF = 2**34  # split here, the whole numbers of a batch are small enough for floats to add exactly
 
@@ -41,8 +38,6 @@ class Survey:
         """The segments that have reinsured rows."""
         self.hashes: dict[tuple[int, int, int], str] = {}
         """The `content_hash` of each batch, by its file, offset and rows."""
-        self.closed_early: Counter[str] = Counter()
-        """By table that ends at a young age, the rows whose cover it cuts off."""
         self._totals: dict[tuple[int, bool], Counter[str]] = defaultdict(Counter)
         self._batch_months = np.zeros((2, 2 * BATCH_ROWS))
         self._marks = [np.zeros((3, 1))]
@@ -120,13 +115,6 @@ class Survey:
                     self._reads(fund, int(end))
         for series in formulas.series:
             self._reads(series, int(stops.max()) - 1)
-        if formulas.has_cover and (ends_young := values["_last_age"] < OLD_AGE).any():
-            last_age = values["issue_age"] + (values["_duration"] + values["_end_month"] - 1) // 12
-            closed = projected & ends_young & (last_age == values["_last_age"])
-            tables = coded(self.basis.tables.__getitem__, values["mortality_table"])
-            for table, rows in tables.totals(1.0 * closed, len(policies)):
-                if rows:
-                    self.closed_early[table] += int(rows)
         by_scenario = layout_of(formulas).reads_scenarios
         months = np.maximum(stops - values["_first_month"], 0)
         self._batch_months[int(by_scenario)][policies.positions] = filled(months, 0)

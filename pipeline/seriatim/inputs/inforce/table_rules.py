@@ -9,6 +9,7 @@ from seriatim.inputs.basis import AGE_TABLES, Basis, Rates
 from seriatim.inputs.inforce.breach import Breach
 from seriatim.inputs.inforce.coded import Floats, Mask, coded, filled
 from seriatim.inputs.inforce.policies import Policies
+from seriatim.inputs.mortality import is_closed
 from seriatim.inputs.plans import range_of
 
 
@@ -48,7 +49,16 @@ def table_breaches(
             )
             problem = f"reaches an age for which table {name} has no rate; it {span}"
             age = coded("age {}".format, np.where(outside, issue_age + gap, 0))
-            yield Breach("issue_age", outside & (used.codes == code), problem, age)
+            rows = outside & (used.codes == code)
+            if rule.kind == "table" and not is_closed(table):
+                outlives = rows & (issue_age + gap >= len(table))
+                mend = (
+                    "Use a table that covers the later ages or, if everyone is to die at "
+                    f'{ages[-1]}, write close_tables = ["{name}"]'
+                )
+                yield Breach("issue_age", outlives, f"{problem}. {mend}", age)
+                rows = rows & ~outlives
+            yield Breach("issue_age", rows, problem, age)
         if rule.kind == "age table" and len(wild := table[(table < rule.low) | (table > rule.high)]):
             problem = f"holds {wild[0]:g}, but each of its rates must be {range_of(rule)}"
             yield Breach(key, covered & (used.codes == code), problem, policies.words[key])

@@ -1,6 +1,6 @@
 """A mortality table, whatever it was read from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from seriatim.errors import InputError
 
 OLDEST_AGE = 200
+CLOSING_AGE = 100
+"""A table that reaches this age covers the whole of life, even if its last rate is below 1."""
 
 Ultimate = dict[int, float]
 """By attained age."""
@@ -21,7 +23,7 @@ class MortalityTable:
     """Annual rates of death by [attained age from 0, policy year from 0]; the last column is ultimate.
 
     A select rate that the table lacks is the ultimate rate of the same attained age. NaN marks no rate at
-    all. Every rate at `last_age` is 1.
+    all. If the table is closed, every rate at `last_age` is 1.
     """
 
     source: str
@@ -33,8 +35,13 @@ class MortalityTable:
     @classmethod
     def from_rates(cls, source: str, title: str, ultimate: Ultimate, select: Select) -> Self:
         rates = joined(ultimate, select)
-        rates[-1] = 1.0
-        return cls(source, title, min([*ultimate, *(age for age, _ in select)]), len(rates) - 1, rates)
+        table = cls(source, title, min([*ultimate, *(age for age, _ in select)]), len(rates) - 1, rates)
+        last_rate = rates[-1][~np.isnan(rates[-1])][-1]
+        return table.closed() if last_rate == 1 or table.last_age >= CLOSING_AGE else table
+
+    def closed(self) -> Self:
+        """Return the table with certain death at its last age."""
+        return replace(self, rates=np.vstack([self.rates[:-1], np.ones_like(self.rates[-1])]))
 
     @property
     def select_years(self) -> int:
@@ -64,6 +71,11 @@ class MortalityTable:
         name = self.source if self.title == self.source else f"{self.source}, {self.title}"
         form = f"{self.select_years}-year select and ultimate" if self.select_years else "ultimate"
         return f"<MortalityTable {name}: ages {self.first_age} to {self.last_age}, {form}>"
+
+
+def is_closed(rates: NDArray[np.float64]) -> bool:
+    """Return whether no one outlives the table. An open table says nothing of the ages after its last."""
+    return bool((rates[-1] == 1).all())
 
 
 def joined(ultimate: Ultimate, select: Select) -> NDArray[np.float64]:
