@@ -164,6 +164,9 @@ class Policy:
     face_amount: float = number("per policy; for an annuity, the guaranteed value")
     policy_count: float = number("policies that the row stands for", default=1)
     quota_share: float = rate("share of every cash flow that is ceded to reinsurers", default=0)
+    net_premium_reserve: float = number(
+        "per policy, before reinsurance, if it is worked out elsewhere", optional=True
+    )
 
     def __init_subclass__(cls) -> None:
         """Refuse a second meaning for an adjustment, which the built-in events would apply as well."""

@@ -1,5 +1,7 @@
 """An example folder to edit, and its valuation."""
 
+from collections.abc import Callable
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -41,8 +43,9 @@ def write_demo(out: storage.Location, scale: float = 1) -> Path:
 
 def demo_inforce(scale: float = 1) -> pl.DataFrame:
     random = np.random.default_rng(2026)
-    blocks = {
-        synthetic.term_policies: 100_000,
+    blocks: dict[Callable[[int, np.random.Generator], pl.DataFrame], int] = {
+        # VM-20's net premium reserve is for policies issued from 2017.
+        partial(synthetic.term_policies, most_years_in_force=10): 100_000,
         synthetic.variable_life_policies: 1_500,
         synthetic.annuity_policies: 10_000,
         synthetic.universal_life_policies: 600,

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 VALUATION_DATE = date(2026, 12, 31)
 
 
-def term_policies(rows: int, random: Generator) -> pl.DataFrame:
+def term_policies(rows: int, random: Generator, most_years_in_force: int = 30) -> pl.DataFrame:
     level_years = random.choice([10, 20, 30], rows, p=[0.25, 0.5, 0.25])
-    lives = _lives("term", "T", random, ages=(25, 60), years_in_force=random.uniform(0, level_years - 0.1))
+    years_in_force = random.uniform(0, np.minimum(level_years, most_years_in_force) - 0.1)
+    lives = _lives("term", "T", random, ages=(25, 60), years_in_force=years_in_force)
     face_amount = _amounts(random, rows, median=300_000, step=25_000)
     # Priced on mortality half way through the level period, which doubles every eight years of age.
     mortality = 0.0009 * 2 ** ((lives["issue_age"].to_numpy() + level_years / 2 - 45) / 8)

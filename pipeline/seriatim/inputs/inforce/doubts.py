@@ -52,7 +52,7 @@ def _percents(extract: Extract, raw: pl.DataFrame, cells: pl.DataFrame, basis: B
             signed = raw.select(as_text(theirs, raw.schema[theirs]).str.contains("%")).to_series()
             problem = (
                 f"means {least:.0%} or more, which is unlikely. If the column is in percent, write "
-                f'percent_columns = ["{column_of(key)}"]; if the rate is meant, write it as text with a % sign'
+                f'percent_columns = ["{column_of(key)}"]; if the rate is meant, write it as text, with %'
             )
             yield key, large & ~signed, problem
 
