@@ -103,13 +103,10 @@ def policies_by_product(
         yield _resolved(product, cells, rows, cast(Coded[Member], members.take(rows)), basis, rates)
 
 
-def under_vm20(members: Coded[Member], basis: Basis) -> Mask:
-    """Return which rows are in a segment whose standard limits their mortality improvement."""
-    if (standards := basis.standards) is None:
-        return np.array(False)
-    return members.where(
-        lambda member: standards.get(member.segment, basis.products[member.product].standard) == "vm20"
-    )
+def is_under_vm20(member: Member, basis: Basis) -> bool:
+    """Return whether the row's segment has the standard that limits mortality improvement."""
+    usual = basis.products[member.product].standard
+    return basis.standards is not None and basis.standards.get(member.segment, usual) == "vm20"
 
 
 def _resolved(
@@ -144,7 +141,7 @@ def _resolved(
         else:
             usual = numbers[rule.same_as] if rule.same_as else np.array(rule.default, np.float64)
             if key == FUTURE_YEARS:
-                usual = np.where(under_vm20(members, basis), VM20_FUTURE_YEARS, usual)
+                usual = np.where(members.where(partial(is_under_vm20, basis=basis)), VM20_FUTURE_YEARS, usual)
             numbers[key] = filled(_planned_number(plans, key, rule), usual)
     for key, rule in formulas.inputs.items():
         if other := rule.instead_of:

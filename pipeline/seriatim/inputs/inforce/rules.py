@@ -11,7 +11,7 @@ from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.inforce.breach import Breach, only_broken
 from seriatim.inputs.inforce.coded import Coded, Floats, Mask
 from seriatim.inputs.inforce.membership import Member, Outsider
-from seriatim.inputs.inforce.policies import FUTURE_YEARS, LISTED, WORDS, Policies, under_vm20
+from seriatim.inputs.inforce.policies import FUTURE_YEARS, LISTED, WORDS, Policies, is_under_vm20
 from seriatim.inputs.inforce.table_rules import table_breaches
 from seriatim.inputs.plans import EPOCH, column_of, is_share, range_of
 from seriatim_kernels.formulas.graph import Formulas, Step
@@ -81,7 +81,8 @@ def input_breaches(policies: Policies, basis: Basis, funds_known: bool) -> Itera
             unused = given & (not _is_read(key, policies.formulas))
             yield Breach(key, unused, problem, policies.words.get(key, values[key]))
     if FUTURE_YEARS in inputs:
-        too_long = under_vm20(policies.members, basis) & (values[FUTURE_YEARS] > VM20_FUTURE_YEARS)
+        limited = policies.members.where(lambda member: is_under_vm20(member, basis))
+        too_long = limited & (values[FUTURE_YEARS] > VM20_FUTURE_YEARS)
         problem = f"must be at most {VM20_FUTURE_YEARS} in a vm20 segment (VM-20 section 9.C.7.f)"
         yield Breach(FUTURE_YEARS, too_long, problem, values[FUTURE_YEARS])
     if "rating" in inputs and inputs["rating"].adjustment:

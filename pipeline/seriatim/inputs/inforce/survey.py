@@ -11,7 +11,7 @@ from seriatim.inputs.basis import Basis
 from seriatim.inputs.inforce.coded import Mask, coded, filled
 from seriatim.inputs.inforce.cover import is_projected
 from seriatim.inputs.inforce.extract import BATCH_ROWS
-from seriatim.inputs.inforce.policies import Policies
+from seriatim.inputs.inforce.policies import FUTURE_YEARS, Policies, is_under_vm20
 from seriatim_kernels.engine.layout import layout_of
 
 STRIDE = 32
@@ -40,6 +40,8 @@ class Survey:
         """The segments that have reinsured rows."""
         self.hashes: dict[tuple[int, int, int], str] = {}
         """The `content_hash` of each batch, by its file, offset and rows."""
+        self.improving_under_vm20: set[int] = set()
+        """The plans that have mortality improvement and rows in a vm20 segment."""
         self._totals: dict[tuple[int, bool], Counter[str]] = defaultdict(Counter)
         self._batch_months = np.zeros((2, 2 * BATCH_ROWS))
         self._marks = [np.zeros((3, 1))]
@@ -50,6 +52,9 @@ class Survey:
             self.plans.add((plan, product))
             self.products[segment].add(product)
             self.months.setdefault(segment, 0)
+        if FUTURE_YEARS in policies.numbers:
+            limited = (member for member in policies.members.values if is_under_vm20(member, self.basis))
+            self.improving_under_vm20.update(member.plan for member in limited)
         if len(self.months) > limits.SEGMENTS:
             raise InputError(f"The in-force has more than the limit of {limits.SEGMENTS:,} segments.")
         if not at_fault.all():
