@@ -1,4 +1,4 @@
-import os
+from seriatim.execution.profiler import guard_profiler
 
-# Dask's profiler can deadlock a process on Python 3.11, and the tests start many clusters of their own.
-os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
+# The tests start many clusters of their own, whose profilers run before any valuation does.
+guard_profiler()

@@ -87,7 +87,7 @@ def test_the_client_is_stopped_and_resumes(fault, processes, valuation, out, val
     ending = command.end()
     if fault != signal.SIGKILL:
         assert ending == (130, "\nInterrupted. The same command resumes.\n")
-        assert not list(tmp_path.glob("*/seriatim-*"))
+        assert not list(tmp_path.glob("seriatim-*"))
     assert not (out / "summary.json").exists()
 
     kept = len(list(out.glob("chunks/chunk_*")))
@@ -95,8 +95,27 @@ def test_the_client_is_stopped_and_resumes(fault, processes, valuation, out, val
     assert summary_of(out)["digest"] == digest
     assert summary_of(out)["chunks"] == {"total": 60, "computed": 60 - kept, "reused": kept}
     assert 3 <= kept < 60
-    assert not list(tmp_path.glob("*/seriatim-*"))
+    assert not list(tmp_path.glob("seriatim-*"))
     assert seriatim.verify(out).digest == digest
+
+
+@pytest.mark.parametrize("is_local", [True, False], ids=["local", "remote"])
+@pytest.mark.parametrize("pause", [2 * PATIENCE, pytest.param(70, marks=full_only)])
+def test_a_client_that_is_paused_for_longer_than_its_patience_goes_on(
+    pause, is_local, processes, valuation, out, digest
+):
+    options = "--patience", PATIENCE
+    if not is_local:
+        start_cluster(processes, 1)
+        options += "--scheduler", processes.address
+    command = processes.value(valuation, out, *options, chunk_rows=3)
+    command.reach("chunk computed", 3)
+    command.process.send_signal(signal.SIGSTOP)
+    time.sleep(pause)
+    command.process.send_signal(signal.SIGCONT)
+    assert command.end() == (0, "")
+    assert summary_of(out)["digest"] == digest
+    assert {event["tries"] for event in command.named("chunk computed")} == {1}
 
 
 @pytest.mark.parametrize("seed", range(50 if FULL else 1))

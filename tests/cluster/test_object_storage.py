@@ -1,9 +1,11 @@
 """In-force, scenarios and the run folder behind the S3 protocol."""
 
+import errno
 import itertools
 import os
 import uuid
 
+import psutil
 import pytest
 
 import seriatim
@@ -122,3 +124,40 @@ def test_a_dead_runs_lease_is_taken_over_and_a_lost_one_stops_the_run(value, eve
 def test_credentials_in_the_folders_url_are_refused(url, value):
     with pytest.raises(InputError, match=r"^s3://bucket/run: leave credentials out"):
         value(out=url)
+
+
+@pytest.mark.parametrize(
+    "refusal", [errno.EINVAL, errno.ENOSYS], ids=["precondition failed", "not implemented"]
+)
+@pytest.mark.parametrize("was_killed", [False, True])
+def test_a_store_that_refuses_conditional_writes(refusal, was_killed, value, out, digest, monkeypatch):
+    monkeypatch.setattr(lock, "RENEW_SECONDS", 0.05)
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.2)
+    filesystem, path = storage.resolve(f"{out}/.lock")
+    if was_killed:
+        filesystem.pipe_file(path, b"a run that was killed")
+    pipe = filesystem.pipe_file
+
+    def unconditional(path, content, mode):
+        if mode == "create":
+            raise OSError(refusal, "At least one of the pre-conditions you specified did not hold")
+        pipe(path, content)
+
+    monkeypatch.setattr(filesystem, "pipe_file", unconditional)
+    assert value(chunk_rows=None).digest == digest
+
+
+def test_a_file_is_closed_before_it_is_uploaded_and_a_run_there_can_be_replaced(value, out, monkeypatch):
+    filesystem, root = storage.resolve(out)
+    put = filesystem.put_file
+
+    def as_on_windows(local, remote):
+        assert local not in [file.path for file in psutil.Process().open_files()]
+        put(local, remote)
+
+    monkeypatch.setattr(filesystem, "put_file", as_on_windows)
+    value(chunk_rows=60, detail=True)
+    run = value(chunk_rows=None, overwrite=True)
+    assert run.chunks["reused"] == 2
+    assert seriatim.verify(out).digest == run.digest
+    assert [name for name in filesystem.find(root) if "replacement" in name or "cashflows" in name] == []

@@ -1,13 +1,18 @@
 """What a command may and may not do to the folder that it is given."""
 
 import json
+import shutil
+import threading
+from itertools import groupby
 
 import polars as pl
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 
 import seriatim
 from cluster.rig import CHUNKS, change_policy, contents, summary_of
 from seriatim import InputError, RunError
+from seriatim.valuation.folder import Folder
 from seriatim.valuation.job import CheckpointJob
 
 
@@ -131,3 +136,103 @@ def test_two_runs_cannot_write_one_folder(processes, value, valuation, out, even
     events.at("run planned", 1, lambda: endings.append(processes.value(valuation, out).end()))
     assert value().digest == digest
     assert endings == [(2, f"Another run is writing to {out}. Wait for it, or choose another folder.\n")]
+
+
+def fail_when_reserving(monkeypatch):
+    def fail(*_):
+        raise RunError("Stopped.")
+
+    monkeypatch.setattr("seriatim.valuation.results.result_tables", fail)
+
+
+def test_a_late_failure_leaves_the_old_run_and_the_new_one_resumes(
+    value, valuation, out, digest, monkeypatch
+):
+    value()
+    add_settings(valuation, "mortality_multiplier = 1.1")
+    with monkeypatch.context() as patch, pytest.raises(RunError, match="Stopped"):
+        fail_when_reserving(patch)
+        value(overwrite=True)
+    assert seriatim.open_run(out).digest == seriatim.verify(out, recompute=True).digest == digest
+
+    run = value(overwrite=True)
+    assert run.chunks["reused"] == CHUNKS
+    assert run.digest == seriatim.verify(out, recompute=True).digest == value(out=None).digest != digest
+    assert not (out / ".replacement").exists()
+
+
+def test_one_run_or_the_other_is_whole_at_every_step_of_an_overwrite(
+    value, valuation, out, tmp_path, monkeypatch
+):
+    old = value(chunk_rows=40, detail=True).digest
+    change_policy(valuation, 25)
+    snapshots, attempt = [], Folder.attempt
+
+    def photographed(folder, verb, name, action):
+        if verb in ("write", "remove"):
+            with one_at_a_time:
+                snapshots.append(shutil.copytree(out, tmp_path / f"killed{len(snapshots)}"))
+                return attempt(folder, verb, name, action)
+        return attempt(folder, verb, name, action)
+
+    one_at_a_time = threading.RLock()
+    with monkeypatch.context() as patch:
+        patch.setattr(Folder, "attempt", photographed)
+        new = value(overwrite=True, chunk_rows=None).digest
+    digests = [seriatim.verify(snapshot).digest for snapshot in snapshots]
+    assert [digest for digest, _ in groupby(digests)] == [old, new]
+
+    halfway = snapshots[digests.index(new) + 3]
+    assert value(out=halfway).chunks["computed"] == 0
+    assert contents(halfway).keys() == contents(out).keys()
+
+
+def test_a_run_cannot_replace_its_own_input(value, valuation, out, digest):
+    pl.read_parquet(valuation.with_name("inforce.parquet")).write_csv(valuation.with_name("inforce.csv"))
+    settings = seriatim.Valuation.read(valuation)
+    value(valuation=settings.replace(inforce=valuation.with_name("inforce.csv")))
+    before = contents(out)
+    (link := valuation.with_name("kept.parquet")).symlink_to(out / "inputs/inforce_000000.parquet")
+    with pytest.raises(InputError, match=r"inforce_000000\.parquet is an input of this valuation"):
+        value(valuation=settings.replace(inforce=link), overwrite=True)
+    assert contents(out) == before
+
+
+@pytest.mark.parametrize(
+    "name", ["cashflows.parquet", "policy_reserves.parquet", "rejects.csv", "inputs/inforce_000000.parquet"]
+)
+def test_a_users_file_with_the_name_of_one_of_ours_is_kept(name, value, valuation, out):
+    value(chunk_rows=None)
+    (out / name).write_text("mine")
+    value()
+    add_settings(valuation, "mortality_multiplier = 1.1")
+    assert value(overwrite=True).digest == seriatim.verify(out).digest
+    assert (out / name).read_text() == "mine"
+
+
+def test_a_run_that_would_replace_a_users_file_is_refused(value, out):
+    value(chunk_rows=None)
+    (out / "cashflows.parquet").write_text("mine")
+    assert "cashflows.parquet is in the folder, but is no part of the run" in repr(seriatim.verify(out))
+    before = contents(out)
+    with pytest.raises(InputError, match=r"cashflows\.parquet is not part of the run there"):
+        value(overwrite=True, detail=True)
+    assert contents(out) == before
+
+
+def test_rejects_that_are_open_in_a_spreadsheet_do_not_stop_the_corrected_run(
+    value, out, digest, monkeypatch
+):
+    out.mkdir()
+    (out / "rejects.csv").write_text("file,row,id,column,value,problem\n")
+    for name in (".~lock.rejects.csv#", "._rejects.csv", "~$rejects.csv"):
+        (out / name).write_text("left by another program")
+    remove = LocalFileSystem.rm_file
+
+    def as_on_windows(filesystem, path):
+        if path.endswith("rejects.csv"):
+            raise PermissionError(13, "The file is being used by another process")
+        remove(filesystem, path)
+
+    monkeypatch.setattr(LocalFileSystem, "rm_file", as_on_windows)
+    assert value(chunk_rows=None).digest == seriatim.verify(out).digest == digest

@@ -10,6 +10,8 @@ import pytest
 import seriatim
 from cluster.rig import CHUNKS, change_policy, contents, flip_a_bit, summary_of
 from seriatim import InputError, RunError
+from seriatim.execution.environment import environment
+from seriatim.valuation import reserving
 from seriatim.valuation.projection import Projection
 from seriatim_kernels.exact import ExactSums
 from support import one_plan, run_command
@@ -148,3 +150,36 @@ def test_an_inforce_from_csv_is_kept_with_the_run(value, valuation, out, digest)
     value()
     shutil.rmtree(valuation.parent)
     assert seriatim.verify(out, recompute=True, progress=False).digest == digest
+
+
+@pytest.mark.parametrize("elsewhere", [False, True], ids=["here", "elsewhere"])
+def test_nothing_can_be_added_to_the_summary_or_changed_in_it(elsewhere, value, out):
+    value(chunk_rows=60)
+    if elsewhere:
+        mend_hashes(out, as_if_elsewhere)
+    summary = summary_of(out)
+    segments = summary["segments"]
+    for edit in [
+        {"segments": segments | {"other": segments["variable_annuity"]}},
+        {"segments": segments | {"other": {}}},
+        {"chunks": {"total": 3, "computed": 3, "reused": 0}},
+        {"chunks": {"total": 2, "computed": 2, "reused": 7}},
+        {"minimum_reserve": 1.0},
+        {"illustrative": True},
+        {"digest": "0" * 64},
+        {"stochastic_reserve": summary["stochastic_reserve"] * (1 + 1e-12)},
+    ]:
+        (out / "summary.json").write_text(json.dumps(summary | edit))
+        with pytest.raises(RunError, match=rf"summary.json \({next(iter(edit))}"):
+            seriatim.verify(out)
+
+
+@pytest.mark.parametrize("difference", ["processor", "c_library", "numpy"])
+def test_the_last_bit_may_differ_on_another_machine_of_the_same_kind(difference, value, out, monkeypatch):
+    growth = reserving.CashAccount.at
+    with monkeypatch.context() as patch:
+        patch.setitem(environment(), difference, "another")
+        patch.setattr(reserving.CashAccount, "at", lambda yields, *spreads: growth(yields + 1e-15, *spreads))
+        run = value(chunk_rows=None)
+    assert "another" in run.manifest.chunks[0].platform
+    assert 0 < seriatim.verify(out, recompute=True).largest_gap < 1e-11

@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 from distributed import Client
 
 from seriatim import storage
-from seriatim.errors import RunError, SeriatimError
+from seriatim.errors import InputError, RunError, SeriatimError
 from seriatim.events import log
 from seriatim.execution.coordinator import TRIES, abandonable, map_in_order, retrying, together
 from seriatim.execution.member import TASK_PREFIX, Member
@@ -163,6 +163,8 @@ class Crew:
                 outcome, on_worker = await member.unless_gone(future.result())
                 if isinstance(outcome, TransientError):
                     raise TransientError(f"{outcome}, on {member}")
+                if isinstance(outcome, InputError):
+                    raise outcome
                 if isinstance(outcome, Exception):
                     raise RunError(f"{task.name} failed on {member}: {outcome}")
                 stopwatch.begin("writing")

@@ -10,7 +10,7 @@ from distributed import get_worker
 from distributed.core import Status
 
 from seriatim import storage
-from seriatim.errors import RunError, SeriatimError
+from seriatim.errors import InputError, RunError, SeriatimError
 
 _running = threading.local()
 
@@ -61,6 +61,8 @@ class Performer:
             outcome = self.job(task)
         except (TransientError, OSError) as error:
             outcome = TransientError(storage.redact(error))
+        except InputError as error:
+            outcome = InputError(storage.redact(error))
         except SeriatimError as error:
             outcome = RunError(storage.redact(error))
         except BaseException as error:  # a panic in Polars is no Exception

@@ -51,11 +51,11 @@ class Folder:
             location = lifetime.enter_context(scratch_folder())
             weakref.finalize(self, lifetime.close)
         self.location = storage.absolute(location).rstrip("/") or "/"
+        self._shown = storage.redact(self.location)
         self.is_remote = storage.is_remote(self.location)
         if self.is_remote and re.match(r"[^/]*//[^/]*:[^@]*@|.*\?.*=", self.location):
             raise InputError(f"{self}: leave credentials out of the URL, and give them in the environment.")
         self.filesystem, self.root = storage.resolve(self.location)
-        self._shown = storage.redact(self.location)
         self.before_writing: Callable[[], None] = lambda: None
         """Raises once this run no longer holds the folder."""
 

@@ -1,8 +1,8 @@
 """Proving a finished run: its hashes, its reduction and, if asked, its projection."""
 
 import random
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,25 +13,28 @@ from seriatim import storage
 from seriatim.errors import InputError, RunError
 from seriatim.execution.coordinator import abandonable, run_sync
 from seriatim.execution.environment import environment
+from seriatim.inputs.segments import SegmentBasis
 from seriatim.valuation.checkpoints import only
 from seriatim.valuation.chunks import Chunk
 from seriatim.valuation.dispatch import dispatcher
 from seriatim.valuation.filing.verifying import allocation_problems, filed_again
 from seriatim.valuation.folder import (
+    CASHFLOWS,
     CHECKPOINT,
     MANIFEST,
-    REJECTS,
+    POLICY_RESERVES,
+    RESERVES,
     SUMMARY,
     TOTALS,
     Folder,
 )
 from seriatim.valuation.job import CheckpointJob
-from seriatim.valuation.manifest import sha256
+from seriatim.valuation.manifest import Manifest, sha256
 from seriatim.valuation.options import ClusterOptions
 from seriatim.valuation.projection import measures_for
 from seriatim.valuation.record import Record
 from seriatim.valuation.results import result_tables
-from seriatim.valuation.run import Run, open_record
+from seriatim.valuation.run import Run, open_record, recorded_run
 from seriatim.valuation.sizing import PROCESS_BYTES, Footprint, transfers_of
 from seriatim.valuation.totals import Totals, add_into, from_parquet, labels_of, totals_hash
 from seriatim_kernels.formulas.measures import CEDED, FOR_RESERVES, YEAR_END_ACCOUNT
@@ -41,7 +44,26 @@ TOLERANCE = 1e-9
 ACCOUNT_SHARE = 1e-3
 """Of the separate account: the least that a series is measured against, as it may be all rounding."""
 _ACCOUNTS = (YEAR_END_ACCOUNT, CEDED[YEAR_END_ACCOUNT])
-_BITS_DEPEND_ON = ("code", "platform", "numba", "llvmlite", "numpy")
+_BITS_DEPEND_ON = ("code", "platform", "processor", "c_library", "numba", "llvmlite", "numpy", "polars")
+
+
+@dataclass(frozen=True)
+class MethodChange:
+    """A correction to how reserves follow from cash flows."""
+
+    version: int
+    """The first `method_version` that has it."""
+    description: str
+    applies_to: Callable[[SegmentBasis], bool]
+
+
+METHOD_CHANGES = (
+    MethodChange(
+        2,
+        "bonds that outlast the liabilities now bear their gain or loss",
+        lambda segment: bool(segment.bonds),
+    ),
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,6 +75,10 @@ class Verification:
     recomputed: int
     largest_gap: float
     """0 when everything agreed bit for bit."""
+    method_changes: tuple[str, ...] = ()
+    """The corrections since the run was made that move its figures, and by how much."""
+    other_files: tuple[str, ...] = ()
+    """Files in the folder that have the names of results, but are no part of this run."""
 
     def __repr__(self) -> str:
         how = (
@@ -61,11 +87,18 @@ class Verification:
             else f"to {self.largest_gap:.1e}, not bit for bit (the platform or versions differ)"
         )
         again = f" {self.recomputed:,} of them were projected again." if self.recomputed else ""
-        return (
-            f"Verified: {self.files:,} files match their hashes, and the reserve was rebuilt from "
-            f"{self.chunks:,} checkpoints.{again}\n"
-            f"Stochastic reserve {self.stochastic_reserve:,.2f} agrees {how}.\nDigest {self.digest}"
-        )
+        reserve = f"Stochastic reserve {self.stochastic_reserve:,.2f}"
+        lines = [
+            f"Verified: {self.files:,} files match their hashes, and the cash flows were rebuilt from "
+            f"{self.chunks:,} checkpoints.{again}",
+            f"{reserve} is as it was recorded, but the method has changed since."
+            if self.method_changes
+            else f"{reserve} agrees {how}.",
+            *self.method_changes,
+            *(f"{name} is in the folder, but is no part of the run." for name in self.other_files),
+            f"Digest {self.digest}",
+        ]
+        return "\n".join(lines)
 
 
 def verify(location: storage.Location, **options: Any) -> Verification:
@@ -101,6 +134,8 @@ async def verify_async(
         len(manifest.chunks),
         len(chunks),
         audit.largest_gap,
+        audit.method_changes(),
+        tuple(audit.other_files),
     )
 
 
@@ -110,6 +145,14 @@ class _Audit:
         self.same_software = all(
             record.manifest.environment.get(key) == environment()[key] for key in _BITS_DEPEND_ON
         )
+        self.other_files: list[str] = []
+        self.corrected = _corrected_segments(record.manifest)
+        self.moved: list[str] = []
+        """The figures that those corrections move."""
+
+    def method_changes(self) -> tuple[str, ...]:
+        causes = [f"Segment {name}: {'; '.join(changes)}." for name, changes in self.corrected.items()]
+        return (*causes, *self.moved) if self.moved else ()
 
     def rebuild(self, summary: dict[str, Any]) -> None:
         record, manifest = self.record, self.record.manifest
@@ -120,33 +163,58 @@ class _Audit:
         if totals_hash(for_reserves) != totals_hash(record.totals):
             self.problems.append(f"{TOTALS} is not the sum of the checkpoints.")
         record.totals = for_reserves
+        self._check_chunk_counts(summary.get("chunks"))
         run = Run.reserved(manifest, record, summary.get("chunks", {}))
         for name, table in result_tables(run, totals).items():
-            self._compare_table(name, record.table(name), table)
-        self.problems += allocation_problems(run)
-        written, scale = (
-            dict(_leaves(summary)),
-            float(np.abs(run.scenario_reserves["reserve"].to_numpy()).max()),
-        )
-        for key, value in _leaves(run.summary()):
-            if isinstance(value, float) and isinstance(written.get(key), float):
-                self._compare(
-                    f"{SUMMARY} ({key})",
-                    np.array([written[key], scale]),
-                    np.array([value, scale]),
-                    exactly=self.same_software,
-                )
-            elif written.get(key) != value and not (key == "digest" and self.largest_gap):
-                self.problems.append(
-                    f"{SUMMARY} ({key}) is {written.get(key)}, but the checkpoints give {value}."
-                )
+            same_method = ~pl.col("segment").is_in(list(self.corrected) if name == RESERVES else [])
+            self._compare_table(name, record.table(name).filter(same_method), table.filter(same_method))
+        self._compare_summary(summary, run)
         self._conclude()
+
+        # Whatever the method or machine, the digest and the totals follow from the figures that are recorded.
+        recorded = recorded_run(record, summary)
+        self.problems += allocation_problems(recorded)
+        again = dict(_leaves(recorded.summary() | {"digest": recorded.hash_results()}))
+        for key, value in _leaves(summary):
+            if again.get(key) != value:
+                self.problems.append(f"{SUMMARY} ({key}) does not follow from the run's other figures.")
+        self._conclude()
+
+    def _check_chunk_counts(self, counts: Any) -> None:
+        total = len(self.record.manifest.chunks)
+        possible = ({"total": total, "computed": n, "reused": total - n} for n in range(total + 1))
+        if counts not in possible:
+            self.problems.append(f"{SUMMARY} (chunks) is {counts}, but the run has {total:,} chunks.")
+
+    def _compare_summary(self, summary: dict[str, Any], run: Run) -> None:
+        written, rebuilt = dict(_leaves(summary)), dict(_leaves(run.summary()))
+        scale = float(np.abs(run.scenario_reserves["reserve"].to_numpy()).max())
+        # A correction to one segment moves the totals, and the shares of its category's minimum reserve.
+        fixed = {"policies", "scenarios"} | {
+            f"segments.{name}.{figure}"
+            for name in run.segments.keys() - self.corrected.keys()
+            for figure in ("stochastic_reserve", "standard_error", "starting_assets", "deterministic_reserve")
+        }
+        for key in sorted((written | rebuilt).keys() - {"digest"}):
+            was, now = written.get(key), rebuilt.get(key)
+            may_move = self.corrected and key not in fixed and not key.endswith(("separate_account", "pimr"))
+            if isinstance(was, float) and isinstance(now, float):
+                if not may_move:
+                    amounts = np.array([was, scale]), np.array([now, scale])
+                    self._compare(f"{SUMMARY} ({key})", *amounts, exactly=self.same_software)
+                elif key.endswith(("_reserve", "exclusion_ratio")) and abs(now - was) > TOLERANCE * abs(was):
+                    self.moved.append(_movement(key, was, now))
+            elif was != now and not may_move:
+                self.problems.append(f"{SUMMARY} ({key}) is {was}, but the checkpoints give {now}.")
 
     async def recompute(
         self, chunks: list[Chunk], inforce: storage.Location | None, options: ClusterOptions
     ) -> None:
         record = self.record
-        projection = await abandonable(lambda: record.projection)
+        # A cached kernel that made the run wrong would also agree with it.
+        projection = record.projection = await abandonable(
+            lambda: replace(record.projection, use_cache=False)
+        )
         extracts = await abandonable(partial(record.extracts, inforce))
         job = CheckpointJob(
             projection, extracts, record.manifest.projection, measures_for(record.manifest.detail)
@@ -166,9 +234,9 @@ class _Audit:
     def _add_checkpoints(self) -> Totals:
         record, manifest = self.record, self.record.manifest
         chunks = {chunk.file: chunk for chunk in manifest.chunks}
-        expected = {*manifest.files, *chunks, MANIFEST, SUMMARY, REJECTS}
-        strays = [name for name in record.folder.names() if CHECKPOINT.fullmatch(name)]
-        self.problems += [f"{name} is not in the manifest." for name in strays if name not in expected]
+        strays = [name for name in record.folder.names() if name not in manifest.files]
+        self.problems += [f"{name} is not in the manifest." for name in filter(CHECKPOINT.fullmatch, strays)]
+        self.other_files = [name for name in strays if name in (CASHFLOWS, POLICY_RESERVES)]
         totals: Totals = {}
         names = [*chunks, *(name for name in manifest.files if name not in chunks)]
         contents = record.folder.read_each(names, transfers_of(manifest.execution["checkpoint_bytes"]))
@@ -233,6 +301,23 @@ class _Audit:
             )
 
 
+def _corrected_segments(manifest: Manifest) -> dict[str, list[str]]:
+    """Return the segments whose method has been corrected since the run was made, with the corrections."""
+    later = [change for change in METHOD_CHANGES if change.version > manifest.method_version]
+    found = {
+        name: [change.description for change in later if change.applies_to(segment)]
+        for name, segment in manifest.segments.items()
+    }
+    return {name: changes for name, changes in found.items() if changes}
+
+
+def _movement(key: str, was: float, now: float) -> str:
+    style = ".2%" if key.endswith("ratio") else ",.2f"
+    share = f", {now / was - 1:+.2%}" if was > 0 and style != ".2%" else ""
+    return f"  {key}: recorded {was:{style}}, now {now:{style}} ({now - was:+{style}}{share})"
+
+
 def _leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
-        yield from _leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+        is_branch = isinstance(value, dict) and value
+        yield from _leaves(value, f"{prefix}{key}.") if is_branch else [(prefix + key, value)]
