@@ -27,19 +27,19 @@ class TailWeights:
 
 def tail_weights(reserves: Reserves, level: float, assets_are_solved: bool) -> TailWeights:
     scenarios, shares = tail_shares(reserves.by_scenario, level)
-    years, columns = len(reserves.discount), np.arange(len(scenarios))
+    columns = np.arange(len(scenarios))
     accumulated = np.cumprod(np.vstack([np.ones(len(scenarios)), reserves.growth[:, scenarios]]), axis=0)
-    separate_account = np.zeros((max(years, 1), len(scenarios)))
-    if reserves.worst_year is None:
-        return TailWeights(scenarios, -shares / accumulated, separate_account, separate_account[:1], 0.0)
+    separate_account = np.zeros_like(accumulated[::12])
+    if reserves.through_year is None:
+        return TailWeights(scenarios, -shares / accumulated, separate_account[:1], separate_account[:1], 0.0)
 
-    floored, worst_year = reserves.floored[scenarios], reserves.worst_year[scenarios]
+    floored, year = reserves.floored[scenarios], reserves.through_year[scenarios]
     shares, floor_shares = shares * ~floored, shares * floored
-    discounted = shares * reserves.discount[worst_year, scenarios]
-    at_worst = discounted * accumulated[12 * worst_year, columns]
-    net_cashflow = -at_worst / accumulated * (np.arange(len(accumulated))[:, None] < 12 * worst_year)
+    discounted = shares * reserves.discount[scenarios]
+    at_worst = discounted * accumulated[12 * year, columns]
+    net_cashflow = -at_worst / accumulated * (np.arange(len(accumulated))[:, None] < 12 * year)
     separate_account[0] += shares
-    separate_account[worst_year, columns] -= discounted
+    separate_account[year, columns] -= discounted
 
     per_unit_of_assets = float(np.sum(shares - at_worst))
     adjustment = float(np.sum(shares * reserves.adjustment[scenarios]))

@@ -1,7 +1,7 @@
 """The general account: what any model of it must do, and the plainest model, a cash account."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,14 +22,24 @@ def discount_factors(growth: Floats) -> Floats:
 class GeneralAccount(Protocol):
     """Arrays are by period and scenario. Each month's net cash flow comes at its start."""
 
+    @property
+    def closing_year(self) -> int | NDArray[np.intp]:
+        """The year at whose end the account is wound up, in all scenarios or in each."""
+
+    def backing(self, net_cashflow: Floats) -> Self:
+        """Return the account as it is run for these cash flows: each month's, then one at the very end."""
+
     def year_ends(self, starting_assets: float | Floats, net_cashflow: Floats) -> Floats:
-        """The statement value, from year 0."""
+        """Return the statement value from year 0. Bonds add a last row: the last year's, after their sale."""
 
     def earned(self, starting_assets: float | Floats, net_cashflow: Floats) -> Floats:
         """Each month's growth at the net asset earned rate."""
 
-    def discount(self) -> Floats:
-        """By year, at the rate earned by additional assets that have no liabilities to pay."""
+    def discount(self, prescribed: Floats | None = None) -> Floats:
+        """Return the discount factor of each row of `year_ends`.
+
+        Unless factors by year are prescribed, they follow additional assets that have no liabilities to pay.
+        """
 
     def growth_until(
         self, year: NDArray[np.intp], starting_assets: float, net_cashflow: Floats
@@ -53,14 +63,21 @@ class CashAccount:
             earning, earning if borrowing_spread == spread else monthly_growth(ust_1y, borrowing_spread)
         )
 
+    @property
+    def closing_year(self) -> int:
+        return len(self.earning) // 12
+
+    def backing(self, net_cashflow: Floats) -> Self:
+        return self
+
     def year_ends(self, starting_assets: float | Floats, net_cashflow: Floats) -> Floats:
         return self._roll_forward(starting_assets, net_cashflow)[0]
 
     def earned(self, starting_assets: float | Floats, net_cashflow: Floats) -> Floats:
         return self._roll_forward(starting_assets, net_cashflow)[1]
 
-    def discount(self) -> Floats:
-        return discount_factors(self.earning)[::12]
+    def discount(self, prescribed: Floats | None = None) -> Floats:
+        return discount_factors(self.earning)[::12] if prescribed is None else prescribed
 
     def growth_until(
         self, year: NDArray[np.intp], starting_assets: float, net_cashflow: Floats

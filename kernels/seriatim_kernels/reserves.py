@@ -38,6 +38,14 @@ class Liabilities:
         months = 12 * (len(self.separate_account) - 1)
         return np.pad(self.net_cashflow[:months], ((0, max(months - len(self.net_cashflow), 0)), (0, 0)))
 
+    @property
+    def to_the_end(self) -> Floats:
+        """The same, and then whatever the last year-end's separate account leaves to the insurer."""
+        flows, left = self.whole_years, self.separate_account[-1]
+        whole = np.empty((len(flows) + 1, max(flows.shape[1], len(left))))
+        whole[:-1], whole[-1] = flows, left
+        return whole
+
 
 @dataclass(frozen=True)
 class Reserves:
@@ -47,7 +55,9 @@ class Reserves:
     growth: Floats
     """By month and scenario: what cash earned until the worst year, or a present value was discounted at."""
     discount: Floats
-    """By year and scenario, of a deficiency."""
+    """Of each scenario's greatest deficiency."""
+    through_year: NDArray[np.intp] | None
+    """The year-end at which that is measured. It is after the worst year if bonds were sold in that year."""
     worst_year: NDArray[np.intp] | None
     """When each scenario's discounted deficiency is greatest. A present value has none."""
     floored: NDArray[np.bool_]
@@ -64,7 +74,7 @@ def present_value(liabilities: Liabilities, growth: Floats, starting_assets: flo
     if starting_assets is None:
         starting_assets = tail(outgo).cte - liabilities.opening_account
     none = np.zeros(len(outgo))
-    return Reserves(outgo, starting_assets, growth, growth[:0], None, none.astype(bool), none)
+    return Reserves(outgo, starting_assets, growth, none, None, None, none.astype(bool), none)
 
 
 def scenario_reserves(
@@ -77,13 +87,17 @@ def scenario_reserves(
 ) -> Reserves:
     """On starting assets that are given or else solved for. VM-22's rule is VM-21's."""
     net_cashflow, held = liabilities.whole_years, liabilities.opening_account
+    account = account.backing(liabilities.to_the_end)
     if standard == "vm20":
-        discount, floor = discount_factors(1 + VM20_DISCOUNT_MULTIPLE * ust_1y[::12]), np.zeros(1) - pimr
+        prescribed = discount_factors(1 + VM20_DISCOUNT_MULTIPLE * ust_1y[::12])
+        discount, floor = account.discount(prescribed), np.zeros(1) - pimr
     else:
         discount, floor = account.discount(), liabilities.cash_value
+    years = np.minimum(np.arange(len(discount)), len(liabilities.separate_account) - 1)
+    separate_account = liabilities.separate_account[years]
 
     def needed_on(general_account: float) -> tuple[Floats, NDArray[np.intp]]:
-        assets = account.year_ends(general_account, net_cashflow) + liabilities.separate_account
+        assets = account.year_ends(general_account, net_cashflow) + separate_account
         deficiency = -discount * assets
         return assets[0] + deficiency.max(axis=0), deficiency.argmax(axis=0)
 
@@ -92,12 +106,20 @@ def scenario_reserves(
 
     if starting_assets is None:
         starting_assets = float(solve_assets(shortfall_on)[0]) - held
-    needed, worst_year = needed_on(starting_assets)
-    growth, gain = account.growth_until(worst_year, starting_assets, net_cashflow)
-    floored = needed - pimr < floor
-    adjustment = np.where(floored, 0, -gain * discount[worst_year, np.arange(len(gain))] - pimr)
-    by_scenario = np.maximum(needed - pimr, floor)
-    return Reserves(by_scenario, starting_assets, growth, discount, worst_year, floored, adjustment, pimr)
+    needed, worst = needed_on(starting_assets)
+    growth, gain = account.growth_until(worst, starting_assets, net_cashflow)
+    floored, at_worst = needed - pimr < floor, discount[worst, np.arange(len(gain))]
+    return Reserves(
+        by_scenario=np.maximum(needed - pimr, floor),
+        starting_assets=starting_assets,
+        growth=growth,
+        discount=at_worst,
+        through_year=years[worst],
+        worst_year=np.minimum(worst, account.closing_year),
+        floored=floored,
+        adjustment=np.where(floored, 0, -gain * at_worst - pimr),
+        pimr=pimr,
+    )
 
 
 def deterministic_reserves(
@@ -105,6 +127,7 @@ def deterministic_reserves(
 ) -> tuple[Floats, Floats]:
     """For each scenario, the assets that run off to exactly nothing, less the PIMR (VM-20 section 4.B);
     and the present value of the benefits at the rates that those assets earn."""
+    account = account.backing(liabilities.to_the_end)
     net_cashflow, discount = liabilities.whole_years, account.discount()[-1]
 
     def shortfall_on(general_account: Floats) -> Floats:

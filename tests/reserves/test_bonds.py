@@ -8,6 +8,7 @@ import pytest
 
 import seriatim
 from filed.blocks import by_month, owing
+from reserves.ledger import Ledger, a_month_at
 from seriatim import InputError
 from seriatim.valuation.by_policy import share_of_tail
 from seriatim.valuation.reserving import reserves_of
@@ -32,10 +33,6 @@ def reserves(*arguments, **settings):
     return seriatim.value(owing(*arguments, **settings)).scenario_reserves["reserve"].to_numpy()
 
 
-def a_month_at(annual):
-    return (1 + annual / 2) ** (1 / 6) - 1
-
-
 def stormy(standard, **segment):
     """Twelve years in which the account swings between buying and borrowing."""
     random = np.random.default_rng(6)
@@ -53,27 +50,6 @@ def stormy(standard, **segment):
     return claims, yields, keys | segment
 
 
-def ledger(claims, yields, assets, portfolio):
-    """Year-end statement values of `stormy`'s segment, keeping every bond by itself."""
-    part = min(max(assets / 500, 0), 1) if portfolio else 0
-    held = [(300 * part, a_month_at(0.06) - 0.00025, 41), (200 * part, a_month_at(0.02) - 0.00025, 239)]
-    cash, year_ends = assets - 500 * part, [assets]
-    for month in range(144):
-        spread = [0.010, 0.012, 0.014, 0.016][min(month // 12, 3)]
-        two = a_month_at(yields["ust_2y"][month] + 0.005) - 0.00025
-        five = a_month_at(yields["ust_5y"][month] + spread) - 0.00025
-        cash -= claims[month]
-        if cash > 0:
-            held += [(0.3 * cash, two, month + 23), (0.7 * cash, five, month + 59)]
-            cash = 0
-        cash *= 1 + max(a_month_at(yields["ust_1y"][month] + 0.008), 0.3 * two + 0.7 * five)
-        cash += sum(par * coupon + par * (last == month) for par, coupon, last in held)
-        held = [bond for bond in held if bond[2] > month]
-        if month % 12 == 11:
-            year_ends.append(cash + sum(par for par, _, _ in held))
-    return np.array(year_ends)
-
-
 @pytest.mark.parametrize(
     ("standard", "assets", "portfolio"),
     [("vm20", 250, PORTFOLIO), ("vm21", 700, PORTFOLIO), ("vm22", -100, PORTFOLIO), ("vm20", None, None)],
@@ -83,13 +59,11 @@ def test_reserves_agree_with_a_ledger_of_single_bonds(standard, assets, portfoli
     found = seriatim.value(owing(claims, yields, segment)).segments["block"]
     if assets is None:
         assert found.starting_assets == pytest.approx(found.stochastic_reserve, rel=1e-12)
+    held = [(300, 0.06, 42), (200, 0.02, 240)] if portfolio is not None else []
     for scenario, reserve in enumerate(found.scenario_reserves):
-        path = {name: values[scenario] for name, values in yields.items()}
-        values = ledger(claims[scenario], path, found.starting_assets, portfolio is not None)
-        growth = ledger(np.zeros(144), path, 1, False)
-        if standard == "vm20":
-            growth = np.cumprod([1, *(1 + 1.05 * path["ust_1y"][:144:12])])
-        assert reserve == pytest.approx(values[0] + max(-values / growth), rel=1e-10, abs=1e-9)
+        ledger = Ledger(segment, {name: values[scenario] for name, values in yields.items()}, held)
+        expected = ledger.scenario_reserve(claims[scenario, :144], found.starting_assets)
+        assert reserve == pytest.approx(expected, rel=1e-10, abs=1e-9)
 
 
 def test_a_long_liability_backed_by_short_bonds_costs_more_when_rates_fall():
@@ -167,6 +141,16 @@ def test_a_portfolio_saved_from_a_spreadsheet_gives_the_same_run(tmp_path):
     assert "segments.block.bonds.portfolio" in [file["role"] for file in saved.manifest.inputs]
 
 
+def test_columns_that_only_describe_a_bond_or_are_kept_change_nothing():
+    described = PORTFOLIO.with_columns(
+        **dict.fromkeys(["cusip", "issuer", "parent", "rating", "market_value", "status", "face"], 1)
+    )
+    claims, yields = by_month(1, {0: 100}), {"ust_1y": 0.03}
+    plain = reserves(claims, yields, {"bonds": bonds(1, portfolio=PORTFOLIO)})
+    kept = bonds(1, portfolio=described, keep_columns=["Status", "face"])
+    assert reserves(claims, yields, {"bonds": kept}) == plain
+
+
 @pytest.mark.parametrize(
     ("held", "message"),
     [
@@ -180,6 +164,15 @@ def test_a_portfolio_saved_from_a_spreadsheet_gives_the_same_run(tmp_path):
             "not after the valuation",
         ),
         (bonds(1, portfolio=PORTFOLIO.with_columns(par_value=1)), "not as prices"),
+        *(
+            (bonds(1, portfolio=PORTFOLIO.with_columns(pl.lit(250).alias(name))), "did you mean par_value")
+            for name in ("face_value", "par", "Par Amount", "face_amount", "notional_amount", "Current Face")
+        ),
+        (bonds(1, portfolio=PORTFOLIO.with_columns(expected_loss=0.01)), "did you mean default_cost"),
+        *(
+            (bonds(1, portfolio=PORTFOLIO.with_columns(pl.lit("x").alias(name))), f"{name} .*keep_columns")
+            for name in ("status", "sale_date", "next_call_date", "segment", "quantity", "currency")
+        ),
         (bonds(1, portfolio=PORTFOLIO.drop("book_value")), "has no column book_value"),
         (bonds(1, portfolio=PORTFOLIO.clear()), "has no rows"),
     ],

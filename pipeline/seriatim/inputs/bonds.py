@@ -1,6 +1,7 @@
 """A segment's bonds: what it starts with, and what it buys."""
 
 import math
+import re
 from dataclasses import dataclass
 from datetime import date
 from typing import Annotated, Any, Self
@@ -11,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from seriatim.errors import InputError
 from seriatim.inputs import limits
 from seriatim.inputs.faults import Faults
-from seriatim.inputs.reading import FileFormat, Kind, is_source, read_table
+from seriatim.inputs.reading import FileFormat, Kind, column_name, is_source, read_header, read_table
 from seriatim_kernels.bonds import amortise
 
 Spread = Annotated[float, Field(strict=True, ge=-0.1, le=0.2)]
@@ -20,6 +21,19 @@ Cost = Annotated[float, Field(strict=True, ge=0, le=HIGHEST_COST)]
 
 REQUIRED = {"book_value": Kind.NUMBER, "coupon_rate": Kind.NUMBER, "maturity_date": Kind.DATE}
 OPTIONAL = {"par_value": Kind.NUMBER, "default_cost": Kind.NUMBER}
+OTHER_NAMES = {
+    "par_value": r"(^|_)(par|face|notional|nominal|principal)(val|value|amt|amount)?(_|$)",
+    "default_cost": r"(^|_)defaults?(_|$)|(expected|credit)_loss",
+}
+UNMODELLED = {
+    r"(^|_)(status|sold|disposed|(sale|disposal)_date)$": "Every row is taken as still held",
+    r"(^|_)(call|put)(able|_date)$": "Every bond is taken as repaid on its maturity_date",
+    r"^(quantity|qty|units|count|(number|num)_(of_)?bonds)$": "The book_value is taken as the whole holding",
+    r"^segment(_name|_id)?$": "Every row is taken as this segment's",
+    r"^(currency|ccy)(_code)?$": "Every amount is taken as dollars",
+    r"^(coupon|rate)_type$|float": "Every coupon is taken as fixed",
+}
+"""The names of columns that could change what a row means, and what the model assumes without them."""
 
 
 class Rung(BaseModel):
@@ -40,6 +54,8 @@ class BondSettings(BaseModel):
     default_cost: Cost
     investment_expense: Cost
     portfolio: Any = None
+    keep_columns: list[str] = []
+    """The portfolio's columns that are confirmed to have no bearing on the model."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -103,7 +119,17 @@ def _portfolio(settings: BondSettings, on: date, format: FileFormat) -> pl.DataF
         required=REQUIRED,
         faults=faults,
         format=format,
+        keep=settings.keep_columns,
+        other_names=OTHER_NAMES,
     )
+    kept = set(map(column_name, settings.keep_columns))
+    for name in read_header(settings.portfolio, label="the portfolio", expect=REQUIRED, format=format):
+        for pattern, assumed in UNMODELLED.items():
+            if name not in kept and re.search(pattern, name):
+                faults.note(
+                    f"The portfolio's column {name} is not read. {assumed}. Correct the file where that is "
+                    f'not so, and then add "{name}" to keep_columns in the bonds table.'
+                )
     faults.raise_if_any()
     if rows.is_empty():
         raise InputError("the portfolio has no rows; give a bond in each, or leave it out")
