@@ -33,7 +33,12 @@ def measure(folder, claims, cap, delay):
             url = server.stdout.readline().decode().strip()
             wall, cpu = time.perf_counter(), time.process_time()
             batch = assign(
-                claims, HttpServices(url, token), folder / f"{cap}.db", on=DAY, max_concurrency=cap
+                claims,
+                HttpServices(url, token),
+                folder / f"{cap}.db",
+                create_ledger=True,
+                on=DAY,
+                max_concurrency=cap,
             )
             wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
             seen = httpx.get(

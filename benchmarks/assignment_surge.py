@@ -43,7 +43,7 @@ def main():
         write = [sys.executable, "-c", WRITE, size.claims, size.adjusters]
         day = subprocess.check_output(write, cwd=folder, text=True).strip()
         assign = f"assign claims.csv --roster roster --ledger ledger.db --out out.csv --on {day}".split()
-        measure("assign", folder, *assign)
+        measure("assign", folder, *assign, "--create-ledger")
         measure("resubmit", folder, *assign)
         measure("verify", folder, "ledger", "verify", "ledger.db")
         print(f"The ledger takes {Path(folder, 'ledger.db').stat().st_size / 1e6:.0f} MB.")

@@ -27,18 +27,19 @@ def any_ledger(request, ledger):
 
 
 @pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
+def cli(monkeypatch, capfd, tmp_path):
     """Runs a command line in `tmp_path`, and gives its status, standard output and standard error."""
     monkeypatch.chdir(tmp_path)
     # A command has its process to itself, but here it must leave pytest's signals and warnings alone.
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
+    monkeypatch.setattr(sys, "stderr", sys.stderr)
 
     def run(words, *more):
         monkeypatch.setattr(sys, "argv", ["seriatim", *words.split(), *more])
         with pytest.raises(SystemExit) as stopped:
             main()
-        return stopped.value.code, *capsys.readouterr()
+        return stopped.value.code, *capfd.readouterr()
 
     return run
 

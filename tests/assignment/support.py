@@ -52,7 +52,7 @@ def roster(*adjusters, licenses=None, conflicts=(), leave=()):
 
 def run(rows, source, ledger, **options):
     table = frame(rows, "claim_id", "loss_state", "reported_at")
-    return assign(table, source, ledger, **{"on": DAY, "retry_wait": 0.001} | options)
+    return assign(table, source, ledger, **{"on": DAY, "create_ledger": True, "retry_wait": 0.001} | options)
 
 
 def outcomes(batch):

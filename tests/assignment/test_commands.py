@@ -13,7 +13,7 @@ import pytest
 from assignment import oracle
 from assignment.support import SERIATIM, tamper
 
-ASSIGN = "assign claims.csv --roster roster --ledger ledger.db --out out.csv --on 2026-09-04"
+ASSIGN = "assign claims.csv --roster roster --ledger ledger.db --create-ledger --out out.csv --on 2026-09-04"
 CLAIMS = "claim_id,loss_state,reported_at,severity,estimate\n"
 FILES = {
     "claims.csv": CLAIMS + "007,TX,2026-09-01,1,1500.5\n7,TX,2026-09-02,2,900\n",
@@ -96,7 +96,8 @@ def test_the_output_can_be_a_pipe(cli):
 
 def test_dask_is_not_imported_without_a_scheduler(tmp_path):
     script = (
-        "import sys; from seriatim.assignment import assign; assign('claims.csv', 'roster', 'ledger.db');"
+        "import sys; from seriatim.assignment import assign;"
+        "assign('claims.csv', 'roster', 'ledger.db', create_ledger=True);"
         "print(sorted({'dask', 'distributed', 'numba'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).strip() == "[]"

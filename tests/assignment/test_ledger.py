@@ -87,7 +87,7 @@ def test_a_waiting_claims_conflict_outlives_the_file_that_named_it(ledger):
 def test_facts_are_stored_once(ledger):
     run(claims(50), roster("a", "b"), ledger)
     assert sql(ledger, "SELECT count(*) FROM seriatim_facts") == [(4,)]
-    run(claims(50, "D"), roster(adjuster("b", 1), "a"), ledger)
+    run(claims(50, "D"), roster(adjuster("b", capacity=99), "a"), ledger)
     assert sql(ledger, "SELECT count(*) FROM seriatim_facts") == [(6,)]  # a workload and a snapshot
 
 

@@ -120,7 +120,7 @@ def test_cancelling_a_batch_cancels_its_calls_and_records_no_failure(facts, ledg
     source = Remote(facts, lambda *call: FOREVER)
 
     async def cancel():
-        task = asyncio.create_task(assign_async(frame(claims(5)), source, ledger, on=DAY))
+        task = asyncio.create_task(assign_async(frame(claims(5)), source, ledger, create_ledger=True, on=DAY))
         while source.in_flight < 8:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
         task.cancel()
@@ -263,7 +263,7 @@ def test_losing_the_scheduler_stops_the_run_rather_than_blaming_a_service(facts,
     async def main():
         source = Remote(facts, lambda *call: 0.05)
         async with connect(threads=1) as client:
-            options = {"on": DAY, "scheduler": client, "max_concurrency": 2}
+            options = {"on": DAY, "create_ledger": True, "scheduler": client, "max_concurrency": 2}
             routing = asyncio.create_task(assign_async(frame(claims(5000)), source, ledger, **options))
             while not source.calls:  # noqa: ASYNC110
                 await asyncio.sleep(0.01)

@@ -28,7 +28,7 @@ def append_and_die_in_the_second(ledger, within, entries, documents, append=Ledg
 
 batch.BLOCK_CLAIMS, batch.BLOCK_SECONDS = 20, 3600
 exec(sys.argv[1])
-assign("claims.csv", "roster", sys.argv[2], on=sys.argv[3], publish="messages.jsonl")
+assign("claims.csv", "roster", sys.argv[2], on=sys.argv[3], create_ledger=True, publish="messages.jsonl")
 """
 
 
@@ -53,7 +53,9 @@ def test_sigkill_loses_no_decision_and_no_message(crash, recorded, sent, any_led
     assert (verify_ledger(any_ledger).entry, len(messages(file))) == (recorded, sent)
 
     resumed = assign(*inputs, any_ledger, on=DAY, publish=file)
-    assert resumed.decisions.equals(assign(*inputs, tmp_path / "undisturbed.db", on=DAY).decisions)
+    assert resumed.decisions.equals(
+        assign(*inputs, tmp_path / "undisturbed.db", create_ledger=True, on=DAY).decisions
+    )
     received = {message["id"]: message for message in messages(file)}.values()
     assert [message["entry"] for message in received] == list(range(1, 51))
     assert {m["claim_id"]: m["adjuster_id"] or m["queue"] for m in received} == outcomes(resumed)
@@ -96,7 +98,7 @@ def test_a_torn_line_does_not_spoil_the_next(ledger, tmp_path):
 
 def test_messages_are_not_appended_to_some_other_file(ledger):
     run(claims(1), roster("a"), ledger)
-    with pytest.raises(InputError, match="other than JSON lines"):
+    with pytest.raises(InputError, match="did not write it"):
         publish(ledger, ledger)
 
 

@@ -75,7 +75,7 @@ def test_a_surge_is_decided_alike_when_shuffled_and_with_opposite_delays(tmp_pat
         return int(claim.claim_id[-1]) / 9 if claim else ["skills", "workload", "licenses"].index(name) / 2
 
     first, second = (
-        assign(table, Remote(facts, delay), tmp_path / name, on=DAY, exempt_states=["TN"])
+        assign(table, Remote(facts, delay), tmp_path / name, create_ledger=True, on=DAY, exempt_states=["TN"])
         for name, table, delay in [
             ("first.db", rows, lambda *call: lateness(*call) / 100),
             (
@@ -180,7 +180,7 @@ def test_an_empty_roster_and_an_empty_batch_are_no_fault(ledger):
 def test_a_licence_counts_by_its_status_and_for_each_of_its_events(tmp_path):
     files = {
         "adjusters": "adjuster_id,open_claims,capacity\nA,0,9\nB,5,9\n",
-        "licenses": "adjuster_id,state,catastrophe,status\nA,TX,,Revoked\nB,TX,Ida|Ian,active\nb,TX,,\n",
+        "licenses": "adjuster_id,state,catastrophe,status\nA,TX,,Revoked\nB,TX,Ida|Ian,active\nZ,TX,,\n",
         "conflicts": "claim_id,adjuster_id\n",
         "claims": "claim_id,loss_state,reported_at,catastrophe\n1,TX,2026-03-01,Ian\n2,TX,2026-03-01,\n",
     }
@@ -188,11 +188,11 @@ def test_a_licence_counts_by_its_status_and_for_each_of_its_events(tmp_path):
     def assigned(**changed):
         for name, text in (files | changed).items():
             (tmp_path / f"{name}.csv").write_text(text)
-        return seriatim.assign(tmp_path / "claims.csv", tmp_path, tmp_path / "ledger.db")
+        return seriatim.assign(tmp_path / "claims.csv", tmp_path, tmp_path / "ledger.db", create_ledger=True)
 
     batch = assigned()
     assert batch.decisions["adjuster_id"].to_list() == ["B", None]
-    assert batch.warnings == ["licenses.csv: not on the roster: b"]
+    assert batch.warnings == ["licenses.csv: not on the roster: Z"]
     with pytest.raises(seriatim.InputError, match="write active or inactive"):
         assigned(licenses="adjuster_id,state,status\nA,TX,under review\n")
     with pytest.raises(seriatim.InputError, match="needs its header: claim_id,adjuster_id"):
@@ -203,7 +203,8 @@ def test_a_conflict_on_an_earlier_claim_is_no_slip_for_a_like_id(tmp_path):
     (tmp_path / "adjusters.csv").write_text("adjuster_id,open_claims,capacity\nA,0,9\nB,5,9\n")
     (tmp_path / "licenses.csv").write_text("adjuster_id,state\nA,TX\nB,TX\n")
     (tmp_path / "conflicts.csv").write_text("claim_id,adjuster_id\n7,A\n")
-    for claim_id, owner in ("7", "B"), ("007", "A"):
-        (tmp_path / "claims.csv").write_text(f"claim_id,loss_state,reported_at\n{claim_id},TX,2026-03-01\n")
-        batch = seriatim.assign(tmp_path / "claims.csv", tmp_path, tmp_path / "ledger.db")
-        assert batch.decisions["adjuster_id"].to_list() == [owner]
+    for ids, owners in (["7", "007"], ["A", "B"]), (["007"], ["A"]):
+        rows = "".join(f"{id},TX,2026-03-01\n" for id in ids)
+        (tmp_path / "claims.csv").write_text(f"claim_id,loss_state,reported_at\n{rows}")
+        batch = seriatim.assign(tmp_path / "claims.csv", tmp_path, tmp_path / "ledger.db", create_ledger=True)
+        assert batch.decisions["adjuster_id"].to_list() == owners

@@ -51,8 +51,12 @@ def test_the_reference_server_gives_the_decisions_of_its_files_under_the_cap(tmp
     facts, rows = Roster.from_folder(tmp_path / "roster"), tmp_path / "claims.csv"
     with serving(ReferenceServer(facts, TOKEN, delay=0.01)) as server:
         source = HttpServices(server.url, TOKEN)
-        served = assign(rows, source, tmp_path / "served.db", on=DAY, max_concurrency=8, timeout=30)
-    assert served.decisions.equals(assign(rows, facts, tmp_path / "files.db", on=DAY).decisions)
+        served = assign(
+            rows, source, tmp_path / "served.db", create_ledger=True, on=DAY, max_concurrency=8, timeout=30
+        )
+    assert served.decisions.equals(
+        assign(rows, facts, tmp_path / "files.db", create_ledger=True, on=DAY).decisions
+    )
     assert server.server_address[0] == "127.0.0.1"
     assert server.calls == 123
     assert 1 < server.most_in_flight <= 8

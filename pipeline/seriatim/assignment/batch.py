@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import date
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -16,14 +17,18 @@ from seriatim.assignment.intake import Intake
 from seriatim.assignment.ledger.database import Location
 from seriatim.assignment.ledger.store import NoLedger, open_ledger
 from seriatim.assignment.lookups import Findings, Lookups, open_lookups
-from seriatim.assignment.outbox import Destination, JsonLines, publish_async, receiver_at
-from seriatim.assignment.output import check_outputs, decisions_frame, write_csv
+from seriatim.assignment.outbox import Destination, JsonLines, Receiver, publish_async, receiver_at
+from seriatim.assignment.output import COLUMNS, csv_output, decisions_frame, write_csv
 from seriatim.assignment.router import Router
 from seriatim.assignment.sources.opening import AnyRoster, AnySettings, day_of, open_roster
 from seriatim.assignment.sources.roster import Roster
 from seriatim.assignment.summary import Summary, counted, summary_of
+from seriatim.errors import InputError
 from seriatim.execution.coordinator import map_in_order, run_sync
+from seriatim.inputs.faults import FAULT_SCHEMA
 from seriatim.inputs.reading import Source
+from seriatim.inputs.reading.locating import locate
+from seriatim.writing import Output, is_same_file
 
 if TYPE_CHECKING:
     from seriatim.execution.cluster import Scheduler
@@ -67,6 +72,7 @@ async def assign_async(
     out: str | PathLike[str] | None = None,
     on: date | str | None = None,
     settings: AnySettings = None,
+    create_ledger: bool = False,
     dry_run: bool = False,
     rejects: str | PathLike[str] | None = None,
     publish: Destination | None = None,
@@ -76,18 +82,17 @@ async def assign_async(
 ) -> Batch:
     """Give each claim, and each that waits in the ledger's queues, an owner or a queue.
 
+    The ledger must exist, unless `create_ledger` is set: a mistyped name would give claims a second owner.
     A faulty row refuses the whole batch, unless `rejects` names a file to report it in. Other keywords
     override the settings: `max_concurrency`, `timeout`, `exempt_states`, `date_order` and so on.
     """
     day, receiver = day_of(on), None if publish is None else receiver_at(publish)
     source, chosen = await asyncio.to_thread(open_roster, roster, settings, **changes)
-    roster_files = source.files if isinstance(source, Roster) else []
-    check_outputs(
-        {"output": out, "rejects": rejects, "messages": isinstance(receiver, JsonLines) and receiver.path},
-        {"claims": claims, "ledger": ledger, "settings": settings}
-        | {f"{f.stem} file": f for f in roster_files},
-    )
-    intake = await asyncio.to_thread(Intake, claims, chosen.format)
+    intake = await asyncio.to_thread(Intake, claims, chosen.format, day)
+    inputs = [ledger, *(source.files if isinstance(source, Roster) else ())]
+    if isinstance(settings, str | PathLike):
+        inputs.append(settings)
+    output, rejects_output = await asyncio.to_thread(_outputs, claims, inputs, out, rejects, receiver)
     if isinstance(source, Roster):
         await asyncio.to_thread(source.check_claims, {claim.claim_id for claim in intake.claims}, ledger)
     if rejects is None:
@@ -96,21 +101,27 @@ async def assign_async(
     async with contextlib.AsyncExitStack() as stack:
         lookups = await stack.enter_async_context(open_lookups(source, day, chosen, scheduler))
         try:
-            opened = await asyncio.to_thread(stack.enter_context, open_ledger(ledger, create=not dry_run))
+            opened = await asyncio.to_thread(
+                stack.enter_context, open_ledger(ledger, create=create_ledger and not dry_run)
+            )
         except NoLedger:
+            if not create_ledger:
+                raise
             opened = None
         router = await asyncio.to_thread(Router, opened, intake.claims, dry_run)
         await asyncio.to_thread(intake.refuse_changed, router.changes)
-        if rejects is None:
-            intake.faults.raise_if_any()
+        intake.refuse_closed(router.has_owner)
+        intake.refuse_respelt(await asyncio.to_thread(router.respelt))
+        if rejects_output:
+            await asyncio.to_thread(write_csv, intake.rejects(), rejects_output)
         else:
-            write_csv(intake.rejects(), rejects)
-        await _route(router, lookups, router.undecided(intake.claims), chosen.max_concurrency, progress)
+            intake.faults.raise_if_any()
+        await _route(router, lookups, router.undecided(intake.claims, day), chosen.max_concurrency, progress)
         summary = await asyncio.to_thread(summary_of, router.book, opened, router.pool)
 
     decisions = decisions_frame(router.outcomes(intake.claims))
-    if out is not None:
-        await asyncio.to_thread(write_csv, decisions, out)
+    if output:
+        await asyncio.to_thread(write_csv, decisions, output)
     if receiver and not dry_run:
         await publish_async(ledger, receiver)
         summary = replace(summary, unpublished=0)
@@ -118,6 +129,34 @@ async def assign_async(
     warnings += [f"set aside: {problem}" for problem in intake.faults.problems()]
     return Batch(
         decisions, intake.rejects(), router.assigned, router.failed_lookups, summary, warnings, dry_run
+    )
+
+
+def _outputs(
+    claims: Source,
+    inputs: list[Location],
+    out: Location | None,
+    rejects: Location | None,
+    receiver: Receiver | None,
+) -> tuple[Output | None, Output | None]:
+    """Check every file that the batch writes, before anything is decided."""
+    messages = receiver.path if isinstance(receiver, JsonLines) else None
+    if isinstance(claims, str | PathLike):
+        inputs = [*inputs, *(file.location for file in locate(claims))]
+        for written in filter(None, (out, rejects, messages)):
+            if any(is_same_file(folder, claims) for folder in Path(written).absolute().parents):
+                raise InputError(
+                    f"The next run would read an output in {claims} as claims. Name another folder."
+                )
+
+    def besides(*outputs: Location | None) -> list[Location]:
+        return [*inputs, *filter(None, outputs)]
+
+    if isinstance(receiver, JsonLines):
+        receiver.check(besides(out, rejects))
+    return (
+        csv_output(out, "table of decisions", COLUMNS, besides(rejects)),
+        csv_output(rejects, "table of rejected rows", FAULT_SCHEMA, inputs),
     )
 
 

@@ -4,13 +4,16 @@ import json
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import cache
 
 import numpy as np
 
 from seriatim.assignment.claim import Claim
 from seriatim.assignment.ledger.entries import START, Entry, canonical
+from seriatim.assignment.ledger.store import Ledger
 from seriatim.assignment.selection import Decision, Numbers, Pool
-from seriatim.assignment.snapshot import Screening
+from seriatim.assignment.snapshot import Screening, Snapshot
+from seriatim.assignment.spelling import near_misses
 from seriatim.errors import InputError
 
 
@@ -23,6 +26,8 @@ class Book:
         self.latest: dict[str, Entry] = {}
         self.snapshot: str | None = None  # the newest facts that were used
         self.owned = 0
+        self.claim_ids: set[str] = set()
+        self._assigned_on: dict[str, str] = {}  # the facts of each adjuster's latest assignment
         self._gained: dict[str, list[int]] = defaultdict(list)
         self._lost: dict[str, list[int]] = defaultdict(list)
         self._pool: Pool | None = None
@@ -35,6 +40,9 @@ class Book:
     def note(self, entry: Entry) -> None:
         self.head = entry.head
         self.snapshot = entry.snapshot or self.snapshot
+        self.claim_ids.add(entry.claim_id)
+        if entry.adjuster_id and entry.snapshot:
+            self._assigned_on[entry.adjuster_id] = entry.snapshot
         if entry.queue or self.follows(entry.claim_id):
             self.latest[entry.claim_id] = entry
         else:
@@ -82,7 +90,7 @@ class Book:
         """`open_claims`, plus the entries that the workload source has not counted yet."""
         if pool is not self._pool:
             for workload in pool.workloads.values():
-                if workload.ledger_through > self.head.entry:
+                if workload.counted_through > self.head.entry:
                     raise InputError(
                         f"Adjuster {workload.adjuster_id} has ledger_through {workload.ledger_through}, but "
                         f"the ledger ends at entry {self.head.entry}. Use the ledger that the roster was "
@@ -93,10 +101,36 @@ class Book:
                 self._recount(adjuster_id)
         return self._load
 
+    def check_roster(self, pool: Pool, ledger: Ledger) -> None:
+        """Refuse a roster under which the ledger's assignments would be counted twice, or not at all."""
+        stored = cache(
+            lambda hash: {w.adjuster_id: w for w in Snapshot.stored(hash, ledger.document).workloads}
+        )
+        if problems := [
+            f"The roster has adjuster {new}, but the ledger has {old}. Write the id as the ledger does."
+            for old, new in near_misses(self._assigned_on.keys(), pool.place.keys()).items()
+            if new not in stored(self._assigned_on[old])  # two ids on one roster belong to two people
+        ]:
+            raise InputError(*problems[:10])
+
+        unmarked = {id: now for id, now in pool.workloads.items() if now.ledger_through is None}
+        if unmarked.keys().isdisjoint(self._assigned_on):
+            return
+        for id, now in unmarked.items():
+            before = stored(self.snapshot).get(id) or stored(self._assigned_on.get(id, self.snapshot)).get(id)
+            if before and (before.open_claims != now.open_claims or before.counted_through):
+                raise InputError(
+                    f"The workload has changed since the last batch (adjuster {id} had open_claims "
+                    f"{before.open_claims} through entry {before.counted_through}, and now has "
+                    f"{now.open_claims}), but it gives no ledger_through, so claims could be counted twice. "
+                    f"Set ledger_through to the last entry that open_claims includes: {self.head.entry} if "
+                    "it includes every assignment so far, or 0 if it includes none."
+                )
+
     def _recount(self, adjuster_id: str) -> None:
         if self._pool and (workload := self._pool.workloads.get(adjuster_id)):
             gained, lost = (
-                len(moves[adjuster_id]) - bisect_right(moves[adjuster_id], workload.ledger_through)
+                len(moves[adjuster_id]) - bisect_right(moves[adjuster_id], workload.counted_through)
                 for moves in (self._gained, self._lost)
             )
             self._load[self._pool.place[adjuster_id]] = max(workload.open_claims + gained - lost, 0)

@@ -1,7 +1,7 @@
 """A claim, as far as assignment needs to know it."""
 
 import json
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, NamedTuple, Self
 
 
@@ -20,6 +20,10 @@ class Claim(NamedTuple):
     def urgency(self) -> tuple[int, datetime, str]:
         """The order of decision. It is total, because ids are unique."""
         return -self.severity, self.reported_at, self.claim_id
+
+    def is_reported_by(self, day: date) -> bool:
+        """Allow one day more, since the report's time zone may be ahead of the router's."""
+        return (self.reported_at.date() - day).days <= 1
 
     def document(self) -> dict[str, Any]:
         return self._asdict() | {"reported_at": self.reported_at.isoformat()}

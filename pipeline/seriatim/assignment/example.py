@@ -7,6 +7,7 @@ from random import Random
 import polars as pl
 
 from seriatim.errors import InputError
+from seriatim.writing import Output
 
 DAY = date(2026, 9, 4)
 EVENT = "CAT-2026-41"
@@ -45,14 +46,14 @@ def write_example(folder: Path, claims: int = 600, adjusters: int = 25, seed: in
             for adjuster_id in staff[::25]
         ],
     }
-    try:
-        (folder / "roster").mkdir(parents=True)
-    except OSError as error:
-        raise InputError(f"{folder} cannot be written: {error.strerror}.") from None
-    (folder / "roster/settings.toml").write_text(SETTINGS)
+    _write(folder / "roster/settings.toml", SETTINGS)
     for name, rows in tables.items():
         frame = pl.DataFrame(rows, infer_schema_length=None)
-        frame.write_csv(folder / f"{name}.csv", datetime_format="%Y-%m-%d %H:%M")
+        _write(folder / f"{name}.csv", frame.write_csv(datetime_format="%Y-%m-%d %H:%M"))
+
+
+def _write(path: Path, text: str) -> None:
+    Output(path, "new example", signature=lambda _: False).write(lambda stream: stream.write(text.encode()))
 
 
 def _claim(random: Random, claim_id: str) -> dict[str, object]:

@@ -10,7 +10,8 @@ from seriatim.assignment.claim import Claim
 from seriatim.assignment.ledger.database import Location
 from seriatim.assignment.ledger.entries import Entry
 from seriatim.assignment.ledger.store import open_ledger
-from seriatim.assignment.selection import Pool, apply_rules, missing_skills
+from seriatim.assignment.replay import replay
+from seriatim.assignment.selection import apply_rules, missing_skills
 from seriatim.assignment.snapshot import Snapshot
 from seriatim.errors import InputError
 
@@ -42,7 +43,8 @@ class Explanation:
         if self.snapshot:
             as_of = f", licences as of {self.snapshot.licenses_as_of}" if self.snapshot.licenses_as_of else ""
             lines.append(
-                f"Decided for {self.snapshot.on}, on facts fetched {self.snapshot.fetched_at}{as_of}"
+                f"Decided for {self.snapshot.on} under version {self.snapshot.rules} of the rules, "
+                f"on facts fetched {self.snapshot.fetched_at}{as_of}"
             )
             lines.append(f"Eligible, best first: {len(self.ranking):,}")
             lines += [
@@ -65,23 +67,22 @@ class Explanation:
 
 
 def explain(ledger: Location, claim_id: str, entry: int | None = None) -> Explanation:
-    """The claim's latest decision, or the one that stood at an earlier entry."""
+    """Verify the ledger, and explain the claim's latest decision or the one that stood at `entry`."""
     claim_id = claim_id.encode(errors="replace").decode()  # a shell can pass bytes that are not text
+    book, history, facts = Book(), [], None
     with open_ledger(ledger) as opened:
-        history = [e for e in opened.entries_of(claim_id) if entry is None or e.entry <= entry]
-        if not history:
-            raise InputError(f"The ledger {opened.name} holds no decision on claim {claim_id}.")
-        last, book = history[-1], Book()
-        for earlier in opened.entries():
-            if earlier.entry == last.entry:
-                break
-            book.note(earlier)
-        claim = Claim.from_json(last.claim)
-        if last.snapshot is None:
-            return Explanation(history, claim, None, [], {})
-        pool = Pool(Snapshot.stored(last.snapshot, opened.document))
+        for each, pool in replay(opened, book):
+            if each.claim_id == claim_id and (entry is None or each.entry <= entry):
+                history.append(each)
+                facts = (pool, book.load(pool).copy()) if pool else None
+    if not history:
+        raise InputError(f"The ledger {opened.name} holds no decision on claim {claim_id}.")
+    last = history[-1]
+    claim = Claim.from_json(last.claim)
+    if facts is None:
+        return Explanation(history, claim, None, [], {})
 
-    load = book.load(pool)
+    pool, load = facts
     tests = apply_rules(pool, load, claim, screening_of(last))
     (eligible,) = tests.eligible.nonzero()
     ranking = [

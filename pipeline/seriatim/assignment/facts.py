@@ -57,8 +57,13 @@ class Workload(Fact, frozen=True):
     adjuster_id: Id
     open_claims: Count
     capacity: Count
-    ledger_through: Annotated[StrictInt, Field(ge=0)] = 0
+    ledger_through: Annotated[StrictInt, Field(ge=0)] | None = None
     leave: tuple[Leave, ...] = ()
+
+    @property
+    def counted_through(self) -> int:
+        """The last ledger entry that `open_claims` includes."""
+        return self.ledger_through or 0
 
 
 class License(Fact, frozen=True):
@@ -67,6 +72,7 @@ class License(Fact, frozen=True):
     starts: date | None = None
     expires: date | None = None
     catastrophe: Annotated[Id, AfterValidator(label)] | None = None
+    as_of: date | None = None
 
     def __str__(self) -> str:
         event = f" for {self.catastrophe}" if self.catastrophe else ""

@@ -1,6 +1,7 @@
 """Reading a batch of claims. A row at fault goes to `faults`, with its number and the reason."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from datetime import date
 from functools import cache
 
 import polars as pl
@@ -8,7 +9,7 @@ import polars as pl
 from seriatim.assignment.claim import Claim
 from seriatim.assignment.facts import label, labels
 from seriatim.assignment.states import NAMES, state_code
-from seriatim.assignment.table import Table, items
+from seriatim.assignment.table import CATASTROPHE, Table, items
 from seriatim.inputs.faults import Faults
 from seriatim.inputs.reading import FileFormat, Kind, Source
 
@@ -22,13 +23,26 @@ KINDS = {
     "preferred_skills": Kind.TEXT,
     "catastrophe": Kind.TEXT,
 }
+# Passing over a column such as `amount` or `priority` would switch a rule off.
+OTHER_NAMES = {
+    "severity": r"severit|priorit|urgen|^sev(_|$)",
+    "estimate": r"estimat|^(?!.*(paid|payment|deductible|limit|coverage|premium|date|type|description|id$))"
+    r".*(amount|(^|_)(amt|reserves?|incurred|cost)(_|$))"
+    r"|^((total|gross|claim|loss)_)?(value|loss|damages?|exposure)(_usd)?$",
+    "required_skills": r"skill|specialt|certification",
+    "preferred_skills": r"(prefer|desir|optional).*skill",
+    "catastrophe": CATASTROPHE,
+    "status": r"^(claim_)?status(_|$)|^(is_|date_)?closed(_|$)|^close_date$|^(is_)?open$",
+}
+OPEN = ("open", "opened", "reopened", "re-opened", "new", "active", "pending", "reported", "unassigned", "o")
 MOST_SEVERE = 10**9
 
 
 class Intake:
-    def __init__(self, source: Source, format: FileFormat) -> None:
+    def __init__(self, source: Source, format: FileFormat, day: date) -> None:
         self.faults = Faults()
-        table = Table(source, "claims", KINDS, list(KINDS)[:3], format, self.faults)
+        kinds = KINDS | {"status": Kind.TEXT}
+        table = Table(source, "claims", kinds, list(KINDS)[:3], format, self.faults, OTHER_NAMES)
         table.whole("severity", -MOST_SEVERE, MOST_SEVERE)
         table.amount("estimate")
         table.listing("required_skills")
@@ -57,6 +71,11 @@ class Intake:
             )
             for id, loss, at, severity, amount, need, want, cat in sound.iter_rows()
         ]
+        self._refuse(
+            "reported_at",
+            {claim.claim_id for claim in self.claims if not claim.is_reported_by(day)},
+            f"is after the day of assignment, {day}; correct this date or that day",
+        )
         if unknown := sorted({claim.loss_state for claim in self.claims} - NAMES.keys()):
             self.warnings.append(f"loss_state is no US state or territory: {', '.join(unknown[:10])}")
 
@@ -67,7 +86,28 @@ class Intake:
         """An owner was chosen for the claim as it was, and might not be allowed the claim as it is now."""
         changed = {claim.claim_id: fields for claim in self.claims if (fields := changes(claim))}
         for field in KINDS:
-            if ids := [claim_id for claim_id, fields in changed.items() if field in fields]:
-                problem = "differs from the ledger, where this claim has an owner; restore it or drop the row"
-                self._table.refuse(field, pl.col("claim_id").is_in(ids), problem)
-        self.claims = [claim for claim in self.claims if claim.claim_id not in changed]
+            ids = {claim_id for claim_id, fields in changed.items() if field in fields}
+            problem = "differs from the ledger, where this claim has an owner; restore it or drop the row"
+            self._refuse(field, ids, problem)
+
+    def refuse_closed(self, has_owner: Callable[[str], bool]) -> None:
+        """A closed claim would take an adjuster's place. One that has an owner already changes nothing."""
+        closed = self._table.frame.filter(~pl.col("status").str.to_lowercase().is_in(OPEN))["claim_id"]
+        problem = "does not say that the claim is open; write open, or drop the row"
+        self._refuse("status", {claim_id for claim_id in closed if not has_owner(claim_id)}, problem)
+
+    def refuse_respelt(self, recorded: Mapping[str, str]) -> None:
+        """A claim that is sent again under an altered id would get a second owner."""
+        if recorded:
+            written, meant = next(iter(recorded.items()))
+            self._refuse(
+                "claim_id",
+                set(recorded),
+                f"differs from an id on the ledger only in case, leading zeros or punctuation ({written} for "
+                f"{meant}); write it as the ledger does or, if they are two claims, send both in one file",
+            )
+
+    def _refuse(self, column: str, ids: set[str], problem: str) -> None:
+        if ids:
+            self._table.refuse(column, pl.col("claim_id").is_in(list(ids)), problem)
+            self.claims = [claim for claim in self.claims if claim.claim_id not in ids]

@@ -83,6 +83,7 @@ class Lookups:
             self._settings.exempt_on(self._on),
             licensing.as_of and licensing.as_of.isoformat(),
             now(),
+            self._settings.max_license_age_days,
         )
         return await asyncio.to_thread(Pool, snapshot)
 

@@ -1,21 +1,26 @@
 """Telling other systems. A message is sent after its entry is written, and again until it is confirmed."""
 
 import asyncio
+import contextlib
 import json
 import os
+import re
+import threading
+from collections.abc import Collection
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-import httpx
-
+from seriatim import storage
 from seriatim.assignment.ledger.database import Location
 from seriatim.assignment.ledger.entries import Entry
 from seriatim.assignment.ledger.store import open_ledger
 from seriatim.assignment.sources.protocol import Refused, Unavailable
-from seriatim.assignment.web import client_options, confirm, network_failures
+from seriatim.assignment.spelling import is_address
+from seriatim.assignment.web import Endpoint
 from seriatim.errors import InputError, RunError
 from seriatim.execution.coordinator import retrying, run_sync
+from seriatim.writing import Output
 
 MESSAGES_PER_SEND = 500
 WEBHOOK_SECONDS = 10
@@ -26,16 +31,19 @@ Message = dict[str, Any]
 
 class JsonLines:
     def __init__(self, path: str | PathLike[str]) -> None:
-        self.path, self.name = Path(path), str(path)
-        try:
-            if self.path.exists():
-                with self.path.open("rb") as file:
-                    if file.read(1) not in (b"", b"{"):
-                        raise InputError(
-                            f"{path} holds something other than JSON lines. Publish to another file."
-                        )
-        except OSError as error:
-            raise InputError(f"Cannot publish to {path}: {error.strerror}.") from None
+        if is_address(path):
+            raise InputError("Messages go to a file, or to a URL like https://claims.example.com/path.")
+        self.path, self.name = Path(storage.absolute(path)), str(path)
+        self.check()
+
+    def check(self, others: Collection[Location] = ()) -> None:
+        """Raise InputError unless messages may be appended here. `others` are the command's other files."""
+        Output(self.path, "file of messages", _starts_with_a_message, others).check()
+        if self.name == "-" or _is_stream(self.path):
+            raise InputError(
+                f"{self.name} is a pipe, a device or this command's own output, which cannot confirm that a "
+                "message is stored. Publish to a file or a webhook."
+            )
 
     def send(self, messages: list[Message]) -> None:
         try:
@@ -51,16 +59,44 @@ class JsonLines:
             raise Refused(error.strerror) from None
 
 
+def _starts_with_a_message(stream: IO[bytes]) -> bool:
+    """A crash may have torn the first line anywhere."""
+    opening, pattern = b'{"id": "', b"0" * 64 + b'", "entry":'
+    if stream.read(len(opening)) != opening:
+        return False
+    rest = stream.readline(len(pattern)).rstrip(b"\n")
+    return pattern.startswith(re.sub(rb"[0-9a-f]", b"0", rest[:64]) + rest[64:])
+
+
+def _is_stream(path: Path) -> bool:
+    for descriptor in 1, 2:  # these may be redirected to a file, where printing would overwrite messages
+        with contextlib.suppress(OSError):
+            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+                return True
+    return path.exists() and not path.is_file()
+
+
 class Webhook:
     def __init__(self, url: str, token: str | None = None) -> None:
-        self._url, self._options = url, client_options(url, token, "webhook")
-        self.name = f"the webhook on {httpx.URL(url).host}"  # the path of a webhook is often its secret
+        self._endpoint = Endpoint(url, token, "webhook")
+        self._sending = threading.Lock()  # a connection belongs to the event loop of one call
+        self.name = f"the webhook on {self._endpoint.url.host}"  # the path of a webhook is often its secret
 
     def send(self, messages: list[Message]) -> None:
-        with network_failures():
-            confirm(
-                httpx.post(self._url, json={"messages": messages}, timeout=WEBHOOK_SECONDS, **self._options)
-            )
+        with self._sending:
+            run_sync(self._post({"messages": messages}))
+
+    async def _post(self, body: dict[str, list[Message]]) -> None:
+        endpoint = self._endpoint
+        try:
+            async with (
+                contextlib.aclosing(endpoint),
+                asyncio.timeout(WEBHOOK_SECONDS),
+                endpoint.call("POST", endpoint.url, body),
+            ):
+                pass
+        except TimeoutError:
+            raise Unavailable("timed out") from None
 
 
 Receiver = JsonLines | Webhook
@@ -70,8 +106,8 @@ Destination = Receiver | str | PathLike[str]
 def receiver_at(to: Destination) -> Receiver:
     if isinstance(to, Receiver):
         return to
-    if "://" in str(to):
-        return Webhook(str(to), os.environ.get("SERIATIM_WEBHOOK_TOKEN"))
+    if isinstance(to, str) and is_address(to):
+        return Webhook(to, os.environ.get("SERIATIM_WEBHOOK_TOKEN"))
     return JsonLines(to)
 
 
@@ -82,6 +118,8 @@ def publish(ledger: Location, to: Destination) -> int:
 
 async def publish_async(ledger: Location, to: Destination) -> int:
     receiver, sent = receiver_at(to), 0
+    if isinstance(receiver, JsonLines):
+        receiver.check([ledger])
 
     async def send_some() -> int:
         try:

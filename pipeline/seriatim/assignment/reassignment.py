@@ -11,6 +11,7 @@ from seriatim.assignment.ledger.database import Location
 from seriatim.assignment.ledger.entries import Entry, now
 from seriatim.assignment.ledger.store import Ledger, open_ledger
 from seriatim.assignment.lookups import Findings, open_lookups
+from seriatim.assignment.router import require_reported
 from seriatim.assignment.selection import Decision, apply_rules
 from seriatim.assignment.sources.opening import AnyRoster, AnySettings, day_of, open_roster
 from seriatim.assignment.sources.roster import Roster
@@ -50,6 +51,7 @@ async def reassign_async(
         await asyncio.to_thread(source.check_claims, [claim_id], ledger)
     with contextlib.ExitStack() as stack:
         opened = await asyncio.to_thread(stack.enter_context, open_ledger(ledger))
+        await asyncio.to_thread(opened.published)  # this fails if published entries were cut off
         book = Book(claim_id.__eq__)
         await asyncio.to_thread(book.read, opened.entries())
         if (current := book.latest.get(claim_id)) is None:
@@ -60,8 +62,10 @@ async def reassign_async(
             raise InputError(
                 f"Claim {claim_id} is with {current.adjuster_id or current.queue}, not {replaces}."
             )
-        async with open_lookups(source, day_of(on), chosen, scheduler) as lookups:
-            findings = await lookups.gather(Claim.from_json(current.claim))
+        claim, day = Claim.from_json(current.claim), day_of(on)
+        require_reported(claim, day)
+        async with open_lookups(source, day, chosen, scheduler) as lookups:
+            findings = await lookups.gather(claim)
         return await asyncio.to_thread(_record, opened, book, findings, adjuster_id, by, reason)
 
 
@@ -71,6 +75,7 @@ def _record(ledger: Ledger, book: Book, findings: Findings, adjuster_id: str, by
         raise RunError(f"Claim {claim.claim_id} was not moved, for want of facts from {failure}.")
     if adjuster_id not in pool.place:
         raise InputError(f"{adjuster_id} is not on the roster.")
+    book.check_roster(pool, ledger)
     current, place = book.latest[claim.claim_id], pool.place[adjuster_id]
     screening = with_earlier_conflicts(screening, current)
     with ledger.database.writing() as connection:

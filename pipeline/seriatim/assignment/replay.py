@@ -1,7 +1,7 @@
 """Verifying a ledger: the chain of hashes, and then every decision made again from its stored facts."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 from seriatim.assignment.book import Book, screening_of
@@ -22,22 +22,12 @@ def verify_ledger(ledger: Location, head: str | None = None) -> Head:
     a hash that was printed earlier and kept elsewhere, can show that.
     """
     with open_ledger(ledger) as opened:
-        book, standing, pools = Book(), dict[str, tuple[int, str | None]](), _pools(opened)
+        book = Book()
         unmet = None if head is None or head == START.hash else head.strip().lower()
-        for entry in opened.entries():
-            rounds, owner = standing.get(entry.claim_id, (0, None))
-            if (entry.round, entry.previous_adjuster_id) != (rounds + 1, owner) or (
-                owner and not entry.actor
-            ):
-                raise opened.broken(f"entry {entry.entry} does not follow from its claim's earlier entries")
-            if not _replays(entry, book, pools):
-                raise opened.broken(f"entry {entry.entry} is not the decision that its facts give")
-            book.note(entry)
-            standing[entry.claim_id] = entry.round, entry.adjuster_id
+        for entry, _ in replay(opened, book):
             unmet = None if entry.hash == unmet else unmet
         if unmet is not None:
             raise opened.broken(f"no entry has the hash {unmet}, so entries were cut off or written again")
-        opened.published()
         return book.head
 
 
@@ -45,16 +35,40 @@ async def verify_ledger_async(ledger: Location, head: str | None = None) -> Head
     return await asyncio.to_thread(verify_ledger, ledger, head)
 
 
+def replay(ledger: Ledger, book: Book) -> Iterator[tuple[Entry, Pool | None]]:
+    """Yield each entry with its facts, once it is verified and while `book` stands as it did before it."""
+    standing, pools = dict[str, tuple[int, str | None]](), _pools(ledger)
+    for entry in ledger.entries():
+        rounds, owner = standing.get(entry.claim_id, (0, None))
+        if (entry.round, entry.previous_adjuster_id) != (rounds + 1, owner) or (owner and not entry.actor):
+            raise ledger.broken(f"entry {entry.entry} does not follow from its claim's earlier entries")
+        try:
+            pool = None if entry.snapshot is None else pools(entry.snapshot)
+            is_sound = _replays(entry, book, pool)
+        except (ValueError, TypeError, KeyError):  # its JSON is not what Seriatim writes
+            is_sound = False
+        if not is_sound:
+            raise ledger.broken(f"entry {entry.entry} is not the decision that its facts give")
+        yield entry, pool
+        book.note(entry)
+        standing[entry.claim_id] = entry.round, entry.adjuster_id
+    ledger.published()
+
+
 def _pools(ledger: Ledger) -> Callable[[str], Pool]:
     return lru_cache(ROUTERS)(lambda snapshot: Pool(Snapshot.stored(snapshot, ledger.document)))
 
 
-def _replays(entry: Entry, book: Book, pools: Callable[[str], Pool]) -> bool:
+def _replays(entry: Entry, book: Book, pool: Pool | None) -> bool:
     """The wording of a rationale may change between releases, so only its hash vouches for it."""
-    if entry.snapshot is None:
+    claim = Claim.from_json(entry.claim)
+    if claim.claim_id != entry.claim_id:
+        return False
+    if pool is None:
         return entry.queue == FACTS_UNAVAILABLE
-    pool = pools(entry.snapshot)
-    facts = pool, book.load(pool), Claim.from_json(entry.claim), screening_of(entry)
+    if not pool.snapshot.may_decide(claim):
+        return False
+    facts = pool, book.load(pool), claim, screening_of(entry)
     if entry.actor:
         place = pool.place.get(str(entry.adjuster_id))
         return place is not None and bool(apply_rules(*facts).lawful[place])

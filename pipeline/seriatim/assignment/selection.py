@@ -19,6 +19,7 @@ FACTS_UNAVAILABLE = "facts_unavailable"
 
 Mask = NDArray[np.bool_]
 Numbers = NDArray[np.int64]
+Scope = tuple[str, str | None]  # a licence's state and catastrophe
 
 
 class Decision(NamedTuple):
@@ -57,11 +58,15 @@ class Pool:
         )
 
         # Of a renewed licence, the one that lasts longest is the one relied on.
-        self._licenses: dict[tuple[str, str | None], dict[str, License]] = defaultdict(dict)
+        self._licenses: dict[Scope, dict[str, License]] = defaultdict(dict)
+        in_force = defaultdict(list)
         for held in sorted(snapshot.licenses, key=lambda held: str(held.expires or "never")):
             if covers(snapshot.on, held.starts, held.expires):
-                self._licenses[held.state, held.catastrophe][held.adjuster_id] = held
-        self._licensed = {scope: self.only(holders) for scope, holders in self._licenses.items()}
+                in_force[held.state, held.catastrophe].append(held.adjuster_id)
+                if not snapshot.is_stale(held):
+                    self._licenses[held.state, held.catastrophe][held.adjuster_id] = held
+        self._licensed = {scope: self.only(holders) for scope, holders in in_force.items()}
+        self._confirmed = {scope: self.only(holders) for scope, holders in self._licenses.items()}
 
     def only(self, ids: Iterable[str]) -> Mask:
         mask = self.nobody.copy()
@@ -75,10 +80,16 @@ class Pool:
         return self._skilled.get(skill, self.nobody)
 
     def licensed(self, claim: Claim) -> Mask:
+        return self._covering(claim, self._licensed)
+
+    def license_confirmed(self, claim: Claim) -> Mask:
+        return self._covering(claim, self._confirmed)
+
+    def _covering(self, claim: Claim, holders: dict[Scope, Mask]) -> Mask:
         if claim.loss_state in self.snapshot.exempt_states:
             return self.everyone
-        ordinary = self._licensed.get((claim.loss_state, None), self.nobody)
-        return ordinary | self._licensed.get((claim.loss_state, claim.catastrophe), self.nobody)
+        ordinary = holders.get((claim.loss_state, None), self.nobody)
+        return ordinary | holders.get((claim.loss_state, claim.catastrophe), self.nobody)
 
     def license_relied_on(self, claim: Claim, adjuster_id: str) -> str:
         if claim.loss_state in self.snapshot.exempt_states:
@@ -95,6 +106,7 @@ class Tests(NamedTuple):
     authorised: Mask
     unconflicted: Mask
     at_work: Mask
+    license_confirmed: Mask
     screened: Mask
     workload_known: Mask
     has_room: Mask
@@ -106,7 +118,7 @@ class Tests(NamedTuple):
     @property
     def lawful(self) -> Mask:
         """The rules that nobody can override."""
-        return self.licensed & self.unconflicted & self.screened
+        return self.licensed & self.license_confirmed & self.unconflicted & self.screened
 
     def failed_by(self, place: int) -> list[str]:
         return [FAILURES[rule] for rule, passed in self._asdict().items() if not passed[place]]
@@ -118,6 +130,7 @@ FAILURES = {
     "authorised": "authority below the estimate",
     "unconflicted": "conflict of interest",
     "at_work": "on leave",
+    "license_confirmed": "licence not confirmed recently",
     "screened": "not screened for conflicts",
     "workload_known": "workload unknown",
     "has_room": "at capacity",
@@ -128,6 +141,7 @@ SHORTFALLS = {
     "authorised": (NO_ELIGIBLE_ADJUSTER, " with the skills and enough authority"),
     "unconflicted": (NO_ELIGIBLE_ADJUSTER, " who is qualified and free of conflict"),
     "at_work": (NO_ELIGIBLE_ADJUSTER, " who is qualified and not on leave"),
+    "license_confirmed": (FACTS_UNAVAILABLE, " who is qualified and confirmed within max_license_age_days"),
     "screened": (FACTS_UNAVAILABLE, " who is qualified and screened for conflicts"),
     "workload_known": (FACTS_UNAVAILABLE, " who is qualified and whose workload is known"),
     "has_room": (AT_CAPACITY, " who is qualified and below capacity"),
@@ -135,12 +149,14 @@ SHORTFALLS = {
 
 
 def apply_rules(pool: Pool, load: Numbers, claim: Claim, screening: Screening) -> Tests:
+    licensed = pool.licensed(claim)
     return Tests(
-        licensed=pool.licensed(claim),
+        licensed=licensed,
         skilled=reduce(np.logical_and, map(pool.skilled, claim.required_skills), pool.everyone),
         authorised=pool.everyone if claim.estimate is None else pool.authority >= claim.estimate,
         unconflicted=pool.without(screening.conflicted),
         at_work=pool.at_work,
+        license_confirmed=pool.license_confirmed(claim) | ~licensed,
         screened=pool.without(screening.unscreened),
         workload_known=pool.workload_known,
         has_room=(load < pool.capacity) | ~pool.workload_known,

@@ -6,12 +6,15 @@ from datetime import date
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+from seriatim.assignment.claim import Claim
 from seriatim.assignment.facts import Adjuster, Fact, License, Workload
 from seriatim.assignment.ledger.entries import canonical, sha256
 from seriatim.errors import InputError
 
-# A change to what `select` decides needs a new number, and the old rules kept to replay old entries.
-RULES = 1
+# The version of the selection rules. Each entry is replayed under the version in its snapshot, so a change
+# to what is decided needs a new number, with the old behaviour kept for the old numbers.
+# Version 2 decides no claim before its report, and judges each licence by its own `as_of`.
+RULES = 2
 
 
 class Screening(NamedTuple):
@@ -32,6 +35,16 @@ class Snapshot:
     exempt_states: frozenset[str] = frozenset()
     licenses_as_of: str | None = None
     fetched_at: str | None = None
+    max_license_age_days: int | None = None
+    rules: int = RULES
+
+    def is_stale(self, held: License) -> bool:
+        """Return whether a licence was confirmed too long ago to be relied on."""
+        limit = self.max_license_age_days
+        return held.as_of is not None and limit is not None and (self.on - held.as_of).days > limit
+
+    def may_decide(self, claim: Claim) -> bool:
+        return self.rules < 2 or claim.is_reported_by(self.on)
 
     @cached_property
     def documents(self) -> dict[str, str]:
@@ -42,11 +55,12 @@ class Snapshot:
             "licenses": _listing(self.licenses),
         }
         whole = {name: sha256(body) for name, body in parts.items()} | {
-            "rules": RULES,
+            "rules": self.rules,
             "on": self.on.isoformat(),
             "exempt_states": sorted(self.exempt_states),
             "licenses_as_of": self.licenses_as_of,
             "fetched_at": self.fetched_at,
+            "max_license_age_days": self.max_license_age_days,
         }
         return {sha256(body): body for body in (*parts.values(), canonical(whole))}
 
@@ -69,6 +83,8 @@ class Snapshot:
             frozenset(whole["exempt_states"]),
             whole["licenses_as_of"],
             whole["fetched_at"],
+            whole.get("max_license_age_days"),
+            whole["rules"],
         )
 
 

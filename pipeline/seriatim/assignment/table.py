@@ -1,6 +1,5 @@
 """A claims or roster table from the shared reader, with the checks that they have in common."""
 
-import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -12,20 +11,7 @@ from seriatim.inputs.reading import FileFormat, Kind, Source, read_header, read_
 
 LONGEST_TEXT = 1000
 
-# Passing over `expiration_date` or `authority_limit` would quietly switch a rule off.
-OTHER_NAMES = {
-    "starts": r"start|effective|begin|(^|_)from$",
-    "expires": r"expir|(^|_)(exp|ends?|until|through|to)(_|$)",
-    "ends": r"(^|_)(end|until|through|to)(_|$)",
-    "authority": r"authori",
-    "estimate": r"estimat",
-    "severity": r"severit",
-    "skills": r"skill",
-    "required_skills": r"skill",
-    "catastrophe": r"catastroph|^cat(_|$)",
-    "ledger_through": r"ledger",
-    "status": r"status|^(is_)?active$",
-}
+CATASTROPHE = r"catastroph|disaster|hurricane|^cat(_|$)|^(event|storm)(_(id|code|name|no|number))?$"
 
 
 class Table:
@@ -39,6 +25,7 @@ class Table:
         required: Collection[str],
         format: FileFormat,
         faults: Faults,
+        other_names: Mapping[str, str],
     ) -> None:
         self._faults, self._id = faults, next(iter(kinds))
         try:
@@ -50,6 +37,7 @@ class Table:
                 faults=faults,
                 format=format,
                 id_column=self._id,
+                other_names=other_names,
             )
         except InputError as error:
             where = "under [format] in the roster's settings.toml (or give --date-order or --decimal)"
@@ -66,15 +54,11 @@ class Table:
         unread = [name for name in read_header(source, expect=kinds, format=format) if name not in kinds]
         file = read["_file"][0] if read.height else label
         self.warnings = [f"{file}: columns not read: {', '.join(unread)}"] if unread else []
-        for name in unread:
-            for meant in absent:
-                if meant in OTHER_NAMES and re.search(OTHER_NAMES[meant], name):
-                    raise InputError(
-                        f"{file}: column {name} is not known; did you mean {meant}? Rename it, or add a "
-                        f"column {meant}"
-                    )
 
         self.require(*required)
+        for name in (name for name in kinds if name.endswith("_id")):
+            rounded = pl.col(name).str.contains(r"^\d([.,]\d+)?[eE]\+\d+$")
+            self.refuse(name, rounded, "is an id that a spreadsheet has rounded; export the column as text")
         for name, kind in kinds.items():
             if kind == Kind.TEXT:
                 text = pl.col(name)

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import shlex
 import sys
 import time
 from collections.abc import Callable
@@ -13,10 +12,12 @@ import typer
 from typer import Argument, Option
 
 from seriatim.cli import ledger as ledger_commands
+from seriatim.cli.console import command_line
 from seriatim.cli.ledger import DateOrder, Day, Decimal, RosterOption, SettingsFile
 from seriatim.errors import InputError, RunError
 
 PROGRESS_SECONDS = 5
+WINDOWS_SETTINGS = ["set {}={}", '$env:{} = "{}"']  # for cmd.exe and for PowerShell
 
 
 def register(app: typer.Typer, demo: typer.Typer) -> None:
@@ -34,6 +35,9 @@ def assign(
     ],
     out: Annotated[str, Option(metavar="FILE.csv", help="Where to write the decisions.")],
     on: Day = None,
+    create_ledger: Annotated[
+        bool, Option("--create-ledger", help="Start the ledger, if there is none there yet.")
+    ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Decide, but record and publish nothing.")] = False,
     rejects: Annotated[
         str | None, Option(metavar="FILE.csv", help="List faulty rows here and go on, instead of refusing.")
@@ -59,6 +63,7 @@ def assign(
         ledger,
         out=out,
         on=on,
+        create_ledger=create_ledger,
         dry_run=dry_run,
         rejects=rejects,
         publish=publish,
@@ -91,13 +96,15 @@ def demo_assign(
     claims, roster, ledger, decisions = (
         str(out / name) for name in ("claims.csv", "roster", "ledger.db", "assignments.csv")
     )
-    command = ["assign", claims, "--roster", roster, "--ledger", ledger, "--out", decisions, "--on", str(DAY)]
-    print(f"Wrote synthetic claims and a roster to {out}.\n$ seriatim {shlex.join(command)}")
-    assign(claims, roster, ledger, decisions, str(DAY))
+    options = ["--roster", roster, "--ledger", ledger, "--create-ledger", "--out", decisions, "--on", DAY]
+    print(f"Wrote synthetic claims and a roster to {out}.")
+    print(f"$ seriatim assign {command_line([claims, *options])}")
+    assign(claims, roster, ledger, decisions, str(DAY), create_ledger=True)
     print("Next:")
     for step in ["explain", ledger, "C000001"], ["summary", ledger], ["verify", ledger]:
-        print(f"  seriatim ledger {shlex.join(step)}")
-    print(f"  seriatim serve-roster {shlex.quote(roster)}    # then give its URL as --roster")
+        print(f"  seriatim ledger {command_line(step)}")
+    print("Or serve the roster, and give its URL as --roster:")
+    print(f"  seriatim serve-roster {command_line([roster])}")
 
 
 def serve_roster(
@@ -113,7 +120,8 @@ def serve_roster(
     with ReferenceServer(open_folder(roster), given or secrets.token_urlsafe(), port, delay) as server:
         print(server.url, flush=True)
         if not given:
-            print(f"export {TOKEN_VARIABLE}={server.token}", flush=True)
+            for setting in WINDOWS_SETTINGS if sys.platform == "win32" else ["export {}={}"]:
+                print(setting.format(TOKEN_VARIABLE, server.token), flush=True)
         print("Serving until Ctrl-C.", file=sys.stderr)
         server.serve_forever()
 

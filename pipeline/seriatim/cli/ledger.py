@@ -38,7 +38,7 @@ def explain(
     entry: Annotated[int | None, Option(help="Explain the decision that stood at this entry.")] = None,
     everyone: Annotated[bool, Option("--all", help="Name every adjuster, not only the first few.")] = False,
 ) -> None:
-    """Who won a claim, who else was eligible, and who was excluded and why."""
+    """Verify the ledger, and say who won a claim, who else was eligible, and who was excluded and why."""
     from seriatim import assignment
 
     explanation = assignment.explain(ledger, claim_id, entry)

@@ -54,22 +54,29 @@ def create(connection: Connection) -> None:
     tables.create_all(connection)
     connection.execute(header.insert().values(format=FORMAT))
     connection.execute(outbox.insert().values(published_through=0))
-    if connection.dialect.name == "sqlite":
-        statements = [
-            f"CREATE TRIGGER {table}_no_{change} BEFORE {change} ON {table} "
-            f"BEGIN SELECT RAISE(ABORT, {REFUSAL}); END"
-            for table in (facts, entries)
-            for change in ("update", "delete")
-        ]
-    else:
-        statements = [
+    protect(connection)
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql(
             "CREATE OR REPLACE FUNCTION seriatim_refuse() RETURNS trigger LANGUAGE plpgsql "
-            f"AS $$ BEGIN RAISE EXCEPTION {REFUSAL}; END $$",
-            *(
+            f"AS $$ BEGIN RAISE EXCEPTION {REFUSAL}; END $$"
+        )
+        for table in facts, entries:
+            connection.exec_driver_sql(
                 f"CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON {table} "
                 "EXECUTE FUNCTION seriatim_refuse()"
-                for table in (facts, entries)
-            ),
-        ]
-    for statement in statements:
-        connection.exec_driver_sql(statement)
+            )
+
+
+def protect(connection: Connection) -> None:
+    """Give an SQLite ledger whichever triggers it lacks."""
+    if connection.dialect.name != "sqlite":
+        return
+    # REPLACE deletes the row that is in its way without firing the delete trigger.
+    keys = {facts: "hash = NEW.hash", entries: "(claim_id = NEW.claim_id AND round = NEW.round)"}
+    for table, same_key in keys.items():
+        replaces = f"WHEN EXISTS (SELECT 1 FROM {table} WHERE rowid = NEW.rowid OR {same_key})"
+        for change, condition in ("update", ""), ("delete", ""), ("insert", replaces):
+            connection.exec_driver_sql(
+                f"CREATE TRIGGER IF NOT EXISTS {table}_no_{change} BEFORE {change} ON {table} {condition} "
+                f"BEGIN SELECT RAISE(ABORT, {REFUSAL}); END"
+            )

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -64,6 +65,7 @@ class Ledger:
         return json.loads(body)
 
     def append(self, within: Connection, entries: Sequence[Entry], documents: Mapping[str, str]) -> None:
+        schema.protect(within)
         stored = set(within.scalars(select(schema.facts.c.hash).where(schema.facts.c.hash.in_(documents))))
         for hash in documents.keys() - stored:
             within.execute(schema.facts.insert().values(hash=hash, body=documents[hash]))
@@ -94,8 +96,12 @@ class Ledger:
 @contextlib.contextmanager
 def open_ledger(location: Location, *, create: bool = False) -> Iterator[Ledger]:
     with contextlib.closing(Database(location)) as database:
-        missing = NoLedger(f"There is no ledger at {database.name}. `seriatim assign` starts one.")
-        if database.path and not database.path.exists():
+        missing = NoLedger(
+            f"There is no ledger at {database.name}. Check the name, since a second ledger would give claims "
+            "a second owner. To start one, give `seriatim assign` --create-ledger "
+            "(create_ledger=True in Python)."
+        )
+        if database.path and not os.path.lexists(database.path):
             if not create:
                 raise missing
             with contextlib.suppress(OSError):  # opening it will say so

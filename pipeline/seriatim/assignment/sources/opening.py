@@ -1,14 +1,16 @@
 """From what the user names as a roster to a source and the settings that go with it."""
 
 import os
+import re
 from datetime import date, datetime
 from os import PathLike
 from pathlib import Path
 
 from seriatim.assignment.settings import Settings, read_settings
 from seriatim.assignment.sources.protocol import FactSource
-from seriatim.assignment.sources.roster import Roster
+from seriatim.assignment.sources.roster import SETTINGS, Roster
 from seriatim.assignment.sources.services import HttpServices
+from seriatim.assignment.spelling import is_address
 from seriatim.errors import InputError
 
 AnyRoster = FactSource | str | PathLike[str]
@@ -21,7 +23,7 @@ def open_roster(
     roster: AnyRoster, settings: AnySettings = None, **changes: object
 ) -> tuple[FactSource, Settings]:
     """`changes` override keys of the settings, or `date_order` and `decimal` of their format."""
-    folder = Path(roster) if isinstance(roster, str | PathLike) and ":/" not in str(roster)[2:] else None
+    folder = Path(roster) if isinstance(roster, str | PathLike) and not is_address(roster) else None
     if not isinstance(settings, Settings):
         settings = _settings_in(folder) if settings is None else read_settings(settings)
     marks = {key: value for key in ("date_order", "decimal") if (value := changes.pop(key, None))}
@@ -44,8 +46,14 @@ def open_folder(folder: Path) -> Roster:
 
 
 def _settings_in(folder: Path | None) -> Settings:
-    path = folder and folder / "settings.toml"
-    return read_settings(path) if path and path.exists() else Settings()
+    if folder is None or not folder.is_dir():
+        return Settings()
+    if os.path.lexists(folder / SETTINGS):
+        return read_settings(folder / SETTINGS)
+    for path in folder.iterdir():
+        if re.fullmatch(r"setting.*\.toml(\.txt)?", path.name, re.IGNORECASE):
+            raise InputError(f"{path} would not be read. Rename it {SETTINGS}, or name it with --settings.")
+    return Settings()
 
 
 def day_of(on: date | str | None) -> date:

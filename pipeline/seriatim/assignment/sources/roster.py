@@ -4,7 +4,6 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Collection
-from datetime import date
 from os import PathLike
 from pathlib import Path
 from typing import Self
@@ -25,11 +24,13 @@ from seriatim.assignment.facts import (
 )
 from seriatim.assignment.ledger.database import Location
 from seriatim.assignment.ledger.store import NoLedger, open_ledger
+from seriatim.assignment.sources.licensing import STATUSES, licenses_from
 from seriatim.assignment.sources.protocol import in_memory
-from seriatim.assignment.table import Table, items
+from seriatim.assignment.spelling import near_misses
+from seriatim.assignment.table import CATASTROPHE, Table, items
 from seriatim.errors import InputError
 from seriatim.inputs.faults import Faults
-from seriatim.inputs.reading import FileFormat, Kind, Source, near_miss
+from seriatim.inputs.reading import FileFormat, Kind, Source, column_name, near_miss
 from seriatim.inputs.reading.format import DETECT
 
 TEXT, NUMBER, DATE = Kind.TEXT, Kind.NUMBER, Kind.DATE
@@ -40,6 +41,7 @@ ADJUSTERS = {
     "skills": TEXT,
     "authority": NUMBER,
     "ledger_through": NUMBER,
+    "status": TEXT,
 }
 LICENSES = {
     "adjuster_id": TEXT,
@@ -50,23 +52,41 @@ LICENSES = {
     "as_of": DATE,
     "status": TEXT,
 }
-IN_GOOD_STANDING = ("active", "current", "valid")
-NOT_IN_GOOD_STANDING = (
-    "inactive",
-    "expired",
-    "lapsed",
-    "pending",
-    "suspended",
-    "revoked",
-    "cancelled",
-    "canceled",
-)
 STATUS = pl.col("status").str.to_lowercase()
 CONFLICTS = {"claim_id": TEXT, "adjuster_id": TEXT}
 LEAVE = {"adjuster_id": TEXT, "starts": DATE, "ends": DATE}
 
+# Passing over a column such as `expiration_date` or `authority_limit` would switch a rule off.
+ADJUSTER_NAMES = {
+    "skills": r"skill|specialt|expertise|certification|qualification",
+    "authority": r"authori|(^|_)limit(_|$)|^max.*(amount|estimate|value|loss|reserve|payment)",
+    "ledger_through": r"ledger|^through(_|$)|last_entry",
+    "status": r"^((adjuster|employee|employment|work)_)?status|^(is_)?((in)?active|available|on_leave)(_|$)"
+    r"|terminat|^(term|end|exit|separation)_date$",
+}
+STARTS = r"start|effective|begin|^eff(_|$)|(^|_)from$"
+ENDS = r"expir|terminat|(^|_)(exp|ends?|until|through|thru|to)(_|$)"
+LICENSE_NAMES = {
+    "starts": STARTS,
+    "expires": rf"{ENDS}|renewal_(date|due)",
+    "catastrophe": rf"{CATASTROPHE}|emergency",
+    "as_of": r"verified|confirmed|checked|^as_(of|at)",
+    "status": r"status|standing|^(is_)?((in)?active|valid)$|revo[kc]|suspen|cancel",
+}
+LEAVE_NAMES = {"ends": rf"{ENDS}|return|last_day"}
+AT_WORK = ("active", "available", "current", "employed", "a")
+
 TABLES = ("adjusters", "licenses", "conflicts", "leave")
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
+SETTINGS = "settings.toml"
+# A file of one of these kinds whose name has one of these words was probably meant to be read.
+DATA_SUFFIXES = (*SUFFIXES, ".xls", ".xlsm", ".xlsb", ".ods", ".pq", ".psv", ".json", ".gz", ".zip")
+FILE_WORDS = {
+    "leave.csv": "leaves?|pto|vacations?|absences?|time_?off|out_of_office",
+    "conflicts.csv": "conflicts?",
+    "licenses.csv": "licen[cs]es",
+    "adjusters.csv": "adjusters",
+}
 NO_LEAVE = pl.DataFrame(schema=dict.fromkeys(LEAVE, pl.String))
 
 
@@ -81,14 +101,13 @@ class Roster:
         leave: Source = NO_LEAVE,
         format: FileFormat = DETECT,
     ) -> None:
-        self.files = [
-            source for source in (adjusters, licenses, conflicts, leave) if isinstance(source, Path)
-        ]
+        sources = adjusters, licenses, conflicts, leave
+        self.files: list[Location] = [source for source in sources if isinstance(source, str | PathLike)]
         faults = Faults()
-        staff = Table(adjusters, "adjusters", ADJUSTERS, list(ADJUSTERS)[:3], format, faults)
-        held = Table(licenses, "licenses", LICENSES, ["adjuster_id", "state"], format, faults)
-        barred = Table(conflicts, "conflicts", CONFLICTS, CONFLICTS, format, faults)
-        away = Table(leave, "leave", LEAVE, ["adjuster_id", "starts"], format, faults)
+        staff = Table(adjusters, "adjusters", ADJUSTERS, list(ADJUSTERS)[:3], format, faults, ADJUSTER_NAMES)
+        held = Table(licenses, "licenses", LICENSES, ["adjuster_id", "state"], format, faults, LICENSE_NAMES)
+        barred = Table(conflicts, "conflicts", CONFLICTS, CONFLICTS, format, faults, {})
+        away = Table(leave, "leave", LEAVE, ["adjuster_id", "starts"], format, faults, LEAVE_NAMES)
         self.warnings = [warning for table in (staff, held, barred, away) for warning in table.warnings]
         self._everyone = frozenset(staff.frame["adjuster_id"].drop_nulls())
 
@@ -99,17 +118,21 @@ class Roster:
         staff.listing("skills")
         staff.amount("authority")
         staff.require(*staff.present & {"authority"})
+        staff.refuse(
+            "status",
+            ~STATUS.is_in(AT_WORK) & (pl.col("capacity") > 0),
+            "does not say that the adjuster takes claims; write active, or set capacity to 0",
+        )
         held.listing("state")
         held.period("starts", "expires")
         held.refuse(
             "status",
-            ~STATUS.is_in(IN_GOOD_STANDING + NOT_IN_GOOD_STANDING),
+            ~STATUS.is_in(STATUSES),
             "does not say whether the licence counts; write active or inactive",
         )
-        self._warn_of_strangers(held)
         away.period("starts", "ends")
         barred.refuse("claim_id", pl.col("claim_id").str.contains("|", literal=True), "write one id a row")
-        for table in barred, away:
+        for table in held, barred, away:
             self._check_adjusters(table)
         faults.raise_if_any()
 
@@ -129,14 +152,16 @@ class Roster:
         if not Path(folder).is_dir():
             raise InputError(f"{folder} is not a folder. A roster is a folder that holds adjusters.csv.")
         found: dict[str, Path] = {}
-        for path in sorted(path for path in Path(folder).iterdir() if path.suffix.lower() in SUFFIXES):
+        for path in sorted(Path(folder).iterdir()):
             name = path.stem.lower().replace("licences", "licenses")
-            if name in found:
-                raise InputError(f"{folder} holds both {found[name].name} and {path.name}. Keep one.")
-            if name in TABLES:
+            if name in TABLES and path.suffix.lower() in SUFFIXES:
+                if name in found:
+                    raise InputError(f"{folder} holds both {found[name].name} and {path.name}. Keep one.")
                 found[name] = path
-            elif name[0].isalpha() and near_miss(name, ["leave"]):
-                raise InputError(f"{path} would not be read; did you mean leave{path.suffix}? Rename it.")
+            elif meant := _meant_as(path):
+                raise InputError(
+                    f"{path} would not be read; did you mean {meant}? Rename it, or move it elsewhere."
+                )
         if missing := [name for name in TABLES[:3] if name not in found]:
             raise InputError(
                 *(
@@ -144,7 +169,10 @@ class Roster:
                     for name in missing
                 )
             )
-        return cls(**found, format=format)
+        roster = cls(**found, format=format)
+        # An output under one of these names would become part of the roster.
+        roster.files += [Path(folder, name) for name in (*FILE_WORDS, SETTINGS)]
+        return roster
 
     @in_memory
     def skills(self) -> Skills:
@@ -165,7 +193,7 @@ class Roster:
 
     def check_claims(self, claim_ids: Collection[str], ledger: Location) -> None:
         """A conflict on `7` bars nobody from claim `007`, which is a slip unless there is a claim `7` too."""
-        if slips := _slips(self._conflicted, claim_ids):
+        if slips := near_misses(self._conflicted, claim_ids):
             with contextlib.suppress(NoLedger), open_ledger(ledger) as opened:
                 slips = {written: meant for written, meant in slips.items() if not opened.entries_of(written)}
         if problems := [
@@ -177,8 +205,12 @@ class Roster:
     def _check_adjusters(self, table: Table) -> None:
         named = pl.col("adjuster_id")
         ids = set(table.frame["adjuster_id"].drop_nulls())
-        slips, strangers = list(_slips(ids, self._everyone)), self._warn_of_strangers(table)
-        table.refuse("adjuster_id", named.is_in(slips), "differs from a roster id in case or zeros; match it")
+        slips, strangers = list(near_misses(ids, self._everyone)), self._warn_of_strangers(table)
+        table.refuse(
+            "adjuster_id",
+            named.is_in(slips),
+            "differs from a roster id in case or zeros, or in punctuation; match it",
+        )
         table.refuse(
             "adjuster_id", named.is_in(strangers) & named.str.contains("[|,;]"), "write one id a row"
         )
@@ -199,35 +231,36 @@ def _workloads(staff: Table, away: Table) -> Workloads:
                 adjuster_id=id,
                 open_claims=int(open_claims),
                 capacity=int(capacity),
-                ledger_through=int(through or 0),
+                ledger_through=None if through is None else int(through),
                 leave=tuple(leave[id]),
             )
-            for id, open_claims, capacity, _, _, through in staff.rows(*ADJUSTERS)
+            for id, open_claims, capacity, _, _, through, _ in staff.rows(*ADJUSTERS)
         )
     )
 
 
 def _licenses(held: Table) -> Licenses:
-    counted = held.frame.filter(STATUS.is_in(IN_GOOD_STANDING).fill_null(True))
-    checked: list[date] = held.frame["as_of"].drop_nulls().to_list()
-    return Licenses(
-        as_of=min(checked, default=None),
-        licenses=tuple(
-            License(adjuster_id=id, state=state, starts=starts, expires=expires, catastrophe=event)
-            for id, states, starts, expires, events, *_ in counted.select(*LICENSES).rows()
-            for state in items(states)
-            for event in items(events) or [events]
-        ),
+    rows = held.frame.with_columns(STATUS).select(*LICENSES).rows()
+    return licenses_from(
+        (
+            License(
+                adjuster_id=id, state=state, starts=starts, expires=expires, catastrophe=event, as_of=as_of
+            ),
+            status,
+        )
+        for id, states, starts, expires, events, as_of, status in rows
+        for state in items(states)
+        for event in items(events) or [events]
     )
 
 
-def _slips(written: Collection[str], known: Collection[str]) -> dict[str, str]:
-    """Unknown ids that a change of case, or a spreadsheet's dropping of zeros, makes of known ones."""
-
-    def loosely(id: str) -> str:
-        return re.sub(r"(?<!\d)0+(?=\d)", "", id.casefold())
-
-    unknown = {loosely(id): id for id in written if id not in known}
-    return (
-        {unknown[loose]: id for id in sorted(known) if (loose := loosely(id)) in unknown} if unknown else {}
-    )
+def _meant_as(path: Path) -> str | None:
+    """Return the roster file of which this looks like a copy, a part or a misspelling."""
+    is_data = path.suffix.lower() in DATA_SUFFIXES or path.name.lower() in TABLES
+    if not is_data or path.name.startswith((".", "~$")):
+        return None
+    name = column_name(path.name)
+    for meant, words in FILE_WORDS.items():
+        if re.search(f"(?<![a-z])({words})(?![a-z])", name):
+            return meant
+    return "leave.csv" if near_miss(path.stem, ["leave"]) else None
