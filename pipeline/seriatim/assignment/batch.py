@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from seriatim import storage
 from seriatim.assignment.claim import Claim
 from seriatim.assignment.intake import Intake
 from seriatim.assignment.ledger.database import Location
@@ -28,7 +29,7 @@ from seriatim.execution.coordinator import map_in_order, run_sync
 from seriatim.inputs.faults import FAULT_SCHEMA
 from seriatim.inputs.reading import Source
 from seriatim.inputs.reading.locating import locate
-from seriatim.writing import Output, is_same_file
+from seriatim.writing import Output, file_identity
 
 if TYPE_CHECKING:
     from seriatim.execution.cluster import Scheduler
@@ -144,7 +145,7 @@ def _outputs(
     if isinstance(claims, str | PathLike):
         inputs = [*inputs, *(file.location for file in locate(claims))]
         for written in filter(None, (out, rejects, messages)):
-            if any(is_same_file(folder, claims) for folder in Path(written).absolute().parents):
+            if file_identity(claims) in map(file_identity, Path(storage.absolute(written)).parents):
                 raise InputError(
                     f"The next run would read an output in {claims} as claims. Name another folder."
                 )
