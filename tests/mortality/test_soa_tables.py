@@ -108,7 +108,8 @@ def test_every_table_loads_or_is_refused_as_the_docs_count():
             refused += 1
         else:
             rates = table.rates[~np.isnan(table.rates)]
-            assert rates.min() >= 0 and rates.max() == 1, source
+            assert rates.min() >= 0 and rates.max() <= 1, source
+            assert table.last_age < 100 or rates[-1] == 1, source
             loaded += 1
     docs = (Path(__file__).parents[2] / "docs" / "mortality.md").read_text(encoding="utf-8")
     assert f"{loaded:,} load and {refused:,} are refused" in docs

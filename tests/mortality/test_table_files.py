@@ -33,7 +33,7 @@ def load(tmp_path):
 )
 def test_age_is_attained_age_and_a_blank_year_is_ultimate(load, text):
     table = load(text)
-    assert [table.q(60, year) for year in (1, 2, 3, 4)] == [0.004, 0.007, 0.03, 1]
+    assert [table.q(60, year) for year in (1, 2, 3, 4)] == [0.004, 0.007, 0.03, 0.5]
     assert table.q(61, 1) == 0.02
     assert (table.source, table.first_age, table.last_age) == ("table.csv", 60, 63)
 
@@ -41,7 +41,7 @@ def test_age_is_attained_age_and_a_blank_year_is_ultimate(load, text):
 @pytest.mark.parametrize("frame", [pl.DataFrame, pl.LazyFrame, pd.DataFrame])
 def test_a_frame_without_policy_years_is_ultimate(frame):
     table = load_mortality_table(frame({"age": [0, 1, 2], "q": [0.0, 0.25, 0.5]}))
-    assert table.rates.tolist() == [[0], [0.25], [1]]
+    assert table.rates.tolist() == [[0], [0.25], [0.5]]
 
 
 def test_a_table_without_ultimate_rates_has_none_after_its_select_years(load):
@@ -73,6 +73,8 @@ def test_two_rows_for_one_age_are_both_listed(load):
         (SELECT.replace("60,1,", "60,0,"), "counted from 1"),
         (SELECT.replace("60,1,", "60,one,"), "column policy_year: is not a number"),
         (SELECT.replace("policy_year", "policy_yr"), "did you mean policy_year"),
+        ("age,duration,q\n60,1,0.1\n61,2,0.2\n", "did you mean policy_year"),
+        ("age,Select Dur,q\n60,1,0.1\n61,2,0.2\n", "did you mean policy_year"),
         ("issue_age,q\n60,0.1\n", "no column age"),
         ("age,q\n", "no rates"),
     ],
@@ -86,7 +88,7 @@ def test_a_faulty_table_is_refused(load, text, message):
 def test_an_xtbml_file(load, encoding):
     table = load(XTBML, "ours.XML", encoding)
     assert (table.source, table.title) == ("ours.XML", "Société table")
-    assert table.rates[60:, 0].tolist() == [0.01, 0.02, 1]
+    assert table.rates[60:, 0].tolist() == [0.01, 0.02, 0.5]
 
 
 @pytest.mark.parametrize(
@@ -112,3 +114,42 @@ def test_a_faulty_xtbml_file_is_refused(load, old, new, message):
 def test_a_missing_file_is_named(tmp_path, name):
     with pytest.raises(InputError, match=f"{name}: no such file"):
         load_mortality_table(tmp_path / name)
+
+
+def select_rate(attained_age, policy_year):
+    return 1e-4 * 1.07**attained_age * (0.4 + 0.02 * policy_year)
+
+
+def select_frame(cells, ultimate_ages=()):
+    rows = [*cells, *((age, None, 1e-4 * 1.07**age) for age in ultimate_ages)]
+    return pl.DataFrame(rows, schema=["age", "policy_year", "q"], orient="row", infer_schema_length=None)
+
+
+@pytest.mark.parametrize(
+    ("issue_ages", "years", "ultimate_ages"),
+    [
+        (range(20, 81), 25, range(45, 121)),
+        (range(40, 71), 15, range(40, 121)),
+        (range(40, 71), 10, ()),
+        (range(40, 51), 20, range(60, 121)),
+        ([45], 20, ()),
+    ],
+)
+def test_select_rates_listed_by_issue_age_are_refused(issue_ages, years, ultimate_ages):
+    grid = [(age, year) for age in issue_ages for year in range(1, years + 1)]
+    by_issue_age = [(age, year, select_rate(age + year - 1, year)) for age, year in grid]
+    with pytest.raises(InputError, match="age must be the attained age"):
+        load_mortality_table(select_frame(by_issue_age, ultimate_ages))
+
+    by_attained_age = [(age + year - 1, year, q) for age, year, q in by_issue_age]
+    table = load_mortality_table(select_frame(by_attained_age, ultimate_ages))
+    assert table.q(45, 10) == select_rate(54, 10)
+
+
+@pytest.mark.parametrize(("first_age", "header"), [(18, "age"), (0, "attained_age")])
+def test_a_full_grid_by_attained_age_is_read(first_age, header):
+    ages = range(first_age, 121)
+    cells = [(age, year, select_rate(age, year)) for age in ages for year in range(1, 6)]
+    assert load_mortality_table(select_frame(cells, ages).rename({"age": header})).q(45, 3) == select_rate(
+        47, 3
+    )

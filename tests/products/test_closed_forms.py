@@ -125,7 +125,7 @@ def test_the_monthly_lapse_rate_is_right_for_every_annual_rate(cap):
     # The factor is 1 - slope * (face / account - threshold), which here is 1.5 - 1 / account growth.
     annual = np.concatenate([np.linspace(0, 1.2, 1201), np.nextafter([0.2, 0.2, 0.6, 0.6], [0, 1, 0, 1])])
     mid_month = 1 / (1.9 - annual)
-    plan = {"lapse_rate": 1, "term_years": 1, "face_amount": 1, "account_value": 1}
+    plan = {"lapse_rate": [1], "term_years": 1, "face_amount": 1, "account_value": 1}
     valuation = one_plan(
         "variable_annuity",
         rows=[{"issue_date": date(2026, 3, 1), "face_amount": 1.0, "policy_count": 1e6}],

@@ -11,6 +11,7 @@ from products.tracing import traces
 from seriatim.products import variable_annuity
 from seriatim_kernels.engine.layout import Varies, layout_of
 from seriatim_kernels.formulas.dependence import needed
+from seriatim_kernels.formulas.folding import without_idle_adjustments
 from seriatim_kernels.formulas.record import record
 from support import flat_table, one_plan, scenario_frame
 
@@ -162,6 +163,7 @@ def with_riders(returns, q=0, **changes):
         NEW | {"account_value": 0, "premium": 1000, "premium_mode": "single"},
         scenarios=scenario_frame(300, ust_1y=0, us=returns),
         mortality_tables={"table": flat_table(q, range(61))},
+        close_tables=["table"],
         age_tables={"income": {40: 0.1, 42: 0.2}},
     )
 
@@ -248,6 +250,8 @@ def test_a_deferred_annuity_is_certain_only_for_those_who_reach_it():
 
 def test_a_plan_pays_nothing_in_the_scenario_loop_for_features_that_it_leaves_out():
     formulas, _ = record(variable_annuity, {"dynamic_lapse": ""})
+    defaults = {key: np.array(rule.default_number) for key, rule in formulas.inputs.items()}
+    formulas = without_idle_adjustments(formulas, defaults)
     kept = [formulas.monthly.measures["net_cashflow"], *map(formulas.monthly.state.get, formulas.balances)]
     layout = layout_of(formulas)
     assert layout.scenario_balances == ["policies", "account"]

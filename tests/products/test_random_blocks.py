@@ -79,6 +79,7 @@ def random_block(seed, rows=60, scenarios=3):
         inforce=pl.DataFrame(policies, schema_overrides={"lapse_rate": pl.Float64}),
         scenarios=scenario_frame(MONTHS, ust_1y=random.uniform(-0.01, 0.08, returns.shape), us=returns),
         mortality_tables={"table": pl.DataFrame({"age": range(31), "q": Q_BY_AGE})},
+        close_tables=["table"],
         plans=plans,
     )
     return valuation, policies, returns

@@ -95,6 +95,7 @@ def random_valuation(product, seed):
             us=random.normal(0.004, 0.06, MONTHS + 1),
             intl=random.normal(0.004, 0.06, MONTHS + 1),
         ),
+        close_tables=["table"],
         mortality_tables={"table": pl.DataFrame({"age": range(50, 91), "q": 0.003 * 1.1 ** np.arange(41)})},
         age_tables={"scale": {0: 0.01}, "renewal": {50: 8, 70: 60}, "income": {55: 0.04, 70: 0.06}},
         plans=plans,

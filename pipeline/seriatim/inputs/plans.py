@@ -22,7 +22,7 @@ Value = float | str | tuple[float, ...]
 """A number; a word, which may hold {column} fields; or numbers by policy year. A date is its day number."""
 
 EPOCH = date(1970, 1, 1)
-MAY_BE_DECLINED = ("mortality_margin",)
+MAY_BE_DECLINED = ("mortality_margin", "improvement")
 _PERCENT = re.compile(r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))\s*%")
 
 
