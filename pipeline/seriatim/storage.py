@@ -5,10 +5,12 @@ Credentials and endpoints come from each machine's own environment and configura
 
 import hashlib
 import os
+import posixpath
 import re
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 from seriatim.errors import InputError, SeriatimError
 
@@ -18,12 +20,17 @@ if TYPE_CHECKING:
 Location = str | os.PathLike[str]
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+_PROTOCOLS = r"(s3a?|gc?s|az|abfss?|adl|hdfs|https?|s?ftp|memory|postgres(ql)?)(\+\w+)?"
+_SPOILT_URL = re.compile(
+    rf"\w\w://|(^|\W){_PROTOCOLS}:[/\\]|^[\s'\"]*{_PROTOCOLS};?//|^[\s'\"]*[\w+]{{2,}}[/\\]+[^/\\:]+:[^/\\]*@",
+    re.IGNORECASE,
+)
 _SECRET_VARIABLES = re.compile(r"(AWS|FSSPEC)_\w*(SECRET|SECRET_ACCESS_KEY|KEY|KEY_ID|TOKEN|PASSWORD)")
 
 
 def is_remote(location: Location) -> bool:
     text = os.fspath(location)
-    return bool(_URL.match(text)) and not text.startswith("file://")
+    return bool(_URL.match(text)) and not text.lower().startswith("file://")
 
 
 def absolute(location: Location, base: Path | str | None = None) -> str:
@@ -31,12 +38,34 @@ def absolute(location: Location, base: Path | str | None = None) -> str:
     text = os.fspath(location)
     if is_remote(text):
         return text
-    path = Path(text.removeprefix("file://")).expanduser()
-    if base is None or path.is_absolute():
+    path = Path(_local_path(text)).expanduser()
+    if base is not None and not path.is_absolute():
+        if is_remote(base):
+            protocol, _, folder = str(base).partition("://")
+            return f"{protocol}://{posixpath.normpath(f'{folder}/{path.as_posix()}')}"
+        path = Path(absolute(base), path)
+    parts = path.absolute().parts
+    if ".." not in parts or os.name == "nt":  # Windows takes .. by the letter
         return os.path.normpath(path.absolute())
-    if is_remote(base):
-        return f"{str(base).rstrip('/')}/{path.as_posix()}"
-    return os.path.normpath(Path(absolute(base), path))
+    # Elsewhere, .. leads out of the folder that a link points to.
+    last = len(parts) - parts[::-1].index("..")
+    return str(Path(os.path.realpath(Path(*parts[:last])), *parts[last:]))
+
+
+def _local_path(text: str) -> str:
+    """Return the path that a file URL stands for. Refuse a spoilt URL, which would pass for a path."""
+    if url := re.fullmatch(r"(?is)file:(?://localhost|//)?(/.*)|file://(.+)", text):
+        path = unquote(url[1] or url[2])
+        if re.match(r"/?[A-Za-z]:", path):
+            return path.removeprefix("/")
+        return path if url[1] else f"//{path}"
+    if _SPOILT_URL.search(text):
+        # It is not shown, since a password cannot be told from the rest of it.
+        raise InputError(
+            "A location looks like a URL, but is not one. Write it as in s3://bucket/folder, with no quotes "
+            "or spaces around it. From Python, give it as a str: a Path drops one of the two slashes."
+        )
+    return text
 
 
 def resolve(location: Location) -> tuple["AbstractFileSystem", str]:
@@ -51,7 +80,7 @@ def resolve(location: Location) -> tuple["AbstractFileSystem", str]:
     try:
         filesystem = _connect("/".join(text.split("/")[:3]), hash(environment), os.getpid())
     except ImportError as error:
-        mend = "install the s3 extra: pip install 'seriatim[s3]'" if protocol in ("s3", "s3a") else error
+        mend = "install s3fs: pip install s3fs" if protocol in ("s3", "s3a") else error
         raise InputError(redact(f"{text}: cannot reach {protocol}:// storage; {mend}")) from None
     except ValueError as error:
         raise InputError(redact(f"{text}: {error}")) from None
@@ -86,7 +115,9 @@ def may_heal(error: BaseException) -> bool:
 
 def redact(text: object) -> str:
     """The text without the user, password or query of any URL, and without this machine's storage secrets."""
-    clean = re.sub(r"(?<=://)(?:[^\s/@:]*:[^\s@]*@)?(?:[^\s/]*@)?", "", str(text))
+    clean = re.sub(r"(?<=://)[^\s/@:]*:[^\s@]*@(?:[^\s/]*@)?", "", str(text))
+    # In Azure's abfss://container@account, what stands before the @ is part of the address.
+    clean = re.sub(r"(?<!abfs)(?<!abfss)://[^\s/]*@", "://", clean)
     clean = re.sub(r"(://[^\s?]*)\?[^\s'\"=]*=[^\s'\"]*", r"\1", clean)
     for variable, secret in os.environ.items():
         # A very short value is a placeholder, and blanking it would garble ordinary words.

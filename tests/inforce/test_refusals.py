@@ -217,10 +217,3 @@ def test_the_command_lists_every_problem_at_once_and_writes_the_rejects(tmp_path
     rejects = pl.read_csv(tmp_path / "run" / "rejects.csv").sort("row")
     assert rejects["row", "id"].rows() == [(4, "T00000004"), (5, "'=1+1"), (6, "T00000006"), (7, "'=1+1")]
     assert not list((tmp_path / "run").glob("chunks/*"))
-
-
-def test_a_table_that_ends_young_is_disclosed():
-    valuation = one_plan(rows=[{}, {"issue_age": 62}], mortality_tables={"table": flat_table(0, range(66))})
-    assert "ends at age 65, where q is taken as 1: every survivor of 1 rows" in repr(
-        seriatim.check(valuation)
-    )

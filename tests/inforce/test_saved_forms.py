@@ -212,6 +212,6 @@ def test_a_column_wins_over_the_plan_even_for_its_product_and_segment():
 
 
 def test_an_extracts_other_columns_change_nothing(clean):
-    others = {"paid_to_date": date(2030, 1, 1), "status": pl.lit("A"), "cash_value": 5.0, "issue_year": 1999}
+    others = {"maturity_date": date(2030, 1, 1), "status": pl.lit("A"), "cash_value": 5.0, "issue_year": 1999}
     run = seriatim.value(valuing(CLEAN.with_columns(**others)))
     assert (run.digest, run.manifest.unread_columns) == (clean, ["owner", *others])

@@ -71,12 +71,12 @@ def test_a_storage_failure_in_a_scan_keeps_its_type_so_that_it_can_be_retried(s3
         part.scan(0, 5).collect()
 
 
-def test_a_missing_s3_library_names_the_extra(monkeypatch):
+def test_a_missing_s3_library_names_the_package(monkeypatch):
     def missing(*_, **__):
         raise ImportError("s3fs")
 
     monkeypatch.setattr(fsspec, "url_to_fs", missing)
-    with pytest.raises(InputError, match=r"seriatim\[s3\]"):
+    with pytest.raises(InputError, match="pip install s3fs"):
         storage.resolve("s3://unused/a.parquet")
 
 

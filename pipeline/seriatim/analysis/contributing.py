@@ -8,11 +8,12 @@ from typing import Any
 import polars as pl
 
 from seriatim import storage
-from seriatim.analysis.runs import AnyRun, as_run, extracts_of
+from seriatim.analysis.runs import AnyRun, as_run, extracts_of, unstored_columns
 from seriatim.errors import InputError, RunError, suggestion
 from seriatim.execution.coordinator import run_sync
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.reading import column_name, reading
+from seriatim.inputs.reading.part import ROW
 from seriatim.valuation.by_policy import PolicyJob, Weights, share_of_tail, weigh_chunks
 from seriatim.valuation.chunks import Chunk
 from seriatim.valuation.options import ClusterOptions
@@ -40,11 +41,14 @@ def contributions(
     cte, extracts = run.cte(level), extracts_of(run, inforce)
     keys = _keys(BY_POLICY if by is None else by, extracts)
     needed = {name for key in keys for name in key.meta.root_names()} - set(BY_POLICY)
+    unstored = unstored_columns(run, extracts, needed - extracts[0].names.keys(), inforce)
     weights, from_assets = _weights(run, level)
     found: list[pl.DataFrame] = []
 
     def take(chunk: Chunk, figures: pl.DataFrame) -> None:
-        found.append(figures.hstack(_columns(extracts[chunk.part], chunk, sorted(needed))))
+        found.append(
+            figures.hstack(_columns(extracts[chunk.part], unstored[chunk.part], chunk, sorted(needed)))
+        )
 
     job = PolicyJob(run.record.projection, extracts, {"contribution": weights})
     run_sync(weigh_chunks(job, run.manifest.chunks, take, cluster))
@@ -85,7 +89,11 @@ def _weights(run: Run, level: float) -> tuple[dict[str, Weights], dict[str, floa
 
 
 def _keys(by: Grouping | Sequence[Grouping], extracts: Sequence[Extract]) -> list[pl.Expr]:
-    known = {*BY_POLICY, *extracts[0].names, *(name for each in extracts for name in each.part.columns)}
+    known = {
+        *BY_POLICY,
+        *extracts[0].names,
+        *(name for each in extracts for name in (*each.part.columns, *each.part.source_columns)),
+    }
     given = [by] if isinstance(by, Grouping) else by
     if not len(given):
         raise InputError("by names no column; leave it out for a row for each policy.")
@@ -98,7 +106,7 @@ def _keys(by: Grouping | Sequence[Grouping], extracts: Sequence[Extract]) -> lis
     return keys
 
 
-def _columns(extract: Extract, chunk: Chunk, names: Sequence[str]) -> list[pl.Series]:
+def _columns(extract: Extract, unstored: pl.DataFrame, chunk: Chunk, names: Sequence[str]) -> list[pl.Series]:
     """As the model read them, or else as they are in the file. A file that lacks one has blanks."""
     if not names:
         return []
@@ -106,5 +114,7 @@ def _columns(extract: Extract, chunk: Chunk, names: Sequence[str]) -> list[pl.Se
         read = extract.read(chunk.offset, chunk.rows)
         others = [name for name in names if name not in extract.names and name in extract.part.columns]
         carried = extract.part.scan(chunk.offset, chunk.rows).select(others).collect()
-    columns = {column.name: column for column in (*carried, *read)}
+    first, last = unstored[ROW].search_sorted(read[ROW].gather([0, -1]))
+    fetched = read.select(ROW).join(unstored[first : last + 1], on=ROW, how="left", maintain_order="left")
+    columns = {column.name: column for column in (*fetched, *carried, *read)}
     return [columns.get(name, pl.Series(name, [None] * chunk.rows)) for name in names]

@@ -1,7 +1,8 @@
 """Getting at a finished run, and at the in-force that it valued."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 
 import polars as pl
 from distributed.system import MEMORY_LIMIT
@@ -11,7 +12,9 @@ from seriatim.errors import InputError, RunError
 from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract
 from seriatim.inputs.inforce.policies import Policies, policies_by_product
-from seriatim.inputs.reading import reading
+from seriatim.inputs.reading import FileFormat, open_parts, reading
+from seriatim.inputs.reading.part import ROW
+from seriatim.scratch import scratch_folder
 from seriatim.valuation.reserving import liabilities_of
 from seriatim.valuation.run import Run, open_run
 from seriatim.valuation.sizing import MEMORY_SHARE, size
@@ -45,12 +48,53 @@ def cash_value(run: Run, segment: str) -> float:
 
 
 def extracts_of(run: Run, inforce: storage.Location | None = None) -> list[Extract]:
-    try:
+    with _finding_inforce(run):
         return run.record.extracts(inforce)
+
+
+def unstored_columns(
+    run: Run, extracts: Sequence[Extract], names: Collection[str], inforce: storage.Location | None
+) -> list[pl.DataFrame]:
+    """Return, for each extract, `_row` and those of these columns that only its original file has."""
+    parts = [extract.part for extract in extracts]
+    wanted = [
+        [name for name in names if name in set(part.source_columns) - set(part.columns)] for part in parts
+    ]
+    frames = [pl.DataFrame(schema={ROW: pl.Int64}) for _ in parts]
+    if not (unstored := sorted(set().union(*wanted))):
+        return frames
+    reason = f"The run does not store {', '.join(unstored)}, since keep_columns did not list it"
+    if parts[0].origin is None:
+        raise InputError(
+            f"{reason}, and its in-force was a frame, which cannot be read again. Value it again with "
+            f"keep_columns={unstored}, or join the contributions of each policy to the frame on policy_id."
+        )
+    with _finding_inforce(run, f"{reason}, so the original is needed. "):
+        originals = run.record.originals(inforce)
+    format = FileFormat(**run.manifest.settings["format"])
+    for position, (part, columns, original) in enumerate(zip(parts, wanted, originals, strict=True)):
+        if columns:
+            with scratch_folder() as staging, reading(part.name):
+                [whole] = open_parts(
+                    original,
+                    label="inforce",
+                    staging=staging,
+                    expect=part.source_columns,
+                    format=format.for_file(part.origin or part.name),
+                    keep=columns,
+                )
+                frames[position] = whole.scan().collect()
+    return frames
+
+
+@contextmanager
+def _finding_inforce(run: Run, reason: str = "") -> Iterator[None]:
+    try:
+        yield
     except (InputError, RunError) as error:
         cause = str(error).partition(" Say where")[0]
         raise InforceMissing(
-            f"{cause} To say where the in-force of {valuation_date(run)} is now, give inforce= (--inforce), "
+            f"{reason}{cause} To say where the in-force of {valuation_date(run)} is now, give inforce= (--inforce), "
             "or prior_inforce= (--prior-inforce) for a prior run."
         ) from None
 

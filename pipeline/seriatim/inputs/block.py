@@ -10,6 +10,7 @@ from seriatim.inputs.faults import Faults, RejectedRows
 from seriatim.inputs.inforce.checking import check_inforce
 from seriatim.inputs.inforce.columns import open_inforce
 from seriatim.inputs.inforce.extract import Extract
+from seriatim.inputs.inforce.left_out import left_out_note, left_out_totals
 from seriatim.inputs.inforce.strays import stray_columns
 from seriatim.inputs.inforce.survey import Survey
 from seriatim.inputs.provenance import InputFile, input_files
@@ -36,7 +37,13 @@ class Block:
     def notes(self) -> list[str]:
         """What a user should be told of how the inputs were taken."""
         deterministic = self.deterministic_scenarios.notes if self.deterministic_scenarios else ()
-        return [*self.scenarios.notes, *deterministic]
+        left_out = [left_out_note(self.valuation.where, self.left_out)] if self.valuation.where else []
+        return [*left_out, *self.scenarios.notes, *deterministic]
+
+    @property
+    def left_out(self) -> dict[str, float]:
+        """The control totals of the rows that `where` leaves out."""
+        return left_out_totals(self.extracts)
 
 
 def check_block(valuation: Valuation, scratch: Path) -> Block:

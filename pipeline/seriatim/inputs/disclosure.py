@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from seriatim.inputs.block import Block
 from seriatim.inputs.inforce.strays import IDENTIFYING
+from seriatim.inputs.inforce.where import columns_named
 from seriatim.inputs.plans import fields_in
+from seriatim.inputs.reading.names import letters
 from seriatim.inputs.valuation import Segment
 
 
@@ -38,9 +40,9 @@ def defaults_used(block: Block) -> dict[str, dict[str, float | bool | str]]:
 def unread_columns(block: Block) -> list[str]:
     names = block.extracts[0].names
     read = {names[key] for key in _keys_read(block) if key in names}
-    return list(
-        dict.fromkeys(name for extract in block.extracts for name in extract.part.columns if name not in read)
-    )
+    tested = {letters(name) for name in columns_named(block.valuation.where)} if block.valuation.where else ()
+    present = dict.fromkeys(name for extract in block.extracts for name in extract.part.source_columns)
+    return [name for name in present if name not in read and letters(name) not in tested]
 
 
 def _keys_read(block: Block) -> Iterator[str]:

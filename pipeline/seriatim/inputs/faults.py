@@ -3,14 +3,16 @@
 import io
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import IO
 
 import polars as pl
 
 from seriatim import storage
 from seriatim.errors import InputError
+from seriatim.writing import Output, has_header
 
 FAULT_SCHEMA = pl.Schema(
     {
@@ -32,6 +34,10 @@ def spreadsheet_text(text: pl.Expr) -> pl.Expr:
     formula = text.str.contains(r"^(?:[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
     number = text.str.contains(r"^-[0-9]+(?:\.[0-9]+)?$")
     return pl.when(formula & ~number).then(text.str.replace("^", "'")).otherwise(text)
+
+
+def rejects_file(location: storage.Location, inputs: Collection[storage.Location] = ()) -> Output:
+    return Output(location, "list of rejected rows", has_header(FAULT_SCHEMA), inputs)
 
 
 @dataclass
@@ -107,17 +113,17 @@ class Faults:
         """The full list, in memory."""
         return pl.concat([FAULT_SCHEMA.to_frame(), *self._batches()])
 
-    def write_rejects(self, location: storage.Location) -> None:
-        """Write the full list as CSV, safe to open in a spreadsheet."""
+    def write_rejects(self, location: storage.Location, inputs: Collection[storage.Location] = ()) -> None:
+        """Write the full list as CSV, but never in place of one of `inputs` or of a user's own file."""
+        rejects_file(location, inputs).write(self.write_csv)
+
+    def write_csv(self, stream: IO[bytes]) -> None:
+        """Write the full list, safe to open in a spreadsheet."""
         texts = [name for name, dtype in FAULT_SCHEMA.items() if dtype == pl.String]
-        if not storage.is_remote(location):
-            filesystem, path = storage.resolve(location)
-            filesystem.makedirs(path.rpartition("/")[0] or "/", exist_ok=True)
-        with storage.open_binary(location, "wb") as stream:
-            stream.write(FAULT_SCHEMA.to_frame().write_csv().encode())
-            for batch in self._batches():
-                safe = batch.with_columns(spreadsheet_text(pl.col(name)).alias(name) for name in texts)
-                stream.write(safe.write_csv(include_header=False).encode())
+        stream.write(FAULT_SCHEMA.to_frame().write_csv().encode())
+        for batch in self._batches():
+            safe = batch.with_columns(spreadsheet_text(pl.col(name)).alias(name) for name in texts)
+            stream.write(safe.write_csv(include_header=False).encode())
 
     def raise_if_any(self) -> None:
         if self:

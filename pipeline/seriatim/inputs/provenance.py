@@ -1,12 +1,13 @@
 """The files that a valuation was read from, and their hashes."""
 
+import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from seriatim import storage
-from seriatim.errors import RunError
+from seriatim.errors import InputError, RunError
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.mortality import soa_identity
 from seriatim.inputs.product_files import product_file
@@ -43,6 +44,19 @@ def input_files(
     return files
 
 
+def files_named(valuation: Valuation) -> list[str]:
+    """Return the files that a valuation names, without reading them."""
+    scenarios = valuation.scenarios
+    sources = [valuation.file, valuation.inforce, scenarios.path, scenarios.curve]
+    files = []
+    for source in [*sources, *(source for _, source in _assumption_sources(valuation))]:
+        if isinstance(source, str | os.PathLike):
+            files.append(storage.absolute(source))
+            with contextlib.suppress(InputError):
+                files += [file.location for file in locate(source)]
+    return files
+
+
 def require_unchanged(files: Sequence[InputFile]) -> None:
     for file in files:
         with reading(file.location):
@@ -67,6 +81,11 @@ def _schedule_files(where: str, table: Mapping[str, Any]) -> Iterator[tuple[str,
 
 
 def _assumption_files(valuation: Valuation) -> Iterator[tuple[str, str]]:
+    for role, source in _assumption_sources(valuation):
+        yield from ((role, file.location) for file in locate(source))
+
+
+def _assumption_sources(valuation: Valuation) -> Iterator[tuple[str, storage.Location]]:
     sources = {f"mortality_tables.{name}": source for name, source in valuation.mortality_tables.items()}
     sources |= {f"age_tables.{name}": source for name, source in valuation.age_tables.items()}
     code: dict[str, None] = {}
@@ -81,4 +100,4 @@ def _assumption_files(valuation: Valuation) -> Iterator[tuple[str, str]]:
     yield from ((PRODUCT, location) for location in code)
     for role, source in sources.items():
         if isinstance(source, str | os.PathLike) and soa_identity(source) is None:
-            yield from ((role, file.location) for file in locate(source))
+            yield role, source

@@ -1,11 +1,14 @@
 """A valuation's settings: valuation.toml, or the same keys from Python."""
 
 import os
+import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import date
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
+import polars as pl
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, field_validator
 
 from seriatim import storage
@@ -15,6 +18,7 @@ from seriatim.inputs.bonds import BondSettings, Rung, Spread
 from seriatim.inputs.mortality import soa_identity
 from seriatim.inputs.product_files import product_file
 from seriatim.inputs.reading import FileFormat, read_text
+from seriatim.inputs.reading.names import CONTROL_CHARACTER
 from seriatim.inputs.scenarios import DeterministicSettings, ScenarioSettings
 from seriatim_kernels.interface.product import Standard
 
@@ -82,12 +86,15 @@ class Valuation(BaseModel):
     percent_columns: list[str] = []
     """In-force columns in which 5 means 5%."""
     keep_columns: list[str] = []
-    """In-force columns that the model must not read, whatever they are called."""
+    """In-force columns that the model must not read, whatever they are called. A run stores them too."""
     format: FileFormat = FileFormat()
 
     _file: str | None = PrivateAttr(None)
 
     def __init__(self, /, **settings: Any) -> None:
+        named = {key: value for key, value in settings.items() if key not in ("where", "format")}
+        if problems := list(_control_characters(named)):
+            raise InputError(*problems)
         try:
             super().__init__(**settings)
         except ValidationError as error:
@@ -121,8 +128,8 @@ class Valuation(BaseModel):
         return self._file
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with other values for some top-level keys."""
-        return type(self)(**(dict(self) | changes))
+        """Return a copy with other values for some top-level keys. Editing it leaves this one as it is."""
+        return type(self)(**_copied(dict(self) | changes))
 
     def _relative_to(self, folder: str) -> Self:
         def located(source: Any) -> Any:
@@ -155,6 +162,33 @@ class Valuation(BaseModel):
                 "plans": {name: with_files(plan) for name, plan in self.plans.items()},
             }
         )
+
+
+def _copied(value: Any) -> Any:
+    """Copy every table and list. A deep copy would also copy products, and whole frames of data."""
+    if isinstance(value, dict):
+        return {key: _copied(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_copied(item) for item in value]
+    if isinstance(value, BaseModel):
+        value = value.model_copy()
+        vars(value).update(_copied(vars(value)))
+    if isinstance(value, np.ndarray) and value.ndim == 1:
+        return value.copy()
+    return value.clone() if isinstance(value, pl.DataFrame) else value
+
+
+def _control_characters(table: Mapping[Any, Any], where: str = "") -> Iterator[str]:
+    for key, value in table.items():
+        if isinstance(key, str) and re.search(CONTROL_CHARACTER, key):
+            yield f"{where}{key!r} holds a control character; rename it"
+        elif isinstance(value, Mapping):
+            yield from _control_characters(value, f"{where}{key}.")
+        elif isinstance(value, str) and re.search(CONTROL_CHARACTER, value):
+            yield (
+                f"{where}{key}: {storage.redact(repr(value))[:60]} holds a control character; remove it "
+                "(in a path, write / and not \\)"
+            )
 
 
 def problems_in(error: ValidationError) -> Iterator[str]:

@@ -10,6 +10,8 @@ from distributed.system import MEMORY_LIMIT
 from seriatim import storage
 from seriatim.execution.workers import Worker
 from seriatim.inputs.disclosure import defaults_used, unread_columns
+from seriatim.inputs.faults import RejectedRows, rejects_file
+from seriatim.inputs.provenance import files_named
 from seriatim.inputs.valuation import Valuation, as_valuation
 from seriatim.scratch import scratch_folder
 from seriatim.valuation.own_products import checked_block
@@ -22,6 +24,8 @@ class Check:
     """Sound inputs: their control totals, and what a run of them would take on this machine."""
 
     control_totals: pl.DataFrame
+    left_out: dict[str, float]
+    """The control totals of the rows that `where` leaves out."""
     scenarios: int
     cells: int
     chunks: int
@@ -34,10 +38,22 @@ class Check:
         return self.text
 
 
-def check(valuation: Valuation | storage.Location, *, detail: bool = False) -> Check:
-    """Raises InputError with every problem, as `value` would."""
-    with scratch_folder() as scratch:
-        block = checked_block(as_valuation(valuation), scratch)
+def check(
+    valuation: Valuation | storage.Location, *, detail: bool = False, rejects: storage.Location | None = None
+) -> Check:
+    """Raise InputError with every problem, as `value` would, and list the rows at fault in `rejects`."""
+    valuation = as_valuation(valuation)
+    output = None if rejects is None else rejects_file(rejects, files_named(valuation))
+    if output:
+        output.check()
+    try:
+        with scratch_folder() as scratch:
+            block = checked_block(valuation, scratch)
+    except RejectedRows as error:
+        if output:
+            output.write(error.faults.write_csv)
+            error.add_note(f"The rows at fault are listed in {output}")
+        raise
     needs, totals = Needs.of(block, detail), block.survey.control_totals()
     here = Worker("", CPU_COUNT, MEMORY_LIMIT, 0)
     spans = lay_out(block, needs, [here], None, math.inf)
@@ -48,7 +64,7 @@ def check(valuation: Valuation | storage.Location, *, detail: bool = False) -> C
     lines = [
         "The inputs are sound.",
         "",
-        *control_table(totals),
+        *control_table(totals, block.left_out),
         "",
         f"Work: {needs.cells:,} cells over {scenarios:,} scenarios and {months:,} months, "
         f"roughly {needs.cpu_seconds:,.0f} CPU seconds in {len(spans):,} chunks",
@@ -63,4 +79,14 @@ def check(valuation: Valuation | storage.Location, *, detail: bool = False) -> C
         *block.notes,
     ]
     frame = pl.DataFrame([{"plan": plan, **total} for plan, total in totals.items()])
-    return Check(frame, scenarios, needs.cells, len(spans), needs.cpu_seconds, memory, disk, "\n".join(lines))
+    return Check(
+        frame,
+        block.left_out,
+        scenarios,
+        needs.cells,
+        len(spans),
+        needs.cpu_seconds,
+        memory,
+        disk,
+        "\n".join(lines),
+    )

@@ -90,14 +90,20 @@ def _by_those_who_share_them(defaults: Mapping[str, Mapping[str, object]]) -> It
         yield from (line.replace("\0", " ") for line in lines)
 
 
-def control_table(totals: ControlTotals) -> list[str]:
+def control_table(totals: ControlTotals, left_out: Mapping[str, float]) -> list[str]:
+    lines = [*totals.items(), ("total", valued := _grand_total(totals))]
+    if left_out:
+        lines += [
+            ("left out", left_out),
+            ("in the files", {key: valued[key] + left_out[key] for key in valued}),
+        ]
     rows = [
         [
             plan,
             f"{total['rows']:,.0f}",
             *(f"{total[key]:,.2f}" for key in ("policies", "face_amount", "account_value")),
         ]
-        for plan, total in [*totals.items(), ("total", _grand_total(totals))]
+        for plan, total in lines
     ]
     return table(["plan", "rows", "policies", "face amount", "account value"], rows)
 

@@ -27,7 +27,7 @@ from seriatim.valuation.folder import (
 from seriatim.valuation.manifest import Manifest, as_json, sha256
 from seriatim.valuation.projection import Projection
 from seriatim.valuation.totals import Totals, from_parquet
-from seriatim.valuation.whereabouts import find_inforce
+from seriatim.valuation.whereabouts import find_inforce, find_originals
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,11 @@ class Record:
         return find_inforce(
             self._settings.extracts, self.folder, self._settings.folder, self.manifest, inforce
         )
+
+    def originals(self, inforce: storage.Location | None = None) -> list[str]:
+        """Return where the files that the in-force was read from are now. It must not have been a frame."""
+        parts = [extract.part for extract in self._settings.extracts]
+        return find_originals(parts, self.folder, self._settings.folder, self.manifest, inforce)
 
     @cached_property
     def _settings(self) -> _Settings:

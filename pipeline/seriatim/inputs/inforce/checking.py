@@ -1,5 +1,6 @@
 """One pass over the in-force that finds every fault, and surveys what there is to project."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,12 +12,13 @@ from seriatim.inputs.filing_rules import FilingRules
 from seriatim.inputs.inforce.breach import Breach, rows_at_fault
 from seriatim.inputs.inforce.duplicates import IdHashes
 from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract, content_hash
-from seriatim.inputs.inforce.membership import membership_of
+from seriatim.inputs.inforce.membership import Member, Outsider, membership_of
 from seriatim.inputs.inforce.policies import policies_by_product
 from seriatim.inputs.inforce.rules import cover_breaches, identity_breaches, input_breaches
 from seriatim.inputs.inforce.strays import IDENTIFYING
 from seriatim.inputs.inforce.survey import Survey
 from seriatim.inputs.reading import reading
+from seriatim.inputs.reading.names import CONTROL_CHARACTER
 from seriatim.inputs.reading.part import ROW
 from seriatim.inputs.valuation import Valuation
 
@@ -40,6 +42,10 @@ def check_inforce(
         ids.add(cells["policy_id"])
         members = membership_of(cells, basis)
         found = [_faults(cells, breach) for breach in identity_breaches(cells, members, basis)]
+        if (unprintable := members.where(_has_unprintable_segment)).any():
+            found.append(
+                _faults(cells, Breach("segment", unprintable, "holds a control character; remove it"))
+            )
         # What is in a column that the row's product does not read is no fault.
         read = [unreadable.filter(~pl.col("column").is_in(every_input))] if len(unreadable) else []
         for policies in policies_by_product(cells, basis, rates, members):
@@ -79,6 +85,10 @@ def _batches(extracts: Sequence[Extract], survey: Survey) -> Iterator[tuple[pl.D
                     typed, unreadable = [], []
     if typed:
         yield pl.concat(typed), pl.concat(unreadable)
+
+
+def _has_unprintable_segment(member: Member | Outsider) -> bool:
+    return isinstance(member, Member) and re.search(CONTROL_CHARACTER, member.segment) is not None
 
 
 def _faults(cells: pl.DataFrame, breach: Breach) -> pl.DataFrame:

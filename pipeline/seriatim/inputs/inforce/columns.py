@@ -1,6 +1,7 @@
 """Which of the in-force's columns the model reads, and as what."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from seriatim.errors import InputError, suggestion
@@ -8,9 +9,22 @@ from seriatim.inputs.basis import Basis
 from seriatim.inputs.catalogue import Catalogue
 from seriatim.inputs.faults import Faults
 from seriatim.inputs.inforce.extract import Extract
+from seriatim.inputs.inforce.left_out import unchecked_totals
 from seriatim.inputs.inforce.strays import IDENTIFYING, stray_columns, template_fields
+from seriatim.inputs.inforce.telltales import TELLING_NAMES, telling_columns
+from seriatim.inputs.inforce.where import Condition, columns_named
 from seriatim.inputs.plans import column_of
-from seriatim.inputs.reading import Kind, Part, column_name, is_source, open_parts, settle
+from seriatim.inputs.reading import (
+    FileFormat,
+    Kind,
+    Part,
+    Reader,
+    column_name,
+    is_source,
+    open_parts,
+    settle,
+    subset,
+)
 from seriatim.inputs.reading.names import letters
 from seriatim.inputs.valuation import Valuation
 from seriatim_kernels.formulas.graph import Formulas
@@ -33,12 +47,21 @@ def open_inforce(
     known = list(dict.fromkeys([*IDENTIFYING, *fields, *declared]))
     mapped = {ours: column_name(theirs) for ours, theirs in valuation.columns.items()}
     kept = [column_name(name) for name in valuation.keep_columns]
-    expect = list({letters(name): name for name in [*known, *kept, *mapped.values()]}.values())
+    tested = [] if valuation.where is None else columns_named(valuation.where)
+    spellings = {letters(name): name for name in [*map(column_name, tested), *known, *kept, *mapped.values()]}
+    filtered_on = {name: spellings[letters(name)] for name in tested}
+    # Other columns may be personal, so they are never copied.
     parts = open_parts(
-        valuation.inforce, label="inforce", staging=staging, expect=expect, format=valuation.format
+        valuation.inforce,
+        label="inforce",
+        staging=staging,
+        expect=spellings.values(),
+        format=valuation.format,
+        keep=set(spellings.values()),
+        keep_like=TELLING_NAMES,
     )
 
-    present = list(dict.fromkeys(name for part in parts for name in part.columns))
+    present = list(dict.fromkeys(name for part in parts for name in part.source_columns))
     own = {name: name for name in known if name not in kept and name not in mapped.values()}
     available = {ours: theirs for ours, theirs in (own | mapped).items() if theirs in present}
     if "product" in available:
@@ -52,6 +75,7 @@ def open_inforce(
     problems = [
         *_map_problems(mapped, known, present),
         *_missing(parts, names, basis, fields),
+        *_where_problems(parts, filtered_on, mapped),
         *_code_problems(valuation.codes, read),
         *_kind_problems(valuation.percent_columns, fields, read),
     ]
@@ -61,11 +85,57 @@ def open_inforce(
         available[ours]: {code.strip().lower(): meaning for code, meaning in table.items()}
         for ours, table in valuation.codes.items()
     }
-    readers = settle(parts, {theirs: kinds[ours] for ours, theirs in names.items()}, valuation.format)
     percents = tuple(available[name] for name in valuation.percent_columns)
-    return [
-        Extract(part, reader, names, codes, percents) for part, reader in zip(parts, readers, strict=True)
-    ]
+    their_kinds = {theirs: kinds[ours] for ours, theirs in names.items()}
+    accounted_for = {*names.values(), *kept, *filtered_on.values()}
+    condition = None if valuation.where is None else Condition(valuation.where, filtered_on, their_kinds)
+    extracts = []
+    for whole in parts:
+        part, rest = whole, None
+        if condition:
+            flags = condition.rows_kept(whole, valuation.format, faults)
+            part, rest = (
+                subset(whole, whole.columns, staging, flags),
+                subset(whole, their_kinds, staging, ~flags),
+            )
+        for problem in telling_columns(part, accounted_for, names, valuation):
+            faults.note(problem)
+        try:
+            reader = _reader(whole, part, their_kinds, valuation.format)
+        except InputError as error:
+            problems += error.problems
+            continue
+        extract = Extract(subset(part, accounted_for, staging), reader, names, codes, percents)
+        left_out = unchecked_totals(replace(extract, part=rest), basis) if rest else {}
+        extracts.append(replace(extract, left_out=left_out))
+    if problems:
+        raise InputError(*problems)
+    if not any(extract.part.rows for extract in extracts):
+        raise InputError(f"where: none of the in-force's {sum(part.rows for part in parts):,} rows meets it.")
+    return extracts
+
+
+def _reader(whole: Part, kept: Part, kinds: Mapping[str, Kind], format: FileFormat) -> Reader:
+    """Rows that are left out may show how a file writes its dates and numbers, but are never at fault."""
+    try:
+        return settle([whole], kinds, format)[0]
+    except InputError:
+        if kept is whole:
+            raise
+        return settle([kept], kinds, format)[0]
+
+
+def _where_problems(
+    parts: Sequence[Part], filtered_on: Mapping[str, str], mapped: Mapping[str, str]
+) -> Iterator[str]:
+    for written, name in filtered_on.items():
+        if part := next((part for part in parts if name not in part.columns), None):
+            mend = (
+                f"use the file's own name, {mapped[name]}"
+                if name in mapped
+                else suggestion(name, part.source_columns)
+            )
+            yield f"where: {part.name} has no column {written}; {mend} (text goes in 'single quotes')"
 
 
 def _kinds_of(products: Sequence[Formulas]) -> dict[str, Kind]:
@@ -99,7 +169,7 @@ def _missing(
     needed = ["policy_id", *fields, *(["plan"] if len(basis.plans) > 1 else [])]
     for name in needed:
         if name not in names:
-            found = ", ".join(column[:40] for column in parts[0].columns[:30])
+            found = ", ".join(column[:40] for column in parts[0].source_columns[:30])
             yield f"{parts[0].name}: has no column {name}; add it, or name it under [columns]. It has {found}"
     for plan in basis.plans:
         if plan.sound and plan.product is None and "product" not in names:

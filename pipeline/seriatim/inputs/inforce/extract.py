@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -23,6 +23,8 @@ class Extract:
     """The columns that the model reads: our name, and the file's."""
     codes: dict[str, dict[str, str | bool | float]]
     percents: tuple[str, ...]
+    left_out: dict[str, float] = field(default_factory=dict)
+    """The control totals of the file's rows that `where` left out, which `part` does not hold."""
 
     def read(self, offset: int, length: int) -> pl.DataFrame:
         """Typed cells under our names. A blank or unreadable one is null."""

@@ -1,13 +1,17 @@
 """Columns that the model would not read, though they look as if it should."""
 
+import re
 from collections.abc import Sequence
 
 from seriatim.inputs.basis import Basis
 from seriatim.inputs.catalogue import Catalogue
+from seriatim.inputs.inforce.where import columns_named
 from seriatim.inputs.plans import column_of, fields_in
 from seriatim.inputs.reading import Kind, Part, column_name, near_miss
+from seriatim.inputs.reading.names import letters
 from seriatim.inputs.valuation import Valuation
 from seriatim_kernels.formulas.graph import Formulas
+from seriatim_kernels.interface.inputs import Input
 
 IDENTIFYING = {
     "policy_id": Kind.TEXT,
@@ -15,6 +19,35 @@ IDENTIFYING = {
     "product": Kind.TEXT,
     "segment": Kind.TEXT,
     "valuation_date": Kind.DATE,
+}
+
+# What administration systems and other models call our inputs. Counts are judged by their cells instead.
+OTHER_NAMES = {
+    "face_amount": r"^(face(_value)?|sum_(assured|insured|assd)|specified_amount)$",
+    "account_value": r"^(av|(fund|accumulation|accumulated|accum)_value|account_balance)$",
+    "term_years": r"^((policy|pol|benefit|coverage)_(term|period)(_y|_years)?|term_(length|period))$",
+    "premium": r"^(prem|(annual|annuali[sz]ed|ann|modal|monthly|gross|planned)_prem(ium)?|premium_pp)$",
+    "premium_mode": r"^(mode|(pay|payment|billing|prem|premium)_(mode|freq|frequency))$",
+    "premium_years": r"^(ppp|ppt|(prem|premium|pay)(_pay|_paying|_payment)?_(term|period|years)(_y)?)$",
+    "premiums_paid_to": r"^(ptd|((prem|premium)_)?paid_(to|through|thru)(_date|_dt)?)$",
+    "quota_share": r"^(qs|ceded|cession|coinsurance|coins|reinsurance|reinsured|reins)(_(share|pct|percent))?$"
+    r"|^(share|pct|percent)_(ceded|reinsured)$",
+    "rating": r"^((table|substandard|mortality|mort|uw)_rating|substandard(_table)?|extra_mortality)(_\w+)?$",
+    "mortality_multiplier": r"^(mortality|mort|qx?)_(mult|multiple|factor|load(ing)?|pct|percent|adj)$",
+    "commission_rate": r"^(comm|commissions?)(_(pct|percent))?$",
+    "acquisition_expense": r"^(acq|acquisition|initial|issue)_(cost|exp|expense)s?$",
+    "maintenance_expense": r"^(maint|maintenance|renewal|admin)_(cost|exp|expense)s?$",
+    "expense_inflation": r"^inflation(_rate)?$",
+    "premium_load": r"^(sales|front_end)_(load|charge)$",
+    "account_fee": r"^(m_?e|m_and_e|asset|mortality_(and_)?expense)_(fee|charge|rate)$|^m_e$",
+    "fund_expense": r"^(fund|management|mgmt)_(fee|charge)$|^expense_ratio$",
+    "surrender_charge": r"^(cdsc|sc_(rate|pct)|(surr|surrender|withdrawal)_(penalty|fee|charge))$",
+    "death_benefit_option": r"^(dbo|db_opt(ion)?)$",
+    "free_share": r"^free_(withdrawal|partial)",
+    "certain_years": r"^((period|years|term)_certain|certain_(period|term|months))$"
+    r"|^guaranteed?_(period|term|months|years)$",
+    "deferral_years": r"^(deferral|deferred|deferment)(_(period|months))?$",
+    "payment_increase": r"^(cola|escalation|indexation)(_(rate|pct|percent))?$",
 }
 
 
@@ -40,8 +73,15 @@ def stray_columns(
     kept = [column_name(name) for name in valuation.keep_columns]
     ours = {column_name(theirs): name for name, theirs in valuation.columns.items()}
     others = {column_of(key) for product in catalogue.products for key in catalogue.keys(product).inputs}
+    files = {name: part.name for part in reversed(parts) for name in part.source_columns}
+    other_names = {
+        name: pattern
+        for name, rule in inputs.items()
+        if name not in files and name not in valuation.columns and (pattern := _other_names(name, rule))
+    }
+    tested = {letters(name) for name in columns_named(valuation.where)} if valuation.where else set()
     problems = {}
-    for name, file in {name: part.name for part in reversed(parts) for name in part.columns}.items():
+    for name, file in files.items():
         meaning = ours.get(name, name)
         ignore = f'or, if the model should not read it, add it to keep_columns = ["{name}"]'
         if name in kept or meaning in read:
@@ -53,9 +93,18 @@ def stray_columns(
             problem = (
                 f"is read only for a plan that writes the table {table}; write {table} = {{ ... }}, {ignore}"
             )
-        elif meaning not in others and (meant := near_miss(name, read, [*kept, *ours])):
+        elif meaning not in others and (meant := near_miss(name, read, [*kept, *ours, *tested], other_names)):
             problem = f'is not known; did you mean {meant}? Write {meant} = "{name}" under [columns] {ignore}'
         else:
             continue
         problems[name] = f"{file}: column {name} {problem}"
     return problems
+
+
+def _other_names(name: str, rule: Input) -> str:
+    """An input with a default is also recognized with a word added, as in gmdb_flag."""
+    patterns = [OTHER_NAMES[name]] if name in OTHER_NAMES else []
+    if rule.default is not None or rule.optional:
+        added = "flag|ind|indicator|rider|yn" if rule.kind == "flag" else "rate|amount|amt|factor|code|pp"
+        patterns.append(rf"^((has|is|annual|monthly)_)?{re.escape(name)}(_({added}))?$")
+    return "|".join(patterns)

@@ -7,7 +7,7 @@ from seriatim.inputs.reading.names import column_name, near_miss
 from seriatim.inputs.reading.part import Part
 from seriatim.inputs.reading.reader import Kind, Reader
 from seriatim.inputs.reading.settling import settle
-from seriatim.inputs.reading.sources import Source, is_source, open_parts, read_header
+from seriatim.inputs.reading.sources import Source, is_source, open_parts, read_header, subset
 from seriatim.inputs.reading.table import read_table
 
 __all__ = [
@@ -25,4 +25,5 @@ __all__ = [
     "read_text",
     "reading",
     "settle",
+    "subset",
 ]

@@ -21,9 +21,12 @@ SHORT_YEAR = r"^[0-9]{2}-"
 
 # Smaller numbers are as likely to be SAS or Unix day counts, which start in other years.
 _FIRST_SERIAL, _LAST_SERIAL = 25_569, 73_050  # 1970 to 2099
+_DAYS_TO_1904 = 1462
 
 
-def parse_date(text: pl.Expr, order: DateOrder | None, years_from: int | None) -> pl.Expr:
+def parse_date(
+    text: pl.Expr, order: DateOrder | None, years_from: int | None, from_1904: bool = False
+) -> pl.Expr:
     """The day as it is written, whatever the time and zone after it."""
     is_iso = text.str.contains(ISO)
     other = pl.when(~is_iso).then(text)
@@ -34,10 +37,12 @@ def parse_date(text: pl.Expr, order: DateOrder | None, years_from: int | None) -
         spelt = spelt.str.strip_prefix("^")
     written = pl.when(is_iso).then(text).otherwise(spelt.str.extract(r"^([0-9]{4}-[0-9]+-[0-9]+)$"))
     day = written.str.to_date("%Y-%m-%d", strict=False)
-    return pl.coalesce(pl.when(day.dt.year() >= 1800).then(day), _from_serial(other).dt.date())
+    return pl.coalesce(pl.when(day.dt.year() >= 1800).then(day), _from_serial(other, from_1904).dt.date())
 
 
-def parse_timestamp(text: pl.Expr, order: DateOrder | None, years_from: int | None) -> pl.Expr:
+def parse_timestamp(
+    text: pl.Expr, order: DateOrder | None, years_from: int | None, from_1904: bool = False
+) -> pl.Expr:
     """The moment in UTC. A time without a zone is taken as it stands."""
     clock = text.str.to_lowercase().str.extract_groups(_CLOCK).struct
     hour, half = clock["hour"].cast(pl.Int64), clock["half"]
@@ -48,7 +53,10 @@ def parse_timestamp(text: pl.Expr, order: DateOrder | None, years_from: int | No
         minutes=clock["minute"].cast(pl.Int64).fill_null(0) - zone_minutes.fill_null(0),
         microseconds=(clock["second"].cast(pl.Float64).fill_null(0) * 1e6).round().cast(pl.Int64),
     )
-    return pl.coalesce(_from_serial(text), parse_date(text, order, years_from).cast(pl.Datetime("us")) + time)
+    return pl.coalesce(
+        _from_serial(text, from_1904),
+        parse_date(text, order, years_from, from_1904).cast(pl.Datetime("us")) + time,
+    )
 
 
 def without_clock(text: pl.Expr) -> pl.Expr:
@@ -71,8 +79,9 @@ def year_first(day: pl.Expr, order: DateOrder | None) -> pl.Expr:
     )
 
 
-def _from_serial(text: pl.Expr) -> pl.Expr:
-    """Excel counts days from 30 December 1899."""
+def _from_serial(text: pl.Expr, from_1904: bool) -> pl.Expr:
+    """Excel counts days from 30 December 1899 or, in some workbooks, from 1 January 1904."""
     days = text.str.replace(",", ".", literal=True).str.extract(r"^([0-9]{5}(?:\.[0-9]+)?)$").cast(pl.Float64)
+    days += _DAYS_TO_1904 * from_1904
     seconds = pl.when(days.is_between(_FIRST_SERIAL, _LAST_SERIAL)).then(days * 86_400).round().cast(pl.Int64)
     return pl.lit(datetime(1899, 12, 30)) + pl.duration(seconds=seconds)

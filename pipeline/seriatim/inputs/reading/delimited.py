@@ -24,6 +24,8 @@ _SEPARATORS = "\t;|,"  # the comma loses a tie, as it may be a decimal mark
 
 
 class DelimitedText:
+    dates_from_1904 = False
+
     def __init__(self, file: File, request: Request) -> None:
         self.file, self.request = file, request
         with self._bytes() as stream:
@@ -46,7 +48,8 @@ class DelimitedText:
         used = {position for cells in body for position, cell in enumerate(cells) if cell.strip()}
         names = request.names(file.name, self.header.cells)
         self.names = {i: name for i, name in enumerate(names) if self.header.cells[i] or i in used}
-        self.columns = [name for name in self.names.values() if request.wants(name)]
+        self.source_columns = list(self.names.values())
+        self.columns = [name for name in self.source_columns if request.wants(name)]
         self.width = max(len(names), len(body[0]) if body else 0)
 
     def batches(self) -> Iterator[pl.DataFrame]:
@@ -123,7 +126,7 @@ class DelimitedText:
         if len(cells) < width or any(cell.strip() for i, cell in enumerate(cells) if i not in self.names):
             start = self.separator.join(cells)[:60]
             cause = (
-                "the file may be cut short, or end in a note or total; complete or remove the row"
+                "if it is a note or a total, remove it; otherwise, supply the cells that are missing"
                 if len(cells) < width
                 else f"quote any value that holds {self.separator!r}, and give every column a header"
             )

@@ -1,6 +1,5 @@
 """Turn a library's failure to read a file into a message for its owner."""
 
-import errno
 import gzip
 import zipfile
 import zlib
@@ -9,7 +8,7 @@ from contextlib import contextmanager
 
 import polars as pl
 
-from seriatim.errors import InputError, RunError
+from seriatim.errors import InputError
 from seriatim.storage import is_storage_error, redact
 
 _DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, zipfile.BadZipFile, pl.exceptions.ComputeError)
@@ -31,8 +30,6 @@ def reading(name: str) -> Iterator[None]:
     except _DAMAGE as error:
         raise damaged(name, error) from None
     except OSError as error:
-        if error.errno == errno.ENOSPC:
-            raise RunError(redact(f"{name}: the disk filled up while converting it to Parquet")) from None
         raise InputError(redact(f"{name}: cannot be read: {error}")) from None
     except Exception as error:
         # The S3 client has exceptions of its own, for a missing credential or a silent endpoint.

@@ -4,6 +4,8 @@ from typing import Any
 
 import polars as pl
 
+from seriatim.inputs.reading.part import has_offset_zone
+
 
 def as_polars(frame: Any) -> pl.LazyFrame:
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
@@ -26,7 +28,8 @@ def _from_pandas(column: Any) -> pl.Series:
     import pyarrow as pa
 
     try:
-        return pl.Series(pa.array(column, from_pandas=True))
+        cells = pa.array(column, from_pandas=True)
+        return pl.Series(cells.cast(pa.string()) if has_offset_zone(cells.type) else cells)
     except (pa.ArrowException, OverflowError):  # numbers and text in one column, as read_excel leaves them
         cells = zip(column, column.isna(), strict=True)
         return pl.Series([None if blank else _as_text(cell) for cell, blank in cells], dtype=pl.String)

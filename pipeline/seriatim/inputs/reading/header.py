@@ -22,18 +22,21 @@ class Request:
     format: FileFormat
     header: bool
     keep: Collection[str] | None
+    keep_like: str | None = None
 
     @property
     def rows_to_search(self) -> int:
         return (self.format.header_row or limits.TITLE_ROWS) + 50
 
     def wants(self, name: str) -> bool:
-        return self.keep is None or name in self.keep
+        return (
+            self.keep is None or name in self.keep or bool(self.keep_like and re.search(self.keep_like, name))
+        )
 
     def names(self, file: str, headers: Sequence[str]) -> list[str]:
         if len(headers) > limits.COLUMNS:
             raise InputError(f"{file}: has {len(headers):,} columns; the limit is {limits.COLUMNS:,}")
-        return name_columns(file, headers, self.expect, self.keep)
+        return name_columns(file, headers, [*(self.keep or ()), *self.expect], self.wants)
 
 
 @dataclass(frozen=True)

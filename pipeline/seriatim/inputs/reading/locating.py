@@ -1,13 +1,20 @@
 """Which files a path, folder, pattern or URL stands for."""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from itertools import product, takewhile
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from seriatim import storage
 from seriatim.errors import InputError
 from seriatim.inputs.reading.failures import reading
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
 
 _HOUSEKEEPING = re.compile(
     r"\..*|~\$.*|_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|.*_\$folder\$"
@@ -16,6 +23,7 @@ _HOUSEKEEPING = re.compile(
 _TABLE = re.compile(
     r"[^.]*|.*\.(parquet|parq|pq|csv|tsv|tab|txt|psv|dat|xls[xmb]?|ods)(\.gz)?", re.IGNORECASE
 )
+_TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 _CREDENTIAL = re.compile(r"\w+://[^/@:]*:[^@]*@|\w+://.*\?.*=")
 
 
@@ -38,22 +46,19 @@ def locate(source: storage.Location) -> list[File]:
         filesystem, path = storage.resolve(location)
         root = PurePosixPath(path)
         if filesystem.isdir(path):
-            found = filesystem.find(path) if storage.is_remote(location) else _walk(path)
+            found = list(_matches(filesystem, path, ()))
         elif filesystem.isfile(path):
             return [File(root.name, location, {})]
         elif re.search(r"[*?\[]", path):
             # A folder that exists is taken as it is spelt, even with a [ in its name.
             root = next(up for up in root.parents if not _is_pattern(up) or filesystem.isdir(str(up)))
-            pattern = re.sub(r"([*?\[])", r"[\1]", str(root)) + path.removeprefix(str(root))
-            found = [file for match in filesystem.glob(pattern) for file in filesystem.find(match)]
+            found = list(_matches(filesystem, str(root), PurePosixPath(path).relative_to(root).parts))
         else:
             filesystem.info(path)  # raises the reason: it is missing, forbidden or out of reach
-            found = [path]
+            raise InputError(f"{location}: is neither a file nor a folder; save it as a file")
+        _refuse_versioned_tables(filesystem, found, root)
 
-    inside = {PurePosixPath(file).relative_to(root) for file in found if not file.endswith("/")}
-    if any("_delta_log" in file.parts for file in inside):
-        raise InputError(f"{location}: a Delta table keeps deleted rows in its files; export it as Parquet")
-    wanted = [file for file in inside if not any(map(_HOUSEKEEPING.fullmatch, file.parts))]
+    wanted = {PurePosixPath(file).relative_to(root) for file in found}
     if not wanted:
         raise InputError(f"{location}: no files found there")
     if strangers := sorted(str(file) for file in wanted if not _TABLE.fullmatch(file.name)):
@@ -61,22 +66,63 @@ def locate(source: storage.Location) -> list[File]:
             f"{location}: holds files that are not Parquet, CSV or workbooks ({', '.join(strangers[:5])}); "
             "move them out, or choose the files with a pattern such as *.parquet"
         )
-    prefix = location.partition("://")[0] + "://" if storage.is_remote(location) else ""
+    # A file system's own paths leave out the host or account, so each URL is built from the user's.
+    steps = len(PurePosixPath(path).relative_to(root).parts)
+    folder = (
+        location.rstrip("/").rsplit("/", steps)[0] if storage.is_remote(location) else str(root).rstrip("/")
+    )
     return [
-        File(str(root.name / file), prefix + str(root / file), _partition(file))
+        File(str(root.name / file), f"{folder}/{file}", _partition(file))
         for file in sorted(wanted, key=_natural_order)
     ]
 
 
-def _walk(folder: str) -> list[str]:
-    """Unlike fsspec's, this walk follows links and does not pass over a folder that it may not open."""
-    entries = Path(folder).iterdir()
-    return [
-        file
-        for entry in entries
-        if not _HOUSEKEEPING.fullmatch(entry.name)
-        for file in (_walk(str(entry)) if entry.is_dir() else [entry.as_posix()])
-    ]
+def _matches(filesystem: "AbstractFileSystem", folder: str, pattern: Sequence[str]) -> Iterator[str]:
+    """Yield the files in a folder that fit a pattern's steps, in any case, and all in a folder that fits.
+
+    Unlike fsspec's glob, this follows links and does not pass over a folder that it cannot open.
+    """
+    step, rest = (pattern[0].lower(), pattern[1:]) if pattern else ("*", ())
+    if step == "**" and rest:
+        yield from _matches(filesystem, folder, rest)
+        rest = pattern
+    for path, is_folder in _entries(filesystem, folder).items():
+        name = PurePosixPath(path).name
+        if _HOUSEKEEPING.fullmatch(name) or not fnmatchcase(name.lower(), step):
+            continue
+        if is_folder is None and (not rest or "." not in name):
+            raise InputError(f"{path}: is a link to something that is not there; mend the link or remove it")
+        if is_folder:
+            yield from _matches(filesystem, path, rest)
+        elif not rest:
+            yield path
+
+
+def _entries(filesystem: "AbstractFileSystem", folder: str) -> dict[str, bool | None]:
+    """Return whether each thing in a folder is a folder itself, or None for a broken link."""
+    if "file" in filesystem.protocol:
+        return {path.as_posix(): path.is_dir() if path.exists() else None for path in Path(folder).iterdir()}
+    entries = {entry["name"].rstrip("/"): entry["type"] for entry in filesystem.ls(folder, detail=True)}
+    return {path: kind == "directory" for path, kind in entries.items() if path != folder.rstrip("/")}
+
+
+def _refuse_versioned_tables(
+    filesystem: "AbstractFileSystem", files: Sequence[str], root: PurePosixPath
+) -> None:
+    """A table's log may lie beside its files, or above the folders that partition it."""
+    above = list(takewhile(lambda folder: "=" in folder.name, [root, *root.parents]))
+    tops = {root, *(folder.parent for folder in above)}
+    tops |= {
+        up
+        for file in files
+        for up in PurePosixPath(file).parents
+        if root in up.parents and "=" not in up.name
+    }
+    for folder, (log, kind) in product(sorted(tops), _TABLE_LOGS.items()):
+        if filesystem.exists(str(folder / log)):
+            raise InputError(
+                f"{folder}: a {kind} table keeps deleted rows in its files; export it as Parquet"
+            )
 
 
 def _is_pattern(path: PurePosixPath) -> bool:

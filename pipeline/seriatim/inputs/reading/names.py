@@ -2,10 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import pairwise
 
 from seriatim.errors import InputError
+
+CONTROL_CHARACTER = r"[\x00-\x1f\x7f-\x9f\ufffe\uffff]"
+"""What no name may hold, since a terminal would act on it and a chart or workbook cannot store it."""
 
 _UNITS = {"percent", "pct", "bp", "bps", "000", "000s", "thousands", "k", "usd"}
 _OTHER_WORDS = ({"date", "rate"}, {"date", "age"}, {"mode", "code"}, {"rate", "state"})
@@ -26,15 +29,15 @@ def letters(header: object) -> str:
 
 
 def name_columns(
-    file: str, headers: Sequence[str], expect: Collection[str], keep: Collection[str] | None = None
+    file: str, headers: Sequence[str], expect: Collection[str], wanted: Callable[[str], bool]
 ) -> list[str]:
     """Each header's name, spelt as expected where it matches. A blank header gives `column_3` and so on."""
-    spellings = {letters(name): name for name in [*(keep or ()), *expect]}
+    spellings = {letters(name): name for name in expect}
     seen: dict[str, str] = {}
     names = []
     for position, header in enumerate(headers, 1):
         name = spellings.get(letters(header)) or column_name(header) or f"column_{position}"
-        if name in seen and (keep is None or name in keep):
+        if name in seen and wanted(name):
             raise InputError(
                 f'{file}: the headers "{seen[name]}" and "{header}" both mean {name}; rename or remove one'
             )

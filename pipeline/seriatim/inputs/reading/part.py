@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -29,11 +30,17 @@ class Part:
     """Columns whose one value comes from a folder's name, such as plan=T20."""
     separator: str | None = None
     """What separated the cells, if the user's file was text."""
+    source_columns: tuple[str, ...] = ()
+    """Every column of the user's file, of which `columns` may be only some."""
+    dates_from_1904: bool = False
+    """Whether it is a workbook that counts days from 1904."""
+    needs_arrow: bool = False
+    """Whether the Parquet has timestamps that Polars misreads or cannot open."""
 
     def scan(self, offset: int = 0, length: int | None = None) -> pl.LazyFrame:
         """Raw values under their names, and `_row`: the row number that the user sees."""
-        if storage.is_remote(self.path):
-            stored = _scan_remote(self.path, offset, self.rows if length is None else offset + length)
+        if self.needs_arrow or storage.is_remote(self.path):
+            stored = _scan_with_arrow(self.path, offset, self.rows if length is None else offset + length)
         else:
             stored = pl.scan_parquet(self.path, glob=False, hive_partitioning=False).slice(offset, length)
         row = ROW if self.converted else "_seriatim_row"
@@ -47,13 +54,13 @@ class Part:
         return pl.col(self.headers.get(name, name)).alias(name)
 
 
-def _scan_remote(url: str, start: int, stop: int) -> pl.LazyFrame:
+def _scan_with_arrow(url: str, start: int, stop: int) -> pl.LazyFrame:
     """Fetch only the row groups and columns that a query needs."""
     import pyarrow.parquet as pq
 
     with storage.open_binary(url, cache_type="none") as stream:
-        footer = pq.ParquetFile(stream)
-        metadata, schema = footer.metadata, pl.DataFrame(footer.schema_arrow.empty_table()).schema
+        footer = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us")
+        metadata, schema = footer.metadata, _from_arrow(footer.schema_arrow.empty_table()).schema
 
     def row_groups(
         columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _batch_size: int | None
@@ -62,13 +69,29 @@ def _scan_remote(url: str, start: int, stop: int) -> pl.LazyFrame:
         if columns == []:
             columns = schema.names()[:1]  # without a column, the rows could not be counted
         with storage.open_binary(url, cache_type="none") as stream:
-            file = pq.ParquetFile(stream, metadata=metadata, pre_buffer=False)
+            file = pq.ParquetFile(
+                stream, metadata=metadata, pre_buffer=False, coerce_int96_timestamp_unit="us"
+            )
             last = 0
             for group in range(metadata.num_row_groups):
                 first, last = last, last + metadata.row_group(group).num_rows
                 if max(first, start) < min(last, end):
-                    rows = pl.DataFrame(file.read_row_group(group, columns, use_threads=False))
+                    rows = _from_arrow(file.read_row_group(group, columns, use_threads=False))
                     rows = rows[max(start - first, 0) : end - first]
                     yield rows if predicate is None else rows.filter(predicate)
 
     return register_io_source(row_groups, schema=schema)
+
+
+def has_offset_zone(arrow_type: Any) -> bool:
+    """Return whether a timestamp's zone is an offset such as +05:30, which Polars cannot hold."""
+    zone = getattr(arrow_type, "tz", None) or ""
+    return zone.startswith(("+", "-")) and not zone.endswith("00")
+
+
+def _from_arrow(table: Any) -> pl.DataFrame:
+    """Timestamps with such a zone become text, which keeps both the local day and the moment."""
+    import pyarrow as pa
+
+    fields = [each.with_type(pa.string()) if has_offset_zone(each.type) else each for each in table.schema]
+    return pl.DataFrame(table.cast(pa.schema(fields)))

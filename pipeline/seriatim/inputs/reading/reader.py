@@ -40,7 +40,7 @@ _FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True) | dict.fromk
     ["false", "f", "no", "n", "0", "0.0"], False
 )
 # What a spreadsheet leaves in place of text: an error, or a long id cut down to 1.23457E+11.
-_SPOILT = r"^(?:#(?:N/A|(?:REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!|NAME\?|##+)|[0-9][.,][0-9]+[Ee]\+[0-9]{2})$"
+_SPOILT = r"^(?:#(?:N/A|[A-Z/0]{3,}!|NAME\?|GETTING_DATA|##+)|[0-9][.,][0-9]+[Ee]\+[0-9]{2})$"
 _SPREADSHEET_MARKS = "#+="  # spoilt text holds one of these, and so does ="007"
 _TOTAL = r"(?i)^(?:grand |sub[- ]?)?totals?:?$"
 _FURTHEST_DAY = 95_000_000  # from 1970; Polars can name no year much further
@@ -55,6 +55,7 @@ class Reader:
     date_order: DateOrder | None = None
     """None when no date in the file depends on it."""
     two_digit_years_from: int | None = None
+    dates_from_1904: bool = False
 
     def typed(self, raw: pl.DataFrame) -> pl.DataFrame:
         """`_row` and every column of `kinds`, null where it is blank, unreadable or absent."""
@@ -134,7 +135,9 @@ class Reader:
                 # Days repeat, so each is parsed once.
                 written = _trimmed(cells)
                 distinct = written.unique()
-                days = _each(distinct, parse(cell, self.date_order, self.two_digit_years_from))
+                days = _each(
+                    distinct, parse(cell, self.date_order, self.two_digit_years_from, self.dates_from_1904)
+                )
                 return written.replace_strict(distinct, days, return_dtype=days.dtype)
 
     def _written_numbers(self, cells: pl.Series) -> pl.Series:

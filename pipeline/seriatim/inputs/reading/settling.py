@@ -44,7 +44,11 @@ def settle(parts: Iterable[Part], kinds: Mapping[str, Kind], format: FileFormat 
                 "or set two_digit_years_from = 1950 under [format] to mean 1950 to 2049"
             )
         problems += [f"{part.name}: {doubt}" for doubt in doubts]
-        readers.append(Reader(part.name, dict(kinds), decimal, order, settings.two_digit_years_from))
+        readers.append(
+            Reader(
+                part.name, dict(kinds), decimal, order, settings.two_digit_years_from, part.dates_from_1904
+            )
+        )
     if problems:
         raise InputError(*problems[:50])
     return readers

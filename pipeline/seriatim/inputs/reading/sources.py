@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import polars as pl
 
 from seriatim import storage
-from seriatim.errors import InputError
+from seriatim.errors import InputError, RunError
 from seriatim.inputs.reading import limits
 from seriatim.inputs.reading.delimited import DelimitedText
 from seriatim.inputs.reading.failures import damaged, reading
@@ -21,8 +21,9 @@ from seriatim.inputs.reading.format import DETECT, FileFormat
 from seriatim.inputs.reading.frames import as_polars
 from seriatim.inputs.reading.header import Request
 from seriatim.inputs.reading.locating import File, locate
-from seriatim.inputs.reading.part import ROW, Part
+from seriatim.inputs.reading.part import ROW, Part, has_offset_zone
 from seriatim.inputs.reading.workbook import Workbook
+from seriatim.scratch import is_disk_full
 
 ROW_GROUP = 50_000
 
@@ -48,23 +49,44 @@ def open_parts(
     format: FileFormat = DETECT,
     header: bool = True,
     keep: Collection[str] | None = None,
+    keep_like: str | None = None,
 ) -> list[Part]:
     """One part for each file, in a fixed order.
 
     `expect` holds the names that the caller knows: they locate the header and the sheet. `keep` limits
-    the columns, and `label` names a frame. Conversions are written to `staging`.
+    the columns to those, and any that the pattern `keep_like` finds. `label` names a frame.
+    Conversions are written to `staging`.
     """
     if not isinstance(source, str | os.PathLike):
-        return [_convert_frame(source, label, staging, Request(expect, format, header, keep))]
+        return [_convert_frame(source, label, staging, Request(expect, format, header, keep, keep_like))]
     parts = []
     for file in locate(source):
-        request = Request(expect, format.for_file(file.location), header, keep)
+        request = Request(expect, format.for_file(file.location), header, keep, keep_like)
         with reading(file.name):
             table = _open(file, request)
             part = table if isinstance(table, Part) else _convert(table, label, staging)
-        partition = _partition(file, request, part.columns)
-        parts.append(replace(part, columns=(*part.columns, *partition), partition=partition))
+        partition = _partition(file, request, part.source_columns)
+        columns, source_columns = (*part.columns, *partition), (*part.source_columns, *partition)
+        parts.append(replace(part, columns=columns, source_columns=source_columns, partition=partition))
     return parts
+
+
+def subset(part: Part, columns: Collection[str], staging: Path, rows: pl.Series | None = None) -> Part:
+    """Return a part with only these columns and the rows flagged in `rows`, which keep their numbers."""
+    stored = [name for name in part.columns if name in columns and name not in part.partition]
+    narrowed = replace(part, columns=(*stored, *part.partition))
+    if rows is None and (narrowed.columns == part.columns or not part.converted):
+        return narrowed
+
+    def batches() -> Iterator[pl.DataFrame]:
+        for offset in range(0, max(part.rows, 1), 2 * ROW_GROUP):
+            batch = part.scan(offset, 2 * ROW_GROUP).select(ROW, *stored).collect()
+            yield batch if rows is None else batch.filter(rows.slice(offset, len(batch)))
+
+    path = _staged(staging, uuid.uuid4())
+    with reading(part.name), _atomically(path) as draft:
+        count = _write(batches(), stored, draft)
+    return replace(narrowed, path=str(path), rows=count, converted=True, headers={}, needs_arrow=False)
 
 
 def read_header(
@@ -110,28 +132,50 @@ def _open_parquet(file: File, request: Request) -> Part:
         except pa.ArrowException as error:
             raise damaged(file.name, error) from None
         stored, rows = footer.schema_arrow.names, footer.metadata.num_rows
+        # Spark's INT96 timestamps overflow in Polars after 2262, and 9999-12-31 is a common end date.
+        needs_arrow = any(column.physical_type == "INT96" for column in footer.schema) or any(
+            map(has_offset_zone, footer.schema_arrow.types)
+        )
     names = request.names(file.name, stored)
     headers = {name: header for name, header in zip(names, stored, strict=True) if request.wants(name)}
     renamed = {name: header for name, header in headers.items() if name != header}
-    return Part(file.name, file.location, rows, False, file.location, tuple(headers), renamed)
+    return Part(
+        file.name,
+        file.location,
+        rows,
+        False,
+        file.location,
+        tuple(headers),
+        renamed,
+        source_columns=tuple(names),
+        needs_arrow=needs_arrow,
+    )
 
 
 def _partition(file: File, request: Request, columns: Collection[str]) -> dict[str, str | None]:
     values = zip(request.names(file.name, list(file.partition)), file.partition.values(), strict=True)
-    return {name: value for name, value in values if name not in columns and request.wants(name)}
+    return {name: value for name, value in values if name not in columns}
 
 
 def _convert(table: Workbook | DelimitedText, label: str, staging: Path) -> Part:
     file = table.file
     path = _staged(staging, label, file.location, table.columns, table.request.format.sheet)
     with _atomically(path) as draft:
-        rows = _write(file.name, table.batches(), table.columns, draft)
+        rows = _write(_without_long_cells(file.name, table.batches()), table.columns, draft)
     return Part(
-        file.name, str(path), rows, True, file.location, tuple(table.columns), separator=table.separator
+        file.name,
+        str(path),
+        rows,
+        True,
+        file.location,
+        tuple(table.columns),
+        separator=table.separator,
+        source_columns=tuple(table.source_columns),
+        dates_from_1904=table.dates_from_1904,
     )
 
 
-def _write(name: str, batches: Iterable[pl.DataFrame], columns: list[str], path: Path) -> int:
+def _write(batches: Iterable[pl.DataFrame], columns: list[str], path: Path) -> int:
     import pyarrow.parquet as pq
 
     batches = iter(batches)
@@ -139,19 +183,20 @@ def _write(name: str, batches: Iterable[pl.DataFrame], columns: list[str], path:
     rows = 0
     with pq.ParquetWriter(path, first.to_arrow().schema, write_statistics=False) as writer:
         for batch in chain([first], batches):
-            _refuse_long_cells(name, batch)
             writer.write_table(batch.to_arrow(), ROW_GROUP)
             rows += batch.height
     return rows
 
 
-def _refuse_long_cells(name: str, batch: pl.DataFrame) -> None:
-    for column in batch.select(pl.col(pl.String)):
-        if (too_long := column.str.len_chars() > limits.CELL_CHARACTERS).any():
-            raise InputError(
-                f"{name}, row {batch[ROW].filter(too_long)[0]}, column {column.name}: "
-                f"the cell is over the limit of {limits.CELL_CHARACTERS:,} characters; shorten it"
-            )
+def _without_long_cells(name: str, batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    for batch in batches:
+        for column in batch.select(pl.col(pl.String)):
+            if (too_long := column.str.len_chars() > limits.CELL_CHARACTERS).any():
+                raise InputError(
+                    f"{name}, row {batch[ROW].filter(too_long)[0]}, column {column.name}: "
+                    f"the cell is over the limit of {limits.CELL_CHARACTERS:,} characters; shorten it"
+                )
+        yield batch
 
 
 def _convert_frame(source: Source, label: str, staging: Path, request: Request) -> Part:
@@ -170,7 +215,7 @@ def _convert_frame(source: Source, label: str, staging: Path, request: Request) 
     with _atomically(path) as draft:
         frame.sink_parquet(draft, row_group_size=ROW_GROUP)
     rows = pl.scan_parquet(path, glob=False, hive_partitioning=False).select(pl.len()).collect().item()
-    return Part(label, str(path), rows, True, None, tuple(kept))
+    return Part(label, str(path), rows, True, None, tuple(kept), source_columns=tuple(names))
 
 
 def _staged(staging: Path, *identity: object) -> Path:
@@ -187,5 +232,12 @@ def _atomically(path: Path) -> Iterator[Path]:
     try:
         yield draft
         draft.replace(path)
+    except (OSError, pl.exceptions.PolarsError) as error:
+        if not is_disk_full(error):
+            raise
+        raise RunError(
+            f"The temporary folder {path.parent.parent} filled up while an input was being converted. "
+            "Free some space, or set TMPDIR to another folder."
+        ) from None
     finally:
         draft.unlink(missing_ok=True)

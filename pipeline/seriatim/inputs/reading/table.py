@@ -34,7 +34,7 @@ def read_table(
     unread columns plausibly holds that input: see `near_miss` for `other_names`. Columns in `keep` never do.
     """
     with scratch_folder() as staging:
-        parts = open_parts(source, label=label, staging=staging, expect=kinds, format=format)
+        parts = open_parts(source, label=label, staging=staging, expect=kinds, format=format, keep=kinds)
         if problems := [
             problem
             for part in parts
@@ -60,7 +60,7 @@ def _header_problems(
     other_names: Mapping[str, str] | None,
 ) -> list[str]:
     absent = [name for name in known if name not in part.columns]
-    others = [name for name in part.columns if name not in known]
+    others = [name for name in part.source_columns if name not in known]
     slips = {name: meant for name in others if (meant := near_miss(name, absent, keep, other_names))}
     problems = [
         f"{part.name}: column {name} is not known; did you mean {meant}? "
@@ -68,8 +68,8 @@ def _header_problems(
         for name, meant in slips.items()
     ]
     if missing := [name for name in required if name not in part.columns and name not in slips.values()]:
-        found = ", ".join(name[:40] for name in part.columns[:20]) + (
-            ", ..." if len(part.columns) > 20 else ""
+        found = ", ".join(name[:40] for name in part.source_columns[:20]) + (
+            ", ..." if len(part.source_columns) > 20 else ""
         )
         problems.append(f"{part.name}: has no column {', '.join(missing)}; its columns are {found}")
     return problems

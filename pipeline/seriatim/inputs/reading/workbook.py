@@ -1,8 +1,6 @@
 """A sheet of a workbook, with its numbers to the last bit and its error cells kept as errors."""
 
-import io
 import re
-import zipfile
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
@@ -15,6 +13,7 @@ from seriatim.inputs.reading.failures import damaged
 from seriatim.inputs.reading.header import Request, Rows, check_header, find_header
 from seriatim.inputs.reading.locating import File
 from seriatim.inputs.reading.part import ROW
+from seriatim.inputs.reading.workbook_archive import UNCALCULATED, counts_from_1904, prepared
 
 if TYPE_CHECKING:
     from fastexcel import ExcelSheet
@@ -27,9 +26,6 @@ _ERRORS = {
     "Num": "#NUM!",
     "Ref": "#REF!",
 }
-_UNCALCULATED = re.compile(
-    rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>'
-)
 
 
 class Workbook:
@@ -41,7 +37,8 @@ class Workbook:
         self.file, self.request = file, request
         with storage.open_binary(file.location) as stream:
             content = stream.read(limits.WORKBOOK_BYTES + 1)
-        _inspect(file.name, content)
+        content = prepared(file.name, content)
+        self.dates_from_1904 = counts_from_1904(content)
         try:
             self.book = fastexcel.read_excel(content)
             self.sheet, self.text, rows = self._choose_sheet()
@@ -52,17 +49,21 @@ class Workbook:
 
         headers = self.header.cells + [""] * (self.text.width - len(self.header.cells))
         body = self.text[self.header.row :]
-        self.names = {
+        self._refuse_uncalculated(pl.Series(headers))
+        names = {
             position: name
             for position, name in enumerate(request.names(file.name, headers))
-            if request.wants(name) and (headers[position] or _is_filled(body.to_series(position)).any())
+            if headers[position] or _is_filled(body.to_series(position)).any()
         }
-        self.columns = list(self.names.values())
+        self.names = {position: name for position, name in names.items() if request.wants(name)}
+        self.source_columns, self.columns = list(names.values()), list(self.names.values())
 
     def batches(self) -> Iterator[pl.DataFrame]:
         # As text, the library rounds a number to nine places; as a flag, it tells numbers from text.
         start = self.header.row
         text = self.text[start:]
+        for position in self.names:
+            self._refuse_uncalculated(text.to_series(position))
         numbers = self._load(self.sheet, "float").to_polars()[start:]
         flags = self._load(self.sheet, "boolean").to_polars()[start:]
         rows = pl.int_range(start + 1, self.text.height + 1, eager=True).alias(ROW)
@@ -72,6 +73,13 @@ class Workbook:
         ]
         filled = pl.DataFrame(map(_is_filled, text)).select(pl.any_horizontal(pl.all())).to_series()
         yield pl.DataFrame([rows, *columns]).filter(filled)
+
+    def _refuse_uncalculated(self, cells: pl.Series) -> None:
+        if len(formulas := cells.filter(cells.str.starts_with(UNCALCULATED))):
+            raise InputError(
+                f"{self.file.name}: the formula in {formulas[0].removeprefix(UNCALCULATED)} has never been "
+                "calculated; open the workbook in Excel and save it"
+            )
 
     def _choose_sheet(self) -> tuple[str, pl.DataFrame, Rows]:
         """The sheet that the settings name, or else the only one that looks like the table."""
@@ -97,33 +105,6 @@ class Workbook:
 
     def _load(self, sheet: str, dtype: Literal["string", "float", "boolean"]) -> "ExcelSheet":
         return self.book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype)
-
-
-def _inspect(name: str, content: bytes) -> None:
-    """Refuse, before loading it, a workbook that is too large or whose formulas have no values."""
-    too_large = f"{name}: is over the limit for a workbook, {{}}; save the sheet as CSV"
-    if len(content) > limits.WORKBOOK_BYTES:
-        raise InputError(too_large.format(f"{limits.WORKBOOK_BYTES // 10**6:,} MB"))
-    if not content.startswith(b"PK"):
-        return
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        members = archive.namelist()
-        if "content.xml" not in members and not any(member.startswith("xl/") for member in members):
-            raise InputError(f"{name}: is a zip archive and not a workbook; unzip it first")
-        if sum(member.file_size for member in archive.infolist()) > limits.WORKBOOK_BYTES:
-            raise InputError(too_large.format(f"{limits.WORKBOOK_BYTES // 10**6:,} MB unzipped"))
-        for member in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, members):
-            xml = archive.read(member)
-            if extent := re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', xml[:4096]):
-                width = sum((letter - 64) * 26**i for i, letter in enumerate(reversed(extent[1])))
-                if width * int(extent[2]) > limits.SHEET_CELLS:
-                    corner = (extent[1] + extent[2]).decode()
-                    raise InputError(too_large.format(f"{limits.SHEET_CELLS:,} cells (it reaches {corner})"))
-            if b"</f>" in xml and (formula := _UNCALCULATED.search(xml)):
-                raise InputError(
-                    f"{name}: the formula in cell {formula[1].decode()} has never been calculated; "
-                    "open the workbook in Excel and save it"
-                )
 
 
 def _text(sheet: "ExcelSheet") -> pl.DataFrame:
