@@ -133,3 +133,16 @@ def test_a_members_column_can_be_mapped_coded_and_in_percent():
 def test_a_bad_age_table_is_named(source, problem):
     with pytest.raises(seriatim.InputError, match=rf"age_tables\.income: .*{problem}"):
         checked("term", {}, {}, age_tables={"income": source})
+
+
+def test_editing_a_copy_leaves_the_original_as_it_was():
+    plan = {"lapse_rate": [0.1, 0.05], "npr": {"mortality_table": "table", "interest": 0.04}}
+    original = one_plan(plan=plan, format={"a.csv": {"decimal": ","}})
+    copy = original.replace(new_business=True)
+    copy.plans["plan"]["npr"]["interest"] = 0.01
+    copy.plans["plan"]["lapse_rate"][0] = 0.9
+    copy.format.files.clear()
+    copy.inforce[0, "issue_age"] = 70
+    assert original.plans["plan"]["npr"]["interest"] == 0.04
+    assert original.plans["plan"]["lapse_rate"] == [0.1, 0.05]
+    assert (list(original.format.files), original.inforce["issue_age"][0]) == (["a.csv"], 40)

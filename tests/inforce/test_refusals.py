@@ -145,7 +145,7 @@ def test_rows_without_policies_need_no_scenario_months():
         ({"lapse_rate": float("nan")}, "must be a number"),
         ({"lapse_rate": True}, "must be a number"),
         ({"lapse_rate": None}, "is required; add the column, or write it in plan plan"),
-        ({"account_fee": [0.01]}, "must be one number"),
+        ({"account_value": [1000]}, "must be one number"),
         ({"gmdb": "yes"}, "must be true or false"),
         ({"premium_mode": "weekly"}, "weekly is not a choice"),
         ({"fund": "uss"}, "there is no fund uss; did you mean us?"),
@@ -217,3 +217,41 @@ def test_the_command_lists_every_problem_at_once_and_writes_the_rejects(tmp_path
     rejects = pl.read_csv(tmp_path / "run" / "rejects.csv").sort("row")
     assert rejects["row", "id"].rows() == [(4, "T00000004"), (5, "'=1+1"), (6, "T00000006"), (7, "'=1+1")]
     assert not list((tmp_path / "run").glob("chunks/*"))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"rows": [{"segment": "east\x1b[2J"}]},
+        {"plan": {"segment": "east\x0b"}},
+        {"segments": {"east\x1b": {}}},
+        {"plans": {"T\x0020": {"product": "term"}}},
+        {"mortality_tables": {"table": flat_table(0), "old\x07": flat_table(0)}},
+        {"rows": [{"segment": "E"}], "codes": {"segment": {"E": "east\x1b"}}},
+    ],
+)
+def test_a_name_with_a_control_character_is_refused_and_not_echoed(settings):
+    with pytest.raises(seriatim.InputError, match="holds a control character") as raised:
+        seriatim.check(one_plan(**settings))
+    assert all(problem.isprintable() for problem in raised.value.problems)
+
+
+def test_the_list_of_rejects_replaces_only_an_earlier_list(tmp_path):
+    valuation = one_plan(rows=[{"issue_age": -1}])
+    valuation.inforce.write_csv(inforce := tmp_path / "inforce.csv")
+    (link := tmp_path / "link.csv").symlink_to(inforce)
+    (notes := tmp_path / "notes.csv").write_text("mine")
+    before, valuation = inforce.read_text(), valuation.replace(inforce=tmp_path / "in*.csv")
+    for file, message in {
+        inforce: "another of this command's files",
+        link: "another of this command's files",
+        notes: "did not write it",
+        notes / "rejects.csv": "cannot be written",
+    }.items():
+        with pytest.raises(seriatim.InputError, match=message):
+            seriatim.check(valuation, rejects=file)
+    assert (inforce.read_text(), notes.read_text()) == (before, "mine")
+    for _ in range(2):
+        with pytest.raises(seriatim.RejectedRows):
+            seriatim.check(valuation, rejects=tmp_path / "rejects.csv")
+    assert pl.read_csv(tmp_path / "rejects.csv")["row", "column"].rows() == [(2, "issue_age")]

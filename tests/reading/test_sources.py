@@ -1,15 +1,20 @@
+import errno
 import json
 import pickle
 import subprocess
 import sys
 from dataclasses import asdict
+from datetime import date, datetime, timedelta, timezone
 
+import fsspec
 import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
-from seriatim.errors import InputError
+from seriatim.errors import InputError, RunError
 from seriatim.inputs.reading import FileFormat, Kind, Part, Reader, open_parts, settle
 
 
@@ -90,3 +95,34 @@ def test_parquet_needs_no_text_or_workbook_library(tmp_path):
     )
     command = [sys.executable, "-c", script, parquet(tmp_path / "a.parquet", [1])]
     assert subprocess.check_output(command, text=True).strip() == "[]"
+
+
+def test_sparks_timestamps_are_right_in_any_year(read, tmp_path):
+    moments = [datetime(2015, 3, 31), datetime(9999, 12, 31)]
+    table = pa.table({"policy_id": ["A", "B"], "issue_date": moments})
+    pq.write_table(
+        table, file := tmp_path / "spark.parquet", use_deprecated_int96_timestamps=True, store_schema=False
+    )
+    fsspec.filesystem("memory").put_file(str(file), "/spark.parquet")
+    for source in (file, "memory://spark.parquet"):
+        assert read(source)["issue_date"].to_list() == [moment.date() for moment in moments]
+
+
+def test_a_zone_that_is_an_offset_keeps_its_day_and_its_moment(read, tmp_path):
+    midnight = datetime(2015, 3, 31, tzinfo=timezone(timedelta(hours=5, minutes=30)))
+    table = pa.table({"policy_id": ["A"], "issue_date": [midnight], "reported_at": [midnight]})
+    pq.write_table(table, tmp_path / "india.parquet")
+    kinds = {"policy_id": Kind.TEXT, "issue_date": Kind.DATE, "reported_at": Kind.TIMESTAMP}
+    for source in (tmp_path / "india.parquet", table.to_pandas()):
+        assert read(source, kinds).row(0)[1:3] == (date(2015, 3, 31), datetime(2015, 3, 30, 18, 30))
+
+
+@pytest.mark.parametrize("is_frame", [False, True])
+def test_a_full_temporary_folder_is_named(read, save, monkeypatch, is_frame):
+    def full(*_, **__):
+        raise OSError("No space left on device (os error 28)") if is_frame else OSError(errno.ENOSPC, "full")
+
+    monkeypatch.setattr(pq.ParquetWriter, "write_table", full)
+    monkeypatch.setattr(pl.LazyFrame, "sink_parquet", full)
+    with pytest.raises(RunError, match=r"temporary folder .* filled up.*TMPDIR"):
+        read(pl.DataFrame({"policy_id": ["A"]}) if is_frame else save("policy_id\nA\n"))

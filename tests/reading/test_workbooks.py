@@ -1,7 +1,10 @@
+import re
+import zipfile
 from datetime import date
 
 import openpyxl
 import pytest
+import xlsxwriter
 
 from seriatim.errors import InputError
 from seriatim.inputs.reading import limits
@@ -77,3 +80,63 @@ def test_limits(read, workbook, monkeypatch):
     monkeypatch.setattr(limits, "WORKBOOK_BYTES", 10_000)
     with pytest.raises(InputError, match="unzipped; save the sheet as CSV"):
         read(workbook(Data=[HEADER, ROW]))
+
+
+def rewritten(path, change):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, change(content) if "worksheets/" in name else content)
+    return path
+
+
+def prefixed(xml):
+    return re.sub(rb"<(/?)(?=\w)", rb"<\1x:", xml).replace(b"xmlns=", b"xmlns:x=")
+
+
+@pytest.fixture
+def with_formula(tmp_path):
+    def with_formula(cell, value=0):
+        with xlsxwriter.Workbook(tmp_path / "block.xlsx") as book:
+            sheet = book.add_worksheet()
+            sheet.write_row("A1", ["policy_id", "face_amount", "note"])
+            sheet.write_row("A2", ["A", 5])
+            sheet.write_formula(cell, "=250*1000", None, value)
+            book.add_worksheet().write_formula("A1", "=1+1")
+        return tmp_path / "block.xlsx"
+
+    return with_formula
+
+
+@pytest.mark.parametrize(
+    "change", [bytes, prefixed, lambda xml: prefixed(xml.replace(b"<v>0</v></c></row>", b"</c></row>"))]
+)
+def test_a_formula_that_was_never_calculated_is_refused(read, with_formula, change):
+    with pytest.raises(InputError, match="cell B2 has never been calculated"):
+        read(rewritten(with_formula("B2"), change))
+
+
+def test_formulas_that_have_results_or_are_not_read_do_no_harm(read, with_formula):
+    assert read(with_formula("B2", 250_000))["face_amount"].to_list() == [250_000]
+    assert read(with_formula("C2"))["face_amount"].to_list() == [5]
+
+
+def test_a_newer_error_is_a_fault_of_its_cell(read, with_formula):
+    def spilt(cell):
+        return rewritten(with_formula(cell, "#N/A"), lambda xml: xml.replace(b"#N/A", b"#SPILL!"))
+
+    with pytest.raises(InputError, match=r"is not a number.*row 2.*#SPILL!"):
+        read(spilt("B2"))
+    assert read(spilt("C2"))["face_amount"].to_list() == [5]
+
+
+def test_days_counted_from_1904(read, tmp_path):
+    day = date(2015, 3, 31)
+    with xlsxwriter.Workbook(
+        tmp_path / "mac.xlsx", {"date_1904": True, "default_date_format": "d/m/yyyy"}
+    ) as book:
+        sheet = book.add_worksheet()
+        for row, cells in enumerate([HEADER[:2], [1, day], [2, (day - date(1904, 1, 1)).days]]):
+            sheet.write_row(row, 0, cells)
+    assert read(tmp_path / "mac.xlsx")["issue_date"].to_list() == [day, day]

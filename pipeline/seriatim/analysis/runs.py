@@ -94,8 +94,8 @@ def _finding_inforce(run: Run, reason: str = "") -> Iterator[None]:
     except (InputError, RunError) as error:
         cause = str(error).partition(" Say where")[0]
         raise InforceMissing(
-            f"{reason}{cause} To say where the in-force of {valuation_date(run)} is now, give inforce= (--inforce), "
-            "or prior_inforce= (--prior-inforce) for a prior run."
+            f"{reason}{cause} To say where the in-force of {valuation_date(run)} is now, "
+            "give inforce= (--inforce), or prior_inforce= (--prior-inforce) for a prior run."
         ) from None
 
 

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 from seriatim.inputs.block import Block
+from seriatim.inputs.inforce.policies import FUTURE_YEARS
 from seriatim.inputs.inforce.strays import IDENTIFYING
 from seriatim.inputs.inforce.where import columns_named
 from seriatim.inputs.plans import fields_in
 from seriatim.inputs.reading.names import letters
 from seriatim.inputs.valuation import Segment
+from seriatim_kernels.products.mortality import VM20_FUTURE_YEARS
 
 
 def defaults_used(block: Block) -> dict[str, dict[str, float | bool | str]]:
@@ -25,6 +27,8 @@ def defaults_used(block: Block) -> dict[str, dict[str, float | bool | str]]:
                 used[key] = bool(rule.default) if rule.kind == "flag" else rule.default
             elif rule.same_as or rule.optional:
                 used[key] = rule.same_as or "none"
+        if position in block.survey.improving_under_vm20 and FUTURE_YEARS in used:
+            used[FUTURE_YEARS] = VM20_FUTURE_YEARS
         used |= dict.fromkeys(formulas.left_out, "none")
     for name, segment in block.segments.items():
         given = block.valuation.segments.get(name, Segment()).model_dump(

@@ -11,7 +11,7 @@ import polars as pl
 from seriatim import storage
 from seriatim.errors import RunError
 from seriatim.execution.coordinator import retried
-from seriatim.execution.environment import environment
+from seriatim.execution.environment import arithmetic
 from seriatim.execution.task import TransientError, begin_phase, stop_if_cancelled
 from seriatim.inputs.inforce.extract import Extract, content_hash
 from seriatim.inputs.inforce.policies import Policies
@@ -99,7 +99,7 @@ class CheckpointJob(ChunkJob):
             "input_hash": chunk.input_hash,
             "measures": ",".join(self.measures),
             "output_hash": totals_hash(totals),
-            "platform": environment()["platform"],
+            "platform": arithmetic(),
         }
         return to_parquet(totals, labels)
 

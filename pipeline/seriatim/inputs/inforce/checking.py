@@ -10,6 +10,7 @@ from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.faults import FAULT_SCHEMA, Faults
 from seriatim.inputs.filing_rules import FilingRules
 from seriatim.inputs.inforce.breach import Breach, rows_at_fault
+from seriatim.inputs.inforce.doubts import doubtful_cells
 from seriatim.inputs.inforce.duplicates import IdHashes
 from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract, content_hash
 from seriatim.inputs.inforce.membership import Member, Outsider, membership_of
@@ -34,7 +35,7 @@ def check_inforce(
     scratch: Path,
     faults: Faults,
 ) -> Survey:
-    survey, filing = Survey(basis), FilingRules(valuation, basis)
+    survey, filing = Survey(basis), FilingRules(valuation, basis, rates)
     ids = IdHashes(sum(extract.part.rows for extract in extracts), scratch)
     theirs = pl.col("column").replace(extracts[0].names)
     every_input = {key for product in basis.products for key in product.inputs} - IDENTIFYING.keys()
@@ -80,6 +81,7 @@ def _batches(extracts: Sequence[Extract], survey: Survey) -> Iterator[tuple[pl.D
                 survey.hashes[part, batch * BATCH_ROWS, len(cells)] = content_hash(cells)
                 typed.append(cells.with_columns(_file=pl.lit(extract.part.name)))
                 unreadable.append(extract.unreadable(raw, cells))
+                unreadable.append(doubtful_cells(extract, raw, cells, survey.basis))
                 if sum(map(len, typed)) >= BATCH_ROWS:
                     yield pl.concat(typed), pl.concat(unreadable)
                     typed, unreadable = [], []

@@ -30,8 +30,8 @@ OTHER_NAMES = {
     "premium_mode": r"^(mode|(pay|payment|billing|prem|premium)_(mode|freq|frequency))$",
     "premium_years": r"^(ppp|ppt|(prem|premium|pay)(_pay|_paying|_payment)?_(term|period|years)(_y)?)$",
     "premiums_paid_to": r"^(ptd|((prem|premium)_)?paid_(to|through|thru)(_date|_dt)?)$",
-    "quota_share": r"^(qs|ceded|cession|coinsurance|coins|reinsurance|reinsured|reins)(_(share|pct|percent))?$"
-    r"|^(share|pct|percent)_(ceded|reinsured)$",
+    "quota_share": r"^(qs|ceded|cession|coinsurance|coins|reinsurance|reinsured|reins)"
+    r"(_(share|pct|percent|rate))?$|^(share|pct|percent)_(ceded|reinsured)$",
     "rating": r"^((table|substandard|mortality|mort|uw)_rating|substandard(_table)?|extra_mortality)(_\w+)?$",
     "mortality_multiplier": r"^(mortality|mort|qx?)_(mult|multiple|factor|load(ing)?|pct|percent|adj)$",
     "commission_rate": r"^(comm|commissions?)(_(pct|percent))?$",

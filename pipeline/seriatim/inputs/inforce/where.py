@@ -56,10 +56,9 @@ class _Operand(NamedTuple):
 def columns_named(sql: str) -> list[str]:
     """Return the columns that a condition names, as it spells them."""
     expression = _expression(_tokens(sql))
-    columns = list(dict.fromkeys(expression.meta.root_names()))
-    if columns and not expression.meta.is_row_separable():
+    if _reads_other_rows(expression):
         raise InputError("where: it may use only each row's own cells, and not totals or other rows.")
-    return columns
+    return list(dict.fromkeys(expression.meta.root_names()))
 
 
 class Condition:
@@ -172,6 +171,13 @@ def _expression(tokens: Sequence[_Token]) -> pl.Expr:
         f"where: it is not a SQL condition such as status = 'A' ({cause}). "
         "Put text in 'single quotes', and a header that has spaces in \"double quotes\"."
     )
+
+
+def _reads_other_rows(expression: pl.Expr) -> bool:
+    try:
+        return bool(expression.meta.root_names()) and not expression.meta.is_row_separable()
+    except pl.exceptions.PolarsError:  # Polars cannot judge IN without the columns' types
+        return any(map(_reads_other_rows, expression.meta.pop()))
 
 
 def _kind_of(others: Sequence[_Token], columns: Sequence[str], known_kinds: Mapping[str, Kind]) -> Kind:
