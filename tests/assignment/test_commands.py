@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -170,6 +171,19 @@ def test_bad_rows_refuse_the_batch_or_are_set_aside_but_never_lost(cli):
         ("licenses.csv", "adjuster_id,state,Expiration Date\nA01,TX,2020-01-01\n", "mean expires"),
         ("licenses.csv", "adjuster_id,state,expires\nA01,TX,lapsed\n", "row 2"),
         ("leave.csv", "adjuster_id,starts,ends\nA01,2026-09-04,2026-09-03\n", "before starts"),
+        ("leave (1).csv", "adjuster_id,starts\n", "mean leave.csv"),
+        ("2026 Leave.xls", "", "mean leave.csv"),
+        ("leave.csv.txt", "adjuster_id,starts\n", "mean leave.csv"),
+        ("PTO.csv", "adjuster_id,starts\n", "mean leave.csv"),
+        ("conflicts - Copy.csv", "claim_id,adjuster_id\n", "mean conflicts.csv"),
+        ("licences2.csv", "adjuster_id,state\n", "mean licenses.csv"),
+        ("settings.toml.txt", "", "Rename it settings.toml"),
+        ("licenses.csv", "adjuster_id,state,status\nA01,TX,active\na01,TX,revoked\n", "in case or zeros"),
+        ("licenses.csv", "adjuster_id,state,Revoked On\nA01,TX,2020-01-01\n", "mean status"),
+        ("licenses.csv", "adjuster_id,state,Last Verified\nA01,TX,2020-01-01\n", "mean as_of"),
+        ("leave.csv", "adjuster_id,starts,return_date\nA01,2020-01-01,2020-02-01\n", "mean ends"),
+        ("adjusters.csv", "adjuster_id,open_claims,capacity,status\nA01,0,5,Left\n", "set capacity to 0"),
+        ("adjusters.csv", "adjuster_id,open_claims,capacity,Is Active\nA01,0,5,N\n", "mean status"),
         ("leaves.csv", "adjuster_id,starts\n", "mean leave.csv"),
         ("settings.toml", "exempt_state = ['CO']", "did you mean exempt_states"),
         ("settings.toml", "exempt_states = ['XX']", "not a state"),
@@ -190,6 +204,18 @@ def test_a_faulty_roster_is_refused_before_anything_is_written(name, text, cause
         "--out claims.csv",
         "--out ledger.db",
         "--out roster/conflicts.csv",
+        "--out roster/leave.csv",
+        "--out roster/settings.toml",
+        "--rejects claims.csv/rejects.csv",
+        "--rejects roster",
+        "--rejects ledger.db",
+        "--publish out.csv",
+        "--publish ledger.db",
+        "--publish /dev/stdout",
+        "--publish /dev/null",
+        "--publish -",
+        "--publish https//hooks.invalid/secret",
+        "--publish 'https://hooks.invalid/secret'",
         "--out roster",
         "--out claims.csv/out.csv",
         "--out out.xlsx",
@@ -204,3 +230,63 @@ def test_a_faulty_roster_is_refused_before_anything_is_written(name, text, cause
 def test_a_faulty_option_changes_no_file(option, cli):
     assert cli(ASSIGN, *option.split())[0] == 2
     assert {path.as_posix(): path.read_text() for path in Path().rglob("*") if path.is_file()} == FILES
+
+
+@pytest.mark.parametrize("option", ["--out", "--rejects", "--publish"])
+@pytest.mark.parametrize(
+    "target", ["batch/day.csv", "batch/new.csv", "roster/settings.toml", "other.db", "notes.json", "link.csv"]
+)
+def test_no_output_replaces_a_users_file(option, target, cli):
+    cli(ASSIGN, "--ledger", "other.db")
+    Path("batch").mkdir()
+    Path("claims.csv").rename("batch/day.csv")
+    Path("roster/settings.toml").touch()
+    Path("notes.json").write_text('{"id": "mine", "entry": 1}\n')
+    Path("link.csv").hardlink_to("roster/adjusters.csv")
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+    assert cli(ASSIGN.replace("claims.csv", "batch"), option, target)[0] == 2
+    if before.get(Path(target)):
+        assert cli("ledger export other.db --out", target)[0] == 2
+        assert cli("ledger publish other.db --to", target)[0] == 2
+    assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before
+
+
+def test_the_same_command_replaces_its_own_outputs(cli):
+    for name in "~$leave.xlsx", "._leave.csv", "leave policy.pdf", "notes.txt":
+        Path("roster", name).write_text("not a table")
+    for _ in range(2):
+        assert cli(ASSIGN, "--rejects", "rejects.csv", "--publish", "sent.jsonl")[0] == 0
+    assert written() == EXPECTED and len(Path("sent.jsonl").read_text().splitlines()) == 2
+
+
+def test_the_command_starts_no_ledger_unasked(cli):
+    status, _, error = cli(ASSIGN.replace("--create-ledger", ""))
+    assert status == 2 and "--create-ledger" in error and not Path("ledger.db").exists()
+
+
+@pytest.mark.parametrize(
+    ("header", "meant"),
+    [
+        ("amount", "estimate"),
+        ("Loss Amt", "estimate"),
+        ("initial_reserve", "estimate"),
+        ("buildingDamageAmount", "estimate"),
+        ("Priority", "severity"),
+        ("Event Code", "catastrophe"),
+        ("closed_date", "status"),
+        ("deductible_amount", None),
+        ("loss_date", None),
+        ("policy_status", None),
+    ],
+)
+def test_a_claims_column_under_another_name_is_not_passed_over(header, meant, cli):
+    Path("claims.csv").write_text(f"claim_id,loss_state,reported_at,{header}\n1,TX,2026-09-01,5000\n")
+    status, _, error = cli(ASSIGN)
+    assert (status == 2 and f"did you mean {meant}?" in error) if meant else status == 0
+
+
+def test_the_demo_prints_commands_for_the_users_platform(cli, monkeypatch):
+    monkeypatch.setattr("seriatim.cli.console.sys", SimpleNamespace(**vars(sys) | {"platform": "win32"}))
+    _, said, _ = cli("demo assign --out", "my demo")
+    assert 'seriatim ledger verify "my demo/ledger.db"' in said and "--create-ledger" in said

@@ -82,9 +82,13 @@ def test_the_token_comes_from_the_environment_and_a_wrong_one_gets_nothing(ledge
         (lambda sound: (503, sound, {}), "HTTP 503", 4),
         (lambda sound: (404, sound, {}), "HTTP 404", 1),
         (lambda sound: (307, sound, {"Location": "/v1/skills"}), "HTTP 307", 1),
+        (lambda sound: (206, sound, {}), "one page of several", 1),
+        (lambda sound: (200, sound, {"Link": '</a>; rel="prev", </b>; rel="next"'}), "one page", 1),
+        (lambda sound: (200, sound, {"Link": "</b?page=2>;REL=Next"}), "one page", 1),
+        (lambda sound: (200, sound, {"Content-Range": "items 0-24/26"}), "one page", 1),
+        (lambda sound: (200, sound, {"X-Next-Page": 2}), "one page", 1),
         (lambda sound: (429, sound, {"Retry-After": 3600}), "pause longer than the deadline", 1),
     ],
-    ids=["cut off", "truncated", "empty", "503", "404", "redirect", "long pause"],
 )
 def test_a_broken_reply_fails_closed(send, cause, tries, ledger):
     calls = []
@@ -93,6 +97,19 @@ def test_a_broken_reply_fails_closed(send, cause, tries, ledger):
     assert shares(batch) == {"facts_unavailable": 1}
     assert cause in rationales(batch).pop()
     assert len(calls) == tries
+
+
+def test_a_paged_roster_is_not_taken_for_the_whole(ledger):
+    def first_page(request, body):
+        if request.path not in DOCUMENTED:
+            return 200, b'{"claim_id": "C0000", "clear": ["a"], "conflicted": []}', {}
+        return 200, json.dumps(DOCUMENTED[request.path]).encode(), headers if "skills" in request.path else {}
+
+    with scripted(first_page) as url:
+        headers = {"Link": '</v1/skills?page=2>; rel="next"'}
+        assert shares(run(claims(1), f"{url}/v1", ledger)) == {"facts_unavailable": 1}
+        headers = {"Link": '</next>; rel="last"', "X-Total-Pages": 1, "Content-Range": "items 0-0/1"}
+        assert shares(run(claims(1), f"{url}/v1", ledger)) == {"a": 1}
 
 
 def test_a_hung_service_times_out(ledger):

@@ -28,6 +28,11 @@ def documented_hashes(ledger):
         yield hash
 
 
+def restore_format_1(ledger):
+    with contextlib.closing(sqlite3.connect(ledger)) as database:
+        database.executescript(Path(__file__).with_name("ledger_format_1.sql").read_text(encoding="utf-8"))
+
+
 def forge(ledger, statement):
     tamper(ledger, statement)
     for entry, hash in enumerate(documented_hashes(ledger), 1):
@@ -38,6 +43,38 @@ def test_the_database_itself_refuses_changes(ledger, head):
     for statement in "UPDATE seriatim_entries SET rationale = ''", "DELETE FROM seriatim_facts":
         with pytest.raises(sqlite3.IntegrityError, match="append-only"):
             sql(ledger, statement)
+
+
+@pytest.mark.parametrize(
+    ("table", "change"),
+    [("facts", "body = ''"), ("entries", "round = 9"), ("entries", "entry = entry + 100")],
+)
+@pytest.mark.parametrize("stored", [False, True], ids=["new", "format 1"])
+def test_sqlite_refuses_to_replace_a_row(table, change, stored, ledger):
+    if stored:
+        restore_format_1(ledger)
+    run([claim("new")], roster("z"), ledger)
+    sql(ledger, f"CREATE TABLE forged AS SELECT * FROM seriatim_{table} LIMIT 1")
+    sql(ledger, f"UPDATE forged SET {change}")
+    with pytest.raises(sqlite3.IntegrityError, match="append-only"):
+        sql(ledger, f"REPLACE INTO seriatim_{table} SELECT * FROM forged")
+
+
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "WIN1252"])
+def test_a_database_in_another_encoding_works_or_names_the_cause(encoding, postgres_server):
+    import psycopg
+
+    name = encoding.lower()
+    with psycopg.connect(f"{postgres_server}/postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name} ENCODING '{encoding}' LOCALE 'C' TEMPLATE template0")
+    url = f"{postgres_server}/{name}"
+    run([claim("é")], roster("Zoë"), url)
+    assert explain(url, "é").history[0].adjuster_id == "Zoë"
+    if encoding == "WIN1252":
+        with pytest.raises(InputError, match=r"cannot store.*UTF8"):
+            run([claim("2")], roster("Nguyễn"), url)
+    else:
+        assert outcomes(run([claim("2")], roster("Nguyễn"), url)) == {"2": "Nguyễn"}
 
 
 def test_postgresql_refuses_changes_and_shows_one_that_was_forced(postgres):
@@ -143,9 +180,39 @@ def test_a_file_that_is_no_ledger_is_left_alone(tmp_path):
 
 def test_a_ledger_of_format_1_still_verifies_and_grows(ledger):
     """Never regenerate this fixture: it stands for every ledger that users already have."""
-    with contextlib.closing(sqlite3.connect(ledger)) as database:
-        database.executescript(Path(__file__).with_name("ledger_format_1.sql").read_text(encoding="utf-8"))
+    restore_format_1(ledger)
     assert list(documented_hashes(ledger))[-1] == verify_ledger(ledger).hash == FORMAT_1_HEAD
     assert explain(ledger, "007").history[-1].actor == "supervisor"
     assert outcomes(run([claim("new")], roster("z"), ledger))["new"] == "z"
     assert verify_ledger(ledger, FORMAT_1_HEAD).hash != FORMAT_1_HEAD
+    assert [explain(ledger, id).snapshot.rules for id in ("007", "tx", "new")] == [1, 1, 2]
+
+
+def test_each_entry_is_replayed_under_its_own_version_of_the_rules(ledger, head):
+    backdated = "UPDATE seriatim_entries SET claim = replace(claim, '2026-09-01', '2026-10-01')"
+    forge(ledger, backdated)
+    with pytest.raises(LedgerBroken, match="entry 1 is not the decision"):
+        verify_ledger(ledger)
+
+    ledger.unlink()
+    restore_format_1(ledger)
+    forge(ledger, backdated)
+    assert verify_ledger(ledger).entry == 13  # version 1 allowed a day before the report
+
+
+@pytest.mark.parametrize("claim_id", ["C0000", "C0004", "unknown"])
+@pytest.mark.parametrize(
+    ("spoil", "statement"),
+    [
+        (tamper, "UPDATE seriatim_entries SET rationale = '' WHERE entry = 5"),
+        (tamper, "UPDATE seriatim_entries SET claim_id = 'other' WHERE entry = 5"),
+        (tamper, "UPDATE seriatim_outbox SET published_through = 6"),
+        (forge, "UPDATE seriatim_entries SET adjuster_id = 'b' WHERE entry = 5"),
+        (forge, "UPDATE seriatim_entries SET claim_id = 'other' WHERE entry = 5"),
+        (forge, "UPDATE seriatim_entries SET claim = '{}' WHERE entry = 5"),
+    ],
+)
+def test_no_claim_is_explained_from_a_broken_or_forged_chain(spoil, statement, claim_id, ledger, head, cli):
+    spoil(ledger, statement)
+    status, said, error = cli("ledger explain", str(ledger), claim_id)
+    assert (status, said) == (1, "") and "does not verify" in error
