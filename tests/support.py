@@ -27,6 +27,8 @@ def scenario_frame(months, **series):
     shape = np.broadcast_shapes((1, months + 1), *(np.shape(values) for values in series.values()))
     scenario, month = np.indices(shape)
     columns = {name: np.broadcast_to(values, shape).astype(float).ravel() for name, values in series.items()}
+    for fund in columns.keys() & {"us", "intl"}:
+        columns[fund][month.ravel() == 0] = 0  # no return is earned by the valuation date
     return pl.DataFrame({"scenario": scenario.ravel() + 1, "month": month.ravel(), **columns})
 
 

@@ -142,19 +142,23 @@ def _value(key: str, given: Any, rule: Input, valuation: Valuation, faults: Faul
         given = read_schedule(key.rpartition(".")[2], given, valuation, faults)
     if isinstance(given, str | Mapping) or not hasattr(given, "__len__"):
         number = _number(given, rule)
-        if rule.percent_from and abs(number) >= rule.percent_from and not isinstance(given, str):
+        if _reads_as_percent(number, rule) and not isinstance(given, str):
             raise InputError(
                 f"{number:g} means {100 * number:g}%, which is unlikely. For {number:g}%, write "
                 f'{number / 100:g}; if {100 * number:g}% is meant, write "{100 * number:g}%"'
             )
         return number
     if not rule.by_policy_year:
-        if rule.percent_from and len(given) == 1:
-            return _number(given[0], rule)
+        if len(given) == 1 and _reads_as_percent(number := _number(given[0], rule), rule):
+            return number
         raise InputError("must be one number, not a list")
     if len(given) == 0:
         raise InputError("the list is empty; give at least the first policy year")
     return tuple(_number(value, rule, f"policy year {year} ") for year, value in enumerate(given, 1))
+
+
+def _reads_as_percent(number: float, rule: Input) -> bool:
+    return rule.percent_from is not None and abs(number) >= rule.percent_from
 
 
 def _word(given: Any, rule: Input) -> str:
