@@ -23,6 +23,9 @@ def claim(policy, month, state):
     state.premiums = state.policies * max(-owed, 0)
 
 
+WRITTEN = {"mortality_margin": False, "maintenance_expense": 0, "expense_inflation": 0}
+"""What every built-in plan behind a filed figure must write."""
+
 OWING = Product(name="block", standard="vm20", policy=Owing, opening=[set_cash_value], monthly=[claim])
 
 
@@ -56,13 +59,14 @@ def term(rows, plan=None, **settings):
         "npr": {"mortality_table": "cso", "interest": 0.045},
     }
     defaults = {
+        "valuation_date": date(2066, 12, 31),  # so that even long-standing policies were issued under VM-20
         "mortality_tables": {"table": flat_table(0.002), "cso": "soa:3291"},
         "scenarios": scenario_frame(480, ust_1y=0.04),
     }
-    rows = [{"issue_age": 45} | row for row in rows]
+    rows = [{"issue_age": 45, "issue_date": date(2066, 12, 1)} | row for row in rows]
     return one_plan("term", rows, keys | (plan or {}), **(defaults | settings))
 
 
 def issued(years_ago):
-    """So that the valuation date is the last day of a policy year."""
-    return {"issue_date": date(2027 - years_ago, 1, 1)}
+    """So that the valuation date of `term` is the last day of a policy year."""
+    return {"issue_date": date(2067 - years_ago, 1, 1)}

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import seriatim
-from filed.blocks import by_month, owing
+from filed.blocks import WRITTEN, by_month, owing
 from seriatim import InputError, RunError, Valuation
 from seriatim.valuation.filing import totalling
 from support import ON, flat_table, random_scenarios, run_command
@@ -29,10 +29,19 @@ def mixed(share=0.4, **changes):
             "policy_count": [0, *random.integers(1, 4, count - 1)],
             "quota_share": np.where(np.arange(count) % 2, share, 0.0),
         }
-    )
-    common = {"mortality_table": "flat", "term_years": 12, "lapse_rate": 0.05, "premium_mode": "quarterly"}
-    account = common | {"fund": "us", "account_fee": 0.01, "surrender_charge": 0.03}
-    ladder = {"ladder": [{"years": 1, "share": 1}], "default_cost": 0.001, "investment_expense": 0.001}
+    ).with_columns(net_premium_reserve=pl.when(plan="life").then("account_value"))
+    common = WRITTEN | {
+        "mortality_table": "flat",
+        "term_years": 12,
+        "lapse_rate": 0.05,
+        "premium_mode": "quarterly",
+    }
+    account = common | {"fund": "us", "fund_expense": 0, "account_fee": 0.01, "surrender_charge": 0.03}
+    ladder = {
+        "ladder": [{"years": 1, "share": 1, "long_term_spread": 0}],
+        "default_cost": 0.001,
+        "investment_expense": 0.001,
+    }
     settings = {
         "valuation_date": ON,
         "inforce": inforce,
@@ -43,13 +52,13 @@ def mixed(share=0.4, **changes):
         "plans": {
             "term": common
             | {"product": "term", "premium": 60, "npr": {"mortality_table": "cso", "interest": 0.04}},
-            "life": account | {"product": "variable_life", "premium": 100, "coi_multiplier": 1},
+            "life": account
+            | {"product": "variable_life", "premium": 100, "coi_multiplier": 1, "coi_table": "flat"},
             "annuity": account | {"product": "variable_annuity", "gmab": True},
         },
         "segments": {
             "term": {"reserving_category": "term", "bonds": ladder, "pimr": 500},
-            "variable_life": {"reserving_category": "other", "net_premium_reserve": 3e6}
-            | ({"gross_net_premium_reserve": 4e6} if share else {"net_premium_reserve": 4e6}),
+            "variable_life": {"reserving_category": "other"},
             "variable_annuity": {"additional_standard_projection_amount": 1000}
             | {"gross_additional_standard_projection_amount": 1000},
         },
@@ -108,7 +117,7 @@ def test_policies_add_up_to_each_filed_figure(folder):
             "aggregate_reserve": figures.aggregate_reserve,
         }
         assert sums == pytest.approx(expected, rel=1e-13)
-    term = rows.filter(pl.col("net_premium_reserve") > 0)
+    term = rows.filter(pl.col("net_premium_reserve") > 0, segment="term")
     multiple = run.filed.segments["term"].minimum_reserve / term["net_premium_reserve"].sum()
     assert multiple > 1
     assert (term["reserve"] / term["net_premium_reserve"]).to_numpy() == pytest.approx(multiple)
@@ -132,9 +141,9 @@ def test_gross_figures_are_those_of_the_block_without_its_treaty(folder):
 
 def test_a_gross_figure_is_left_out_when_an_amount_is_given_only_net():
     segments = {name: segment.model_copy() for name, segment in mixed().segments.items()}
-    segments["variable_life"] = {"reserving_category": "other", "net_premium_reserve": 3e6}
+    segments["variable_life"] = {"reserving_category": "other", "due_and_deferred_premium": 100}
     run = seriatim.value(mixed(segments=segments))
-    assert set(run.gross.totals()) == {"deterministic_reserve", "aggregate_reserve"}
+    assert set(run.gross.totals()) == {"net_premium_reserve", "deterministic_reserve", "aggregate_reserve"}
     assert "give the gross_ form" in repr(run)
     assert run.policy_reserves.filter(part_of="minimum_reserve")["gross_reserve"].is_null().all()
 

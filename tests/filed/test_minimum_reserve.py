@@ -1,6 +1,6 @@
 """VM-20's deterministic reserve, exclusion ratio and minimum reserve, against sums done by hand."""
 
-import warnings
+from datetime import date
 
 import numpy as np
 import polars as pl
@@ -70,7 +70,11 @@ def test_it_takes_in_the_separate_account(years):
     plan = {"coi_multiplier": 1, "maintenance_expense": 12, "term_years": 5}
     scenarios = scenario_frame(120, ust_1y=np.zeros((16, 1)), us=0.01)
     valuation = one_plan(
-        "variable_life", [issued(1)], plan, deterministic_scenarios=scenarios, projection_years=years
+        "variable_life",
+        [{"issue_date": date(2026, 1, 1)}],
+        plan,
+        deterministic_scenarios=scenarios,
+        projection_years=years,
     )
     assert seriatim.value(valuation).filed.deterministic_reserve == pytest.approx(1000 + 12 * (years or 4))
 
@@ -101,9 +105,9 @@ def test_only_a_signed_ratio_under_six_percent_excludes(others, worst, ratio, re
     ],
 )
 def test_the_minimum_reserve(stochastic, deterministic, keys, reserve):
-    run = filed(stochastic, deterministic, reserving_category="ulsg", net_premium_reserve=100, **keys)
+    run = filed(stochastic, deterministic, reserving_category="other", net_premium_reserve=100, **keys)
     assert run.summary()["minimum_reserve"] == pytest.approx(reserve)
-    assert run.summary()["categories"]["ulsg"]["minimum_reserve"] == pytest.approx(reserve)
+    assert run.summary()["categories"]["other"]["minimum_reserve"] == pytest.approx(reserve)
     assert not run.summary()["illustrative"]
 
 
@@ -127,9 +131,8 @@ def test_a_margin_offsets_an_excess_only_within_its_category(second, expected):
 
 def test_the_collar_admits_assets_up_to_the_net_premium_reserve():
     keys = {"reserving_category": "other", "net_premium_reserve": 200}
-    with warnings.catch_warnings(action="error", category=seriatim.StartingAssetsWarning):
-        filed(100, 50, starting_assets=200, **keys)
-    with pytest.warns(seriatim.StartingAssetsWarning):
+    assert filed(100, 50, starting_assets=200, **keys).filed.minimum_reserve == 200
+    with pytest.raises(InputError, match="within the collar"):
         filed(100, 50, starting_assets=201, **keys)
 
 

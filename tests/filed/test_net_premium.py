@@ -9,8 +9,11 @@ import pytest
 
 import seriatim
 from filed.blocks import issued, term
+from seriatim import balance
 from seriatim_kernels.net_premium import net_premium_basis, prescribed_lapses
-from support import flat_table
+from seriatim_kernels.products.term import TermState, collect_premium
+from seriatim_kernels.products.term import term as TERM
+from support import flat_table, scenario_frame
 
 LEVEL = [2.0] * 20
 RISING = [1.5] * 10 + list(range(15, 35, 2))
@@ -89,7 +92,7 @@ def test_npr_alone_with_a_column_of_plans():
 
 def test_premiums_after_the_level_period_come_from_the_plan():
     plan = {"premium": 1.5, "post_level": POST_LEVEL}
-    mid_year = [{"issue_date": date(2027 - years, 7, 1)} for years in range(1, 21)]
+    mid_year = [{"issue_date": date(2067 - years, 7, 1)} for years in range(1, 21)]
     basis = basis_for(RISING)
     expected = [1000 * basis.reserve(np.array([year + 0.5]), np.array([year + 1.0]))[0] for year in range(20)]
     assert by_policy(term(mid_year, plan, age_tables=RATES)) == pytest.approx(expected)
@@ -108,31 +111,31 @@ def test_between_anniversaries_it_is_the_value_of_each_remaining_day():
     claims = q * (1 - gone) * np.mean(1.045**-moments)
     year_end = (1 - q) * 0.94 * basis_for(LEVEL).terminal_reserve[11, 0] * 1.045 ** (gone - 1)
     expected = 1000 * (claims + year_end) / (1 - gone * q)
-    assert by_policy(term([{"issue_date": date(2016, 9, 20)}])) == pytest.approx([expected], rel=1e-9)
+    assert by_policy(term([{"issue_date": date(2056, 9, 20)}])) == pytest.approx([expected], rel=1e-9)
 
 
 def test_the_floor_is_the_cost_of_insurance_to_the_premiums_paid_to():
     rows = [
-        {"issue_date": date(2026, 11, 1), "premium_mode": mode, "premiums_paid_to": paid_to}
+        {"issue_date": date(2066, 11, 1), "premium_mode": mode, "premiums_paid_to": paid_to}
         for mode, paid_to in [
             ("annual", None),
             ("quarterly", None),
             ("monthly", None),
-            ("monthly", date(2027, 4, 1)),
+            ("monthly", date(2067, 4, 1)),
         ]
     ]
     assert by_policy(term(rows)) == pytest.approx([0.42 * months / 12 for months in (10, 1, 0, 3)])
 
 
 def test_no_insurance_is_paid_for_past_the_end_of_cover():
-    rows = [issued(12) | {"premiums_paid_to": date(year, 1, 1)} for year in (2035, 9999)]
+    rows = [issued(12) | {"premiums_paid_to": date(year, 1, 1)} for year in (2075, 9999)]
     at_expiry, long_after = by_policy(term(rows, {"premium_years": 10}))
     assert long_after == at_expiry == pytest.approx(30.3870, abs=1e-4)  # the value of eight years' claims
 
 
 def test_a_policy_in_its_last_days_still_has_a_reserve():
     q = seriatim.load_mortality_table("soa:3291").q(45, 20)
-    valuation = term([{"issue_date": date(2006, 12, 16)}, issued(3)], valuation_date=date(2026, 12, 1))
+    valuation = term([{"issue_date": date(2046, 12, 16)}, issued(3)], valuation_date=date(2066, 12, 1))
     assert by_policy(valuation)[0] == pytest.approx(1000 * q * 14 / 30 / 12, rel=0.01)
 
 
@@ -149,26 +152,26 @@ def test_a_single_premium_leaves_the_value_of_the_benefits():
         ({"premium_mode": "annual"}, 0),
         ({"premium_mode": "quarterly"}, 6),
         ({"premium_mode": "monthly"}, 8),
-        ({"premium_mode": "monthly", "premiums_paid_to": date(2026, 11, 1)}, 10),
-        ({"premium_mode": "monthly", "issue_date": date(2026, 9, 1)}, 0),
+        ({"premium_mode": "monthly", "premiums_paid_to": date(2066, 11, 1)}, 10),
+        ({"premium_mode": "monthly", "issue_date": date(2066, 9, 1)}, 0),
     ],
 )
 def test_the_years_unpaid_net_premium_is_due_and_deferred(row, months):
-    run = seriatim.value(term([{"issue_date": date(2016, 9, 1)} | row]))
+    run = seriatim.value(term([{"issue_date": date(2056, 9, 1)} | row]))
     expected = 1.142382 * 2 * months / 12
     assert run.filed.segments["term"].due_and_deferred_premium == pytest.approx(expected, abs=1e-6)
 
 
 def test_a_table_that_starts_after_the_issue_age_is_named():
-    with pytest.raises(seriatim.SeriatimError, match=r"P1.*age 16"):
-        seriatim.value(term([issued(5) | {"issue_age": 16}]))
+    with pytest.raises(seriatim.InputError, match=r"(?s)npr.mortality_table has no rate.*16"):
+        seriatim.check(term([issued(5) | {"issue_age": 16}]))
 
 
-@pytest.mark.parametrize(("last_age", "years"), [(64, None), (60, 2)])
+@pytest.mark.parametrize(("last_age", "years"), [(63, None), (60, 2)])
 def test_a_valuation_table_that_ends_within_the_cover_is_named(last_age, years):
     tables = {"table": flat_table(0.002), "cso": flat_table(0.003, range(last_age + 1))}
-    with pytest.raises(seriatim.SeriatimError, match=f"P1.*age {last_age}"):
-        seriatim.value(term([issued(12)], mortality_tables=tables, projection_years=years))
+    with pytest.raises(seriatim.InputError, match="has no rate"):
+        seriatim.check(term([issued(12)], mortality_tables=tables, projection_years=years))
 
 
 def test_every_anniversary_gives_exactly_its_terminal_reserve():
@@ -176,3 +179,112 @@ def test_every_anniversary_gives_exactly_its_terminal_reserve():
     run = seriatim.value(term(rows, {"term_years": 40}, policy_reserves=True))
     terminal = run.net_premiums("P1")["terminal_reserve"].clip(0).head(39)
     assert run.policy_reserves["net_premium_reserve"].to_list() == terminal.to_list()
+
+
+def test_the_guaranteed_premiums_are_used_and_not_the_current_ones():
+    tables = RATES | {"current": {55: 4.0}}
+    rule = POST_LEVEL | {"premium_rates": "current", "guaranteed_premium_rates": "rates"}
+    run = seriatim.value(term([issued(3)], {"premium": 1.5, "post_level": rule}, age_tables=tables))
+    workings = run.net_premiums("P1")
+    assert workings["gross_premium"].to_list() == pytest.approx(RISING)
+    assert workings["terminal_reserve"][9] == pytest.approx(-6.8621, abs=5e-5)
+
+
+def rise_after_ten_years(policy, month, state):
+    annual = policy.premium if month.policy_year <= 10 else 15 + 2 * (month.policy_year - 11)
+    state.premium = annual * (month.policy_month % 12 == 0)
+    state.premiums = state.policies * state.premium
+
+
+def test_it_follows_a_replaced_premium_event():
+    plan = {"product": TERM.replace(collect_premium, with_=rise_after_ten_years), "premium": 1.5}
+    workings = seriatim.value(term([issued(3)], plan | {"lapse_rate": 0.2})).net_premiums("P1")
+    assert workings["gross_premium"].to_list() == pytest.approx(RISING)
+    assert workings["terminal_reserve"].gather([4, 9, 14]).to_list() == pytest.approx(
+        [-1.4721, -6.8621, -3.9495], abs=5e-5
+    )
+
+
+def test_many_policies_each_get_their_own_premiums():
+    # There are enough rows for several to be projected at once, with different terms and faces.
+    rows = [
+        issued(5 + 5 * (i % 2)) | {"face_amount": 1000.0 + i, "term_years": 20 if i % 3 else 11}
+        for i in range(1203)
+    ]
+    found = by_policy(term(rows, {"premium_mode": "monthly"}))
+    expected = [(1 + i / 1000) * (9.1182 if i % 2 else 1.8483) for i in range(1203) if i % 3]
+    assert [each for i, each in enumerate(found) if i % 3] == pytest.approx(expected, abs=2e-4)
+
+
+class Stepped(TermState):
+    step: float = balance()
+
+
+def premium_from_a_balance(policy, month, state):
+    state.step += 1
+    state.premium = state.step
+    state.premiums = state.policies * state.premium
+
+
+def premium_from_the_scenario(policy, month, state):
+    state.premium = 100 * month.series("ust_1y")
+    state.premiums = state.policies * state.premium
+
+
+def hold_cash_value(policy, month, state):
+    state.cash_value = 0.1 * policy.face_amount
+
+
+def return_premiums(policy, month, state):
+    state.maturity_benefits = state.policies * 20 * policy.premium
+
+
+def pay_less_each_year(policy, month, state):
+    state.death_benefits = state.deaths * policy.face_amount / month.policy_year
+
+
+@pytest.mark.parametrize(
+    ("product", "message"),
+    [
+        (TERM.replace(collect_premium, with_=premium_from_a_balance, state=Stepped), "state.step"),
+        (TERM.replace(collect_premium, with_=premium_from_the_scenario), "depend on the scenario"),
+        (TERM.replace("find_arrears", with_=hold_cash_value), "has cash values"),
+        (TERM.replace("find_arrears", with_=[], maturity=[return_premiums]), "on surrender or survival"),
+        (TERM.replace("pay_face_amount", with_=pay_less_each_year), "has a death benefit other than"),
+    ],
+)
+def test_a_product_that_is_not_plain_term_is_refused(product, message):
+    with pytest.raises(seriatim.InputError, match=message):
+        seriatim.check(term([issued(3)], {"product": product}))
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"term_years": 999}, "is cover for life"),
+        ({"term_years": 55}, "is cover for life"),
+        ({"rating": 1.5}, "marks a rated life"),
+        ({"mortality_multiplier": 2.5}, "marks a rated life"),
+        ({"issue_date": date(2016, 12, 31), "term_years": 54}, "is before 2017"),
+    ],
+)
+def test_a_policy_outside_terms_formula_must_give_its_own_reserve(row, message):
+    usual = issued(10) | {"term_years": 20, "rating": 1.0, "mortality_multiplier": 1.0}
+    settings = {"scenarios": scenario_frame(900, ust_1y=0.04)}
+    with pytest.raises(seriatim.InputError, match=message):
+        seriatim.check(term([usual, usual | row], **settings))
+    given = usual | row | {"net_premium_reserve": 70.0, "policy_count": 2}
+    assert by_policy(term([usual | {"policy_count": 1}, given], **settings)) == pytest.approx(
+        [9.1182, 140], abs=1e-4
+    )
+
+
+def test_a_multiplier_that_stays_below_the_valuation_table_is_no_rating():
+    tables = {"table": flat_table(0.0005), "cso": "soa:3291"}
+    valuation = term([issued(10)], {"mortality_multiplier": 1.5}, mortality_tables=tables)
+    assert by_policy(valuation) == pytest.approx([9.1182], abs=1e-4)
+
+
+def test_a_column_never_silently_replaces_a_reserve_that_npr_works_out():
+    with pytest.raises(seriatim.InputError, match="is given, but npr works it out"):
+        seriatim.check(term([issued(10) | {"net_premium_reserve": 1.0}]))

@@ -1,9 +1,13 @@
 """Segment keys that make sense only under some standards, or together with others."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from seriatim.inputs.valuation import Segment, Valuation
 from seriatim_kernels.interface.product import Standard
+
+if TYPE_CHECKING:
+    from seriatim.inputs.segments import SegmentBasis
 
 STANDARDS = {
     "bonds": ("vm20", "vm21", "vm22"),
@@ -37,16 +41,20 @@ def segment_problems(valuation: Valuation, standards: Mapping[str, Standard]) ->
                 yield f"segments.{name}.{key} is required, as another {standard} segment has it"
 
 
-def net_premium_problems(segment: Segment, has_npr: bool, products_without: Sequence[str]) -> Iterator[str]:
-    """A minimum reserve needs every policy's net premium reserve, and each only once."""
-    if segment.net_premium_reserve is not None and has_npr:
-        yield "net_premium_reserve is given, but its plans have npr; remove one, or split the segment"
-    if has_npr and segment.reserving_category not in (None, "term"):
-        yield "reserving_category must be term, as its plans' npr is that category's (VM-20 section 3.B.4)"
-    if segment.reserving_category and segment.net_premium_reserve is None and products_without:
+def is_filed(segment: "Segment | SegmentBasis") -> bool:
+    """Return whether the segment asks for a minimum or an aggregate reserve."""
+    return any(getattr(segment, key) is not None for key in ALL_OR_NONE)
+
+
+def borrowing_problems(segment: "Segment | SegmentBasis") -> Iterator[str]:
+    if (
+        is_filed(segment)
+        and segment.borrowing_spread is not None
+        and segment.borrowing_spread < segment.spread
+    ):
         yield (
-            f"reserving_category needs a net premium reserve for its {products_without[0]} policies: "
-            "write npr in each term plan, or give net_premium_reserve for the whole segment"
+            f"borrowing_spread is {segment.borrowing_spread:g}, but a filed reserve cannot borrow for "
+            f"less than it reinvests at (VM-20 section 7.E.2); write at least {segment.spread:g}"
         )
 
 
@@ -59,15 +67,26 @@ def _problems(segment: Segment, standard: Standard, valuation: Valuation) -> Ite
             yield f"{key} is used only with {NEEDS[key]}"
     if segment.reserving_category == "term" and segment.deterministic_exclusion:
         yield "deterministic_exclusion is not open to term insurance (VM-20 section 6.B.1)"
+    if segment.reserving_category == "ulsg" and segment.deterministic_exclusion:
+        yield "deterministic_exclusion is not open to a secondary guarantee (VM-20 section 6.B.1)"
+    yield from borrowing_problems(segment)
     wholly_excluded = segment.deterministic_exclusion and segment.stochastic_exclusion == "documented"
-    if not segment.reserving_category or wholly_excluded:
+    if not is_filed(segment) or wholly_excluded:
         return
-    if valuation.projection_years:
+    if segment.bonds and (
+        rungs := [str(r.years) for r in segment.bonds.ladder if r.long_term_spread is None]
+    ):
         yield (
-            "reserving_category asks for the minimum reserve, which is projected until no obligations remain "
-            '(VM-20 section 7.A.1.d): remove projection_years, and give short scenarios extend = "flat"'
+            f"bonds.ladder: long_term_spread is required for a filed reserve, in the rungs of "
+            f"{', '.join(rungs)} years; write the prescribed spread that today's grades to"
         )
-    if valuation.deterministic_scenarios is None:
+    if valuation.projection_years:
+        asking = next(key for key in ALL_OR_NONE if key in given)
+        yield (
+            f"{asking} asks for a filed reserve, which is projected until no obligations remain: "
+            'remove projection_years, and give short scenarios extend = "flat"'
+        )
+    if segment.reserving_category and valuation.deterministic_scenarios is None:
         yield (
             "reserving_category asks for the minimum reserve, which needs the deterministic reserve: "
             "give the NAIC's 16 scenarios as path under [deterministic_scenarios]"

@@ -8,12 +8,11 @@ from seriatim.inputs.basis import Basis, same_but_for_case
 from seriatim.inputs.bonds import Bonds, read_bonds
 from seriatim.inputs.faults import Faults
 from seriatim.inputs.inforce.survey import Survey
+from seriatim.inputs.net_premium_rules import NPR_INTEREST
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
-from seriatim.inputs.segment_rules import net_premium_problems, segment_problems
+from seriatim.inputs.segment_rules import segment_problems
 from seriatim.inputs.valuation import Category, Exclusion, Segment, Valuation
 from seriatim_kernels.interface.product import Standard
-
-NPR_INTEREST = "npr.interest"
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class SegmentBasis:
     bonds: Bonds | None = None
     pimr: float = 0.0
     has_npr: bool = False
-    """Whether any of its rows asks for a net premium reserve."""
+    """Whether its rows are read for net premium reserves, which `npr` works out or a column gives."""
     reserving_category: Category | None = None
     stochastic_exclusion: Exclusion | None = None
     deterministic_exclusion: bool = False
@@ -93,10 +92,7 @@ def resolve_segments(
             with faults.gathering(f"segments.{name}.bonds: "):
                 bonds = read_bonds(given.bonds, valuation.valuation_date, valuation.format)
         products = [basis.products[product] for product in sorted(survey.products[name])]
-        without_npr = [product.name for product in products if NPR_INTEREST not in product.inputs]
-        has_npr = len(without_npr) < len(products)
-        for problem in net_premium_problems(given, has_npr, without_npr):
-            faults.note(f"segments.{name}.{problem}")
+        has_npr = bool(given.reserving_category) or any(NPR_INTEREST in each.inputs for each in products)
         resolved: dict[str, Any] = {
             "standard": given.standard or defaults[0],
             "bonds": bonds,

@@ -15,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from seriatim import storage
 from seriatim.errors import InputError, RunError, suggestion
 from seriatim.inputs.valuation import Segment, problems_in
+from seriatim.valuation.filing.acceptance import filing_problems
 from seriatim.valuation.filing.assembling import net_and_gross
 from seriatim.valuation.filing.figures import Figures, SegmentFigures
 from seriatim.valuation.filing.net_premiums import net_premium_schedule
@@ -143,7 +144,15 @@ class Run:
         manifest = replace(self.manifest, segments=segments)
         if segments != self.manifest.segments:
             manifest = replace(manifest, policy_digest="")
-        return Run.reserved(manifest, self.record, chunks).warned()
+        return Run.reserved(manifest, self.record, chunks).accepted().warned()
+
+    def accepted(self) -> "Run":
+        """Return the run, or refuse it if a filed figure rests on what the Valuation Manual rejects."""
+        if problems := list(
+            filing_problems(self.manifest.segments, self.segments, self.filed, self.record.totals)
+        ):
+            raise InputError(*problems)
+        return self
 
     def warned(self) -> "Run":
         for name, segment in self.segments.items():

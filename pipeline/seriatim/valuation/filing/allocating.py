@@ -39,9 +39,9 @@ ROWS_AT_ONCE = 100_000
 def base_and_weight(segment: SegmentBasis) -> tuple[pl.Expr, pl.Expr]:
     cash_value, net_premium, tail = pl.col(CASH_VALUE), pl.col(NET_PREMIUM_RESERVE).fill_null(0), pl.col(TAIL)
     if segment.reserving_category:  # VM-20 section 2.C
-        return (
-            (net_premium, net_premium) if segment.net_premium_reserve is None else (pl.lit(0.0), cash_value)
-        )
+        # A run that was stored without its policies' own reserves shared its total by cash value.
+        by_policy = segment.has_npr or segment.net_premium_reserve is None
+        return (net_premium, net_premium) if by_policy else (pl.lit(0.0), cash_value)
     if segment.standard in ("vm21", "vm22"):  # VM-21 section 13
         return cash_value, (tail - cash_value).clip(0)
     return tail, pl.lit(0.0)
@@ -54,7 +54,8 @@ class AllocationJob(PolicyJob):
 
     def result(self, chunk: Chunk, cells: pl.DataFrame) -> bytes:
         cells = unceded(cells) if self.is_gross else cells
-        own = net_premium_reserves(self.projection, cells).drop("segment")
+        filed = [name for name, segment in self.segments.items() if segment.reserving_category]
+        own = net_premium_reserves(self.projection, cells, filed).drop("segment")
         rows = (
             weighed(timed(self.projection), cells, self.figures, between_slices).hstack(own).with_row_index()
         )

@@ -37,11 +37,11 @@ class SegmentFigures:
     def passes_ratio_test(self) -> bool:
         return self.exclusion_ratio is not None and self.exclusion_ratio < EXCLUSION_LIMIT
 
-    def collar_admits(self, assets: float) -> bool:
+    def collar_admits(self, assets: float, unmodelled_risks: float = 0.0) -> bool:
         """Section 7.D.3 of VM-20 measures assets against all three reserves, where they are known."""
         if self.minimum_reserve is None:
             return False
-        modelled = max(self.stochastic_reserve, self.deterministic_reserve or 0)
+        modelled = max(self.stochastic_reserve + unmodelled_risks, self.deterministic_reserve or 0)
         net_premium = (self.net_premium_reserve or 0) - (self.due_and_deferred_premium or 0)
         return (1 - COLLAR) * modelled <= assets <= max((1 + COLLAR) * modelled, net_premium)
 

@@ -1,6 +1,7 @@
-"""Each term policy's net premium reserve on the valuation date, from its row of the in-force."""
+"""Each policy's net premium reserve on the valuation date, from its row of the in-force."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -8,14 +9,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from seriatim.errors import InputError, RunError
-from seriatim.inputs.basis import AGE_TABLES
+from seriatim.inputs.inforce.coded import filled
 from seriatim.inputs.inforce.cover import policy_month_of
 from seriatim.inputs.inforce.membership import with_membership
 from seriatim.inputs.inforce.policies import Policies, policies_by_product
-from seriatim.inputs.inforce.survey import OLD_AGE
-from seriatim.inputs.segments import NPR_INTEREST
+from seriatim.inputs.net_premium_rules import NPR_INTEREST, NPR_TABLE, given_reserves
 from seriatim.valuation.projection import Projection, retained_count
 from seriatim_kernels.assets import Floats
+from seriatim_kernels.gross_premiums import annual_premiums, not_fixed_at_issue, premium_formulas
 from seriatim_kernels.net_premium import NetPremiumBasis, net_premium_basis
 from seriatim_kernels.products.life import SINGLE
 from seriatim_kernels.products.term import MONTHS_OF_ARREARS
@@ -23,24 +24,33 @@ from seriatim_kernels.products.term import MONTHS_OF_ARREARS
 NET_PREMIUM_RESERVE, DEFERRED_PREMIUM = "net_premium_reserve", "due_and_deferred_premium"
 ROWS_AT_ONCE = 4096
 
+_GUARANTEED_RATES = "post_level.guaranteed_premium_rates"
 _MONTHS_APART = pl.col("premium_mode").fill_null(12).replace(SINGLE, 12)
 
 
-def net_premium_reserves(projection: Projection, cells: pl.DataFrame) -> pl.DataFrame:
-    """For every row in its order, net of reinsurance. The reserve is null where it is not asked for."""
+def net_premium_reserves(projection: Projection, cells: pl.DataFrame, filed: Collection[str]) -> pl.DataFrame:
+    """Return each row's reserve, net of reinsurance, or null where it is not asked for.
+
+    A row's own amount counts if its plan has `npr`, or its segment is one of those that are `filed`.
+    """
     members = with_membership(cells, projection.basis)
     count, face, reserve, deferred = np.full((4, len(cells)), np.nan)
     for policies in policies_by_product(cells, projection.basis, projection.rates):
-        rows, values = policies.positions, _values_of(policies)
+        rows, values, given = policies.positions, policies.numbers, given_reserves(policies)
         count[rows] = retained_count(policies)
-        face[rows] = count[rows] * values["face_amount"].fill_null(0).to_numpy()
-        if NPR_INTEREST not in values.columns:
+        face[rows] = count[rows] * filled(values["face_amount"], 0)
+        if NPR_INTEREST not in values:
+            is_filed = policies.members.where(lambda member: member.segment in filed)
+            reserve[rows] = count[rows] * np.where(is_filed, given, np.nan)
             continue
-        reserve[rows] = deferred[rows] = 0
-        for issued in values.filter(pl.col("_duration") > 0, pl.col("policy_count") > 0).iter_slices(
-            ROWS_AT_ONCE
-        ):
-            rows, basis = issued["_position"].to_numpy(), _basis_of(projection, issued)
+        reserve[rows], deferred[rows] = count[rows] * filled(given, 0), 0
+        # Rows in their last days of cover are among these, though they have no month left to project.
+        by_formula = policies.where(
+            np.isnan(given) & (values["_duration"] > 0) & (values["policy_count"] > 0)
+        )
+        for start in range(0, len(by_formula), ROWS_AT_ONCE):
+            some = policies.take(by_formula[start : start + ROWS_AT_ONCE])
+            rows, issued, basis = some.positions, some.values, _basis_of(projection, some)
             years = _years_since_issue(issued, projection.basis.valuation_date)
             # Extracts often mark a paid-up policy by a date far past its expiry.
             paid_to = np.minimum(_next_due(issued, 0) / 12, _years_of_cover(projection, issued))
@@ -57,10 +67,11 @@ def net_premium_reserves(projection: Projection, cells: pl.DataFrame) -> pl.Data
 
 def net_premium_schedule(projection: Projection, cells: pl.DataFrame) -> pl.DataFrame:
     """Of one row, by policy year: for one policy, before reinsurance and before any floor."""
-    [row] = map(_values_of, policies_by_product(cells, projection.basis, projection.rates))
-    if NPR_INTEREST not in row.columns:
-        raise InputError(f"Policy {row['policy_id'][0]} has no net premium reserve, as its plan has no npr.")
-    basis, face = _basis_of(projection, row), row["face_amount"][0]
+    [policy] = policies_by_product(cells, projection.basis, projection.rates)
+    if NPR_INTEREST not in policy.numbers or not np.isnan(given_reserves(policy)).all():
+        raise InputError(f"Policy {cells['policy_id'][0]} has no net premium reserve that npr works out.")
+    basis, row = _basis_of(projection, policy), policy.values
+    face = row["face_amount"][0]
     by_year = {
         "q": basis.q,
         "lapse_rate": basis.lapse_rate,
@@ -72,26 +83,22 @@ def net_premium_schedule(projection: Projection, cells: pl.DataFrame) -> pl.Data
     return schedule.with_row_index("policy_year", 1).head(_years_of_cover(projection, row)[0])
 
 
-def _values_of(policies: Policies) -> pl.DataFrame:
-    """Rows in their last days of cover are among them, though they have no month left to project."""
-    return policies.values.with_columns(policies.cells["policy_id"], _position=policies.positions)
-
-
-def _basis_of(projection: Projection, rows: pl.DataFrame) -> NetPremiumBasis:
-    """Over every year of cover from issue, whatever `projection_years` is."""
-    tables = [projection.rates[name] for name in projection.basis.tables]
-    positions, issue_age = _whole(rows["npr.mortality_table"]), _whole(rows["issue_age"])
+def _basis_of(projection: Projection, policies: Policies) -> NetPremiumBasis:
+    """Return the basis over every year of cover from issue, whatever `projection_years` is."""
+    rows, tables = policies.values, [projection.rates[name] for name in projection.basis.tables]
+    positions, issue_age = _whole(rows[NPR_TABLE]), _whole(rows["issue_age"])
     cover = _years_of_cover(projection, rows)
     year = np.arange(max(cover.max(), _whole(rows["_duration"]).max() // 12) + 1)[:, None]
 
     q = np.where(year < cover, _look_up(tables, positions, issue_age, year), 0)
-    premium = np.where(year < cover, _annual_premiums(projection, rows, year), 0)
-    if len(gaps := np.argwhere(np.isnan(q + premium).T)):
+    premium = _guaranteed_premiums(projection, policies, cover)
+    premium = np.pad(premium, ((0, len(year) - len(premium)), (0, 0)))
+    if len(gaps := np.argwhere(~np.isfinite(q + premium).T)):
         row, first = gaps[0].tolist()
-        table = "npr.mortality_table" if np.isnan(q[first, row]) else "post_level.premium_rates"
+        lacking = f"rate in {NPR_TABLE}" if np.isnan(q[first, row]) else "premium"
         raise RunError(
-            f"policy {rows['policy_id'][row]}: its net premium reserve needs every rate since issue, "
-            f"but {table} has none for age {issue_age[row] + first}"
+            f"policy {policies.cells['policy_id'][row]}: its net premium reserve needs every year since "
+            f"issue, but there is no {lacking} for age {issue_age[row] + first}"
         )
     face = rows["face_amount"].to_numpy()
     return net_premium_basis(q, premium / np.where(face > 0, face, 1), rows[NPR_INTEREST].to_numpy())
@@ -99,36 +106,29 @@ def _basis_of(projection: Projection, rows: pl.DataFrame) -> NetPremiumBasis:
 
 def _years_of_cover(projection: Projection, rows: pl.DataFrame) -> NDArray[np.int64]:
     ages = np.array([len(projection.rates[name]) for name in projection.basis.tables])
-    ages_left = ages[_whole(rows["npr.mortality_table"])] - _whole(rows["issue_age"])
-    last_age, term = _whole(rows["issue_age"]) + ages_left - 1, _whole(rows["term_years"])
-    # Everyone dies at a table's last age, which must not befall lives that the projection carries on.
-    if (too_short := (term >= ages_left) & (last_age < np.minimum(_whole(rows["_last_age"]), OLD_AGE))).any():
-        row = int(too_short.argmax())
+    ages_left = ages[_whole(rows[NPR_TABLE])] - _whole(rows["issue_age"])
+    return np.asarray(np.minimum(_whole(rows["term_years"]), ages_left))
+
+
+def _guaranteed_premiums(projection: Projection, policies: Policies, cover: NDArray[np.int64]) -> Floats:
+    """Return the premiums that the product collects from issue, by policy year, at its guaranteed rates."""
+    formulas, values = premium_formulas(policies.formulas), policies.numbers
+    if source := not_fixed_at_issue(formulas):
         raise RunError(
-            f"policy {rows['policy_id'][row]}: its cover reaches age {last_age[row]}, where "
-            "npr.mortality_table ends and q would be taken as 1; give a table that runs past the cover"
+            f"The premiums of product {formulas.name} depend on {source}, so npr cannot value them."
         )
-    return np.asarray(np.minimum(term, ages_left))
-
-
-def _annual_premiums(projection: Projection, rows: pl.DataFrame, year: NDArray[np.int64]) -> Floats:
-    """A modal loading is left in: it scales every year alike, which changes no net premium."""
-    annual, years = rows.select(
-        pl.col("premium") * 12 / _MONTHS_APART,
-        years=pl.when(premium_mode=SINGLE)
-        .then(pl.col("premium_years").clip(0, 1))
-        .otherwise("premium_years"),
+    numbers = {key: each for key, each in values.items() if key in formulas.inputs or key.startswith("_")}
+    if _GUARANTEED_RATES in values:
+        numbers["post_level.premium_rates"] = values[_GUARANTEED_RATES]
+    at_issue, months = np.array(0.0), 12.0 * cover
+    from_issue = replace(policies, formulas=formulas, numbers=numbers).changed(
+        premiums_paid_to=np.array(np.nan),
+        _duration=at_issue,
+        _first_month=at_issue,
+        _end_month=months,
+        _stop_month=months,
     )
-    level = np.where(year < years.to_numpy(), annual.to_numpy(), 0)
-    if "post_level.level_years" not in rows.columns:
-        return level
-    rule = {
-        key: rows[f"post_level.{key}"].to_numpy() for key in ("level_years", "policy_fee", "modal_loading")
-    }
-    tables = [projection.rates[AGE_TABLES + name] for name in projection.basis.age_tables]
-    rates = _look_up(tables, _whole(rows["post_level.premium_rates"]), _whole(rows["issue_age"]), year)
-    later = (rates * rows["face_amount"].to_numpy() / 1000 + rule["policy_fee"]) * (1 + rule["modal_loading"])
-    return np.where(year < rule["level_years"], level, later)
+    return annual_premiums(formulas, projection.rows(from_issue))
 
 
 def _look_up(

@@ -82,6 +82,6 @@ def _remarks(manifest: Manifest, filed: Figures, cte98: Mapping[str, float]) -> 
         yield "The net premium reserve covers only the plans that have npr."
     if manifest.settings["new_business"] and filed.totals().keys() & {"minimum_reserve", "aggregate_reserve"}:
         yield "PRO FORMA: new_business admits policies that are not yet issued. A filing leaves them out."
-    if (generated := manifest.generated) and filed.totals().keys() - {"net_premium_reserve"}:
+    if generated := manifest.generated:
         kinds = " and ".join("stochastic" if key == "scenarios" else "deterministic" for key in generated)
         yield f"ILLUSTRATIVE: the {kinds} scenarios were generated here. A filing needs the NAIC's."

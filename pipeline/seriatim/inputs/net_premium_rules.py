@@ -1,0 +1,223 @@
+"""Where each policy's net premium reserve comes from: VM-20's formula for term, or a given amount."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import date
+
+import numpy as np
+
+from seriatim.inputs.basis import Basis, Rates
+from seriatim.inputs.inforce.breach import Breach, only_broken
+from seriatim.inputs.inforce.coded import Floats, Mask, filled
+from seriatim.inputs.inforce.policies import LISTED, Policies
+from seriatim.inputs.plans import EPOCH
+from seriatim.inputs.valuation import Segment, Valuation
+from seriatim_kernels.formulas.graph import Formulas, Step
+from seriatim_kernels.gross_premiums import not_fixed_at_issue, premium_formulas
+from seriatim_kernels.interface.inputs import LARGEST_AMOUNT
+
+NPR_INTEREST, NPR_TABLE, GIVEN = "npr.interest", "npr.mortality_table", "net_premium_reserve"
+OPERATIVE_DATE = date(2017, 1, 1)
+"""VM-20 applies to policies issued from this day."""
+WHOLE_LIFE_AGE, LAST_AGE = 100, 120
+LOWEST_RATING = 1.25
+"""Table 1, the mildest substandard rating."""
+
+_GIVE_IT = f"give its reserve in the column {GIVEN}"
+
+
+def is_term(formulas: Formulas) -> bool:
+    """Return whether the product is term, or a variation of it that pays nothing at maturity."""
+    return "npr" in (*formulas.features, *formulas.left_out) and formulas.maturity is None
+
+
+def is_whole_life(policies: Policies) -> Mask:
+    """Return the term product's rows that are permanent insurance: a level premium buys cover to age 100."""
+    return (_expiry_age(policies) >= WHOLE_LIFE_AGE) & ("post_level" not in policies.formulas.features)
+
+
+def given_reserves(policies: Policies) -> Floats:
+    """Return the net premium reserve that each row gives for one policy, or NaN."""
+    return policies.numbers.get(GIVEN, np.array(math.nan))
+
+
+class NetPremiumRules:
+    """A minimum reserve needs every policy's net premium reserve, and needs each only once."""
+
+    def __init__(self, valuation: Valuation, basis: Basis, rates: Rates) -> None:
+        self._valuation, self._basis, self._rates = valuation, basis, rates
+        self._problems: dict[str, None] = {}
+        self._given: dict[str, float] = defaultdict(float)
+        """For each segment whose rows give reserves, their total after reinsurance."""
+        self._counts: Counter[str] = Counter()
+
+    def breaches(self, policies: Policies) -> list[Breach]:
+        """Return the rules that these rows break, and note what is wrong with their plans and segments."""
+        has_npr, in_force = NPR_INTEREST in policies.numbers, policies.numbers["policy_count"] > 0
+        names = policies.members.map(lambda member: member.segment)
+        breaches = self._formula_breaches(policies, in_force) if has_npr else []
+        for name in dict.fromkeys(names.values):
+            segment = self._valuation.segments.get(name, Segment())
+            if has_npr or segment.reserving_category:
+                rows = in_force & names.where(name.__eq__)
+                breaches += self._given_breaches(policies, rows, name, segment)
+        return breaches
+
+    def problems(self) -> list[str]:
+        """Return what is wrong with the plans and segments, once every row has been seen."""
+        problems = list(self._problems)
+        for name, total in self._given.items():
+            stated = self._valuation.segments.get(name, Segment()).net_premium_reserve
+            # Each policy's amount may have been rounded to the cent, and the total to the dollar.
+            if stated is not None and abs(stated - total) > 1 + 0.005 * self._counts[name] + 1e-9 * total:
+                problems.append(
+                    f"segments.{name}.{GIVEN} is {stated:,.2f}, but its policies' own add up to {total:,.2f} "
+                    "after reinsurance; correct one, or remove the segment's"
+                )
+        return problems
+
+    @only_broken
+    def _given_breaches(
+        self, policies: Policies, rows: Mask, name: str, segment: Segment
+    ) -> Iterator[Breach]:
+        values, given = policies.numbers, given_reserves(policies)
+        has_npr, has_total = NPR_INTEREST in values, segment.net_premium_reserve is not None
+        has_own, count = rows & ~np.isnan(given), values["policy_count"] * (1 - values["quota_share"])
+        wild = (given < 0) | (given * values["policy_count"] > LARGEST_AMOUNT)
+        yield Breach(GIVEN, rows & wild, f"must be from 0 to {LARGEST_AMOUNT:g} for the row", given)
+        if len(own := policies.where(has_own & ~wild)):
+            self._given[name] += float(np.broadcast_to(given * count, len(policies))[own].sum())
+            self._counts[name] += math.ceil(np.nansum(np.broadcast_to(count, len(policies))[own]))
+
+        lacking = rows & ~has_own & (not has_npr) & (self._valuation.policy_reserves or not has_total)
+        if GIVEN in policies.batch.columns:
+            yield Breach(GIVEN, lacking, f"is blank, but the minimum reserve of segment {name} needs it")
+        elif lacking.any() and has_total:
+            self._note(
+                f"segments.{name}: policy_reserves allocates the minimum reserve by each policy's net "
+                f"premium reserve (VM-20 section 2.C), so add the in-force column {GIVEN}"
+            )
+        elif lacking.any():
+            self._note(
+                f"segments.{name}.reserving_category needs a net premium reserve for its "
+                f"{policies.formulas.name} policies: write npr in each term plan, add the in-force column "
+                f"{GIVEN}, or give {GIVEN} for the whole segment"
+            )
+        if has_npr and has_total:
+            self._note(f"segments.{name}.{GIVEN} is given, but its plans have npr; remove one of them")
+
+        if is_term(policies.formulas) and segment.reserving_category:
+            instalments = (
+                (values["premium_mode"] > 0) & (values["premium_mode"] < 12) & (values["premium"] > 0)
+            )
+            uncounted = has_own if has_npr else rows
+            if segment.due_and_deferred_premium is None and (uncounted & instalments).any():
+                self._note(
+                    f"segments.{name}.due_and_deferred_premium is required for a filed reserve, as net "
+                    "premium reserves are given for policies that pay by instalments; write the total, or 0"
+                )
+
+    @only_broken
+    def _formula_breaches(self, policies: Policies, in_force: Mask) -> Iterator[Breach]:
+        """Require a row of a plan with `npr` to give its own reserve just where the formula does not fit."""
+        values, given = policies.numbers, given_reserves(policies)
+        if obstacle := _product_obstacle(policies.formulas):
+            for member in policies.members.values:
+                self._note(
+                    f"plans.{self._basis.plans[member.plan].name}.npr is VM-20's formula for plain term, but "
+                    f"product {policies.formulas.name} {obstacle}; remove npr, and {_GIVE_IT}"
+                )
+            return
+        by_formula, fits = in_force & np.isnan(given), in_force
+        for column, rows, reason in self._exceptions(policies):
+            yield Breach(column, by_formula & rows, f"{reason}; {_GIVE_IT}", values[column])
+            fits = fits & ~rows
+        problem = f'is given, but npr works it out; leave it blank, or write keep_columns = ["{GIVEN}"]'
+        yield Breach(GIVEN, fits & ~by_formula, problem, given)
+
+        by_formula = by_formula & fits & ~np.isnan(values[NPR_TABLE] + _expiry_age(policies))
+        for year in (np.array(0.0), values["term_years"] - 1):
+            lacks = np.isnan(self._rate(policies, NPR_TABLE, year))
+            problem = f"{NPR_TABLE} has no rate at this age, and the reserve needs every year of cover"
+            yield Breach("issue_age", by_formula & lacks, problem, values["issue_age"] + year)
+            by_formula = by_formula & ~lacks
+
+    def _exceptions(self, policies: Policies) -> Iterator[tuple[str, Mask, str]]:
+        """Yield each kind of row that term's formula does not fit, with its column and the reason."""
+        values = policies.numbers
+        yield (
+            "issue_date",
+            values["issue_date"] < (OPERATIVE_DATE - EPOCH).days,
+            f"is before {OPERATIVE_DATE.year}, so VM-20's npr does not apply to the policy",
+        )
+        yield (
+            "term_years",
+            is_whole_life(policies) | (_expiry_age(policies) > LAST_AGE),
+            "is cover for life, but npr is VM-20's formula for term",
+        )
+        rated = "marks a rated life, but npr values standard lives"
+        if "rating" in values:
+            yield "rating", values["rating"] > 1, rated
+        if "mortality_multiplier" in values:
+            # A multiplier is also an experience assumption, which is a rating only if it is in every year
+            # and takes mortality above the valuation table's: section 3.C.1.
+            lowest = policies.members.numbers(lambda member: self._lowest_multiplier(member.plan))
+            multiplier = np.where(
+                values["mortality_multiplier"] == LISTED, lowest, values["mortality_multiplier"]
+            )
+            year = np.maximum(values["_duration"] - 1, 0) // 12
+            assumed, prescribed = (self._rate(policies, key, year) for key in ("mortality_table", NPR_TABLE))
+            above = multiplier * assumed > prescribed * (1 + 1e-9)
+            yield "mortality_multiplier", (multiplier >= LOWEST_RATING) & above, rated
+
+    def _lowest_multiplier(self, plan: int) -> float | None:
+        listed = self._basis.plans[plan].values.get("mortality_multiplier")
+        return min(listed) if isinstance(listed, tuple) else None
+
+    def _rate(self, policies: Policies, key: str, year: Floats) -> Floats:
+        """Return a table's rate in a policy year counted from 0, or NaN where it has none."""
+        positions, age, year = np.broadcast_arrays(
+            policies.numbers[key], policies.numbers["issue_age"] + year, year
+        )
+        found = np.full(positions.shape, math.nan)
+        for position, name in enumerate(self._basis.tables):
+            if name not in self._rates:  # It did not load, which has been reported.
+                found = np.where(positions == position, 0.0, found)
+            elif (rows := positions == position).any():
+                table = self._rates[name]
+                ages, years = (
+                    filled(each, 0).clip(0, size - 1).astype(np.intp)
+                    for each, size in zip((age, year), table.shape, strict=True)
+                )
+                found = np.where(rows & (age < len(table)), table[ages, years], found)
+        return found
+
+    def _note(self, problem: str) -> None:
+        self._problems[problem] = None
+
+
+def _expiry_age(policies: Policies) -> Floats:
+    return policies.numbers["issue_age"] + policies.numbers["term_years"]
+
+
+def _product_obstacle(formulas: Formulas) -> str | None:
+    """Say how a product differs from what term's formula values, judging by its recorded formulas."""
+    steps, month = formulas.steps, formulas.monthly
+
+    def is_nothing(step: int) -> bool:
+        return steps[step].operation == "constant" and float(steps[step].name) == 0
+
+    if not is_nothing(formulas.opening.state["cash_value"]):
+        return "has cash values"
+    survivors = [month.state[name] for name in ("surrender_benefits", "maturity_benefits")]
+    if formulas.maturity or not all(map(is_nothing, survivors)):
+        return "pays benefits on surrender or survival"
+    operation, operands, _ = steps[month.state["death_benefits"]]
+    factors = {steps[operand] for operand in operands}
+    deaths = steps[month.state["deaths"]] if "deaths" in month.state else None
+    if operation != "multiply" or factors != {deaths, Step("input", name="face_amount")}:
+        return "has a death benefit other than state.deaths * policy.face_amount"
+    if source := not_fixed_at_issue(premium_formulas(formulas)):
+        return f"has premiums that depend on {source}, so they are not guaranteed from issue"
+    return None
