@@ -17,8 +17,6 @@ from seriatim_kernels.engine.layout import layout_of
 STRIDE = 32
 """Work is remembered for this many rows together, to keep the survey small."""
 
-OLD_AGE = 95
-
 _MILLIONTHS = 10**6  # control totals are added as whole numbers, since sums of floats vary from run to run
 _HALF = 2**34  # split here, the whole numbers of a batch are small enough for floats to add exactly
 

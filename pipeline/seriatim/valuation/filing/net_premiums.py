@@ -120,7 +120,7 @@ def _guaranteed_premiums(projection: Projection, policies: Policies, cover: NDAr
     numbers = {key: each for key, each in values.items() if key in formulas.inputs or key.startswith("_")}
     if _GUARANTEED_RATES in values:
         numbers["post_level.premium_rates"] = values[_GUARANTEED_RATES]
-    at_issue, months = np.array(0.0), 12.0 * cover
+    at_issue, months = np.array(0.0), 12 * cover.astype(np.float64)
     from_issue = replace(policies, formulas=formulas, numbers=numbers).changed(
         premiums_paid_to=np.array(np.nan),
         _duration=at_issue,
