@@ -38,12 +38,12 @@ class JsonLines:
 
     def check(self, others: Collection[Location] = ()) -> None:
         """Raise InputError unless messages may be appended here. `others` are the command's other files."""
-        Output(self.path, "file of messages", _starts_with_a_message, others).check()
         if self.name == "-" or _is_stream(self.path):
             raise InputError(
                 f"{self.name} is a pipe, a device or this command's own output, which cannot confirm that a "
                 "message is stored. Publish to a file or a webhook."
             )
+        Output(self.path, "file of messages", _starts_with_a_message, others).check()
 
     def send(self, messages: list[Message]) -> None:
         try:
@@ -69,11 +69,12 @@ def _starts_with_a_message(stream: IO[bytes]) -> bool:
 
 
 def _is_stream(path: Path) -> bool:
-    for descriptor in 1, 2:  # these may be redirected to a file, where printing would overwrite messages
-        with contextlib.suppress(OSError):
-            if os.path.samestat(path.stat(), os.fstat(descriptor)):
-                return True
-    return path.exists() and not path.is_file()
+    with contextlib.suppress(OSError):
+        status = path.stat()
+        is_special = not (path.is_file() or path.is_dir())
+        # Standard output may be redirected to a file, where printing would overwrite the messages.
+        return is_special or any(os.path.samestat(status, os.fstat(stream)) for stream in (1, 2))
+    return False
 
 
 class Webhook:

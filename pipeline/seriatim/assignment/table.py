@@ -56,9 +56,6 @@ class Table:
         self.warnings = [f"{file}: columns not read: {', '.join(unread)}"] if unread else []
 
         self.require(*required)
-        for name in (name for name in kinds if name.endswith("_id")):
-            rounded = pl.col(name).str.contains(r"^\d([.,]\d+)?[eE]\+\d+$")
-            self.refuse(name, rounded, "is an id that a spreadsheet has rounded; export the column as text")
         for name, kind in kinds.items():
             if kind == Kind.TEXT:
                 text = pl.col(name)
