@@ -26,6 +26,8 @@ def with_column(name, cells, **settings):
         ("POL_STAT_CD", [22, 44], "status"),
         ("Contract Status", ["A", "T"], "status"),
         ("policy_state", ["In force", "Lapsed"], "status"),
+        ("Billing Status", ["Paying", "Surrendered"], "status"),
+        ("inforce", [1, 50], "or how many are"),
         ("in_force", [True, False], "is in force"),
         ("is_deceased", ["N", "Y"], "has ended"),
         ("term_date", [None, date(2023, 2, 11)], "IS NULL OR term_date > '2026-12-31'"),

@@ -26,6 +26,7 @@ OTHER_NAMES = {
     "face_amount": r"^(face(_value)?|sum_(assured|insured|assd)|specified_amount)$",
     "account_value": r"^(av|(fund|accumulation|accumulated|accum)_value|account_balance)$",
     "term_years": r"^((policy|pol|benefit|coverage)_(term|period)(_y|_years)?|term_(length|period))$",
+    "lapse_rate": r"^((annual|ann|base)_lapse(_rate)?|lapse_(assumption|pct))$",
     "premium": r"^(prem|(annual|annuali[sz]ed|ann|modal|monthly|gross|planned)_prem(ium)?|premium_pp)$",
     "premium_mode": r"^(mode|(pay|payment|billing|prem|premium)_(mode|freq|frequency))$",
     "premium_years": r"^(ppp|ppt|(prem|premium|pay)(_pay|_paying|_payment)?_(term|period|years)(_y)?)$",

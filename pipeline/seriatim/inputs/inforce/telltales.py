@@ -15,6 +15,7 @@ from seriatim.inputs.valuation import Valuation
 
 _OWNER = r"((pol|policy|contract|cont|cntr|cert|certificate|cov|cvg|coverage|account|acct|record|rec)_?)"
 _POLICIES = r"(pols|policies|contracts|certs|certificates|lives|annuitants|members)"
+_OTHER_PARTY = r"(agen|producer|broker|spouse|beneficiary|joint|second|rider|loan|reins|treaty|employ)"
 _IN_FORCE = r"(active|in_?force|if|alive|live)"
 _ENDING = (
     r"(term|trm|termination|terminated|death|died|deceased|dth|lapsed?|surr|surrender(ed)?|cancel(l?ed|l?ation)?"
@@ -48,10 +49,10 @@ def _words(cell: pl.Expr) -> pl.Expr:
 
 _FILTER = 'Choose the rows to value with a condition such as where = "{}"'
 _COUNT = _Telltale(
-    rf"^(({_OWNER}|(lives|life|mp|model_point|{_IN_FORCE})_?)?(count|cnt|weight)s?"
-    rf"|((n|no|nb|nbr|num|number|count|total|init|initial|{_IN_FORCE})_?(of_?)?)?{_POLICIES}"
+    rf"^(({_OWNER}|(life|insured|member|head|cell|mp|model_point|{_IN_FORCE})_?)?(count|cnt|weight)s?"
+    rf"|((n|no|nb|nbr|num|number|count|total|init|initial|{_IN_FORCE})_?)?(of_?)?{_POLICIES}(_covered)?"
     rf"|(n|no|nb|nbr|num|number|count)_?(of_?)?(pol|policy|insureds|{_IN_FORCE})|{_POLICIES}_(count|cnt)|nop|pol_?ct"
-    rf"|quantity|qty|multiplicity)(_?{_IN_FORCE})?(_(init|b))?$",
+    rf"|n|quantity|qty|multiplicity|scal(e|ing)_factor)(_?{_IN_FORCE})?(_(init|b))?$",
     Kind.NUMBER,
     lambda cell, _: cell == 1,
     "a count of policies",
@@ -63,9 +64,8 @@ _TELLTALES = [
     _Telltale(
         rf"^(is_?)?{_OWNER}?{_IN_FORCE}(_?(flag|flg|ind|indicator|yn))?$",
         Kind.TEXT,
-        # An amount in force is no flag, but a row that has none is not in force either.
-        lambda cell, _: _words(cell).str.contains(rf"^(true|t|yes|y|[0-9_]*[1-9][0-9_]*)$|{_SOUND_STATUS}"),
-        "whether a policy is in force",
+        lambda cell, _: _words(cell).str.contains(rf"^(true|t|yes|y|1)$|{_SOUND_STATUS}"),
+        "whether a policy is in force, or how many are",
         _FILTER.format("{name} = true"),
     ),
     _Telltale(
@@ -98,11 +98,9 @@ _TELLTALES = [
         "why a policy ended",
         _FILTER.format("{name} IS NULL"),
     ),
-    # A smoker_status or a state is innocent unless its cells say otherwise. A spouse may well be dead.
+    # A smoker_status or a state is innocent unless its cells say otherwise.
     _Telltale(
-        rf"^({_OWNER}?(state|phase|condition|reason|decrement|movement|event)"
-        r"|(prem|premium|pay|payment|billing|claim|benefit|insured|annuitant|member|eop|system)_?status)(_\w+)?$"
-        rf"|^{_OWNER}?status_",
+        rf"^{_OWNER}?(state|phase|condition|reason|decrement|movement|event)(_\w+)?$|^(?!.*{_OTHER_PARTY}).*status",
         Kind.TEXT,
         lambda cell, _: ~_words(cell).str.contains(rf"(^|_){_ENDED}(_|$)"),
         "the policy's status",

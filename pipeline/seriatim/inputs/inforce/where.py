@@ -40,8 +40,8 @@ class _Token(NamedTuple):
     text: str
 
     @property
-    def name(self) -> str | None:
-        return self.text.strip('"`') if self.kind == "name" else None
+    def name(self) -> str:
+        return self.text.strip('"`') if self.kind == "name" else ""
 
 
 class _Operand(NamedTuple):
