@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from typer.testing import CliRunner
 
 from seriatim.cli.scenarios import scenarios
-from seriatim.errors import InputError
+from seriatim.errors import InputError, RunError
 from seriatim.inputs.scenarios import (
     ScenarioSettings,
     generate_scenarios,
@@ -105,17 +105,68 @@ def test_a_failed_write_loses_nothing(curve, tmp_path, monkeypatch):
         stream.write(b"PAR1")
         raise OSError("No space left on device")
 
-    (tmp_path / "set.parquet").write_text("earlier")
+    write_scenarios(curve, **SMALL, out=tmp_path / "set.parquet")
+    earlier = (tmp_path / "set.parquet").read_bytes()
     monkeypatch.setattr(writing, "_write_parquet", fill_the_disk)
-    for name, message in [
-        ("set.parquet", "No space"),
-        ("curve.csv", "is the curve"),
-        ("set.xlsx", "ends in"),
-    ]:
+    with pytest.raises(RunError, match="cannot be written"):
+        write_scenarios(curve, **SMALL, out=tmp_path / "set.parquet")
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["curve.csv", "set.parquet"]
+    assert (tmp_path / "set.parquet").read_bytes() == earlier
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_only_an_earlier_generated_set_is_replaced(curve, tmp_path, suffix):
+    out = tmp_path / f"set.{suffix}"
+    for count in (7, 3):
+        write_scenarios(curve, **SMALL | {"count": count}, out=out)
+    frame = getattr(pl, f"read_{suffix}")(out)
+    assert frame["scenario"].max() == 3
+
+    published = frame.with_columns(pl.col(pl.Float64).round(6))
+    for save in (
+        getattr(published, f"write_{suffix}"),
+        getattr(pl.DataFrame({"policy_id": ["A"]}), f"write_{suffix}"),
+        lambda path: path.write_bytes(b'\xff"notes,\n\x00'),
+    ):
+        save(out)
+        theirs = out.read_bytes()
+        with pytest.raises(InputError, match="Seriatim did not write it"):
+            write_scenarios(curve, **SMALL, out=out)
+        assert out.read_bytes() == theirs
+
+
+def test_the_curve_is_never_replaced(curve, tmp_path):
+    (tmp_path / "link.csv").symlink_to(curve)
+    for name, message in [("curve.csv", "another of"), ("link.csv", "another of"), ("set.xlsx", "ends in")]:
         with pytest.raises(InputError, match=message):
             write_scenarios(curve, **SMALL, out=tmp_path / name)
-    assert sorted(file.name for file in tmp_path.iterdir()) == ["curve.csv", "set.parquet"]
-    assert (tmp_path / "set.parquet").read_text() == "earlier"
+    assert curve.read_text().startswith("Tenor Years")
+
+
+def is_illustrative(source, **settings):
+    return open_scenarios(ScenarioSettings(path=source, **settings)).load({"ust_1y": 11}).illustrative
+
+
+def test_generated_scenarios_stay_illustrative_however_they_are_saved(curve, tmp_path):
+    frame = generate_scenarios(curve, **SMALL)
+    assert open_scenarios(ScenarioSettings(generator="academy", curve=curve, **SMALL)).load({}).illustrative
+    for name in ("set.csv", "set.parquet"):
+        write_scenarios(curve, **SMALL | {"years": 1}, out=tmp_path / name)
+        assert is_illustrative(tmp_path / name)
+    frame.write_csv(tmp_path / "excel.csv", float_precision=9, separator=";", decimal_comma=True)
+    assert is_illustrative(tmp_path / "excel.csv")
+    assert is_illustrative(frame)
+    assert is_illustrative(frame.cast({pl.Float64: pl.Float32}))
+    assert is_illustrative(frame.filter(scenario=3).reverse().select("scenario", "month", *YIELDS[2:5]))
+    assert is_illustrative(frame.rename({"ust_1y": "short"}), series={"ust_1y": "short"}, extend="flat")
+
+
+def test_other_scenarios_are_not_called_illustrative(curve):
+    frame = generate_scenarios(curve, **SMALL)
+    assert not is_illustrative(frame.with_columns(pl.col(pl.Float64).round(6)))  # as the Academy's files are
+    assert not is_illustrative(frame.with_columns(**dict.fromkeys(YIELDS, pl.col("ust_1y"))))
+    assert not is_illustrative(frame.with_columns(ust_30y=pl.col("ust_20y") + 0.001))
+    assert not is_illustrative(frame.with_columns(ust_30y=pl.lit("n/a")))
 
 
 GENERATOR = {"generator": "academy", "curve": "curve.csv", **SMALL}

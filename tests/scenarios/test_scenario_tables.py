@@ -63,6 +63,41 @@ def test_funds_alone_need_no_row_0(load):
     assert load("scenario,month,us\n1,1,0.5\n", {"us": 1}).series["us"].tolist() == [[0], [0.5]]
 
 
+@pytest.mark.parametrize(
+    "header",
+    [
+        "scenario,month,ust_1y,us,other",
+        "Scen,TIME,US Treasury 1 Year Yield - Coupon,Large Cap Price,Large Cap Income",
+    ],
+)
+def test_returns_numbered_from_month_0_are_refused(load, header):
+    rows = "1,0,0.04,0.02,0\n1,1,0.04,0.01,0\n2,0,0.04,-0.03,0\n2,1,0.04,0.02,0\n"
+    needs = {"ust_1y": 1, "us": 1}
+    with pytest.raises(InputError, match="returns of month 0 differ between scenarios"):
+        load(f"{header}\n{rows}", needs, step="monthly")
+    last_months_return = load(f"{header}\n{rows.replace('-0.03', '0.02')}", needs, step="monthly")
+    assert last_months_return.series["us"].tolist() == [[0, 0], [0.01, 0.02]]
+
+
+def with_column(name, *values):
+    return "".join(f"{row},{value}\n" for row, value in zip(CLEAN.split(), [name, *values], strict=True))
+
+
+@pytest.mark.parametrize("name", ["weight", "Probability", "Scenario Weight"])
+def test_scenarios_of_unequal_weight_are_refused(load, name):
+    with pytest.raises(InputError, match="equally likely"):
+        load(with_column(name, 0.9, 0.9, 0.9, 0.1, 0.1, 0.1))
+    assert load(with_column(name, *[0.5] * 6)).series["us"].tolist() == RETURNS
+
+
+def test_a_funds_dividends_are_not_passed_over(load):
+    text = with_column("US Dividend", *[0.002] * 6)
+    with pytest.raises(InputError, match="us_dividend is not read"):
+        load(text)
+    assert load(text, series={"us": "us"}).series["us"].tolist() == RETURNS
+    assert load(text, series={"us": ["us", "us_dividend"]}).series["us"][1] == pytest.approx([0.032, 0.012])
+
+
 def test_a_vector_is_a_set_of_factors():
     source = open_scenarios(ScenarioSettings.model_validate(np.array([0.5, 120.0, -3.0])))
     scenarios = source.load({"factor": 0})

@@ -5,6 +5,7 @@ comment gives the Academy's symbol. Paths are indexed [month, scenario].
 """
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +42,8 @@ VOLATILITY_OF_VOLATILITY = 0.11489  # sigma3
 
 CURVE_DECAY = 0.4
 YIELD_FLOOR = 0.0001
+FADING_MONTHS = 12
+UNROUNDED = 2e-8  # tighter than the six decimals of the Academy's own files, looser than single precision
 
 
 def long_rate_volatility(shocks: Floats) -> Floats:
@@ -87,10 +90,25 @@ def treasury_yields(tenor: float, starting_yield: float, long_rate: Floats, slop
     """One tenor of the Nelson-Siegel curve, whose misfit to the starting curve fades over the first year."""
     share_of_slope = (_loading(tenor) - _loading(20)) / (_loading(20) - _loading(1))
     fitted = long_rate + slope * share_of_slope
-    fading = np.maximum(0, 1 - np.arange(len(fitted)) / 12)
+    fading = np.maximum(0, 1 - np.arange(len(fitted)) / FADING_MONTHS)
     yields: Floats = fitted + fading[:, None] * (starting_yield - fitted[0])
     yields[0] = starting_yield  # exactly, not to within rounding
     return np.maximum(yields, YIELD_FLOOR)
+
+
+def is_generated(months: Floats, yields: Mapping[str, Floats]) -> bool | None:
+    """Return whether these rows of three tenors' yields come from this model, or None if they cannot tell.
+
+    After the first year, any two of the model's yields give a third exactly. Other generators' curves have
+    another shape, and the Academy's own files are too rounded to fit so closely.
+    """
+    first, second, third = (_loading(TENORS[name]) for name in yields)
+    rows = np.array(list(yields.values()))
+    telling = (months >= FADING_MONTHS) & (rows.min(axis=0) > 1.01 * YIELD_FLOOR) & (np.ptp(rows, 0) > 1e-5)
+    if not telling.any():
+        return None
+    misfit = rows[1] - rows[0] - (rows[2] - rows[0]) * (second - first) / (third - first)
+    return bool(np.median(abs(misfit[telling])) < UNROUNDED)
 
 
 def _loading(tenor: float) -> float:

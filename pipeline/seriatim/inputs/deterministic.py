@@ -1,16 +1,38 @@
 """VM-20's deterministic scenarios: scenario 12 for the reserve, and all 16 for the exclusion ratio test."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+
+import numpy as np
 
 from seriatim.errors import InputError
 from seriatim.inputs.scenarios import Scenarios, open_scenarios
 from seriatim.inputs.scenarios.generated import SixteenScenarios
+from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD, Floats, is_yield
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.inputs.valuation import Valuation
+from seriatim_kernels.academy.funds import EQUITY_FUNDS
 
 BASELINE_SCENARIO, VALUATION_SCENARIO = 9, 12
 SIXTEEN = list(range(1, 17))
+
+SAME_YIELD = 0.0005  # allows for rounding, and for a curve that was fitted or converted
+MOST_TURNS = 6  # of a path whose shocks are uniform; a random one turns in every other month
+
+# The patterns that VM-20 Appendix 1 gives for the Academy's generator (1.E, 2024) and GOES (1.F, 2026)
+# alike. Each holds from one month until another, whatever the size of the shocks.
+SAME_YIELDS = [
+    *((one, other, 0, None) for one, other in [(1, 2), (3, 4), (5, 6), (7, 8), (9, 11), (13, 14), (15, 16)]),
+    (9, 13, 0, 120),
+    (9, 15, 0, 120),
+]
+HIGHER_YIELDS = [
+    *((higher, lower, 1, 60) for higher, lower in [(1, 9), (9, 3), (5, 9), (9, 7)]),
+    (9, 12, 1, 240),
+    (13, 9, 121, 240),
+    (9, 15, 121, 240),
+]
+HIGH_EQUITY = (1, 3, 5, 7, 13, 15)  # each is followed by its twin with low equity returns
 
 
 def load_deterministic(
@@ -37,4 +59,63 @@ def load_deterministic(
         raise InputError(
             f"the ratio test of segment {tested[0]} needs all 16, but {source.name} has only one"
         )
+    departures = [*_other_curve(scenarios, stochastic)] if stochastic else []
+    if not settings.generator:
+        departures += [*_other_yields(scenarios), *_other_returns(scenarios, funds)]
+    if departures:
+        problem = f"{source.name} is not the NAIC's set for this valuation: {'; '.join(departures[:3])}."
+        if any(segment.reserving_category for segment in segments.values()):
+            raise InputError(
+                f"{problem} Give the scenarios of VM-20 Appendix 1, in their own numbering, from the same "
+                "Treasury curve as [scenarios]."
+            )
+        scenarios = replace(scenarios, notes=(*scenarios.notes, problem), illustrative=True)
     return replace(scenarios, notes=tuple(f"Deterministic scenarios: {note}" for note in scenarios.notes))
+
+
+def _other_curve(scenarios: Scenarios, stochastic: Scenarios) -> Iterator[str]:
+    for name in filter(is_yield, scenarios.series):
+        expected, opening = np.median(stochastic.series[name][0]), scenarios.series[name][0]
+        farthest = opening[abs(opening - expected).argmax()]
+        if abs(farthest - expected) > SAME_YIELD:
+            yield f"its {name} starts at {farthest:.2%}, and that of the stochastic set at {expected:.2%}"
+
+
+def _other_yields(scenarios: Scenarios) -> Iterator[str]:
+    """Yield the ways in which the 1-year yield departs from the patterns, in the months that were read."""
+    if ONE_YEAR_YIELD not in scenarios.series:
+        return
+    paths = dict(zip(scenarios.ids.tolist(), scenarios.series[ONE_YEAR_YIELD].T, strict=True))
+    if _turns(paths[VALUATION_SCENARIO]) > MOST_TURNS:
+        yield f"yields move at random in scenario {VALUATION_SCENARIO}, whose shocks should be uniform"
+    if len(paths) == 1:
+        return
+    for one, other, start, stop in SAME_YIELDS:
+        if abs(paths[one] - paths[other])[start:stop].max() > SAME_YIELD:
+            yield f"scenarios {one} and {other} should have the same yields" + (
+                f" for {stop // 12} years" if stop else ""
+            )
+    for higher, lower, start, stop in HIGHER_YIELDS:
+        above, below = paths[higher][start:stop], paths[lower][start:stop]
+        # A generator's floor can hold both paths at next to nothing.
+        if len(above) and above.sum() <= below.sum() and below.max() > SAME_YIELD:
+            yield f"yields should be higher in scenario {higher} than in scenario {lower}"
+    if len(gap := paths[5] - paths[7]) >= 120 and gap[119] >= gap[59] > SAME_YIELD:
+        yield "the yields of scenarios 5 and 7 should turn back after five years"
+
+
+def _other_returns(scenarios: Scenarios, funds: Collection[str]) -> Iterator[str]:
+    if scenarios.ids.tolist() != SIXTEEN:
+        return
+    for name in EQUITY_FUNDS:
+        if name in funds and len(scenarios.series.get(name, ())) > 1:
+            wealth = np.prod(1 + scenarios.series[name], axis=0)
+            for high in HIGH_EQUITY:
+                if wealth[high - 1] <= wealth[high]:
+                    yield f"{name} should earn more in scenario {high} than in scenario {high + 1}"
+
+
+def _turns(path: Floats) -> int:
+    """Return how often a path changes direction, apart from moves that rounding could cause."""
+    moves = np.diff(path)
+    return int(np.count_nonzero(np.diff(np.sign(moves[abs(moves) > 0.00015]))))

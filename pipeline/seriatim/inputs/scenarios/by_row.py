@@ -1,6 +1,8 @@
 """Tables with one row for each scenario and month: our own layout, and that of the NAIC's GOES."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +17,11 @@ from seriatim.inputs.scenarios.settings import ScenarioSettings
 from seriatim.inputs.scenarios.source import Floats, Scenarios, ScenarioSource
 from seriatim.inputs.scenarios.units import check_units, impossible_values
 from seriatim.scratch import scratch_folder
+from seriatim_kernels.academy.rates import TENORS, is_generated
 
 KEYS = ("scenario", "month")
+WEIGHT = re.compile(r"((scenario|scen|path)_)?(weight|wt|wgt|prob|probability|likelihood|count)s?")
+INCOME = re.compile(r"(.+?)_(income|div|dividends?)(_yield|_return)?")
 
 Columns = dict[str, tuple[str, ...]]
 """For each key and series, the columns that add up to it."""
@@ -39,9 +44,16 @@ class ScenarioTable(ScenarioSource):
     def _read(self, needs: Mapping[str, int], funds: Collection[str]) -> Scenarios:
         keys = [self._columns[key][0] for key in KEYS]
         columns = list(dict.fromkeys([*keys, *(column for name in needs for column in self._columns[name])]))
+        unread = [name for name in self.series if name not in columns and name not in needs]
+        weights = list(filter(WEIGHT.fullmatch, unread))
+        tenors = {name: self._columns[name][0] for name in TENORS if name in self.series}
+        tenors = dict(list(tenors.items())[-3:])  # the longest are the least often at the generator's floor
         faults, grid = Faults(), Grid(self.name, *keys)
+        self._check_income(unread, funds, faults)
         with scratch_folder() as staging:
-            parts = self._open(columns, staging)
+            parts = self._open(columns, [*weights, *tenors.values()], staging)
+            self._check_weights(parts, weights, faults)
+            generated = len(tenors) == 3 and self._is_generated(parts, tenors)
             readers = settle(parts, dict.fromkeys(columns, Kind.NUMBER), self._format)
             for part, reader in zip(parts, readers, strict=True):
                 for batch in batches(part, reader, keys, faults):
@@ -53,6 +65,7 @@ class ScenarioTable(ScenarioSource):
                 name: np.zeros((min(month, grid.last_month) + 1, len(grid.ids)))
                 for name, month in needs.items()
             }
+            opening_returns = {name: np.full(len(grid.ids), np.nan) for name in needs if name in funds}
             for part, reader in zip(parts, readers, strict=True):
                 for batch in batches(part, reader, columns, faults):
                     months, positions = grid.place(batch)
@@ -60,6 +73,9 @@ class ScenarioTable(ScenarioSource):
                         wanted = (months >= int(name in funds)) & (months < len(path))
                         values = self._values(batch.where(wanted), name, name in funds)
                         path[months[wanted], positions[wanted]] = values
+                    for name, returns in opening_returns.items():
+                        opening = replace(batch.where(months == 0), faults=Faults())  # they may be blank
+                        returns[positions[months == 0]] = sum(map(opening.numbers, self._columns[name]))
 
         grid.check_gaps(first_month=int(all(name in funds for name in needs)), faults=faults)
         faults.raise_if_any()
@@ -67,10 +83,52 @@ class ScenarioTable(ScenarioSource):
             check_units(
                 f"{self.name}, column {' + '.join(self._columns[name])}", name, name in funds, path, faults
             )
+        for name, returns in opening_returns.items():
+            if len(np.unique(returns[~np.isnan(returns)])) > 1:
+                faults.note(
+                    f"{self.name}, column {' + '.join(self._columns[name])}: the returns of month 0 differ "
+                    "between scenarios, but month 0 is the valuation date. Put each return in the row of the "
+                    "month that it ends, so that the first is in month 1, and leave month 0 blank or 0."
+                )
         faults.raise_if_any()
-        return Scenarios(grid.ids, series)
+        return Scenarios(grid.ids, series, illustrative=generated)
 
-    def _open(self, columns: list[str], staging: Path) -> list[Part]:
+    def _check_income(self, unread: list[str], funds: Collection[str], faults: Faults) -> None:
+        for match in filter(None, map(INCOME.fullmatch, unread)):
+            if (fund := match[1]) in funds and fund not in self._settings.series:
+                faults.note(
+                    f"{self.name}: column {match[0]} is not read, and a fund needs its total return. Under "
+                    f'[scenarios.series], write {fund} = ["{fund}", "{match[0]}"] to add it, or '
+                    f'{fund} = "{fund}" if it is already included.'
+                )
+
+    def _check_weights(self, parts: list[Part], weights: list[str], faults: Faults) -> None:
+        for name in weights:
+            found: set[float] = set()
+            for [values] in self._glance(parts, [name]):
+                found.update(np.unique(values[~np.isnan(values)]))
+            if len(found) > 1:
+                faults.note(
+                    f"{self.name}: column {name} differs between rows, but scenarios are taken as equally "
+                    "likely. Give a set in which they are, or remove the column if it holds something else."
+                )
+
+    def _is_generated(self, parts: list[Part], tenors: Mapping[str, str]) -> bool:
+        for months, *yields in self._glance(parts, [self._columns["month"][0], *tenors.values()]):
+            if (verdict := is_generated(months, dict(zip(tenors, yields, strict=True)))) is not None:
+                return verdict
+        return False
+
+    def _glance(self, parts: list[Part], columns: list[str]) -> Iterator[list[Floats]]:
+        """Yield batches of columns that the valuation may not need, so that a bad cell is only NaN."""
+        distinct = list(dict.fromkeys(columns))
+        for part in parts:
+            if set(columns) <= set(part.columns):
+                [reader] = settle([part], dict.fromkeys(distinct, Kind.NUMBER), self._format)
+                for batch in batches(part, reader, distinct, Faults()):
+                    yield [batch.numbers(column) for column in columns]
+
+    def _open(self, columns: list[str], others: list[str], staging: Path) -> list[Part]:
         expected = {column for sources in self._columns.values() for column in sources}
         parts = open_parts(
             self._settings.path,
@@ -78,7 +136,7 @@ class ScenarioTable(ScenarioSource):
             staging=staging,
             expect=expected,
             format=self._format,
-            keep=columns,
+            keep={*columns, *others},
         )
         if problems := [
             f"{part.name}: has no column {', '.join(absent)}; give every scenario file the same columns"

@@ -51,7 +51,8 @@ class GeneratedScenarios(ScenarioSource):
             for ids, paths in self.batches(series, max(map(len, series.values())) - 1):
                 for name, whole in series.items():
                     whole[:, ids.start - 1 : ids.stop - 1] = paths[name][: len(whole)]
-        return Scenarios(np.arange(1, self._count + 1, dtype=np.int64), series, tuple(self.notes))
+        numbers = np.arange(1, self._count + 1, dtype=np.int64)
+        return Scenarios(numbers, series, tuple(self.notes), illustrative=True)
 
 
 @functools.lru_cache(maxsize=2)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,8 @@ class Scenarios:
     ids: NDArray[np.int64]
     series: dict[str, Floats]
     notes: tuple[str, ...] = ()
+    illustrative: bool = False
+    """Whether they are known not to be the NAIC's, as those from Seriatim's generator are."""
 
     def __repr__(self) -> str:
         held = ", ".join(f"{name} to month {len(path) - 1}" for name, path in self.series.items())
@@ -62,7 +64,7 @@ class ScenarioSource(ABC):
         series = {name: read.series[name][: month + 1] for name, month in needs.items()}
         short = [name for name, month in needs.items() if len(series[name]) <= month]
         if not short:
-            return Scenarios(read.ids, series, read.notes)
+            return replace(read, series=series)
         last = len(series[short[0]]) - 1
         self._check_length(needs, last)
         for name in short:
@@ -72,7 +74,7 @@ class ScenarioSource(ABC):
             f"The scenarios end at month {last:,} and are extended to month {max(needs.values()):,}: "
             "yields stay at their last values, and funds earn the last 1-year yield."
         )
-        return Scenarios(read.ids, series, (*read.notes, extension))
+        return replace(read, series=series, notes=(*read.notes, extension))
 
     def _last_monthly_yield(self, read: Scenarios) -> Floats:
         if ONE_YEAR_YIELD not in read.series:

@@ -1,9 +1,8 @@
 """Generate a whole set of scenarios, as a frame or as a file."""
 
 import os
-import uuid
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import PurePath
 from typing import IO, Any
 
@@ -15,8 +14,14 @@ from seriatim import storage
 from seriatim.errors import InputError
 from seriatim.inputs.reading import FileFormat, Source
 from seriatim.inputs.reading.format import DETECT
+from seriatim.inputs.scenarios.by_row import KEYS
 from seriatim.inputs.scenarios.generated import GeneratedScenarios
 from seriatim.inputs.scenarios.settings import ScenarioSettings
+from seriatim.writing import Output
+from seriatim_kernels.academy import SERIES, TENORS
+from seriatim_kernels.academy.rates import is_generated
+
+ROWS_TO_RECOGNISE = 500
 
 
 def generate_scenarios(
@@ -49,27 +54,23 @@ def write_scenarios(
     generator = _generator(
         format, curve=curve, count=count, years=years, seed=seed, mean_reversion_point=mean_reversion_point
     )
-    shown = storage.redact(os.fspath(out))
-    write = {".parquet": _write_parquet, ".csv": _write_csv}.get(PurePath(out).suffix.lower())
-    filesystem, path = storage.resolve(out)
-    if write is None or filesystem.isdir(path):
-        raise InputError(f"{shown}: name a file that ends in .parquet or .csv")
-    if storage.absolute(out) in generator.files():
-        raise InputError(f"{shown} is the curve: write the scenarios to another file")
+    formats = {".parquet": (_write_parquet, _first_parquet_rows), ".csv": (_write_csv, _first_csv_rows)}
+    if (suffix := PurePath(out).suffix.lower()) not in formats:
+        raise InputError(f"{storage.redact(os.fspath(out))}: name a file that ends in .parquet or .csv")
+    write, first_rows = formats[suffix]
 
-    folder, _, name = path.rpartition("/")
-    draft = f"{folder}/.{name}.{uuid.uuid4().hex[:8]}.tmp"
-    try:
-        if not storage.is_remote(out):
-            filesystem.makedirs(folder or "/", exist_ok=True)
-        with filesystem.open(draft, "wb") as stream:
-            write(_frames(generator), stream)
-        filesystem.mv(draft, path)
-    except OSError as error:
-        raise InputError(storage.redact(f"{shown} cannot be written: {error}")) from None
-    finally:
-        if filesystem.exists(draft):
-            filesystem.rm_file(draft)
+    def is_ours(stream: IO[bytes]) -> bool:
+        try:
+            rows = first_rows(stream)
+        except (ValueError, StopIteration, pl.exceptions.PolarsError):
+            return False
+        if rows.schema != pl.Schema(dict.fromkeys(KEYS, pl.Int64) | dict.fromkeys(SERIES, pl.Float64)):
+            return False
+        yields = {name: rows[name].to_numpy() for name in list(TENORS)[-3:]}
+        return bool(is_generated(rows["month"].to_numpy(), yields))
+
+    output = Output(out, "set of scenarios", is_ours, inputs=generator.files())
+    output.write(lambda stream: write(_frames(generator), stream))
     return tuple(generator.notes)
 
 
@@ -99,6 +100,16 @@ def _write_parquet(frames: Iterator[pl.DataFrame], stream: IO[bytes]) -> None:
     with pq.ParquetWriter(stream, first.to_arrow().schema, use_dictionary=["scenario", "month"]) as writer:
         for frame in chain([first], frames):
             writer.write_table(frame.to_arrow())
+
+
+def _first_parquet_rows(stream: IO[bytes]) -> pl.DataFrame:
+    import pyarrow.parquet as pq
+
+    return pl.DataFrame(next(pq.ParquetFile(stream).iter_batches(ROWS_TO_RECOGNISE)))
+
+
+def _first_csv_rows(stream: IO[bytes]) -> pl.DataFrame:
+    return pl.read_csv(b"".join(islice(stream, ROWS_TO_RECOGNISE)), infer_schema_length=None)
 
 
 def _write_csv(frames: Iterator[pl.DataFrame], stream: IO[bytes]) -> None:
