@@ -18,7 +18,7 @@ class Exposed(InsuredPolicy):
 
 
 def lose(policy, month, state):
-    state.expenses = policy.share * month.series("loss")
+    state.expenses = state.policies * policy.share * month.series("loss")
 
 
 def losing(losses, ust_1y=0.0, rows=None, **segment):
@@ -69,7 +69,7 @@ def test_a_present_value_may_be_negative():
 
 
 def test_vm21_is_floored_at_the_cash_value_on_each_scenario():
-    plan = {"gmab": True, "account_fee": 0.12, "surrender_charge": [0.02, 0], "term_years": 1}
+    plan = {"gmab": True, "account_fee": "12%", "surrender_charge": [0.02, 0], "term_years": 1}
     valuation = one_plan(
         "variable_annuity", plan=plan, scenarios=scenario_frame(12, ust_1y=0, us=[[0.05], [0]])
     )

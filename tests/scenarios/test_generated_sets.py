@@ -8,6 +8,7 @@ from polars.testing import assert_frame_equal
 from pydantic import ValidationError
 from typer.testing import CliRunner
 
+import seriatim
 from seriatim.cli.scenarios import scenarios
 from seriatim.errors import InputError, RunError
 from seriatim.inputs.scenarios import (
@@ -18,6 +19,7 @@ from seriatim.inputs.scenarios import (
     write_scenarios,
     writing,
 )
+from support import one_plan
 
 FUNDS = ["us", "intl", "small", "aggr", "money", "itgvt", "ltcorp", "fixed", "balanced"]
 YIELDS = [f"ust_{tenor}" for tenor in ["3m", "6m", "1y", "2y", "3y", "5y", "7y", "10y", "20y", "30y"]]
@@ -201,3 +203,9 @@ def test_settings_describe_themselves_without_secrets(tmp_path):
         "path": "s3://bucket/a.csv"
     }
     assert ScenarioSettings.model_validate(np.ones(2)).relative_to(tmp_path).describe() == {"path": "frame"}
+
+
+def test_a_run_on_a_generated_file_is_illustrative(curve, tmp_path):
+    write_scenarios(curve, **SMALL | {"years": 5}, out=tmp_path / "set.csv")
+    seriatim.value(one_plan(scenarios=tmp_path / "set.csv"), tmp_path / "run")
+    assert seriatim.open_run(tmp_path / "run").summary()["illustrative"]
