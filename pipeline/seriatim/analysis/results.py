@@ -10,7 +10,9 @@ import polars as pl
 from seriatim.analysis.exhibit import ALL, Exhibit
 from seriatim.analysis.runs import AnyRun, as_run, valuation_date
 from seriatim.errors import InputError
+from seriatim.valuation.manifest import METHOD_VERSION
 from seriatim.valuation.reserving import SegmentReserve, reserves_of
+from seriatim.valuation.run import Run
 from seriatim_kernels.assets import Floats
 from seriatim_kernels.cte import RESERVE_LEVEL, tail_shares
 
@@ -58,6 +60,19 @@ def tail_scenarios(run: AnyRun, level: float = RESERVE_LEVEL) -> pl.DataFrame:
             )
         )
     return pl.concat(frames)
+
+
+def on_current_method(run: Run) -> Run:
+    """Return the run itself or, if today's methods give other reserves than it recorded, the run with those.
+
+    An analysis works its reserves out afresh, so it must start from this or it would count the change of
+    method as part of its own result.
+    """
+    if run.manifest.method_version == METHOD_VERSION:
+        return run
+    again = Run.reserved(run.manifest, run.record, run.chunks)
+    recorded, found = (each.scenario_reserves["reserve"].to_numpy() for each in (run, again))
+    return run if np.allclose(found, recorded, rtol=1e-9) else again
 
 
 def influence(segments: Mapping[str, SegmentReserve], level: float) -> Floats:
