@@ -1,5 +1,6 @@
 """A reserve does not depend on where the projection happens to stop."""
 
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -147,3 +148,19 @@ def test_cash_that_borrows_at_its_discount_rate_and_any_deterministic_reserve_ig
     borrowing.segment |= {"bonds": None}
     assert figures(earning.value(1e-9)) == pytest.approx(figures(earning.value()), rel=1e-6)
     assert figures(borrowing.value(1e-9))[-2:] == pytest.approx(figures(borrowing.value())[-2:], rel=1e-6)
+
+
+def test_analyses_of_a_run_stored_on_an_earlier_method_keep_that_change_apart():
+    level = np.where(np.arange(13) == 0, 0.04, 0.08)
+    run = seriatim.value(
+        owing(by_month(1, {1: 1000}), {"ust_1y": level, "ust_10y": level}, {"bonds": TEN_YEAR})
+    )
+    at_book = replace(run.segments["block"], stochastic_reserve=900.0, scenario_reserves=np.array([900.0]))
+    stored = replace(run, manifest=replace(run.manifest, method_version=1), segments={"block": at_book})
+    loss = run.stochastic_reserve - 900
+
+    assert seriatim.contributions(stored)["contribution"].sum() == pytest.approx(run.stochastic_reserve)
+    shocks = {"doubled": seriatim.Shock("share", times=2)}
+    assert seriatim.sensitivities(stored, shocks).table["change"][0] == pytest.approx(run.stochastic_reserve)
+    steps = dict(seriatim.walk(stored, stored).table.select("step", "amount").rows())
+    assert [steps["method"], steps["exits"], steps["recorded method"]] == pytest.approx([loss, 0, -loss])
