@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import shutil
+import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -18,9 +19,8 @@ _PREFIX = "seriatim-scratch-"
 @contextlib.contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """Yield a private, empty folder in `parent`, or else where Dask keeps its own, and then remove it."""
-    import dask.config
-
-    parent = parent or Path(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
+    dask = sys.modules.get("dask")  # assignment runs without Dask, and must not pay for importing it
+    parent = parent or Path((dask and dask.config.get("temporary-directory", None)) or tempfile.gettempdir())
     for lock in parent.glob(f"{_PREFIX}*.lock"):
         with contextlib.suppress(OSError), _owned(lock.with_suffix("")):  # its owner is alive if this fails
             pass

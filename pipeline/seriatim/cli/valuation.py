@@ -62,12 +62,7 @@ def check(
     """Check the inputs without projecting, and give control totals and the work ahead."""
     with importing():
         from seriatim import check
-    try:
-        print(check(valuation, detail=detail))
-    except seriatim.RejectedRows as error:
-        if rejects:
-            error.faults.write_rejects(rejects)
-        raise
+    print(check(valuation, detail=detail, rejects=rejects))
 
 
 def verify(

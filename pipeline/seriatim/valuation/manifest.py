@@ -57,6 +57,8 @@ class Manifest:
     """Empty until the run has finished."""
     policy_digest: str = ""
     """Of the rows of policy_reserves.parquet, in any order."""
+    left_out: dict[str, int | float] = field(default_factory=dict)
+    """The control totals of the rows that `where` left out."""
 
     @property
     def generated(self) -> list[str]:
@@ -116,10 +118,13 @@ def describe(
         (extract.names, extract.codes, asdict(extract.reader) | {"file": ""}) for extract in block.extracts
     ]
     outputs, deterministic = [detail, valuation.policy_reserves], valuation.deterministic_scenarios
+    rows_kept = [valuation.where, valuation.keep_columns, block.left_out]
     return Manifest(
         method_version=METHOD_VERSION,
         identity=sha256(
-            as_json([projection, outputs, segments, hashes, readers, valuation.format.model_dump()])
+            as_json(
+                [projection, outputs, segments, hashes, readers, valuation.format.model_dump(), rows_kept]
+            )
         ),
         projection=projection,
         detail=detail,
@@ -168,6 +173,7 @@ def describe(
         environment=environment(),
         control_totals=block.survey.control_totals(),
         cut_short=block.survey.control_totals(cut_short_only=True),
+        left_out=block.left_out,
         defaults_used=defaults_used(block),
         unread_columns=unread_columns(block),
         notes=block.notes,

@@ -13,6 +13,7 @@ from seriatim.execution.coordinator import abandonable, run_sync
 from seriatim.execution.task import Stopwatch
 from seriatim.inputs.block import Block
 from seriatim.inputs.faults import RejectedRows
+from seriatim.inputs.provenance import files_named
 from seriatim.inputs.valuation import Valuation, as_valuation
 from seriatim.scratch import scratch_folder
 from seriatim.valuation.checkpoints import Checkpoints, Reduction
@@ -135,8 +136,7 @@ def _checked(valuation: Valuation, scratch: Path, folder: Folder) -> Block:
     except RejectedRows as error:
         if not folder.is_temporary:
             with contextlib.suppress(SeriatimError, OSError):  # the problems matter more than their list
-                error.faults.write_rejects(scratch / REJECTS)
-                folder.copy_in(REJECTS, scratch / REJECTS)
+                error.faults.write_rejects(folder.location_of(REJECTS), files_named(valuation))
                 error.add_note(f"The rows at fault are listed in {folder}/{REJECTS}")
         raise
 
