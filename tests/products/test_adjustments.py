@@ -139,6 +139,15 @@ def test_the_projection_collects_current_premiums_and_not_guaranteed_ones():
     valuation = one_plan(plan={"post_level": after}, age_tables={"current": {0: 4}, "guaranteed": {0: 9}})
     assert flows(valuation)["premiums"][11] == pytest.approx(4)
 
+    def with_guaranteed(rates):
+        return valuation.replace(age_tables={"current": {0: 4}, "guaranteed": rates})
+
+    assert flows(with_guaranteed({0: 1, 41: 4, 45: 1}))["premiums"][11] == pytest.approx(4)
+    with pytest.raises(
+        InputError, match=r"guaranteed_premium_rates: cannot be below post_level\.premium_rates"
+    ):
+        flows(with_guaranteed({0: 9, 44: 3}))
+
 
 def improving(product="term", segments=None, rows=({},), **improvement):
     plan = {"term_years": 40, "improvement": {"scale": "scale", "table_year": 2027} | improvement}

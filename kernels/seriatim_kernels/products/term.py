@@ -30,6 +30,7 @@ class PostLevel:
         high=2000,
         after_years="level_years",
         same_as="premium_rates",
+        not_below="premium_rates",
     )
     policy_fee: float = number("added to a year's premium", default=0)
     modal_loading: float = rate(

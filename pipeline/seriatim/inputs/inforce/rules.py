@@ -72,7 +72,7 @@ def input_breaches(policies: Policies, basis: Basis, funds_known: bool) -> Itera
         if rule.zero_before_issue and basis.new_business:
             funded = (values["_duration"] <= 0) & (abs(values[key]) > 0)
             yield Breach(key, funded, "must be 0 for a policy that has not been issued", values[key])
-        if rule.not_below:
+        if rule.not_below and rule.kind not in WORDS:
             below = (values[key] < values[rule.not_below]) & (values[rule.not_below] != LISTED)
             yield Breach(key, below, f"cannot be below {rule.not_below}", values[key])
         if rule.adjustment and (given := abs(values[key] - rule.default_number) > 0).any():

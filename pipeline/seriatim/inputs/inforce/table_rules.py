@@ -37,6 +37,13 @@ def table_breaches(
     tables = [rates.get(prefix + name) for name in used.values]
     gap = _first_years_without_rate(tables, used.codes, issue_age, first_year)
     outside = covered & (gap <= last_year)
+    if rule.not_below:
+        pairs = used.beside(coded(basis.names(rule.kind).__getitem__, whole(rule.not_below)))
+        kept = [_unless_below(*(rates.get(prefix + name) for name in pair)) for pair in pairs.values]
+        below = _first_years_without_rate(kept, pairs.codes, issue_age, first_year) <= last_year
+        known = pairs.where(lambda pair: all(prefix + name in rates for name in pair))
+        compared = covered & ~outside & known & ~np.isnan(values[rule.not_below])
+        yield Breach(key, compared & below, f"cannot be below {rule.not_below}", policies.words[key])
     for code, (name, table) in enumerate(zip(used.values, tables, strict=True)):
         if table is None:
             continue
@@ -62,6 +69,15 @@ def table_breaches(
         if rule.kind == "age table" and len(wild := table[(table < rule.low) | (table > rule.high)]):
             problem = f"holds {wild[0]:g}, but each of its rates must be {range_of(rule)}"
             yield Breach(key, covered & (used.codes == code), problem, policies.words[key])
+
+
+def _unless_below(table: Floats | None, least: Floats | None) -> Floats | None:
+    """Return the age table without its rates that are below the other's."""
+    if table is None or least is None:
+        return None
+    years = np.arange(max(table.shape[1], least.shape[1]))
+    table, least = (each.take(years, axis=1, mode="clip") for each in (table, least))
+    return np.where(table < least, np.nan, table)
 
 
 def _first_years_without_rate(
