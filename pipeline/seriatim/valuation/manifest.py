@@ -59,11 +59,15 @@ class Manifest:
     """Of the rows of policy_reserves.parquet, in any order."""
     left_out: dict[str, int | float] = field(default_factory=dict)
     """The control totals of the rows that `where` left out."""
+    illustrative: list[str] = field(default_factory=list)
+    """The sets of scenarios whose values showed that they are not the NAIC's."""
 
     @property
     def generated(self) -> list[str]:
-        """The sets of scenarios that are ours, and so only illustrative."""
-        return [key for key in SCENARIO_SETS if "generator" in (self.settings[key] or {})]
+        """The sets of scenarios that are illustrative, by their values or by their settings."""
+        return self.illustrative or [
+            key for key in SCENARIO_SETS if "generator" in (self.settings[key] or {})
+        ]
 
     def to_json(self) -> bytes:
         return as_json(self)
@@ -177,6 +181,7 @@ def describe(
         defaults_used=defaults_used(block),
         unread_columns=unread_columns(block),
         notes=block.notes,
+        illustrative=[key for key in SCENARIO_SETS if (found := getattr(block, key)) and found.illustrative],
         execution=execution,
         chunks=chunks,
     )

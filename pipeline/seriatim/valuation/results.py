@@ -40,7 +40,7 @@ async def finish(
         record.filed_totals = await total_for_filing(record, block.extracts, options)
     total = len(manifest.chunks)
     chunks = {"total": total, "computed": total - reused, "reused": reused}
-    run = await abandonable(partial(Run.reserved, record.manifest, record, chunks))
+    run = (await abandonable(partial(Run.reserved, record.manifest, record, chunks))).accepted()
     if block.valuation.policy_reserves:
         with scratch_folder() as scratch:
             path = scratch / POLICY_RESERVES

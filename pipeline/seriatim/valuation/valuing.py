@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from seriatim import storage
-from seriatim.errors import RunError, SeriatimError
+from seriatim.errors import InputError, RunError, SeriatimError
 from seriatim.events import log
 from seriatim.execution.coordinator import abandonable, run_sync
 from seriatim.execution.task import Stopwatch
@@ -150,3 +150,9 @@ def _resumable(folder: Folder) -> Iterator[None]:
             raise
         resume = f"Finished chunks are kept in {folder}; the same command resumes."
         raise RunError(f"{error}\n{resume}") from error.__cause__
+    except InputError as error:
+        if not folder.is_temporary:
+            error.add_note(
+                "Correct the input and give --overwrite, which reuses the chunks that are still valid."
+            )
+        raise

@@ -227,7 +227,9 @@ class _Audit:
                 job, chunks, footprint, partial(self._compare_chunk, job), event="chunk recomputed"
             )
         if len(chunks) == len(record.manifest.chunks):
-            for comparison in await filed_again(record, extracts, options):
+            for comparison in await filed_again(
+                record, extracts, options, self.moved.append, not self.corrected
+            ):
                 self._compare(*comparison, exactly=self.same_software)
         self._conclude()
 
