@@ -198,7 +198,9 @@ class NetPremiumRules:
 
 
 def _expiry_age(policies: Policies) -> Floats:
-    return policies.numbers["issue_age"] + policies.numbers["term_years"]
+    """Return the age at which cover ends, or NaN where the issue age has a fault of its own."""
+    age = policies.numbers["issue_age"]
+    return np.where((age >= 0) & (age <= LAST_AGE), age + policies.numbers["term_years"], math.nan)
 
 
 def _product_obstacle(formulas: Formulas) -> str | None:
