@@ -15,6 +15,11 @@ from seriatim.valuation.filing import totalling
 from support import ON, flat_table, random_scenarios, run_command
 
 
+def sixteen(long_yield):
+    curve = pl.DataFrame({"tenor_years": [1, 20], "yield": [0.03, long_yield]})
+    return {"generator": "academy", "years": 13, "curve": curve}
+
+
 def mixed(share=0.4, **changes):
     random, count = np.random.default_rng(3), 30
     plans = np.resize(["term", "life", "annuity"], count)
@@ -45,8 +50,10 @@ def mixed(share=0.4, **changes):
     settings = {
         "valuation_date": ON,
         "inforce": inforce,
-        "scenarios": random_scenarios(10, 150),
-        "deterministic_scenarios": random_scenarios(16, 150, seed=2),
+        "scenarios": random_scenarios(10, 150).with_columns(
+            pl.when(month=0).then(0.03).otherwise("ust_1y").alias("ust_1y")
+        ),
+        "deterministic_scenarios": sixteen(0.04),
         "policy_reserves": True,
         "mortality_tables": {"flat": flat_table(0.004), "cso": "soa:3291"},
         "plans": {
@@ -171,7 +178,7 @@ def test_other_assets_project_no_stochastic_chunk_again(copy):
     with pytest.raises(InputError, match="the settings for segments"):
         seriatim.value(mixed(segments=segments), copy)
     with pytest.raises(InputError, match="deterministic_scenarios"):
-        seriatim.value(mixed(deterministic_scenarios=random_scenarios(16, 150, seed=3)), copy)
+        seriatim.value(mixed(deterministic_scenarios=sixteen(0.05)), copy)
     before = seriatim.open_run(copy)
     quickly = before.with_assets("term", spread=0.02)
     run = seriatim.value(mixed(segments=segments), copy, overwrite=True)

@@ -84,4 +84,4 @@ def _remarks(manifest: Manifest, filed: Figures, cte98: Mapping[str, float]) -> 
         yield "PRO FORMA: new_business admits policies that are not yet issued. A filing leaves them out."
     if generated := manifest.generated:
         kinds = " and ".join("stochastic" if key == "scenarios" else "deterministic" for key in generated)
-        yield f"ILLUSTRATIVE: the {kinds} scenarios are Seriatim's own. A filing needs the NAIC's."
+        yield f"ILLUSTRATIVE: the {kinds} scenarios are not the NAIC's, which a filing needs."
