@@ -53,7 +53,7 @@ def test_rows_that_start_and_end_apart_give_the_same_detail(monkeypatch, by_poli
 
 
 def overflowing(policy, month, state):
-    state.expenses = 1 / (policy.face_amount - 1717)
+    state.expenses = state.policies * 1e15 * (policy.face_amount == 1717)
 
 
 def test_a_large_block_has_policies_in_the_lanes_and_names_the_one_at_fault(by_policy):

@@ -1,7 +1,5 @@
 """Net cash flow is rearranged for speed, and must still be what its definition says."""
 
-import math
-
 import numpy as np
 import pytest
 
@@ -22,7 +20,7 @@ def lapse_in_two_steps(policy, month, state):
     early = state.policies * state.lapse_rate / 2
     state.policies -= early
     if state.interest < 0:
-        state.expenses += early * state.policies + 3
+        state.expenses += early * state.account + 3 * state.policies
         state.account += 1
     state.lapses = state.policies * state.lapse_rate
     state.policies -= state.lapses
@@ -68,21 +66,22 @@ def test_a_sum_of_very_many_terms_is_netted():
     def pay_daily(policy, month, state):
         for day in range(365):
             state.expenses += state.policies * day
-            state.commissions += month.series("x")
+            state.commissions += state.policies * month.series("x")
 
     assert valued(pay_daily).cashflows["net_cashflow"].to_list() == 11 * [-2 * (365 * 364 / 2 + 365 * 2)]
 
 
 def pass_on_a_premium(policy, month, state):
-    state.premiums = state.commissions = state.policies * math.sqrt(1500 - policy.face_amount)
+    state.premiums = state.commissions = state.policies * np.sqrt(1500 - policy.face_amount)
 
 
 def earn_on_the_account(policy, month, state):
-    interest = math.sqrt(1500 - policy.face_amount * month.series("x") / 2)
+    interest = np.sqrt(1500 - policy.face_amount * month.series("x") / 2)
     state.account += interest
     state.fund_income = state.policies * interest
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("event", [pass_on_a_premium, earn_on_the_account])
 def test_an_amount_that_is_not_a_number_is_caught_even_if_it_cancels(event):
     with pytest.raises(seriatim.RunError, match="policy P2 of product own: an amount is not a number"):

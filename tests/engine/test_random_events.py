@@ -57,7 +57,8 @@ def random_event(seed):
             f"    {statement()}",
         ]
         lines += ["else:", f"    {statement()}"] * pick.randrange(2)
-    lines += ["state.counter += 0.1", f"state.expenses = held + state.a - state.b + {formula(1)}"]
+    lines += ["state.counter += 0.1", f"paid = held + state.a - state.b + {formula(1)}"]
+    lines += ["state.expenses = state.policies * paid"]
     names = {"math": math, "monthly": seriatim.monthly, "clamp": seriatim.clamp}
     exec("\n    ".join(["def event(policy, month, state):", *lines]), names)
     return names["event"]
@@ -68,7 +69,7 @@ def test_a_compiled_event_means_what_its_python_means(seed):
     event, x = random_event(seed), np.random.default_rng(seed).normal(size=(SCENARIOS, MONTHS + 2))
     expected = []
     for path in x:
-        state = SimpleNamespace(a=0.0, b=0.0, counter=0.0)
+        state = SimpleNamespace(policies=1.0, a=0.0, b=0.0, counter=0.0)
         for t in range(MONTHS):
             clock = {"index": t, "policy_month": t + 1, "policy_year": (t + 1) // 12 + 1}
             event(

@@ -48,7 +48,7 @@ FORMULAS = [
 @pytest.mark.parametrize("formula", FORMULAS)
 def test_compiled_events_agree_with_plain_python(formula):
     def pay(policy, month, state):
-        state.expenses = formula(month.series("x"))
+        state.expenses = state.policies * formula(month.series("x"))
 
     first_month = seriatim.value(paying(pay)).cashflows.filter(month=0)["net_cashflow"]
     assert (-first_month).to_list() == pytest.approx([formula(float(x)) for x in X], abs=1e-12)
@@ -62,7 +62,7 @@ def test_a_balance_carries_from_month_to_month_on_each_scenario():
         state.shadow = max(state.shadow + month.series("x"), 0)
 
     def pay_out(policy, month, state):
-        state.maturity_benefits = state.shadow
+        state.maturity_benefits = state.policies * state.shadow
 
     run = seriatim.value(paying(accumulate, state=Shadowed, maturity=[pay_out]))
     assert run.scenario_reserves["reserve"].to_list() == pytest.approx(11 * np.maximum(X, 0))
@@ -73,7 +73,7 @@ def test_one_rule_of_a_built_in_is_replaced_beside_the_original():
         flat_lapses: float = number("a month")
 
     def lapse_flatly(policy, month, state):
-        state.lapses = policy.flat_lapses
+        state.lapses = policy.policy_count * policy.flat_lapses
         state.policies -= state.lapses
 
     own = variable_annuity.replace(life.lapse, with_=lapse_flatly, policy=Policy)
@@ -87,7 +87,7 @@ def test_one_rule_of_a_built_in_is_replaced_beside_the_original():
 
 def test_a_changed_constant_is_never_stale(monkeypatch):
     def pay(policy, month, state):
-        state.expenses = FEE
+        state.expenses = state.policies * FEE
 
     valuation = paying(pay)
     first = seriatim.value(valuation)
@@ -104,7 +104,7 @@ def test_an_edited_helper_in_another_file_is_never_stale(tmp_path, monkeypatch):
     fees = importlib.import_module("own_fees")
 
     def pay(policy, month, state):
-        state.expenses = fees.fee(month.series("x"))
+        state.expenses = state.policies * fees.fee(month.series("x"))
 
     assert seriatim.value(paying(pay), tmp_path / "run").cte(0.9) == 77
     (tmp_path / "own_fees.py").write_text("def fee(x):\n    return max(x, 10)\n")
@@ -127,7 +127,7 @@ def test_raised_mortality_is_never_stale():
 
 def test_an_event_without_source_runs():
     names = {}
-    exec("def pay(policy, month, state):\n    state.expenses = max(month.index, 9)", names)
+    exec("def pay(policy, month, state):\n    state.expenses = state.policies * max(month.index, 9)", names)
     assert seriatim.value(paying(names["pay"])).stochastic_reserve == 100
 
 
@@ -199,12 +199,13 @@ def test_replacing_an_event_that_is_not_there_is_an_error():
         term.replace(indexing, with_=endless)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
-    "formula", [lambda x: 1 / x, lambda x: max(0, x / x), lambda x: min(math.sqrt(x), 1)]
+    "formula", [lambda x: np.exp(1000 * x), lambda x: np.log(x), lambda x: min(np.sqrt(x), 1)]
 )
 def test_nan_and_infinity_never_reach_a_result(formula):
     def pay(policy, month, state):
-        state.expenses = formula(month.series("x"))
+        state.expenses = state.policies * formula(month.series("x"))
 
     with pytest.raises(seriatim.RunError, match=r"policy P1 of product own: an amount is not a number"):
         seriatim.value(paying(pay))

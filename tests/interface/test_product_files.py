@@ -25,7 +25,7 @@ class Charged(InsuredPolicy):
     extra: Extra = group(Extra)
 
 def pay(policy, month, state):
-    state.expenses = 1 * policy.extra.fee
+    state.expenses = state.policies * 1 * policy.extra.fee
 
 charged = Product(name="charged", standard="pv", policy=Charged, monthly=[pay])
 """

@@ -7,14 +7,14 @@ from seriatim_kernels.engine.arrangement import Arrangement
 from seriatim_kernels.engine.layout import LANES
 from seriatim_kernels.engine.rows import COVER
 from seriatim_kernels.formulas.graph import Step
+from seriatim_kernels.formulas.operations import OPERATIONS
 
-_FUNCTIONS = {
-    **dict.fromkeys(["negate", "absolute", "floor", "exp", "log", "sqrt", "monthly"], "({})"),
-    **dict.fromkeys(["add", "subtract", "multiply", "divide", "power", "larger", "smaller"], "({}, {})"),
-    **dict.fromkeys(["less", "at_most", "equal", "unequal"], "({}, {})"),
-    **dict.fromkeys(["multiply_add", "choose"], "({}, {}, {})"),
-}
-_OPERATIONS = {name: name + operands for name, operands in _FUNCTIONS.items()} | {
+# Dividing may round up to a whole number. The remainder, which multiply_add finds exactly, then shows it.
+_REST = "multiply_add(negate(floor(divide({0}, {1}))), {1}, {0})"
+_OVERSHOT = f"less(multiply({_REST}, {{1}}), 0.0)"
+_OPERATIONS = {name: f"{name}({', '.join(['{}'] * each.operands)})" for name, each in OPERATIONS.items()} | {
+    "floor_divide": f"subtract(floor(divide({{0}}, {{1}})), {_OVERSHOT})",
+    "modulo": f"multiply_add({_OVERSHOT}, {{1}}, {_REST})",
     "quotient": "floor(divide({}, {}))",
     "remainder": "subtract({0}, multiply({1}, floor(divide({0}, {1}))))",
 }

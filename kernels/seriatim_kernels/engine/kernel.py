@@ -11,11 +11,12 @@ from seriatim_kernels.engine.arrangement import Arrangement
 from seriatim_kernels.engine.bounds import bounds
 from seriatim_kernels.engine.bundles import bundled
 from seriatim_kernels.engine.cache import compiled
-from seriatim_kernels.engine.layout import Varies
+from seriatim_kernels.engine.layout import Varies, layout_of
 from seriatim_kernels.engine.loops import totals_of, write_kernel
 from seriatim_kernels.engine.rows import Floats, Rows
 from seriatim_kernels.engine.sinks import TRACED, Sink
 from seriatim_kernels.engine.summing import is_flagged
+from seriatim_kernels.formulas.folding import without_idle_adjustments
 from seriatim_kernels.formulas.graph import Formulas
 from seriatim_kernels.formulas.measures import CASH_VALUE, YEAR_END_ACCOUNT
 
@@ -36,6 +37,8 @@ class Kernel:
     def __init__(
         self, formulas: Formulas, rows: Rows, measures: Sequence[str], sink: Sink, few_scenarios: bool = False
     ) -> None:
+        columns = dict(zip(layout_of(formulas).columns, rows.inputs, strict=True))
+        formulas = without_idle_adjustments(formulas, columns)
         self.arrangement = (
             Arrangement.alone(formulas) if sink is TRACED else Arrangement.of_scenarios(formulas)
         )

@@ -1,11 +1,13 @@
 """Running a product over rows and scenarios: for totals by month, for a figure by row, or for a trace."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seriatim_kernels.engine import sinks
+from seriatim_kernels.engine.interpreter import first_failure
 from seriatim_kernels.engine.kernel import Kernel, NotFiniteError, Pause, aligned
 from seriatim_kernels.engine.rows import Floats, Rows
 from seriatim_kernels.engine.summing import COARSE_BIAS, FINE_BIAS
@@ -32,7 +34,8 @@ def project(
                 aligned((kernel.periods, 2 * width), np.int64),
                 np.zeros(kernel.periods, np.int64),
             )
-            kernel.run(some, market, lanes, limbs, counts)
+            with _explaining(formulas, rows, block):
+                kernel.run(some, market, lanes, limbs, counts)
             coarse = limbs[:, :lanes] - counts[:, None] * COARSE_BIAS
             sums += ExactSums(coarse, limbs[:, width : width + lanes] - counts[:, None] * FINE_BIAS)
         blocks.append(sums)
@@ -66,7 +69,8 @@ def weigh(
             by_row = sums if arrangement.by_policy else sums.sum(axis=2, keepdims=True)
             found[units] += by_row.swapaxes(1, 2)
     if not (finite := np.isfinite(found[:-1]).all(axis=1)).all():
-        raise NotFiniteError(int(np.argmin(finite)))
+        with _explaining(formulas, rows, scenarios):
+            raise NotFiniteError(int(np.argmin(finite)))
     return {name: found[:-1, column] for column, name in enumerate(kernel.places) if name in weights}
 
 
@@ -79,3 +83,14 @@ def trace(formulas: Formulas, row: Rows, scenario: int) -> dict[str, Floats]:
     for _, market in kernel.blocks(np.array([scenario])):
         kernel.run(slice(0, 1), market, 1, by_period, np.zeros(0, np.int64))
     return {name: by_period[kernel.places[name], 0] for name in names}
+
+
+@contextmanager
+def _explaining(formulas: Formulas, rows: Rows, scenarios: NDArray[np.intp]) -> Iterator[None]:
+    """A kernel only knows which row failed. The interpreter finds the exception, if an event raised one."""
+    try:
+        yield
+    except NotFiniteError as error:
+        if any(phase and phase.checks for phase in (formulas.opening, formulas.monthly, formulas.maturity)):
+            raise first_failure(formulas, rows, error.row, scenarios) or error from None
+        raise

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from seriatim_kernels.interface.inputs import Input
@@ -17,12 +17,22 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Check:
+    """An exception that an event raises wherever a step is not 0."""
+
+    step: int
+    message: str = field(compare=False)
+
+
+@dataclass(frozen=True)
 class Phase:
     """What one phase's events leave behind, as step numbers."""
 
     state: dict[str, int]
     measures: dict[str, int]
     """What the engine can total over policies."""
+    checks: tuple[Check, ...] = ()
+    """Where one fails, the phase's net cash flow or cash value is NaN, which stops a kernel."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +99,11 @@ class Graph:
 
     def constant(self, value: float) -> int:
         return self.add("constant", name=repr(float(value)))
+
+    def value_of(self, step: int) -> float | None:
+        """Return the step's value if it is a constant."""
+        operation, _, name = self.steps[step]
+        return float(name) if operation == "constant" else None
 
     def choose(self, condition: int, if_true: int, if_false: int) -> int:
         """Join the two ways through an `if`, as close to where they differ as possible.

@@ -1,7 +1,6 @@
 """Letting events use Python's own `min`, `max` and `math`, which cannot take a stand-in for a number."""
 
 import builtins
-import dis
 import functools
 import math
 from collections.abc import Callable
@@ -9,6 +8,9 @@ from itertools import pairwise
 from types import CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
+from seriatim_kernels.formulas import quantity
+from seriatim_kernels.formulas.branches import Refusal
+from seriatim_kernels.formulas.purity import instructions
 from seriatim_kernels.formulas.quantity import Quantity
 
 
@@ -18,10 +20,10 @@ def _noting(original: Callable[..., Any], note: Callable[..., Any]) -> Callable[
             values = tuple(values[0])
             if len(values) < 2:
                 return original(values, **options)
-        quantity = next((value for value in values if isinstance(value, Quantity)), None)
-        if quantity is None or options:
+        first = next((value for value in values if isinstance(value, Quantity)), None)
+        if first is None or options:
             return original(*values, **options)
-        return note(*map(quantity.of, values))
+        return note(*map(first.of, values))
 
     return either
 
@@ -30,31 +32,40 @@ def _folding(operation: str) -> Callable[..., Quantity]:
     return lambda *values: functools.reduce(lambda a, b: a.apply(operation, b), values)
 
 
-def _isinstance(value: object, kinds: Any) -> bool:
-    if isinstance(value, Quantity) and kinds is not Quantity:
-        raise TypeError("this value's type cannot be tested; in the projection, every value is a number")
-    return isinstance(value, kinds)
+class _Type:
+    """Stands for `type`, which would give a stand-in's own class and not float."""
+
+    def __call__(self, *arguments: Any) -> Any:
+        if len(arguments) == 1 and type(arguments[0]) is Quantity:
+            raise Refusal(quantity.TYPE_TEST)
+        return type(*arguments)
+
+    def __instancecheck__(self, value: object) -> bool:
+        return isinstance(value, type)
+
+
+def _print(*_: object, **__: object) -> None:
+    raise Refusal("an event cannot print; set a quantity on the state, and see it with seriatim.trace")
 
 
 def _refuse_identity_tests(function: FunctionType) -> None:
     """No stand-in can answer `is True`, which would quietly be false."""
-    for given, test in pairwise(dis.get_instructions(function)):
-        if test.opname == "IS_OP" and isinstance(given.argval, bool):
-            file, line = function.__code__.co_filename, test.positions and test.positions.lineno
-            raise TypeError(f"write `if x:` or `if not x:` for `is {given.argval}`, at {file}, line {line}")
+    for (given, _), (test, place) in pairwise(instructions(function.__code__)):
+        if test.opname == "IS_OP" and given.opname == "LOAD_CONST" and isinstance(given.argval, int | float):
+            raise Refusal(f"write `if x:`, `if not x:` or `==` for `is {given.argval}`", place)
 
 
 _NOTES: dict[Callable[..., Any], Callable[..., Any]] = {
     min: _folding("smaller"),
     max: _folding("larger"),
-    math.exp: Quantity.exp,
-    math.log: Quantity.log,
-    math.sqrt: Quantity.sqrt,
-    math.pow: Quantity.__pow__,
+    math.exp: quantity.exp,
+    math.log: quantity.log,
+    math.sqrt: quantity.sqrt,
+    math.pow: lambda base, exponent: quantity.power(base, exponent, ValueError("math domain error")),
 }
 _STAND_INS: dict[int, Any] = {id(original): _noting(original, note) for original, note in _NOTES.items()}
 _STAND_INS[id(math)] = SimpleNamespace(**{n: _STAND_INS.get(id(v), v) for n, v in vars(math).items()})
-_STAND_INS[id(isinstance)] = _isinstance
+_STAND_INS |= {id(type): _Type(), id(print): _print}
 _BUILTINS = {name: _STAND_INS.get(id(value), value) for name, value in vars(builtins).items()}
 
 
@@ -73,9 +84,9 @@ def rebound(value: Any, called: list[FunctionType]) -> Any:
 
     The original is untouched, and each function that really runs is added to `called`.
     """
-    if isinstance(value, ModuleType) and value.__name__.startswith("seriatim_kernels.products."):
+    if type(value) is ModuleType and value.__name__.startswith("seriatim_kernels.products."):
         return _Helpers(value, called)
-    if not isinstance(value, FunctionType):
+    if type(value) is not FunctionType:
         return _STAND_INS.get(id(value), value)
 
     def call(*arguments: Any, **options: Any) -> Any:
@@ -90,4 +101,5 @@ def rebound(value: Any, called: list[FunctionType]) -> Any:
         twin.__kwdefaults__ = value.__kwdefaults__
         return twin(*arguments, **options)
 
+    call.__dict__ = value.__dict__
     return call

@@ -2,32 +2,63 @@
 
 import contextlib
 import inspect
-import traceback
+import math
 from collections.abc import Mapping, Sequence
-from functools import partial
-from pathlib import Path
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from types import FunctionType
 
-from seriatim_kernels.formulas.branches import Branches, Outcome
-from seriatim_kernels.formulas.graph import Formulas, Graph, Phase
-from seriatim_kernels.formulas.measures import measures_of
+from seriatim_kernels.formulas.branches import Branches, Failure, Refusal
+from seriatim_kernels.formulas.graph import Check, Formulas, Graph, Phase
+from seriatim_kernels.formulas.measures import CASH_VALUE, measures_of
 from seriatim_kernels.formulas.netting import netted
+from seriatim_kernels.formulas.places import Place, is_built_in
+from seriatim_kernels.formulas.purity import Surroundings
 from seriatim_kernels.formulas.quantity import Quantity
 from seriatim_kernels.formulas.rebind import rebound
 from seriatim_kernels.formulas.stand_ins import StateStandIn, month_stand_in, policy_stand_in
+from seriatim_kernels.formulas.units import Events, RecordedEvent, check_units, pointing_at
 from seriatim_kernels.interface.inputs import InsuredPolicy, groups_of, inputs_of, unknown_links
 from seriatim_kernels.interface.month import Month
 from seriatim_kernels.interface.product import Event, Product, ProductError
 from seriatim_kernels.interface.state import CASH_FLOWS, balances_of, quantities_of
 
+PHASES = ("opening", "monthly", "maturity")
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A product's formulas for plans with some features, and what ties them to its Python."""
+
+    formulas: Formulas
+    source: str
+    """It holds every function that ran."""
+    events: Events
+    balances: list[str]
+    left_out: list[str]
+
+    @classmethod
+    def of(cls, product: Product, features: Mapping[str, str] | None = None) -> "Recording":
+        recorder = _Recorder(product, dict(features or {}))
+        formulas = recorder.formulas()
+        finished = _stopping_on_failure(netted(formulas))
+        recording = cls(finished, recorder.source(), recorder.events, recorder.balances, [*recorder.left_out])
+        if recording.has_own_events:
+            check_units(formulas, recorder.events)
+        return recording
+
+    @property
+    def has_own_events(self) -> bool:
+        return not all(is_built_in(each.event) for events in self.events.values() for each in events)
+
 
 def record(product: Product, features: Mapping[str, str] | None = None) -> tuple[Formulas, str]:
     """The product's formulas for plans with these features, and the source of the functions that ran."""
-    recording = _Recording(product, dict(features or {}))
-    return netted(recording.formulas()), recording.source()
+    recording = Recording.of(product, features)
+    return recording.formulas, recording.source
 
 
-class _Recording:
+class _Recorder:
     def __init__(self, product: Product, features: dict[str, str]) -> None:
         self.product, self.features = product, features
         groups = groups_of(product.policy)
@@ -38,6 +69,8 @@ class _Recording:
         self.balances = balances_of(product.state)
         self.branches = Branches(Graph())
         self.called: list[FunctionType] = []
+        self.events: dict[str, list[RecordedEvent]] = {phase: [] for phase in PHASES}
+        self.checks: dict[str, list[Check]] = {phase: [] for phase in PHASES}
         has_cover = issubclass(product.policy, InsuredPolicy)
         if not has_cover and (product.monthly or "term_years" in self.inputs or not product.maturity):
             raise ProductError(f"{product.name} needs a policy class derived from InsuredPolicy.")
@@ -52,8 +85,8 @@ class _Recording:
     def formulas(self) -> Formulas:
         product = self.product
         opening = self.opening()
-        monthly = self.month_of(product.monthly, matures=False)
-        maturity = self.month_of(product.maturity, matures=True) if product.maturity else None
+        monthly = self.month_of("monthly")
+        maturity = self.month_of("maturity") if product.maturity else None
         steps = tuple(self.branches.graph.steps)
         idle = self.idle_balances(opening, [monthly, *([maturity] if maturity else [])])
         for phase in filter(None, (opening, monthly, maturity)):
@@ -92,34 +125,59 @@ class _Recording:
         start = dict.fromkeys([*self.balances, "cash_value"], self.zero) | {
             "policies": self.policy.policy_count
         }
-        end = self.run(self.product.opening, self.instant, start)
+        end = self.run("opening", self.instant, start)
         if paid := [name for name in CASH_FLOWS if name in end]:
             raise ProductError(
                 f"An opening event of {self.product.name} sets {paid[0]}; use a monthly event."
             )
-        return _phase(end, {"cash_value": end["policies"] * end["cash_value"]})
+        return self.phase("opening", end, {"cash_value": end["policies"] * end["cash_value"]})
 
-    def month_of(self, events: Sequence[Event], matures: bool) -> Phase:
+    def month_of(self, phase: str) -> Phase:
+        matures = phase == "maturity"
         start = {name: self.read("balance", name) for name in self.balances}
         month = self.instant if matures else self.month
-        end = self.run(events, month, start | dict.fromkeys(CASH_FLOWS, self.zero))
-        return _phase(end, measures_of(start, end, matures, self.product.separate_account))
+        end = self.run(phase, month, start | dict.fromkeys(CASH_FLOWS, self.zero))
+        return self.phase(phase, end, measures_of(start, end, matures, self.product.separate_account))
 
-    def run(self, events: Sequence[Event], month: Month, values: dict[str, Quantity]) -> dict[str, Quantity]:
-        for event in events:
+    def run(self, phase: str, month: Month, values: dict[str, Quantity]) -> dict[str, Quantity]:
+        name = self.product.name
+        for event in getattr(self.product, phase):
+            places: dict[str, Place | None] = {}
             try:
-                outcome = self.branches.explore(partial(self.run_once, event, month, values))
+                surroundings = None if is_built_in(event) else Surroundings(event)
+                once = partial(self.run_once, event, month, values, surroundings, places)
+                after, failures = self.branches.explore(once)
             except Exception as error:
-                raise ProductError(_pointing_at(error, event, self.product)) from None
-            values = {name: Quantity(self.branches, step) for name, step in outcome.items()}
+                raise ProductError(pointing_at(event, name, *_problem_in(error))) from None
+            if after is None:
+                raise ProductError(pointing_at(event, name, *list(failures)[-1]))
+            # Formulas are hashed and stored, so they do not say in which folder the file is.
+            self.checks[phase] += [
+                Check(step, pointing_at(event, name, *failure, whole_path=False))
+                for failure, step in failures.items()
+            ]
+            self.events[phase].append(RecordedEvent(event, _steps(values), after, places))
+            values = {key: Quantity(self.branches, step) for key, step in after.items()}
         return values
 
-    def run_once(self, event: Event, month: Month, before: Mapping[str, Quantity]) -> Outcome:
+    def run_once(
+        self,
+        event: Event,
+        month: Month,
+        before: Mapping[str, Quantity],
+        surroundings: Surroundings | None,
+        places: dict[str, Place | None],
+    ) -> dict[str, int]:
         values = dict(before)
-        state = StateStandIn(quantities_of(self.product.state), values)
+        state = StateStandIn(quantities_of(self.product.state), values, places if surroundings else None)
         if rebound(event, self.called)(self.policy, month, state) is not None:
-            raise TypeError("an event returns nothing; set its result on the state")
+            raise Refusal("an event returns nothing; set its result on the state")
+        if surroundings:
+            surroundings.require_unchanged()
         return _steps(values)
+
+    def phase(self, name: str, state: Mapping[str, Quantity], measures: Mapping[str, Quantity]) -> Phase:
+        return Phase(_steps(state), _steps(measures), tuple(self.checks[name]))
 
     def source(self) -> str:
         texts = []
@@ -133,16 +191,28 @@ def _steps(values: Mapping[str, Quantity]) -> dict[str, int]:
     return {name: quantity.step for name, quantity in values.items()}
 
 
-def _phase(state: Mapping[str, Quantity], measures: Mapping[str, Quantity]) -> Phase:
-    return Phase(_steps(state), _steps(measures))
+def _stopping_on_failure(formulas: Formulas) -> Formulas:
+    """Make a total NaN wherever a check fails. Every kernel stops at that, and none needs code for checks."""
+    graph = Graph(formulas.steps)
+
+    def stopping(phase: Phase, total: str) -> Phase:
+        if not phase.checks:
+            return phase
+        failed = reduce(partial(graph.add, "add"), (check.step for check in phase.checks))
+        step = graph.add("choose", failed, graph.constant(math.nan), phase.measures[total])
+        return replace(phase, measures=phase.measures | {total: step})
+
+    opening, monthly = stopping(formulas.opening, CASH_VALUE), stopping(formulas.monthly, "net_cashflow")
+    maturity = formulas.maturity and stopping(formulas.maturity, "net_cashflow")
+    return replace(formulas, steps=tuple(graph.steps), opening=opening, monthly=monthly, maturity=maturity)
 
 
-def _pointing_at(error: Exception, event: Event, product: Product) -> str:
-    message = f"{getattr(event, '__name__', event)} of product {product.name}: {error}"
-    if isinstance(error, AttributeError) and error.obj is None and "NoneType" in message:
-        message += "; a table that the plan leaves out is None, so test for it with `if`"
-    ours = {Path(__file__).parent, Path(__file__).parents[1] / "interface"}
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).parent not in ours]
-    if not frames:
-        return message
-    return f"{message}\n  {frames[-1].filename}, line {frames[-1].lineno}\n    {frames[-1].line}".rstrip()
+def _problem_in(error: Exception) -> tuple[str, Place | None]:
+    if isinstance(error, Refusal):
+        return str(error), error.place
+    problem, place = Failure.of(error)
+    if isinstance(error, AttributeError):
+        problem = str(error)
+        if error.obj is None and "NoneType" in problem:
+            problem += "; a table that the plan leaves out is None, so test for it with `if`"
+    return problem, place

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Collection, Mapping
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, NoReturn
 
+from seriatim_kernels.formulas.branches import Refusal, current_place, note_text
+from seriatim_kernels.formulas.places import Place
 from seriatim_kernels.formulas.quantity import Quantity
 from seriatim_kernels.interface.inputs import Input
 
-Read = Callable[[str, str], Quantity]
-"""The quantity for an operation without operands, and its name."""
+Read = Callable[[str, str], Any]
+"""It gives the quantity, or the plain number, for an operation without operands and its name."""
 
 CLOCKS = ("index", "policy_month", "policy_year", "age", "at_last_age", "anniversary_time")
 
@@ -21,15 +23,13 @@ def _unknown(owner: str, name: str, known: Collection[str]) -> AttributeError:
 
 class _ReadOnly:
     def __init__(self, owner: str, members: Mapping[str, Any]) -> None:
-        vars(self).update(_owner=owner, _members=members)
+        vars(self).update(_owner=owner, _members=members, **members)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in self._members:
-            raise _unknown(self._owner, name, self._members)
-        return self._members[name]
+        raise _unknown(self._owner, name, self._members)
 
     def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError(f"{self._owner} cannot be changed; keep what changes in the state")
+        raise Refusal(f"{self._owner} cannot be changed; keep what changes in the state")
 
 
 class _Named:
@@ -38,10 +38,19 @@ class _Named:
     def __init__(self, key: str, kind: str) -> None:
         self.key, self.kind = key, kind
 
-    def __eq__(self, other: object) -> bool:
-        raise TypeError(f"a {self.kind.split()[-1]} cannot be compared; declare a flag or a choice instead")
+    def __eq__(self, other: object) -> NoReturn:
+        raise Refusal(f"a {self.kind.split()[-1]} cannot be compared; declare a flag or a choice instead")
+
+    def __hash__(self) -> NoReturn:
+        self.__eq__(None)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if not name.startswith("_") and hasattr(str, name):
+            self.__eq__(None)
+        raise AttributeError(f"a {self.kind} has no {name}")
 
     def __repr__(self) -> str:
+        note_text()
         return f"the {self.kind} policy.{self.key}"
 
 
@@ -63,19 +72,19 @@ def policy_stand_in(
 
 
 def month_stand_in(has_cover: bool, earns: bool, read: Read) -> Any:
-    def reading(operation: str, kind: str) -> Callable[[object], Quantity]:
-        def of(named: object) -> Quantity:
-            if not (isinstance(named, _Named) and named.kind == kind):
+    def reading(operation: str, kind: str) -> Callable[[object], Any]:
+        def of(named: object) -> Any:
+            if not (type(named) is _Named and named.kind == kind):
                 declared = kind.replace(" ", "_")
-                raise TypeError(f"{named!r} is not one of the policy's inputs declared with {declared}()")
+                raise Refusal(f"{named!r} is not one of the policy's inputs declared with {declared}()")
             return read(operation, named.key)
 
         return of
 
-    def series(name: object) -> Quantity:
-        if not isinstance(name, str):
-            raise TypeError(f"{name!r} is not a scenario column's name, or an input declared with treasury()")
-        return read("series", name)
+    def series(name: object) -> Any:
+        if not issubclass(type(name), str):
+            raise Refusal(f"{name!r} is not a scenario column's name, or an input declared with treasury()")
+        return read("series", str(name))
 
     members: dict[str, Any] = {clock: read("clock", clock) for clock in ("index", "valuation_time")}
     members["series"] = series
@@ -91,14 +100,17 @@ def month_stand_in(has_cover: bool, earns: bool, read: Read) -> Any:
 class StateStandIn:
     """Refuses a name that was never declared, as a misspelt one would quietly change nothing."""
 
-    def __init__(self, declared: Collection[str], values: dict[str, Quantity]) -> None:
-        vars(self).update(_declared=declared, _values=values)
+    def __init__(
+        self, declared: Collection[str], values: dict[str, Quantity], places: dict[str, Place | None] | None
+    ) -> None:
+        """The line that last sets each quantity is put in `places`, if that is given."""
+        vars(self).update(_declared=declared, _values=values, _places=places)
 
     def __getattr__(self, name: str) -> Any:
         if name not in self._declared:
             raise _unknown("state", name, self._declared)
         if name not in self._values:
-            raise AttributeError(
+            raise Refusal(
                 f"state.{name} has not been set this month, or not on every branch; "
                 "set it in an earlier event, or declare it a balance() if it carries on"
             )
@@ -106,5 +118,7 @@ class StateStandIn:
 
     def __setattr__(self, name: str, value: object) -> None:
         if name not in self._declared:
-            raise _unknown("state", name, self._declared)
+            raise Refusal(str(_unknown("state", name, self._declared)))
         self._values[name] = self._values["policies"].of(value)
+        if self._places is not None:
+            self._places[name] = current_place()

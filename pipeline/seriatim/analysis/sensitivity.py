@@ -11,7 +11,7 @@ import polars as pl
 from seriatim import storage
 from seriatim.analysis.exhibit import SHARE, Exhibit
 from seriatim.analysis.projecting import Case, project_cases
-from seriatim.analysis.results import error_of, influence
+from seriatim.analysis.results import error_of, influence, on_current_method
 from seriatim.analysis.runs import AnyRun, as_run, cells_of, extracts_of, valuation_date
 from seriatim.analysis.shocking import Shocked
 from seriatim.analysis.shocks import Shock
@@ -49,7 +49,7 @@ def sensitivities(
 
     Only the segments whose cash flows change are projected again. The options are the cluster's.
     """
-    run, cluster = as_run(run), ClusterOptions.of(options)
+    run, cluster = on_current_method(as_run(run)), ClusterOptions.of(options)
     cells = cache(lambda: cells_of(extracts_of(run, inforce)))
     cases = _shocked(
         Shocked(run, run.manifest.segments, run.record.projection, run.record.scenarios, cells), shocks

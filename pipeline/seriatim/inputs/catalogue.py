@@ -9,7 +9,7 @@ from seriatim.inputs.plans import Keys
 from seriatim.inputs.product_files import product_file, run_file
 from seriatim_kernels import Product, ProductError
 from seriatim_kernels.formulas.graph import Formulas
-from seriatim_kernels.formulas.record import record
+from seriatim_kernels.formulas.record import Recording
 from seriatim_kernels.interface.inputs import groups_of, inputs_of
 from seriatim_kernels.products import BUILT_IN
 
@@ -19,6 +19,7 @@ class Catalogue:
         self.products: list[Product] = list(BUILT_IN.values())
         self.formulas: list[Formulas] = []
         self.sources: list[str] = []
+        self.recordings: list[Recording] = []
         self._files: dict[str, dict[str, Any]] = {}
         self._keys: dict[type | None, Keys] = {}
         self._positions: dict[object, int] = {}
@@ -64,12 +65,13 @@ class Catalogue:
             if self.missing_yields(product, own):
                 return None
             try:
-                formulas, source = record(product, own)
+                recording = Recording.of(product, own)
             except ProductError as error:
                 raise InputError(str(error)) from None
             self._positions[variant] = len(self.formulas)
-            self.formulas.append(formulas)
-            self.sources.append(source)
+            self.formulas.append(recording.formulas)
+            self.sources.append(recording.source)
+            self.recordings.append(recording)
         return self._positions[variant]
 
     def admit_all(self, of_plans: Iterable[Mapping[str, str]]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from seriatim.errors import RunError
+from seriatim.errors import InputError, RunError
 from seriatim.execution.environment import MUST_MATCH, environment
 from seriatim.inputs.basis import AGE_TABLES, Basis, Rates
 from seriatim.inputs.inforce.coded import filled
@@ -19,6 +19,7 @@ from seriatim.inputs.inforce.policies import LISTED, Policies, policies_by_produ
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.valuation.post_level import without_post_level_profit
 from seriatim.valuation.totals import Totals, add_into
+from seriatim_kernels.engine.interpreter import EventError
 from seriatim_kernels.engine.kernel import NotFiniteError, Pause
 from seriatim_kernels.engine.layout import layout_of
 from seriatim_kernels.engine.project import project, weigh
@@ -38,9 +39,12 @@ def retained_count(policies: Policies) -> Floats:
 
 
 @contextmanager
-def naming_the_policy(policies: Policies) -> Iterator[None]:
+def naming_the_policy(policies: Policies, scenario: str = "") -> Iterator[None]:
     try:
         yield
+    except EventError as error:
+        policy = policies.cells["policy_id"][error.row]
+        raise InputError(f"For policy {policy} in month {error.month}{scenario}, {error}") from None
     except NotFiniteError as error:
         policy = policies.cells["policy_id"][error.row]
         raise RunError(f"policy {policy} of product {policies.formulas.name}: {error}") from None
@@ -105,17 +109,18 @@ class Projection:
     def rows(self, policies: Policies) -> Rows:
         """As every figure projects them: net of reinsurance, and without post-level profit."""
         tested = without_post_level_profit(policies, self._present_values)
-        return self._arrays(tested.changed(policy_count=retained_count(tested)))
+        return self.contract_rows(tested.changed(policy_count=retained_count(tested)))
 
     def _present_values(self, policies: Policies, discount: Floats) -> Floats:
         """Of each row's gross cash flows, summed over the scenarios if they differ."""
         scenarios = self.scenarios if layout_of(policies.formulas).reads_scenarios else 1
         weights = {"net_cashflow": np.broadcast_to(discount[:, None], (len(discount), scenarios))}
         with naming_the_policy(policies):
-            rows = self._arrays(policies)
+            rows = self.contract_rows(policies)
             return weigh(policies.formulas, rows, np.arange(scenarios), weights)["net_cashflow"]
 
-    def _arrays(self, policies: Policies) -> Rows:
+    def contract_rows(self, policies: Policies) -> Rows:
+        """Return the rows on the contracts' own terms, which takes no projection."""
         formulas, values, on = policies.formulas, policies.numbers, self.basis.valuation_date
         layout = layout_of(formulas)
         cover = {name: values[f"_{name}"] for name in COVER if f"_{name}" in values} | {
