@@ -61,6 +61,8 @@ def forms(tmp_path_factory):
         ("code = 1", 402_900),
         ("premium_paid > face", 900),
         ("NOT reinstated", 32_000),
+        ("pol_status IN ('a', 'D') AND pol_status <> 'A'", 30_000),
+        ("CASE WHEN code = '01' THEN face ELSE issue_age END > 100", 400_900),
         ("issue_age = '40'", 432_900),
     ],
 )
@@ -90,12 +92,17 @@ def test_every_form_of_file_gives_the_same_rows(forms, where, face):
         ("pol_status = 'Z'", "none of the in-force's 4 rows"),
         ("pol_status <> 'D'", "is blank, so where cannot tell.*row 4"),
         ("review_date > '2026-12-31'", "OR review_date IS NULL.*2 rows"),
+        ("pol_status IN ('a', 'D')", 'is spelt otherwise in where.*2 rows: row 1 ."A"'),
         ("pol_status > 1", 'is not a number.*"A"'),
     ],
 )
 def test_a_condition_that_could_mislead_is_refused(where, message):
     with pytest.raises(seriatim.InputError, match=message):
         seriatim.check(valuing(BLOCK, where))
+
+
+def test_a_flag_may_be_compared_with_a_number():
+    assert seriatim.check(valuing(BLOCK, "reinstated = 1")).left_out["face_amount"] == 32_000
 
 
 def test_rows_left_out_are_not_checked_and_the_rest_keep_their_numbers(tmp_path):

@@ -33,7 +33,7 @@ OTHER_NAMES = {
     "premiums_paid_to": r"^(ptd|((prem|premium)_)?paid_(to|through|thru)(_date|_dt)?)$",
     "quota_share": r"^(qs|ceded|cession|coinsurance|coins|reinsurance|reinsured|reins)"
     r"(_(share|pct|percent|rate))?$|^(share|pct|percent)_(ceded|reinsured)$",
-    "rating": r"^((table|substandard|mortality|mort|uw)_rating|substandard(_table)?|extra_mortality)(_\w+)?$",
+    "rating": r"^((table|substandard|mortality|mort|uw)_rating|substandard|table_rate|extra_mortality)(_\w+)?$",
     "mortality_multiplier": r"^(mortality|mort|qx?)_(mult|multiple|factor|load(ing)?|pct|percent|adj)$",
     "commission_rate": r"^(comm|commissions?)(_(pct|percent))?$",
     "acquisition_expense": r"^(acq|acquisition|initial|issue)_(cost|exp|expense)s?$",
@@ -41,7 +41,7 @@ OTHER_NAMES = {
     "expense_inflation": r"^inflation(_rate)?$",
     "premium_load": r"^(sales|front_end)_(load|charge)$",
     "account_fee": r"^(m_?e|m_and_e|asset|mortality_(and_)?expense)_(fee|charge|rate)$|^m_e$",
-    "fund_expense": r"^(fund|management|mgmt)_(fee|charge)$|^expense_ratio$",
+    "fund_expense": r"^(fund|management|mgmt)_(fee|charge)$|^(expense_ratio|mer)$",
     "surrender_charge": r"^(cdsc|sc_(rate|pct)|(surr|surrender|withdrawal)_(penalty|fee|charge))$",
     "death_benefit_option": r"^(dbo|db_opt(ion)?)$",
     "free_share": r"^free_(withdrawal|partial)",

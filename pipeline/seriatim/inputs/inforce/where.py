@@ -66,8 +66,10 @@ class Condition:
 
     def __init__(self, sql: str, columns: Mapping[str, str], known_kinds: Mapping[str, Kind]) -> None:
         self._operands: dict[str, _Operand] = {}
-        rewritten = []
-        for _, group in groupby(_tokens(sql), lambda token: token.text.lower() in _CONNECTIVES):
+        tokens, rewritten = _tokens(sql), []
+        quoted = [token.text[1:-1].replace("''", "'") for token in tokens if token.kind == "text"]
+        self._texts = pl.Series("text", quoted, pl.String)
+        for _, group in groupby(tokens, lambda token: token.text.lower() in _CONNECTIVES):
             clause = list(group)
             named = [columns[token.name] for token in clause if token.name in columns]
             kind = _kind_of([token for token in clause if token.name not in columns], named, known_kinds)
@@ -96,13 +98,18 @@ class Condition:
         return pl.concat(flags)
 
     def _judge(self, raw: pl.DataFrame, readers: Mapping[Kind, Reader], faults: Faults) -> pl.Series:
-        typed = {kind: reader.typed(raw) for kind, reader in readers.items()}
+        flags_as_numbers = raw.with_columns(pl.col(pl.Boolean).cast(pl.Int8))
+        typed = {
+            kind: each.typed(flags_as_numbers if kind == Kind.NUMBER else raw)
+            for kind, each in readers.items()
+        }
         cells = raw.select(ROW).with_columns(
             typed[each.kind][each.column].alias(alias) for alias, each in self._operands.items()
         )
-        verdict = self._verdict(
-            cells, [alias for alias, each in self._operands.items() if each.blank_is_empty]
-        )
+        emptied = [alias for alias, each in self._operands.items() if each.blank_is_empty]
+        verdict, file = self._verdict(cells, emptied), pl.lit(readers[Kind.TEXT].file)
+        for misspelt in self._misspelt(cells, emptied, verdict):
+            faults.add(misspelt.with_columns(file=file, id=None))
         not_ruled_out = raw.select(row=ROW).filter(verdict.fill_null(True))
         unreadable = pl.concat(reader.unreadable(raw, typed[kind]) for kind, reader in readers.items())
         faults.add(unreadable.join(not_ruled_out, on="row", how="semi", maintain_order="left"))
@@ -111,7 +118,7 @@ class Condition:
             doubtful = cells.filter(verdict.is_null() & self._verdict(cells, self._operands).fill_null(True))
             doubtful = doubtful.filter(~pl.col(ROW).is_in(unreadable["row"].implode()))
             for blanks in self._blanks(doubtful):
-                faults.add(blanks.with_columns(file=pl.lit(readers[Kind.TEXT].file), id=None, value=None))
+                faults.add(blanks.with_columns(file=file, id=None, value=None))
         return verdict.fill_null(False)
 
     def _verdict(self, cells: pl.DataFrame, filled: Collection[str]) -> pl.Series:
@@ -126,6 +133,25 @@ class Condition:
             raise InputError("where: it must be true or false for each row, as status = 'A' is.")
         return verdict
 
+    def _misspelt(
+        self, cells: pl.DataFrame, emptied: Collection[str], verdict: pl.Series
+    ) -> Iterator[pl.DataFrame]:
+        """Yield the cells, such as ACTIVE, that would be judged otherwise if spelt as the condition spells them."""
+        spellings = dict(zip(pl.select(_folded(pl.lit(self._texts))).to_series(), self._texts, strict=True))
+        texts = {alias: each.column for alias, each in self._operands.items() if each.kind == Kind.TEXT}
+        meant = {
+            alias: _folded(pl.col(alias)).replace_strict(spellings, default=pl.col(alias)) for alias in texts
+        }
+        respelt = cells.with_columns(
+            pl.when(pl.col(alias).is_in(self._texts.implode())).then(alias).otherwise(meant[alias])
+            for alias in texts
+        )
+        differs = self._verdict(respelt, emptied) != verdict
+        for column, alias in {column: alias for alias, column in texts.items()}.items():
+            problem = f"is spelt otherwise in where; name this spelling too, or compare lower({column})"
+            misspelt = cells.filter(differs & (cells[alias] != respelt[alias]))
+            yield misspelt.select(row=ROW, column=pl.lit(column), value=alias, problem=pl.lit(problem))
+
     def _blanks(self, cells: pl.DataFrame) -> Iterator[pl.DataFrame]:
         for column, alias in {operand.column: alias for alias, operand in self._operands.items()}.items():
             problem = (
@@ -134,6 +160,10 @@ class Condition:
             )
             blank = cells.filter(pl.col(alias).is_null())
             yield blank.select(row=ROW, column=pl.lit(column), problem=pl.lit(problem))
+
+
+def _folded(text: pl.Expr) -> pl.Expr:
+    return text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s_]|\.$|\b-\b", "")
 
 
 def _tokens(sql: str) -> list[_Token]:
@@ -196,10 +226,10 @@ def _kind_of(others: Sequence[_Token], columns: Sequence[str], known_kinds: Mapp
         return Kind.TEXT
     if "number" in literals:
         return Kind.NUMBER
-    if words & {"true", "false"} or (len(columns) == 1 and "null" not in words):
+    if words & {"true", "false"}:
         return Kind.FLAG
     if len(columns) < 2:
-        return Kind.TEXT
+        return Kind.TEXT if "null" in words or not columns else known_kinds.get(columns[0], Kind.FLAG)
     if known := [known_kinds[name] for name in columns if known_kinds.get(name, Kind.TEXT) != Kind.TEXT]:
         return known[0]
     if any(re.search(r"date|(^|_)dt(_|$)", name) for name in columns):
