@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from seriatim import storage
+from seriatim.analysis.results import on_current_method
 from seriatim.analysis.runs import AnyRun, as_run, extracts_of, unstored_columns
 from seriatim.errors import InputError, RunError, suggestion
 from seriatim.execution.coordinator import run_sync
@@ -37,7 +38,7 @@ def contributions(
 
     Only the tail's scenarios are projected. The options are the cluster's, as for `value`.
     """
-    run, cluster = as_run(run), ClusterOptions.of(options)
+    run, cluster = on_current_method(as_run(run)), ClusterOptions.of(options)
     cte, extracts = run.cte(level), extracts_of(run, inforce)
     keys = _keys(BY_POLICY if by is None else by, extracts)
     needed = {name for key in keys for name in key.meta.root_names()} - set(BY_POLICY)

@@ -11,6 +11,7 @@ from seriatim import storage
 from seriatim.analysis.bridging import Bridge, Mix
 from seriatim.analysis.exhibit import Exhibit
 from seriatim.analysis.projecting import Case, project_cases
+from seriatim.analysis.results import on_current_method
 from seriatim.analysis.runs import AnyRun, as_run, cells_of, extracts_of, valuation_date
 from seriatim.errors import InputError
 from seriatim.inputs.inforce.membership import with_membership
@@ -87,7 +88,13 @@ def walk(
     if any(bridge.has_other_assets for bridge in bridges.values()):
         notes.append("A prior ladder needs a yield that the current run lacks, so it changes under markets.")
     rows = {PRIOR: len(before), "exits": -len(exits), "new business": len(new), CURRENT: len(after)}
-    by_segment = _steps({PRIOR: prior.segments, **reserves, "new business": current.segments})
+    start, end = on_current_method(prior), on_current_method(current)
+    reserves = (
+        ({} if start is prior else {"method": start.segments}) | reserves | {"new business": end.segments}
+    )
+    if end is not current:
+        reserves["recorded method"] = current.segments
+    by_segment = _steps({PRIOR: prior.segments, **reserves})
     return Walk(
         f"Walk of the stochastic reserve from {valuation_date(prior)} to {valuation_date(current)}",
         _summed(by_segment).with_columns(rows=pl.col("step").replace_strict(rows, default=None)),

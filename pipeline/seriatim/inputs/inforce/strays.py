@@ -33,7 +33,8 @@ OTHER_NAMES = {
     "premiums_paid_to": r"^(ptd|((prem|premium)_)?paid_(to|through|thru)(_date|_dt)?)$",
     "quota_share": r"^(qs|ceded|cession|coinsurance|coins|reinsurance|reinsured|reins)"
     r"(_(share|pct|percent|rate))?$|^(share|pct|percent)_(ceded|reinsured)$",
-    "rating": r"^((table|substandard|mortality|mort|uw)_rating|substandard|table_rate|extra_mortality)(_\w+)?$",
+    "rating": r"^((table|substandard|mortality|mort|uw)_rating|substandard|extra_mortality)(_\w+)?$"
+    r"|^table_rate$",
     "mortality_multiplier": r"^(mortality|mort|qx?)_(mult|multiple|factor|load(ing)?|pct|percent|adj)$",
     "commission_rate": r"^(comm|commissions?)(_(pct|percent))?$",
     "acquisition_expense": r"^(acq|acquisition|initial|issue)_(cost|exp|expense)s?$",

@@ -136,7 +136,7 @@ class Condition:
     def _misspelt(
         self, cells: pl.DataFrame, emptied: Collection[str], verdict: pl.Series
     ) -> Iterator[pl.DataFrame]:
-        """Yield the cells, such as ACTIVE, that would be judged otherwise if spelt as the condition spells them."""
+        """Yield the cells, such as ACTIVE, that the condition would judge otherwise in its own spelling."""
         spellings = dict(zip(pl.select(_folded(pl.lit(self._texts))).to_series(), self._texts, strict=True))
         texts = {alias: each.column for alias, each in self._operands.items() if each.kind == Kind.TEXT}
         meant = {
