@@ -146,7 +146,9 @@ def test_select_rates_listed_by_issue_age_are_refused(issue_ages, years, ultimat
     assert table.q(45, 10) == select_rate(54, 10)
 
 
-@pytest.mark.parametrize(("first_age", "header"), [(18, "age"), (0, "attained_age")])
+@pytest.mark.parametrize(
+    ("ages", "header"), [(range(18, 121), "age"), (range(121), "age"), (range(71), "attained_age")]
+)
 def test_a_full_grid_by_attained_age_is_read(first_age, header):
     ages = range(first_age, 121)
     cells = [(age, year, select_rate(age, year)) for age in ages for year in range(1, 6)]

@@ -62,19 +62,21 @@ def _sign_of_issue_ages(ultimate: Ultimate, select: Select) -> str | None:
     """Return the reason to think that the ages of the select rates are issue ages, if there is one."""
     if not select:
         return None
+    first_year, last_year = min(year for _, year in select), max(year for _, year in select)
+    last_rates = {age: rate for (age, year), rate in select.items() if year == last_year}
+    # A grid by attained age may be filled in at every age. Its rates then run into that age's ultimate rate.
+    above = [rate > ultimate[age] for age, rate in last_rates.items() if age in ultimate]
+    rises = sum(rate > select.get((age, first_year), rate) for age, rate in last_rates.items())
+    meets_ultimate = bool(above) and not (2 * sum(above) > len(above) and 2 * rises > len(last_rates))
+    if meets_ultimate and max(last_rates) >= CLOSING_AGE:  # these are too old to be issue ages
+        return None
     age, year = min(select, key=lambda cell: cell[0] - cell[1])
     if age < year - 1:
         return f"no one is aged {age} in policy year {year}"
-    first_year, last_year = min(year for _, year in select), max(year for _, year in select)
-    last_rates = {age: rate for (age, year), rate in select.items() if year == last_year}
-    # By attained age, each policy year's rates start a year of age later, unless the grid was filled in.
+    # Unless it was filled in, each policy year's rates start a year of age later.
     if first_year == last_year or min(last_rates) > min(age for age, _ in select):
         return None
-    # A filled grid shows its ages by running into ultimate rates of the same age, which go on to old age.
-    above = [rate > ultimate[age] for age, rate in last_rates.items() if age in ultimate]
-    rises = sum(rate > select.get((age, first_year), rate) for age, rate in last_rates.items())
-    overshoots = 2 * sum(above) > len(above) and 2 * rises > len(last_rates)
-    if above and not overshoots and (max(ultimate) > max(last_rates) or max(ultimate) >= CLOSING_AGE):
+    if meets_ultimate and max(ultimate) > max(last_rates):
         return None
     return f"policy years {first_year} and {last_year} both start at age {min(last_rates)}"
 
