@@ -149,8 +149,7 @@ def test_select_rates_listed_by_issue_age_are_refused(issue_ages, years, ultimat
 @pytest.mark.parametrize(
     ("ages", "header"), [(range(18, 121), "age"), (range(121), "age"), (range(71), "attained_age")]
 )
-def test_a_full_grid_by_attained_age_is_read(first_age, header):
-    ages = range(first_age, 121)
+def test_a_full_grid_by_attained_age_is_read(ages, header):
     cells = [(age, year, select_rate(age, year)) for age in ages for year in range(1, 6)]
     assert load_mortality_table(select_frame(cells, ages).rename({"age": header})).q(45, 3) == select_rate(
         47, 3
