@@ -2,12 +2,14 @@
 
 import math
 
+import numpy as np
 import pytest
 
 import seriatim
-from interface.snippets import ROWS, event_of, valuation_of
+from interface.snippets import ROWS, checked_rows, event_of, valuation_of
 from seriatim import InputError, InsuredPolicy, Product
 from seriatim.valuation import own_products
+from seriatim_kernels.engine.interpreter import first_failure
 from support import one_plan, scenario_frame
 
 
@@ -77,3 +79,22 @@ def test_check_finds_the_row_with_the_greatest_input():
     rows = [ROWS[0] | {"face_amount": 2e6 if row == 70 else 1000.0 + row} for row in range(1, 100)]
     with pytest.raises(InputError, match=r"P70 in month 0 on scenario \d, .*above the retention"):
         seriatim.check(valuation_of(event, rows))
+
+
+@pytest.mark.parametrize(
+    ("snippet", "message"),
+    [
+        ("face % month.index > 5", "ZeroDivisionError"),
+        ("x**-1 > 5", "ZeroDivisionError"),
+        ("x**0.5 > 0.1", "no fractional power"),
+        ("math.pow(x, year / 2) > 0.1", "math domain error"),
+        ("math.sqrt(x) > 0.1", "math domain error"),
+        ("min(math.exp(face), 1)", "OverflowError"),
+        ("min(10**face, 1)", "OverflowError"),
+        ("max(-5, np.log(x)) > -6", "not a number"),
+        ("if policy.band == 2:\n    paid = 1", "UnboundLocalError"),
+    ],
+)
+def test_the_formulas_hold_each_way_of_failing(unsampled, snippet, message):
+    [(formulas, rows)] = checked_rows(valuation_of(event_of(snippet)))
+    assert message in str(first_failure(formulas, rows, 0, np.arange(2)))

@@ -200,9 +200,7 @@ def test_replacing_an_event_that_is_not_there_is_an_error():
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize(
-    "formula", [lambda x: np.exp(1000 * x), lambda x: np.log(x), lambda x: min(np.sqrt(x), 1)]
-)
+@pytest.mark.parametrize("formula", [lambda x: np.exp(1000 * x), lambda x: np.log(x), lambda x: np.sqrt(x)])
 def test_nan_and_infinity_never_reach_a_result(formula):
     def pay(policy, month, state):
         state.expenses = state.policies * formula(month.series("x"))

@@ -34,6 +34,7 @@ EQUAL = [
     "np.where(x > 0, x, 0.5)",
     "np.dot([0.6, 0.4], [x, 0.003]) + np.sum([x, 1])",
     "np.isscalar(x) + np.isscalar(policy.smoker)",
+    "from math import exp\npaid = exp(x)",
     "np.polyval([1, 2, 3], x)",
     "np.float64(2) * x + np.int64(3) * year",
     # Conditions.
@@ -257,6 +258,7 @@ REFUSED = [
     ("try:\n    paid = int(x)\nexcept TypeError:\n    raise ValueError('no')", LOOK_UP),
     ("try:\n    paid = np.tanh(x)\nexcept Exception:\n    paid = 0", "tanh is not available"),
     ("try:\n    paid = np.isnan(x) + 1\nexcept TypeError:\n    paid = 0", f"{DIFFERS}|{TYPE}"),
+    ("np.isfinite(x)", "write it with arithmetic"),
     ("face.is_integer()", "is_integer is not available"),
     ("(x > 0) & (year > 1)", "write `and`"),
     ("policy.band == 'low'", "a choice as its number"),

@@ -77,6 +77,8 @@ class Branches:
         self.graph = graph
         self.refusal: Refusal | None = None
         self.text_at: Place | None = None
+        self.may_hold_nan = False
+        """Whether an event has used a function of NumPy's that gives NaN in place of an exception."""
         self._decided: dict[int, bool] = {}
         self._failures: dict[Failure, int] = {}
         self._ways = 0

@@ -46,7 +46,8 @@ def without_idle_adjustments(formulas: Formulas, columns: Mapping[str, NDArray[A
 
     def folded(phase: Phase) -> Phase:
         parts = (phase.state, phase.measures)
-        return Phase(*({name: moved[step] for name, step in part.items()} for part in parts))
+        state, measures = ({name: moved[step] for name, step in part.items()} for part in parts)
+        return Phase(state, measures)
 
     return replace(
         formulas,

@@ -9,6 +9,7 @@ from types import FrameType
 from typing import NamedTuple
 
 _TRACER = ("seriatim_kernels.formulas.", "seriatim_kernels.interface.", "seriatim_kernels.engine.")
+_OURS = ("seriatim", "seriatim_kernels")
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
@@ -35,7 +36,7 @@ def is_built_in(code: object) -> bool:
 def is_library(module: str) -> bool:
     package = module.partition(".")[0]
     if file := getattr(sys.modules.get(package), "__file__", None):
-        return package != "__main__" and (file.startswith(_INSTALLED) or package.startswith("seriatim"))
+        return package != "__main__" and (file.startswith(_INSTALLED) or package in _OURS)
     return package in sys.stdlib_module_names
 
 

@@ -1,5 +1,6 @@
 """The stand-in for a number while an event is recorded. It does what a float does, or refuses."""
 
+import functools
 import math
 import sys
 import traceback
@@ -61,12 +62,21 @@ def exp(value: "Quantity") -> "Quantity":
 def log(value: "Quantity", base: "Quantity | None" = None) -> "Quantity":
     if (value.constant or 0) <= 0:
         (value <= 0).raises(ValueError("math domain error"))
-    return value.log() if base is None else value.log() / log(base)
+    return value.apply("log") if base is None else value.apply("log") / log(base)
 
 
 def sqrt(value: "Quantity") -> "Quantity":
     (value < 0).raises(ValueError("math domain error"))
-    return value.sqrt()
+    return value.apply("sqrt")
+
+
+def extreme(operation: str, *values: "Quantity") -> "Quantity":
+    """Record `min` or `max`. Python's result for a NaN depends on the order, so that stops the run."""
+    result = functools.reduce(lambda one, other: one.apply(operation, other), values)
+    if result.branches.may_hold_nan:
+        error = ValueError("min or max was given a value that is not a number")
+        result.apply("unequal", result).raises(error, catchable=False)
+    return result
 
 
 def _refusing(message: str) -> Callable[..., NoReturn]:
@@ -153,9 +163,11 @@ class Quantity:
         return self.apply("exp")
 
     def log(self) -> "Quantity":
+        self.branches.may_hold_nan = True
         return self.apply("log")
 
     def sqrt(self) -> "Quantity":
+        self.branches.may_hold_nan = True
         return self.apply("sqrt")
 
     def __bool__(self) -> bool:

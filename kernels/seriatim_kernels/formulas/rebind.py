@@ -28,10 +28,6 @@ def _noting(original: Callable[..., Any], note: Callable[..., Any]) -> Callable[
     return either
 
 
-def _folding(operation: str) -> Callable[..., Quantity]:
-    return lambda *values: functools.reduce(lambda a, b: a.apply(operation, b), values)
-
-
 class _Type:
     """Stands for `type`, which would give a stand-in's own class and not float."""
 
@@ -48,6 +44,11 @@ def _print(*_: object, **__: object) -> None:
     raise Refusal("an event cannot print; set a quantity on the state, and see it with seriatim.trace")
 
 
+def _import(*arguments: Any, **options: Any) -> Any:
+    module = __import__(*arguments, **options)
+    return _STAND_INS.get(id(module), module)
+
+
 def _refuse_identity_tests(function: FunctionType) -> None:
     """No stand-in can answer `is True`, which would quietly be false."""
     for (given, _), (test, place) in pairwise(instructions(function.__code__)):
@@ -56,8 +57,8 @@ def _refuse_identity_tests(function: FunctionType) -> None:
 
 
 _NOTES: dict[Callable[..., Any], Callable[..., Any]] = {
-    min: _folding("smaller"),
-    max: _folding("larger"),
+    min: functools.partial(quantity.extreme, "smaller"),
+    max: functools.partial(quantity.extreme, "larger"),
     math.exp: quantity.exp,
     math.log: quantity.log,
     math.sqrt: quantity.sqrt,
@@ -65,7 +66,7 @@ _NOTES: dict[Callable[..., Any], Callable[..., Any]] = {
 }
 _STAND_INS: dict[int, Any] = {id(original): _noting(original, note) for original, note in _NOTES.items()}
 _STAND_INS[id(math)] = SimpleNamespace(**{n: _STAND_INS.get(id(v), v) for n, v in vars(math).items()})
-_STAND_INS |= {id(type): _Type(), id(print): _print}
+_STAND_INS |= {id(type): _Type(), id(print): _print, id(__import__): _import}
 _BUILTINS = {name: _STAND_INS.get(id(value), value) for name, value in vars(builtins).items()}
 
 

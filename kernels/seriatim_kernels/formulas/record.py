@@ -14,7 +14,7 @@ from seriatim_kernels.formulas.measures import CASH_VALUE, measures_of
 from seriatim_kernels.formulas.netting import netted
 from seriatim_kernels.formulas.places import Place, is_built_in
 from seriatim_kernels.formulas.purity import Surroundings
-from seriatim_kernels.formulas.quantity import Quantity
+from seriatim_kernels.formulas.quantity import FUNCTIONS, Quantity
 from seriatim_kernels.formulas.rebind import rebound
 from seriatim_kernels.formulas.stand_ins import StateStandIn, month_stand_in, policy_stand_in
 from seriatim_kernels.formulas.units import Events, RecordedEvent, check_units, pointing_at
@@ -211,6 +211,8 @@ def _problem_in(error: Exception) -> tuple[str, Place | None]:
     if isinstance(error, Refusal):
         return str(error), error.place
     problem, place = Failure.of(error)
+    if isinstance(error, TypeError) and ("ufunc" in problem or "Quantity" in problem):
+        problem += f"; write it with arithmetic, {FUNCTIONS}"
     if isinstance(error, AttributeError):
         problem = str(error)
         if error.obj is None and "NoneType" in problem:

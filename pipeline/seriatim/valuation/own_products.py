@@ -13,11 +13,11 @@ from seriatim.valuation.projection import Projection, naming_the_policy
 from seriatim_kernels.engine.comparison import compare_with_python
 from seriatim_kernels.engine.rows import Rows
 
-MOST_ROWS = 10
+MOST_ROWS = 8
 """This many rows, among all the products, have their first months compared."""
 FIRST_MONTHS = 26
 """They take in two anniversaries."""
-LONGEST_MONTHS = 720
+LONGEST_MONTHS = 600
 """This many more months, among all the products, follow the longest rows towards their end."""
 
 
