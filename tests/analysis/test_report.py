@@ -29,7 +29,9 @@ def browser():
 def reported(run, block, with_plans, tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     current = with_plans(block, T={"segment": MARKUP}).replace(
-        valuation_date=date(2027, 3, 31), inforce=block.inforce[1:].with_columns(agent=pl.lit(FORMULA))
+        valuation_date=date(2027, 3, 31),
+        inforce=block.inforce[1:].with_columns(agent=pl.lit(FORMULA)),
+        keep_columns=["agent"],
     )
     current = seriatim.value(current, folder / "run", progress=False)
     shocks = seriatim.sensitivities(current, {MARKUP: seriatim.Shock("yields", plus=0.01)})
@@ -111,7 +113,7 @@ def test_figures_that_the_summary_adds_are_shown(run, tmp_path, monkeypatch):
 def test_it_writes_over_no_input_or_other_kind_of_file(block, run, tmp_path):
     block.inforce.write_excel(inforce := tmp_path / "inforce.xlsx")
     from_workbook = seriatim.value(block.replace(inforce=inforce), progress=False)
-    with pytest.raises(seriatim.InputError, match="one of the valuation's inputs"):
+    with pytest.raises(seriatim.InputError, match="another of this command's files"):
         seriatim.report(from_workbook, tmp_path / "r.html", workbook=inforce)
     with pytest.raises(seriatim.InputError, match=r"named like report\.html"):
         seriatim.report(run, tmp_path / "valuation.toml")
@@ -123,4 +125,4 @@ def test_without_the_extra_the_message_names_it(run, tmp_path):
     script = "import sys; sys.modules['altair'] = None; from seriatim.cli import main; main()"
     command = [sys.executable, "-c", script, "report", str(run.record.folder), "--out", tmp_path / "r.html"]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 2 and "seriatim[report]" in done.stderr and "Traceback" not in done.stderr
+    assert done.returncode == 2 and "the report extra" in done.stderr and "Traceback" not in done.stderr

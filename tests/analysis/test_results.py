@@ -61,7 +61,9 @@ def test_groups_by_a_column_that_the_model_does_not_read_and_by_an_expression():
         {"face_amount": face, "Sales Region": region, "policy_count": count}
         for face, region, count in [(1e3, "north", 1), (2e3, "north", 1), (5e3, None, 2), (9e3, "west", 0)]
     ]
-    valuation = one_plan(rows=rows, mortality_tables={"table": flat_table(0.1)})
+    valuation = one_plan(
+        rows=rows, mortality_tables={"table": flat_table(0.1)}, keep_columns=["Sales Region"]
+    )
     run, die = seriatim.value(valuation, chunk_rows=3, progress=False), 1 - 0.9 ** (59 / 12)
     shares = seriatim.contributions(run, "Sales Region", progress=False)
     assert shares["sales_region"].to_list() == ["north", "west", None]

@@ -35,7 +35,7 @@ def test_each_shock_is_the_valuation_edited_by_hand(run, block, with_plans):
         Shock("lapse_rate", times=1),
     ) == valued(
         with_plans(block, T=heavier, A=heavier),
-        with_column(more_lapses, (lapse * 1.5).clip(0, 1)),
+        with_column(more_lapses, (lapse * 150).clip(0, 100)).replace(percent_columns=["lapse_rate"]),
         with_column(with_plans(block, T={"lapse_rate": 0.2}), lapse.replace(0.9, None)),
         with_column(block, pl.col("account_value") * pl.when(fund="us").then(0.8).otherwise(0.9)),
         with_plans(block, A=heavier).replace(scenarios=lower_yields),
