@@ -31,6 +31,13 @@ TERM = row("active", "2025-01-01", "2027-01-01")
         (TERM, row("suspended", "2026-09-04", "2026-09-04"), False),
         (TERM | {"as_of": "2026-09-01"}, row("revoked", as_of="2026-09-03"), False),
         (TERM | {"as_of": "2026-09-01"}, row("revoked", as_of="2026-09-01"), False),
+        (TERM | {"as_of": "2026-09-02"}, row("revoked", "2026-09-03", as_of="2026-09-01"), False),
+        (
+            TERM | {"as_of": "2026-09-03"},
+            row("suspended", "2026-09-01", "2026-09-30", as_of="2026-09-01"),
+            False,
+        ),
+        (TERM | {"as_of": "2026-09-03"}, row("suspended", "2026-08-01", as_of="2026-08-01"), True),
         (TERM | {"catastrophe": "ida"}, row("revoked"), False),
         (TERM | {"catastrophe": "ida"}, row("expired"), True),
         (TERM, row("revoked", catastrophe="ida"), True),

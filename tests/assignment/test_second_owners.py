@@ -73,7 +73,15 @@ def test_an_empty_ledger_name_is_refused():
 @pytest.mark.parametrize("state", ["TX", "LA"], ids=["owned", "queued"])
 @pytest.mark.parametrize(
     ("first", "again"),
-    [("CLM-A7", "clm-a7"), ("00123", "123"), ("7", "007"), ("123", "123.0"), ("C-01", "C1"), ("=1", "'=1")],
+    [
+        ("CLM-A7", "clm-a7"),
+        ("00123", "123"),
+        ("7", "007"),
+        ("123", "123.0"),
+        ("C-01", "C1"),
+        ("1000", "1,000"),
+        ("=1", "'=1"),
+    ],
 )
 def test_an_id_that_comes_again_in_another_spelling_is_refused(first, again, state, ledger):
     run([claim(first, loss_state=state)], roster("a"), ledger)
@@ -106,6 +114,17 @@ def test_a_closed_claim_gets_no_owner(ledger):
     assert run([claim("1", status="Closed")], roster("a"), ledger).assigned == 0
     with pytest.raises(InputError, match="does not say that the claim is open"):
         run([claim("2", status="Closed")], roster("a"), ledger)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        *({"status": word} for word in ("In Progress", "FNOL", "under_review", "Re-opened")),
+        *({name: "4"} for name in ("cost_center", "estimated_completion_date", "sum_insured_amount")),
+    ],
+)
+def test_the_other_columns_of_a_claims_system_do_not_stop_an_open_claim(column, ledger):
+    assert outcomes(run([claim("1", **column)], roster("a"), ledger)) == {"1": "a"}
 
 
 def test_refreshed_counts_need_the_entry_that_they_include(ledger):

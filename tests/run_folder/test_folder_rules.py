@@ -39,10 +39,11 @@ def test_a_finished_run_needs_no_cluster_and_keeps_its_record(value, out, digest
     assert run.digest == seriatim.verify(out).digest == digest
 
 
-def test_an_edited_summary_is_not_believed(value, out, digest):
+@pytest.mark.parametrize("edit", [{"digest": "0" * 64}, {"minimum_reserve": 5.0}, {"chunks": "all"}])
+def test_an_edited_summary_is_not_believed(edit, value, out, digest):
     value()
-    (out / "summary.json").write_text(json.dumps(summary_of(out) | {"digest": "0" * 64}))
-    assert value().digest == summary_of(out)["digest"] == digest
+    (out / "summary.json").write_text(json.dumps(summary_of(out) | edit))
+    assert value().digest == summary_of(out)["digest"] == seriatim.verify(out).digest == digest
 
 
 @pytest.mark.parametrize(
@@ -215,7 +216,7 @@ def test_a_run_that_would_replace_a_users_file_is_refused(value, out):
     (out / "cashflows.parquet").write_text("mine")
     assert "cashflows.parquet is in the folder, but is no part of the run" in repr(seriatim.verify(out))
     before = contents(out)
-    with pytest.raises(InputError, match=r"cashflows\.parquet is not part of the run there"):
+    with pytest.raises(InputError, match=r"cashflows\.parquet is not in the manifest of the run there"):
         value(overwrite=True, detail=True)
     assert contents(out) == before
 

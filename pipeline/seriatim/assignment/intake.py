@@ -26,15 +26,19 @@ KINDS = {
 # Passing over a column such as `amount` or `priority` would switch a rule off.
 OTHER_NAMES = {
     "severity": r"severit|priorit|urgen|^sev(_|$)",
-    "estimate": r"estimat|^(?!.*(paid|payment|deductible|limit|coverage|premium|date|type|description|id$))"
-    r".*(amount|(^|_)(amt|reserves?|incurred|cost)(_|$))"
+    "estimate": r"^(?!.*(paid|payment|deductible|limit|coverage|insured|mortgage|premium|cent(er|re)|code"
+    r"|date|days|type|description|id$)).*(estimat|amount|(^|_)(amt|reserves?|incurred|cost)(_|$))"
+    r"|^(?!.*(date|days)).*estimate(d_(insured_)?(loss|payment)|$)"
     r"|^((total|gross|claim|loss)_)?(value|loss|damages?|exposure)(_usd)?$",
     "required_skills": r"skill|specialt|certification",
     "preferred_skills": r"(prefer|desir|optional).*skill",
     "catastrophe": CATASTROPHE,
     "status": r"^(claim_)?status(_|$)|^(is_|date_)?closed(_|$)|^close_date$|^(is_)?open$",
 }
-OPEN = ("open", "opened", "reopened", "re-opened", "new", "active", "pending", "reported", "unassigned", "o")
+OPEN = (
+    r"(?i)^(o|(re.?)?open(ed)?|new|active|pending|reported|unassigned|submitted|received|fnol"
+    r"|(in|under).?(progress|review|investigation))$"
+)
 MOST_SEVERE = 10**9
 
 
@@ -92,7 +96,7 @@ class Intake:
 
     def refuse_closed(self, has_owner: Callable[[str], bool]) -> None:
         """A closed claim would take an adjuster's place. One that has an owner already changes nothing."""
-        closed = self._table.frame.filter(~pl.col("status").str.to_lowercase().is_in(OPEN))["claim_id"]
+        closed = self._table.frame.filter(~pl.col("status").str.contains(OPEN))["claim_id"]
         problem = "does not say that the claim is open; write open, or drop the row"
         self._refuse("status", {claim_id for claim_id in closed if not has_owner(claim_id)}, problem)
 

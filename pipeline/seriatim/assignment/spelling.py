@@ -35,4 +35,6 @@ def near_misses(written: Collection[str], known: Collection[str]) -> dict[str, s
 def _loosely(id: str) -> str:
     text = unicodedata.normalize("NFKC", id).casefold()
     text = re.sub(r"^(\d+)\.0$", r"\1", text)  # a column of whole numbers that became floats
+    if re.fullmatch(r"\d{1,3}(,\d{3})+", text):  # a number that was given thousands separators
+        text = text.replace(",", "")
     return " ".join(word.lstrip("0") or "0" for word in re.findall(r"[^\W\d_]+|\d+", text)) or text

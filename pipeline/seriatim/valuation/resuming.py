@@ -6,6 +6,7 @@ import json
 import re
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from seriatim.errors import InputError, RunError
 from seriatim.inputs.block import Block
@@ -85,11 +86,10 @@ def already_finished(wanted: Manifest, folder: Folder) -> Run | None:
     except RunError:
         return None
     # No hash covers the summary, so its figures are worked out again.
-    rebuilt = Run.reserved(record.manifest, record, run.chunks).summary()
-    if any(summary.get(key) != figure for key, figure in rebuilt.items()):
-        return None
     total = len(run.manifest.chunks)
-    run.chunks.update(total=total, computed=0, reused=total)
+    run = replace(run, chunks={"total": total, "computed": 0, "reused": total})
+    if summary | {"chunks": run.chunks} != Run.reserved(record.manifest, record, run.chunks).summary():
+        return None
     folder.write(SUMMARY, as_json(json.loads(folder.read(SUMMARY) or b"") | {"chunks": run.chunks}))
     return run
 
@@ -127,8 +127,8 @@ class Takeover:
         converted = [number for number, extract in enumerate(block.extracts) if extract.part.converted]
         if taken := sorted(_planned_files(manifest, converted).intersection(self._names) - {*self._owned}):
             raise InputError(
-                f"{folder}/{taken[0]} is not part of the run there, and the new run would replace it. "
-                "Move it, or choose another folder."
+                f"{folder}/{taken[0]} is not in the manifest of the run there, so it may be your own, and "
+                "the new run would replace it. Move it, or choose another folder."
             )
 
     def stale(self, kept: Mapping[str, Folder]) -> list[str]:

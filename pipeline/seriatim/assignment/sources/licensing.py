@@ -31,7 +31,7 @@ def licenses_from(rows: Iterable[tuple[License, str | None]]) -> Licenses:
         left = [held]
         for row, status in withdrawals.get((held.adjuster_id, held.state), ()):
             applies = row.catastrophe == held.catastrophe or (row.catastrophe is None and status in SANCTIONS)
-            if applies and not _is_granted_after(held, row):
+            if applies and not _is_granted_after(held, row, status):
                 last = row.expires if status in TEMPORARY else None
                 left = [part for whole in left for part in _outside(whole, row.starts, last)]
         licenses += left
@@ -41,10 +41,14 @@ def licenses_from(rows: Iterable[tuple[License, str | None]]) -> Licenses:
     return Licenses(as_of=as_of, licenses=tuple(licenses))
 
 
-def _is_granted_after(held: License, withdrawal: License) -> bool:
+def _is_granted_after(held: License, withdrawal: License, status: str) -> bool:
     """Only dates can show a reinstatement: the order of rows means nothing."""
     if held.as_of and withdrawal.as_of and held.as_of > withdrawal.as_of:
-        return True
+        # A confirmation says nothing of a withdrawal that is yet to begin, and a suspended licence is still
+        # on the register, so a suspension with an end is served to that end.
+        has_begun = withdrawal.starts is None or withdrawal.starts < held.as_of
+        if has_begun and not (status == "suspended" and withdrawal.expires):
+            return True
     if withdrawal.expires:
         return bool(held.starts and held.starts >= withdrawal.expires)
     return bool(held.starts and withdrawal.starts and held.starts > withdrawal.starts)

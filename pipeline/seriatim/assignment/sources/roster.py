@@ -74,7 +74,17 @@ LICENSE_NAMES = {
     "status": r"status|standing|^(is_)?((in)?active|valid)$|revo[kc]|suspen|cancel",
 }
 LEAVE_NAMES = {"ends": rf"{ENDS}|return|last_day"}
-AT_WORK = ("active", "available", "current", "employed", "a")
+AT_WORK = (
+    "active",
+    "available",
+    "current",
+    "employed",
+    "full-time",
+    "full time",
+    "part-time",
+    "part time",
+    "a",
+)
 
 TABLES = ("adjusters", "licenses", "conflicts", "leave")
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
