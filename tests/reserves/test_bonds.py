@@ -166,7 +166,16 @@ def test_columns_that_only_describe_a_bond_or_are_kept_change_nothing():
         (bonds(1, portfolio=PORTFOLIO.with_columns(par_value=1)), "not as prices"),
         *(
             (bonds(1, portfolio=PORTFOLIO.with_columns(pl.lit(250).alias(name))), "did you mean par_value")
-            for name in ("face_value", "par", "Par Amount", "face_amount", "notional_amount", "Current Face")
+            for name in (
+                "face_value",
+                "par",
+                "Par Amount",
+                "face_amount",
+                "notional_amount",
+                "Current Face",
+                "maturity_value",
+                "redemption_value",
+            )
         ),
         (bonds(1, portfolio=PORTFOLIO.with_columns(expected_loss=0.01)), "did you mean default_cost"),
         *(

@@ -22,7 +22,8 @@ Cost = Annotated[float, Field(strict=True, ge=0, le=HIGHEST_COST)]
 REQUIRED = {"book_value": Kind.NUMBER, "coupon_rate": Kind.NUMBER, "maturity_date": Kind.DATE}
 OPTIONAL = {"par_value": Kind.NUMBER, "default_cost": Kind.NUMBER}
 OTHER_NAMES = {
-    "par_value": r"(^|_)(par|face|notional|nominal|principal)(val|value|amt|amount)?(_|$)",
+    "par_value": r"(^|_)(par|face|notional|nominal|principal)(val|value|amt|amount)?(_|$)"
+    r"|(redemption|maturity)_(value|amt|amount)",
     "default_cost": r"(^|_)defaults?(_|$)|(expected|credit)_loss",
 }
 UNMODELLED = {
