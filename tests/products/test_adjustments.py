@@ -1,5 +1,6 @@
 """Ratings, the timing of lapses, fund expenses and improvement, against figures worked by hand."""
 
+import dataclasses
 from datetime import date
 
 import polars as pl
@@ -231,8 +232,48 @@ def test_a_doubtful_rate_is_no_fault_on_a_row_that_does_not_read_it():
     assert found["net_cashflow"][0] == pytest.approx(1)
 
 
-def test_a_product_cannot_give_an_adjustment_a_second_meaning():
-    with pytest.raises(TypeError, match="Rated declares rating"):
+class OwnRating:
+    rating: float = number("the table number", default=0)
 
-        class Rated(term.policy):
-            rating: float = number("the table number", default=0)
+
+def test_a_product_cannot_give_an_adjustment_a_second_meaning():
+    class Rated(term.policy):
+        rating: float = number("the table number", default=0)
+
+    class RatedByMixin(OwnRating, term.policy):
+        pass
+
+    for policy in (Rated, RatedByMixin):
+        with pytest.raises(InputError, match="declares rating, which the built-in set_mortality_rate"):
+            seriatim.check(one_plan(dataclasses.replace(term, policy=policy)))
+
+
+def test_a_helper_that_applies_a_redeclared_adjustment_is_found():
+    class Timed(term.policy):
+        lapse_timing: float = number("the month of lapse", default=0)
+
+    with pytest.raises(InputError, match="declares lapse_timing, which the built-in lapsing_share"):
+        seriatim.check(one_plan(dataclasses.replace(term, policy=Timed)))
+
+
+def test_a_product_may_declare_an_adjustment_that_only_its_own_events_apply():
+    class Rated(OwnRating, term.policy):
+        pass
+
+    def rate_by_table(policy, month, state):
+        state.mortality_rate = month.q(policy.mortality_table) * (1 + 0.25 * policy.rating)
+
+    product = term.replace("set_mortality_rate", with_=rate_by_table, policy=Rated)
+    tables = {"table": flat_table(0.1)}
+    found = flows(one_plan(product, [{"rating": 0}, {"rating": 4}], mortality_tables=tables))
+    assert found["policies"][12] == pytest.approx(0.9 + 0.8)
+
+
+def test_the_fund_expense_is_not_the_insurers_when_a_user_counts_the_fund_income():
+    def count_income(policy, month, state):
+        state.fund_income = state.policies * state.interest
+
+    product = variable_annuity.replace("count_fund_income", with_=count_income)
+    plan = {"account_fee": 0.012, "fund_expense": 0.009}
+    found = flows(one_plan(product, plan=plan, scenarios=scenario_frame(120, ust_1y=0, us=0.01)))
+    assert found["net_cashflow"][0] == pytest.approx(1000 * 0.012 / 12)

@@ -139,7 +139,7 @@ def test_policies_accounts_and_cash_roll_forward(product, seed):
         separate = product.startswith("variable")
         held = policies * account * separate
         assert_equal(trace["separate_account"], held, held.max())
-        moved_in = np.append(held[1:], 0) - held - trace["fund_income"]
+        moved_in = np.append(held[1:], 0) - held - trace["fund_income"] + trace["fund_manager_fees"]
         cash = trace["premiums"] - sum(trace[amount] for amount in OUTGO)
         assert_equal(trace["net_cashflow"], cash - moved_in, max(held.max(), np.abs(cash).max()))
 

@@ -23,7 +23,7 @@ def measures_of(
         net_cashflow -= end[name]
     if separate_account:
         held_after = 0 if matures else end["policies"] * end["account"]
-        net_cashflow -= held_after - held_before - end["fund_income"]
+        net_cashflow -= held_after - held_before - (end["fund_income"] - end["fund_manager_fees"])
     return {
         "policies": policies.of(0) if matures else policies,
         **{name: end[name] for name in ("premiums", *OUTGO)},

@@ -18,7 +18,13 @@ from seriatim_kernels.formulas.quantity import FUNCTIONS, Quantity
 from seriatim_kernels.formulas.rebind import rebound
 from seriatim_kernels.formulas.stand_ins import StateStandIn, month_stand_in, policy_stand_in
 from seriatim_kernels.formulas.units import Events, RecordedEvent, check_units, pointing_at
-from seriatim_kernels.interface.inputs import InsuredPolicy, groups_of, inputs_of, unknown_links
+from seriatim_kernels.interface.inputs import (
+    InsuredPolicy,
+    groups_of,
+    inputs_of,
+    redeclared_adjustments,
+    unknown_links,
+)
 from seriatim_kernels.interface.month import Month
 from seriatim_kernels.interface.product import Event, Product, ProductError
 from seriatim_kernels.interface.state import CASH_FLOWS, balances_of, quantities_of
@@ -87,6 +93,7 @@ class _Recorder:
         opening = self.opening()
         monthly = self.month_of("monthly")
         maturity = self.month_of("maturity") if product.maturity else None
+        self.refuse_second_meanings()
         steps = tuple(self.branches.graph.steps)
         idle = self.idle_balances(opening, [monthly, *([maturity] if maturity else [])])
         for phase in filter(None, (opening, monthly, maturity)):
@@ -106,6 +113,16 @@ class _Recorder:
             monthly,
             maturity,
         )
+
+    def refuse_second_meanings(self) -> None:
+        """Refuse a user's own declaration of an adjustment, if a built-in event would apply it as well."""
+        for key in redeclared_adjustments(self.product.policy):
+            for function in filter(is_built_in, self.called):
+                if key in function.__code__.co_names:
+                    raise ProductError(
+                        f"Product {self.product.name} declares {key}, which the built-in {function.__name__} "
+                        "already applies. Remove your declaration and its use, or give it another name."
+                    )
 
     def idle_balances(self, opening: Phase, phases: Sequence[Phase]) -> list[str]:
         """Those of features that are left out: nothing sets them or reads them."""

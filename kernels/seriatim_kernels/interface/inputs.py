@@ -153,6 +153,17 @@ def unknown_links(inputs: Mapping[str, Input]) -> list[str]:
     ]
 
 
+def redeclared_adjustments(declared: type) -> list[str]:
+    """Return the adjustments that the class inherits, but has replaced with a declaration of its own."""
+    current = _declarations(declared)
+    return [
+        name
+        for ancestor in declared.__mro__
+        for name, value in vars(ancestor).items()
+        if isinstance(value, Input) and value.adjustment and current[name] is not value
+    ]
+
+
 def _declarations(declared: type) -> dict[str, Any]:
     return {name: value for ancestor in reversed(declared.__mro__) for name, value in vars(ancestor).items()}
 
@@ -167,15 +178,6 @@ class Policy:
     net_premium_reserve: float = number(
         "per policy, before reinsurance, if it is worked out elsewhere", optional=True
     )
-
-    def __init_subclass__(cls) -> None:
-        """Refuse a second meaning for an adjustment, which the built-in events would apply as well."""
-        for key in vars(cls):
-            if isinstance(inherited := getattr(super(cls, cls), key, None), Input) and inherited.adjustment:
-                raise TypeError(
-                    f"{cls.__name__} declares {key}, which the built-in events already apply. "
-                    "Remove your declaration and its use, or give it another name."
-                )
 
 
 class InsuredPolicy(Policy):

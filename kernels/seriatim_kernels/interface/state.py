@@ -12,6 +12,7 @@ CASH_FLOWS = (
     "expenses",
     "commissions",
     "fund_income",
+    "fund_manager_fees",
 )
 
 
@@ -42,6 +43,8 @@ class State:
     commissions: float
     fund_income: float
     """What the separate account earned."""
+    fund_manager_fees: float
+    """What left the separate account for the fund's manager, and so never reaches the insurer."""
 
 
 def quantities_of(declared: type[State]) -> list[str]:

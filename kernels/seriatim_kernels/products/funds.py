@@ -56,8 +56,7 @@ def monthly_fee(policy: FundPolicy) -> float:
 
 
 def pay_fund_manager(policy: FundPolicy, state: FundState) -> None:
-    """Take the manager's part of the fee out of the fund's income, so that the insurer never receives it."""
-    state.fund_income -= state.policies * (policy.fund_expense / 12) * state.account
+    state.fund_manager_fees = state.policies * (policy.fund_expense / 12) * state.account
 
 
 def earn_returns(policy: FundPolicy, month: Month, state: FundState) -> None:
@@ -72,4 +71,4 @@ def earn_returns(policy: FundPolicy, month: Month, state: FundState) -> None:
 
 def count_fund_income(policy: FundPolicy, month: Month, state: FundState) -> None:
     """Those who stay earn the month's interest, and those who left earned half of it."""
-    state.fund_income += state.interest * (state.policies + (state.deaths + state.lapses) / 2)
+    state.fund_income = state.interest * (state.policies + (state.deaths + state.lapses) / 2)
