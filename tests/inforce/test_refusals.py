@@ -223,6 +223,7 @@ def test_the_command_lists_every_problem_at_once_and_writes_the_rejects(tmp_path
     "settings",
     [
         {"rows": [{"segment": "east\x1b[2J"}]},
+        {"rows": [{"policy_id": "P\x1b[2J"}]},
         {"plan": {"segment": "east\x0b"}},
         {"segments": {"east\x1b": {}}},
         {"plans": {"T\x0020": {"product": "term"}}},

@@ -57,6 +57,8 @@ def forms(tmp_path_factory):
         ("review_date IN ('2027-03-15')", 2000),
         ("extract(year from review_date) = 2025", 30_000),
         ("review_date < issue_date", 30_000),
+        ("2000 BETWEEN 1 AND face AND code <> '02'", 402_000),
+        ("'2027-01-01' BETWEEN issue_date AND coalesce(review_date, '2099-01-01')", 402_900),
         ("code = '01'", 400_900),
         ("code = 1", 402_900),
         ("premium_paid > face", 900),
@@ -139,3 +141,14 @@ def test_every_use_of_a_run_sees_only_the_rows_kept(tmp_path):
     ]
     with pytest.raises(seriatim.InputError, match="3"):
         seriatim.trace(run, "3", 1)
+
+
+@pytest.mark.parametrize(
+    ("placeholder", "written"), [("N/A", "'N/A'"), ("00000000", "'00000000'"), ("0", "0")]
+)
+def test_a_placeholder_for_no_date_may_be_named(placeholder, written):
+    rows = [{"term_date": cell} for cell in (placeholder, "20240105", "20300105")]
+    where = f"term_date = {written} OR term_date > '2026-12-31'"
+    assert seriatim.check(one_plan(rows=rows, where=where)).control_totals["rows"].sum() == 2
+    with pytest.raises(seriatim.InputError, match="row 1"):
+        seriatim.check(one_plan(rows=rows, where="coalesce(term_date, '2099-01-01') > '2026-12-31'"))

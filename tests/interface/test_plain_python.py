@@ -337,7 +337,8 @@ REFUSED = [
     ("import random as draws\npaid = draws.random()", RANDOM),
     ("time.time()", RANDOM),
     ("statistics.NormalDist().samples(1)[0]", DIFFERS),
-    ("datetime.datetime.now().microsecond", DIFFERS),
+    ("datetime.datetime.now().microsecond", RANDOM),
+    ("from datetime import date\n---\ndate.today().year", RANDOM),
 ]
 
 

@@ -75,6 +75,13 @@ Q, DIE = "month.q(policy.mortality_table)", "\nstate.policies -= state.deaths"
         ),
         ("set_lapse_rate", "state.lapse_rate = policy.lapse_rate if month.policy_year < 5 else 0", ANNUAL),
         ("set_lapse_rate", "state.lapse_rate = monthly(policy.lapse_rate) + policy.disability", ANNUAL),
+        ("set_lapse_rate", "state.lapse_rate = policy.lapse_rate if month.policy_month >= 12 else 0", ANNUAL),
+        (
+            "lapse",
+            "state.policies *= 1 - policy.lapse_rate * (month.index < 12 * policy.premium_years)",
+            ANNUAL,
+        ),
+        ("lapse", "state.policies *= 1 - policy.lapse_rate * (0.2 if month.series('x') > 0 else 1)", ANNUAL),
         ("lapse", "state.policies *= 1 - policy.lapse_rate", ANNUAL),
         ("die", f"state.deaths = state.policies * state.mortality_rate{DIE}", ANNUAL),
         ("die", f"state.deaths = state.policies * (1 - math.exp(-{Q})){DIE}", ANNUAL),
@@ -110,6 +117,7 @@ def test_wrong_units_are_refused_at_their_line(instead_of, lines, reason):
             "if state.policies > 0:\n    state.expenses = state.counter\nstate.counter = state.premiums",
         ),
         ("pay_expenses", "state.expenses = state.policies / 12 * policy.maintenance_expense"),
+        ("pay_face_amount", "state.expenses += state.deaths * policy.maintenance_expense"),
         (
             "pay_expenses",
             "state.expenses = state.policies * policy.maintenance_expense * (month.index % 12 == 0)",
@@ -124,6 +132,9 @@ def test_wrong_units_are_refused_at_their_line(instead_of, lines, reason):
             "state.lapse_rate = policy.lapse_rate * (0.45 if month.index % 12 == 0 else 0.05)",
         ),
         ("set_lapse_rate", "state.lapse_rate = policy.lapse_rate * policy.skew"),
+        ("set_lapse_rate", "state.lapse_rate = policy.lapse_rate if 11 <= month.policy_month < 12 else 0"),
+        ("set_lapse_rate", "state.lapse_rate = policy.lapse_rate * (month.policy_month % 12 + 1 >= 12)"),
+        ("set_lapse_rate", "state.lapse_rate = policy.lapse_rate * (1 / 12 if month.index >= 12 else 0)"),
         (
             "set_lapse_rate",
             "state.lapse_rate = 0.004 + 0.5 * max(month.series('x') - policy.expense_inflation, 0)",

@@ -4,6 +4,7 @@ An event runs a few times while it is recorded, not once a month. Whatever it re
 frozen into the formulas, for every policy and month.
 """
 
+import datetime
 import dis
 import functools
 import operator
@@ -18,6 +19,7 @@ from seriatim_kernels.formulas.branches import Refusal
 from seriatim_kernels.formulas.places import Place, is_library
 
 _UNREPEATABLE = ("random", "_random", "numpy.random", "secrets", "uuid", "time")
+_NOW = {"now", "today", "utcnow"}
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
 _KEEP_IT = "declare a balance() in the state for what carries on, or use functools.cache for a fixed result"
 
@@ -63,6 +65,8 @@ class Surroundings:
         self._seen[id(value)] = value
         module = _module_of(value)
         _require_repeatable(module, name, place)
+        if self._attributes & _NOW and _has_clock(value):
+            _require_repeatable("time", name, place)
         inner: list[object] = []
         if issubclass(type(value), Iterator):
             raise Refusal(f"{name} is an iterator, which remembers its position; {_KEEP_IT}", place)
@@ -112,6 +116,10 @@ def _module_of(value: Any) -> str:
         return value.__name__
     is_code = issubclass(type(value), type) or "function" in type(value).__name__
     return str((value if is_code else type(value)).__module__)
+
+
+def _has_clock(value: Any) -> bool:
+    return value is datetime or (type(value) is type and issubclass(value, datetime.date))
 
 
 def _require_repeatable(module: str, name: str, place: Place | None) -> None:

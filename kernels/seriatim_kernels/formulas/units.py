@@ -241,11 +241,21 @@ def _timing(formulas: Formulas) -> set[int]:
     for number, (operation, operands, _) in enumerate(formulas.steps):
         is_read = any(reads_scenario(formulas.steps[operand]) for operand in operands)
         picks = number in counting and operation in (*COMPARISONS, "remainder", "modulo")
+        if operation in ("less", "at_most") and _splits_years(formulas, operands):
+            picks = False  # policy_month >= 12 picks out years, and every month of them
         if (is_read and operation in ("equal", "unequal")) or (
             number not in amounts and (picks or not found.isdisjoint(operands))
         ):
             found.add(number)
     return found
+
+
+def _splits_years(formulas: Formulas, compared: Sequence[int]) -> bool:
+    """Return whether the clock itself is compared with 12, 24 and so on, or with 12 times something."""
+    steps = [formulas.steps[each] for each in compared]
+    factors = [*compared, *(each for step in steps if step.operation == "multiply" for each in step.operands)]
+    months = [_constant(formulas, each) for each in factors]
+    return any(step.operation == "clock" for step in steps) and any(n > 0 and n % 12 == 0 for n in months)
 
 
 def _shortening(formulas: Formulas, timing: Collection[int]) -> set[int]:
@@ -263,11 +273,18 @@ def _shortening(formulas: Formulas, timing: Collection[int]) -> set[int]:
                 and _is_fixed(formulas, name)
             )
             or (operation == "divide" and _constant(formulas, operands[1]) >= 1 / _LONGEST_PERIOD)
-            or (operation in ("multiply", "divide", "choose") and any(among))
+            or (operation in ("multiply", "divide") and any(among))
+            or (operation == "choose" and any(among) and (among[0] or not _is_whole(formulas, operands[1:])))
             or (operation in _PASSING and all(among))
         ):
             found.add(number)
     return found
+
+
+def _is_whole(formulas: Formulas, branches: Sequence[int]) -> bool:
+    """Return whether both are constants and one leaves all of an annual rate, as in `0.2 if x else 1`."""
+    constants = [_constant(formulas, branch) for branch in branches]
+    return not any(map(math.isnan, constants)) and max(constants) >= 1
 
 
 def _is_fixed(formulas: Formulas, balance: str) -> bool:

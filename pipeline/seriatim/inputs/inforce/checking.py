@@ -10,6 +10,7 @@ from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.faults import FAULT_SCHEMA, Faults
 from seriatim.inputs.filing_rules import FilingRules
 from seriatim.inputs.inforce.breach import Breach, rows_at_fault
+from seriatim.inputs.inforce.coded import Coded
 from seriatim.inputs.inforce.doubts import doubtful_cells
 from seriatim.inputs.inforce.duplicates import IdHashes
 from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract, content_hash
@@ -43,10 +44,7 @@ def check_inforce(
         ids.add(cells["policy_id"])
         members = membership_of(cells, basis)
         found = [_faults(cells, breach) for breach in identity_breaches(cells, members, basis)]
-        if (unprintable := members.where(_has_unprintable_segment)).any():
-            found.append(
-                _faults(cells, Breach("segment", unprintable, "holds a control character; remove it"))
-            )
+        found += [_faults(cells, breach) for breach in _unprintable_names(cells, members)]
         # What is in a column that the row's product does not read is no fault.
         read = [unreadable.filter(~pl.col("column").is_in(every_input))] if len(unreadable) else []
         for policies in policies_by_product(cells, basis, rates, members):
@@ -87,6 +85,14 @@ def _batches(extracts: Sequence[Extract], survey: Survey) -> Iterator[tuple[pl.D
                     typed, unreadable = [], []
     if typed:
         yield pl.concat(typed), pl.concat(unreadable)
+
+
+def _unprintable_names(cells: pl.DataFrame, members: Coded[Member | Outsider]) -> Iterator[Breach]:
+    """Messages and tables show ids and segments as they are."""
+    ids = cells["policy_id"].str.contains(CONTROL_CHARACTER).fill_null(False).to_numpy()
+    for column, rows in (("policy_id", ids), ("segment", members.where(_has_unprintable_segment))):
+        if rows.any():
+            yield Breach(column, rows, "holds a control character; remove it")
 
 
 def _has_unprintable_segment(member: Member | Outsider) -> bool:

@@ -25,7 +25,7 @@ IDENTIFYING = {
 OTHER_NAMES = {
     "face_amount": r"^(face(_value)?|sum_(assured|insured|assd)|specified_amount)$",
     "account_value": r"^(av|(fund|accumulation|accumulated|accum)_value|account_balance)$",
-    "term_years": r"^((policy|pol|benefit|coverage)_(term|period)(_y|_years)?|term_(length|period))$",
+    "term_years": r"^((policy|pol|benefit|coverage)_(term|period)(_y|_years)?|term(_(length|period))?)$",
     "lapse_rate": r"^((annual|ann|base)_lapse(_rate)?|lapse_(assumption|pct))$",
     "premium": r"^(prem|(annual|annuali[sz]ed|ann|modal|monthly|gross|planned)_prem(ium)?|premium_pp)$",
     "premium_mode": r"^(mode|(pay|payment|billing|prem|premium)_(mode|freq|frequency))$",
@@ -38,7 +38,9 @@ OTHER_NAMES = {
     "mortality_multiplier": r"^(mortality|mort|qx?)_(mult|multiple|factor|load(ing)?|pct|percent|adj)$",
     "commission_rate": r"^(comm|commissions?)(_(pct|percent))?$",
     "acquisition_expense": r"^(acq|acquisition|initial|issue)_(cost|exp|expense)s?$",
-    "maintenance_expense": r"^(maint|maintenance|renewal|admin)_(cost|exp|expense)s?$",
+    "maintenance_expense": r"^(maint|maintenance|renewal|admin|(per_)?policy)_(cost|exp|expense)s?$"
+    r"|^expenses?(_per_policy)?$",
+    "premium_expense": r"^(prem|premium)_tax(_(rate|pct|percent))?$",
     "expense_inflation": r"^inflation(_rate)?$",
     "premium_load": r"^(sales|front_end)_(load|charge)$",
     "account_fee": r"^(m_?e|m_and_e|asset|mortality_(and_)?expense)_(fee|charge|rate)$|^m_e$",

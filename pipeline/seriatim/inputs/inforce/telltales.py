@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from datetime import timedelta
 
 import polars as pl
 
@@ -25,6 +26,7 @@ _ENDED = (
     r"(dead|death|deceased|died|lapsed?|surrender(ed)?|terminated|termination|cancell?ed|matured|expired"
     r"|inactive|not_?taken|rescinded)"
 )
+_PLACEHOLDER = r"^(none|null|nat|n_?a|[0_]*)$"
 _SOUND_STATUS = (
     rf"^({_IN_FORCE}|a|ac|act|inf|pp|pu|rpu|eti|(premium_?|prem_)?paying|(reduced_)?paid_?up|(on_)?waiver"
     r"|extended_term|(in_)?grace(_period)?|in_pay(ment|out)|payout|deferred|reinstated)"
@@ -41,6 +43,8 @@ class _Telltale:
     """Tests a cell that is not blank."""
     meaning: str
     mend: str
+    may_be_absent: bool = False
+    """Whether a policy in force has no such value, so that a placeholder such as N/A is harmless."""
 
 
 def _words(cell: pl.Expr) -> pl.Expr:
@@ -77,7 +81,7 @@ _TELLTALES = [
     ),
     _Telltale(
         rf"^((current|curr|cur|val|valuation|admin|life|plan|{_IN_FORCE})_?)?{_OWNER}?(status|stat|sts)"
-        r"(_?(code|cd|desc|description|ind|flag|id|name|text|type))?$",
+        r"(_?(code|cd|desc|description|ind|flag|id|name|text|type)|_(at|on)_val(uation)?(_date)?)?$",
         Kind.TEXT,
         lambda cell, _: _words(cell).str.contains(_SOUND_STATUS),
         "the policy's status",
@@ -85,24 +89,36 @@ _TELLTALES = [
     ),
     _Telltale(
         rf"^{_OWNER}?((cover_|insured_|annuitant_)?{_ENDING}_?((eff|effective)_)?(date|dt|dte|on|at)"
-        rf"|(date|dt)_?(of_?)?{_ENDING}|dod|expiry|(valid|effective|eff)_(to|until))$",
+        rf"|(date|dt)_?(of_?)?{_ENDING}|dod|expiry|{_OWNER}end|(valid|effective|eff)_(to|until))$",
         Kind.DATE,
         lambda cell, valuation: cell > valuation.valuation_date,
         "the day on which a policy ended",
         _FILTER.format("{name} IS NULL OR {name} > '{day}'"),
+        may_be_absent=True,
     ),
     _Telltale(
-        rf"^{_OWNER}?(term|trm|termination|exit|lapse|cancel(l?ation)?)_?(reason|rsn|cause)(_?(code|cd))?$|^cause_of_death$",
+        rf"^{_OWNER}?((?!term_){_ENDING}_(year|yr)|year_of_{_ENDING})$",
+        Kind.NUMBER,
+        lambda cell, valuation: cell >= (valuation.valuation_date + timedelta(days=1)).year,
+        "the year in which a policy ended",
+        _FILTER.format("{name} IS NULL OR {name} > {day.year}"),
+        may_be_absent=True,
+    ),
+    _Telltale(
+        rf"^{_OWNER}?(term|trm|termination|exit|lapse|cancel(l?ation)?)_?(reason|rsn|cause)(_?(code|cd))?$"
+        rf"|^{_OWNER}?(termination|exit)_?(code|cd|type)$|^cause_of_death$",
         Kind.TEXT,
-        lambda cell, _: _words(cell).str.contains(rf"^(none|n_?a|0*)$|{_SOUND_STATUS}"),
+        lambda cell, _: _words(cell).str.contains(_SOUND_STATUS),
         "why a policy ended",
         _FILTER.format("{name} IS NULL"),
+        may_be_absent=True,
     ),
     # A smoker_status or a state is innocent unless its cells say otherwise.
     _Telltale(
-        rf"^{_OWNER}?(state|phase|condition|reason|decrement|movement|event)(_\w+)?$|^(?!.*{_OTHER_PARTY}).*status",
+        rf"^{_OWNER}?(state|phase|condition|reason|decrement|movement|event|disposition|outcome)(_\w+)?$"
+        rf"|^(?!.*{_OTHER_PARTY}).*status",
         Kind.TEXT,
-        lambda cell, _: ~_words(cell).str.contains(rf"(^|_){_ENDED}(_|$)"),
+        lambda cell, _: ~_words(cell).str.replace("no_lapse", "").str.contains(rf"(^|_){_ENDED}(_|$)"),
         "the policy's status",
         _FILTER.format("{name} = 'Active'"),
     ),
@@ -137,6 +153,8 @@ def _first_telling_cell(part: Part, name: str, telltale: _Telltale, valuation: V
             distinct = raw.unique(name, keep="first", maintain_order=True)
         harmless = reader.typed(distinct).select(telltale.is_harmless(pl.col(name), valuation)).to_series()
         telling = distinct.filter(~harmless.fill_null(False)).select(ROW, as_text(name, raw.schema[name]))
+        if telltale.may_be_absent:
+            telling = telling.filter(~_words(pl.col(name)).str.contains(_PLACEHOLDER))
         for row, text in telling.drop_nulls().head(1).iter_rows():
             return f"row {row} has {text[:40]!r}"
     return None

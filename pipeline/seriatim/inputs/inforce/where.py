@@ -6,7 +6,6 @@ Cells may all be text, so each comparison reads its columns as whatever they are
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date
-from itertools import groupby
 from typing import NamedTuple
 
 import polars as pl
@@ -69,8 +68,8 @@ class Condition:
         tokens, rewritten = _tokens(sql), []
         quoted = [token.text[1:-1].replace("''", "'") for token in tokens if token.kind == "text"]
         self._texts = pl.Series("text", quoted, pl.String)
-        for _, group in groupby(tokens, lambda token: token.text.lower() in _CONNECTIVES):
-            clause = list(group)
+        self._literals = [*quoted, *(token.text for token in tokens if token.kind == "number")]
+        for clause in _clauses(tokens):
             named = [columns[token.name] for token in clause if token.name in columns]
             kind = _kind_of([token for token in clause if token.name not in columns], named, known_kinds)
             for token in clause:
@@ -112,7 +111,11 @@ class Condition:
             faults.add(misspelt.with_columns(file=file, id=None))
         not_ruled_out = raw.select(row=ROW).filter(verdict.fill_null(True))
         unreadable = pl.concat(reader.unreadable(raw, typed[kind]) for kind, reader in readers.items())
-        faults.add(unreadable.join(not_ruled_out, on="row", how="semi", maintain_order="left"))
+        # A placeholder that the condition names, as in end = 'N/A' OR end > '2026-12-31', is no fault.
+        is_kept = pl.col("row").is_in(raw[ROW].filter(verdict).implode())
+        is_excused = is_kept & pl.col("value").is_in(self._literals)
+        at_fault = unreadable.filter(~is_excused.fill_null(False))
+        faults.add(at_fault.join(not_ruled_out, on="row", how="semi", maintain_order="left"))
         if verdict.has_nulls():
             # SQL drops a blank status from status <> 'D' too, which few who write that would intend.
             doubtful = cells.filter(verdict.is_null() & self._verdict(cells, self._operands).fill_null(True))
@@ -185,6 +188,18 @@ def _tokens(sql: str) -> list[_Token]:
     if re.search(r"\b\d+/\d+/\d+\b", bare):
         raise InputError("where: write a date as '2026-12-31'.")
     return tokens
+
+
+def _clauses(tokens: Sequence[_Token]) -> list[list[_Token]]:
+    """Split at each connective, but not at the AND that joins the bounds of a BETWEEN."""
+    clauses: list[list[_Token]] = [[]]
+    for token in tokens:
+        word, before = token.text.lower(), {each.text.lower() for each in clauses[-1]}
+        if word in _CONNECTIVES and not (word == "and" and "between" in before and "and" not in before):
+            clauses += [[token], []]
+        else:
+            clauses[-1].append(token)
+    return clauses
 
 
 def _expression(tokens: Sequence[_Token]) -> pl.Expr:
