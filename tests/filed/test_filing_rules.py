@@ -112,6 +112,11 @@ BOTH_EXCLUSIONS = {"stochastic_exclusion": "documented", "deterministic_exclusio
         ),
         ("term", {"rows": [{"lapse_rate": 0.1}, {"lapse_rate": 0.5}]}, "lapse_timing is required"),
         ("term", {"plan": {"expense_inflation": -0.01}}, "cannot be negative"),
+        (
+            "term",
+            {"plan": {"mortality_margin": {"table": "rates"}}, "age_tables": {"rates": {0: -0.05}}},
+            "must raise mortality",
+        ),
         ("term", {"segment": {"spread": 0.01, "borrowing_spread": 0}}, "write at least 0.01"),
         ("variable_annuity", {"segment": {"borrowing_spread": -0.01}}, "write at least 0"),
         ("variable_annuity", {"projection_years": 2}, "remove projection_years"),

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seriatim.inputs.basis import Basis, Rates
+from seriatim.inputs.basis import AGE_TABLES, Basis, Rates
 from seriatim.inputs.inforce.breach import Breach
 from seriatim.inputs.inforce.coded import Floats
 from seriatim.inputs.inforce.policies import LISTED, Policies
@@ -31,7 +31,7 @@ _REQUIRED = "is required for a filed reserve"
 
 class FilingRules:
     def __init__(self, valuation: Valuation, basis: Basis, rates: Rates) -> None:
-        self._valuation, self._basis = valuation, basis
+        self._valuation, self._basis, self._rates = valuation, basis, rates
         self._net_premiums = NetPremiumRules(valuation, basis, rates)
         self._places: dict[str, set[str]] = defaultdict(set)
         """For each problem, the plans or segments that have it."""
@@ -48,7 +48,7 @@ class FilingRules:
                 continue
             if len(rows := policies.where(in_force & policies.members.where(member.__eq__))):
                 own, plan = policies.take(rows), self._basis.plans[member.plan]
-                for problem in (*_unwritten(own, plan, segment), *_disallowed(own)):
+                for problem in (*_unwritten(own, plan, segment), *_disallowed(own, self._basis, self._rates)):
                     self._places[problem].add(f"plans.{plan.name}")
                 for problem in self._misplaced(own, plan, segment):
                     self._places[problem].add(f"segments.{member.segment}")
@@ -123,7 +123,7 @@ def _unwritten(policies: Policies, plan: Plan, segment: Segment) -> Iterator[str
             yield f"{key} {_REQUIRED}; {mend}"
 
 
-def _disallowed(policies: Policies) -> Iterator[str]:
+def _disallowed(policies: Policies, basis: Basis, rates: Rates) -> Iterator[str]:
     """Yield a problem for each written value that the Manual does not accept."""
     none = np.array(0.0)
     if (policies.numbers.get("post_level.keep_profit", none) > 0).any():
@@ -133,6 +133,14 @@ def _disallowed(policies: Policies) -> Iterator[str]:
         )
     if (policies.numbers.get("expense_inflation", none) < 0).any():
         yield "expense_inflation cannot be negative for a filed reserve, which assumes no fall in expenses"
+    margins = policies.numbers.get("mortality_margin.table", np.array(np.nan))
+    for position, name in enumerate(basis.age_tables):
+        is_negative = (rates.get(AGE_TABLES + name, none) < 0).any()
+        if policies.formulas.standard == "vm20" and is_negative and (margins == position).any():
+            yield (
+                f"mortality_margin.table {name} has negative rates, but the margin of life insurance must "
+                "raise mortality (VM-20 section 9.C.6)"
+            )
 
 
 def _highest(policies: Policies, plan: Plan, key: str) -> Floats:
