@@ -133,6 +133,7 @@ def select_frame(cells, ultimate_ages=()):
         (range(40, 71), 10, ()),
         (range(40, 51), 20, range(60, 121)),
         ([45], 20, ()),
+        (range(40, 71), 2, range(40, 121)),
     ],
 )
 def test_select_rates_listed_by_issue_age_are_refused(issue_ages, years, ultimate_ages):
@@ -143,7 +144,7 @@ def test_select_rates_listed_by_issue_age_are_refused(issue_ages, years, ultimat
 
     by_attained_age = [(age + year - 1, year, q) for age, year, q in by_issue_age]
     table = load_mortality_table(select_frame(by_attained_age, ultimate_ages))
-    assert table.q(45, 10) == select_rate(54, 10)
+    assert table.q(45, 2) == select_rate(46, 2)
 
 
 @pytest.mark.parametrize(

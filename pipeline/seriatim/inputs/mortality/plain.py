@@ -76,8 +76,6 @@ def _sign_of_issue_ages(ultimate: Ultimate, select: Select) -> str | None:
     # Unless it was filled in, each policy year's rates start a year of age later.
     if first_year == last_year or min(last_rates) > min(age for age, _ in select):
         return None
-    if meets_ultimate and max(ultimate) > max(last_rates):
-        return None
     return f"policy years {first_year} and {last_year} both start at age {min(last_rates)}"
 
 
