@@ -256,3 +256,10 @@ def test_the_list_of_rejects_replaces_only_an_earlier_list(tmp_path):
         with pytest.raises(seriatim.RejectedRows):
             seriatim.check(valuation, rejects=tmp_path / "rejects.csv")
     assert pl.read_csv(tmp_path / "rejects.csv")["row", "column"].rows() == [(2, "issue_age")]
+
+
+def test_a_file_without_ids_is_refused_even_if_it_has_no_rows(tmp_path):
+    valuation = one_plan()
+    valuation.inforce.write_csv(tmp_path / "policies.csv")
+    (tmp_path / "notes.csv").write_text("author,remark\n")
+    assert "notes.csv: has no column policy_id" in str(refusal(valuation.replace(inforce=tmp_path)))

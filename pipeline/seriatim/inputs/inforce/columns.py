@@ -168,9 +168,11 @@ def _missing(
 ) -> Iterator[str]:
     needed = ["policy_id", *fields, *(["plan"] if len(basis.plans) > 1 else [])]
     for name in needed:
-        if name not in names:
-            found = ", ".join(column[:40] for column in parts[0].source_columns[:30])
-            yield f"{parts[0].name}: has no column {name}; add it, or name it under [columns]. It has {found}"
+        # A file without ids holds no policies, so it is refused even if the other files have the column.
+        searched = parts if name == "policy_id" or name not in names else []
+        if part := next((part for part in searched if names.get(name) not in part.columns), None):
+            found = ", ".join(column[:40] for column in part.source_columns[:30])
+            yield f"{part.name}: has no column {name}; add it, or name it under [columns]. It has {found}"
     for plan in basis.plans:
         if plan.sound and plan.product is None and "product" not in names:
             yield f"plans.{plan.name}.product is required"
