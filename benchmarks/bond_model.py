@@ -5,9 +5,9 @@ import time
 
 import numpy as np
 
-from seriatim_kernels.assets import monthly_growth
-from seriatim_kernels.bonds import BondAccount, Purchase
-from seriatim_kernels.reserves import Liabilities, scenario_reserves
+from seriatim_kernels.assets.accounts import monthly_growth
+from seriatim_kernels.assets.bonds import BondAccount, Purchase
+from seriatim_kernels.reserves.scenario_reserves import Liabilities, scenario_reserves
 
 MONTHS, SCENARIOS = 1200, 10_000
 

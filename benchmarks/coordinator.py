@@ -20,7 +20,7 @@ import psutil
 import seriatim
 from seriatim.benchmark.workloads import WORKLOADS, valuation_of
 from seriatim.execution.crew import MOST_IN_FLIGHT
-from seriatim.valuation.sizing import MOST_ROWS, chunk_count, seconds_for
+from seriatim.projection.chunks import MOST_ROWS, chunk_count, seconds_for
 from simulated_cluster import Cluster, alike, simulated_cluster
 
 SCENARIOS, YEARS = 1000, 10

@@ -25,8 +25,8 @@ import psutil
 
 import seriatim
 from seriatim.benchmark.workloads import WORKLOADS, valuation_of
-from seriatim.valuation.job import CheckpointJob
-from seriatim.valuation.totals import put_seal
+from seriatim.projection.passes import CheckpointJob
+from seriatim.projection.totals import put_seal
 
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 FOOTER_BYTES = 4096

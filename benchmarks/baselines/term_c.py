@@ -9,7 +9,7 @@ import polars as pl
 
 from baselines.c_library import library
 from baselines.term_inputs import LAPSE_RATE, read_rows
-from seriatim_kernels.engine.summing import COARSE_BIAS, FINE_BIAS
+from seriatim_kernels.backends.cpu.arithmetic import COARSE_BIAS, FINE_BIAS
 from seriatim_kernels.exact import ExactSums
 
 MONTHS, ROWS_AT_ONCE = 300, 100_000

@@ -1,7 +1,7 @@
 """Arrays in, arrays out: products, the loops that run them, exact sums, reserves and scenarios."""
 
-from seriatim_kernels.interface.functions import clamp, monthly, monthly_growth
-from seriatim_kernels.interface.inputs import (
+from seriatim_kernels.dsl.functions import clamp, monthly, monthly_growth
+from seriatim_kernels.dsl.inputs import (
     AgeTable,
     Fund,
     InsuredPolicy,
@@ -19,9 +19,7 @@ from seriatim_kernels.interface.inputs import (
     treasury,
     whole,
 )
-from seriatim_kernels.interface.month import Month
-from seriatim_kernels.interface.product import Product, ProductError
-from seriatim_kernels.interface.state import State, balance
+from seriatim_kernels.dsl.product import Month, Product, ProductError, State, balance
 
 __all__ = [
     "AgeTable",

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import seriatim
-from seriatim.analysis.stability import stability_index
+from seriatim.analysis.checks import stability_index
 from support import run_command
 
 

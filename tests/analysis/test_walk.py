@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import seriatim
-from seriatim_kernels.products import life
+from seriatim_kernels.products.features import life
 from seriatim_kernels.products.term import term
 from support import flat_table, one_plan, random_scenarios
 

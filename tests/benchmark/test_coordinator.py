@@ -6,8 +6,8 @@ from ctypes import c_double
 import pytest
 
 import seriatim
-from seriatim.valuation.job import CheckpointJob
-from seriatim.valuation.sizing import chunk_count
+from seriatim.projection.chunks import chunk_count
+from seriatim.projection.passes import CheckpointJob
 from simulated_cluster import alike, simulation
 
 TOTALS_BYTES = 2_000_000

@@ -9,7 +9,7 @@ import tempfile
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["seriatim.valuation.valuing", "seriatim.cli.app", "dask.cli", "distributed.cli.dask_worker"]
+    ["seriatim.valuation", "seriatim.cli.app", "dask.cli", "distributed.cli.dask_worker"]
 )
 
 

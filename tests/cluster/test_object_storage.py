@@ -10,9 +10,10 @@ import pytest
 
 import seriatim
 from cluster.rig import CHUNKS, KEY, SECRET, Storage, write_block
-from seriatim import InputError, RunError, storage
-from seriatim.valuation import lock
-from seriatim.valuation.job import CheckpointJob
+from seriatim import InputError, RunError
+from seriatim.io import storage
+from seriatim.projection.passes import CheckpointJob
+from seriatim.runs import folder as lock
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from cluster.gathering import THREADS, Gathering
 from cluster.rig import FULL, local_cluster
 from seriatim.execution.cluster import connect
 from seriatim.execution.crew import Crew
-from seriatim.valuation.projection import Projection
+from seriatim.projection.model import Model
 
 
 def test_a_thousand_threads_all_work_at_once():
@@ -38,8 +38,8 @@ def test_more_chunks_than_the_client_has_connections(value, valuation, monkeypat
     in_one_go = value(out=None, chunk_rows=None)
 
     # The policies are alike, so one projection serves for all, and the time goes to what is being tested.
-    totals, first = Projection.totals, {}
-    monkeypatch.setattr(Projection, "totals", lambda *given: first or first.update(totals(*given)) or first)
+    totals, first = Model.totals, {}
+    monkeypatch.setattr(Model, "totals", lambda *given: first or first.update(totals(*given)) or first)
     run = value(chunk_rows=1)
     assert run.chunks == {"total": count, "computed": count, "reused": 0}
     assert run.digest == in_one_go.digest

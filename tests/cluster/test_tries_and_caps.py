@@ -14,8 +14,7 @@ from distributed import get_worker
 import seriatim
 from cluster.rig import CHUNKS, Command, local_cluster, until
 from seriatim import InputError, RunError
-from seriatim.valuation.dispatch import PHASES
-from seriatim.valuation.job import CheckpointJob
+from seriatim.projection.passes import PHASES, CheckpointJob
 
 
 @pytest.fixture
@@ -88,7 +87,7 @@ def test_a_hung_chunk_is_tried_again(before_chunk, value, events, digest):
 
 def test_a_chunk_that_always_hangs_ends_the_command(processes, valuation, out):
     hanging = (
-        "import threading; from seriatim.valuation.job import ChunkJob; from seriatim.cli import main; "
+        "import threading; from seriatim.projection.passes import ChunkJob; from seriatim.cli import main; "
         "ChunkJob.cells = lambda *_: threading.Event().wait(); main()"
     )
     arguments = "value", valuation, "--out", out, "--workers", 1, "--patience", 2, "--log", "json"

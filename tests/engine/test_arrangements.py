@@ -6,7 +6,8 @@ import pytest
 
 import seriatim
 from products.test_random_blocks import random_block
-from seriatim_kernels.engine import bundles, kernel
+from seriatim_kernels.backends.cpu import arrangement as bundles
+from seriatim_kernels.backends.cpu import kernel
 from support import one_plan, scenario_frame, small_demo
 
 

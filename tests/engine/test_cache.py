@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from seriatim.inputs.block import check_block
-from seriatim.valuation.projection import Projection
-from seriatim_kernels.engine import cache
-from seriatim_kernels.engine.sinks import TRACED
+from seriatim.projection.model import Model
+from seriatim_kernels.backends.cpu import cache
+from seriatim_kernels.backends.cpu.loops import TRACED
 from support import one_plan, scenario_frame
 
 
@@ -82,7 +82,7 @@ def test_a_cache_that_cannot_be_opened_is_done_without(tmp_path, restart):
 
 def test_a_projection_without_the_cache_runs_no_kernel_that_was_loaded(tmp_path, restart):
     block = check_block(one_plan("factor", scenarios=scenario_frame(0, factor=0.5)), tmp_path)
-    usual, cells = Projection.of(block.basis, block.rates, block.scenarios), block.extracts[0].read(0, 1)
+    usual, cells = Model.of(block.basis, block.rates, block.scenarios), block.extracts[0].read(0, 1)
     usual.totals(cells, ["net_cashflow"])
     restart()
     usual.totals(cells, ["net_cashflow"])

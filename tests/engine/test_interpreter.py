@@ -11,10 +11,10 @@ import pytest
 import seriatim
 from interface.snippets import checked_rows
 from seriatim import Policy, Product
-from seriatim_kernels.engine.interpreter import interpret
-from seriatim_kernels.engine.project import project, trace
-from seriatim_kernels.formulas.graph import Phase, Step
-from seriatim_kernels.formulas.operations import OPERATIONS
+from seriatim_kernels.backends.cpu.kernel import project, trace
+from seriatim_kernels.ir.graph import Node, Phase
+from seriatim_kernels.ir.interpreter import interpret
+from seriatim_kernels.ir.operations import OPERATIONS
 from seriatim_kernels.products import BUILT_IN
 from support import one_plan, scenario_frame, small_demo
 
@@ -62,13 +62,13 @@ def test_each_operation_is_pythons_in_the_interpreter_and_in_the_kernel():
     [(formulas, rows)] = checked_rows(valuation)
 
     steps = list(formulas.steps)
-    given = [steps.index(Step("series", name=name)) for name in "abc"]
-    steps.append(Step("absolute", (given[1],)))
+    given = [steps.index(Node("series", name=name)) for name in "abc"]
+    steps.append(Node("absolute", (given[1],)))
     positive, results = len(steps) - 1, {}
     for name, operation in OPERATIONS.items():
         operands = [positive, given[0]] if name in ("log", "sqrt", "power") else given
         results[name] = len(steps)
-        steps.append(Step(name, tuple(operands[: operation.operands])))
+        steps.append(Node(name, tuple(operands[: operation.operands])))
     formulas = replace(formulas, steps=tuple(steps), maturity=Phase(formulas.maturity.state, results))
 
     *_, (_, _, interpreted) = interpret(formulas, rows, 0, np.arange(len(a)))

@@ -6,8 +6,8 @@ import pytest
 import seriatim
 from products.tracing import traces
 from seriatim.products import variable_annuity
-from seriatim_kernels.formulas.measures import OUTGO
-from seriatim_kernels.products import funds, life
+from seriatim_kernels.ir.measures import OUTGO
+from seriatim_kernels.products.features import funds, life
 from support import flat_table, one_plan, random_scenarios, scenario_frame
 
 

@@ -11,7 +11,7 @@ import pytest
 import seriatim
 from filed.blocks import WRITTEN, by_month, owing
 from seriatim import InputError, RunError, Valuation
-from seriatim.valuation.filing import totalling
+from seriatim.standards import filing as totalling
 from support import ON, flat_table, random_scenarios, run_command
 
 

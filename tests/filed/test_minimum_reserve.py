@@ -9,7 +9,7 @@ import pytest
 import seriatim
 from filed.blocks import by_month, issued, owing, term
 from seriatim import InputError
-from seriatim_kernels.academy.sixteen import sixteen_shocks
+from seriatim_kernels.esg.paths import sixteen_shocks
 from support import flat_table, one_plan, scenario_frame
 
 YIELDS = np.linspace(0.01, 0.04, 16)[:, None]

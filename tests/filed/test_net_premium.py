@@ -10,9 +10,9 @@ import pytest
 import seriatim
 from filed.blocks import issued, term
 from seriatim import balance
-from seriatim_kernels.net_premium import net_premium_basis, prescribed_lapses
 from seriatim_kernels.products.term import TermState, collect_premium
 from seriatim_kernels.products.term import term as TERM
+from seriatim_kernels.reserves.net_premium import net_premium_basis, prescribed_lapses
 from support import flat_table, scenario_frame
 
 LEVEL = [2.0] * 20

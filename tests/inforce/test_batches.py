@@ -12,7 +12,7 @@ import seriatim
 from seriatim.inputs.block import check_block
 from seriatim.inputs.inforce.extract import BATCH_ROWS, content_hash
 from seriatim.inputs.inforce.policies import policies_by_product
-from seriatim.valuation.chunks import Span, cut_by_work, hashed
+from seriatim.projection.chunks import Span, cut_by_work, hashed
 from support import flat_table, one_plan
 
 

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from seriatim import InsuredPolicy, Product, State, balance, choice, flag, fund, number
-from seriatim.valuation.own_products import checked_block
-from seriatim.valuation.projection import Projection
-from seriatim_kernels.engine.interpreter import first_failure, interpret
+from seriatim.projection.model import Model
+from seriatim.projection.own_products import checked_block
+from seriatim_kernels.ir.interpreter import first_failure, interpret
 from support import flat_table, one_plan, scenario_frame
 
 IMPORTS = """\
@@ -97,7 +97,7 @@ def checked_rows(valuation):
     with tempfile.TemporaryDirectory() as scratch:
         block = checked_block(valuation, Path(scratch))
         cells = block.extracts[0].read(0, block.survey.rows)
-    projection = Projection.of(block.basis, block.rates, block.scenarios)
+    projection = Model.of(block.basis, block.rates, block.scenarios)
     return [(each.formulas, projection.contract_rows(each)) for each in projection.groups(cells)]
 
 

@@ -8,8 +8,8 @@ import pytest
 import seriatim
 from interface.snippets import ROWS, checked_rows, event_of, valuation_of
 from seriatim import InputError, InsuredPolicy, Product
-from seriatim.valuation import own_products
-from seriatim_kernels.engine.interpreter import first_failure
+from seriatim.projection import own_products
+from seriatim_kernels.ir.interpreter import first_failure
 from support import one_plan, scenario_frame
 
 

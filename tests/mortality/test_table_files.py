@@ -3,8 +3,8 @@ import polars as pl
 import pytest
 
 from seriatim.errors import InputError
-from seriatim.inputs.faults import RejectedRows
 from seriatim.inputs.mortality import load_mortality_table
+from seriatim.io.faults import RejectedRows
 
 SELECT = "age,policy_year,q\n60,1,0.004\n61,2,0.007\n60,,0.01\n61,,0.02\n62,,0.03\n63,,0.5\n"
 XTBML = """<?xml version="1.0" encoding="utf-8"?>

@@ -9,10 +9,10 @@ import pytest
 import seriatim
 from products.tracing import traces
 from seriatim.products import variable_annuity
-from seriatim_kernels.engine.layout import Varies, layout_of
-from seriatim_kernels.formulas.dependence import needed
-from seriatim_kernels.formulas.folding import without_idle_adjustments
-from seriatim_kernels.formulas.record import record
+from seriatim_kernels.ir.graph import needed
+from seriatim_kernels.ir.record import record
+from seriatim_kernels.ir.rows import Varies, layout_of
+from seriatim_kernels.ir.simplify import without_idle_adjustments
 from support import flat_table, one_plan, scenario_frame
 
 NEW = {"issue_date": date(2027, 1, 1)}

@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 from seriatim.products import BUILT_IN
-from seriatim_kernels.interface.inputs import inputs_of
+from seriatim_kernels.dsl.inputs import inputs_of
 
 
 def test_every_key_of_every_product_is_in_the_manual():

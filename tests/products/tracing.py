@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from seriatim.inputs.block import check_block
-from seriatim.valuation.projection import Projection
-from seriatim_kernels.engine.project import trace
+from seriatim.projection.model import Model
+from seriatim_kernels.backends.cpu.kernel import trace
 
 
 def traces(valuation, scenario=0):
@@ -15,7 +15,7 @@ def traces(valuation, scenario=0):
     with tempfile.TemporaryDirectory() as scratch:
         block = check_block(valuation, Path(scratch))
         cells = block.extracts[0].read(0, block.survey.rows)
-    projection, found = Projection.of(block.basis, block.rates, block.scenarios), {}
+    projection, found = Model.of(block.basis, block.rates, block.scenarios), {}
     for policies in projection.groups(cells):
         for position, policy in enumerate(policies.cells["policy_id"]):
             named = trace(policies.formulas, projection.rows(policies.take(np.array([position]))), scenario)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from seriatim_kernels import balance, clamp, monthly, monthly_growth, number
-from seriatim_kernels.products import riders
+from seriatim_kernels.products.features import riders
 from seriatim_kernels.products.universal_life import charges_on, death_benefit
 
 
@@ -112,7 +112,7 @@ def riders_at_period_ends(product):
         drawn: float = balance()
         """How far their benefit base has fallen below the one that sets the income."""
 
-    def settle(policy, month, state):
+    def infer_format(policy, month, state):
         if month.policy_month % 3 == 2:
             due = (state.glwb_base - state.drawn) * policy.glwb.fee + state.ratchet_base * policy.ratchet.fee
             state.account = max(state.account - (due + state.rollup_base * policy.rollup.fee) / 4, 0)
@@ -128,7 +128,7 @@ def riders_at_period_ends(product):
 
     for event in (riders.step_up, riders.charge_rider_fees, riders.roll_up):
         product = product.replace(event, with_=[])
-    return replace(before(product, "die", settle), state=State)
+    return replace(before(product, "die", infer_format), state=State)
 
 
 def base_falls_with_withdrawals(product):

@@ -1,7 +1,9 @@
 import pytest
 
-from seriatim.inputs.faults import Faults
-from seriatim.inputs.reading import FileFormat, Kind, read_table
+from seriatim.io.cells import Kind
+from seriatim.io.faults import Faults
+from seriatim.io.format import FileFormat
+from seriatim.io.tables import read_table
 
 KINDS = {
     "policy_id": Kind.TEXT,

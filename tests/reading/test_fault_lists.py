@@ -4,7 +4,7 @@ import pickle
 import polars as pl
 import pytest
 
-from seriatim.inputs.faults import Faults, RejectedRows
+from seriatim.io.faults import Faults, RejectedRows
 
 
 def faulty(values, file="a.csv"):

@@ -6,9 +6,9 @@ import fsspec
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
-from seriatim import storage
 from seriatim.errors import InputError
-from seriatim.inputs.reading.locating import locate
+from seriatim.io import storage
+from seriatim.io.files import locate
 
 
 def names(source):

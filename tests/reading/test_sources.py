@@ -15,7 +15,10 @@ import pytest
 from pydantic import TypeAdapter, ValidationError
 
 from seriatim.errors import InputError, RunError
-from seriatim.inputs.reading import FileFormat, Kind, Part, Reader, open_parts, settle
+from seriatim.io.cells import Kind, Reader, infer_format
+from seriatim.io.format import FileFormat
+from seriatim.io.parts import Part
+from seriatim.io.tables import open_parts
 
 
 def parquet(path, ids):
@@ -70,7 +73,7 @@ def test_frames(read):
 def test_parts_and_readers_are_plain_data(tmp_path):
     path = parquet(tmp_path / "a.parquet", list(range(10)))
     [part] = open_parts(path, label="x", staging=tmp_path, expect=["policy_id"])
-    [reader] = settle([part], {"policy_id": Kind.TEXT, "premium": Kind.NUMBER}, FileFormat())
+    [reader] = infer_format([part], {"policy_id": Kind.TEXT, "premium": Kind.NUMBER}, FileFormat())
     for value, cls in ((part, Part), (reader, Reader)):
         assert TypeAdapter(cls).validate_json(json.dumps(asdict(value))) == value
         assert pickle.loads(pickle.dumps(value)) == value

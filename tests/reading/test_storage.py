@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 from moto.server import ThreadedMotoServer
 
-from seriatim import storage
 from seriatim.errors import InputError
-from seriatim.inputs.reading import open_parts
+from seriatim.io import storage
+from seriatim.io.tables import open_parts
 
 
 @pytest.fixture(scope="module")

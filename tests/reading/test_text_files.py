@@ -5,7 +5,9 @@ import polars as pl
 import pytest
 
 from seriatim.errors import InputError
-from seriatim.inputs.reading import delimited, open_parts, read_header, read_text
+from seriatim.io import delimited
+from seriatim.io.files import read_text
+from seriatim.io.tables import open_parts, read_header
 
 CLEAN = """policy_id,issue_date,face_amount,lapse_rate
 007,2015-03-31,250000,0.051

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seriatim.inputs.reading import Kind, Reader, column_name, near_miss
+from seriatim.io.cells import Kind, Reader
+from seriatim.io.headers import column_name, near_miss
 
 DAY = date(2015, 3, 31)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from seriatim_kernels.cte import tail
+from seriatim_kernels.reserves.cte import tail
 
 
 @pytest.mark.parametrize(

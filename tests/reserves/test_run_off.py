@@ -10,8 +10,8 @@ import pytest
 import seriatim
 from filed.blocks import by_month, owing
 from reserves.ledger import Ledger, a_month_at
-from seriatim.valuation.by_policy import share_of_tail
-from seriatim.valuation.reserving import reserves_of
+from seriatim.projection.passes import share_of_tail
+from seriatim.standards.reserves import reserves_of
 from support import flat_table, one_plan, scenario_frame
 
 pytestmark = pytest.mark.filterwarnings("ignore::seriatim.StartingAssetsWarning")

@@ -8,7 +8,7 @@ import pytest
 import seriatim
 from cluster.rig import CHUNKS, change_policy, contents, flip_a_bit
 from seriatim import InputError, RunError
-from seriatim.valuation.totals import labels_of
+from seriatim.projection.totals import labels_of
 
 
 def test_damaged_checkpoints_are_projected_again(value, out, digest):

@@ -12,8 +12,8 @@ from fsspec.implementations.local import LocalFileSystem
 import seriatim
 from cluster.rig import CHUNKS, change_policy, contents, summary_of
 from seriatim import InputError, RunError
-from seriatim.valuation.folder import Folder
-from seriatim.valuation.job import CheckpointJob
+from seriatim.projection.passes import CheckpointJob
+from seriatim.runs.folder import Folder
 
 
 def add_settings(valuation, text):
@@ -143,7 +143,7 @@ def fail_when_reserving(monkeypatch):
     def fail(*_):
         raise RunError("Stopped.")
 
-    monkeypatch.setattr("seriatim.valuation.results.result_tables", fail)
+    monkeypatch.setattr("seriatim.valuation.result_tables", fail)
 
 
 def test_a_late_failure_leaves_the_old_run_and_the_new_one_resumes(

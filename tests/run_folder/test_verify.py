@@ -11,8 +11,8 @@ import seriatim
 from cluster.rig import CHUNKS, change_policy, contents, flip_a_bit, summary_of
 from seriatim import InputError, RunError
 from seriatim.execution.environment import environment
-from seriatim.valuation import reserving
-from seriatim.valuation.projection import Projection
+from seriatim.projection.model import Model
+from seriatim.standards import reserves as reserving
 from seriatim_kernels.exact import ExactSums
 from support import one_plan, run_command
 
@@ -82,7 +82,7 @@ def test_an_edited_table_with_mended_hashes(name, column, value, out):
 
 def value_with_a_faulty_worker(value, monkeypatch, coarse, fine):
     """It adds to the first amount of the chunk that starts with P30."""
-    totals = Projection.totals
+    totals = Model.totals
 
     def faulty(projection, cells, *arguments):
         sums, key = totals(projection, cells, *arguments), ("variable_annuity", "net_cashflow")
@@ -92,7 +92,7 @@ def value_with_a_faulty_worker(value, monkeypatch, coarse, fine):
         return sums
 
     with monkeypatch.context() as patch:
-        patch.setattr(Projection, "totals", faulty)
+        patch.setattr(Model, "totals", faulty)
         value()
 
 

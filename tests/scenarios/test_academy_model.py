@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from seriatim_kernels.academy import SERIES, TENORS, generate_paths
-from seriatim_kernels.academy.funds import BOND_FUNDS, bond_returns, correlated_shock
-from seriatim_kernels.academy.rates import long_rate_and_slope, treasury_yields
+from seriatim_kernels.esg.funds import BOND_FUNDS, bond_returns, correlated_shock
+from seriatim_kernels.esg.paths import SERIES, generate_paths
+from seriatim_kernels.esg.rates import TENORS, long_rate_and_slope, treasury_yields
 
 CURVE = dict(zip(TENORS, [0.044, 0.043, 0.04, 0.041, 0.042, 0.043, 0.044, 0.045, 0.05, 0.048], strict=True))
 

@@ -17,8 +17,8 @@ from seriatim.inputs.scenarios import (
     generated,
     open_scenarios,
     write_scenarios,
-    writing,
 )
+from seriatim.inputs.scenarios import files as writing
 from support import one_plan
 
 FUNDS = ["us", "intl", "small", "aggr", "money", "itgvt", "ltcorp", "fixed", "balanced"]

@@ -3,7 +3,8 @@ import polars as pl
 import pytest
 
 from seriatim.errors import InputError
-from seriatim.inputs.scenarios import ScenarioSettings, cells, open_scenarios
+from seriatim.inputs.scenarios import ScenarioSettings, open_scenarios
+from seriatim.inputs.scenarios import grid as cells
 
 CLEAN = """scenario,month,ust_1y,us
 7,0,0.04,

@@ -10,8 +10,8 @@ from seriatim import InputError
 from seriatim.inputs.deterministic import load_deterministic
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.segments import SegmentBasis
-from seriatim_kernels.academy import TENORS
-from seriatim_kernels.academy.sixteen import sixteen_paths
+from seriatim_kernels.esg.paths import sixteen_paths
+from seriatim_kernels.esg.rates import TENORS
 from support import one_plan, scenario_frame
 
 MONTHS = 480

@@ -13,8 +13,8 @@ import pytest
 import seriatim
 from cluster.rig import write_block
 from seriatim import InputError, RunError
-from seriatim.scratch import scratch_folder
-from seriatim.writing import Output, has_header
+from seriatim.io.scratch import scratch_folder
+from seriatim.io.writing import Output, has_header
 from support import run_command
 
 

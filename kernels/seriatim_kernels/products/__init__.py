@@ -1,6 +1,7 @@
 """The built-in products, one a file, and the events that they share."""
 
 from seriatim_kernels.products.factor import factor
+from seriatim_kernels.products.features import account, crediting, funds, life, mortality, riders
 from seriatim_kernels.products.fixed_annuity import fixed_annuity
 from seriatim_kernels.products.payout_annuity import payout_annuity
 from seriatim_kernels.products.term import term
@@ -20,3 +21,20 @@ BUILT_IN = {
         payout_annuity,
     )
 }
+
+__all__ = [
+    "BUILT_IN",
+    "account",
+    "crediting",
+    "factor",
+    "fixed_annuity",
+    "funds",
+    "life",
+    "mortality",
+    "payout_annuity",
+    "riders",
+    "term",
+    "universal_life",
+    "variable_annuity",
+    "variable_life",
+]

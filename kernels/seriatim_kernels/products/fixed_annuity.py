@@ -12,9 +12,9 @@ from seriatim_kernels import (
     rate,
     treasury,
 )
-from seriatim_kernels.products import account, crediting, life
-from seriatim_kernels.products.account import PartialWithdrawals
-from seriatim_kernels.products.crediting import CreditedPolicy, CreditedState, annual_yield
+from seriatim_kernels.products.features import account, crediting, life
+from seriatim_kernels.products.features.account import PartialWithdrawals
+from seriatim_kernels.products.features.crediting import CreditedPolicy, CreditedState, annual_yield
 
 
 class RateLapse:

@@ -1,8 +1,8 @@
 """A payout annuity: an income for life, for a period certain, or for the longer of the two."""
 
 from seriatim_kernels import Month, Product, balance, choice, flag, number, rate, whole
-from seriatim_kernels.products import life
-from seriatim_kernels.products.life import MONTHS_BETWEEN_PAYMENTS, CoveredPolicy, LifeState
+from seriatim_kernels.products.features import life
+from seriatim_kernels.products.features.life import MONTHS_BETWEEN_PAYMENTS, CoveredPolicy, LifeState
 
 
 class PayoutPolicy(CoveredPolicy):

@@ -15,8 +15,8 @@ from seriatim_kernels import (
     table,
     whole,
 )
-from seriatim_kernels.products import life
-from seriatim_kernels.products.life import SINGLE, LifePolicy, LifeState
+from seriatim_kernels.products.features import life
+from seriatim_kernels.products.features.life import SINGLE, LifePolicy, LifeState
 
 MONTHS_OF_ARREARS = 3
 """A premium that is longer overdue is not expected."""

@@ -14,9 +14,9 @@ from seriatim_kernels import (
     table,
     whole,
 )
-from seriatim_kernels.products import account, crediting, life
-from seriatim_kernels.products.account import Corridor, in_corridor
-from seriatim_kernels.products.crediting import CreditedPolicy, CreditedState
+from seriatim_kernels.products.features import account, crediting, life
+from seriatim_kernels.products.features.account import Corridor, in_corridor
+from seriatim_kernels.products.features.crediting import CreditedPolicy, CreditedState
 
 
 class Shadow:

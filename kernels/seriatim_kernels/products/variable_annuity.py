@@ -1,8 +1,8 @@
 """A variable annuity: an account, with optional guarantees on death, for life and at maturity."""
 
 from seriatim_kernels import Month, Product, clamp, flag, group, number
-from seriatim_kernels.products import account, funds, life, riders
-from seriatim_kernels.products.riders import RiderPolicy, RiderState
+from seriatim_kernels.products.features import account, funds, life, riders
+from seriatim_kernels.products.features.riders import RiderPolicy, RiderState
 
 
 class DynamicLapse:

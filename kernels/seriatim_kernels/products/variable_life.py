@@ -1,9 +1,9 @@
 """Variable universal life: an account that pays for its own insurance, and lapses when it cannot."""
 
 from seriatim_kernels import Month, Product, Table, group, monthly, number, table
-from seriatim_kernels.products import account, funds, life
-from seriatim_kernels.products.account import Corridor, in_corridor
-from seriatim_kernels.products.funds import FundPolicy, FundState
+from seriatim_kernels.products.features import account, funds, life
+from seriatim_kernels.products.features.account import Corridor, in_corridor
+from seriatim_kernels.products.features.funds import FundPolicy, FundState
 
 
 class VariableLifePolicy(FundPolicy):

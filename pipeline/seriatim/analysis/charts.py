@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from seriatim.analysis.extra import needs_report_extra
 from seriatim.analysis.runs import AnyRun, as_run, cash_value
-from seriatim.valuation.reserving import liabilities_of
-from seriatim.valuation.run import Run
-from seriatim_kernels.cte import RESERVE_LEVEL, tail_shares
+from seriatim.display import needs_report_extra
+from seriatim.runs.run import Run
+from seriatim.standards.reserves import liabilities_of
+from seriatim_kernels.reserves.cte import RESERVE_LEVEL, tail_shares
 
 with needs_report_extra():
     import altair as alt

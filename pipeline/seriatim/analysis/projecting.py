@@ -12,13 +12,7 @@ import polars as pl
 from seriatim.errors import RunError, SeriatimError
 from seriatim.execution.coordinator import run_sync
 from seriatim.execution.task import stop_if_cancelled
-from seriatim.valuation.by_policy import Figures, PolicyJob, weighed
-from seriatim.valuation.chunks import Chunk, cut_by_work
-from seriatim.valuation.dispatch import dispatcher
-from seriatim.valuation.job import ChunkJob
-from seriatim.valuation.options import ClusterOptions
-from seriatim.valuation.projection import Projection, measures_for
-from seriatim.valuation.sizing import (
+from seriatim.projection.chunks import (
     CELLS_PER_ROW,
     CHUNKS_PER_THREAD,
     LONGEST_CHUNK,
@@ -27,11 +21,15 @@ from seriatim.valuation.sizing import (
     ROW_BYTES,
     SECONDS_PER_CELL,
     SHORTEST_CHUNK,
+    Chunk,
     Footprint,
+    cut_by_work,
 )
-from seriatim.valuation.totals import Totals, add_into
-from seriatim_kernels.assets import Floats
-from seriatim_kernels.engine.layout import LANES, layout_of
+from seriatim.projection.model import Model, measures_for
+from seriatim.projection.passes import ChunkJob, ClusterOptions, Figures, PolicyJob, dispatcher, weighed
+from seriatim.projection.totals import Totals, add_into
+from seriatim_kernels.assets.accounts import Floats
+from seriatim_kernels.ir.rows import LANES, layout_of
 
 PART_BYTES = 2_000_000  # they grow when pickled, and Dask warns of a task over 10 MB
 
@@ -40,7 +38,7 @@ PART_BYTES = 2_000_000  # they grow when pickled, and Dask warns of a task over 
 class Case:
     name: str
     """For a message, should it fail."""
-    projection: Projection
+    projection: Model
     rows: pl.DataFrame
     chosen: pl.Series | None = None
     """The positions of the rows that count, if not all do. Cases can then share one copy of the rows."""
@@ -99,7 +97,7 @@ def weigh_case(case: Case, figures: Figures, options: ClusterOptions) -> pl.Data
     return pl.concat(found)
 
 
-def _totals(projection: Projection, rows: pl.DataFrame) -> Totals:
+def _totals(projection: Model, rows: pl.DataFrame) -> Totals:
     return projection.totals(rows, measures_for(detail=False), stop_if_cancelled)
 
 

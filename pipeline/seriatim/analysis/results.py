@@ -7,14 +7,14 @@ from statistics import NormalDist
 import numpy as np
 import polars as pl
 
-from seriatim.analysis.exhibit import ALL, Exhibit
 from seriatim.analysis.runs import AnyRun, as_run, valuation_date
+from seriatim.display import ALL, Exhibit
 from seriatim.errors import InputError
-from seriatim.valuation.manifest import METHOD_VERSION
-from seriatim.valuation.reserving import SegmentReserve, reserves_of
-from seriatim.valuation.run import Run
-from seriatim_kernels.assets import Floats
-from seriatim_kernels.cte import RESERVE_LEVEL, tail_shares
+from seriatim.runs.manifest import METHOD_VERSION
+from seriatim.runs.run import Run
+from seriatim.standards.reserves import SegmentReserve, reserves_of
+from seriatim_kernels.assets.accounts import Floats
+from seriatim_kernels.reserves.cte import RESERVE_LEVEL, tail_shares
 
 
 def cte_table(

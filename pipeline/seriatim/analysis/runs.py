@@ -7,17 +7,19 @@ from contextlib import contextmanager
 import polars as pl
 from distributed.system import MEMORY_LIMIT
 
-from seriatim import storage
 from seriatim.errors import InputError, RunError
 from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract
 from seriatim.inputs.inforce.policies import Policies, policies_by_product
-from seriatim.inputs.reading import FileFormat, open_parts, reading
-from seriatim.inputs.reading.part import ROW
-from seriatim.scratch import scratch_folder
-from seriatim.valuation.reserving import liabilities_of
-from seriatim.valuation.run import Run, open_run
-from seriatim.valuation.sizing import MEMORY_SHARE, size
+from seriatim.io import storage
+from seriatim.io.files import reading
+from seriatim.io.format import FileFormat
+from seriatim.io.parts import ROW
+from seriatim.io.scratch import scratch_folder
+from seriatim.io.tables import open_parts
+from seriatim.projection.chunks import MEMORY_SHARE, size
+from seriatim.runs.run import Run, open_run
+from seriatim.standards.reserves import liabilities_of
 
 AnyRun = Run | storage.Location
 BYTES_PER_ROW = 600

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from seriatim import storage
 from seriatim.assignment.claim import Claim
 from seriatim.assignment.intake import Intake
 from seriatim.assignment.ledger.database import Location
@@ -26,10 +25,11 @@ from seriatim.assignment.sources.roster import Roster
 from seriatim.assignment.summary import Summary, counted, summary_of
 from seriatim.errors import InputError
 from seriatim.execution.coordinator import map_in_order, run_sync
-from seriatim.inputs.faults import FAULT_SCHEMA
-from seriatim.inputs.reading import Source
-from seriatim.inputs.reading.locating import locate
-from seriatim.writing import Output, file_identity
+from seriatim.io import storage
+from seriatim.io.faults import FAULT_SCHEMA
+from seriatim.io.files import locate
+from seriatim.io.tables import Source
+from seriatim.io.writing import Output, file_identity
 
 if TYPE_CHECKING:
     from seriatim.execution.cluster import Scheduler

@@ -7,7 +7,7 @@ from random import Random
 import polars as pl
 
 from seriatim.errors import InputError
-from seriatim.writing import Output
+from seriatim.io.writing import Output
 
 DAY = date(2026, 9, 4)
 EVENT = "CAT-2026-41"

@@ -10,8 +10,10 @@ from seriatim.assignment.claim import Claim
 from seriatim.assignment.facts import label, labels
 from seriatim.assignment.states import NAMES, state_code
 from seriatim.assignment.table import CATASTROPHE, Table, items
-from seriatim.inputs.faults import Faults
-from seriatim.inputs.reading import FileFormat, Kind, Source
+from seriatim.io.cells import Kind
+from seriatim.io.faults import Faults
+from seriatim.io.format import FileFormat
+from seriatim.io.tables import Source
 
 KINDS = {
     "claim_id": Kind.TEXT,

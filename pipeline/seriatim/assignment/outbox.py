@@ -11,7 +11,6 @@ from os import PathLike
 from pathlib import Path
 from typing import IO, Any
 
-from seriatim import storage
 from seriatim.assignment.ledger.database import Location
 from seriatim.assignment.ledger.entries import Entry
 from seriatim.assignment.ledger.store import open_ledger
@@ -20,7 +19,8 @@ from seriatim.assignment.spelling import is_address
 from seriatim.assignment.web import Endpoint
 from seriatim.errors import InputError, RunError
 from seriatim.execution.coordinator import retrying, run_sync
-from seriatim.writing import Output
+from seriatim.io import storage
+from seriatim.io.writing import Output
 
 MESSAGES_PER_SEND = 500
 WEBHOOK_SECONDS = 10

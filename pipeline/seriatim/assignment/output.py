@@ -11,8 +11,8 @@ from seriatim.assignment.ledger.entries import Entry
 from seriatim.assignment.ledger.store import open_ledger
 from seriatim.assignment.spelling import is_address
 from seriatim.errors import InputError
-from seriatim.inputs.faults import spreadsheet_text
-from seriatim.writing import Output, has_header
+from seriatim.io.faults import spreadsheet_text
+from seriatim.io.writing import Output, has_header
 
 COLUMNS = ("claim_id", "adjuster_id", "queue", "rationale")
 

@@ -10,8 +10,8 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_v
 from seriatim.assignment.facts import State, covers
 from seriatim.assignment.states import NAMES
 from seriatim.errors import InputError, suggestion
-from seriatim.inputs.reading import FileFormat, read_text
-from seriatim.inputs.reading.format import DETECT
+from seriatim.io.files import read_text
+from seriatim.io.format import DETECT, FileFormat
 
 # Each waiter on a Dask semaphore holds one of the client's 512 connections.
 MOST_CALLS = 256
@@ -65,8 +65,8 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
                 key = ".".join(str(part) for part in fault["loc"])
                 unknown = fault["type"] == "extra_forbidden"
                 known = _TABLES.get(key.split(".")[0], Settings).model_fields
-                mend = f"unknown key; {suggestion(str(fault['loc'][-1]), known)}" if unknown else fault["msg"]
-                problems.append(f"{where} {key}: {mend}")
+                hint = f"unknown key; {suggestion(str(fault['loc'][-1]), known)}" if unknown else fault["msg"]
+                problems.append(f"{where} {key}: {hint}")
             raise InputError(*problems) from None
 
 

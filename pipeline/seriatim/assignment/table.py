@@ -6,8 +6,10 @@ from typing import Any
 import polars as pl
 
 from seriatim.errors import InputError
-from seriatim.inputs.faults import Faults
-from seriatim.inputs.reading import FileFormat, Kind, Source, read_header, read_table
+from seriatim.io.cells import Kind
+from seriatim.io.faults import Faults
+from seriatim.io.format import FileFormat
+from seriatim.io.tables import Source, read_header, read_table
 
 LONGEST_TEXT = 1000
 

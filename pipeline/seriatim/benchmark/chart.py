@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from seriatim.analysis.extra import needs_report_extra
 from seriatim.benchmark.measuring import PHASES
+from seriatim.display import needs_report_extra
 
 with needs_report_extra():
     import altair as alt

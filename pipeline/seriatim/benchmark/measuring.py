@@ -15,7 +15,7 @@ from distributed import Client, performance_report
 from seriatim.execution.cluster import Scheduler, connect
 from seriatim.execution.coordinator import together
 from seriatim.inputs.valuation import Valuation
-from seriatim.valuation.valuing import value_async
+from seriatim.valuation import value_async
 
 PHASES = {
     "start": ("checking", "planning"),

@@ -10,14 +10,14 @@ from typing import Any, Literal
 
 import polars as pl
 
-from seriatim.analysis.exhibit import Exhibit
 from seriatim.benchmark.measuring import PHASES, measure
 from seriatim.benchmark.workloads import WORKLOADS, valuation_of
+from seriatim.display import Exhibit
 from seriatim.errors import InputError, RunError, suggestion
 from seriatim.execution.coordinator import run_sync
 from seriatim.execution.environment import environment
-from seriatim.scratch import scratch_folder
-from seriatim.writing import MARK, Output, is_marked
+from seriatim.io.scratch import scratch_folder
+from seriatim.io.writing import MARK, Output, is_marked
 
 
 @dataclass(frozen=True, repr=False)

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from seriatim.cli.console import prepare_streams
 from seriatim.errors import SeriatimError
-from seriatim.storage import redact
+from seriatim.io.storage import redact
 
 INTERRUPTED = 130
 

@@ -25,7 +25,7 @@ def trace(
     inforce: Inforce = None,
 ) -> None:
     """Show one policy on one scenario: every named quantity, month by month."""
-    from seriatim.valuation.printing import table
+    from seriatim.display import table
 
     months = seriatim.trace(folder, policy, scenario, inforce=inforce)
     rows = [["" if cell is None else f"{cell + 0:.10g}" for cell in row] for row in months.iter_rows()]
@@ -101,7 +101,7 @@ def report(
     max_concurrency: MaxConcurrency = None,
 ) -> None:
     """Write a run's report as one HTML file. The exit status is 1 if a check in it failed."""
-    from seriatim.storage import redact
+    from seriatim.io.storage import redact
 
     checks = seriatim.report(
         folder,

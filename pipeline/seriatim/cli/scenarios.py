@@ -20,7 +20,7 @@ def scenarios(
 ) -> None:
     """Generate Treasury yields and fund returns with the Academy generator."""
     from seriatim.inputs.scenarios import write_scenarios
-    from seriatim.storage import redact
+    from seriatim.io.storage import redact
 
     notes = write_scenarios(
         curve, count=count, years=years, seed=seed, out=out, mean_reversion_point=mean_reversion_point

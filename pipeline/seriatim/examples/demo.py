@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from seriatim import storage
 from seriatim.errors import InputError
 from seriatim.examples import synthetic
-from seriatim.valuation.run import Run
-from seriatim.valuation.valuing import value
+from seriatim.io import storage
+from seriatim.runs.run import Run
+from seriatim.valuation import value
 
 _FIRST_WORDS = b"# Seriatim demo"
 

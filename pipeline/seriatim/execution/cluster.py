@@ -13,10 +13,10 @@ from distributed.batched import BatchedSend
 from distributed.deploy.cluster import Cluster
 from distributed.scheduler import WorkerStatusPlugin
 
-from seriatim import storage
 from seriatim.errors import InputError, RunError
 from seriatim.execution.coordinator import CLOSING, awake_timeout
 from seriatim.execution.profiler import guard_profiler
+from seriatim.io import storage
 
 Scheduler = str | Client | Cluster
 
@@ -51,9 +51,9 @@ async def connect(scheduler: Scheduler | None = None, threads: int | None = None
             silence = f"No Dask scheduler answered at {address} within {CONNECT_SECONDS} s{cause}."
             raise RunError(storage.redact(silence)) from None
         except (ValueError, TypeError, RuntimeError) as error:
-            mend = "Give an address like tcp://host:8786, or tls://host:8786 with Dask's TLS settings"
+            hint = "Give an address like tcp://host:8786, or tls://host:8786 with Dask's TLS settings"
             raise InputError(
-                storage.redact(f"Cannot use the scheduler {address}: {error}. {mend}.")
+                storage.redact(f"Cannot use the scheduler {address}: {error}. {hint}.")
             ) from None
         assert client.scheduler_comm is not None
         client.scheduler_comm.interval = BATCH_SECONDS

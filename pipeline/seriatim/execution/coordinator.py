@@ -105,9 +105,9 @@ def retrying(*transient: type[BaseException], first_wait: float = 0.5) -> AsyncR
     return AsyncRetrying(retry=retry_if_exception_type(transient), **_patiently(first_wait))
 
 
-def retried(blocking: Callable[[], Result], may_heal: Callable[[BaseException], bool]) -> Result:
+def retried(blocking: Callable[[], Result], is_transient: Callable[[BaseException], bool]) -> Result:
     """The same tries, for a call that blocks."""
-    return Retrying(retry=retry_if_exception(may_heal), **_patiently(0.5))(blocking)
+    return Retrying(retry=retry_if_exception(is_transient), **_patiently(0.5))(blocking)
 
 
 def _patiently(first_wait: float) -> dict[str, Any]:

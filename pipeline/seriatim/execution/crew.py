@@ -12,7 +12,6 @@ from typing import Generic, TypeVar
 
 from distributed import Client
 
-from seriatim import storage
 from seriatim.errors import InputError, RunError, SeriatimError
 from seriatim.events import log
 from seriatim.execution.coordinator import TRIES, abandonable, map_in_order, retrying, together
@@ -21,6 +20,7 @@ from seriatim.execution.roll import Roll
 from seriatim.execution.task import Job, Stopwatch, TransientError
 from seriatim.execution.throttle import Throttle
 from seriatim.execution.workers import Demand, Worker, require_scheduler
+from seriatim.io import storage
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 
 from distributed import Client
 
-from seriatim import storage
 from seriatim.errors import RunError, SeriatimError
 from seriatim.events import log
 from seriatim.execution.coordinator import awake_timeout
 from seriatim.execution.member import Member, UnfitError
 from seriatim.execution.task import Job, TransientError
 from seriatim.execution.workers import POLL_SECONDS, Worker, require_scheduler, workers_of
+from seriatim.io import storage
 
 BRIEFINGS_AT_ONCE = 4  # each is a copy of the job in the scheduler's memory
 BRIEFING_PATIENCE = 5

@@ -9,8 +9,8 @@ from typing import Protocol
 from distributed import get_worker
 from distributed.core import Status
 
-from seriatim import storage
 from seriatim.errors import InputError, RunError, SeriatimError
+from seriatim.io import storage
 
 _running = threading.local()
 

@@ -10,16 +10,16 @@ from numpy.typing import NDArray
 
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs.catalogue import Catalogue
-from seriatim.inputs.faults import Faults
 from seriatim.inputs.mortality import load_mortality_table
-from seriatim.inputs.mortality.age_tables import PRESCRIBED, load_age_table
+from seriatim.inputs.mortality.loading import PRESCRIBED, load_age_table
 from seriatim.inputs.plans import Plan, declined_in, features_of, fields_in, plan_values
-from seriatim.inputs.reading import is_source
-from seriatim.inputs.reading.names import letters
 from seriatim.inputs.valuation import Valuation
-from seriatim_kernels.formulas.graph import Formulas
-from seriatim_kernels.interface.inputs import Input
-from seriatim_kernels.interface.product import Standard
+from seriatim.io.faults import Faults
+from seriatim.io.headers import letters
+from seriatim.io.tables import is_source
+from seriatim_kernels.dsl.inputs import Input
+from seriatim_kernels.dsl.product import Standard
+from seriatim_kernels.ir.graph import Formulas
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,12 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from seriatim.errors import InputError
 from seriatim.inputs import limits
-from seriatim.inputs.faults import Faults
-from seriatim.inputs.reading import FileFormat, Kind, column_name, is_source, read_header, read_table
-from seriatim_kernels.bonds import amortise
+from seriatim.io.cells import Kind
+from seriatim.io.faults import Faults
+from seriatim.io.format import FileFormat
+from seriatim.io.headers import column_name
+from seriatim.io.tables import is_source, read_header, read_table
+from seriatim_kernels.assets.bonds import amortise
 
 Spread = Annotated[float, Field(strict=True, ge=-0.1, le=0.2)]
 HIGHEST_COST, HIGHEST_COUPON = 0.1, 0.25
@@ -163,6 +166,6 @@ def _portfolio(settings: BondSettings, on: date, format: FileFormat) -> pl.DataF
         ("maturity_date", maturity <= on, "is not after the valuation date; remove the bond"),
         ("maturity_date", pl.col("months") > limits.MONTHS, f"is over {limits.MONTHS // 12} years away"),
     ]
-    faults.add_breaches(rows, rules)
+    faults.add_violations(rows, rules)
     faults.raise_if_any()
     return rows

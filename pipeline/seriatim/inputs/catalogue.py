@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from seriatim import storage
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs.plans import Keys
 from seriatim.inputs.product_files import product_file, run_file
+from seriatim.io import storage
 from seriatim_kernels import Product, ProductError
-from seriatim_kernels.formulas.graph import Formulas
-from seriatim_kernels.formulas.record import Recording
-from seriatim_kernels.interface.inputs import groups_of, inputs_of
+from seriatim_kernels.dsl.inputs import groups_of, inputs_of
+from seriatim_kernels.ir.graph import Formulas
+from seriatim_kernels.ir.record import Recording
 from seriatim_kernels.products import BUILT_IN
 
 

@@ -11,7 +11,7 @@ from seriatim.inputs.scenarios.generated import SixteenScenarios
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD, Floats, is_yield
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.inputs.valuation import Valuation
-from seriatim_kernels.academy.funds import EQUITY_FUNDS
+from seriatim_kernels.esg.funds import EQUITY_FUNDS
 
 BASELINE_SCENARIO, VALUATION_SCENARIO = 9, 12
 SIXTEEN = list(range(1, 17))

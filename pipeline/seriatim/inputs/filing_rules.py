@@ -9,23 +9,25 @@ from collections.abc import Iterator
 import numpy as np
 
 from seriatim.inputs.basis import AGE_TABLES, Basis, Rates
-from seriatim.inputs.inforce.breach import Breach
-from seriatim.inputs.inforce.coded import Floats
+from seriatim.inputs.inforce.categoricals import Floats
 from seriatim.inputs.inforce.policies import LISTED, Policies
+from seriatim.inputs.inforce.rules import Violation
 from seriatim.inputs.net_premium_rules import NetPremiumRules, is_term, is_whole_life
 from seriatim.inputs.plans import Plan
-from seriatim.inputs.segment_rules import is_filed
+from seriatim.inputs.segments import is_filed
 from seriatim.inputs.valuation import Segment, Valuation
 from seriatim_kernels.products import BUILT_IN
 
 SHOCK_LAPSE_RATE = 0.3
 """Above this annual rate, the reserve depends materially on when in the year the lapses happen."""
 
+
 _ASSUMPTIONS = {
     "maintenance_expense": "write the fully allocated cost of a policy for a year, or 0",
     "expense_inflation": "write its annual rate, or 0",
     "fund_expense": "write the annual share of the account that the fund's manager takes, or 0",
 }
+
 _REQUIRED = "is required for a filed reserve"
 
 
@@ -39,7 +41,7 @@ class FilingRules:
         self._without_guarantee: set[str] = set()
         """The plans in the ULSG category whose built-in product has no secondary guarantee."""
 
-    def breaches(self, policies: Policies) -> list[Breach]:
+    def violations(self, policies: Policies) -> list[Violation]:
         """Return the rules that these rows break, and note what is wrong with their plans and segments."""
         in_force = policies.numbers["policy_count"] > 0
         for member in policies.members.values:
@@ -52,7 +54,7 @@ class FilingRules:
                     self._places[problem].add(f"plans.{plan.name}")
                 for problem in self._misplaced(own, plan, segment):
                     self._places[problem].add(f"segments.{member.segment}")
-        return self._net_premiums.breaches(policies)
+        return self._net_premiums.violations(policies)
 
     def problems(self) -> list[str]:
         """Return what is wrong with the plans and segments, once every row has been seen."""
@@ -98,7 +100,7 @@ def _unwritten(policies: Policies, plan: Plan, segment: Segment) -> Iterator[str
     """Yield a problem for each key that was left out, and whose default could lower the reserve."""
     formulas = policies.formulas
     written = {*plan.values, *plan.features, *plan.declined, *policies.batch.columns}
-    required = {key: mend for key, mend in _ASSUMPTIONS.items() if key in formulas.inputs}
+    required = {key: hint for key, hint in _ASSUMPTIONS.items() if key in formulas.inputs}
     if "mortality_margin" in formulas.left_out:
         required["mortality_margin"] = 'write { table = "..." }, or false to add none'
     if "improvement" in formulas.left_out and ("glwb" in formulas.features or "payment" in formulas.inputs):
@@ -118,9 +120,9 @@ def _unwritten(policies: Policies, plan: Plan, segment: Segment) -> Iterator[str
                 f"a lapse rate is over {SHOCK_LAPSE_RATE:.0%}, so say when in the year lapses happen: "
                 '"monthly", "premium_due" or "year_end"'
             )
-    for key, mend in required.items():
+    for key, hint in required.items():
         if key not in written:
-            yield f"{key} {_REQUIRED}; {mend}"
+            yield f"{key} {_REQUIRED}; {hint}"
 
 
 def _disallowed(policies: Policies, basis: Basis, rates: Rates) -> Iterator[str]:

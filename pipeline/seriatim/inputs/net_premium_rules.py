@@ -8,14 +8,14 @@ from datetime import date
 import numpy as np
 
 from seriatim.inputs.basis import Basis, Rates
-from seriatim.inputs.inforce.breach import Breach, only_broken
-from seriatim.inputs.inforce.coded import Floats, Mask, filled
+from seriatim.inputs.inforce.categoricals import Floats, Mask, filled
 from seriatim.inputs.inforce.policies import LISTED, Policies
+from seriatim.inputs.inforce.rules import Violation, only_broken
 from seriatim.inputs.plans import EPOCH
 from seriatim.inputs.valuation import Segment, Valuation
-from seriatim_kernels.formulas.graph import Formulas, Step
-from seriatim_kernels.gross_premiums import not_fixed_at_issue, premium_formulas
-from seriatim_kernels.interface.inputs import LARGEST_AMOUNT
+from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT
+from seriatim_kernels.ir.graph import Formulas, Node
+from seriatim_kernels.reserves.net_premium import not_fixed_at_issue, premium_formulas
 
 NPR_INTEREST, NPR_TABLE, GIVEN = "npr.interest", "npr.mortality_table", "net_premium_reserve"
 OPERATIVE_DATE = date(2017, 1, 1)
@@ -52,17 +52,17 @@ class NetPremiumRules:
         """For each segment whose rows give reserves, their total after reinsurance."""
         self._counts: Counter[str] = Counter()
 
-    def breaches(self, policies: Policies) -> list[Breach]:
+    def violations(self, policies: Policies) -> list[Violation]:
         """Return the rules that these rows break, and note what is wrong with their plans and segments."""
         has_npr, in_force = NPR_INTEREST in policies.numbers, policies.numbers["policy_count"] > 0
         names = policies.members.map(lambda member: member.segment)
-        breaches = self._formula_breaches(policies, in_force) if has_npr else []
+        violations = self._formula_breaches(policies, in_force) if has_npr else []
         for name in dict.fromkeys(names.values):
             segment = self._valuation.segments.get(name, Segment())
             if has_npr or segment.reserving_category:
                 rows = in_force & names.where(name.__eq__)
-                breaches += self._given_breaches(policies, rows, name, segment)
-        return breaches
+                violations += self._given_breaches(policies, rows, name, segment)
+        return violations
 
     def problems(self) -> list[str]:
         """Return what is wrong with the plans and segments, once every row has been seen."""
@@ -80,19 +80,19 @@ class NetPremiumRules:
     @only_broken
     def _given_breaches(
         self, policies: Policies, rows: Mask, name: str, segment: Segment
-    ) -> Iterator[Breach]:
+    ) -> Iterator[Violation]:
         values, given = policies.numbers, given_reserves(policies)
         has_npr, has_total = NPR_INTEREST in values, segment.net_premium_reserve is not None
         has_own, count = rows & ~np.isnan(given), values["policy_count"] * (1 - values["quota_share"])
         wild = (given < 0) | (given * values["policy_count"] > LARGEST_AMOUNT)
-        yield Breach(GIVEN, rows & wild, f"must be from 0 to {LARGEST_AMOUNT:g} for the row", given)
+        yield Violation(GIVEN, rows & wild, f"must be from 0 to {LARGEST_AMOUNT:g} for the row", given)
         if len(own := policies.where(has_own & ~wild)):
             self._given[name] += float(np.broadcast_to(given * count, len(policies))[own].sum())
             self._counts[name] += math.ceil(np.nansum(np.broadcast_to(count, len(policies))[own]))
 
         lacking = rows & ~has_own & (not has_npr) & (self._valuation.policy_reserves or not has_total)
         if GIVEN in policies.batch.columns:
-            yield Breach(GIVEN, lacking, f"is blank, but the minimum reserve of segment {name} needs it")
+            yield Violation(GIVEN, lacking, f"is blank, but the minimum reserve of segment {name} needs it")
         elif lacking.any() and has_total:
             self._note(
                 f"segments.{name}: policy_reserves allocates the minimum reserve by each policy's net "
@@ -119,7 +119,7 @@ class NetPremiumRules:
                 )
 
     @only_broken
-    def _formula_breaches(self, policies: Policies, in_force: Mask) -> Iterator[Breach]:
+    def _formula_breaches(self, policies: Policies, in_force: Mask) -> Iterator[Violation]:
         """Require a row of a plan with `npr` to give its own reserve just where the formula does not fit."""
         values, given = policies.numbers, given_reserves(policies)
         if obstacle := _product_obstacle(policies.formulas):
@@ -131,16 +131,16 @@ class NetPremiumRules:
             return
         by_formula, fits = in_force & np.isnan(given), in_force
         for column, rows, reason in self._exceptions(policies):
-            yield Breach(column, by_formula & rows, f"{reason}; {_GIVE_IT}", values[column])
+            yield Violation(column, by_formula & rows, f"{reason}; {_GIVE_IT}", values[column])
             fits = fits & ~rows
         problem = f'is given, but npr works it out; leave it blank, or write keep_columns = ["{GIVEN}"]'
-        yield Breach(GIVEN, fits & ~by_formula, problem, given)
+        yield Violation(GIVEN, fits & ~by_formula, problem, given)
 
         by_formula = by_formula & fits & ~np.isnan(values[NPR_TABLE] + _expiry_age(policies))
         for year in (np.array(0.0), values["term_years"] - 1):
             lacks = np.isnan(self._rate(policies, NPR_TABLE, year))
             problem = f"{NPR_TABLE} has no rate at this age, and the reserve needs every year of cover"
-            yield Breach("issue_age", by_formula & lacks, problem, values["issue_age"] + year)
+            yield Violation("issue_age", by_formula & lacks, problem, values["issue_age"] + year)
             by_formula = by_formula & ~lacks
 
     def _exceptions(self, policies: Policies) -> Iterator[tuple[str, Mask, str]]:
@@ -218,7 +218,7 @@ def _product_obstacle(formulas: Formulas) -> str | None:
     operation, operands, _ = steps[month.state["death_benefits"]]
     factors = {steps[operand] for operand in operands}
     deaths = steps[month.state["deaths"]] if "deaths" in month.state else None
-    if operation != "multiply" or factors != {deaths, Step("input", name="face_amount")}:
+    if operation != "multiply" or factors != {deaths, Node("input", name="face_amount")}:
         return "has a death benefit other than state.deaths * policy.face_amount"
     if source := not_fixed_at_issue(premium_formulas(formulas)):
         return f"has premiums that depend on {source}, so they are not guaranteed from issue"

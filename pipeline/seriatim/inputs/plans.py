@@ -12,17 +12,41 @@ from typing import Any
 import numpy as np
 
 from seriatim.errors import InputError, suggestion
-from seriatim.inputs.faults import Faults
-from seriatim.inputs.reading import column_name
-from seriatim.inputs.schedules import read_schedule
 from seriatim.inputs.valuation import Valuation
-from seriatim_kernels.interface.inputs import Input
+from seriatim.io.cells import Kind
+from seriatim.io.faults import Faults
+from seriatim.io.headers import column_name
+from seriatim.io.tables import is_source, read_table
+from seriatim_kernels.dsl.inputs import Input
+
+
+def read_schedule(key: str, settings: Mapping[str, Any], valuation: Valuation, faults: Faults) -> list[float]:
+    """The column's values for policy years 1, 2 and so on. The column is named like the key, by default."""
+    if not is_source(settings.get("file")) or set(settings) - {"file", "column"}:
+        raise InputError('a table in a file is written { file = "rates.csv", column = "name" }')
+    column = column_name(settings.get("column", key))
+    kinds = {"policy_year": Kind.NUMBER, column: Kind.NUMBER}
+    file = settings["file"]
+    table = read_table(file, kinds, label=key, required=kinds, faults=faults, format=valuation.format)
+    values = []
+    for year, row in enumerate(table.sort("policy_year", nulls_last=True).iter_rows(named=True), 1):
+        where = f"{row['_file']}, row {row['_row']}"
+        if row["policy_year"] != year:
+            raise InputError(f"{where}: policy year {year} was expected; count from 1, with each year once")
+        if row[column] is None:
+            raise InputError(f"{where}: {column} has no number; fill it in, or end the table before this row")
+        values.append(row[column])
+    return values
+
 
 Value = float | str | tuple[float, ...]
 """A number; a word, which may hold {column} fields; or numbers by policy year. A date is its day number."""
 
+
 EPOCH = date(1970, 1, 1)
+
 MAY_BE_DECLINED = ("mortality_margin", "improvement")
+
 _PERCENT = re.compile(r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))\s*%")
 
 
@@ -62,10 +86,10 @@ def plan_values(
             known = [*keys.inputs, *keys.tables, "product", "segment"]
             table = key.partition(".")[0]
             if table in keys.tables and (key == table or key in written):
-                mend = f"write it as a table, {table} = {{ ... }}"
+                hint = f"write it as a table, {table} = {{ ... }}"
             else:
-                mend = suggestion(key, known)
-            problems.append(f"{where}.{key} is not a key of this product; {mend}")
+                hint = suggestion(key, known)
+            problems.append(f"{where}.{key} is not a key of this product; {hint}")
             continue
         try:
             values[key] = _value(key, given, keys.inputs[key], valuation, faults)

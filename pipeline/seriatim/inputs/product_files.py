@@ -5,9 +5,9 @@ import re
 import traceback
 from typing import Any
 
-from seriatim import storage
 from seriatim.errors import InputError
-from seriatim.inputs.reading import read_text
+from seriatim.io import storage
+from seriatim.io.files import read_text
 
 
 def product_file(given: object) -> tuple[str, str] | None:

@@ -6,14 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from seriatim import storage
 from seriatim.errors import InputError, RunError
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.mortality import soa_identity
 from seriatim.inputs.product_files import product_file
-from seriatim.inputs.reading import reading
-from seriatim.inputs.reading.locating import locate
 from seriatim.inputs.valuation import Valuation
+from seriatim.io import storage
+from seriatim.io.files import locate, reading
 
 SETTINGS, INFORCE, PRODUCT = "valuation file", "inforce", "product file"
 

@@ -11,16 +11,17 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, field_validator
 
-from seriatim import storage
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs import limits
 from seriatim.inputs.bonds import BondSettings, Rung, Spread
 from seriatim.inputs.mortality import soa_identity
 from seriatim.inputs.product_files import product_file
-from seriatim.inputs.reading import FileFormat, read_text
-from seriatim.inputs.reading.names import CONTROL_CHARACTER
 from seriatim.inputs.scenarios import DeterministicSettings, ScenarioSettings
-from seriatim_kernels.interface.product import Standard
+from seriatim.io import storage
+from seriatim.io.files import read_text
+from seriatim.io.format import FileFormat
+from seriatim.io.headers import CONTROL_CHARACTER
+from seriatim_kernels.dsl.product import Standard
 
 Amount = Annotated[float, Field(strict=True, gt=-1e17, lt=1e17)]
 Held = Annotated[float, Field(strict=True, ge=0, lt=1e17)]
@@ -115,8 +116,8 @@ class Valuation(BaseModel):
         try:
             valuation = cls(**tomllib.loads(text))
         except tomllib.TOMLDecodeError as error:
-            mend = "; write paths with / or in 'single quotes'" if "\\" in text else ""
-            raise InputError(f"{name}: is not valid TOML: {error}{mend}") from None
+            hint = "; write paths with / or in 'single quotes'" if "\\" in text else ""
+            raise InputError(f"{name}: is not valid TOML: {error}{hint}") from None
         except InputError as error:
             raise InputError(*(f"{name}: {problem}" for problem in error.problems)) from None
         valuation._file = location

@@ -29,9 +29,11 @@ from seriatim.assignment.sources.protocol import in_memory
 from seriatim.assignment.spelling import near_misses
 from seriatim.assignment.table import CATASTROPHE, Table, items
 from seriatim.errors import InputError
-from seriatim.inputs.faults import Faults
-from seriatim.inputs.reading import FileFormat, Kind, Source, column_name, near_miss
-from seriatim.inputs.reading.format import DETECT
+from seriatim.io.cells import Kind
+from seriatim.io.faults import Faults
+from seriatim.io.format import DETECT, FileFormat
+from seriatim.io.headers import column_name, near_miss
+from seriatim.io.tables import Source
 
 TEXT, NUMBER, DATE = Kind.TEXT, Kind.NUMBER, Kind.DATE
 ADJUSTERS = {

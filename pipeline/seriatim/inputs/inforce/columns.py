@@ -7,27 +7,24 @@ from pathlib import Path
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs.basis import Basis
 from seriatim.inputs.catalogue import Catalogue
-from seriatim.inputs.faults import Faults
-from seriatim.inputs.inforce.extract import Extract
-from seriatim.inputs.inforce.left_out import unchecked_totals
-from seriatim.inputs.inforce.strays import IDENTIFYING, stray_columns, template_fields
-from seriatim.inputs.inforce.telltales import TELLING_NAMES, telling_columns
+from seriatim.inputs.inforce.extract import Extract, unchecked_totals
+from seriatim.inputs.inforce.unknown_columns import (
+    IDENTIFYING,
+    TELLING_NAMES,
+    telling_columns,
+    template_fields,
+    unknown_columns,
+)
 from seriatim.inputs.inforce.where import Condition, columns_named
 from seriatim.inputs.plans import column_of
-from seriatim.inputs.reading import (
-    FileFormat,
-    Kind,
-    Part,
-    Reader,
-    column_name,
-    is_source,
-    open_parts,
-    settle,
-    subset,
-)
-from seriatim.inputs.reading.names import letters
 from seriatim.inputs.valuation import Valuation
-from seriatim_kernels.formulas.graph import Formulas
+from seriatim.io.cells import Kind, Reader, infer_format
+from seriatim.io.faults import Faults
+from seriatim.io.format import FileFormat
+from seriatim.io.headers import column_name, letters
+from seriatim.io.parts import Part
+from seriatim.io.tables import is_source, open_parts, subset
+from seriatim_kernels.ir.graph import Formulas
 
 _KINDS = {"number": Kind.NUMBER, "whole": Kind.NUMBER, "flag": Kind.FLAG, "date": Kind.DATE}
 _CODE_TYPES: dict[Kind, type] = {Kind.TEXT: str, Kind.FLAG: bool, Kind.NUMBER: float}
@@ -70,7 +67,7 @@ def open_inforce(
     names = {key: available[column_of(key)] for key in kinds if column_of(key) in available}
     read = {column_of(key): kinds[key] for key in names}
 
-    for problem in stray_columns(parts, basis.products, valuation, basis, catalogue).values():
+    for problem in unknown_columns(parts, basis.products, valuation, basis, catalogue).values():
         faults.note(problem)
     problems = [
         *_map_problems(mapped, known, present),
@@ -118,11 +115,11 @@ def open_inforce(
 def _reader(whole: Part, kept: Part, kinds: Mapping[str, Kind], format: FileFormat) -> Reader:
     """Rows that are left out may show how a file writes its dates and numbers, but are never at fault."""
     try:
-        return settle([whole], kinds, format)[0]
+        return infer_format([whole], kinds, format)[0]
     except InputError:
         if kept is whole:
             raise
-        return settle([kept], kinds, format)[0]
+        return infer_format([kept], kinds, format)[0]
 
 
 def _where_problems(
@@ -130,12 +127,12 @@ def _where_problems(
 ) -> Iterator[str]:
     for written, name in filtered_on.items():
         if part := next((part for part in parts if name not in part.columns), None):
-            mend = (
+            hint = (
                 f"use the file's own name, {mapped[name]}"
                 if name in mapped
                 else suggestion(name, part.source_columns)
             )
-            yield f"where: {part.name} has no column {written}; {mend} (text goes in 'single quotes')"
+            yield f"where: {part.name} has no column {written}; {hint} (text goes in 'single quotes')"
 
 
 def _kinds_of(products: Sequence[Formulas]) -> dict[str, Kind]:

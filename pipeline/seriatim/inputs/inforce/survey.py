@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 from seriatim.errors import InputError
 from seriatim.inputs import limits
 from seriatim.inputs.basis import Basis
-from seriatim.inputs.inforce.coded import Mask, coded, filled
-from seriatim.inputs.inforce.cover import is_projected
+from seriatim.inputs.inforce.categoricals import Mask, categorical, filled
 from seriatim.inputs.inforce.extract import BATCH_ROWS
-from seriatim.inputs.inforce.policies import FUTURE_YEARS, Policies, is_under_vm20
-from seriatim_kernels.engine.layout import layout_of
+from seriatim.inputs.inforce.policies import FUTURE_YEARS, Policies, is_projected, is_under_vm20
+from seriatim_kernels.ir.rows import layout_of
 
 STRIDE = 32
 """Work is remembered for this many rows together, to keep the survey small."""
@@ -86,7 +85,9 @@ class Survey:
 
     def _add_totals(self, policies: Policies) -> None:
         values, rows = policies.numbers, len(policies)
-        groups = policies.members.map(lambda member: member.plan).beside(coded(bool, values["_cut_short"]))
+        groups = policies.members.map(lambda member: member.plan).beside(
+            categorical(bool, values["_cut_short"])
+        )
         for group, total in groups.totals(np.array(1.0), rows):
             self._totals[group]["rows"] += int(total)
         count = values["policy_count"]
@@ -113,7 +114,7 @@ class Survey:
                 if any_ceded:
                     self.ceding.add(segment)
         for key in (key for key, rule in formulas.inputs.items() if rule.kind == "fund"):
-            funds = coded([None, *self.basis.funds].__getitem__, filled(values[key] + 1, 0))
+            funds = categorical([None, *self.basis.funds].__getitem__, filled(values[key] + 1, 0))
             for fund, end in funds.largest(np.where(projected, values["_end_month"], -1)):
                 if fund is not None and end >= 0:
                     self.funds.add(fund)

@@ -11,10 +11,12 @@ from typing import NamedTuple
 import polars as pl
 
 from seriatim.errors import InputError
-from seriatim.inputs.faults import Faults
 from seriatim.inputs.inforce.extract import BATCH_ROWS
-from seriatim.inputs.reading import FileFormat, Kind, Part, Reader, reading, settle
-from seriatim.inputs.reading.part import ROW
+from seriatim.io.cells import Kind, Reader, infer_format
+from seriatim.io.faults import Faults
+from seriatim.io.files import reading
+from seriatim.io.format import FileFormat
+from seriatim.io.parts import ROW, Part
 
 _DAY = r"\d{4}-\d\d-\d\d"
 _TOKEN = re.compile(
@@ -85,7 +87,9 @@ class Condition:
         """Return a flag for each row. A row that the condition cannot judge goes to `faults`."""
         operands = self._operands.values()
         readers = {
-            kind: settle([part], {each.column: kind for each in operands if each.kind == kind}, format)[0]
+            kind: infer_format([part], {each.column: kind for each in operands if each.kind == kind}, format)[
+                0
+            ]
             for kind in _BLANK_AS
         }
         columns = {operand.column for operand in operands}

@@ -6,15 +6,31 @@ from pathlib import PurePath
 import numpy as np
 
 from seriatim.errors import InputError, suggestion
-from seriatim.inputs.faults import Faults
-from seriatim.inputs.reading import FileFormat, Kind, column_name, open_parts, read_header, settle
-from seriatim.inputs.reading.locating import File
-from seriatim.inputs.scenarios.cells import Batch, batches
-from seriatim.inputs.scenarios.factors import MONTHS_IN_STEP, check_factors, monthly_returns, monthly_yields
+from seriatim.inputs.scenarios.grid import (
+    MONTHS_IN_STEP,
+    Batch,
+    batches,
+    check_factors,
+    monthly_returns,
+    monthly_yields,
+)
 from seriatim.inputs.scenarios.settings import ScenarioSettings
-from seriatim.inputs.scenarios.source import MAX_SCENARIOS, Floats, Scenarios, ScenarioSource, is_yield
-from seriatim.inputs.scenarios.units import check_units, impossible_values
-from seriatim.scratch import scratch_folder
+from seriatim.inputs.scenarios.source import (
+    MAX_SCENARIOS,
+    Floats,
+    Scenarios,
+    ScenarioSource,
+    check_units,
+    impossible_values,
+    is_yield,
+)
+from seriatim.io.cells import Kind, infer_format
+from seriatim.io.faults import Faults
+from seriatim.io.files import File
+from seriatim.io.format import FileFormat
+from seriatim.io.headers import column_name
+from seriatim.io.scratch import scratch_folder
+from seriatim.io.tables import open_parts, read_header
 
 WORKBOOK_NAMES = {"int": "intl", "intgov": "itgvt"}
 STEPS_TO_JUDGE = 60  # enough to tell monthly factors from cumulative ones
@@ -86,7 +102,7 @@ class AcademyFolder(ScenarioSource):
                 raise InputError(f"{file.name}: has more than the limit of {MAX_SCENARIOS:,} scenarios")
             if not part.rows:
                 raise InputError(f"{file.name}: has no rows, so no scenarios")
-            [reader] = settle([part], dict.fromkeys(columns, Kind.NUMBER), self._format)
+            [reader] = infer_format([part], dict.fromkeys(columns, Kind.NUMBER), self._format)
             return np.hstack(
                 [self._checked(name, batch, columns) for batch in batches(part, reader, columns, faults)]
             )

@@ -8,10 +8,11 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict, field_validator, model_validator
 
-from seriatim import storage
-from seriatim.inputs.reading import column_name, is_source
 from seriatim.inputs.scenarios.source import MAX_SCENARIOS, MAX_YEARS
-from seriatim_kernels.academy import MEAN_REVERSION_POINT
+from seriatim.io import storage
+from seriatim.io.headers import column_name
+from seriatim.io.tables import is_source
+from seriatim_kernels.esg.rates import MEAN_REVERSION_POINT
 
 FILE_KEYS = ("layout", "fund_values", "step", "series")
 GENERATOR_KEYS = ("count", "years", "seed", "curve")

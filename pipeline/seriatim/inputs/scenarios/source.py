@@ -1,4 +1,4 @@
-"""A set of scenarios, and what every source of one does: hand over the months asked for, or say why not."""
+"""Catch values in the wrong units, while letting through any stress that someone might mean."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
@@ -8,12 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seriatim.errors import InputError, suggestion
+from seriatim.io.faults import Faults
 
 Floats = NDArray[np.float64]
 
+
 MAX_SCENARIOS = 100_000
+
 MAX_YEARS = 150
+
 MAX_MONTHS = 12 * MAX_YEARS
+
 ONE_YEAR_YIELD = "ust_1y"
 
 
@@ -117,3 +122,44 @@ class ScenarioSource(ABC):
                 'set extend = "flat" in their table to hold the last yields from there, '
                 "or set projection_years at the top of the valuation file to stop sooner"
             )
+
+
+YIELD_RANGE = (-0.5, 1.0)  # for any one month, exclusive
+
+USUAL_YIELD_RANGE = (-0.2, 0.3)  # for the median
+
+HIGHEST_RETURN = 3.0
+
+HIGHEST_USUAL_RETURN = 0.2
+
+
+def impossible_values(name: str, is_fund: bool, values: Floats) -> list[tuple[NDArray[np.bool_], str]]:
+    """The values that break each rule, and what to tell the user."""
+    if is_fund:
+        hint = "give the month's total return as a decimal, such as 0.012 for 1.2%"
+        return [
+            (values < -1, f"is a return below -100%, so perhaps a percent; {hint}"),
+            (values > HIGHEST_RETURN, f"is a return above 300%, so perhaps a percent or an index; {hint}"),
+        ]
+    if is_yield(name):
+        outside = (values <= YIELD_RANGE[0]) | (values >= YIELD_RANGE[1])
+        return [(outside, "looks like a percent; give yields as decimals, such as 0.0425 for 4.25%")]
+    return []
+
+
+def check_units(where: str, name: str, is_fund: bool, path: Floats, faults: Faults) -> None:
+    """Judge a series as a whole, since 0.9 could be one month's return but not every month's."""
+    sample = path[:, :1000]
+    if is_fund:
+        returns = sample[1:]
+        enough = len(returns) >= 6 or len(np.unique(returns)) >= 10
+        if enough and np.mean(returns > HIGHEST_USUAL_RETURN) > 0.75:
+            faults.note(
+                f"{where}: a typical monthly return is {np.median(returns):.4g}, so these look like growth "
+                "factors or percents; give returns as decimals, such as 0.012 for 1.2% or a factor of 1.012"
+            )
+    elif is_yield(name) and not USUAL_YIELD_RANGE[0] <= np.median(sample) <= USUAL_YIELD_RANGE[1]:
+        faults.note(
+            f"{where}: a typical yield is {np.median(sample):.4g}, so these look like percents; "
+            "give yields as decimals, such as 0.0425 for 4.25%"
+        )

@@ -1,0 +1,1 @@
+"""The general account, as cash or as bonds."""

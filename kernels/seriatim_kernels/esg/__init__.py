@@ -1,0 +1,1 @@
+"""The Academy's economic scenario generator."""

@@ -1,0 +1,123 @@
+"""Paths in the patterns of the 16 exclusion test scenarios (VM-20 Appendix 1.E), on the Academy's model.
+
+They are illustrative: a filing needs the paths that the NAIC publishes.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+import numpy as np
+
+from seriatim_kernels.esg.funds import (
+    BLENDS,
+    BOND_FUNDS,
+    CORRELATIONS,
+    EQUITY_FUNDS,
+    FUNDS,
+    bond_returns,
+    correlated_shock,
+    equity_returns,
+)
+from seriatim_kernels.esg.rates import (
+    MEAN_REVERSION_POINT,
+    TENORS,
+    Floats,
+    long_rate_and_slope,
+    treasury_yields,
+)
+
+SERIES = (*TENORS, *FUNDS)
+
+RATE_SHOCKS = 3
+
+TURNED_AT_ONCE = 32  # scenarios: few enough that their draws are still in the processor's cache
+
+
+def generate_paths(
+    curve: dict[str, float],
+    scenarios: Sequence[int],
+    months: int,
+    seed: int,
+    mean_reversion_point: float = MEAN_REVERSION_POINT,
+    series: Iterable[str] = SERIES,
+) -> dict[str, Floats]:
+    """Each series by [month from 0, scenario], starting from the curve's yield at each of TENORS.
+
+    A path depends on its seed and number, but not on the other scenarios, months or series asked for.
+    """
+    normals = draw_normals(scenarios, months, seed)
+    long_rate, slope = long_rate_and_slope(curve, normals[:RATE_SHOCKS], mean_reversion_point)
+    shock = partial(correlated_shock, normals=normals[RATE_SHOCKS:])
+    return {name: path_of(name, curve, long_rate, slope, shock) for name in series}
+
+
+def path_of(
+    name: str, curve: dict[str, float], long_rate: Floats, slope: Floats, shock: Callable[[str], Floats]
+) -> Floats:
+    """One series. `shock` gives any of the funds' shocks by name."""
+    if name in TENORS:
+        return treasury_yields(TENORS[name], curve[name], long_rate, slope)
+    if name in EQUITY_FUNDS:
+        return equity_returns(EQUITY_FUNDS[name], shock(f"{name} volatility"), shock(name))
+    if name in BOND_FUNDS:
+        yields = path_of(BOND_FUNDS[name].benchmark, curve, long_rate, slope, shock)
+        return bond_returns(BOND_FUNDS[name], yields, shock(name))
+    first, second = (
+        weight * path_of(fund, curve, long_rate, slope, shock) for fund, weight in BLENDS[name].items()
+    )
+    return first + second
+
+
+def draw_normals(scenarios: Sequence[int], months: int, seed: int) -> Floats:
+    """Normals by [shock, month, scenario]. Each scenario has its own stream, drawn month by month."""
+    shocks = RATE_SHOCKS + len(CORRELATIONS)
+    normals, draws = np.empty((shocks, months, len(scenarios))), np.empty((TURNED_AT_ONCE, months, shocks))
+    for first in range(0, len(scenarios), TURNED_AT_ONCE):
+        some = scenarios[first : first + TURNED_AT_ONCE]
+        for own, scenario in zip(draws, some, strict=False):
+            stream = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(scenario,)))
+            np.random.Generator(stream).standard_normal(out=own)
+        normals[:, :, first : first + len(some)] = draws[: len(some)].T
+    return normals
+
+
+NINETIETH_PERCENTILE = 1.282
+
+
+def sixteen_shocks(months: int) -> tuple[Floats, Floats, Floats]:
+    """The long rate's, the slope's and equities' normal shocks, each by month and scenario."""
+    month = np.arange(months)
+
+    def pop(since: int = 0) -> Floats:
+        """Keeps the sum of the shocks at its 90th percentile."""
+        return NINETIETH_PERCENTILE * np.diff(np.sqrt(np.maximum(np.arange(months + 1) - since, 0)))
+
+    def flipping(every: int) -> Floats:
+        return np.where(month // every % 2, -1.0, 1.0)
+
+    none, up = np.zeros(months), pop()
+    wave = NINETIETH_PERCENTILE / math.sqrt(60) * flipping(60)
+    delayed = np.where(month < 240, math.sqrt(2) * pop(120), up)
+    adverse = np.where(month < 240, -1 / math.sqrt(240), 0)
+    volatile = -flipping(24) / math.sqrt(12)
+    rates = [up, up, -up, -up, wave, wave, -wave, -wave, none, none, none, adverse]
+    long_rate = np.column_stack([*rates, delayed, delayed, -delayed, -delayed])
+    equity = np.column_stack([*[up, -up] * 4, none, none, volatile, adverse, *[up, -up] * 2])
+    slope = -long_rate
+    slope[:, 9] = -2 / math.sqrt(24) * flipping(36)
+    return long_rate, slope, equity
+
+
+def sixteen_paths(
+    curve: dict[str, float], months: int, mean_reversion_point: float, series: Iterable[str]
+) -> dict[str, Floats]:
+    long_shocks, slope_shocks, equity = sixteen_shocks(months)
+    none = np.zeros_like(equity)
+    long_rate, slope = long_rate_and_slope(
+        curve, np.array([long_shocks, slope_shocks, none]), mean_reversion_point
+    )
+    return {
+        name: path_of(name, curve, long_rate, slope, lambda fund: equity if fund in EQUITY_FUNDS else none)
+        for name in series
+    }

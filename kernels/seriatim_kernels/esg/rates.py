@@ -1,0 +1,132 @@
+"""Treasury yields: a long rate with stochastic volatility, a slope, and a curve drawn through the two.
+
+The parameters are those of the Academy's interest rate generator, version 7.1. Each is monthly, and its
+comment gives the Academy's symbol. Paths are indexed [month, scenario].
+"""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+
+TENORS = {
+    "ust_3m": 0.25,
+    "ust_6m": 0.5,
+    "ust_1y": 1.0,
+    "ust_2y": 2.0,
+    "ust_3y": 3.0,
+    "ust_5y": 5.0,
+    "ust_7y": 7.0,
+    "ust_10y": 10.0,
+    "ust_20y": 20.0,
+    "ust_30y": 30.0,
+}
+
+
+MEAN_REVERSION_POINT = 0.035  # tau1; the NAIC reset it each January, so this is only a default
+
+LONG_RATE_REVERSION = 0.00509  # beta1
+
+SLOPE_EFFECT_ON_LONG_RATE = 0.25164  # psi
+
+LONG_RATE_BOUNDS = (0.0115, 0.18)  # soft: they apply before the month's shock
+
+
+SLOPE_TARGET = 0.01  # tau2
+
+SLOPE_REVERSION = 0.02685  # beta2
+
+SLOPE_VOLATILITY = 0.04148  # sigma2
+
+LONG_RATE_EFFECT_ON_SLOPE = 0.0002  # phi
+
+SLOPE_CORRELATION = -0.19197  # rho, with the long rate's shock
+
+
+VOLATILITY_TARGET = 0.0287  # tau3, and the starting volatility
+
+VOLATILITY_REVERSION = 0.04001  # beta3
+
+VOLATILITY_OF_VOLATILITY = 0.11489  # sigma3
+
+
+CURVE_DECAY = 0.4
+
+YIELD_FLOOR = 0.0001
+
+FADING_MONTHS = 12
+
+UNROUNDED = 2e-8  # tighter than the six decimals of the Academy's own files, looser than single precision
+
+
+def long_rate_volatility(shocks: Floats) -> Floats:
+    """The volatility of each month. It moves first, and the long rate is shocked by the new value."""
+    volatility = np.empty_like(shocks)
+    target = math.log(VOLATILITY_TARGET)
+    level = np.full(shocks.shape[1], target)
+    for month, shock in enumerate(shocks):
+        level = level + VOLATILITY_REVERSION * (target - level) + VOLATILITY_OF_VOLATILITY * shock
+        volatility[month] = np.exp(level)
+    return volatility
+
+
+def long_rate_and_slope(
+    curve: dict[str, float], shocks: Floats, mean_reversion_point: float
+) -> tuple[Floats, Floats]:
+    """The 20-year yield and its excess over the 1-year yield, from three independent normals a month."""
+    long_shocks, independent_shocks, volatility_shocks = shocks
+    slope_shocks = SLOPE_CORRELATION * long_shocks + math.sqrt(1 - SLOPE_CORRELATION**2) * independent_shocks
+    volatility = long_rate_volatility(volatility_shocks)
+    target = math.log(mean_reversion_point)
+    lowest, highest = map(math.log, LONG_RATE_BOUNDS)
+
+    months, scenarios = long_shocks.shape
+    long_rate, slope = np.empty((2, months + 1, scenarios))
+    long_rate[0] = curve["ust_20y"]
+    slope[0] = curve["ust_20y"] - curve["ust_1y"]
+    for month in range(months):
+        level = np.log(long_rate[month])
+        flatness = SLOPE_TARGET - slope[month]
+        drifted = level + LONG_RATE_REVERSION * (target - level) + SLOPE_EFFECT_ON_LONG_RATE * flatness
+        shocked = np.clip(drifted, lowest, highest) + volatility[month] * long_shocks[month]
+        long_rate[month + 1] = np.exp(shocked)
+        slope[month + 1] = (
+            slope[month]
+            + SLOPE_REVERSION * flatness
+            + LONG_RATE_EFFECT_ON_SLOPE * (level - target)
+            + SLOPE_VOLATILITY * long_rate[month] * slope_shocks[month]
+        )
+    return long_rate, slope
+
+
+def treasury_yields(tenor: float, starting_yield: float, long_rate: Floats, slope: Floats) -> Floats:
+    """One tenor of the Nelson-Siegel curve, whose misfit to the starting curve fades over the first year."""
+    share_of_slope = (_loading(tenor) - _loading(20)) / (_loading(20) - _loading(1))
+    fitted = long_rate + slope * share_of_slope
+    fading = np.maximum(0, 1 - np.arange(len(fitted)) / FADING_MONTHS)
+    yields: Floats = fitted + fading[:, None] * (starting_yield - fitted[0])
+    yields[0] = starting_yield  # exactly, not to within rounding
+    return np.maximum(yields, YIELD_FLOOR)
+
+
+def is_generated(months: Floats, yields: Mapping[str, Floats]) -> bool | None:
+    """Return whether these rows of three tenors' yields come from this model, or None if they cannot tell.
+
+    After the first year, any two of the model's yields give a third exactly. Other generators' curves have
+    another shape, and the Academy's own files are too rounded to fit so closely.
+    """
+    first, second, third = (_loading(TENORS[name]) for name in yields)
+    rows = np.array(list(yields.values()))
+    telling = (months >= FADING_MONTHS) & (rows.min(axis=0) > 1.01 * YIELD_FLOOR) & (np.ptp(rows, 0) > 1e-5)
+    if not telling.any():
+        return None
+    misfit = rows[1] - rows[0] - (rows[2] - rows[0]) * (second - first) / (third - first)
+    return bool(np.median(abs(misfit[telling])) < UNROUNDED)
+
+
+def _loading(tenor: float) -> float:
+    return (1 - math.exp(-CURVE_DECAY * tenor)) / (CURVE_DECAY * tenor)

@@ -1,0 +1,1 @@
+"""Products as data: recording events as a graph of operations, simplifying it and interpreting it."""

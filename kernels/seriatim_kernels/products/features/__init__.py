@@ -1,0 +1,1 @@
+"""The events and inputs that several products share."""

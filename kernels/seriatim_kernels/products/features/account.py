@@ -1,0 +1,64 @@
+"""A policyholder's account, wherever its money is held."""
+
+from seriatim_kernels import AgeTable, Month, age_table, number, rate
+from seriatim_kernels.products.features.life import LifePolicy, LifeState
+
+
+class Corridor:
+    factors: AgeTable = age_table("least death benefit over account", default="irc_7702", low=1, high=50)
+
+
+class PartialWithdrawals:
+    rate: float = rate("annual share of the account, free of charge", by_policy_year=True, percent_from=0.5)
+
+
+class AccountPolicy(LifePolicy):
+    account_value: float = number("per policy, on the valuation date", zero_before_issue=True)
+    premium_load: float = rate("share of premium kept from the account", default=0, percent_from=1)
+    surrender_charge: float = rate("share of the account", default=0, by_policy_year=True, percent_from=1)
+
+
+class AccountState(LifeState):
+    interest: float
+    """Per policy, for the whole month, on the account after charges."""
+    account_mid_month: float
+    """Per policy: what those who die or lapse have in their account."""
+    partial_withdrawal: float
+    """Per policy, at the start of the month."""
+
+
+def open_account(policy: AccountPolicy, month: Month, state: AccountState) -> None:
+    state.account = policy.account_value
+    state.cash_value = state.account * (1 - policy.surrender_charge)
+
+
+def invest_premium(policy: AccountPolicy, month: Month, state: AccountState) -> None:
+    state.account += state.premium * (1 - policy.premium_load)
+
+
+def withdraw(state: AccountState, amount: float) -> None:
+    state.account -= amount
+    state.surrender_benefits += state.policies * amount
+
+
+def grow(state: AccountState, monthly_return: float) -> None:
+    state.interest = state.account * monthly_return
+    state.account_mid_month = state.account + state.interest / 2
+    state.account += state.interest
+
+
+def pay_surrenders(policy: AccountPolicy, month: Month, state: AccountState) -> None:
+    state.surrender_benefits += state.lapses * state.account_mid_month * (1 - policy.surrender_charge)
+
+
+def pay_account(policy: AccountPolicy, month: Month, state: AccountState) -> None:
+    state.maturity_benefits = state.policies * state.account
+
+
+def is_anniversary(month: Month) -> bool:
+    return month.policy_month % 12 == 0 and month.policy_month > 0
+
+
+def in_corridor(corridor: Corridor | None, month: Month, account: float) -> float:
+    """The least death benefit with which an account counts as life insurance for tax."""
+    return account * month.at_age(corridor.factors) if corridor else account

@@ -1,0 +1,54 @@
+"""An account in the general account, credited at a rate that the insurer declares."""
+
+from seriatim_kernels import Month, balance, group, monthly_growth, rate, treasury, whole
+from seriatim_kernels.products.features import account
+from seriatim_kernels.products.features.account import AccountPolicy, AccountState
+
+
+class Crediting:
+    reference_yield: str = treasury("the yield that new rates follow")
+    spread: float = rate(
+        "added to that yield; negative if the insurer keeps a margin", low=-0.1, high=0.1, percent_from=0.1
+    )
+    speed: float = rate("share of the way to that target that a new rate moves", default=1)
+    initial_years: float = whole("policy years before the first new rate", default=1, low=1, high=150)
+    renewal_years: float = whole("policy years between later ones", default=1, low=1, high=150)
+
+
+class CreditedPolicy(AccountPolicy):
+    credited_rate: float = rate("annual, on the valuation date", high=0.2)
+    guaranteed_rate: float = rate("annual; the least that is ever credited", high=0.2, percent_from=0.1)
+    crediting: Crediting | None = group(Crediting)
+
+
+class CreditedState(AccountState):
+    credited_rate: float = balance()
+    monthly_interest: float = balance()
+    """That rate for a month, which need only be worked out when it changes."""
+
+
+def annual_yield(month: Month, treasury: str) -> float:
+    """Scenarios give bond-equivalent yields, and credited rates are effective."""
+    quoted = month.series(treasury)
+    return quoted * (1 + quoted / 4)
+
+
+def set_rate(policy: CreditedPolicy, state: CreditedState, rate: float) -> None:
+    state.credited_rate = max(rate, policy.guaranteed_rate)
+    state.monthly_interest = monthly_growth(state.credited_rate) - 1
+
+
+def open_rate(policy: CreditedPolicy, month: Month, state: CreditedState) -> None:
+    set_rate(policy, state, policy.credited_rate)
+
+
+def declare_rate(policy: CreditedPolicy, month: Month, state: CreditedState) -> None:
+    if rule := policy.crediting:
+        since_first = month.policy_month - 12 * rule.initial_years
+        if since_first >= 0 and since_first % (12 * rule.renewal_years) == 0:
+            target = annual_yield(month, rule.reference_yield) + rule.spread
+            set_rate(policy, state, state.credited_rate + rule.speed * (target - state.credited_rate))
+
+
+def credit_interest(policy: CreditedPolicy, month: Month, state: CreditedState) -> None:
+    account.grow(state, state.monthly_interest)

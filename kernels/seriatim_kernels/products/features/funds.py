@@ -1,0 +1,74 @@
+"""The separate account: one fund or several, whose mix drifts with their returns."""
+
+from seriatim_kernels import Fund, Month, balance, fund, group, number, rate, whole
+from seriatim_kernels.products.features import account
+from seriatim_kernels.products.features.account import AccountPolicy, AccountState
+
+
+class Holding:
+    name: Fund = fund("the scenario column that it earns")
+    share: float = rate("of the account, on the valuation date", part_of="account_value")
+    value: float = number("per policy, on the valuation date", instead_of="share", part_of="account_value")
+
+
+class Rebalancing:
+    months: float = whole("policy months between returns to the opening mix", low=1, high=120)
+
+
+class FundPolicy(AccountPolicy):
+    fund: Fund = fund("the scenario column that the account earns, but for what further funds hold")
+    fund_2 = fund_3 = fund_4 = fund_5 = fund_6 = fund_7 = fund_8 = fund_9 = group(Holding)
+    rebalancing: Rebalancing | None = group(Rebalancing)
+    account_fee: float = rate("annual share of the account", default=0, high=0.5, percent_from=0.05)
+    fund_expense: float = rate(
+        "annual share of the account that the fund's manager takes",
+        default=0,
+        high=0.5,
+        percent_from=0.05,
+        adjustment=True,
+    )
+
+
+class FundState(AccountState):
+    share_2 = share_3 = share_4 = share_5 = share_6 = share_7 = share_8 = share_9 = balance()
+    """Of the account. What is paid in or taken out is spread in proportion, and leaves them as they are."""
+
+
+def further_funds(policy: FundPolicy) -> dict[str, Holding]:
+    """By the name of each one's share in the state."""
+    return {f"share_{n}": holding for n in range(2, 10) if (holding := getattr(policy, f"fund_{n}"))}
+
+
+def set_opening_mix(policy: FundPolicy, month: Month, state: FundState) -> None:
+    for share, holding in further_funds(policy).items():
+        by_value = holding.value / policy.account_value if policy.account_value > 0 else 0
+        setattr(state, share, holding.share + by_value)
+
+
+def rebalance(policy: FundPolicy, month: Month, state: FundState) -> None:
+    if policy.rebalancing and month.policy_month % policy.rebalancing.months == 0:
+        set_opening_mix(policy, month, state)
+
+
+def monthly_fee(policy: FundPolicy) -> float:
+    """Return the share of the account that the insurer and the fund's manager take between them."""
+    return (policy.account_fee + policy.fund_expense) / 12
+
+
+def pay_fund_manager(policy: FundPolicy, state: FundState) -> None:
+    state.fund_manager_fees = state.policies * (policy.fund_expense / 12) * state.account
+
+
+def earn_returns(policy: FundPolicy, month: Month, state: FundState) -> None:
+    returns = {share: month.total_return(holding.name) for share, holding in further_funds(policy).items()}
+    overall = first = month.total_return(policy.fund)
+    for share, earned in returns.items():
+        overall += getattr(state, share) * (earned - first)
+    account.grow(state, overall)
+    for share, earned in returns.items():
+        setattr(state, share, getattr(state, share) * (1 + earned) / (1 + overall) if overall > -1 else 0)
+
+
+def count_fund_income(policy: FundPolicy, month: Month, state: FundState) -> None:
+    """Those who stay earn the month's interest, and those who left earned half of it."""
+    state.fund_income = state.interest * (state.policies + (state.deaths + state.lapses) / 2)

@@ -1,0 +1,117 @@
+"""What all cover on a life has in common: premiums, expenses, deaths and lapses."""
+
+from seriatim_kernels import InsuredPolicy, Month, State, balance, choice, group, monthly, number, rate, whole
+from seriatim_kernels.products.features.mortality import Improvement, Margin, improvement_factor
+
+SINGLE = 0
+
+MONTHS_BETWEEN_PAYMENTS = {"monthly": 1, "quarterly": 3, "semiannual": 6, "annual": 12}
+
+MONTHS_BETWEEN_PREMIUMS = {"single": SINGLE, **MONTHS_BETWEEN_PAYMENTS}
+
+MONTHLY, PREMIUM_DUE, YEAR_END = range(3)
+
+LAPSE_TIMINGS = {"monthly": MONTHLY, "premium_due": PREMIUM_DUE, "year_end": YEAR_END}
+
+
+class CoveredPolicy(InsuredPolicy):
+    mortality_multiplier: float = number("multiple of table rates", default=1, high=40, by_policy_year=True)
+    rating: float = number(
+        "further multiple of mortality, for a rated life", default=1, high=40, adjustment=True
+    )
+    improvement: Improvement | None = group(Improvement)
+    mortality_margin: Margin | None = group(Margin)
+    premium: float = number("amount of each payment")
+    premium_mode: float = choice("how often it is paid", MONTHS_BETWEEN_PREMIUMS, needed_with="premium")
+    premium_years: float = whole("policy years in which premiums are paid", default=999)
+    commission_rate: float = rate(
+        "share of premium", default=0, high=2.5, by_policy_year=True, percent_from=1
+    )
+    premium_expense: float = rate(
+        "share of premium, such as its tax", default=0, by_policy_year=True, percent_from=0.25
+    )
+    acquisition_expense: float = number("per policy, at issue", default=0)
+    maintenance_expense: float = number("per policy, a year", default=0)
+    expense_inflation: float = number(
+        "annual, from the valuation date", default=0, low=-0.5, high=0.5, percent_from=0.25
+    )
+
+
+class LifePolicy(CoveredPolicy):
+    lapse_rate: float = rate("annual", by_policy_year=True, percent_from=1)
+    lapse_timing: float = choice(
+        "when in the policy year lapses happen", LAPSE_TIMINGS, "monthly", adjustment=True
+    )
+
+
+class LifeState(State):
+    price_level: float = balance()
+    """At the start of the month; 1 on the valuation date."""
+    premium: float
+    """Per policy, due at the start of the month."""
+    mortality_rate: float
+    """Annual."""
+    deaths: float
+    """Of the policies in force at the start of the month."""
+    lapse_rate: float
+    """This month's share of the survivors."""
+    lapses: float
+    """After the month's deaths."""
+
+
+def set_price_level(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
+    state.price_level = (1 + policy.expense_inflation) ** (month.index / 12)
+
+
+def premium_due(policy: CoveredPolicy, policy_month: float) -> float:
+    due = policy_month == 0 if policy.premium_mode == SINGLE else policy_month % policy.premium_mode == 0
+    return policy.premium * (due * (policy_month < 12 * policy.premium_years))
+
+
+def collect_premium(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
+    state.premium = premium_due(policy, month.policy_month)
+    state.premiums = state.policies * state.premium
+
+
+def pay_commissions(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
+    state.commissions = state.policies * (state.premium * policy.commission_rate)
+
+
+def pay_expenses(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
+    acquisition = policy.acquisition_expense if month.policy_month == 0 else 0
+    maintenance = policy.maintenance_expense / 12 * state.price_level
+    state.expenses = state.policies * (acquisition + maintenance + state.premium * policy.premium_expense)
+    state.price_level *= (1 + policy.expense_inflation) ** (1 / 12)
+
+
+def set_mortality_rate(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
+    state.mortality_rate = month.q(policy.mortality_table) * policy.mortality_multiplier * policy.rating
+    if policy.improvement:
+        state.mortality_rate *= improvement_factor(policy.improvement, month)
+    if policy.mortality_margin:
+        state.mortality_rate *= 1 + month.at_age(policy.mortality_margin.table)
+
+
+def die(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
+    state.deaths = state.policies * monthly(1 if month.at_last_age else state.mortality_rate)
+    state.policies -= state.deaths
+
+
+def lapsing_share(policy: LifePolicy, month: Month, annual_rate: float) -> float:
+    """Return the share of survivors who lapse at the end of this month, under the policy's `lapse_timing`."""
+    if policy.lapse_timing != MONTHLY:
+        by_premium = (policy.lapse_timing == PREMIUM_DUE) * (policy.premium_mode != SINGLE)
+        months = policy.premium_mode if by_premium else 12
+        ends_period = (month.policy_month + 1) % months == 0
+        share: float = (1 - (1 - min(annual_rate, 1)) ** (months / 12)) * ends_period
+        return share
+    return monthly(annual_rate)
+
+
+def set_lapse_rate(policy: LifePolicy, month: Month, state: LifeState) -> None:
+    state.lapse_rate = lapsing_share(policy, month, policy.lapse_rate)
+
+
+def lapse(policy: LifePolicy, month: Month, state: LifeState) -> None:
+    state.lapses = state.policies * state.lapse_rate
+    state.policies -= state.lapses

@@ -1,0 +1,98 @@
+"""Tables as a person reads them: in a terminal, a notebook, the report or its workbook."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from html import escape
+from typing import Any
+
+import polars as pl
+
+from seriatim.errors import InputError
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """Never wrapped or cut to fit a terminal, which would hide digits."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    return [
+        "  ".join(
+            cell.rjust(width) if i else cell.ljust(width)
+            for i, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        for row in (header, *rows)
+    ]
+
+
+MONEY, SHARE = ",.0f", ".2%"
+
+ALL = "(all)"
+"""Names the row that sums the others."""
+
+
+@dataclass(frozen=True, repr=False)
+class Exhibit:
+    title: str
+    table: pl.DataFrame
+    notes: Sequence[str] = ()
+    formats: Mapping[str, str] = field(default_factory=dict)
+    """By column. Other numbers are money."""
+
+    def format_of(self, column: str) -> str:
+        return self.formats.get(column, MONEY)
+
+    def header(self) -> list[str]:
+        return [name.replace("_", " ") for name in self.table.columns]
+
+    def rows(self) -> list[list[str]]:
+        formats = [self.format_of(name) for name in self.table.columns]
+        return [list(map(_shown, row, formats)) for row in self.table.iter_rows()]
+
+    def style_of(self, row: Sequence[str]) -> str:
+        """The class by which the report picks a row out."""
+        return "total" if row[0] == ALL else ""
+
+    def html_table(self) -> str:
+        sides = ["right" if dtype.is_numeric() else "left" for dtype in self.table.dtypes]
+
+        def line(tag: str, cells: Sequence[str], style: str = "") -> str:
+            shown = (
+                f'<{tag} style="text-align:{side}">{escape(cell)}</{tag}>'
+                for side, cell in zip(sides, cells, strict=True)
+            )
+            return f'<tr class="{style}">{"".join(shown)}</tr>'
+
+        body = "\n".join(line("td", row, self.style_of(row)) for row in self.rows())
+        return f"<table><thead>{line('th', self.header())}</thead><tbody>{body}</tbody></table>"
+
+    def __repr__(self) -> str:
+        columns = [
+            [cell if dtype.is_numeric() else cell.ljust(max(map(len, cells))) for cell in cells]
+            for dtype, *cells in zip(self.table.dtypes, self.header(), *self.rows(), strict=True)
+        ]
+        header, *rows = zip(*columns, strict=True)
+        lines = [line.rstrip() for line in table(header, rows)]
+        return "\n".join([self.title, "", *lines, "", *self.notes]).rstrip()
+
+    def _repr_html_(self) -> str:
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        return f"<p><strong>{escape(self.title)}</strong></p>{self.html_table()}{notes}"
+
+
+def _shown(value: Any, spec: str) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return str(value)
+    # z shows a small loss as 0 rather than -0.
+    return format(value, f"z{spec}" if spec.endswith(("f", "%")) else spec)
+
+
+@contextmanager
+def needs_report_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"Charts and reports need {error.name}. Install the packages of the report extra: "
+            "pip install altair jinja2 vl-convert-python xlsxwriter"
+        ) from None

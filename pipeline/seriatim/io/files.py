@@ -1,0 +1,201 @@
+"""Which files a path, folder, pattern or URL stands for."""
+
+import gzip
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from itertools import product, takewhile
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+import polars as pl
+
+from seriatim.errors import InputError
+from seriatim.io import storage
+from seriatim.io.format import SMALL_TEXT_BYTES
+from seriatim.io.storage import is_storage_error, redact
+
+_DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, zipfile.BadZipFile, pl.exceptions.ComputeError)
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise InputError(redact(f"{name}: no such file or folder")) from None
+    except UnicodeError as error:
+        raise InputError(
+            redact(
+                f"{name}: the text is not all in one encoding ({error}); save it as UTF-8, "
+                'or name its encoding, such as encoding = "cp1252" under [format]'
+            )
+        ) from None
+    except _DAMAGE as error:
+        raise damaged(name, error) from None
+    except OSError as error:
+        raise InputError(redact(f"{name}: cannot be read: {error}")) from None
+    except Exception as error:
+        # The S3 client has exceptions of its own, for a missing credential or a silent endpoint.
+        if is_storage_error(error):
+            raise InputError(redact(f"{name}: the storage cannot be reached: {error}")) from None
+        raise
+
+
+def damaged(name: str, error: object) -> InputError:
+    cause = str(error).partition("\n")[0]
+    return InputError(redact(f"{name}: the file is truncated or corrupt ({cause}); copy or export it again"))
+
+
+# A few accented names cannot tell one 8-bit code page from another, so only the usual one is a candidate.
+_USUAL = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+
+
+def encoding_of(sample: bytes) -> str:
+    import chardet
+
+    return chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_USUAL)["encoding"] or "utf-8"
+
+
+def read_text(location: storage.Location) -> str:
+    """The whole of a small text file, such as a valuation file or an XTbML table."""
+    with reading(str(location)), storage.open_binary(location) as stream:
+        content: bytes = stream.read(SMALL_TEXT_BYTES + 1)
+        if len(content) > SMALL_TEXT_BYTES:
+            size = f"{SMALL_TEXT_BYTES // 10**6} MB"
+            raise InputError(storage.redact(f"{location}: larger than the limit of {size} for such a file"))
+        return content.decode(encoding_of(content)).replace("\r\n", "\n").replace("\r", "\n")
+
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
+
+_HOUSEKEEPING = re.compile(
+    r"\..*|~\$.*|_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|.*_\$folder\$"
+    r"|Thumbs\.db|desktop\.ini|__MACOSX"
+)
+
+_TABLE = re.compile(
+    r"[^.]*|.*\.(parquet|parq|pq|csv|tsv|tab|txt|psv|dat|xls[xmb]?|ods)(\.gz)?", re.IGNORECASE
+)
+
+_TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+
+_CREDENTIAL = re.compile(r"\w+://[^/@:]*:[^@]*@|\w+://.*\?.*=")
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    location: str
+    partition: dict[str, str | None]
+
+
+def locate(source: storage.Location) -> list[File]:
+    """The files, in the order of their names, with part2 before part10."""
+    location = storage.absolute(source)
+    if _CREDENTIAL.match(location):
+        raise InputError(
+            f"{storage.redact(location)}: a URL with a password or query would be recorded with the run; "
+            "give credentials in the environment instead"
+        )
+    with reading(location):
+        filesystem, path = storage.resolve(location)
+        root = PurePosixPath(path)
+        if filesystem.isdir(path):
+            found = list(_matches(filesystem, path, ()))
+        elif filesystem.isfile(path):
+            return [File(root.name, location, {})]
+        elif re.search(r"[*?\[]", path):
+            # A folder that exists is taken as it is spelt, even with a [ in its name.
+            root = next(up for up in root.parents if not _is_pattern(up) or filesystem.isdir(str(up)))
+            found = list(_matches(filesystem, str(root), PurePosixPath(path).relative_to(root).parts))
+        else:
+            filesystem.info(path)  # raises the reason: it is missing, forbidden or out of reach
+            raise InputError(f"{location}: is neither a file nor a folder; save it as a file")
+        _refuse_versioned_tables(filesystem, found, root)
+
+    wanted = {PurePosixPath(file).relative_to(root) for file in found}
+    if not wanted:
+        raise InputError(f"{location}: no files found there")
+    if strangers := sorted(str(file) for file in wanted if not _TABLE.fullmatch(file.name)):
+        raise InputError(
+            f"{location}: holds files that are not Parquet, CSV or workbooks ({', '.join(strangers[:5])}); "
+            "move them out, or choose the files with a pattern such as *.parquet"
+        )
+    # A file system's own paths leave out the host or account, so each URL is built from the user's.
+    steps = len(PurePosixPath(path).relative_to(root).parts)
+    folder = (
+        location.rstrip("/").rsplit("/", steps)[0] if storage.is_remote(location) else str(root).rstrip("/")
+    )
+    return [
+        File(str(root.name / file), f"{folder}/{file}", _partition(file))
+        for file in sorted(wanted, key=_natural_order)
+    ]
+
+
+def _matches(filesystem: "AbstractFileSystem", folder: str, pattern: Sequence[str]) -> Iterator[str]:
+    """Yield the files in a folder that fit a pattern's steps, in any case, and all in a folder that fits.
+
+    Unlike fsspec's glob, this follows links and does not pass over a folder that it cannot open.
+    """
+    step, rest = (pattern[0].lower(), pattern[1:]) if pattern else ("*", ())
+    if step == "**" and rest:
+        yield from _matches(filesystem, folder, rest)
+        rest = pattern
+    for path, is_folder in _entries(filesystem, folder).items():
+        name = PurePosixPath(path).name
+        if _HOUSEKEEPING.fullmatch(name) or not fnmatchcase(name.lower(), step):
+            continue
+        if is_folder is None and (not rest or "." not in name):
+            raise InputError(f"{path}: is a link to something that is not there; mend the link or remove it")
+        if is_folder:
+            yield from _matches(filesystem, path, rest)
+        elif not rest:
+            yield path
+
+
+def _entries(filesystem: "AbstractFileSystem", folder: str) -> dict[str, bool | None]:
+    """Return whether each thing in a folder is a folder itself, or None for a broken link."""
+    if "file" in filesystem.protocol:
+        return {path.as_posix(): path.is_dir() if path.exists() else None for path in Path(folder).iterdir()}
+    entries = {entry["name"].rstrip("/"): entry["type"] for entry in filesystem.ls(folder, detail=True)}
+    return {path: kind == "directory" for path, kind in entries.items() if path != folder.rstrip("/")}
+
+
+def _refuse_versioned_tables(
+    filesystem: "AbstractFileSystem", files: Sequence[str], root: PurePosixPath
+) -> None:
+    """A table's log may lie beside its files, or above the folders that partition it."""
+    above = list(takewhile(lambda folder: "=" in folder.name, [root, *root.parents]))
+    tops = {root, *(folder.parent for folder in above)}
+    tops |= {
+        up
+        for file in files
+        for up in PurePosixPath(file).parents
+        if root in up.parents and "=" not in up.name
+    }
+    for folder, (log, kind) in product(sorted(tops), _TABLE_LOGS.items()):
+        if filesystem.exists(str(folder / log)):
+            raise InputError(
+                f"{folder}: a {kind} table keeps deleted rows in its files; export it as Parquet"
+            )
+
+
+def _is_pattern(path: PurePosixPath) -> bool:
+    return bool(re.search(r"[*?\[]", str(path)))
+
+
+def _natural_order(file: PurePosixPath) -> tuple[str, str]:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)), str(file)
+
+
+def _partition(file: PurePosixPath) -> dict[str, str | None]:
+    pairs = (map(unquote, folder.split("=", 1)) for folder in file.parent.parts if "=" in folder)
+    return {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}

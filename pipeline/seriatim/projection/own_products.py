@@ -1,0 +1,70 @@
+"""Checking a block, and users' own products on its rows."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from seriatim.inputs.block import Block, check_block
+from seriatim.inputs.inforce.policies import Policies
+from seriatim.inputs.valuation import Valuation
+from seriatim.io.files import reading
+from seriatim.projection.model import Model, naming_the_policy
+from seriatim_kernels.ir.plain_python import compare_with_python
+from seriatim_kernels.ir.rows import Rows
+
+MOST_ROWS = 8
+"""This many rows, among all the products, have their first months compared."""
+
+FIRST_MONTHS = 26
+"""They take in two anniversaries."""
+
+LONGEST_MONTHS = 600
+"""This many more months, among all the products, follow the longest rows towards their end."""
+
+
+def checked_block(valuation: Valuation, scratch: Path) -> Block:
+    """Return the block once its inputs have passed every check."""
+    block = check_block(valuation, scratch)
+    recordings = block.catalogue.recordings
+    own = {product for _, product in block.survey.plans if recordings[product].has_own_events}
+    projection = Model.of(block.basis, block.rates, block.scenarios)
+    for policies in _first_rows_of(own, block, projection):
+        rows = projection.contract_rows(policies)
+        scenarios = _extreme_scenarios(rows)
+        lengths = np.broadcast_to(rows.cover["stop_month"] - rows.cover["first_month"], rows.count)
+        trials = [(int(lengths.argmax()), max(LONGEST_MONTHS // len(own), FIRST_MONTHS))]
+        trials += [(row, FIRST_MONTHS) for row in _extreme_rows(rows, max(MOST_ROWS // len(own), 1))]
+        for position, (row, months) in enumerate(trials):
+            scenario = scenarios[position % len(scenarios)]
+            with naming_the_policy(policies, f" on scenario {block.scenarios.ids[scenario]}"):
+                compare_with_python(recordings[policies.product], rows, row, scenario, months)
+    return block
+
+
+def _first_rows_of(products: Collection[int], block: Block, projection: Model) -> Iterator[Policies]:
+    """Yield each product's rows in the first batch that has any, and read no further than that."""
+    wanted = set(products)
+    for extract in block.extracts if wanted else ():
+        with reading(extract.part.name):
+            for cells in map(extract.typed, extract.batches()):
+                for policies in projection.groups(cells):
+                    if policies.product in wanted:
+                        wanted.remove(policies.product)
+                        yield policies
+                if not wanted:
+                    return
+
+
+def _extreme_rows(rows: Rows, count: int) -> list[int]:
+    """Return the rows that hold the least or the greatest of the most columns, repeated if there are few."""
+    columns = [np.nan_to_num(column) for column in (*rows.cover.values(), *rows.inputs) if column.ndim]
+    extremes = [int(pick(column)) for column in columns for pick in (np.argmin, np.argmax)] or [0]
+    ranked = sorted(set(extremes), key=lambda row: (-extremes.count(row), row))
+    return (ranked if len(ranked) > 2 else 3 * ranked)[:count]
+
+
+def _extreme_scenarios(rows: Rows) -> list[int]:
+    """Return the scenarios on which each series starts lowest and highest."""
+    starts = [np.nansum(series[: FIRST_MONTHS + 1], axis=0) for series in rows.series]
+    return list(dict.fromkeys(int(pick(start)) for start in starts for pick in (np.argmin, np.argmax))) or [0]

@@ -1,0 +1,1 @@
+"""The run folder: its stored format, its checkpoints, and the `Run` that opens and verifies it."""

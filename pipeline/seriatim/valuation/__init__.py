@@ -1,1 +1,0 @@
-"""Plan, project, reduce; the run folder and its audit."""

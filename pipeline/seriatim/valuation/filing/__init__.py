@@ -1,1 +1,0 @@
-"""From the stochastic reserve to the reserve that is filed, before and after reinsurance."""
