@@ -16,7 +16,7 @@ SINGLE = r"\bf(?:add|sub|mul|div|n?m(?:add|sub))\s+d\d|\bv?(?:add|sub|mul|div|fn
 
 def vector_instructions(run: Run) -> str:
     """For the run's first plan. Compiled afresh, since cached code cannot be inspected."""
-    basis = run.record.projection.basis
+    basis = run.record.model.basis
     arrangement = Arrangement.of_scenarios(basis.products[basis.plans[0].product])
     names: dict = {}
     exec(write_kernel(arrangement, ["net_cashflow"], sinks.TOTALS), names)

@@ -8,7 +8,11 @@ import structlog
 
 log: structlog.stdlib.BoundLogger = structlog.wrap_logger(
     logging.getLogger("seriatim"),
-    processors=[structlog.stdlib.filter_by_level, structlog.stdlib.render_to_log_kwargs],
+    processors=[
+        structlog.stdlib.filter_by_level,
+        structlog.contextvars.merge_contextvars,
+        structlog.stdlib.render_to_log_kwargs,
+    ],
     wrapper_class=structlog.stdlib.BoundLogger,
 )
 

@@ -1,173 +1,262 @@
-"""A valuation from end to end: check, plan, project, reduce, record."""
+"""A valuation from end to end: check the inputs, plan the chunks, project them, reserve, and record."""
 
-import contextlib
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from numbers import Integral
 from pathlib import Path
-from typing import Any
 
 import polars as pl
-from dask.system import CPU_COUNT
-from distributed.system import MEMORY_LIMIT
 
-from seriatim.errors import InputError, RunError, SeriatimError
+from seriatim.errors import InputError, SeriatimError
 from seriatim.events import log
-from seriatim.execution.coordinator import abandonable, run_sync
-from seriatim.execution.task import Stopwatch
-from seriatim.execution.workers import Worker
 from seriatim.inputs.block import Block, defaults_used, unread_columns
 from seriatim.inputs.provenance import files_named, require_unchanged
 from seriatim.inputs.valuation import Valuation, as_valuation
 from seriatim.io import storage
 from seriatim.io.faults import RejectedRows, rejects_file
 from seriatim.io.scratch import scratch_folder
-from seriatim.projection.chunks import PROCESS_BYTES, Chunk, Needs, hashed, lay_out, require_memory, size
-from seriatim.projection.model import Model, measures_for
-from seriatim.projection.own_products import checked_block
-from seriatim.projection.passes import CheckpointJob, Options, dispatcher
-from seriatim.projection.totals import Totals, to_parquet
-from seriatim.runs.checkpoints import Checkpoints, Reduction
-from seriatim.runs.folder import (
-    CASHFLOWS,
-    FILED_TOTALS,
-    MANIFEST,
-    POLICY_RESERVES,
-    REJECTS,
-    RESERVES,
-    SUMMARY,
-    TOTALS,
-    Folder,
-    locked,
+from seriatim.projection.chunks import (
+    ResourceEstimate,
+    Workload,
+    covers,
+    format_bytes,
+    make_chunks,
+    plan_chunks,
+    require_memory,
 )
-from seriatim.runs.manifest import Manifest, as_json, describe, sha256
-from seriatim.runs.overwrite import Takeover, already_finished, earlier_run, publish, require_same, tidy
+from seriatim.projection.model import Model
+from seriatim.projection.own_products import checked_block
+from seriatim.projection.passes import Pass, run_pass, valuation_pass
+from seriatim.projection.totals import NET, TotalsByBasis, to_parquet
+from seriatim.runs.checkpoints import Checkpoints, with_measures
+from seriatim.runs.destination import Destination, open_destination
+from seriatim.runs.folder import FILED_TOTALS, POLICY_RESERVES, REJECTS, TOTALS
+from seriatim.runs.manifest import Manifest, describe
 from seriatim.runs.record import Record, keep_inputs, parquet
 from seriatim.runs.run import Run
 from seriatim.runs.text import control_table, disclosures
+from seriatim.runtime.cluster import THIS_MACHINE, Scheduler, Worker
+from seriatim.runtime.concurrency import run_sync, to_daemon_thread
+from seriatim.runtime.executor import Executor
+from seriatim.runtime.worker import Stopwatch
 from seriatim.standards.allocation import allocate
 from seriatim.standards.filing import total_for_filing
-from seriatim.standards.reserves import cashflows_frame
 from seriatim_kernels.ir.measures import FOR_RESERVES
 
-MOST_CHUNKS = 1_000_000
 
-
-def plan_run(
-    block: Block,
-    projection: str,
-    needs: Needs,
-    workers: Sequence[Worker],
-    earlier: Manifest | None,
-    folder: Folder,
-    options: Options,
-) -> Manifest:
-    if (
-        earlier
-        and _covers(earlier, block)
-        and not (options.overwrite and _lays_out_afresh(earlier, projection, options))
-    ):
-        spans = [chunk.span for chunk in earlier.chunks]
-    else:
-        spans = lay_out(block, needs, workers, options.chunk_rows, folder.free_bytes())
-    if len(spans) > MOST_CHUNKS:
-        raise InputError(f"{len(spans):,} chunks are over the limit of {MOST_CHUNKS:,}; give each more rows.")
-
-    chunk_rows = max(span.rows for span in spans)
-    require_memory(needs, workers, chunk_rows, MEMORY_LIMIT)
-    footprint = needs.footprint(chunk_rows)
-    slots = [footprint.slots(worker) for worker in workers]
-    chunks = hashed(spans, block)
-    require_unchanged(block.files)
-    execution = {
-        "workers": len(workers),
-        "threads": sum(worker.threads for worker in workers),
-        "chunk_rows": chunk_rows,
-        "max_concurrency": min(sum(slots), options.max_concurrency or sum(slots)),
-        "slots_per_worker": max(slots),
-        "worker_bytes": needs.worker_bytes(chunk_rows, max(slots)),
-        "client_bytes": needs.client_bytes,
-        "chunk_bytes": footprint.chunk_bytes,
-        "checkpoint_bytes": needs.totals_bytes,
-        "disk_bytes": needs.disk_bytes(len(chunks)),
-    }
-    return describe(block, projection, options.detail, chunks, execution)
-
-
-def require_disk(needs: Needs, chunks_to_write: int, folder: Folder, to_remove: Sequence[str]) -> None:
-    if (needed := needs.disk_bytes(chunks_to_write)) > (free := folder.free_bytes(to_remove)):
-        raise InputError(
-            f"The run needs up to {size(needed)} in {folder}, which has {size(free)} free. "
-            "Free some space, give chunks more rows, or leave out the detail."
-        )
-
-
-def _lays_out_afresh(earlier: Manifest, projection: str, options: Options) -> bool:
-    """The old layout is worth keeping only for the checkpoints that may still be valid in it."""
-    return bool(options.chunk_rows) or earlier.projection != projection or options.detail > earlier.detail
-
-
-def _covers(earlier: Manifest, block: Block) -> bool:
-    """Whether its chunks take every row of this in-force exactly once."""
-    reached = [0] * len(block.extracts)
-    for part, offset, rows in (chunk.span for chunk in earlier.chunks):
-        if not 0 <= part < len(reached) or offset != reached[part] or rows < 1:
-            return False
-        reached[part] += rows
-    return reached == [extract.part.rows for extract in block.extracts]
-
-
-async def finish(
-    block: Block, folder: Folder, manifest: Manifest, reduction: Reduction, reused: int, options: Options
+def value(
+    valuation: Valuation | storage.Location,
+    out: storage.Location | None = None,
+    *,
+    detail: bool = False,
+    overwrite: bool = False,
+    chunk_rows: int | None = None,
+    workers: int | None = None,
+    scheduler: Scheduler | None = None,
+    max_concurrency: int | None = None,
+    semaphore: str | None = None,
+    patience: float = 60,
+    progress: bool = True,
 ) -> Run:
-    """Reserve the block and write its results. The summary comes last, and marks the folder finished."""
-    record = await abandonable(partial(_record, block, folder, manifest, reduction))
-    if block.deterministic_scenarios or any(segment.has_npr for segment in block.segments.values()):
-        record.filed_totals = await total_for_filing(record, block.extracts, options)
-    total = len(manifest.chunks)
-    chunks = {"total": total, "computed": total - reused, "reused": reused}
-    run = (await abandonable(partial(Run.reserved, record.manifest, record, chunks))).accepted()
-    if block.valuation.policy_reserves:
+    """Project a block over its scenarios, and return its reserves.
+
+    Args:
+        valuation: A `Valuation`, or the path of a valuation file.
+        out: The run folder. An unfinished run there is resumed. Without it, the folder is temporary.
+        detail: Whether to keep every kind of cash flow, by month and scenario.
+        overwrite: Whether a run of other inputs in `out` may be replaced.
+        chunk_rows: The most rows in a chunk. By default, a chunk is a few seconds of work.
+        workers: The threads of a cluster that starts in this process. By default, each core has one.
+        scheduler: A Dask client, cluster or address to use instead. Without this or `workers`, an active
+            default Dask client is used.
+        max_concurrency: The most chunks in flight. By default, it is as many as memory allows.
+        semaphore: A name under which several runs share `max_concurrency`.
+        patience: The seconds of silence after which a worker or the scheduler is given up on.
+        progress: Whether to draw a progress bar in a terminal or notebook.
+
+    Raises:
+        InputError: The input is at fault. The message lists every problem.
+        RunError: The run failed. The same call resumes it.
+
+    Examples:
+        >>> run = seriatim.value("seriatim-demo/valuation.toml")
+        >>> run.cte(0.98) > run.stochastic_reserve
+        True
+    """
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    return run_sync(_value(valuation, out, executor, detail, overwrite, chunk_rows)).warned()
+
+
+async def value_async(
+    valuation: Valuation | storage.Location,
+    out: storage.Location | None = None,
+    *,
+    detail: bool = False,
+    overwrite: bool = False,
+    chunk_rows: int | None = None,
+    workers: int | None = None,
+    scheduler: Scheduler | None = None,
+    max_concurrency: int | None = None,
+    semaphore: str | None = None,
+    patience: float = 60,
+    progress: bool = True,
+) -> Run:
+    """Do what `value` does, as a coroutine. Cancelling it withdraws its tasks from the cluster."""
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    return (await _value(valuation, out, executor, detail, overwrite, chunk_rows)).warned()
+
+
+async def _value(
+    given: Valuation | storage.Location,
+    out: storage.Location | None,
+    executor: Executor,
+    detail: bool,
+    overwrite: bool,
+    chunk_rows: int | None,
+) -> Run:
+    if chunk_rows is not None and not (isinstance(chunk_rows, Integral) and chunk_rows > 0):
+        raise InputError(f"chunk_rows must be a whole number of 1 or more, not {chunk_rows!r}.")
+    stopwatch = Stopwatch("checking")
+    valuation = await to_daemon_thread(as_valuation, given)
+    async with executor, open_destination(out, overwrite) as destination:
         with scratch_folder() as scratch:
-            path = scratch / POLICY_RESERVES
-            run = run.allocated(await allocate(run, block.extracts, path, options))
-            await abandonable(partial(folder.copy_in, POLICY_RESERVES, path))
-            run.manifest.files[POLICY_RESERVES] = await abandonable(partial(storage.sha256, str(path)))
-    await abandonable(partial(_write, run, reduction.totals))
+            rejects = None if out is None else destination.folder.location_of(REJECTS)
+            block = await to_daemon_thread(_check, valuation, scratch, rejects)
+
+            stopwatch.begin("planning")
+            model = Model.of(block.basis, block.rates, block.scenarios)
+            identity = await to_daemon_thread(model.identity)
+            manifest = await to_daemon_thread(describe, block, identity, detail)
+            if (run := await to_daemon_thread(destination.finished_run, manifest)) is None:
+                estimate = ResourceEstimate.of_valuation(model, block, detail)
+                workers = await executor.workers()
+                manifest = await to_daemon_thread(
+                    _plan, manifest, block, estimate, destination, executor, workers, chunk_rows
+                )
+
+                stopwatch.begin("projecting")
+                job = valuation_pass("value", model, identity, detail, block.extracts, estimate)
+                checkpoints = Checkpoints(destination.working, job, manifest.chunks)
+                totals = await _project(executor, job, manifest, checkpoints, destination)
+
+                stopwatch.begin("reserving")
+                with destination.explaining_how_to_resume():
+                    run = await _reserve(executor, block, manifest, checkpoints, totals, destination)
+        seconds = {f"{phase}_seconds": round(spent, 6) for phase, spent in stopwatch.stop().items()}
+        log.info("run finished", digest=run.digest, **run.chunks, **seconds)
     return run
 
 
-def result_tables(run: Run, totals: Totals) -> dict[str, pl.DataFrame]:
-    """By file name. `verify` rebuilds each of these, and compares it with the stored one."""
-    tables = {RESERVES: run.scenario_reserves}
-    if run.manifest.detail:
-        tables[CASHFLOWS] = cashflows_frame(run.manifest.segments, totals, run.scenario_ids)
-    return tables
+def _check(valuation: Valuation, scratch: Path, rejects: storage.Location | None) -> Block:
+    """Return the checked block, or raise every problem and list the rows at fault in `rejects`."""
+    try:
+        return checked_block(valuation, scratch)
+    except RejectedRows as error:
+        if rejects is not None:
+            try:
+                (output := rejects_file(rejects, files_named(valuation))).write(error.faults.write_csv)
+                error.add_note(f"The rows at fault are listed in {output}")
+            except SeriatimError as failure:  # the problems matter more than their list
+                error.add_note(str(failure))
+        raise
 
 
-def _record(block: Block, folder: Folder, manifest: Manifest, reduction: Reduction) -> Record:
-    manifest = replace(manifest, chunks=reduction.chunks, files=keep_inputs(block, folder) | reduction.files)
-    record = Record(folder, manifest)
-    record.scenarios = block.scenarios
-    record.totals = {key: sums for key, sums in reduction.totals.items() if key[1] in FOR_RESERVES}
-    return record
+def _plan(
+    manifest: Manifest,
+    block: Block,
+    estimate: ResourceEstimate,
+    destination: Destination,
+    executor: Executor,
+    workers: Sequence[Worker],
+    chunk_rows: int | None,
+) -> Manifest:
+    """Return the manifest with its chunks: those of the run in the folder, if its checkpoints may serve."""
+    workload, earlier = Workload.of(block), destination.plan
+    layout = [chunk.spans for chunk in earlier.chunks] if earlier else []
+    is_alike = earlier and earlier.projection == manifest.projection and earlier.detail >= manifest.detail
+    if not (covers(layout, block.extracts) and (destination.must_match or (is_alike and not chunk_rows))):
+        layout = plan_chunks(
+            workload,
+            estimate,
+            workers,
+            is_local=executor.is_local,
+            chunk_rows=chunk_rows,
+            max_concurrency=executor.max_concurrency,
+            free_disk=destination.working.free_bytes(),
+        )
+    most_rows = max(sum(span.rows for span in spans) for spans in layout)
+    memory = estimate.on_worker(most_rows, executor.is_local)
+    require_memory(estimate, memory, workers)
+    slots = [memory.slots(worker) for worker in workers]
+    execution = {
+        "workers": len(workers),
+        "threads": sum(worker.threads for worker in workers),
+        "chunk_rows": most_rows,
+        "max_concurrency": min(sum(slots), executor.max_concurrency or sum(slots)),
+        "slots_per_worker": max(slots),
+        "worker_bytes": memory.job + max(slots) * memory.task,
+        "client_bytes": estimate.client,
+        "chunk_bytes": memory.task,
+        "checkpoint_bytes": estimate.totals,
+        "disk_bytes": estimate.disk(len(layout)),
+    }
+    chunks = make_chunks(layout, workload)
+    manifest = replace(
+        manifest, chunks=chunks, cells=sum(chunk.cells for chunk in chunks), execution=execution
+    )
+    require_unchanged(block.files)
+    destination.require_harmless(manifest, block)
+    return manifest
 
 
-def _write(run: Run, totals: Totals) -> None:
-    folder, manifest = run.record.folder, run.manifest
+async def _project(
+    executor: Executor, job: Pass, manifest: Manifest, checkpoints: Checkpoints, destination: Destination
+) -> TotalsByBasis:
+    """Project the chunks that have no checkpoint, and return the sum of all of them."""
+    missing = await checkpoints.find(destination.sources)
+    await to_daemon_thread(destination.require_disk, job.estimate.disk(len(missing)), checkpoints.reused)
+    log.info(
+        "run planned", chunks=len(manifest.chunks), reusable=len(checkpoints.reused), **manifest.execution
+    )
+    with destination.explaining_how_to_resume():
+        async with run_pass(executor, job, missing, logs=False) as results:
+            first = await anext(results, None)  # a run that fails before this leaves the folder as it was
+            await to_daemon_thread(destination.begin, manifest, checkpoints.reused)
+            return await checkpoints.add_up(first, results)
 
-    def write(name: str, content: bytes) -> None:
-        folder.write(name, content)
-        manifest.files[name] = sha256(content)
 
-    write(TOTALS, to_parquet(run.record.totals, {}))
-    if run.record.filed_totals:
-        write(FILED_TOTALS, to_parquet(run.record.filed_totals, {}))
-    for name, table in result_tables(run, totals).items():
-        write(name, parquet(table))
-    folder.write(MANIFEST, content := manifest.to_json())
-    folder.write(SUMMARY, as_json(run.summary() | {"manifest_sha256": sha256(content)}))
+async def _reserve(
+    executor: Executor,
+    block: Block,
+    manifest: Manifest,
+    checkpoints: Checkpoints,
+    totals: TotalsByBasis,
+    destination: Destination,
+) -> Run:
+    """Work out the reserves from the totals, with any further passes that they need, and write the run."""
+    folder, count, reused = destination.working, len(manifest.chunks), len(checkpoints.reused)
+    files = await to_daemon_thread(keep_inputs, block, folder) | dict(sorted(checkpoints.files.items()))
+    record = Record(folder, replace(manifest, chunks=checkpoints.chunks, files=files))
+    record.scenarios, record.totals_by_basis = block.scenarios, with_measures(FOR_RESERVES, totals)
+    stored = {TOTALS: record.totals_by_basis}
+    if block.deterministic_scenarios or any(segment.has_npr for segment in block.segments.values()):
+        record.filed_totals = stored[FILED_TOTALS] = await total_for_filing(executor, record, block.extracts)
+
+    chunks = {"total": count, "computed": count - reused, "reused": reused}
+    run = (await to_daemon_thread(Run.reserved, record.manifest, record, chunks)).accepted()
+    if block.valuation.policy_reserves:
+        with scratch_folder() as scratch:
+            path = scratch / POLICY_RESERVES
+            run = run.allocated(await allocate(executor, record, block.extracts, run.filed, run.gross, path))
+            await to_daemon_thread(folder.copy_in, POLICY_RESERVES, path)
+            files[POLICY_RESERVES] = await to_daemon_thread(storage.sha256, path)
+
+    def encode() -> dict[str, bytes]:
+        tables = {name: parquet(table) for name, table in run.tables(totals[NET]).items()}
+        return {name: to_parquet(each, {}) for name, each in stored.items()} | tables
+
+    await to_daemon_thread(destination.finish, run, await to_daemon_thread(encode))
+    return run
 
 
 @dataclass(frozen=True, repr=False)
@@ -192,177 +281,50 @@ class Check:
 def check(
     valuation: Valuation | storage.Location, *, detail: bool = False, rejects: storage.Location | None = None
 ) -> Check:
-    """Raise InputError with every problem, as `value` would, and list the rows at fault in `rejects`."""
+    """Check a valuation without projecting it, and return its control totals and the work ahead.
+
+    Args:
+        valuation: A `Valuation`, or the path of a valuation file.
+        detail: Whether to estimate the memory and disk for a run with detail.
+        rejects: A CSV file in which to list the rows at fault, if there are any.
+
+    Raises:
+        InputError: The input is at fault. The message lists every problem, as that of `value` would.
+
+    Examples:
+        >>> seriatim.check("seriatim-demo/valuation.toml").control_totals.columns
+        ['plan', 'rows', 'policies', 'face_amount', 'account_value']
+    """
     valuation = as_valuation(valuation)
-    output = None if rejects is None else rejects_file(rejects, files_named(valuation))
-    if output:
-        output.check()
-    try:
-        with scratch_folder() as scratch:
-            block = checked_block(valuation, scratch)
-    except RejectedRows as error:
-        if output:
-            output.write(error.faults.write_csv)
-            error.add_note(f"The rows at fault are listed in {output}")
-        raise
-    needs, totals = Needs.of(block, detail), block.survey.control_totals()
-    here = Worker("", CPU_COUNT, MEMORY_LIMIT, 0)
-    spans = lay_out(block, needs, [here], None, math.inf)
-    chunk_rows, scenarios = max(span.rows for span in spans), len(block.scenarios.ids)
-    at_once = min(max(needs.slots(here, chunk_rows), 1), len(spans))
-    memory = needs.worker_bytes(chunk_rows, at_once) + needs.client_bytes - PROCESS_BYTES
-    disk, months = needs.disk_bytes(len(spans)), max(segment.months for segment in block.segments.values())
+    if rejects is not None:
+        rejects_file(rejects, files_named(valuation)).check()
+    with scratch_folder() as scratch:
+        block = _check(valuation, scratch, rejects)
+    workload = Workload.of(block)
+    estimate = ResourceEstimate.of_valuation(
+        Model.of(block.basis, block.rates, block.scenarios), block, detail
+    )
+    layout = plan_chunks(workload, estimate, [THIS_MACHINE], is_local=True)
+    use = estimate.on_worker(max(sum(span.rows for span in spans) for spans in layout), is_local=True)
+    threads = min(max(use.slots(THIS_MACHINE), 1), len(layout))
+    memory, disk = use.job + threads * use.task, estimate.disk(len(layout))
+    totals, scenarios = block.survey.control_totals(), len(block.scenarios.ids)
+    cells, seconds = int(workload.cells[-1]), float(workload.seconds[-1])
+    months = max(segment.months for segment in block.segments.values())
+    cut_short = block.survey.control_totals(cut_short_only=True)
     lines = [
         "The inputs are sound.",
         "",
         *control_table(totals, block.left_out),
         "",
-        f"Work: {needs.cells:,} cells over {scenarios:,} scenarios and {months:,} months, "
-        f"roughly {needs.cpu_seconds:,.0f} CPU seconds in {len(spans):,} chunks",
-        f"Memory: up to about {size(memory)} on {at_once} of this machine's threads. Disk: up to "
-        f"{size(disk)}",
-        *disclosures(
-            totals,
-            block.survey.control_totals(cut_short_only=True),
-            defaults_used(block),
-            unread_columns(block),
-        ),
+        f"Work: {cells:,} cells over {scenarios:,} scenarios and {months:,} months, "
+        f"roughly {seconds:,.0f} CPU seconds in {len(layout):,} chunks",
+        f"Memory: up to about {format_bytes(memory)} on {threads} of this machine's threads. "
+        f"Disk: up to {format_bytes(disk)}",
+        *disclosures(totals, cut_short, defaults_used(block), unread_columns(block)),
         *block.notes,
     ]
     frame = pl.DataFrame([{"plan": plan, **total} for plan, total in totals.items()])
     return Check(
-        frame,
-        block.left_out,
-        scenarios,
-        needs.cells,
-        len(spans),
-        needs.cpu_seconds,
-        memory,
-        disk,
-        "\n".join(lines),
+        frame, scenarios, cells, len(layout), seconds, memory, disk, "\n".join(lines), block.left_out
     )
-
-
-def value(
-    valuation: Valuation | storage.Location, out: storage.Location | None = None, **options: Any
-) -> Run:
-    """Value a block, and write the run to the folder `out`, resuming whatever of it is there.
-
-    Options: detail, overwrite, chunk_rows, workers, scheduler, max_concurrency, semaphore, patience and
-    progress.
-    """
-    return run_sync(_value(valuation, out, Options.of(options))).warned()
-
-
-async def value_async(
-    valuation: Valuation | storage.Location, out: storage.Location | None = None, **options: Any
-) -> Run:
-    """`value`, to be awaited."""
-    return (await _value(valuation, out, Options.of(options))).warned()
-
-
-async def _value(given: Valuation | storage.Location, out: storage.Location | None, options: Options) -> Run:
-    stopwatch = Stopwatch("checking")
-    valuation, folder = await abandonable(partial(as_valuation, given)), Folder(out)
-    await abandonable(partial(earlier_run, folder, options.overwrite))  # refused before a lock is left in it
-    async with locked(folder):
-        if await abandonable(folder.current) is not folder:
-            await abandonable(partial(publish, folder))
-        earlier = await abandonable(partial(earlier_run, folder, options.overwrite))
-        with scratch_folder() as scratch:
-            block = await abandonable(partial(_checked, valuation, scratch, folder))
-            stopwatch.begin("planning")
-            job, run = await abandonable(partial(_job, block, options.detail)), None
-            if earlier and not options.overwrite:
-                wanted = await abandonable(partial(describe, block, job.identity, options.detail, [], {}))
-                require_same(wanted, earlier, folder)
-                run = await abandonable(partial(already_finished, wanted, folder))
-            if run is None:
-                takeover = await abandonable(partial(Takeover, folder, earlier))
-                manifest, reduction, reused = await _project(block, job, takeover, options, stopwatch)
-                stopwatch.begin("reserving")
-                with _resumable(folder):
-                    run = await finish(block, takeover.working, manifest, reduction, reused, options)
-                    await abandonable(partial(publish, folder))
-                run.record.folder = folder
-        await abandonable(partial(tidy, folder))
-    seconds = {f"{phase}_seconds": round(spent, 6) for phase, spent in stopwatch.stop().items()}
-    log.info("run finished", digest=run.digest, **run.chunks, **seconds)
-    return run
-
-
-async def _project(
-    block: Block,
-    job: CheckpointJob,
-    takeover: Takeover,
-    options: Options,
-    stopwatch: Stopwatch,
-) -> tuple[Manifest, Reduction, int]:
-    """The plan, the sum of its chunks, and how many of them were already there."""
-    needs = Needs.of(block, options.detail, options.scheduler is None, options.max_concurrency)
-    folder = takeover.working
-    async with dispatcher(options) as cluster:
-        manifest = await abandonable(
-            partial(plan_run, block, job.identity, needs, cluster.workers, takeover.layout, folder, options)
-        )
-        footprint, chunks = needs.footprint(manifest.execution["chunk_rows"]), manifest.chunks
-        checkpoints = Checkpoints(folder, job, chunks, footprint.transfers)
-        await abandonable(partial(takeover.require_harmless, manifest, block))
-        await checkpoints.find(takeover.sources)
-        kept = checkpoints.reused
-        reusable = {chunk.index for chunk in chunks if chunk.file in kept}
-        await abandonable(partial(require_disk, needs, len(chunks) - len(kept), folder, takeover.stale(kept)))
-        log.info("run planned", chunks=len(chunks), reusable=len(reusable), **manifest.execution)
-
-        def store(chunk: Chunk, content: bytes) -> str:
-            takeover.begin(manifest, kept)
-            return checkpoints.store(chunk, content)
-
-        stopwatch.begin("projecting")
-        with _resumable(folder):
-            await cluster.run(
-                job,
-                chunks,
-                footprint,
-                store,
-                lambda chunk, _: checkpoints.add(chunk),
-                event="chunk computed",
-                details=lambda output_hash: {"output_hash": output_hash},
-                skip=reusable,
-            )
-            await abandonable(partial(takeover.begin, manifest, kept))
-            await abandonable(partial(takeover.gather, kept))
-    return manifest, checkpoints.reduction, len(reusable)
-
-
-def _job(block: Block, detail: bool) -> CheckpointJob:
-    projection = Model.of(block.basis, block.rates, block.scenarios)
-    return CheckpointJob(projection, block.extracts, projection.identity(), measures_for(detail))
-
-
-def _checked(valuation: Valuation, scratch: Path, folder: Folder) -> Block:
-    try:
-        return checked_block(valuation, scratch)
-    except RejectedRows as error:
-        if not folder.is_temporary:
-            with contextlib.suppress(SeriatimError, OSError):  # the problems matter more than their list
-                error.faults.write_rejects(folder.location_of(REJECTS), files_named(valuation))
-                error.add_note(f"The rows at fault are listed in {folder}/{REJECTS}")
-        raise
-
-
-@contextlib.contextmanager
-def _resumable(folder: Folder) -> Iterator[None]:
-    try:
-        yield
-    except RunError as error:
-        if folder.is_temporary:
-            raise
-        resume = f"Finished chunks are kept in {folder}; the same command resumes."
-        raise RunError(f"{error}\n{resume}") from error.__cause__
-    except InputError as error:
-        if not folder.is_temporary:
-            error.add_note(
-                "Correct the input and give --overwrite, which reuses the chunks that are still valid."
-            )
-        raise

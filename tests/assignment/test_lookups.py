@@ -21,7 +21,7 @@ from seriatim.assignment import (
 )
 from seriatim.assignment.cap import open_cap
 from seriatim.errors import InputError, RunError
-from seriatim.execution.cluster import connect, semaphore
+from seriatim.runtime.cluster import connect, semaphore
 
 FOREVER = 3600
 LOOKUPS = ["skills", "workload", "licenses", "conflicts"]
@@ -258,7 +258,7 @@ def test_a_call_cancelled_while_it_waits_leaves_no_lease():
 
 
 def test_losing_the_scheduler_stops_the_run_rather_than_blaming_a_service(facts, ledger, monkeypatch):
-    monkeypatch.setattr("seriatim.execution.cluster.CONNECT_SECONDS", 3)
+    monkeypatch.setattr("seriatim.runtime.cluster.CONNECT_SECONDS", 3)
 
     async def main():
         source = Remote(facts, lambda *call: 0.05)

@@ -2,9 +2,9 @@ import asyncio
 import threading
 
 from distributed import LocalCluster
-
 from seriatim.execution import cluster
-from seriatim.execution.coordinator import run_sync
+
+from seriatim.runtime.concurrency import run_sync
 
 
 def test_a_slow_close_is_not_waited_for_but_is_seen_through(monkeypatch):

@@ -26,7 +26,7 @@ assert gc.isenabled()
 
 
 def test_sampling_cannot_deadlock_once_it_is_guarded():
-    guard = "from seriatim.execution.profiler import guard_profiler; guard_profiler()"
+    guard = "from seriatim.runtime.dask_internals import guard_profiler; guard_profiler()"
     assert (
         subprocess.run([sys.executable, "-c", guard + COLLECTS_WHILE_SAMPLING], timeout=120).returncode == 0
     )

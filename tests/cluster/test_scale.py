@@ -4,12 +4,12 @@ import asyncio
 from functools import partial
 
 import polars as pl
+from seriatim.execution.crew import Crew
 
 from cluster.gathering import THREADS, Gathering
 from cluster.rig import FULL, local_cluster
-from seriatim.execution.cluster import connect
-from seriatim.execution.crew import Crew
 from seriatim.projection.model import Model
+from seriatim.runtime.cluster import connect
 
 
 def test_a_thousand_threads_all_work_at_once():

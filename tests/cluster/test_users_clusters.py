@@ -8,7 +8,7 @@ from distributed import Client, Security
 import seriatim
 from cluster.rig import local_cluster, until
 from seriatim import InputError, RunError
-from seriatim.execution.task import Performer
+from seriatim.runtime.worker import Performer
 
 
 def test_a_client_or_its_cluster_is_used_and_left_as_it_was(value, digest):

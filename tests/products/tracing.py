@@ -17,7 +17,7 @@ def traces(valuation, scenario=0):
         cells = block.extracts[0].read(0, block.survey.rows)
     projection, found = Model.of(block.basis, block.rates, block.scenarios), {}
     for policies in projection.groups(cells):
-        for position, policy in enumerate(policies.cells["policy_id"]):
+        for position, policy in enumerate(policies.frame["policy_id"]):
             named = trace(policies.formulas, projection.rows(policies.take(np.array([position]))), scenario)
             found[policy] = {name: np.nan_to_num(by_month) for name, by_month in named.items()}
     return found

@@ -10,8 +10,8 @@ import pytest
 import seriatim
 from cluster.rig import CHUNKS, change_policy, contents, flip_a_bit, summary_of
 from seriatim import InputError, RunError
-from seriatim.execution.environment import environment
 from seriatim.projection.model import Model
+from seriatim.runtime.environment import environment
 from seriatim.standards import reserves as reserving
 from seriatim_kernels.exact import ExactSums
 from support import one_plan, run_command

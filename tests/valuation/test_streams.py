@@ -13,7 +13,7 @@ import pytest
 import seriatim
 from cluster.rig import summary_of, write_block
 from seriatim.cli import console
-from seriatim.execution.coordinator import run_sync
+from seriatim.runtime.concurrency import run_sync
 from support import SERIATIM, one_plan
 
 

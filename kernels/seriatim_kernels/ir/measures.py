@@ -11,10 +11,7 @@ MEASURES = ("policies", "premiums", *OUTGO, "net_cashflow", "separate_account")
 
 CASH_VALUE, YEAR_END_ACCOUNT = "cash_value", "year_end_account"
 
-CEDED = {measure: f"ceded_{measure}" for measure in ("net_cashflow", YEAR_END_ACCOUNT, CASH_VALUE)}
-"""Every other total is net of reinsurance. These are the reinsurers' parts, where a segment cedes any."""
-
-FOR_RESERVES = (*CEDED, *CEDED.values())
+FOR_RESERVES = ("net_cashflow", YEAR_END_ACCOUNT, CASH_VALUE)
 
 
 def measures_of(

@@ -3,23 +3,25 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import polars as pl
 
 from seriatim.analysis.results import on_current_method
 from seriatim.analysis.runs import AnyRun, as_run, extracts_of, unstored_columns
 from seriatim.errors import InputError, RunError, suggestion
-from seriatim.execution.coordinator import run_sync
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.io import storage
 from seriatim.io.files import reading
 from seriatim.io.headers import column_name
 from seriatim.io.parts import ROW
-from seriatim.projection.chunks import Chunk
-from seriatim.projection.passes import ClusterOptions, PolicyJob, Weights, share_of_tail, weigh_chunks
+from seriatim.projection.chunks import ResourceEstimate, Span
+from seriatim.projection.model import Weights
+from seriatim.projection.passes import Pass, figures_of, run_pass
 from seriatim.runs.run import Run
-from seriatim.standards.reserves import reserves_of
+from seriatim.runtime.cluster import Scheduler
+from seriatim.runtime.executor import Executor
+from seriatim.standards.reserves import reserves_of, share_of_tail
 from seriatim_kernels.reserves.cte import RESERVE_LEVEL
 
 Grouping = str | pl.Expr
@@ -33,13 +35,29 @@ def contributions(
     level: float = RESERVE_LEVEL,
     *,
     inforce: storage.Location | None = None,
-    **options: Any,
+    workers: int | None = None,
+    scheduler: Scheduler | None = None,
+    max_concurrency: int | None = None,
+    semaphore: str | None = None,
+    patience: float = 60,
+    progress: bool = True,
 ) -> pl.DataFrame:
     """Shares that add up to the CTE: by policy, or `by` in-force columns or Polars expressions of them.
 
     Only the tail's scenarios are projected. The options are the cluster's, as for `value`.
     """
-    run, cluster = on_current_method(as_run(run)), ClusterOptions.of(options)
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    return executor.run(find_contributions(executor, as_run(run), by, level, inforce))
+
+
+async def find_contributions(
+    executor: Executor,
+    run: Run,
+    by: Grouping | Sequence[Grouping] | None,
+    level: float,
+    inforce: storage.Location | None,
+) -> pl.DataFrame:
+    run = on_current_method(run)
     cte, extracts = run.cte(level), extracts_of(run, inforce)
     keys = _keys(BY_POLICY if by is None else by, extracts)
     needed = {name for key in keys for name in key.meta.root_names()} - set(BY_POLICY)
@@ -47,13 +65,19 @@ def contributions(
     weights, from_assets = _weights(run, level)
     found: list[pl.DataFrame] = []
 
-    def take(chunk: Chunk, figures: pl.DataFrame) -> None:
-        found.append(
-            figures.hstack(_columns(extracts[chunk.part], unstored[chunk.part], chunk, sorted(needed)))
-        )
-
-    job = PolicyJob(run.record.projection, extracts, {"contribution": weights})
-    run_sync(weigh_chunks(job, run.manifest.chunks, take, cluster))
+    model, figures = run.record.model, {"contribution": weights}
+    estimate = ResourceEstimate.of(model, run.manifest.segments).by_policy(figures)
+    job = Pass("weigh", partial(figures_of, model, figures), extracts, estimate)
+    async with run_pass(executor, job, run.manifest.chunks) as results:
+        async for result in results:
+            rows = result.policies()
+            for span in result.chunk.spans:
+                found.append(
+                    rows[: span.rows].hstack(
+                        _columns(extracts[span.part], unstored[span.part], span, sorted(needed))
+                    )
+                )
+                rows = rows[span.rows :]
     policies = pl.concat(found, how="vertical_relaxed")
     amounts = [*policies["contribution"], *from_assets.values()]
     if abs(math.fsum(amounts) - cte) > 1e-6 * math.fsum(map(abs, amounts)):
@@ -108,15 +132,15 @@ def _keys(by: Grouping | Sequence[Grouping], extracts: Sequence[Extract]) -> lis
     return keys
 
 
-def _columns(extract: Extract, unstored: pl.DataFrame, chunk: Chunk, names: Sequence[str]) -> list[pl.Series]:
+def _columns(extract: Extract, unstored: pl.DataFrame, span: Span, names: Sequence[str]) -> list[pl.Series]:
     """As the model read them, or else as they are in the file. A file that lacks one has blanks."""
     if not names:
         return []
     with reading(extract.part.name):
-        read = extract.read(chunk.offset, chunk.rows)
+        read = extract.read(span.offset, span.rows)
         others = [name for name in names if name not in extract.names and name in extract.part.columns]
-        carried = extract.part.scan(chunk.offset, chunk.rows).select(others).collect()
+        carried = extract.part.scan(span.offset, span.rows).select(others).collect()
     first, last = unstored[ROW].search_sorted(read[ROW].gather([0, -1]))
     fetched = read.select(ROW).join(unstored[first : last + 1], on=ROW, how="left", maintain_order="left")
     columns = {column.name: column for column in (*fetched, *carried, *read)}
-    return [columns.get(name, pl.Series(name, [None] * chunk.rows)) for name in names]
+    return [columns.get(name, pl.Series(name, [None] * span.rows)) for name in names]

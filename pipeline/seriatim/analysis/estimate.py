@@ -11,7 +11,7 @@ import polars as pl
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from seriatim.analysis.projecting import Case, project_cases, weigh_case
+from seriatim.analysis.projecting import total_rows, weigh_rows
 from seriatim.analysis.results import standard_errors_for
 from seriatim.analysis.runs import cells_of
 from seriatim.display import ALL, Exhibit
@@ -22,10 +22,11 @@ from seriatim.inputs.inforce.policies import WORDS, Policies
 from seriatim.inputs.valuation import Valuation, as_valuation
 from seriatim.io import storage
 from seriatim.io.scratch import scratch_folder
-from seriatim.projection.model import Model, measures_for, naming_the_policy
+from seriatim.projection.model import Model, Weights, measures_for, naming_the_policy
 from seriatim.projection.own_products import checked_block
-from seriatim.projection.passes import ClusterOptions, Weights, share_of_tail
-from seriatim.standards.reserves import liabilities_of, reserves_of
+from seriatim.runtime.cluster import Scheduler
+from seriatim.runtime.executor import Executor
+from seriatim.standards.reserves import liabilities_of, reserves_of, share_of_tail
 from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.backends.cpu.kernel import project
 from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT
@@ -127,8 +128,8 @@ class Population:
 
 
 class Sampler:
-    def __init__(self, block: Block, cells: pl.DataFrame, cluster: ClusterOptions) -> None:
-        self._block, self._cells, self._cluster = block, cells, cluster
+    def __init__(self, block: Block, cells: pl.DataFrame, executor: Executor) -> None:
+        self._block, self._cells, self._executor = block, cells, executor
         self._projection = Model.of(block.basis, block.rates, block.scenarios)
         self.cash_values = dict.fromkeys(block.segments, 0.0)
         """Of every row, so that only the excess over them is estimated."""
@@ -146,7 +147,7 @@ class Sampler:
             for segment, product in sorted(batches)
         ]
 
-    def excess_over_cash_value(
+    async def excess_over_cash_value(
         self, draws: Mapping[Population, Draw]
     ) -> tuple[dict[str, float], dict[Population, Floats]]:
         """By segment, with the groups that have no draw taken whole; and each drawn row's part in it.
@@ -155,22 +156,29 @@ class Sampler:
         """
         block = self._block
         rows = [self._weighted(group, draws.get(group)) for group in self.groups]
-        sample = Case("The sample", self._projection, pl.concat(rows) if rows else pl.DataFrame())
-        [totals] = project_cases([sample], self._cluster)
+        sample = pl.concat(rows) if rows else pl.DataFrame()
+        totals = await total_rows(self._executor, "the sample", self._projection, block.segments, sample)
         excess, weights = {}, {}
         for name, segment in block.segments.items():
             reserves = reserves_of(name, segment, totals, block.scenarios)
             cash_value = float(liabilities_of(name, segment, totals).cash_value[0])
             excess[name] = tail(reserves.by_scenario).cte - cash_value
             share, _ = share_of_tail(segment, reserves, RESERVE_LEVEL)
-            less_cash_value = share.by_total[CASH_VALUE] - 1 / len(share.scenarios)
-            weights[name] = Weights(share.scenarios, {**share.by_total, CASH_VALUE: less_cash_value})
+            less_cash_value = share.by_measure[CASH_VALUE] - 1 / len(share.scenarios)
+            weights[name] = Weights(share.scenarios, {**share.by_measure, CASH_VALUE: less_cash_value})
         if not draws:
             return excess, {}
 
         drawn = [self._cells[group.values["_position"].gather(each.rows)] for group, each in draws.items()]
-        case = Case("The sample", self._projection, pl.concat(drawn))
-        figures = weigh_case(case, {"excess": weights}, self._cluster)["excess"].to_numpy()
+        weighed = await weigh_rows(
+            self._executor,
+            "the sample",
+            self._projection,
+            block.segments,
+            pl.concat(drawn),
+            {"excess": weights},
+        )
+        figures = weighed["excess"].to_numpy()
         return excess, dict(zip(draws, np.split(figures, np.cumsum(list(map(len, drawn)))[:-1]), strict=True))
 
     def _cash_value(self, policies: Policies) -> float:
@@ -217,20 +225,35 @@ class Estimate(Exhibit):
 
 
 def estimate(
-    valuation: Valuation | storage.Location, sample: int | None = None, seed: int = 0, **options: Any
+    valuation: Valuation | storage.Location,
+    sample: int | None = None,
+    seed: int = 0,
+    *,
+    workers: int | None = None,
+    scheduler: Scheduler | None = None,
+    max_concurrency: int | None = None,
+    semaphore: str | None = None,
+    patience: float = 60,
+    progress: bool = True,
 ) -> Estimate:
     """Check every row, then project about `sample` rows (6,000), shared among the products.
 
     The options are the cluster's, as for `value`.
     """
-    cluster, sample = ClusterOptions.of(options), SAMPLE if sample is None else sample
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    return executor.run(_sampled(executor, valuation, SAMPLE if sample is None else sample, seed))
+
+
+async def _sampled(
+    executor: Executor, valuation: Valuation | storage.Location, sample: int, seed: int
+) -> Estimate:
     if not isinstance(sample, int | np.integer) or sample < SMALLEST_SAMPLE:
         raise InputError(f"sample is a number of rows, at least {SMALLEST_SAMPLE}, not {sample!r}.")
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"seed is a whole number from 0, not {seed!r}.")
     with scratch_folder() as scratch:
         block = checked_block(as_valuation(valuation), scratch)
-        sampler = Sampler(block, cells_of(block.extracts), cluster)
+        sampler = Sampler(block, cells_of(block.extracts), executor)
     random = np.random.default_rng(seed)
     each = max(sample // max(len(sampler.groups), 1), min(sample, LEAST_FOR_A_GROUP))
     counts = {
@@ -242,12 +265,12 @@ def estimate(
         group: draw(group.sizes, random.random(len(group)), round(PILOT_SHARE * count), random)
         for group, count in counts.items()
     }
-    figures = sampler.excess_over_cash_value(pilots)[1] if pilots else {}
+    figures = (await sampler.excess_over_cash_value(pilots))[1] if pilots else {}
     draws = {
         group: draw(group.sizes, group.forecast(pilots[group], figures[group]), count, random)
         for group, count in counts.items()
     }
-    excess, figures = sampler.excess_over_cash_value(draws)
+    excess, figures = await sampler.excess_over_cash_value(draws)
 
     rows = []
     for name, cash_value in sampler.cash_values.items():

@@ -9,7 +9,7 @@ from distributed.system import MEMORY_LIMIT
 
 from seriatim.errors import InputError, RunError
 from seriatim.inputs.basis import Basis, Rates
-from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract
+from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract, batches_of
 from seriatim.inputs.inforce.policies import Policies, policies_by_product
 from seriatim.io import storage
 from seriatim.io.files import reading
@@ -17,8 +17,9 @@ from seriatim.io.format import FileFormat
 from seriatim.io.parts import ROW
 from seriatim.io.scratch import scratch_folder
 from seriatim.io.tables import open_parts
-from seriatim.projection.chunks import MEMORY_SHARE, size
+from seriatim.projection.chunks import format_bytes
 from seriatim.runs.run import Run, open_run
+from seriatim.runtime.worker import MEMORY_SHARE
 from seriatim.standards.reserves import liabilities_of
 
 AnyRun = Run | storage.Location
@@ -101,19 +102,12 @@ def _finding_inforce(run: Run, reason: str = "") -> Iterator[None]:
         ) from None
 
 
-def batches_of(extracts: Sequence[Extract]) -> Iterator[pl.DataFrame]:
-    """The cells that the model reads, under our names."""
-    for extract in extracts:
-        with reading(extract.part.name):
-            yield from map(extract.typed, extract.batches())
-
-
 def cells_of(extracts: Sequence[Extract]) -> pl.DataFrame:
     rows = sum(extract.part.rows for extract in extracts)
     if rows * BYTES_PER_ROW > MEMORY_SHARE * MEMORY_LIMIT:
         raise InputError(
-            f"This holds the in-force in memory: about {size(rows * BYTES_PER_ROW)} for {rows:,} rows, "
-            f"which is over {MEMORY_SHARE:.0%} of this machine's {size(MEMORY_LIMIT)}. Use a larger machine."
+            f"This holds the in-force in memory: about {format_bytes(rows * BYTES_PER_ROW)} for {rows:,} rows, "
+            f"which is over {MEMORY_SHARE:.0%} of this machine's {format_bytes(MEMORY_LIMIT)}. Use a larger machine."
         )
     return pl.concat(batches_of(extracts), rechunk=True)
 

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from seriatim.analysis.projecting import Case, project_cases
+from seriatim.analysis.projecting import total_rows
 from seriatim.analysis.results import error_of, influence, on_current_method
 from seriatim.analysis.runs import AnyRun, as_run, cells_of, extracts_of, valuation_date
 from seriatim.analysis.shocks import Shock, Shocked
 from seriatim.display import SHARE, Exhibit
 from seriatim.errors import InputError
-from seriatim.inputs.inforce.policies import with_membership
 from seriatim.io import storage
-from seriatim.projection.passes import ClusterOptions
+from seriatim.projection.totals import Totals
+from seriatim.runtime.cluster import Scheduler
+from seriatim.runtime.executor import Executor
 from seriatim.standards.reserves import reserve_segments
 from seriatim_kernels.reserves.cte import RESERVE_LEVEL, tail
 
@@ -42,18 +43,24 @@ def sensitivities(
     shocks: Mapping[str, Shock | Sequence[Shock]],
     *,
     inforce: storage.Location | None = None,
-    **options: Any,
+    workers: int | None = None,
+    scheduler: Scheduler | None = None,
+    max_concurrency: int | None = None,
+    semaphore: str | None = None,
+    patience: float = 60,
+    progress: bool = True,
 ) -> Sensitivities:
     """The stochastic reserve under each named shock, or list of shocks that happen together.
 
     Only the segments whose cash flows change are projected again. The options are the cluster's.
     """
-    run, cluster = on_current_method(as_run(run)), ClusterOptions.of(options)
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    run = on_current_method(as_run(run))
     cells = cache(lambda: cells_of(extracts_of(run, inforce)))
     cases = _shocked(
-        Shocked(run, run.manifest.segments, run.record.projection, run.record.scenarios, cells), shocks
+        Shocked(run, run.manifest.segments, run.record.model, run.record.scenarios, cells), shocks
     )
-    projected = project_cases([_stale_rows(name, case) for name, case in cases.items()], cluster)
+    projected = executor.run(_project(executor, cases))
 
     rows, errors = [], []
     for (name, case), fresh in zip(cases.items(), projected, strict=True):
@@ -114,8 +121,16 @@ def _shocked(base: Shocked, shocks: Mapping[str, Shock | Sequence[Shock]]) -> di
     return cases
 
 
-def _stale_rows(name: str, case: Shocked) -> Case:
-    if not case.stale:
-        return Case(name, case.projection, pl.DataFrame())
-    segment = with_membership(case.cells(), case.projection.basis)["_segment"]
-    return Case(name, case.projection, case.cells(), segment.is_in(list(case.stale)).arg_true())
+async def _project(executor: Executor, cases: Mapping[str, Shocked]) -> list[Totals]:
+    return [
+        await total_rows(
+            executor,
+            name,
+            case.projection,
+            case.segments,
+            case.projection.in_segments(case.cells(), case.stale),
+        )
+        if case.stale
+        else {}
+        for name, case in cases.items()
+    ]

@@ -275,7 +275,7 @@ def _assumption(before: Shocked, shock: Shock) -> Shocked:
         for position in np.unique(plan[reached & np.isnan(values)]):
             plans[position] = _with_shocked_list(basis.plans[position], rule, shock)
             changed |= reached & (plan == position) & (plans[position] != basis.plans[position])
-        column.scatter(policies.cells["_position"], shocked)
+        column.scatter(policies.frame["_position"], shocked)
         found |= reached.any()
         stale.update(policies.values["_segment"].filter(changed).unique())
     shock.require_effect(found, bool(stale))
@@ -299,7 +299,7 @@ def _sound(after: Shocked) -> Shocked:
     """A shocked row must pass what any row must: a premium that was 0 now needs its mode, for instance."""
     for policies in after.policies():
         for violation in input_violations(policies, after.projection.basis, funds_known=True):
-            policy, problem = violation.told(policies.cells).select("policy_id", "_problem").row(0)
+            policy, problem = violation.told(policies.frame).select("policy_id", "_problem").row(0)
             raise InputError(f"after the shock, policy {policy}'s {violation.column} {problem}")
     return after
 
@@ -335,7 +335,7 @@ def _equity(before: Shocked, shock: Shock) -> Shocked:
             stale.update(policies.values["_segment"].filter(abs(shocked - values) > 0).unique())
             if key not in columns:
                 columns[key] = _resolved(before, key)
-            columns[key].scatter(policies.cells["_position"], shocked)
+            columns[key].scatter(policies.frame["_position"], shocked)
     shock.require_effect(bool(columns), bool(stale))
     cells = before.cells().with_columns(column.fill_nan(None) for column in columns.values())
     return replace(before, cells=lambda: cells, stale=before.stale | stale)
@@ -346,7 +346,7 @@ def _resolved(before: Shocked, key: str) -> pl.Series:
     column = np.full(len(before.cells()), np.nan)
     for policies in before.policies():
         if key in policies.formulas.inputs:
-            column[policies.cells["_position"].to_numpy()] = _given(policies, key).to_numpy()
+            column[policies.frame["_position"].to_numpy()] = _given(policies, key).to_numpy()
     return pl.Series(key, column)
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 import polars as pl
 
-from seriatim.analysis.runs import AnyRun, as_run, batches_of, extracts_of
+from seriatim.analysis.runs import AnyRun, as_run, extracts_of
 from seriatim.errors import InputError
+from seriatim.inputs.inforce.extract import batches_of
 from seriatim.io import storage
 from seriatim.projection.model import naming_the_policy
 from seriatim_kernels.backends.cpu import kernel
@@ -26,7 +27,7 @@ def trace(
     matches = (batch.filter(wanted) for batch in batches_of(extracts_of(run, inforce)))
     if (row := next((match for match in matches if len(match)), None)) is None:
         raise InputError(f"The in-force has no policy {policy}. Ids are text, so 007 is not 7.")
-    projection = run.record.projection
+    projection = run.record.model
     if (policies := next(projection.groups(row), None)) is None:
         raise InputError(f"Policy {policy} has nothing to project: its count is 0, or it has no cover left.")
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from seriatim.analysis.projecting import Case, project_cases
+from seriatim.analysis.projecting import total_rows
 from seriatim.analysis.results import on_current_method
 from seriatim.analysis.runs import AnyRun, as_run, cells_of, extracts_of, policies_in, valuation_date
 from seriatim.display import Exhibit
@@ -23,9 +23,10 @@ from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
 from seriatim.inputs.segments import SegmentBasis, with_yields
 from seriatim.io import storage
 from seriatim.projection.model import Model
-from seriatim.projection.passes import ClusterOptions
 from seriatim.projection.totals import Totals
 from seriatim.runs.run import Run
+from seriatim.runtime.cluster import Scheduler
+from seriatim.runtime.executor import Executor
 from seriatim.standards.reserves import SegmentReserve, reserve_segments
 from seriatim_kernels import ProductError
 from seriatim_kernels.assets.accounts import monthly_growth
@@ -49,7 +50,7 @@ class Mix:
     def basis(self) -> Basis:
         """With only the plans that both the assumptions and the model have."""
         on, assumed, model, markets = (
-            run.record.projection.basis for run in (self.date, self.assumptions, self.model, self.markets)
+            run.record.model.basis for run in (self.date, self.assumptions, self.model, self.markets)
         )
         modelled = {plan.name.casefold(): plan for plan in model.plans}
         products = list(model.products)
@@ -83,12 +84,10 @@ class Mix:
 
     def rates(self) -> Rates:
         """The assumptions' tables, and any that only the other run has."""
-        rates = dict(self.assumptions.record.projection.rates)
+        rates = dict(self.assumptions.record.model.rates)
         names = {name.casefold() for name in rates}
         for other in (self.date, self.model):
-            rates |= {
-                name: q for name, q in other.record.projection.rates.items() if name.casefold() not in names
-            }
+            rates |= {name: q for name, q in other.record.model.rates.items() if name.casefold() not in names}
         return rates
 
     def can_value(self, cells: pl.DataFrame) -> pl.Series:
@@ -101,7 +100,7 @@ class Mix:
                     *input_violations(policies, basis, True),
                     *cover_violations(policies, basis, rates),
                 ]
-                sound[policies.cells["_position"].to_numpy()] = ~rows_at_fault(violations)
+                sound[policies.frame["_position"].to_numpy()] = ~rows_at_fault(violations)
         return pl.Series(sound)
 
 
@@ -200,13 +199,28 @@ def walk(
     *,
     inforce: storage.Location | None = None,
     prior_inforce: storage.Location | None = None,
-    **options: Any,
+    workers: int | None = None,
+    scheduler: Scheduler | None = None,
+    max_concurrency: int | None = None,
+    semaphore: str | None = None,
+    patience: float = 60,
+    progress: bool = True,
 ) -> Walk:
     """From the prior stochastic reserve to the current one, in steps that leave nothing unexplained.
 
     Policies are matched by id. The options are the cluster's, as for `value`.
     """
-    prior, current, cluster = as_run(prior), as_run(current), ClusterOptions.of(options)
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    return executor.run(find_walk(executor, as_run(prior), as_run(current), inforce, prior_inforce))
+
+
+async def find_walk(
+    executor: Executor,
+    prior: Run,
+    current: Run,
+    inforce: storage.Location | None,
+    prior_inforce: storage.Location | None,
+) -> Walk:
     require_in_order(prior, current)
     before, after = _cells(prior, prior_inforce), _cells(current, inforce)
     mixes = {"continuing policies": replace(Mix(*[prior] * 5), date=current)}
@@ -224,7 +238,7 @@ def walk(
     bridges = {"exits": Bridge(Mix(*[prior] * 5), before.filter(stays))}
     for step, mix in mixes.items():
         bridges[step] = Bridge(mix, _as_read_by(mix, continuing, before, current))
-    reserves = _reserves(bridges, {"exits": (prior, exits), "assets": (current, new)}, cluster)
+    reserves = await _reserves(bridges, {"exits": (prior, exits), "assets": (current, new)}, executor)
 
     notes = ["Continuing policies holds the passing of time and every change in their in-force columns."]
     if rewritten := len(matched) - len(continuing):
@@ -262,7 +276,7 @@ def require_in_order(prior: Run, current: Run) -> None:
 
 def _cells(run: Run, inforce: storage.Location | None) -> pl.DataFrame:
     """With each row's plan spelt out, since a run of one plan needs no such column."""
-    cells, basis = cells_of(extracts_of(run, inforce)), run.record.projection.basis
+    cells, basis = cells_of(extracts_of(run, inforce)), run.record.model.basis
     names = pl.Series("plan", [plan.name for plan in basis.plans])
     plans = names.gather(with_membership(cells, basis)["_plan"])
     return cells.with_columns(plans).drop("valuation_date", strict=False)
@@ -272,7 +286,7 @@ def _as_read_by(mix: Mix, rows: pl.DataFrame, before: pl.DataFrame, current: Run
     """Current rows, with the columns that only the prior in-force had while the mix still needs them."""
     dropped = [name for name in before.columns if name not in rows.columns]
     if mix.assumptions is current:
-        basis = current.record.projection.basis
+        basis = current.record.model.basis
         planned = [basis.products[plan.product] for plan in basis.plans if plan.product is not None]
         replaced = {key for product in planned for key in product.inputs} | {"segment"}
         words = [
@@ -283,16 +297,19 @@ def _as_read_by(mix: Mix, rows: pl.DataFrame, before: pl.DataFrame, current: Run
     return rows.join(before.select("policy_id", *dropped), on="policy_id", how="left", maintain_order="left")
 
 
-def _reserves(
-    bridges: Mapping[str, Bridge], ends: Mapping[str, tuple[Run, pl.DataFrame]], cluster: ClusterOptions
+async def _reserves(
+    bridges: Mapping[str, Bridge], ends: Mapping[str, tuple[Run, pl.DataFrame]], executor: Executor
 ) -> dict[str, Mapping[str, SegmentReserve]]:
     """Totals are exact, so the bridge at each end is its run less a few rows. Nothing is projected twice."""
     identities = {step: bridge.identity() for step, bridge in bridges.items()}
-    cases = {identities[step]: Case(step, run.record.projection, rows) for step, (run, rows) in ends.items()}
+    cases = {
+        identities[step]: (step, run.record.model, run.manifest.segments, rows)
+        for step, (run, rows) in ends.items()
+    }
     runs = {identities[step]: run for step, (run, _) in ends.items()}
     for step, bridge in bridges.items():
-        cases.setdefault(identities[step], Case(step, bridge.projection, bridge.cells))
-    totals = dict(zip(cases, project_cases(list(cases.values()), cluster), strict=True))
+        cases.setdefault(identities[step], (step, bridge.projection, bridge.segments, bridge.cells))
+    totals = {identity: await total_rows(executor, *case) for identity, case in cases.items()}
     totals |= {identity: _less(run.record.totals, totals[identity]) for identity, run in runs.items()}
     return {
         step: reserve_segments(bridge.segments, _trimmed(totals[identities[step]], bridge), bridge.scenarios)

@@ -24,15 +24,15 @@ from seriatim.assignment.sources.opening import AnyRoster, AnySettings, day_of, 
 from seriatim.assignment.sources.roster import Roster
 from seriatim.assignment.summary import Summary, counted, summary_of
 from seriatim.errors import InputError
-from seriatim.execution.coordinator import map_in_order, run_sync
 from seriatim.io import storage
 from seriatim.io.faults import FAULT_SCHEMA
 from seriatim.io.files import locate
 from seriatim.io.tables import Source
 from seriatim.io.writing import Output, file_identity
+from seriatim.runtime.concurrency import ordered_map, run_sync
 
 if TYPE_CHECKING:
-    from seriatim.execution.cluster import Scheduler
+    from seriatim.runtime.cluster import Scheduler
 
 # One transaction for each block: enough claims to share its cost, few enough that other routers get a turn.
 BLOCK_CLAIMS = 2000
@@ -167,13 +167,11 @@ async def _route(
     block: list[Findings] = []
     done, due = 0, time.monotonic() + BLOCK_SECONDS
 
-    async def deliver(findings: Findings) -> None:
-        nonlocal block, done, due
-        block.append(findings)
-        done += 1
-        if len(block) == BLOCK_CLAIMS or done == len(claims) or time.monotonic() > due:
-            await asyncio.to_thread(router.commit, block)  # look-ups go on meanwhile
-            block, due = [], time.monotonic() + BLOCK_SECONDS
-            progress(done, len(claims))
-
-    await map_in_order(lookups.gather, claims, deliver, lanes=lanes)
+    async with ordered_map(lookups.gather, claims, concurrency=lanes) as found:
+        async for findings in found:
+            block.append(findings)
+            done += 1
+            if len(block) == BLOCK_CLAIMS or done == len(claims) or time.monotonic() > due:
+                await asyncio.to_thread(router.commit, block)  # look-ups go on meanwhile
+                block, due = [], time.monotonic() + BLOCK_SECONDS
+                progress(done, len(claims))

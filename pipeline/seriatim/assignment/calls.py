@@ -15,7 +15,7 @@ from seriatim.assignment.facts import Fact
 from seriatim.assignment.settings import Settings
 from seriatim.assignment.sources.protocol import Refused, Unavailable
 from seriatim.errors import RunError
-from seriatim.execution.coordinator import retrying
+from seriatim.runtime.concurrency import retrying
 
 Reply = TypeVar("Reply", bound=Fact)
 

@@ -17,10 +17,10 @@ from seriatim.assignment.selection import Pool
 from seriatim.assignment.settings import Settings
 from seriatim.assignment.snapshot import Screening, Snapshot
 from seriatim.assignment.sources.protocol import FactSource
-from seriatim.execution.coordinator import together
+from seriatim.runtime.concurrency import gather
 
 if TYPE_CHECKING:
-    from seriatim.execution.cluster import Scheduler
+    from seriatim.runtime.cluster import Scheduler
 
 YIELD_EVERY = 256  # claims; a source in memory never waits, and would keep the caller's event loop to itself
 
@@ -52,7 +52,7 @@ class Lookups:
             if self.roster.done():
                 pool, reply = await self._pool(self.roster), await self._conflicts(claim)
             else:
-                pool, reply = await together(self._pool(self.roster), self._conflicts(claim))
+                pool, reply = await gather(self._pool(self.roster), self._conflicts(claim))
             if reply.claim_id != claim.claim_id:
                 raise self._conflicts.failed("bad reply (it is about another claim)")
         except LookupFailed as failure:
@@ -70,7 +70,7 @@ class Lookups:
     async def _fetch_roster(self) -> Pool | str:
         """A failure is returned as text: one exception raised for every claim would grow without end."""
         try:
-            skills, workload, licensing = await together(
+            skills, workload, licensing = await gather(
                 self._skills(), self._workload(), self._fresh_licenses()
             )
         except LookupFailed as failure:

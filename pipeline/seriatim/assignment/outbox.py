@@ -18,9 +18,9 @@ from seriatim.assignment.sources.protocol import Refused, Unavailable
 from seriatim.assignment.spelling import is_address
 from seriatim.assignment.web import Endpoint
 from seriatim.errors import InputError, RunError
-from seriatim.execution.coordinator import retrying, run_sync
 from seriatim.io import storage
 from seriatim.io.writing import Output
+from seriatim.runtime.concurrency import retrying, run_sync
 
 MESSAGES_PER_SEND = 500
 WEBHOOK_SECONDS = 10

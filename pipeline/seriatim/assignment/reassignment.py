@@ -17,10 +17,10 @@ from seriatim.assignment.sources.opening import AnyRoster, AnySettings, day_of, 
 from seriatim.assignment.sources.roster import Roster
 from seriatim.assignment.table import LONGEST_TEXT
 from seriatim.errors import InputError, RunError
-from seriatim.execution.coordinator import run_sync
+from seriatim.runtime.concurrency import run_sync
 
 if TYPE_CHECKING:
-    from seriatim.execution.cluster import Scheduler
+    from seriatim.runtime.cluster import Scheduler
 
 
 def reassign(ledger: Location, claim_id: str, adjuster_id: str, **options: Any) -> Entry:

@@ -12,9 +12,9 @@ from typing import Any
 import psutil
 from distributed import Client, performance_report
 
-from seriatim.execution.cluster import Scheduler, connect
-from seriatim.execution.coordinator import together
 from seriatim.inputs.valuation import Valuation
+from seriatim.runtime.cluster import Scheduler, connect
+from seriatim.runtime.concurrency import gather
 from seriatim.valuation import value_async
 
 PHASES = {
@@ -52,7 +52,7 @@ async def measure(
 
     async with connect(scheduler, threads) as client:
         with _listening() as seconds:
-            (run, wall, cpu), _ = await together(value(client), _watch_memory(client, peaks, finished))
+            (run, wall, cpu), _ = await gather(value(client), _watch_memory(client, peaks, finished))
     execution = run.manifest.execution
     return {
         "policies": run.manifest.policies,

@@ -14,10 +14,10 @@ from seriatim.benchmark.measuring import PHASES, measure
 from seriatim.benchmark.workloads import WORKLOADS, valuation_of
 from seriatim.display import Exhibit
 from seriatim.errors import InputError, RunError, suggestion
-from seriatim.execution.coordinator import run_sync
-from seriatim.execution.environment import environment
 from seriatim.io.scratch import scratch_folder
 from seriatim.io.writing import MARK, Output, is_marked
+from seriatim.runtime.concurrency import run_sync
+from seriatim.runtime.environment import environment
 
 
 @dataclass(frozen=True, repr=False)

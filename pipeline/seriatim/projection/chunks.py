@@ -1,281 +1,325 @@
-"""How much work, memory and disk a run needs, and the chunks that suit a cluster."""
+"""The planner: how much memory a pass needs, and the chunks into which its rows are cut."""
 
+import hashlib
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from seriatim.errors import InputError
-from seriatim.execution.workers import Worker
 from seriatim.inputs.block import Block
-from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract, content_hash
+from seriatim.inputs.inforce.extract import BATCH_ROWS, content_hash
+from seriatim.inputs.segments import SegmentBasis
 from seriatim.io.files import reading
-from seriatim.projection.model import measures_for
+from seriatim.projection.model import Model, PolicyFigures, measures_for
+from seriatim.runtime.cluster import THIS_MACHINE, Worker
+from seriatim.runtime.executor import fetches_at_once
+from seriatim.runtime.worker import MEMORY_SHARE, MemoryUse
 from seriatim_kernels.ir.rows import LANES, layout_of
+
+SECONDS_PER_CELL = 5e-9  # only a guide: docs/performance.md has the measured figures
+CELLS_PER_ROW = 150  # reading a row costs about as much as this many cells
+SHORTEST_SECONDS, LONGEST_SECONDS = 0.25, 4.0
+"""A chunk should be long enough to hide the scheduling, and short enough to balance and to lose."""
+CHUNKS_PER_THREAD = 8
+CHECKPOINT_SECONDS_PER_BYTE = 1e-8
+CLIENT_SECONDS, CLIENT_SECONDS_PER_BYTE = 5e-3, 3e-9
+"""The client spends this long on a chunk, and on each byte of its totals: see benchmarks/coordinator.py."""
+CLIENT_SHARE = 0.5
+"""Chunks may take this share of the client's time."""
+PROCESS_BYTES, ROW_BYTES = 400_000_000, 1_000
+MOST_ROWS, MOST_CHUNKS = 100_000, 1_000_000
+CHECKPOINT_BUDGET = 20_000_000_000
+
+
+class RowSource(Protocol):
+    """A file of rows under the model's names: one of the in-force's, or rows that an analysis has staged."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def shared_location(self) -> str | None:
+        """Where workers read it, or None if it is only on the client, which then sends them the rows."""
+
+    def read(self, offset: int, length: int) -> pl.DataFrame: ...
 
 
 class Span(NamedTuple):
+    """Consecutive rows of one source. `part` is that source's position."""
+
     part: int
-    """Which of the in-force's files."""
     offset: int
     rows: int
 
 
 @dataclass(frozen=True)
 class Chunk:
+    """The rows of one task. It has several spans where small files are packed together."""
+
     index: int
-    part: int
-    offset: int
-    rows: int
+    spans: tuple[Span, ...]
     cells: int
-    """Policies times months times scenarios, roughly: for timing and progress."""
+    """Policies times months times scenarios, roughly. It serves for deadlines and progress."""
     input_hash: str
     output_hash: str | None = None
     platform: str | None = None
-    """Where it was projected."""
+    """The machine that projected it."""
 
     @property
-    def span(self) -> Span:
-        return Span(self.part, self.offset, self.rows)
+    def rows(self) -> int:
+        return sum(span.rows for span in self.spans)
 
     @property
     def file(self) -> str:
         return f"chunks/chunk_{self.index:06d}.parquet"
 
 
-def cut_by_rows(part_rows: Sequence[int], chunk_rows: int) -> list[Span]:
-    return [
-        Span(part, offset, min(chunk_rows, rows - offset))
-        for part, rows in enumerate(part_rows)
-        for offset in range(0, rows, chunk_rows)
-    ]
-
-
-def cut_by_work(
-    part_rows: Sequence[int],
-    rows: NDArray[np.float64],
-    work: NDArray[np.float64],
-    each: float,
-    most_rows: int,
-) -> list[Span]:
-    """Chunks of about `each` work, given the `work` done by the time each of `rows` is reached."""
-    spans = []
-    for part, (start, stop) in enumerate(pairwise(np.cumsum([0, *part_rows]))):
-        batches = np.diff(np.interp([*range(start, stop, BATCH_ROWS), stop], rows, work))
-        if most_rows >= BATCH_ROWS and (batches < 1.5 * each).all():
-            # The check has hashed these very rows, which spares reading them once more.
-            spans += [span._replace(part=part) for span in cut_by_rows([part_rows[part]], BATCH_ROWS)]
-            continue
-        before, after = np.interp([start, stop], rows, work)
-        shares = np.linspace(before, after, max(1, round((after - before) / each)) + 1)[1:-1]
-        cuts = np.unique([start, *np.interp(shares, work, rows).round().astype(int), stop])
-        for first, last in pairwise((cuts - start).tolist()):
-            even = -(-(last - first) // -(-(last - first) // most_rows))
-            spans += [Span(part, offset, min(even, last - offset)) for offset in range(first, last, even)]
-    return spans
-
-
-def hashed(spans: Sequence[Span], block: Block) -> list[Chunk]:
-    rows, cells = block.survey.cells_so_far(len(block.scenarios.ids))
-    reached = np.interp(np.cumsum([0, *(span.rows for span in spans)]), rows, cells).round()
-    unknown = [span for span in spans if span not in block.survey.hashes]
-    hashes = dict(zip(unknown, map(content_hash, _cells_of(unknown, block.extracts)), strict=True))
-    known = block.survey.hashes | hashes
-    return [
-        Chunk(index, *span, int(cells), known[span])
-        for index, (span, cells) in enumerate(zip(spans, np.diff(reached), strict=True))
-    ]
-
-
-def _cells_of(spans: Sequence[Span], extracts: Sequence[Extract]) -> Iterator[pl.DataFrame]:
-    """Small chunks are read several at a time, as each read has a fixed cost."""
-    for (part, _), neighbours in groupby(spans, lambda span: (span.part, span.offset // BATCH_ROWS)):
-        group = list(neighbours)
-        with reading(extracts[part].part.name):
-            batch = extracts[part].read(group[0].offset, group[-1].offset + group[-1].rows - group[0].offset)
-        yield from (batch.slice(span.offset - group[0].offset, span.rows) for span in group)
-
-
-SECONDS_PER_CELL = 5e-9  # only a guide: docs/performance.md has the measured figures
-
-CELLS_PER_ROW = 150  # reading a row costs about as much as this many cells
-
-SHORTEST_CHUNK, LONGEST_CHUNK = 0.25, 4.0
-"""In seconds: long enough to hide the scheduling, and short enough to balance and to lose."""
-
-CHUNKS_PER_THREAD = 8
-
-CHECKPOINT_SECONDS_PER_BYTE = 1e-8
-
-COORDINATOR_SECONDS, COORDINATOR_SECONDS_PER_BYTE = 5e-3, 3e-9
-"""What the client spends on a chunk, and on each byte of its totals: see benchmarks/coordinator.py."""
-
-COORDINATOR_SHARE = 0.5
-"""Of the client's time that chunks may take."""
-
-
-MEMORY_SHARE = 0.75
-
-PROCESS_BYTES = 400_000_000
-
-ROW_BYTES = 1_000
-
-MOST_ROWS = 100_000
-
-CHECKPOINT_BUDGET = 20_000_000_000
-
-TRANSFER_BYTES, MOST_TRANSFERS = 64_000_000, 32
-
-
 @dataclass(frozen=True)
-class Footprint:
-    """A job's use of memory."""
+class Workload:
+    """Where the work lies among some sources: by the time each of `rows` is reached, `cells` are done."""
 
-    job_bytes: int
-    """What a worker holds however many chunks it runs."""
-    chunk_bytes: int
-    result_bytes: int
+    sources: Sequence[RowSource]
+    rows: NDArray[np.float64]
+    cells: NDArray[np.float64]
+    hashes: Mapping[tuple[int, int, int], str] = field(default_factory=dict)
+    """The content hash of each span that has been read already."""
 
-    def slots(self, worker: Worker) -> int:
-        """How many chunks the worker can hold at once."""
-        fit = int(MEMORY_SHARE * worker.memory - self.job_bytes) // self.chunk_bytes
-        return max(min(fit, worker.threads), 0)
+    @classmethod
+    def of(cls, block: Block) -> Self:
+        """Return the workload that the check of the in-force found."""
+        return cls(block.extracts, *block.survey.cells_so_far(len(block.scenarios.ids)), block.survey.hashes)
 
     @property
-    def transfers(self) -> int:
-        return transfers_of(self.result_bytes)
+    def seconds(self) -> NDArray[np.float64]:
+        return (self.cells + CELLS_PER_ROW * self.rows) * SECONDS_PER_CELL
 
 
 @dataclass(frozen=True)
-class Needs:
-    rows: int
-    cells: int
-    scenario_bytes: int
-    """Held once by the client and by each worker."""
-    totals_bytes: int
-    """One checkpoint, at most."""
-    detail_bytes: int
-    market_bytes: int
-    in_process: bool
-    """Whether the one worker shares the client's memory."""
-    max_concurrency: int | None
+class ResourceEstimate:
+    """The memory and disk that a pass needs, in bytes."""
+
+    shared: int
+    """The scenarios and weights, which the client and each worker hold once."""
+    totals: int
+    """One chunk's totals, at most."""
+    workspace: int
+    """The kernel's own arrays."""
+    detail: int = 0
+    """The table of every cash flow, if the client builds one."""
+    per_policy: int = 0
+    """What a result holds for each row."""
 
     @classmethod
     def of(
-        cls, block: Block, detail: bool, in_process: bool = False, max_concurrency: int | None = None
-    ) -> "Needs":
-        scenarios, monthly = len(block.scenarios.ids), len(measures_for(detail))
-        by_scenario = [layout_of(product).reads_scenarios for product in block.basis.products]
+        cls,
+        model: Model,
+        segments: Mapping[str, SegmentBasis],
+        measures: int = 1,
+        *,
+        ceding: Collection[str] = (),
+        deterministic: Collection[str] = (),
+    ) -> Self:
+        """Estimate a pass that totals this many monthly measures. `deterministic` segments read no scenario."""
+        is_stochastic = any(layout_of(product).reads_scenarios for product in model.basis.products)
         totals = 0
-        for name, segment in block.segments.items():
-            columns = scenarios if any(by_scenario[product] for product in block.survey.products[name]) else 1
-            periods = monthly * segment.months + segment.years + 2
-            ceded = segment.months + segment.years + 2 if name in block.survey.ceding else 0
-            totals += 16 * columns * (periods + ceded)
-        months = [segment.months for segment in block.segments.values()]
+        for name, segment in segments.items():
+            yearly = segment.years + 2
+            periods = measures * segment.months + yearly + (segment.months + yearly) * (name in ceding)
+            totals += 16 * periods * (model.scenarios if is_stochastic and name not in deterministic else 1)
+        months = max((segment.months for segment in segments.values()), default=0)
         return cls(
-            rows=block.survey.rows,
-            cells=int(block.survey.cells_so_far(scenarios)[1][-1]),
-            scenario_bytes=sum(series.nbytes for series in block.scenarios.series.values()),
-            totals_bytes=totals,
-            detail_bytes=8 * (monthly + 3) * scenarios * sum(months) if detail else 0,
-            market_bytes=8 * LANES * max(months) * (len(block.survey.last_rows) + 6 * monthly),
-            in_process=in_process,
-            max_concurrency=max_concurrency,
+            shared=sum(series.nbytes for series in model.series.values()),
+            totals=totals,
+            workspace=8 * LANES * months * (len(model.series) + 6 * measures),
         )
 
-    @property
-    def cpu_seconds(self) -> float:
-        return seconds_for(self.rows, self.cells)
+    @classmethod
+    def of_valuation(cls, model: Model, block: Block, detail: bool) -> Self:
+        """Estimate the pass that values a block, from what its check found."""
+        survey, measures = block.survey, len(measures_for(detail))
+        stochastic = {
+            i for i, product in enumerate(model.basis.products) if layout_of(product).reads_scenarios
+        }
+        deterministic = [name for name in block.segments if not stochastic & survey.products[name]]
+        estimate = cls.of(model, block.segments, measures, ceding=survey.ceding, deterministic=deterministic)
+        months = sum(segment.months for segment in block.segments.values())
+        return replace(
+            estimate,
+            shared=sum(series.nbytes for series in block.scenarios.series.values()),
+            detail=8 * (measures + 3) * model.scenarios * months if detail else 0,
+        )
+
+    def by_policy(self, *figures: PolicyFigures) -> Self:
+        """Return the estimate for a pass that gives these figures for each policy, instead of totals."""
+        weights = [each for named in figures for by_segment in named.values() for each in by_segment.values()]
+        shared = self.shared + sum(array.nbytes for each in weights for array in each.by_measure.values())
+        return replace(self, shared=shared, totals=0, per_policy=len(figures) * 160)
 
     @property
-    def client_bytes(self) -> int:
-        """Scenarios and totals, with the working copies that reserving and writing them take."""
-        totals = 2 * transfers_of(self.totals_bytes) * self.totals_bytes
-        return PROCESS_BYTES + 4 * self.scenario_bytes + totals + 2 * self.detail_bytes
+    def client(self) -> int:
+        """The scenarios and totals, with the working copies that reserving and writing them take."""
+        return (
+            PROCESS_BYTES + 4 * self.shared + 2 * fetches_at_once(self.totals) * self.totals + 2 * self.detail
+        )
 
-    def footprint(self, chunk_rows: int) -> Footprint:
-        job = (self.client_bytes if self.in_process else PROCESS_BYTES) + 2 * self.scenario_bytes
-        chunk = ROW_BYTES * chunk_rows + 5 * self.totals_bytes + self.market_bytes
-        return Footprint(job, chunk, self.totals_bytes)
+    def on_worker(self, chunk_rows: int, is_local: bool, rows_travel: bool = False) -> MemoryUse:
+        result = self.totals + self.per_policy * chunk_rows
+        return MemoryUse(
+            job=self.client if is_local else PROCESS_BYTES + 3 * self.shared,
+            task=ROW_BYTES * chunk_rows + 7 * result + self.workspace,
+            payload=ROW_BYTES * chunk_rows // 4 if rows_travel else 0,
+            result=result,
+        )
 
-    def worker_bytes(self, chunk_rows: int, chunks_at_once: int) -> int:
-        footprint = self.footprint(chunk_rows)
-        return footprint.job_bytes + chunks_at_once * footprint.chunk_bytes
-
-    def disk_bytes(self, chunks: int) -> int:
-        return (chunks + 1) * (self.totals_bytes + 4096) + self.scenario_bytes + self.detail_bytes
-
-    def slots(self, worker: Worker, chunk_rows: int) -> int:
-        return self.footprint(chunk_rows).slots(worker)
+    def disk(self, chunks: int) -> int:
+        return (chunks + 1) * (self.totals + 4096) + self.shared + self.detail
 
 
-def transfers_of(result_bytes: int) -> int:
-    """How many results the client handles at once: many small ones, to hide the storage's latency."""
-    return max(min(TRANSFER_BYTES // max(result_bytes, 1), MOST_TRANSFERS), 2)
-
-
-def seconds_for(rows: float, cells: float) -> float:
-    return (cells + CELLS_PER_ROW * rows) * SECONDS_PER_CELL
+def plan_chunks(
+    workload: Workload,
+    estimate: ResourceEstimate,
+    workers: Sequence[Worker],
+    *,
+    is_local: bool,
+    chunk_rows: int | None = None,
+    max_concurrency: int | None = None,
+    free_disk: float = math.inf,
+) -> list[tuple[Span, ...]]:
+    """Return the spans of each chunk: `chunk_rows` rows at most or, by default, a few seconds of work."""
+    sizes, seconds = [source.rows for source in workload.sources], workload.seconds
+    if chunk_rows is not None:
+        if sum(sizes) > MOST_CHUNKS * chunk_rows:
+            raise InputError(f"A run may have up to {MOST_CHUNKS:,} chunks. Give each more rows.")
+        spans = [span for part, rows in enumerate(sizes) for span in _cut_evenly(part, 0, rows, chunk_rows)]
+        return _packed(spans, workload, math.inf, chunk_rows)
+    threads = min(sum(worker.threads for worker in workers), max_concurrency or math.inf)
+    each = seconds[-1] / chunk_count(seconds[-1], estimate.totals, int(threads), free_disk)
+    most_rows = MOST_ROWS
+    while most_rows > 5_000 and any(
+        estimate.on_worker(most_rows, is_local).slots(worker) < worker.threads for worker in workers
+    ):
+        most_rows //= 2
+    return _packed(list(_cut_by_work(workload, each, most_rows)), workload, 1.25 * each, most_rows)
 
 
 def chunk_count(work: float, totals_bytes: int, threads: int, free_disk: float) -> int:
-    """For `work` in CPU seconds."""
+    """Return how many chunks suit `work` CPU seconds on this many threads."""
     each_thread = work / threads
-    balanced = min(each_thread / CHUNKS_PER_THREAD, LONGEST_CHUNK)
+    balanced = min(each_thread / CHUNKS_PER_THREAD, LONGEST_SECONDS)
     # Large checkpoints call for fewer chunks: each takes time to write, and all must fit on the disk.
     worth_writing = min(15 * CHECKPOINT_SECONDS_PER_BYTE * totals_bytes, each_thread / 3)
     checkpoints = max(min(CHECKPOINT_BUDGET, free_disk / 2) // max(totals_bytes, 1), 1)
     fitting = min(work / checkpoints, each_thread)
     # So do many threads, as one client serves them all. A small block is done soonest on only some of
     # them: as many as make a chunk last as long as the client's work on all the chunks.
-    serving = COORDINATOR_SECONDS + COORDINATOR_SECONDS_PER_BYTE * totals_bytes
-    served = min(threads * serving / COORDINATOR_SHARE, max(each_thread, math.sqrt(work * serving)))
-    shortest = max(SHORTEST_CHUNK, min(2 * SHORTEST_CHUNK, each_thread))
-
+    serving = CLIENT_SECONDS + CLIENT_SECONDS_PER_BYTE * totals_bytes
+    served = min(threads * serving / CLIENT_SHARE, max(each_thread, math.sqrt(work * serving)))
+    shortest = max(SHORTEST_SECONDS, min(2 * SHORTEST_SECONDS, each_thread))
     chunks = max(1, round(work / max(balanced, worth_writing, fitting, served, shortest)))
-    # Whole rounds, so that no thread is left to do the last one alone.
+    # Whole rounds leave no thread to do the last one alone.
     return threads * round(chunks / threads) if chunks > threads else chunks
 
 
-def lay_out(
-    block: Block, needs: Needs, workers: Sequence[Worker], chunk_rows: int | None, free_disk: float
-) -> list[Span]:
-    part_rows = [extract.part.rows for extract in block.extracts]
-    if chunk_rows is not None:
-        return cut_by_rows(part_rows, chunk_rows)
-    threads = sum(worker.threads for worker in workers)
-    threads = min(threads, needs.max_concurrency or threads)
-    chunks = chunk_count(needs.cpu_seconds, needs.totals_bytes, threads, free_disk)
-    most_rows = MOST_ROWS
-    while most_rows > 5_000 and any(needs.slots(worker, most_rows) < worker.threads for worker in workers):
-        most_rows //= 2
-    rows, cells = block.survey.cells_so_far(len(block.scenarios.ids))
-    work = cells + CELLS_PER_ROW * rows
-    return cut_by_work(part_rows, rows, work, work[-1] / chunks, most_rows)
+def make_chunks(layout: Sequence[tuple[Span, ...]], workload: Workload) -> list[Chunk]:
+    """Return the chunks of a layout, each tied to its rows by a hash."""
+    unread = [span for spans in layout for span in spans if span not in workload.hashes]
+    hashes = {**workload.hashes, **dict(zip(unread, map(content_hash, _read(unread, workload)), strict=True))}
+    rows = np.cumsum([0, *(sum(span.rows for span in spans) for spans in layout)])
+    cells = np.diff(np.interp(rows, workload.rows, workload.cells).round())
+    return [
+        Chunk(index, spans, int(cells[index]), chunk_hash([hashes[span] for span in spans]))
+        for index, spans in enumerate(layout)
+    ]
 
 
-def require_memory(needs: Needs, workers: Sequence[Worker], chunk_rows: int, client_memory: int) -> None:
+def chunk_hash(span_hashes: Sequence[str]) -> str:
+    return (
+        span_hashes[0] if len(span_hashes) == 1 else hashlib.sha256("".join(span_hashes).encode()).hexdigest()
+    )
+
+
+def covers(layout: Sequence[tuple[Span, ...]], sources: Sequence[RowSource]) -> bool:
+    """Return whether a layout takes every row of these sources exactly once."""
+    reached = [0] * len(sources)
+    for part, offset, rows in (span for spans in layout for span in spans):
+        if not 0 <= part < len(reached) or offset != reached[part] or rows < 1:
+            return False
+        reached[part] += rows
+    return reached == [source.rows for source in sources]
+
+
+def require_memory(estimate: ResourceEstimate, use: MemoryUse, workers: Sequence[Worker]) -> None:
+    """Refuse a pass that would fit no worker, or not fit the client."""
     hint = "Use fewer scenarios or years, or leave out the detail"
-    if not any(needs.slots(worker, chunk_rows) for worker in workers):
+    if not any(map(use.slots, workers)):
         raise InputError(
-            f"A chunk of {chunk_rows:,} rows needs a worker with "
-            f"{size(needs.worker_bytes(chunk_rows, 1) / MEMORY_SHARE)} "
-            f"of memory, to stay under {MEMORY_SHARE:.0%} of it, but the largest has "
-            f"{size(max(worker.memory for worker in workers))}. {hint}; or give workers more "
-            "memory, or chunks fewer rows."
+            f"A chunk needs a worker with {format_bytes((use.job + use.task) / MEMORY_SHARE)} of memory, to stay "
+            f"under {MEMORY_SHARE:.0%} of it, but the largest has "
+            f"{format_bytes(max(worker.memory for worker in workers))}. {hint}; or give workers more memory, "
+            "or chunks fewer rows."
         )
-    if needs.client_bytes > MEMORY_SHARE * client_memory:
+    if estimate.client > MEMORY_SHARE * THIS_MACHINE.memory:
         raise InputError(
-            f"The results need about {size(needs.client_bytes)} of memory on this machine, which is over "
-            f"{MEMORY_SHARE:.0%} of its {size(client_memory)}. {hint}."
+            f"The results need about {format_bytes(estimate.client)} of memory on this machine, which is over "
+            f"{MEMORY_SHARE:.0%} of its {format_bytes(THIS_MACHINE.memory)}. {hint}."
         )
 
 
-def size(count: float) -> str:
+def format_bytes(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
+
+
+def _cut_evenly(part: int, start: int, stop: int, rows: int) -> Iterator[Span]:
+    return (Span(part, offset, min(rows, stop - offset)) for offset in range(start, stop, rows))
+
+
+def _cut_by_work(workload: Workload, each: float, most_rows: int) -> Iterator[Span]:
+    """Cut each source into spans of about `each` seconds."""
+    rows, seconds = workload.rows, workload.seconds
+    for part, (start, stop) in enumerate(pairwise(np.cumsum([0, *(each.rows for each in workload.sources)]))):
+        batches = np.diff(np.interp([*range(start, stop, BATCH_ROWS), stop], rows, seconds))
+        if most_rows >= BATCH_ROWS and (batches < 1.5 * each).all():
+            # The check has hashed these very spans, which spares reading them once more.
+            yield from _cut_evenly(part, 0, int(stop - start), BATCH_ROWS)
+            continue
+        before, after = np.interp([start, stop], rows, seconds)
+        shares = np.linspace(before, after, max(1, round((after - before) / each)) + 1)[1:-1]
+        cuts = np.unique([start, *np.interp(shares, seconds, rows).round().astype(int), stop])
+        for first, last in pairwise((cuts - start).tolist()):
+            pieces = math.ceil((last - first) / most_rows)
+            yield from _cut_evenly(part, first, last, math.ceil((last - first) / pieces))
+
+
+def _packed(
+    spans: Sequence[Span], workload: Workload, most_seconds: float, most_rows: int
+) -> list[tuple[Span, ...]]:
+    """Put the spans of neighbouring files together, as a chunk's result is as large however few its rows."""
+    rows = np.cumsum([0, *(span.rows for span in spans)])
+    seconds, starts = np.interp(rows, workload.rows, workload.seconds), [0]
+    for position in range(1, len(spans)):
+        first = starts[-1]
+        is_full = (
+            rows[position + 1] - rows[first] > most_rows
+            or seconds[position + 1] - seconds[first] > most_seconds
+        )
+        if is_full or spans[position].part == spans[position - 1].part:
+            starts.append(position)
+    return [tuple(spans[first:last]) for first, last in pairwise([*starts, len(spans)]) if first < last]
+
+
+def _read(spans: Sequence[Span], workload: Workload) -> Iterator[pl.DataFrame]:
+    """Yield each span's rows. Small ones are read several at a time, as each read has a fixed cost."""
+    for (part, _), neighbours in groupby(spans, lambda span: (span.part, span.offset // BATCH_ROWS)):
+        group, source = list(neighbours), workload.sources[part]
+        with reading(source.name):
+            batch = source.read(group[0].offset, group[-1].offset + group[-1].rows - group[0].offset)
+        yield from (batch.slice(span.offset - group[0].offset, span.rows) for span in group)

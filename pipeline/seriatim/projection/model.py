@@ -1,8 +1,8 @@
-"""Projecting rows of the in-force to totals by segment: what a worker does with a chunk."""
+"""The model: what turns rows of the in-force into cash flows, by handing them to the kernel."""
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 
@@ -11,7 +11,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from seriatim.errors import InputError, RunError
-from seriatim.execution.environment import MUST_MATCH, environment
 from seriatim.inputs import limits
 from seriatim.inputs.basis import AGE_TABLES, Basis, Rates
 from seriatim.inputs.inforce.categoricals import filled
@@ -21,53 +20,54 @@ from seriatim.inputs.inforce.policies import (
     is_projected,
     policies_by_product,
     policy_month_of,
+    with_membership,
 )
 from seriatim.inputs.scenarios import Scenarios
-from seriatim.projection.totals import Totals, add_into
-from seriatim_kernels.backends.cpu.kernel import NotFiniteError, Pause, project, weighted_sums
-from seriatim_kernels.exact import ExactSums
+from seriatim.projection.totals import CEDED, NET, TotalsByBasis, add_into
+from seriatim.runtime.environment import environment, source_hash
+from seriatim.runtime.worker import begin_phase, stop_if_cancelled
+from seriatim_kernels.backends.cpu.kernel import NotFiniteError, project, weighted_sums
 from seriatim_kernels.ir.interpreter import EventError
-from seriatim_kernels.ir.measures import CEDED, MEASURES
+from seriatim_kernels.ir.measures import CASH_VALUE, MEASURES
 from seriatim_kernels.ir.rows import COVER, Rows, layout_of
 
 Floats = NDArray[np.float64]
 
-PresentValues = Callable[[Policies, Floats], Floats]
-"""Of each of some rows, at these discount factors by month."""
-
+PROJECTION_CODE = (
+    "seriatim.inputs.basis",
+    "seriatim.inputs.inforce.categoricals",
+    "seriatim.inputs.inforce.policies",
+    "seriatim.inputs.plans",
+    "seriatim.projection.model",
+    "seriatim.projection.totals",
+    "seriatim_kernels.backends",
+    "seriatim_kernels.exact",
+    "seriatim_kernels.ir",
+)
+"""The code that can change a chunk's totals. Rows, tables, scenarios and formulas are hashed as data."""
 
 _KEEP_PROFIT, _INTEREST, _SHOCK_LAPSE, _LEVEL_YEARS = (
     f"post_level.{key}" for key in ("keep_profit", "interest", "shock_lapse", "level_years")
 )
 
 
-def without_post_level_profit(policies: Policies, present_values: PresentValues) -> Policies:
-    """The rows, of which those that would make a profit all lapse when the level period ends.
+@dataclass(frozen=True)
+class Weights:
+    """How to add a policy's cash flows and accounts, over months and scenarios, into one figure.
 
-    One that is past that already lapses on the valuation date. Each row's test is its own, and on one policy.
+    A present value, a cash value and a share of the tail are all such figures.
     """
-    values = policies.numbers
-    if _KEEP_PROFIT not in values:
-        return policies
-    level_months_left = 12 * values[_LEVEL_YEARS] - values["_duration"]
-    tested = (values[_KEEP_PROFIT] == 0) & (values["_end_month"] > level_months_left)
-    whole = policies.changed(policy_count=np.array(1.0))
-    level = whole.changed(_end_month=level_months_left, _stop_month=level_months_left)
 
-    profits = np.zeros(len(policies))
-    for interest in np.unique(values[_INTEREST]):
-        discount = (1 + interest) ** (-np.arange(limits.MONTHS + 1) / 12)
-        chosen = tested & (values[_INTEREST] == interest)
-        if len(rows := policies.where(chosen)):
-            profits[rows] = present_values(whole.take(rows), discount)
-        if len(rows := policies.where(chosen & (level_months_left > 0))):
-            profits[rows] -= present_values(level.take(rows), discount)
+    scenarios: NDArray[np.intp]
+    """The positions of the scenarios that count. No others are projected."""
+    by_measure: Mapping[str, Floats]
+    """Each measure's weights, by period and scenario."""
 
-    gains = profits > 0
-    return policies.changed(
-        **{_SHOCK_LAPSE: np.where(gains, 1.0, values[_SHOCK_LAPSE])},
-        policy_count=np.where(gains & (level_months_left < 0), 0.0, values["policy_count"]),
-    )
+
+CASH_VALUE_TODAY = Weights(np.zeros(1, np.intp), {CASH_VALUE: np.ones((1, 1))})
+
+PolicyFigures = Mapping[str, Mapping[str, Weights]]
+"""The weights of each named figure, by segment. A row of a segment that is left out gets 0."""
 
 
 def measures_for(detail: bool) -> tuple[str, ...]:
@@ -80,19 +80,20 @@ def retained_count(policies: Policies) -> Floats:
 
 @contextmanager
 def naming_the_policy(policies: Policies, scenario: str = "") -> Iterator[None]:
+    """Turn the kernel's failure on a row into a message that names the policy."""
     try:
         yield
     except EventError as error:
-        policy = policies.cells["policy_id"][error.row]
+        policy = policies.frame["policy_id"][error.row]
         raise InputError(f"For policy {policy} in month {error.month}{scenario}, {error}") from None
     except NotFiniteError as error:
-        policy = policies.cells["policy_id"][error.row]
+        policy = policies.frame["policy_id"][error.row]
         raise RunError(f"policy {policy} of product {policies.formulas.name}: {error}") from None
 
 
 @dataclass(frozen=True)
 class Model:
-    """All that cash flows depend on, beside the rows. Assets and the reserve standard are no part of it."""
+    """All that cash flows depend on, beside the rows: products, assumptions, tables and scenarios."""
 
     basis: Basis
     rates: Rates
@@ -108,7 +109,8 @@ class Model:
         return cls(basis, rates, series, len(scenarios.ids), use_cache)
 
     def identity(self) -> str:
-        engine = [environment()[name] for name in MUST_MATCH]
+        """Return a hash that changes with anything, other than the rows, that can change their totals."""
+        engine = [source_hash(*PROJECTION_CODE), environment()["numba"], environment()["llvmlite"]]
         digest = hashlib.sha256(
             json.dumps([asdict(self.basis), self.scenarios, engine], default=str, sort_keys=True).encode()
         )
@@ -117,29 +119,48 @@ class Model:
             digest.update(np.ascontiguousarray(array, "<f8").data)
         return digest.hexdigest()
 
-    def totals(self, cells: pl.DataFrame, measures: Sequence[str], pause: Pause = lambda: None) -> Totals:
-        """Net of reinsurance; and the ceded part of what reserves need, for a segment that cedes any."""
-        totals: Totals = {}
+    def totals(self, frame: pl.DataFrame, measures: Sequence[str], *, ceded: bool = False) -> TotalsByBasis:
+        """Project the rows, and return their totals net of reinsurance and, if asked, the `ceded` part."""
+        totals: TotalsByBasis = {NET: {}}
 
-        def sums(policies: Policies, measures: Sequence[str]) -> dict[str, ExactSums]:
-            with naming_the_policy(policies):
-                return project(policies.formulas, self.rows(policies), self.scenarios, measures, pause)
+        def add(basis: str, policies: Policies, measures: Sequence[str]) -> None:
+            rows = self.rows(policies)
+            with _in_the_kernel(policies):
+                sums = project(policies.formulas, rows, self.scenarios, measures, _between_slices)
+            add_into(totals.setdefault(basis, {}), {(policies.segment, key): sums[key] for key in sums})
 
-        for policies in self.groups(cells):
-            found, ceded_share = sums(policies, measures), policies.numbers["quota_share"]
-            if (ceded_share > 0).any():
-                ceding = policies.changed(quota_share=1 - ceded_share).take(policies.where(ceded_share > 0))
-                ceded = sums(ceding, measures_for(detail=False))
-                found |= {CEDED[measure]: total for measure, total in ceded.items()}
-            add_into(totals, {(policies.segment, measure): total for measure, total in found.items()})
+        for policies in self.groups(frame):
+            add(NET, policies, measures)
+            if ceded and len(ceding := policies.where((share := policies.numbers["quota_share"]) > 0)):
+                add(CEDED, policies.changed(quota_share=1 - share).take(ceding), measures_for(detail=False))
         return totals
 
-    def groups(self, cells: pl.DataFrame) -> Iterator[Policies]:
-        """The rows that have something to project, by product and segment, with their inputs resolved.
+    def policy_figures(self, frame: pl.DataFrame, figures: PolicyFigures) -> pl.DataFrame:
+        """Project the rows, and return each one's `policy_id`, `plan`, `segment` and figures, in order."""
+        found = {name: np.zeros(len(frame)) for name in figures}
+        for policies in self.groups(frame):
+            rows = self.rows(policies)
+            with _in_the_kernel(policies):
+                for name, by_segment in figures.items():
+                    if weights := by_segment.get(policies.segment):
+                        sums = weighted_sums(
+                            policies.formulas, rows, weights.scenarios, weights.by_measure, _between_slices
+                        )
+                        found[name][policies.positions] = sum(sums.values())
+        members = with_membership(frame, self.basis)
+        plans = pl.Series([plan.name for plan in self.basis.plans]).gather(members["_plan"])
+        return members.select("policy_id", plan=plans, segment="_segment").hstack(pl.DataFrame(found))
+
+    def in_segments(self, frame: pl.DataFrame, segments: Collection[str]) -> pl.DataFrame:
+        """Return those of the rows that belong to these segments."""
+        return frame.filter(with_membership(frame, self.basis)["_segment"].is_in(list(segments)))
+
+    def groups(self, frame: pl.DataFrame) -> Iterator[Policies]:
+        """Yield the rows that have something to project, by product and segment, with their inputs resolved.
 
         These are the contracts' own terms, gross of reinsurance.
         """
-        for policies in policies_by_product(cells, self.basis, self.rates):
+        for policies in policies_by_product(frame, self.basis, self.rates):
             projected = is_projected(policies.numbers)
             segments = policies.members.map(lambda member: member.segment)
             for segment in sorted(set(segments.values)):
@@ -147,12 +168,41 @@ class Model:
                     yield policies.take(rows)
 
     def rows(self, policies: Policies) -> Rows:
-        """As every figure projects them: net of reinsurance, and without post-level profit."""
-        tested = without_post_level_profit(policies, self._present_values)
+        """Return the kernel's arrays for the rows, net of reinsurance and without post-level profit."""
+        tested = self._without_post_level_profit(policies)
         return self.contract_rows(tested.changed(policy_count=retained_count(tested)))
 
+    def _without_post_level_profit(self, policies: Policies) -> Policies:
+        """Return the rows, of which those that would make a profit after their level period lapse at its end.
+
+        VM-20 section 9.D.6 lets no term policy count that profit, though losses stay. A row that is past its
+        level period lapses on the valuation date. Each row is tested alone, and for one policy.
+        """
+        values = policies.numbers
+        if _KEEP_PROFIT not in values:
+            return policies
+        level_months_left = 12 * values[_LEVEL_YEARS] - values["_duration"]
+        tested = (values[_KEEP_PROFIT] == 0) & (values["_end_month"] > level_months_left)
+        whole = policies.changed(policy_count=np.array(1.0))
+        level = whole.changed(_end_month=level_months_left, _stop_month=level_months_left)
+
+        profits = np.zeros(len(policies))
+        for interest in np.unique(values[_INTEREST]):
+            discount = (1 + interest) ** (-np.arange(limits.MONTHS + 1) / 12)
+            chosen = tested & (values[_INTEREST] == interest)
+            if len(rows := policies.where(chosen)):
+                profits[rows] = self._present_values(whole.take(rows), discount)
+            if len(rows := policies.where(chosen & (level_months_left > 0))):
+                profits[rows] -= self._present_values(level.take(rows), discount)
+
+        gains = profits > 0
+        return policies.changed(
+            **{_SHOCK_LAPSE: np.where(gains, 1.0, values[_SHOCK_LAPSE])},
+            policy_count=np.where(gains & (level_months_left < 0), 0.0, values["policy_count"]),
+        )
+
     def _present_values(self, policies: Policies, discount: Floats) -> Floats:
-        """Of each row's gross cash flows, summed over the scenarios if they differ."""
+        """Return the present value of each row's gross cash flows, summed over any scenarios that differ."""
         scenarios = self.scenarios if layout_of(policies.formulas).reads_scenarios else 1
         weights = {"net_cashflow": np.broadcast_to(discount[:, None], (len(discount), scenarios))}
         with naming_the_policy(policies):
@@ -210,3 +260,17 @@ class Model:
         for position, table in enumerate(tables):
             stacked[position] = np.pad(table, ((0, ages - len(table)), (0, years - table.shape[1])), "edge")
         return stacked
+
+
+@contextmanager
+def _in_the_kernel(policies: Policies) -> Iterator[None]:
+    begin_phase("compile")
+    with naming_the_policy(policies):
+        yield
+    begin_phase("read")
+
+
+def _between_slices() -> None:
+    """The kernel calls this before each slice of rows, so its first call ends the compiling."""
+    begin_phase("kernel")
+    stop_if_cancelled()

@@ -1,4 +1,4 @@
-"""Exact totals by segment and measure, and the Parquet that holds them."""
+"""Exact totals by basis, segment and measure, and the sealed Parquet that holds them."""
 
 import hashlib
 import io
@@ -8,18 +8,20 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from seriatim_kernels.exact import FINE_BITS, ExactSums
 
 Totals = dict[tuple[str, str], ExactSums]
-"""By segment and measure."""
-
+"""The sums over policies of one basis, keyed by segment and measure. Each is by period and scenario."""
+TotalsByBasis = dict[str, Totals]
+"""A basis is one way of valuing the rows: net of reinsurance, ceded, gross, or under a shock."""
+NET, CEDED, GROSS = "net", "ceded", "gross"
 
 _SEAL = b"seriatim-sha256:"
-
 _BLANK = b"0" * 64
-
 _SCHEMA: dict[str, Any] = {
+    "basis": pl.String,
     "segment": pl.String,
     "measure": pl.String,
     "periods": pl.Int64,
@@ -34,30 +36,50 @@ def add_into(totals: Totals, more: Totals) -> None:
         totals[key] = totals[key] + sums if key in totals else sums
 
 
-def exact_totals(rows: pl.DataFrame, columns: Sequence[str]) -> Totals:
-    """Of figures by policy, for each `segment` that has any."""
+def add_bases_into(totals: TotalsByBasis, more: TotalsByBasis) -> None:
+    for basis, each in more.items():
+        add_into(totals.setdefault(basis, {}), each)
+
+
+def floats_of(totals: Totals, segment: str, measure: str, periods: int) -> NDArray[np.float64]:
+    """Return one total by period and scenario. Periods that no policy reaches hold 0."""
+    return totals.get((segment, measure), ExactSums.zeros(0)).over(periods).floats()
+
+
+def sum_policies(policies: pl.DataFrame, columns: Sequence[str]) -> Totals:
+    """Return the exact sum of each of these columns, for each `segment` that has a value in it."""
     totals = {}
     for column in columns:
         units = (pl.col(column) * 2.0**FINE_BITS).round().cast(pl.Int128).sum()
-        for segment, total in rows.drop_nulls(column).group_by("segment").agg(units).iter_rows():
+        for segment, total in policies.drop_nulls(column).group_by("segment").agg(units).iter_rows():
             totals[segment, column] = ExactSums.of(total)
     return totals
 
 
-def totals_hash(totals: Totals) -> str:
-    """SHA-256 of the numbers themselves, whatever library wrote them."""
+def flattened(totals: TotalsByBasis) -> Totals:
+    """Return all bases together, with each but the net one as a prefix of its measures."""
+    return {
+        (segment, measure if basis == NET else f"{basis}_{measure}"): sums
+        for basis, each in totals.items()
+        for (segment, measure), sums in each.items()
+    }
+
+
+def totals_hash(totals: TotalsByBasis) -> str:
+    """Return the SHA-256 of the numbers themselves, whatever library wrote them."""
     digest = hashlib.sha256()
-    for key in sorted(totals):
-        digest.update(repr((key, totals[key].coarse.shape)).encode())
-        for limb in (totals[key].coarse, totals[key].fine):
+    for key, sums in sorted(flattened(totals).items()):
+        digest.update(repr((key, sums.coarse.shape)).encode())
+        for limb in (sums.coarse, sums.fine):
             digest.update(np.ascontiguousarray(limb, "<i8").data)
     return digest.hexdigest()
 
 
-def to_parquet(totals: Totals, labels: dict[str, str]) -> bytes:
-    """A file that holds its own SHA-256, so that any damage shows before it is parsed."""
+def to_parquet(totals: TotalsByBasis, labels: dict[str, str]) -> bytes:
+    """Return the totals as a file that holds its own SHA-256, so that damage shows before it is parsed."""
     rows = [
         pl.select(
+            basis=pl.lit(basis),
             segment=pl.lit(segment),
             measure=pl.lit(measure),
             periods=pl.lit(sums.coarse.shape[0], pl.Int64),
@@ -65,7 +87,8 @@ def to_parquet(totals: Totals, labels: dict[str, str]) -> bytes:
             coarse=pl.Series(sums.coarse.ravel()).implode(),
             fine=pl.Series(sums.fine.ravel()).implode(),
         )
-        for (segment, measure), sums in sorted(totals.items())
+        for basis in sorted(totals)
+        for (segment, measure), sums in sorted(totals[basis].items())
     ]
     stream = io.BytesIO()
     table = pl.concat([pl.DataFrame(schema=_SCHEMA), *rows])
@@ -76,6 +99,21 @@ def to_parquet(totals: Totals, labels: dict[str, str]) -> bytes:
     return stream.getvalue()
 
 
+def from_parquet(content: bytes) -> TotalsByBasis:
+    table = pl.read_parquet(io.BytesIO(content))
+    if "basis" not in table.columns:  # run folders of format 1 hold the totals flattened
+        prefix, measure = f"^({CEDED}|{GROSS})_", pl.col("measure").str
+        table = table.with_columns(measure.replace(prefix, ""), basis=measure.extract(prefix).fill_null(NET))
+    totals: TotalsByBasis = {NET: {}}
+    keys = zip(
+        *(table[name] for name in ("basis", "segment", "measure", "periods", "scenarios")), strict=True
+    )
+    for row, (basis, segment, name, periods, scenarios) in enumerate(keys):
+        limbs = (table[limb][row].to_numpy().reshape(periods, scenarios) for limb in ("coarse", "fine"))
+        totals.setdefault(basis, {})[segment, name] = ExactSums(*limbs)
+    return totals
+
+
 def put_seal(content: memoryview) -> None:
     seal = len(content) - len(footer := bytes(content[-65536:])) + footer.rindex(_SEAL) + len(_SEAL)
     content[seal : seal + len(_BLANK)] = _BLANK
@@ -83,7 +121,7 @@ def put_seal(content: memoryview) -> None:
 
 
 def labels_of(content: bytes) -> dict[str, str] | None:
-    """With the whole file's hash as `sha256`, since checking the seal all but gives it. None if damaged."""
+    """Return a sealed file's labels, with its own hash as `sha256`, or None if it is damaged."""
     seal = content.rfind(_SEAL) + len(_SEAL)
     recorded = content[seal : seal + len(_BLANK)]
     digest = hashlib.sha256(memoryview(content)[:seal])
@@ -94,14 +132,3 @@ def labels_of(content: bytes) -> dict[str, str] | None:
     if not re.fullmatch(rb"[0-9a-f]{64}", recorded) or digest.hexdigest().encode() != recorded:
         return None
     return pl.read_parquet_metadata(io.BytesIO(content)) | {"sha256": whole.hexdigest()}
-
-
-def from_parquet(content: bytes) -> Totals:
-    table = pl.read_parquet(io.BytesIO(content))
-    keys = zip(*(table[name] for name in ("segment", "measure", "periods", "scenarios")), strict=True)
-    return {
-        (segment, measure): ExactSums(
-            *(table[limb][row].to_numpy().reshape(periods, scenarios) for limb in ("coarse", "fine"))
-        )
-        for row, (segment, measure, periods, scenarios) in enumerate(keys)
-    }

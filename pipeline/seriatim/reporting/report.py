@@ -19,7 +19,6 @@ from seriatim.display import Exhibit, needs_report_extra
 from seriatim.errors import InputError
 from seriatim.io import storage
 from seriatim.io.writing import MARK, Output, Signature, is_marked
-from seriatim.projection.passes import ClusterOptions
 from seriatim.reporting import contents
 from seriatim.reporting.contents import HEADLINES, Section
 from seriatim.runs.run import Run
@@ -125,7 +124,6 @@ def report(
     `compare`, and the cluster's.
     """
     limits = {name: limit for name in LIMITS if (limit := options.pop(name, None)) is not None}
-    ClusterOptions.of(options)
     run, prior = as_run(run), None if prior is None else as_run(prior)
     read = [file["location"] for each in (run, prior) if each for file in each.manifest.inputs]
     page = _output(out, "report", (".html", ".htm"), is_report, [*read, *filter(None, [workbook])])

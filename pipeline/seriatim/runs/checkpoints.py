@@ -1,103 +1,113 @@
-"""A run's checkpoints: which are valid, storing new ones, and adding up all of them in order."""
+"""A run's checkpoints: finding the valid ones, storing new ones, and adding all of them up in order."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import replace
 
 from seriatim.errors import RunError
 from seriatim.events import log
-from seriatim.execution.coordinator import abandonable, map_in_order
-from seriatim.execution.task import TransientError
 from seriatim.projection.chunks import Chunk
-from seriatim.projection.passes import CheckpointJob
-from seriatim.projection.totals import Totals, add_into, from_parquet, labels_of
+from seriatim.projection.passes import ChunkResult, Pass, describe_chunk
+from seriatim.projection.totals import TotalsByBasis, add_bases_into, from_parquet, labels_of
 from seriatim.runs.folder import Folder
 from seriatim.runs.manifest import sha256
+from seriatim.runtime.concurrency import ordered_map, to_daemon_thread
+from seriatim.runtime.executor import fetches_at_once
 from seriatim_kernels.ir.measures import MEASURES
 
 
-@dataclass
-class Reduction:
-    """The chunks that have been added so far."""
-
-    totals: Totals = field(default_factory=dict)
-    chunks: list[Chunk] = field(default_factory=list)
-    files: dict[str, str] = field(default_factory=dict)
-
-
 class Checkpoints:
-    def __init__(self, folder: Folder, job: CheckpointJob, chunks: Sequence[Chunk], at_once: int) -> None:
-        self._folder, self._job, self._chunks, self._at_once = folder, job, chunks, at_once
-        self._waiting: list[Chunk] = []
-        self._valid: dict[int, tuple[Chunk, str]] = {}
-        """By index, until they are added: the chunk as it was made, and the hash of its file."""
+    """The checkpoints of a pass. Each is a chunk's result, stored as the worker sealed it."""
+
+    def __init__(self, folder: Folder, job: Pass, chunks: Sequence[Chunk]) -> None:
+        self._folder, self._job, self._at_once = folder, job, fetches_at_once(job.estimate.totals)
+        self.chunks = list(chunks)
+        """Each gains its output hash and platform when its checkpoint is found or stored."""
+        self.files: dict[str, str] = {}
+        """The hash of each checkpoint."""
         self.reused: dict[str, Folder] = {}
         """The checkpoints that were already there, and the folder that holds each."""
-        self.reduction = Reduction()
 
-    async def find(self, sources: Mapping[Folder, Sequence[str]]) -> None:
-        """Fill `reused` with the valid checkpoints among these folders' files."""
-
-        def look(folder: Folder, chunk: Chunk) -> tuple[Chunk, str | None]:
-            if output_hash := self._accept(chunk, folder.read(chunk.file)):
-                self.reused[chunk.file] = folder
-            return chunk, output_hash
-
-        async def note(outcome: tuple[Chunk, str | None]) -> None:
-            chunk, output_hash = outcome
-            if output_hash is None:
-                log.info("checkpoint is stale or damaged", chunk=chunk.index)
-            else:
-                hashes = {"input_hash": chunk.input_hash, "output_hash": output_hash}
-                log.info("chunk reused", chunk=chunk.index, rows=chunk.rows, **hashes)
-
+    async def find(self, sources: Mapping[Folder, Sequence[str]]) -> list[Chunk]:
+        """Look for valid checkpoints among these folders' files, and return the chunks that still lack one."""
         for folder, names in reversed(list(sources.items())):
             present = set(names) - self.reused.keys()
-            stored = [partial(look, folder, chunk) for chunk in self._chunks if chunk.file in present]
-            await map_in_order(abandonable, stored, note, lanes=self._at_once)
+            stored = [(folder, chunk) for chunk in self.chunks if chunk.file in present]
+            async with ordered_map(self._reuse, stored, concurrency=self._at_once) as checked:
+                async for _ in checked:
+                    pass
+        return [chunk for chunk in self.chunks if chunk.file not in self.reused]
 
-    def store(self, chunk: Chunk, content: bytes) -> str:
-        """Gives the hash of its totals."""
-        if (output_hash := self._accept(chunk, content)) is None:
-            raise TransientError("its result was damaged on the way")
-        self._folder.write(chunk.file, content)
-        return output_hash
+    async def add_up(self, first: ChunkResult | None, rest: AsyncIterator[ChunkResult]) -> TotalsByBasis:
+        """Store the missing chunks' results as they come, and return the sum of all chunks, in index order."""
 
-    async def add(self, chunk: Chunk) -> None:
-        """Read back rather than kept: what is reduced is what is stored, and waiting takes no memory."""
-        self._waiting.append(chunk)
-        if len(self._waiting) == self._at_once or chunk is self._chunks[-1]:
-            batch, self._waiting = self._waiting, []
-            await abandonable(partial(self._add_all, batch))
+        async def in_order() -> AsyncIterator[Chunk | ChunkResult]:
+            for chunk in list(self.chunks):
+                if chunk.file in self.reused:
+                    yield chunk
+                else:
+                    yield first if first and first.chunk is chunk else await anext(rest)
 
-    def _add_all(self, chunks: Sequence[Chunk]) -> None:
-        names = [chunk.file for chunk in chunks]
-        contents = self._folder.each(
-            lambda name: self.reused.get(name, self._folder).read(name), names, self._at_once
+        totals: TotalsByBasis = {}
+        async with ordered_map(
+            self._stored_totals, in_order(), concurrency=self._at_once, lookahead=self._at_once
+        ) as stored:
+            async for chunk, more in stored:
+                try:
+                    await to_daemon_thread(add_bases_into, totals, more)
+                except OverflowError as error:
+                    name = describe_chunk(chunk, self._job.sources)
+                    raise RunError(f"{name} could not be added: {error}.") from None
+        return totals
+
+    async def _reuse(self, found: tuple[Folder, Chunk]) -> None:
+        folder, chunk = found
+        if await to_daemon_thread(lambda: self._accept(chunk, folder.read(chunk.file))):
+            self.reused[chunk.file] = folder
+            hashes = {"input_hash": chunk.input_hash, "output_hash": self.chunks[chunk.index].output_hash}
+            log.info("chunk reused", chunk=chunk.index, rows=chunk.rows, **hashes)
+        else:
+            log.info("checkpoint is stale or damaged", chunk=chunk.index)
+
+    async def _stored_totals(self, item: Chunk | ChunkResult) -> tuple[Chunk, TotalsByBasis]:
+        if isinstance(item, Chunk):
+            return item, await to_daemon_thread(self._read, item)
+        began = time.monotonic()
+        await to_daemon_thread(self._store, item)
+        item.seconds["writing"] = time.monotonic() - began
+        item.log(self._job, output_hash=str(self.chunks[item.chunk.index].output_hash))
+        return item.chunk, await to_daemon_thread(self._read, item.chunk)
+
+    def _store(self, result: ChunkResult) -> None:
+        if not self._accept(result.chunk, result.parquet):
+            name = describe_chunk(result.chunk, self._job.sources)
+            raise RunError(f"{name} was damaged on its way from worker {result.worker}.")
+        self._folder.write(result.chunk.file, result.parquet)
+
+    def _read(self, chunk: Chunk) -> TotalsByBasis:
+        """Read a checkpoint back, so that what is added up is what is stored."""
+        content = self.reused.get(chunk.file, self._folder).read(chunk.file)
+        if content is None or sha256(content) != self.files[chunk.file]:
+            raise RunError(f"{self._folder}/{chunk.file} was lost or damaged after it was written.")
+        return with_measures(self._job.labels["measures"].split(","), from_parquet(content))
+
+    def _accept(self, chunk: Chunk, content: bytes | None) -> bool:
+        """Take a checkpoint if it is whole, is of these rows and this model, and has the measures wanted."""
+        labels, wanted = (labels_of(content) if content else None) or {}, self._job.labels
+        if (labels.get("projection"), labels.get("input_hash")) != (wanted["projection"], chunk.input_hash):
+            return False
+        if not set(wanted["measures"].split(",")) <= set(labels["measures"].split(",")):
+            return False
+        self.chunks[chunk.index] = replace(
+            chunk, output_hash=labels["output_hash"], platform=labels["platform"]
         )
-        for chunk, content in zip(chunks, contents, strict=True):
-            made, file_hash = self._valid.pop(chunk.index)
-            if content is None or sha256(content) != file_hash:
-                raise RunError(f"{self._folder}/{chunk.file} was lost or damaged after it was written.")
-            try:
-                add_into(self.reduction.totals, only(self._job.measures, from_parquet(content)))
-            except OverflowError as error:
-                raise RunError(f"{self._job.name(chunk)} could not be added: {error}.") from None
-            self.reduction.chunks.append(made)
-            self.reduction.files[chunk.file] = file_hash
-
-    def _accept(self, chunk: Chunk, content: bytes | None) -> str | None:
-        """Its output hash, if it is a whole checkpoint of these rows and basis, with the measures wanted."""
-        labels = (labels_of(content) if content else None) or {}
-        if (labels.get("projection"), labels.get("input_hash")) != (self._job.identity, chunk.input_hash):
-            return None
-        if not set(self._job.measures) <= set(labels["measures"].split(",")):
-            return None
-        made = replace(chunk, output_hash=labels["output_hash"], platform=labels["platform"])
-        self._valid[chunk.index] = made, labels["sha256"]
-        return made.output_hash
+        self.files[chunk.file] = labels["sha256"]
+        return True
 
 
-def only(measures: Sequence[str], totals: Totals) -> Totals:
-    """A checkpoint kept from a run with detail has monthly measures that its neighbours lack."""
-    return {key: sums for key, sums in totals.items() if key[1] in measures or key[1] not in MEASURES}
+def with_measures(measures: Sequence[str], totals: TotalsByBasis) -> TotalsByBasis:
+    """Return the totals without other monthly measures, which a checkpoint of a run with detail has."""
+    return {
+        basis: {key: sums for key, sums in each.items() if key[1] in measures or key[1] not in MEASURES}
+        for basis, each in totals.items()
+    }

@@ -17,11 +17,11 @@ from typing import IO, TypeVar
 from filelock import FileLock, Timeout
 
 from seriatim.errors import InputError, RunError, SeriatimError
-from seriatim.execution.cluster import briefly
-from seriatim.execution.coordinator import abandonable, retried
 from seriatim.io import storage
 from seriatim.io.scratch import scratch_folder
 from seriatim.io.writing import DRAFT, Fill, cause_of, write_file
+from seriatim.runtime.cluster import best_effort
+from seriatim.runtime.concurrency import retry_blocking, to_daemon_thread
 
 Result = TypeVar("Result")
 
@@ -185,7 +185,7 @@ class Folder:
     def attempt(self, verb: str, name: str, action: Callable[[], Result]) -> Result:
         """Remote storage has bad moments, so it gets several tries; a local disk's errors do not heal."""
         try:
-            return retried(action, storage.is_transient) if self.is_remote else action()
+            return retry_blocking(action, storage.is_transient) if self.is_remote else action()
         except SeriatimError:
             raise
         except NotADirectoryError:
@@ -241,7 +241,7 @@ class _Lease:
 
     @contextlib.asynccontextmanager
     async def held(self) -> AsyncIterator[None]:
-        if not await abandonable(partial(self._folder.attempt, "write", LOCK, self._create)):
+        if not await to_daemon_thread(self._folder.attempt, "write", LOCK, self._create):
             await self._take_over()
         self._folder.before_writing, leaving = self._require_held, asyncio.Event()
         keeper = asyncio.create_task(self._keep(leaving))
@@ -249,19 +249,19 @@ class _Lease:
             yield
         finally:
             leaving.set()
-            await briefly(keeper)  # if the storage is silent, the lease goes stale by itself
+            await best_effort(keeper)  # if the storage is silent, the lease goes stale by itself
 
     async def _take_over(self) -> None:
-        read = partial(abandonable, partial(self._folder.read, LOCK))
+        read = partial(to_daemon_thread, partial(self._folder.read, LOCK))
         seen, until = await read(), time.monotonic() + LEASE_SECONDS
         while seen is not None and time.monotonic() < until:
             await asyncio.sleep(RENEW_SECONDS / 2)
             if (now := await read()) not in (seen, None):
                 raise _busy(self._folder)
             seen = now
-        await abandonable(partial(self._folder.attempt, "write", LOCK, partial(self._write, "overwrite")))
+        await to_daemon_thread(self._folder.attempt, "write", LOCK, partial(self._write, "overwrite"))
         await asyncio.sleep(RENEW_SECONDS)  # of two runs that took it over together, the later writer has it
-        if not await abandonable(self._is_ours):
+        if not await to_daemon_thread(self._is_ours):
             raise _busy(self._folder)
 
     async def _keep(self, leaving: asyncio.Event) -> None:
@@ -270,9 +270,9 @@ class _Lease:
                 await asyncio.wait_for(leaving.wait(), RENEW_SECONDS)
             except TimeoutError:
                 with contextlib.suppress(Exception):  # the next renewal may get through
-                    await abandonable(self._renew)
+                    await to_daemon_thread(self._renew)
             else:
-                return await abandonable(self._remove)
+                return await to_daemon_thread(self._remove)
 
     def _create(self) -> bool:
         # Stores refuse a conditional write in many ways, and some have none. Taking over works on all.

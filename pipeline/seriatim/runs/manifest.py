@@ -11,7 +11,6 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from seriatim.errors import InputError, RunError
-from seriatim.execution.environment import environment
 from seriatim.inputs.basis import product_labels
 from seriatim.inputs.block import Block, defaults_used, unread_columns
 from seriatim.inputs.provenance import INFORCE, SETTINGS
@@ -19,8 +18,9 @@ from seriatim.inputs.segments import SegmentBasis
 from seriatim.io import storage
 from seriatim.projection.chunks import Chunk
 from seriatim.runs.folder import MANIFEST, Folder
+from seriatim.runtime.environment import environment
 
-FORMAT, FORMAT_VERSION = "seriatim-run", 1
+FORMAT, FORMAT_VERSION = "seriatim-run", 2
 
 METHOD_VERSION = 2
 """Of the methods by which reserves follow from cash flows. `verifying.METHOD_CHANGES` lists each change."""
@@ -100,9 +100,8 @@ class Manifest:
         }
 
 
-def describe(
-    block: Block, projection: str, detail: bool, chunks: list[Chunk], execution: dict[str, int]
-) -> Manifest:
+def describe(block: Block, projection: str, detail: bool) -> Manifest:
+    """Return the manifest of a run of this block, as yet without its chunks."""
     valuation, basis = block.valuation, block.basis
     inputs = [
         {"role": file.role, "location": storage.redact(file.location), "sha256": file.sha256}
@@ -128,14 +127,23 @@ def describe(
         method_version=METHOD_VERSION,
         identity=sha256(
             as_json(
-                [projection, outputs, segments, hashes, readers, valuation.format.model_dump(), rows_kept]
+                [
+                    projection,
+                    METHOD_VERSION,
+                    outputs,
+                    segments,
+                    hashes,
+                    readers,
+                    valuation.format.model_dump(),
+                    rows_kept,
+                ]
             )
         ),
         projection=projection,
         detail=detail,
         policies=block.survey.rows,
         scenarios=len(block.scenarios.ids),
-        cells=sum(chunk.cells for chunk in chunks),
+        cells=0,
         settings={
             **valuation.model_dump(
                 mode="json",
@@ -183,8 +191,8 @@ def describe(
         unread_columns=unread_columns(block),
         notes=block.notes,
         illustrative=[key for key in SCENARIO_SETS if (found := getattr(block, key)) and found.illustrative],
-        execution=execution,
-        chunks=chunks,
+        execution={},
+        chunks=[],
     )
 
 
@@ -196,6 +204,9 @@ def parse_manifest(content: bytes, folder: Folder) -> Manifest | None:
         fields = json.loads(content)
         if fields["format_version"] > FORMAT_VERSION:
             raise InputError(f"{folder} was written by a later release of seriatim. Upgrade to open it.")
+        if fields["format_version"] == 1:
+            for chunk in fields["chunks"]:
+                chunk["spans"] = [[chunk["part"], chunk["offset"], chunk["rows"]]]
         return TypeAdapter(Manifest).validate_python(fields)
     except (ValueError, KeyError, TypeError) as error:
         raise RunError(f"{folder}/{MANIFEST} is damaged: {str(error).splitlines()[0]}") from None

@@ -16,14 +16,16 @@ from pydantic import TypeAdapter
 from seriatim.errors import InputError, RunError
 from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.block import Block
-from seriatim.inputs.inforce.extract import Extract
+from seriatim.inputs.inforce.extract import Extract, batches_of
 from seriatim.inputs.provenance import INFORCE
 from seriatim.inputs.scenarios import Scenarios
+from seriatim.inputs.segments import SegmentBasis
 from seriatim.io import storage
 from seriatim.io.files import locate, reading
 from seriatim.io.parts import Part
+from seriatim.projection.chunks import Chunk
 from seriatim.projection.model import Model
-from seriatim.projection.totals import Totals, from_parquet
+from seriatim.projection.totals import NET, Totals, TotalsByBasis, from_parquet
 from seriatim.runs.folder import (
     BASIS,
     DETERMINISTIC_SCENARIOS,
@@ -164,18 +166,31 @@ class Record:
     def table(self, name: str) -> pl.DataFrame:
         return pl.read_parquet(io.BytesIO(self.read(name)))
 
+    @property
+    def segments(self) -> dict[str, SegmentBasis]:
+        return self.manifest.segments
+
+    @property
+    def chunks(self) -> list[Chunk]:
+        return self.manifest.chunks
+
     @cached_property
-    def totals(self) -> Totals:
+    def totals_by_basis(self) -> TotalsByBasis:
         return from_parquet(self.read(TOTALS))
+
+    @property
+    def totals(self) -> Totals:
+        """The totals net of reinsurance."""
+        return self.totals_by_basis[NET]
 
     @cached_property
     def scenarios(self) -> Scenarios:
         return _scenarios_in(self.table(SCENARIOS))
 
     @cached_property
-    def filed_totals(self) -> Totals:
+    def filed_totals(self) -> TotalsByBasis:
         """Cash flows on the deterministic scenarios, and net premium reserves, if either was asked for."""
-        return from_parquet(self.read(FILED_TOTALS)) if FILED_TOTALS in self.manifest.files else {}
+        return from_parquet(self.read(FILED_TOTALS)) if FILED_TOTALS in self.manifest.files else {NET: {}}
 
     @cached_property
     def deterministic_scenarios(self) -> Scenarios | None:
@@ -183,7 +198,7 @@ class Record:
         return _scenarios_in(self.table(DETERMINISTIC_SCENARIOS)) if kept else None
 
     @cached_property
-    def projection(self) -> Model:
+    def model(self) -> Model:
         rates = {
             str(name): rows["q"].to_numpy().reshape(rows["age"].n_unique(), -1)
             for (name,), rows in self.table(MORTALITY).group_by("table", maintain_order=True)
@@ -195,6 +210,12 @@ class Record:
         return locate_inforce(
             self._settings.extracts, self.folder, self._settings.folder, self.manifest, inforce
         )
+
+    def find_policy(self, policy_id: str, inforce: storage.Location | None = None) -> pl.DataFrame | None:
+        """Return the in-force's row that has this id, if there is one."""
+        wanted = pl.col("policy_id") == pl.lit(str(policy_id).strip())
+        matches = (batch.filter(wanted) for batch in batches_of(self.extracts(inforce)))
+        return next((match for match in matches if len(match)), None)
 
     def originals(self, inforce: storage.Location | None = None) -> list[str]:
         """Return where the files that the in-force was read from are now. It must not have been a frame."""

@@ -15,13 +15,13 @@ from pydantic import TypeAdapter, ValidationError
 from seriatim.errors import InputError, RunError, suggestion
 from seriatim.inputs.valuation import Segment, problems_in
 from seriatim.io import storage
-from seriatim.projection.totals import totals_hash
+from seriatim.projection.totals import Totals, totals_hash
 from seriatim.runs.folder import CASHFLOWS, MANIFEST, POLICY_RESERVES, RESERVES, SUMMARY, Folder
 from seriatim.runs.manifest import Manifest, as_json, parse_manifest, sha256
 from seriatim.runs.record import Record
 from seriatim.runs.text import collar_warning, filing_lines, run_text
 from seriatim.standards.figures import Figures, SegmentFigures, filing_problems
-from seriatim.standards.filing import FilingJob, net_and_gross
+from seriatim.standards.filing import net_and_gross
 from seriatim.standards.net_premiums import net_premium_schedule
 from seriatim.standards.reserves import (
     SegmentReserve,
@@ -106,10 +106,8 @@ class Run:
 
     def net_premiums(self, policy_id: str, inforce: storage.Location | None = None) -> pl.DataFrame:
         """The workings of a term policy's net premium reserve. `inforce` says where the in-force is now."""
-        job = FilingJob(self.record.projection, self.record.extracts(inforce), (), ())
-        for chunk in self.manifest.chunks:
-            if len(cells := job.cells(chunk).filter(policy_id=str(policy_id).strip())):
-                return net_premium_schedule(job.projection, cells)
+        if (row := self.record.find_policy(policy_id, inforce)) is not None:
+            return net_premium_schedule(self.record.model, row)
         raise InputError(f"The in-force has no policy {policy_id}.")
 
     def cte(self, level: float = RESERVE_LEVEL) -> float:
@@ -148,7 +146,7 @@ class Run:
     def accepted(self) -> "Run":
         """Return the run, or refuse it if a filed figure rests on what the Valuation Manual rejects."""
         if problems := list(
-            filing_problems(self.manifest.segments, self.segments, self.filed, self.record.totals)
+            filing_problems(self.manifest.segments, self.segments, self.filed, self.record.totals_by_basis)
         ):
             raise InputError(*problems)
         return self
@@ -183,6 +181,13 @@ class Run:
             "segments": segments,
             "chunks": self.chunks,
         }
+
+    def tables(self, totals: Totals) -> dict[str, pl.DataFrame]:
+        """Return the result tables by file name. `totals` has every measure if the run has detail."""
+        tables = {RESERVES: self.scenario_reserves}
+        if self.manifest.detail:
+            tables[CASHFLOWS] = cashflows_frame(self.manifest.segments, totals, self.scenario_ids)
+        return tables
 
     @property
     def _cte98(self) -> dict[str, float]:

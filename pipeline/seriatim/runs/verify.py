@@ -5,7 +5,6 @@ import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +12,26 @@ import numpy as np
 import polars as pl
 
 from seriatim.errors import InputError, RunError
-from seriatim.execution.coordinator import abandonable, run_sync
-from seriatim.execution.environment import environment
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.net_premium_rules import NPR_INTEREST
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.io import storage
 from seriatim.io.scratch import scratch_folder
-from seriatim.projection.chunks import PROCESS_BYTES, Chunk, Footprint, transfers_of
+from seriatim.projection.chunks import Chunk, ResourceEstimate
 from seriatim.projection.model import measures_for
-from seriatim.projection.passes import CheckpointJob, ClusterOptions, dispatcher
-from seriatim.projection.totals import Totals, add_into, from_parquet, labels_of, totals_hash
-from seriatim.runs.checkpoints import only
+from seriatim.projection.passes import ChunkResult, describe_chunk, run_pass, valuation_pass
+from seriatim.projection.totals import (
+    CEDED,
+    NET,
+    TotalsByBasis,
+    add_bases_into,
+    flattened,
+    floats_of,
+    from_parquet,
+    labels_of,
+    totals_hash,
+)
+from seriatim.runs.checkpoints import with_measures
 from seriatim.runs.folder import (
     CASHFLOWS,
     CHECKPOINT,
@@ -39,15 +46,16 @@ from seriatim.runs.folder import (
 from seriatim.runs.manifest import Manifest, sha256
 from seriatim.runs.record import Record
 from seriatim.runs.run import Run, open_record, recorded_run
+from seriatim.runtime.cluster import Scheduler
+from seriatim.runtime.concurrency import run_sync, to_daemon_thread
+from seriatim.runtime.environment import environment
+from seriatim.runtime.executor import Executor, fetches_at_once
 from seriatim.standards.allocation import allocate
 from seriatim.standards.filing import total_for_filing
 from seriatim.standards.net_premiums import DEFERRED_PREMIUM, NET_PREMIUM_RESERVE
-from seriatim.standards.reinsurance import GROSS
-from seriatim.standards.reserves import floats_of
-from seriatim.valuation import result_tables
 from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.ir.graph import Formulas
-from seriatim_kernels.ir.measures import CEDED, FOR_RESERVES, YEAR_END_ACCOUNT
+from seriatim_kernels.ir.measures import FOR_RESERVES, YEAR_END_ACCOUNT
 from seriatim_kernels.ir.record import record as record_formulas
 from seriatim_kernels.products.term import term
 from seriatim_kernels.reserves.net_premium import not_fixed_at_issue, premium_formulas
@@ -60,7 +68,7 @@ def allocation_problems(run: Run) -> Iterator[str]:
     if POLICY_RESERVES not in run.manifest.files:
         return
     rows = pl.scan_parquet(io.BytesIO(run.record.read(POLICY_RESERVES)))
-    for column, figures in {"reserve": run.filed, f"{GROSS}reserve": run.gross}.items():
+    for column, figures in {"reserve": run.filed, "gross_reserve": run.gross}.items():
         if figures:
             reserves = figures.to_allocate(run.filed)
             sums = rows.group_by("segment").agg(total=pl.sum(column), size=pl.col(column).abs().sum())
@@ -72,7 +80,7 @@ def allocation_problems(run: Run) -> Iterator[str]:
 async def filed_again(
     record: Record,
     extracts: Sequence[Extract],
-    options: ClusterOptions,
+    executor: Executor,
     report_change: Callable[[str], None] = lambda _: None,
     same_reserves: bool = True,
 ) -> list[Comparison]:
@@ -91,11 +99,13 @@ async def filed_again(
             )
             return comparisons
     if FILED_TOTALS in record.manifest.files:
-        stored, again = record.filed_totals, await total_for_filing(record, extracts, options)
+        stored, again = map(
+            flattened, (record.filed_totals, await total_for_filing(executor, record, extracts))
+        )
         for key in sorted(stored | again):
             periods = max(len(totals[key].coarse) for totals in (stored, again) if key in totals)
             one, other = (floats_of(totals, *key, periods) for totals in (stored, again))
-            is_net_premium = key[1].removeprefix(GROSS) in (NET_PREMIUM_RESERVE, DEFERRED_PREMIUM)
+            is_net_premium = key[1].removeprefix("gross_") in (NET_PREMIUM_RESERVE, DEFERRED_PREMIUM)
             if changed and is_net_premium and not np.allclose(one, other, rtol=1e-9):
                 same_reserves = False
                 report_change(
@@ -105,16 +115,18 @@ async def filed_again(
             else:
                 comparisons.append((f"{FILED_TOTALS} ({', '.join(key)})", one, other))
     if POLICY_RESERVES in record.manifest.files and same_reserves:
-        run = await abandonable(partial(Run.reserved, record.manifest, record, {}))
+        run = await to_daemon_thread(Run.reserved, record.manifest, record, {})
         with scratch_folder() as scratch:
-            await allocate(run, extracts, path := scratch / POLICY_RESERVES, options)
-            comparisons += await abandonable(partial(_worst_rows, record.read(POLICY_RESERVES), path))
+            await allocate(
+                executor, record, extracts, run.filed, run.gross, path := scratch / POLICY_RESERVES
+            )
+            comparisons += await to_daemon_thread(_worst_rows, record.read(POLICY_RESERVES), path)
     return comparisons
 
 
 def _premiums_once_assumed(record: Record) -> list[Formulas]:
     """Return the premium formulas that differ from term's, which the first method took to be term's."""
-    products = record.projection.basis.products if record.manifest.method_version == 1 else ()
+    products = record.model.basis.products if record.manifest.method_version == 1 else ()
     return [
         premiums
         for product in products
@@ -143,7 +155,7 @@ TOLERANCE = 1e-9
 ACCOUNT_SHARE = 1e-3
 """Of the separate account: the least that a series is measured against, as it may be all rounding."""
 
-_ACCOUNTS = (YEAR_END_ACCOUNT, CEDED[YEAR_END_ACCOUNT])
+_ACCOUNTS = (YEAR_END_ACCOUNT, f"{CEDED}_{YEAR_END_ACCOUNT}")
 
 _BITS_DEPEND_ON = ("code", "platform", "processor", "c_library", "numba", "llvmlite", "numpy", "polars")
 
@@ -202,9 +214,39 @@ class Verification:
         return "\n".join(lines)
 
 
-def verify(location: storage.Location, **options: Any) -> Verification:
-    """Raises RunError, naming each file or chunk that differs. See `verify_async` for the options."""
-    return run_sync(verify_async(location, **options))
+def verify(
+    location: storage.Location,
+    *,
+    recompute: bool = False,
+    sample: int | None = None,
+    inforce: storage.Location | None = None,
+    workers: int | None = None,
+    scheduler: Scheduler | None = None,
+    max_concurrency: int | None = None,
+    semaphore: str | None = None,
+    patience: float = 60,
+    progress: bool = True,
+) -> Verification:
+    """Check a run's hashes, and rebuild its reserves from its checkpoints.
+
+    The cluster's options are those of `value`.
+
+    Args:
+        location: The run folder.
+        recompute: Whether to project every chunk again too.
+        sample: Project only this many chunks again, chosen at random.
+        inforce: Where the in-force is now, if it has moved.
+
+    Raises:
+        RunError: The run does not verify. The message names each file or chunk that differs.
+
+    Examples:
+        >>> run = seriatim.value("seriatim-demo/valuation.toml", "run")
+        >>> seriatim.verify("run", sample=1).digest == run.digest
+        True
+    """
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    return run_sync(_verify(location, recompute, sample, inforce, executor))
 
 
 async def verify_async(
@@ -213,20 +255,36 @@ async def verify_async(
     recompute: bool = False,
     sample: int | None = None,
     inforce: storage.Location | None = None,
-    **options: Any,
+    workers: int | None = None,
+    scheduler: Scheduler | None = None,
+    max_concurrency: int | None = None,
+    semaphore: str | None = None,
+    patience: float = 60,
+    progress: bool = True,
 ) -> Verification:
-    """`recompute` projects every chunk again, or a random `sample`; `inforce` says where it has moved."""
-    cluster = ClusterOptions.of(options)
+    """Do what `verify` does, as a coroutine."""
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    return await _verify(location, recompute, sample, inforce, executor)
+
+
+async def _verify(
+    location: storage.Location,
+    recompute: bool,
+    sample: int | None,
+    inforce: storage.Location | None,
+    executor: Executor,
+) -> Verification:
     if sample is not None and sample < 1:
         raise InputError("sample is a number of chunks, at least 1.")
-    record, summary = await abandonable(partial(open_record, Folder(location)))
+    record, summary = await to_daemon_thread(open_record, Folder(location))
     audit = _Audit(record)
-    await abandonable(partial(audit.rebuild, summary))
+    await to_daemon_thread(audit.rebuild, summary)
     chunks = record.manifest.chunks if recompute or sample else []
     if sample:
         chunks = sorted(random.sample(chunks, min(sample, len(chunks))), key=lambda chunk: chunk.index)
     if chunks:
-        await audit.recompute(chunks, inforce, cluster)
+        async with executor:
+            await audit.recompute(chunks, inforce, executor)
     manifest = record.manifest
     return Verification(
         summary["stochastic_reserve"],
@@ -260,13 +318,13 @@ class _Audit:
         totals = self._add_checkpoints()
         self._conclude()
 
-        for_reserves = {key: sums for key, sums in totals.items() if key[1] in FOR_RESERVES}
-        if totals_hash(for_reserves) != totals_hash(record.totals):
+        for_reserves = with_measures(FOR_RESERVES, totals)
+        if totals_hash(for_reserves) != totals_hash(record.totals_by_basis):
             self.problems.append(f"{TOTALS} is not the sum of the checkpoints.")
-        record.totals = for_reserves
+        record.totals_by_basis = for_reserves
         self._check_chunk_counts(summary.get("chunks"))
         run = Run.reserved(manifest, record, summary.get("chunks", {}))
-        for name, table in result_tables(run, totals).items():
+        for name, table in run.tables(totals[NET]).items():
             same_method = ~pl.col("segment").is_in(list(self.corrected) if name == RESERVES else [])
             self._compare_table(name, record.table(name).filter(same_method), table.filter(same_method))
         self._compare_summary(summary, run)
@@ -309,40 +367,34 @@ class _Audit:
                 self.problems.append(f"{SUMMARY} ({key}) is {was}, but the checkpoints give {now}.")
 
     async def recompute(
-        self, chunks: list[Chunk], inforce: storage.Location | None, options: ClusterOptions
+        self, chunks: list[Chunk], inforce: storage.Location | None, executor: Executor
     ) -> None:
         record = self.record
         # A cached kernel that made the run wrong would also agree with it.
-        projection = record.projection = await abandonable(
-            lambda: replace(record.projection, use_cache=False)
-        )
-        extracts = await abandonable(partial(record.extracts, inforce))
-        job = CheckpointJob(
-            projection, extracts, record.manifest.projection, measures_for(record.manifest.detail)
-        )
-        execution = record.manifest.execution
-        job_bytes = PROCESS_BYTES + 2 * sum(series.nbytes for series in job.projection.series.values())
-        footprint = Footprint(job_bytes, execution["chunk_bytes"], execution["checkpoint_bytes"])
-        async with dispatcher(options) as cluster:
-            await cluster.run(
-                job, chunks, footprint, partial(self._compare_chunk, job), event="chunk recomputed"
-            )
+        model = record.model = await to_daemon_thread(lambda: replace(record.model, use_cache=False))
+        extracts, manifest = await to_daemon_thread(record.extracts, inforce), record.manifest
+        estimate = ResourceEstimate.of(model, manifest.segments, len(measures_for(manifest.detail)))
+        estimate = replace(estimate, totals=manifest.execution["checkpoint_bytes"])
+        job = valuation_pass("verify", model, manifest.projection, manifest.detail, extracts, estimate)
+        async with run_pass(executor, job, chunks) as results:
+            async for result in results:
+                await to_daemon_thread(self._compare_chunk, describe_chunk(result.chunk, extracts), result)
         if len(chunks) == len(record.manifest.chunks):
             for comparison in await filed_again(
-                record, extracts, options, self.moved.append, not self.corrected
+                record, extracts, executor, self.moved.append, not self.corrected
             ):
                 self._compare(*comparison, exactly=self.same_software)
         self._conclude()
 
-    def _add_checkpoints(self) -> Totals:
+    def _add_checkpoints(self) -> TotalsByBasis:
         record, manifest = self.record, self.record.manifest
         chunks = {chunk.file: chunk for chunk in manifest.chunks}
         strays = [name for name in record.folder.names() if name not in manifest.files]
         self.problems += [f"{name} is not in the manifest." for name in filter(CHECKPOINT.fullmatch, strays)]
         self.other_files = [name for name in strays if name in (CASHFLOWS, POLICY_RESERVES)]
-        totals: Totals = {}
+        totals: TotalsByBasis = {}
         names = [*chunks, *(name for name in manifest.files if name not in chunks)]
-        contents = record.folder.read_each(names, transfers_of(manifest.execution["checkpoint_bytes"]))
+        contents = record.folder.read_each(names, fetches_at_once(manifest.execution["checkpoint_bytes"]))
         for name, content in zip(names, contents, strict=True):
             if content is None or sha256(content) != manifest.files.get(name):
                 problem = "is missing" if content is None else "differs from its hash in the manifest"
@@ -357,17 +409,18 @@ class _Audit:
                 ):
                     self.problems.append(f"{name} is not the checkpoint of chunk {chunk.index}.")
                 else:
-                    add_into(totals, only(measures_for(manifest.detail), sums))
+                    add_bases_into(totals, with_measures(measures_for(manifest.detail), sums))
         if sum(chunk.rows for chunk in manifest.chunks) != manifest.policies:
             self.problems.append(f"The chunks in {MANIFEST} do not add up to its {manifest.policies:,} rows.")
         return totals
 
-    def _compare_chunk(self, job: CheckpointJob, chunk: Chunk, content: bytes) -> None:
-        name, again = job.name(chunk), from_parquet(content)
-        stored = only(job.measures, from_parquet(self.record.read(chunk.file)))
-        if totals_hash(stored) == totals_hash(again):
+    def _compare_chunk(self, name: str, result: ChunkResult) -> None:
+        chunk, measures = result.chunk, measures_for(self.record.manifest.detail)
+        both = with_measures(measures, from_parquet(self.record.read(chunk.file))), result.totals()
+        if totals_hash(both[0]) == totals_hash(both[1]):
             return
-        exactly = self.same_software and (labels_of(content) or {}).get("platform") == chunk.platform
+        stored, again = map(flattened, both)
+        exactly = self.same_software and (labels_of(result.parquet) or {}).get("platform") == chunk.platform
         shapes = [{key: sums.coarse.shape for key, sums in totals.items()} for totals in (stored, again)]
         if exactly or shapes[0] != shapes[1]:
             self.problems.append(f"{name}, projected again, differs from {chunk.file}.")

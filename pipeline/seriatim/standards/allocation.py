@@ -13,26 +13,26 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from seriatim.execution.coordinator import abandonable
-from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.segments import SegmentBasis
-from seriatim.projection.chunks import Chunk
-from seriatim.projection.passes import (
-    ClusterOptions,
-    PolicyJob,
-    Weights,
-    between_slices,
-    share_of_tail,
-    timed,
-    weigh_chunks,
-    weighed,
+from seriatim.projection.chunks import ResourceEstimate, RowSource
+from seriatim.projection.model import CASH_VALUE_TODAY, Model, PolicyFigures
+from seriatim.projection.passes import Pass, Result, run_pass
+from seriatim.projection.totals import (
+    GROSS,
+    NET,
+    Totals,
+    TotalsByBasis,
+    add_bases_into,
+    floats_of,
+    sum_policies,
 )
-from seriatim.projection.totals import Totals, add_into, exact_totals
-from seriatim.runs.record import Record
-from seriatim.runs.run import Run
+from seriatim.runtime.concurrency import to_daemon_thread
+from seriatim.runtime.executor import Executor
+from seriatim.standards.figures import Figures
+from seriatim.standards.filing import ProjectedBlock
 from seriatim.standards.net_premiums import NET_PREMIUM_RESERVE, net_premium_reserves
-from seriatim.standards.reinsurance import GROSS, ceded_segments, gross_segments, gross_totals, unceded
-from seriatim.standards.reserves import floats_of, reserves_of
+from seriatim.standards.reinsurance import ceded_segments, gross_segments, gross_totals, without_reinsurance
+from seriatim.standards.reserves import reserves_of, share_of_tail
 from seriatim_kernels.ir.measures import CASH_VALUE
 from seriatim_kernels.reserves.cte import RESERVE_LEVEL
 
@@ -57,99 +57,101 @@ def base_and_weight(segment: SegmentBasis) -> tuple[pl.Expr, pl.Expr]:
     return tail, pl.lit(0.0)
 
 
+async def allocate(
+    executor: Executor,
+    block: ProjectedBlock,
+    sources: Sequence[RowSource],
+    net: Figures,
+    gross: Figures | None,
+    path: Path,
+) -> str:
+    """Write the file at `path`, using its folder for scratch, and return the digest of its rows."""
+    segments, totals = dict(block.segments), block.totals_by_basis
+    bases = {NET: await to_daemon_thread(_Basis.of, block, segments, totals[NET])}
+    if gross:
+        segments |= gross_segments({name: segments[name] for name in ceded_segments(totals)})
+        bases[GROSS] = await to_daemon_thread(_Basis.of, block, segments, gross_totals(totals))
+    estimate = ResourceEstimate.of(block.model, segments).by_policy(
+        *(each.figures for each in bases.values())
+    )
+    job = Pass("weigh", partial(_bases_and_weights, block.model, bases), sources, estimate, 2 * len(bases))
+
+    sums: TotalsByBasis = {}
+    files = [path.with_name(f"{chunk.index}.arrow") for chunk in block.chunks]
+    async with run_pass(executor, job, block.chunks) as results:
+        async for result in results:
+            add_bases_into(sums, result.totals())
+            await to_daemon_thread(files[result.chunk.index].write_bytes, result.arrow)
+    figures = {NET: net, GROSS: gross or net}
+    rates = {basis: _rates(figures[basis].to_allocate(net), sums[basis]) for basis in bases}
+    return await to_daemon_thread(_write, files, rates, path)
+
+
 @dataclass(frozen=True)
-class AllocationJob(PolicyJob):
+class _Basis:
+    """The segments on one basis, with the weights of the figures that their policies need."""
+
     segments: Mapping[str, SegmentBasis]
-    is_gross: bool
+    figures: PolicyFigures
 
-    def result(self, chunk: Chunk, cells: pl.DataFrame) -> bytes:
-        cells = unceded(cells) if self.is_gross else cells
-        filed = [name for name, segment in self.segments.items() if segment.reserving_category]
-        own = net_premium_reserves(self.projection, cells, filed).drop("segment")
-        rows = (
-            weighed(timed(self.projection), cells, self.figures, between_slices).hstack(own).with_row_index()
-        )
-        parts = []
-        for (name,), part in rows.group_by("segment"):
-            base, weight = base_and_weight(self.segments[str(name)])
-            parts.append(part.with_columns(base=base, weight=weight, row=1.0))
-        return pl.concat(parts).sort("index").write_ipc(None).getvalue()
-
-
-async def allocate(run: Run, extracts: Sequence[Extract], path: Path, options: ClusterOptions) -> str:
-    """Write the file at `path`, using its folder for scratch, and give the digest of its rows."""
-    record, segments = run.record, run.manifest.segments
-    bases = [_Allocation("", run.filed.to_allocate(run.filed), path.parent)]
-    jobs = [await abandonable(partial(_job, record, extracts, segments, record.totals, False))]
-    if run.gross:
-        before = segments | gross_segments({name: segments[name] for name in ceded_segments(record.totals)})
-        bases.append(_Allocation(GROSS, run.gross.to_allocate(run.filed), path.parent))
-        jobs.append(
-            await abandonable(partial(_job, record, extracts, before, gross_totals(record.totals), True))
-        )
-    for basis, job in zip(bases, jobs, strict=True):
-        await weigh_chunks(job, run.manifest.chunks, basis.take, options)
-    return await abandonable(partial(_write, bases, run.manifest.chunks, path))
+    @classmethod
+    def of(cls, block: ProjectedBlock, segments: Mapping[str, SegmentBasis], totals: Totals) -> "_Basis":
+        tails = {
+            name: share_of_tail(segment, reserves_of(name, segment, totals, block.scenarios), RESERVE_LEVEL)[
+                0
+            ]
+            for name, segment in segments.items()
+            if not segment.reserving_category
+        }
+        funded = [name for name in segments if floats_of(totals, name, CASH_VALUE, 1).any()]
+        return cls(dict(segments), {TAIL: tails, CASH_VALUE: dict.fromkeys(funded, CASH_VALUE_TODAY)})
 
 
-def _job(
-    record: Record,
-    extracts: Sequence[Extract],
-    segments: Mapping[str, SegmentBasis],
-    totals: Totals,
-    gross: bool,
-) -> AllocationJob:
-    tails = {
-        name: share_of_tail(segment, reserves_of(name, segment, totals, record.scenarios), RESERVE_LEVEL)[0]
-        for name, segment in segments.items()
-        if not segment.reserving_category
-    }
-    today = Weights(np.zeros(1, np.intp), {CASH_VALUE: np.ones((1, 1))})
-    cash_values = {name: today for name in segments if floats_of(totals, name, CASH_VALUE, 1).any()}
-    return AllocationJob(record.projection, extracts, {TAIL: tails, CASH_VALUE: cash_values}, segments, gross)
+def _bases_and_weights(model: Model, bases: Mapping[str, _Basis], frame: pl.DataFrame) -> Result:
+    """Return each row's base and weights on each basis, and their sums by segment."""
+    totals, found = {}, []
+    for name, basis in bases.items():
+        rows = without_reinsurance(frame) if name == GROSS else frame
+        filed = [segment for segment, each in basis.segments.items() if each.reserving_category]
+        own = net_premium_reserves(model, rows, filed).drop("segment")
+        rows, parts = model.policy_figures(rows, basis.figures).hstack(own).with_row_index(), []
+        for (segment,), part in rows.group_by("segment"):
+            base, weight = base_and_weight(basis.segments[str(segment)])
+            parts.append(part.with_columns(base=base, weight=weight, row=1.0, basis=pl.lit(name)))
+        found.append(pl.concat(parts).sort("index"))
+        totals[name] = sum_policies(found[-1], (BASE, *WEIGHTS))
+    return Result(totals, pl.concat(found))
 
 
-class _Allocation:
-    def __init__(self, prefix: str, reserves: Mapping[str, tuple[str, float | None]], scratch: Path) -> None:
-        self.prefix, self._reserves, self._scratch = prefix, reserves, scratch
-        self._totals: Totals = {}
-
-    def take(self, chunk: Chunk, rows: pl.DataFrame) -> None:
-        add_into(self._totals, exact_totals(rows, (BASE, *WEIGHTS)))
-        rows.write_ipc(self._file(chunk), compression="lz4")
-
-    def rates(self) -> pl.DataFrame:
-        """By segment: the figure that is allocated, and its rest for each unit of each weight."""
-        rates = []
-        for name, (figure, reserve) in self._reserves.items():
-            total = {key: float(floats_of(self._totals, name, key, 1)[0, 0]) for key in (BASE, *WEIGHTS)}
-            used = next(key for key in WEIGHTS if total[key] > 0)
-            rest = np.nan if reserve is None else reserve - total[BASE]
-            per_unit = {f"per_{key}": rest / total[used] * (key == used) for key in WEIGHTS}
-            rates.append({"segment": name, "part_of": figure, **per_unit})
-        return pl.DataFrame(rates).fill_nan(None)
-
-    def rows(self, chunk: Chunk, rates: pl.DataFrame) -> pl.DataFrame:
-        rows = pl.read_ipc(self._file(chunk).read_bytes()).join(rates, on="segment", maintain_order="left")
-        reserve = sum((pl.col(key) * pl.col(f"per_{key}") for key in WEIGHTS), pl.col(BASE))
-        amounts = rows.with_columns(reserve=reserve).select(pl.col(AMOUNTS).name.prefix(self.prefix))
-        return (
-            amounts if self.prefix else rows.select("policy_id", "plan", "segment", "part_of").hstack(amounts)
-        )
-
-    def _file(self, chunk: Chunk) -> Path:
-        return self._scratch / f"{self.prefix}{chunk.index}.arrow"
+def _rates(reserves: Mapping[str, tuple[str, float | None]], sums: Totals) -> pl.DataFrame:
+    """Return, by segment, the figure that is allocated, and its rest for each unit of each weight."""
+    rates = []
+    for name, (figure, reserve) in reserves.items():
+        total = {key: float(floats_of(sums, name, key, 1)[0, 0]) for key in (BASE, *WEIGHTS)}
+        used = next(key for key in WEIGHTS if total[key] > 0)
+        rest = np.nan if reserve is None else reserve - total[BASE]
+        per_unit = {f"per_{key}": rest / total[used] * (key == used) for key in WEIGHTS}
+        rates.append({"segment": name, "part_of": figure, **per_unit})
+    return pl.DataFrame(rates).fill_nan(None)
 
 
-def _write(bases: Sequence[_Allocation], chunks: Sequence[Chunk], path: Path) -> str:
-    rates, digest, parts = [basis.rates() for basis in bases], 0, []
-    for chunk in chunks:
-        sides = [basis.rows(chunk, each) for basis, each in zip(bases, rates, strict=True)]
-        rows = pl.concat(sides, how="horizontal")
+def _write(files: Sequence[Path], rates: Mapping[str, pl.DataFrame], path: Path) -> str:
+    reserve = sum((pl.col(key) * pl.col(f"per_{key}") for key in WEIGHTS), pl.col(BASE))
+    digest, parts = 0, [file.with_suffix(".parquet") for file in files]
+    for file, part in zip(files, parts, strict=True):
+        both = pl.read_ipc(file.read_bytes())
+        sides = {
+            basis: both.filter(basis=basis)
+            .join(each, on="segment", maintain_order="left")
+            .with_columns(reserve=reserve)
+            for basis, each in rates.items()
+        }
+        rows = sides[NET].select("policy_id", "plan", "segment", "part_of", *AMOUNTS)
+        if GROSS in sides:
+            rows = rows.hstack(sides[GROSS].select(pl.col(AMOUNTS).name.prefix("gross_")))
         # A sum of the rows' hashes is the same in any order.
         lines = rows.write_csv(include_header=False).encode().splitlines()
         digest += sum(int.from_bytes(hashlib.sha256(line).digest()) for line in lines)
-        parts.append(path.with_name(f"{chunk.index}.parquet"))
-        rows.write_parquet(parts[-1], compression="lz4")
+        rows.write_parquet(part, compression="lz4")
     pl.scan_parquet(parts, glob=False).sink_parquet(path, row_group_size=ROWS_AT_ONCE)
     return f"{digest % 2**256:064x}"

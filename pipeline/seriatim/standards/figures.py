@@ -9,9 +9,9 @@ import polars as pl
 
 from seriatim.inputs.segments import SegmentBasis, borrowing_problems, is_filed
 from seriatim.inputs.valuation import Category
-from seriatim.projection.totals import Totals
-from seriatim.standards.reinsurance import GROSS, gross_totals
-from seriatim.standards.reserves import COLLAR, SegmentReserve, floats_of
+from seriatim.projection.totals import GROSS, NET, TotalsByBasis, floats_of
+from seriatim.standards.reinsurance import gross_totals
+from seriatim.standards.reserves import COLLAR, SegmentReserve
 from seriatim_kernels.ir.measures import CASH_VALUE
 
 EXCLUSION_LIMIT = 0.06  # VM-20 section 6.A.2.a
@@ -178,7 +178,7 @@ def filing_problems(
     segments: Mapping[str, SegmentBasis],
     reserves: Mapping[str, SegmentReserve],
     filed: Figures,
-    totals: Totals,
+    totals: TotalsByBasis,
 ) -> Iterator[str]:
     """Yield each reason why a segment's minimum or aggregate reserve cannot be given."""
     for name, segment in segments.items():
@@ -207,10 +207,10 @@ def _collar_problems(
         )
 
 
-def _cash_value_problems(name: str, segment: SegmentBasis, totals: Totals) -> Iterator[str]:
+def _cash_value_problems(name: str, segment: SegmentBasis, totals: TotalsByBasis) -> Iterator[str]:
     for key in ("net_premium_reserve", "gross_net_premium_reserve"):
         if (given := getattr(segment, key)) is not None:
-            basis = gross_totals(totals) if key.startswith(GROSS) else totals
+            basis = gross_totals(totals) if key.startswith(GROSS) else totals[NET]
             cash_value = floats_of(basis, name, CASH_VALUE, 1).max()
             if given < cash_value - ROUNDING:
                 yield (

@@ -1,149 +1,130 @@
-"""From a run's exact totals to the figures of its filing."""
+"""The figures of a filing: the pass that finds their totals, and what follows from those."""
 
-import asyncio
-import io
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
 
 from seriatim.errors import InputError, RunError
-from seriatim.execution.task import begin_phase
 from seriatim.inputs.deterministic import BASELINE_SCENARIO, SIXTEEN, VALUATION_SCENARIO
-from seriatim.inputs.inforce.extract import Extract
-from seriatim.inputs.inforce.policies import policies_by_product, with_membership
+from seriatim.inputs.inforce.policies import policies_by_product
 from seriatim.inputs.net_premium_rules import given_reserves
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.segments import SegmentBasis
-from seriatim.projection.chunks import PROCESS_BYTES, Chunk, Footprint
-from seriatim.projection.model import Model
-from seriatim.projection.passes import (
-    ChunkJob,
-    ClusterOptions,
-    Weights,
-    between_slices,
-    dispatcher,
-    timed,
-    weighed,
+from seriatim.projection.chunks import Chunk, ResourceEstimate, RowSource
+from seriatim.projection.model import CASH_VALUE_TODAY, Model
+from seriatim.projection.passes import Pass, Result, run_pass
+from seriatim.projection.totals import (
+    GROSS,
+    NET,
+    Totals,
+    TotalsByBasis,
+    add_bases_into,
+    floats_of,
+    sum_policies,
 )
-from seriatim.projection.totals import Totals, add_into, exact_totals, from_parquet, to_parquet
-from seriatim.runs.record import Record
+from seriatim.runtime.executor import Executor
 from seriatim.standards.figures import Figures, SegmentFigures, with_minimum_reserves
 from seriatim.standards.net_premiums import DEFERRED_PREMIUM, NET_PREMIUM_RESERVE, net_premium_reserves
 from seriatim.standards.reinsurance import (
-    GROSS,
     ceded_segments,
-    gross_part,
     gross_segments,
     gross_totals,
     not_given_gross,
-    unceded,
+    without_reinsurance,
 )
-from seriatim.standards.reserves import (
-    SegmentReserve,
-    account_of,
-    floats_of,
-    liabilities_of,
-    reserve_segments,
-)
-from seriatim_kernels.ir.measures import CASH_VALUE, CEDED, OUTGO
+from seriatim.standards.reserves import SegmentReserve, account_of, liabilities_of, reserve_segments
+from seriatim_kernels.ir.measures import CASH_VALUE, OUTGO
 from seriatim_kernels.reserves.scenario_reserves import deterministic_reserves
 
 BENEFITS = tuple(measure for measure in OUTGO if measure not in ("expenses", "commissions"))
-
-
 MEASURES = ("net_cashflow", *BENEFITS)
+MOST_PROBLEMS = 20
 
-MOST_PROBLEMS, _PROBLEMS = 20, "problems"
+
+class ProjectedBlock(Protocol):
+    """What the standards need to know of a run whose stochastic projection is done."""
+
+    @property
+    def model(self) -> Model: ...
+    @property
+    def segments(self) -> Mapping[str, SegmentBasis]: ...
+    @property
+    def chunks(self) -> Sequence[Chunk]: ...
+    @property
+    def scenarios(self) -> Scenarios: ...
+    @property
+    def deterministic_scenarios(self) -> Scenarios | None: ...
+    @property
+    def totals_by_basis(self) -> TotalsByBasis: ...
+    @property
+    def filed_totals(self) -> TotalsByBasis: ...
+
+
+async def total_for_filing(
+    executor: Executor, block: ProjectedBlock, sources: Sequence[RowSource]
+) -> TotalsByBasis:
+    """Return the cash flows on the deterministic scenarios and the net premium reserves, net and gross."""
+    model, scenarios = block.model, block.deterministic_scenarios
+    projected = {name: each for name, each in block.segments.items() if scenarios and each.standard == "vm20"}
+    # Without deterministic scenarios only cash values are projected, which any one scenario gives.
+    first = Scenarios(np.ones(1, np.int64), {name: series[:, :1] for name, series in model.series.items()})
+    model = Model.of(model.basis, model.rates, scenarios or first, model.use_cache)
+    filed = [name for name, each in block.segments.items() if each.reserving_category]
+    function = _FilingTotals(model, list(projected), ceded_segments(block.totals_by_basis), filed)
+    job = Pass("file", function, sources, ResourceEstimate.of(model, projected, 2 * len(MEASURES)))
+
+    totals: TotalsByBasis = {}
+    problems: list[str] = []
+    async with run_pass(executor, job, block.chunks) as results:
+        async for result in results:
+            add_bases_into(totals, result.totals())
+            problems += [
+                f"policy {policy}: {NET_PREMIUM_RESERVE} is {reserve:,.2f}, but cannot be below its cash "
+                f"value of {cash_value:,.2f} (VM-20 section 3.D)"
+                for policy, cash_value, reserve in result.policies()
+                .head(MOST_PROBLEMS - len(problems))
+                .rows()
+            ]
+    if problems:
+        raise InputError(*problems)
+    return totals
 
 
 @dataclass(frozen=True)
-class FilingJob(ChunkJob):
-    """Its projection is on the deterministic scenarios."""
+class _FilingTotals:
+    """The function of the filing's pass. Its model is on the deterministic scenarios."""
 
+    model: Model
     projected: Sequence[str]
     ceded: Sequence[str]
-    filed: Sequence[str] = ()
+    filed: Sequence[str]
     """The segments that have a minimum reserve."""
 
-    def result(self, chunk: Chunk, cells: pl.DataFrame) -> bytes:
-        totals = self._totals(cells)
-        gross = self._totals(unceded(self._of(self.ceded, cells)))
-        totals |= {(segment, GROSS + measure): sums for (segment, measure), sums in gross.items()}
-        problems = self._below_cash_value(self._of(self.filed, cells))
-        begin_phase("checkpoint")
-        return to_parquet(totals, {_PROBLEMS: json.dumps(problems)})
+    def __call__(self, frame: pl.DataFrame) -> Result:
+        bases = {NET: frame, GROSS: without_reinsurance(self.model.in_segments(frame, self.ceded))}
+        totals = {basis: self._totals(rows) for basis, rows in bases.items()}
+        return Result(totals, self._below_cash_value(self.model.in_segments(frame, self.filed)))
 
-    def _totals(self, cells: pl.DataFrame) -> Totals:
-        projected = self._of(self.projected, cells)
-        totals = timed(self.projection).totals(projected, MEASURES, between_slices)
-        kept = {key: sums for key, sums in totals.items() if key[1] not in CEDED.values()}
-        reserves = net_premium_reserves(self.projection, cells, self.filed)
-        return kept | exact_totals(reserves, (NET_PREMIUM_RESERVE, DEFERRED_PREMIUM))
+    def _totals(self, frame: pl.DataFrame) -> Totals:
+        cash_flows = self.model.totals(self.model.in_segments(frame, self.projected), MEASURES)[NET]
+        reserves = net_premium_reserves(self.model, frame, self.filed)
+        return cash_flows | sum_policies(reserves, (NET_PREMIUM_RESERVE, DEFERRED_PREMIUM))
 
-    def _below_cash_value(self, cells: pl.DataFrame) -> list[str]:
-        """Return a problem for each of the first few rows that give a reserve below their cash value."""
-        given, count = np.full((2, len(cells)), np.nan)
-        for policies in policies_by_product(cells, self.projection.basis, self.projection.rates):
+    def _below_cash_value(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Return the first few rows that give a net premium reserve below their cash value."""
+        given, count = np.full((2, len(frame)), np.nan)
+        for policies in policies_by_product(frame, self.model.basis, self.model.rates):
             given[policies.positions] = given_reserves(policies)
             count[policies.positions] = policies.numbers["policy_count"]
         if not (rows := ~np.isnan(given) & (count > 0)).any():
-            return []
-        today = dict.fromkeys(self.filed, Weights(np.zeros(1, np.intp), {CASH_VALUE: np.ones((1, 1))}))
-        found = weighed(
-            timed(self.projection), unceded(cells.filter(rows)), {CASH_VALUE: today}, between_slices
-        )
+            return pl.DataFrame()
+        figures = {CASH_VALUE: dict.fromkeys(self.filed, CASH_VALUE_TODAY)}
+        found = self.model.policy_figures(without_reinsurance(frame.filter(rows)), figures)
         found = found.select("policy_id", pl.col(CASH_VALUE) / count[rows], given=given[rows])
-        short = found.filter(pl.col("given") < pl.col(CASH_VALUE) - 0.01).head(MOST_PROBLEMS)
-        return [
-            f"policy {policy}: {NET_PREMIUM_RESERVE} is {reserve:,.2f}, but cannot be below its cash "
-            f"value of {cash_value:,.2f} (VM-20 section 3.D)"
-            for policy, cash_value, reserve in short.iter_rows()
-        ]
-
-    def _of(self, segments: Sequence[str], cells: pl.DataFrame) -> pl.DataFrame:
-        return cells.filter(with_membership(cells, self.projection.basis)["_segment"].is_in(segments))
-
-
-async def total_for_filing(record: Record, extracts: Sequence[Extract], options: ClusterOptions) -> Totals:
-    scenarios, manifest = record.deterministic_scenarios, record.manifest
-    projected = [name for name, each in manifest.segments.items() if scenarios and each.standard == "vm20"]
-    basis, rates = record.projection.basis, record.projection.rates
-    # Without deterministic scenarios only cash values are projected, which any one scenario gives.
-    first = {name: series[:, :1] for name, series in record.scenarios.series.items()}
-    scenarios = scenarios or Scenarios(np.ones(1, np.int64), first)
-    projection = Model.of(basis, rates, scenarios, record.projection.use_cache)
-    filed = [name for name, each in manifest.segments.items() if each.reserving_category]
-    job = FilingJob(projection, extracts, projected, ceded_segments(record.totals), filed)
-
-    months = sum(manifest.segments[name].months for name in projected)
-    result_bytes = 4096 + 2 * 16 * projection.scenarios * (len(MEASURES) + 1) * months
-    footprint = Footprint(PROCESS_BYTES, manifest.execution["chunk_bytes"] + 5 * result_bytes, result_bytes)
-    totals: Totals = {}
-    problems: dict[int, list[str]] = {}
-
-    def read(chunk: Chunk, content: bytes) -> Totals:
-        problems[chunk.index] = json.loads(pl.read_parquet_metadata(io.BytesIO(content))[_PROBLEMS])
-        return from_parquet(content)
-
-    async def add(_: Chunk, more: Totals | None) -> None:
-        await asyncio.to_thread(add_into, totals, more or {})
-
-    async with dispatcher(options) as cluster:
-        await cluster.run(
-            job,
-            manifest.chunks,
-            footprint,
-            read,
-            add,
-            event="chunk filed",
-        )
-    if found := [problem for index in sorted(problems) for problem in problems[index]]:
-        raise InputError(*found[:MOST_PROBLEMS])
-    return totals
+        return found.filter(pl.col("given") < pl.col(CASH_VALUE) - 0.01).head(MOST_PROBLEMS)
 
 
 _MINIMUM = ("due_and_deferred_premium", "reserving_category", "excluded", "minimum_reserve")
@@ -156,19 +137,19 @@ _DEPENDING_ON = {
 
 
 def net_and_gross(
-    segments: Mapping[str, SegmentBasis], reserves: Mapping[str, SegmentReserve], record: Record
+    segments: Mapping[str, SegmentBasis], reserves: Mapping[str, SegmentReserve], block: ProjectedBlock
 ) -> tuple[Figures, Figures | None]:
-    """There are gross figures only if something is ceded."""
-    totals, scenarios = record.filed_totals, record.deterministic_scenarios
-    net = {name: _figures(name, segments[name], reserves[name], totals, scenarios) for name in segments}
+    """Return the figures net of reinsurance and, if anything is ceded, the gross ones."""
+    totals, scenarios = block.filed_totals, block.deterministic_scenarios
+    net = {name: _figures(name, segments[name], reserves[name], totals[NET], scenarios) for name in segments}
     filed = Figures(with_minimum_reserves(net, segments))
-    if not (ceded := ceded_segments(record.totals)):
+    if not (ceded := ceded_segments(block.totals_by_basis)):
         return filed, None
 
     before = gross_segments({name: segments[name] for name in ceded})
-    reserves = reserve_segments(before, gross_totals(record.totals), record.scenarios)
+    reserves = reserve_segments(before, gross_totals(block.totals_by_basis), block.scenarios)
     gross = net | {
-        name: _figures(name, before[name], reserves[name], gross_part(totals), scenarios) for name in ceded
+        name: _figures(name, before[name], reserves[name], totals.get(GROSS, {}), scenarios) for name in ceded
     }
     gross = with_minimum_reserves(gross, {**segments, **before})
     # A total that lacks one segment's part is no total, so every segment goes without.

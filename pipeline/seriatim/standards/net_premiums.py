@@ -103,7 +103,7 @@ def _basis_of(projection: Model, policies: Policies) -> NetPremiumBasis:
         row, first = gaps[0].tolist()
         lacking = f"rate in {NPR_TABLE}" if np.isnan(q[first, row]) else "premium"
         raise RunError(
-            f"policy {policies.cells['policy_id'][row]}: its net premium reserve needs every year since "
+            f"policy {policies.frame['policy_id'][row]}: its net premium reserve needs every year since "
             f"issue, but there is no {lacking} for age {issue_age[row] + first}"
         )
     face = rows["face_amount"].to_numpy()

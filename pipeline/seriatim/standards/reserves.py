@@ -11,11 +11,11 @@ from seriatim.errors import RunError
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
 from seriatim.inputs.segments import SegmentBasis
-from seriatim.projection.totals import Totals
+from seriatim.projection.model import Weights
+from seriatim.projection.totals import Totals, floats_of
 from seriatim_kernels.assets.accounts import CashAccount, Floats, GeneralAccount, monthly_growth
 from seriatim_kernels.assets.bonds import BondAccount, Purchase
 from seriatim_kernels.dsl.product import Standard
-from seriatim_kernels.exact import ExactSums
 from seriatim_kernels.ir.measures import CASH_VALUE, MEASURES, YEAR_END_ACCOUNT
 from seriatim_kernels.reserves.cte import tail
 from seriatim_kernels.reserves.scenario_reserves import (
@@ -23,6 +23,7 @@ from seriatim_kernels.reserves.scenario_reserves import (
     Reserves,
     present_value,
     scenario_reserves,
+    tail_weights,
 )
 
 COLLAR = 0.02  # VM-20 section 7.D.3
@@ -167,5 +168,12 @@ def cashflows_frame(
     return pl.concat(frames)
 
 
-def floats_of(totals: Totals, segment: str, measure: str, periods: int) -> Floats:
-    return totals.get((segment, measure), ExactSums.zeros(0)).over(periods).floats()
+def share_of_tail(segment: SegmentBasis, reserves: Reserves, level: float) -> tuple[Weights, float]:
+    """Return weights under which a segment's policies add up to its CTE, and the part due to given assets."""
+    found = tail_weights(reserves, level, assets_are_solved=segment.starting_assets is None)
+    net_cashflow, accounts = found.net_cashflow, found.separate_account
+    if segment.months > 12 * segment.years and segment.standard != "pv":
+        # The projection was cut short, so the last year's assets hold what the maturities left.
+        net_cashflow[-1], accounts = accounts[-1], accounts[:-1]
+    by_measure = {"net_cashflow": net_cashflow, YEAR_END_ACCOUNT: accounts, CASH_VALUE: found.cash_value}
+    return Weights(found.scenarios, by_measure), found.starting_assets

@@ -154,14 +154,14 @@ def check_inforce(
         read = [unreadable.filter(~pl.col("column").is_in(every_input))] if len(unreadable) else []
         for policies in policies_by_product(cells, basis, rates, members):
             if len(unreadable):
-                rows = policies.cells.select(file="_file", row=ROW)
+                rows = policies.frame.select(file="_file", row=ROW)
                 inputs = unreadable.filter(pl.col("column").is_in(list(policies.formulas.inputs)))
                 read.append(inputs.join(rows, on=["file", "row"], how="semi"))
             violations = input_violations(policies, basis, funds_known) + cover_violations(
                 policies, basis, rates
             )
             violations += filing.violations(policies)
-            found += [_faults(policies.cells, violation) for violation in violations]
+            found += [_faults(policies.frame, violation) for violation in violations]
             survey.add(policies, rows_at_fault(violations))
         survey.end_batch(len(cells))
         if found or read:

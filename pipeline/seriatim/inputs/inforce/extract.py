@@ -29,6 +29,19 @@ class Extract:
     left_out: dict[str, float] = field(default_factory=dict)
     """The control totals of the file's rows that `where` left out, which `part` does not hold."""
 
+    @property
+    def name(self) -> str:
+        return self.part.name
+
+    @property
+    def rows(self) -> int:
+        return self.part.rows
+
+    @property
+    def shared_location(self) -> str | None:
+        """Where workers read the file, or None if Seriatim converted it on the client."""
+        return None if self.part.converted else self.part.path
+
     def read(self, offset: int, length: int) -> pl.DataFrame:
         """Typed cells under our names. A blank or unreadable one is null."""
         return self.typed(self.raw(offset, length))
@@ -63,6 +76,13 @@ class Extract:
                 meaning = code.replace_strict(codes, default=None, return_dtype=cells.schema[column])
                 cells = cells.with_columns(meaning.fill_null(cells[column]).alias(column))
         return cells
+
+
+def batches_of(extracts: Sequence[Extract]) -> Iterator[pl.DataFrame]:
+    """Yield the in-force a batch at a time, with the columns that the model reads under its own names."""
+    for extract in extracts:
+        with reading(extract.name):
+            yield from map(extract.typed, extract.batches())
 
 
 def _hundredths(number: pl.Expr) -> pl.Expr:

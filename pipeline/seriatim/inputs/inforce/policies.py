@@ -260,7 +260,7 @@ class Policies:
         return replace(self, numbers=self.numbers | numbers)
 
     @cached_property
-    def cells(self) -> pl.DataFrame:
+    def frame(self) -> pl.DataFrame:
         return self.batch if len(self) == len(self.batch) else self.batch[self.positions]
 
     @cached_property
@@ -269,7 +269,7 @@ class Policies:
         columns = {key: self._column(key) for key in self.numbers}
         columns["_plan"] = self.members.map(lambda member: member.plan).column(pl.Int64)
         columns["_segment"] = self.members.map(lambda member: member.segment).column(pl.String)
-        return self.cells.with_columns(**columns).select(list(columns))
+        return self.frame.with_columns(**columns).select(list(columns))
 
     def _column(self, key: str) -> pl.Expr:
         numbers = self.numbers[key]

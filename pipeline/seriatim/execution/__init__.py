@@ -1,1 +1,0 @@
-"""The coordinator and the cluster. Nothing here knows of policies or claims."""

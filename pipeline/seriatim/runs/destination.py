@@ -1,0 +1,257 @@
+"""The folder that a run is written to: what it already holds, and how a new run takes its place."""
+
+import contextlib
+import io
+import json
+import re
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from seriatim.errors import InputError, RunError
+from seriatim.inputs.block import Block
+from seriatim.inputs.provenance import INFORCE
+from seriatim.io import storage
+from seriatim.io.faults import FAULT_SCHEMA
+from seriatim.io.writing import file_identity, has_header
+from seriatim.projection.chunks import format_bytes
+from seriatim.projection.totals import labels_of
+from seriatim.runs.folder import (
+    BASIS,
+    CASHFLOWS,
+    CHECKPOINT,
+    DETERMINISTIC_SCENARIOS,
+    FILED_TOTALS,
+    MANIFEST,
+    MORTALITY,
+    POLICY_RESERVES,
+    REJECTS,
+    RESERVES,
+    SCENARIOS,
+    SUMMARY,
+    TOTALS,
+    Folder,
+    counts_as_empty,
+    is_draft,
+    locked,
+)
+from seriatim.runs.manifest import FORMAT, Manifest, as_json, parse_manifest, sha256
+from seriatim.runs.run import Run, open_record, open_run
+from seriatim.runtime.concurrency import to_daemon_thread
+
+_ALWAYS_WRITTEN = (MANIFEST, SUMMARY, RESERVES, TOTALS, BASIS, MORTALITY, SCENARIOS)
+
+_KEPT_INFORCE = re.compile(r"inputs/inforce_\d{6,}\.parquet")
+
+_FIRST_WORDS = f'{{"format":"{FORMAT}"'.encode()
+
+
+@contextlib.asynccontextmanager
+async def open_destination(out: storage.Location | None, overwrite: bool) -> AsyncIterator["Destination"]:
+    """Lock a folder for a run, or refuse it. Without `out`, it is a temporary one."""
+    folder = Folder(out)
+    await to_daemon_thread(_earlier_run, folder, overwrite)  # a refusal must not leave a lock in it
+    async with locked(folder):
+        yield await to_daemon_thread(Destination, folder, overwrite)
+        await to_daemon_thread(_tidy, folder)
+
+
+class Destination:
+    """A folder that becomes a new run's, without harm to a finished run that is there or to the user's files.
+
+    Beside a finished run, the new one is written to an inner folder, and takes its place only when it is
+    whole. Otherwise it is written in place. Nothing is touched until the first result has come.
+    """
+
+    def __init__(self, folder: Folder, overwrite: bool) -> None:
+        if folder.current() is not folder:
+            _publish(folder)
+        self.folder, self._overwrite = folder, overwrite
+        self._earlier, self._names = _earlier_run(folder, overwrite), folder.names()
+        self._owned = self._in_the_way = _run_files(self._earlier, self._names)
+        self.working, self.plan = folder, self._earlier
+        """Where the run is written, and the manifest of the chunks that may be there already."""
+        self.sources = {folder: self._owned}
+        """The folders that may hold valid checkpoints, with their files."""
+        if SUMMARY in self._names:
+            self.working = folder.replacement()
+            self.plan, self._in_the_way = _manifest_in(self.working) or self._earlier, self.working.names()
+            self.sources[self.working] = self._in_the_way
+
+    @property
+    def must_match(self) -> bool:
+        """Whether the folder holds a run that the command may only resume."""
+        return self._earlier is not None and not self._overwrite
+
+    def finished_run(self, wanted: Manifest) -> Run | None:
+        """Return the folder's run if it is the one wanted and is whole. Refuse a run of other inputs."""
+        if self._earlier is None or self._overwrite:
+            return None
+        if wanted.identity != self._earlier.identity:
+            raise InputError(
+                f"{self.folder} holds a run that differs in {', '.join(wanted.differences(self._earlier))}. "
+                "Choose another folder, or give --overwrite to replace it, which keeps the checkpoints that "
+                "are still valid."
+            )
+        return _if_whole(self.folder, wanted)
+
+    def require_harmless(self, manifest: Manifest, block: Block) -> None:
+        """Refuse a run that would replace one of its own inputs, or a file that no run wrote."""
+        folder, inputs = self.folder, {file_identity(file.location) for file in block.files}
+        for name in self._owned:
+            if file_identity(folder.location_of(name)) in inputs:
+                raise InputError(
+                    f"{folder}/{name} is an input of this valuation, and would be lost with the run that it "
+                    "belongs to. Copy it elsewhere, or choose another folder."
+                )
+        converted = [number for number, extract in enumerate(block.extracts) if extract.part.converted]
+        if taken := sorted(_planned_files(manifest, converted).intersection(self._names) - {*self._owned}):
+            raise InputError(
+                f"{folder}/{taken[0]} is not in the manifest of the run there, so it may be your own, and "
+                "the new run would replace it. Move it, or choose another folder."
+            )
+
+    def require_disk(self, needed: int, kept: Mapping[str, Folder]) -> None:
+        if needed > (free := self.working.free_bytes(self._stale(kept))):
+            raise InputError(
+                f"The run needs up to {format_bytes(needed)} in {self.folder}, which has {format_bytes(free)} "
+                "free. Free some space, give chunks more rows, or leave out the detail."
+            )
+
+    def begin(self, manifest: Manifest, kept: Mapping[str, Folder]) -> None:
+        """Clear away all but the checkpoints that are kept, and record the plan."""
+        self.working.remove(self._stale(kept))
+        self.working.write(MANIFEST, manifest.to_json())
+        self.working.copy_from(self.folder, [name for name in kept if kept[name] is not self.working])
+
+    def finish(self, run: Run, tables: Mapping[str, bytes]) -> None:
+        """Write the results, and put the run in its place. The summary comes last, and marks it finished."""
+        for name, content in tables.items():
+            self.working.write(name, content)
+            run.manifest.files[name] = sha256(content)
+        self.working.write(MANIFEST, manifest := run.manifest.to_json())
+        self.working.write(SUMMARY, as_json(run.summary() | {"manifest_sha256": sha256(manifest)}))
+        _publish(self.folder)
+        run.record.folder = self.folder
+
+    @contextlib.contextmanager
+    def explaining_how_to_resume(self) -> Iterator[None]:
+        try:
+            yield
+        except RunError as error:
+            if self.folder.is_temporary:
+                raise
+            resume = f"Finished chunks are kept in {self.folder}; the same command resumes."
+            raise RunError(f"{error}\n{resume}") from error.__cause__
+        except InputError as error:
+            if self.working.has(MANIFEST) and not self.folder.is_temporary:
+                error.add_note(
+                    "Correct the input and give --overwrite, which reuses the chunks that are still valid."
+                )
+            raise
+
+    def _stale(self, kept: Mapping[str, Folder]) -> list[str]:
+        return [name for name in self._in_the_way if name != MANIFEST and kept.get(name) is not self.working]
+
+
+def _earlier_run(folder: Folder, overwrite: bool) -> Manifest | None:
+    """Return the manifest of the run that the folder holds, if any. A folder of other things is refused."""
+    folder = folder.current()
+    names = folder.names()
+    if counts_as_empty(names):
+        return None
+    if manifest := _manifest_in(folder):
+        return manifest
+    content = folder.read(MANIFEST) or b""
+    checkpoints = list(filter(CHECKPOINT.fullmatch, names))[:3]
+    if not b"".join(content[:64].split()).startswith(_FIRST_WORDS) and not any(
+        labels_of(folder.read(name) or b"") for name in checkpoints
+    ):
+        raise InputError(
+            f"{folder} holds files that are not a run's ({', '.join(names[:3])}). Choose an empty folder."
+        )
+    if not overwrite:
+        raise InputError(
+            f"{folder}/{MANIFEST} is {'damaged' if MANIFEST in names else 'missing'}, so the run there "
+            "cannot be resumed. Give --overwrite to replace it, or choose another folder."
+        )
+    return None
+
+
+def _if_whole(folder: Folder, wanted: Manifest) -> Run | None:
+    """The folder's run if it is whole. Its record of how it was made stands; only the chunk counts change."""
+    try:
+        record, summary = open_record(folder)
+        files = record.manifest.files
+        if as_json(record.manifest.settings) != as_json(wanted.settings) or any(
+            sha256(content or b"") != expected
+            for content, expected in zip(folder.read_each(list(files)), files.values(), strict=True)
+        ):
+            return None
+        run = open_run(folder.location)
+    except RunError:
+        return None
+    # No hash covers the summary, so its figures are worked out again.
+    total = len(run.manifest.chunks)
+    run = replace(run, chunks={"total": total, "computed": 0, "reused": total})
+    if summary | {"chunks": run.chunks} != Run.reserved(record.manifest, record, run.chunks).summary():
+        return None
+    folder.write(SUMMARY, as_json(json.loads(folder.read(SUMMARY) or b"") | {"chunks": run.chunks}))
+    return run
+
+
+def _publish(folder: Folder) -> None:
+    """Move a whole replacement into the old run's place. A command that is killed meanwhile loses neither."""
+    new = folder.replacement()
+    if (manifest := _manifest_in(new)) is None or not new.has(SUMMARY):
+        return
+    old = _run_files(_manifest_in(folder), folder.names())
+    folder.remove([SUMMARY])  # from here on, readers turn to the replacement
+    folder.remove(name for name in old if name != MANIFEST)
+    folder.copy_from(new, list(manifest.files))
+    for name in (MANIFEST, SUMMARY):
+        folder.copy_in(name, new.location_of(name))
+    folder.remove_replacement()
+
+
+def _tidy(folder: Folder) -> None:
+    """Remove what earlier commands left beside a finished run. A file that is open elsewhere may stay."""
+    with contextlib.suppress(RunError):
+        folder.remove_replacement()
+        folder.remove(filter(is_draft, folder.names()))
+        if (rejects := folder.read(REJECTS)) and has_header(FAULT_SCHEMA)(io.BytesIO(rejects)):
+            folder.remove([REJECTS])
+
+
+def _manifest_in(folder: Folder) -> Manifest | None:
+    content = folder.read(MANIFEST) or b""
+    with contextlib.suppress(RunError):
+        return parse_manifest(content, folder)
+    return None
+
+
+def _run_files(manifest: Manifest | None, names: Sequence[str]) -> list[str]:
+    """Return those of a folder's files that its run wrote. None stands for a manifest that is damaged."""
+    if manifest is None:
+        numbered = {name for name in names if CHECKPOINT.fullmatch(name) or _KEPT_INFORCE.fullmatch(name)}
+        own = {*_ALWAYS_WRITTEN, FILED_TOTALS, DETERMINISTIC_SCENARIOS, *numbered}
+    elif manifest.files:
+        own = {MANIFEST, SUMMARY, *manifest.files}
+    else:
+        own = _planned_files(manifest, range(sum(file["role"] == INFORCE for file in manifest.inputs)))
+    return [name for name in names if name in own]
+
+
+def _planned_files(manifest: Manifest, converted: Iterable[int]) -> set[str]:
+    is_filed = any(segment.has_npr or segment.reserving_category for segment in manifest.segments.values())
+    optional = {
+        CASHFLOWS: manifest.detail,
+        POLICY_RESERVES: manifest.settings["policy_reserves"],
+        FILED_TOTALS: is_filed or manifest.settings["deterministic_scenarios"],
+        DETERMINISTIC_SCENARIOS: manifest.settings["deterministic_scenarios"],
+    }
+    return {
+        *_ALWAYS_WRITTEN,
+        *(name for name, is_written in optional.items() if is_written),
+        *(chunk.file for chunk in manifest.chunks),
+        *(f"inputs/inforce_{number:06d}.parquet" for number in converted),
+    }

@@ -1,0 +1,1 @@
+"""Concurrency and the Dask cluster. Nothing here knows of policies or claims."""

@@ -1,0 +1,469 @@
+"""Running a job's tasks on Dask.
+
+The executor decides how many tasks are in flight, through a Dask semaphore. Dask decides where they run, moves
+them, and runs them again when a worker dies. A task that misses its deadline, or fails in a way that may
+heal, is submitted again here, away from the workers that have failed it.
+"""
+
+import asyncio
+import contextlib
+import pickle
+import uuid
+import warnings
+from array import array
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Self, TypeVar
+
+import dask
+from dask.delayed import Delayed, delayed
+from distributed import Client, Future, KilledWorker
+from structlog.contextvars import bound_contextvars
+
+from seriatim.errors import InputError, RunError
+from seriatim.events import log
+from seriatim.runtime import dask_internals
+from seriatim.runtime.cluster import (
+    THIS_MACHINE,
+    Leases,
+    Scheduler,
+    Worker,
+    connect,
+    default_client,
+    list_workers,
+    open_semaphore,
+    require_scheduler,
+)
+from seriatim.runtime.concurrency import (
+    TRIES,
+    awake_sleep,
+    background,
+    ordered_map,
+    retrying,
+    run_sync,
+    to_daemon_thread,
+)
+from seriatim.runtime.environment import required_versions
+from seriatim.runtime.worker import LOCAL_JOBS, Job, MemoryUse, Stopwatch, TransientError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MOST_IN_FLIGHT = 4096
+OVERDUE_MULTIPLE = 20
+"""A task may take this many times as long as expected, beyond the patience."""
+_BACKLOG_SHARE = 0.1
+"""The share of the workers' memory that finished results may take while they wait for the client."""
+_PAYLOAD_BYTES = 500_000_000
+"""The most that the scheduler is asked to hold for tasks that are waiting."""
+_FETCH_BYTES, _MOST_FETCHES = 64_000_000, 32
+_BYTES_A_SECOND = 10_000_000  # a slow network's, for deadlines
+
+
+@dataclass(frozen=True)
+class Completed(Generic[Item]):
+    """A task's result, and how it was reached."""
+
+    item: Item
+    result: Any
+    worker: str
+    tries: int
+    seconds: dict[str, float]
+    """The last try's time by phase: the worker's own phases, `waiting` and `transfer`."""
+
+
+class Executor:
+    """One command's connection to a cluster. It is opened when it is first needed.
+
+    With neither `scheduler` nor `workers`, the user's default Dask client is used if there is one, and
+    otherwise a cluster of threads in this process.
+    """
+
+    def __init__(
+        self,
+        workers: int | None = None,
+        scheduler: Scheduler | None = None,
+        max_concurrency: int | None = None,
+        semaphore: str | None = None,
+        patience: float = 60,
+        progress: bool = True,
+    ) -> None:
+        _check_options(workers, scheduler, max_concurrency, semaphore, patience)
+        self._scheduler = default_client() if scheduler is None and workers is None else scheduler
+        self._threads, self._semaphore = workers, semaphore
+        self.max_concurrency, self.patience, self.progress = max_concurrency, patience, progress
+        self.run_id = uuid.uuid4().hex[:8]
+        """Names this command's tasks on the dashboard, and its events in the log."""
+        self._stack, self._client = contextlib.AsyncExitStack(), None
+
+    async def __aenter__(self) -> Self:
+        self._stack.enter_context(bound_contextvars(run_id=self.run_id))
+        return self
+
+    async def __aexit__(self, *failure: object) -> None:
+        await self._stack.aclose()
+
+    def run(self, work: Coroutine[Any, Any, Result]) -> Result:
+        """Run a coroutine that uses this executor from plain code, and then close the connection."""
+
+        async def connected() -> Result:
+            async with self:
+                return await work
+
+        return run_sync(connected())
+
+    @property
+    def is_local(self) -> bool:
+        return self._scheduler is None
+
+    async def client(self) -> Client:
+        if self._client is None:
+            self._client = await self._stack.enter_async_context(connect(self._scheduler, self._threads))
+        return self._client
+
+    async def workers(self) -> list[Worker]:
+        """Return the workers to plan for. A cluster that has none yet is taken to be like this machine."""
+        return await list_workers(await self.client(), self.patience) or [THIS_MACHINE]
+
+    @contextlib.asynccontextmanager
+    async def map(
+        self, job: Job[Item], items: Sequence[Item]
+    ) -> AsyncIterator[AsyncIterator[Completed[Item]]]:
+        """Run the job on each item, and stream the results in the items' order."""
+        client, workers = await self.client(), await self.workers()
+        running = max(sum(map(job.memory.slots, workers)), 1)
+        backlog = running if self.is_local else _backlog(job.memory, workers, running)
+        leases = self.max_concurrency or min(running + backlog, MOST_IN_FLIGHT)
+        in_hand, fetches = (
+            max(min(leases + running, len(items), 2 * MOST_IN_FLIGHT), 1),
+            fetches_at_once(job.memory.result),
+        )
+        async with (
+            background(_watch_cluster(client, self.patience)),
+            open_semaphore(client, leases, self._semaphore) as semaphore,
+            _Submitter(self, client, job, semaphore, running).opened(bool(items)) as submitter,
+            # Finished results wait on the workers, and only the next few are fetched.
+            ordered_map(
+                submitter.compute, enumerate(items), concurrency=in_hand, lookahead=in_hand
+            ) as finished,
+            ordered_map(submitter.fetch, finished, concurrency=fetches, lookahead=fetches) as results,
+        ):
+            yield results
+
+
+@dataclass
+class _Task(Generic[Item]):
+    """An item, and the tries that it has had."""
+
+    number: int
+    item: Item
+    tries: int = 0
+    failed_on: set[str] = field(default_factory=set)
+    pending: dict[asyncio.Future[Any], Future[Any]] = field(default_factory=dict)
+    """The tries that have not ended, each by a wait for its end. One that is overdue may still finish first."""
+    finished: Future[Any] | None = None
+    stopwatch: Stopwatch = field(default_factory=lambda: Stopwatch("waiting"))
+
+
+class _Submitter(Generic[Item]):
+    """The tasks of one job, from their submission to the fetching of their results."""
+
+    def __init__(
+        self, executor: Executor, client: Client, job: Job[Item], leases: Leases, running: int
+    ) -> None:
+        self._client, self._job, self._leases, self._patience = client, job, leases, executor.patience
+        self._name = f"seriatim-{job.name}-{executor.run_id}"
+        self._id, self._is_local = uuid.uuid4().hex[:8], executor.is_local
+        # Dask starts tasks in the order of their submission, so only the oldest can be running.
+        self._oldest = asyncio.Semaphore(running)
+        self._longest_seconds = 0.0
+        self._unfit: dict[str, str] = {}
+        self._ready: set[str] = set()
+        self._packages: dict[frozenset[str], Future[Any]] = {}
+        self._packing = asyncio.Semaphore(4)
+        self._held: set[Future[Any]] = set()
+        self._waits: set[asyncio.Future[Any]] = set()
+
+    @contextlib.asynccontextmanager
+    async def opened(self, has_tasks: bool) -> AsyncIterator[Self]:
+        """Send the job to the cluster, and withdraw all of its tasks afterwards."""
+        try:
+            if self._is_local:
+                LOCAL_JOBS[self._id] = self._job
+            content = await to_daemon_thread(pickle.dumps, self._id if self._is_local else self._job)
+            self._content = array("B", content)
+            del content
+            if has_tasks:
+                await self._retry("Sending the scenarios to a worker", self._try_sending, _Task[Any](0, None))
+            yield self
+        finally:
+            LOCAL_JOBS.pop(self._id, None)
+            for wait in self._waits:
+                wait.cancel()
+            for future in self._held:
+                future.release()
+
+    async def compute(self, numbered: tuple[int, Item]) -> _Task[Item]:
+        """Return an item's task once a worker holds its result."""
+        task = _Task(*numbered)
+        await self._retry(self._job.describe(task.item), self._try_computing, task)
+        return task
+
+    async def fetch(self, task: _Task[Item]) -> Completed[Item]:
+        """Bring a task's result to the client, computing it again if its worker no longer answers."""
+        result, worker, slots, on_worker = await self._retry(
+            self._job.describe(task.item), self._try_fetching, task
+        )
+        loading = on_worker.pop("loading")
+        if worker not in self._ready:
+            self._ready.add(worker)
+            log.info("worker ready", worker=worker, slots=slots, seconds=loading)
+        queueing = on_worker.pop("waiting")
+        seconds = task.stopwatch.stop() | on_worker
+        seconds["waiting"] = max(seconds["waiting"] - sum(on_worker.values()), queueing)
+        self._longest_seconds = max(self._longest_seconds, sum(on_worker.values()))
+        return Completed(task.item, result, worker, task.tries, seconds)
+
+    async def _retry(
+        self, name: str, attempt: Callable[[_Task[Item]], Awaitable[Any]], task: _Task[Item]
+    ) -> Any:
+        try:
+            async for each in retrying(TransientError):
+                with each:
+                    try:
+                        return await attempt(task)
+                    except (TransientError, OSError) as error:
+                        require_scheduler(self._client)
+                        log.warning(f"{name}, try {task.tries} of {TRIES}: {error}", tries=task.tries)
+                        raise TransientError(error) from None
+        except TransientError as error:
+            raise RunError(f"{name} failed {TRIES} times; the last time, {error}.") from None
+
+    async def _try_sending(self, task: _Task[Item]) -> None:
+        task.tries += 1
+        allowed, _ = await self._allowed_workers(task)
+        self._track(task, self._send_package(allowed))
+        seconds = self._patience + len(self._content) / _BYTES_A_SECOND
+        # The margin lets a cluster that has no workers be reported as that.
+        self._packages[frozenset()] = await self._first_to_end(task, "The job", 1.5 * seconds)
+
+    async def _try_computing(self, task: _Task[Item]) -> None:
+        task.tries += 1
+        async with self._leases:
+            task.stopwatch = Stopwatch("waiting")
+            while task.finished is None:
+                await self._submit(task)
+                future = await self._first_to_end(task, self._job.describe(task.item), self._deadline(task))
+                if future.type is tuple:
+                    task.finished = future
+                else:
+                    self._handle_failure(task, await self._download(task, future))
+
+    async def _try_fetching(self, task: _Task[Item]) -> tuple[Any, ...]:
+        while True:
+            if task.finished is None:
+                await self._try_computing(task)
+            assert task.finished is not None
+            future, task.finished = task.finished, None
+            task.stopwatch.begin("transfer")
+            if isinstance(outcome := await self._download(task, future), tuple):
+                return outcome
+            self._handle_failure(task, outcome)  # its worker died, and Dask's own second try failed
+
+    async def _submit(self, task: _Task[Item]) -> None:
+        async with self._packing:
+            task.stopwatch.begin("transfer")
+            payload = await to_daemon_thread(lambda: pickle.dumps(self._job.payload(task.item)))
+        task.stopwatch.begin("waiting")
+        allowed, silent = await self._allowed_workers(task)
+        if silent not in self._packages:  # a silent worker may hold the only copy
+            self._packages[silent] = self._send_package(allowed)
+        # A key is never used twice, since Dask would hand back the earlier result.
+        key = (self._name, task.number, uuid.uuid4().hex[:8])
+        call = dask_internals.queued_call(
+            key, _entry_point(), self._packages[silent], required_versions(), payload
+        )
+        self._track(task, self._compute(call, allowed))
+
+    def _send_package(self, allowed: list[str] | None) -> Future[Any]:
+        """Submit the job as a task's result, which Dask copies to each worker that needs it, even after a loss."""
+        name = f"seriatim-inputs-{uuid.uuid4().hex[:8]}"
+        return self._compute(delayed(self._content, name=name, traverse=False), allowed)
+
+    def _compute(self, call: Delayed, allowed: list[str] | None) -> Future[Any]:
+        with warnings.catch_warnings():
+            warnings.filterwarnings(
+                "ignore", "Sending large graph"
+            )  # it is sent once, or is a chunk's own rows
+            future: Future[Any] = self._client.compute(
+                call, workers=allowed, optimize_graph=False, fifo_timeout=0
+            )
+        self._held.add(future)
+        return future
+
+    async def _allowed_workers(self, task: _Task[Item]) -> tuple[list[str] | None, frozenset[str]]:
+        """Return the workers that may run a task, or None for any; and those that have fallen silent."""
+        if task.tries == 1 and not self._unfit:
+            return None, frozenset()
+        workers = await list_workers(self._client, self._patience)
+        fit = {worker.address for worker in workers} - self._unfit.keys()
+        if workers and not fit:
+            raise RunError("\n".join([self._unfit[worker.address] for worker in workers][:3]))
+        latest = max((worker.last_seen for worker in workers), default=0)
+        silent = frozenset(each.address for each in workers if latest - each.last_seen > self._patience / 2)
+        allowed = fit - silent - task.failed_on or fit - silent or fit
+        is_open = len(allowed) == len(workers) or "workers" in dask.get_annotations()
+        return None if is_open else sorted(allowed), silent
+
+    def _deadline(self, task: _Task[Item]) -> float:
+        # A product that is far slower than expected shows that by finishing late, and then gets longer.
+        expected = OVERDUE_MULTIPLE * self._job.expected_seconds(task.item) * 2 ** (task.tries - 1)
+        return (
+            self._patience
+            + max(expected, 3 * self._longest_seconds)
+            + self._job.memory.result / _BYTES_A_SECOND
+        )
+
+    def _track(self, task: _Task[Item], future: Future[Any]) -> None:
+        task.pending[self._start(future.exception())] = future
+
+    async def _first_to_end(self, task: _Task[Item], name: str, seconds: float) -> Future[Any]:
+        """Return the first of a task's tries to finish. An overdue one is left to hold its worker's thread."""
+
+        async def overdue() -> None:
+            async with self._oldest:
+                await awake_sleep(seconds)
+
+        if not (ended := await _race(task.pending, overdue())):
+            keys = {future.key for future in task.pending.values()}
+            processing = await self._client.processing()
+            late = {worker for worker, running in processing.items() if keys.intersection(running)}
+            task.failed_on |= late
+            raise TransientError(f"{_naming(late)} did not finish it in {seconds:.0f} s")
+        wait = ended.pop()
+        future = task.pending.pop(wait)
+        if wait.cancelled() or future.cancelled():
+            raise TransientError("Dask cancelled it")
+        if isinstance(error := wait.result(), KilledWorker):
+            raise RunError(
+                f"{name} was running on each of {error.allowed_failures + 1} workers when it died. If they lack "
+                "memory, give them more, or give chunks fewer rows."
+            )
+        if error:
+            raise RunError(f"{name} failed: {error!r}")
+        return future
+
+    async def _download(self, task: _Task[Item], future: Future[Any]) -> Any:
+        # This wait is never cancelled early, because Dask shares one request among the results that are due.
+        wait, seconds = self._start(future.result()), self._deadline(task)
+        if not await _race([wait], awake_sleep(seconds)):
+            holders = set((await self._client.who_has([future])).get(future.key, ()))
+            task.failed_on |= holders
+            raise TransientError(f"{_naming(holders)} did not send its result in {seconds:.0f} s")
+        self._held.discard(future)
+        future.release()
+        if wait.cancelled() or wait.exception():
+            raise TransientError("its result was lost")
+        return wait.result()
+
+    def _handle_failure(self, task: _Task[Item], failure: dict[str, str]) -> None:
+        """Raise a worker's failure here. An unfit worker only gets left out, and costs the task no try."""
+        kind, worker, message = failure["kind"], failure["worker"], failure["message"]
+        is_repeat = worker in task.failed_on
+        task.failed_on.add(worker)
+        if kind == "input":
+            raise InputError(message)
+        if kind == "transient":
+            raise TransientError(f"{message}, on worker {worker}")
+        if kind == "run" or is_repeat:
+            raise RunError(f"{self._job.describe(task.item)} failed on worker {worker}: {message}")
+        if worker not in self._unfit:
+            self._unfit[worker] = f"Worker {worker} {message}"
+            log.warning(f"{self._unfit[worker]} It is left out.", worker=worker)
+
+    def _start(self, awaitable: Awaitable[Any]) -> asyncio.Future[Any]:
+        self._waits.add(wait := asyncio.ensure_future(awaitable))
+        wait.add_done_callback(self._waits.discard)
+        wait.add_done_callback(lambda _: wait.cancelled() or wait.exception())  # or asyncio would log it
+        return wait
+
+
+def fetches_at_once(result_bytes: int) -> int:
+    """Return how many results the client handles at once: many if they are small, to hide latency."""
+    return max(min(_FETCH_BYTES // max(result_bytes, 1), _MOST_FETCHES), 2)
+
+
+def _backlog(memory: MemoryUse, workers: Sequence[Worker], running: int) -> int:
+    """Return how many tasks may wait on the scheduler, where the dashboard and an adaptive cluster see them."""
+    results = _BACKLOG_SHARE * sum(worker.memory for worker in workers) / max(memory.result, 1)
+    return int(min(max(results, running), _PAYLOAD_BYTES / max(memory.payload, 1)))
+
+
+def _entry_point() -> Callable[..., Any]:
+    """Return the function that Dask calls for each task.
+
+    It is local so that it is pickled by value: the scheduler then needs none of Seriatim's code, and a worker
+    that lacks it can say so.
+    """
+
+    def run_chunk(*arguments: Any) -> Any:
+        try:
+            from seriatim.runtime.worker import run_task
+        except ImportError as error:
+            from distributed import get_worker
+
+            message = f"lacks a package ({error}). Install seriatim there."
+            return {"kind": "unfit", "worker": get_worker().address, "message": message}
+        return run_task(*arguments)
+
+    return run_chunk
+
+
+async def _watch_cluster(client: Client, patience: float) -> None:
+    """Raise once the scheduler stops answering or has no workers. Dask would wait for ever on either."""
+    checks = 8
+    without_workers = 0
+    while without_workers <= checks:
+        without_workers = 0 if await list_workers(client, patience) else without_workers + 1
+        await asyncio.sleep(patience / checks)
+    raise RunError(
+        f"The Dask cluster has had no worker for {patience:g} s. Start one, or raise the patience."
+    )
+
+
+async def _race(
+    waits: Collection[asyncio.Future[Any]], deadline: Awaitable[None]
+) -> set[asyncio.Future[Any]]:
+    """Return the waits that have ended once any has, or none if the deadline comes first."""
+    timer = asyncio.ensure_future(deadline)
+    try:
+        ended, _ = await asyncio.wait([*waits, timer], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        timer.cancel()
+    return ended - {timer}
+
+
+def _naming(workers: Collection[str]) -> str:
+    return f"worker {' and '.join(sorted(workers))}" if workers else "the cluster"
+
+
+def _check_options(
+    workers: int | None,
+    scheduler: object,
+    max_concurrency: int | None,
+    semaphore: str | None,
+    patience: float,
+) -> None:
+    problems = [
+        f"{name} must be a whole number from 1 to {MOST_IN_FLIGHT:,}, not {count!r}."
+        for name, count in {"workers": workers, "max_concurrency": max_concurrency}.items()
+        if count is not None and count not in range(1, MOST_IN_FLIGHT + 1)
+    ]
+    if not isinstance(patience, int | float) or not 0 < patience < float("inf"):
+        problems.append(f"patience must be a number of seconds above 0, not {patience!r}.")
+    if semaphore and not max_concurrency:
+        problems.append("A named semaphore needs max_concurrency, the cap that its runs share.")
+    if scheduler is not None and workers:
+        problems.append("workers sizes the local cluster. With a scheduler, use max_concurrency.")
+    if problems:
+        raise InputError(*problems)

@@ -1,0 +1,174 @@
+"""What happens on a worker: checking that it is fit, loading the job once, and running one task of it."""
+
+import pickle
+import threading
+import time
+import weakref
+from array import array
+from collections import defaultdict
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from distributed import get_worker
+
+from seriatim.errors import InputError, SeriatimError
+from seriatim.io import storage
+from seriatim.runtime import dask_internals
+from seriatim.runtime.cluster import Worker
+from seriatim.runtime.environment import check_versions
+
+Item = TypeVar("Item", contravariant=True)
+
+MEMORY_SHARE = 0.75
+"""The share of a worker's memory limit that a job may use."""
+
+
+class TransientError(Exception):
+    """A failure that another try, or another worker, may not meet."""
+
+
+@dataclass(frozen=True)
+class MemoryUse:
+    """The memory that a job needs, in bytes."""
+
+    job: int
+    """What a worker holds however many tasks it runs."""
+    task: int
+    """What each running task adds."""
+    payload: int
+    result: int
+
+    def slots(self, worker: Worker) -> int:
+        """Return how many tasks the worker can run at once."""
+        return max(min(int(MEMORY_SHARE * worker.memory - self.job) // self.task, worker.threads), 0)
+
+
+class Job(Protocol[Item]):
+    """What a set of tasks share. It is sent to each worker once."""
+
+    @property
+    def name(self) -> str:
+        """The word that names its tasks on Dask's dashboard."""
+
+    @property
+    def memory(self) -> MemoryUse: ...
+
+    def describe(self, item: Item) -> str:
+        """Return what messages call an item's task."""
+
+    def expected_seconds(self, item: Item) -> float:
+        """Return roughly how long an item's task takes."""
+
+    def payload(self, item: Item) -> object:
+        """On the client, return what `run` needs for one item."""
+
+    def preflight(self) -> str | None:
+        """On a worker, return why it cannot do this job, if it cannot."""
+
+    def run(self, payload: Any) -> object:
+        """On a worker, return one item's result, made of built-in types."""
+
+
+class Stopwatch:
+    """Seconds by phase. Each phase lasts until the next begins, so together they cover all the time."""
+
+    def __init__(self, first: str) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+        self._phase, self._since = first, time.monotonic()
+
+    def begin(self, phase: str) -> None:
+        now = time.monotonic()
+        self.seconds[self._phase] += now - self._since
+        self._phase, self._since = phase, now
+
+    def stop(self) -> dict[str, float]:
+        self.begin(self._phase)
+        return dict(self.seconds)
+
+
+LOCAL_JOBS: dict[str, Job[Any]] = {}
+"""The jobs whose cluster is in this very process. Their packages hold only their keys."""
+
+
+class _UnfitError(Exception):
+    """The reason that this worker can never do the job."""
+
+
+class _Package:
+    """A job as one worker has received it. The first task checks the worker and unpacks the job."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._job: Job[Any] | None = None
+        self._problem: str | None = None
+
+    def open(self, content: "array[int]", versions: dict[str, str]) -> Job[Any]:
+        with self._lock:
+            if self._job is None and self._problem is None:
+                dask_internals.guard_profiler()
+                self._problem = check_versions(versions) or self._unpack(content)
+        if self._problem or self._job is None:
+            raise _UnfitError(self._problem)
+        return self._job
+
+    def _unpack(self, content: "array[int]") -> str | None:
+        try:
+            job = pickle.loads(content)
+        except ImportError as error:
+            return f"lacks a package ({error}). Install seriatim there."
+        job = LOCAL_JOBS[job] if isinstance(job, str) else job
+        self.slots = job.memory.slots(Worker(*dask_internals.this_worker()))
+        # Dask gives every thread a task, but the worker's memory may hold fewer.
+        self.gate = threading.Semaphore(self.slots)
+        problem = job.preflight() if self.slots else "has too little memory for one chunk."
+        self._job = job
+        return problem
+
+
+_packages: dict[int, _Package] = {}
+_stopwatch: ContextVar[Stopwatch | None] = ContextVar("stopwatch", default=None)
+"""The running task's, or None outside a task."""
+
+
+def run_task(
+    content: "array[int]", versions: dict[str, str], payload: bytes
+) -> tuple[Any, ...] | dict[str, str]:
+    """Run one task, and return its result with its timings, or else a dict that describes its failure.
+
+    A failure is returned and not raised, because Dask would log it with the policies that the task holds.
+    """
+    timing = _stopwatch.set(stopwatch := Stopwatch("loading"))
+    address = get_worker().address
+    if (package := _packages.setdefault(id(content), new := _Package())) is new:
+        weakref.finalize(content, _packages.pop, id(content))  # it lasts as long as Dask keeps the content
+    try:
+        job = package.open(content, versions)
+        stopwatch.begin("waiting")
+        with package.gate:
+            stop_if_cancelled()
+            stopwatch.begin("read")
+            return job.run(pickle.loads(payload)), address, package.slots, stopwatch.stop()
+    except _UnfitError as error:
+        kind, message = "unfit", str(error)
+    except (TransientError, OSError) as error:
+        kind, message = "transient", str(error)
+    except SeriatimError as error:
+        kind, message = "input" if isinstance(error, InputError) else "run", str(error)
+    except BaseException as error:  # a panic in Polars is not an Exception
+        kind, message = "run", repr(error)
+    finally:
+        _stopwatch.reset(timing)
+    return {"kind": kind, "worker": address, "message": storage.redact(message)}
+
+
+def begin_phase(name: str) -> None:
+    """Count the running task's time under this name from now on."""
+    if stopwatch := _stopwatch.get():
+        stopwatch.begin(name)
+
+
+def stop_if_cancelled() -> None:
+    """End the running task if it is no longer wanted. Dask cannot interrupt one, so a long one calls this."""
+    if _stopwatch.get() and dask_internals.is_task_cancelled():
+        raise TransientError("the task was cancelled")
