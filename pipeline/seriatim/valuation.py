@@ -326,5 +326,5 @@ def check(
     ]
     frame = pl.DataFrame([{"plan": plan, **total} for plan, total in totals.items()])
     return Check(
-        frame, scenarios, cells, len(layout), seconds, memory, disk, "\n".join(lines), block.left_out
+        frame, block.left_out, scenarios, cells, len(layout), seconds, memory, disk, "\n".join(lines)
     )

@@ -106,8 +106,8 @@ def cells_of(extracts: Sequence[Extract]) -> pl.DataFrame:
     rows = sum(extract.part.rows for extract in extracts)
     if rows * BYTES_PER_ROW > MEMORY_SHARE * MEMORY_LIMIT:
         raise InputError(
-            f"This holds the in-force in memory: about {format_bytes(rows * BYTES_PER_ROW)} for {rows:,} rows, "
-            f"which is over {MEMORY_SHARE:.0%} of this machine's {format_bytes(MEMORY_LIMIT)}. Use a larger machine."
+            f"The in-force takes about {format_bytes(rows * BYTES_PER_ROW)} for {rows:,} rows, "
+            f"which is over {MEMORY_SHARE:.0%} of this machine's {format_bytes(MEMORY_LIMIT)}."
         )
     return pl.concat(batches_of(extracts), rechunk=True)
 

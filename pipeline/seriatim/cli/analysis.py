@@ -1,6 +1,6 @@
 """The commands that ask questions of a run."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -41,7 +41,7 @@ def estimate(
     max_concurrency: MaxConcurrency = None,
 ) -> None:
     """Quick mode: estimate the reserve from a sample of the policies. Nothing is written."""
-    cluster = {"workers": workers, "scheduler": scheduler, "max_concurrency": max_concurrency}
+    cluster: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "max_concurrency": max_concurrency}
     print(seriatim.estimate(valuation, sample, seed, **cluster))
 
 
@@ -55,7 +55,7 @@ def walk(
     max_concurrency: MaxConcurrency = None,
 ) -> None:
     """Say why the reserve moved since a prior run."""
-    cluster = {"workers": workers, "scheduler": scheduler, "max_concurrency": max_concurrency}
+    cluster: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "max_concurrency": max_concurrency}
     print(seriatim.walk(prior, folder, inforce=inforce, prior_inforce=prior_inforce, **cluster))
 
 

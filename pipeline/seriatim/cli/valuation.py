@@ -1,7 +1,7 @@
 """The commands that value a block, and check and verify a valuation."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -81,7 +81,7 @@ def verify(
         from seriatim import verify
     if log:
         seriatim.show_events(log)
-    cluster = {
+    cluster: dict[str, Any] = {
         "workers": workers,
         "scheduler": scheduler,
         "max_concurrency": max_concurrency,

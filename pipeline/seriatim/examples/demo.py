@@ -20,7 +20,8 @@ _FIRST_WORDS = b"# Seriatim demo"
 
 def demo(out: storage.Location = "seriatim-demo", **options: Any) -> Run:
     """Write the example into `out`, keeping any edits that are there, and value it into `out`/run."""
-    return value(write_demo(out), Path(out, "run"), **({"overwrite": True} | options))
+    options.setdefault("overwrite", True)
+    return value(write_demo(out), Path(out, "run"), **options)
 
 
 def write_demo(out: storage.Location, scale: float = 1) -> Path:

@@ -128,7 +128,7 @@ class ResourceEstimate:
         ceding: Collection[str] = (),
         deterministic: Collection[str] = (),
     ) -> Self:
-        """Estimate a pass that totals this many monthly measures. `deterministic` segments read no scenario."""
+        """Estimate a pass that totals this many measures. `deterministic` segments read no scenario."""
         is_stochastic = any(layout_of(product).reads_scenarios for product in model.basis.products)
         totals = 0
         for name, segment in segments.items():
@@ -232,7 +232,8 @@ def chunk_count(work: float, totals_bytes: int, threads: int, free_disk: float) 
 def make_chunks(layout: Sequence[tuple[Span, ...]], workload: Workload) -> list[Chunk]:
     """Return the chunks of a layout, each tied to its rows by a hash."""
     unread = [span for spans in layout for span in spans if span not in workload.hashes]
-    hashes = {**workload.hashes, **dict(zip(unread, map(content_hash, _read(unread, workload)), strict=True))}
+    hashes = dict(workload.hashes)
+    hashes.update(zip(unread, map(content_hash, _read(unread, workload)), strict=True))
     rows = np.cumsum([0, *(sum(span.rows for span in spans) for spans in layout)])
     cells = np.diff(np.interp(rows, workload.rows, workload.cells).round())
     return [
@@ -262,15 +263,15 @@ def require_memory(estimate: ResourceEstimate, use: MemoryUse, workers: Sequence
     hint = "Use fewer scenarios or years, or leave out the detail"
     if not any(map(use.slots, workers)):
         raise InputError(
-            f"A chunk needs a worker with {format_bytes((use.job + use.task) / MEMORY_SHARE)} of memory, to stay "
-            f"under {MEMORY_SHARE:.0%} of it, but the largest has "
+            f"A chunk needs a worker with {format_bytes((use.job + use.task) / MEMORY_SHARE)} of memory, "
+            f"to stay under {MEMORY_SHARE:.0%} of it, but the largest has "
             f"{format_bytes(max(worker.memory for worker in workers))}. {hint}; or give workers more memory, "
             "or chunks fewer rows."
         )
     if estimate.client > MEMORY_SHARE * THIS_MACHINE.memory:
         raise InputError(
-            f"The results need about {format_bytes(estimate.client)} of memory on this machine, which is over "
-            f"{MEMORY_SHARE:.0%} of its {format_bytes(THIS_MACHINE.memory)}. {hint}."
+            f"The results need about {format_bytes(estimate.client)} of memory on this machine, "
+            f"which is over {MEMORY_SHARE:.0%} of its {format_bytes(THIS_MACHINE.memory)}. {hint}."
         )
 
 

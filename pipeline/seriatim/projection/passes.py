@@ -118,7 +118,8 @@ async def run_pass(
 
     async def results() -> AsyncIterator[ChunkResult]:
         async for done in completed:
-            result = ChunkResult(done.item, *done.result, done.worker, done.tries, done.seconds)
+            parquet, arrow = done.result
+            result = ChunkResult(done.item, parquet, arrow, done.worker, done.tries, done.seconds)
             bar.update(result.chunk.cells)
             if logs:
                 result.log(job)
@@ -262,6 +263,7 @@ def _progress_bar(cells: int, is_wanted: bool) -> "tqdm[Any]":
         smoothing=0,
         miniters=0,
         mininterval=0.2,
-        bar_format="Projecting {percentage:3.0f}% |{bar:24}| {rate_noinv_fmt}, {remaining} left, {elapsed} so far",
+        bar_format="Projecting {percentage:3.0f}% |{bar:24}| "
+        "{rate_noinv_fmt}, {remaining} left, {elapsed} so far",
         disable=not (is_wanted and cells and is_open and ("ipykernel" in sys.modules or sys.stderr.isatty())),
     )

@@ -29,7 +29,7 @@ class Checkpoints:
         """The checkpoints that were already there, and the folder that holds each."""
 
     async def find(self, sources: Mapping[Folder, Sequence[str]]) -> list[Chunk]:
-        """Look for valid checkpoints among these folders' files, and return the chunks that still lack one."""
+        """Look for valid checkpoints in these folders, and return the chunks that still lack one."""
         for folder, names in reversed(list(sources.items())):
             present = set(names) - self.reused.keys()
             stored = [(folder, chunk) for chunk in self.chunks if chunk.file in present]
@@ -39,7 +39,7 @@ class Checkpoints:
         return [chunk for chunk in self.chunks if chunk.file not in self.reused]
 
     async def add_up(self, first: ChunkResult | None, rest: AsyncIterator[ChunkResult]) -> TotalsByBasis:
-        """Store the missing chunks' results as they come, and return the sum of all chunks, in index order."""
+        """Store the missing chunks' results as they come, and return the sum of all, in chunk order."""
 
         async def in_order() -> AsyncIterator[Chunk | ChunkResult]:
             for chunk in list(self.chunks):

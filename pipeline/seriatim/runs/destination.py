@@ -113,7 +113,8 @@ class Destination:
     def require_disk(self, needed: int, kept: Mapping[str, Folder]) -> None:
         if needed > (free := self.working.free_bytes(self._stale(kept))):
             raise InputError(
-                f"The run needs up to {format_bytes(needed)} in {self.folder}, which has {format_bytes(free)} "
+                f"The run needs up to {format_bytes(needed)} in {self.folder}, "
+                f"which has {format_bytes(free)} "
                 "free. Free some space, give chunks more rows, or leave out the detail."
             )
 

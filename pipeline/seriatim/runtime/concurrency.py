@@ -35,7 +35,7 @@ async def ordered_map(
     concurrency: int,
     lookahead: int | None = None,
 ) -> AsyncIterator[AsyncIterator[Result]]:
-    """Apply a coroutine function to `concurrency` items at a time, and stream the results in the items' order.
+    """Apply a coroutine function to `concurrency` items at a time, and stream the results in order.
 
     A result waits in memory for those before it. With `lookahead`, at most that many items are running or
     waiting. The first failure cancels the other calls and the body of the `async with`, and is raised there.
@@ -73,7 +73,7 @@ async def ordered_map(
 
 @contextlib.asynccontextmanager
 async def background(*coroutines: Coroutine[Any, Any, Any]) -> AsyncIterator[None]:
-    """Run coroutines for as long as the body lasts. If one fails, the body is cancelled and its error raised."""
+    """Run coroutines while the body lasts. If one fails, the body is cancelled and its error raised."""
     async with _task_group() as group:
         tasks = [group.create_task(coroutine) for coroutine in coroutines]
         yield

@@ -1,6 +1,5 @@
 """Every use of a part of Dask that is not public. Each has a test, and pyproject.toml bounds the version."""
 
-import asyncio
 import functools
 import gc
 import sys
@@ -10,7 +9,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from dask.delayed import Delayed, delayed
+from dask.delayed import Delayed
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 from distributed import Client, Future, LocalCluster, Semaphore, get_worker
@@ -28,12 +27,11 @@ def queued_call(key: Key, function: Callable[..., Any], *arguments: object) -> D
     Dask would otherwise send a short run's tasks all to the worker that holds their shared input.
     """
     references = (TaskRef(each.key) if isinstance(each, Future) else each for each in arguments)
-    call: Delayed = delayed(Task(key, function, *references, _data_producer=True), name=key, traverse=False)
-    return call
+    return Delayed(key, {key: Task(key, function, *references, _data_producer=True)})
 
 
 async def worker_info(client: Client) -> dict[str, dict[str, Any]]:
-    """Return what the scheduler knows of each worker now. An async client's `scheduler_info` is a stale copy."""
+    """Return the scheduler's view of each worker now. An async client's `scheduler_info` is stale."""
     assert client.scheduler is not None
     workers: dict[str, dict[str, Any]] = (await client.scheduler.identity(n_workers=-1))["workers"]
     return workers
@@ -70,6 +68,7 @@ async def start_unmonitored(cluster: LocalCluster) -> None:
     """
     vars(IOLoop.current()).setdefault("profile", deque())
     await cluster
+    assert cluster.scheduler is not None
     for server in (cluster.scheduler, *cluster.workers.values()):
         for name in server.periodic_callbacks.keys() & _SELF_MONITORING:
             server.periodic_callbacks.pop(name).stop()
@@ -87,7 +86,7 @@ async def close_with_streams(closable: Client | LocalCluster) -> None:
         plugins = closable.scheduler.plugins.values()
         streams = [plugin.bcomm for plugin in plugins if isinstance(plugin, WorkerStatusPlugin)]
     try:
-        await asyncio.ensure_future(closable.close())  # type: ignore[arg-type]
+        await closable.close()  # type: ignore[misc]
     finally:
         for stream in filter(None, streams):
             stream.abort()

@@ -38,7 +38,8 @@ def required_versions() -> dict[str, str]:
 def check_versions(client: dict[str, str]) -> str | None:
     """On a worker, return how it differs from the client's `required_versions`, if it does."""
     differences = [
-        f"{'other seriatim code' if name == 'code' else name} {ours[:12]} (the client has {client[name][:12]})"
+        f"{'other seriatim code' if name == 'code' else name} {ours[:12]} "
+        f"(the client has {client[name][:12]})"
         for name, ours in required_versions().items()
         if ours != client[name]
     ]

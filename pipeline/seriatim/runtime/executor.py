@@ -1,8 +1,8 @@
 """Running a job's tasks on Dask.
 
-The executor decides how many tasks are in flight, through a Dask semaphore. Dask decides where they run, moves
-them, and runs them again when a worker dies. A task that misses its deadline, or fails in a way that may
-heal, is submitted again here, away from the workers that have failed it.
+The executor decides how many tasks are in flight, through a Dask semaphore. Dask decides where they run,
+moves them, and runs them again when a worker dies. A task that misses its deadline, or meets a transient
+failure, is submitted again here, away from the workers that have failed it.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coro
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar
 
-import dask
+from dask.base import get_annotations
 from dask.delayed import Delayed, delayed
 from distributed import Client, Future, KilledWorker
 from structlog.contextvars import bound_contextvars
@@ -94,7 +94,8 @@ class Executor:
         self.max_concurrency, self.patience, self.progress = max_concurrency, patience, progress
         self.run_id = uuid.uuid4().hex[:8]
         """Names this command's tasks on the dashboard, and its events in the log."""
-        self._stack, self._client = contextlib.AsyncExitStack(), None
+        self._stack = contextlib.AsyncExitStack()
+        self._client: Client | None = None
 
     async def __aenter__(self) -> Self:
         self._stack.enter_context(bound_contextvars(run_id=self.run_id))
@@ -134,10 +135,8 @@ class Executor:
         running = max(sum(map(job.memory.slots, workers)), 1)
         backlog = running if self.is_local else _backlog(job.memory, workers, running)
         leases = self.max_concurrency or min(running + backlog, MOST_IN_FLIGHT)
-        in_hand, fetches = (
-            max(min(leases + running, len(items), 2 * MOST_IN_FLIGHT), 1),
-            fetches_at_once(job.memory.result),
-        )
+        in_hand = max(min(leases + running, len(items), 2 * MOST_IN_FLIGHT), 1)
+        fetches = fetches_at_once(job.memory.result)
         async with (
             background(_watch_cluster(client, self.patience)),
             open_semaphore(client, leases, self._semaphore) as semaphore,
@@ -160,7 +159,7 @@ class _Task(Generic[Item]):
     tries: int = 0
     failed_on: set[str] = field(default_factory=set)
     pending: dict[asyncio.Future[Any], Future[Any]] = field(default_factory=dict)
-    """The tries that have not ended, each by a wait for its end. One that is overdue may still finish first."""
+    """The tries that have not ended, each by a wait for its end. An overdue one may still finish first."""
     finished: Future[Any] | None = None
     stopwatch: Stopwatch = field(default_factory=lambda: Stopwatch("waiting"))
 
@@ -286,15 +285,14 @@ class _Submitter(Generic[Item]):
         self._track(task, self._compute(call, allowed))
 
     def _send_package(self, allowed: list[str] | None) -> Future[Any]:
-        """Submit the job as a task's result, which Dask copies to each worker that needs it, even after a loss."""
+        """Submit the job as a task's result, which Dask copies to each worker, and rebuilds after a loss."""
         name = f"seriatim-inputs-{uuid.uuid4().hex[:8]}"
         return self._compute(delayed(self._content, name=name, traverse=False), allowed)
 
     def _compute(self, call: Delayed, allowed: list[str] | None) -> Future[Any]:
         with warnings.catch_warnings():
-            warnings.filterwarnings(
-                "ignore", "Sending large graph"
-            )  # it is sent once, or is a chunk's own rows
+            # The job is sent only once, and a task carries nothing but its own rows.
+            warnings.filterwarnings("ignore", "Sending large graph")
             future: Future[Any] = self._client.compute(
                 call, workers=allowed, optimize_graph=False, fifo_timeout=0
             )
@@ -312,7 +310,7 @@ class _Submitter(Generic[Item]):
         latest = max((worker.last_seen for worker in workers), default=0)
         silent = frozenset(each.address for each in workers if latest - each.last_seen > self._patience / 2)
         allowed = fit - silent - task.failed_on or fit - silent or fit
-        is_open = len(allowed) == len(workers) or "workers" in dask.get_annotations()
+        is_open = len(allowed) == len(workers) or "workers" in get_annotations()
         return None if is_open else sorted(allowed), silent
 
     def _deadline(self, task: _Task[Item]) -> float:
@@ -328,7 +326,7 @@ class _Submitter(Generic[Item]):
         task.pending[self._start(future.exception())] = future
 
     async def _first_to_end(self, task: _Task[Item], name: str, seconds: float) -> Future[Any]:
-        """Return the first of a task's tries to finish. An overdue one is left to hold its worker's thread."""
+        """Return the first of a task's tries to finish. An overdue one keeps its worker's thread."""
 
         async def overdue() -> None:
             async with self._oldest:
@@ -346,8 +344,8 @@ class _Submitter(Generic[Item]):
             raise TransientError("Dask cancelled it")
         if isinstance(error := wait.result(), KilledWorker):
             raise RunError(
-                f"{name} was running on each of {error.allowed_failures + 1} workers when it died. If they lack "
-                "memory, give them more, or give chunks fewer rows."
+                f"{name} was running on each of {error.allowed_failures + 1} workers when it died. "
+                "If they lack memory, give them more, or give chunks fewer rows."
             )
         if error:
             raise RunError(f"{name} failed: {error!r}")
@@ -394,7 +392,7 @@ def fetches_at_once(result_bytes: int) -> int:
 
 
 def _backlog(memory: MemoryUse, workers: Sequence[Worker], running: int) -> int:
-    """Return how many tasks may wait on the scheduler, where the dashboard and an adaptive cluster see them."""
+    """Return how many tasks may wait on the scheduler, where the dashboard and adaptivity see them."""
     results = _BACKLOG_SHARE * sum(worker.memory for worker in workers) / max(memory.result, 1)
     return int(min(max(results, running), _PAYLOAD_BYTES / max(memory.payload, 1)))
 
