@@ -1,14 +1,20 @@
 """Every notebook runs, and so does every Python example in the manual."""
 
+import doctest
+import importlib
+import inspect
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import nbformat
+import polars as pl
 import pytest
 from nbclient import NotebookClient
 
+import seriatim
 from seriatim.assignment.example import write_example
 from support import small_demo
 
@@ -41,3 +47,36 @@ def test_a_notebook_runs(path, tmp_path):
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
     shown = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any(output.output_type == "execute_result" for output in shown)
+
+
+def modules_with_examples():
+    sources = [(root, path) for root in (ROOT / "pipeline", ROOT / "kernels") for path in root.rglob("*.py")]
+    return sorted(
+        ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+        for root, path in sources
+        if ">>> " in path.read_text(encoding="utf-8")
+    )
+
+
+@pytest.fixture(scope="module")
+def demo_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("docstrings")
+    seriatim.value(small_demo(folder / "seriatim-demo"), folder / "seriatim-demo/run", detail=True)
+    return folder
+
+
+@pytest.mark.parametrize("name", modules_with_examples())
+def test_a_modules_docstring_examples_run(name, demo_folder, tmp_path, monkeypatch):
+    shutil.copytree(demo_folder, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    names = {"seriatim": seriatim, "pl": pl}
+    assert doctest.testmod(importlib.import_module(name), globs=names, optionflags=flags).failed == 0
+
+
+@pytest.mark.parametrize("name", [name for name in seriatim.__all__ if name[0].islower()])
+def test_a_public_function_has_named_parameters_and_an_example(name):
+    function = getattr(seriatim, name)
+    parameters = inspect.signature(function).parameters.values()
+    assert all(each.annotation is not each.empty and each.kind != each.VAR_KEYWORD for each in parameters)
+    assert ">>> " in function.__doc__ or name.endswith("_async")

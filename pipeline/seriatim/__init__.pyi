@@ -12,6 +12,7 @@ from .analysis.trace import trace as trace
 from .analysis.walk import walk as walk
 from .assignment import assign as assign
 from .assignment import assign_async as assign_async
+from .benchmark.sweep import Benchmark as Benchmark
 from .benchmark.sweep import bench as bench
 from .errors import InputError as InputError
 from .errors import RunError as RunError
@@ -54,6 +55,9 @@ from .runs.run import StartingAssetsWarning as StartingAssetsWarning
 from .runs.run import open_run as open_run
 from .runs.verify import verify as verify
 from .runs.verify import verify_async as verify_async
+from .valuation import Check as Check
 from .valuation import check as check
 from .valuation import value as value
 from .valuation import value_async as value_async
+
+__version__: str

@@ -1,7 +1,8 @@
-"""Structured events, sent to the standard `seriatim` logger: silent below warnings unless asked for."""
+"""Structured events. They go to the standard logger `seriatim`, which shows only warnings by default."""
 
 import logging
 import sys
+import uuid
 from typing import Literal
 
 import structlog
@@ -18,7 +19,14 @@ log: structlog.stdlib.BoundLogger = structlog.wrap_logger(
 
 
 def show_events(style: Literal["text", "json"] = "text") -> None:
-    """Write every event to standard error, one a line."""
+    """Write every event to standard error, each on a line of its own.
+
+    Args:
+        style: `text` is for people to read, and `json` writes one JSON object on each line.
+
+    Examples:
+        >>> seriatim.show_events("json")  # doctest: +SKIP
+    """
     renderer = (
         structlog.processors.JSONRenderer()
         if style == "json"
@@ -34,3 +42,14 @@ def show_events(style: Literal["text", "json"] = "text") -> None:
     logger = logging.getLogger("seriatim")
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
+
+
+def current_run_id() -> str:
+    """Return the id that this context's events carry, or a new one if they carry none."""
+    return str(structlog.contextvars.get_contextvars().get("run_id") or uuid.uuid4().hex[:8])
+
+
+def bind_run_id() -> str:
+    """Make every later event of this context carry one run id, and return it."""
+    structlog.contextvars.bind_contextvars(run_id=(run_id := current_run_id()))
+    return run_id

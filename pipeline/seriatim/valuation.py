@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -273,6 +274,11 @@ class Check:
     memory_bytes: int
     disk_bytes: int
     text: str
+
+    def summary(self) -> dict[str, Any]:
+        """Return the figures as plain JSON values."""
+        figures = {name: value for name, value in vars(self).items() if name != "text"}
+        return figures | {"control_totals": self.control_totals.to_dicts()}
 
     def __repr__(self) -> str:
         return self.text

@@ -1,12 +1,67 @@
-"""The terminal, which may be Windows's, redirected, closed or on a full disk."""
+"""What every command writes: its result on standard output, and its messages on standard error.
+
+`--json`, `--quiet` and `--log` mean the same on every command, so they are added and obeyed here.
+"""
 
 import contextlib
+import functools
+import gc
+import inspect
 import io
+import json
+import logging
 import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import typer
+
+_PANEL = "Output"
+
+
+@dataclass
+class OutputOptions:
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the result as JSON.", rich_help_panel=_PANEL)
+    ] = False
+    quiet: Annotated[
+        bool, typer.Option("--quiet", help="Print only warnings and errors.", rich_help_panel=_PANEL)
+    ] = False
+    log: Annotated[
+        Literal["text", "json"] | None,
+        typer.Option(help="Log each event instead of drawing a progress bar.", rich_help_panel=_PANEL),
+    ] = None
+
+
+_options = OutputOptions()
+_stamp: dict[str, str] = {}
+"""The run id, if all output is to be JSON lines that carry it."""
+
+
+def show(result: Any, document: Any = None) -> None:
+    """Print a command's result. Its JSON form is `document`, or else `result.summary()`."""
+    if _options.as_json or (_stamp and not _options.quiet):
+        document = result.summary() if document is None else document
+        document = document | _stamp if isinstance(document, dict) else document
+        print(json.dumps(document, indent=None if _stamp else 2, default=str))
+    elif not _options.quiet:
+        print(result)
+
+
+def tell(message: str, level: int = logging.INFO) -> None:
+    """Write a message to standard error. Under `--quiet`, only warnings and errors are written."""
+    if _stamp:
+        logging.getLogger("seriatim").log(level, message.strip(), extra=_stamp)
+    elif level >= logging.WARNING or not _options.quiet:
+        print(message, file=sys.stderr)
+
+
+def wants_progress() -> bool:
+    return not (_options.quiet or _options.log)
 
 
 def command_line(words: Iterable[object]) -> str:
@@ -15,8 +70,19 @@ def command_line(words: Iterable[object]) -> str:
     return subprocess.list2cmdline(texts) if sys.platform == "win32" else shlex.join(texts)
 
 
+def add_output_options(app: typer.Typer) -> None:
+    """Give every command of an application, and of its groups, the options of `OutputOptions`."""
+    commands: list[Any] = [*app.registered_commands, app.info]
+    for command in commands:
+        if callable(command.callback):
+            command.callback = _with_output_options(command.callback)
+    for group in app.registered_groups:
+        assert group.typer_instance is not None
+        add_output_options(group.typer_instance)
+
+
 def prepare_streams() -> None:
-    """Make sure that no message, and no character in one, can stop a command."""
+    """Make sure that no message can stop a command, even if its stream is closed or its disk is full."""
     # A closed stream's number would go to the next file that is opened, and messages with it.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
@@ -24,14 +90,73 @@ def prepare_streams() -> None:
     encoding = getattr(sys.stderr, "encoding", None)
     if not os.isatty(2):
         sys.stderr = io.TextIOWrapper(
-            _Lossy(2, "w", closefd=False), encoding, "backslashreplace", write_through=True
+            _LossyFile(2, "w", closefd=False), encoding, "backslashreplace", write_through=True
         )
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-class _Lossy(io.FileIO):
-    """A stream that drops what it cannot write."""
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Speed up the import of the engine, which is most of a small command's time.
+
+    Modules last until the exit, so the garbage collector need never search them.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _with_output_options(command: Callable[..., None]) -> Callable[..., None]:
+    signature = inspect.signature(command)
+    added = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for name, parameter in inspect.signature(OutputOptions).parameters.items()
+        if name not in signature.parameters
+    ]
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        for parameter in added:
+            if given := arguments.pop(parameter.name):
+                setattr(_options, parameter.name, given)
+        if _options.log and not _stamp:
+            _start_log(_options.log)
+        command(**arguments)
+
+    run.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *added])  # type: ignore[attr-defined]
+    run.__annotations__ = command.__annotations__ | {each.name: each.annotation for each in added}
+    return run
+
+
+def _start_log(style: Literal["text", "json"]) -> None:
+    from seriatim.events import bind_run_id, show_events
+
+    show_events(style)
+    run_id = bind_run_id()
+    if style == "json":
+        _stamp["run_id"] = run_id
+        sys.stderr = _LoggedStream()
+
+
+class _LoggedStream(io.TextIOBase):
+    """A standard error on which whatever a library or a traceback writes becomes an event of the log."""
+
+    def __init__(self) -> None:
+        self._unfinished = ""
+
+    def write(self, text: str) -> int:
+        lines, _, self._unfinished = (self._unfinished + text).rpartition("\n")
+        if lines.strip():
+            tell(lines, logging.WARNING)
+        return len(text)
+
+
+class _LossyFile(io.FileIO):
+    """A file that drops what it cannot write."""
 
     def write(self, content: bytes) -> int:  # type: ignore[override]
         with contextlib.suppress(OSError):

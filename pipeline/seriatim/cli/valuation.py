@@ -1,23 +1,26 @@
-"""The commands that value a block, and check and verify a valuation."""
+"""The commands that check, value and verify a block, and that make its inputs or measure its speed."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 import seriatim
-from seriatim.cli.console import command_line
-from seriatim.cli.starting import importing
+from seriatim.cli.console import command_line, importing, show, tell, wants_progress
+from seriatim.errors import InputError
 
-ValuationFile = Annotated[str, Argument(metavar="VALUATION.toml", show_default=False)]
+ValuationFile = Annotated[
+    str, Argument(metavar="VALUATION.toml", help="A valuation file.", show_default=False)
+]
 RunFolder = Annotated[str, Argument(metavar="DIR", help="A run folder.", show_default=False)]
 Detail = Annotated[bool, Option("--detail", help="Keep every cash flow by month and scenario.")]
 Workers = Annotated[int | None, Option(help="Threads of the local cluster; by default, every core.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask scheduler instead.")]
 MaxConcurrency = Annotated[int | None, Option(help="Most chunks in flight; by default, what fits.")]
 Patience = Annotated[float, Option(help="Seconds to wait on a silent worker or scheduler.")]
-Log = Annotated[Literal["text", "json"] | None, Option(help="Log each chunk, instead of a progress bar.")]
+
+CHART_FORMATS = (".png", ".svg", ".pdf")
 
 
 def value(
@@ -31,13 +34,10 @@ def value(
     max_concurrency: MaxConcurrency = None,
     semaphore: Annotated[str | None, Option(metavar="NAME", help="Share that cap with other runs.")] = None,
     patience: Patience = 60,
-    log: Log = None,
 ) -> None:
-    """Project a block over its scenarios, and give its stochastic reserve."""
+    """Project a block over its scenarios, and give its reserves."""
     with importing():
         from seriatim import value
-    if log:
-        seriatim.show_events(log)
     run = value(
         valuation,
         out,
@@ -49,9 +49,9 @@ def value(
         max_concurrency=max_concurrency,
         semaphore=semaphore,
         patience=patience,
-        progress=not log,
+        progress=wants_progress(),
     )
-    print(run)
+    show(run)
 
 
 def check(
@@ -62,7 +62,7 @@ def check(
     """Check the inputs without projecting, and give control totals and the work ahead."""
     with importing():
         from seriatim import check
-    print(check(valuation, detail=detail, rejects=rejects))
+    show(check(valuation, detail=detail, rejects=rejects))
 
 
 def verify(
@@ -74,21 +74,22 @@ def verify(
     scheduler: Scheduler = None,
     max_concurrency: MaxConcurrency = None,
     patience: Patience = 60,
-    log: Log = None,
 ) -> None:
     """Check a run's hashes, and rebuild its reserve from its checkpoints."""
     with importing():
         from seriatim import verify
-    if log:
-        seriatim.show_events(log)
-    cluster: dict[str, Any] = {
-        "workers": workers,
-        "scheduler": scheduler,
-        "max_concurrency": max_concurrency,
-        "patience": patience,
-        "progress": not log,
-    }
-    print(verify(folder, recompute=recompute, sample=sample, inforce=inforce, **cluster))
+    verification = verify(
+        folder,
+        recompute=recompute,
+        sample=sample,
+        inforce=inforce,
+        workers=workers,
+        scheduler=scheduler,
+        max_concurrency=max_concurrency,
+        patience=patience,
+        progress=wants_progress(),
+    )
+    show(verification)
 
 
 def demo(
@@ -97,7 +98,86 @@ def demo(
 ) -> None:
     """Write an editable example folder, then value it."""
     if context.invoked_subcommand is None:
-        print(seriatim.demo(out))
+        with importing():
+            from seriatim import demo
+        show(demo(out, progress=wants_progress()))
         valuation = Path(out, "valuation.toml")
         again = command_line(["seriatim", "value", valuation, "--out", Path(out, "run"), "--overwrite"])
-        print(f"\nEdit {valuation}, then run: {again}")
+        tell(f"\nEdit {valuation}, then run: {again}")
+
+
+def scenarios(
+    curve: Annotated[str, Option(metavar="FILE", help="Treasury curve, as columns tenor_years and yield.")],
+    count: Annotated[int, Option(help="Number of scenarios.")],
+    years: Annotated[int, Option(help="Length of each scenario.")],
+    seed: Annotated[int, Option(help="The same seed gives the same scenarios.")],
+    out: Annotated[str, Option(metavar="FILE", help="File to write, ending in .parquet or .csv.")],
+    mean_reversion_point: Annotated[
+        float | None, Option(help="Long-run 20-year yield, as a decimal.", show_default="0.035")
+    ] = None,
+) -> None:
+    """Generate Treasury yields and fund returns with the Academy generator."""
+    from seriatim.io.storage import redact
+
+    notes = seriatim.write_scenarios(
+        curve, count=count, years=years, seed=seed, out=out, mean_reversion_point=mean_reversion_point
+    )
+    for note in notes:
+        tell(note)
+    written = {"scenarios": count, "years": years, "file": redact(out), "notes": list(notes)}
+    show(f"Wrote {count:,} scenarios of {years} years to {redact(out)}", written)
+
+
+def bench(
+    workload: Annotated[str, Argument(help="annuity, withdrawal, life, universal or term.")] = "annuity",
+    policies: Annotated[int | None, Option(help="Rows in the block; for each worker, if weak.")] = None,
+    scenarios: Annotated[int, Option(help="Number of scenarios.")] = 1000,
+    years: Annotated[int | None, Option(help="Years to project.")] = None,
+    workers: Annotated[str, Option(metavar="N,N,...", help="Threads to use.")] = "",
+    chunk_rows: Annotated[str, Option(metavar="N,N,...", help="Rows in a chunk.")] = "",
+    max_concurrency: Annotated[str, Option(metavar="N,N,...", help="Most chunks in flight.")] = "",
+    scaling: Annotated[
+        Literal["strong", "weak"], Option(help="Weak scaling grows the block with the threads.")
+    ] = "strong",
+    scheduler: Scheduler = None,
+    folder: Annotated[Path | None, Option(help="Where workers can read the in-force from.")] = None,
+    chart: Annotated[Path | None, Option(metavar="FILE.png", help="Also draw it: png, svg or pdf.")] = None,
+    performance_report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Also save Dask's report of the last run.")
+    ] = None,
+) -> None:
+    """Measure throughput on a synthetic block, for each combination of the swept options."""
+    from seriatim.io.scratch import scratch_folder
+    from seriatim.io.writing import MARK, Output, is_marked
+
+    if chart and chart.suffix not in CHART_FORMATS:
+        raise InputError(f"--chart must end in one of {', '.join(CHART_FORMATS)}.")
+    picture = Output(chart, "chart", is_marked) if chart else None
+    if picture:
+        picture.check()
+    result = seriatim.bench(
+        workload,
+        policies=policies,
+        scenarios=scenarios,
+        years=years,
+        workers=_numbers(workers),
+        chunk_rows=_numbers(chunk_rows),
+        max_concurrency=_numbers(max_concurrency),
+        scaling=scaling,
+        scheduler=scheduler,
+        folder=folder,
+        performance_report=performance_report,
+        progress=wants_progress(),
+    )
+    show(result, result.to_dict())
+    if chart and picture:
+        with scratch_folder() as scratch:
+            result.chart().save(drawn := scratch / chart.name)
+            picture.write(lambda stream: stream.write(drawn.read_bytes() + MARK))
+
+
+def _numbers(text: str) -> list[int]:
+    try:
+        return [int(number) for number in text.split(",") if text]
+    except ValueError:
+        raise BadParameter(f"{text} is not a list of whole numbers, such as 1,2,4.") from None

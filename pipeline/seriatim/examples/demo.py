@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,19 +12,62 @@ from seriatim.errors import InputError
 from seriatim.examples import synthetic
 from seriatim.io import storage
 from seriatim.runs.run import Run
+from seriatim.runtime.cluster import Scheduler
 from seriatim.valuation import value
 
 _FIRST_WORDS = b"# Seriatim demo"
 
 
-def demo(out: storage.Location = "seriatim-demo", **options: Any) -> Run:
-    """Write the example into `out`, keeping any edits that are there, and value it into `out`/run."""
-    options.setdefault("overwrite", True)
-    return value(write_demo(out), Path(out, "run"), **options)
+def demo(
+    out: storage.Location = "seriatim-demo",
+    *,
+    detail: bool = False,
+    overwrite: bool = True,
+    chunk_rows: int | None = None,
+    workers: int | None = None,
+    scheduler: Scheduler | None = None,
+    max_concurrency: int | None = None,
+    semaphore: str | None = None,
+    patience: float = 60,
+    progress: bool = True,
+) -> Run:
+    """Write the example into a folder, and value it into the subfolder `run`.
+
+    Edits to an example that is already in `out` are kept. The other parameters are those of `value`.
+
+    Examples:
+        >>> seriatim.demo().chunks["total"] > 0
+        True
+    """
+    return value(
+        write_demo(out),
+        Path(out, "run"),
+        detail=detail,
+        overwrite=overwrite,
+        chunk_rows=chunk_rows,
+        workers=workers,
+        scheduler=scheduler,
+        max_concurrency=max_concurrency,
+        semaphore=semaphore,
+        patience=patience,
+        progress=progress,
+    )
 
 
 def write_demo(out: storage.Location, scale: float = 1) -> Path:
-    """The path of the example's valuation file. `scale` multiplies its number of policies."""
+    """Write the example's valuation file, yield curve and in-force, and return the valuation file's path.
+
+    Args:
+        out: An empty folder, or one that holds the example already. Files that are there are kept.
+        scale: A multiplier of the number of policies, which is 123,700 by default.
+
+    Raises:
+        InputError: The folder holds other files, or cannot be written.
+
+    Examples:
+        >>> seriatim.write_demo("small-demo", scale=0.01).name
+        'valuation.toml'
+    """
     folder = Path(out)
     valuation = folder / "valuation.toml"
     try:

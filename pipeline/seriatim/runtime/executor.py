@@ -21,7 +21,7 @@ from distributed import Client, Future, KilledWorker
 from structlog.contextvars import bound_contextvars
 
 from seriatim.errors import InputError, RunError
-from seriatim.events import log
+from seriatim.events import current_run_id, log
 from seriatim.runtime import dask_internals
 from seriatim.runtime.cluster import (
     THIS_MACHINE,
@@ -92,8 +92,8 @@ class Executor:
         self._scheduler = default_client() if scheduler is None and workers is None else scheduler
         self._threads, self._semaphore = workers, semaphore
         self.max_concurrency, self.patience, self.progress = max_concurrency, patience, progress
-        self.run_id = uuid.uuid4().hex[:8]
-        """Names this command's tasks on the dashboard, and its events in the log."""
+        self.run_id = current_run_id()
+        """It names this command's tasks on the dashboard, and its events in the log."""
         self._stack = contextlib.AsyncExitStack()
         self._client: Client | None = None
 
