@@ -3,14 +3,15 @@
 import io
 import tempfile
 import weakref
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import IO
+from typing import IO, Any, get_args, get_origin
 
 import polars as pl
+from pydantic import BaseModel, ValidationError
 
-from seriatim.errors import InputError
+from seriatim.errors import InputError, suggestion
 from seriatim.io import storage
 from seriatim.io.writing import Output, has_header
 
@@ -30,6 +31,89 @@ MAX_LINES = 50
 EXAMPLES = 3
 
 _IN_MEMORY_BYTES = 1 << 22
+
+
+Rule = tuple[str, pl.Expr, str]
+"""A rule is a column, a condition that is true in the rows that break it, and the problem with those rows."""
+
+
+def faulty_cells(
+    rows: pl.DataFrame,
+    column: str,
+    problem: str | pl.Expr,
+    *,
+    value: pl.Expr | None = None,
+    file: str | None = None,
+    id_column: str | None = None,
+) -> pl.DataFrame:
+    """Return a fault for each of the rows, in the columns of FAULT_SCHEMA.
+
+    Args:
+        rows: The rows at fault, with their numbers in `_row`.
+        column: The column at fault.
+        problem: What is wrong with the cell, and its remedy.
+        value: What to show as the cell's value. By default, it is the cell itself.
+        file: The file that holds the rows. By default, it is their `_file` column.
+        id_column: The column that identifies a row, if there is one.
+    """
+    shown = rows.select(value=pl.col(column) if value is None else value).to_series()
+    text = shown.cast(pl.String)
+    return (
+        rows.with_columns(_value=text.str.strip_suffix(".0") if shown.dtype.is_float() else text)
+        .select(
+            file=pl.col("_file") if file is None else pl.lit(file),
+            row="_row",
+            id=id_column,
+            column=pl.lit(column),
+            value="_value",
+            problem=pl.lit(problem) if isinstance(problem, str) else problem,
+        )
+        .cast(FAULT_SCHEMA)
+    )
+
+
+def validation_problems(
+    error: ValidationError,
+    model: type[BaseModel],
+    *,
+    hints: Mapping[str, str] | None = None,
+    show_values: bool = True,
+) -> list[str]:
+    """Return a message for each setting that a pydantic model has refused.
+
+    Args:
+        error: What pydantic raised.
+        model: The model that raised it, whose keys are suggested in place of an unknown one.
+        hints: Advice to add to the message about any key that ends with one of these names.
+        show_values: Whether a message may quote the value that was refused.
+    """
+    problems = []
+    for detail in error.errors():
+        path, given = detail["loc"], detail["input"]
+        key = ".".join(str(part)[:60] for part in path)
+        if detail["type"] == "extra_forbidden":
+            known = _keys_at(path[:-1], model)
+            problems.append(f"{key} is not a known key; {suggestion(str(path[-1]), known)}")
+        elif detail["type"] == "missing":
+            problems.append(f"{key} is required")
+        else:
+            message = detail["msg"].removeprefix("Value error, ")
+            if show_values and isinstance(given, str | int | float):
+                message += f", not {storage.redact(repr(given))[:60]}"
+            message += "".join(f" ({hint})" for end, hint in (hints or {}).items() if key.endswith(end))
+            problems.append(f"{key}: {message}" if key else message)
+    return problems
+
+
+def _keys_at(path: tuple[int | str, ...], annotation: Any) -> list[str]:
+    """Return the keys of the model to which a path leads, through nested models, lists and dictionaries."""
+    if get_origin(annotation) is None and isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        if not path:
+            return list(annotation.model_fields)
+        nested = annotation.model_fields.get(str(path[0]))
+        return _keys_at(path[1:], nested.annotation) if nested else []
+    rest = path[1:] if get_origin(annotation) in (dict, list, tuple) else path
+    return [key for inner in get_args(annotation) for key in _keys_at(rest, inner)]
 
 
 def spreadsheet_text(text: pl.Expr) -> pl.Expr:
@@ -78,11 +162,10 @@ class Faults:
             packed = batch.write_ipc(None, compression="zstd").getvalue()
             self._batch_sizes.append(self._spill.write(packed))
 
-    def add_violations(self, rows: pl.DataFrame, rules: Iterable[tuple[str, pl.Expr, str]]) -> None:
-        """Check what `read_table` gave. A rule is a column, the rows that break it, and the problem."""
+    def add_violations(self, rows: pl.DataFrame, rules: Iterable[Rule], id_column: str | None = None) -> None:
+        """Add a fault for each row that breaks a rule. The rows have the columns `_file` and `_row`."""
         for column, broken, problem in rules:
-            told = {"column": pl.lit(column), "value": pl.col(column), "problem": pl.lit(problem)}
-            self.add(rows.filter(broken).select(file="_file", row="_row", id=None, **told))
+            self.add(faulty_cells(rows.filter(broken), column, problem, id_column=id_column))
 
     @contextmanager
     def gathering(self, prefix: str = "") -> Iterator[None]:

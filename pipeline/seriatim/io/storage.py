@@ -25,9 +25,21 @@ _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 
 _PROTOCOLS = r"(s3a?|gc?s|az|abfss?|adl|hdfs|https?|s?ftp|memory|postgres(ql)?)(\+\w+)?"
 
-_SPOILT_URL = re.compile(
+_MANGLED_URL = re.compile(
     rf"\w\w://|(^|\W){_PROTOCOLS}:[/\\]|^[\s'\"]*{_PROTOCOLS};?//|^[\s'\"]*[\w+]{{2,}}[/\\]+[^/\\:]+:[^/\\]*@",
     re.IGNORECASE,
+)
+
+_DRIVE = re.compile(r"^(\\\\\?\\)?[A-Za-z]:(?=[\\/]|[^@]*$)")
+_PASSWORD = re.compile(r":.*@|\b(password|pwd)\s*=", re.IGNORECASE | re.DOTALL)
+_SERVER = re.compile(
+    r"""
+    :(?!\d\d(\D|$))                              # a colon, except in a time of day
+    | \bdbname\s*=
+    | ^\W*(postgres[\w+]*|https?)\W*(//|\W.*@)   # a URL that has lost its colon
+    | ^\W*(https?\W+)?[\w.-]+\.(com|net|org|io)/ # or its scheme
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
 
 _SECRET_VARIABLES = re.compile(r"(AWS|FSSPEC)_\w*(SECRET|SECRET_ACCESS_KEY|KEY|KEY_ID|TOKEN|PASSWORD)")
@@ -36,6 +48,14 @@ _SECRET_VARIABLES = re.compile(r"(AWS|FSSPEC)_\w*(SECRET|SECRET_ACCESS_KEY|KEY|K
 def is_remote(location: Location) -> bool:
     text = os.fspath(location)
     return bool(_URL.match(text)) and not text.lower().startswith("file://")
+
+
+def is_address(location: Location) -> bool:
+    """Return whether this is a URL or a connection string, however mangled, and so must not be quoted."""
+    text = _DRIVE.sub("", os.fspath(location))
+    if _MANGLED_URL.search(text) or _PASSWORD.search(text):
+        return True
+    return bool(_SERVER.search(text)) and not os.path.lexists(location)
 
 
 def absolute(location: Location, base: Path | str | None = None) -> str:
@@ -64,7 +84,7 @@ def _local_path(text: str) -> str:
         if re.match(r"/?[A-Za-z]:", path):
             return path.removeprefix("/")
         return path if url[1] else f"//{path}"
-    if _SPOILT_URL.search(text):
+    if _MANGLED_URL.search(text):
         # It is not shown, since a password cannot be told from the rest of it.
         raise InputError(
             "A location looks like a URL, but is not one. Write it as in s3://bucket/folder, with no quotes "
