@@ -161,6 +161,9 @@ class Tracer:
     def __ceil__(self) -> "Tracer":
         return -(-self).apply("floor")
 
+    def __monthly__(self) -> "Tracer":
+        return self.apply("monthly")
+
     # NumPy's functions call the methods of the same name. Unlike those of `math`, they never raise.
     def exp(self) -> "Tracer":
         return self.apply("exp")
