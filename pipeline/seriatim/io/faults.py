@@ -56,20 +56,17 @@ def faulty_cells(
         file: The file that holds the rows. By default, it is their `_file` column.
         id_column: The column that identifies a row, if there is one.
     """
-    shown = rows.select(value=pl.col(column) if value is None else value).to_series()
-    text = shown.cast(pl.String)
-    return (
-        rows.with_columns(_value=text.str.strip_suffix(".0") if shown.dtype.is_float() else text)
-        .select(
-            file=pl.col("_file") if file is None else pl.lit(file),
-            row="_row",
-            id=id_column,
-            column=pl.lit(column),
-            value="_value",
-            problem=pl.lit(problem) if isinstance(problem, str) else problem,
-        )
-        .cast(FAULT_SCHEMA)
+    faults = rows.select(
+        file=pl.col("_file") if file is None else pl.lit(file),
+        row="_row",
+        id=id_column,
+        column=pl.lit(column),
+        value=column if value is None else value,
+        problem=pl.lit(problem) if isinstance(problem, str) else problem,
     )
+    if faults["value"].dtype.is_float():
+        faults = faults.with_columns(pl.col("value").cast(pl.String).str.strip_suffix(".0"))
+    return faults.cast(FAULT_SCHEMA)
 
 
 def validation_problems(
