@@ -12,8 +12,9 @@ from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
 from seriatim.inputs.valuation import Category, Exclusion, Segment, Valuation
 from seriatim.io.faults import Faults
 from seriatim_kernels.dsl.product import Standard
+from seriatim_kernels.reserves.standards import STANDARDS, StandardFacts
 
-STANDARDS = {
+KEYS = {
     "bonds": ("vm20", "vm21", "vm22"),
     "pimr": ("vm20", "vm21", "vm22"),
     "reserving_category": ("vm20",),
@@ -67,8 +68,8 @@ def borrowing_problems(segment: "Segment | SegmentBasis") -> Iterator[str]:
 def _problems(segment: Segment, standard: Standard, valuation: Valuation) -> Iterator[str]:
     given = [key for key, value in segment if value != Segment.model_fields[key].default]
     for key in given:
-        if standard not in STANDARDS.get(key, [standard]):
-            yield f"{key} is for {' or '.join(STANDARDS[key])}, but the standard is {standard}"
+        if standard not in KEYS.get(key, [standard]):
+            yield f"{key} is for {' or '.join(KEYS[key])}, but the standard is {standard}"
         if NEEDS.get(key, key) not in given:
             yield f"{key} is used only with {NEEDS[key]}"
     if segment.reserving_category == "term" and segment.deterministic_exclusion:
@@ -123,6 +124,10 @@ class SegmentBasis:
     gross_net_premium_reserve: float | None = None
     gross_due_and_deferred_premium: float | None = None
     gross_additional_standard_projection_amount: float | None = None
+
+    @property
+    def facts(self) -> StandardFacts:
+        return STANDARDS[self.standard]
 
     @property
     def last_yield_month(self) -> int:

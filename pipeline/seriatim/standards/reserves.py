@@ -25,6 +25,7 @@ from seriatim_kernels.reserves.scenario_reserves import (
     scenario_reserves,
     tail_weights,
 )
+from seriatim_kernels.reserves.standards import STANDARDS, StandardFacts
 
 COLLAR = 0.02  # VM-20 section 7.D.3
 
@@ -42,6 +43,10 @@ class SegmentReserve:
     """On the valuation date."""
     scenario_reserves: Floats
     pimr: float = 0.0
+
+    @property
+    def facts(self) -> StandardFacts:
+        return STANDARDS[self.standard]
 
     @property
     def assets(self) -> float:

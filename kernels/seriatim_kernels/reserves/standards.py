@@ -1,0 +1,53 @@
+"""The facts in which the reserve standards differ, as one table.
+
+Code that depends on a segment's standard reads its row here, and never tests its name. What a standard does
+with its stochastic reserve is in its own module of `seriatim.standards`.
+"""
+
+from dataclasses import dataclass
+
+from seriatim_kernels.dsl.product import Standard
+
+
+@dataclass(frozen=True)
+class StandardFacts:
+    title: str
+    holds_assets: bool = True
+    """Whether assets are rolled forward. Without them, a scenario's reserve is a present value."""
+    discount_multiple: float | None = None
+    """The multiple of the 1-year Treasury yield that discounts a deficiency, instead of the earned rate."""
+    cash_value_floor: bool = False
+    """Whether a scenario's reserve is at least the cash value. Otherwise its assets are at least zero."""
+    improvement_limit: int | None = None
+    """The most years after the valuation date for which mortality may improve."""
+    insures_lives: bool = False
+    """Whether it is for life insurance, whose mortality margin must raise mortality."""
+    has_deterministic_reserve: bool = False
+    capital_level: float | None = None
+    """The level of the CTE on which risk-based capital is based."""
+    filed_figure: str | None = None
+    """The name of the reserve that is filed."""
+    filing_key: str | None = None
+    """The key by which a segment asks for that reserve."""
+
+
+STANDARDS: dict[Standard, StandardFacts] = {
+    "vm20": StandardFacts(
+        "VM-20",
+        discount_multiple=1.05,  # section 7.H.4
+        improvement_limit=20,  # section 9.C.7.f
+        insures_lives=True,
+        has_deterministic_reserve=True,  # section 4
+        filed_figure="minimum_reserve",  # section 2.A
+        filing_key="reserving_category",
+    ),
+    "vm21": StandardFacts(
+        "VM-21",
+        cash_value_floor=True,  # section 4.B.1
+        capital_level=0.98,
+        filed_figure="aggregate_reserve",  # section 3.A
+        filing_key="additional_standard_projection_amount",
+    ),
+    "vm22": StandardFacts("VM-22", cash_value_floor=True),  # section 4.B.1
+    "pv": StandardFacts("Present value", holds_assets=False),
+}
