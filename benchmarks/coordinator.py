@@ -19,8 +19,8 @@ import psutil
 
 import seriatim
 from seriatim.benchmark.workloads import WORKLOADS, valuation_of
-from seriatim.execution.crew import MOST_IN_FLIGHT
-from seriatim.projection.chunks import MOST_ROWS, chunk_count, seconds_for
+from seriatim.projection.chunks import CELLS_PER_ROW, MOST_ROWS, SECONDS_PER_CELL, chunk_count
+from seriatim.runtime.executor import MOST_IN_FLIGHT
 from simulated_cluster import Cluster, alike, simulated_cluster
 
 SCENARIOS, YEARS = 1000, 10
@@ -68,7 +68,7 @@ class Model:
         return policies * CELLS_A_POLICY * self.cell
 
     def chunks(self, policies: int, cores: int) -> int:
-        guess = seconds_for(policies, policies * CELLS_A_POLICY)
+        guess = policies * (CELLS_A_POLICY + CELLS_PER_ROW) * SECONDS_PER_CELL
         chunks = chunk_count(guess, self.totals_bytes, cores, math.inf)
         return chunks * math.ceil(policies / chunks / MOST_ROWS)
 

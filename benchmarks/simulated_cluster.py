@@ -8,7 +8,6 @@ import contextlib
 import functools
 import logging
 import multiprocessing
-import pickle
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -25,7 +24,7 @@ import psutil
 
 import seriatim
 from seriatim.benchmark.workloads import WORKLOADS, valuation_of
-from seriatim.projection.passes import CheckpointJob
+from seriatim.projection.passes import ChunkJob
 from seriatim.projection.totals import put_seal
 
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
@@ -48,24 +47,24 @@ def alike(rows: int, scenarios: int, years: int, folder: Path) -> seriatim.Valua
     return valuation
 
 
-def simulation(seconds: c_double) -> Callable[[CheckpointJob, bytes], bytes]:
-    """To stand in for `CheckpointJob.__call__`, on chunks of one row of `alike`."""
-    project, first = CheckpointJob.__call__, {}
+def simulation(seconds: c_double) -> Callable[[ChunkJob, Any], tuple[bytes, bytes]]:
+    """Return a stand-in for `ChunkJob.run`, for chunks of one row of `alike`."""
+    project, first = ChunkJob.run, {}
     # One thread sleeps for all in turn: a thousand that woke together would do nothing but fight for the GIL.
     sleeper = ThreadPoolExecutor(1)
 
-    def checkpoint(input_hash: bytes, due: float) -> bytes:
+    def checkpoint(input_hash: bytes, due: float) -> tuple[bytes, bytes]:
         time.sleep(max(due - time.monotonic(), 0))
-        first_hash, original = first["chunk"]
+        first_hash, (original, policies) = first["chunk"]
         content = bytearray(original)
         content[-FOOTER_BYTES:] = content[-FOOTER_BYTES:].replace(first_hash, input_hash)
         put_seal(memoryview(content))
-        return bytes(content)
+        return bytes(content), policies
 
-    def simulate(job: CheckpointJob, task: bytes) -> bytes:
-        input_hash = pickle.loads(task)[0].input_hash.encode()
+    def simulate(job: ChunkJob, payload: Any) -> tuple[bytes, bytes]:
+        input_hash = payload[0].input_hash.encode()
         if not first:
-            first["chunk"] = input_hash, project(job, task)
+            first["chunk"] = input_hash, project(job, payload)
         return sleeper.submit(checkpoint, input_hash, time.monotonic() + seconds.value).result()
 
     return simulate
@@ -106,7 +105,7 @@ async def _schedule(addresses: Any) -> None:
 
 
 async def _work(address: str, workers: int, threads: int, seconds: c_double) -> None:
-    CheckpointJob.__call__ = simulation(seconds)
+    ChunkJob.run = simulation(seconds)
     # So many workers in one process would spend it on watching themselves.
     dask.config.set({f"distributed.admin.{watch}.interval": "10s" for watch in ("tick", "system-monitor")})
     for _ in range(workers):

@@ -1,11 +1,13 @@
 """Shared with the tests of the run folder."""
 
 import logging
+from collections import Counter
 
 import pytest
 
 import seriatim
 from cluster.rig import CHUNK_ROWS, Events, Processes, write_block
+from seriatim.projection.passes import ChunkJob
 
 
 @pytest.fixture(scope="session")
@@ -48,3 +50,21 @@ def events():
 def processes(tmp_path):
     with Processes(tmp_path) as processes:
         yield processes
+
+
+@pytest.fixture
+def before_chunk(monkeypatch):
+    """Has workers in this process call `action(chunk index, try)` first. Gives the tries by chunk."""
+
+    def install(action):
+        tries, read = Counter(), ChunkJob.read
+
+        def patched(job, chunk, sent):
+            tries[chunk.index] += 1
+            action(chunk.index, tries[chunk.index])
+            return read(job, chunk, sent)
+
+        monkeypatch.setattr(ChunkJob, "read", patched)
+        return tries
+
+    return install

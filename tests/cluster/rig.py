@@ -130,10 +130,13 @@ class Command:
         assert len(self.named(event)) >= count, self.lines
 
     def end(self):
-        """Its status, and whatever it wrote to standard error other than events."""
+        """Its status, and its errors and warnings, other than those about a try or a worker."""
         status = self.process.wait(600)
         self._reader.join()
-        return status, "".join(line for line in self.lines if not line.startswith("{"))
+        events = [json.loads(line) for line in self.lines]
+        assert len({event["run_id"] for event in events}) <= 1
+        said = (each for each in events if each["level"] != "info" and not each.keys() & {"tries", "worker"})
+        return status, "\n".join(event["event"] for event in said)
 
 
 class Processes(contextlib.ExitStack):

@@ -34,7 +34,7 @@ def test_workers_are_killed_frozen_and_thawed(processes, value, events, digest):
     events.at("chunk computed", 8, lambda: frozen.send_signal(signal.SIGSTOP))
     run = value(scheduler=processes.address, patience=PATIENCE, chunk_rows=3)
     assert run.digest == digest
-    assert "has been silent for 4 s" in events.warnings or "did not finish it" in events.warnings
+    assert "did not finish it" in events.warnings or "did not send its result" in events.warnings
     assert max(event.tries for event in events.named("chunk computed")) > 1
 
     frozen.send_signal(signal.SIGCONT)
@@ -54,8 +54,8 @@ def test_the_only_worker_is_killed_and_another_joins_late(processes, value, even
     [
         ("scheduler", signal.SIGKILL, "The connection to the Dask scheduler was lost."),
         ("scheduler", signal.SIGSTOP, "The Dask scheduler has not answered for 4 s."),
-        pytest.param("worker", signal.SIGKILL, "No Dask worker has been able to", marks=full_only),
-        pytest.param("worker", signal.SIGSTOP, "No Dask worker has been able to", marks=full_only),
+        pytest.param("worker", signal.SIGKILL, "The Dask cluster has had no worker", marks=full_only),
+        pytest.param("worker", signal.SIGSTOP, "Chunk ", marks=full_only),
     ],
 )
 def test_a_run_that_cannot_go_on_says_so_and_resumes(
@@ -86,7 +86,7 @@ def test_the_client_is_stopped_and_resumes(fault, processes, valuation, out, val
     command.process.send_signal(fault)
     ending = command.end()
     if fault != signal.SIGKILL:
-        assert ending == (130, "\nInterrupted. The same command resumes.\n")
+        assert ending == (130, "Interrupted. The same command resumes.")
         assert not list(tmp_path.glob("seriatim-*"))
     assert not (out / "summary.json").exists()
 
@@ -153,7 +153,7 @@ def test_ctrl_c_at_any_moment_is_quiet(seed, processes, tmp_path, out):
     command = processes.value(write_block(tmp_path / "long", 20_000), out)
     time.sleep(0.5 + random.Random(seed).uniform(0, 5))
     command.process.send_signal(signal.SIGINT)
-    assert command.end() == (130, "\nInterrupted. The same command resumes.\n")
+    assert command.end() == (130, "Interrupted. The same command resumes.")
 
 
 @full_only

@@ -1,33 +1,21 @@
 """More chunks, threads and scenarios than a client's pool or a worker's memory might allow."""
 
-import asyncio
-from functools import partial
-
 import polars as pl
-from seriatim.execution.crew import Crew
 
 from cluster.gathering import THREADS, Gathering
 from cluster.rig import FULL, local_cluster
 from seriatim.projection.model import Model
-from seriatim.runtime.cluster import connect
+from seriatim.runtime.executor import Executor
 
 
 def test_a_thousand_threads_all_work_at_once():
-    delivered = []
-
-    async def work(crew, n):
-        return await crew.run(f"Task {n}", lambda: b"%d" % n, 1, lambda result: asyncio.sleep(0, int(result)))
-
-    async def deliver(done):
-        delivered.append((done.result, done.tries))
-
-    async def main():
-        async with connect(cluster) as client:
-            crew = Crew(client, Gathering(), lambda worker: worker.threads, patience=120, transfers=32)
-            await crew.map(partial(work, crew), range(THREADS), deliver)
+    async def gather(executor):
+        async with executor.map(Gathering(), range(THREADS)) as results:
+            return [(done.result, done.tries) async for done in results]
 
     with local_cluster(10, THREADS // 10) as cluster:
-        asyncio.run(main())
+        executor = Executor(scheduler=cluster, patience=120)
+        delivered = executor.run(gather(executor))
     assert delivered == [(n, 1) for n in range(THREADS)]
 
 
@@ -39,7 +27,9 @@ def test_more_chunks_than_the_client_has_connections(value, valuation, monkeypat
 
     # The policies are alike, so one projection serves for all, and the time goes to what is being tested.
     totals, first = Model.totals, {}
-    monkeypatch.setattr(Model, "totals", lambda *given: first or first.update(totals(*given)) or first)
+    monkeypatch.setattr(
+        Model, "totals", lambda *given, **named: first or first.update(totals(*given, **named)) or first
+    )
     run = value(chunk_rows=1)
     assert run.chunks == {"total": count, "computed": count, "reused": 0}
     assert run.digest == in_one_go.digest

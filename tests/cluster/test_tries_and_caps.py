@@ -1,11 +1,11 @@
 """Retries, deadlines and caps, seen from inside the workers."""
 
 import asyncio
+import re
 import subprocess
 import sys
 import threading
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,25 +14,7 @@ from distributed import get_worker
 import seriatim
 from cluster.rig import CHUNKS, Command, local_cluster, until
 from seriatim import InputError, RunError
-from seriatim.projection.passes import PHASES, CheckpointJob
-
-
-@pytest.fixture
-def before_chunk(monkeypatch):
-    """Has workers in this process call `action(chunk index, try)` first. Gives the tries by chunk."""
-
-    def install(action):
-        tries, cells = Counter(), CheckpointJob.cells
-
-        def patched(job, chunk):
-            tries[chunk.index] += 1
-            action(chunk.index, tries[chunk.index])
-            return cells(job, chunk)
-
-        monkeypatch.setattr(CheckpointJob, "cells", patched)
-        return tries
-
-    return install
+from seriatim.projection.passes import PHASES
 
 
 def fail(error):
@@ -88,14 +70,14 @@ def test_a_hung_chunk_is_tried_again(before_chunk, value, events, digest):
 def test_a_chunk_that_always_hangs_ends_the_command(processes, valuation, out):
     hanging = (
         "import threading; from seriatim.projection.passes import ChunkJob; from seriatim.cli import main; "
-        "ChunkJob.cells = lambda *_: threading.Event().wait(); main()"
+        "ChunkJob.read = lambda *_: threading.Event().wait(); main()"
     )
     arguments = "value", valuation, "--out", out, "--workers", 1, "--patience", 2, "--log", "json"
     status, said = Command(
         processes.start(sys.executable, "-c", hanging, *arguments, stderr=subprocess.PIPE)
     ).end()
     assert status == 1
-    assert said.startswith("No Dask worker has been able to take work for 2 s. The last trouble: Chunk 0 ")
+    assert re.match(r"Chunk 0 .* failed 4 times; the last time, worker .* did not finish it in", said)
 
 
 @pytest.fixture
@@ -136,7 +118,7 @@ def test_cancelled_runs_leave_no_lease_or_task(before_chunk, valuation, events):
     async def main():
         shared = {"scheduler": cluster, "semaphore": "close", "max_concurrency": 2, "progress": False}
         runs = [asyncio.create_task(seriatim.value_async(valuation, chunk_rows=10, **shared)) for _ in "ab"]
-        await asyncio.to_thread(until, lambda: tries.total() == 2 and len(events.named("worker ready")) == 2)
+        await asyncio.to_thread(until, lambda: tries.total() == 2 and len(events.named("run planned")) == 2)
         for run in runs:
             run.cancel()
         await asyncio.wait(runs)

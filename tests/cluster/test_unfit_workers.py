@@ -7,7 +7,7 @@ import pytest
 import seriatim
 from cluster.rig import WITHOUT_SERIATIM, contents, until
 from seriatim import InputError, RunError
-from seriatim.execution import cluster
+from seriatim.runtime import cluster
 
 
 def test_each_kind_of_unfit_worker(processes, tmp_path, valuation, out, value, events, digest):
@@ -24,7 +24,9 @@ def test_each_kind_of_unfit_worker(processes, tmp_path, valuation, out, value, e
     with pytest.raises(RunError) as refusal:
         value(**again)
     assert refusal.match(r"Worker tcp://127.0.0.1:\d+ lacks a package .* Install seriatim there")
-    assert refusal.match(r"Worker tcp://127.0.0.1:\d+ has seriatim 0.0.1 \(here: .*\). Install the same")
+    assert refusal.match(
+        r"Worker tcp://127.0.0.1:\d+ has seriatim 0.0.1 \(the client has .*\). Install the same"
+    )
     assert contents(out) == finished
 
     processes.worker("--memory-limit", "2GB")
