@@ -10,7 +10,7 @@ from seriatim.projection.chunks import Chunk
 from seriatim.projection.passes import ChunkResult, Pass, describe_chunk
 from seriatim.projection.totals import TotalsByBasis, add_bases_into, from_parquet, labels_of
 from seriatim.runs.folder import Folder
-from seriatim.runs.manifest import sha256
+from seriatim.runs.schema import sha256
 from seriatim.runtime.concurrency import ordered_map, to_daemon_thread
 from seriatim.runtime.executor import fetches_at_once
 from seriatim_kernels.ir.measures import MEASURES

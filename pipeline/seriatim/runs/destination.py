@@ -34,8 +34,10 @@ from seriatim.runs.folder import (
     is_draft,
     locked,
 )
-from seriatim.runs.manifest import FORMAT, Manifest, as_json, parse_manifest, sha256
-from seriatim.runs.run import Run, open_record, open_run
+from seriatim.runs.manifest import differences, parse_manifest
+from seriatim.runs.record import open_record
+from seriatim.runs.run import Run, open_run
+from seriatim.runs.schema import FORMAT, Manifest, sha256, to_json
 from seriatim.runtime.concurrency import to_daemon_thread
 
 _ALWAYS_WRITTEN = (MANIFEST, SUMMARY, RESERVES, TOTALS, BASIS, MORTALITY, SCENARIOS)
@@ -88,7 +90,7 @@ class Destination:
             return None
         if wanted.identity != self._earlier.identity:
             raise InputError(
-                f"{self.folder} holds a run that differs in {', '.join(wanted.differences(self._earlier))}. "
+                f"{self.folder} holds a run that differs in {', '.join(differences(wanted, self._earlier))}. "
                 "Choose another folder, or give --overwrite to replace it, which keeps the checkpoints that "
                 "are still valid."
             )
@@ -130,7 +132,7 @@ class Destination:
             self.working.write(name, content)
             run.manifest.files[name] = sha256(content)
         self.working.write(MANIFEST, manifest := run.manifest.to_json())
-        self.working.write(SUMMARY, as_json(run.summary() | {"manifest_sha256": sha256(manifest)}))
+        self.working.write(SUMMARY, to_json(run.summary() | {"manifest_sha256": sha256(manifest)}))
         _publish(self.folder)
         run.record.folder = self.folder
 
@@ -183,7 +185,7 @@ def _if_whole(folder: Folder, wanted: Manifest) -> Run | None:
     try:
         record, summary = open_record(folder)
         files = record.manifest.files
-        if as_json(record.manifest.settings) != as_json(wanted.settings) or any(
+        if to_json(record.manifest.settings) != to_json(wanted.settings) or any(
             sha256(content or b"") != expected
             for content, expected in zip(folder.read_each(list(files)), files.values(), strict=True)
         ):
@@ -196,7 +198,7 @@ def _if_whole(folder: Folder, wanted: Manifest) -> Run | None:
     run = replace(run, chunks={"total": total, "computed": 0, "reused": total})
     if summary | {"chunks": run.chunks} != Run.reserved(record.manifest, record, run.chunks).summary():
         return None
-    folder.write(SUMMARY, as_json(json.loads(folder.read(SUMMARY) or b"") | {"chunks": run.chunks}))
+    folder.write(SUMMARY, to_json(json.loads(folder.read(SUMMARY) or b"") | {"chunks": run.chunks}))
     return run
 
 

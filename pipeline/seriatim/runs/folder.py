@@ -45,6 +45,10 @@ CHECKPOINT = re.compile(r"chunks/chunk_\d{6,}\.parquet")
 _CLUTTER = re.compile(r"\.DS_Store|Thumbs\.db|desktop\.ini|\._.*|\.~lock\..*#|~\$.*")
 
 
+def inforce_copy(position: int) -> str:
+    return f"inputs/inforce_{position:06d}.parquet"
+
+
 def is_draft(name: str) -> bool:
     return bool(DRAFT.fullmatch(name.rpartition("/")[2]))
 

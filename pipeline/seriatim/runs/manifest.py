@@ -1,187 +1,75 @@
-"""manifest.json: what a run was made from, how it was cut, and the hash of each file that it wrote."""
+"""Making the manifest of a new run, reading a stored one, and saying how two of them differ."""
 
-import hashlib
 import json
 import os
-from dataclasses import asdict, dataclass, field, is_dataclass
+from collections.abc import Mapping
 from itertools import product
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter
+from numpy.typing import ArrayLike
 
 from seriatim.errors import InputError, RunError
 from seriatim.inputs.basis import product_labels
 from seriatim.inputs.block import Block, defaults_used, unread_columns
 from seriatim.inputs.provenance import INFORCE, SETTINGS
-from seriatim.inputs.segments import SegmentBasis
+from seriatim.inputs.scenarios import Scenarios
 from seriatim.io import storage
-from seriatim.projection.chunks import Chunk
 from seriatim.runs.folder import MANIFEST, Folder
+from seriatim.runs.migration import upgrade_manifest
+from seriatim.runs.schema import (
+    FORMAT,
+    FORMAT_VERSION,
+    StoredInforceFile,
+    StoredProduct,
+    StoredSegment,
+    sha256,
+    to_json,
+)
+from seriatim.runs.schema import Manifest as Manifest
 from seriatim.runtime.environment import environment
 
-FORMAT, FORMAT_VERSION = "seriatim-run", 2
-
 METHOD_VERSION = 2
-"""Of the methods by which reserves follow from cash flows. `verifying.METHOD_CHANGES` lists each change."""
+"""This numbers the methods by which reserves follow from cash flows. corrections.py lists each change."""
 
-SCENARIO_SETS = ("scenarios", "deterministic_scenarios")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Manifest:
-    format: str = FORMAT
-    format_version: int = FORMAT_VERSION
-    method_version: int = 1
-    identity: str
-    """Changes with any input, setting or formula."""
-    projection: str
-    """The part of the identity that every checkpoint depends on."""
-    detail: bool
-    policies: int
-    scenarios: int
-    cells: int
-    settings: dict[str, Any]
-    segments: dict[str, SegmentBasis]
-    inputs: list[dict[str, str]]
-    products: dict[str, dict[str, str]]
-    environment: dict[str, str]
-    control_totals: dict[str, dict[str, int | float]]
-    cut_short: dict[str, dict[str, int | float]]
-    """The control totals of the rows whose cover outlasts the projection."""
-    defaults_used: dict[str, dict[str, bool | float | str]]
-    unread_columns: list[str]
-    notes: list[str]
-    execution: dict[str, int]
-    chunks: list[Chunk]
-    files: dict[str, str] = field(default_factory=dict)
-    """Empty until the run has finished."""
-    policy_digest: str = ""
-    """Of the rows of policy_reserves.parquet, in any order."""
-    left_out: dict[str, int | float] = field(default_factory=dict)
-    """The control totals of the rows that `where` left out."""
-    illustrative: list[str] = field(default_factory=list)
-    """The sets of scenarios whose values showed that they are not the NAIC's."""
-
-    @property
-    def generated(self) -> list[str]:
-        """The sets of scenarios that are illustrative, by their values or by their settings."""
-        return self.illustrative or [
-            key for key in SCENARIO_SETS if "generator" in (self.settings[key] or {})
-        ]
-
-    def to_json(self) -> bytes:
-        return as_json(self)
-
-    def differences(self, other: "Manifest") -> list[str]:
-        """In a user's words, what another run has that is not as in this one."""
-        ours, theirs = self._ingredients(), other._ingredients()
-        return [name for name in ours | theirs if ours.get(name) != theirs.get(name)] or ["assumptions"]
-
-    def _ingredients(self) -> dict[str, Any]:
-        hashes: dict[str, list[str]] = {}
-        for file in self.inputs:
-            hashes.setdefault(file["role"], []).append(file["sha256"])
-        hashes.pop(SETTINGS, None)
-        settings = json.loads(as_json(self.settings))
-        for scenarios, key in product(SCENARIO_SETS, ("path", "curve")):
-            (settings[scenarios] or {}).pop(key, None)  # a file that has only moved is the same file
-        return {
-            **{f"the contents of {role}": found for role, found in hashes.items()},
-            **{
-                f"the settings for {key}": value
-                for key, value in settings.items()
-                if key not in ("mortality_tables", "age_tables")
-            },
-            "the settings for segments": self.segments,
-            "the detail option": self.detail,
-            "product code": {name: code["sha256"] for name, code in self.products.items()},
-            "the version of seriatim": self.environment["code"],
-        }
+_PLAIN_SETTINGS = {
+    "valuation_date",
+    "new_business",
+    "projection_years",
+    "policy_reserves",
+    "close_tables",
+    "where",
+    "columns",
+    "codes",
+    "percent_columns",
+    "keep_columns",
+}
 
 
 def describe(block: Block, projection: str, detail: bool) -> Manifest:
-    """Return the manifest of a run of this block, as yet without its chunks."""
-    valuation, basis = block.valuation, block.basis
-    inputs = [
-        {"role": file.role, "location": storage.redact(file.location), "sha256": file.sha256}
-        for file in block.files
-    ]
-    for file, extract in zip(
-        [file for file in inputs if file["role"] == INFORCE], block.extracts, strict=True
-    ):
-        file["location"] = file["location"] if extract.part.origin else "frame"
-    inputs += [_array("mortality_tables", name, rates) for name, rates in block.rates.items()]
-    for role, scenarios in zip(SCENARIO_SETS, (block.scenarios, block.deterministic_scenarios), strict=True):
-        arrays = {"ids": scenarios.ids, **scenarios.series} if scenarios else {}
-        inputs += [_array(role, name, values) for name, values in arrays.items()]
-    labels, used = product_labels(basis.products), sorted({i for _, i in block.survey.plans})
-    segments = {name: asdict(segment) for name, segment in block.segments.items()}
-    hashes = [file["sha256"] for file in inputs if file["role"] != SETTINGS]
-    readers = [
-        (extract.names, extract.codes, asdict(extract.reader) | {"file": ""}) for extract in block.extracts
-    ]
-    outputs, deterministic = [detail, valuation.policy_reserves], valuation.deterministic_scenarios
-    rows_kept = [valuation.where, valuation.keep_columns, block.left_out]
+    """Return the manifest of a run of this block, as yet without chunks or files.
+
+    `projection` is the identity of the block's model.
+    """
+    inputs, products = _inputs(block), block.basis.products
+    labels, used = product_labels(products), sorted({position for _, position in block.survey.plans})
     return Manifest(
         method_version=METHOD_VERSION,
-        identity=sha256(
-            as_json(
-                [
-                    projection,
-                    METHOD_VERSION,
-                    outputs,
-                    segments,
-                    hashes,
-                    readers,
-                    valuation.format.model_dump(),
-                    rows_kept,
-                ]
-            )
-        ),
+        identity=_identity(block, projection, detail, inputs),
         projection=projection,
         detail=detail,
         policies=block.survey.rows,
         scenarios=len(block.scenarios.ids),
         cells=0,
-        settings={
-            **valuation.model_dump(
-                mode="json",
-                include={
-                    "valuation_date",
-                    "new_business",
-                    "projection_years",
-                    "policy_reserves",
-                    "close_tables",
-                    "where",
-                    "columns",
-                    "codes",
-                    "percent_columns",
-                    "keep_columns",
-                },
-            ),
-            "format": valuation.format.model_dump(mode="json", exclude_defaults=True),
-            "scenarios": valuation.scenarios.describe(),
-            "deterministic_scenarios": deterministic and deterministic.describe(),
-            "mortality_tables": _sources(valuation.mortality_tables),
-            "age_tables": _sources(valuation.age_tables),
-            "plans": {
-                plan.name: {
-                    "product": None if plan.product is None else labels[plan.product],
-                    "segment": plan.segment,
-                }
-                | plan.values
-                for plan in basis.plans
-            },
-        },
+        settings=_settings(block),
         segments=block.segments,
         inputs=inputs,
         products={
-            labels[i]: {
-                "sha256": sha256(as_json(basis.products[i])),
-                "source": block.catalogue.sources[i],
+            labels[position]: {
+                "sha256": sha256(to_json(StoredProduct.of(products[position]))),
+                "source": block.catalogue.sources[position],
             }
-            for i in used
+            for position in used
         },
         environment=environment(),
         control_totals=block.survey.control_totals(),
@@ -190,53 +78,115 @@ def describe(block: Block, projection: str, detail: bool) -> Manifest:
         defaults_used=defaults_used(block),
         unread_columns=unread_columns(block),
         notes=block.notes,
-        illustrative=[key for key in SCENARIO_SETS if (found := getattr(block, key)) and found.illustrative],
+        illustrative=[key for key, scenarios in _scenario_sets(block).items() if scenarios.illustrative],
         execution={},
         chunks=[],
+        files={},
+        policy_digest="",
     )
 
 
 def parse_manifest(content: bytes, folder: Folder) -> Manifest | None:
-    """None if it is some other program's file of that name."""
+    """Return the manifest, of any format so far, or None if it is another program's file of that name."""
     if FORMAT.encode() not in content:
         return None
     try:
-        fields = json.loads(content)
-        if fields["format_version"] > FORMAT_VERSION:
+        stored = json.loads(content)
+        if stored["format_version"] > FORMAT_VERSION:
             raise InputError(f"{folder} was written by a later release of seriatim. Upgrade to open it.")
-        if fields["format_version"] == 1:
-            for chunk in fields["chunks"]:
-                chunk["spans"] = [[chunk["part"], chunk["offset"], chunk["rows"]]]
-        return TypeAdapter(Manifest).validate_python(fields)
-    except (ValueError, KeyError, TypeError) as error:
+        return Manifest.from_json(upgrade_manifest(stored))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise RunError(f"{folder}/{MANIFEST} is damaged: {str(error).splitlines()[0]}") from None
 
 
-def as_json(value: object) -> bytes:
-    return json.dumps(value, indent=1, default=_plain).encode() + b"\n"
+def differences(one: Manifest, other: Manifest) -> list[str]:
+    """Return, in a user's words, what differs between the inputs of two runs."""
+    ours, theirs = _comparable(one), _comparable(other)
+    return [name for name in ours | theirs if ours.get(name) != theirs.get(name)] or ["assumptions"]
 
 
-def sha256(content: bytes | memoryview) -> str:
-    return hashlib.sha256(content).hexdigest()
+def _comparable(manifest: Manifest) -> dict[str, Any]:
+    """Return what a run was made from, without its locations, as a file that has moved is the same file."""
+    hashes: dict[str, list[str]] = {}
+    for file in manifest.inputs:
+        if file["role"] != SETTINGS:
+            hashes.setdefault(file["role"], []).append(file["sha256"])
+    settings = json.loads(to_json(manifest.settings))
+    del settings["mortality_tables"], settings["age_tables"]
+    for scenario_set, key in product(("scenarios", "deterministic_scenarios"), ("path", "curve")):
+        (settings[scenario_set] or {}).pop(key, None)
+    return {
+        **{f"the contents of {role}": found for role, found in hashes.items()},
+        **{f"the settings for {key}": value for key, value in settings.items()},
+        "the settings for segments": manifest.segments,
+        "the detail option": manifest.detail,
+        "product code": {name: code["sha256"] for name, code in manifest.products.items()},
+        "the version of seriatim": manifest.environment["code"],
+    }
 
 
-def _plain(value: Any) -> object:
-    """`asdict` would first copy everything inside a dataclass."""
-    return (
-        {name: getattr(value, name) for name in value.__dataclass_fields__}
-        if is_dataclass(type(value))
-        else str(value)
-    )
+def _identity(block: Block, projection: str, detail: bool, inputs: list[dict[str, str]]) -> str:
+    """Return a hash of all that decides the run's results. Where its files are is no part of that."""
+    valuation, files = block.valuation, map(StoredInforceFile.of, block.extracts)
+    reading = {"names", "codes", "kinds", "decimal", "date_order", "two_digit_years_from", "dates_from_1904"}
+    ingredients = [
+        [projection, METHOD_VERSION, detail, valuation.policy_reserves],
+        {name: StoredSegment.of(segment) for name, segment in block.segments.items()},
+        [file["sha256"] for file in inputs if file["role"] != SETTINGS],
+        [file.model_dump(include=reading) for file in files],
+        [valuation.format.model_dump(), valuation.where, valuation.keep_columns, block.left_out],
+    ]
+    return sha256(to_json(ingredients))
 
 
-def _sources(tables: dict[str, Any]) -> dict[str, str]:
+def _inputs(block: Block) -> list[dict[str, str]]:
+    """Return the hash of each input file, and of each table and series, which may have had no file."""
+    inputs = [
+        {"role": file.role, "location": storage.redact(file.location), "sha256": file.sha256}
+        for file in block.files
+    ]
+    inforce = [file for file in inputs if file["role"] == INFORCE]
+    for file, extract in zip(inforce, block.extracts, strict=True):
+        if extract.part.origin is None:
+            file["location"] = "frame"
+
+    arrays: dict[str, Mapping[str, ArrayLike]] = {"mortality_tables": block.rates}
+    arrays |= {role: {"ids": each.ids, **each.series} for role, each in _scenario_sets(block).items()}
+    for role, named in arrays.items():
+        for name, values in named.items():
+            digest = sha256(np.ascontiguousarray(values, "<f8").data)
+            inputs.append({"role": role, "location": f"{name}, as used", "sha256": digest})
+    return inputs
+
+
+def _settings(block: Block) -> dict[str, Any]:
+    """Return the settings under the keys of the valuation file, with no credentials or frames."""
+    valuation, labels = block.valuation, product_labels(block.basis.products)
+    deterministic = valuation.deterministic_scenarios
+    return valuation.model_dump(mode="json", include=_PLAIN_SETTINGS) | {
+        "format": valuation.format.model_dump(mode="json", exclude_defaults=True),
+        "scenarios": valuation.scenarios.describe(),
+        "deterministic_scenarios": deterministic and deterministic.describe(),
+        "mortality_tables": _table_sources(valuation.mortality_tables),
+        "age_tables": _table_sources(valuation.age_tables),
+        "plans": {
+            plan.name: {
+                "product": None if plan.product is None else labels[plan.product],
+                "segment": plan.segment,
+                **plan.values,
+            }
+            for plan in block.basis.plans
+        },
+    }
+
+
+def _scenario_sets(block: Block) -> dict[str, Scenarios]:
+    sets = {"scenarios": block.scenarios, "deterministic_scenarios": block.deterministic_scenarios}
+    return {key: scenarios for key, scenarios in sets.items() if scenarios}
+
+
+def _table_sources(tables: Mapping[str, Any]) -> dict[str, str]:
     return {
         name: storage.redact(str(source)) if isinstance(source, str | int | os.PathLike) else "frame"
         for name, source in tables.items()
     }
-
-
-def _array(role: str, name: str, values: Any) -> dict[str, str]:
-    """Values as they were used, which covers frames, SOA tables and generated scenarios."""
-    content = np.ascontiguousarray(values, "<f8").data
-    return {"role": role, "location": f"{name}, as used", "sha256": sha256(content)}

@@ -1,6 +1,5 @@
 """A finished run: its reserves, and what can be asked of it without projecting again."""
 
-import json
 import math
 import warnings
 from collections.abc import Mapping
@@ -16,9 +15,9 @@ from seriatim.errors import InputError, RunError, suggestion
 from seriatim.inputs.valuation import Segment, problems_in
 from seriatim.io import storage
 from seriatim.projection.totals import Totals, totals_hash
-from seriatim.runs.folder import CASHFLOWS, MANIFEST, POLICY_RESERVES, RESERVES, SUMMARY, Folder
-from seriatim.runs.manifest import Manifest, as_json, parse_manifest, sha256
-from seriatim.runs.record import Record
+from seriatim.runs.folder import CASHFLOWS, POLICY_RESERVES, RESERVES, SUMMARY, Folder
+from seriatim.runs.record import Record, open_record
+from seriatim.runs.schema import Manifest, sha256, to_json
 from seriatim.runs.text import collar_warning, filing_lines, run_text
 from seriatim.standards.figures import Figures, SegmentFigures, filing_problems
 from seriatim.standards.filing import net_and_gross
@@ -70,9 +69,9 @@ class Run:
         digest = digest_of(self.manifest.segments, self.segments, record.totals, record.scenarios)
         if self.gross or self.filed.totals():
             figures = [[each.summary() for each in basis.segments.values()] for basis in bases]
-            digest = sha256(as_json([digest, figures, totals_hash(record.filed_totals)]))
+            digest = sha256(to_json([digest, figures, totals_hash(record.filed_totals)]))
         policies = self.manifest.policy_digest
-        return sha256(as_json([digest, policies])) if policies else digest
+        return sha256(to_json([digest, policies])) if policies else digest
 
     def allocated(self, policy_digest: str) -> "Run":
         """With its reserves by policy, which have this digest."""
@@ -174,12 +173,13 @@ class Run:
         return {
             **self.filed.summary(),
             **({"gross": self.gross.summary()} if self.gross else {}),
-            "illustrative": bool(self.manifest.generated),
+            "illustrative": bool(self.manifest.illustrative),
             "policies": self.manifest.policies,
             "scenarios": self.manifest.scenarios,
             "digest": self.digest,
             "segments": segments,
             "chunks": self.chunks,
+            "defaults_used": self.manifest.defaults_used,
         }
 
     def tables(self, totals: Totals) -> dict[str, pl.DataFrame]:
@@ -229,29 +229,3 @@ def recorded_run(record: Record, summary: dict[str, Any]) -> Run:
     if not agrees:
         raise RunError(f"{record.folder}/{SUMMARY} does not agree with {RESERVES}.")
     return run
-
-
-def open_record(folder: Folder) -> tuple[Record, dict[str, Any]]:
-    """A finished run's files, and its summary."""
-    folder = folder.current()
-    content, summary_content = folder.read(MANIFEST), folder.read(SUMMARY)
-    if content is None and summary_content is None:
-        raise InputError(f"{folder} holds no run: it has no {MANIFEST}.")
-    if content is None:
-        raise RunError(f"{folder}/{MANIFEST} is missing.")
-    if (manifest := parse_manifest(content, folder)) is None:
-        if b'"manifest_sha256"' in (summary_content or b""):
-            raise RunError(f"{folder}/{MANIFEST} is damaged.")
-        raise InputError(f"{folder} holds no run: its {MANIFEST} is not one of ours.")
-    if summary_content is None:
-        raise RunError(
-            f"{folder} is unfinished: it has no {SUMMARY}. Give the same command again to resume it."
-        )
-    try:
-        summary = json.loads(summary_content)
-        recorded = summary.pop("manifest_sha256")
-    except (ValueError, KeyError, AttributeError, TypeError):
-        raise RunError(f"{folder}/{SUMMARY} is damaged.") from None
-    if recorded != sha256(content):
-        raise RunError(f"{folder}/{MANIFEST} differs from its hash in {SUMMARY}.")
-    return Record(folder, manifest), summary

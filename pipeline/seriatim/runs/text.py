@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from seriatim.display import table
-from seriatim.runs.manifest import Manifest
+from seriatim.runs.schema import Manifest
 from seriatim.standards.figures import EXCLUSION_LIMIT, Figures, SegmentFigures
 from seriatim.standards.reserves import SegmentReserve
 
@@ -205,6 +205,6 @@ def _remarks(manifest: Manifest, filed: Figures, cte98: Mapping[str, float]) -> 
         yield "The net premium reserve covers only the plans that have npr."
     if manifest.settings["new_business"] and filed.totals().keys() & {"minimum_reserve", "aggregate_reserve"}:
         yield "PRO FORMA: new_business admits policies that are not yet issued. A filing leaves them out."
-    if generated := manifest.generated:
+    if generated := manifest.illustrative:
         kinds = " and ".join("stochastic" if key == "scenarios" else "deterministic" for key in generated)
         yield f"ILLUSTRATIVE: the {kinds} scenarios are not the NAIC's, which a filing needs."

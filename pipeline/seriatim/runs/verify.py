@@ -43,9 +43,10 @@ from seriatim.runs.folder import (
     TOTALS,
     Folder,
 )
-from seriatim.runs.manifest import Manifest, sha256
-from seriatim.runs.record import Record
-from seriatim.runs.run import Run, open_record, recorded_run
+from seriatim.runs.migration import upgrade_file
+from seriatim.runs.record import Record, open_record
+from seriatim.runs.run import Run, recorded_run
+from seriatim.runs.schema import Manifest, sha256
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import run_sync, to_daemon_thread
 from seriatim.runtime.environment import environment
@@ -405,7 +406,8 @@ class _Audit:
                 made_from = labels.get("projection"), labels.get("input_hash")
                 if (
                     made_from != (manifest.projection, chunk.input_hash)
-                    or totals_hash(sums := from_parquet(content)) != chunk.output_hash
+                    or totals_hash(sums := from_parquet(upgrade_file(name, content, manifest)))
+                    != chunk.output_hash
                 ):
                     self.problems.append(f"{name} is not the checkpoint of chunk {chunk.index}.")
                 else:

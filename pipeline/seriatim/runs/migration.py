@@ -1,0 +1,93 @@
+"""Reading run folders of format 1, which the first release wrote.
+
+Each file is upgraded in memory, after its hash has been checked, so the folder never changes and the rest of
+the code knows only the current format. The names and values here describe the past and must stay as they
+are: none may be taken from the engine, whose defaults can move on.
+"""
+
+import io
+import json
+from typing import Any
+
+import polars as pl
+
+from seriatim.runs.folder import BASIS, CHECKPOINT, FILED_TOTALS, TOTALS
+from seriatim.runs.schema import Manifest, to_json, to_parquet
+
+Json = dict[str, Any]
+
+
+def upgrade_manifest(stored: Json) -> Json:
+    """Return the contents of manifest.json with the current keys. Its `format_version` stays as it is."""
+    if stored["format_version"] != 1:
+        return stored
+    settings = stored["settings"]
+    scenario_sets = {key: settings[key] or {} for key in ("scenarios", "deterministic_scenarios")}
+    return stored | {
+        "method_version": 1,
+        "settings": settings | {"close_tables": [], "where": None},
+        "left_out": {},
+        "illustrative": [key for key, source in scenario_sets.items() if "generator" in source],
+        "chunks": [_chunk(**chunk) for chunk in stored["chunks"]],
+    }
+
+
+def upgrade_summary(stored: Json, manifest: Manifest) -> Json:
+    """Return the contents of summary.json with the current keys."""
+    return {"defaults_used": manifest.defaults_used} | stored if manifest.format_version == 1 else stored
+
+
+def upgrade_file(name: str, content: bytes, manifest: Manifest) -> bytes:
+    """Return a file that the manifest lists, as the current format would hold it."""
+    if manifest.format_version != 1:
+        return content
+    if name == BASIS:
+        return to_json(_basis(**json.loads(content)))
+    if name in (TOTALS, FILED_TOTALS) or CHECKPOINT.fullmatch(name):
+        return to_parquet(_totals(pl.read_parquet(io.BytesIO(content))))
+    return content
+
+
+def _chunk(part: int, offset: int, **chunk: Any) -> Json:
+    """A chunk held the rows of only one file."""
+    return chunk | {"spans": [[part, offset, chunk["rows"]]]}
+
+
+def _totals(table: pl.DataFrame) -> pl.DataFrame:
+    """The basis was a prefix of the measure, unless it was the net one."""
+    prefix, measure = "^(ceded|gross)_", pl.col("measure").str
+    return table.with_columns(measure.replace(prefix, ""), basis=measure.extract(prefix).fill_null("net"))
+
+
+def _basis(basis: Json, extracts: list[Json], folder: str) -> Json:
+    return basis | {
+        "products": [_product(**product) for product in basis["products"]],
+        "plans": [_without(plan, "sound") | {"declined": []} for plan in basis["plans"]],
+        "standards": None,
+        "inforce": [_inforce_file(**extract) for extract in extracts],
+        "written_to": folder,
+    }
+
+
+def _product(steps: list[Any], inputs: dict[str, Json], **product: Any) -> Json:
+    phases = {key: product[key] for key in ("opening", "monthly", "maturity") if product[key]}
+    return product | {
+        "nodes": steps,
+        "inputs": {key: rules | {"percent_from": None, "adjustment": False} for key, rules in inputs.items()},
+        **{key: phase | {"checks": []} for key, phase in phases.items()},
+    }
+
+
+def _inforce_file(part: Json, reader: Json, **extract: Any) -> Json:
+    """A converted file kept all of its columns and rows."""
+    added = {
+        "source_columns": part["columns"],
+        "left_out": {},
+        "needs_arrow": False,
+        "dates_from_1904": False,
+    }
+    return _without(part, "separator") | _without(reader, "file") | extract | added
+
+
+def _without(stored: Json, key: str) -> Json:
+    return {name: value for name, value in stored.items() if name != key}
