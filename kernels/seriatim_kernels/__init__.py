@@ -19,7 +19,8 @@ from seriatim_kernels.dsl.inputs import (
     treasury,
     whole,
 )
-from seriatim_kernels.dsl.product import Month, Product, ProductError, State, balance
+from seriatim_kernels.dsl.product import Month, Product, ProductError
+from seriatim_kernels.dsl.state import State, balance, cash_flow, output
 
 __all__ = [
     "AgeTable",
@@ -33,6 +34,7 @@ __all__ = [
     "Table",
     "age_table",
     "balance",
+    "cash_flow",
     "choice",
     "clamp",
     "day",
@@ -42,6 +44,7 @@ __all__ = [
     "monthly",
     "monthly_growth",
     "number",
+    "output",
     "rate",
     "table",
     "treasury",

@@ -36,6 +36,7 @@ from .products import State as State
 from .products import Table as Table
 from .products import age_table as age_table
 from .products import balance as balance
+from .products import cash_flow as cash_flow
 from .products import choice as choice
 from .products import clamp as clamp
 from .products import day as day
@@ -45,6 +46,7 @@ from .products import group as group
 from .products import monthly as monthly
 from .products import monthly_growth as monthly_growth
 from .products import number as number
+from .products import output as output
 from .products import rate as rate
 from .products import table as table
 from .products import treasury as treasury

@@ -1,23 +1,48 @@
-"""Declaring a product's inputs: each is a plan key, and may be an in-force column instead."""
+"""The inputs of a product.
+
+One declaration gives an input its plan key, its in-force column, its checks and its shock. Declarations are
+attributes of a class derived from `Policy`, and events read them from their `policy` argument.
+"""
 
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NewType
+from typing import Any, Literal, NewType, get_args
 
 Table = NewType("Table", str)
-
+"""A mortality table, which an event passes to `month.q`."""
 AgeTable = NewType("AgeTable", str)
-
+"""A table of other rates by age, which an event passes to `month.at_age`."""
 Fund = NewType("Fund", str)
+"""A fund of the scenarios, which an event passes to `month.total_return`."""
 
+Cover = Literal["any", "as long", "for life"]
 
-LARGEST_AMOUNT = 1e14  # exact sums hold no single amount much above this
+PostLevelRole = Literal["level period", "shock lapse", "keep post-level profit", "post-level interest"]
+
+POST_LEVEL_ROLES: tuple[PostLevelRole, ...] = get_args(PostLevelRole)
+"""VM-20's test of the profit after the level period reads one input in each of these roles."""
+
+InputRole = Literal[
+    # The rules for a filed reserve read these.
+    "lapse rate",
+    "benefit base",
+    "lifetime income",
+    "secondary guarantee",
+    # The net premium reserve collects the guaranteed rates in place of the current ones.
+    "current premium rates",
+    "guaranteed premium rates",
+    PostLevelRole,
+]
+"""A role tells the reserves what an input is, whatever the product calls it."""
+
+LARGEST_AMOUNT = 1e14
+"""Exact sums cannot hold a single amount much above this."""
 
 
 @dataclass(frozen=True)
 class Input:
-    """One input's rules. A flag is held as 0 or 1, and a choice as the number that it stands for."""
+    """The rules of one input, as plain data. The declaring functions, such as `number`, describe them."""
 
     kind: Literal["number", "whole", "flag", "choice", "date", "table", "age table", "fund", "yield"]
     meaning: str
@@ -28,27 +53,18 @@ class Input:
     choices: dict[str, float] = field(default_factory=dict)
     optional: bool = False
     zero_before_issue: bool = False
-    cover: Literal["any", "as long", "for life"] = "any"
-    """The cover that a row with this input must have: as many years as its value, or to the table's end."""
-
+    cover: Cover = "any"
     needed_with: str | None = None
-    """Required only where this other input is not zero."""
     same_as: str | None = None
-    """An earlier input, whose value is this one's default."""
     not_below: str | None = None
     instead_of: str | None = None
-    """Either this input or that is required. Where this is given, that is 0."""
     part_of: str | None = None
-    """An amount that this and its other parts, as amounts or shares, may not exceed."""
     after_years: str | None = None
-    """A list starts, and a table is first read, after this many policy years."""
     from_age: str | None = None
-    """A table is first read at this age."""
-
     percent_from: float | None = None
-    """A lone number of this size or more is more likely a percent, so it must be written with its sign."""
     adjustment: bool = False
-    """It changes nothing at its default, where kernels leave it out. Any other value must reach an event."""
+    role: InputRole | None = None
+    invested_in: str | None = None
 
     @property
     def default_number(self) -> float:
@@ -58,58 +74,289 @@ class Input:
         return math.nan if self.default is None else self.default
 
 
-_OTHER_INPUTS = ("needed_with", "same_as", "not_below", "instead_of", "part_of", "after_years", "from_age")
+# The declaring functions return Any, so that an attribute can be annotated with the type that events see.
+# Their parameters are named as the fields of Input are, and so `locals()` passes them all on.
 
 
-def number(meaning: str, default: float | None = None, **rules: Any) -> Any:
-    """A number from `low` to `high`. With `by_policy_year`, it may be a list whose last value carries on."""
-    return Input("number", meaning, default, **rules)
+def number(
+    meaning: str,
+    default: float | None = None,
+    *,
+    low: float = 0.0,
+    high: float = LARGEST_AMOUNT,
+    by_policy_year: bool = False,
+    after_years: str | None = None,
+    same_as: str | None = None,
+    needed_with: str | None = None,
+    instead_of: str | None = None,
+    optional: bool = False,
+    not_below: str | None = None,
+    part_of: str | None = None,
+    zero_before_issue: bool = False,
+    percent_from: float | None = None,
+    cover: Cover = "any",
+    adjustment: bool = False,
+    role: InputRole | None = None,
+    invested_in: str | None = None,
+) -> Any:
+    """Declare an input that is a number, such as an amount per policy.
+
+    Args:
+        meaning: What the input is. Start it with "annual", or end it with "a year", if it is annual:
+            an event that applies all of it in every month is then refused.
+        default: The value when neither the plan nor the in-force gives one. Without it, one is required.
+        low: The least value that is accepted.
+        high: The greatest value that is accepted.
+        by_policy_year: Whether a plan may give a list by policy year, whose last value carries on.
+        after_years: An input that holds the number of policy years after which the list starts.
+        same_as: An earlier input, whose value is this one's default.
+        needed_with: Another input. This one is required only where that one is not 0.
+        instead_of: Another input. One of the two is required, and the one that is not used is 0.
+        optional: Whether a row may do without a value.
+        not_below: Another input, which this one may not be below.
+        part_of: An amount that this input and its other parts, as amounts or shares, may not exceed.
+        zero_before_issue: Whether the value must be 0 for a policy that has not been issued.
+        percent_from: The size from which a lone number is taken for a percent that lacks its sign,
+            and is refused.
+        cover: The cover that a row needs: "for life", or "as long" for as many years as this value.
+        adjustment: Whether the input changes nothing at its default. It then costs no time at the
+            default, and any other value is refused unless an event reads it.
+        role: What the input is to the reserves, such as "lapse rate".
+        invested_in: The `fund` input in which this part of the separate account is held. An equity
+            shock moves the value with that fund.
+
+    Examples:
+        >>> class Accident(seriatim.InsuredPolicy):
+        ...     extra_benefit: float = seriatim.number("paid on accidental death", default=0, high=1e6)
+    """
+    return Input("number", **locals())
 
 
-def rate(meaning: str, default: float | None = None, *, high: float = 1, **rules: Any) -> Any:
-    """A decimal share. Keep `high` or `percent_from` low, since they catch percents typed as numbers."""
-    return number(meaning, default, high=high, **rules)
+def rate(
+    meaning: str,
+    default: float | None = None,
+    *,
+    low: float = 0.0,
+    high: float = 1,
+    by_policy_year: bool = False,
+    after_years: str | None = None,
+    same_as: str | None = None,
+    needed_with: str | None = None,
+    instead_of: str | None = None,
+    optional: bool = False,
+    not_below: str | None = None,
+    part_of: str | None = None,
+    zero_before_issue: bool = False,
+    percent_from: float | None = None,
+    cover: Cover = "any",
+    adjustment: bool = False,
+    role: InputRole | None = None,
+    invested_in: str | None = None,
+) -> Any:
+    """Declare an input that is a rate or a share, written as a decimal.
+
+    The arguments are those of `number`, but `high` is 1 unless you give it. Keep `high` or `percent_from`
+    low, because they catch a percent that was typed as a number.
+
+    Examples:
+        >>> class Participating(seriatim.InsuredPolicy):
+        ...     dividend_rate: float = seriatim.rate("annual share of the face amount", high=0.1)
+    """
+    return Input("number", **locals())
 
 
-def whole(meaning: str, default: float | None = None, *, low: int = 0, high: int = 9999, **rules: Any) -> Any:
-    return Input("whole", meaning, default, low, high, **rules)
+def whole(
+    meaning: str,
+    default: float | None = None,
+    *,
+    low: int = 0,
+    high: int = 9999,
+    by_policy_year: bool = False,
+    after_years: str | None = None,
+    same_as: str | None = None,
+    needed_with: str | None = None,
+    instead_of: str | None = None,
+    optional: bool = False,
+    not_below: str | None = None,
+    part_of: str | None = None,
+    zero_before_issue: bool = False,
+    cover: Cover = "any",
+    adjustment: bool = False,
+    role: InputRole | None = None,
+) -> Any:
+    """Declare an input that is a whole number, such as an age or a number of years.
+
+    The arguments are those of `number`. A whole number cannot be shocked.
+
+    Examples:
+        >>> class Graded(seriatim.InsuredPolicy):
+        ...     waiting_years: float = seriatim.whole("policy years before full cover", default=2, high=10)
+    """
+    return Input("whole", **locals())
 
 
-def flag(meaning: str, default: bool | None = False) -> Any:
-    return Input("flag", meaning, None if default is None else float(default))
+def flag(meaning: str, default: bool | None = False, *, role: InputRole | None = None) -> Any:
+    """Declare an input that is true or false. An event tests it with `if`.
+
+    Args:
+        meaning: What the input is.
+        default: The value when none is given, or None to require one.
+        role: What the input is to the reserves.
+
+    Examples:
+        >>> class Refunding(seriatim.InsuredPolicy):
+        ...     refund: bool = seriatim.flag("whether premiums are returned at maturity")
+    """
+    return Input("flag", meaning, None if default is None else float(default), role=role)
 
 
-def choice(meaning: str, choices: Mapping[str, float], default: str | None = None, **rules: Any) -> Any:
-    """One of several words, which events see as the word's number."""
-    return Input("choice", meaning, default, choices=dict(choices), **rules)
+def choice(
+    meaning: str,
+    choices: Mapping[str, float],
+    default: str | None = None,
+    *,
+    same_as: str | None = None,
+    needed_with: str | None = None,
+    cover: Cover = "any",
+    adjustment: bool = False,
+) -> Any:
+    """Declare an input that is one of several words.
+
+    `choices` maps each word to the number that events see. The other arguments are those of `number`.
+
+    Examples:
+        >>> class Smoker(seriatim.InsuredPolicy):
+        ...     loading: float = seriatim.choice("multiple of mortality", {"smoker": 2, "other": 1}, "other")
+    """
+    choices = dict(choices)
+    return Input("choice", **locals())
 
 
 def day(meaning: str, *, optional: bool = False) -> Any:
-    """A date, which events see as the first policy month that starts on or after it.
+    """Declare an input that is a date.
 
-    If it is optional and not given, they see the first that starts after the valuation date.
+    Events see the first policy month that starts on or after it, to compare with `month.policy_month`.
+
+    Args:
+        meaning: What the input is.
+        optional: Whether a row may do without it. Events then see the first policy month that starts
+            after the valuation date.
+
+    Examples:
+        >>> class Convertible(seriatim.InsuredPolicy):
+        ...     converts_on: float = seriatim.day("the last day on which the policy can be converted")
     """
-    return Input("date", meaning, optional=optional)
+    return Input("date", **locals())
 
 
-def table(meaning: str, **rules: Any) -> Any:
-    """The name of a mortality table, to be read with `month.q`."""
-    return Input("table", meaning, **rules)
+def table(
+    meaning: str,
+    default: str | None = None,
+    *,
+    same_as: str | None = None,
+    needed_with: str | None = None,
+    after_years: str | None = None,
+    from_age: str | None = None,
+    cover: Cover = "any",
+) -> Any:
+    """Declare an input that names a mortality table, which an event reads with `month.q`.
+
+    The arguments are those of `age_table`.
+
+    Examples:
+        >>> class Charged(seriatim.InsuredPolicy):
+        ...     coi_table: seriatim.Table = seriatim.table("the rates charged", same_as="mortality_table")
+    """
+    return Input("table", **locals())
 
 
-def age_table(meaning: str, default: str | None = None, *, high: float, **rules: Any) -> Any:
-    """The name of a table of other rates by age, from `low` to `high`, to be read with `month.at_age`."""
-    return Input("age table", meaning, default, high=high, **rules)
+def age_table(
+    meaning: str,
+    default: str | None = None,
+    *,
+    high: float,
+    low: float = 0.0,
+    same_as: str | None = None,
+    needed_with: str | None = None,
+    not_below: str | None = None,
+    after_years: str | None = None,
+    from_age: str | None = None,
+    cover: Cover = "any",
+    role: InputRole | None = None,
+) -> Any:
+    """Declare an input that names a table of rates by age, which an event reads with `month.at_age`.
+
+    Args:
+        meaning: What the table's rates are.
+        default: The name of the table when none is given.
+        high: The greatest rate that the table may hold.
+        low: The least rate that it may hold.
+        same_as: An earlier input, whose table is this one's default.
+        needed_with: Another input. This one is required only where that one is not 0.
+        not_below: Another table, whose rates this one's may not be below.
+        after_years: An input that holds the number of policy years after which the table is first read.
+        from_age: An input that holds the age at which the table is first read.
+        cover: The cover that a row needs, such as "for life".
+        role: What the input is to the reserves, such as "guaranteed premium rates".
+
+    Examples:
+        >>> class Waiver(seriatim.InsuredPolicy):
+        ...     incidence: seriatim.AgeTable = seriatim.age_table("annual rate of disability", high=0.2)
+    """
+    return Input("age table", **locals())
 
 
 def treasury(meaning: str, default: str | None = None) -> Any:
-    """The name of a Treasury yield, to be read with `month.series`. It is the same for all of a plan."""
-    return Input("yield", meaning, default)
+    """Declare an input that names a Treasury yield, which an event reads with `month.series`.
+
+    It is the same for all the rows of a plan, so it cannot be an in-force column.
+
+    Args:
+        meaning: What the yield is for.
+        default: The scenario column to read when the plan names none.
+
+    Examples:
+        >>> class Floating(seriatim.InsuredPolicy):
+        ...     loan_yield: str = seriatim.treasury("the yield that loan rates follow", default="ust_5y")
+    """
+    return Input("yield", **locals())
 
 
 def fund(meaning: str) -> Any:
-    """The name of a scenario column, to be read with `month.total_return`."""
-    return Input("fund", meaning)
+    """Declare an input that names a fund of the scenarios, which an event reads with `month.total_return`.
+
+    Args:
+        meaning: What the fund is for.
+
+    Examples:
+        >>> class Linked(seriatim.InsuredPolicy):
+        ...     units: float = seriatim.number("value per policy", invested_in="unit_fund")
+        ...     unit_fund: seriatim.Fund = seriatim.fund("the fund that the units track")
+    """
+    return Input("fund", **locals())
+
+
+def group(declared: type, *, always: bool = False) -> Any:
+    """Declare a feature: a group of inputs that a plan writes as a table, or leaves out.
+
+    Events see None for a feature that the plan leaves out, and spend no time on it.
+
+    Args:
+        declared: A class whose attributes are the feature's inputs.
+        always: Whether every plan has the feature, even one that does not write its table.
+
+    Raises:
+        TypeError: The class holds a group itself.
+
+    Examples:
+        >>> class Bonus:
+        ...     rate: float = seriatim.rate("added to the benefit on each anniversary", high=0.1)
+        >>> class Endowment(seriatim.InsuredPolicy):
+        ...     bonus: Bonus | None = seriatim.group(Bonus)
+    """
+    if groups_of(declared):
+        raise TypeError(f"{declared.__name__} holds a group, so it cannot be one")
+    return Group(inputs_of(declared), always)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,19 +365,41 @@ class Group:
     always: bool
 
 
-def group(declared: type, *, always: bool = False) -> Any:
-    """A feature: a table of inputs. Events see None if the plan leaves it out, unless `always`."""
-    if groups_of(declared):
-        raise TypeError(f"{declared.__name__} holds a group, so it cannot be one")
-    return Group(inputs_of(declared), always)
+class Policy:
+    """The inputs that every product has. A product with no others has no cover, and matures in month 0."""
+
+    issue_date: object = day("the day of issue")
+    face_amount: float = number("per policy; for an annuity, the guaranteed value")
+    policy_count: float = number("policies that the row stands for", default=1)
+    quota_share: float = rate("share of every cash flow that is ceded to reinsurers", default=0)
+    net_premium_reserve: float = number(
+        "per policy, before reinsurance, if it is worked out elsewhere", optional=True
+    )
 
 
-def groups_of(declared: type) -> dict[str, Group]:
-    return {name: value for name, value in _declarations(declared).items() if isinstance(value, Group)}
+class InsuredPolicy(Policy):
+    """The inputs of cover on one life, which lasts from issue until the term or the mortality table ends."""
+
+    issue_age: float = whole("age at issue", high=150)
+    term_years: float = whole("years of cover from issue; past the table's end is cover for life", low=1)
+    mortality_table: Table = table("the table of death rates")
+
+
+LINKS = (
+    "needed_with",
+    "same_as",
+    "not_below",
+    "instead_of",
+    "part_of",
+    "after_years",
+    "from_age",
+    "invested_in",
+)
+"""These rules name another input. Within a group, they may name a member without the group's prefix."""
 
 
 def inputs_of(declared: type, without: Collection[str] = ()) -> dict[str, Input]:
-    """A class's inputs, inherited ones first. A group's members are named `group.member`."""
+    """Return a class's inputs, inherited ones first. The members of a group are named `group.member`."""
     found: dict[str, Input] = {}
     for name, value in _declarations(declared).items():
         if isinstance(value, Input):
@@ -139,21 +408,16 @@ def inputs_of(declared: type, without: Collection[str] = ()) -> dict[str, Input]
             for member, rule in value.members.items():
                 siblings: dict[str, Any] = {
                     link: f"{name}.{other}"
-                    for link in _OTHER_INPUTS
+                    for link in LINKS
                     if (other := getattr(rule, link)) in value.members
                 }
                 found[f"{name}.{member}"] = replace(rule, **siblings)
     return found
 
 
-def unknown_links(inputs: Mapping[str, Input]) -> list[str]:
-    """The rules that name an input which is not there."""
-    return [
-        f"{key} has {link}={other!r}"
-        for key, rule in inputs.items()
-        for link in _OTHER_INPUTS
-        if (other := getattr(rule, link)) and other not in inputs
-    ]
+def groups_of(declared: type) -> dict[str, Group]:
+    """Return a class's features by name."""
+    return {name: value for name, value in _declarations(declared).items() if isinstance(value, Group)}
 
 
 def redeclared_adjustments(declared: type) -> list[str]:
@@ -168,24 +432,18 @@ def redeclared_adjustments(declared: type) -> list[str]:
 
 
 def _declarations(declared: type) -> dict[str, Any]:
-    return {name: value for ancestor in reversed(declared.__mro__) for name, value in vars(ancestor).items()}
+    found: dict[str, Any] = {}
+    for ancestor in reversed(declared.__mro__):
+        for name, value in vars(ancestor).items():
+            found[name] = _with_inherited_roles(value, found.get(name))
+    return found
 
 
-class Policy:
-    """What every product reads. With nothing more there is no cover: the row matures in month 0."""
-
-    issue_date: object = day("the day of issue")
-    face_amount: float = number("per policy; for an annuity, the guaranteed value")
-    policy_count: float = number("policies that the row stands for", default=1)
-    quota_share: float = rate("share of every cash flow that is ceded to reinsurers", default=0)
-    net_premium_reserve: float = number(
-        "per policy, before reinsurance, if it is worked out elsewhere", optional=True
-    )
-
-
-class InsuredPolicy(Policy):
-    """Cover on one life, from issue until the term or the mortality table ends."""
-
-    issue_age: float = whole("age at issue", high=150)
-    term_years: float = whole("years of cover from issue; past the table's end is cover for life", low=1)
-    mortality_table: Table = table("the table of death rates")
+def _with_inherited_roles(new: Any, old: object) -> Any:
+    """Keep the role of an input that is declared again, so that a new default cannot switch off a rule."""
+    if isinstance(new, Input) and isinstance(old, Input) and old.role and not new.role:
+        return replace(new, role=old.role)
+    if isinstance(new, Group) and isinstance(old, Group):
+        members = {key: _with_inherited_roles(new.members[key], old.members.get(key)) for key in new.members}
+        return replace(new, members=members)
+    return new

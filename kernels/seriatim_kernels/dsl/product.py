@@ -2,107 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from html import escape
 from typing import Any, Literal, Protocol
 
-from seriatim_kernels.dsl.inputs import AgeTable, Fund, Policy, Table
-
-
-class Month(Protocol):
-    index: float
-    """Months since the valuation date: 0 in the first month of the projection."""
-    policy_month: float
-    """Whole months since issue: 0 in the month of issue."""
-    policy_year: float
-    """1 in the first year after issue."""
-    age: float
-    """Attained age: the issue age plus whole policy years."""
-    at_last_age: bool
-    """Whether this is the last age of the policy's mortality table, at which cover ends."""
-    valuation_time: float
-    """The valuation date in calendar years, to the month: 2027.0 on 31 December 2026."""
-    anniversary_time: float
-    """The start of this policy year, likewise."""
-
-    def q(self, table: Table) -> float:
-        """The annual rate at the attained age: select where the table has one, else ultimate."""
-
-    def at_age(self, table: AgeTable) -> float:
-        """The table's rate at the attained age. Its last rate carries on."""
-
-    def at_previous_age(self, table: AgeTable) -> float:
-        """Its rate in the policy year before, or in this one if it has none so early."""
-
-    def total_return(self, fund: Fund) -> float:
-        """What the fund earns over this month on this scenario."""
-
-    def series(self, name: str) -> float:
-        """A scenario column, such as `ust_10y`, as seen at the start of this month."""
-
-
-_BALANCE = object()
-
-
-CASH_FLOWS = (
-    "premiums",
-    "death_benefits",
-    "surrender_benefits",
-    "maturity_benefits",
-    "expenses",
-    "commissions",
-    "fund_income",
-    "fund_manager_fees",
-)
-
-
-def balance() -> Any:
-    """A quantity that carries from month to month. It starts at 0 unless an opening event sets it."""
-    return _BALANCE
-
-
-class State:
-    """What the engine reads after each month's events.
-
-    Cash flows start each month at 0, and are totals for the row's policies. Subclasses add quantities:
-    a `balance()` carries on, and any other must be set in a month before it is read.
-    """
-
-    policies: float = balance()
-    """In force; starts at `policy_count`."""
-    account: float = balance()
-    """Per policy; held in the separate account, unless the product says otherwise."""
-    cash_value: float
-    """Per policy, what a surrender on the valuation date would pay; set by an opening event, or 0."""
-
-    premiums: float
-    death_benefits: float
-    surrender_benefits: float
-    maturity_benefits: float
-    expenses: float
-    commissions: float
-    fund_income: float
-    """What the separate account earned."""
-    fund_manager_fees: float
-    """What left the separate account for the fund's manager, and so never reaches the insurer."""
-
-
-def quantities_of(declared: type[State]) -> list[str]:
-    names = (name for ancestor in reversed(declared.__mro__) for name in _declared_in(ancestor))
-    return list(dict.fromkeys(names))
-
-
-def balances_of(declared: type[State]) -> list[str]:
-    return [name for name in quantities_of(declared) if getattr(declared, name, None) is _BALANCE]
-
-
-def _declared_in(ancestor: type) -> list[str]:
-    balances = [name for name, value in vars(ancestor).items() if value is _BALANCE]
-    return [*getattr(ancestor, "__annotations__", {}), *balances]
-
+from seriatim_kernels.dsl.inputs import AgeTable, Fund, Input, Policy, Table, groups_of, inputs_of
+from seriatim_kernels.dsl.state import State, quantities_of
 
 Standard = Literal["vm20", "vm21", "vm22", "pv"]
 
 Event = Callable[[Any, Any, Any], None]
-"""A function of (policy, month, state) that sets quantities on the state."""
+"""An event is a function of the policy, the month and the state. It sets quantities on the state."""
+
+PHASES = ("opening", "monthly", "maturity")
 
 
 class ProductError(Exception):
@@ -111,53 +22,198 @@ class ProductError(Exception):
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Product:
+    """An insurance product, written as the events of one policy on one scenario in one month.
+
+    Printing a product shows its events, and `help(product)` lists its keys and its state.
+
+    Args:
+        name: The product's name, which is also the default segment of its plans.
+        standard: The reserve standard of a segment that does not name one.
+        policy: The class that declares the inputs.
+        state: The class that declares the balances, cash flows and outputs.
+        separate_account: Whether `state.account` is held in the separate account. If it is not, the
+            account is only a promise, and the general account holds the money.
+        opening: The events that run once, at the start of a row's first projected month.
+        monthly: The events that run in each month of cover.
+        maturity: The events that run at the start of the month after the term, for the policies left.
+            If there are none, cover just ends.
+
+    Examples:
+        >>> def pay_survivors(policy, month, state):
+        ...     state.maturity_benefits = state.policies * policy.face_amount
+        >>> seriatim.Product(name="bond", standard="pv", policy=seriatim.Policy, maturity=[pay_survivors])
+        Product bond (pv)
+          maturity: pay_survivors
+    """
+
     name: str
     standard: Standard
-    """The reserve standard of a segment that does not name one."""
     policy: type[Policy]
     state: type[State] = State
     separate_account: bool = True
-    """False if `state.account` is only a promise, whose money the general account holds."""
     opening: Sequence[Event] = ()
-    """Once, at the start of the row's first projected month."""
     monthly: Sequence[Event] = ()
-    """In each month of cover."""
     maturity: Sequence[Event] = ()
-    """At the start of the month after the term, for the policies left. With none, cover just ends."""
+
+    def __post_init__(self) -> None:
+        # `help` shows an instance's own docstring, if it has one, in place of its class's.
+        object.__setattr__(self, "__doc__", _keys_and_state(self))
 
     @property
     def events(self) -> list[Event]:
+        """The events of all three phases, in order."""
         return [*self.opening, *self.monthly, *self.maturity]
 
     def event(self, wanted: Event | str) -> Event:
-        """One of its events, by name."""
+        """Return one of the product's events.
+
+        Args:
+            wanted: The event, or its name.
+
+        Raises:
+            ProductError: The product has no such event.
+
+        Examples:
+            >>> from seriatim.products import life, term
+            >>> term.event("die") is life.die
+            True
+        """
         for event in self.events:
             if event is wanted or getattr(event, "__name__", None) == wanted:
                 return event
         name = wanted if isinstance(wanted, str) else _names([wanted])
         raise ProductError(f"{name} is not an event of {self.name}: {_names(self.events)}.")
 
-    def replace(self, event: Event | str, *, with_: Event | Sequence[Event], **changes: Any) -> "Product":
-        """This product with one event, or the one of that name, swapped for another or for several.
+    def replace(
+        self,
+        event: Event | str,
+        *,
+        with_: Event | Sequence[Event],
+        name: str | None = None,
+        standard: Standard | None = None,
+        policy: type[Policy] | None = None,
+        state: type[State] | None = None,
+        separate_account: bool | None = None,
+        opening: Sequence[Event] | None = None,
+        monthly: Sequence[Event] | None = None,
+        maturity: Sequence[Event] | None = None,
+    ) -> "Product":
+        """Return a copy of the product in which one event is replaced.
 
-        `changes` are other fields.
+        The arguments after `with_` are those of `Product`. Each that is given replaces the product's own.
+
+        Args:
+            event: The event to replace, or its name.
+            with_: The event to run in its place, or a list of any number of events.
+
+        Raises:
+            ProductError: The product has no such event.
+
+        Examples:
+            >>> from seriatim.products import term
+            >>> def pay_double(policy, month, state):
+            ...     state.death_benefits = state.deaths * 2 * policy.face_amount
+            >>> term.replace("pay_face_amount", with_=pay_double, name="double").name
+            'double'
         """
-        event = self.event(event)
-        others = [with_] if callable(with_) else list(with_)
-
-        def swapped(events: Sequence[Event]) -> list[Event]:
-            return [new for old in events for new in (others if old is event else [old])]
-
-        phases: dict[str, Any] = {
-            phase: swapped(getattr(self, phase)) for phase in ("opening", "monthly", "maturity")
+        changes = {
+            field: value for field, value in locals().items() if field in _FIELDS and value is not None
         }
-        return dataclasses.replace(self, **(phases | changes))
+        replaced, others = self.event(event), [with_] if callable(with_) else list(with_)
+        for phase in PHASES:
+            swapped = [new for old in getattr(self, phase) for new in (others if old is replaced else [old])]
+            changes.setdefault(phase, swapped)
+        return dataclasses.replace(self, **changes)
 
     def __repr__(self) -> str:
-        phases = {"opening": self.opening, "monthly": self.monthly, "maturity": self.maturity}
-        lines = [f"  {phase}: {_names(events)}" for phase, events in phases.items() if events]
+        lines = [f"  {phase}: {_names(events)}" for phase in PHASES if (events := getattr(self, phase))]
         return "\n".join([f"Product {self.name} ({self.standard})", *lines])
+
+    def _repr_html_(self) -> str:
+        keys = {key: rule for key, rule in inputs_of(self.policy).items() if "." not in key}
+        quantities = quantities_of(self.state)
+        contents = {
+            **{f"{phase} events": _names(getattr(self, phase)) for phase in PHASES},
+            "required keys": ", ".join(key for key, rule in keys.items() if _default(rule) == "required"),
+            "other keys": ", ".join(key for key, rule in keys.items() if _default(rule) != "required"),
+            "features": ", ".join(groups_of(self.policy)),
+            "cash flows": ", ".join(name for name, each in quantities.items() if each.kind == "cash flow"),
+            "outputs": ", ".join(name for name, each in quantities.items() if each.kind == "output"),
+        }
+        left = 'style="text-align:left"'
+        rows = "".join(
+            f"<tr><th {left}>{label}</th><td {left}>{escape(names)}</td></tr>"
+            for label, names in contents.items()
+            if names
+        )
+        return (
+            f"<p><strong>{escape(f'Product {self.name} ({self.standard})')}</strong></p><table>{rows}</table>"
+        )
+
+
+_FIELDS = [field.name for field in dataclasses.fields(Product)]
+
+
+class Month(Protocol):
+    """What an event can read of the time, the tables and the scenario, through its `month` argument."""
+
+    index: float
+    """This counts the months since the valuation date, and is 0 in the first month of the projection."""
+    policy_month: float
+    """This counts the whole months since issue, and is 0 in the month of issue."""
+    policy_year: float
+    """The policy year is 1 in the first year after issue."""
+    age: float
+    """The attained age is the issue age plus the whole policy years since issue."""
+    at_last_age: bool
+    """This is true at the last age of the policy's mortality table, at which cover ends."""
+    valuation_time: float
+    """This is the valuation date in calendar years, to the month: 31 December 2026 is 2027.0."""
+    anniversary_time: float
+    """This is the start of the policy year, in calendar years."""
+
+    def q(self, table: Table) -> float:
+        """Return the annual death rate at the attained age: the select rate if there is one, else ultimate."""
+
+    def at_age(self, table: AgeTable) -> float:
+        """Return the table's rate at the attained age. Its last rate applies to every later age."""
+
+    def at_previous_age(self, table: AgeTable) -> float:
+        """Return the table's rate in the policy year before, or in this one if it has none so early."""
+
+    def total_return(self, fund: Fund) -> float:
+        """Return what the fund earns over this month on this scenario."""
+
+    def series(self, name: str) -> float:
+        """Return a scenario column, such as `ust_10y`, as it stands at the start of this month."""
 
 
 def _names(events: Sequence[Event]) -> str:
     return ", ".join(getattr(event, "__name__", repr(event)) for event in events)
+
+
+def _keys_and_state(product: Product) -> str:
+    """Return the text that `help(product)` shows."""
+    lines = ["Keys (a dot marks the key of a feature, which a plan writes as a table):"]
+    for key, rule in inputs_of(product.policy).items():
+        facts = [*filter(None, [" | ".join(rule.choices), "by policy year" * rule.by_policy_year])]
+        lines.append(f"    {key} ({', '.join([*facts, _default(rule)])}): {rule.meaning}")
+    lines += ["", "State:"]
+    for name, quantity in quantities_of(product.state).items():
+        kind: str = quantity.kind
+        if flow := quantity.cash_flow:
+            kind += f" {'in' if flow.sign > 0 else 'out'}, at the {flow.timing} of the month"
+        lines.append(f"    {name} ({kind}): {quantity.meaning}".removesuffix(": "))
+    return "\n".join(lines)
+
+
+def _default(rule: Input) -> str:
+    """Say what happens when neither the plan nor the in-force gives the input."""
+    default = rule.same_as or rule.default
+    if default is not None:
+        return f"default {str(bool(default)).lower() if rule.kind == 'flag' else default}"
+    if rule.needed_with:
+        return f"required with {rule.needed_with}"
+    if rule.instead_of:
+        return f"instead of {rule.instead_of}"
+    return "optional" if rule.optional else "required"

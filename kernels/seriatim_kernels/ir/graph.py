@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from seriatim_kernels.dsl.inputs import Input
+from seriatim_kernels.dsl.inputs import Input, InputRole
 from seriatim_kernels.dsl.product import Standard
+from seriatim_kernels.dsl.state import CashFlow, CashFlowRole, State, cash_flows_of
 
 
 class Node(NamedTuple):
@@ -51,6 +52,15 @@ class Formulas:
     opening: Phase
     monthly: Phase
     maturity: Phase | None
+    cash_flows: dict[str, CashFlow] = field(default_factory=lambda: cash_flows_of(State))
+    """These measures make up the net cash flow."""
+    outputs: tuple[str, ...] = ()
+    """These measures are reported beside the cash flows, but do not count in the net cash flow."""
+
+    def with_role(self, *roles: InputRole | CashFlowRole) -> list[str]:
+        """Return the names of the inputs and cash flows that the product marks with any of these roles."""
+        inputs = [key for key, rule in self.inputs.items() if rule.role in roles]
+        return inputs + [name for name, flow in self.cash_flows.items() if flow.role in roles]
 
     @property
     def has_cover(self) -> bool:
@@ -65,7 +75,7 @@ class Formulas:
         state = {
             f"{name}_at_end" if name in self.balances else name: step for name, step in phase.state.items()
         }
-        return phase.measures | state
+        return phase.measures | {name: step for name, step in state.items() if name not in phase.measures}
 
     @property
     def series(self) -> list[str]:

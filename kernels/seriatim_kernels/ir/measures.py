@@ -1,33 +1,64 @@
-"""What the engine totals from the state before and after a month's events."""
+"""What a product's formulas tell the rest of the engine: the measures to total, and the equity exposure.
 
-from collections.abc import Mapping
+A measure is an amount that a kernel can total over policies, by period and scenario.
+"""
 
-from seriatim_kernels.ir.tracer import Tracer
+from collections.abc import Iterable
+
+from seriatim_kernels.dsl.state import State, cash_flows_of
+from seriatim_kernels.ir.graph import Formulas, Node, needed
+
+NET_CASHFLOW, CASH_VALUE, YEAR_END_ACCOUNT = "net_cashflow", "cash_value", "year_end_account"
+
+FOR_RESERVES = (NET_CASHFLOW, YEAR_END_ACCOUNT, CASH_VALUE)
+"""Reserves are worked out from these measures alone, so every projection totals them."""
+
+MEASURES = ("policies", *cash_flows_of(State), NET_CASHFLOW, "separate_account")
+"""Every product has these monthly measures, and may declare more."""
+
+RESERVED_NAMES = (
+    *(*FOR_RESERVES, "separate_account", "net_premium_reserve", "due_and_deferred_premium"),
+    *("segment", "scenario", "month", "policy_year", "age"),
+)
+"""A product's own cash flows and outputs share tables with these measures and columns."""
 
 OUTGO = ("death_benefits", "surrender_benefits", "maturity_benefits", "expenses", "commissions")
 
-MEASURES = ("policies", "premiums", *OUTGO, "net_cashflow", "separate_account")
-"""By month."""
 
-CASH_VALUE, YEAR_END_ACCOUNT = "cash_value", "year_end_account"
+def detail_measures(products: Iterable[Formulas]) -> tuple[str, ...]:
+    """Return the monthly measures of a run with detail: the common ones, then the products' own by name."""
+    declared = {name for product in products for name in (*product.cash_flows, *product.outputs)}
+    return (*MEASURES, *sorted(declared.difference(MEASURES)))
 
-FOR_RESERVES = ("net_cashflow", YEAR_END_ACCOUNT, CASH_VALUE)
 
+def equity_exposure(formulas: Formulas) -> dict[str, str] | None:
+    """Return the inputs that hold the separate account on the valuation date, each with its fund's input.
 
-def measures_of(
-    start: Mapping[str, Tracer], end: Mapping[str, Tracer], matures: bool, separate_account: bool
-) -> dict[str, Tracer]:
-    policies = start["policies"]
-    held_before = policies * start["account"] if separate_account else policies.of(0)
-    net_cashflow = end["premiums"]
-    for name in OUTGO:
-        net_cashflow -= end[name]
-    if separate_account:
-        held_after = 0 if matures else end["policies"] * end["account"]
-        net_cashflow -= held_after - held_before - (end["fund_income"] - end["fund_manager_fees"])
-    return {
-        "policies": policies.of(0) if matures else policies,
-        **{name: end[name] for name in ("premiums", *OUTGO)},
-        "net_cashflow": net_cashflow,
-        "separate_account": held_before,
-    }
+    An input that is `part_of` another takes its amount or share out of the other's fund. The result is empty
+    if the product holds no funds, and None if it is not clear what the product holds in each.
+    """
+    inputs, account = formulas.inputs, formulas.opening.state["account"]
+    funds = [key for key, rule in inputs.items() if rule.kind == "fund"]
+    if (
+        not funds
+        or not formulas.has_separate_account
+        or formulas.steps[account] == Node("constant", name="0.0")
+    ):
+        return {}
+    steps = (formulas.steps[step] for step in needed(formulas, [account]))
+    opened_from = {step.name for step in steps if step.operation == "input"}
+    exposure = {key: rule.invested_in for key, rule in inputs.items() if rule.invested_in}
+
+    # An account that opens at one input needs no marks, so long as only one fund is left to hold each part.
+    if formulas.steps[account].operation == "input":
+        [whole] = opened_from
+        unmarked = [fund for fund in funds if fund not in exposure.values()]
+        for key in (key for key, rule in inputs.items() if rule.part_of == whole):
+            beside = [fund for fund in unmarked if fund.rpartition(".")[0] == key.rpartition(".")[0]]
+            if len(beside) == 1:
+                exposure.setdefault(key, beside[0])
+        if len(left := [fund for fund in funds if fund not in exposure.values()]) == 1:
+            exposure.setdefault(whole, left[0])
+
+    is_clear = opened_from and opened_from <= exposure.keys() and set(funds) == set(exposure.values())
+    return exposure if is_clear else None

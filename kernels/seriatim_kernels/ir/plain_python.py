@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seriatim_kernels.dsl.product import CASH_FLOWS
 from seriatim_kernels.ir.branches import Failure
 from seriatim_kernels.ir.graph import Node
 from seriatim_kernels.ir.interpreter import EventError, Row, evaluate
@@ -54,7 +53,7 @@ class _Comparison:
             if self._position == 0:
                 start = state | {"policies": policy.policy_count}
                 state = self._run_phase("opening", policy, start, done)
-            start = {name: state[name] for name in recording.balances} | dict.fromkeys(CASH_FLOWS, 0.0)
+            start = {name: state[name] for name in recording.balances} | dict.fromkeys(recording.totals, 0.0)
             state = self._run_phase(
                 "monthly" if month < source.end_month else "maturity", policy, start, done
             )

@@ -1,4 +1,4 @@
-"""Recording a product's formulas by running its events."""
+"""Recording a product: running its events on tracers, so that its arithmetic becomes a graph of formulas."""
 
 import contextlib
 import inspect
@@ -9,49 +9,55 @@ from functools import partial, reduce
 from types import FunctionType
 
 from seriatim_kernels.dsl.inputs import (
+    LINKS,
+    POST_LEVEL_ROLES,
+    Input,
     InsuredPolicy,
     groups_of,
     inputs_of,
     redeclared_adjustments,
-    unknown_links,
 )
-from seriatim_kernels.dsl.product import (
-    CASH_FLOWS,
-    Event,
-    Month,
-    Product,
-    ProductError,
-    balances_of,
-    quantities_of,
-)
+from seriatim_kernels.dsl.product import PHASES, Event, Month, Product, ProductError
+from seriatim_kernels.dsl.state import State, cash_flows_of, quantities_of
 from seriatim_kernels.ir.branches import Branches, Failure, Place, Refusal, is_built_in
 from seriatim_kernels.ir.graph import Check, Formulas, Graph, Phase
-from seriatim_kernels.ir.measures import CASH_VALUE, measures_of
-from seriatim_kernels.ir.purity import Surroundings, rebound
+from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, RESERVED_NAMES
+from seriatim_kernels.ir.proxies import StateProxy, month_proxy, policy_proxy, rebound
+from seriatim_kernels.ir.purity import Surroundings
 from seriatim_kernels.ir.simplify import netted
-from seriatim_kernels.ir.tracer import FUNCTIONS, StateProxy, Tracer, month_proxy, policy_proxy
+from seriatim_kernels.ir.tracer import FUNCTIONS, Tracer
 from seriatim_kernels.ir.units import Events, RecordedEvent, check_units, pointing_at
 
-PHASES = ("opening", "monthly", "maturity")
+Values = dict[str, Tracer]
 
 
 @dataclass(frozen=True)
 class Recording:
-    """A product's formulas for plans with some features, and what ties them to its Python."""
+    """A product's formulas for the plans that have certain features, and what ties them to its Python."""
 
     formulas: Formulas
     source: str
-    """It holds every function that ran."""
+    """This is the source of every function that ran."""
     events: Events
     balances: list[str]
+    totals: list[str]
+    """These quantities start each month at 0."""
     left_out: list[str]
+    """The plans do not have these features."""
 
     @classmethod
     def of(cls, product: Product, features: Mapping[str, str] | None = None) -> "Recording":
+        """Record the product, or raise a ProductError that points at the line which is at fault."""
         recorder = _Recorder(product, dict(features or {}))
         formulas = recorder.formulas()
-        finished = _stopping_on_failure(netted(formulas))
-        recording = cls(finished, recorder.source(), recorder.events, recorder.balances, [*recorder.left_out])
+        recording = cls(
+            _stopping_on_failure(netted(formulas)),
+            recorder.source(),
+            recorder.events,
+            recorder.balances,
+            recorder.totals,
+            list(recorder.left_out),
+        )
         if recording.has_own_events:
             check_units(formulas, recorder.events)
         return recording
@@ -62,7 +68,7 @@ class Recording:
 
 
 def record(product: Product, features: Mapping[str, str] | None = None) -> tuple[Formulas, str]:
-    """The product's formulas for plans with these features, and the source of the functions that ran."""
+    """Return the product's formulas for plans with these features, and the source of its functions."""
     recording = Recording.of(product, features)
     return recording.formulas, recording.source
 
@@ -73,16 +79,20 @@ class _Recorder:
         groups = groups_of(product.policy)
         self.left_out = {name: each for name, each in groups.items() if not (each.always or name in features)}
         self.inputs = inputs_of(product.policy, without=self.left_out)
-        if unknown := unknown_links(self.inputs):
-            raise ProductError(f"In product {product.name}, {unknown[0]}, which is not one of its inputs.")
-        self.balances = balances_of(product.state)
+        _check_inputs(product, self.inputs)
+        _check_state(product)
+        self.quantities, self.cash_flows = quantities_of(product.state), cash_flows_of(product.state)
+        self.balances = [name for name, each in self.quantities.items() if each.kind == "balance"]
+        self.outputs = [name for name, each in self.quantities.items() if each.kind == "output"]
+        self.totals = [name for name, each in self.quantities.items() if each.is_total]
+        self.due: dict[str, str] = {}
+        """For each cash flow that falls at the end of the month, a balance carries it into the next."""
+
         self.branches = Branches(Graph())
         self.called: list[FunctionType] = []
         self.events: dict[str, list[RecordedEvent]] = {phase: [] for phase in PHASES}
         self.checks: dict[str, list[Check]] = {phase: [] for phase in PHASES}
         has_cover = issubclass(product.policy, InsuredPolicy)
-        if not has_cover and (product.monthly or "term_years" in self.inputs or not product.maturity):
-            raise ProductError(f"{product.name} needs a policy class derived from InsuredPolicy.")
         self.policy = policy_proxy(self.inputs, features, self.left_out, self.read)
         self.month = month_proxy(has_cover, earns=True, read=self.read)
         self.instant = month_proxy(has_cover, earns=False, read=self.read)
@@ -92,74 +102,94 @@ class _Recorder:
         return Tracer(self.branches, self.branches.graph.add(operation, name=name))
 
     def formulas(self) -> Formulas:
-        product = self.product
-        opening = self.opening()
-        monthly = self.month_of("monthly")
-        maturity = self.month_of("maturity") if product.maturity else None
-        self.refuse_second_meanings()
-        steps = tuple(self.branches.graph.steps)
-        idle = self.idle_balances(opening, [monthly, *([maturity] if maturity else [])])
-        for phase in filter(None, (opening, monthly, maturity)):
-            for name in idle:
-                del phase.state[name]
-        # Tables that are declared alike, such as further funds, are told of once.
+        opening, monthly = self.opening(), self.monthly()
+        maturity = self.maturity() if self.product.maturity or self.due else None
+        self.check_adjustments()
+        opening.state.update(dict.fromkeys(self.due.values(), self.zero.step))
+
+        steps, months = tuple(self.branches.graph.steps), [monthly, *filter(None, [maturity])]
+        unused = [*self.unused_balances(opening, months), *self.unused_totals(months)]
+        for phase in (opening, *months):
+            for name in unused:
+                phase.state.pop(name, None)
+                if name in self.totals:
+                    phase.measures.pop(name, None)
+        # Features that are declared alike, such as the further funds, are listed once.
         left_out = {each: name for name, each in reversed(self.left_out.items())}
         return Formulas(
-            product.name,
-            product.standard,
-            self.features,
-            tuple(reversed(left_out.values())),
-            self.inputs,
-            tuple(name for name in self.balances if name not in idle),
-            steps,
-            opening,
-            monthly,
-            maturity,
+            name=self.product.name,
+            standard=self.product.standard,
+            features=self.features,
+            left_out=tuple(reversed(left_out.values())),
+            inputs=self.inputs,
+            balances=tuple(name for name in (*self.balances, *self.due.values()) if name not in unused),
+            steps=steps,
+            opening=opening,
+            monthly=monthly,
+            maturity=maturity,
+            cash_flows={name: each for name, each in self.cash_flows.items() if name not in unused},
+            outputs=tuple(name for name in self.outputs if name not in unused),
         )
 
-    def refuse_second_meanings(self) -> None:
-        """Refuse a user's own declaration of an adjustment, if a built-in event would apply it as well."""
-        for key in redeclared_adjustments(self.product.policy):
-            for function in filter(is_built_in, self.called):
-                if key in function.__code__.co_names:
-                    raise ProductError(
-                        f"Product {self.product.name} declares {key}, which the built-in {function.__name__} "
-                        "already applies. Remove your declaration and its use, or give it another name."
-                    )
-
-    def idle_balances(self, opening: Phase, phases: Sequence[Phase]) -> list[str]:
-        """Those of features that are left out: nothing sets them or reads them."""
-        used = {operand for step in self.branches.graph.steps for operand in step.operands}
-
-        def is_idle(name: str, step: int) -> bool:
-            holders = [[held for held, at in phase.state.items() if at == step] for phase in phases]
-            return (
-                opening.state[name] == self.zero.step
-                and step not in used
-                and holders == [[name]] * len(phases)
-            )
-
-        return [name for name in self.balances if is_idle(name, self.read("balance", name).step)]
-
     def opening(self) -> Phase:
-        start = dict.fromkeys([*self.balances, "cash_value"], self.zero) | {
-            "policies": self.policy.policy_count
-        }
-        end = self.run("opening", self.instant, start)
-        if paid := [name for name in CASH_FLOWS if name in end]:
+        start = dict.fromkeys([*self.balances, CASH_VALUE], self.zero)
+        end = self.run("opening", self.instant, start | {"policies": self.policy.policy_count})
+        if paid := [name for name in self.totals if name in end]:
             raise ProductError(
                 f"An opening event of {self.product.name} sets {paid[0]}; use a monthly event."
             )
-        return self.phase("opening", end, {"cash_value": end["policies"] * end["cash_value"]})
+        return self.phase("opening", end, {CASH_VALUE: end["policies"] * end[CASH_VALUE]})
 
-    def month_of(self, phase: str) -> Phase:
-        matures = phase == "maturity"
-        start = {name: self.read("balance", name) for name in self.balances}
-        month = self.instant if matures else self.month
-        end = self.run(phase, month, start | dict.fromkeys(CASH_FLOWS, self.zero))
-        return self.phase(phase, end, measures_of(start, end, matures, self.product.separate_account))
+    def monthly(self) -> Phase:
+        start = self.start_of_month()
+        end = self.run("monthly", self.month, start)
+        falling = {name: end[name] for name in self.cash_flows}
+        for name, flow in self.cash_flows.items():
+            if flow.timing == "end" and end[name].step != self.zero.step:
+                # No month follows the table's last age, so that month's amount falls at once.
+                self.due[name], at_once = f"{name}_due", end[name] * self.month.at_last_age
+                falling[name] = self.read("balance", self.due[name]) + at_once
+                end[self.due[name]] = end[name] - at_once
+        return self.phase("monthly", end, self.measures("monthly", start, end, falling))
 
-    def run(self, phase: str, month: Month, values: dict[str, Tracer]) -> dict[str, Tracer]:
+    def maturity(self) -> Phase:
+        start = self.start_of_month()
+        end = self.run("maturity", self.instant, start)
+        falling = {name: end[name] for name in self.cash_flows}
+        for name, due in self.due.items():
+            falling[name] += self.read("balance", due)
+            end[due] = self.zero
+        return self.phase("maturity", end, self.measures("maturity", start, end, falling))
+
+    def start_of_month(self) -> Values:
+        balances = {name: self.read("balance", name) for name in self.balances}
+        return balances | dict.fromkeys(self.totals, self.zero)
+
+    def measures(self, phase: str, start: Values, end: Values, falling: Values) -> Values:
+        """Return a month's measures, from the state before and after its events and the cash that falls."""
+        in_funds, matures = self.product.separate_account, phase == "maturity"
+        held_before = start["policies"] * start["account"] if in_funds else self.zero
+        net = self.zero
+        for name, flow in self.cash_flows.items():
+            net = net + falling[name] if flow.sign > 0 else net - falling[name]
+        # The general account pays for any growth of the separate account that the funds did not earn.
+        # Without maturity events, the account leaves with its owner when cover ends.
+        if in_funds and (self.product.maturity or not matures):
+            held_after = 0 if matures else end["policies"] * end["account"]
+            net -= held_after - held_before - (end["fund_income"] - end["fund_manager_fees"])
+        return {
+            "policies": self.zero if matures else start["policies"],
+            **falling,
+            NET_CASHFLOW: net,
+            "separate_account": held_before,
+            **{name: end[name] for name in self.outputs},
+        }
+
+    def phase(self, name: str, state: Values, measures: Values) -> Phase:
+        return Phase(_steps(state), _steps(measures), tuple(self.checks[name]))
+
+    def run(self, phase: str, month: Month, values: Values) -> Values:
+        """Run a phase's events along every branch, and return the state that they leave."""
         name = self.product.name
         for event in getattr(self.product, phase):
             places: dict[str, Place | None] = {}
@@ -184,35 +214,88 @@ class _Recorder:
         self,
         event: Event,
         month: Month,
-        before: Mapping[str, Tracer],
+        before: Values,
         surroundings: Surroundings | None,
         places: dict[str, Place | None],
     ) -> dict[str, int]:
         values = dict(before)
-        state = StateProxy(quantities_of(self.product.state), values, places if surroundings else None)
+        state = StateProxy(self.quantities, values, places if surroundings else None)
         if rebound(event, self.called)(self.policy, month, state) is not None:
             raise Refusal("an event returns nothing; set its result on the state")
         if surroundings:
             surroundings.require_unchanged()
         return _steps(values)
 
-    def phase(self, name: str, state: Mapping[str, Tracer], measures: Mapping[str, Tracer]) -> Phase:
-        return Phase(_steps(state), _steps(measures), tuple(self.checks[name]))
+    def unused_balances(self, opening: Phase, months: Sequence[Phase]) -> list[str]:
+        """Return the balances that no event sets or reads, such as those of a feature that is left out."""
+        read = {operand for step in self.branches.graph.steps for operand in step.operands}
+
+        def is_unused(name: str) -> bool:
+            step = self.read("balance", name).step
+            holders = ([held for held, at in phase.state.items() if at == step] for phase in months)
+            is_untouched = all(each == [name] for each in holders)
+            return opening.state[name] == self.zero.step and step not in read and is_untouched
+
+        return list(filter(is_unused, self.balances))
+
+    def unused_totals(self, months: Sequence[Phase]) -> list[str]:
+        """Return the product's own cash flows and outputs that no event sets."""
+        own = (name for name in self.totals if not hasattr(State, name))
+        return [name for name in own if all(phase.state[name] == self.zero.step for phase in months)]
+
+    def check_adjustments(self) -> None:
+        """Refuse a user's own declaration of an adjustment, if a built-in event would apply it as well."""
+        for key in redeclared_adjustments(self.product.policy):
+            for function in filter(is_built_in, self.called):
+                if key in function.__code__.co_names:
+                    raise ProductError(
+                        f"Product {self.product.name} declares {key}, which the built-in {function.__name__} "
+                        "already applies. Remove your declaration and its use, or give it another name."
+                    )
 
     def source(self) -> str:
         texts = []
         for function in self.called:
-            with contextlib.suppress(OSError):  # typed at a prompt; the formulas still say it all
+            with contextlib.suppress(OSError):  # A function that was typed at a prompt has no source.
                 texts.append(inspect.getsource(function))
         return "\n\n".join(texts)
 
 
-def _steps(values: Mapping[str, Tracer]) -> dict[str, int]:
+def _check_inputs(product: Product, inputs: Mapping[str, Input]) -> None:
+    where = f"In product {product.name},"
+    for key, rule in inputs.items():
+        for link in LINKS:
+            if (other := getattr(rule, link)) and other not in inputs:
+                raise ProductError(f"{where} {key} has {link}={other!r}, which is not one of its inputs.")
+        if rule.invested_in and inputs[rule.invested_in].kind != "fund":
+            raise ProductError(f"{where} {key} is invested in {rule.invested_in}, which is not a fund().")
+    post_level = sorted(rule.role for rule in inputs.values() if rule.role in POST_LEVEL_ROLES)
+    if post_level and post_level != sorted(POST_LEVEL_ROLES):
+        roles = ", ".join(map(repr, POST_LEVEL_ROLES))
+        raise ProductError(f"{where} the test of post-level profit needs one input in each role: {roles}.")
+    needs_cover = product.monthly or "term_years" in inputs or not product.maturity
+    if needs_cover and not issubclass(product.policy, InsuredPolicy):
+        raise ProductError(f"{product.name} needs a policy class derived from InsuredPolicy.")
+
+
+def _check_state(product: Product) -> None:
+    quantities, common = quantities_of(product.state), quantities_of(State)
+    for name, quantity in quantities.items():
+        declares = f"Product {product.name} declares state.{name}"
+        if quantity.is_total and name in RESERVED_NAMES:
+            raise ProductError(f"{declares}, but Seriatim uses that name in its results. Choose another.")
+        if (flow := quantity.cash_flow) and flow.timing == "end" and f"{name}_due" in quantities:
+            raise ProductError(f"{declares} at the end of the month, so rename state.{name}_due.")
+        if name in common and not quantity.means_the_same_as(common[name]):
+            raise ProductError(f"{declares} again. Only the timing of a common cash flow can be changed.")
+
+
+def _steps(values: Values) -> dict[str, int]:
     return {name: quantity.step for name, quantity in values.items()}
 
 
 def _stopping_on_failure(formulas: Formulas) -> Formulas:
-    """Make a total NaN wherever a check fails. Every kernel stops at that, and none needs code for checks."""
+    """Make a total NaN wherever a check fails. Every kernel stops at that, so none needs code for checks."""
     graph = Graph(formulas.steps)
 
     def stopping(phase: Phase, total: str) -> Phase:
@@ -222,16 +305,17 @@ def _stopping_on_failure(formulas: Formulas) -> Formulas:
         step = graph.add("choose", failed, graph.constant(math.nan), phase.measures[total])
         return replace(phase, measures=phase.measures | {total: step})
 
-    opening, monthly = stopping(formulas.opening, CASH_VALUE), stopping(formulas.monthly, "net_cashflow")
-    maturity = formulas.maturity and stopping(formulas.maturity, "net_cashflow")
+    opening, monthly = stopping(formulas.opening, CASH_VALUE), stopping(formulas.monthly, NET_CASHFLOW)
+    maturity = formulas.maturity and stopping(formulas.maturity, NET_CASHFLOW)
     return replace(formulas, steps=tuple(graph.steps), opening=opening, monthly=monthly, maturity=maturity)
 
 
 def _problem_in(error: Exception) -> tuple[str, Place | None]:
+    """Return the message for an exception that an event raised while it was recorded, and its place."""
     if isinstance(error, Refusal):
         return str(error), error.place
     problem, place = Failure.of(error)
-    if isinstance(error, TypeError) and ("ufunc" in problem or "Quantity" in problem):
+    if isinstance(error, TypeError) and ("ufunc" in problem or Tracer.__name__ in problem):
         problem += f"; write it with arithmetic, {FUNCTIONS}"
     if isinstance(error, AttributeError):
         problem = str(error)

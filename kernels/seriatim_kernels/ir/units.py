@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from seriatim_kernels.dsl.inputs import Input
-from seriatim_kernels.dsl.product import CASH_FLOWS, Event, ProductError
+from seriatim_kernels.dsl.product import Event, ProductError
+from seriatim_kernels.dsl.state import FUND_FLOWS
 from seriatim_kernels.ir.branches import Place
 from seriatim_kernels.ir.graph import Formulas, Node, needed, reached, reads_scenario
 from seriatim_kernels.ir.operations import COMPARISONS
@@ -78,7 +79,8 @@ _NEGLIGIBLE = 1e-6
 
 
 def _check_proportions(formulas: Formulas, events: Events) -> None:
-    wanted = {"policies": 1, "account": 0, "cash_value": 0} | dict.fromkeys(CASH_FLOWS, 1)
+    totals = (*formulas.cash_flows, *FUND_FLOWS, *formulas.outputs)
+    wanted = {"policies": 1, "account": 0, "cash_value": 0} | dict.fromkeys(totals, 1)
     if not formulas.has_separate_account:
         del wanted["account"], wanted["fund_income"]
     # Each round is a month, so that a mistake is found before it has spread to other balances.

@@ -1,6 +1,6 @@
 """A payout annuity: an income for life, for a period certain, or for the longer of the two."""
 
-from seriatim_kernels import Month, Product, balance, choice, flag, number, rate, whole
+from seriatim_kernels import Month, Product, balance, choice, flag, number, output, rate, whole
 from seriatim_kernels.products.features import life
 from seriatim_kernels.products.features.life import MONTHS_BETWEEN_PAYMENTS, CoveredPolicy, LifeState
 
@@ -8,7 +8,7 @@ from seriatim_kernels.products.features.life import MONTHS_BETWEEN_PAYMENTS, Cov
 class PayoutPolicy(CoveredPolicy):
     face_amount: float = number("not used, but for control totals", default=0)
     premium: float = number("amount of each payment by the owner", default=0)
-    payment: float = number("the next that falls due to the annuitant, per policy")
+    payment: float = number("the next that falls due to the annuitant, per policy", role="lifetime income")
     payment_mode: float = choice("how often it is paid", MONTHS_BETWEEN_PAYMENTS)
     in_arrears: bool = flag("whether each period is paid at its end")
     payment_increase: float = rate("after each year of payments", default=0, high=0.2)
@@ -23,6 +23,7 @@ class PayoutState(LifeState):
     """The next, per policy."""
     vested: float = balance()
     """The policies that lived to the first period, all of which get the payments certain."""
+    annuity_payments: float = output("paid to annuitants and heirs; they count among maturity_benefits")
     payees: float
     """Living annuitants and, in the period certain, the heirs of the others."""
 
@@ -43,7 +44,8 @@ def pay_annuity(policy: PayoutPolicy, month: Month, state: PayoutState) -> None:
     state.payees = payees_for(policy, state, since_start)
     period_start = since_start - policy.payment_mode if policy.in_arrears else since_start
     if period_start >= 0 and period_start % policy.payment_mode == 0:
-        state.maturity_benefits = payees_for(policy, state, period_start) * state.payment
+        state.annuity_payments = payees_for(policy, state, period_start) * state.payment
+        state.maturity_benefits = state.annuity_payments
         if (period_start + policy.payment_mode) % 12 == 0:
             state.payment *= 1 + policy.payment_increase
 

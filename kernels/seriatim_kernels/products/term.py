@@ -23,27 +23,34 @@ MONTHS_OF_ARREARS = 3
 
 
 class PostLevel:
-    level_years: float = whole("policy years of level premium", low=1, high=150)
-    premium_rates: AgeTable = age_table("a year, per 1,000 of face", high=2000, after_years="level_years")
+    level_years: float = whole("policy years of level premium", low=1, high=150, role="level period")
+    premium_rates: AgeTable = age_table(
+        "a year, per 1,000 of face", high=2000, after_years="level_years", role="current premium rates"
+    )
     guaranteed_premium_rates: AgeTable = age_table(
         "the most that may be charged, which the net premium reserve uses",
         high=2000,
         after_years="level_years",
         same_as="premium_rates",
         not_below="premium_rates",
+        role="guaranteed premium rates",
     )
     policy_fee: float = number("added to a year's premium", default=0)
     modal_loading: float = rate(
         "share added for paying by instalments", default=0, high=0.5, percent_from=0.25
     )
-    shock_lapse: float = rate("share who leave rather than pay the first higher premium")
-    lapse_rate: float = rate("annual, thereafter", by_policy_year=True, after_years="level_years")
+    shock_lapse: float = rate("share who leave rather than pay the first higher premium", role="shock lapse")
+    lapse_rate: float = rate(
+        "annual, thereafter", by_policy_year=True, after_years="level_years", role="lapse rate"
+    )
     deterioration: float = number(
         "multiple of mortality", high=40, by_policy_year=True, after_years="level_years"
     )
     # These two are read by VM-20's test of each policy, which projects it both ways.
-    keep_profit: bool = flag("whether a profit after the level period counts")
-    interest: float = rate("annual, at which that profit is valued", default=0.04, high=0.2)
+    keep_profit: bool = flag("whether a profit after the level period counts", role="keep post-level profit")
+    interest: float = rate(
+        "annual, at which that profit is valued", default=0.04, high=0.2, role="post-level interest"
+    )
 
 
 class NetPremiumBasis:

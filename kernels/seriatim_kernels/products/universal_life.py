@@ -20,7 +20,9 @@ from seriatim_kernels.products.features.crediting import CreditedPolicy, Credite
 
 
 class Shadow:
-    account: float = number("per policy, on the valuation date", low=-1e12, zero_before_issue=True)
+    account: float = number(
+        "per policy, on the valuation date", low=-1e12, zero_before_issue=True, role="secondary guarantee"
+    )
     interest: float = rate("annual", high=0.2, by_policy_year=True)
     coi_multiplier: float = number("multiple of the cost-of-insurance table", high=40, by_policy_year=True)
     premium_load: float = rate("share of premium kept from it", default=0, percent_from=1)
@@ -28,7 +30,10 @@ class Shadow:
     unit_charge: float = number("a month, per 1,000 of face", default=0, high=100, by_policy_year=True)
     to_age: float = whole("attained age at which the guarantee ends", default=999)
     lapse_rate: float = rate(
-        "annual, while only the guarantee keeps the policy in force", by_policy_year=True, percent_from=0.25
+        "annual, while only the guarantee keeps the policy in force",
+        by_policy_year=True,
+        percent_from=0.25,
+        role="lapse rate",
     )
 
 

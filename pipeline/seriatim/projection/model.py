@@ -26,9 +26,10 @@ from seriatim.inputs.scenarios import Scenarios
 from seriatim.projection.totals import CEDED, NET, TotalsByBasis, add_into
 from seriatim.runtime.environment import environment, source_hash
 from seriatim.runtime.worker import begin_phase, stop_if_cancelled
-from seriatim_kernels.backends.cpu.kernel import NotFiniteError, project, weighted_sums
+from seriatim_kernels.backends import NotFiniteError, backend
+from seriatim_kernels.dsl.inputs import POST_LEVEL_ROLES
 from seriatim_kernels.ir.interpreter import EventError
-from seriatim_kernels.ir.measures import CASH_VALUE, MEASURES
+from seriatim_kernels.ir.measures import CASH_VALUE, MEASURES, NET_CASHFLOW, detail_measures
 from seriatim_kernels.ir.rows import COVER, Rows, layout_of
 
 Floats = NDArray[np.float64]
@@ -41,14 +42,12 @@ PROJECTION_CODE = (
     "seriatim.projection.model",
     "seriatim.projection.totals",
     "seriatim_kernels.backends",
+    "seriatim_kernels.dsl.inputs",
     "seriatim_kernels.exact",
     "seriatim_kernels.ir",
+    "seriatim_kernels.reserves.standards",
 )
 """The code that can change a chunk's totals. Rows, tables, scenarios and formulas are hashed as data."""
-
-_KEEP_PROFIT, _INTEREST, _SHOCK_LAPSE, _LEVEL_YEARS = (
-    f"post_level.{key}" for key in ("keep_profit", "interest", "shock_lapse", "level_years")
-)
 
 
 @dataclass(frozen=True)
@@ -119,14 +118,19 @@ class Model:
             digest.update(np.ascontiguousarray(array, "<f8").data)
         return digest.hexdigest()
 
+    def measures(self, detail: bool) -> tuple[str, ...]:
+        """Return the monthly measures that a run totals, with or without detail."""
+        return detail_measures(self.basis.products) if detail else (NET_CASHFLOW,)
+
     def totals(self, frame: pl.DataFrame, measures: Sequence[str], *, ceded: bool = False) -> TotalsByBasis:
         """Project the rows, and return their totals net of reinsurance and, if asked, the `ceded` part."""
         totals: TotalsByBasis = {NET: {}}
 
         def add(basis: str, policies: Policies, measures: Sequence[str]) -> None:
-            rows = self.rows(policies)
+            formulas, rows = policies.formulas, self.rows(policies)
+            own = [name for name in measures if name in formulas.monthly.measures]
             with _in_the_kernel(policies):
-                sums = project(policies.formulas, rows, self.scenarios, measures, _between_slices)
+                sums = backend.project(formulas, rows, self.scenarios, own, _between_slices)
             add_into(totals.setdefault(basis, {}), {(policies.segment, key): sums[key] for key in sums})
 
         for policies in self.groups(frame):
@@ -143,7 +147,7 @@ class Model:
             with _in_the_kernel(policies):
                 for name, by_segment in figures.items():
                     if weights := by_segment.get(policies.segment):
-                        sums = weighted_sums(
+                        sums = backend.weighted_sums(
                             policies.formulas, rows, weights.scenarios, weights.by_measure, _between_slices
                         )
                         found[name][policies.positions] = sum(sums.values())
@@ -179,8 +183,11 @@ class Model:
         level period lapses on the valuation date. Each row is tested alone, and for one policy.
         """
         values = policies.numbers
-        if _KEEP_PROFIT not in values:
+        if not policies.formulas.with_role(*POST_LEVEL_ROLES):
             return policies
+        [_LEVEL_YEARS], [_SHOCK_LAPSE], [_KEEP_PROFIT], [_INTEREST] = map(
+            policies.formulas.with_role, POST_LEVEL_ROLES
+        )
         level_months_left = 12 * values[_LEVEL_YEARS] - values["_duration"]
         tested = (values[_KEEP_PROFIT] == 0) & (values["_end_month"] > level_months_left)
         whole = policies.changed(policy_count=np.array(1.0))
@@ -207,7 +214,9 @@ class Model:
         weights = {"net_cashflow": np.broadcast_to(discount[:, None], (len(discount), scenarios))}
         with naming_the_policy(policies):
             rows = self.contract_rows(policies)
-            return weighted_sums(policies.formulas, rows, np.arange(scenarios), weights)["net_cashflow"]
+            return backend.weighted_sums(policies.formulas, rows, np.arange(scenarios), weights)[
+                "net_cashflow"
+            ]
 
     def contract_rows(self, policies: Policies) -> Rows:
         """Return the rows on the contracts' own terms, which takes no projection."""

@@ -7,8 +7,10 @@ from seriatim_kernels.products.features.account import AccountPolicy, AccountSta
 
 class Holding:
     name: Fund = fund("the scenario column that it earns")
-    share: float = rate("of the account, on the valuation date", part_of="account_value")
-    value: float = number("per policy, on the valuation date", instead_of="share", part_of="account_value")
+    share: float = rate("of the account, on the valuation date", part_of="account_value", invested_in="name")
+    value: float = number(
+        "per policy, on the valuation date", instead_of="share", part_of="account_value", invested_in="name"
+    )
 
 
 class Rebalancing:
@@ -16,6 +18,9 @@ class Rebalancing:
 
 
 class FundPolicy(AccountPolicy):
+    account_value: float = number(
+        "per policy, on the valuation date", zero_before_issue=True, invested_in="fund"
+    )
     fund: Fund = fund("the scenario column that the account earns, but for what further funds hold")
     fund_2 = fund_3 = fund_4 = fund_5 = fund_6 = fund_7 = fund_8 = fund_9 = group(Holding)
     rebalancing: Rebalancing | None = group(Rebalancing)

@@ -38,7 +38,7 @@ class CoveredPolicy(InsuredPolicy):
 
 
 class LifePolicy(CoveredPolicy):
-    lapse_rate: float = rate("annual", by_policy_year=True, percent_from=1)
+    lapse_rate: float = rate("annual", by_policy_year=True, percent_from=1, role="lapse rate")
     lapse_timing: float = choice(
         "when in the policy year lapses happen", LAPSE_TIMINGS, "monthly", adjustment=True
     )

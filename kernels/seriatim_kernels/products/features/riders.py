@@ -11,6 +11,7 @@ from seriatim_kernels import (
     monthly,
     monthly_growth,
     number,
+    output,
     rate,
     whole,
 )
@@ -21,7 +22,9 @@ from seriatim_kernels.products.features.life import MONTHS_BETWEEN_PAYMENTS
 
 
 class Rider:
-    base: float = number("the benefit base, per policy, on the valuation date", same_as="face_amount")
+    base: float = number(
+        "the benefit base, per policy, on the valuation date", same_as="face_amount", role="benefit base"
+    )
     fee: float = rate("annual share of the base", default=0, high=0.1, percent_from=0.05)
 
 
@@ -35,6 +38,9 @@ class Rollup(Rider):
 
 
 class LifetimeWithdrawals(Rider):
+    base: float = number(
+        "the benefit base, per policy, on the valuation date", same_as="face_amount", role="lifetime income"
+    )
     start_age: float = whole("attained age at which withdrawals begin", high=150, cover="for life")
     withdrawal_rates: AgeTable = age_table("annual share of the base", high=0.25, from_age="start_age")
     locked_rate: float = rate("that share if withdrawals have begun, else 0", default=0, high=0.25)
@@ -65,6 +71,8 @@ class RiderState(FundState):
     glwb_claim: float
     """What the insurer pays of it."""
     rider_fees: float
+    guaranteed_withdrawals: float = output("lifetime withdrawals, whether the account or the insurer pays")
+    guaranteed_withdrawal_claims: float = output("the insurer's part; it counts among maturity_benefits")
 
 
 def riders_of(
@@ -115,7 +123,9 @@ def withdraw_for_life(policy: RiderPolicy, month: Month, state: RiderState) -> N
         amount = state.glwb_base * state.glwb_rate * (glwb.mode / 12 * due)
         state.glwb_withdrawal = min(amount, state.account)
         state.glwb_claim = amount - state.glwb_withdrawal
-        state.maturity_benefits += state.policies * state.glwb_claim
+        state.guaranteed_withdrawals = state.policies * amount
+        state.guaranteed_withdrawal_claims = state.policies * state.glwb_claim
+        state.maturity_benefits += state.guaranteed_withdrawal_claims
         withdraw(state, state.glwb_withdrawal, death_bases(policy))
 
 

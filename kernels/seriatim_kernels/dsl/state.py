@@ -1,0 +1,153 @@
+"""The state of a product: the balances, cash flows and outputs that its events set."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+CashFlowRole = Literal["gross premium", "death benefit", "survival benefit", "expense"]
+"""A role tells the reserves what a cash flow is, whatever the product calls it."""
+
+Timing = Literal["start", "end"]
+
+
+@dataclass(frozen=True)
+class CashFlow:
+    """How a cash flow counts in the reserves, as plain data. `cash_flow` describes the fields."""
+
+    sign: int
+    """It is 1 for what the insurer receives, and -1 for what it pays."""
+    timing: Timing = "start"
+    role: CashFlowRole | None = None
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """The declaration of one attribute of a state. A bare annotation declares an intermediate."""
+
+    kind: Literal["balance", "cash flow", "output", "fund flow", "intermediate"]
+    meaning: str = ""
+    cash_flow: CashFlow | None = None
+
+    @property
+    def is_total(self) -> bool:
+        """Whether it is a total for the row's policies, which starts each month at 0."""
+        return self.kind not in ("balance", "intermediate")
+
+    def means_the_same_as(self, other: "Quantity") -> bool:
+        """Return whether the two can share a column: they differ at most in their wording and timing."""
+        flows = [each.cash_flow and (each.cash_flow.sign, each.cash_flow.role) for each in (self, other)]
+        return self.kind == other.kind and flows[0] == flows[1]
+
+
+def balance(meaning: str = "") -> Any:
+    """Declare a quantity that carries from month to month. It starts at 0 unless an opening event sets it.
+
+    Args:
+        meaning: What the quantity is, for `help(product)`.
+
+    Examples:
+        >>> class LoanState(seriatim.State):
+        ...     loan: float = seriatim.balance("the loan outstanding, per policy")
+    """
+    return Quantity("balance", meaning)
+
+
+def cash_flow(
+    meaning: str,
+    direction: Literal["in", "out"],
+    *,
+    timing: Timing = "start",
+    role: CashFlowRole | None = None,
+) -> Any:
+    """Declare a cash flow, which counts in `net_cashflow` and so in every reserve.
+
+    It starts each month at 0, and events set it to a positive total for the row's policies. It has a column
+    of its own in a run's detail and in traces, and can be charted by name.
+
+    Args:
+        meaning: What the cash flow is, for `help(product)`.
+        direction: "in" if the insurer receives it, or "out" if the insurer pays it.
+        timing: When in the month it falls. The end of a month is the start of the next, so an "end" amount
+            is reported in the next month. At the mortality table's last age, where cover stops, and at
+            maturity, it falls at once.
+        role: What it is to the reserves. The net premium reserve collects each "gross premium", and
+            VM-20's exclusion ratio is measured against each "death benefit" and "survival benefit".
+
+    Raises:
+        ValueError: The direction, the timing or the role is unknown, or they do not go together.
+
+    Examples:
+        >>> class ParticipatingState(seriatim.State):
+        ...     dividends: float = seriatim.cash_flow("paid to owners", "out", role="survival benefit")
+    """
+    for name, value, known in (
+        ("direction", direction, ("in", "out")),
+        ("timing", timing, get_args(Timing)),
+        ("role", role, (None, *get_args(CashFlowRole))),
+    ):
+        if value not in known:
+            raise ValueError(f"A cash flow's {name} is one of {', '.join(map(repr, known))}, not {value!r}.")
+    if role and (role == "gross premium") != (direction == "in"):
+        raise ValueError(f"A cash flow with the role {role!r} cannot have the direction {direction!r}.")
+    return Quantity("cash flow", meaning, CashFlow(1 if direction == "in" else -1, timing, role))
+
+
+def output(meaning: str) -> Any:
+    """Declare a total that is reported as a cash flow is, but does not count in `net_cashflow`.
+
+    It starts each month at 0, and events set it to a total for the row's policies. Use it for a count, or
+    for a part of a cash flow that you want to see under its own name.
+
+    Args:
+        meaning: What the output is, for `help(product)`.
+
+    Examples:
+        >>> class CountingState(seriatim.State):
+        ...     claim_count: float = seriatim.output("the number of death claims")
+    """
+    return Quantity("output", meaning)
+
+
+def _fund_flow(meaning: str) -> Any:
+    """Declare a movement of the separate account that is no cash flow of the insurer."""
+    return Quantity("fund flow", meaning)
+
+
+class State:
+    """The quantities that every product has. A subclass declares those of its own product.
+
+    An attribute is declared with `balance`, `cash_flow` or `output`. One that is only annotated is an
+    intermediate result, which an event must set in each month before another reads it.
+    """
+
+    policies: float = balance("the number in force, which starts at policy_count")
+    account: float = balance("per policy; it is in the separate account unless the product says otherwise")
+    cash_value: float
+    """An opening event sets this to what a surrender on the valuation date would pay for each policy."""
+
+    premiums: float = cash_flow("gross premiums", "in", role="gross premium")
+    death_benefits: float = cash_flow("paid on death", "out", role="death benefit")
+    surrender_benefits: float = cash_flow("paid on surrender or withdrawal", "out", role="survival benefit")
+    maturity_benefits: float = cash_flow("paid for surviving", "out", role="survival benefit")
+    expenses: float = cash_flow("the insurer's own costs", "out", role="expense")
+    commissions: float = cash_flow("paid to agents", "out", role="expense")
+
+    fund_income: float = _fund_flow("what the separate account earned")
+    fund_manager_fees: float = _fund_flow("what left the separate account for the fund's manager")
+
+
+FUND_FLOWS = ("fund_income", "fund_manager_fees")
+
+
+def quantities_of(declared: type[State]) -> dict[str, Quantity]:
+    """Return the quantities of a state by name, inherited ones first."""
+    found: dict[str, Quantity] = {}
+    for ancestor in reversed(declared.__mro__):
+        for name in getattr(ancestor, "__annotations__", {}):
+            found.setdefault(name, Quantity("intermediate"))
+        found |= {name: value for name, value in vars(ancestor).items() if isinstance(value, Quantity)}
+    return found
+
+
+def cash_flows_of(declared: type[State]) -> dict[str, CashFlow]:
+    """Return the cash flows of a state by name, inherited ones first."""
+    return {name: each.cash_flow for name, each in quantities_of(declared).items() if each.cash_flow}
