@@ -12,8 +12,8 @@ def monthly(annual_rate: float) -> float:
         0.010596
     """
     # A value that is being recorded supplies the method, as a number supplies `__floor__` to `math.floor`.
-    if record := getattr(type(annual_rate), "__monthly__", None):
-        return record(annual_rate)  # type: ignore[no-any-return]
+    if record := getattr(annual_rate, "__monthly__", None):
+        return record()  # type: ignore[no-any-return]
     return float(1 - (1 - min(annual_rate, 1)) ** (1 / 12))
 
 
