@@ -173,7 +173,7 @@ class Month(Protocol):
     """This is the start of the policy year, in calendar years."""
 
     def q(self, table: Table) -> float:
-        """Return the annual death rate at the attained age: the select rate if there is one, else ultimate."""
+        """Return the annual death rate at the attained age: select if there is one, or else ultimate."""
 
     def at_age(self, table: AgeTable) -> float:
         """Return the table's rate at the attained age. Its last rate applies to every later age."""
