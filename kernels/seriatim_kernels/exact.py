@@ -1,6 +1,7 @@
 """Sums that do not depend on the order of their terms.
 
-Each amount is rounded once, to a multiple of 2^-48, and held in two integers, whose addition is exact.
+Each amount is rounded once, to a multiple of 2^-48, and is held in two integers, or limbs. Adding integers is
+exact, so totals are the same however the rows are divided among chunks and workers.
 """
 
 from dataclasses import dataclass
@@ -10,13 +11,20 @@ from numpy.typing import NDArray
 
 COARSE_BITS = 4
 FINE_BITS = 48
+
+AMOUNT_LIMIT = 2.0**47
+"""A single amount must be smaller than this in size."""
+
 _CARRY_BITS = FINE_BITS - COARSE_BITS
-_LARGEST = 2**62  # so that adding two totals cannot wrap round
+_LARGEST = 2**62  # Adding two totals below this cannot overflow.
 
 
 @dataclass(frozen=True)
 class ExactSums:
-    """Totals by period and scenario: coarse / 2^4 + fine / 2^48. One column stands for every scenario."""
+    """Totals by period and scenario, each of which is coarse / 2^4 + fine / 2^48.
+
+    A single column stands for every scenario.
+    """
 
     coarse: NDArray[np.int64]
     fine: NDArray[np.int64]
@@ -27,12 +35,19 @@ class ExactSums:
 
     @classmethod
     def of(cls, fine_units: int) -> "ExactSums":
-        """A single total, in multiples of 2^-48."""
+        """Return a single total, which is given in multiples of 2^-48."""
         return cls.carried(*(np.full((1, 1), limb, np.int64) for limb in divmod(fine_units, 2**_CARRY_BITS)))
 
     @classmethod
+    def rounded(cls, amounts: NDArray[np.float64]) -> "ExactSums":
+        """Return these amounts, each rounded to the nearest multiple of 2^-48."""
+        coarse = np.rint(amounts * 2**COARSE_BITS)
+        fine = np.rint((amounts - coarse / 2**COARSE_BITS) * 2**FINE_BITS)
+        return cls.carried(coarse.astype(np.int64), fine.astype(np.int64))
+
+    @classmethod
     def carried(cls, coarse: NDArray[np.int64], fine: NDArray[np.int64]) -> "ExactSums":
-        """The one way of writing these totals, with 0 <= fine < 2^44."""
+        """Return these totals in their canonical form, in which 0 <= fine < 2^44."""
         coarse = coarse + (fine >> _CARRY_BITS)
         if coarse.size and not (coarse.min() > -_LARGEST and coarse.max() < _LARGEST):
             raise OverflowError(
@@ -46,7 +61,7 @@ class ExactSums:
         return ExactSums.carried(one.coarse + two.coarse, one.fine + two.fine)
 
     def over(self, periods: int) -> "ExactSums":
-        """The same totals, with zeros for the later periods."""
+        """Return the same totals, padded with zeros to this many periods."""
         if periods == len(self.coarse):
             return self
         later = ((0, periods - len(self.coarse)), (0, 0))

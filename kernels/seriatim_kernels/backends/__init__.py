@@ -1,8 +1,63 @@
-"""The back ends that run a product's formulas."""
+"""The back ends, which run a product's formulas over rows and scenarios.
+
+The rest of Seriatim calls `backend`. To add a back end, give each entry of ir/operations.py its code, write
+a module with the functions of `Backend`, list it in BACKENDS, and select it here. The tests hold everything
+in BACKENDS against the reference interpreter.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from seriatim_kernels.backends.cpu import kernel
-from seriatim_kernels.backends.cpu.kernel import NotFiniteError
+from seriatim_kernels.exact import ExactSums
+from seriatim_kernels.ir import interpreter
+from seriatim_kernels.ir.graph import Formulas
+from seriatim_kernels.ir.interpreter import EventError, NotFiniteError, Pause
+from seriatim_kernels.ir.rows import Floats, Rows
 
-__all__ = ["NotFiniteError", "backend"]
+__all__ = ["BACKENDS", "Backend", "EventError", "NotFiniteError", "backend"]
+
+
+class Backend(Protocol):
+    """The four results that a back end computes.
+
+    `project` and `weighted_sums` raise EventError if an event fails for a row, and NotFiniteError if an
+    amount cannot be added for another reason.
+    """
+
+    def project(
+        self, formulas: Formulas, rows: Rows, scenarios: int, measures: Sequence[str], pause: Pause = ...
+    ) -> dict[str, ExactSums]:
+        """Return exact totals over the rows, by period and scenario.
+
+        The `measures` are by month. The separate account at each year end and the cash value on the
+        valuation date are always included. Formulas that read no scenario give a single column.
+        """
+
+    def weighted_sums(
+        self,
+        formulas: Formulas,
+        rows: Rows,
+        scenarios: NDArray[np.intp],
+        weights: Mapping[str, Floats],
+        pause: Pause = ...,
+    ) -> dict[str, Floats]:
+        """Return each row's amounts times their weights, summed over periods and scenarios.
+
+        `weights` has an array, by period and each of `scenarios`, for any of the totals of `project`.
+        """
+
+    def sums_by_policy_year(self, formulas: Formulas, rows: Rows, measure: str) -> Floats:
+        """Return one measure's sums by policy year and row, on the first scenario."""
+
+    def trace(self, formulas: Formulas, row: Rows, scenario: int) -> dict[str, Floats]:
+        """Return every named quantity of one row on one scenario, by month. It is NaN where it is not set."""
+
+
+BACKENDS: dict[str, Backend] = {"cpu": kernel, "reference": interpreter}
 
 backend = kernel
+"""This is the back end that projects the in-force."""

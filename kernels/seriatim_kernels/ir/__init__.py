@@ -1,1 +1,1 @@
-"""Products as data: recording events as a graph of operations, simplifying it and interpreting it."""
+"""Products as data: the table of operations, the graph, and the passes that record, check and run it."""

@@ -1,7 +1,7 @@
-"""Following every way through an event's `if`s, and joining the outcomes.
+"""Control flow while an event is recorded: every path through its `if`s is run, and the results are joined.
 
-A way may end in an exception that Python would raise too. It then becomes a condition under which the
-event fails. What the tracer itself cannot follow is a refusal, which ends the recording.
+A path may end in an exception that Python would raise too. That becomes a `Failure`, with the condition under
+which it happens. Something that the tracer cannot record at all raises a `Refusal`, which ends the recording.
 """
 
 import dis
@@ -17,74 +17,56 @@ from typing import NamedTuple
 
 from seriatim_kernels.ir.graph import Graph
 
+BUILT_IN_PACKAGE = "seriatim_kernels.products."
+
+MOST_PATHS = 4096
+
+MOST_CONDITIONS = 200
+"""One path through an event may meet this many conditions."""
+
 _TRACER = ("seriatim_kernels.ir.", "seriatim_kernels.dsl.", "seriatim_kernels.backends.")
 
 _OURS = ("seriatim", "seriatim_kernels")
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
-
-class Place(NamedTuple):
-    file: str
-    line: int
-
-    def quoted(self, whole_path: bool = True) -> str:
-        """Return the lines that end a message."""
-        file = self.file if whole_path else Path(self.file).name
-        return f"\n  {file}, line {self.line}\n    {linecache.getline(self.file, self.line).strip()}".rstrip()
-
-
-def is_tracer(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith(_TRACER)
-
-
-def is_built_in(code: object) -> bool:
-    """Return whether a function or a frame belongs to the built-in products."""
-    names = code.f_globals if isinstance(code, FrameType) else getattr(code, "__globals__", {})
-    return str(names.get("__name__")).startswith("seriatim_kernels.products.")
-
-
-def is_library(module: str) -> bool:
-    package = module.partition(".")[0]
-    if file := getattr(sys.modules.get(package), "__file__", None):
-        return package != "__main__" and (file.startswith(_INSTALLED) or package in _OURS)
-    return package in sys.stdlib_module_names
-
-
-def place_among(frames: Iterable[tuple[FrameType, int]]) -> Place | None:
-    """Return the innermost line that the user wrote, of frames that are given outermost first."""
-    outside = [(frame, line) for frame, line in frames if not is_tracer(frame)]
-    own = [(frame, line) for frame, line in outside if not is_library(str(frame.f_globals.get("__name__")))]
-    return next((Place(frame.f_code.co_filename, line) for frame, line in reversed(own or outside)), None)
-
-
-MOST_WAYS = 4096
-
-DEEPEST = 200
-
-
 _DUE_TO_VALUES = (ArithmeticError, ValueError, LookupError, StopIteration, UnboundLocalError, SystemExit)
-"""No row may ever go the way that raises one of these. Any other is a mistake, such as a misspelt name."""
-
+"""It may be that no row takes a path that raises one of these. Any other is a mistake, such as a typo."""
 
 _exploring: ContextVar["Branches | None"] = ContextVar("exploring", default=None)
 
 
+class Place(NamedTuple):
+    """A line of source code."""
+
+    file: str
+    line: int
+
+    def quoted(self, whole_path: bool = True) -> str:
+        """Return the file, the line number and the line's text, for the end of a message."""
+        file = self.file if whole_path else Path(self.file).name
+        return f"\n  {file}, line {self.line}\n    {linecache.getline(self.file, self.line).strip()}".rstrip()
+
+
 class Failure(NamedTuple):
+    """An exception that an event may raise, and where."""
+
     message: str
     place: Place | None
 
     @classmethod
     def of(cls, error: BaseException, place: Place | None = None) -> "Failure":
         message = f"{type(error).__name__}: {error}".removesuffix(": ")
-        return cls(message, place or place_among(traceback.walk_tb(error.__traceback__)))
+        return cls(message, place or _place_among(traceback.walk_tb(error.__traceback__)))
 
 
 class Outcome(NamedTuple):
+    """The result of one path through an event, or of several that have been joined."""
+
     state: dict[str, int] | None
-    """The step of each quantity, or None if the event always fails."""
+    """This is the node of each quantity, or None if the event always fails."""
     failures: dict[Failure, int]
-    """For each way of failing, the step that is 1 where it happens."""
+    """Each failure has a node that is 1 where it happens."""
 
 
 class Refusal(TypeError):
@@ -97,43 +79,25 @@ class Refusal(TypeError):
             branches.refusal = branches.refusal or self
 
 
-def current_place() -> Place | None:
-    return place_among((frame, frame.f_lineno) for frame in reversed(_event_frames()))
-
-
-def note_text() -> None:
-    """Note that a stand-in became text, which is harmless only in the message of an exception."""
-    if (branches := _exploring.get()) and not branches.text_at:
-        branches.text_at = current_place()
-
-
-def _event_frames() -> list[FrameType]:
-    """Return the frames of the running event and of what it has called, innermost first."""
-    frames = []
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if frame.f_code is Branches._run.__code__:
-            break
-        if not is_tracer(frame):
-            frames.append(frame)
-    return frames
-
-
 class Branches:
+    """This runs an event once for each path, by choosing the answer to each condition that it tests."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.refusal: Refusal | None = None
         self.text_at: Place | None = None
+        """This is where the current path first turned a tracer into text."""
         self.may_hold_nan = False
         """Whether an event has used a function of NumPy's that gives NaN in place of an exception."""
         self._decided: dict[int, bool] = {}
         self._failures: dict[Failure, int] = {}
-        self._ways = 0
+        self._paths = 0
 
     def decide(self, condition: int) -> bool:
-        """Which way to go this time. A condition met for the first time is taken as true."""
-        if (constant := self.graph.value_of(condition)) is not None:
+        """Return the condition's value on this path. One that is met for the first time is taken as true."""
+        if (constant := self.graph.steps[condition].constant) is not None:
             return bool(constant)
-        if self._ways > MOST_WAYS or len(self._decided) > DEEPEST:
+        if self._paths > MOST_PATHS or len(self._decided) > MOST_CONDITIONS:
             raise Refusal(
                 "there are too many ways through this event; split it into several, "
                 "and loop only a fixed number of times"
@@ -141,17 +105,17 @@ class Branches:
         return self._decided.setdefault(condition, True)
 
     def is_known(self, condition: int) -> bool:
-        """Return whether this way has already taken the condition as true."""
+        """Return whether this path has already taken the condition as true."""
         return self._decided.get(condition, False)
 
     def in_users_code(self) -> bool:
-        """The built-in events keep their arithmetic defined, so they pay for no checks."""
+        """Return whether a user's code is running. Built-in events stay defined, and need no checks."""
         return not all(map(is_built_in, _event_frames()[:1]))
 
     def fail_if(self, condition: int, error: Exception, catchable: bool = True) -> None:
         """Act as if the event had `if condition: raise error` here.
 
-        That is another way through the event only if a `try` or a `with` might catch the error.
+        That is another path through the event only if a `try` or a `with` might catch the error.
         """
         if catchable and any(frame.f_code.co_exceptiontable for frame in _event_frames()):
             if self.decide(condition):
@@ -160,20 +124,23 @@ class Branches:
             self._fail(Failure.of(error, current_place()), condition)
 
     def explore(self, event: Callable[[], dict[str, int]]) -> Outcome:
-        """What the event leaves, whichever way it goes. What only some ways set is left unset."""
-        self._ways, token = 0, _exploring.set(self)
+        """Return what the event leaves on every path. A quantity that only some paths set is left unset."""
+        self._paths, token = 0, _exploring.set(self)
         try:
-            return self._from({}, event)
+            return self._explore_from({}, event)
         finally:
             _exploring.reset(token)
 
-    def _from(self, given: dict[int, bool], event: Callable[[], dict[str, int]]) -> Outcome:
-        self._ways += 1
+    def _explore_from(self, given: dict[int, bool], event: Callable[[], dict[str, int]]) -> Outcome:
+        """Run and join all the paths that begin with these decisions."""
+        self._paths += 1
         decided = self._decided = dict(given)
         outcome = self._run(event)
         while len(decided) > len(given):
             condition, _ = decided.popitem()
-            outcome = self._joined(condition, outcome, self._from(decided | {condition: False}, event))
+            outcome = self._joined(
+                condition, outcome, self._explore_from(decided | {condition: False}, event)
+            )
         return outcome
 
     def _run(self, event: Callable[[], dict[str, int]]) -> Outcome:
@@ -181,7 +148,7 @@ class Branches:
         try:
             state = event()
         except (Exception, SystemExit) as error:
-            if _is_raised_by_hand(error):
+            if _is_raised_explicitly(error):
                 self.text_at = None
             elif not (self.refusal or self.text_at or isinstance(error, _DUE_TO_VALUES)):
                 raise
@@ -214,11 +181,58 @@ class Branches:
         return Outcome(state, failures)
 
 
-def _is_raised_by_hand(error: BaseException) -> bool:
-    """Return whether it comes from a `raise` or an `assert` outside the tracer."""
+def current_place() -> Place | None:
+    """Return the line of the user's event that is running."""
+    return _place_among((frame, frame.f_lineno) for frame in reversed(_event_frames()))
+
+
+def note_text() -> None:
+    """Note that a tracer became text, which is harmless only in the message of an exception."""
+    if (branches := _exploring.get()) and not branches.text_at:
+        branches.text_at = current_place()
+
+
+def _event_frames() -> list[FrameType]:
+    """Return the frames of the running event and of what it has called, innermost first."""
+    frames = []
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code is Branches._run.__code__:
+            break
+        if not _is_tracer(frame):
+            frames.append(frame)
+    return frames
+
+
+def _is_tracer(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(_TRACER)
+
+
+def is_built_in(code: object) -> bool:
+    """Return whether a function or a frame belongs to the built-in products."""
+    names = code.f_globals if isinstance(code, FrameType) else getattr(code, "__globals__", {})
+    return str(names.get("__name__")).startswith(BUILT_IN_PACKAGE)
+
+
+def is_library(module: str) -> bool:
+    """Return whether a module is part of Python, Seriatim or an installed package."""
+    package = module.partition(".")[0]
+    if file := getattr(sys.modules.get(package), "__file__", None):
+        return package != "__main__" and (file.startswith(_INSTALLED) or package in _OURS)
+    return package in sys.stdlib_module_names
+
+
+def _place_among(frames: Iterable[tuple[FrameType, int]]) -> Place | None:
+    """Return the innermost line that the user wrote, of frames that are given outermost first."""
+    outside = [(frame, line) for frame, line in frames if not _is_tracer(frame)]
+    own = [(frame, line) for frame, line in outside if not is_library(str(frame.f_globals.get("__name__")))]
+    return next((Place(frame.f_code.co_filename, line) for frame, line in reversed(own or outside)), None)
+
+
+def _is_raised_explicitly(error: BaseException) -> bool:
+    """Return whether an exception comes from a `raise` or an `assert` outside the tracer."""
     last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next
-    if last is None or is_tracer(last.tb_frame):
+    if last is None or _is_tracer(last.tb_frame):
         return False
     return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"

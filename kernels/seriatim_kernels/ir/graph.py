@@ -1,25 +1,58 @@
-"""A product's formulas: a list of nodes, each an operation on earlier nodes."""
+"""A product's formulas as plain data: a list of nodes, each of which is an operation on earlier nodes.
+
+A node is referred to by its index in the list.
+"""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from seriatim_kernels.dsl.inputs import Input, InputRole
 from seriatim_kernels.dsl.product import Standard
 from seriatim_kernels.dsl.state import CashFlow, CashFlowRole, State, cash_flows_of
+from seriatim_kernels.ir.operations import CLOCKS, OPERATIONS, SOURCES, Family, Operation, Source, Varies
 
 
 class Node(NamedTuple):
     operation: str
     operands: tuple[int, ...] = ()
     name: str = ""
-    """For a step without operands: the constant, input, series, balance or clock that it reads."""
+    """A node without operands reads the constant, input, series, balance or clock of this name."""
+
+    @property
+    def rules(self) -> Operation:
+        """The table's entry for a node that has operands."""
+        return OPERATIONS[self.operation]
+
+    @property
+    def source(self) -> Source:
+        """The table's entry for a node that has no operands."""
+        return CLOCKS[self.name] if self.operation == "clock" else SOURCES[self.operation]
+
+    @property
+    def family(self) -> Family | None:
+        return self.rules.family if self.operands else None
+
+    @property
+    def constant(self) -> float | None:
+        """The node's value if it is a constant, and otherwise None."""
+        return float(self.name) if self.operation == "constant" else None
+
+    @property
+    def input(self) -> str | None:
+        """The input's key if the node is an input's value, and otherwise None."""
+        return self.name if self.operation == "input" else None
+
+    @property
+    def balance(self) -> str | None:
+        """The balance's name if the node is its value at the start of the month, and otherwise None."""
+        return self.name if self.operation == "balance" else None
 
 
 @dataclass(frozen=True)
 class Check:
-    """An exception that an event raises wherever a step is not 0."""
+    """An exception that an event raises wherever a node is not 0."""
 
     step: int
     message: str = field(compare=False)
@@ -27,25 +60,25 @@ class Check:
 
 @dataclass(frozen=True)
 class Phase:
-    """What one phase's events leave behind, as step numbers."""
+    """The nodes that hold the results of the opening, monthly or maturity events."""
 
     state: dict[str, int]
     measures: dict[str, int]
-    """What the engine can total over policies."""
+    """These are the amounts that a back end can total over policies."""
     checks: tuple[Check, ...] = ()
     """Where one fails, the phase's net cash flow or cash value is NaN, which stops a kernel."""
 
 
 @dataclass(frozen=True)
 class Formulas:
-    """All that is needed to run a product, and no code."""
+    """Everything that is needed to project a product. It holds no code, so it can be hashed and stored."""
 
     name: str
     standard: Standard
     features: dict[str, str]
-    """What the plan settled before recording: each table that it writes, and each yield that it names."""
+    """The formulas are for plans that have these optional tables, and that name these yields."""
     left_out: tuple[str, ...]
-    """The product's other tables."""
+    """These are the product's other optional tables."""
     inputs: dict[str, Input]
     balances: tuple[str, ...]
     steps: tuple[Node, ...]
@@ -57,10 +90,9 @@ class Formulas:
     outputs: tuple[str, ...] = ()
     """These measures are reported beside the cash flows, but do not count in the net cash flow."""
 
-    def with_role(self, *roles: InputRole | CashFlowRole) -> list[str]:
-        """Return the names of the inputs and cash flows that the product marks with any of these roles."""
-        inputs = [key for key, rule in self.inputs.items() if rule.role in roles]
-        return inputs + [name for name, flow in self.cash_flows.items() if flow.role in roles]
+    @property
+    def phases(self) -> list[Phase]:
+        return [phase for phase in (self.opening, self.monthly, self.maturity) if phase]
 
     @property
     def has_cover(self) -> bool:
@@ -68,57 +100,68 @@ class Formulas:
 
     @property
     def has_separate_account(self) -> bool:
-        return self.steps[self.monthly.measures["separate_account"]].operation != "constant"
-
-    def named(self, phase: Phase) -> dict[str, int]:
-        """A phase's measures and other quantities. A balance is as the month leaves it."""
-        state = {
-            f"{name}_at_end" if name in self.balances else name: step for name, step in phase.state.items()
-        }
-        return phase.measures | {name: step for name, step in state.items() if name not in phase.measures}
+        return self.steps[self.monthly.measures["separate_account"]].constant is None
 
     @property
     def series(self) -> list[str]:
         """The scenario columns that events read by name."""
-        return [step.name for step in self.steps if step.operation == "series"]
+        return [node.name for node in self.steps if node.operation == "series"]
+
+    @property
+    def inputs_read(self) -> set[str]:
+        """The keys of the inputs whose values an event computes with, or puts in the state."""
+        used = {index for phase in self.phases for index in phase.state.values()}
+        used.update(operand for node in self.steps for operand in node.operands)
+        return {key for index in used if (key := self.steps[index].input)}
+
+    @property
+    def traced(self) -> list[str]:
+        """The names of the quantities that a trace shows."""
+        return list(dict.fromkeys(name for phase in self.phases[1:] for name in self.named(phase)))
+
+    def with_role(self, *roles: InputRole | CashFlowRole) -> list[str]:
+        """Return the names of the inputs and cash flows that the product marks with any of these roles."""
+        inputs = [key for key, rule in self.inputs.items() if rule.role in roles]
+        return inputs + [name for name, flow in self.cash_flows.items() if flow.role in roles]
+
+    def named(self, phase: Phase) -> dict[str, int]:
+        """Return the nodes of a phase's measures and state. A balance's name gains the suffix `_at_end`."""
+        state = {
+            f"{name}_at_end" if name in self.balances else name: index for name, index in phase.state.items()
+        }
+        return phase.measures | {name: index for name, index in state.items() if name not in phase.measures}
 
 
 class Graph:
-    """Steps as they are recorded. The same arithmetic done twice is one step."""
+    """A list of nodes that is being built. The same arithmetic, added twice, is one node."""
 
     def __init__(self, steps: Sequence[Node] = ()) -> None:
         self.steps = list(steps)
-        self._numbers = {step: number for number, step in enumerate(steps)}
+        self._indices = {node: index for index, node in enumerate(steps)}
         self._difference = functools.cache(self._find_difference)
 
     def add(self, operation: str, *operands: int, name: str = "") -> int:
-        if operation == "add" and operands[0] == self.constant(0):  # as when `+=` first adds to a cash flow
-            return operands[1]
-        if operation == "add" and (halved := self._halved(operands[1])) is not None:
-            # Halving is exact, so this gives the same bits in one operation. Mid-month rules are full of it.
-            return self.add("multiply_add", halved, self.constant(0.5), operands[0])
-        step = Node(operation, operands, name)
-        if step not in self._numbers:
-            self._numbers[step] = len(self.steps)
-            self.steps.append(step)
-        return self._numbers[step]
-
-    def _halved(self, step: int) -> int | None:
-        operation, operands, _ = self.steps[step]
-        return operands[0] if operation == "divide" and operands[1] == self.constant(2) else None
+        """Return the index of this node, and append the node if it is new."""
+        if operation == "add":
+            if operands[0] == self.constant(0):  # The first `+=` to a cash flow adds to 0.
+                return operands[1]
+            term = self.steps[operands[1]]
+            if term.operation == "divide" and term.operands[1] == self.constant(2):
+                # Mid-month rules often add a half. Halving is exact, so one operation gives the same bits.
+                return self.add("multiply_add", term.operands[0], self.constant(0.5), operands[0])
+        node = Node(operation, operands, name)
+        if node not in self._indices:
+            self._indices[node] = len(self.steps)
+            self.steps.append(node)
+        return self._indices[node]
 
     def constant(self, value: float) -> int:
         return self.add("constant", name=repr(float(value)))
 
-    def value_of(self, step: int) -> float | None:
-        """Return the step's value if it is a constant."""
-        operation, _, name = self.steps[step]
-        return float(name) if operation == "constant" else None
-
     def choose(self, condition: int, if_true: int, if_false: int) -> int:
-        """Join the two ways through an `if`, as close to where they differ as possible.
+        """Join the two paths through an `if`, as close as possible to where they differ.
 
-        What follows an `if` is recorded once for each way, and would otherwise be computed twice.
+        The code after an `if` is recorded once for each path, and would otherwise be computed twice.
         """
         if if_true == if_false:
             return if_true
@@ -126,50 +169,65 @@ class Graph:
         if self._difference(if_true, if_false) != (if_true, if_false):
             pairs = zip(one.operands, other.operands, strict=True)
             return self.add(one.operation, *(self.choose(condition, a, b) for a, b in pairs))
-        if one.operation == "choose" and one.operands[2] == if_false:  # an `if` within an `if`, or an `and`
+        if one.family is Family.BRANCH and one.operands[2] == if_false:  # A nested `if` is an `and`.
             both = self.add("choose", condition, one.operands[0], self.constant(0))
             return self.add("choose", both, one.operands[1], if_false)
         return self.add("choose", condition, if_true, if_false)
 
     def _find_difference(self, one: int, other: int) -> tuple[int, int]:
-        """The earliest two steps to which all that differs between these two comes down."""
+        """Return the earliest pair of nodes that accounts for all that differs between these two."""
         a, b = self.steps[one], self.steps[other]
         if a.operands and a.operation == b.operation:
-            found = {
-                self._difference(*pair)
-                for pair in zip(a.operands, b.operands, strict=True)
-                if pair[0] != pair[1]
-            }
+            pairs = zip(a.operands, b.operands, strict=True)
+            found = {self._difference(*pair) for pair in pairs if pair[0] != pair[1]}
             if len(found) == 1:
                 return found.pop()
         return one, other
 
 
-def reads_scenario(step: Node) -> bool:
-    return step.operation in ("total_return", "series")
+def needed(
+    formulas: Formulas, results: Iterable[int], known: Callable[[int], bool] = lambda _: False
+) -> list[int]:
+    """Return these nodes and all that they depend on, in order. The search stops at a `known` node."""
+    found, pending = set(), list(results)
+    while pending:
+        index = pending.pop()
+        if index not in found and not known(index):
+            found.add(index)
+            pending += formulas.steps[index].operands
+    return sorted(found)
 
 
 def reached(formulas: Formulas, is_source: Callable[[Node], bool]) -> tuple[set[int], list[str]]:
-    """The steps and the balances that depend on some sources, in this month or through an earlier one."""
-    steps = {number for number, step in enumerate(formulas.steps) if not step.operands and is_source(step)}
+    """Return the nodes and the balances that depend on some sources, now or through earlier months."""
+    nodes = {index for index, node in enumerate(formulas.steps) if not node.operands and is_source(node)}
     balances: list[str] = []
     while True:
-        for number, (operation, operands, name) in enumerate(formulas.steps):
-            if not steps.isdisjoint(operands) or (operation == "balance" and name in balances):
-                steps.add(number)
+        for index, (operation, operands, name) in enumerate(formulas.steps):
+            if not nodes.isdisjoint(operands) or (operation == "balance" and name in balances):
+                nodes.add(index)
         phases = formulas.opening, formulas.monthly
-        found = [name for name in formulas.balances if any(phase.state[name] in steps for phase in phases)]
+        found = [name for name in formulas.balances if any(phase.state[name] in nodes for phase in phases)]
         if found == balances:
-            return steps, balances
+            return nodes, balances
         balances = found
 
 
-def needed(formulas: Formulas, steps: list[int], known: Callable[[int], bool] = lambda _: False) -> list[int]:
-    """The steps, and all that they depend on but what is `known`, in working order."""
-    found, pending = set(), list(steps)
-    while pending:
-        step = pending.pop()
-        if step not in found and not known(step):
-            found.add(step)
-            pending += formulas.steps[step].operands
-    return sorted(found)
+def reads_scenario(node: Node) -> bool:
+    return not node.operands and node.source.varies is Varies.BY_SCENARIO
+
+
+def variation(formulas: Formulas) -> tuple[list[Varies], list[str]]:
+    """Return how often each node's value changes, and the balances that differ by scenario."""
+    by_scenario, balances = reached(formulas, reads_scenario)
+    varies: list[Varies] = []
+    for index, node in enumerate(formulas.steps):
+        if index in by_scenario:
+            varies.append(Varies.BY_SCENARIO)
+        elif node.operands:
+            varies.append(max(varies[operand] for operand in node.operands))
+        elif node.input and formulas.inputs[node.name].by_policy_year:
+            varies.append(Varies.BY_YEAR)
+        else:
+            varies.append(node.source.varies)
+    return varies, balances

@@ -1,6 +1,7 @@
-"""Refusing formulas whose units are wrong: an amount per policy for a total, or an annual rate for a month's.
+"""Checks that refuse formulas whose units are wrong.
 
-Both are valid Python, and both give a wrong reserve. They are found in the graph, so on every branch.
+Two mistakes are valid Python and give a wrong reserve: an amount per policy that is used as a total, and an
+annual rate that is applied in every month. The checks read the graph, so they cover every branch.
 """
 
 import math
@@ -14,12 +15,21 @@ from seriatim_kernels.dsl.product import Event, ProductError
 from seriatim_kernels.dsl.state import FUND_FLOWS
 from seriatim_kernels.ir.branches import Place
 from seriatim_kernels.ir.graph import Formulas, Node, needed, reached, reads_scenario
-from seriatim_kernels.ir.operations import COMPARISONS
+from seriatim_kernels.ir.operations import Degree, Family, Unit, Varies, common_degree
+
+_ANNUAL = re.compile(r"^(annual|yearly)\b|\b(a year|per year|per annum)$", re.IGNORECASE)
+
+_DECREMENT = re.compile(r"lapse|surrender|mortality|death|decrement", re.IGNORECASE)
+
+_LONGEST_PERIOD = 0.25
+"""A factor up to this is taken to turn an annual rate into the rate for a shorter period."""
+
+_KEEP_PERIOD = (Family.KEEPS_PERIOD, Family.LIMIT)
 
 
 @dataclass(frozen=True)
 class RecordedEvent:
-    """The steps of the state's quantities before and after an event, and the user's lines that set them."""
+    """The nodes of the state's quantities before and after an event, and the user's lines that set them."""
 
     event: Event
     before: dict[str, int]
@@ -28,19 +38,21 @@ class RecordedEvent:
 
 
 Events = Mapping[str, Sequence[RecordedEvent]]
-"""They are keyed by phase: "opening", "monthly" and "maturity"."""
+"""A product's events by phase: "opening", "monthly" and "maturity"."""
+
+
+def check_units(formulas: Formulas, events: Events) -> None:
+    """Raise a ProductError that points at the user's line, if the formulas make either mistake."""
+    _check_proportions(formulas, events)
+    _check_periods(formulas, events)
 
 
 def pointing_at(
     event: Event, product: str, problem: str, place: Place | None, whole_path: bool = True
 ) -> str:
+    """Return a message that names the event and the product, states the problem and quotes the line."""
     name = getattr(getattr(event, "func", event), "__name__", type(event).__name__)
     return f"{name} of product {product}: {problem}{place.quoted(whole_path) if place else ''}"
-
-
-def check_units(formulas: Formulas, events: Events) -> None:
-    _check_proportions(formulas, events)
-    _check_periods(formulas, events)
 
 
 def _refuse(
@@ -49,36 +61,27 @@ def _refuse(
     phase: str,
     name: str,
     problem: str,
-    is_wrong: Callable[[int], bool],
-    is_suspect: Callable[[int], bool] = lambda _: True,
+    wrong: Collection[int],
+    suspects: Collection[int] | None = None,
 ) -> NoReturn:
-    """Blame the user's event that made the quantity wrong, or that fed the built-in event that did."""
+    """Blame the user's event that set a quantity to a `wrong` node, or that fed the built-in event that did.
+
+    If `suspects` are given, only a line that sets one of those nodes is blamed.
+    """
     run = events[phase]
-    last = max(
-        position
-        for position, each in enumerate(run)
-        if position == 0 or name not in each.before or not is_wrong(each.before[name])
-    )
+    last = max(at for at, each in enumerate(run) if at == 0 or each.before.get(name) not in wrong)
     sources = set(needed(formulas, [run[last].after[name]]))
-    carried = {formulas.steps[step].name for step in sources if formulas.steps[step].operation == "balance"}
+    carried = {formulas.steps[index].balance for index in sources}
     for each in [*reversed(run[: last + 1]), *run[last + 1 :], *events["opening"]]:
         for key in sorted(each.places.keys() & each.after.keys(), key=lambda key: (key != name, key)):
-            if (each.after[key] in sources or key in carried) and is_suspect(each.after[key]):
+            index = each.after[key]
+            if (index in sources or key in carried) and (suspects is None or index in suspects):
                 raise ProductError(pointing_at(each.event, formulas.name, problem, each.places[key]))
     raise ProductError(pointing_at(run[last].event, formulas.name, problem, None))
 
 
-# A step's degree is d if multiplying the row's count by k multiplies the step by k ** d.
-Degree = float | None
-"""None is the degree of 0, which fits any."""
-
-_MIXED = math.inf
-
-_NEGLIGIBLE = 1e-6
-"""A constant this small, as in `max(state.policies, 1e-9)`, only keeps a division defined."""
-
-
 def _check_proportions(formulas: Formulas, events: Events) -> None:
+    """Require that totals are in proportion to the number of policies, and amounts per policy are not."""
     totals = (*formulas.cash_flows, *FUND_FLOWS, *formulas.outputs)
     wanted = {"policies": 1, "account": 0, "cash_value": 0} | dict.fromkeys(totals, 1)
     if not formulas.has_separate_account:
@@ -91,7 +94,7 @@ def _check_proportions(formulas: Formulas, events: Events) -> None:
         for phase, name in ((phase, name) for phase in phases for name in wanted):
             if phase != "opening" and name == "cash_value":
                 continue
-            wrong = {step for step, degree in enumerate(degrees) if degree not in (None, wanted[name])}
+            wrong = {index for index, degree in enumerate(degrees) if degree not in (None, wanted[name])}
             if phases[phase].state.get(name) in wrong:
                 problem = (
                     f"state.{name} is not in proportion to state.policies, so policy_count and reinsurance "
@@ -100,90 +103,45 @@ def _check_proportions(formulas: Formulas, events: Events) -> None:
                     if wanted[name]
                     else f"state.{name} is an amount per policy, so it may not depend on how many there are"
                 )
-                _refuse(formulas, events, phase, name, problem, wrong.__contains__)
-        source = phases.get("monthly", formulas.opening)
-        later = {name: _alike([degree, degrees[source.state[name]]]) for name, degree in balances.items()}
+                _refuse(formulas, events, phase, name, problem, wrong)
+        state = phases.get("monthly", formulas.opening).state
+        later = {name: common_degree([degree, degrees[state[name]]]) for name, degree in balances.items()}
         if later == balances and "monthly" in phases:
             return
-        balances = later
-        phases = {"monthly": formulas.monthly} | (
-            {"maturity": formulas.maturity} if formulas.maturity else {}
-        )
-
-
-def _alike(degrees: Sequence[Degree]) -> Degree:
-    found = set(degrees) - {None}
-    return _MIXED if len(found) > 1 else next(iter(found), None)
-
-
-def _times(one: Degree, other: Degree, power: float = 1) -> Degree:
-    if one is None or other is None:
-        return None
-    return _MIXED if _MIXED in (one, other) else one + power * other
+        balances, phases = later, dict(zip(("monthly", "maturity"), formulas.phases[1:], strict=False))
 
 
 def _degrees(formulas: Formulas, balances: Mapping[str, Degree]) -> list[Degree]:
-    degrees: list[Degree] = []
-    for operation, operands, name in formulas.steps:
-        of = [degrees[operand] for operand in operands]
-        constants = [_constant(formulas, operand) for operand in operands]
-        terms = [None if abs(c) <= _NEGLIGIBLE else d for d, c in zip(of, constants, strict=True)]
-        degree: Degree
-        if operation == "balance":
-            degree = balances.get(name)
-        elif not operands:
-            is_zero = operation == "constant" and not float(name)
-            degree = None if is_zero else float((operation, name) == ("input", "policy_count"))
-        elif operation in ("add", "subtract", "negate", "absolute", "larger", "smaller"):
-            degree = _alike(terms)
-        elif operation in COMPARISONS:
-            degree = _MIXED if _alike(terms) == _MIXED else 0
-        elif operation == "choose":
-            degree = _MIXED if of[0] == _MIXED else _alike(terms[1:])
-        elif operation in ("multiply", "divide"):
-            degree = _times(of[0], of[1], 1 if operation == "multiply" else -1)
-        elif operation == "multiply_add":
-            degree = _alike([_times(of[0], of[1]), terms[2]])
-        elif operation == "sqrt" or (operation == "power" and constants[1] > 0):
-            degree = _times(0, of[0], 0.5 if operation == "sqrt" else constants[1])
+    """Return each node's degree in the number of policies, given the degrees of the balances."""
+    units: list[Unit] = []
+    for node in formulas.steps:
+        if node.operands:
+            degree = node.rules.degree(*(units[operand] for operand in node.operands))
+        elif node.balance:
+            degree = balances.get(node.name)
         else:
-            degree = _alike([0, *of])
-        degrees.append(degree)
-    return degrees
-
-
-def _constant(formulas: Formulas, step: int) -> float:
-    """Return NaN, which fails every comparison, for a step that is not a constant."""
-    operation, _, name = formulas.steps[step]
-    return float(name) if operation == "constant" else math.nan
-
-
-_ANNUAL = re.compile(r"^(annual|yearly)\b|\b(a year|per year|per annum)$", re.IGNORECASE)
-
-_DECREMENT = re.compile(r"lapse|surrender|mortality|death|decrement", re.IGNORECASE)
-
-_LONGEST_PERIOD = 0.25
-"""A factor up to this is taken to turn a year's rate into that of a shorter period."""
-
-_PASSING = ("add", "subtract", "negate", "absolute", "larger", "smaller", "multiply_add", "exp", "log")
+            degree = None if node.constant == 0 else float(node.input == "policy_count")
+        units.append(Unit(degree, _constant(node)))
+    return [unit.degree for unit in units]
 
 
 def _check_periods(formulas: Formulas, events: Events) -> None:
-    def annual(is_wanted: Callable[[str, Input], object], tables: bool) -> dict[int, str]:
+    """Require that an annual rate or amount is made monthly exactly once, or applied once a year."""
+
+    def annual(is_wanted: Callable[[str, Input], object]) -> dict[int, str]:
         return {
-            number: f"month.q(policy.{name})" if operation == "q" else f"policy.{name}"
-            for number, (operation, _, name) in enumerate(formulas.steps)
-            if (operation == "q" and tables)
-            or (
-                operation == "input"
-                and _ANNUAL.search(formulas.inputs[name].meaning)
-                and is_wanted(name, formulas.inputs[name])
-            )
+            index: f"policy.{key}"
+            for index, node in enumerate(formulas.steps)
+            if (key := node.input)
+            and _ANNUAL.search(formulas.inputs[key].meaning)
+            and is_wanted(key, formulas.inputs[key])
         }
 
-    decrements = annual(lambda key, rule: _DECREMENT.search(f"{key} {rule.meaning}"), tables=True)
-    rates = annual(lambda key, rule: rule.high <= 1, tables=True)
-    expenses = annual(lambda key, rule: "expense" in key and rule.high > 1, tables=False)
+    nodes = enumerate(formulas.steps)
+    tables = {index: f"month.q(policy.{node.name})" for index, node in nodes if node.operation == "q"}
+    decrements = tables | annual(lambda key, rule: _DECREMENT.search(f"{key} {rule.meaning}"))
+    rates = tables | annual(lambda key, rule: rule.high <= 1)
+    expenses = annual(lambda key, rule: "expense" in key and rule.high > 1)
     for name, sources, hint in (
         ("policies", decrements, "monthly(rate)"),
         ("death_benefits", decrements, "monthly(rate)"),
@@ -196,118 +154,122 @@ def _check_periods(formulas: Formulas, events: Events) -> None:
                 f"{source} is annual, but all of it is applied to state.{name} in every month; "
                 f"write {hint}, or apply it in one month of the year"
             )
-            _refuse(formulas, events, "monthly", name, problem, found.__contains__, found.__contains__)
+            _refuse(formulas, events, "monthly", name, problem, wrong=found, suspects=found)
 
-    once, twice = _converted(formulas, _still_annual(formulas, decrements))
+    once, twice = _made_monthly(formulas, _still_annual(formulas, decrements))
     if formulas.monthly.state["policies"] in twice:
         problem = (
             "an annual rate is made monthly twice; leave state.mortality_rate, "
             "and any other rate that goes to monthly(), annual"
         )
-        _refuse(formulas, events, "monthly", "policies", problem, twice.__contains__, once.__contains__)
+        _refuse(formulas, events, "monthly", "policies", problem, wrong=twice, suspects=once)
 
 
 def _still_annual(formulas: Formulas, sources: Mapping[int, str]) -> dict[int, str]:
-    """Return the steps that hold one of these annual rates whole in every month, each with its source."""
-    timing, found = _timing(formulas), dict(sources)
-    shortening = _shortening(formulas, timing)
+    """Return the nodes that hold all of one of these annual rates in every month, each with its source."""
+    selectors, found = _month_selectors(formulas), dict(sources)
+    fractions = _year_fractions(formulas, selectors)
     carried = [name for name in formulas.balances if name not in ("policies", "account")]
     while True:
         known = len(found)
-        for number, (operation, operands, name) in enumerate(formulas.steps):
-            passed: Sequence[int] = ()
-            if operation == "balance" and name in carried:
-                passed = formulas.opening.state[name], formulas.monthly.state[name]
-            elif operation in _PASSING:
-                passed = operands
-            elif operation == "multiply":
-                passed = [step for step, factor in (operands, operands[::-1]) if factor not in shortening]
-            elif operation == "divide" and _constant(formulas, operands[1]) < 1 / _LONGEST_PERIOD:
-                passed = operands[:1]
-            elif operation == "choose" and (operands[0] not in timing or found.keys() >= set(operands[1:])):
-                passed = operands[1:]
-            if source := next((found[step] for step in passed if step in found), None):
-                found[number] = source
+        for index, node in enumerate(formulas.steps):
+            operands, passed = node.operands, list[int]()
+            if node.balance in carried:
+                passed += formulas.opening.state[node.name], formulas.monthly.state[node.name]
+            elif node.family in _KEEP_PERIOD:
+                passed += operands
+            elif node.family is Family.PRODUCT:
+                passed += [rate for rate, factor in (operands, operands[::-1]) if factor not in fractions]
+            elif node.family is Family.RATIO and _constants(formulas, node)[1] < 1 / _LONGEST_PERIOD:
+                passed += operands[:1]
+            elif node.family is Family.BRANCH and (
+                operands[0] not in selectors or found.keys() >= set(operands[1:])
+            ):
+                passed += operands[1:]
+            if source := next((found[each] for each in passed if each in found), None):
+                found[index] = source
         if len(found) == known:
             return found
 
 
-def _timing(formulas: Formulas) -> set[int]:
-    """Return the steps that may pick out some months, by the calendar, a counter or a scenario's flag."""
-
-    def is_money(step: Node) -> bool:
-        return reads_scenario(step) or (step.operation == "balance" and step.name in ("policies", "account"))
-
-    def counts_months(step: Node) -> bool:
-        return step.operation == "balance" or step.name in ("index", "policy_month")
-
-    counting, amounts = reached(formulas, counts_months)[0], reached(formulas, is_money)[0]
+def _month_selectors(formulas: Formulas) -> set[int]:
+    """Return the nodes that may pick out some months, by the calendar, a counter or a scenario's flag."""
+    counters, _ = reached(formulas, lambda node: node.source.varies is Varies.BY_MONTH)
+    amounts, _ = reached(
+        formulas, lambda node: reads_scenario(node) or node.balance in ("policies", "account")
+    )
     found: set[int] = set()
-    for number, (operation, operands, _) in enumerate(formulas.steps):
-        is_read = any(reads_scenario(formulas.steps[operand]) for operand in operands)
-        picks = number in counting and operation in (*COMPARISONS, "remainder", "modulo")
-        if operation in ("less", "at_most") and _splits_years(formulas, operands):
-            picks = False  # policy_month >= 12 picks out years, and every month of them
-        if (is_read and operation in ("equal", "unequal")) or (
-            number not in amounts and (picks or not found.isdisjoint(operands))
-        ):
-            found.add(number)
+    for index, node in enumerate(formulas.steps):
+        operands = [formulas.steps[operand] for operand in node.operands]
+        is_flag = node.family is Family.EQUALITY and any(map(reads_scenario, operands))
+        picks_months = index in counters and (
+            node.family in (Family.EQUALITY, Family.REMAINDER)
+            or (node.family is Family.ORDER and not _picks_years(formulas, operands))
+        )
+        if is_flag or (index not in amounts and (picks_months or not found.isdisjoint(node.operands))):
+            found.add(index)
     return found
 
 
-def _splits_years(formulas: Formulas, compared: Sequence[int]) -> bool:
-    """Return whether the clock itself is compared with 12, 24 and so on, or with 12 times something."""
-    steps = [formulas.steps[each] for each in compared]
-    factors = [*compared, *(each for step in steps if step.operation == "multiply" for each in step.operands)]
-    months = [_constant(formulas, each) for each in factors]
-    return any(step.operation == "clock" for step in steps) and any(n > 0 and n % 12 == 0 for n in months)
+def _picks_years(formulas: Formulas, compared: Sequence[Node]) -> bool:
+    """Return whether a clock is compared with a multiple of 12, which selects every month of some years."""
+    factors = [
+        each for node in compared if node.family is Family.PRODUCT for each in _constants(formulas, node)
+    ]
+    is_whole_years = any(months > 0 and months % 12 == 0 for months in [*map(_constant, compared), *factors])
+    return is_whole_years and any(node.operation == "clock" for node in compared)
 
 
-def _shortening(formulas: Formulas, timing: Collection[int]) -> set[int]:
-    """Return the steps by which an annual rate may be multiplied to give that of a month."""
-    found = set(timing)
-    for number, (operation, operands, name) in enumerate(formulas.steps):
-        among = [operand in found for operand in operands]
-        if (
-            operation == "monthly"
-            or 0 < abs(_constant(formulas, number)) <= _LONGEST_PERIOD
-            or (operation == "input" and "month" in f"{name} {formulas.inputs[name].meaning}".lower())
-            or (
-                operation == "balance"
-                and formulas.opening.state.get(name) in found
-                and _is_fixed(formulas, name)
+def _year_fractions(formulas: Formulas, selectors: Collection[int]) -> set[int]:
+    """Return the nodes by which an annual rate may be multiplied to give the rate for a month."""
+    found = set(selectors)
+    for index, node in enumerate(formulas.steps):
+        among, constants = [operand in found for operand in node.operands], _constants(formulas, node)
+        if node.input:
+            is_fraction = "month" in f"{node.name} {formulas.inputs[node.name].meaning}".lower()
+        elif node.balance:
+            is_fraction = (
+                formulas.opening.state.get(node.name) in found
+                and formulas.steps[formulas.monthly.state[node.name]] == node
             )
-            or (operation == "divide" and _constant(formulas, operands[1]) >= 1 / _LONGEST_PERIOD)
-            or (operation in ("multiply", "divide") and any(among))
-            or (operation == "choose" and any(among) and (among[0] or not _is_whole(formulas, operands[1:])))
-            or (operation in _PASSING and all(among))
-        ):
-            found.add(number)
+        elif node.family is Family.PRODUCT:
+            is_fraction = any(among)
+        elif node.family is Family.RATIO:
+            is_fraction = any(among) or constants[1] >= 1 / _LONGEST_PERIOD
+        elif node.family is Family.BRANCH:
+            # In `0.2 if x else 1`, one branch leaves all of an annual rate.
+            leaves_all = not any(map(math.isnan, constants[1:])) and max(constants[1:]) >= 1
+            is_fraction = among[0] or (any(among) and not leaves_all)
+        elif node.family in _KEEP_PERIOD:
+            is_fraction = all(among)
+        else:
+            is_fraction = node.family is Family.TWELFTH_ROOT or 0 < abs(_constant(node)) <= _LONGEST_PERIOD
+        if is_fraction:
+            found.add(index)
     return found
 
 
-def _is_whole(formulas: Formulas, branches: Sequence[int]) -> bool:
-    """Return whether both are constants and one leaves all of an annual rate, as in `0.2 if x else 1`."""
-    constants = [_constant(formulas, branch) for branch in branches]
-    return not any(map(math.isnan, constants)) and max(constants) >= 1
-
-
-def _is_fixed(formulas: Formulas, balance: str) -> bool:
-    return formulas.steps[formulas.monthly.state[balance]] == Node("balance", name=balance)
-
-
-def _converted(formulas: Formulas, annual: Collection[int]) -> tuple[set[int], set[int]]:
-    """Return the steps that hold an annual rate made monthly, and those that rest on one made so twice."""
+def _made_monthly(formulas: Formulas, annual: Collection[int]) -> tuple[set[int], set[int]]:
+    """Return the nodes that hold an annual rate made monthly, and those that use one made so twice."""
     once, twice = set[int](), set[int]()
-    for number, (operation, operands, _) in enumerate(formulas.steps):
-        constants = [_constant(formulas, operand) for operand in operands]
-        if operation == "monthly" or (operation == "divide" and constants[1] == 12):
-            if operands[0] in once:
-                twice.add(number)
-            elif operands[0] in annual:
-                once.add(number)
-        elif operation in ("multiply", "choose", "larger", "smaller") and 12 not in constants:
-            once.update([number] if once.intersection(operands) else [])
-        if twice.intersection(operands):
-            twice.add(number)
+    for index, node in enumerate(formulas.steps):
+        constants = _constants(formulas, node)
+        if node.family is Family.TWELFTH_ROOT or (node.family is Family.RATIO and constants[1] == 12):
+            if node.operands[0] in once:
+                twice.add(index)
+            elif node.operands[0] in annual:
+                once.add(index)
+        elif node.family in (Family.PRODUCT, Family.BRANCH, Family.LIMIT) and 12 not in constants:
+            once.update([index] if once.intersection(node.operands) else [])
+        if twice.intersection(node.operands):
+            twice.add(index)
     return once, twice
+
+
+def _constant(node: Node) -> float:
+    """Return the node's value if it is a constant, and otherwise NaN, which fails every comparison."""
+    return math.nan if node.constant is None else node.constant
+
+
+def _constants(formulas: Formulas, node: Node) -> list[float]:
+    return [_constant(formulas.steps[operand]) for operand in node.operands]

@@ -1,4 +1,7 @@
-"""Checking a block, and users' own products on its rows."""
+"""The last check before a run, which tries users' own products on a sample of the real rows.
+
+Each event runs as ordinary Python beside its recorded formulas, on the most extreme rows and scenarios.
+"""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -17,10 +20,10 @@ MOST_ROWS = 8
 """This many rows, among all the products, have their first months compared."""
 
 FIRST_MONTHS = 26
-"""They take in two anniversaries."""
+"""Each of those rows is compared for this many months, which include two anniversaries."""
 
 LONGEST_MONTHS = 600
-"""This many more months, among all the products, follow the longest rows towards their end."""
+"""The longest rows are compared for this many months, which the products share."""
 
 
 def checked_block(valuation: Valuation, scratch: Path) -> Block:
@@ -28,9 +31,9 @@ def checked_block(valuation: Valuation, scratch: Path) -> Block:
     block = check_block(valuation, scratch)
     recordings = block.catalogue.recordings
     own = {product for _, product in block.survey.plans if recordings[product].has_own_events}
-    projection = Model.of(block.basis, block.rates, block.scenarios)
-    for policies in _first_rows_of(own, block, projection):
-        rows = projection.contract_rows(policies)
+    model = Model.of(block.basis, block.rates, block.scenarios)
+    for policies in _first_rows_of(own, block, model):
+        rows = model.contract_rows(policies)
         scenarios = _extreme_scenarios(rows)
         lengths = np.broadcast_to(rows.cover["stop_month"] - rows.cover["first_month"], rows.count)
         trials = [(int(lengths.argmax()), max(LONGEST_MONTHS // len(own), FIRST_MONTHS))]
@@ -42,13 +45,13 @@ def checked_block(valuation: Valuation, scratch: Path) -> Block:
     return block
 
 
-def _first_rows_of(products: Collection[int], block: Block, projection: Model) -> Iterator[Policies]:
+def _first_rows_of(products: Collection[int], block: Block, model: Model) -> Iterator[Policies]:
     """Yield each product's rows in the first batch that has any, and read no further than that."""
     wanted = set(products)
     for extract in block.extracts if wanted else ():
         with reading(extract.part.name):
-            for cells in map(extract.typed, extract.batches()):
-                for policies in projection.groups(cells):
+            for frame in map(extract.typed, extract.batches()):
+                for policies in model.groups(frame):
                     if policies.product in wanted:
                         wanted.remove(policies.product)
                         yield policies

@@ -1,1 +1,1 @@
-"""The CPU back end: vectorised code that Numba compiles."""
+"""The CPU back end, which generates vectorised Python and compiles it with Numba. Start at kernel.py."""

@@ -1,4 +1,7 @@
-"""Adding an amount to exact totals from inside a kernel, and noticing one that cannot be added."""
+"""The arithmetic that generated kernels call: basic operations, a fast twelfth root, and exact addition.
+
+Each function takes numbers or vectors.
+"""
 
 import uuid
 from collections.abc import Callable
@@ -26,29 +29,29 @@ from seriatim_kernels.backends.cpu.vectors import (
     write,
 )
 from seriatim_kernels.exact import COARSE_BITS, FINE_BITS
+from seriatim_kernels.ir.operations import OPERATIONS
 
 Function = TypeVar("Function")
 
-
 CALLED = {"no_cpython_wrapper": True, "_nrt": False, "forceinline": False}
-
 INLINED = CALLED | {"forceinline": True}
 
 
 def njit(*signature: str, **options: bool) -> Callable[[Function], Function]:
+    """Return Numba's decorator, with types, and set so that division by zero gives infinity or NaN."""
     jit: Any = numba.njit
     return cast(
         Callable[[Function], Function], jit(*signature, error_model="numpy", no_cfunc_wrapper=True, **options)
     )
 
 
-def named_for_this_process(function: Any) -> Any:
+def _named_for_this_process(function: Any) -> Any:
     """Keep the linker from taking a cached kernel's copy of a function in place of one compiled here."""
     function.__qualname__ += f"_{uuid.uuid4().hex}"
     return function
 
 
-def _llvm(name: str, operands: int) -> Any:
+def _intrinsic(name: str, operands: int) -> Any:
     return in_each_lane(operands, lambda builder, *values: call_llvm(builder, name, *values))
 
 
@@ -61,32 +64,25 @@ def _choose(builder: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     return builder.select(builder.fcmp_unordered("!=", condition, condition.type(None)), if_true, if_false)
 
 
+INTRINSICS = {
+    name: _intrinsic(operation.code["cpu"], operation.arity)
+    for name, operation in OPERATIONS.items()
+    if operation.code["cpu"].startswith("llvm.")
+}
+"""A kernel calls each operation that the table gives as an LLVM intrinsic by the operation's own name."""
+
+multiply_add, power, smaller = INTRINSICS["multiply_add"], INTRINSICS["power"], INTRINSICS["smaller"]
 add = in_each_lane(2, ir.IRBuilder.fadd)
-
 subtract = in_each_lane(2, ir.IRBuilder.fsub)
-
 multiply = in_each_lane(2, ir.IRBuilder.fmul)
-
-divide = in_each_lane(2, ir.IRBuilder.fdiv)  # by zero gives infinity or NaN, which the sums catch
-
+divide = in_each_lane(2, ir.IRBuilder.fdiv)
 negate = in_each_lane(1, ir.IRBuilder.fneg)
-
-multiply_add = _llvm("fma", 3)
-
-absolute, floor, sqrt = _llvm("fabs", 1), _llvm("floor", 1), _llvm("sqrt", 1)
-
-power, exp, log = _llvm("pow", 2), _llvm("exp", 1), _llvm("log", 1)
-
-larger = _llvm("maximum", 2)  # unlike Python's max, passes a NaN on, so that it is caught
-
-smaller = _llvm("minimum", 2)
-
 less, at_most, equal, unequal = (in_each_lane(2, partial(_compare, how)) for how in ("<", "<=", "==", "!="))
-
 choose = in_each_lane(3, _choose)
 
 
-# Chebyshev fits of monthly(rate) / rate, from 0 up to each rate, good to 5e-14 of it. Lowest power first.
+# A power is slow, so `monthly` uses a polynomial if it can. Each is a Chebyshev fit of monthly(rate) / rate
+# from 0 up to its key, with a relative error below 5e-14. The lowest power comes first.
 FITS = {
     0.03: (
         0.08333333333332961, 0.038194444453363244, 0.02440200271088837, 0.0177936199684592,
@@ -117,17 +113,16 @@ FITS = {
 }  # fmt: skip
 
 _HIGHEST = tuple(FITS)
-
 _USUAL, _WIDEST = _HIGHEST.index(0.2), len(FITS) - 1
-
 _STARTS = WIDTH * np.cumsum([0, *map(len, FITS.values())])
 
-# Each term is there once for each lane, as loading it leaves free the units that copying it would use.
+# Each term is repeated for every lane, since a load is cheaper for the processor than a broadcast.
 _TERMS = np.repeat([term for fit in FITS.values() for term in reversed(fit)], WIDTH)
 
 
 @njit(**INLINED)
 def _fitted(rate: Any, fit: int) -> Any:
+    """Evaluate a polynomial by Horner's rule."""
     start = _STARTS[fit]
     value = multiply_add(load_like(_TERMS, start, rate), rate, load_like(_TERMS, start + WIDTH, rate))
     for at in range(start + 2 * WIDTH, _STARTS[fit + 1], 2 * WIDTH):
@@ -142,8 +137,9 @@ def _within(rate: Any, fit: int) -> Any:
 
 
 @njit(**CALLED)
-@named_for_this_process
-def _monthly_if_any(rate: Any) -> Any:
+@_named_for_this_process
+def _monthly_in_general(rate: Any) -> Any:
+    """Return the monthly rates for any annual rates. No lane's result depends on the other lanes."""
     keep_apart()
     value, is_usual = _fitted(rate, _USUAL), _within(rate, _USUAL)
     if all_true(is_usual):
@@ -156,12 +152,12 @@ def _monthly_if_any(rate: Any) -> Any:
 
 @njit(**INLINED)
 def monthly(rate: Any) -> Any:
-    return _fitted(rate, _USUAL) if all_true(_within(rate, _USUAL)) else _monthly_if_any(rate)
+    return _fitted(rate, _USUAL) if all_true(_within(rate, _USUAL)) else _monthly_in_general(rate)
 
 
 @njit(**INLINED)
 def fit_for(low: float, high: float) -> int:
-    """The shortest that covers all rates between these bounds, or -1."""
+    """Return the position of the shortest fit that covers all rates between these bounds, or -1."""
     if not (low >= 0 and high <= _HIGHEST[_WIDEST]):
         return -1
     fit = 0
@@ -172,17 +168,14 @@ def fit_for(low: float, high: float) -> int:
 
 @njit(**INLINED)
 def monthly_by(fit: int, rate: Any) -> Any:
-    return _fitted(rate, fit) if fit >= 0 else _monthly_if_any(rate)
+    return _fitted(rate, fit) if fit >= 0 else _monthly_in_general(rate)
 
 
 # Adding COARSE rounds an amount to a multiple of 2^-4, and FINE rounds the rest to one of 2^-48. The bits
 # of each sum are then that multiple plus the constant's own bits, which are taken off after the loops.
 COARSE = 1.5 * 2.0 ** (52 - COARSE_BITS)
-
 FINE = 1.5 * 2.0 ** (52 - FINE_BITS)
-
 COARSE_BIAS, FINE_BIAS = (int(np.float64(number).view(np.int64)) for number in (COARSE, FINE))
-
 
 _LIMB, _FLAG = ir.IntType(64), ir.IntType(16)
 
@@ -197,7 +190,7 @@ def _add(builder: Any, totals: Any, coarse_at: Any, fine_at: Any, amount: Any, t
     for at, part in ((coarse_at, rounded), (fine_at, rest)):
         limb = builder.bitcast(part, shaped(_LIMB, amount))
         if together:
-            limb = call_llvm(builder, "vector.reduce.add", limb, gives=_LIMB)
+            limb = call_llvm(builder, "llvm.vector.reduce.add", limb, gives=_LIMB)
         write(builder, totals, at, builder.add(read(builder, totals, at, limb.type), limb))
 
 
@@ -210,13 +203,13 @@ def _flag(builder: Any, flags: Any, at: Any, amount: Any) -> None:
 
 
 add_exactly = instruction(4, partial(_add, together=False), lambda *_: types.none)
-"""Each lane to a total of its own."""
+"""This adds each lane to a total of its own."""
 
 add_together = instruction(4, partial(_add, together=True), lambda *_: types.none)
-"""All of a vector's lanes to one total."""
+"""This adds all of a vector's lanes to one total."""
 
 flag_if_inexact = instruction(3, _flag, lambda *_: types.none)
 
 
 def is_flagged(flags: NDArray[np.uint16]) -> NDArray[np.bool_]:
-    return flags >= 2**4  # the lowest four bits are the mantissa's
+    return flags >= 2**4  # The lowest four bits belong to the mantissa.

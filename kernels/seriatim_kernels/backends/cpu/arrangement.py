@@ -1,46 +1,64 @@
-"""Putting policies in the lanes: bundling rows that share a plan and a duration, a vector at a time."""
+"""What fills the lanes of a kernel's vectors.
 
-from collections.abc import Sequence
+Usually the lanes hold scenarios. Where there are few scenarios or none, they hold policies instead, in
+bundles that share a plan and a duration. The choice decides the speed, and never changes the result.
+"""
+
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seriatim_kernels.backends.cpu.vectors import WIDTH
 from seriatim_kernels.ir.graph import Formulas, Node, reached
-from seriatim_kernels.ir.rows import LANES, Floats, Layout, Rows, Varies, layout_of
+from seriatim_kernels.ir.operations import Varies
+from seriatim_kernels.ir.rows import LANES, Floats, Layout, Rows, layout_of
+
+FEWEST_ROWS = 1000
+"""For fewer rows than this, a second kernel is not worth compiling."""
+
+FEWEST_IN_A_VECTOR = 4
+"""Policies go in the lanes only if a vector would hold this many on average."""
+
+USUALLY_DIFFER = ("issue_age", "face_amount", "policy_count")
+"""These always count as differing, so that a chunk in which they happen not to needs no new kernel."""
+
+_SHARED = ("plan", "duration", "first_month", "calendar")
 
 
 @dataclass(frozen=True)
 class Arrangement:
+    """A product's formulas, and which of their values are vectors."""
+
     formulas: Formulas
     layout: Layout
     lanes: int
-    """How many scenarios are projected together."""
+    """This many scenarios are projected together."""
     differing: frozenset[str] | None
-    """With policies in the lanes, the inputs that they need not share."""
+    """With policies in the lanes, these inputs may differ among them. Otherwise it is None."""
     vectors: set[int]
-    """The steps that differ by lane."""
+    """These nodes differ by lane."""
     vector_balances: list[str]
 
     @classmethod
     def alone(cls, formulas: Formulas) -> "Arrangement":
+        """Return the arrangement for one row on one scenario, which has no vectors."""
         return cls(formulas, layout_of(formulas), 1, None, set(), [])
 
     @classmethod
     def of_scenarios(cls, formulas: Formulas) -> "Arrangement":
         layout = layout_of(formulas)
-        vectors = {step for step, varies in enumerate(layout.varies) if varies == Varies.BY_SCENARIO}
-        return cls(
-            formulas, layout, LANES if layout.reads_scenarios else 1, None, vectors, layout.scenario_balances
-        )
+        vectors = {index for index, varies in enumerate(layout.varies) if varies == Varies.BY_SCENARIO}
+        lanes = LANES if layout.reads_scenarios else 1
+        return cls(formulas, layout, lanes, None, vectors, layout.scenario_balances)
 
     @classmethod
     def of_policies(cls, formulas: Formulas, differing: frozenset[str]) -> "Arrangement":
-        """Those in a vector share a plan and a duration, and so their calendar and most assumptions."""
-        vectors = reached(formulas, partial(_reads_any, differing, formulas))
-        return cls(formulas, layout_of(formulas), 1, differing, *vectors)
+        def differs(node: Node) -> bool:
+            keys = {node.name, formulas.inputs[node.name].after_years} if node.source.names_input else set()
+            return node.source.by_age or not differing.isdisjoint(keys)
+
+        return cls(formulas, layout_of(formulas), 1, differing, *reached(formulas, differs))
 
     @property
     def by_scenario(self) -> bool:
@@ -52,7 +70,7 @@ class Arrangement:
 
     @property
     def rows(self) -> int:
-        """How many are projected together."""
+        """The number of rows that are projected together."""
         return WIDTH if self.by_policy else 1
 
     @property
@@ -60,90 +78,20 @@ class Arrangement:
         return WIDTH if self.by_scenario or self.by_policy else 1
 
 
-def _reads_any(names: frozenset[str], formulas: Formulas, step: Node) -> bool:
-    match step.operation:
-        case "q" | "at_age" | "at_previous_age":
-            return True
-        case "clock":
-            return step.name in ("age", "at_last_age")
-        case "input" | "total_return":
-            return step.name in names or formulas.inputs[step.name].after_years in names
-    return False
-
-
-def conditions(steps: Sequence[int], results: Sequence[int], arrangement: Arrangement) -> dict[int, int]:
-    """For each step that matters only under one `if` that all lanes share, that `if`'s condition."""
-    only_if: dict[int, int | None] = dict.fromkeys(results)
-    for step in reversed(steps):
-        operation, operands, _ = arrangement.formulas.steps[step]
-        is_shared_if = operation == "choose" and operands[0] not in arrangement.vectors
-        for position, operand in enumerate(operands):
-            condition = only_if[step]
-            if condition is None and is_shared_if and position == 1:
-                condition = operands[0]
-            only_if[operand] = condition if only_if.get(operand, condition) == condition else None
-    return {
-        step: condition
-        for step, condition in only_if.items()
-        # A balance may have been overwritten by the time that the `if` is reached.
-        if condition is not None and arrangement.formulas.steps[step].operation != "balance"
-    }
-
-
-def bounds(step: int, formulas: Formulas, layout: Layout) -> dict[int, str]:
-    """By step, lines that set `low<step>` and `high<step>`. A bound that is NaN promises nothing."""
-    lines: dict[int, str] = {}
-
-    def is_shared(step: int) -> bool:
-        return layout.varies[step] < Varies.BY_SCENARIO
-
-    def bound(step: int) -> None:
-        operation, operands, _ = formulas.steps[step]
-        operands, low, high = operands[-2:], "-math.inf", "math.inf"
-        if is_shared(step):
-            operands, low, high = (), f"v{step}", f"v{step}"
-        elif operation in ("larger", "smaller"):
-            low, high = (f"{operation}({end}{operands[0]}, {end}{operands[1]})" for end in ("low", "high"))
-        elif operation == "choose":
-            low, high = "smaller(low{}, low{})".format(*operands), "larger(high{}, high{})".format(*operands)
-        elif operation == "multiply" and any(map(is_shared, operands)):
-            ends = "multiply(low{0}, low{1}), multiply(high{0}, high{1})".format(*operands)
-            low, high = f"smaller({ends})", f"larger({ends})"
-        else:
-            operands = ()
-        for operand in operands:
-            if operand not in lines:
-                bound(operand)
-        lines[step] = f"low{step}, high{step} = {low}, {high}"
-
-    bound(step)
-    return lines
-
-
-FEWEST_ROWS = 1000
-"""For fewer, a second kernel is not worth compiling."""
-
-FEWEST_IN_A_VECTOR = 4
-
-USUALLY_DIFFER = ("issue_age", "face_amount", "policy_count")
-"""Always taken to, so that a chunk in which they happen not to needs no kernel of its own."""
-
-
-_SHARED = ("plan", "duration", "first_month", "calendar")
-
-
 @dataclass(frozen=True)
 class Bundles:
+    """Rows that are sorted and padded so that each vector's share a plan and a duration."""
+
     rows: Rows
-    """In each bundle, those that stop last come first. A lane that is left over is never in force."""
+    """In each bundle, the rows that stop last come first. A spare lane is never in force."""
     positions: NDArray[np.intp]
-    """Of each among the rows as they were given; -1 for a lane that is left over."""
+    """This is each row's position as it was given. A spare lane has -1."""
     differing: frozenset[str]
-    """The inputs that are not the same throughout every bundle."""
+    """These inputs differ within some bundle."""
 
 
 def bundled(rows: Rows, layout: Layout) -> Bundles | None:
-    """None unless there are enough rows alike."""
+    """Return the rows in bundles, or None if too few of them are alike."""
     if rows.count < FEWEST_ROWS:
         return None
     cover = rows.cover
@@ -159,7 +107,7 @@ def bundled(rows: Rows, layout: Layout) -> Bundles | None:
     if FEWEST_IN_A_VECTOR * (rows.count + spare.sum()) > WIDTH * rows.count:
         return None
 
-    # Lanes that are left over repeat a row, so that they look up nothing that it does not.
+    # Spare lanes repeat a row, so that they look up nothing that it does not.
     repeats = np.ones(rows.count, np.intp)
     repeats[firsts + sizes - 1] += spare
     positions = order.repeat(repeats)
@@ -184,11 +132,11 @@ def bundled(rows: Rows, layout: Layout) -> Bundles | None:
 def _differs(column: Floats) -> bool:
     if not column.ndim:
         return False
-    bits = column.view(np.int64).reshape(-1, WIDTH)  # so that NaN equals itself
+    bits = column.view(np.int64).reshape(-1, WIDTH)  # As bits, a NaN equals itself.
     return bool((bits != bits[:, :1]).any())
 
 
 def _small(key: Floats) -> NDArray[np.integer]:
-    """NumPy sorts 16-bit numbers ten times as fast."""
+    """Return a sort key in the smallest integer type, since NumPy sorts 16-bit numbers much faster."""
     small: NDArray[np.integer] = (key - key.min()).astype(np.min_scalar_type(int(np.ptp(key))))
     return small

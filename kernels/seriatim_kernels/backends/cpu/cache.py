@@ -1,4 +1,4 @@
-"""Compiling a kernel once: for this process in memory, and for later ones on disk.
+"""The compile cache, which keeps kernels in memory for this process and on disk for later ones.
 
 Numba's own cache goes stale when a callee changes, and it runs whatever machine code it finds. Here each
 entry is named by the hash of all that is compiled into it, and starts with a checksum.
@@ -27,15 +27,19 @@ from numba.core.serialize import dumps
 from seriatim_kernels import exact
 from seriatim_kernels.backends.cpu import arithmetic, vectors
 from seriatim_kernels.backends.cpu.loops import Sink
+from seriatim_kernels.ir import operations
 
 _compiled: dict[str, Callable[..., None]] = {}
+"""These are the kernels that this process compiled, by their source."""
 
 _loaded: dict[str, Callable[..., None]] = {}
+"""These are the kernels that it loaded from disk."""
 
 _one_at_a_time = threading.Lock()
 
 
 def signature(sink: Sink) -> str:
+    """Return the Numba types of a kernel's parameters."""
     rows = "i8, i8, f8[::1], i8[:, ::1], f8[:, :, ::1], f8[:, :, ::1]"
     return f"void({rows}, f8[:, :, ::1], i8, f8[::1], i8[::1], {sink.arrays}, u2[:, ::1])"
 
@@ -56,7 +60,7 @@ def _compile(source: str, signature: str, use_cache: bool) -> Any:
     key = hashlib.sha256((_engine() + signature + source).encode()).hexdigest()[:32]
     # The linker goes by name, so a kernel that avoids the cache must not share a name with one from it.
     name = f"seriatim_{'kernel' if use_cache else 'uncached'}_{key}"
-    module = sys.modules[name] = ModuleType(name)  # Numba finds a cached function's module by name
+    module = sys.modules[name] = ModuleType(name)  # Numba finds a cached function's module by name.
     exec(compile(source, name, "exec"), vars(module))
     kernel: Any = arithmetic.njit(nogil=True)(module.project)
     if use_cache:
@@ -69,7 +73,7 @@ def _compile(source: str, signature: str, use_cache: bool) -> Any:
 @functools.cache
 def _engine() -> str:
     """Return the source that is compiled into every kernel, and the versions that compile it."""
-    modules = arithmetic, vectors, exact, sys.modules[__name__]
+    modules = arithmetic, vectors, operations, exact, sys.modules[__name__]
     return "".join([*map(inspect.getsource, modules), sys.version, numba.__version__, llvmlite.__version__])
 
 
@@ -101,7 +105,7 @@ class _DiskCache(NullCache):
                 partial.unlink(missing_ok=True)
 
     def _path(self, codegen: Any) -> Path:
-        """Machines that share a folder have an entry for each kind of processor."""
+        # Machines that share a folder need an entry for each kind of processor.
         processor = hashlib.sha256(repr(codegen.magic_tuple()).encode()).hexdigest()[:16]
         folder = os.environ.get("SERIATIM_CACHE_DIR") or (
             Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "seriatim"
@@ -110,5 +114,5 @@ class _DiskCache(NullCache):
 
 
 def _checksum(path: Path, content: bytes) -> bytes:
-    """The name is covered too, so that one kernel's entry cannot pass for another's."""
+    # The name is covered too, so that one kernel's entry cannot pass for another's.
     return hashlib.sha256(path.name.encode() + content).digest()

@@ -1,24 +1,199 @@
-"""The work of one phase in one month: what the scenarios share, and then a loop over their vectors."""
+"""The source inside a kernel's loops: a line for each node, in an order that keeps values in registers.
+
+The node at index 7 becomes the variable `v7`. The other variables are those of the template in loops.py.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from seriatim_kernels.backends.cpu.arrangement import Arrangement, bounds, conditions
+from seriatim_kernels.backends.cpu.arithmetic import INTRINSICS
+from seriatim_kernels.backends.cpu.arrangement import Arrangement
 from seriatim_kernels.backends.cpu.vectors import WIDTH
 from seriatim_kernels.ir.graph import Node, needed
-from seriatim_kernels.ir.operations import OPERATIONS
-from seriatim_kernels.ir.rows import COVER, LANES, Varies
+from seriatim_kernels.ir.operations import OPERATIONS, Family, Interval, Varies
+from seriatim_kernels.ir.rows import COVER, LANES
 
-# Dividing may round up to a whole number. The remainder, which multiply_add finds exactly, then shows it.
-_REST = "multiply_add(negate(floor(divide({0}, {1}))), {1}, {0})"
+Use = tuple[int, Sequence[str]]
+"""A node, and the lines that do something with its value."""
 
-_OVERSHOT = f"less(multiply({_REST}, {{1}}), 0.0)"
 
-_OPERATIONS = {name: f"{name}({', '.join(['{}'] * each.operands)})" for name, each in OPERATIONS.items()} | {
-    "floor_divide": f"subtract(floor(divide({{0}}, {{1}})), {_OVERSHOT})",
-    "modulo": f"multiply_add({_OVERSHOT}, {{1}}, {_REST})",
-    "quotient": "floor(divide({}, {}))",
-    "remainder": "subtract({0}, multiply({1}, floor(divide({0}, {1}))))",
-}
+class Stage:
+    """The work of one phase in one month: what the scenarios share, and then a loop over their vectors.
+
+    It computes the nodes that `uses` and `balances` need, and carries the balances to the next month.
+    """
+
+    def __init__(self, arrangement: Arrangement, uses: Sequence[Use], balances: Mapping[str, int]) -> None:
+        self._arrangement, self._formulas = arrangement, arrangement.formulas
+        self._nodes, self._varies = arrangement.formulas.steps, arrangement.layout.varies
+        self._uses, self._balances = uses, balances
+        self._results = [*(index for index, _ in uses), *balances.values()]
+        self._needed = needed(self._formulas, self._results)
+        self._conditional = self._find_conditional()
+
+    def assignments(self, varies: Varies) -> dict[int, str]:
+        """Return the lines that compute the nodes which change this often."""
+        return {index: self._assignment(index) for index in self._needed if self._varies[index] == varies}
+
+    def lines(self) -> list[str]:
+        """Return the lines that run in every month."""
+        arrangement, lines = self._arrangement, list(self.assignments(Varies.BY_MONTH).values())
+        for index in self._needed:
+            if _is_fitted(index, arrangement):
+                [rate] = self._nodes[index].operands
+                lines += _bounds(rate, arrangement).values()
+                lines.append(f"fit{index} = fit_for(low{rate}, high{rate})")
+        body = self._body()
+        is_loop = arrangement.by_scenario and body
+        lines += [f"for lane in range(0, lanes, {WIDTH}):", *indented(body)] if is_loop else body
+        shared = self._balances.keys() - arrangement.layout.scenario_balances
+        return lines + [self._carry_forward(name) for name in sorted(shared)]
+
+    def _body(self) -> list[str]:
+        """Return the lines that differ by scenario. To spare registers, they load late and store soon."""
+        body, done = list[str](), set[int]()
+
+        def compute(wanted: int) -> None:
+            for index in needed(self._formulas, [wanted], done.__contains__):
+                done.add(index)
+                if self._varies[index] == Varies.BY_SCENARIO and index not in self._conditional:
+                    body.extend(
+                        self._branch(index) if self._is_shared_if(index) else [self._assignment(index)]
+                    )
+
+        old = {self._nodes[index].balance: index for index in self._needed}
+        changing = [name for name in self._arrangement.layout.scenario_balances if name in self._balances]
+        for index in self._needed:
+            if index in self._results or (self._nodes[index].operands and index not in self._conditional):
+                compute(index)
+            body += [line for used, lines in self._uses if used == index for line in lines]
+            for name in changing:
+                if self._balances[name] == index:
+                    compute(old.get(name, index))  # The old value is loaded before it is overwritten.
+                    body.append(self._carry_forward(name))
+        return body
+
+    def _is_shared_if(self, index: int) -> bool:
+        """Return whether the node is a branch whose condition is the same in all lanes."""
+        node = self._nodes[index]
+        return node.family is Family.BRANCH and node.operands[0] not in self._arrangement.vectors
+
+    def _find_conditional(self) -> set[int]:
+        """Return the nodes that are needed only when one condition, which all lanes share, is true."""
+        only_if: dict[int, int | None] = dict.fromkeys(self._results)
+        for index in reversed(self._needed):
+            operands = self._nodes[index].operands
+            for position, operand in enumerate(operands):
+                condition = only_if[index]
+                if condition is None and position == 1 and self._is_shared_if(index):
+                    condition = operands[0]
+                only_if[operand] = condition if only_if.get(operand, condition) == condition else None
+        # A balance may have been overwritten by the time that the `if` is reached.
+        return {index for index in only_if if only_if[index] is not None and not self._nodes[index].balance}
+
+    def _branch(self, index: int) -> list[str]:
+        """Return a real `if` for a shared condition, so that the months when it is false skip its work."""
+        condition, if_true, if_false = self._nodes[index].operands
+        skipped = needed(
+            self._formulas,
+            [if_true],
+            known=lambda other: self._varies[other] < Varies.BY_SCENARIO or other not in self._conditional,
+        )
+        value = "broadcast(v{})" if index in self._arrangement.vectors else "v{}"
+        return [
+            f"if v{condition} != 0.0:",
+            *indented([*map(self._assignment, skipped), f"v{index} = {value.format(if_true)}"]),
+            "else:",
+            f"    v{index} = {value.format(if_false)}",
+        ]
+
+    def _assignment(self, index: int) -> str:
+        node = self._nodes[index]
+        if _is_fitted(index, self._arrangement):
+            return f"v{index} = monthly_by(fit{index}, v{node.operands[0]})"
+        if node.operands:
+            return f"v{index} = {_code(node.operation, *(f'v{int(each)}' for each in node.operands))}"
+        return f"v{index} = {_read(node, self._arrangement)}"
+
+    def _carry_forward(self, name: str) -> str:
+        arrangement, index = self._arrangement, self._balances[name]
+        value = f"broadcast(v{index})" if name in arrangement.vector_balances else f"v{index}"
+        offset = _scratch_offset(name, arrangement)
+        return f"store(scratch, {offset}, {value})" if offset else f"{_variable(name, arrangement)} = {value}"
+
+
+def declarations(arrangement: Arrangement) -> list[str]:
+    """Return the lines that read a row's cover and inputs, and give its balances their types."""
+
+    def column(position: int, in_lanes: bool) -> str:
+        at = f"places[{position}, 0] + places[{position}, 1] * row"
+        return f"load(numbers, {at})" if in_lanes else f"numbers[{at}]"
+
+    lines = [f"{name} = int({column(position, False)})" for position, name in enumerate(COVER)]
+    for name in ("issue_age", "last_age", "end_month", "stop_month"):
+        lines.append(f"{name}s = {column(COVER.index(name), arrangement.by_policy)}")
+    differing = arrangement.differing or ()
+    for position, name in enumerate(arrangement.layout.columns):
+        lines.append(f"input{position} = {column(len(COVER) + position, name in differing)}")
+    for name in arrangement.formulas.balances:
+        if not _scratch_offset(name, arrangement):
+            zero = "broadcast(0.0)" if name in arrangement.vector_balances else "0.0"
+            lines.append(f"{_variable(name, arrangement)} = {zero}")
+    return lines
+
+
+def shares_its_fits(arrangement: Arrangement) -> bool:
+    """Return whether the policies in a vector can share the polynomial for each twelfth root.
+
+    The polynomial is chosen from the bounds of the rate, so they must not differ by lane.
+    """
+    return not any(
+        arrangement.layout.varies[bound] < Varies.BY_SCENARIO and bound in arrangement.vectors
+        for index, node in enumerate(arrangement.formulas.steps)
+        if _is_fitted(index, arrangement)
+        for bound in _bounds(node.operands[0], arrangement)
+    )
+
+
+def indented(lines: Iterable[str], levels: int = 1) -> list[str]:
+    return ["    " * levels + line for line in lines]
+
+
+def _code(operation: str, *operands: str) -> str:
+    if operation in INTRINSICS:
+        return f"{operation}({', '.join(operands)})"
+    return OPERATIONS[operation].code["cpu"].format(*operands)
+
+
+def _is_fitted(index: int, arrangement: Arrangement) -> bool:
+    """Return whether the node is a twelfth root for which a polynomial is chosen in each month."""
+    is_root = arrangement.formulas.steps[index].family is Family.TWELFTH_ROOT
+    return is_root and arrangement.layout.varies[index] == Varies.BY_SCENARIO
+
+
+def _bounds(root: int, arrangement: Arrangement) -> dict[int, str]:
+    """Return, by node, the lines that bound a node over all scenarios. A NaN bound promises nothing."""
+    lines: dict[int, str] = {}
+
+    def interval(index: int) -> Interval:
+        return Interval(f"low{index}", f"high{index}", arrangement.layout.varies[index] < Varies.BY_SCENARIO)
+
+    def bound(index: int) -> None:
+        node = arrangement.formulas.steps[index]
+        rule = node.rules.bounds if node.operands else None
+        if interval(index).is_point:
+            ends = f"v{index}", f"v{index}"
+        elif rule and (found := rule(_code, *map(interval, node.operands))):
+            ends = found
+            for operand in node.operands[1:] if node.family is Family.BRANCH else node.operands:
+                if operand not in lines:
+                    bound(operand)
+        else:
+            ends = "-math.inf", "math.inf"
+        lines[index] = f"low{index}, high{index} = {', '.join(ends)}"
+
+    bound(root)
+    return lines
+
 
 _CLOCKS = {
     "index": "float(t)",
@@ -30,83 +205,52 @@ _CLOCKS = {
     "anniversary_time": "(calendar - duration) / 12 + year",
 }
 
-# A row that only matures may be past its table, and is given the last age's rate.
-_RATE = (
-    "look_up(tables, multiply_add(multiply_add({table}, oldest + 1, "
-    "smaller(subtract(age, float({ago})), oldest)), ultimate + 1, min(year - {ago}, ultimate)))"
-)
 
-
-def expression(step: Node, arrangement: Arrangement) -> str:
-    if step.operands:
-        return _OPERATIONS[step.operation].format(*(f"v{int(operand)}" for operand in step.operands))
-    match step.operation:
+def _read(node: Node, arrangement: Arrangement) -> str:
+    """Return the code for a node that has no operands."""
+    match node.operation:
         case "constant":
-            return repr(float(step.name)).replace("inf", "math.inf").replace("nan", "math.nan")
+            return repr(node.constant).replace("inf", "math.inf").replace("nan", "math.nan")
         case "clock":
-            return _CLOCKS[step.name]
+            return _CLOCKS[node.name]
         case "balance":
-            place = _place(step.name, arrangement)
-            return f"load(scratch, {place})" if place else _variable(step.name, arrangement)
-        case "series":
-            return _market(f"{arrangement.formulas.series.index(step.name)}.0", "t", arrangement)
-    layout = arrangement.layout
-    given = f"input{layout.columns.index(step.name)}"
-    match step.operation:
+            offset = _scratch_offset(node.name, arrangement)
+            return f"load(scratch, {offset})" if offset else _variable(node.name, arrangement)
+        case "input" if node.name in arrangement.layout.schedules:
+            return _scheduled(node.name, arrangement)
+        case "input":
+            return _input(node.name, arrangement)
         case "q" | "at_age":
-            return _RATE.format(table=given, ago=0)
+            return _rate(node.name, "0", arrangement)
         case "at_previous_age":
-            previous, now = (_RATE.format(table=given, ago=ago) for ago in ("min(year, 1)", 0))
+            previous, now = (_rate(node.name, ago, arrangement) for ago in ("min(year, 1)", "0"))
             return f"choose(equal({previous}, {previous}), {previous}, {now})"
+        case "series":
+            return _market(f"{arrangement.formulas.series.index(node.name)}.0", "t", arrangement)
         case "total_return":
-            return _market(given, "t + 1", arrangement)
-        case "input" if step.name in layout.schedules:
-            year = "float(year)"
-            if after := arrangement.formulas.inputs[step.name].after_years:
-                year = f"larger(subtract({year}, input{layout.columns.index(after)}), 0.0)"
-            start = f"float((plan * {len(layout.schedules)} + {layout.schedules.index(step.name)}) * listed)"
-            planned = f"look_up(schedules, add({start}, smaller({year}, listed - 1.0)))"
-            return f"choose(equal({given}, {given}), {given}, {planned})"
-    return given
+            return _market(_input(node.name, arrangement), "t + 1", arrangement)
+    raise KeyError(node.operation)
 
 
-def carrying_on(name: str, step: int, arrangement: Arrangement) -> str:
-    """The line that makes a step the balance's value for next month."""
-    value = f"spread(v{step})" if name in arrangement.vector_balances else f"v{step}"
-    place = _place(name, arrangement)
-    return f"store(scratch, {place}, {value})" if place else f"{_variable(name, arrangement)} = {value}"
+def _input(key: str, arrangement: Arrangement) -> str:
+    return f"input{arrangement.layout.columns.index(key)}"
 
 
-def declarations(arrangement: Arrangement) -> list[str]:
-    """Lines that read a row's cover and inputs, and give its balances their types."""
-
-    def column(position: int, in_lanes: bool) -> str:
-        at = f"places[{position}, 0] + places[{position}, 1] * row"
-        return f"load(numbers, {at})" if in_lanes else f"numbers[{at}]"
-
-    lines = [f"{name} = int({column(position, False)})" for position, name in enumerate(COVER)]
-    for name in ("issue_age", "last_age", "end_month", "stop_month"):
-        lines.append(f"{name}s = {column(COVER.index(name), arrangement.by_policy)}")
-    for position, name in enumerate(arrangement.layout.columns):
-        lines.append(
-            f"input{position} = {column(len(COVER) + position, name in (arrangement.differing or ()))}"
-        )
-    for name in arrangement.formulas.balances:
-        if not _place(name, arrangement):
-            zero = "spread(0.0)" if name in arrangement.vector_balances else "0.0"
-            lines.append(f"{_variable(name, arrangement)} = {zero}")
-    return lines
+def _scheduled(key: str, arrangement: Arrangement) -> str:
+    """Return the code that reads the row's own value or, where that is NaN, its plan's list."""
+    own, schedules, year = _input(key, arrangement), arrangement.layout.schedules, "float(year)"
+    if after := arrangement.formulas.inputs[key].after_years:
+        year = f"larger(subtract({year}, {_input(after, arrangement)}), 0.0)"
+    start = f"float((plan * {len(schedules)} + {schedules.index(key)}) * listed)"
+    planned = f"look_up(schedules, add({start}, smaller({year}, listed - 1.0)))"
+    return f"choose(equal({own}, {own}), {own}, {planned})"
 
 
-def _variable(balance: str, arrangement: Arrangement) -> str:
-    return f"balance{arrangement.formulas.balances.index(balance)}"
-
-
-def _place(balance: str, arrangement: Arrangement) -> str | None:
-    """In the scratch array, for one that differs among the scenarios projected together."""
-    if arrangement.by_scenario and balance in arrangement.vector_balances:
-        return f"{arrangement.vector_balances.index(balance) * LANES} + lane"
-    return None
+def _rate(key: str, years_ago: str, arrangement: Arrangement) -> str:
+    # A row that only matures may be past the end of its table, and is given the last age's rate.
+    age = f"smaller(subtract(age, float({years_ago})), oldest)"
+    row = f"multiply_add({_input(key, arrangement)}, oldest + 1, {age})"
+    return f"look_up(tables, multiply_add({row}, ultimate + 1, min(year - {years_ago}, ultimate)))"
 
 
 def _market(series: str, month: str, arrangement: Arrangement) -> str:
@@ -115,84 +259,12 @@ def _market(series: str, month: str, arrangement: Arrangement) -> str:
     return f"look_up(market, multiply_add({series}, float(months), float({month})))"
 
 
-Use = tuple[int, Sequence[str]]
-"""A step, and the lines that do something with it."""
+def _variable(balance: str, arrangement: Arrangement) -> str:
+    return f"balance{arrangement.formulas.balances.index(balance)}"
 
 
-class Stage:
-    """Lines that work out some steps and use them, and that carry balances on to the next month."""
-
-    def __init__(self, arrangement: Arrangement, uses: Sequence[Use], balances: Mapping[str, int]) -> None:
-        self._arrangement, self._formulas = arrangement, arrangement.formulas
-        self._varies, self._uses, self._balances = arrangement.layout.varies, uses, balances
-        self._results = [*(step for step, _ in uses), *balances.values()]
-        self._steps = needed(self._formulas, self._results)
-        self._only_if = conditions(self._steps, self._results, arrangement)
-
-    def assignments(self, varies: Varies) -> dict[int, str]:
-        return {step: self._assignment(step) for step in self._steps if self._varies[step] == varies}
-
-    def lines(self) -> list[str]:
-        lines = list(self.assignments(Varies.BY_MONTH).values())
-        for step in filter(self._is_bounded_root, self._steps):
-            [rate] = self._formulas.steps[step].operands
-            lines += bounds(rate, self._formulas, self._arrangement.layout).values()
-            lines.append(f"fit{step} = fit_for(low{rate}, high{rate})")
-        body = self._body()
-        is_loop = self._arrangement.by_scenario and body
-        lines += [f"for lane in range(0, lanes, {WIDTH}):", *indented(body)] if is_loop else body
-        shared = self._balances.keys() - self._arrangement.layout.scenario_balances
-        return lines + [carrying_on(name, self._balances[name], self._arrangement) for name in sorted(shared)]
-
-    def _body(self) -> list[str]:
-        """Registers are scarce, so each thing is loaded as late as it can be, and stored as soon."""
-        steps, body, done = self._formulas.steps, list[str](), set[int]()
-
-        def work_out(wanted: int) -> None:
-            for step in needed(self._formulas, [wanted], done.__contains__):
-                done.add(step)
-                if self._varies[step] == Varies.BY_SCENARIO and step not in self._only_if:
-                    body.extend(self._branch(step) or [self._assignment(step)])
-
-        old = {steps[step].name: step for step in self._steps if steps[step].operation == "balance"}
-        changing = [name for name in self._arrangement.layout.scenario_balances if name in self._balances]
-        for step in self._steps:
-            if step in self._results or (steps[step].operands and step not in self._only_if):
-                work_out(step)
-            body += [line for used, lines in self._uses if used == step for line in lines]
-            for name in changing:
-                if self._balances[name] == step:
-                    work_out(old.get(name, step))  # before it is overwritten
-                    body.append(carrying_on(name, step, self._arrangement))
-        return body
-
-    def _branch(self, step: int) -> list[str]:
-        """An `if` that all lanes share is a real one, so that the months when it is false skip its work."""
-        operation, operands, _ = self._formulas.steps[step]
-        if operation != "choose" or operands[0] in self._arrangement.vectors:
-            return []
-        condition, if_true, if_false = operands
-        skipped = needed(
-            self._formulas,
-            [if_true],
-            known=lambda other: self._varies[other] < Varies.BY_SCENARIO or other not in self._only_if,
-        )
-        value = "spread(v{})" if step in self._arrangement.vectors else "v{}"
-        return [
-            f"if v{condition} != 0.0:",
-            *indented([*map(self._assignment, skipped), f"v{step} = {value.format(if_true)}"]),
-            "else:",
-            f"    v{step} = {value.format(if_false)}",
-        ]
-
-    def _is_bounded_root(self, step: int) -> bool:
-        return self._formulas.steps[step].operation == "monthly" and self._varies[step] == Varies.BY_SCENARIO
-
-    def _assignment(self, step: int) -> str:
-        if self._is_bounded_root(step):
-            return f"v{step} = monthly_by(fit{step}, v{self._formulas.steps[step].operands[0]})"
-        return f"v{step} = {expression(self._formulas.steps[step], self._arrangement)}"
-
-
-def indented(lines: Iterable[str], levels: int = 1) -> list[str]:
-    return ["    " * levels + line for line in lines]
+def _scratch_offset(balance: str, arrangement: Arrangement) -> str | None:
+    """Return where a balance that differs by scenario is kept. Any other is a variable, and gives None."""
+    if arrangement.by_scenario and balance in arrangement.vector_balances:
+        return f"{arrangement.vector_balances.index(balance) * LANES} + lane"
+    return None

@@ -1,25 +1,34 @@
-"""Writing a product's kernel: by policy, then policy year, then month, with scenarios innermost.
+"""The source of a kernel: loops by row, policy year and month, with the scenarios innermost.
 
-A unit is one row, or a vector of rows whose first is the last to stop.
+Each node is computed in the outermost loop in which its value does not change. The outer loop is over units.
+A unit is one row, or a vector of rows of which the first is the last to stop.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from seriatim_kernels.backends.cpu.arrangement import Arrangement
 from seriatim_kernels.backends.cpu.expressions import Stage, Use, declarations, indented
 from seriatim_kernels.ir.graph import Phase
 from seriatim_kernels.ir.measures import CASH_VALUE, YEAR_END_ACCOUNT
-from seriatim_kernels.ir.rows import COVER, Varies
+from seriatim_kernels.ir.operations import Varies
+from seriatim_kernels.ir.rows import COVER
 
 
 @dataclass(frozen=True)
 class Sink:
+    """What a kernel does with its amounts, as lines of code that write to `by_period` and `tally`."""
+
     arrays: str
-    """The types of `by_period` and `tally`."""
+    """These are the Numba types of the two arrays."""
     each_period: tuple[str, ...]
+    """These lines run once for each unit, total and period."""
     each_amount: tuple[str, ...]
+    """These lines run for each vector of scenarios as well."""
+    for_reserves: bool = True
+    """Whether it also receives the year-end account and the cash value."""
+    has_lanes: bool = True
+    """Whether it takes several scenarios at once."""
 
 
 TOTALS = Sink(
@@ -31,8 +40,7 @@ TOTALS = Sink(
         "flag_if_inexact(flags, unit * {width}, {amount})",
     ),
 )
-"""Exact totals over rows, and a count of the amounts in each."""
-
+"""This keeps exact totals over the rows, and counts the amounts in each."""
 
 WEIGHTED = Sink(
     "f8[:, ::1], f8[:, :, ::1]",
@@ -42,20 +50,32 @@ WEIGHTED = Sink(
         "store(tally, at, add(load_like(tally, at, {amount}), multiply({weight}, {amount})))",
     ),
 )
-"""For each row and lane of a vector, a weighted sum over months and scenarios."""
+"""This keeps a weighted sum over months and scenarios for each unit and lane."""
 
+BY_POLICY_YEAR = Sink(
+    "f8[:, ::1], f8[:, :, ::1]",
+    (),
+    (
+        "at = (unit * tally.shape[1] + year) * {width}",
+        "store(tally, at, add(load_like(tally, at, {amount}), {amount}))",
+    ),
+    for_reserves=False,
+    has_lanes=False,
+)
+"""This keeps a sum for each row and policy year."""
 
-TRACED = Sink("f8[:, ::1], i8[::1]", (), ("by_period[{period}, 0] = {amount}",))
-"""The amounts themselves, of one row on one scenario."""
-
+TRACED = Sink(
+    "f8[:, ::1], i8[::1]", (), ("by_period[{period}, 0] = {amount}",), for_reserves=False, has_lanes=False
+)
+"""This keeps the amounts themselves, for one row on one scenario."""
 
 _KERNEL = """\
 import math
 
 from seriatim_kernels.backends.cpu.arithmetic import *
-from seriatim_kernels.backends.cpu.arithmetic import *
-from seriatim_kernels.backends.cpu.arithmetic import *
 from seriatim_kernels.backends.cpu.vectors import *
+
+globals().update(INTRINSICS)
 
 
 def project(
@@ -86,60 +106,49 @@ def project(
             start = anniversary
 """
 
-_COUNTS = {
+_MASKS = {
     "opening": "less(float(t), stop_months)",
     "year_end": "less(float(t), stop_months)",
     "maturity": "choose(equal(float(t), end_months), less(end_months, stop_months), 0.0)",
     "monthly": "less(float(t), end_months)",
 }
-"""With policies in the lanes, those that have each stage in month t."""
-
-
-class _Total(NamedTuple):
-    name: str
-    step: int
-    period: str
-
-
-def totals_of(measures: Sequence[str]) -> list[str]:
-    """What a kernel totals, in the order of its `starts`: the monthly measures, and what reserves need."""
-    return [*measures, YEAR_END_ACCOUNT, CASH_VALUE]
+"""With policies in the lanes, these select the lanes to which each stage applies in month t."""
 
 
 def write_kernel(arrangement: Arrangement, measures: Sequence[str], sink: Sink) -> str:
-    formulas, names = arrangement.formulas, totals_of(measures)
+    """Return the source of a module whose function `project` sends these monthly measures to the sink."""
+    formulas, totals = arrangement.formulas, [*measures, YEAR_END_ACCOUNT, CASH_VALUE]
     hoisted: dict[Varies, dict[int, str]] = {Varies.BY_POLICY: {}, Varies.BY_YEAR: {}}
 
-    def stage(name: str, totals: Sequence[_Total], leaves: Phase | None = None) -> str:
-        balances = {balance: leaves.state[balance] for balance in formulas.balances} if leaves else {}
+    def stage(name: str, amounts: Mapping[str, int], period: str, carried: Phase | None = None) -> str:
+        """Return the lines that send these amounts to the sink, and carry a phase's balances forward."""
         before, uses = list[str](), list[Use]()
-        for total in totals:
-            fields = _fields(arrangement, names.index(total.name), name)
-            before += [f"{fields['period']} = starts[{fields['total']}] + {total.period}"]
+        for total, index in amounts.items():
+            fields = _fields(arrangement, totals.index(total), name)
+            before += [f"{fields['period']} = starts[{fields['total']}] + {period}"]
             before += [line.format(**fields) for line in sink.each_period]
             adding = [line.format(**fields) for line in sink.each_amount]
-            uses.append((total.step, [_amount(arrangement, total.step, name), *adding]))
+            uses.append((index, [_amount(arrangement, index, name), *adding]))
+        balances = {balance: carried.state[balance] for balance in formulas.balances} if carried else {}
         work = Stage(arrangement, uses, balances)
         for varies, lines in hoisted.items():
             lines |= work.assignments(varies)
         return "\n".join(indented([*before, *work.lines()] or ["pass"], 5))
 
-    def each_month(phase: Phase | None) -> list[_Total]:
+    def measured(phase: Phase | None) -> dict[str, int]:
         named = formulas.named(phase) if phase else {}
-        return [_Total(name, named[name], "t") for name in measures if name in named]
+        return {name: named[name] for name in measures if name in named}
 
     opening, monthly = formulas.opening, formulas.monthly
+    cash_value = {CASH_VALUE: opening.measures[CASH_VALUE]} if sink.for_reserves else {}
+    account = {YEAR_END_ACCOUNT: monthly.measures["separate_account"]} if sink.for_reserves else {}
     stages = {
-        "opening": stage(
-            "opening", [_Total(CASH_VALUE, opening.measures[CASH_VALUE], "(duration <= 0)")], opening
-        ),
-        "year_end": stage(
-            "year_end", [_Total(YEAR_END_ACCOUNT, monthly.measures["separate_account"], "t // 12")]
-        ),
-        "maturity": stage("maturity", each_month(formulas.maturity)),
-        "monthly": stage("monthly", each_month(monthly), monthly),
+        "opening": stage("opening", cash_value, "(duration <= 0)", opening),
+        "year_end": stage("year_end", account, "t // 12"),
+        "maturity": stage("maturity", measured(formulas.maturity), "t"),
+        "monthly": stage("monthly", measured(monthly), "t", monthly),
     }
-    by_policy, by_year = ([lines[step] for step in sorted(lines)] for lines in hoisted.values())
+    by_policy, by_year = ([lines[index] for index in sorted(lines)] for lines in hoisted.values())
     return _KERNEL.format(
         rows=arrangement.rows,
         end=COVER.index("end_month"),
@@ -149,14 +158,14 @@ def write_kernel(arrangement: Arrangement, measures: Sequence[str], sink: Sink) 
     )
 
 
-def _amount(arrangement: Arrangement, step: int, stage: str) -> str:
+def _amount(arrangement: Arrangement, index: int, stage: str) -> str:
     if arrangement.by_policy:
-        return f"amount_{stage} = choose({_COUNTS[stage]}, v{step}, 0.0)"
-    return f"amount_{stage} = {f'spread(v{step})' if arrangement.by_scenario else f'v{step}'}"
+        return f"amount_{stage} = choose({_MASKS[stage]}, v{index}, 0.0)"
+    return f"amount_{stage} = {f'broadcast(v{index})' if arrangement.by_scenario else f'v{index}'}"
 
 
 def _fields(arrangement: Arrangement, total: int, stage: str) -> dict[str, object]:
-    """For a sink's lines."""
+    """Return the values of the placeholders in a sink's lines."""
     period, lanes = f"period{total}", arrangement.lanes
     return {
         "total": total,

@@ -1,7 +1,7 @@
-"""A vector of lanes as a Numba type, and the means to define operations on it.
+"""A SIMD vector as a Numba type, with its loads and stores, and helpers that define operations on it.
 
 LLVM splits each operation over however many registers the processor needs. Those run side by side, so a
-long formula does not wait on its own steps, and nothing is left to an auto-vectoriser's judgement.
+long formula does not wait on its own results, and nothing is left to an auto-vectoriser's judgement.
 """
 
 from collections.abc import Callable
@@ -13,14 +13,13 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 WIDTH = 16
-"""Lanes in a vector."""
-
+"""A vector has this many lanes."""
 
 DOUBLE, INDEX = ir.DoubleType(), ir.IntType(32)
 
 
 class Vector(types.Type):
-    """Of float64."""
+    """The Numba type of WIDTH float64 numbers."""
 
 
 VECTOR = Vector("vector")
@@ -31,9 +30,10 @@ register_model(Vector)(
 
 
 def instruction(operands: int, emit: Callable[..., Any], gives: Callable[..., Any]) -> Any:
-    """A function of a few LLVM instructions. `gives` has the operands' types, and `emit` their values.
+    """Return a function that kernels can call, and that is compiled in place to a few LLVM instructions.
 
-    An array's value is the address of its first number, and it is indexed as if it were flat.
+    `gives` takes the operands' types and returns the result's. `emit` takes the builder and the operands'
+    values. An array's value is the address of its first number, and it is indexed as if it were flat.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -57,19 +57,19 @@ def instruction(operands: int, emit: Callable[..., Any], gives: Callable[..., An
     return intrinsic(typers[operands])
 
 
-def widest(*kinds: Any) -> Any:
+def _widest(*kinds: Any) -> Any:
     return VECTOR if VECTOR in kinds else types.float64
 
 
 def in_each_lane(operands: int, emit: Callable[..., Any]) -> Any:
-    """An operation on numbers or vectors. A number beside a vector stands in every lane."""
+    """Return an operation on numbers or vectors. A number beside a vector is broadcast to every lane."""
 
     def alike(builder: Any, *values: Any) -> Any:
         if any(map(is_vector, values)):
-            values = tuple(spread_out(builder, value) for value in values)
+            values = tuple(_broadcast(builder, value) for value in values)
         return emit(builder, *values)
 
-    return instruction(operands, alike, widest)
+    return instruction(operands, alike, _widest)
 
 
 def is_vector(value: Any) -> bool:
@@ -77,6 +77,7 @@ def is_vector(value: Any) -> bool:
 
 
 def shaped(kind: Any, like: Any) -> Any:
+    """Return this LLVM type, or a vector of it if `like` is a vector."""
     return ir.VectorType(kind, WIDTH) if is_vector(like) else kind
 
 
@@ -84,7 +85,7 @@ def constant(kind: Any, number: float, like: Any) -> Any:
     return shaped(kind, like)([number] * WIDTH if is_vector(like) else number)
 
 
-def spread_out(builder: Any, value: Any) -> Any:
+def _broadcast(builder: Any, value: Any) -> Any:
     if is_vector(value):
         return value
     empty = ir.VectorType(value.type, WIDTH)(None)
@@ -96,9 +97,7 @@ def call_llvm(builder: Any, name: str, *values: Any, gives: Any = None) -> Any:
     kind = values[0].type
     suffix = f"v{WIDTH}{kind.element.intrinsic_name}" if is_vector(values[0]) else kind.intrinsic_name
     shape = ir.FunctionType(gives or kind, [value.type for value in values])
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}.{suffix}"), values
-    )
+    return builder.call(cgutils.get_or_insert_function(builder.module, shape, f"{name}.{suffix}"), values)
 
 
 def read(builder: Any, array: Any, at: Any, kind: Any) -> Any:
@@ -124,7 +123,9 @@ def _look_up(builder: Any, array: Any, at: Any) -> Any:
 
 def _all_true(builder: Any, truths: Any) -> Any:
     bits = builder.fcmp_unordered("!=", truths, truths.type(None))
-    return call_llvm(builder, "vector.reduce.and", bits, gives=ir.IntType(1)) if is_vector(bits) else bits
+    return (
+        call_llvm(builder, "llvm.vector.reduce.and", bits, gives=ir.IntType(1)) if is_vector(bits) else bits
+    )
 
 
 def _keep_apart(builder: Any) -> None:
@@ -133,19 +134,19 @@ def _keep_apart(builder: Any) -> None:
 
 
 keep_apart = instruction(0, _keep_apart, lambda: types.none)
-"""Marks a function as seldom called, so that it takes no registers from its callers' loops."""
+"""This marks a function as seldom called, so that it takes no registers from its callers' loops."""
 
-spread = instruction(1, spread_out, lambda _: VECTOR)
+broadcast = instruction(1, _broadcast, lambda _: VECTOR)
 
 load = instruction(
     2, lambda builder, array, at: read(builder, array, at, ir.VectorType(DOUBLE, WIDTH)), lambda *_: VECTOR
 )
 
-load_like = instruction(3, lambda builder, array, at, like: read(builder, array, at, like.type), widest)
+load_like = instruction(3, lambda builder, array, at, like: read(builder, array, at, like.type), _widest)
 
 store = instruction(3, write, lambda *_: types.none)
 
-look_up = instruction(2, _look_up, widest)
-"""The array's number at each lane's own position."""
+look_up = instruction(2, _look_up, _widest)
+"""This reads the array at each lane's own position."""
 
 all_true = instruction(1, _all_true, lambda _: types.boolean)
