@@ -10,6 +10,7 @@ import pytest
 
 from seriatim.inputs.block import check_block
 from seriatim.projection.model import Model
+from seriatim.projection.totals import NET
 from seriatim_kernels.backends.cpu import cache
 from seriatim_kernels.backends.cpu.loops import TRACED
 from support import one_plan, scenario_frame
@@ -90,6 +91,6 @@ def test_a_projection_without_the_cache_runs_no_kernel_that_was_loaded(tmp_path,
     cache._loaded[loaded] = lambda *_: pytest.fail("the kernel from disk was run")
 
     on_a_worker = pickle.loads(pickle.dumps(replace(usual, use_cache=False)))
-    assert on_a_worker.totals(cells, ["net_cashflow"])["factor", "net_cashflow"].floats().item() == -500
+    assert on_a_worker.totals(cells, ["net_cashflow"])[NET]["factor", "net_cashflow"].floats().item() == -500
     assert not cache._compiled[loaded].stats.cache_hits
     assert on_a_worker.identity() == usual.identity()
