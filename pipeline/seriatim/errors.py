@@ -1,17 +1,41 @@
-"""The two ways that work fails: the input is at fault, or the run is."""
+"""The errors that Seriatim raises: either the input is at fault, or the run is."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class SeriatimError(Exception):
-    """A failure whose message is enough to act on, without a traceback."""
+    """The base class of `InputError` and `RunError`.
+
+    Its message is enough to act on, so the command line prints it without a traceback.
+
+    Attributes:
+        exit_status: The status with which the command line exits.
+
+    Examples:
+        >>> try:
+        ...     seriatim.value("missing.toml")
+        ... except seriatim.SeriatimError as error:
+        ...     print(type(error).__name__, error.exit_status)
+        InputError 2
+    """
 
     exit_status = 1
 
 
 class InputError(SeriatimError):
-    """The input is at fault. Each problem names the file, the row or key, and the mend."""
+    """A file, setting or argument is at fault. The command line exits with status 2.
+
+    Attributes:
+        problems: A message for each problem, which names the file, the row or key, and the remedy.
+
+    Examples:
+        >>> try:
+        ...     seriatim.load_mortality_table("soa:vbt")
+        ... except seriatim.InputError as error:
+        ...     print(error.problems)
+        ['soa:vbt is not a table id: write its number, as in soa:3265']
+    """
 
     exit_status = 2
 
@@ -26,14 +50,22 @@ class InputError(SeriatimError):
 
 
 class RunError(SeriatimError):
-    """Sound input, but the run or a verification failed."""
+    """The input is sound, but the work or a verification failed. The command line exits with status 1.
+
+    Typical causes are a lost cluster, a full disk and a stored run that has been altered. A valuation that
+    has a run folder resumes from its checkpoints when it is called again.
+    """
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: its nearest neighbour, or else the choices."""
+    """Return the end of a message about an unknown name: the nearest known name, or else the choices."""
     choices = sorted(known)
     if nearest := get_close_matches(name.lower(), choices, n=1):
         return f"did you mean {nearest[0]}?"
-    if not choices:
-        return "none is defined"
-    return f"choose from {', '.join(choices[:20])}{', ...' if len(choices) > 20 else ''}"
+    return f"choose from {listed(choices, 20)}" if choices else "none is defined"
+
+
+def listed(items: Iterable[object], most: int) -> str:
+    """Return the first few items with commas between them, and an ellipsis if there are more."""
+    texts = list(map(str, items))
+    return ", ".join(texts[:most] + ["..."] * (len(texts) > most))

@@ -3,8 +3,9 @@ import pickle
 
 import polars as pl
 import pytest
+from pydantic import BaseModel, ValidationError
 
-from seriatim.io.faults import Faults, RejectedRows
+from seriatim.io.faults import Faults, RejectedRows, rejects_file, validation_problems
 
 
 def faulty(values, file="a.csv"):
@@ -40,7 +41,24 @@ def test_lines_are_capped_but_no_fault_goes_uncounted():
 def test_rejects_hold_no_formulas(tmp_path):
     faults = Faults()
     faults.add(faulty(["=1+1", "@A1", "-2+3", "+1", "-5", "a,\nb"]))
-    faults.write_rejects(tmp_path / "run" / "rejects.csv")
+    rejects_file(tmp_path / "run" / "rejects.csv").write(faults.write_csv)
     with (tmp_path / "run" / "rejects.csv").open(newline="") as file:
         values = [row["value"] for row in csv.DictReader(file)]
     assert values == ["'=1+1", "'@A1", "'-2+3", "'+1", "-5", "a,\nb"]
+
+
+def test_refused_settings_are_named_with_the_keys_of_their_own_table():
+    class Rung(BaseModel, extra="forbid"):
+        years: int
+
+    class Settings(BaseModel, extra="forbid"):
+        ladders: dict[str, list[Rung] | None]
+        count: int
+
+    with pytest.raises(ValidationError) as raised:
+        Settings(ladders={"count": [{"yeras": 5}]}, count="s3://me:hunter2@bucket")
+    missing, unknown, wrong = validation_problems(raised.value, Settings, hints={"count": "such as 10"})
+    assert missing == "ladders.count.0.years is required"
+    assert unknown == "ladders.count.0.yeras is not a known key; did you mean years?"
+    assert wrong.startswith("count: ") and wrong.endswith(", not 's3://bucket' (such as 10)")
+    assert "bucket" not in validation_problems(raised.value, Settings, show_values=False)[-1]

@@ -53,7 +53,7 @@ def test_hive_partitions_become_columns(read, tmp_path):
 def test_missing_and_damaged_files(read, save, tmp_path):
     with pytest.raises(InputError, match=r"nothing\.csv: no such file"):
         read(tmp_path / "nothing.csv")
-    with pytest.raises(InputError, match="no files found"):
+    with pytest.raises(InputError, match="no files were found"):
         read(tmp_path / "*.csv")
     whole = parquet(tmp_path / "a.parquet", list(range(9))).read_bytes()
     for content in (whole[:-20], b"policy_id\n1\n", whole[:4] + b"\xff" * 60 + whole[64:]):
@@ -92,9 +92,9 @@ def test_format_refuses_unknown_settings_and_survives_a_manifest():
 
 def test_parquet_needs_no_text_or_workbook_library(tmp_path):
     script = (
-        "import sys; from seriatim.inputs.reading import open_parts;"
+        "import sys; from seriatim.io.tables import open_parts;"
         "open_parts(sys.argv[1], label='', staging='', expect=[])[0].scan().collect();"
-        "print(sorted({'chardet', 'fastexcel', 'pandas', 's3fs'} & set(sys.modules)))"
+        "print(sorted({'chardet', 'clevercsv', 'fastexcel', 'pandas', 's3fs'} & set(sys.modules)))"
     )
     command = [sys.executable, "-c", script, parquet(tmp_path / "a.parquet", [1])]
     assert subprocess.check_output(command, text=True).strip() == "[]"

@@ -3,6 +3,8 @@ from datetime import date
 
 import polars as pl
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from seriatim.errors import InputError
 from seriatim.io import delimited
@@ -44,6 +46,7 @@ FORMS = {
     "quotes after spaces": CLEAN.replace("250000", ' "250,000"'),
     "currency": CLEAN.replace("250000", '"$250,000.00"'),
     "percents": CLEAN.replace("0.051", "5.1%").replace("0.05", "5%"),
+    "quotes after spaces at the start of a line": CLEAN.replace("007", '  "007"'),
     "guarded id": CLEAN.replace("007", '="007"'),
     "compact dates": dated("20150331", "20160102"),
     "SAS dates": dated("31MAR2015", "02JAN2016:00:00:00"),
@@ -63,10 +66,11 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, save, form):
     [
         ("", "is empty"),
         ("\n \n", "is empty"),
-        (CLEAN + "9,2015-03-31\n", "row 4: has 2 cells for 4 columns"),
-        (CLEAN + "9,2015-03-31,250,000,0.1\n", "row 4: has 5 cells for 4 columns"),
-        (CLEAN.replace("250000", "250,000"), "row 2: has 5 cells"),
+        (CLEAN + "9,2015-03-31\n", "row 4 has 2 cells for 4 columns"),
+        (CLEAN + "9,2015-03-31,250,000,0.1\n", "row 4 has 5 cells for 4 columns"),
+        (CLEAN.replace("250000", "250,000"), "row 2 has 5 cells"),
         (CLEAN.replace("0.051", '"0.051'), "row 2: a quotation mark"),
+        (CLEAN.replace("250000", '"250"000'), "row 2: a quotation mark"),
         (CLEAN.replace("007", '"').replace("Peña", '"'), "joins 2 rows"),
         (CLEAN + "Total,,251234.5,\n", "row of totals"),
         ("1,2014-01-01,5,0.1\n" + CLEAN, "row 1 looks like data.*header_row = 2"),
@@ -152,3 +156,31 @@ def test_a_header_alone_is_a_table_without_rows(read, save):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_small_text_files_in_any_usual_encoding(save, encoding):
     assert read_text(save('plan = "Décès"\r\n'.encode(encoding))) == 'plan = "Décès"\n'
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_marks_within_cells_are_not_taken_for_the_separator(save, separator):
+    rows = [["adjuster_id", "skills", "states"], *[["a1", "wind|flood|fire", "TX|FL|LA|GA"]] * 9]
+    path = save("Acme Life, Inc.\n\n" + "".join(separator.join(row) + "\n" for row in rows))
+    assert read_header(path) == rows[0]
+
+
+CELLS = st.sampled_from(["", " ", "x", '"x"', '""', ' "x"', '"x" ', '"x,y"', '"x""y"', '"x\ny"', '5"', '"'])
+
+
+@settings(deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.lists(CELLS, min_size=2, max_size=2) | st.lists(CELLS, max_size=3), max_size=3))
+def test_arrow_reads_a_block_as_the_csv_module_does(save, tmp_path, monkeypatch, rows):
+    path = save("a,b\n1,2\n" + "".join(",".join(row) + "\n" for row in rows))
+
+    def outcome():
+        try:
+            [part] = open_parts(path, label="", staging=tmp_path / "s", expect=["a", "b"])
+        except InputError as error:
+            return error.problems
+        return part.scan().select("_row", pl.col("a", "b").str.strip_chars()).collect().rows()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(delimited.DelimitedText, "_read_regular_block", lambda *_: None)
+        expected = outcome()
+    assert outcome() == expected

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from typer.testing import CliRunner
 
 import seriatim
-from seriatim.cli.scenarios import scenarios
+from seriatim.cli.valuation import scenarios
 from seriatim.errors import InputError, RunError
 from seriatim.inputs.scenarios import (
     ScenarioSettings,
@@ -18,7 +18,7 @@ from seriatim.inputs.scenarios import (
     open_scenarios,
     write_scenarios,
 )
-from seriatim.inputs.scenarios import files as writing
+from seriatim.inputs.scenarios import generated as writing
 from support import one_plan
 
 FUNDS = ["us", "intl", "small", "aggr", "money", "itgvt", "ltcorp", "fixed", "balanced"]

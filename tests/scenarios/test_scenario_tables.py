@@ -4,7 +4,7 @@ import pytest
 
 from seriatim.errors import InputError
 from seriatim.inputs.scenarios import ScenarioSettings, open_scenarios
-from seriatim.inputs.scenarios import grid as cells
+from seriatim.inputs.scenarios import source as cells
 
 CLEAN = """scenario,month,ust_1y,us
 7,0,0.04,

@@ -1,1 +1,1 @@
-"""The Academy's economic scenario generator."""
+"""This package is the American Academy of Actuaries' economic scenario generator."""

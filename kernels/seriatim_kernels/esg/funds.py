@@ -1,4 +1,4 @@
-"""Monthly total returns of four equity funds, three bond funds and two blends.
+"""Compute the monthly total returns of four equity funds, three bond funds and two blends.
 
 The parameters are from Tables 2, 4 to 6 and 9 of the Academy's supplement on its pre-packaged C-3 Phase II
 scenarios (2005). Returns are indexed [month, scenario]; row 0 is the valuation date, and holds 0.
@@ -21,12 +21,14 @@ class EquityFund(NamedTuple):
     reward: float
     drag: float
     starting_volatility: float
-    least_volatility: float
-    most_volatility_before_shock: float
-    most_volatility: float
+    minimum_volatility: float
+    maximum_volatility_before_shock: float
+    maximum_volatility: float
 
 
 class BondFund(NamedTuple):
+    """A bond fund earns a benchmark yield and a spread, and loses by its duration when that yield rises."""
+
     benchmark: str
     spread: float
     duration: float
@@ -53,7 +55,7 @@ BLENDS = {"fixed": {"itgvt": 0.65, "ltcorp": 0.35}, "balanced": {"us": 0.60, "fi
 FUNDS = (*EQUITY_FUNDS, *BOND_FUNDS, *BLENDS)
 
 
-# Each shock's correlations with those above it.
+# Each row holds a shock's correlations with the shocks above it.
 CORRELATIONS = {
     "us volatility": (),
     "us": (-0.249,),
@@ -70,13 +72,13 @@ CORRELATIONS = {
 
 
 def correlated_shock(name: str, normals: Floats) -> Floats:
-    """One of the eleven shocks, from eleven independent normals indexed [shock, month, scenario]."""
+    """Return one of the eleven shocks, from eleven independent normals indexed [shock, month, scenario]."""
     lower_triangle = np.eye(len(CORRELATIONS))
     for row, correlations in enumerate(CORRELATIONS.values()):
         lower_triangle[row, :row] = correlations
     row = list(CORRELATIONS).index(name)
     weights = np.linalg.cholesky(lower_triangle)[row, : row + 1]
-    # Not a matrix product, whose last bits depend on the number of scenarios and months.
+    # The last bits of a matrix product would depend on the number of scenarios and months.
     shock = np.zeros(normals.shape[1:])
     for weight, normal in zip(weights, normals, strict=False):
         shock += weight * normal
@@ -84,10 +86,11 @@ def correlated_shock(name: str, normals: Floats) -> Floats:
 
 
 def equity_returns(fund: EquityFund, volatility_shocks: Floats, return_shocks: Floats) -> Floats:
+    """Return lognormal returns whose log volatility reverts to its target."""
     months, scenarios = return_shocks.shape
     returns = np.zeros((months + 1, scenarios))
-    target, ceiling = math.log(fund.target_volatility), math.log(fund.most_volatility_before_shock)
-    lowest, highest = math.log(fund.least_volatility), math.log(fund.most_volatility)
+    target, ceiling = math.log(fund.target_volatility), math.log(fund.maximum_volatility_before_shock)
+    lowest, highest = math.log(fund.minimum_volatility), math.log(fund.maximum_volatility)
     level = np.full(scenarios, math.log(fund.starting_volatility))
     for month in range(months):
         reverted = np.minimum((1 - fund.reversion) * level + fund.reversion * target, ceiling)
@@ -99,7 +102,7 @@ def equity_returns(fund: EquityFund, volatility_shocks: Floats, return_shocks: F
 
 
 def bond_returns(fund: BondFund, yields: Floats, shocks: Floats) -> Floats:
-    """Income accrues on the yield at the start of the month, as in the Academy's workbook."""
+    """Return a bond fund's returns. Income accrues on the opening yield, as in the Academy's workbook."""
     opening, closing = yields[:-1], yields[1:]
     returns = np.zeros_like(yields)
     returns[1:] = (

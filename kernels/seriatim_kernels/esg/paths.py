@@ -1,6 +1,6 @@
-"""Paths in the patterns of the 16 exclusion test scenarios (VM-20 Appendix 1.E), on the Academy's model.
+"""Build paths of yields and fund returns, from random shocks or from those of VM-20's 16 scenarios.
 
-They are illustrative: a filing needs the paths that the NAIC publishes.
+The 16 follow the patterns of VM-20 Appendix 1.E. They are illustrative: a filing needs the NAIC's own paths.
 """
 
 import math
@@ -28,10 +28,9 @@ from seriatim_kernels.esg.rates import (
 )
 
 SERIES = (*TENORS, *FUNDS)
-
 RATE_SHOCKS = 3
-
-TURNED_AT_ONCE = 32  # scenarios: few enough that their draws are still in the processor's cache
+NINETIETH_PERCENTILE = 1.282
+SCENARIOS_PER_TRANSPOSE = 32  # The draws of this many scenarios fit in the processor's cache.
 
 
 def generate_paths(
@@ -42,55 +41,55 @@ def generate_paths(
     mean_reversion_point: float = MEAN_REVERSION_POINT,
     series: Iterable[str] = SERIES,
 ) -> dict[str, Floats]:
-    """Each series by [month from 0, scenario], starting from the curve's yield at each of TENORS.
+    """Return each series by [month from 0, scenario], starting from the curve's yield at each of TENORS.
 
     A path depends on its seed and number, but not on the other scenarios, months or series asked for.
     """
-    normals = draw_normals(scenarios, months, seed)
+    normals = _draw_normals(scenarios, months, seed)
     long_rate, slope = long_rate_and_slope(curve, normals[:RATE_SHOCKS], mean_reversion_point)
     shock = partial(correlated_shock, normals=normals[RATE_SHOCKS:])
-    return {name: path_of(name, curve, long_rate, slope, shock) for name in series}
+    return {name: _path(name, curve, long_rate, slope, shock) for name in series}
 
 
-def path_of(
+def _path(
     name: str, curve: dict[str, float], long_rate: Floats, slope: Floats, shock: Callable[[str], Floats]
 ) -> Floats:
-    """One series. `shock` gives any of the funds' shocks by name."""
+    """Return one series. `shock` gives any of the funds' shocks by name."""
     if name in TENORS:
         return treasury_yields(TENORS[name], curve[name], long_rate, slope)
     if name in EQUITY_FUNDS:
         return equity_returns(EQUITY_FUNDS[name], shock(f"{name} volatility"), shock(name))
     if name in BOND_FUNDS:
-        yields = path_of(BOND_FUNDS[name].benchmark, curve, long_rate, slope, shock)
+        yields = _path(BOND_FUNDS[name].benchmark, curve, long_rate, slope, shock)
         return bond_returns(BOND_FUNDS[name], yields, shock(name))
     first, second = (
-        weight * path_of(fund, curve, long_rate, slope, shock) for fund, weight in BLENDS[name].items()
+        weight * _path(fund, curve, long_rate, slope, shock) for fund, weight in BLENDS[name].items()
     )
     return first + second
 
 
-def draw_normals(scenarios: Sequence[int], months: int, seed: int) -> Floats:
-    """Normals by [shock, month, scenario]. Each scenario has its own stream, drawn month by month."""
+def _draw_normals(scenarios: Sequence[int], months: int, seed: int) -> Floats:
+    """Return normals by [shock, month, scenario]. Each scenario has its own stream, drawn month by month."""
     shocks = RATE_SHOCKS + len(CORRELATIONS)
-    normals, draws = np.empty((shocks, months, len(scenarios))), np.empty((TURNED_AT_ONCE, months, shocks))
-    for first in range(0, len(scenarios), TURNED_AT_ONCE):
-        some = scenarios[first : first + TURNED_AT_ONCE]
-        for own, scenario in zip(draws, some, strict=False):
+    normals, draws = (
+        np.empty((shocks, months, len(scenarios))),
+        np.empty((SCENARIOS_PER_TRANSPOSE, months, shocks)),
+    )
+    for first in range(0, len(scenarios), SCENARIOS_PER_TRANSPOSE):
+        batch = scenarios[first : first + SCENARIOS_PER_TRANSPOSE]
+        for draw, scenario in zip(draws, batch, strict=False):
             stream = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(scenario,)))
-            np.random.Generator(stream).standard_normal(out=own)
-        normals[:, :, first : first + len(some)] = draws[: len(some)].T
+            np.random.Generator(stream).standard_normal(out=draw)
+        normals[:, :, first : first + len(batch)] = draws[: len(batch)].T
     return normals
 
 
-NINETIETH_PERCENTILE = 1.282
-
-
 def sixteen_shocks(months: int) -> tuple[Floats, Floats, Floats]:
-    """The long rate's, the slope's and equities' normal shocks, each by month and scenario."""
+    """Return the 16 scenarios' shocks to the long rate, the slope and equities, each by [month, scenario]."""
     month = np.arange(months)
 
     def pop(since: int = 0) -> Floats:
-        """Keeps the sum of the shocks at its 90th percentile."""
+        """Return VM-20's pop-up shocks, which keep their sum at its 90th percentile."""
         return NINETIETH_PERCENTILE * np.diff(np.sqrt(np.maximum(np.arange(months + 1) - since, 0)))
 
     def flipping(every: int) -> Floats:
@@ -112,12 +111,13 @@ def sixteen_shocks(months: int) -> tuple[Floats, Floats, Floats]:
 def sixteen_paths(
     curve: dict[str, float], months: int, mean_reversion_point: float, series: Iterable[str]
 ) -> dict[str, Floats]:
+    """Return each series of the 16 deterministic scenarios, by [month from 0, scenario]."""
     long_shocks, slope_shocks, equity = sixteen_shocks(months)
     none = np.zeros_like(equity)
     long_rate, slope = long_rate_and_slope(
         curve, np.array([long_shocks, slope_shocks, none]), mean_reversion_point
     )
     return {
-        name: path_of(name, curve, long_rate, slope, lambda fund: equity if fund in EQUITY_FUNDS else none)
+        name: _path(name, curve, long_rate, slope, lambda fund: equity if fund in EQUITY_FUNDS else none)
         for name in series
     }

@@ -1,4 +1,4 @@
-"""Treasury yields: a long rate with stochastic volatility, a slope, and a curve drawn through the two.
+"""Compute Treasury yields from a long rate with stochastic volatility, a slope, and a curve through both.
 
 The parameters are those of the Academy's interest rate generator, version 7.1. Each is monthly, and its
 comment gives the Academy's symbol. Paths are indexed [month, scenario].
@@ -28,43 +28,28 @@ TENORS = {
 
 
 MEAN_REVERSION_POINT = 0.035  # tau1; the NAIC reset it each January, so this is only a default
-
 LONG_RATE_REVERSION = 0.00509  # beta1
-
 SLOPE_EFFECT_ON_LONG_RATE = 0.25164  # psi
-
-LONG_RATE_BOUNDS = (0.0115, 0.18)  # soft: they apply before the month's shock
-
+LONG_RATE_BOUNDS = (0.0115, 0.18)  # They apply before the month's shock.
 
 SLOPE_TARGET = 0.01  # tau2
-
 SLOPE_REVERSION = 0.02685  # beta2
-
 SLOPE_VOLATILITY = 0.04148  # sigma2
-
 LONG_RATE_EFFECT_ON_SLOPE = 0.0002  # phi
-
 SLOPE_CORRELATION = -0.19197  # rho, with the long rate's shock
 
-
 VOLATILITY_TARGET = 0.0287  # tau3, and the starting volatility
-
 VOLATILITY_REVERSION = 0.04001  # beta3
-
 VOLATILITY_OF_VOLATILITY = 0.11489  # sigma3
 
-
 CURVE_DECAY = 0.4
-
 YIELD_FLOOR = 0.0001
-
 FADING_MONTHS = 12
-
-UNROUNDED = 2e-8  # tighter than the six decimals of the Academy's own files, looser than single precision
+FIT_TOLERANCE = 2e-8  # Single precision meets this, and the six decimals of the Academy's files do not.
 
 
 def long_rate_volatility(shocks: Floats) -> Floats:
-    """The volatility of each month. It moves first, and the long rate is shocked by the new value."""
+    """Return each month's volatility. It moves first, and the long rate is shocked by the new value."""
     volatility = np.empty_like(shocks)
     target = math.log(VOLATILITY_TARGET)
     level = np.full(shocks.shape[1], target)
@@ -77,7 +62,7 @@ def long_rate_volatility(shocks: Floats) -> Floats:
 def long_rate_and_slope(
     curve: dict[str, float], shocks: Floats, mean_reversion_point: float
 ) -> tuple[Floats, Floats]:
-    """The 20-year yield and its excess over the 1-year yield, from three independent normals a month."""
+    """Return the 20-year yield and its excess over the 1-year yield, from three normals a month."""
     long_shocks, independent_shocks, volatility_shocks = shocks
     slope_shocks = SLOPE_CORRELATION * long_shocks + math.sqrt(1 - SLOPE_CORRELATION**2) * independent_shocks
     volatility = long_rate_volatility(volatility_shocks)
@@ -104,12 +89,12 @@ def long_rate_and_slope(
 
 
 def treasury_yields(tenor: float, starting_yield: float, long_rate: Floats, slope: Floats) -> Floats:
-    """One tenor of the Nelson-Siegel curve, whose misfit to the starting curve fades over the first year."""
+    """Return one tenor of the Nelson-Siegel curve, whose misfit to the starting curve fades over a year."""
     share_of_slope = (_loading(tenor) - _loading(20)) / (_loading(20) - _loading(1))
     fitted = long_rate + slope * share_of_slope
     fading = np.maximum(0, 1 - np.arange(len(fitted)) / FADING_MONTHS)
     yields: Floats = fitted + fading[:, None] * (starting_yield - fitted[0])
-    yields[0] = starting_yield  # exactly, not to within rounding
+    yields[0] = starting_yield  # The line above leaves a rounding error.
     return np.maximum(yields, YIELD_FLOOR)
 
 
@@ -121,11 +106,13 @@ def is_generated(months: Floats, yields: Mapping[str, Floats]) -> bool | None:
     """
     first, second, third = (_loading(TENORS[name]) for name in yields)
     rows = np.array(list(yields.values()))
-    telling = (months >= FADING_MONTHS) & (rows.min(axis=0) > 1.01 * YIELD_FLOOR) & (np.ptp(rows, 0) > 1e-5)
-    if not telling.any():
+    informative = (
+        (months >= FADING_MONTHS) & (rows.min(axis=0) > 1.01 * YIELD_FLOOR) & (np.ptp(rows, 0) > 1e-5)
+    )
+    if not informative.any():
         return None
     misfit = rows[1] - rows[0] - (rows[2] - rows[0]) * (second - first) / (third - first)
-    return bool(np.median(abs(misfit[telling])) < UNROUNDED)
+    return bool(np.median(abs(misfit[informative])) < FIT_TOLERANCE)
 
 
 def _loading(tenor: float) -> float:

@@ -1,4 +1,4 @@
-"""The settings of a valuation's `[format]` table, for use from Python."""
+"""This is where Python programs import `FileFormat`, the `[format]` table of a valuation file."""
 
 from seriatim.io.format import FileFormat
 

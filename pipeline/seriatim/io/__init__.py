@@ -1,1 +1,1 @@
-"""Storage, the table readers and the one safe writer. Valuation and assignment share them."""
+"""Valuation and assignment share this storage, these table readers and the one safe writer."""

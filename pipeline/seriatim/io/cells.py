@@ -1,4 +1,8 @@
-"""Decide from the whole of a file what 1,234 and 01/02/2015 mean in it, or else ask."""
+"""Turn a file's raw cells into text, numbers, dates and flags.
+
+`infer_format` decides from the whole of a file what 1,234 and 01/02/2015 mean in it, and returns a `Reader`
+that converts any batch of its rows accordingly.
+"""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -9,11 +13,11 @@ from typing import NamedTuple
 import polars as pl
 
 from seriatim.errors import InputError
-from seriatim.io.faults import FAULT_SCHEMA
+from seriatim.io.faults import FAULT_SCHEMA, faulty_cells
 from seriatim.io.files import reading
 from seriatim.io.format import CELL_CHARACTERS, DETECT, DateOrder, DecimalMark, FileFormat
 from seriatim.io.parsers import (
-    IN_FIGURES,
+    NUMERIC_DATE,
     SHORT_YEAR,
     number_pattern,
     parse_date,
@@ -21,13 +25,15 @@ from seriatim.io.parsers import (
     parse_timestamp,
     plain_number,
     strip_currency,
-    without_clock,
+    strip_time,
     year_first,
 )
 from seriatim.io.parts import ROW, Part
 
 
 class Kind(StrEnum):
+    """A column's kind says what its cells must hold."""
+
     TEXT = "text"
     NUMBER = "number"
     DATE = "date"
@@ -55,33 +61,32 @@ _FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True) | dict.fromk
     ["false", "f", "no", "n", "0", "0.0"], False
 )
 
-# What a spreadsheet leaves in place of text: an error, or a long id cut down to 1.23457E+11.
-_SPOILT = r"^(?:#(?:N/A|[A-Z/0]{3,}!|NAME\?|GETTING_DATA|##+)|[0-9][.,][0-9]+[Ee]\+[0-9]{2})$"
-
-_SPREADSHEET_MARKS = "#+="  # spoilt text holds one of these, and so does ="007"
-
+# A spreadsheet can replace text with an error, or cut a long id down to 1.23457E+11.
+_DAMAGED_TEXT = r"^(?:#(?:N/A|[A-Z/0]{3,}!|NAME\?|GETTING_DATA|##+)|[0-9][.,][0-9]+[Ee]\+[0-9]{2})$"
+_SPREADSHEET_MARKS = "#+="  # Damaged text holds one of these, and so does ="007".
 _TOTAL = r"(?i)^(?:grand |sub[- ]?)?totals?:?$"
-
-_FURTHEST_DAY = 95_000_000  # from 1970; Polars can name no year much further
-
+_FURTHEST_DAY = 95_000_000  # Polars can name no day much further from 1970.
+_BATCH_ROWS = 500_000
 _PADDING = " \t\r\n\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
 
 
 @dataclass(frozen=True)
 class Reader:
+    """A reader converts the raw cells of one file, by the conventions that were inferred for it."""
+
     file: str
     kinds: dict[str, Kind] = field(hash=False)
     decimal: DecimalMark = "."
     date_order: DateOrder | None = None
-    """None when no date in the file depends on it."""
+    """This is None if no date in the file depends on it."""
     two_digit_years_from: int | None = None
     dates_from_1904: bool = False
 
     def typed(self, raw: pl.DataFrame) -> pl.DataFrame:
-        """`_row` and every column of `kinds`, null where it is blank, unreadable or absent."""
+        """Return `_row` and every column of `kinds`. A cell that is blank, unreadable or absent is null."""
         blank = _blanks(len(raw))
         columns = [
-            self._values(raw.get_column(name, default=blank), Kind(kind)).cast(_DTYPES[kind]).alias(name)
+            self._convert(raw.get_column(name, default=blank), Kind(kind)).cast(_DTYPES[kind]).alias(name)
             for name, kind in self.kinds.items()
         ]
         return pl.DataFrame([raw[ROW], *columns])
@@ -89,52 +94,41 @@ class Reader:
     def unreadable(
         self, raw: pl.DataFrame, typed: pl.DataFrame, id_column: str | None = None
     ) -> pl.DataFrame:
-        """A fault for each cell that holds something, but nothing that we could read, and for totals."""
+        """Return a fault for each cell that is neither blank nor readable, and for each row of totals."""
         faults = [FAULT_SCHEMA.to_frame()]
         for name, kind in self.kinds.items():
             if name not in raw.columns or typed[name].null_count() == raw[name].null_count():
                 continue
-            cells = raw.select(
-                file=pl.lit(self.file),
-                row=ROW,
-                id=typed[id_column].cast(pl.String)
-                if id_column in typed.columns
-                else pl.lit(None, pl.String),
-                column=pl.lit(name),
-                value=as_text(name, raw.schema[name]).str.head(1000),
-                problem=pl.lit(_PROBLEMS[kind].format(self.decimal)),
+            ids = typed[id_column] if id_column in typed.columns else None
+            cells = raw.select(ROW, _id=ids, _value=as_text(name, raw.schema[name]).str.head(1000))
+            cells = cells.filter(typed[name].is_null(), pl.col("_value").is_not_null())
+            problem = _PROBLEMS[kind].format(self.decimal)
+            faults.append(
+                faulty_cells(cells, name, problem, value=pl.col("_value"), file=self.file, id_column="_id")
             )
-            faults.append(cells.filter(typed[name].is_null(), pl.col("value").is_not_null()))
         if id_column and typed.schema.get(id_column) == pl.String and _may_hold_totals(typed[id_column]):
-            totals = typed.filter(pl.col(id_column).str.contains(_TOTAL)).select(
-                file=pl.lit(self.file),
-                row=ROW,
-                id=pl.lit(None, pl.String),
-                column=pl.lit(id_column),
-                value=id_column,
-                problem=pl.lit("is a row of totals; remove it"),
-            )
-            faults.append(totals)
+            totals = typed.filter(pl.col(id_column).str.contains(_TOTAL))
+            faults.append(faulty_cells(totals, id_column, "is a row of totals; remove it", file=self.file))
         return pl.concat(faults)
 
-    def _values(self, cells: pl.Series, kind: Kind) -> pl.Series:
+    def _convert(self, cells: pl.Series, kind: Kind) -> pl.Series:
         dtype = cells.dtype
         if dtype.is_nested() or dtype == pl.Null:
             return _blanks(len(cells))
         cell = pl.col(cells.name)
         match kind:
             case Kind.TEXT if is_text(dtype):
-                return _words(cells.cast(pl.String))
+                return _clean_text(cells.cast(pl.String))
             case Kind.TEXT if dtype.is_float():
                 exact_below = 2**24 if dtype == pl.Float32 else 10**15
-                return _each(
+                return _evaluate(
                     cells,
                     pl.when(cell.is_finite() & (cell.abs() < exact_below)).then(as_text(cells.name, dtype)),
                 )
             case Kind.TEXT:
                 return _trimmed(cells)
             case Kind.NUMBER:
-                return _finite(self._written_numbers(cells) if is_text(dtype) else _numbers(cells))
+                return _finite(self._parse_numbers(cells) if is_text(dtype) else _numbers(cells))
             case Kind.FLAG if dtype == pl.Boolean:
                 return cells
             case Kind.FLAG:
@@ -142,12 +136,12 @@ class Reader:
                 return flags.replace_strict(_FLAGS, default=None, return_dtype=pl.Boolean)
             case Kind.DATE | Kind.TIMESTAMP if dtype == pl.Date:
                 days = cells.cast(pl.Int32)
-                is_wild = (days < -_FURTHEST_DAY).any() or (days > _FURTHEST_DAY).any()
-                return _each(cells, _on_calendar(cell)) if is_wild else cells
+                is_out_of_range = (days < -_FURTHEST_DAY).any() or (days > _FURTHEST_DAY).any()
+                return _evaluate(cells, _on_calendar(cell)) if is_out_of_range else cells
             case Kind.DATE if isinstance(dtype, pl.Datetime):
                 # 23:00 UTC is most likely midnight somewhere else, on another day.
                 whole_day = pl.lit(dtype.time_zone is None) | (cell.dt.time() == pl.time(0))
-                return _each(cells, pl.when(whole_day).then(_on_calendar(cell).dt.date()))
+                return _evaluate(cells, pl.when(whole_day).then(_on_calendar(cell).dt.date()))
             case Kind.TIMESTAMP if isinstance(dtype, pl.Datetime):
                 return cells.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
             case Kind.DATE | Kind.TIMESTAMP:
@@ -155,17 +149,17 @@ class Reader:
                 # Days repeat, so each is parsed once.
                 written = _trimmed(cells)
                 distinct = written.unique()
-                days = _each(
+                days = _evaluate(
                     distinct, parse(cell, self.date_order, self.two_digit_years_from, self.dates_from_1904)
                 )
                 return written.replace_strict(distinct, days, return_dtype=days.dtype)
 
-    def _written_numbers(self, cells: pl.Series) -> pl.Series:
+    def _parse_numbers(self, cells: pl.Series) -> pl.Series:
         cells = cells.cast(pl.String)
-        plain = _each(cells, plain_number(pl.col(cells.name), self.decimal))
+        plain = _evaluate(cells, plain_number(pl.col(cells.name), self.decimal))
         if plain.null_count() == cells.null_count():
             return plain
-        return _each(_trimmed(cells), parse_number(pl.col(cells.name), self.decimal))
+        return _evaluate(_trimmed(cells), parse_number(pl.col(cells.name), self.decimal))
 
 
 def is_text(dtype: pl.DataType) -> bool:
@@ -173,7 +167,7 @@ def is_text(dtype: pl.DataType) -> bool:
 
 
 def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
-    """A cell as trimmed text, or null if it is blank. The number 7.0 gives 7."""
+    """Return a column as trimmed text, with null for a blank. The number 7.0 gives 7."""
     cell = pl.col(name)
     if dtype.is_nested() or dtype == pl.Duration:
         return pl.when(cell.is_not_null()).then(pl.lit(str(dtype))).alias(name)
@@ -186,7 +180,7 @@ def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
 
 
 def _on_calendar(moment: pl.Expr) -> pl.Expr:
-    """Databases write an infinite date as a day number that no calendar reaches."""
+    """Return null for a day that no calendar reaches, which is how databases write an infinite date."""
     return pl.when(moment.cast(pl.Date).to_physical().is_between(-_FURTHEST_DAY, _FURTHEST_DAY)).then(moment)
 
 
@@ -194,33 +188,33 @@ def _blanks(rows: int) -> pl.Series:
     return pl.Series([None]).new_from_index(0, rows)
 
 
-def _each(cells: pl.Series, value: pl.Expr) -> pl.Series:
+def _evaluate(cells: pl.Series, value: pl.Expr) -> pl.Series:
     return cells.to_frame().lazy().select(value.alias(cells.name)).collect(engine="in-memory").to_series()
 
 
 def _trimmed(cells: pl.Series) -> pl.Series:
-    return _each(cells, as_text(cells.name, cells.dtype))
+    return _evaluate(cells, as_text(cells.name, cells.dtype))
 
 
-def _run_together(cells: pl.Series) -> str:
-    """One search of this is far quicker than one of each cell, and mostly shows that no cell needs one."""
+def _concatenated(cells: pl.Series) -> str:
+    """Return the cells as one string. Searching it is far quicker than searching each cell."""
     return cells.str.join("").item() or ""
 
 
-def _words(cells: pl.Series) -> pl.Series:
-    characters, lengths = _run_together(cells), cells.str.len_bytes()
+def _clean_text(cells: pl.Series) -> pl.Series:
+    characters, lengths = _concatenated(cells), cells.str.len_bytes()
     if lengths.min() == 0 or any(blank in characters for blank in _PADDING):
         cells = _trimmed(cells)
     if (lengths > CELL_CHARACTERS).any() or any(mark in characters for mark in _SPREADSHEET_MARKS):
         text = pl.col(cells.name)
-        sound = ~text.str.contains(_SPOILT) & (text.str.len_chars() <= CELL_CHARACTERS)
-        guarded = pl.when(text.str.starts_with('="')).then(text)  # ="007" guards an id from Excel
-        cells = _each(cells, pl.when(sound).then(pl.coalesce(guarded.str.extract(r'^="([^"]+)"$'), text)))
+        sound = ~text.str.contains(_DAMAGED_TEXT) & (text.str.len_chars() <= CELL_CHARACTERS)
+        guarded = pl.when(text.str.starts_with('="')).then(text)  # ="007" keeps Excel from dropping zeros.
+        cells = _evaluate(cells, pl.when(sound).then(pl.coalesce(guarded.str.extract(r'^="([^"]+)"$'), text)))
     return cells
 
 
 def _may_hold_totals(ids: pl.Series) -> bool:
-    characters = _run_together(ids)
+    characters = _concatenated(ids)
     return all(letter in characters or letter.upper() in characters for letter in "total")
 
 
@@ -234,11 +228,8 @@ def _numbers(cells: pl.Series) -> pl.Series:
 
 
 def _finite(numbers: pl.Series) -> pl.Series:
-    """The sum is finite only if each number is."""
+    """Return the numbers with null for NaN and infinity. Their sum shows quickly that there is none."""
     return numbers if math.isfinite(numbers.sum()) else numbers.set(~numbers.is_finite(), None)
-
-
-_BATCH_ROWS = 500_000
 
 
 class _Cell(NamedTuple):
@@ -251,98 +242,105 @@ class _Cell(NamedTuple):
 
 
 Evidence = dict[str, _Cell]
-"""The first cell that shows each convention, or each doubt."""
+"""The evidence is the first cell that shows each of these, by name.
+
+- "point", "comma", "day-first" and "month-first" are cells that can only be read in that way.
+- "1.234", "1,234" and "12,345" are numbers of that shape, whose mark could set off decimals or thousands.
+- "either order" and "short year" are dates that need a setting unless other cells settle them.
+"""
 
 
 def infer_format(
     parts: Iterable[Part], kinds: Mapping[str, Kind], format: FileFormat = DETECT
 ) -> list[Reader]:
-    """A reader for each part. Files are judged one by one, as they may come from different systems."""
-    readers, problems = [], []
+    """Return a reader for each part. Each is judged alone, since files may come from different systems."""
+    readers, refusals = [], []
     for part in parts:
         settings = format.for_file(part.origin or part.name)
         with reading(part.name):
-            clues = _gather(part, kinds, settings)
-        doubts: list[str] = []
-        decimal = settings.decimal or _decimal(clues, part.separator, doubts)
-        order = settings.date_order or _date_order(clues, doubts)
-        if "short year" in clues and settings.two_digit_years_from is None:
-            doubts.append(
-                f"{clues['short year']} does not give its century; write years in four figures, "
+            evidence = _gather_evidence(part, kinds, settings)
+        problems: list[str] = []
+        decimal = settings.decimal or _infer_decimal(evidence, part.separator, problems)
+        order = settings.date_order or _infer_date_order(evidence, problems)
+        if "short year" in evidence and settings.two_digit_years_from is None:
+            problems.append(
+                f"{evidence['short year']} does not give its century; write years in four figures, "
                 "or set two_digit_years_from = 1950 under [format] to mean 1950 to 2049"
             )
-        problems += [f"{part.name}: {doubt}" for doubt in doubts]
+        refusals += [f"{part.name}: {problem}" for problem in problems]
         readers.append(
             Reader(
                 part.name, dict(kinds), decimal, order, settings.two_digit_years_from, part.dates_from_1904
             )
         )
-    if problems:
-        raise InputError(*problems[:50])
+    if refusals:
+        raise InputError(*refusals[:50])
     return readers
 
 
-def _decimal(clues: Evidence, separator: str | None, doubts: list[str]) -> DecimalMark:
+def _infer_decimal(evidence: Evidence, separator: str | None, problems: list[str]) -> DecimalMark:
     hint = 'set decimal = "." or decimal = "," under [format]'
-    point, comma = clues.get("point"), clues.get("comma")
+    point, comma = evidence.get("point"), evidence.get("comma")
     # One mistyped 1,5 must not turn every 1.025 of a comma-separated file into a thousand and more.
     if separator == "," and comma:
-        point = point or clues.get("1.234")
+        point = point or evidence.get("1.234")
     if separator == ";" and point:
-        comma = comma or clues.get("1,234")
+        comma = comma or evidence.get("1,234")
     if point and comma:
-        doubts.append(
+        problems.append(
             f"{point} seems to have a decimal point, but {comma} a decimal comma; "
             f"use one mark, or {hint} to list the cells that differ"
         )
     if point or comma:
         return "." if point else ","
     # Those who write decimal commas do not separate cells with commas.
-    doubt = clues.get("1,234") or clues.get("12,345") or clues.get("1.234")
+    ambiguous = evidence.get("1,234") or evidence.get("12,345") or evidence.get("1.234")
     if separator == ",":
-        doubt = None if "12,345" in clues else clues.get("1,234")
-    if doubt:
-        doubts.append(f"the mark in {doubt} could set off decimals or thousands; {hint}")
+        ambiguous = None if "12,345" in evidence else evidence.get("1,234")
+    if ambiguous:
+        problems.append(f"the mark in {ambiguous} could set off decimals or thousands; {hint}")
     return "."
 
 
-def _date_order(clues: Evidence, doubts: list[str]) -> DateOrder | None:
+def _infer_date_order(evidence: Evidence, problems: list[str]) -> DateOrder | None:
     hint = 'set date_order = "day-first" or date_order = "month-first" under [format]'
-    if "day-first" in clues and "month-first" in clues:
-        doubts.append(
-            f"{clues['day-first']} is day-first, but {clues['month-first']} is month-first; "
+    if "day-first" in evidence and "month-first" in evidence:
+        problems.append(
+            f"{evidence['day-first']} is day-first, but {evidence['month-first']} is month-first; "
             f"use one order, or {hint} to list the cells that cannot be in it"
         )
-    if "day-first" in clues or "month-first" in clues:
-        return "day-first" if "day-first" in clues else "month-first"
-    if "either order" in clues:
-        doubts.append(
-            f"every date, such as {clues['either order']}, fits both day-first and month-first; {hint}"
+    if "day-first" in evidence or "month-first" in evidence:
+        return "day-first" if "day-first" in evidence else "month-first"
+    if "either order" in evidence:
+        problems.append(
+            f"every date, such as {evidence['either order']}, fits both day-first and month-first; {hint}"
         )
     return None
 
 
-def _gather(part: Part, kinds: Mapping[str, Kind], settings: FileFormat) -> Evidence:
+def _gather_evidence(part: Part, kinds: Mapping[str, Kind], settings: FileFormat) -> Evidence:
     schema = part.scan().collect_schema()
     texts = [name for name in kinds if name in schema and is_text(schema[name])]
     amounts = [name for name in texts if kinds[name] == Kind.NUMBER and not settings.decimal]
     days = [name for name in texts if kinds[name] in (Kind.DATE, Kind.TIMESTAMP)]
-    clues: Evidence = {}
+    evidence: Evidence = {}
     if not amounts and not days:
-        return clues
+        return evidence
     step = max(_BATCH_ROWS * 4 // max(len(amounts + days), 4), 1)
     for offset in range(0, part.rows, step):
         batch = part.scan(offset, step).select(ROW, *(as_text(name, schema[name]) for name in amounts + days))
         cells = batch.collect()
         for name in amounts + days:
             column = cells.select(ROW, text=name)
-            found = _number_clues(column, "point" in clues) if name in amounts else _date_clues(column)
-            for clue, (row, text) in found.items():
-                clues.setdefault(clue, _Cell(row, name, text))
-    return clues
+            found = (
+                _number_evidence(column, "point" in evidence) if name in amounts else _date_evidence(column)
+            )
+            for finding, (row, text) in found.items():
+                evidence.setdefault(finding, _Cell(row, name, text))
+    return evidence
 
 
-def _number_clues(cells: pl.DataFrame, point_seen: bool) -> dict[str, tuple[int, str]]:
+def _number_evidence(cells: pl.DataFrame, point_seen: bool) -> dict[str, tuple[int, str]]:
     text, bare = pl.col("text"), pl.col("bare")
     # Once a point has been seen, only a comma can tell us anything new.
     marked = cells.filter(text.str.contains("," if point_seen else "[.,]")).unique(
@@ -353,7 +351,7 @@ def _number_clues(cells: pl.DataFrame, point_seen: bool) -> dict[str, tuple[int,
         bare.str.contains(number_pattern(",")),
     )
     dollars = text.str.contains(r"^[-(]?[$£]") & bare.str.contains(",")
-    return _first_of_each(
+    return _first_matches(
         marked.with_columns(bare=strip_currency(text)),
         {
             "point": point & (~comma | dollars),
@@ -365,12 +363,12 @@ def _number_clues(cells: pl.DataFrame, point_seen: bool) -> dict[str, tuple[int,
     )
 
 
-def _date_clues(cells: pl.DataFrame) -> dict[str, tuple[int, str]]:
+def _date_evidence(cells: pl.DataFrame) -> dict[str, tuple[int, str]]:
     text, day = pl.col("text"), pl.col("day")
     unusual = cells.filter(~text.str.contains(r"^[0-9]{4}")).unique("text", keep="first", maintain_order=True)
-    first, second = (day.str.extract(IN_FIGURES, group).cast(pl.Int8) for group in (1, 2))
-    return _first_of_each(
-        unusual.with_columns(day=without_clock(text)),
+    first, second = (day.str.extract(NUMERIC_DATE, group).cast(pl.Int8) for group in (1, 2))
+    return _first_matches(
+        unusual.with_columns(day=strip_time(text)),
         {
             "day-first": first.is_between(13, 31) & second.is_between(1, 12),
             "month-first": first.is_between(1, 12) & second.is_between(13, 31),
@@ -380,9 +378,11 @@ def _date_clues(cells: pl.DataFrame) -> dict[str, tuple[int, str]]:
     )
 
 
-def _first_of_each(cells: pl.DataFrame, tests: dict[str, pl.Expr]) -> dict[str, tuple[int, str]]:
+def _first_matches(cells: pl.DataFrame, tests: dict[str, pl.Expr]) -> dict[str, tuple[int, str]]:
     if cells.is_empty():
         return {}
-    firsts = cells.lazy().select(**{clue: test.arg_true().first() for clue, test in tests.items()}).collect()
+    firsts = (
+        cells.lazy().select(**{finding: test.arg_true().first() for finding, test in tests.items()}).collect()
+    )
     found = firsts.row(0, named=True)
-    return {clue: (cells[ROW][at], cells["text"][at]) for clue, at in found.items() if at is not None}
+    return {finding: (cells[ROW][at], cells["text"][at]) for finding, at in found.items() if at is not None}

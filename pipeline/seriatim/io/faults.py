@@ -1,4 +1,4 @@
-"""Every problem in the input, gathered so that the user can mend them all at once."""
+"""Collect every problem in the input, so that the user can correct them all at once."""
 
 import io
 import tempfile
@@ -27,14 +27,133 @@ FAULT_SCHEMA = pl.Schema(
 )
 
 MAX_LINES = 50
-
 EXAMPLES = 3
-
 _IN_MEMORY_BYTES = 1 << 22
 
 
 Rule = tuple[str, pl.Expr, str]
 """A rule is a column, a condition that is true in the rows that break it, and the problem with those rows."""
+
+
+@dataclass
+class _Tally:
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+
+
+class Faults:
+    """The problems found so far, which are faulty cells and notes about the input as a whole.
+
+    Counts and a few examples stay in memory, and a long list of cells goes to a temporary file.
+    """
+
+    def __init__(self) -> None:
+        self._notes: dict[str, None] = {}
+        self._tallies: dict[tuple[str, str, str], _Tally] = {}
+        self._unlisted = 0
+        self._spill = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
+        self._batch_sizes: list[int] = []
+        weakref.finalize(self, self._spill.close)
+
+    def __bool__(self) -> bool:
+        return bool(self._notes or self._tallies)
+
+    def note(self, message: str) -> None:
+        """Add a problem that is not about particular rows."""
+        self._notes[message] = None
+
+    def add(self, frame: pl.DataFrame) -> None:
+        """Add faulty cells, in the columns of FAULT_SCHEMA. `faulty_cells` builds them."""
+        if frame.is_empty():
+            return
+        frame = frame.select(pl.col(name).cast(dtype) for name, dtype in FAULT_SCHEMA.items())
+        self._tally(frame)
+        self._spill.seek(0, io.SEEK_END)
+        for batch in frame.iter_slices(100_000):
+            packed = batch.write_ipc(None, compression="zstd").getvalue()
+            self._batch_sizes.append(self._spill.write(packed))
+
+    def add_violations(self, rows: pl.DataFrame, rules: Iterable[Rule], id_column: str | None = None) -> None:
+        """Add a fault for each row that breaks a rule. The rows have the columns `_file` and `_row`."""
+        for column, broken, problem in rules:
+            self.add(faulty_cells(rows.filter(broken), column, problem, id_column=id_column))
+
+    @contextmanager
+    def gathering(self, prefix: str = "") -> Iterator[None]:
+        """Add the problems of any InputError that is raised, so that the next input can be checked too."""
+        try:
+            yield
+        except RejectedRows as error:
+            for note in error.faults._notes:
+                self.note(prefix + note)
+            for batch in error.faults._batches():
+                self.add(batch)
+        except InputError as error:
+            for problem in error.problems:
+                self.note(prefix + problem)
+
+    def problems(self) -> list[str]:
+        """Return a message for each note, and for each problem in each column of each file."""
+        lines = list(self._notes)[:MAX_LINES]
+        if len(self._notes) > MAX_LINES:
+            lines.append(f"and {len(self._notes) - MAX_LINES:,} more problems")
+        for (file, column, problem), tally in self._tallies.items():
+            where = f"{file}, column {column}" if column else file
+            rows = f"{tally.count:,} row{'s' if tally.count > 1 else ''}"
+            more = ", ..." if tally.count > len(tally.examples) else ""
+            lines.append(f"{where}: {problem}. {rows}: {', '.join(tally.examples)}{more}")
+        if self._unlisted:
+            lines.append(f"and {self._unlisted:,} more faults of other kinds or in other files")
+        return lines
+
+    def rejects(self) -> pl.DataFrame:
+        """Return every faulty cell."""
+        return pl.concat([FAULT_SCHEMA.to_frame(), *self._batches()])
+
+    def write_csv(self, stream: IO[bytes]) -> None:
+        """Write the full list, safe to open in a spreadsheet."""
+        texts = [name for name, dtype in FAULT_SCHEMA.items() if dtype == pl.String]
+        stream.write(FAULT_SCHEMA.to_frame().write_csv().encode())
+        for batch in self._batches():
+            safe = batch.with_columns(spreadsheet_text(pl.col(name)).alias(name) for name in texts)
+            stream.write(safe.write_csv(include_header=False).encode())
+
+    def raise_if_any(self) -> None:
+        if self:
+            raise RejectedRows(self)
+
+    def _tally(self, frame: pl.DataFrame) -> None:
+        kinds = frame.group_by("file", "column", "problem", maintain_order=True).agg(
+            pl.len(), pl.struct("row", "id", "value").head(EXAMPLES).alias("examples")
+        )
+        for file, column, problem, count, examples in kinds.iter_rows():
+            if (file, column, problem) not in self._tallies and len(self._tallies) >= MAX_LINES:
+                self._unlisted += count
+                continue
+            tally = self._tallies.setdefault((file, column, problem), _Tally())
+            tally.count += count
+            tally.examples += [_example(**cell) for cell in examples[: EXAMPLES - len(tally.examples)]]
+
+    def _batches(self) -> Iterator[pl.DataFrame]:
+        self._spill.seek(0)
+        for size in self._batch_sizes:
+            yield pl.read_ipc(io.BytesIO(self._spill.read(size)))
+
+
+class RejectedRows(InputError):
+    """The input has faults. The message gives counts and examples, and `rejects` lists every faulty cell."""
+
+    def __init__(self, faults: Faults) -> None:
+        super().__init__(*faults.problems())
+        self.faults = faults
+
+    @property
+    def rejects(self) -> pl.DataFrame:
+        return self.faults.rejects()
+
+    def __reduce__(self) -> tuple[type[InputError], tuple[str, ...]]:
+        # The temporary file cannot leave this process, but the messages can.
+        return InputError, tuple(self.problems)
 
 
 def faulty_cells(
@@ -114,7 +233,7 @@ def _keys_at(path: tuple[int | str, ...], annotation: Any) -> list[str]:
 
 
 def spreadsheet_text(text: pl.Expr) -> pl.Expr:
-    """Text that a spreadsheet will not run as a formula. A plain signed number is left as it is."""
+    """Return text that a spreadsheet will not run as a formula. A plain signed number is left as it is."""
     formula = text.str.contains(r"^(?:[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
     number = text.str.contains(r"^-[0-9]+(?:\.[0-9]+)?$")
     return pl.when(formula & ~number).then(text.str.replace("^", "'")).otherwise(text)
@@ -124,137 +243,15 @@ def rejects_file(location: storage.Location, inputs: Collection[storage.Location
     return Output(location, "list of rejected rows", has_header(FAULT_SCHEMA), inputs)
 
 
-@dataclass
-class _Tally:
-    count: int = 0
-    examples: list[str] = field(default_factory=list)
-
-
-class Faults:
-    """Counts and a few examples stay in memory; a long list of rows goes to a temporary file."""
-
-    def __init__(self) -> None:
-        self._notes: dict[str, None] = {}
-        self._tallies: dict[tuple[str, str, str], _Tally] = {}
-        self._unlisted = 0
-        self._spill = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
-        self._batch_sizes: list[int] = []
-        weakref.finalize(self, self._spill.close)
-
-    def __bool__(self) -> bool:
-        return bool(self._notes or self._tallies)
-
-    def note(self, message: str) -> None:
-        """Add a problem that is not about particular rows."""
-        self._notes[message] = None
-
-    def add(self, frame: pl.DataFrame) -> None:
-        """Add faulty cells, as the columns file, row, id, column, value and problem."""
-        if frame.is_empty():
-            return
-        frame = frame.select(pl.col(name).cast(dtype) for name, dtype in FAULT_SCHEMA.items())
-        self._tally(frame)
-        self._spill.seek(0, io.SEEK_END)
-        for batch in frame.iter_slices(100_000):
-            packed = batch.write_ipc(None, compression="zstd").getvalue()
-            self._batch_sizes.append(self._spill.write(packed))
-
-    def add_violations(self, rows: pl.DataFrame, rules: Iterable[Rule], id_column: str | None = None) -> None:
-        """Add a fault for each row that breaks a rule. The rows have the columns `_file` and `_row`."""
-        for column, broken, problem in rules:
-            self.add(faulty_cells(rows.filter(broken), column, problem, id_column=id_column))
-
-    @contextmanager
-    def gathering(self, prefix: str = "") -> Iterator[None]:
-        """Take in the problems that one input raises, and carry on to the next."""
-        try:
-            yield
-        except RejectedRows as error:
-            for note in error.faults._notes:
-                self.note(prefix + note)
-            for batch in error.faults._batches():
-                self.add(batch)
-        except InputError as error:
-            for problem in error.problems:
-                self.note(prefix + problem)
-
-    def problems(self) -> list[str]:
-        """One line for each kind of fault."""
-        lines = list(self._notes)[:MAX_LINES]
-        if len(self._notes) > MAX_LINES:
-            lines.append(f"and {len(self._notes) - MAX_LINES:,} more problems")
-        for (file, column, problem), tally in self._tallies.items():
-            where = f"{file}, column {column}" if column else file
-            rows = f"{tally.count:,} row{'s' if tally.count > 1 else ''}"
-            more = ", ..." if tally.count > len(tally.examples) else ""
-            lines.append(f"{where}: {problem}. {rows}: {', '.join(tally.examples)}{more}")
-        if self._unlisted:
-            lines.append(f"and {self._unlisted:,} more faults of other kinds or in other files")
-        return lines
-
-    def rejects(self) -> pl.DataFrame:
-        """The full list, in memory."""
-        return pl.concat([FAULT_SCHEMA.to_frame(), *self._batches()])
-
-    def write_rejects(self, location: storage.Location, inputs: Collection[storage.Location] = ()) -> None:
-        """Write the full list as CSV, but never in place of one of `inputs` or of a user's own file."""
-        rejects_file(location, inputs).write(self.write_csv)
-
-    def write_csv(self, stream: IO[bytes]) -> None:
-        """Write the full list, safe to open in a spreadsheet."""
-        texts = [name for name, dtype in FAULT_SCHEMA.items() if dtype == pl.String]
-        stream.write(FAULT_SCHEMA.to_frame().write_csv().encode())
-        for batch in self._batches():
-            safe = batch.with_columns(spreadsheet_text(pl.col(name)).alias(name) for name in texts)
-            stream.write(safe.write_csv(include_header=False).encode())
-
-    def raise_if_any(self) -> None:
-        if self:
-            raise RejectedRows(self)
-
-    def _tally(self, frame: pl.DataFrame) -> None:
-        kinds = frame.group_by("file", "column", "problem", maintain_order=True).agg(
-            pl.len(), pl.struct("row", "id", "value").head(EXAMPLES).alias("examples")
-        )
-        for file, column, problem, count, examples in kinds.iter_rows():
-            if (file, column, problem) not in self._tallies and len(self._tallies) >= MAX_LINES:
-                self._unlisted += count
-                continue
-            tally = self._tallies.setdefault((file, column, problem), _Tally())
-            tally.count += count
-            tally.examples += [_example(**cell) for cell in examples[: EXAMPLES - len(tally.examples)]]
-
-    def _batches(self) -> Iterator[pl.DataFrame]:
-        self._spill.seek(0)
-        for size in self._batch_sizes:
-            yield pl.read_ipc(io.BytesIO(self._spill.read(size)))
-
-
-class RejectedRows(InputError):
-    """Input refused for its faults. Whoever owns the run folder calls `faults.write_rejects`."""
-
-    def __init__(self, faults: Faults) -> None:
-        super().__init__(*faults.problems())
-        self.faults = faults
-
-    @property
-    def rejects(self) -> pl.DataFrame:
-        return self.faults.rejects()
-
-    def __reduce__(self) -> tuple[type[InputError], tuple[str, ...]]:
-        # The temporary file cannot leave this process, but the messages can.
-        return InputError, tuple(self.problems)
-
-
 def _example(row: int | None, id: str | None, value: str | None) -> str:
-    details = [] if id is None else [f"id {_shorten(id)}"]
+    details = [] if id is None else [f"id {_printable(id)}"]
     if value is not None:
-        details.append(f'"{_shorten(value)}"')
+        details.append(f'"{_printable(value)}"')
     if row is None:
         return " ".join(details)
     return f"row {row} ({', '.join(details)})" if details else f"row {row}"
 
 
-def _shorten(text: str) -> str:
+def _printable(text: str) -> str:
     shown = "".join(letter if letter.isprintable() else " " for letter in text[:60])
     return shown + ("..." if len(text) > 60 else "")

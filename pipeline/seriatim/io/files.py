@@ -1,4 +1,4 @@
-"""Which files a path, folder, pattern or URL stands for."""
+"""Find the files that a path, folder, pattern or URL stands for, and explain why one cannot be read."""
 
 import gzip
 import re
@@ -20,58 +20,6 @@ from seriatim.io import storage
 from seriatim.io.format import SMALL_TEXT_BYTES
 from seriatim.io.storage import is_storage_error, redact
 
-_DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, zipfile.BadZipFile, pl.exceptions.ComputeError)
-
-
-@contextmanager
-def reading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError:
-        raise InputError(redact(f"{name}: no such file or folder")) from None
-    except UnicodeError as error:
-        raise InputError(
-            redact(
-                f"{name}: the text is not all in one encoding ({error}); save it as UTF-8, "
-                'or name its encoding, such as encoding = "cp1252" under [format]'
-            )
-        ) from None
-    except _DAMAGE as error:
-        raise damaged(name, error) from None
-    except OSError as error:
-        raise InputError(redact(f"{name}: cannot be read: {error}")) from None
-    except Exception as error:
-        # The S3 client has exceptions of its own, for a missing credential or a silent endpoint.
-        if is_storage_error(error):
-            raise InputError(redact(f"{name}: the storage cannot be reached: {error}")) from None
-        raise
-
-
-def damaged(name: str, error: object) -> InputError:
-    cause = str(error).partition("\n")[0]
-    return InputError(redact(f"{name}: the file is truncated or corrupt ({cause}); copy or export it again"))
-
-
-# A few accented names cannot tell one 8-bit code page from another, so only the usual one is a candidate.
-_USUAL = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-
-
-def encoding_of(sample: bytes) -> str:
-    import chardet
-
-    return chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_USUAL)["encoding"] or "utf-8"
-
-
-def read_text(location: storage.Location) -> str:
-    """The whole of a small text file, such as a valuation file or an XTbML table."""
-    with reading(str(location)), storage.open_binary(location) as stream:
-        content: bytes = stream.read(SMALL_TEXT_BYTES + 1)
-        if len(content) > SMALL_TEXT_BYTES:
-            size = f"{SMALL_TEXT_BYTES // 10**6} MB"
-            raise InputError(storage.redact(f"{location}: larger than the limit of {size} for such a file"))
-        return content.decode(encoding_of(content)).replace("\r\n", "\n").replace("\r", "\n")
-
-
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
@@ -80,29 +28,32 @@ _HOUSEKEEPING = re.compile(
     r"\..*|~\$.*|_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|.*_\$folder\$"
     r"|Thumbs\.db|desktop\.ini|__MACOSX"
 )
-
-_TABLE = re.compile(
+_TABLE_NAME = re.compile(
     r"[^.]*|.*\.(parquet|parq|pq|csv|tsv|tab|txt|psv|dat|xls[xmb]?|ods)(\.gz)?", re.IGNORECASE
 )
-
 _TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
-
 _CREDENTIAL = re.compile(r"\w+://[^/@:]*:[^@]*@|\w+://.*\?.*=")
+
+_CORRUPTION_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error, zipfile.BadZipFile, pl.exceptions.ComputeError)
+# A few accented names cannot tell one 8-bit code page from another, so only the usual one is a candidate.
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
 @dataclass(frozen=True)
 class File:
+    """A file has a name for messages, an absolute location, and the values of its Hive partitions."""
+
     name: str
     location: str
     partition: dict[str, str | None]
 
 
 def locate(source: storage.Location) -> list[File]:
-    """The files, in the order of their names, with part2 before part10."""
+    """Return a source's files in the order of their names, with part2 before part10."""
     location = storage.absolute(source)
     if _CREDENTIAL.match(location):
         raise InputError(
-            f"{storage.redact(location)}: a URL with a password or query would be recorded with the run; "
+            f"{redact(location)}: a URL with a password or query would be recorded with the run; "
             "give credentials in the environment instead"
         )
     with reading(location):
@@ -112,21 +63,21 @@ def locate(source: storage.Location) -> list[File]:
             found = list(_matches(filesystem, path, ()))
         elif filesystem.isfile(path):
             return [File(root.name, location, {})]
-        elif re.search(r"[*?\[]", path):
+        elif _is_pattern(root):
             # A folder that exists is taken as it is spelt, even with a [ in its name.
             root = next(up for up in root.parents if not _is_pattern(up) or filesystem.isdir(str(up)))
             found = list(_matches(filesystem, str(root), PurePosixPath(path).relative_to(root).parts))
         else:
-            filesystem.info(path)  # raises the reason: it is missing, forbidden or out of reach
-            raise InputError(f"{location}: is neither a file nor a folder; save it as a file")
+            filesystem.info(path)  # This raises the reason: it is missing, forbidden or out of reach.
+            raise InputError(f"{location} is neither a file nor a folder; save it as a file")
         _refuse_versioned_tables(filesystem, found, root)
 
     wanted = {PurePosixPath(file).relative_to(root) for file in found}
     if not wanted:
-        raise InputError(f"{location}: no files found there")
-    if strangers := sorted(str(file) for file in wanted if not _TABLE.fullmatch(file.name)):
+        raise InputError(f"{location}: no files were found there")
+    if others := sorted(str(file) for file in wanted if not _TABLE_NAME.fullmatch(file.name)):
         raise InputError(
-            f"{location}: holds files that are not Parquet, CSV or workbooks ({', '.join(strangers[:5])}); "
+            f"{location} holds files that are not Parquet, CSV or workbooks ({', '.join(others[:5])}); "
             "move them out, or choose the files with a pattern such as *.parquet"
         )
     # A file system's own paths leave out the host or account, so each URL is built from the user's.
@@ -138,6 +89,53 @@ def locate(source: storage.Location) -> list[File]:
         File(str(root.name / file), f"{folder}/{file}", _partition(file))
         for file in sorted(wanted, key=_natural_order)
     ]
+
+
+def read_text(location: storage.Location) -> str:
+    """Return the whole of a small text file, such as a valuation file or an XTbML table."""
+    with reading(str(location)), storage.open_binary(location) as stream:
+        content: bytes = stream.read(SMALL_TEXT_BYTES + 1)
+        if len(content) > SMALL_TEXT_BYTES:
+            size = f"{SMALL_TEXT_BYTES // 10**6} MB"
+            raise InputError(redact(f"{location} is larger than the limit of {size} for such a file"))
+        return content.decode(encoding_of(content)).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def encoding_of(sample: bytes) -> str:
+    import chardet
+
+    return (
+        chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    )
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turn any failure to read a user's file into an InputError that names the file and the cause."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise InputError(redact(f"{name}: no such file or folder")) from None
+    except UnicodeError as error:
+        raise InputError(
+            redact(
+                f"{name}: the text is not all in one encoding ({error}); save it as UTF-8, "
+                'or name its encoding, such as encoding = "cp1252" under [format]'
+            )
+        ) from None
+    except _CORRUPTION_ERRORS as error:
+        raise damaged(name, error) from None
+    except Exception as error:
+        if not is_storage_error(error):
+            raise
+        cause = "it cannot be read" if isinstance(error, OSError) else "the storage cannot be reached"
+        raise InputError(redact(f"{name}: {cause}: {error}")) from None
+
+
+def damaged(name: str, error: object) -> InputError:
+    """Return the error for a file that is truncated or corrupt."""
+    cause = str(error).partition("\n")[0]
+    return InputError(redact(f"{name}: the file is truncated or corrupt ({cause}); copy or export it again"))
 
 
 def _matches(filesystem: "AbstractFileSystem", folder: str, pattern: Sequence[str]) -> Iterator[str]:
@@ -154,7 +152,7 @@ def _matches(filesystem: "AbstractFileSystem", folder: str, pattern: Sequence[st
         if _HOUSEKEEPING.fullmatch(name) or not fnmatchcase(name.lower(), step):
             continue
         if is_folder is None and (not rest or "." not in name):
-            raise InputError(f"{path}: is a link to something that is not there; mend the link or remove it")
+            raise InputError(f"{path} is a link to something that is not there; repair the link or remove it")
         if is_folder:
             yield from _matches(filesystem, path, rest)
         elif not rest:
@@ -172,7 +170,7 @@ def _entries(filesystem: "AbstractFileSystem", folder: str) -> dict[str, bool | 
 def _refuse_versioned_tables(
     filesystem: "AbstractFileSystem", files: Sequence[str], root: PurePosixPath
 ) -> None:
-    """A table's log may lie beside its files, or above the folders that partition it."""
+    """Refuse a Delta or Hudi table, whose log lies beside its files or above its partitions."""
     above = list(takewhile(lambda folder: "=" in folder.name, [root, *root.parents]))
     tops = {root, *(folder.parent for folder in above)}
     tops |= {

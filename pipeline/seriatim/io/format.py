@@ -1,32 +1,44 @@
-"""The settings that settle what a file leaves in doubt: the `[format]` table of a valuation file."""
+"""The `[format]` settings, which say how to read an ambiguous file, and the limits on any file."""
 
 import io
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-CELL_CHARACTERS = 32_767  # as in Excel
-
+CELL_CHARACTERS = 32_767  # This is Excel's limit.
 LINE_CHARACTERS = 4_000_000
-
-COLUMNS = 16_384  # as in Excel
-
+COLUMNS = 16_384  # This is Excel's limit.
 TITLE_ROWS = 100
-
-WORKBOOK_BYTES = 1_000_000_000  # unzipped; a sheet is held in memory whole
-
+WORKBOOK_BYTES = 1_000_000_000  # The limit applies unzipped, since a sheet is held in memory whole.
 SHEET_CELLS = 50_000_000
-
 SMALL_TEXT_BYTES = 50_000_000
 
-
 DateOrder = Literal["day-first", "month-first"]
-
 DecimalMark = Literal[".", ","]
 
 
 class FileFormat(BaseModel):
-    """Whatever is left out is worked out from the file, or else asked for."""
+    """The `[format]` table of a valuation file, which says how to read files that are ambiguous.
+
+    A setting that is left out is inferred from each file. If a file does not settle it, the file is refused
+    with a message that names the setting.
+
+    Attributes:
+        date_order: Whether 01/02/2015 is "day-first" or "month-first".
+        decimal: The decimal mark, which is "." or ",".
+        two_digit_years_from: The first year that two digits can mean. With 1950, they mean 1950 to 2049.
+        encoding: The encoding of text that is not UTF-8, UTF-16 or Windows-1252.
+        separator: The character between the cells of a text file.
+        sheet: The sheet of a workbook that holds the table.
+        header_row: The header's row, counted from 1. All the rows above it are skipped.
+        files: Settings for the files whose paths end with each name, which override the others.
+
+    Examples:
+        >>> from seriatim.inputs.reading import FileFormat
+        >>> format = FileFormat(decimal=".", files={"germany.csv": FileFormat(decimal=",")})
+        >>> format.for_file("extracts/germany.csv").decimal
+        ','
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -38,10 +50,9 @@ class FileFormat(BaseModel):
     sheet: str | None = None
     header_row: int | None = Field(default=None, ge=1, le=10_000)
     files: dict[str, "FileFormat"] = {}
-    """Settings for single files, written `[format."name.csv"]`."""
 
     def for_file(self, name: str) -> Self:
-        """These settings, overridden by those of each table that names the end of this file's path."""
+        """Return the settings that apply to one file."""
         path = "/" + name.replace("\\", "/").casefold()
         changes: dict[str, Any] = {"files": {}}
         for key in sorted(self.files, key=len):
@@ -52,6 +63,7 @@ class FileFormat(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _gather_files(cls, given: Any) -> Any:
+        """Move each table that is written as `[format."name.csv"]` under `files`."""
         if not isinstance(given, dict):
             return given
         files = {

@@ -1,28 +1,28 @@
-"""Find the header of a text file or sheet, under any title rows."""
+"""Column names: find the header under any title rows, spell its names one way, and notice near misses."""
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from statistics import multimode
+from typing import NamedTuple
 
 from seriatim.errors import InputError
 from seriatim.io.format import COLUMNS, TITLE_ROWS, FileFormat
 
 CONTROL_CHARACTER = r"[\x00-\x1f\x7f-\x9f\ufffe\uffff]"
-"""What no name may hold, since a terminal would act on it and a chart or workbook cannot store it."""
+"""No name may hold one of these, since a terminal would act on it and a workbook cannot store it."""
 
+FirstRows = dict[int, list[str]]
+"""The keys are the numbers of a table's first rows that are not empty, and the values are their cells."""
 
 _UNITS = {"percent", "pct", "bp", "bps", "000", "000s", "thousands", "k", "usd"}
-
-_OTHER_WORDS = ({"date", "rate"}, {"date", "age"}, {"mode", "code"}, {"rate", "state"})
-
+_DISTINCT_WORDS = ({"date", "rate"}, {"date", "age"}, {"mode", "code"}, {"rate", "state"})
 _SHORT_FORMS = {"no": "id", "num": "id", "number": "id", "nbr": "id", "dt": "date", "rt": "rate"}
 
 
 def column_name(header: object) -> str:
-    """`Policy ID`, `PolicyID` and ` policy-id ` all give `policy_id`."""
+    """Return a header in snake case: `Policy ID`, `PolicyID` and ` policy-id ` all give `policy_id`."""
     # A percent sign changes what the numbers mean, so `Lapse rate (%)` must not pass for `lapse_rate`.
     text = unicodedata.normalize("NFKC", str(header)).replace("%", " percent ")
     text = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text)
@@ -30,112 +30,18 @@ def column_name(header: object) -> str:
 
 
 def letters(header: object) -> str:
-    """A name without its separators, but for those between digits: 1.0 is not 10."""
+    """Return the form in which names are compared, which has no separators except between digits."""
     return re.sub(r"(?<!\d)_|_(?!\d)", "", column_name(header))
 
 
-def name_columns(
-    file: str, headers: Sequence[str], expect: Collection[str], wanted: Callable[[str], bool]
-) -> list[str]:
-    """Each header's name, spelt as expected where it matches. A blank header gives `column_3` and so on."""
-    spellings = {letters(name): name for name in expect}
-    seen: dict[str, str] = {}
-    names = []
-    for position, header in enumerate(headers, 1):
-        name = spellings.get(letters(header)) or column_name(header) or f"column_{position}"
-        if name in seen and wanted(name):
-            raise InputError(
-                f'{file}: the headers "{seen[name]}" and "{header}" both mean {name}; rename or remove one'
-            )
-        seen[name] = header
-        names.append(name)
-    return names
-
-
-def near_miss(
-    name: str,
-    known: Collection[str],
-    keep: Collection[str] = (),
-    other_names: Mapping[str, str] | None = None,
-) -> str | None:
-    """Return the known input that an unread column plausibly holds, if there is one.
-
-    The column's name may be a slip or an abbreviation of the input's, or one of its `other_names`: a
-    regular expression for each input, which is searched for in the name as `column_name` writes it.
-    """
-    if letters(name) in {letters(other) for other in [*known, *keep]}:
-        return None
-    name = column_name(name)
-    for test in (_is_slip, _is_rewording):
-        for candidate in sorted(known):
-            if test(name, column_name(candidate)):
-                return candidate
-    for candidate, pattern in (other_names or {}).items():
-        if candidate in known and re.search(pattern, name):
-            return candidate
-    return None
-
-
-def _is_slip(name: str, known: str) -> bool:
-    """A letter wrong, missing, extra or swapped; or two, in a long name."""
-    typed, meant = letters(name), letters(known)
-    if re.findall(r"\d+[my]?", typed) != re.findall(r"\d+[my]?", meant):
-        return False  # fund2 and ust_1m are columns in their own right
-    words = zip(name.split("_"), known.split("_"), strict=False)
-    if any(pair in _OTHER_WORDS for pair in map(set, words)):
-        return False  # lapse_date is one letter from lapse_rate, and no slip
-    if len(meant) <= 4:
-        # Short names have innocent neighbours (gmwb and gmdb), so only a swap or a plural counts.
-        return typed == meant + "s" or (len(meant) > 2 and sorted(typed) == sorted(meant))
-    allowed = 2 if len(meant) >= 12 else 1
-    return abs(len(typed) - len(meant)) <= allowed and _edits(typed, meant) <= allowed
-
-
-def _is_rewording(name: str, known: str) -> bool:
-    """The same words, abbreviated, in another order or followed by a unit."""
-    typed, meant = name.split("_"), known.split("_")
-    if typed[-1] in _UNITS and typed[:-1] in (meant, meant[:-1] if meant[-1] == "rate" else None):
-        return True
-    if len(typed) != len(meant) or len(meant) < 2:
-        return False
-    return sorted(typed) == sorted(meant) or all(map(_abbreviates, typed, meant))
-
-
-def _abbreviates(short: str, word: str) -> bool:
-    if short == word or _SHORT_FORMS.get(short) == word:
-        return True
-    if len(short) < 2 or not (short + word).isalpha():
-        return False
-    return re.match(".*".join(short), word) is not None
-
-
-def _edits(a: str, b: str) -> int:
-    """The edit distance, with a swap of neighbours as one edit."""
-    swaps_a, swaps_b = list(pairwise(" " + a)), list(pairwise(" " + b))
-    rows = [list(range(len(b) + 1))]
-    for i, x in enumerate(a, 1):
-        row = [i]
-        for j, y in enumerate(b, 1):
-            cost = min(rows[-1][j] + 1, row[-1] + 1, rows[-1][j - 1] + (x != y))
-            if i > 1 and j > 1 and swaps_a[i - 1] == swaps_b[j - 1][::-1]:
-                cost = min(cost, rows[-2][j - 2] + 1)
-            row.append(cost)
-        rows.append(row)
-    return rows[-1][-1]
-
-
-Rows = dict[int, list[str]]
-"""The first rows that are not empty, by row number."""
-
-
 @dataclass(frozen=True)
-class Request:
-    """What the caller knows of a table, and wants from it."""
+class ColumnRequest:
+    """This is what a caller knows of a table and wants from it. `open_parts` describes the fields."""
 
     expect: Collection[str]
     format: FileFormat
     header: bool
-    keep: Collection[str] | None
+    keep: Collection[str] | None = None
     keep_like: str | None = None
 
     @property
@@ -148,22 +54,34 @@ class Request:
         )
 
     def names(self, file: str, headers: Sequence[str]) -> list[str]:
+        """Return each header's name, spelt as the caller spells it. A blank third header gives `column_3`."""
         if len(headers) > COLUMNS:
-            raise InputError(f"{file}: has {len(headers):,} columns; the limit is {COLUMNS:,}")
-        return name_columns(file, headers, [*(self.keep or ()), *self.expect], self.wants)
+            raise InputError(f"{file} has {len(headers):,} columns; the limit is {COLUMNS:,}")
+        spellings = {letters(name): name for name in [*(self.keep or ()), *self.expect]}
+        seen: dict[str, str] = {}
+        names = []
+        for position, header in enumerate(headers, 1):
+            name = spellings.get(letters(header)) or column_name(header) or f"column_{position}"
+            if name in seen and self.wants(name):
+                raise InputError(
+                    f'{file}: the headers "{seen[name]}" and "{header}" both mean {name}; '
+                    "rename or remove one"
+                )
+            seen[name] = header
+            names.append(name)
+        return names
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     row: int
-    """0 for a table without a header."""
+    """The row is counted from 1, and is 0 for a table without a header."""
     cells: list[str]
     matches: int
-    """How many of the expected names it holds."""
+    """This many of the expected names are among the cells."""
 
 
-def find_header(rows: Rows, request: Request) -> Header:
-    """The row with the most expected names, or else the first that is as wide as the table."""
+def find_header(rows: FirstRows, request: ColumnRequest) -> Header:
+    """Return the row with the most expected names, or else the first that is as wide as the table."""
     if not rows:
         return Header(0, [], 0)
     if not request.header:
@@ -183,10 +101,10 @@ def find_header(rows: Rows, request: Request) -> Header:
     return max(plausible, key=lambda header: header.matches)
 
 
-def check_header(file: str, rows: Rows, header: Header, request: Request) -> None:
-    """Refuse to pass over anything but titles."""
+def check_header(file: str, rows: FirstRows, header: Header, request: ColumnRequest) -> None:
+    """Raise InputError if the table is empty, or if anything but titles lies above its header."""
     if not rows:
-        raise InputError(f"{file}: is empty")
+        raise InputError(f"{file} is empty")
     if not header.cells:
         raise InputError(f"{file}: row {header.row} is empty, so it is not the header; correct header_row")
     if request.format.header_row:
@@ -208,5 +126,64 @@ def _width(cells: Sequence[str]) -> int:
 
 
 def _shape(cells: Sequence[str]) -> str:
-    """Which cells are blank, which hold digits, and which only words."""
+    """Return a character for each cell: 9 if it has a digit, a if it has only words, or else a space."""
     return "".join("9" if re.search(r"\d", cell) else "a" if cell.strip() else " " for cell in cells).rstrip()
+
+
+def near_miss(
+    name: str,
+    known: Collection[str],
+    keep: Collection[str] = (),
+    other_names: Mapping[str, str] | None = None,
+) -> str | None:
+    """Return the known column of which an unread column's name is a typo, abbreviation or synonym, if any.
+
+    Args:
+        name: The name of the unread column.
+        known: The columns that it might stand for.
+        keep: Names that the user has declared to be columns in their own right.
+        other_names: For a known column, a regular expression that finds its synonyms in snake case.
+    """
+    if letters(name) in {letters(other) for other in [*known, *keep]}:
+        return None
+    name = column_name(name)
+    for test in (_is_typo, _is_rewording):
+        for candidate in sorted(known):
+            if test(name, column_name(candidate)):
+                return candidate
+    for candidate, pattern in (other_names or {}).items():
+        if candidate in known and re.search(pattern, name):
+            return candidate
+    return None
+
+
+def _is_typo(name: str, known: str) -> bool:
+    """Return whether one letter is wrong, missing, extra or swapped. A long name may have two such errors."""
+    from rapidfuzz.distance import OSA
+
+    typed, meant = letters(name), letters(known)
+    if re.findall(r"\d+[my]?", typed) != re.findall(r"\d+[my]?", meant):
+        return False  # fund2 and ust_1m are columns in their own right.
+    words = zip(name.split("_"), known.split("_"), strict=False)
+    if any(pair in _DISTINCT_WORDS for pair in map(set, words)):
+        return False  # lapse_date is one letter from lapse_rate, but is no typo.
+    if len(meant) <= 4:
+        # Short names have innocent neighbours (gmwb and gmdb), so only a swap or a plural counts.
+        return typed == meant + "s" or (len(meant) > 2 and sorted(typed) == sorted(meant))
+    return OSA.distance(typed, meant) <= (2 if len(meant) >= 12 else 1)
+
+
+def _is_rewording(name: str, known: str) -> bool:
+    """Return whether a name has the known one's words, abbreviated, reordered or followed by a unit."""
+    typed, meant = name.split("_"), known.split("_")
+    if typed[-1] in _UNITS and typed[:-1] in (meant, meant[:-1] if meant[-1] == "rate" else None):
+        return True
+    if len(typed) != len(meant) or len(meant) < 2:
+        return False
+    return sorted(typed) == sorted(meant) or all(map(_abbreviates, typed, meant))
+
+
+def _abbreviates(short: str, word: str) -> bool:
+    if short == word or _SHORT_FORMS.get(short) == word:
+        return True
+    return len(short) > 1 and (short + word).isalpha() and re.match(".*".join(short), word) is not None

@@ -1,4 +1,4 @@
-"""Polars and pandas frames."""
+"""One file or frame of an input, as Parquet that any worker can read a range of rows from."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,37 +8,47 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from seriatim.io import storage
+from seriatim.io.files import File, damaged
+from seriatim.io.headers import ColumnRequest
 
 ROW = "_row"
+"""This column holds the number by which the user knows a row: its line, its row or its position."""
 
 
 @dataclass(frozen=True)
 class Part:
+    """A part is the user's own Parquet file, or a Parquet copy of their text, workbook or frame.
+
+    Attributes:
+        name: What messages call the file.
+        path: The absolute path or URL of the Parquet.
+        rows: The number of rows.
+        converted: Whether the Parquet is a copy that Seriatim wrote.
+        origin: The location of the user's file, or None for a frame.
+        columns: The columns that `scan` returns.
+        headers: The Parquet's own name for each column that it spells differently.
+        partition: The columns whose one value comes from a folder's name, such as plan=T20.
+        separator: The separator of the user's file, if that is text.
+        source_columns: Every column of the user's file, whether or not it is read.
+        dates_from_1904: Whether the user's file is a workbook that counts days from 1904.
+        needs_arrow: Whether the Parquet has timestamps that Polars misreads or cannot open.
+    """
+
     name: str
-    """The file as the user knows it."""
     path: str
-    """Where the Parquet is: an absolute path or a URL."""
     rows: int
     converted: bool
-    """Whether we wrote the Parquet, from text, a workbook or a frame."""
     origin: str | None
-    """Where the user's own file is. A frame has none."""
     columns: tuple[str, ...]
     headers: dict[str, str] = field(default_factory=dict, hash=False)
-    """What a column is called in the Parquet, where that differs from its name."""
     partition: dict[str, str | None] = field(default_factory=dict, hash=False)
-    """Columns whose one value comes from a folder's name, such as plan=T20."""
     separator: str | None = None
-    """What separated the cells, if the user's file was text."""
     source_columns: tuple[str, ...] = ()
-    """Every column of the user's file, of which `columns` may be only some."""
     dates_from_1904: bool = False
-    """Whether it is a workbook that counts days from 1904."""
     needs_arrow: bool = False
-    """Whether the Parquet has timestamps that Polars misreads or cannot open."""
 
     def scan(self, offset: int = 0, length: int | None = None) -> pl.LazyFrame:
-        """Raw values under their names, and `_row`: the row number that the user sees."""
+        """Return a range of rows, with `_row` and the cells as they are stored."""
         if self.needs_arrow or storage.is_remote(self.path):
             stored = _scan_with_arrow(self.path, offset, self.rows if length is None else offset + length)
         else:
@@ -54,8 +64,36 @@ class Part:
         return pl.col(self.headers.get(name, name)).alias(name)
 
 
+def open_parquet(file: File, request: ColumnRequest) -> Part:
+    """Return a part that reads a user's Parquet file in place."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with storage.open_binary(file.location, cache_type="none") as stream:
+        try:
+            footer = pq.ParquetFile(stream)
+        except pa.ArrowException as error:
+            raise damaged(file.name, error) from None
+    # Spark's INT96 timestamps overflow in Polars after 2262, and 9999-12-31 is a common end date.
+    has_int96 = any(column.physical_type == "INT96" for column in footer.schema)
+    stored = footer.schema_arrow
+    names = request.names(file.name, stored.names)
+    headers = {name: header for name, header in zip(names, stored.names, strict=True) if request.wants(name)}
+    return Part(
+        file.name,
+        file.location,
+        footer.metadata.num_rows,
+        converted=False,
+        origin=file.location,
+        columns=tuple(headers),
+        headers={name: header for name, header in headers.items() if name != header},
+        source_columns=tuple(names),
+        needs_arrow=has_int96 or any(map(_has_offset_zone, stored.types)),
+    )
+
+
 def _scan_with_arrow(url: str, start: int, stop: int) -> pl.LazyFrame:
-    """Fetch only the row groups and columns that a query needs."""
+    """Return a scan that fetches only the row groups and columns that a query needs."""
     import pyarrow.parquet as pq
 
     with storage.open_binary(url, cache_type="none") as stream:
@@ -67,7 +105,7 @@ def _scan_with_arrow(url: str, start: int, stop: int) -> pl.LazyFrame:
     ) -> Iterator[pl.DataFrame]:
         end = stop if limit is None else min(stop, start + limit)
         if columns == []:
-            columns = schema.names()[:1]  # without a column, the rows could not be counted
+            columns = schema.names()[:1]  # Without a column, the rows could not be counted.
         with storage.open_binary(url, cache_type="none") as stream:
             file = pq.ParquetFile(
                 stream, metadata=metadata, pre_buffer=False, coerce_int96_timestamp_unit="us"
@@ -83,21 +121,22 @@ def _scan_with_arrow(url: str, start: int, stop: int) -> pl.LazyFrame:
     return register_io_source(row_groups, schema=schema)
 
 
-def has_offset_zone(arrow_type: Any) -> bool:
+def _has_offset_zone(arrow_type: Any) -> bool:
     """Return whether a timestamp's zone is an offset such as +05:30, which Polars cannot hold."""
     zone = getattr(arrow_type, "tz", None) or ""
     return zone.startswith(("+", "-")) and not zone.endswith("00")
 
 
 def _from_arrow(table: Any) -> pl.DataFrame:
-    """Timestamps with such a zone become text, which keeps both the local day and the moment."""
+    """Convert a table. Timestamps with an offset zone become text, which keeps the day and the moment."""
     import pyarrow as pa
 
-    fields = [each.with_type(pa.string()) if has_offset_zone(each.type) else each for each in table.schema]
+    fields = [each.with_type(pa.string()) if _has_offset_zone(each.type) else each for each in table.schema]
     return pl.DataFrame(table.cast(pa.schema(fields)))
 
 
 def as_polars(frame: Any) -> pl.LazyFrame:
+    """Return a Polars or pandas frame as a lazy frame. A named pandas index becomes a column."""
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         return frame.lazy()
     if not hasattr(frame, "iloc") or not hasattr(frame, "columns"):
@@ -119,8 +158,8 @@ def _from_pandas(column: Any) -> pl.Series:
 
     try:
         cells = pa.array(column, from_pandas=True)
-        return pl.Series(cells.cast(pa.string()) if has_offset_zone(cells.type) else cells)
-    except (pa.ArrowException, OverflowError):  # numbers and text in one column, as read_excel leaves them
+        return pl.Series(cells.cast(pa.string()) if _has_offset_zone(cells.type) else cells)
+    except (pa.ArrowException, OverflowError):  # read_excel mixes numbers and text in one column.
         cells = zip(column, column.isna(), strict=True)
         return pl.Series([None if blank else _as_text(cell) for cell, blank in cells], dtype=pl.String)
 

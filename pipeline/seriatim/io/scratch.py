@@ -1,4 +1,4 @@
-"""Temporary folders. They may hold policies, so each new one clears away those that a killed process left."""
+"""Make temporary folders. They may hold policies, so any that a killed process left are removed too."""
 
 import contextlib
 import errno
@@ -19,15 +19,15 @@ _PREFIX = "seriatim-scratch-"
 @contextlib.contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """Yield a private, empty folder in `parent`, or else where Dask keeps its own, and then remove it."""
-    dask = sys.modules.get("dask")  # assignment runs without Dask, and must not pay for importing it
+    dask = sys.modules.get("dask")  # Assignment runs without Dask, and must not pay for importing it.
     parent = parent or Path((dask and dask.config.get("temporary-directory", None)) or tempfile.gettempdir())
     for lock in parent.glob(f"{_PREFIX}*.lock"):
-        with contextlib.suppress(OSError), _owned(lock.with_suffix("")):  # its owner is alive if this fails
+        with contextlib.suppress(OSError), _locked(lock.with_suffix("")):  # This fails if its owner is alive.
             pass
     with contextlib.ExitStack() as stack:
         try:
             parent.mkdir(parents=True, exist_ok=True)
-            folder = stack.enter_context(_owned(parent / f"{_PREFIX}{uuid.uuid4().hex}", wait=True))
+            folder = stack.enter_context(_locked(parent / f"{_PREFIX}{uuid.uuid4().hex}", wait=True))
             folder.mkdir(mode=0o700)
         except OSError as error:
             raise _unwritable(parent, error) from None
@@ -48,7 +48,7 @@ def is_disk_full(error: BaseException) -> bool:
 
 
 @contextlib.contextmanager
-def _owned(folder: Path, wait: bool = False) -> Iterator[Path]:
+def _locked(folder: Path, wait: bool = False) -> Iterator[Path]:
     """Hold a folder's lock, which the system frees however the process ends, and then remove both."""
     lock = folder.with_suffix(".lock")
     held = FileLock(lock, blocking=wait, thread_local=False, mode=0o600)

@@ -1,6 +1,6 @@
-"""Files on this machine or behind a URL, through fsspec.
+"""Reach files on this machine or behind a URL, through fsspec.
 
-Credentials and endpoints come from each machine's own environment and configuration. We never carry them.
+Each machine takes credentials and endpoints from its own environment. They are never sent or recorded.
 """
 
 import hashlib
@@ -20,16 +20,12 @@ if TYPE_CHECKING:
 
 Location = str | os.PathLike[str]
 
-
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
-
 _PROTOCOLS = r"(s3a?|gc?s|az|abfss?|adl|hdfs|https?|s?ftp|memory|postgres(ql)?)(\+\w+)?"
-
 _MANGLED_URL = re.compile(
     rf"\w\w://|(^|\W){_PROTOCOLS}:[/\\]|^[\s'\"]*{_PROTOCOLS};?//|^[\s'\"]*[\w+]{{2,}}[/\\]+[^/\\:]+:[^/\\]*@",
     re.IGNORECASE,
 )
-
 _DRIVE = re.compile(r"^(\\\\\?\\)?[A-Za-z]:(?=[\\/]|[^@]*$)")
 _PASSWORD = re.compile(r":.*@|\b(password|pwd)\s*=", re.IGNORECASE | re.DOTALL)
 _SERVER = re.compile(
@@ -41,7 +37,6 @@ _SERVER = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-
 _SECRET_VARIABLES = re.compile(r"(AWS|FSSPEC)_\w*(SECRET|SECRET_ACCESS_KEY|KEY|KEY_ID|TOKEN|PASSWORD)")
 
 
@@ -59,7 +54,7 @@ def is_address(location: Location) -> bool:
 
 
 def absolute(location: Location, base: Path | str | None = None) -> str:
-    """A location that means the same in any working directory."""
+    """Return a location that means the same in any working directory. A relative one starts from `base`."""
     text = os.fspath(location)
     if is_remote(text):
         return text
@@ -70,7 +65,7 @@ def absolute(location: Location, base: Path | str | None = None) -> str:
             return f"{protocol}://{posixpath.normpath(f'{folder}/{path.as_posix()}')}"
         path = Path(absolute(base), path)
     parts = path.absolute().parts
-    if ".." not in parts or os.name == "nt":  # Windows takes .. by the letter
+    if ".." not in parts or os.name == "nt":  # Windows resolves .. without following links.
         return os.path.normpath(path.absolute())
     # Elsewhere, .. leads out of the folder that a link points to.
     last = len(parts) - parts[::-1].index("..")
@@ -78,7 +73,7 @@ def absolute(location: Location, base: Path | str | None = None) -> str:
 
 
 def _local_path(text: str) -> str:
-    """Return the path that a file URL stands for. Refuse a spoilt URL, which would pass for a path."""
+    """Return the path that a file URL stands for. Refuse a mangled URL, which would pass for a path."""
     if url := re.fullmatch(r"(?is)file:(?://localhost|//)?(/.*)|file://(.+)", text):
         path = unquote(url[1] or url[2])
         if re.match(r"/?[A-Za-z]:", path):
@@ -94,7 +89,7 @@ def _local_path(text: str) -> str:
 
 
 def resolve(location: Location) -> tuple["AbstractFileSystem", str]:
-    """The file system that holds a location, and the path within it."""
+    """Return the file system that holds a location, and the path within it."""
     import fsspec
 
     text = absolute(location)
@@ -106,7 +101,7 @@ def resolve(location: Location) -> tuple["AbstractFileSystem", str]:
         filesystem = _connect("/".join(text.split("/")[:3]), hash(environment), os.getpid())
     except ImportError as error:
         hint = "install s3fs: pip install s3fs" if protocol in ("s3", "s3a") else error
-        raise InputError(redact(f"{text}: cannot reach {protocol}:// storage; {hint}")) from None
+        raise InputError(redact(f"{text}: Seriatim cannot reach {protocol}:// storage; {hint}")) from None
     except ValueError as error:
         raise InputError(redact(f"{text}: {error}")) from None
     return filesystem, filesystem._strip_protocol(text)
@@ -114,7 +109,7 @@ def resolve(location: Location) -> tuple["AbstractFileSystem", str]:
 
 @lru_cache(maxsize=16)
 def _connect(root: str, _environment: int, _process: int) -> "AbstractFileSystem":
-    """fsspec's own cache would keep the old credentials after a notebook's user has corrected them."""
+    """Connect once for each set of credentials. fsspec's own cache would outlive a change to them."""
     import fsspec
 
     return fsspec.url_to_fs(root, use_listings_cache=False, skip_instance_cache=True)[0]
@@ -132,14 +127,14 @@ def is_storage_error(error: BaseException) -> bool:
 
 
 def is_transient(error: BaseException) -> bool:
-    """Whether another try at the storage could succeed."""
+    """Return whether another try at the storage could succeed."""
     final = (FileNotFoundError, FileExistsError, PermissionError, SeriatimError)
     is_final = isinstance(error, final) or "Credentials" in type(error).__name__
     return isinstance(error, Exception) and not is_final
 
 
 def redact(text: object) -> str:
-    """The text without the user, password or query of any URL, and without this machine's storage secrets."""
+    """Return text without the user, password or query of any URL, and without any storage secrets."""
     clean = re.sub(r"(?<=://)[^\s/@:]*:[^\s@]*@(?:[^\s/]*@)?", "", str(text))
     # In Azure's abfss://container@account, what stands before the @ is part of the address.
     clean = re.sub(r"(?<!abfs)(?<!abfss)://[^\s/]*@", "://", clean)

@@ -1,6 +1,9 @@
-"""Read a small input whole: a mortality table, a curve, a roster or a day's claims."""
+"""The way in for every table, whether it is a file, a folder, a URL or a frame.
 
-import hashlib
+`read_table` reads a small table whole, such as a mortality table, a curve or a day's claims. `open_parts`
+opens a large one as Parquet parts that can be read in batches, and converts the files that are not Parquet.
+"""
+
 import os
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -12,15 +15,15 @@ from typing import Any, Protocol
 
 import polars as pl
 
-from seriatim.errors import InputError, RunError
+from seriatim.errors import InputError, RunError, listed
 from seriatim.io import storage
 from seriatim.io.cells import Kind, infer_format
 from seriatim.io.delimited import DelimitedText
 from seriatim.io.faults import Faults
 from seriatim.io.files import File, damaged, locate, reading
 from seriatim.io.format import CELL_CHARACTERS, DETECT, FileFormat
-from seriatim.io.headers import Request, near_miss
-from seriatim.io.parts import ROW, Part, as_polars, has_offset_zone
+from seriatim.io.headers import ColumnRequest, near_miss
+from seriatim.io.parts import ROW, Part, as_polars, open_parquet
 from seriatim.io.scratch import is_disk_full, scratch_folder
 from seriatim.io.workbook import Workbook
 
@@ -39,6 +42,60 @@ def is_source(given: object) -> bool:
     return isinstance(given, str | os.PathLike | pl.DataFrame | pl.LazyFrame) or hasattr(given, "iloc")
 
 
+def read_table(
+    source: Source,
+    kinds: Mapping[str, Kind],
+    *,
+    label: str,
+    required: Collection[str],
+    faults: Faults,
+    format: FileFormat = DETECT,
+    id_column: str | None = None,
+    other_names: Mapping[str, str] | None = None,
+    keep: Collection[str] = (),
+) -> pl.DataFrame:
+    """Return those columns of `kinds` that the source has, with each row's `_file` and `_row`.
+
+    A cell that cannot be read is null, and is added to `faults`. A file is refused if it lacks a `required`
+    column, or if one of its unread columns is a `near_miss` of one that it lacks. `other_names` and `keep`
+    are passed to `near_miss`, and `label` is what messages call a frame.
+    """
+    with scratch_folder() as staging:
+        parts = open_parts(source, label=label, staging=staging, expect=kinds, format=format, keep=kinds)
+        problems = [
+            each for part in parts for each in _header_problems(part, kinds, required, keep, other_names)
+        ]
+        if problems:
+            raise InputError(*problems)
+        present = {name: kind for name, kind in kinds.items() if any(name in part.columns for part in parts)}
+        tables = []
+        for part, reader in zip(parts, infer_format(parts, present, format), strict=True):
+            with reading(part.name):
+                raw = part.scan().select(ROW, *(name for name in present if name in part.columns)).collect()
+                typed = reader.typed(raw)
+            faults.add(reader.unreadable(raw, typed, id_column))
+            tables.append(typed.select(*present, pl.lit(part.name).alias("_file"), ROW))
+    return pl.concat(tables)
+
+
+def read_header(
+    source: Source,
+    *,
+    label: str = "the frame",
+    expect: Collection[str] = (),
+    format: FileFormat = DETECT,
+    header: bool = True,
+) -> list[str]:
+    """Return the column names of a frame, or of a source's first file, without converting it."""
+    if not isinstance(source, str | os.PathLike):
+        return ColumnRequest(expect, format, header).names(label, as_polars(source).collect_schema().names())
+    file = locate(source)[0]
+    request = ColumnRequest(expect, format.for_file(file.location), header)
+    with reading(file.name):
+        columns = _open(file, request).columns
+    return [*columns, *_partition(file, request, columns)]
+
+
 def open_parts(
     source: Source,
     *,
@@ -50,20 +107,28 @@ def open_parts(
     keep: Collection[str] | None = None,
     keep_like: str | None = None,
 ) -> list[Part]:
-    """One part for each file, in a fixed order.
+    """Return a part for each of the source's files, in the order of their names.
 
-    `expect` holds the names that the caller knows: they locate the header and the sheet. `keep` limits
-    the columns to those, and any that the pattern `keep_like` finds. `label` names a frame.
-    Conversions are written to `staging`.
+    Args:
+        source: A file, folder, pattern, URL or frame.
+        label: What messages call a frame.
+        staging: The scratch folder to which text, workbooks and frames are written as Parquet.
+        expect: The column names that the caller knows. They locate the header and the sheet.
+        format: The user's settings.
+        header: Whether the table has a header.
+        keep: The columns to read. By default, all are read.
+        keep_like: A regular expression that finds more columns to read.
     """
     if not isinstance(source, str | os.PathLike):
-        return [_convert_frame(source, label, staging, Request(expect, format, header, keep, keep_like))]
+        return [
+            _convert_frame(source, label, staging, ColumnRequest(expect, format, header, keep, keep_like))
+        ]
     parts = []
     for file in locate(source):
-        request = Request(expect, format.for_file(file.location), header, keep, keep_like)
+        request = ColumnRequest(expect, format.for_file(file.location), header, keep, keep_like)
         with reading(file.name):
             table = _open(file, request)
-            part = table if isinstance(table, Part) else _convert(table, label, staging)
+            part = table if isinstance(table, Part) else _convert_file(table, staging)
         partition = _partition(file, request, part.source_columns)
         columns, source_columns = (*part.columns, *partition), (*part.source_columns, *partition)
         parts.append(replace(part, columns=columns, source_columns=source_columns, partition=partition))
@@ -82,38 +147,19 @@ def subset(part: Part, columns: Collection[str], staging: Path, rows: pl.Series 
             batch = part.scan(offset, 2 * ROW_GROUP).select(ROW, *stored).collect()
             yield batch if rows is None else batch.filter(rows.slice(offset, len(batch)))
 
-    path = _staged(staging, uuid.uuid4())
-    with reading(part.name), _atomically(path) as draft:
-        count = _write(batches(), stored, draft)
-    return replace(narrowed, path=str(path), rows=count, converted=True, headers={}, needs_arrow=False)
+    with reading(part.name):
+        path, count = _stage(batches(), stored, staging)
+    return replace(narrowed, path=path, rows=count, converted=True, headers={}, needs_arrow=False)
 
 
-def read_header(
-    source: Source,
-    *,
-    label: str = "the frame",
-    expect: Collection[str] = (),
-    format: FileFormat = DETECT,
-    header: bool = True,
-) -> list[str]:
-    """The column names of a frame, or of a source's first file, without converting it."""
-    if not isinstance(source, str | os.PathLike):
-        return Request(expect, format, header, None).names(label, as_polars(source).collect_schema().names())
-    file = locate(source)[0]
-    request = Request(expect, format.for_file(file.location), header, None)
-    with reading(file.name):
-        columns = _open(file, request).columns
-    return [*columns, *_partition(file, request, columns)]
-
-
-def _open(file: File, request: Request) -> Part | Workbook | DelimitedText:
-    """A file's first bytes say what it is, whatever it is called."""
+def _open(file: File, request: ColumnRequest) -> Part | Workbook | DelimitedText:
+    """Open a file as what its first bytes say that it is, whatever its name."""
     with storage.open_binary(file.location, cache_type="none") as stream:
         magic = stream.read(4)
     if not magic:
-        raise InputError(f"{file.name}: is empty")
+        raise InputError(f"{file.name} is empty")
     if magic == b"PAR1":
-        return _open_parquet(file, request)
+        return open_parquet(file, request)
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         return Workbook(file, request)
     if file.name.lower().endswith(".parquet"):
@@ -121,84 +167,42 @@ def _open(file: File, request: Request) -> Part | Workbook | DelimitedText:
     return DelimitedText(file, request)
 
 
-def _open_parquet(file: File, request: Request) -> Part:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    with storage.open_binary(file.location, cache_type="none") as stream:
-        try:
-            footer = pq.ParquetFile(stream)
-        except pa.ArrowException as error:
-            raise damaged(file.name, error) from None
-        stored, rows = footer.schema_arrow.names, footer.metadata.num_rows
-        # Spark's INT96 timestamps overflow in Polars after 2262, and 9999-12-31 is a common end date.
-        needs_arrow = any(column.physical_type == "INT96" for column in footer.schema) or any(
-            map(has_offset_zone, footer.schema_arrow.types)
-        )
-    names = request.names(file.name, stored)
-    headers = {name: header for name, header in zip(names, stored, strict=True) if request.wants(name)}
-    renamed = {name: header for name, header in headers.items() if name != header}
-    return Part(
-        file.name,
-        file.location,
-        rows,
-        False,
-        file.location,
-        tuple(headers),
-        renamed,
-        source_columns=tuple(names),
-        needs_arrow=needs_arrow,
-    )
-
-
-def _partition(file: File, request: Request, columns: Collection[str]) -> dict[str, str | None]:
+def _partition(file: File, request: ColumnRequest, columns: Collection[str]) -> dict[str, str | None]:
+    """Return the values that the file's folders give to columns that the file itself lacks."""
     values = zip(request.names(file.name, list(file.partition)), file.partition.values(), strict=True)
     return {name: value for name, value in values if name not in columns}
 
 
-def _convert(table: Workbook | DelimitedText, label: str, staging: Path) -> Part:
+def _convert_file(table: Workbook | DelimitedText, staging: Path) -> Part:
     file = table.file
-    path = _staged(staging, label, file.location, table.columns, table.request.format.sheet)
-    with _atomically(path) as draft:
-        rows = _write(_without_long_cells(file.name, table.batches()), table.columns, draft)
+    path, rows = _stage(
+        (_check_lengths(file.name, batch) for batch in table.batches()), table.columns, staging
+    )
     return Part(
         file.name,
-        str(path),
+        path,
         rows,
-        True,
-        file.location,
-        tuple(table.columns),
+        converted=True,
+        origin=file.location,
+        columns=tuple(table.columns),
         separator=table.separator,
         source_columns=tuple(table.source_columns),
         dates_from_1904=table.dates_from_1904,
     )
 
 
-def _write(batches: Iterable[pl.DataFrame], columns: list[str], path: Path) -> int:
-    import pyarrow.parquet as pq
-
-    batches = iter(batches)
-    first = next(batches, pl.DataFrame(schema={ROW: pl.Int64} | dict.fromkeys(columns, pl.String)))
-    rows = 0
-    with pq.ParquetWriter(path, first.to_arrow().schema, write_statistics=False) as writer:
-        for batch in chain([first], batches):
-            writer.write_table(batch.to_arrow(), ROW_GROUP)
-            rows += batch.height
-    return rows
+def _check_lengths(file: str, batch: pl.DataFrame) -> pl.DataFrame:
+    for column in batch.select(pl.col(pl.String)):
+        is_suspect = (column.str.len_bytes() > CELL_CHARACTERS).any()  # Bytes are far quicker to count.
+        if is_suspect and (too_long := column.str.len_chars() > CELL_CHARACTERS).any():
+            raise InputError(
+                f"{file}, row {batch[ROW].filter(too_long)[0]}, column {column.name}: "
+                f"the cell is over the limit of {CELL_CHARACTERS:,} characters; shorten it"
+            )
+    return batch
 
 
-def _without_long_cells(name: str, batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    for batch in batches:
-        for column in batch.select(pl.col(pl.String)):
-            if (too_long := column.str.len_chars() > CELL_CHARACTERS).any():
-                raise InputError(
-                    f"{name}, row {batch[ROW].filter(too_long)[0]}, column {column.name}: "
-                    f"the cell is over the limit of {CELL_CHARACTERS:,} characters; shorten it"
-                )
-        yield batch
-
-
-def _convert_frame(source: Source, label: str, staging: Path, request: Request) -> Part:
+def _convert_frame(source: Source, label: str, staging: Path, request: ColumnRequest) -> Part:
     frame = as_polars(source)
     schema = frame.collect_schema()
     names = request.names(label, schema.names())
@@ -206,76 +210,43 @@ def _convert_frame(source: Source, label: str, staging: Path, request: Request) 
     if objects := [name for name, position in kept.items() if schema.dtypes()[position] == pl.Object]:
         raise InputError(f"{label}: column {objects[0]} holds Python objects; make it text, numbers or dates")
     if not names:
-        raise InputError(f"{label}: is empty")
+        raise InputError(f"{label} is empty")
     frame = frame.with_row_index("_seriatim_row", 1).select(
         pl.first().cast(pl.Int64).alias(ROW), *(pl.nth(i + 1).alias(name) for name, i in kept.items())
     )
-    path = _staged(staging, label, list(kept))
-    with _atomically(path) as draft:
-        frame.sink_parquet(draft, row_group_size=ROW_GROUP)
+    with _staged_file(staging) as path:
+        frame.sink_parquet(path, row_group_size=ROW_GROUP)
     rows = pl.scan_parquet(path, glob=False, hive_partitioning=False).select(pl.len()).collect().item()
-    return Part(label, str(path), rows, True, None, tuple(kept), source_columns=tuple(names))
+    return Part(label, path, rows, True, None, tuple(kept), source_columns=tuple(names))
 
 
-def _staged(staging: Path, *identity: object) -> Path:
-    """The same input gets the same name, so that a resumed run leaves no second copy."""
-    return Path(
-        storage.absolute(staging), hashlib.sha256(repr(identity).encode()).hexdigest()[:16] + ".parquet"
-    )
+def _stage(batches: Iterable[pl.DataFrame], columns: list[str], staging: Path) -> tuple[str, int]:
+    """Write batches to a new Parquet file, and return its path and its number of rows."""
+    import pyarrow.parquet as pq
+
+    batches, rows = iter(batches), 0
+    first = next(batches, pl.DataFrame(schema={ROW: pl.Int64} | dict.fromkeys(columns, pl.String)))
+    schema = first.head(0).to_arrow().schema
+    with _staged_file(staging) as path, pq.ParquetWriter(path, schema, write_statistics=False) as writer:
+        for batch in chain([first], batches):
+            writer.write_table(batch.to_arrow(), ROW_GROUP)
+            rows += batch.height
+    return path, rows
 
 
 @contextmanager
-def _atomically(path: Path) -> Iterator[Path]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+def _staged_file(staging: Path) -> Iterator[str]:
+    """Yield the path for a new Parquet file. A full disk must not be blamed on the input being read."""
+    staging.mkdir(parents=True, exist_ok=True)
     try:
-        yield draft
-        draft.replace(path)
+        yield storage.absolute(staging / f"{uuid.uuid4().hex}.parquet")
     except (OSError, pl.exceptions.PolarsError) as error:
         if not is_disk_full(error):
             raise
         raise RunError(
-            f"The temporary folder {path.parent.parent} filled up while an input was being converted. "
+            f"The temporary folder {staging.parent} filled up while an input was being converted. "
             "Free some space, or set TMPDIR to another folder."
         ) from None
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def read_table(
-    source: Source,
-    kinds: Mapping[str, Kind],
-    *,
-    label: str,
-    required: Collection[str],
-    faults: Faults,
-    format: FileFormat = DETECT,
-    id_column: str | None = None,
-    keep: Collection[str] = (),
-    other_names: Mapping[str, str] | None = None,
-) -> pl.DataFrame:
-    """The columns of `kinds` that the source has, with `_file` and `_row`.
-
-    An unreadable cell is null, and goes to `faults`. A file that lacks a column is refused if one of its
-    unread columns plausibly holds that input: see `near_miss` for `other_names`. Columns in `keep` never do.
-    """
-    with scratch_folder() as staging:
-        parts = open_parts(source, label=label, staging=staging, expect=kinds, format=format, keep=kinds)
-        if problems := [
-            problem
-            for part in parts
-            for problem in _header_problems(part, kinds, required, keep, other_names)
-        ]:
-            raise InputError(*problems)
-        present = {name: kind for name, kind in kinds.items() if any(name in part.columns for part in parts)}
-        tables = []
-        for part, reader in zip(parts, infer_format(parts, present, format), strict=True):
-            with reading(part.name):
-                raw = part.scan().select(ROW, *(name for name in present if name in part.columns)).collect()
-                typed = reader.typed(raw)
-            faults.add(reader.unreadable(raw, typed, id_column))
-            tables.append(typed.select(*present, pl.lit(part.name).alias("_file"), ROW))
-    return pl.concat(tables)
 
 
 def _header_problems(
@@ -286,16 +257,14 @@ def _header_problems(
     other_names: Mapping[str, str] | None,
 ) -> list[str]:
     absent = [name for name in known if name not in part.columns]
-    others = [name for name in part.source_columns if name not in known]
-    slips = {name: meant for name in others if (meant := near_miss(name, absent, keep, other_names))}
+    unread = [name for name in part.source_columns if name not in known]
+    misses = {name: meant for name in unread if (meant := near_miss(name, absent, keep, other_names))}
     problems = [
         f"{part.name}: column {name} is not known; did you mean {meant}? "
         f"Rename it {meant} or, if it holds something else, remove it or add a column {meant}"
-        for name, meant in slips.items()
+        for name, meant in misses.items()
     ]
-    if missing := [name for name in required if name not in part.columns and name not in slips.values()]:
-        found = ", ".join(name[:40] for name in part.source_columns[:20]) + (
-            ", ..." if len(part.source_columns) > 20 else ""
-        )
-        problems.append(f"{part.name}: has no column {', '.join(missing)}; its columns are {found}")
+    if missing := [name for name in required if name not in part.columns and name not in misses.values()]:
+        found = listed((name[:40] for name in part.source_columns), 20)
+        problems.append(f"{part.name} has no column {', '.join(missing)}; its columns are {found}")
     return problems

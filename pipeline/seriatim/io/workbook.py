@@ -1,4 +1,4 @@
-"""A sheet of a workbook, with its numbers to the last bit and its error cells kept as errors."""
+"""Read a sheet of a workbook, with its numbers exact and its error cells kept as errors."""
 
 import io
 import re
@@ -13,11 +13,15 @@ from seriatim.errors import InputError
 from seriatim.io import storage
 from seriatim.io.files import File, damaged
 from seriatim.io.format import SHEET_CELLS, WORKBOOK_BYTES
-from seriatim.io.headers import Request, Rows, check_header, find_header
+from seriatim.io.headers import ColumnRequest, FirstRows, check_header, find_header
 from seriatim.io.parts import ROW
 
+if TYPE_CHECKING:
+    from fastexcel import ExcelSheet
+
+
 UNCALCULATED = "#UNCALCULATED "
-"""Starts the text that stands in for a formula with no result. The cell's address follows."""
+"""This starts the text that stands in for a formula with no result. The cell's address follows."""
 
 
 # Some programs put a namespace before each tag, as in <x:c>.
@@ -32,72 +36,6 @@ _FROM_1904 = {
 }
 
 
-def prepared(name: str, content: bytes) -> bytes:
-    """Refuse a workbook that is too large, and return it with error cells and uncalculated ones as text."""
-    too_large = f"{name}: is over the limit for a workbook, {{}}; save the sheet as CSV"
-    if len(content) > WORKBOOK_BYTES:
-        raise InputError(too_large.format(f"{WORKBOOK_BYTES // 10**6:,} MB"))
-    if not content.startswith(b"PK"):
-        return content
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        members = archive.namelist()
-        if "content.xml" not in members and not any(member.startswith("xl/") for member in members):
-            raise InputError(f"{name}: is a zip archive and not a workbook; unzip it first")
-        if sum(member.file_size for member in archive.infolist()) > WORKBOOK_BYTES:
-            raise InputError(too_large.format(f"{WORKBOOK_BYTES // 10**6:,} MB unzipped"))
-        # A program that cannot calculate stores 0 for each formula, and asks Excel to calculate on opening.
-        zero_is_unknown = _holds(archive, "xl/workbook.xml", rb"""\bfullCalcOnLoad=["'](1|true)""")
-        changed = {}
-        for member in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, members):
-            xml = archive.read(member)
-            if extent := re.search(rb'dimension ref="\w+:([A-Z]+)(\d+)"', xml[:4096]):
-                width = sum((letter - 64) * 26**i for i, letter in enumerate(reversed(extent[1])))
-                if width * int(extent[2]) > SHEET_CELLS:
-                    corner = (extent[1] + extent[2]).decode()
-                    raise InputError(too_large.format(f"{SHEET_CELLS:,} cells (it reaches {corner})"))
-            marked = xml.replace(b' t="e"', b' t="str"')  # the library fails on newer errors, such as #SPILL!
-            if re.search(rb"[<:]f[\s/>]", xml):
-                marked = _FORMULA_CELL.sub(partial(_marked, zero_is_unknown), marked)
-            if marked != xml:
-                changed[member] = marked
-        if not changed:
-            return content
-        with zipfile.ZipFile(stream := io.BytesIO(), "w") as copy:
-            for member in dict.fromkeys(members):
-                copy.writestr(member, changed.get(member) or archive.read(member))
-        return stream.getvalue()
-
-
-def counts_from_1904(content: bytes) -> bool:
-    """Return whether a workbook's day numbers start in 1904, as those of early Macs did."""
-    if not content.startswith(b"PK"):
-        return b"\x22\x00\x02\x00\x01\x00\x0e\x00\x02\x00" in content  # .xls: Date1904, then CalcPrecision
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        if "xl/workbook.bin" in archive.namelist():  # .xlsb: the first flag of BrtWbProp
-            flags = re.search(rb"(?s)\x99\x01[\x0c-\x7f](.)", archive.read("xl/workbook.bin"))
-            return bool(flags and flags[1][0] & 1)
-        return any(_holds(archive, member, pattern) for member, pattern in _FROM_1904.items())
-
-
-def _holds(archive: zipfile.ZipFile, member: str, pattern: bytes) -> bool:
-    return member in archive.namelist() and re.search(pattern, archive.read(member)) is not None
-
-
-def _marked(zero_is_unknown: bool, cell: re.Match[bytes]) -> bytes:
-    attributes, value, space = cell["attributes"] or b"", cell["value"], cell["space"]
-    is_empty_text = b'"str"' in attributes and re.search(rb"[<:]v\s*/?>", cell[0])
-    if (value or is_empty_text) and not (zero_is_unknown and value in (b"0", b"0.0")):
-        return cell[0]
-    address = re.search(rb"""\sr=["'](\w+)["']""", attributes)
-    text = UNCALCULATED.encode() + (b"cell " + address[1] if address else b"one of its cells")
-    position = address[0] if address else b""
-    return b'<%bc%b t="str"><%bv>%b</%bv></%bc>' % (space, position, space, text, space, space)
-
-
-if TYPE_CHECKING:
-    from fastexcel import ExcelSheet
-
-
 _ERRORS = {
     "Div0": "#DIV/0!",
     "NA": "#N/A",
@@ -109,21 +47,23 @@ _ERRORS = {
 
 
 class Workbook:
+    """A workbook whose sheet and header have been found. `batches` reads its rows."""
+
     separator = None
 
-    def __init__(self, file: File, request: Request) -> None:
+    def __init__(self, file: File, request: ColumnRequest) -> None:
         import fastexcel
 
         self.file, self.request = file, request
         with storage.open_binary(file.location) as stream:
             content = stream.read(WORKBOOK_BYTES + 1)
-        content = prepared(file.name, content)
-        self.dates_from_1904 = counts_from_1904(content)
+        content = _prepare(file.name, content)
+        self.dates_from_1904 = _counts_from_1904(content)
         try:
             self.book = fastexcel.read_excel(content)
             self.sheet, self.text, rows = self._choose_sheet()
         except fastexcel.FastExcelError as error:
-            raise damaged(file.name, f"or has a password: {error}") from None
+            raise damaged(file.name, f"it may also have a password: {error}") from None
         self.header = find_header(rows, request)
         check_header(file.name, rows, self.header, request)
 
@@ -139,7 +79,8 @@ class Workbook:
         self.source_columns, self.columns = list(names.values()), list(self.names.values())
 
     def batches(self) -> Iterator[pl.DataFrame]:
-        # As text, the library rounds a number to nine places; as a flag, it tells numbers from text.
+        """Yield the wanted columns of the rows that are not empty, with their row numbers."""
+        # fastexcel rounds a number that it reads as text. Only a true number can be read as a flag.
         start = self.header.row
         text = self.text[start:]
         for position in self.names:
@@ -161,34 +102,35 @@ class Workbook:
                 "calculated; open the workbook in Excel and save it"
             )
 
-    def _choose_sheet(self) -> tuple[str, pl.DataFrame, Rows]:
-        """The sheet that the settings name, or else the only one that looks like the table."""
+    def _choose_sheet(self) -> tuple[str, pl.DataFrame, FirstRows]:
+        """Return the name, cells and first rows of the sheet that is named or that looks like the table."""
         names, wanted = self.book.sheet_names, self.request.format.sheet
         if wanted is not None:
             names = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
             if not names:
                 sheets = ", ".join(self.book.sheet_names)
-                raise InputError(f'{self.file.name}: has no sheet "{wanted}"; its sheets are {sheets}')
+                raise InputError(f'{self.file.name} has no sheet "{wanted}"; its sheets are {sheets}')
         texts = {name: _text(self._load(name, "string")) for name in names}
         rows = {name: _first_rows(text, self.request.rows_to_search) for name, text in texts.items()}
         matches = {name: find_header(rows[name], self.request).matches for name in names if rows[name]}
         if not matches:
-            raise InputError(f"{self.file.name}: is empty")
+            raise InputError(f"{self.file.name} is empty")
         best = max(matches.values())
-        rivals = [name for name in matches if matches[name] == best or 2 * matches[name] > best]
-        if len(rivals) > 1:
+        candidates = [name for name in matches if matches[name] == best or 2 * matches[name] > best]
+        if len(candidates) > 1:
             raise InputError(
-                f"{self.file.name}: the table could be on any of the sheets {', '.join(rivals)}; "
-                f'set sheet = "{rivals[0]}" under [format."{self.file.name}"], or save each as its own file'
+                f"{self.file.name}: the table could be on any of the sheets {', '.join(candidates)}; "
+                f'set sheet = "{candidates[0]}" under [format."{self.file.name}"], '
+                "or save each as its own file"
             )
-        return rivals[0], texts[rivals[0]], rows[rivals[0]]
+        return candidates[0], texts[candidates[0]], rows[candidates[0]]
 
     def _load(self, sheet: str, dtype: Literal["string", "float", "boolean"]) -> "ExcelSheet":
         return self.book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype)
 
 
 def _text(sheet: "ExcelSheet") -> pl.DataFrame:
-    """Every cell as text. The library leaves an error such as #REF! blank, so we put it back."""
+    """Return every cell as text, with the errors such as #REF! that fastexcel leaves blank."""
     if not sheet.width:
         return pl.DataFrame()
     batch, failures = sheet.to_arrow_with_errors()
@@ -203,7 +145,7 @@ def _text(sheet: "ExcelSheet") -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def _first_rows(text: pl.DataFrame, count: int) -> Rows:
+def _first_rows(text: pl.DataFrame, count: int) -> FirstRows:
     rows = enumerate(text.head(count).fill_null("").iter_rows(), 1)
     return {row: list(cells) for row, cells in rows if "".join(cells).strip()}
 
@@ -213,10 +155,72 @@ def _is_filled(text: pl.Series) -> pl.Series:
 
 
 def _column(text: pl.Series, number: pl.Series, flag: pl.Series) -> pl.Series:
-    """Numbers if every cell is one, and otherwise text."""
+    """Return a column as numbers if every cell is one, and otherwise as text."""
     is_number = flag.is_not_null() & text.cast(pl.Float64, strict=False).is_not_null()
     if (is_number == _is_filled(text)).all():
         return number
     # A fourth decimal place keeps the number 1.234 from being taken for a thousand and more.
     exact = number.cast(pl.String).str.replace(r"\.0$", "").str.replace(r"^(-?[1-9]\d{0,2}\.\d{3})$", "${1}0")
     return exact.zip_with(is_number, text)
+
+
+def _prepare(name: str, content: bytes) -> bytes:
+    """Refuse a workbook that is too large, and return it with error cells and uncalculated ones as text."""
+    too_large = f"{name} is over the limit for a workbook, {{}}; save the sheet as CSV"
+    if len(content) > WORKBOOK_BYTES:
+        raise InputError(too_large.format(f"{WORKBOOK_BYTES // 10**6:,} MB"))
+    if not content.startswith(b"PK"):
+        return content
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        members = archive.namelist()
+        if "content.xml" not in members and not any(member.startswith("xl/") for member in members):
+            raise InputError(f"{name} is a zip archive and not a workbook; unzip it first")
+        if sum(member.file_size for member in archive.infolist()) > WORKBOOK_BYTES:
+            raise InputError(too_large.format(f"{WORKBOOK_BYTES // 10**6:,} MB unzipped"))
+        # A program that cannot calculate stores 0 for each formula, and asks Excel to calculate on opening.
+        zero_is_unknown = _member_matches(archive, "xl/workbook.xml", rb"""\bfullCalcOnLoad=["'](1|true)""")
+        changed = {}
+        for member in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, members):
+            xml = archive.read(member)
+            if extent := re.search(rb'dimension ref="\w+:([A-Z]+)(\d+)"', xml[:4096]):
+                width = sum((letter - 64) * 26**i for i, letter in enumerate(reversed(extent[1])))
+                if width * int(extent[2]) > SHEET_CELLS:
+                    corner = (extent[1] + extent[2]).decode()
+                    raise InputError(too_large.format(f"{SHEET_CELLS:,} cells (it reaches {corner})"))
+            marked = xml.replace(b' t="e"', b' t="str"')  # fastexcel fails on newer errors, such as #SPILL!
+            if re.search(rb"[<:]f[\s/>]", xml):
+                marked = _FORMULA_CELL.sub(partial(_mark_if_uncalculated, zero_is_unknown), marked)
+            if marked != xml:
+                changed[member] = marked
+        if not changed:
+            return content
+        with zipfile.ZipFile(stream := io.BytesIO(), "w") as copy:
+            for member in dict.fromkeys(members):
+                copy.writestr(member, changed.get(member) or archive.read(member))
+        return stream.getvalue()
+
+
+def _counts_from_1904(content: bytes) -> bool:
+    """Return whether a workbook's day numbers start in 1904, as those of early Macs did."""
+    if not content.startswith(b"PK"):
+        return b"\x22\x00\x02\x00\x01\x00\x0e\x00\x02\x00" in content  # .xls has a Date1904 record.
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if "xl/workbook.bin" in archive.namelist():  # In .xlsb, it is the first flag of BrtWbProp.
+            flags = re.search(rb"(?s)\x99\x01[\x0c-\x7f](.)", archive.read("xl/workbook.bin"))
+            return bool(flags and flags[1][0] & 1)
+        return any(_member_matches(archive, member, pattern) for member, pattern in _FROM_1904.items())
+
+
+def _member_matches(archive: zipfile.ZipFile, member: str, pattern: bytes) -> bool:
+    return member in archive.namelist() and re.search(pattern, archive.read(member)) is not None
+
+
+def _mark_if_uncalculated(zero_is_unknown: bool, cell: re.Match[bytes]) -> bytes:
+    attributes, value, space = cell["attributes"] or b"", cell["value"], cell["space"]
+    is_empty_text = b'"str"' in attributes and re.search(rb"[<:]v\s*/?>", cell[0])
+    if (value or is_empty_text) and not (zero_is_unknown and value in (b"0", b"0.0")):
+        return cell[0]
+    address = re.search(rb"""\sr=["'](\w+)["']""", attributes)
+    text = UNCALCULATED.encode() + (b"cell " + address[1] if address else b"one of its cells")
+    position = address[0] if address else b""
+    return b'<%bc%b t="str"><%bv>%b</%bv></%bc>' % (space, position, space, text, space, space)

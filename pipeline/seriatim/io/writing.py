@@ -1,4 +1,4 @@
-"""The one way out for files. A file appears whole or not at all, and never in place of a user's own."""
+"""Write files safely: each appears whole or not at all, and never in place of a user's own file."""
 
 import contextlib
 import os
@@ -15,10 +15,10 @@ from seriatim.io import storage
 from seriatim.io.scratch import is_disk_full, scratch_folder
 
 Fill = Callable[[IO[bytes]], object]
-"""Writes a file's content to a stream."""
+"""This function writes a file's content to a stream."""
 
 Signature = Callable[[IO[bytes]], bool]
-"""Tells from a file's content whether Seriatim wrote it as a given kind of output."""
+"""This function tells from a file's content whether Seriatim wrote it as a given kind of output."""
 
 
 MARK = b"\n<!-- Written by Seriatim -->\n"
@@ -29,14 +29,19 @@ DRAFT = re.compile(r"\.seriatim-[0-9a-f]{32}\.draft")
 
 @dataclass(frozen=True)
 class Output:
-    """A file that a user has asked for. Call `check` before the work, so that a bad name costs nothing."""
+    """A file that a user has asked for. Call `check` before the work, so that a bad name costs nothing.
+
+    Attributes:
+        location: Where to write the file.
+        role: What messages call it, such as "report".
+        signature: The test of whether an existing file is an earlier output, which may be replaced.
+        inputs: The other files that the command reads or writes.
+    """
 
     location: storage.Location
     role: str
-    """What messages call it, such as "report"."""
     signature: Signature
     inputs: Collection[storage.Location] = ()
-    """The other files that the command reads or writes."""
 
     def __str__(self) -> str:
         return storage.redact(os.fspath(self.location))
@@ -47,7 +52,7 @@ class Output:
             raise InputError(
                 f"{self} is another of this command's files. Name a different file for the {self.role}."
             )
-        with self._explaining(InputError):
+        with self._storage_errors_as(InputError):
             filesystem, path = storage.resolve(self.location)
             if not storage.is_remote(self.location):
                 _require_writable(Path(path))
@@ -63,11 +68,11 @@ class Output:
     def write(self, fill: Fill) -> None:
         """Check the file again, and then write it."""
         self.check()
-        with self._explaining(RunError):
+        with self._storage_errors_as(RunError):
             write_file(self.location, fill)
 
     @contextlib.contextmanager
-    def _explaining(self, failure: type[SeriatimError]) -> Iterator[None]:
+    def _storage_errors_as(self, failure: type[SeriatimError]) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -98,7 +103,7 @@ def file_identity(location: storage.Location) -> object:
     if storage.is_remote(location):
         return location
     with contextlib.suppress(OSError):
-        if (status := Path(location).stat()).st_ino:  # some network drives number no files
+        if (status := Path(location).stat()).st_ino:  # Some network drives do not number files.
             return status.st_dev, status.st_ino
     return os.path.normcase(os.path.realpath(location))
 
@@ -114,7 +119,7 @@ def write_file(
     filesystem, name = storage.resolve(location)
     if storage.is_remote(location):
         with scratch_folder() as scratch:
-            with (scratch / "draft").open("wb") as stream:  # Windows cannot open it again until it is closed
+            with (scratch / "draft").open("wb") as stream:  # Windows cannot reopen it until it is closed.
                 fill(stream)
             before_replacing()
             filesystem.put_file(str(scratch / "draft"), name)
@@ -128,7 +133,7 @@ def write_file(
     draft = path.with_name(f".seriatim-{uuid.uuid4().hex}.draft")
     try:
         with draft.open("wb") as stream:
-            with contextlib.suppress(OSError):  # a file that was private stays so
+            with contextlib.suppress(OSError):  # A file that was private stays private.
                 shutil.copymode(path, draft)
             fill(stream)
             stream.flush()
@@ -146,7 +151,7 @@ def cause_of(error: BaseException) -> str:
 
 
 def _is_device(path: Path) -> bool:
-    """A pipe or a terminal is written to, since replacing it would break it."""
+    """Return whether this is a pipe or a terminal, which must be written to and not replaced."""
     return path.exists() and not path.is_file() and not path.is_dir()
 
 

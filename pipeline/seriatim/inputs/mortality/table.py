@@ -1,4 +1,4 @@
-"""A table of age, policy_year and q. Age is attained age, and a blank policy year marks the ultimate rate."""
+"""The mortality table, and the reader of plain tables of age, policy_year and rate."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -20,18 +20,30 @@ CLOSING_AGE = 100
 
 
 Ultimate = dict[int, float]
-"""By attained age."""
+"""Ultimate rates are keyed by attained age."""
 
 Select = dict[tuple[int, int], float]
-"""By attained age and policy year from 1."""
+"""Select rates are keyed by attained age and policy year, counted from 1."""
+
+
+_OTHER_NAMES = {
+    "policy_year": r"(^|_)dur(ation)?s?(_|$)|^select_(year|period)|^pol(icy)?_?y(ea)?r|^years_since"
+}
+
+_BY_ATTAINED_AGE = "List each rate under its attained age, which is the issue age plus policy_year less 1"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MortalityTable:
-    """Annual rates of death by [attained age from 0, policy year from 0]; the last column is ultimate.
+    """Annual rates of death, as `load_mortality_table` returns them.
 
-    A select rate that the table lacks is the ultimate rate of the same attained age. NaN marks no rate at
-    all. If the table is closed, every rate at `last_age` is 1.
+    Attributes:
+        source: The table's id or file name.
+        title: The table's own name, if it has one.
+        first_age: The youngest age that has a rate.
+        last_age: The oldest age that has a rate. If the table is closed, every rate at this age is 1.
+        rates: The rates by [attained age from 0, policy year from 0], with the ultimate rates in the last
+            column. Where the table has no select rate, this holds the ultimate rate or, failing that, NaN.
     """
 
     source: str
@@ -42,7 +54,8 @@ class MortalityTable:
 
     @classmethod
     def from_rates(cls, source: str, title: str, ultimate: Ultimate, select: Select) -> Self:
-        rates = joined(ultimate, select)
+        """Return a table of these rates, closed if its last rate is 1 or it reaches CLOSING_AGE."""
+        rates = rate_grid(ultimate, select)
         table = cls(source, title, min([*ultimate, *(age for age, _ in select)]), len(rates) - 1, rates)
         last_rate = rates[-1][~np.isnan(rates[-1])][-1]
         return table.closed() if last_rate == 1 or table.last_age >= CLOSING_AGE else table
@@ -53,10 +66,19 @@ class MortalityTable:
 
     @property
     def select_years(self) -> int:
+        """The select period lasts this many years, which is 0 for an ultimate table."""
         return int(self.rates.shape[1]) - 1
 
     def q(self, issue_age: int, policy_year: int = 1) -> float:
-        """The rate of death in a policy year, counted from 1."""
+        """Return the probability of death in a policy year.
+
+        Args:
+            issue_age: The age at issue.
+            policy_year: The policy year, counted from 1.
+
+        Raises:
+            InputError: The table has no rate for that age and year.
+        """
         if issue_age < 0 or policy_year < 1:
             raise InputError(
                 f"{self.source}: issue ages start at 0 and policy years at 1, "
@@ -86,8 +108,8 @@ def is_closed(rates: NDArray[np.float64]) -> bool:
     return bool((rates[-1] == 1).all())
 
 
-def joined(ultimate: Ultimate, select: Select) -> NDArray[np.float64]:
-    """By attained age from 0 and policy year from 0, with the ultimate rates last and NaN for no rate."""
+def rate_grid(ultimate: Ultimate, select: Select) -> NDArray[np.float64]:
+    """Return rates as an array in the layout of `MortalityTable.rates`."""
     last_age = max([*ultimate, *(age for age, _ in select)])
     select_years = max((policy_year for _, policy_year in select), default=0)
     rates = np.full((last_age + 1, select_years + 1), np.nan)
@@ -99,36 +121,25 @@ def joined(ultimate: Ultimate, select: Select) -> NDArray[np.float64]:
 
 
 def missing_ages(ages: set[int]) -> str:
-    """The ages skipped between the first and the last, for a message; empty if there are none."""
+    """Return a list of the ages that are skipped, for a message. It is empty if none is."""
     missing = [str(age) for age in range(min(ages, default=0), max(ages, default=0)) if age not in ages]
     return ", ".join(missing[:8]) + (f" and {len(missing) - 8} more" if len(missing) > 8 else "")
 
 
-_OTHER_NAMES = {
-    "policy_year": r"(^|_)dur(ation)?s?(_|$)|^select_(year|period)|^pol(icy)?_?y(ea)?r|^years_since"
-}
-
-_BY_ATTAINED_AGE = "List each rate under its attained age, which is the issue age plus policy_year less 1"
-
-
-def read_plain_table(source: Source, name: str, format: FileFormat) -> MortalityTable:
-    return MortalityTable.from_rates(name, name, *read_plain_rates(source, name, format, "q"))
-
-
 def read_plain_rates(source: Source, name: str, format: FileFormat, column: str) -> tuple[Ultimate, Select]:
-    """Only a column called q must hold probabilities."""
+    """Return the ultimate and select rates in a table's column, which must be probabilities if it is q."""
     faults = Faults()
     kinds = dict.fromkeys(["age", "attained_age", "policy_year", column], Kind.NUMBER)
     rows = read_table(
         source, kinds, label=name, required=[column], faults=faults, format=format, other_names=_OTHER_NAMES
     )
-    faults.raise_if_any()  # or an unreadable policy year would pass for a blank one
+    faults.raise_if_any()  # Otherwise, an unreadable policy year would pass for a blank one.
     if said_attained := "attained_age" in rows.columns:
         rows = rows.with_columns(age="attained_age")
     elif "age" not in rows.columns:
-        raise InputError(f"{name}: has no column age. {_BY_ATTAINED_AGE}")
+        raise InputError(f"{name} has no column age. {_BY_ATTAINED_AGE}")
     if rows.is_empty():
-        raise InputError(f"{name}: has no rates")
+        raise InputError(f"{name} has no rates")
     if "policy_year" not in rows.columns:
         rows = rows.with_columns(policy_year=pl.lit(None, pl.Float64))
     _check_rows(rows, column, faults)
@@ -143,9 +154,9 @@ def read_plain_rates(source: Source, name: str, format: FileFormat, column: str)
             "If they are by attained age already, head the column attained_age"
         )
     if gaps := missing_ages({age for age, _, _ in rates}):
-        raise InputError(f"{name}: has no rate for ages {gaps}; give a row for every single age")
+        raise InputError(f"{name} has no rate for ages {gaps}; give a row for every single age")
     if gaps := missing_ages(set(ultimate)):
-        raise InputError(f"{name}: has no ultimate rate for ages {gaps}; add rows with a blank policy_year")
+        raise InputError(f"{name} has no ultimate rate for ages {gaps}; add rows with a blank policy_year")
     return ultimate, select
 
 
@@ -159,7 +170,7 @@ def _sign_of_issue_ages(ultimate: Ultimate, select: Select) -> str | None:
     above = [rate > ultimate[age] for age, rate in last_rates.items() if age in ultimate]
     rises = sum(rate > select.get((age, first_year), rate) for age, rate in last_rates.items())
     meets_ultimate = bool(above) and not (2 * sum(above) > len(above) and 2 * rises > len(last_rates))
-    if meets_ultimate and max(last_rates) >= CLOSING_AGE:  # these are too old to be issue ages
+    if meets_ultimate and max(last_rates) >= CLOSING_AGE:  # These are too old to be issue ages.
         return None
     age, year = min(select, key=lambda cell: cell[0] - cell[1])
     if age < year - 1:
@@ -186,17 +197,7 @@ def _check_rows(rows: pl.DataFrame, rate: str, faults: Faults) -> None:
             "and give each sex or class a table of its own",
         ),
     ]
-    for column, broken, problem in (rule for rule in rules if rule[0] in rows.columns):
-        faults.add(
-            rows.filter(broken).select(
-                file="_file",
-                row="_row",
-                id=None,
-                column=pl.lit(column),
-                value=pl.col(column).cast(pl.String).str.strip_suffix(".0"),
-                problem=pl.lit(problem),
-            )
-        )
+    faults.add_violations(rows, [rule for rule in rules if rule[0] in rows.columns])
     faults.raise_if_any()
 
 

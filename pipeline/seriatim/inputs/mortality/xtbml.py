@@ -1,4 +1,4 @@
-"""XTbML, the format of the SOA's tables: rates by age, or a select part followed by an ultimate part."""
+"""Read XTbML, the SOA's format. It holds rates by age, or a select part followed by an ultimate part."""
 
 from importlib.metadata import distribution
 from pathlib import Path
@@ -11,7 +11,7 @@ from seriatim.inputs.mortality.table import OLDEST_AGE, MortalityTable, Select, 
 _MISTYPED = "its rate at {} is so far from both of its neighbours that it seems mistyped"
 
 
-# By table id: files that look like sound mortality tables, and would load to wrong rates.
+# The tables with these ids look like sound mortality tables, but would give wrong rates.
 MISLEADING = {
     str(identity): reason
     for identities, reason in [
@@ -30,8 +30,17 @@ MISLEADING = {
 }
 
 
+# These ContentType codes are rates of death from all causes: healthy, disabled, generational, insured,
+# annuitant, group life, population and CSO/CET. Life tables (57) are tried too, as they may hold rates.
+MORTALITY_CONTENT = {"1", "2", "3", "4", "57", "78", "83", "84", "85"}
+PROJECTION_SCALE = "22"
+SELECT_AXES = (["age", "duration"], ["age", "duation"])  # SOA table 1041 misspells it.
+NEARLY_CERTAIN = 0.9999
+OLD_AGE = 90
+
+
 def soa_document(identity: str) -> bytes:
-    """The XTbML of a table. pymort is located but not imported, since that would import pandas."""
+    """Return the XTbML of a table. pymort is located but not imported, since that would import pandas."""
     if not (identity.isascii() and identity.isdigit() and len(identity) < 10):
         raise InputError(f"soa:{identity} is not a table id: write its number, as in soa:3265")
     file = distribution("pymort").locate_file(f"pymort/table_xml/t{int(identity)}.xml")
@@ -44,25 +53,13 @@ def soa_document(identity: str) -> bytes:
         ) from None
 
 
-# The ContentType codes of rates of death from all causes: healthy, disabled, generational, insured,
-# annuitant, group life, population and CSO/CET. Life tables (57) are tried too, as they may hold rates.
-MORTALITY_CONTENT = {"1", "2", "3", "4", "57", "78", "83", "84", "85"}
-
-PROJECTION_SCALE = "22"
-
-SELECT_AXES = (["age", "duration"], ["age", "duation"])  # as SOA 1041 spells it
-
-NEARLY_CERTAIN = 0.9999
-
-OLD_AGE = 90
-
-
 class _Unusable(Exception):
-    """The reason that a document gives no table."""
+    """A document cannot be used, for the reason in the message."""
 
 
 def read_xtbml(document: bytes | str, source: str) -> MortalityTable:
-    root, title = _parsed(document, source)
+    """Return the mortality table in a document. `source` is what messages call the document."""
+    root, title = _parse(document, source)
     try:
         _check_content(root)
         ultimate, select = _without_padding(*_read_parts(root))
@@ -76,8 +73,8 @@ def read_xtbml(document: bytes | str, source: str) -> MortalityTable:
 
 
 def read_xtbml_scale(document: bytes | str, source: str) -> Ultimate:
-    """An improvement scale by age alone."""
-    root, title = _parsed(document, source)
+    """Return the improvement scale in a document, which must be by age alone."""
+    root, title = _parse(document, source)
     try:
         content = root.find("ContentClassification/ContentType")
         if content is not None and content.get("tc") != PROJECTION_SCALE:
@@ -93,8 +90,8 @@ def read_xtbml_scale(document: bytes | str, source: str) -> Ultimate:
     return ultimate
 
 
-def _parsed(document: bytes | str, source: str) -> tuple[Element, str]:
-    """Its root and its title."""
+def _parse(document: bytes | str, source: str) -> tuple[Element, str]:
+    """Return a document's root element and its table's title."""
     try:
         root = ElementTree.fromstring(document)
     except (ElementTree.ParseError, ValueError, LookupError) as error:
@@ -140,7 +137,7 @@ def _grouping(parts: list[Element]) -> str:
 
 
 def _select_rates(part: Element) -> Select:
-    """Rates by (attained age, policy year from 1), from rows by issue age and columns by duration."""
+    """Return rates by (attained age, policy year from 1), from rows by issue age and columns by duration."""
     rows = part.findall("Values/Axis")
     by_issue_age = {_position(row): _cells(row) for row in rows}
     if len(by_issue_age) < len(rows):
@@ -148,7 +145,7 @@ def _select_rates(part: Element) -> Select:
     if gaps := missing_ages(set(by_issue_age)):
         raise _Unusable(f"its select part is not by single ages: it skips issue ages {gaps}")
     first = min((duration for row in by_issue_age.values() for duration in row), default=None)
-    if first is None or first > 1:  # Canadian tables count completed years, from 0
+    if first is None or first > 1:  # Canadian tables count completed years, from 0.
         raise _Unusable("its select durations start at neither 0 nor 1")
     return {
         (issue_age + duration - first, duration - first + 1): q
@@ -158,7 +155,7 @@ def _select_rates(part: Element) -> Select:
 
 
 def _cells(axis: Element) -> dict[int, float]:
-    """An empty cell is a rate that the table lacks, never a zero."""
+    """Return the rates along an axis. An empty cell is a missing rate, and not a zero."""
     cells: dict[int, float] = {}
     for cell in axis.iter("Y"):
         if cell.text and cell.text.strip():
@@ -183,7 +180,7 @@ def _number(text: str) -> float:
 
 
 def _without_padding(ultimate: Ultimate, select: Select) -> tuple[Ultimate, Select]:
-    """Some tables are squared off with zeros past the age at which death is certain. They end at that age."""
+    """End a table at the age of certain death, if it is padded with zeros beyond that age."""
     end = min((age for age, q in ultimate.items() if NEARLY_CERTAIN <= q <= 1), default=OLDEST_AGE)
     if not any(q == 0 and age > end for age, q in _by_age(ultimate, select)):
         return ultimate, select

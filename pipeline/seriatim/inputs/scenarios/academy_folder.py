@@ -1,4 +1,4 @@
-"""The Academy's layout: a file for each series, a row for each scenario and a column for each time."""
+"""Read the Academy's layout: a file for each series, a row for each scenario and a column for each step."""
 
 from collections.abc import Collection, Mapping
 from pathlib import PurePath
@@ -6,24 +6,19 @@ from pathlib import PurePath
 import numpy as np
 
 from seriatim.errors import InputError, suggestion
-from seriatim.inputs.scenarios.grid import (
-    MONTHS_IN_STEP,
-    Batch,
-    batches,
-    check_factors,
-    monthly_returns,
-    monthly_yields,
-)
 from seriatim.inputs.scenarios.settings import ScenarioSettings
 from seriatim.inputs.scenarios.source import (
     MAX_SCENARIOS,
     Floats,
+    RawRows,
     Scenarios,
     ScenarioSource,
     check_units,
     impossible_values,
     is_yield,
+    read_batches,
 )
+from seriatim.io import storage
 from seriatim.io.cells import Kind, infer_format
 from seriatim.io.faults import Faults
 from seriatim.io.files import File
@@ -31,16 +26,22 @@ from seriatim.io.format import FileFormat
 from seriatim.io.headers import column_name
 from seriatim.io.scratch import scratch_folder
 from seriatim.io.tables import open_parts, read_header
+from seriatim_kernels.esg.paths import SERIES
 
 WORKBOOK_NAMES = {"int": "intl", "intgov": "itgvt"}
-STEPS_TO_JUDGE = 60  # enough to tell monthly factors from cumulative ones
+MONTHS_IN_STEP = {"monthly": 1, "quarterly": 3, "semiannual": 6, "annual": 12}
+STEPS_TO_JUDGE = 60  # This many are enough to tell monthly factors from cumulative ones.
 
 
-def series_name(file: str) -> str:
-    return column_name(PurePath(file).name.partition(".")[0])
+def is_academy_folder(path: str, files: list[File]) -> bool:
+    """Return whether a folder has files such as US.csv. A lone small.csv may be just a small file."""
+    is_named = any(_series_name(file.name) in (*SERIES, *WORKBOOK_NAMES) for file in files)
+    return is_named and files[0].location != storage.absolute(path)
 
 
 class AcademyFolder(ScenarioSource):
+    """The files have no headers or ids, and give funds as growth factors."""
+
     def __init__(self, name: str, settings: ScenarioSettings, format: FileFormat, files: list[File]) -> None:
         self._files = _files_by_series(name, files, settings.series)
         super().__init__(name, tuple(self._files), bool(settings.extend))
@@ -54,21 +55,21 @@ class AcademyFolder(ScenarioSource):
     def _read(self, needs: Mapping[str, int], funds: Collection[str]) -> Scenarios:
         wanted = dict(needs) or {next(filter(is_yield, self.series), self.series[0]): 0}
         if funds and "us" in self._files:
-            wanted.setdefault("us", 0)  # a money fund alone is too smooth to show how factors are given
+            wanted.setdefault("us", 0)  # A money fund alone is too smooth to show how factors are given.
         faults, series, shapes = Faults(), {}, {}
         for name, month in wanted.items():
             file = self._files[name]
             header = read_header(file.location, format=self._format, header=False)
             steps = max(-(-month // self._step), 0 if is_yield(name) else STEPS_TO_JUDGE)
-            values = self._values(name, header[: steps + 1], faults)
+            values = self._read_file(name, header[: steps + 1], faults)
             shapes[file.name] = (values.shape[1], len(header))
             if faults:
                 continue
             if is_yield(name):
-                series[name] = monthly_yields(values, self._step)
+                series[name] = _monthly_yields(values, self._step)
             else:
-                check_factors(file.name, values, self._cumulative, faults)
-                series[name] = monthly_returns(values, self._step, self._cumulative)
+                _check_factors(file.name, values, self._cumulative, faults)
+                series[name] = _monthly_returns(values, self._step, self._cumulative)
             if not faults:
                 check_units(file.name, name, not is_yield(name), series[name], faults)
         if len(set(shapes.values())) > 1:
@@ -85,8 +86,8 @@ class AcademyFolder(ScenarioSource):
         count, _ = next(iter(shapes.values()))
         return Scenarios(np.arange(1, count + 1, dtype=np.int64), series, tuple(notes))
 
-    def _values(self, name: str, columns: list[str], faults: Faults) -> Floats:
-        """The first columns of a file, by [step, scenario]."""
+    def _read_file(self, name: str, columns: list[str], faults: Faults) -> Floats:
+        """Return the first columns of a file, by [step, scenario]."""
         file = self._files[name]
         with scratch_folder() as staging:
             [part] = open_parts(
@@ -99,15 +100,18 @@ class AcademyFolder(ScenarioSource):
                 keep=set(columns),
             )
             if part.rows > MAX_SCENARIOS:
-                raise InputError(f"{file.name}: has more than the limit of {MAX_SCENARIOS:,} scenarios")
+                raise InputError(f"{file.name} has more than the limit of {MAX_SCENARIOS:,} scenarios")
             if not part.rows:
-                raise InputError(f"{file.name}: has no rows, so no scenarios")
+                raise InputError(f"{file.name} has no rows, so no scenarios")
             [reader] = infer_format([part], dict.fromkeys(columns, Kind.NUMBER), self._format)
             return np.hstack(
-                [self._checked(name, batch, columns) for batch in batches(part, reader, columns, faults)]
+                [
+                    self._checked_values(name, batch, columns)
+                    for batch in read_batches(part, reader, columns, faults)
+                ]
             )
 
-    def _checked(self, name: str, batch: Batch, columns: list[str]) -> Floats:
+    def _checked_values(self, name: str, batch: RawRows, columns: list[str]) -> Floats:
         values = np.array([batch.numbers(column) for column in columns])
         for column, cells in zip(columns, values, strict=True):
             if is_yield(name):
@@ -125,20 +129,24 @@ class AcademyFolder(ScenarioSource):
         return values
 
 
+def _series_name(file: str) -> str:
+    return column_name(PurePath(file).name.partition(".")[0])
+
+
 def _files_by_series(
     folder: str, files: list[File], mapping: Mapping[str, tuple[str, ...]]
 ) -> dict[str, File]:
     stems: dict[str, File] = {}
     for file in files:
-        if (rival := stems.setdefault(series_name(file.name), file)) is not file:
-            raise InputError(f"{folder}: {rival.name} and {file.name} are the same series; keep one")
-    stems.pop("ust", None)  # UST.csv repeats the yields in another layout
+        if (other := stems.setdefault(_series_name(file.name), file)) is not file:
+            raise InputError(f"{folder}: {other.name} and {file.name} are the same series; keep one")
+    stems.pop("ust", None)  # UST.csv repeats the yields in another layout.
     found = {short: stems[stem] for stem, short in WORKBOOK_NAMES.items() if stem in stems} | stems
     for name, places in mapping.items():
-        if len(places) > 1 or series_name(places[0]) not in stems:
-            hint = suggestion(series_name(places[0]), stems)
+        if len(places) > 1 or _series_name(places[0]) not in stems:
+            hint = suggestion(_series_name(places[0]), stems)
             raise InputError(f"scenarios.series.{name} must name one file of {folder}: {hint}")
-        found[name] = stems[series_name(places[0])]
+        found[name] = stems[_series_name(places[0])]
     if not found:
         raise InputError(f"{folder}: UST.csv is not read; export a file for each tenor, such as UST_1y.csv")
     return found
@@ -162,3 +170,28 @@ def _step(folder: str, settings: ScenarioSettings) -> str:
             'step = "monthly", "quarterly", "semiannual" or "annual", as chosen in the Academy\'s workbook'
         )
     return settings.step
+
+
+def _monthly_yields(yields: Floats, step: int) -> Floats:
+    """Return monthly yields, on a straight line from each step's yield to the next."""
+    share = (np.arange(step) / step)[:, None]
+    between = yields[:-1, None] + share * np.diff(yields, axis=0)[:, None]
+    return np.vstack([between.reshape(-1, yields.shape[1]), yields[-1]])
+
+
+def _monthly_returns(factors: Floats, step: int, cumulative: bool) -> Floats:
+    """Return monthly returns that are level within each step, with zeros for month 0."""
+    growth = factors[1:] / factors[:-1] if cumulative else factors[1:]
+    return np.vstack([np.zeros(factors.shape[1]), np.repeat(growth ** (1 / step) - 1, step, axis=0)])
+
+
+def _check_factors(file: str, factors: Floats, cumulative: bool, faults: Faults) -> None:
+    """Catch a wrong `fund_values`: monthly factors jump around 1, and cumulative ones wander from it."""
+    if len(factors) < 9 or factors.size < 60:
+        return
+    levels = np.log(np.maximum(factors[1:], 0.01))
+    movement, distance = np.mean(np.diff(levels, axis=0) ** 2), np.mean(levels**2)
+    if cumulative and movement > distance:
+        faults.note(f'{file}: these factors look monthly, not cumulative; set fund_values = "monthly"')
+    if not cumulative and 0 < movement < 0.4 * distance and distance > 0.03**2:
+        faults.note(f'{file}: these factors look cumulative, not monthly; set fund_values = "cumulative"')

@@ -1,89 +1,146 @@
-"""Scenarios from the Academy generator."""
+"""Generate scenarios from a starting curve: for a valuation, as a frame or as a file."""
 
 import functools
+import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import chain, islice
+from pathlib import PurePath
+from typing import IO, Any
 
 import numpy as np
 import polars as pl
+from pydantic import ValidationError
 
 from seriatim.errors import InputError
 from seriatim.inputs.scenarios.settings import ScenarioSettings
 from seriatim.inputs.scenarios.source import Floats, Scenarios, ScenarioSource
+from seriatim.inputs.scenarios.tables import KEYS
 from seriatim.io import storage
 from seriatim.io.cells import Kind
-from seriatim.io.faults import Faults
+from seriatim.io.faults import Faults, validation_problems
 from seriatim.io.files import locate
-from seriatim.io.format import FileFormat
+from seriatim.io.format import DETECT, FileFormat
 from seriatim.io.tables import Source, read_table
+from seriatim.io.writing import Output
 from seriatim_kernels.esg.paths import SERIES, generate_paths, sixteen_paths
-from seriatim_kernels.esg.rates import MEAN_REVERSION_POINT, TENORS, YIELD_FLOOR
+from seriatim_kernels.esg.rates import MEAN_REVERSION_POINT, TENORS, YIELD_FLOOR, is_generated
 
-COLUMNS = dict.fromkeys(["tenor_years", "yield"], Kind.NUMBER)
-
+CURVE_COLUMNS = dict.fromkeys(["tenor_years", "yield"], Kind.NUMBER)
 LONGEST_TENOR = 100
-
-YIELD_RANGE = (-0.05, 0.25)
-
-
-def read_curve(source: Source, format: FileFormat) -> tuple[dict[str, float], list[str]]:
-    """The yield at each of the generator's tenors, and notes on any that the curve did not give."""
-    faults = Faults()
-    rows = read_table(source, COLUMNS, label="the curve", required=COLUMNS, faults=faults, format=format)
-    faults.raise_if_any()
-    if rows.is_empty():
-        name = storage.redact(source) if isinstance(source, str) else "the curve"
-        raise InputError(f"{name}: has no rows; give a tenor_years and a yield in each")
-    _check_rows(rows, faults)
-
-    tenors, yields = rows.sort("tenor_years").select(*COLUMNS).to_numpy().T
-    curve = {name: float(np.interp(tenor, tenors, yields)) for name, tenor in TENORS.items()}
-    if curve["ust_20y"] <= 0:
-        raise InputError(
-            f"{rows['_file'][0]}: the 20-year yield is {curve['ust_20y']:g}, but the Academy generator "
-            "takes its logarithm; give one above 0, or use a scenario file"
-        )
-    notes = []
-    if absent := [f"{tenor:g}" for tenor in TENORS.values() if tenor not in tenors]:
-        notes.append(
-            f"The curve has no yield at {', '.join(absent)} years: "
-            "it is taken as straight between its tenors, and flat beyond them."
-        )
-    if min(curve.values()) < YIELD_FLOOR:
-        notes.append(f"The generator floors yields at {YIELD_FLOOR:.2%}, those of the starting curve too.")
-    return curve, notes
+CURVE_YIELD_RANGE = (-0.05, 0.25)
+BATCH_ROWS = 250_000  # A row is one scenario's month, and takes 14 random numbers.
+ROWS_TO_RECOGNISE = 500
 
 
-def _check_rows(rows: pl.DataFrame, faults: Faults) -> None:
-    tenor, rate = pl.col("tenor_years"), pl.col("yield")
-    rules = [
-        ("tenor_years", tenor.is_null(), "is blank; give the tenor"),
-        (
-            "tenor_years",
-            (tenor <= 0) | (tenor > LONGEST_TENOR),
-            "is not a tenor in years, such as 0.25 or 30",
-        ),
-        ("tenor_years", tenor.is_not_null() & tenor.is_duplicated(), "is given more than once; keep one"),
-        ("yield", rate.is_null(), "is blank; give the yield, or remove the row"),
-        (
-            "yield",
-            ~rate.is_between(*YIELD_RANGE),
-            "looks like a percent; write 4.25% as 0.0425 or with its %",
-        ),
-    ]
-    faults.add_violations(rows, rules)
-    faults.raise_if_any()
+def generate_scenarios(
+    curve: Source,
+    *,
+    count: int,
+    years: int,
+    seed: int,
+    mean_reversion_point: float | None = None,
+    format: FileFormat = DETECT,
+) -> pl.DataFrame:
+    """Generate Treasury yields and fund returns with the American Academy of Actuaries' model.
+
+    The scenarios are illustrative. A filing needs the ones that the NAIC publishes.
+
+    Args:
+        curve: The starting Treasury curve, as a file or frame with the columns `tenor_years` and `yield`.
+            Yields are bond-equivalent decimals.
+        count: The number of scenarios, up to 100,000.
+        years: Their length, up to 150 years.
+        seed: The seed of the random numbers. More scenarios or years leave the earlier ones unchanged.
+        mean_reversion_point: The long-run 20-year yield. The default is 0.035.
+        format: How to read a curve file that is ambiguous.
+
+    Returns:
+        A frame with a row for each `scenario` and `month`, and a column for each yield and fund. It can be
+        given as a valuation's `scenarios`.
+
+    Raises:
+        InputError: The curve or an argument is at fault.
+
+    Examples:
+        >>> curve = pl.DataFrame({"tenor_years": [1, 20], "yield": [0.041, 0.048]})
+        >>> scenarios = seriatim.generate_scenarios(curve, count=10, years=2, seed=1)
+        >>> scenarios.height, scenarios["ust_1y"][0]
+        (250, 0.041)
+    """
+    generator = _generator(
+        format, curve=curve, count=count, years=years, seed=seed, mean_reversion_point=mean_reversion_point
+    )
+    return pl.concat(_frames(generator))
 
 
-BATCH_ROWS = 250_000  # scenario-months at a time; each takes 14 random numbers
+def write_scenarios(
+    curve: Source,
+    *,
+    count: int,
+    years: int,
+    seed: int,
+    out: storage.Location,
+    mean_reversion_point: float | None = None,
+    format: FileFormat = DETECT,
+) -> tuple[str, ...]:
+    """Write the scenarios of `generate_scenarios` to a file, without holding them all in memory.
+
+    Args:
+        curve: The starting Treasury curve, as a file or frame with the columns `tenor_years` and `yield`.
+            Yields are bond-equivalent decimals.
+        count: The number of scenarios, up to 100,000.
+        years: Their length, up to 150 years.
+        seed: The seed of the random numbers. More scenarios or years leave the earlier ones unchanged.
+        out: The path or URL of a .parquet or .csv file. It appears whole or not at all, and replaces only
+            an earlier set of generated scenarios.
+        mean_reversion_point: The long-run 20-year yield. The default is 0.035.
+        format: How to read a curve file that is ambiguous.
+
+    Returns:
+        Notes on what was assumed, such as the tenors that were interpolated.
+
+    Raises:
+        InputError: The curve or an argument is at fault, or `out` is some other file.
+        RunError: The file could not be written.
+
+    Examples:
+        >>> curve = pl.DataFrame({"tenor_years": [1, 20], "yield": [0.041, 0.048]})
+        >>> notes = seriatim.write_scenarios(curve, count=10, years=2, seed=1, out="generated.parquet")
+        >>> pl.read_parquet("generated.parquet").height
+        250
+    """
+    generator = _generator(
+        format, curve=curve, count=count, years=years, seed=seed, mean_reversion_point=mean_reversion_point
+    )
+    formats = {".parquet": (_write_parquet, _first_parquet_rows), ".csv": (_write_csv, _first_csv_rows)}
+    if (suffix := PurePath(out).suffix.lower()) not in formats:
+        raise InputError(f"{storage.redact(os.fspath(out))}: name a file that ends in .parquet or .csv")
+    write, first_rows = formats[suffix]
+
+    def is_generated_set(stream: IO[bytes]) -> bool:
+        try:
+            rows = first_rows(stream)
+        except (ValueError, StopIteration, pl.exceptions.PolarsError):
+            return False
+        if rows.schema != pl.Schema(dict.fromkeys(KEYS, pl.Int64) | dict.fromkeys(SERIES, pl.Float64)):
+            return False
+        yields = {name: rows[name].to_numpy() for name in list(TENORS)[-3:]}
+        return bool(is_generated(rows["month"].to_numpy(), yields))
+
+    output = Output(out, "set of scenarios", is_generated_set, inputs=generator.files())
+    output.write(lambda stream: write(_frames(generator), stream))
+    return tuple(generator.notes)
 
 
 class GeneratedScenarios(ScenarioSource):
+    """This source draws the paths of the Academy's model when they are loaded."""
+
     def __init__(self, settings: ScenarioSettings, format: FileFormat) -> None:
         assert settings.years
         super().__init__(f"the generated set (years = {settings.years})", SERIES, bool(settings.extend))
         self._count, self._seed, self.months = settings.count or 0, settings.seed or 0, 12 * settings.years
         self._curve_source = settings.curve
-        self._curve, self.notes = read_curve(settings.curve, format)
+        self._curve, self.notes = _read_curve(settings.curve, format)
         self._mean_reversion_point = settings.mean_reversion_point or MEAN_REVERSION_POINT
         if settings.mean_reversion_point is None:
             self.notes.append(
@@ -91,14 +148,11 @@ class GeneratedScenarios(ScenarioSource):
             )
 
     def files(self) -> list[str]:
-        return (
-            [file.location for file in locate(self._curve_source)]
-            if isinstance(self._curve_source, str)
-            else []
-        )
+        source = self._curve_source
+        return [file.location for file in locate(source)] if isinstance(source, str) else []
 
     def batches(self, series: Iterable[str], months: int) -> Iterator[tuple[range, dict[str, Floats]]]:
-        """The numbers and paths of a few scenarios at a time."""
+        """Yield the numbers and paths of a few scenarios at a time."""
         size = min(BATCH_ROWS // (months + 1), 5_000)
         curve, names = tuple(self._curve.items()), tuple(series)
         for first in range(1, self._count + 1, size):
@@ -116,6 +170,16 @@ class GeneratedScenarios(ScenarioSource):
         return Scenarios(numbers, series, tuple(self.notes), illustrative=True)
 
 
+class SixteenScenarios(GeneratedScenarios):
+    """This source gives illustrative paths in the patterns of VM-20's exclusion test."""
+
+    def __init__(self, settings: ScenarioSettings, format: FileFormat) -> None:
+        super().__init__(settings.model_copy(update={"count": 16}), format)
+
+    def batches(self, series: Iterable[str], months: int) -> Iterator[tuple[range, dict[str, Floats]]]:
+        yield range(1, 17), sixteen_paths(self._curve, months, self._mean_reversion_point, series)
+
+
 @functools.lru_cache(maxsize=2)
 def _paths(
     curve: tuple[tuple[str, float], ...],
@@ -125,18 +189,98 @@ def _paths(
     mean_reversion_point: float,
     series: tuple[str, ...],
 ) -> dict[str, Floats]:
-    """A notebook values a block on the same scenarios again and again. Nothing else decides the paths."""
+    """Return read-only paths. They are cached, since a notebook uses the same scenarios again and again."""
     paths = generate_paths(dict(curve), ids, months, seed, mean_reversion_point, series)
     for path in paths.values():
         path.flags.writeable = False
     return paths
 
 
-class SixteenScenarios(GeneratedScenarios):
-    """Illustrative paths in the patterns of VM-20's exclusion test."""
+def _read_curve(source: Source, format: FileFormat) -> tuple[dict[str, float], list[str]]:
+    """Return the yield at each of the generator's tenors, and notes on any that the curve did not give."""
+    faults = Faults()
+    rows = read_table(
+        source, CURVE_COLUMNS, label="the curve", required=CURVE_COLUMNS, faults=faults, format=format
+    )
+    faults.raise_if_any()
+    if rows.is_empty():
+        name = storage.redact(source) if isinstance(source, str) else "the curve"
+        raise InputError(f"{name} has no rows; give a tenor_years and a yield in each")
+    _check_curve(rows, faults)
 
-    def __init__(self, settings: ScenarioSettings, format: FileFormat) -> None:
-        super().__init__(settings.model_copy(update={"count": 16}), format)
+    tenors, yields = rows.sort("tenor_years").select(*CURVE_COLUMNS).to_numpy().T
+    curve = {name: float(np.interp(tenor, tenors, yields)) for name, tenor in TENORS.items()}
+    if curve["ust_20y"] <= 0:
+        raise InputError(
+            f"{rows['_file'][0]}: the 20-year yield is {curve['ust_20y']:g}, but the Academy generator "
+            "takes its logarithm; give one above 0, or use a scenario file"
+        )
+    notes = []
+    if absent := [f"{tenor:g}" for tenor in TENORS.values() if tenor not in tenors]:
+        notes.append(
+            f"The curve has no yield at {', '.join(absent)} years: "
+            "it is taken as straight between its tenors, and flat beyond them."
+        )
+    if min(curve.values()) < YIELD_FLOOR:
+        notes.append(f"The generator floors yields at {YIELD_FLOOR:.2%}, those of the starting curve too.")
+    return curve, notes
 
-    def batches(self, series: Iterable[str], months: int) -> Iterator[tuple[range, dict[str, Floats]]]:
-        yield range(1, 17), sixteen_paths(self._curve, months, self._mean_reversion_point, series)
+
+def _check_curve(rows: pl.DataFrame, faults: Faults) -> None:
+    tenor, rate = pl.col("tenor_years"), pl.col("yield")
+    rules = [
+        ("tenor_years", tenor.is_null(), "is blank; give the tenor"),
+        (
+            "tenor_years",
+            (tenor <= 0) | (tenor > LONGEST_TENOR),
+            "is not a tenor in years, such as 0.25 or 30",
+        ),
+        ("tenor_years", tenor.is_not_null() & tenor.is_duplicated(), "is given more than once; keep one"),
+        ("yield", rate.is_null(), "is blank; give the yield, or remove the row"),
+        (
+            "yield",
+            ~rate.is_between(*CURVE_YIELD_RANGE),
+            "looks like a percent; write 4.25% as 0.0425 or with its %",
+        ),
+    ]
+    faults.add_violations(rows, rules)
+    faults.raise_if_any()
+
+
+def _generator(format: FileFormat, **given: Any) -> GeneratedScenarios:
+    try:
+        settings = ScenarioSettings(generator="academy", **given)
+    except ValidationError as error:
+        raise InputError(*validation_problems(error, ScenarioSettings)) from None
+    return GeneratedScenarios(settings, format)
+
+
+def _frames(generator: GeneratedScenarios) -> Iterator[pl.DataFrame]:
+    months = np.arange(generator.months + 1)
+    for ids, paths in generator.batches(generator.series, generator.months):
+        keys = {"scenario": np.repeat(ids, len(months)), "month": np.tile(months, len(ids))}
+        yield pl.DataFrame(keys | {name: path.T.ravel() for name, path in paths.items()})
+
+
+def _write_parquet(frames: Iterator[pl.DataFrame], stream: IO[bytes]) -> None:
+    import pyarrow.parquet as pq
+
+    first = next(frames)
+    with pq.ParquetWriter(stream, first.to_arrow().schema, use_dictionary=["scenario", "month"]) as writer:
+        for frame in chain([first], frames):
+            writer.write_table(frame.to_arrow())
+
+
+def _first_parquet_rows(stream: IO[bytes]) -> pl.DataFrame:
+    import pyarrow.parquet as pq
+
+    return pl.DataFrame(next(pq.ParquetFile(stream).iter_batches(ROWS_TO_RECOGNISE)))
+
+
+def _first_csv_rows(stream: IO[bytes]) -> pl.DataFrame:
+    return pl.read_csv(b"".join(islice(stream, ROWS_TO_RECOGNISE)), infer_schema_length=None)
+
+
+def _write_csv(frames: Iterator[pl.DataFrame], stream: IO[bytes]) -> None:
+    for position, frame in enumerate(frames):
+        stream.write(frame.write_csv(include_header=position == 0).encode())

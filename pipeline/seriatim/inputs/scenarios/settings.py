@@ -1,4 +1,4 @@
-"""The `[scenarios]` table of a valuation file."""
+"""The settings in the `[scenarios]` and `[deterministic_scenarios]` tables of a valuation file."""
 
 import os
 from pathlib import Path
@@ -29,39 +29,39 @@ def _as_source(given: Any) -> Any:
     return os.fspath(given) if isinstance(given, os.PathLike) else given
 
 
-Table = Annotated[Any, BeforeValidator(_as_source)]
+GivenSource = Annotated[Any, BeforeValidator(_as_source)]
 Whole = Annotated[int, Strict(), BeforeValidator(lambda n: int(n) if isinstance(n, np.integer) else n)]
 
 
 class ScenarioSettings(BaseModel):
-    """Either `path`, or `generator` with `count`, `years`, `seed` and `curve`."""
+    """The settings give either a `path`, or a `generator` with `count`, `years`, `seed` and `curve`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
     generator_keys: ClassVar[tuple[str, ...]] = GENERATOR_KEYS
 
-    path: Table = None
+    path: GivenSource = None
     layout: Literal["seriatim", "academy", "goes"] | None = None
     fund_values: Literal["monthly", "cumulative"] | None = None
     step: Literal["monthly", "quarterly", "semiannual", "annual"] | None = None
     series: dict[str, tuple[str, ...]] = {}
-    """Where a series is found: a column, columns to add up, or a file of an Academy folder."""
+    """A series is found in one column, in the sum of several, or in a file of an Academy folder."""
 
     generator: Literal["academy"] | None = None
     count: Whole | None = Field(None, ge=1, le=MAX_SCENARIOS)
     years: Whole | None = Field(None, ge=1, le=MAX_YEARS)
     seed: Whole | None = Field(None, ge=0)
-    curve: Table = None
+    curve: GivenSource = None
     mean_reversion_point: Annotated[float, Strict()] | None = None
 
     extend: Literal["flat"] | None = None
 
     def relative_to(self, base: Path | str) -> Self:
-        """These settings with absolute paths."""
+        """Return these settings with absolute paths."""
         paths = {key: value for key in ("path", "curve") if isinstance(value := getattr(self, key), str)}
         return self.model_copy(update={key: storage.absolute(path, base) for key, path in paths.items()})
 
     def describe(self) -> dict[str, Any]:
-        """The settings in force, for the manifest."""
+        """Return the settings in force, for the manifest."""
         described = self.model_dump(mode="json", exclude={"path", "curve"}, exclude_defaults=True)
         for key in ("path", "curve"):
             if (source := getattr(self, key)) is not None:
@@ -109,14 +109,14 @@ class ScenarioSettings(BaseModel):
         not_generating = (*FILE_KEYS, *(key for key in GENERATOR_KEYS if key not in self.generator_keys))
         others = not_generating if self.generator else (*GENERATOR_KEYS, "mean_reversion_point")
         given = {key for key, value in self if value is not None and (key != "series" or value)}
-        if stray := [key for key in others if key in given]:
+        if unused := [key for key in others if key in given]:
             raise ValueError(
-                f"remove {', '.join(stray)}: not used with {'generator' if self.generator else 'path'}"
+                f"remove {', '.join(unused)}: not used with {'generator' if self.generator else 'path'}"
             )
         return self
 
 
 class DeterministicSettings(ScenarioSettings):
-    """The `[deterministic_scenarios]` table. Generated, there are always 16, and none is random."""
+    """The generator needs no count or seed for the deterministic scenarios, which are 16 fixed paths."""
 
     generator_keys = ("years", "curve")

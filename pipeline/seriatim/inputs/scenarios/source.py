@@ -1,25 +1,36 @@
-"""Catch values in the wrong units, while letting through any stress that someone might mean."""
+"""A set of scenarios, the interface of its sources, and the checks that those sources share.
+
+The checks catch values in the wrong units, while they let through any stress that someone might intend.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from seriatim.errors import InputError, suggestion
-from seriatim.io.faults import Faults
+from seriatim.io.cells import Kind, Reader
+from seriatim.io.faults import Faults, faulty_cells
+from seriatim.io.files import reading
+from seriatim.io.parts import ROW, Part
 
 Floats = NDArray[np.float64]
-
+Mask = NDArray[np.bool_]
 
 MAX_SCENARIOS = 100_000
-
 MAX_YEARS = 150
-
 MAX_MONTHS = 12 * MAX_YEARS
+BATCH_CELLS = 1_000_000
 
 ONE_YEAR_YIELD = "ust_1y"
+YIELD_RANGE = (-0.5, 1.0)  # Every yield lies strictly within this range.
+MEDIAN_YIELD_RANGE = (-0.2, 0.3)
+HIGHEST_RETURN = 3.0
+HIGHEST_USUAL_RETURN = 0.2
 
 
 def is_yield(series: str) -> bool:
@@ -28,13 +39,19 @@ def is_yield(series: str) -> bool:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scenarios:
-    """Each series by [month from 0, scenario], in the order of `ids`. `notes` are for the run to print."""
+    """A set of equally likely scenarios.
+
+    Attributes:
+        ids: The scenarios' numbers.
+        series: Each series by [month from 0, scenario], with the scenarios in the order of `ids`.
+        notes: What was assumed in reading them, for the run to print.
+        illustrative: Whether they are known not to be the NAIC's, as those of Seriatim's generator are.
+    """
 
     ids: NDArray[np.int64]
     series: dict[str, Floats]
     notes: tuple[str, ...] = ()
     illustrative: bool = False
-    """Whether they are known not to be the NAIC's, as those from Seriatim's generator are."""
 
     def __repr__(self) -> str:
         held = ", ".join(f"{name} to month {len(path) - 1}" for name, path in self.series.items())
@@ -42,7 +59,7 @@ class Scenarios:
 
 
 class ScenarioSource(ABC):
-    """Scenarios that are opened but not yet read. `series` holds the names on offer."""
+    """A source has been opened but not yet read. `series` holds the names of the series that it offers."""
 
     def __init__(self, name: str, series: tuple[str, ...], extend: bool) -> None:
         self.name = name
@@ -51,14 +68,14 @@ class ScenarioSource(ABC):
 
     @abstractmethod
     def files(self) -> list[str]:
-        """The locations of the user's files."""
+        """Return the locations of the user's files."""
 
     @abstractmethod
     def _read(self, needs: Mapping[str, int], funds: Collection[str]) -> Scenarios:
-        """Checked values of each series, through the month needed or the source's last, if that is sooner."""
+        """Return each series, checked, through the month needed or the source's last, whichever is sooner."""
 
     def load(self, needs: Mapping[str, int], funds: Collection[str] = ()) -> Scenarios:
-        """Rows 0 to `needs[name]` of each series. Those in `funds` are monthly returns, with 0 in row 0."""
+        """Return months 0 to `needs[name]` of each series. The `funds` are returns, with 0 in month 0."""
         self._check_needs(needs, funds)
         wanted = dict(needs)
         fund_months = [month for name, month in needs.items() if name in funds]
@@ -124,17 +141,47 @@ class ScenarioSource(ABC):
             )
 
 
-YIELD_RANGE = (-0.5, 1.0)  # for any one month, exclusive
+@dataclass(frozen=True)
+class RawRows:
+    """Some rows of a scenario file, which are converted to numbers a column at a time."""
 
-USUAL_YIELD_RANGE = (-0.2, 0.3)  # for the median
+    reader: Reader
+    cells: pl.DataFrame
+    faults: Faults
 
-HIGHEST_RETURN = 3.0
+    def where(self, wanted: Mask) -> Self:
+        return replace(self, cells=self.cells.filter(wanted))
 
-HIGHEST_USUAL_RETURN = 0.2
+    def numbers(self, column: str) -> Floats:
+        """Return a column, with NaN and a fault for each cell that is blank or not a number."""
+        reader = replace(self.reader, kinds={column: Kind.NUMBER})
+        raw = self.cells.select(ROW, column)
+        typed = reader.typed(raw)
+        values: Floats = typed[column].to_numpy()
+        if typed[column].has_nulls():
+            unreadable = reader.unreadable(raw, typed)
+            self.faults.add(unreadable)
+            blank = np.isnan(values) & ~np.isin(raw[ROW].to_numpy(), unreadable["row"].to_numpy())
+            self.report(column, values, blank, "is blank; give a number")
+        return values
+
+    def report(self, column: str, values: Floats | pl.Series, broken: Mask, problem: str) -> None:
+        """Add a fault for each row in which `broken` is true."""
+        if broken.any():
+            rows = self.cells.select(ROW, pl.Series(column, values, nan_to_null=True)).filter(broken)
+            self.faults.add(faulty_cells(rows, column, problem, file=self.reader.file))
 
 
-def impossible_values(name: str, is_fund: bool, values: Floats) -> list[tuple[NDArray[np.bool_], str]]:
-    """The values that break each rule, and what to tell the user."""
+def read_batches(part: Part, reader: Reader, columns: Sequence[str], faults: Faults) -> Iterator[RawRows]:
+    size = max(BATCH_CELLS // len(columns), 50_000)
+    for offset in range(0, part.rows, size):
+        with reading(part.name):
+            cells = part.scan(offset, size).select(ROW, *columns).collect()
+        yield RawRows(reader, cells, faults)
+
+
+def impossible_values(name: str, is_fund: bool, values: Floats) -> list[tuple[Mask, str]]:
+    """Return, for each rule, which values break it and what to tell the user."""
     if is_fund:
         hint = "give the month's total return as a decimal, such as 0.012 for 1.2%"
         return [
@@ -148,7 +195,7 @@ def impossible_values(name: str, is_fund: bool, values: Floats) -> list[tuple[ND
 
 
 def check_units(where: str, name: str, is_fund: bool, path: Floats, faults: Faults) -> None:
-    """Judge a series as a whole, since 0.9 could be one month's return but not every month's."""
+    """Check a series as a whole, since 0.9 could be one month's return but not every month's."""
     sample = path[:, :1000]
     if is_fund:
         returns = sample[1:]
@@ -158,7 +205,7 @@ def check_units(where: str, name: str, is_fund: bool, path: Floats, faults: Faul
                 f"{where}: a typical monthly return is {np.median(returns):.4g}, so these look like growth "
                 "factors or percents; give returns as decimals, such as 0.012 for 1.2% or a factor of 1.012"
             )
-    elif is_yield(name) and not USUAL_YIELD_RANGE[0] <= np.median(sample) <= USUAL_YIELD_RANGE[1]:
+    elif is_yield(name) and not MEDIAN_YIELD_RANGE[0] <= np.median(sample) <= MEDIAN_YIELD_RANGE[1]:
         faults.note(
             f"{where}: a typical yield is {np.median(sample):.4g}, so these look like percents; "
             "give yields as decimals, such as 0.0425 for 4.25%"
