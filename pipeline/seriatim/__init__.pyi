@@ -14,6 +14,7 @@ from .assignment import assign as assign
 from .assignment import assign_async as assign_async
 from .benchmark.sweep import Benchmark as Benchmark
 from .benchmark.sweep import bench as bench
+from .display import Exhibit as Exhibit
 from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .errors import SeriatimError as SeriatimError

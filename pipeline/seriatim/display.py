@@ -1,5 +1,6 @@
-"""Tables as a person reads them: in a terminal, a notebook, the report or its workbook."""
+"""Tables for people to read, in a terminal, a notebook, the report or its workbook."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,9 +11,13 @@ import polars as pl
 
 from seriatim.errors import InputError
 
+MONEY, SHARE = ",.0f", ".2%"
+ALL = "(all)"
+"""It names the row that sums the others."""
+
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """Never wrapped or cut to fit a terminal, which would hide digits."""
+    """Return the lines of a text table. They are never cut to fit a terminal, which would hide digits."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     return [
         "  ".join(
@@ -23,19 +28,19 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     ]
 
 
-MONEY, SHARE = ",.0f", ".2%"
-
-ALL = "(all)"
-"""Names the row that sums the others."""
-
-
 @dataclass(frozen=True, repr=False)
 class Exhibit:
+    """A titled table with notes, which prints as text in a terminal and as HTML in a notebook."""
+
     title: str
     table: pl.DataFrame
     notes: Sequence[str] = ()
     formats: Mapping[str, str] = field(default_factory=dict)
-    """By column. Other numbers are money."""
+    """It gives the format of each column of numbers that are not money."""
+
+    def summary(self) -> dict[str, Any]:
+        """Return the title, rows and notes as plain JSON values. A number that is not finite is None."""
+        return {"title": self.title, "rows": json.loads(self.table.write_json()), "notes": list(self.notes)}
 
     def format_of(self, column: str) -> str:
         return self.formats.get(column, MONEY)
@@ -48,7 +53,7 @@ class Exhibit:
         return [list(map(_shown, row, formats)) for row in self.table.iter_rows()]
 
     def style_of(self, row: Sequence[str]) -> str:
-        """The class by which the report picks a row out."""
+        """Return the CSS class by which the report picks a row out."""
         return "total" if row[0] == ALL else ""
 
     def html_table(self) -> str:
@@ -89,6 +94,7 @@ def _shown(value: Any, spec: str) -> str:
 
 @contextmanager
 def needs_report_extra() -> Iterator[None]:
+    """Turn a failed import of a charting package into a message that says what to install."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""A workload timed over several numbers of workers, chunk sizes and caps on concurrency."""
+"""Timing a workload over several numbers of workers, chunk sizes and caps on concurrency."""
 
 import itertools
 import os
@@ -6,27 +6,34 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
-from seriatim.benchmark.measuring import PHASES, measure
+from seriatim.benchmark.timing import PHASES, measure
 from seriatim.benchmark.workloads import WORKLOADS, valuation_of
-from seriatim.display import Exhibit
+from seriatim.display import Exhibit, needs_report_extra
 from seriatim.errors import InputError, RunError, suggestion
 from seriatim.io.scratch import scratch_folder
 from seriatim.io.writing import MARK, Output, is_marked
+from seriatim.runtime.cluster import Scheduler, default_client
 from seriatim.runtime.concurrency import run_sync
 from seriatim.runtime.environment import environment
+
+if TYPE_CHECKING:
+    import altair as alt
 
 
 @dataclass(frozen=True, repr=False)
 class Benchmark:
+    """The timings that `bench` measured."""
+
     settings: dict[str, Any]
     runs: pl.DataFrame
-    """One row for each point of the sweep."""
+    """It has one row for each point of the sweep."""
 
-    def to_dict(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Any]:
+        """Return the settings, the client's machine and the runs, as plain JSON values."""
         machine = {"cores": os.cpu_count(), **environment()}
         return {**self.settings, "client": machine, "runs": self.runs.to_dicts()}
 
@@ -56,10 +63,24 @@ class Benchmark:
             title, table, notes, dict.fromkeys(["seconds", *PHASES], ",.2f") | {"efficiency": ".0%"}
         )
 
-    def chart(self) -> Any:
-        from seriatim.benchmark.chart import chart_of
+    def chart(self) -> "alt.HConcatChart":
+        """Return a chart of each run's throughput, beside the shares of its time."""
+        with needs_report_extra():
+            import altair as alt
 
-        return chart_of(self.runs, self.exhibit().title)
+        label = pl.format("{}. {} threads, {} chunks", pl.row_index() + 1, "threads", "chunks")
+        runs = self.runs.with_columns(run=label, **{phase: f"{phase}_seconds" for phase in PHASES})
+        each_run = alt.Y("run:N", sort=None, title=None)
+        speed = alt.X("cells_per_second:Q", title="cells a second").axis(format="~s")
+        spent = runs.unpivot(list(PHASES), index="run", variable_name="phase", value_name="spent")
+        shares = alt.Chart(spent.with_row_index("position")).encode(
+            alt.X("spent:Q", title="share of time").stack("normalize"),
+            each_run.axis(None),
+            alt.Color("phase:N", sort=list(PHASES)),
+            alt.Order("position:Q"),
+        )
+        charts = [alt.Chart(runs).encode(speed, each_run).mark_bar(), shares.mark_bar()]
+        return alt.HConcatChart(hconcat=charts, title=self.exhibit().title)
 
     def __repr__(self) -> str:
         return repr(self.exhibit())
@@ -78,16 +99,39 @@ def bench(
     chunk_rows: Sequence[int] = (),
     max_concurrency: Sequence[int] = (),
     scaling: Literal["strong", "weak"] = "strong",
-    scheduler: Any = None,
+    scheduler: Scheduler | None = None,
     folder: str | os.PathLike[str] | None = None,
     performance_report: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Benchmark:
     """Value a synthetic block once for each combination of `workers`, `chunk_rows` and `max_concurrency`.
 
-    On a `scheduler`, `workers` is how many of its threads to use. Its workers read the in-force from `folder`
-    if that is given, and are sent the rows if not. Under weak scaling, `policies` is for each worker.
+    Args:
+        workload: One of the demo's plans: `annuity`, `withdrawal`, `life`, `universal` or `term`.
+        policies: The rows in the block or, under weak scaling, the rows for each thread.
+        scenarios: The number of scenarios to generate.
+        years: The years to project. Like `policies`, it has a default for each workload.
+        workers: The numbers of threads to try: of a local cluster, or of those that `scheduler` has.
+        chunk_rows: The sizes of chunk to try.
+        max_concurrency: The caps on chunks in flight to try.
+        scaling: `strong` keeps the block the same, and `weak` grows it with the threads.
+        scheduler: A Dask client, cluster or address. Without it, an active default client is used, unless
+            `workers` is given.
+        folder: A folder from which the cluster's workers can read the in-force. Without it, they are sent
+            the rows.
+        performance_report: An HTML file for Dask's own report of the last run.
+        progress: Whether to draw a progress bar in a terminal or notebook.
+
+    Raises:
+        InputError: An option is at fault.
+        RunError: A run failed, or two runs of one block gave different digests.
+
+    Examples:
+        >>> seriatim.bench("annuity", policies=200, scenarios=16, workers=[1, 2]).runs["threads"].to_list()
+        [1, 2]
     """
+    if scheduler is None and not workers:
+        scheduler = default_client()
     if workload not in WORKLOADS:
         raise InputError(f"There is no workload {workload}; {suggestion(workload, WORKLOADS)}")
     standard = WORKLOADS[workload]
@@ -122,7 +166,7 @@ def bench(
                 valuation = valuation.replace(inforce=pl.scan_parquet(valuation.inforce))
             return run_sync(measure(valuation, scheduler, threads, report, **options))
 
-        # Enough for term to have its policies in the lanes, which is a kernel of its own.
+        # These are enough rows for term to put its policies in the lanes, which is a kernel of its own.
         few = min(policies, standard.rows // 100)
         warming = timed(few, None, None, progress=False)
         all_threads = warming["threads"]

@@ -19,7 +19,7 @@ _SECOND_PASSES = ("post_level", "quota_share", "npr")  # left out, so that each 
 @dataclass(frozen=True)
 class Workload:
     plan: str
-    """Of the demo."""
+    """It is the name of one of the demo's plans."""
     policies: Callable[[int, Generator], pl.DataFrame]
     rows: int
     years: int
@@ -35,7 +35,7 @@ WORKLOADS = {
 
 
 def valuation_of(workload: Workload, rows: int, scenarios: int, years: int, folder: Path) -> Valuation:
-    """Its in-force is written to `folder`, a file at a time, so that making it takes little memory."""
+    """Write a workload's in-force to a folder, a file at a time to save memory, and return its valuation."""
     demo = Valuation.read(str(files("seriatim.examples") / "valuation.toml"))
     random = np.random.default_rng(1)
     folder.mkdir(parents=True)

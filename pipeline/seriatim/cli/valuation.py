@@ -169,7 +169,7 @@ def bench(
         performance_report=performance_report,
         progress=wants_progress(),
     )
-    show(result, result.to_dict())
+    show(result)
     if chart and picture:
         with scratch_folder() as scratch:
             result.chart().save(drawn := scratch / chart.name)

@@ -1,4 +1,4 @@
-"""In-force files with the spread of ages, sizes and durations that a real block has."""
+"""Synthetic policies, with the spread of ages, sizes and durations that a real block has."""
 
 from datetime import date
 
@@ -69,7 +69,7 @@ def universal_life_policies(rows: int, random: Generator) -> pl.DataFrame:
 
 
 def income_policies(rows: int, random: Generator) -> pl.DataFrame:
-    """Variable annuities with a lifetime withdrawal benefit, whose base is their face amount."""
+    """Return variable annuities with a lifetime withdrawal benefit, whose base is their face amount."""
     years_in_force = random.uniform(0, 12, rows)
     lives = _lives("income", "G", random, ages=(55, 72), years_in_force=years_in_force)
     base = _amounts(random, rows, median=180_000, step=5_000)

@@ -16,7 +16,7 @@ from seriatim.inputs.block import Block
 from seriatim.inputs.inforce.extract import BATCH_ROWS, content_hash
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.io.files import reading
-from seriatim.projection.model import Model, PolicyFigures, measures_for
+from seriatim.projection.model import Model, PolicyFigures
 from seriatim.runtime.cluster import THIS_MACHINE, Worker
 from seriatim.runtime.executor import fetches_at_once
 from seriatim.runtime.worker import MEMORY_SHARE, MemoryUse
@@ -145,7 +145,7 @@ class ResourceEstimate:
     @classmethod
     def of_valuation(cls, model: Model, block: Block, detail: bool) -> Self:
         """Estimate the pass that values a block, from what its check found."""
-        survey, measures = block.survey, len(measures_for(detail))
+        survey, measures = block.survey, len(model.measures(detail))
         stochastic = {
             i for i, product in enumerate(model.basis.products) if layout_of(product).reads_scenarios
         }

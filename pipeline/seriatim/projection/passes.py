@@ -28,7 +28,7 @@ from seriatim.projection.chunks import (
     chunk_hash,
     require_memory,
 )
-from seriatim.projection.model import Model, PolicyFigures, measures_for
+from seriatim.projection.model import Model, PolicyFigures
 from seriatim.projection.totals import TotalsByBasis, add_bases_into, from_parquet, to_parquet, totals_hash
 from seriatim.runtime.concurrency import retry_blocking, to_daemon_thread
 from seriatim.runtime.environment import arithmetic
@@ -154,7 +154,7 @@ def valuation_pass(
     estimate: ResourceEstimate,
 ) -> Pass:
     """Return the pass whose results are a run's checkpoints."""
-    measures = measures_for(detail)
+    measures = model.measures(detail)
     labels = {"projection": identity, "measures": ",".join(measures)}
     return Pass(name, partial(totals_of, model, measures, ceded=True), sources, estimate, labels=labels)
 

@@ -1,4 +1,4 @@
-"""One timed valuation: its throughput, its memory, and where its time went."""
+"""Timing one valuation: its throughput, its memory, and where its time went."""
 
 import asyncio
 import contextlib
@@ -15,6 +15,7 @@ from distributed import Client, performance_report
 from seriatim.inputs.valuation import Valuation
 from seriatim.runtime.cluster import Scheduler, connect
 from seriatim.runtime.concurrency import gather
+from seriatim.runtime.dask_internals import worker_info
 from seriatim.valuation import value_async
 
 PHASES = {
@@ -26,7 +27,7 @@ PHASES = {
     "scheduler": ("transfer",),
     "reduce": ("reserving",),
 }
-"""Each reported phase, and the timings of the run's events that make it up."""
+"""Each reported phase is the sum of these timings in the run's events."""
 
 SAMPLE_SECONDS = 0.2
 
@@ -38,7 +39,7 @@ async def measure(
     report: Path | None,
     **options: Any,
 ) -> dict[str, Any]:
-    """Phases are in seconds, summed over the threads that spent them."""
+    """Value a block, and return its figures. Each phase's seconds are summed over all threads."""
     peaks: Counter[str] = Counter()
     finished = asyncio.Event()
 
@@ -74,11 +75,11 @@ async def measure(
 
 
 async def _watch_memory(client: Client, peaks: Counter[str], finished: asyncio.Event) -> None:
-    """Resident memory of this process, and of the largest worker as its heartbeats tell it."""
+    """Note the peak resident memory of this process, and of the largest worker as its heartbeats give it."""
     while not finished.is_set():
         peaks["client"] = max(peaks["client"], psutil.Process().memory_info().rss)
-        with contextlib.suppress(OSError, AttributeError):  # the run itself reports a lost scheduler
-            for worker in (await client.scheduler.identity(n_workers=-1))["workers"].values():  # type: ignore[union-attr]
+        with contextlib.suppress(OSError, AssertionError):  # the run itself reports a lost scheduler
+            for worker in (await worker_info(client)).values():
                 peaks["worker"] = max(peaks["worker"], worker["metrics"].get("memory", 0))
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(finished.wait(), SAMPLE_SECONDS)
