@@ -6,9 +6,10 @@ import pytest
 import seriatim
 from products.tracing import traces
 from seriatim.products import variable_annuity
-from seriatim_kernels.ir.measures import OUTGO
 from seriatim_kernels.products.features import funds, life
 from support import flat_table, one_plan, random_scenarios, scenario_frame
+
+OUTGO = ("death_benefits", "surrender_benefits", "maturity_benefits", "expenses", "commissions")
 
 
 def lapse_by_survival(policy, month, state):
