@@ -12,7 +12,7 @@ from fsspec.implementations.local import LocalFileSystem
 import seriatim
 from cluster.rig import CHUNKS, change_policy, contents, summary_of
 from seriatim import InputError, RunError
-from seriatim.projection.passes import CheckpointJob
+from seriatim.projection.passes import ChunkJob
 from seriatim.runs.folder import Folder
 
 
@@ -126,7 +126,7 @@ def test_an_overwrite_that_projects_nothing_leaves_the_old_run(value, valuation,
     value()
     before = contents(out)
     add_settings(valuation, "mortality_multiplier = 1.1")
-    monkeypatch.setattr(CheckpointJob, "result", lambda *_: 1 / 0)
+    monkeypatch.setattr(ChunkJob, "run", lambda *_: 1 / 0)
     with pytest.raises(RunError, match="ZeroDivisionError"):
         value(overwrite=True)
     assert contents(out) == before
@@ -143,7 +143,7 @@ def fail_when_reserving(monkeypatch):
     def fail(*_):
         raise RunError("Stopped.")
 
-    monkeypatch.setattr("seriatim.valuation.result_tables", fail)
+    monkeypatch.setattr("seriatim.runs.destination.Destination.finish", fail)
 
 
 def test_a_late_failure_leaves_the_old_run_and_the_new_one_resumes(

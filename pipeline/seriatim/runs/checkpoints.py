@@ -13,33 +13,38 @@ from seriatim.runs.folder import Folder
 from seriatim.runs.schema import sha256
 from seriatim.runtime.concurrency import ordered_map, to_daemon_thread
 from seriatim.runtime.executor import fetches_at_once
-from seriatim_kernels.ir.measures import MEASURES
+from seriatim_kernels.ir.measures import FOR_RESERVES
 
 
 class Checkpoints:
-    """The checkpoints of a pass. Each is a chunk's result, stored as the worker sealed it."""
+    """The checkpoints of a pass. Each is a chunk's totals, in the very bytes that its worker sealed."""
 
     def __init__(self, folder: Folder, job: Pass, chunks: Sequence[Chunk]) -> None:
-        self._folder, self._job, self._at_once = folder, job, fetches_at_once(job.estimate.totals)
+        self._folder, self._job = folder, job
+        self._concurrency = fetches_at_once(job.estimate.totals)
+        self._measures = job.labels["measures"].split(",")
         self.chunks = list(chunks)
-        """Each gains its output hash and platform when its checkpoint is found or stored."""
+        """Each chunk gains its output hash and platform when its checkpoint is found or stored."""
         self.files: dict[str, str] = {}
-        """The hash of each checkpoint."""
+        """This holds the SHA-256 of each checkpoint, by file name."""
         self.reused: dict[str, Folder] = {}
-        """The checkpoints that were already there, and the folder that holds each."""
+        """This holds the folder of each checkpoint that was there already, by file name."""
 
     async def find(self, sources: Mapping[Folder, Sequence[str]]) -> list[Chunk]:
         """Look for valid checkpoints in these folders, and return the chunks that still lack one."""
         for folder, names in reversed(list(sources.items())):
             present = set(names) - self.reused.keys()
             stored = [(folder, chunk) for chunk in self.chunks if chunk.file in present]
-            async with ordered_map(self._reuse, stored, concurrency=self._at_once) as checked:
+            async with ordered_map(self._reuse, stored, concurrency=self._concurrency) as checked:
                 async for _ in checked:
                     pass
         return [chunk for chunk in self.chunks if chunk.file not in self.reused]
 
     async def add_up(self, first: ChunkResult | None, rest: AsyncIterator[ChunkResult]) -> TotalsByBasis:
-        """Store the missing chunks' results as they come, and return the sum of all, in chunk order."""
+        """Store the missing chunks' results as they come, and return the sum of every checkpoint.
+
+        The caller has already taken the `first` result, if there is one, from the stream of the `rest`.
+        """
 
         async def in_order() -> AsyncIterator[Chunk | ChunkResult]:
             for chunk in list(self.chunks):
@@ -50,7 +55,7 @@ class Checkpoints:
 
         totals: TotalsByBasis = {}
         async with ordered_map(
-            self._stored_totals, in_order(), concurrency=self._at_once, lookahead=self._at_once
+            self._stored_totals, in_order(), concurrency=self._concurrency, lookahead=self._concurrency
         ) as stored:
             async for chunk, more in stored:
                 try:
@@ -70,6 +75,7 @@ class Checkpoints:
             log.info("checkpoint is stale or damaged", chunk=chunk.index)
 
     async def _stored_totals(self, item: Chunk | ChunkResult) -> tuple[Chunk, TotalsByBasis]:
+        """Return the totals of a chunk that is reused, or of a new result once it has been stored."""
         if isinstance(item, Chunk):
             return item, await to_daemon_thread(self._read, item)
         began = time.monotonic()
@@ -89,14 +95,12 @@ class Checkpoints:
         content = self.reused.get(chunk.file, self._folder).read(chunk.file)
         if content is None or sha256(content) != self.files[chunk.file]:
             raise RunError(f"{self._folder}/{chunk.file} was lost or damaged after it was written.")
-        return with_measures(self._job.labels["measures"].split(","), from_parquet(content))
+        return with_measures(self._measures, from_parquet(content))
 
     def _accept(self, chunk: Chunk, content: bytes | None) -> bool:
         """Take a checkpoint if it is whole, is of these rows and this model, and has the measures wanted."""
-        labels, wanted = (labels_of(content) if content else None) or {}, self._job.labels
-        if (labels.get("projection"), labels.get("input_hash")) != (wanted["projection"], chunk.input_hash):
-            return False
-        if not set(wanted["measures"].split(",")) <= set(labels["measures"].split(",")):
+        labels = checkpoint_labels(content, chunk, self._job.labels["projection"])
+        if labels is None or not set(self._measures) <= set(labels["measures"].split(",")):
             return False
         self.chunks[chunk.index] = replace(
             chunk, output_hash=labels["output_hash"], platform=labels["platform"]
@@ -105,9 +109,17 @@ class Checkpoints:
         return True
 
 
+def checkpoint_labels(content: bytes | None, chunk: Chunk, projection: str) -> dict[str, str] | None:
+    """Return a checkpoint's labels, or None unless it is whole and is of this chunk's rows on this model."""
+    labels = labels_of(content or b"") or {}
+    made_from = labels.get("projection"), labels.get("input_hash")
+    return labels if made_from == (projection, chunk.input_hash) else None
+
+
 def with_measures(measures: Sequence[str], totals: TotalsByBasis) -> TotalsByBasis:
-    """Return the totals without other monthly measures, which a checkpoint of a run with detail has."""
+    """Return the totals of these measures and of those that reserves need. A checkpoint may have more."""
+    wanted = {*measures, *FOR_RESERVES}
     return {
-        basis: {key: sums for key, sums in each.items() if key[1] in measures or key[1] not in MEASURES}
+        basis: {(segment, measure): sums for (segment, measure), sums in each.items() if measure in wanted}
         for basis, each in totals.items()
     }

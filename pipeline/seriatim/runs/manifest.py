@@ -30,7 +30,7 @@ from seriatim.runs.schema import Manifest as Manifest
 from seriatim.runtime.environment import environment
 
 METHOD_VERSION = 2
-"""This numbers the methods by which reserves follow from cash flows. corrections.py lists each change."""
+"""This numbers the methods by which reserves follow from cash flows. method_changes.py lists each change."""
 
 _PLAIN_SETTINGS = {
     "valuation_date",

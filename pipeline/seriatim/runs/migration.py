@@ -16,6 +16,32 @@ from seriatim.runs.schema import Manifest, to_json, to_parquet
 
 Json = dict[str, Any]
 
+# Every product had the same cash flows, and the engine knew an input's role by its key.
+_CASH_FLOWS = {
+    "premiums": {"sign": 1, "timing": "start", "role": "gross premium"},
+    "death_benefits": {"sign": -1, "timing": "start", "role": "death benefit"},
+    "surrender_benefits": {"sign": -1, "timing": "start", "role": "survival benefit"},
+    "maturity_benefits": {"sign": -1, "timing": "start", "role": "survival benefit"},
+    "expenses": {"sign": -1, "timing": "start", "role": "expense"},
+    "commissions": {"sign": -1, "timing": "start", "role": "expense"},
+}
+_ROLES = {
+    "lapse_rate": "lapse rate",
+    "post_level.lapse_rate": "lapse rate",
+    "shadow.lapse_rate": "lapse rate",
+    "ratchet.base": "benefit base",
+    "rollup.base": "benefit base",
+    "glwb.base": "lifetime income",
+    "payment": "lifetime income",
+    "shadow.account": "secondary guarantee",
+    "post_level.premium_rates": "current premium rates",
+    "post_level.guaranteed_premium_rates": "guaranteed premium rates",
+    "post_level.level_years": "level period",
+    "post_level.shock_lapse": "shock lapse",
+    "post_level.keep_profit": "keep post-level profit",
+    "post_level.interest": "post-level interest",
+}
+
 
 def upgrade_manifest(stored: Json) -> Json:
     """Return the contents of manifest.json with the current keys. Its `format_version` stays as it is."""
@@ -71,9 +97,12 @@ def _basis(basis: Json, extracts: list[Json], folder: str) -> Json:
 
 def _product(steps: list[Any], inputs: dict[str, Json], **product: Any) -> Json:
     phases = {key: product[key] for key in ("opening", "monthly", "maturity") if product[key]}
+    added = {"percent_from": None, "adjustment": False, "invested_in": None}
     return product | {
         "nodes": steps,
-        "inputs": {key: rules | {"percent_from": None, "adjustment": False} for key, rules in inputs.items()},
+        "inputs": {key: rules | added | {"role": _ROLES.get(key)} for key, rules in inputs.items()},
+        "cash_flows": _CASH_FLOWS,
+        "outputs": [],
         **{key: phase | {"checks": []} for key, phase in phases.items()},
     }
 

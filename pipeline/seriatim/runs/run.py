@@ -1,15 +1,16 @@
-"""A finished run: its reserves, and what can be asked of it without projecting again."""
+"""A finished run: its reserves, and all that can be asked of it without projecting again."""
 
 import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from seriatim.errors import InputError, RunError, suggestion
 from seriatim.inputs.valuation import Segment, problems_in
@@ -17,8 +18,8 @@ from seriatim.io import storage
 from seriatim.projection.totals import Totals, totals_hash
 from seriatim.runs.folder import CASHFLOWS, POLICY_RESERVES, RESERVES, SUMMARY, Folder
 from seriatim.runs.record import Record, open_record
-from seriatim.runs.schema import Manifest, sha256, to_json
-from seriatim.runs.text import collar_warning, filing_lines, run_text
+from seriatim.runs.schema import Manifest, StoredFigures, StoredReserve, sha256, to_json
+from seriatim.runs.text import run_exhibits
 from seriatim.standards.figures import Figures, SegmentFigures, filing_problems
 from seriatim.standards.filing import net_and_gross
 from seriatim.standards.net_premiums import net_premium_schedule
@@ -31,145 +32,189 @@ from seriatim.standards.reserves import (
 )
 from seriatim_kernels.reserves.cte import RESERVE_LEVEL, Tail, tail
 
-CAPITAL_LEVEL = 0.98
-
-ASSETS = ("starting_assets", "spread", "borrowing_spread", "pimr")
-
-_STORED = ("standard", "stochastic_reserve", "standard_error", "starting_assets", "separate_account", "pimr")
-
 
 class StartingAssetsWarning(UserWarning):
-    """Given starting assets are far enough from the reserve to distort it."""
+    """The starting assets that were given are far enough from the reserve to distort it."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    manifest: Manifest
+    """The reserves of a block, as `value` and `open_run` return them.
+
+    Attributes:
+        record: The inputs and totals that the run folder keeps.
+        segments: Each segment's stochastic reserve, standard error and starting assets.
+        scenario_ids: The scenarios' numbers, in the order of each segment's scenario reserves.
+        filed: The net premium, deterministic, minimum and aggregate reserves that were asked for.
+        gross: The same figures before reinsurance, or None if nothing is ceded.
+        digest: A SHA-256 of the figures and of the cash flows behind them.
+        chunks: The `total` number of chunks, and how many the last command `computed` and `reused`.
+
+    Examples:
+        >>> run = seriatim.open_run("seriatim-demo/run")
+        >>> run.segments["term"].standard
+        'vm20'
+    """
+
+    record: Record
     segments: Mapping[str, SegmentReserve]
     scenario_ids: NDArray[np.int64]
     filed: Figures
-    """Net premium, deterministic, minimum and aggregate reserves, as far as they were asked for."""
     gross: Figures | None
-    """The same before reinsurance, if any is ceded."""
     digest: str
     chunks: dict[str, int]
-    """How many there are in `total`, and how many the last command `computed` and `reused`."""
-    record: Record
 
-    @classmethod
-    def reserved(cls, manifest: Manifest, record: Record, chunks: dict[str, int]) -> "Run":
-        segments = reserve_segments(manifest.segments, record.totals, record.scenarios)
-        filed, gross = net_and_gross(manifest.segments, segments, record)
-        run = cls(manifest, segments, record.scenarios.ids, filed, gross, "", chunks, record)
-        return replace(run, digest=run.hash_results())
-
-    def hash_results(self) -> str:
-        """Return the digest of this run's figures, and of the cash flows behind them."""
-        record, bases = self.record, filter(None, (self.filed, self.gross))
-        digest = digest_of(self.manifest.segments, self.segments, record.totals, record.scenarios)
-        if self.gross or self.filed.totals():
-            figures = [[each.summary() for each in basis.segments.values()] for basis in bases]
-            digest = sha256(to_json([digest, figures, totals_hash(record.filed_totals)]))
-        policies = self.manifest.policy_digest
-        return sha256(to_json([digest, policies])) if policies else digest
-
-    def allocated(self, policy_digest: str) -> "Run":
-        """With its reserves by policy, which have this digest."""
-        run = replace(self, manifest=replace(self.manifest, policy_digest=policy_digest))
-        return replace(run, digest=run.hash_results())
+    @property
+    def manifest(self) -> Manifest:
+        """The manifest says what the run was made from: its settings, inputs, products and versions."""
+        return self.record.manifest
 
     @property
     def stochastic_reserve(self) -> float:
-        """CTE70, summed over segments. It is one part of the reserve that is filed."""
+        """The stochastic reserve is CTE70, summed over segments. It is one part of a filed reserve."""
         return math.fsum(segment.stochastic_reserve for segment in self.segments.values())
 
     @property
     def scenario_reserves(self) -> pl.DataFrame:
+        """This frame has the `reserve` of each `segment` on each `scenario`."""
         return reserves_frame(self.segments, self.scenario_ids)
 
     @property
     def policy_reserves(self) -> pl.DataFrame:
-        """A row for each of the in-force's, adding up to each segment's reserve."""
+        """This frame has each in-force row's share of its segment's reserve, if that was asked for."""
         if not self.manifest.policy_digest:
             raise InputError("This run has no reserves by policy. Value it with policy_reserves = true.")
         return self.record.table(POLICY_RESERVES)
 
     @property
     def cashflows(self) -> pl.DataFrame:
-        """By segment, scenario and month: every measure if the run has detail, and else the net cash flow."""
+        """This frame has the cash flows by segment, scenario and month: without detail, only the net one."""
         if self.manifest.detail:
             return self.record.table(CASHFLOWS)
-        return cashflows_frame(
-            self.manifest.segments, self.record.totals, self.scenario_ids, ("net_cashflow",)
-        )
-
-    def net_premiums(self, policy_id: str, inforce: storage.Location | None = None) -> pl.DataFrame:
-        """The workings of a term policy's net premium reserve. `inforce` says where the in-force is now."""
-        if (row := self.record.find_policy(policy_id, inforce)) is not None:
-            return net_premium_schedule(self.record.model, row)
-        raise InputError(f"The in-force has no policy {policy_id}.")
+        return cashflows_frame(self.record.segments, self.record.totals, self.scenario_ids, ("net_cashflow",))
 
     def cte(self, level: float = RESERVE_LEVEL) -> float:
-        """At any level, summed over segments, on the starting assets of the run."""
-        return math.fsum(found.cte for found in self.tails(level).values())
+        """Return the conditional tail expectation, summed over segments, on the run's starting assets.
+
+        Args:
+            level: The share of scenarios that is left out. CTE70, the mean of the worst 30%, is 0.7.
+
+        Raises:
+            InputError: The level is out of range.
+
+        Examples:
+            >>> run = seriatim.open_run("seriatim-demo/run")
+            >>> run.cte(0.9) > run.cte(0.7)
+            True
+        """
+        return math.fsum(each.cte for each in self.tails(level).values())
 
     def tails(self, level: float = RESERVE_LEVEL) -> dict[str, Tail]:
-        """Each segment's CTE and its standard error."""
+        """Return each segment's `cte` and its `standard_error`.
+
+        Args:
+            level: The share of scenarios that is left out, as for `cte`.
+
+        Raises:
+            InputError: The level is out of range.
+
+        Examples:
+            >>> seriatim.open_run("seriatim-demo/run").tails(0.9)["term"].standard_error > 0
+            True
+        """
         try:
             return {name: tail(segment.scenario_reserves, level) for name, segment in self.segments.items()}
         except ValueError as error:
             raise InputError(str(error)) from None
 
-    def with_assets(self, segment: str | None = None, **assets: float | None) -> "Run":
-        """Reserve one segment, or all, again on other assets: any of the keys in ASSETS."""
+    def with_assets(
+        self,
+        segment: str | None = None,
+        *,
+        starting_assets: float | EllipsisType | None = ...,
+        spread: float | EllipsisType = ...,
+        borrowing_spread: float | EllipsisType | None = ...,
+        pimr: float | EllipsisType = ...,
+    ) -> "Run":
+        """Return the run reserved again on other assets. Nothing is projected, and the folder is unchanged.
+
+        A setting that is left out keeps its value.
+
+        Args:
+            segment: The segment to change. By default, all of them change.
+            starting_assets: The general account on the valuation date, or None to have it solved for.
+            spread: What assets earn over the Treasury yield, as a decimal.
+            borrowing_spread: What a negative balance pays over that yield, or None for the same as `spread`.
+            pimr: The pretax interest maintenance reserve.
+
+        Raises:
+            InputError: The segment is unknown, a value is out of range, or a filed reserve may not rest
+                on these assets.
+
+        Examples:
+            >>> run = seriatim.open_run("seriatim-demo/run")
+            >>> run.with_assets("payout_annuity", spread=0.02).stochastic_reserve < run.stochastic_reserve
+            True
+        """
         if segment is not None and segment not in self.segments:
             raise InputError(f"There is no segment {segment}; {suggestion(segment, self.segments)}")
-        if "standard" in assets:
-            raise InputError("Another standard may need other scenario months; value the block again.")
-        if others := sorted(assets.keys() & Segment.model_fields.keys() - {*ASSETS}):
-            raise InputError(f"To change {others[0]}, value the block again with overwrite=True.")
+        assets = {
+            "starting_assets": starting_assets,
+            "spread": spread,
+            "borrowing_spread": borrowing_spread,
+            "pimr": pimr,
+        }
         try:
-            changes = Segment.model_validate(assets).model_dump(exclude_unset=True)
+            checked = Segment.model_validate(
+                {key: value for key, value in assets.items() if value is not ...}
+            )
         except ValidationError as error:
             raise InputError(*problems_in(error)) from None
+        changes = checked.model_dump(exclude_unset=True)
         segments = {
-            name: replace(basis, **changes) if segment in (None, name) else basis
-            for name, basis in self.manifest.segments.items()
+            name: replace(settings, **changes) if segment in (None, name) else settings
+            for name, settings in self.record.segments.items()
         }
-        chunks = {"total": self.chunks["total"], "computed": 0, "reused": self.chunks["total"]}
-        manifest = replace(self.manifest, segments=segments)
-        if segments != self.manifest.segments:
-            manifest = replace(manifest, policy_digest="")
-        return Run.reserved(manifest, self.record, chunks).accepted().warned()
+        # The stored reserves by policy add up only to the reserves on the stored assets.
+        policy_digest = self.manifest.policy_digest if segments == self.record.segments else ""
+        run = reserve(self.record.amended(segments=segments, policy_digest=policy_digest))
+        require_fileable(run)
+        warn_about_assets(run)
+        return run
 
-    def accepted(self) -> "Run":
-        """Return the run, or refuse it if a filed figure rests on what the Valuation Manual rejects."""
-        if problems := list(
-            filing_problems(self.manifest.segments, self.segments, self.filed, self.record.totals_by_basis)
-        ):
-            raise InputError(*problems)
-        return self
+    def net_premiums(self, policy_id: str, inforce: storage.Location | None = None) -> pl.DataFrame:
+        """Return the workings of a term policy's net premium reserve, by policy year.
 
-    def warned(self) -> "Run":
-        for name, segment in self.segments.items():
-            given = self.manifest.segments[name].starting_assets is not None
-            if (
-                given
-                and segment.outside_collar
-                and not self.filed.segments[name].collar_admits(segment.assets)
-            ):
-                warnings.warn(collar_warning(name, segment), StartingAssetsWarning, stacklevel=3)
-        return self
+        Args:
+            policy_id: The policy's id in the in-force.
+            inforce: Where the in-force is now, if it has moved.
+
+        Raises:
+            InputError: There is no such policy, or its plan has no `npr`.
+
+        Examples:
+            >>> policy_id = pl.read_parquet("seriatim-demo/inforce.parquet")["policy_id"][0]
+            >>> seriatim.open_run("seriatim-demo/run").net_premiums(policy_id)["policy_year"][0]
+            1
+        """
+        if (row := self.record.find_policy(policy_id, inforce)) is None:
+            raise InputError(f"The in-force has no policy {policy_id}.")
+        return net_premium_schedule(self.record.model, row)
 
     def summary(self) -> dict[str, Any]:
-        """What summary.json holds."""
-        segments = {}
+        """Return the run's figures as plain JSON values, as summary.json holds them.
+
+        Examples:
+            >>> seriatim.open_run("seriatim-demo/run").summary()["illustrative"]
+            True
+        """
+        segments, capital = {}, self._capital_ctes()
         for name, segment in self.segments.items():
-            segments[name] = {key: getattr(segment, key) for key in _STORED} | self.filed.segments[
-                name
-            ].summary()
-            segments[name] |= {"cte98": self._cte98[name]} if name in self._cte98 else {}
-            segments[name] |= {"gross": self.gross.segments[name].summary()} if self.gross else {}
+            segments[name] = StoredReserve.copy_of(segment).model_dump() | _stored(self.filed.segments[name])
+            if name in capital:
+                segments[name]["cte98"] = capital[name]
+            if self.gross:
+                segments[name]["gross"] = _stored(self.gross.segments[name])
         return {
             **self.filed.summary(),
             **({"gross": self.gross.summary()} if self.gross else {}),
@@ -182,50 +227,136 @@ class Run:
             "defaults_used": self.manifest.defaults_used,
         }
 
-    def tables(self, totals: Totals) -> dict[str, pl.DataFrame]:
-        """Return the result tables by file name. `totals` has every measure if the run has detail."""
-        tables = {RESERVES: self.scenario_reserves}
-        if self.manifest.detail:
-            tables[CASHFLOWS] = cashflows_frame(self.manifest.segments, totals, self.scenario_ids)
-        return tables
-
-    @property
-    def _cte98(self) -> dict[str, float]:
-        vm21 = {name: segment for name, segment in self.segments.items() if segment.standard == "vm21"}
-        return {name: tail(segment.scenario_reserves, CAPITAL_LEVEL).cte for name, segment in vm21.items()}
+    def _capital_ctes(self) -> dict[str, float]:
+        return {
+            name: tail(segment.scenario_reserves, level).cte
+            for name, segment in self.segments.items()
+            if (level := segment.facts.capital_level)
+        }
 
     def __repr__(self) -> str:
-        filing = filing_lines(self.manifest, self.filed, self.gross, self._cte98)
-        return run_text(
-            self.manifest, self.segments, self.stochastic_reserve, self.digest, self.chunks, filing
-        )
+        exhibits = run_exhibits(self.manifest, self.summary(), self.filed)
+        return "\n\n".join(repr(exhibit).lstrip("\n") for exhibit in exhibits)
+
+    def _repr_html_(self) -> str:
+        return "".join(each._repr_html_() for each in run_exhibits(self.manifest, self.summary(), self.filed))
+
+    # OLD
+    @classmethod
+    def reserved(cls, manifest: Manifest, record: Record, chunks: dict[str, int]) -> "Run":
+        return reserve(record, chunks.get("computed", 0))
+
+    def allocated(self, policy_digest: str) -> "Run":
+        return with_policy_digest(self, policy_digest)
+
+    def accepted(self) -> "Run":
+        require_fileable(self)
+        return self
+
+    def warned(self) -> "Run":
+        warn_about_assets(self)
+        return self
+
+    def tables(self, totals: Totals) -> dict[str, pl.DataFrame]:
+        return result_tables(self, totals)
+
+    # END OLD
 
 
 def open_run(location: storage.Location) -> Run:
-    """A finished run, with the figures that it stored."""
+    """Open a finished run, with the figures that it stored. Runs of earlier releases open too.
+
+    Args:
+        location: The run folder, as a path or a URL.
+
+    Raises:
+        InputError: The folder holds no run, or one that a later release wrote.
+        RunError: The run is unfinished or damaged.
+
+    Examples:
+        >>> seriatim.open_run("seriatim-demo/run").scenario_reserves.columns
+        ['segment', 'scenario', 'reserve']
+    """
     return recorded_run(*open_record(Folder(location)))
 
 
 def recorded_run(record: Record, summary: dict[str, Any]) -> Run:
-    """Return the run with the figures of its summary, without working any of them out again."""
+    """Return the run with the figures of its stored summary, without working any of them out again."""
     table = record.table(RESERVES)
+    ids = table["scenario"].unique(maintain_order=True).to_numpy()
     try:
-        segments = {
-            name: SegmentReserve(
-                **{key: figures[key] for key in _STORED},
-                scenario_reserves=table.filter(segment=name)["reserve"].to_numpy(),
-            )
-            for name, figures in summary["segments"].items()
-        }
-        ids = table["scenario"].unique(maintain_order=True).to_numpy()
-        figures = TypeAdapter(dict[str, SegmentFigures]).validate_python
-        filed, gross = Figures(figures(summary["segments"])), None
-        if "gross" in summary:
-            gross = Figures(figures({name: each["gross"] for name, each in summary["segments"].items()}))
-        run = Run(record.manifest, segments, ids, filed, gross, summary["digest"], summary["chunks"], record)
-        agrees = math.isclose(run.stochastic_reserve, run.cte(), rel_tol=1e-12, abs_tol=1e-9)
+        segments, net, gross = {}, {}, {}
+        for name, stored in summary["segments"].items():
+            reserves = table.filter(segment=name)["reserve"].to_numpy()
+            segments[name] = StoredReserve(**stored).copy_as(SegmentReserve, scenario_reserves=reserves)
+            net[name] = StoredFigures(**stored).copy_as(SegmentFigures)
+            if "gross" in summary:
+                gross[name] = StoredFigures(**stored["gross"]).copy_as(SegmentFigures)
+        figures = Figures(net), Figures(gross) if gross else None
+        run = Run(record, segments, ids, *figures, summary["digest"], summary["chunks"])
+        if math.isclose(run.stochastic_reserve, run.cte(), rel_tol=1e-12, abs_tol=1e-9):
+            return run
     except (KeyError, TypeError, IndexError, AttributeError, ValidationError):
-        agrees = False
-    if not agrees:
-        raise RunError(f"{record.folder}/{SUMMARY} does not agree with {RESERVES}.")
-    return run
+        pass
+    raise RunError(f"{record.folder}/{SUMMARY} does not agree with {RESERVES}.")
+
+
+def reserve(record: Record, computed: int = 0) -> Run:
+    """Work out a run's reserves from its totals. `computed` counts the chunks that were just projected."""
+    segments = reserve_segments(record.segments, record.totals, record.scenarios)
+    filed, gross = net_and_gross(record.segments, segments, record)
+    chunks = {"total": len(record.chunks), "computed": computed, "reused": len(record.chunks) - computed}
+    run = Run(record, segments, record.scenarios.ids, filed, gross, "", chunks)
+    return replace(run, digest=run_digest(run))
+
+
+def with_policy_digest(run: Run, policy_digest: str) -> Run:
+    """Return the run with a digest that also covers its reserves by policy, which have this digest."""
+    run = replace(run, record=run.record.amended(policy_digest=policy_digest))
+    return replace(run, digest=run_digest(run))
+
+
+def run_digest(run: Run) -> str:
+    """Return the digest of a run's figures and cash flows. Stored runs are verified against this formula."""
+    record = run.record
+    digest = digest_of(record.segments, run.segments, record.totals, record.scenarios)
+    if run.gross or run.filed.totals():
+        figures = [list(map(_stored, basis.segments.values())) for basis in (run.filed, run.gross) if basis]
+        digest = sha256(to_json([digest, figures, totals_hash(record.filed_totals)]))
+    if run.manifest.policy_digest:
+        digest = sha256(to_json([digest, run.manifest.policy_digest]))
+    return digest
+
+
+def result_tables(run: Run, totals: Totals) -> dict[str, pl.DataFrame]:
+    """Return the result tables by file name. If the run has detail, `totals` must hold every measure."""
+    tables = {RESERVES: run.scenario_reserves}
+    if run.manifest.detail:
+        measures = run.record.model.measures(detail=True)
+        tables[CASHFLOWS] = cashflows_frame(run.record.segments, totals, run.scenario_ids, measures)
+    return tables
+
+
+def require_fileable(run: Run) -> None:
+    """Refuse a run whose minimum or aggregate reserve rests on what the Valuation Manual rejects."""
+    record = run.record
+    if problems := list(filing_problems(record.segments, run.segments, run.filed, record.totals_by_basis)):
+        raise InputError(*problems)
+
+
+def warn_about_assets(run: Run) -> None:
+    """Warn the caller's caller of each segment whose given starting assets are outside the collar."""
+    for name, segment in run.segments.items():
+        is_given, assets = run.record.segments[name].starting_assets is not None, segment.assets
+        if is_given and segment.outside_collar and not run.filed.segments[name].collar_admits(assets):
+            warnings.warn(
+                f"Segment {name}: starting assets of {assets:,.0f}, with the separate account, are "
+                f"{assets / segment.stochastic_reserve:.1%} of its reserve, outside VM-20's collar of 98% to "
+                "102%. That can inflate the reserve. Leave starting_assets out to have them solved for.",
+                StartingAssetsWarning,
+                stacklevel=3,
+            )
+
+
+def _stored(figures: SegmentFigures) -> dict[str, Any]:
+    return StoredFigures.copy_of(figures).model_dump(exclude_none=True)

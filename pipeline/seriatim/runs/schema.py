@@ -29,6 +29,7 @@ from seriatim.io.cells import Kind, Reader
 from seriatim.io.parts import Part
 from seriatim.projection.chunks import Chunk, Span
 from seriatim_kernels.dsl.inputs import Input
+from seriatim_kernels.dsl.state import CashFlow
 from seriatim_kernels.ir.graph import Check, Formulas, Node, Phase
 
 FORMAT, FORMAT_VERSION = "seriatim-run", 2
@@ -220,6 +221,19 @@ class StoredFigures(Stored):
 
 # inputs/basis.json
 
+StoredInputRole = Literal[
+    "lapse rate",
+    "benefit base",
+    "lifetime income",
+    "secondary guarantee",
+    "current premium rates",
+    "guaranteed premium rates",
+    "level period",
+    "shock lapse",
+    "keep post-level profit",
+    "post-level interest",
+]
+
 
 class StoredInput(Stored):
     kind: Literal["number", "whole", "flag", "choice", "date", "table", "age table", "fund", "yield"]
@@ -241,6 +255,14 @@ class StoredInput(Stored):
     from_age: str | None
     percent_from: float | None
     adjustment: bool
+    role: StoredInputRole | None
+    invested_in: str | None
+
+
+class StoredCashFlow(Stored):
+    sign: Literal[1, -1]
+    timing: Literal["start", "end"]
+    role: Literal["gross premium", "death benefit", "survival benefit", "expense"] | None
 
 
 class StoredPhase(Stored):
@@ -266,6 +288,8 @@ class StoredProduct(Stored):
     left_out: tuple[str, ...]
     inputs: dict[str, StoredInput]
     balances: tuple[str, ...]
+    cash_flows: dict[str, StoredCashFlow]
+    outputs: tuple[str, ...]
     nodes: list[tuple[str, tuple[int, ...], str]]
     """Each node is an operation, the positions of its operands, and the name of what it reads."""
     opening: StoredPhase
@@ -277,6 +301,7 @@ class StoredProduct(Stored):
         return cls.copy_of(
             formulas,
             inputs={key: StoredInput.copy_of(rules) for key, rules in formulas.inputs.items()},
+            cash_flows={name: StoredCashFlow.copy_of(flow) for name, flow in formulas.cash_flows.items()},
             nodes=[(node.operation, node.operands, node.name) for node in formulas.steps],
             opening=StoredPhase.of(formulas.opening),
             monthly=StoredPhase.of(formulas.monthly),
@@ -287,6 +312,7 @@ class StoredProduct(Stored):
         return self.copy_as(
             Formulas,
             inputs={key: rules.copy_as(Input) for key, rules in self.inputs.items()},
+            cash_flows={name: flow.copy_as(CashFlow) for name, flow in self.cash_flows.items()},
             steps=tuple(Node(operation, operands, name) for operation, operands, name in self.nodes),
             opening=self.opening.load(),
             monthly=self.monthly.load(),

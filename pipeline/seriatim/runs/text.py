@@ -1,142 +1,31 @@
-"""The figures of a filing as plain text."""
+"""What a run prints: its reserves as short tables, and the disclosures that go with them."""
 
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
-from seriatim.display import table
+import polars as pl
+
+from seriatim.display import Exhibit, table
 from seriatim.runs.schema import Manifest
-from seriatim.standards.figures import EXCLUSION_LIMIT, Figures, SegmentFigures
-from seriatim.standards.reserves import SegmentReserve
+from seriatim.standards.figures import EXCLUSION_LIMIT, Figures
 
 WIDTH = 110
+MOST_LINES_OF_DEFAULTS = 10
+"""A run prints a longer list of defaults as one line, which says where to find it."""
 
+TotalsByPlan = Mapping[str, Mapping[str, float]]
+Defaults = Mapping[str, Mapping[str, object]]
 
-ControlTotals = Mapping[str, Mapping[str, float]]
-
-
-def run_text(
-    manifest: Manifest,
-    segments: Mapping[str, SegmentReserve],
-    reserve: float,
-    digest: str,
-    chunks: Mapping[str, int],
-    filing: Iterable[str],
-) -> str:
-    rows = [
-        [
-            name,
-            segment.standard,
-            f"{segment.stochastic_reserve:,.2f}",
-            f"{segment.standard_error:,.2f}" if manifest.scenarios > 3 else "n/a",
-            f"{segment.starting_assets:,.2f}",
-            f"{segment.separate_account:,.2f}",
-        ]
-        for name, segment in segments.items()
-    ]
-    header = ["segment", "standard", "CTE70", "standard error", "starting assets", "separate account"]
-    lines = [
-        f"Stochastic reserve at {manifest.settings['valuation_date']}: {reserve:,.2f}",
-        "",
-        *table(header, rows),
-        *filing,
-        "",
-        f"{manifest.policies:,} rows, {manifest.scenarios:,} scenarios, {manifest.cells:,} cells; "
-        f"{chunks['computed']:,} chunks computed, {chunks['reused']:,} reused",
-        f"Digest {digest}",
-        *disclosures(
-            manifest.control_totals, manifest.cut_short, manifest.defaults_used, manifest.unread_columns
-        ),
-        *manifest.notes,
-    ]
-    return "\n".join(lines)
-
-
-def disclosures(
-    totals: ControlTotals,
-    cut_short: ControlTotals,
-    defaults: Mapping[str, Mapping[str, object]],
-    unread: Sequence[str],
-) -> Iterator[str]:
-    if defaults:
-        yield "Defaults used:"
-        yield from _by_those_who_share_them(defaults)
-    if unread:
-        yield f"Columns that the model did not read: {', '.join(unread)}"
-    if cut_short:
-        left, whole = _grand_total(cut_short), _grand_total(totals)
-        shares = [
-            f"{left[key] / whole[key]:.1%} of {key.replace('_', ' ')}"
-            for key in whole
-            if key != "rows" and whole[key]
-        ]
-        yield (
-            f"{left['rows']:,.0f} rows have cover past projection_years ({', '.join(shares)} on "
-            "the valuation date). "
-            "Their survivors mature when the projection ends, and nothing later is valued."
-        )
-
-
-def _by_those_who_share_them(defaults: Mapping[str, Mapping[str, object]]) -> Iterator[str]:
-    users: dict[str, list[str]] = {}
-    for where, used in defaults.items():
-        for key, value in used.items():
-            users.setdefault(f"{key}\0=\0{_plain(value)}", []).append(
-                where
-            )  # so that lines break between keys
-    shared: dict[str, list[str]] = {}
-    for default, places in users.items():
-        shared.setdefault(", ".join(places), []).append(default)
-    for names, items in shared.items():
-        lines = textwrap.wrap(
-            f"{names}: {', '.join(items)}", WIDTH, initial_indent="  ", subsequent_indent="      "
-        )
-        yield from (line.replace("\0", " ") for line in lines)
-
-
-def control_table(totals: ControlTotals, left_out: Mapping[str, float]) -> list[str]:
-    lines = [*totals.items(), ("total", valued := _grand_total(totals))]
-    if left_out:
-        lines += [
-            ("left out", left_out),
-            ("in the files", {key: valued[key] + left_out[key] for key in valued}),
-        ]
-    rows = [
-        [
-            plan,
-            f"{total['rows']:,.0f}",
-            *(f"{total[key]:,.2f}" for key in ("policies", "face_amount", "account_value")),
-        ]
-        for plan, total in lines
-    ]
-    return table(["plan", "rows", "policies", "face amount", "account value"], rows)
-
-
-def collar_warning(name: str, segment: SegmentReserve) -> str:
-    assets = segment.assets
-    return (
-        f"Segment {name}: starting assets of {assets:,.0f}, with the separate account, are "
-        f"{assets / segment.stochastic_reserve:.1%} of its reserve, outside VM-20's collar of 98% to 102%. "
-        "That can inflate the reserve. Leave starting_assets out to have them solved for."
-    )
-
-
-def _grand_total(totals: ControlTotals) -> dict[str, float]:
-    return {key: sum(total[key] for total in totals.values()) for key in next(iter(totals.values()))}
-
-
-def _plain(value: object) -> str:
-    return f"{value:g}" if isinstance(value, float) else str(value).lower()
-
-
-TITLES = {
+_TOTALS = {
     "stochastic_reserve": "stochastic reserve",
     "net_premium_reserve": "net premium reserve",
     "deterministic_reserve": "deterministic reserve",
     "minimum_reserve": "VM-20 minimum reserve",
     "aggregate_reserve": "VM-21 aggregate reserve",
 }
-
-COLUMNS = {
+_VM20_HEADINGS = {
     "net_premium_reserve": "net premium",
     "due_and_deferred_premium": "deferred premium",
     "deterministic_reserve": "deterministic",
@@ -145,66 +34,150 @@ COLUMNS = {
 }
 
 
-def filing_lines(
-    manifest: Manifest, filed: Figures, gross: Figures | None, cte98: Mapping[str, float]
-) -> Iterator[str]:
-    if gross or filed.totals():
-        yield from ("", *_totals(filed, gross))
-    if modelled := {name: each for name, each in filed.segments.items() if _is_vm20(each)}:
-        yield from ("", *_by_segment(modelled))
-    if filed.categories:
-        rows = [
-            [name, *(f"{x:,.2f}" for x in amounts.values())] for name, amounts in filed.categories.items()
-        ]
-        yield from ("", *table(["category", "net premium", "deferred premium", "minimum"], rows))
-    if remarks := list(_remarks(manifest, filed, cte98)):
-        yield from ("", *remarks)
-
-
-def _totals(filed: Figures, gross: Figures | None) -> list[str]:
-    net = {key: amount for key, amount in filed.summary().items() if key in TITLES}
-    if gross is None:
-        return table(["total", "amount"], [[TITLES[key], f"{amount:,.2f}"] for key, amount in net.items()])
-    before, rows = gross.summary(), []
-    for key, amount in net.items():
-        ceded = [f"{before[key]:,.2f}", f"{before[key] - amount:,.2f}"] if key in before else ["n/a"] * 2
-        rows.append([TITLES[key], *ceded, f"{amount:,.2f}"])
-    lacking = ["For a figure that is n/a, give the gross_ form of each amount given."] * bool(
-        net.keys() - before
-    )
-    return [*table(["total", "gross", "reinsurance credit", "net"], rows), *lacking]
-
-
-def _is_vm20(figures: SegmentFigures) -> bool:
-    return figures.net_premium_reserve is not None or figures.deterministic_reserve is not None
-
-
-def _by_segment(segments: Mapping[str, SegmentFigures]) -> list[str]:
-    summaries = {name: figures.summary() for name, figures in segments.items()}
-    keys = [key for key in COLUMNS if any(key in summary for summary in summaries.values())]
+def run_exhibits(manifest: Manifest, summary: Mapping[str, Any], filed: Figures) -> list[Exhibit]:
+    """Return the tables of a run's summary. The first has the headline, and the last has the notes."""
+    segments, gross = summary["segments"], summary.get("gross")
     rows = [
-        [name, *(f"{summary[key]:,.2f}" if key in summary else "n/a" for key in keys)]
-        for name, summary in summaries.items()
+        {
+            "segment": name,
+            "standard": figures["standard"],
+            "CTE70": figures["stochastic_reserve"],
+            # With three scenarios or fewer, the tail is one scenario, which has no spread to measure.
+            "standard_error": figures["standard_error"] if manifest.scenarios > 3 else None,
+            "starting_assets": figures["starting_assets"],
+            "separate_account": figures["separate_account"],
+        }
+        for name, figures in segments.items()
     ]
-    return table(["segment", *(COLUMNS[key] for key in keys)], rows)
+    on, reserve = manifest.settings["valuation_date"], summary["stochastic_reserve"]
+    exhibits = [_exhibit(rows, f"Stochastic reserve at {on}: {reserve:,.2f}")]
+    if gross or filed.totals():
+        exhibits.append(_totals(summary, gross))
+    vm20 = {
+        name: figures
+        for name, figures in segments.items()
+        if figures.keys() & {"net_premium_reserve", "deterministic_reserve"}
+    }
+    groups = {"segment": vm20, "category": filed.categories}
+    exhibits += [_vm20_reserves(heading, group) for heading, group in groups.items() if group]
+    notes = [*_filing_notes(manifest, summary, filed), *_run_notes(manifest, summary)]
+    return [*exhibits[:-1], replace(exhibits[-1], notes=notes)]
 
 
-def _remarks(manifest: Manifest, filed: Figures, cte98: Mapping[str, float]) -> Iterator[str]:
+def disclosures(
+    totals: TotalsByPlan, cut_short: TotalsByPlan, defaults: Defaults, unread: Sequence[str]
+) -> Iterator[str]:
+    """Yield lines on the defaults that were used, the columns not read and the cover that was cut short."""
+    if defaults:
+        yield "Defaults used:"
+        yield from _default_lines(defaults)
+    if unread:
+        yield f"Columns that the model did not read: {', '.join(unread)}"
+    if cut_short:
+        cut, whole = _grand_total(cut_short), _grand_total(totals)
+        shares = ", ".join(
+            f"{cut[key] / amount:.1%} of {key.replace('_', ' ')}"
+            for key, amount in whole.items()
+            if key != "rows" and amount
+        )
+        yield (
+            f"{cut['rows']:,.0f} rows have cover past projection_years ({shares} on the valuation date). "
+            "Their survivors mature when the projection ends, and nothing later is valued."
+        )
+
+
+def control_table(totals: TotalsByPlan, left_out: Mapping[str, float]) -> list[str]:
+    """Return the lines of a table of control totals, with those of any rows that `where` left out."""
+    valued = _grand_total(totals)
+    lines = [*totals.items(), ("total", valued)]
+    if left_out:
+        in_files = {key: valued[key] + left_out[key] for key in valued}
+        lines += [("left out", left_out), ("in the files", in_files)]
+    amounts = ("policies", "face_amount", "account_value")
+    rows = [[plan, f"{each['rows']:,.0f}", *(f"{each[key]:,.2f}" for key in amounts)] for plan, each in lines]
+    return table(["plan", "rows", "policies", "face amount", "account value"], rows)
+
+
+def _exhibit(rows: Sequence[Mapping[str, Any]], title: str = "") -> Exhibit:
+    """Return rows as a table to the cent, without any column that is empty."""
+    frame = pl.DataFrame(rows, infer_schema_length=None).select(~pl.selectors.by_dtype(pl.Null))
+    return Exhibit(title, frame, formats=dict.fromkeys(frame.columns, ",.2f"))
+
+
+def _totals(net: Mapping[str, Any], gross: Mapping[str, float] | None) -> Exhibit:
+    rows = []
+    for key in filter(net.__contains__, _TOTALS):
+        if gross is None:
+            amounts = {"amount": net[key]}
+        else:
+            credit = gross[key] - net[key] if key in gross else None
+            amounts = {"gross": gross.get(key), "reinsurance_credit": credit, "net": net[key]}
+        rows.append({"total": _TOTALS[key], **amounts})
+    return _exhibit(rows)
+
+
+def _vm20_reserves(heading: str, groups: Mapping[str, Mapping[str, float]]) -> Exhibit:
+    rows = [
+        {heading: name, **{column: figures.get(key) for key, column in _VM20_HEADINGS.items()}}
+        for name, figures in groups.items()
+    ]
+    return _exhibit(rows)
+
+
+def _filing_notes(manifest: Manifest, summary: Mapping[str, Any], filed: Figures) -> Iterator[str]:
+    if "gross" in summary and filed.totals().keys() - summary["gross"].keys():
+        yield "For a gross figure that is blank, give the gross_ form of each amount given."
     for name, figures in filed.segments.items():
         if figures.adjusted_reserves:
             ratio = "undefined" if figures.exclusion_ratio is None else f"{figures.exclusion_ratio:.2%}"
             outcome = "passes" if figures.passes_ratio_test else "fails"
-            yield f"{name}: exclusion ratio {ratio}, which {outcome} the test of under {EXCLUSION_LIMIT:.0%}."
+            test = f"the test of under {EXCLUSION_LIMIT:.0%}"
+            yield f"The exclusion ratio of {name} is {ratio}, which {outcome} {test}."
         if figures.excluded:
-            yield f"{name}: its minimum reserve leaves out the {' and the '.join(figures.excluded)} reserve."
+            excluded = " and the ".join(figures.excluded)
+            yield f"The minimum reserve of {name} leaves out the {excluded} reserve."
         elif manifest.segments[name].stochastic_exclusion:
-            yield f"{name}: is not excluded, so its minimum reserve takes in the stochastic reserve."
-        if name in cte98:
-            yield f"{name}: CTE98 {cte98[name]:,.2f}."
+            yield f"Segment {name} is not excluded, so its minimum reserve takes in the stochastic reserve."
+        if "cte98" in summary["segments"][name]:
+            yield f"The CTE98 of {name} is {summary['segments'][name]['cte98']:,.2f}."
     if filed.net_premium_reserve is not None and filed.minimum_reserve is None:
         yield "The net premium reserve covers only the plans that have npr."
     if manifest.settings["new_business"] and filed.totals().keys() & {"minimum_reserve", "aggregate_reserve"}:
         yield "PRO FORMA: new_business admits policies that are not yet issued. A filing leaves them out."
-    if generated := manifest.illustrative:
-        kinds = " and ".join("stochastic" if key == "scenarios" else "deterministic" for key in generated)
-        yield f"ILLUSTRATIVE: the {kinds} scenarios are not the NAIC's, which a filing needs."
+    if manifest.illustrative:
+        kinds = ("stochastic" if key == "scenarios" else "deterministic" for key in manifest.illustrative)
+        yield f"ILLUSTRATIVE: the {' and '.join(kinds)} scenarios are not the NAIC's, which a filing needs."
+
+
+def _run_notes(manifest: Manifest, summary: Mapping[str, Any]) -> Iterator[str]:
+    defaults, chunks = manifest.defaults_used, summary["chunks"]
+    if len(list(_default_lines(defaults))) > MOST_LINES_OF_DEFAULTS:
+        count, defaults = sum(map(len, defaults.values())), {}
+        yield f"The run used {count:,} defaults, which summary.json, the report and `seriatim check` list."
+    yield from disclosures(manifest.control_totals, manifest.cut_short, defaults, manifest.unread_columns)
+    yield from manifest.notes
+    yield (
+        f"{manifest.policies:,} rows, {manifest.scenarios:,} scenarios, {manifest.cells:,} cells; "
+        f"{chunks['computed']:,} chunks computed, {chunks['reused']:,} reused"
+    )
+    yield f"Digest {summary['digest']}"
+
+
+def _default_lines(defaults: Defaults) -> Iterator[str]:
+    """Yield each default once, after the names of all the plans or segments that used it."""
+    users: dict[str, list[str]] = {}
+    for user, used in defaults.items():
+        for key, value in used.items():
+            shown = f"{value:g}" if isinstance(value, float) else str(value).lower()
+            users.setdefault(f"{key}\0=\0{shown}", []).append(user)  # No line is broken at these \0s.
+    shared: dict[str, list[str]] = {}
+    for default, names in users.items():
+        shared.setdefault(", ".join(names), []).append(default)
+    for group, used_by_all in shared.items():
+        text = f"{group}: {', '.join(used_by_all)}"
+        for line in textwrap.wrap(text, WIDTH, initial_indent="  ", subsequent_indent="      "):
+            yield line.replace("\0", " ")
+
+
+def _grand_total(totals: TotalsByPlan) -> dict[str, float]:
+    return {key: sum(total[key] for total in totals.values()) for key in next(iter(totals.values()))}

@@ -1,0 +1,260 @@
+"""The checks by which `verify` proves a run, in the order in which docs/audit.md lists them."""
+
+import io
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from seriatim.errors import RunError
+from seriatim.inputs.inforce.extract import Extract
+from seriatim.io import storage
+from seriatim.io.scratch import scratch_folder
+from seriatim.projection.chunks import Chunk, ResourceEstimate
+from seriatim.projection.passes import ChunkResult, describe_chunk, run_pass, valuation_pass
+from seriatim.projection.totals import (
+    CEDED,
+    NET,
+    TotalsByBasis,
+    add_bases_into,
+    flattened,
+    floats_of,
+    from_parquet,
+    labels_of,
+    totals_hash,
+)
+from seriatim.runs.checkpoints import checkpoint_labels, with_measures
+from seriatim.runs.folder import (
+    CASHFLOWS,
+    CHECKPOINT,
+    FILED_TOTALS,
+    MANIFEST,
+    POLICY_RESERVES,
+    RESERVES,
+    SUMMARY,
+    TOTALS,
+)
+from seriatim.runs.method_changes import MethodChanges
+from seriatim.runs.migration import upgrade_file
+from seriatim.runs.record import Record
+from seriatim.runs.run import Run, recorded_run, reserve, result_tables, run_digest
+from seriatim.runtime.concurrency import to_daemon_thread
+from seriatim.runtime.environment import environment
+from seriatim.runtime.executor import Executor, fetches_at_once
+from seriatim.standards.allocation import allocate
+from seriatim.standards.filing import total_for_filing
+from seriatim_kernels.ir.measures import FOR_RESERVES, YEAR_END_ACCOUNT
+
+TOLERANCE = 1e-9
+"""On another platform or other versions, a series may differ by this share of its largest value."""
+ACCOUNT_SHARE = 1e-3
+"""A cash flow may be all rounding, so it is measured against at least this share of the separate account."""
+MOST_PROBLEMS = 50
+
+_BITS_DEPEND_ON = ("code", "platform", "processor", "c_library", "numba", "llvmlite", "numpy", "polars")
+
+
+class Audit:
+    """One verification of a run. Each stage lists all that it finds wrong, and then raises `RunError`."""
+
+    def __init__(self, record: Record, summary: dict[str, Any]) -> None:
+        self._record, self._manifest, self._summary = record, record.manifest, summary
+        self._problems: list[str] = []
+        made_on = record.manifest.environment
+        self._same_software = all(made_on.get(key) == environment()[key] for key in _BITS_DEPEND_ON)
+        self.method_changes = MethodChanges(record)
+        self.largest_gap = 0.0
+        self.other_files: list[str] = []
+
+    def check_folder(self) -> None:
+        """Check every hash, and that the results follow from the checkpoints. This needs no in-force."""
+        totals = self._check_files()
+        self._raise_problems()
+        self._check_results(totals)
+        self._raise_problems()
+        self._check_recorded_figures()
+        self._raise_problems()
+
+    async def check_projection(
+        self, chunks: Sequence[Chunk], inforce: storage.Location | None, executor: Executor
+    ) -> None:
+        """Project these chunks again. If that is all of them, repeat the run's later passes too."""
+        record, manifest = self._record, self._manifest
+        # A cached kernel that made the run wrong would also agree with it.
+        model = record.model = await to_daemon_thread(lambda: replace(record.model, use_cache=False))
+        extracts = await to_daemon_thread(record.extracts, inforce)
+        estimate = ResourceEstimate.of(model, manifest.segments, len(model.measures(manifest.detail)))
+        estimate = replace(estimate, totals=manifest.execution["checkpoint_bytes"])
+        job = valuation_pass("verify", model, manifest.projection, manifest.detail, extracts, estimate)
+        async with run_pass(executor, job, chunks) as results:
+            async for result in results:
+                await to_daemon_thread(self._compare_chunk, describe_chunk(result.chunk, extracts), result)
+        if len(chunks) == len(manifest.chunks) and not self.method_changes.refuses_net_premiums():
+            await self._check_filing(extracts, executor)
+        self._raise_problems()
+
+    def _check_files(self) -> TotalsByBasis:
+        """Check each file's hash and each checkpoint's labels, and return the sum of the checkpoints."""
+        record, manifest = self._record, self._manifest
+        unlisted = [name for name in record.folder.names() if name not in manifest.files]
+        self._problems += [
+            f"{name} is not in the manifest." for name in unlisted if CHECKPOINT.fullmatch(name)
+        ]
+        self.other_files = [name for name in unlisted if name in (CASHFLOWS, POLICY_RESERVES)]
+        if sum(chunk.rows for chunk in manifest.chunks) != manifest.policies:
+            self._problems.append(
+                f"The chunks in {MANIFEST} do not add up to its {manifest.policies:,} rows."
+            )
+
+        totals: TotalsByBasis = {}
+        chunks = {chunk.file: chunk for chunk in manifest.chunks}
+        names = list(chunks | manifest.files)
+        contents = record.folder.read_each(names, fetches_at_once(manifest.execution["checkpoint_bytes"]))
+        for name, content in zip(names, contents, strict=True):
+            if damage := record.damage(name, content):
+                self._problems.append(damage)
+            elif name in chunks:
+                add_bases_into(totals, self._checkpoint_totals(chunks[name], content or b""))
+        return totals
+
+    def _checkpoint_totals(self, chunk: Chunk, content: bytes) -> TotalsByBasis:
+        if checkpoint_labels(content, chunk, self._manifest.projection):
+            totals = from_parquet(upgrade_file(chunk.file, content, self._manifest))
+            if totals_hash(totals) == chunk.output_hash:
+                return totals
+        self._problems.append(f"{chunk.file} is not the checkpoint of chunk {chunk.index}.")
+        return {}
+
+    def _check_results(self, totals: TotalsByBasis) -> None:
+        """Work out the reserves from the sum of the checkpoints, and compare them with those stored."""
+        record, for_reserves = self._record, with_measures(FOR_RESERVES, totals)
+        if totals_hash(for_reserves) != totals_hash(record.totals_by_basis):
+            self._problems.append(f"{TOTALS} is not the sum of the checkpoints.")
+        record.totals_by_basis = for_reserves
+        run = reserve(record)
+        for name, table in result_tables(run, totals[NET]).items():
+            corrected = list(self.method_changes.segments) if name == RESERVES else []
+            same_method = ~pl.col("segment").is_in(corrected)
+            self._compare_table(name, record.table(name).filter(same_method), table.filter(same_method))
+        self._compare_summary(run)
+
+    def _compare_summary(self, run: Run) -> None:
+        counts, total = self._summary.get("chunks"), len(self._manifest.chunks)
+        if counts not in ({"total": total, "computed": n, "reused": total - n} for n in range(total + 1)):
+            self._problems.append(f"{SUMMARY} (chunks) is {counts}, but the run has {total:,} chunks.")
+        written, rebuilt = dict(_leaves(self._summary)), dict(_leaves(run.summary() | {"chunks": counts}))
+        scale = np.abs(run.scenario_reserves["reserve"].to_numpy()).max()
+        for key in sorted((written | rebuilt).keys() - {"digest"}):
+            was, now = written.get(key), rebuilt.get(key)
+            if self.method_changes.explains_figure(key, was, now):
+                continue
+            if isinstance(was, float) and isinstance(now, float):
+                self._compare(f"{SUMMARY} ({key})", [was, scale], [now, scale])
+            elif was != now:
+                self._problems.append(f"{SUMMARY} ({key}) is {was}, but the checkpoints give {now}.")
+
+    def _check_recorded_figures(self) -> None:
+        """Check that the digest and totals follow exactly from the recorded figures, whatever made those."""
+        run = recorded_run(self._record, self._summary)
+        implied = dict(_leaves(run.summary() | {"digest": run_digest(run)}))
+        for key, value in _leaves(self._summary):
+            if implied.get(key) != value:
+                self._problems.append(f"{SUMMARY} ({key}) does not follow from the run's other figures.")
+        if POLICY_RESERVES in self._manifest.files:
+            policies = pl.scan_parquet(io.BytesIO(self._record.read(POLICY_RESERVES)))
+            for column, figures in {"reserve": run.filed, "gross_reserve": run.gross}.items():
+                if figures:
+                    self._check_shares(policies, column, figures.to_allocate(run.filed))
+
+    def _check_shares(
+        self, policies: pl.LazyFrame, column: str, reserves: Mapping[str, tuple[str, float | None]]
+    ) -> None:
+        sums = policies.group_by("segment").agg(total=pl.sum(column), size=pl.col(column).abs().sum())
+        for name, total, size in sums.collect(engine="streaming").iter_rows():
+            if not math.isclose(total, reserves[name][1] or 0, abs_tol=TOLERANCE * (size + 1)):
+                self._problems.append(
+                    f"{POLICY_RESERVES} ({column}) does not add up to the reserve of segment {name}."
+                )
+
+    def _compare_chunk(self, name: str, result: ChunkResult) -> None:
+        chunk, measures = result.chunk, self._record.model.measures(self._manifest.detail)
+        both = with_measures(measures, from_parquet(self._record.read(chunk.file))), result.totals()
+        if totals_hash(both[0]) == totals_hash(both[1]):
+            return
+        stored, again = map(flattened, both)
+        same_platform = (labels_of(result.parquet) or {}).get("platform") == chunk.platform
+        shapes = [{key: sums.coarse.shape for key, sums in totals.items()} for totals in (stored, again)]
+        if (self._same_software and same_platform) or shapes[0] != shapes[1]:
+            self._problems.append(f"{name}, projected again, differs from {chunk.file}.")
+            return
+        for segment, measure in again:
+            accounts = {(segment, YEAR_END_ACCOUNT), (segment, f"{CEDED}_{YEAR_END_ACCOUNT}")} & again.keys()
+            scale = ACCOUNT_SHARE * max(np.abs(again[key].floats()).max() for key in accounts)
+            amounts = (np.append(totals[segment, measure].floats(), scale) for totals in (stored, again))
+            self._compare(f"{name}, {measure} in {chunk.file},", *amounts, same_platform=same_platform)
+
+    async def _check_filing(self, extracts: Sequence[Extract], executor: Executor) -> None:
+        """Work out the filed totals and the reserves by policy from the in-force once more."""
+        record, has_moved = self._record, bool(self.method_changes.segments)
+        if FILED_TOTALS in self._manifest.files:
+            stored = flattened(record.filed_totals)
+            again = flattened(await total_for_filing(executor, record, extracts))
+            for key in sorted(stored | again):
+                periods = max(len(totals[key].coarse) for totals in (stored, again) if key in totals)
+                was, now = (floats_of(totals, *key, periods) for totals in (stored, again))
+                if self.method_changes.explains_net_premium(*key, float(was.sum()), float(now.sum())):
+                    has_moved = True
+                else:
+                    self._compare(f"{FILED_TOTALS} ({', '.join(key)})", was, now)
+        if POLICY_RESERVES in self._manifest.files and not has_moved:
+            run = await to_daemon_thread(reserve, record)
+            with scratch_folder() as scratch:
+                await allocate(executor, record, extracts, run.filed, run.gross, scratch / POLICY_RESERVES)
+                await to_daemon_thread(self._compare_policy_reserves, scratch / POLICY_RESERVES)
+
+    def _compare_policy_reserves(self, rebuilt: Path) -> None:
+        """Compare one column at a time, since the file has a row for every policy."""
+        stored = self._record.read(POLICY_RESERVES)
+        for column in pl.scan_parquet(rebuilt).select(pl.col(pl.Float64)).collect_schema():
+            tables = (pl.read_parquet(file, columns=[column]) for file in (io.BytesIO(stored), rebuilt))
+            self._compare(f"{POLICY_RESERVES} ({column})", *(table[column].fill_null(0) for table in tables))
+
+    def _compare_table(self, name: str, stored: pl.DataFrame, rebuilt: pl.DataFrame) -> None:
+        without_amounts = [table.with_columns(pl.col(pl.Float64).is_null()) for table in (stored, rebuilt)]
+        if stored.schema != rebuilt.schema or not without_amounts[0].equals(without_amounts[1]):
+            self._problems.append(f"{name} has other rows or columns than the checkpoints give.")
+            return
+        for column in rebuilt.select(pl.col(pl.Float64)).columns:
+            self._compare(f"{name} ({column})", stored[column].drop_nulls(), rebuilt[column].drop_nulls())
+
+    def _compare(
+        self, what: str, stored: ArrayLike, rebuilt: ArrayLike, *, same_platform: bool = True
+    ) -> None:
+        """Demand equal bits from the same software on the same platform, and allow rounding elsewhere."""
+        was, now = np.asarray(stored), np.asarray(rebuilt)
+        gap = float(np.abs(was - now).max(initial=0) / (np.abs(now).max(initial=0) or 1))
+        if gap <= (0 if self._same_software and same_platform else TOLERANCE):
+            self.largest_gap = max(self.largest_gap, gap)
+        else:
+            self._problems.append(f"{what} differs from what was rebuilt, by {gap:.1e} of it.")
+
+    def _raise_problems(self) -> None:
+        if self._problems:
+            lines = [f"{self._record.folder} failed verification:", *self._problems[:MOST_PROBLEMS]]
+            if len(self._problems) > MOST_PROBLEMS:
+                lines.append(f"There are {len(self._problems) - MOST_PROBLEMS:,} more problems.")
+            raise RunError("\n- ".join(lines))
+
+
+def _leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each value of nested dictionaries, under its dotted key."""
+    for key, value in tree.items():
+        if isinstance(value, dict) and value:
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
