@@ -1,8 +1,15 @@
 """An MkDocs hook for the pages that are generated from the code, or that live at the repository's root."""
 
+import importlib
+import posixpath
+import re
 import subprocess
 import sys
 from pathlib import Path
+
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.structure.files import File, Files
+from mkdocs.structure.pages import Page
 
 ROOT = Path(__file__).parents[1]
 ROOT_PAGES = {"README.md": "index.md", "CHANGELOG.md": "changelog.md", "CONTRIBUTING.md": "contributing.md"}

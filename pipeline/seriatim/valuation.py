@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from seriatim.display import Exhibit
 from seriatim.errors import InputError, SeriatimError
 from seriatim.events import log
 from seriatim.inputs.block import Block, defaults_used, unread_columns
@@ -43,6 +44,8 @@ from seriatim.runtime.worker import Stopwatch
 from seriatim.standards.allocation import allocate
 from seriatim.standards.filing import total_for_filing
 from seriatim_kernels.ir.measures import FOR_RESERVES
+
+_SOUND = "The inputs are sound."
 
 
 def value(
@@ -262,26 +265,31 @@ async def _reserve(
 
 @dataclass(frozen=True, repr=False)
 class Check:
-    """Sound inputs: their control totals, and what a run of them would take on this machine."""
+    """The control totals of sound inputs, and the resources that a run would take on this machine."""
 
     control_totals: pl.DataFrame
     left_out: dict[str, float]
-    """The control totals of the rows that `where` leaves out."""
+    """These are the control totals of the rows that `where` leaves out."""
     scenarios: int
     cells: int
     chunks: int
     cpu_seconds: float
     memory_bytes: int
     disk_bytes: int
-    text: str
+    notes: list[str]
+    """These say what work lies ahead, which defaults are used, and which columns are not read."""
 
     def summary(self) -> dict[str, Any]:
         """Return the figures as plain JSON values."""
-        figures = {name: value for name, value in vars(self).items() if name != "text"}
-        return figures | {"control_totals": self.control_totals.to_dicts()}
+        return vars(self) | {"control_totals": self.control_totals.to_dicts()}
 
     def __repr__(self) -> str:
-        return self.text
+        totals = self.control_totals.rows_by_key("plan", named=True, unique=True)
+        return "\n".join([_SOUND, "", *control_table(totals, self.left_out), "", *self.notes])
+
+    def _repr_html_(self) -> str:
+        formats = dict.fromkeys(["policies", "face_amount", "account_value"], ",.2f")
+        return Exhibit(_SOUND, self.control_totals, self.notes, formats)._repr_html_()
 
 
 def check(
@@ -318,11 +326,7 @@ def check(
     cells, seconds = int(workload.cells[-1]), float(workload.seconds[-1])
     months = max(segment.months for segment in block.segments.values())
     cut_short = block.survey.control_totals(cut_short_only=True)
-    lines = [
-        "The inputs are sound.",
-        "",
-        *control_table(totals, block.left_out),
-        "",
+    notes = [
         f"Work: {cells:,} cells over {scenarios:,} scenarios and {months:,} months, "
         f"roughly {seconds:,.0f} CPU seconds in {len(layout):,} chunks",
         f"Memory: up to about {format_bytes(memory)} on {threads} of this machine's threads. "
@@ -331,6 +335,4 @@ def check(
         *block.notes,
     ]
     frame = pl.DataFrame([{"plan": plan, **total} for plan, total in totals.items()])
-    return Check(
-        frame, block.left_out, scenarios, cells, len(layout), seconds, memory, disk, "\n".join(lines)
-    )
+    return Check(frame, block.left_out, scenarios, cells, len(layout), seconds, memory, disk, notes)

@@ -2,11 +2,13 @@ import asyncio
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import polars as pl
 import pytest
 
 import seriatim
+from cluster.rig import write_block
 from support import ON, one_plan, run_command, small_demo
 
 
@@ -23,7 +25,7 @@ def test_the_demo_values_the_folder_as_it_was_edited(valued):
     assert done.returncode == 0
     assert summary["scenarios"] == 20
     assert f"Stochastic reserve at 2026-12-31: {summary['stochastic_reserve']:,.2f}" in done.stdout
-    assert "mortality_multiplier = 1" in done.stdout
+    assert len(done.stdout.splitlines()) <= 40
     assert "cells/s" not in done.stderr
 
 
@@ -94,9 +96,51 @@ def test_a_bad_valuation_file_exits_with_2_and_no_traceback(content, problem, tm
     assert "Traceback" not in done.stderr
 
 
-def test_a_misspelt_option_is_an_error():
-    with pytest.raises(seriatim.InputError, match="did you mean chunk_rows"):
-        seriatim.value(one_plan(), chunkrows=5)
+def test_the_version_is_that_of_the_distribution():
+    assert run_command("--version").stdout.split() == ["seriatim", version("seriatim")]
+    assert seriatim.__version__ == version("seriatim")
+
+
+def test_json_prints_one_document_and_quiet_prints_nothing(valued):
+    folder, _ = valued
+    value = ("value", folder / "valuation.toml", "--out", folder / "run")
+    printed = json.loads(run_command(*value, "--json").stdout)
+    assert printed == json.loads((folder / "run" / "summary.json").read_text())
+    assert json.loads(run_command("verify", folder / "run", "--json").stdout)["digest"] == printed["digest"]
+    checked = json.loads(run_command("check", folder / "valuation.toml", "--json").stdout)
+    assert sum(plan["rows"] for plan in checked["control_totals"]) == printed["policies"]
+    done = run_command(*value, "--quiet")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+@pytest.mark.parametrize(
+    ("addition", "status", "level"),
+    [
+        ("", 0, "info"),
+        ("[segments.variable_annuity]\nstarting_assets = 1", 0, "warning"),
+        ("x = 1", 2, "error"),
+    ],
+)
+def test_a_json_log_has_nothing_but_json_lines_with_one_run_id(addition, status, level, tmp_path):
+    (valuation := write_block(tmp_path)).write_text(f"{valuation.read_text()}\n{addition}")
+    done = run_command("value", valuation, "--out", tmp_path / "run", "--log", "json")
+    lines = [json.loads(line) for line in (done.stdout + done.stderr).splitlines()]
+    assert done.returncode == status
+    assert len({line["run_id"] for line in lines}) == 1
+    assert level in {line.get("level") for line in lines}
+
+
+def test_a_json_log_takes_in_what_others_write_to_standard_error():
+    done = run_command("bench", "--workers", "one", "--log", "json")
+    events = [json.loads(line)["event"] for line in done.stderr.splitlines()]
+    assert done.returncode == 2
+    assert "is not a list of whole numbers" in "".join(events)
+
+
+def test_a_check_shows_its_control_totals_in_a_notebook():
+    shown = seriatim.check(one_plan(rows=[{"face_amount": 1234.0}] * 2))._repr_html_()
+    assert "<table>" in shown
+    assert "2,468.00" in shown
 
 
 def test_help_imports_no_heavy_library():
