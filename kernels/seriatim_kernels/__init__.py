@@ -1,4 +1,7 @@
-"""Arrays in, arrays out: products, the loops that run them, exact sums, reserves and scenarios."""
+"""The numerical core of Seriatim, which takes arrays and returns arrays.
+
+The names below are the product language. Users import them from `seriatim.products`.
+"""
 
 from seriatim_kernels.dsl.functions import clamp, monthly, monthly_growth
 from seriatim_kernels.dsl.inputs import (

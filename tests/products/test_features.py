@@ -10,8 +10,9 @@ import seriatim
 from products.tracing import traces
 from seriatim.products import variable_annuity
 from seriatim_kernels.ir.graph import needed
+from seriatim_kernels.ir.operations import Varies
 from seriatim_kernels.ir.record import record
-from seriatim_kernels.ir.rows import Varies, layout_of
+from seriatim_kernels.ir.rows import layout_of
 from seriatim_kernels.ir.simplify import without_idle_adjustments
 from support import flat_table, one_plan, scenario_frame
 

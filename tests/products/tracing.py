@@ -7,7 +7,7 @@ import numpy as np
 
 from seriatim.inputs.block import check_block
 from seriatim.projection.model import Model
-from seriatim_kernels.backends.cpu.kernel import trace
+from seriatim_kernels.backends import backend
 
 
 def traces(valuation, scenario=0):
@@ -15,9 +15,11 @@ def traces(valuation, scenario=0):
     with tempfile.TemporaryDirectory() as scratch:
         block = check_block(valuation, Path(scratch))
         cells = block.extracts[0].read(0, block.survey.rows)
-    projection, found = Model.of(block.basis, block.rates, block.scenarios), {}
-    for policies in projection.groups(cells):
+    model, found = Model.of(block.basis, block.rates, block.scenarios), {}
+    for policies in model.groups(cells):
         for position, policy in enumerate(policies.frame["policy_id"]):
-            named = trace(policies.formulas, projection.rows(policies.take(np.array([position]))), scenario)
+            named = backend.trace(
+                policies.formulas, model.rows(policies.take(np.array([position]))), scenario
+            )
             found[policy] = {name: np.nan_to_num(by_month) for name, by_month in named.items()}
     return found

@@ -38,8 +38,8 @@ def model_points(path, changes, **assumptions):
     rows = [table.loc[point].to_dict() | changed for point, changed in changes]
     model.Data.model_point_table = pd.DataFrame(rows, index=range(1, len(rows) + 1))
     for name, value in assumptions.items():
-        setattr(model.Model, name, value)
-    return [model.Model[point] for point in range(1, len(rows) + 1)]
+        setattr(model.Projection, name, value)
+    return [model.Projection[point] for point in range(1, len(rows) + 1)]
 
 
 def by_month(months, **formulas):
@@ -266,7 +266,7 @@ def fixed_annuity_points():
     scenarios = pd.DataFrame(rows, columns=["scenario_id", "t", "mva_ref_yield", "market_rate"])
     model = points[0].model
     model.Data.rate_scenario = scenarios.set_index(["scenario_id", "t"]).sort_index()
-    for p in (model.Model[point] for point in range(1, len(changes) + 1)):
+    for p in (model.Projection[point] for point in range(1, len(changes) + 1)):
         months = p.proj_len()
         exponents = by_year(p.lapse_dyn_exponent, months)
         plan = common(p) | {

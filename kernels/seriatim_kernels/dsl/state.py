@@ -18,6 +18,9 @@ class CashFlow:
     timing: Timing = "start"
     role: CashFlowRole | None = None
 
+    def differs_only_in_timing(self, other: "CashFlow") -> bool:
+        return (self.sign, self.role) == (other.sign, other.role)
+
 
 @dataclass(frozen=True)
 class Quantity:
@@ -32,10 +35,11 @@ class Quantity:
         """Whether it is a total for the row's policies, which starts each month at 0."""
         return self.kind not in ("balance", "intermediate")
 
-    def means_the_same_as(self, other: "Quantity") -> bool:
-        """Return whether the two can share a column: they differ at most in their wording and timing."""
-        flows = [each.cash_flow and (each.cash_flow.sign, each.cash_flow.role) for each in (self, other)]
-        return self.kind == other.kind and flows[0] == flows[1]
+    def can_replace(self, inherited: "Quantity") -> bool:
+        """Return whether a subclass may declare this in place of an inherited quantity."""
+        if self.cash_flow and inherited.cash_flow:
+            return self.cash_flow.differs_only_in_timing(inherited.cash_flow)
+        return self.kind == inherited.kind
 
 
 def balance(meaning: str = "") -> Any:

@@ -3,10 +3,11 @@
 A measure is an amount that a kernel can total over policies, by period and scenario.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from seriatim_kernels.dsl.state import State, cash_flows_of
-from seriatim_kernels.ir.graph import Formulas, Node, needed
+from seriatim_kernels.ir.graph import Formulas, needed
 
 NET_CASHFLOW, CASH_VALUE, YEAR_END_ACCOUNT = "net_cashflow", "cash_value", "year_end_account"
 
@@ -31,6 +32,17 @@ def detail_measures(products: Iterable[Formulas]) -> tuple[str, ...]:
     return (*MEASURES, *sorted(declared.difference(MEASURES)))
 
 
+def conflicting_measures(products: Iterable[Formulas]) -> list[str]:
+    """Return the names that two products declare with different meanings, which no one column could hold."""
+    meanings: dict[str, set[object]] = defaultdict(set)
+    for product in products:
+        for name, flow in product.cash_flows.items():
+            meanings[name].add((flow.sign, flow.role))
+        for name in product.outputs:
+            meanings[name].add("output")
+    return [name for name, found in meanings.items() if len(found) > 1]
+
+
 def equity_exposure(formulas: Formulas) -> dict[str, str] | None:
     """Return the inputs that hold the separate account on the valuation date, each with its fund's input.
 
@@ -39,19 +51,13 @@ def equity_exposure(formulas: Formulas) -> dict[str, str] | None:
     """
     inputs, account = formulas.inputs, formulas.opening.state["account"]
     funds = [key for key, rule in inputs.items() if rule.kind == "fund"]
-    if (
-        not funds
-        or not formulas.has_separate_account
-        or formulas.steps[account] == Node("constant", name="0.0")
-    ):
+    if not funds or not formulas.has_separate_account or formulas.steps[account].constant == 0:
         return {}
-    steps = (formulas.steps[step] for step in needed(formulas, [account]))
-    opened_from = {step.name for step in steps if step.operation == "input"}
+    opened_from = {key for index in needed(formulas, [account]) if (key := formulas.steps[index].input)}
     exposure = {key: rule.invested_in for key, rule in inputs.items() if rule.invested_in}
 
     # An account that opens at one input needs no marks, so long as only one fund is left to hold each part.
-    if formulas.steps[account].operation == "input":
-        [whole] = opened_from
+    if whole := formulas.steps[account].input:
         unmarked = [fund for fund in funds if fund not in exposure.values()]
         for key in (key for key, rule in inputs.items() if rule.part_of == whole):
             beside = [fund for fund in unmarked if fund.rpartition(".")[0] == key.rpartition(".")[0]]

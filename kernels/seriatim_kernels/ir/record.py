@@ -18,7 +18,7 @@ from seriatim_kernels.dsl.inputs import (
     redeclared_adjustments,
 )
 from seriatim_kernels.dsl.product import PHASES, Event, Month, Product, ProductError
-from seriatim_kernels.dsl.state import State, cash_flows_of, quantities_of
+from seriatim_kernels.dsl.state import Quantity, State, cash_flows_of, quantities_of
 from seriatim_kernels.ir.branches import Branches, Failure, Place, Refusal, is_built_in
 from seriatim_kernels.ir.graph import Check, Formulas, Graph, Phase
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, RESERVED_NAMES
@@ -107,7 +107,7 @@ class _Recorder:
         self.check_adjustments()
         opening.state.update(dict.fromkeys(self.due.values(), self.zero.step))
 
-        steps, months = tuple(self.branches.graph.steps), [monthly, *filter(None, [maturity])]
+        nodes, months = tuple(self.branches.graph.steps), [monthly, *filter(None, [maturity])]
         unused = [*self.unused_balances(opening, months), *self.unused_totals(months)]
         for phase in (opening, *months):
             for name in unused:
@@ -123,7 +123,7 @@ class _Recorder:
             left_out=tuple(reversed(left_out.values())),
             inputs=self.inputs,
             balances=tuple(name for name in (*self.balances, *self.due.values()) if name not in unused),
-            steps=steps,
+            steps=nodes,
             opening=opening,
             monthly=monthly,
             maturity=maturity,
@@ -186,7 +186,7 @@ class _Recorder:
         }
 
     def phase(self, name: str, state: Values, measures: Values) -> Phase:
-        return Phase(_steps(state), _steps(measures), tuple(self.checks[name]))
+        return Phase(_indices(state), _indices(measures), tuple(self.checks[name]))
 
     def run(self, phase: str, month: Month, values: Values) -> Values:
         """Run a phase's events along every branch, and return the state that they leave."""
@@ -203,11 +203,11 @@ class _Recorder:
                 raise ProductError(pointing_at(event, name, *list(failures)[-1]))
             # Formulas are hashed and stored, so they do not say in which folder the file is.
             self.checks[phase] += [
-                Check(step, pointing_at(event, name, *failure, whole_path=False))
-                for failure, step in failures.items()
+                Check(index, pointing_at(event, name, *failure, whole_path=False))
+                for failure, index in failures.items()
             ]
-            self.events[phase].append(RecordedEvent(event, _steps(values), after, places))
-            values = {key: Tracer(self.branches, step) for key, step in after.items()}
+            self.events[phase].append(RecordedEvent(event, _indices(values), after, places))
+            values = {key: Tracer(self.branches, index) for key, index in after.items()}
         return values
 
     def run_once(
@@ -224,17 +224,17 @@ class _Recorder:
             raise Refusal("an event returns nothing; set its result on the state")
         if surroundings:
             surroundings.require_unchanged()
-        return _steps(values)
+        return _indices(values)
 
     def unused_balances(self, opening: Phase, months: Sequence[Phase]) -> list[str]:
         """Return the balances that no event sets or reads, such as those of a feature that is left out."""
-        read = {operand for step in self.branches.graph.steps for operand in step.operands}
+        read = {operand for node in self.branches.graph.steps for operand in node.operands}
 
         def is_unused(name: str) -> bool:
-            step = self.read("balance", name).step
-            holders = ([held for held, at in phase.state.items() if at == step] for phase in months)
+            index = self.read("balance", name).step
+            holders = ([held for held, at in phase.state.items() if at == index] for phase in months)
             is_untouched = all(each == [name] for each in holders)
-            return opening.state[name] == self.zero.step and step not in read and is_untouched
+            return opening.state[name] == self.zero.step and index not in read and is_untouched
 
         return list(filter(is_unused, self.balances))
 
@@ -279,18 +279,23 @@ def _check_inputs(product: Product, inputs: Mapping[str, Input]) -> None:
 
 
 def _check_state(product: Product) -> None:
-    quantities, common = quantities_of(product.state), quantities_of(State)
+    quantities = quantities_of(product.state)
     for name, quantity in quantities.items():
         declares = f"Product {product.name} declares state.{name}"
         if quantity.is_total and name in RESERVED_NAMES:
             raise ProductError(f"{declares}, but Seriatim uses that name in its results. Choose another.")
         if (flow := quantity.cash_flow) and flow.timing == "end" and f"{name}_due" in quantities:
             raise ProductError(f"{declares} at the end of the month, so rename state.{name}_due.")
-        if name in common and not quantity.means_the_same_as(common[name]):
-            raise ProductError(f"{declares} again. Only the timing of a common cash flow can be changed.")
+        # Inherited events would go on setting it, so it would silently change its meaning.
+        inherited = (vars(ancestor).get(name) for ancestor in product.state.__mro__[1:])
+        if any(isinstance(each, Quantity) and not quantity.can_replace(each) for each in inherited):
+            raise ProductError(
+                f"{declares}, which it inherits as something else. Give yours another name; only the timing "
+                "of an inherited cash flow can be changed."
+            )
 
 
-def _steps(values: Values) -> dict[str, int]:
+def _indices(values: Values) -> dict[str, int]:
     return {name: quantity.step for name, quantity in values.items()}
 
 
@@ -302,8 +307,8 @@ def _stopping_on_failure(formulas: Formulas) -> Formulas:
         if not phase.checks:
             return phase
         failed = reduce(partial(graph.add, "add"), (check.step for check in phase.checks))
-        step = graph.add("choose", failed, graph.constant(math.nan), phase.measures[total])
-        return replace(phase, measures=phase.measures | {total: step})
+        index = graph.add("choose", failed, graph.constant(math.nan), phase.measures[total])
+        return replace(phase, measures=phase.measures | {total: index})
 
     opening, monthly = stopping(formulas.opening, CASH_VALUE), stopping(formulas.monthly, NET_CASHFLOW)
     maturity = formulas.maturity and stopping(formulas.maturity, NET_CASHFLOW)

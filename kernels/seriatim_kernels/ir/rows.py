@@ -2,102 +2,84 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seriatim_kernels.ir.graph import Formulas, reached, reads_scenario
-
-LANES = 256
-"""Scenarios projected together. Their state stays in the first cache, and their totals in the second."""
-
-
-class Varies(IntEnum):
-    BY_POLICY = 0
-    BY_YEAR = 1
-    BY_MONTH = 2
-    BY_SCENARIO = 3
-
-
-@dataclass(frozen=True)
-class Layout:
-    columns: list[str]
-    """Of the rows' inputs. A table or a fund is held as its position among the tables or the series."""
-    schedules: list[str]
-    """The inputs that a plan may give by policy year."""
-    varies: list[Varies]
-    """For each step."""
-    scenario_balances: list[str]
-
-    @property
-    def reads_scenarios(self) -> bool:
-        """A product that reads none is projected once."""
-        return Varies.BY_SCENARIO in self.varies
-
-
-def layout_of(formulas: Formulas) -> Layout:
-    by_scenario, balances = reached(formulas, reads_scenario)
-    varies: list[Varies] = []
-    for number, (operation, operands, name) in enumerate(formulas.steps):
-        if number in by_scenario:
-            varies.append(Varies.BY_SCENARIO)
-        elif operation == "balance" or (operation == "clock" and name in ("index", "policy_month")):
-            varies.append(Varies.BY_MONTH)
-        elif operation in ("clock", "q", "at_age", "at_previous_age") or (
-            operation == "input" and formulas.inputs[name].by_policy_year
-        ):
-            varies.append(Varies.BY_YEAR)
-        else:
-            varies.append(max((varies[operand] for operand in operands), default=Varies.BY_POLICY))
-    columns = [
-        name for name, rule in formulas.inputs.items() if name != "issue_date" and rule.kind != "yield"
-    ]
-    schedules = [name for name in columns if formulas.inputs[name].by_policy_year]
-    return Layout(columns, schedules, varies, balances)
-
+from seriatim_kernels.ir.graph import Formulas, variation
+from seriatim_kernels.ir.operations import Varies
 
 Floats = NDArray[np.float64]
 
+LANES = 256
+"""This many scenarios are projected together. Their state fits the L1 cache, and their totals the L2."""
 
 COVER = ("plan", "duration", "issue_age", "last_age", "first_month", "end_month", "stop_month", "calendar")
-"""A row is in force from its first month until before its end month, in which it matures unless it stops.
+"""These columns say when a row is in force: from its first month until before its end month.
 
-`calendar` is the valuation date, in months since the year 0.
+The row matures in its end month if its stop month is later. `calendar` is the valuation date, in months
+since the year 0.
 """
 
 
 @dataclass(frozen=True)
+class Layout:
+    """Which arrays a product's kernel reads, and how often each of its nodes changes."""
+
+    columns: list[str]
+    """Each of these inputs has a column. A table or a fund is held as its position in `Rows`."""
+    schedules: list[str]
+    """A plan may give these inputs as lists by policy year."""
+    varies: list[Varies]
+    scenario_balances: list[str]
+    """These balances differ from one scenario to another."""
+
+    @property
+    def reads_scenarios(self) -> bool:
+        """Whether anything differs by scenario. If nothing does, the product is projected only once."""
+        return Varies.BY_SCENARIO in self.varies
+
+
+def layout_of(formulas: Formulas) -> Layout:
+    inputs = formulas.inputs
+    columns = [key for key, rule in inputs.items() if key != "issue_date" and rule.kind != "yield"]
+    return Layout(columns, [key for key in columns if inputs[key].by_policy_year], *variation(formulas))
+
+
+@dataclass(frozen=True)
 class Rows:
-    """A column that is the same on every row may be that one number."""
+    """The arrays for some rows of one product. A column that is the same on every row may be one number."""
 
     count: int
     cover: Mapping[str, Floats]
-    """A column for each of COVER."""
+    """This has a column for each name in COVER."""
     inputs: Sequence[Floats]
-    """The layout's columns; NaN where the plan's schedule applies."""
+    """These are the layout's columns. They hold NaN where the plan's schedule applies."""
     schedules: Floats
-    """By plan, the layout's schedule and policy year."""
+    """The plans' lists are indexed by plan, the layout's schedule and policy year."""
     tables: Floats
-    """By table, attained age and policy year, the last of which is the ultimate rate."""
+    """The rates are indexed by table, attained age and policy year. The last year is the ultimate rate."""
     series: Sequence[Floats]
-    """Each by month and scenario: those that the formulas name, in their order, and then the funds."""
+    """The series that the formulas name come first, and then the funds. Each is by month and scenario."""
     use_cache: bool = True
-    """Whether the kernel that projects them may come from the compile cache."""
+    """This says whether the kernel that projects the rows may come from the compile cache."""
 
     @property
     def months(self) -> int:
         return int(self.cover["stop_month"].max())
 
     def packed(self) -> tuple[Floats, NDArray[np.int64]]:
-        """The cover and the inputs end to end; and where each column starts, and its step from row to row."""
+        """Return the cover and the inputs in one array, and each column's offset and stride in it."""
         columns = [*(self.cover[name] for name in COVER), *self.inputs]
         starts = np.cumsum([0, *(column.size for column in columns[:-1])])
         places = np.column_stack([starts, [column.ndim for column in columns]])
         return np.concatenate(columns, axis=None, dtype=np.float64), places
 
     def check_bounds(self, formulas: Formulas, layout: Layout) -> None:
-        """Compiled code would read other memory without a word. The input checks leave nothing for this."""
+        """Raise an IndexError if a row would read outside an array, which compiled code does not check.
+
+        This is a last defence: the checks of the in-force refuse such a row first.
+        """
         plan, duration, issue_age, _, first, end, stop, _ = (self.cover[name] for name in COVER)
         tests = [plan >= 0, plan < len(self.schedules), np.isfinite(duration), issue_age >= 0]
         tests += [first >= 0, first < stop, end <= stop]
@@ -111,6 +93,6 @@ class Rows:
                 tests += [position >= 0, position < len(self.series if kind == "fund" else self.tables)]
             if kind == "fund" and tests[-2].all() and tests[-1].all():
                 tests.append(end < np.array([len(series) for series in self.series])[position.astype(int)])
-        for sound in tests:
-            if not sound.all():
-                raise IndexError(f"row {np.argmin(sound)} lies outside its plan, table or scenarios")
+        for passed in tests:
+            if not passed.all():
+                raise IndexError(f"row {np.argmin(passed)} lies outside its plan, table or scenarios")

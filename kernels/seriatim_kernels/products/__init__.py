@@ -1,40 +1,28 @@
-"""The built-in products, one a file, and the events that they share."""
+"""The built-in products, each in a file of its own, and the features that they share."""
 
-from seriatim_kernels.products.factor import factor
-from seriatim_kernels.products.features import account, crediting, funds, life, mortality, riders
-from seriatim_kernels.products.fixed_annuity import fixed_annuity
-from seriatim_kernels.products.payout_annuity import payout_annuity
-from seriatim_kernels.products.term import term
-from seriatim_kernels.products.universal_life import universal_life
-from seriatim_kernels.products.variable_annuity import variable_annuity
-from seriatim_kernels.products.variable_life import variable_life
+from seriatim_kernels.products.factor import FactorPolicy, factor
+from seriatim_kernels.products.features import account, crediting, funds, life, riders
+from seriatim_kernels.products.fixed_annuity import FixedAnnuityPolicy, FixedAnnuityState, fixed_annuity
+from seriatim_kernels.products.payout_annuity import PayoutAnnuityPolicy, PayoutAnnuityState, payout_annuity
+from seriatim_kernels.products.term import TermPolicy, TermState, term
+from seriatim_kernels.products.universal_life import UniversalLifePolicy, UniversalLifeState, universal_life
+from seriatim_kernels.products.variable_annuity import (
+    VariableAnnuityPolicy,
+    VariableAnnuityState,
+    variable_annuity,
+)
+from seriatim_kernels.products.variable_life import VariableLifePolicy, VariableLifeState, variable_life
 
-BUILT_IN = {
-    product.name: product
-    for product in (
-        factor,
-        term,
-        universal_life,
-        variable_life,
-        variable_annuity,
-        fixed_annuity,
-        payout_annuity,
-    )
-}
+_PRODUCTS = (factor, term, universal_life, variable_life, variable_annuity, fixed_annuity, payout_annuity)
+BUILT_IN = {product.name: product for product in _PRODUCTS}
 
-__all__ = [
-    "BUILT_IN",
-    "account",
-    "crediting",
-    "factor",
-    "fixed_annuity",
-    "funds",
-    "life",
-    "mortality",
-    "payout_annuity",
-    "riders",
-    "term",
-    "universal_life",
-    "variable_annuity",
-    "variable_life",
-]
+__all__ = [  # noqa: RUF022
+    "BUILT_IN", "account", "crediting", "funds", "life", "riders",
+    "factor", "FactorPolicy",
+    "fixed_annuity", "FixedAnnuityPolicy", "FixedAnnuityState",
+    "payout_annuity", "PayoutAnnuityPolicy", "PayoutAnnuityState",
+    "term", "TermPolicy", "TermState",
+    "universal_life", "UniversalLifePolicy", "UniversalLifeState",
+    "variable_annuity", "VariableAnnuityPolicy", "VariableAnnuityState",
+    "variable_life", "VariableLifePolicy", "VariableLifeState",
+]  # fmt: skip

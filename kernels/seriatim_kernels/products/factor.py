@@ -1,4 +1,4 @@
-"""The smallest product: one payment on the valuation date, scaled by the scenario's factor."""
+"""The factor product, which is the smallest: one payment on the valuation date, scaled by the scenario."""
 
 from seriatim_kernels import Month, Policy, Product, State, rate
 

@@ -1,4 +1,4 @@
-"""A fixed deferred annuity: a credited account, whose owners leave when the market pays more."""
+"""The fixed deferred annuity: a credited account, whose owners leave when the market pays more."""
 
 from seriatim_kernels import (
     Month,
@@ -18,11 +18,13 @@ from seriatim_kernels.products.features.crediting import CreditedPolicy, Credite
 
 
 class RateLapse:
+    """Dynamic lapses, which follow the market's lead over the credited rate."""
+
     market_yield: str = treasury("the yield that competitors' rates follow")
-    market_spread: float = rate("added to that yield", default=0, low=-0.1, high=0.1, percent_from=0.1)
-    threshold: float = rate("lead of the market that moves no one", default=0, high=0.1, percent_from=0.1)
+    market_spread: float = rate("added to the yield", default=0, low=-0.1, high=0.1, percent_from=0.1)
+    threshold: float = rate("lead of the market that has no effect", default=0, high=0.1, percent_from=0.1)
     sensitivity: float = rate(
-        "annual lapses added by one point more", high=0.5, by_policy_year=True, percent_from=0.25
+        "annual lapses added by a lead of one point", high=0.5, by_policy_year=True, percent_from=0.25
     )
     exponent: float = number("power of the lead, in points", default=2, low=0.5, high=5, by_policy_year=True)
     deterrence: float = number("share of the effect lost per unit of surrender charge", default=0, high=100)
@@ -37,8 +39,8 @@ class Nonforfeiture:
 
 
 class FixedAnnuityPolicy(CreditedPolicy):
-    face_amount: float = number("not used, but for control totals", default=0)
-    premium: float = number("amount of each payment", default=0)
+    face_amount: float = number("used only in control totals", default=0)
+    premium: float = number("amount of each premium", default=0)
     free_share: float = rate("share of the account that bears no surrender charge", default=0)
     partial_withdrawals: PartialWithdrawals | None = group(PartialWithdrawals)
     nonforfeiture: Nonforfeiture | None = group(Nonforfeiture)
@@ -46,13 +48,13 @@ class FixedAnnuityPolicy(CreditedPolicy):
 
 
 class FixedAnnuityState(CreditedState):
-    minimum_value: float = balance()
-    """Per policy: the nonforfeiture value."""
+    minimum_value: float = balance("the nonforfeiture value, per policy")
     surrender_value: float
-    """Per policy, in the middle of the month."""
+    """A policy that is surrendered in the middle of the month receives this."""
 
 
 def surrender_value(policy: FixedAnnuityPolicy, state: FixedAnnuityState, account: float) -> float:
+    """Return what an account pays on surrender: its value less the charge, or the legal minimum."""
     value = account * (1 - policy.surrender_charge * (1 - policy.free_share))
     return max(value, state.minimum_value) if policy.nonforfeiture else value
 
@@ -84,12 +86,13 @@ def pay_death_benefit(policy: FixedAnnuityPolicy, month: Month, state: FixedAnnu
 
 
 def lapse_with_rates(policy: FixedAnnuityPolicy, month: Month, state: FixedAnnuityState) -> None:
-    """More leave when the market leads the credited rate, and fewer when it trails. A charge damps both."""
+    """Raise lapses when the market leads the credited rate, and cut them when it trails."""
     annual = policy.lapse_rate
     if rule := policy.rate_lapse:
         lead = annual_yield(month, rule.market_yield) + rule.market_spread - state.credited_rate
         points = 100 * max(lead - rule.threshold, -lead, 0)
         effect = (rule.sensitivity if lead > 0 else -rule.sensitivity) * points**rule.exponent
+        # A surrender charge damps the effect in both directions.
         charge = 1 - state.surrender_value / state.account_mid_month if state.account_mid_month > 0 else 0
         annual = clamp(annual + effect * max(1 - rule.deterrence * charge, 0), rule.floor, rule.cap)
     state.lapse_rate = life.lapsing_share(policy, month, annual)

@@ -1,4 +1,4 @@
-"""Term life: the face amount on death, for a level premium and then perhaps a rising one."""
+"""Term life insurance: the face amount on death, for a level premium and then perhaps a rising one."""
 
 from seriatim_kernels import (
     AgeTable,
@@ -23,9 +23,14 @@ MONTHS_OF_ARREARS = 3
 
 
 class PostLevel:
+    """The years after the level period, in which premiums rise and most owners leave."""
+
     level_years: float = whole("policy years of level premium", low=1, high=150, role="level period")
     premium_rates: AgeTable = age_table(
-        "a year, per 1,000 of face", high=2000, after_years="level_years", role="current premium rates"
+        "each year's premium, per 1,000 of face",
+        high=2000,
+        after_years="level_years",
+        role="current premium rates",
     )
     guaranteed_premium_rates: AgeTable = age_table(
         "the most that may be charged, which the net premium reserve uses",
@@ -41,15 +46,18 @@ class PostLevel:
     )
     shock_lapse: float = rate("share who leave rather than pay the first higher premium", role="shock lapse")
     lapse_rate: float = rate(
-        "annual, thereafter", by_policy_year=True, after_years="level_years", role="lapse rate"
+        "annual lapse rate after the level period",
+        by_policy_year=True,
+        after_years="level_years",
+        role="lapse rate",
     )
     deterioration: float = number(
         "multiple of mortality", high=40, by_policy_year=True, after_years="level_years"
     )
-    # These two are read by VM-20's test of each policy, which projects it both ways.
+    # No event reads these two. VM-20's test of post-level profit finds them by their roles.
     keep_profit: bool = flag("whether a profit after the level period counts", role="keep post-level profit")
     interest: float = rate(
-        "annual, at which that profit is valued", default=0.04, high=0.2, role="post-level interest"
+        "annual rate at which that profit is valued", default=0.04, high=0.2, role="post-level interest"
     )
 
 
@@ -65,19 +73,18 @@ class TermPolicy(LifePolicy):
 
 
 class TermState(LifeState):
-    arrears: float = balance()
-    """Per policy: premiums overdue on the valuation date, which are collected at once."""
+    arrears: float = balance("premiums overdue on the valuation date, per policy; collected at once")
     shock_lapses: float
-    """At the start of the first month after the level period."""
 
 
 def premium_due(policy: TermPolicy, month: Month, months_ago: int = 0) -> float:
+    """Return the premium per policy that falls due this month, or that fell due some months ago."""
     rule, policy_month = policy.post_level, month.policy_month - months_ago
     if not rule or policy_month < 12 * rule.level_years:
         return life.premium_due(policy, policy_month)
     months = 12 if policy.premium_mode == SINGLE else policy.premium_mode
-    is_last_years = months_ago and month.policy_month % 12 < months_ago
-    rate = (month.at_previous_age if is_last_years else month.at_age)(rule.premium_rates)
+    due_last_year = months_ago and month.policy_month % 12 < months_ago
+    rate = (month.at_previous_age if due_last_year else month.at_age)(rule.premium_rates)
     annual = rate * policy.face_amount / 1000 + rule.policy_fee
     return annual * (1 + rule.modal_loading) * months / 12 * (policy_month % months == 0)
 
@@ -89,6 +96,7 @@ def find_arrears(policy: TermPolicy, month: Month, state: TermState) -> None:
 
 
 def lapse_at_shock(policy: TermPolicy, month: Month, state: TermState) -> None:
+    """Take out the policies that leave instead of paying the first premium after the level period."""
     if rule := policy.post_level:
         shock = rule.shock_lapse if month.policy_month == 12 * rule.level_years else 0
         state.shock_lapses = state.policies * shock
@@ -103,7 +111,7 @@ def collect_premium(policy: TermPolicy, month: Month, state: TermState) -> None:
 
 
 def select_against(policy: TermPolicy, month: Month, state: TermState) -> None:
-    """After the level period the healthy keep leaving, so those who stay die sooner."""
+    """Apply the post-level rates. The healthy keep leaving, so those who stay die sooner."""
     if (rule := policy.post_level) and month.policy_year > rule.level_years:
         state.mortality_rate *= rule.deterioration
         state.lapse_rate = life.lapsing_share(policy, month, rule.lapse_rate)

@@ -1,4 +1,4 @@
-"""Universal life: a credited account pays for the insurance, and a shadow account may guarantee it."""
+"""Universal life insurance: a credited account pays for the cover, and a shadow account may guarantee it."""
 
 from seriatim_kernels import (
     Month,
@@ -15,15 +15,17 @@ from seriatim_kernels import (
     whole,
 )
 from seriatim_kernels.products.features import account, crediting, life
-from seriatim_kernels.products.features.account import Corridor, in_corridor
+from seriatim_kernels.products.features.account import Corridor, corridor_minimum
 from seriatim_kernels.products.features.crediting import CreditedPolicy, CreditedState
 
 
 class Shadow:
+    """The secondary guarantee, which keeps the policy in force while its shadow account is not negative."""
+
     account: float = number(
         "per policy, on the valuation date", low=-1e12, zero_before_issue=True, role="secondary guarantee"
     )
-    interest: float = rate("annual", high=0.2, by_policy_year=True)
+    interest: float = rate("annual rate that it earns", high=0.2, by_policy_year=True)
     coi_multiplier: float = number("multiple of the cost-of-insurance table", high=40, by_policy_year=True)
     premium_load: float = rate("share of premium kept from it", default=0, percent_from=1)
     policy_charge: float = number("a month", default=0, by_policy_year=True)
@@ -41,7 +43,7 @@ class UniversalLifePolicy(CreditedPolicy):
     death_benefit_option: float = choice("A pays the face, and B the account too", {"A": 0, "B": 1}, "A")
     premium_persistency: float = rate("share of the premium that is paid", default=1, by_policy_year=True)
     coi_table: Table = table("the rates that the cost of insurance is based on", same_as="mortality_table")
-    coi_multiplier: float = number("multiple of those rates", high=40, by_policy_year=True)
+    coi_multiplier: float = number("multiple of the cost-of-insurance table", high=40, by_policy_year=True)
     policy_charge: float = number("a month", default=0, by_policy_year=True)
     unit_charge: float = number("a month, per 1,000 of face", default=0, high=100, by_policy_year=True)
     unit_surrender_charge: float = number("per 1,000 of face", default=0, high=1000, by_policy_year=True)
@@ -51,18 +53,17 @@ class UniversalLifePolicy(CreditedPolicy):
 
 class UniversalLifeState(CreditedState):
     charges: float
-    """Per policy, due at the start of the month."""
+    """Each account is charged this at the start of the month."""
     exhausted: bool
-    """Whether the account fell short of the charges."""
-    shadow_account: float = balance()
-    """Per policy. It is never paid out, and may be negative."""
+    """This is true if the account fell short of the charges."""
+    shadow_account: float = balance("per policy; it is never paid out, and may be negative")
     guaranteed: bool
-    """Whether the shadow account keeps the policy in force this month."""
+    """This is true if the shadow account keeps the policy in force this month."""
 
 
 def death_benefit(policy: UniversalLifePolicy, month: Month, account: float) -> float:
     insured = policy.face_amount + policy.death_benefit_option * account
-    return max(insured, in_corridor(policy.corridor, month, account))
+    return max(insured, corridor_minimum(policy.corridor, month, account))
 
 
 def surrender_value(policy: UniversalLifePolicy, account: float) -> float:
@@ -73,6 +74,7 @@ def surrender_value(policy: UniversalLifePolicy, account: float) -> float:
 def charges_on(
     policy: UniversalLifePolicy, month: Month, terms: UniversalLifePolicy | Shadow, at_risk: float
 ) -> float:
+    """Return a month's charges per policy, on the terms of the real account or of the shadow account."""
     cost_of_insurance = terms.coi_multiplier * monthly(month.q(policy.coi_table)) * max(at_risk, 0)
     return terms.policy_charge + terms.unit_charge * policy.face_amount / 1000 + cost_of_insurance
 
@@ -90,7 +92,7 @@ def collect_premium(policy: UniversalLifePolicy, month: Month, state: UniversalL
 
 
 def take_charges(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:
-    """The death benefit is discounted for a month at the guaranteed rate, as policy forms have it."""
+    """Take the charges, on a death benefit that is discounted for a month as policy forms prescribe."""
     discount = 1 / monthly_growth(policy.guaranteed_rate)
     discounted = death_benefit(policy, month, state.account) * discount
     state.charges = charges_on(policy, month, policy, discounted - state.account)
@@ -113,6 +115,7 @@ def pay_death_benefit(policy: UniversalLifePolicy, month: Month, state: Universa
 
 
 def lapse_if_exhausted(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:
+    """Lapse every policy whose account is exhausted, unless the secondary guarantee holds."""
     if state.exhausted:
         shadow = policy.shadow
         state.lapse_rate = (

@@ -1,4 +1,4 @@
-"""A variable annuity: an account, with optional guarantees on death, for life and at maturity."""
+"""The variable annuity: an account in funds, with optional guarantees on death, for life and at maturity."""
 
 from seriatim_kernels import Month, Product, clamp, flag, group, number
 from seriatim_kernels.products.features import account, funds, life, riders
@@ -12,26 +12,30 @@ class DynamicLapse:
     cap: float = number("greatest factor", high=1000, not_below="floor")
 
 
-class AnnuityPolicy(RiderPolicy):
-    premium: float = number("amount of each payment", default=0)
+class VariableAnnuityPolicy(RiderPolicy):
+    premium: float = number("amount of each premium", default=0)
     gmdb: bool = flag("whether the death benefit is at least the face amount")
     gmab: bool = flag("whether the maturity benefit is at least the face amount")
     dynamic_lapse: DynamicLapse | None = group(DynamicLapse)
 
 
-def charge_fee(policy: AnnuityPolicy, month: Month, state: RiderState) -> None:
+class VariableAnnuityState(RiderState):
+    """The state of a variable annuity, which is that of its account and its riders."""
+
+
+def charge_fee(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
     funds.pay_fund_manager(policy, state)
     state.account *= 1 - funds.monthly_fee(policy)
 
 
-def pay_death_benefit(policy: AnnuityPolicy, month: Month, state: RiderState) -> None:
+def pay_death_benefit(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
     bases = [getattr(state, base) for base in riders.death_bases(policy)]
     guarantee = state.guarantee if policy.gmdb else 0
     state.death_benefits = state.deaths * max(guarantee, *bases, state.account_mid_month)
 
 
-def lapse_dynamically(policy: AnnuityPolicy, month: Month, state: RiderState) -> None:
-    """The more the greatest guarantee is worth against the account, the fewer give it up."""
+def lapse_dynamically(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
+    """Set the lapse rate, which falls as the greatest guarantee rises against the account."""
     rule = policy.dynamic_lapse
     if not rule:
         factor = 1.0
@@ -44,7 +48,7 @@ def lapse_dynamically(policy: AnnuityPolicy, month: Month, state: RiderState) ->
     state.lapse_rate = life.lapsing_share(policy, month, policy.lapse_rate * factor)
 
 
-def pay_maturity_benefit(policy: AnnuityPolicy, month: Month, state: RiderState) -> None:
+def pay_maturity_benefit(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
     guarantee = state.guarantee if policy.gmab else 0
     state.maturity_benefits = state.policies * max(guarantee, state.account)
 
@@ -52,8 +56,8 @@ def pay_maturity_benefit(policy: AnnuityPolicy, month: Month, state: RiderState)
 variable_annuity = Product(
     name="variable_annuity",
     standard="vm21",
-    policy=AnnuityPolicy,
-    state=RiderState,
+    policy=VariableAnnuityPolicy,
+    state=VariableAnnuityState,
     opening=[life.set_price_level, account.open_account, funds.set_opening_mix, riders.open_bases],
     monthly=[
         riders.step_up,

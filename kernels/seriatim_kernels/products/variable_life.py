@@ -1,26 +1,26 @@
-"""Variable universal life: an account that pays for its own insurance, and lapses when it cannot."""
+"""Variable universal life insurance: an account in funds pays for the cover, which lapses when it cannot."""
 
 from seriatim_kernels import Month, Product, Table, group, monthly, number, table
 from seriatim_kernels.products.features import account, funds, life
-from seriatim_kernels.products.features.account import Corridor, in_corridor
+from seriatim_kernels.products.features.account import Corridor, corridor_minimum
 from seriatim_kernels.products.features.funds import FundPolicy, FundState
 
 
 class VariableLifePolicy(FundPolicy):
     coi_table: Table = table("the rates that the cost of insurance is based on", same_as="mortality_table")
-    coi_multiplier: float = number("multiple of those rates", high=40)
+    coi_multiplier: float = number("multiple of the cost-of-insurance table", high=40)
     corridor: Corridor | None = group(Corridor)
 
 
 class VariableLifeState(FundState):
     charges: float
-    """Per policy, due at the start of the month: the fees and the cost of insurance."""
+    """Each account pays these fees and this cost of insurance at the start of the month."""
     exhausted: bool
-    """Whether the account fell short of the charges."""
+    """This is true if the account fell short of the charges."""
 
 
 def death_benefit(policy: VariableLifePolicy, month: Month, account: float) -> float:
-    return max(policy.face_amount, in_corridor(policy.corridor, month, account))
+    return max(policy.face_amount, corridor_minimum(policy.corridor, month, account))
 
 
 def take_charges(policy: VariableLifePolicy, month: Month, state: VariableLifeState) -> None:

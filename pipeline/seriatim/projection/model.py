@@ -1,4 +1,8 @@
-"""The model: what turns rows of the in-force into cash flows, by handing them to the kernel."""
+"""The model, which turns rows of the in-force into cash flows.
+
+`Model.totals` is where a chunk meets the kernel: it groups the rows by product and segment, turns each group
+into arrays, and has the back end project them with the product's formulas.
+"""
 
 import hashlib
 import json
@@ -23,16 +27,13 @@ from seriatim.inputs.inforce.policies import (
     with_membership,
 )
 from seriatim.inputs.scenarios import Scenarios
-from seriatim.projection.totals import CEDED, NET, TotalsByBasis, add_into
+from seriatim.projection.totals import CEDED, NET, Totals, TotalsByBasis, add_into
 from seriatim.runtime.environment import environment, source_hash
 from seriatim.runtime.worker import begin_phase, stop_if_cancelled
-from seriatim_kernels.backends import NotFiniteError, backend
+from seriatim_kernels.backends import EventError, NotFiniteError, backend
 from seriatim_kernels.dsl.inputs import POST_LEVEL_ROLES
-from seriatim_kernels.ir.interpreter import EventError
 from seriatim_kernels.ir.measures import CASH_VALUE, MEASURES, NET_CASHFLOW, detail_measures
-from seriatim_kernels.ir.rows import COVER, Rows, layout_of
-
-Floats = NDArray[np.float64]
+from seriatim_kernels.ir.rows import COVER, Floats, Rows, layout_of
 
 PROJECTION_CODE = (
     "seriatim.inputs.basis",
@@ -44,62 +45,49 @@ PROJECTION_CODE = (
     "seriatim_kernels.backends",
     "seriatim_kernels.dsl.inputs",
     "seriatim_kernels.exact",
-    "seriatim_kernels.ir",
+    "seriatim_kernels.ir.graph",
+    "seriatim_kernels.ir.measures",
+    "seriatim_kernels.ir.operations",
+    "seriatim_kernels.ir.rows",
+    "seriatim_kernels.ir.simplify",
     "seriatim_kernels.reserves.standards",
 )
-"""The code that can change a chunk's totals. Rows, tables, scenarios and formulas are hashed as data."""
+"""Only an edit to this code can change a chunk's totals, so only such an edit invalidates a checkpoint.
+
+The products and their recording are not listed, because the formulas that they give are hashed as data.
+"""
 
 
 @dataclass(frozen=True)
 class Weights:
-    """How to add a policy's cash flows and accounts, over months and scenarios, into one figure.
+    """The weights that add a policy's measures, over months and scenarios, into one figure.
 
     A present value, a cash value and a share of the tail are all such figures.
     """
 
     scenarios: NDArray[np.intp]
-    """The positions of the scenarios that count. No others are projected."""
+    """Only the scenarios at these positions are projected."""
     by_measure: Mapping[str, Floats]
-    """Each measure's weights, by period and scenario."""
+    """Each measure has its weights by period and scenario."""
 
 
 CASH_VALUE_TODAY = Weights(np.zeros(1, np.intp), {CASH_VALUE: np.ones((1, 1))})
 
 PolicyFigures = Mapping[str, Mapping[str, Weights]]
-"""The weights of each named figure, by segment. A row of a segment that is left out gets 0."""
-
-
-def measures_for(detail: bool) -> tuple[str, ...]:
-    return MEASURES if detail else ("net_cashflow",)
-
-
-def retained_count(policies: Policies) -> Floats:
-    return policies.numbers["policy_count"] * (1 - policies.numbers["quota_share"])
-
-
-@contextmanager
-def naming_the_policy(policies: Policies, scenario: str = "") -> Iterator[None]:
-    """Turn the kernel's failure on a row into a message that names the policy."""
-    try:
-        yield
-    except EventError as error:
-        policy = policies.frame["policy_id"][error.row]
-        raise InputError(f"For policy {policy} in month {error.month}{scenario}, {error}") from None
-    except NotFiniteError as error:
-        policy = policies.frame["policy_id"][error.row]
-        raise RunError(f"policy {policy} of product {policies.formulas.name}: {error}") from None
+"""Each named figure has its weights by segment. A row of a segment that is left out gets 0."""
 
 
 @dataclass(frozen=True)
 class Model:
-    """All that cash flows depend on, beside the rows: products, assumptions, tables and scenarios."""
+    """Everything but the rows that cash flows depend on: products, assumptions, tables and scenarios."""
 
     basis: Basis
     rates: Rates
     series: dict[str, Floats]
+    """These are the scenario columns that the products read, each by month and scenario."""
     scenarios: int
     use_cache: bool = True
-    """Whether kernels may come from the compile cache. It is no part of the identity."""
+    """This says whether kernels may come from the compile cache. It is no part of the identity."""
 
     @classmethod
     def of(cls, basis: Basis, rates: Rates, scenarios: Scenarios, use_cache: bool = True) -> "Model":
@@ -107,37 +95,23 @@ class Model:
         series = {name: scenarios.series[name] for name in sorted(read) if name in scenarios.series}
         return cls(basis, rates, series, len(scenarios.ids), use_cache)
 
-    def identity(self) -> str:
-        """Return a hash that changes with anything, other than the rows, that can change their totals."""
-        engine = [source_hash(*PROJECTION_CODE), environment()["numba"], environment()["llvmlite"]]
-        digest = hashlib.sha256(
-            json.dumps([asdict(self.basis), self.scenarios, engine], default=str, sort_keys=True).encode()
-        )
-        for name, array in [*self.rates.items(), *self.series.items()]:
-            digest.update(repr((name, array.shape)).encode())
-            digest.update(np.ascontiguousarray(array, "<f8").data)
-        return digest.hexdigest()
-
-    def measures(self, detail: bool) -> tuple[str, ...]:
-        """Return the monthly measures that a run totals, with or without detail."""
-        return detail_measures(self.basis.products) if detail else (NET_CASHFLOW,)
-
     def totals(self, frame: pl.DataFrame, measures: Sequence[str], *, ceded: bool = False) -> TotalsByBasis:
         """Project the rows, and return their totals net of reinsurance and, if asked, the `ceded` part."""
         totals: TotalsByBasis = {NET: {}}
-
-        def add(basis: str, policies: Policies, measures: Sequence[str]) -> None:
-            formulas, rows = policies.formulas, self.rows(policies)
-            own = [name for name in measures if name in formulas.monthly.measures]
-            with _in_the_kernel(policies):
-                sums = backend.project(formulas, rows, self.scenarios, own, _between_slices)
-            add_into(totals.setdefault(basis, {}), {(policies.segment, key): sums[key] for key in sums})
-
         for policies in self.groups(frame):
-            add(NET, policies, measures)
+            add_into(totals[NET], self._project(policies, measures))
             if ceded and len(ceding := policies.where((share := policies.numbers["quota_share"]) > 0)):
-                add(CEDED, policies.changed(quota_share=1 - share).take(ceding), measures_for(detail=False))
+                reinsurers_part = policies.changed(quota_share=1 - share).take(ceding)
+                add_into(totals.setdefault(CEDED, {}), self._project(reinsurers_part, [NET_CASHFLOW]))
         return totals
+
+    def _project(self, policies: Policies, measures: Sequence[str]) -> Totals:
+        """Run the kernel on one group of rows, for those of the measures that its product has."""
+        formulas, rows = policies.formulas, self.rows(policies)
+        measures = [name for name in measures if name in formulas.monthly.measures]
+        with _in_the_kernel(policies):
+            sums = backend.project(formulas, rows, self.scenarios, measures, _between_slices)
+        return {(policies.segment, measure): each for measure, each in sums.items()}
 
     def policy_figures(self, frame: pl.DataFrame, figures: PolicyFigures) -> pl.DataFrame:
         """Project the rows, and return each one's `policy_id`, `plan`, `segment` and figures, in order."""
@@ -154,6 +128,21 @@ class Model:
         members = with_membership(frame, self.basis)
         plans = pl.Series([plan.name for plan in self.basis.plans]).gather(members["_plan"])
         return members.select("policy_id", plan=plans, segment="_segment").hstack(pl.DataFrame(found))
+
+    def measures(self, detail: bool) -> tuple[str, ...]:
+        """Return the monthly measures that a run totals, with or without detail."""
+        return detail_measures(self.basis.products) if detail else (NET_CASHFLOW,)
+
+    def identity(self) -> str:
+        """Return a hash that changes with anything, other than the rows, that can change their totals."""
+        engine = [source_hash(*PROJECTION_CODE), environment()["numba"], environment()["llvmlite"]]
+        digest = hashlib.sha256(
+            json.dumps([asdict(self.basis), self.scenarios, engine], default=str, sort_keys=True).encode()
+        )
+        for name, array in [*self.rates.items(), *self.series.items()]:
+            digest.update(repr((name, array.shape)).encode())
+            digest.update(np.ascontiguousarray(array, "<f8").data)
+        return digest.hexdigest()
 
     def in_segments(self, frame: pl.DataFrame, segments: Collection[str]) -> pl.DataFrame:
         """Return those of the rows that belong to these segments."""
@@ -173,53 +162,12 @@ class Model:
 
     def rows(self, policies: Policies) -> Rows:
         """Return the kernel's arrays for the rows, net of reinsurance and without post-level profit."""
-        tested = self._without_post_level_profit(policies)
-        return self.contract_rows(tested.changed(policy_count=retained_count(tested)))
-
-    def _without_post_level_profit(self, policies: Policies) -> Policies:
-        """Return the rows, of which those that would make a profit after their level period lapse at its end.
-
-        VM-20 section 9.D.6 lets no term policy count that profit, though losses stay. A row that is past its
-        level period lapses on the valuation date. Each row is tested alone, and for one policy.
-        """
-        values = policies.numbers
-        if not policies.formulas.with_role(*POST_LEVEL_ROLES):
-            return policies
-        [_LEVEL_YEARS], [_SHOCK_LAPSE], [_KEEP_PROFIT], [_INTEREST] = map(
-            policies.formulas.with_role, POST_LEVEL_ROLES
-        )
-        level_months_left = 12 * values[_LEVEL_YEARS] - values["_duration"]
-        tested = (values[_KEEP_PROFIT] == 0) & (values["_end_month"] > level_months_left)
-        whole = policies.changed(policy_count=np.array(1.0))
-        level = whole.changed(_end_month=level_months_left, _stop_month=level_months_left)
-
-        profits = np.zeros(len(policies))
-        for interest in np.unique(values[_INTEREST]):
-            discount = (1 + interest) ** (-np.arange(limits.MONTHS + 1) / 12)
-            chosen = tested & (values[_INTEREST] == interest)
-            if len(rows := policies.where(chosen)):
-                profits[rows] = self._present_values(whole.take(rows), discount)
-            if len(rows := policies.where(chosen & (level_months_left > 0))):
-                profits[rows] -= self._present_values(level.take(rows), discount)
-
-        gains = profits > 0
-        return policies.changed(
-            **{_SHOCK_LAPSE: np.where(gains, 1.0, values[_SHOCK_LAPSE])},
-            policy_count=np.where(gains & (level_months_left < 0), 0.0, values["policy_count"]),
-        )
-
-    def _present_values(self, policies: Policies, discount: Floats) -> Floats:
-        """Return the present value of each row's gross cash flows, summed over any scenarios that differ."""
-        scenarios = self.scenarios if layout_of(policies.formulas).reads_scenarios else 1
-        weights = {"net_cashflow": np.broadcast_to(discount[:, None], (len(discount), scenarios))}
-        with naming_the_policy(policies):
-            rows = self.contract_rows(policies)
-            return backend.weighted_sums(policies.formulas, rows, np.arange(scenarios), weights)[
-                "net_cashflow"
-            ]
+        if policies.formulas.with_role(*POST_LEVEL_ROLES):
+            policies = self._without_post_level_profit(policies)
+        return self.contract_rows(policies.changed(policy_count=retained_count(policies)))
 
     def contract_rows(self, policies: Policies) -> Rows:
-        """Return the rows on the contracts' own terms, which takes no projection."""
+        """Return the kernel's arrays for the rows on the contracts' own terms, without projecting them."""
         formulas, values, on = policies.formulas, policies.numbers, self.basis.valuation_date
         layout = layout_of(formulas)
         cover = {name: values[f"_{name}"] for name in COVER if f"_{name}" in values} | {
@@ -228,13 +176,14 @@ class Model:
             "calendar": np.array(12.0 * on.year + on.month - (on.day <= 15)),
         }
         kinds = {key: formulas.inputs[key].kind for key in layout.columns}
-        first = {"fund": len(formulas.series), "age table": len(self.basis.tables)}
+        # The funds follow the named series, and the age tables follow the mortality tables.
+        offsets = {"fund": len(formulas.series), "age table": len(self.basis.tables)}
 
         def column(key: str) -> Floats:
             if kinds[key] == "date":
                 return policy_month_of(key, values)
-            # What is still missing is not needed, such as the mode of a premium of 0.
-            numbers = filled(values[key] + first[kinds[key]] if kinds[key] in first else values[key], 0)
+            # A value that is still missing is not needed, such as the mode of a premium of 0.
+            numbers = filled(values[key] + offsets[kinds[key]] if kinds[key] in offsets else values[key], 0)
             return np.where(numbers == LISTED, np.nan, numbers) if key in layout.schedules else numbers
 
         funds = self.basis.funds if "fund" in kinds.values() else ()
@@ -250,6 +199,7 @@ class Model:
         )
 
     def _schedules(self, keys: Sequence[str]) -> Floats:
+        """Return the plans' lists by plan, key and policy year, each padded with its last value."""
         lists = {
             (position, index): value
             for position, plan in enumerate(self.basis.plans)
@@ -263,6 +213,7 @@ class Model:
         return schedules
 
     def _tables(self, names: Sequence[str]) -> Floats:
+        """Return the rates by table, attained age and policy year, each padded with its last rates."""
         tables = [self.rates[name] for name in names]
         ages, years = (max((table.shape[axis] for table in tables), default=1) for axis in (0, 1))
         stacked = np.full((len(tables), ages, years), np.nan)
@@ -270,9 +221,69 @@ class Model:
             stacked[position] = np.pad(table, ((0, ages - len(table)), (0, years - table.shape[1])), "edge")
         return stacked
 
+    def _without_post_level_profit(self, policies: Policies) -> Policies:
+        """Return the rows, of which those that would make a profit after their level period lapse at its end.
+
+        VM-20 section 9.D.6 lets no term policy count that profit, though losses stay. A row that is past its
+        level period lapses on the valuation date. Each row is tested alone, and for one policy.
+        """
+        values = policies.numbers
+        keys = {role: key for role in POST_LEVEL_ROLES for key in policies.formulas.with_role(role)}
+        interest, shock_lapse = values[keys["post-level interest"]], keys["shock lapse"]
+        level_months_left = 12 * values[keys["level period"]] - values["_duration"]
+        tested = (values[keys["keep post-level profit"]] == 0) & (values["_end_month"] > level_months_left)
+        whole = policies.changed(policy_count=np.array(1.0))
+        level = whole.changed(_end_month=level_months_left, _stop_month=level_months_left)
+
+        profits = np.zeros(len(policies))
+        for rate in np.unique(interest):
+            discount = (1 + rate) ** (-np.arange(limits.MONTHS + 1) / 12)
+            chosen = tested & (interest == rate)
+            if len(rows := policies.where(chosen)):
+                profits[rows] = self._present_values(whole.take(rows), discount)
+            if len(rows := policies.where(chosen & (level_months_left > 0))):
+                profits[rows] -= self._present_values(level.take(rows), discount)
+
+        gains = profits > 0
+        return policies.changed(
+            **{shock_lapse: np.where(gains, 1.0, values[shock_lapse])},
+            policy_count=np.where(gains & (level_months_left < 0), 0.0, values["policy_count"]),
+        )
+
+    def _present_values(self, policies: Policies, discount: Floats) -> Floats:
+        """Return the present value of each row's gross cash flows, summed over any scenarios that differ."""
+        formulas, rows = policies.formulas, self.contract_rows(policies)
+        scenarios = self.scenarios if layout_of(formulas).reads_scenarios else 1
+        weights = {NET_CASHFLOW: np.broadcast_to(discount[:, None], (len(discount), scenarios))}
+        with naming_the_policy(policies):
+            return backend.weighted_sums(formulas, rows, np.arange(scenarios), weights)[NET_CASHFLOW]
+
+
+def measures_for(detail: bool) -> tuple[str, ...]:
+    return MEASURES if detail else ("net_cashflow",)
+
+
+def retained_count(policies: Policies) -> Floats:
+    """Return the number of policies in each row that is not ceded to reinsurers."""
+    return policies.numbers["policy_count"] * (1 - policies.numbers["quota_share"])
+
+
+@contextmanager
+def naming_the_policy(policies: Policies, scenario: str = "") -> Iterator[None]:
+    """Turn the kernel's failure on a row into a message that names the policy."""
+    try:
+        yield
+    except EventError as error:
+        policy = policies.frame["policy_id"][error.row]
+        raise InputError(f"For policy {policy} in month {error.month}{scenario}, {error}") from None
+    except NotFiniteError as error:
+        policy = policies.frame["policy_id"][error.row]
+        raise RunError(f"policy {policy} of product {policies.formulas.name}: {error}") from None
+
 
 @contextmanager
 def _in_the_kernel(policies: Policies) -> Iterator[None]:
+    """Count the time as compiling until the first slice of rows, and name the policy if the kernel fails."""
     begin_phase("compile")
     with naming_the_policy(policies):
         yield
@@ -280,6 +291,6 @@ def _in_the_kernel(policies: Policies) -> Iterator[None]:
 
 
 def _between_slices() -> None:
-    """The kernel calls this before each slice of rows, so its first call ends the compiling."""
+    """Count the time as the kernel's, and stop if cancelled. It is called before each slice of rows."""
     begin_phase("kernel")
     stop_if_cancelled()

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
+from seriatim.errors import InputError
 from seriatim.inputs.block import Block, check_block
 from seriatim.inputs.inforce.policies import Policies
 from seriatim.inputs.valuation import Valuation
 from seriatim.io.files import reading
 from seriatim.projection.model import Model, naming_the_policy
+from seriatim_kernels.ir.measures import conflicting_measures
 from seriatim_kernels.ir.plain_python import compare_with_python
 from seriatim_kernels.ir.rows import Rows
 
@@ -29,6 +31,11 @@ LONGEST_MONTHS = 600
 def checked_block(valuation: Valuation, scratch: Path) -> Block:
     """Return the block once its inputs have passed every check."""
     block = check_block(valuation, scratch)
+    if names := conflicting_measures(block.basis.products):
+        raise InputError(
+            f"Two products declare {', '.join(names)} with different directions or roles, or only one "
+            "as a cash flow. Declare them alike, or rename one."
+        )
     recordings = block.catalogue.recordings
     own = {product for _, product in block.survey.plans if recordings[product].has_own_events}
     model = Model.of(block.basis, block.rates, block.scenarios)

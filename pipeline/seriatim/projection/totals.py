@@ -1,4 +1,7 @@
-"""Exact totals by basis, segment and measure, and the sealed Parquet that holds them."""
+"""Exact totals by basis, segment and measure, and the sealed Parquet file that holds them.
+
+The file's columns, its seal and `totals_hash` are part of the stored format of a run.
+"""
 
 import hashlib
 import io
@@ -13,7 +16,7 @@ from numpy.typing import NDArray
 from seriatim_kernels.exact import FINE_BITS, ExactSums
 
 Totals = dict[tuple[str, str], ExactSums]
-"""The sums over policies of one basis, keyed by segment and measure. Each is by period and scenario."""
+"""These are the sums over policies, keyed by segment and measure. Each is by period and scenario."""
 TotalsByBasis = dict[str, Totals]
 """A basis is one way of valuing the rows: net of reinsurance, ceded, gross, or under a shock."""
 NET, CEDED, GROSS = "net", "ceded", "gross"
@@ -32,11 +35,13 @@ _SCHEMA: dict[str, Any] = {
 
 
 def add_into(totals: Totals, more: Totals) -> None:
+    """Add `more` to `totals`, in place."""
     for key, sums in more.items():
         totals[key] = totals[key] + sums if key in totals else sums
 
 
 def add_bases_into(totals: TotalsByBasis, more: TotalsByBasis) -> None:
+    """Add each basis of `more` to that of `totals`, in place."""
     for basis, each in more.items():
         add_into(totals.setdefault(basis, {}), each)
 
@@ -100,14 +105,10 @@ def to_parquet(totals: TotalsByBasis, labels: dict[str, str]) -> bytes:
 
 
 def from_parquet(content: bytes) -> TotalsByBasis:
+    """Return the totals in a file that `to_parquet` wrote."""
     table = pl.read_parquet(io.BytesIO(content))
-    if "basis" not in table.columns:  # run folders of format 1 hold the totals flattened
-        prefix, measure = f"^({CEDED}|{GROSS})_", pl.col("measure").str
-        table = table.with_columns(measure.replace(prefix, ""), basis=measure.extract(prefix).fill_null(NET))
     totals: TotalsByBasis = {NET: {}}
-    keys = zip(
-        *(table[name] for name in ("basis", "segment", "measure", "periods", "scenarios")), strict=True
-    )
+    keys = table.select("basis", "segment", "measure", "periods", "scenarios").iter_rows()
     for row, (basis, segment, name, periods, scenarios) in enumerate(keys):
         limbs = (table[limb][row].to_numpy().reshape(periods, scenarios) for limb in ("coarse", "fine"))
         totals.setdefault(basis, {})[segment, name] = ExactSums(*limbs)
@@ -115,7 +116,9 @@ def from_parquet(content: bytes) -> TotalsByBasis:
 
 
 def put_seal(content: memoryview) -> None:
-    seal = len(content) - len(footer := bytes(content[-65536:])) + footer.rindex(_SEAL) + len(_SEAL)
+    """Write the file's SHA-256 into its metadata. The hash is that of the file with zeros in its place."""
+    footer = bytes(content[-65536:])
+    seal = len(content) - len(footer) + footer.rindex(_SEAL) + len(_SEAL)
     content[seal : seal + len(_BLANK)] = _BLANK
     content[seal : seal + len(_BLANK)] = hashlib.sha256(content).hexdigest().encode()
 
@@ -125,7 +128,7 @@ def labels_of(content: bytes) -> dict[str, str] | None:
     seal = content.rfind(_SEAL) + len(_SEAL)
     recorded = content[seal : seal + len(_BLANK)]
     digest = hashlib.sha256(memoryview(content)[:seal])
-    whole = digest.copy()
+    whole = digest.copy()  # The two hashes share the work on everything before the seal.
     whole.update(memoryview(content)[seal:])
     digest.update(_BLANK)
     digest.update(memoryview(content)[seal + len(_BLANK) :])

@@ -1,4 +1,4 @@
-"""A policyholder's account, wherever its money is held."""
+"""The inputs and events of a policyholder's account, whether it is in funds or is credited with interest."""
 
 from seriatim_kernels import AgeTable, Month, age_table, number, rate
 from seriatim_kernels.products.features.life import LifePolicy, LifeState
@@ -20,11 +20,11 @@ class AccountPolicy(LifePolicy):
 
 class AccountState(LifeState):
     interest: float
-    """Per policy, for the whole month, on the account after charges."""
+    """Each account earns this over the whole month, after its charges."""
     account_mid_month: float
-    """Per policy: what those who die or lapse have in their account."""
+    """Those who die or lapse in the month have this in their account."""
     partial_withdrawal: float
-    """Per policy, at the start of the month."""
+    """Each policy withdraws this at the start of the month."""
 
 
 def open_account(policy: AccountPolicy, month: Month, state: AccountState) -> None:
@@ -37,11 +37,13 @@ def invest_premium(policy: AccountPolicy, month: Month, state: AccountState) -> 
 
 
 def withdraw(state: AccountState, amount: float) -> None:
+    """Pay an amount per policy out of the account. It counts among the surrender benefits."""
     state.account -= amount
     state.surrender_benefits += state.policies * amount
 
 
 def grow(state: AccountState, monthly_return: float) -> None:
+    """Credit the month's return to the account. Those who leave in the month earn half of it."""
     state.interest = state.account * monthly_return
     state.account_mid_month = state.account + state.interest / 2
     state.account += state.interest
@@ -59,6 +61,6 @@ def is_anniversary(month: Month) -> bool:
     return month.policy_month % 12 == 0 and month.policy_month > 0
 
 
-def in_corridor(corridor: Corridor | None, month: Month, account: float) -> float:
-    """The least death benefit with which an account counts as life insurance for tax."""
+def corridor_minimum(corridor: Corridor | None, month: Month, account: float) -> float:
+    """Return the least death benefit with which an account counts as life insurance for tax."""
     return account * month.at_age(corridor.factors) if corridor else account

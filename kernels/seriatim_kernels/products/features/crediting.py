@@ -1,4 +1,4 @@
-"""An account in the general account, credited at a rate that the insurer declares."""
+"""The inputs and events of an account that is credited at a rate which the insurer declares."""
 
 from seriatim_kernels import Month, balance, group, monthly_growth, rate, treasury, whole
 from seriatim_kernels.products.features import account
@@ -8,27 +8,26 @@ from seriatim_kernels.products.features.account import AccountPolicy, AccountSta
 class Crediting:
     reference_yield: str = treasury("the yield that new rates follow")
     spread: float = rate(
-        "added to that yield; negative if the insurer keeps a margin", low=-0.1, high=0.1, percent_from=0.1
+        "added to the yield; negative if the insurer keeps a margin", low=-0.1, high=0.1, percent_from=0.1
     )
-    speed: float = rate("share of the way to that target that a new rate moves", default=1)
+    speed: float = rate("share of the way to its target that a new rate moves", default=1)
     initial_years: float = whole("policy years before the first new rate", default=1, low=1, high=150)
-    renewal_years: float = whole("policy years between later ones", default=1, low=1, high=150)
+    renewal_years: float = whole("policy years between later new rates", default=1, low=1, high=150)
 
 
 class CreditedPolicy(AccountPolicy):
-    credited_rate: float = rate("annual, on the valuation date", high=0.2)
+    credited_rate: float = rate("annual effective rate on the valuation date", high=0.2)
     guaranteed_rate: float = rate("annual; the least that is ever credited", high=0.2, percent_from=0.1)
     crediting: Crediting | None = group(Crediting)
 
 
 class CreditedState(AccountState):
-    credited_rate: float = balance()
-    monthly_interest: float = balance()
-    """That rate for a month, which need only be worked out when it changes."""
+    credited_rate: float = balance("the annual effective rate in force")
+    monthly_interest: float = balance("that rate for a month, worked out only when it changes")
 
 
 def annual_yield(month: Month, treasury: str) -> float:
-    """Scenarios give bond-equivalent yields, and credited rates are effective."""
+    """Return a Treasury yield as an annual effective rate. Scenarios give it as a bond-equivalent yield."""
     quoted = month.series(treasury)
     return quoted * (1 + quoted / 4)
 
@@ -43,6 +42,7 @@ def open_rate(policy: CreditedPolicy, month: Month, state: CreditedState) -> Non
 
 
 def declare_rate(policy: CreditedPolicy, month: Month, state: CreditedState) -> None:
+    """On a renewal anniversary, move the credited rate towards the reference yield plus the spread."""
     if rule := policy.crediting:
         since_first = month.policy_month - 12 * rule.initial_years
         if since_first >= 0 and since_first % (12 * rule.renewal_years) == 0:

@@ -1,4 +1,4 @@
-"""The separate account: one fund or several, whose mix drifts with their returns."""
+"""The inputs and events of a separate account in one fund or several, whose mix drifts with their returns."""
 
 from seriatim_kernels import Fund, Month, balance, fund, group, number, rate, whole
 from seriatim_kernels.products.features import account
@@ -6,8 +6,12 @@ from seriatim_kernels.products.features.account import AccountPolicy, AccountSta
 
 
 class Holding:
+    """A further fund, and the part of the account that it holds. The main fund holds the rest."""
+
     name: Fund = fund("the scenario column that it earns")
-    share: float = rate("of the account, on the valuation date", part_of="account_value", invested_in="name")
+    share: float = rate(
+        "share of the account, on the valuation date", part_of="account_value", invested_in="name"
+    )
     value: float = number(
         "per policy, on the valuation date", instead_of="share", part_of="account_value", invested_in="name"
     )
@@ -21,7 +25,7 @@ class FundPolicy(AccountPolicy):
     account_value: float = number(
         "per policy, on the valuation date", zero_before_issue=True, invested_in="fund"
     )
-    fund: Fund = fund("the scenario column that the account earns, but for what further funds hold")
+    fund: Fund = fund("the scenario column of the main fund")
     fund_2 = fund_3 = fund_4 = fund_5 = fund_6 = fund_7 = fund_8 = fund_9 = group(Holding)
     rebalancing: Rebalancing | None = group(Rebalancing)
     account_fee: float = rate("annual share of the account", default=0, high=0.5, percent_from=0.05)
@@ -35,12 +39,12 @@ class FundPolicy(AccountPolicy):
 
 
 class FundState(AccountState):
-    share_2 = share_3 = share_4 = share_5 = share_6 = share_7 = share_8 = share_9 = balance()
-    """Of the account. What is paid in or taken out is spread in proportion, and leaves them as they are."""
+    # Money that is paid in or taken out is spread in proportion, so it leaves these shares as they are.
+    share_2 = share_3 = share_4 = share_5 = share_6 = share_7 = share_8 = share_9 = balance("of the account")
 
 
 def further_funds(policy: FundPolicy) -> dict[str, Holding]:
-    """By the name of each one's share in the state."""
+    """Return the further funds that the plan has, keyed by the name of each one's share in the state."""
     return {f"share_{n}": holding for n in range(2, 10) if (holding := getattr(policy, f"fund_{n}"))}
 
 
@@ -65,6 +69,7 @@ def pay_fund_manager(policy: FundPolicy, state: FundState) -> None:
 
 
 def earn_returns(policy: FundPolicy, month: Month, state: FundState) -> None:
+    """Grow the account at the weighted return of its funds, and let their shares drift."""
     returns = {share: month.total_return(holding.name) for share, holding in further_funds(policy).items()}
     overall = first = month.total_return(policy.fund)
     for share, earned in returns.items():
@@ -75,5 +80,5 @@ def earn_returns(policy: FundPolicy, month: Month, state: FundState) -> None:
 
 
 def count_fund_income(policy: FundPolicy, month: Month, state: FundState) -> None:
-    """Those who stay earn the month's interest, and those who left earned half of it."""
+    """Total the funds' earnings. Those who stay earn the month's interest, and those who left earn half."""
     state.fund_income = state.interest * (state.policies + (state.deaths + state.lapses) / 2)

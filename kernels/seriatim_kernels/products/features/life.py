@@ -1,28 +1,29 @@
-"""What all cover on a life has in common: premiums, expenses, deaths and lapses."""
+"""The inputs and events that all cover on a life shares: premiums, expenses, deaths and lapses."""
 
 from seriatim_kernels import InsuredPolicy, Month, State, balance, choice, group, monthly, number, rate, whole
 from seriatim_kernels.products.features.mortality import Improvement, Margin, improvement_factor
 
 SINGLE = 0
-
 MONTHS_BETWEEN_PAYMENTS = {"monthly": 1, "quarterly": 3, "semiannual": 6, "annual": 12}
-
 MONTHS_BETWEEN_PREMIUMS = {"single": SINGLE, **MONTHS_BETWEEN_PAYMENTS}
 
 MONTHLY, PREMIUM_DUE, YEAR_END = range(3)
-
 LAPSE_TIMINGS = {"monthly": MONTHLY, "premium_due": PREMIUM_DUE, "year_end": YEAR_END}
 
 
 class CoveredPolicy(InsuredPolicy):
+    """The inputs of a policy that pays premiums, bears expenses and ends on death."""
+
     mortality_multiplier: float = number("multiple of table rates", default=1, high=40, by_policy_year=True)
     rating: float = number(
         "further multiple of mortality, for a rated life", default=1, high=40, adjustment=True
     )
     improvement: Improvement | None = group(Improvement)
     mortality_margin: Margin | None = group(Margin)
-    premium: float = number("amount of each payment")
-    premium_mode: float = choice("how often it is paid", MONTHS_BETWEEN_PREMIUMS, needed_with="premium")
+    premium: float = number("amount of each premium")
+    premium_mode: float = choice(
+        "how often premiums are paid", MONTHS_BETWEEN_PREMIUMS, needed_with="premium"
+    )
     premium_years: float = whole("policy years in which premiums are paid", default=999)
     commission_rate: float = rate(
         "share of premium", default=0, high=2.5, by_policy_year=True, percent_from=1
@@ -33,30 +34,31 @@ class CoveredPolicy(InsuredPolicy):
     acquisition_expense: float = number("per policy, at issue", default=0)
     maintenance_expense: float = number("per policy, a year", default=0)
     expense_inflation: float = number(
-        "annual, from the valuation date", default=0, low=-0.5, high=0.5, percent_from=0.25
+        "annual growth from the valuation date", default=0, low=-0.5, high=0.5, percent_from=0.25
     )
 
 
 class LifePolicy(CoveredPolicy):
-    lapse_rate: float = rate("annual", by_policy_year=True, percent_from=1, role="lapse rate")
+    """The inputs of such a policy if its owner can also let it lapse."""
+
+    lapse_rate: float = rate(
+        "annual share of the policies that lapse", by_policy_year=True, percent_from=1, role="lapse rate"
+    )
     lapse_timing: float = choice(
         "when in the policy year lapses happen", LAPSE_TIMINGS, "monthly", adjustment=True
     )
 
 
 class LifeState(State):
-    price_level: float = balance()
-    """At the start of the month; 1 on the valuation date."""
+    price_level: float = balance("at the start of the month; 1 on the valuation date")
     premium: float
-    """Per policy, due at the start of the month."""
+    """Each policy pays this at the start of the month."""
     mortality_rate: float
-    """Annual."""
+    """This is the annual rate, which `die` makes monthly."""
     deaths: float
-    """Of the policies in force at the start of the month."""
     lapse_rate: float
-    """This month's share of the survivors."""
+    """This share of the month's survivors lapse. It is not an annual rate."""
     lapses: float
-    """After the month's deaths."""
 
 
 def set_price_level(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
@@ -64,6 +66,7 @@ def set_price_level(policy: CoveredPolicy, month: Month, state: LifeState) -> No
 
 
 def premium_due(policy: CoveredPolicy, policy_month: float) -> float:
+    """Return the premium that one policy pays at the start of this policy month."""
     due = policy_month == 0 if policy.premium_mode == SINGLE else policy_month % policy.premium_mode == 0
     return policy.premium * (due * (policy_month < 12 * policy.premium_years))
 
@@ -78,6 +81,7 @@ def pay_commissions(policy: CoveredPolicy, month: Month, state: LifeState) -> No
 
 
 def pay_expenses(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
+    """Pay the month's expenses, and then move the price level on to the next month."""
     acquisition = policy.acquisition_expense if month.policy_month == 0 else 0
     maintenance = policy.maintenance_expense / 12 * state.price_level
     state.expenses = state.policies * (acquisition + maintenance + state.premium * policy.premium_expense)
@@ -85,6 +89,7 @@ def pay_expenses(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
 
 
 def set_mortality_rate(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
+    """Set the annual death rate: the table's, times the multiplier, rating, improvement and margin."""
     state.mortality_rate = month.q(policy.mortality_table) * policy.mortality_multiplier * policy.rating
     if policy.improvement:
         state.mortality_rate *= improvement_factor(policy.improvement, month)
@@ -93,12 +98,23 @@ def set_mortality_rate(policy: CoveredPolicy, month: Month, state: LifeState) ->
 
 
 def die(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
+    """Take the month's deaths out of the policies in force. At the table's last age, everyone dies."""
     state.deaths = state.policies * monthly(1 if month.at_last_age else state.mortality_rate)
     state.policies -= state.deaths
 
 
 def lapsing_share(policy: LifePolicy, month: Month, annual_rate: float) -> float:
-    """Return the share of survivors who lapse at the end of this month, under the policy's `lapse_timing`."""
+    """Return the share of survivors who lapse at the end of this month, under the policy's `lapse_timing`.
+
+    Args:
+        policy: The event's policy.
+        month: The event's month.
+        annual_rate: The share who would lapse in a year.
+
+    Examples:
+        >>> def lapse_twice_as_fast(policy, month, state):
+        ...     state.lapse_rate = lapsing_share(policy, month, 2 * policy.lapse_rate)
+    """
     if policy.lapse_timing != MONTHLY:
         by_premium = (policy.lapse_timing == PREMIUM_DUE) * (policy.premium_mode != SINGLE)
         months = policy.premium_mode if by_premium else 12
@@ -113,5 +129,6 @@ def set_lapse_rate(policy: LifePolicy, month: Month, state: LifeState) -> None:
 
 
 def lapse(policy: LifePolicy, month: Month, state: LifeState) -> None:
+    """Take the month's lapses out of the policies that survive."""
     state.lapses = state.policies * state.lapse_rate
     state.policies -= state.lapses

@@ -1,4 +1,4 @@
-"""A variable annuity's riders: ratchet and roll-up death benefits, and withdrawals guaranteed for life."""
+"""The riders of a variable annuity: ratchet and roll-up death benefits, and lifetime withdrawals (GLWB)."""
 
 from seriatim_kernels import (
     AgeTable,
@@ -43,8 +43,8 @@ class LifetimeWithdrawals(Rider):
     )
     start_age: float = whole("attained age at which withdrawals begin", high=150, cover="for life")
     withdrawal_rates: AgeTable = age_table("annual share of the base", high=0.25, from_age="start_age")
-    locked_rate: float = rate("that share if withdrawals have begun, else 0", default=0, high=0.25)
-    mode: float = choice("how often they are taken", MONTHS_BETWEEN_PAYMENTS, "monthly")
+    locked_rate: float = rate("the rate if withdrawals have begun, or else 0", default=0, high=0.25)
+    mode: float = choice("how often withdrawals are taken", MONTHS_BETWEEN_PAYMENTS, "monthly")
     bonus: float = rate("growth of the base in a year of waiting", default=0, high=0.2, by_policy_year=True)
     step_up: bool = flag("whether the base rises to the account on anniversaries")
 
@@ -57,19 +57,17 @@ class RiderPolicy(FundPolicy):
 
 
 class RiderState(FundState):
-    """All per policy."""
+    """The state of a policy with riders. Its balances and intermediate amounts are per policy."""
 
-    guarantee: float = balance()
-    """The face amount, less what withdrawals have taken off it."""
+    guarantee: float = balance("the face amount, less what withdrawals have taken off it")
     ratchet_base: float = balance()
     rollup_base: float = balance()
     glwb_base: float = balance()
-    glwb_rate: float = balance()
-    """0 until the first withdrawal fixes it."""
+    glwb_rate: float = balance("the rate of withdrawal, or 0 until the first one fixes it")
     glwb_withdrawal: float
-    """What the account pays of this month's guaranteed withdrawal."""
+    """The account pays this part of the month's guaranteed withdrawal."""
     glwb_claim: float
-    """What the insurer pays of it."""
+    """The insurer pays the rest."""
     rider_fees: float
     guaranteed_withdrawals: float = output("lifetime withdrawals, whether the account or the insurer pays")
     guaranteed_withdrawal_claims: float = output("the insurer's part; it counts among maturity_benefits")
@@ -78,7 +76,7 @@ class RiderState(FundState):
 def riders_of(
     policy: RiderPolicy, names: tuple[str, ...] = ("ratchet", "rollup", "glwb")
 ) -> dict[str, Rider]:
-    """Those that the plan has, by the name of each one's base in the state."""
+    """Return the riders that the plan has, keyed by the name of each one's base in the state."""
     return {f"{name}_base": rider for name in names if (rider := getattr(policy, name))}
 
 
@@ -87,7 +85,7 @@ def death_bases(policy: RiderPolicy) -> list[str]:
 
 
 def withdraw(state: RiderState, amount: float, bases: list[str]) -> None:
-    """The guarantee and these bases fall in the same proportion as the account."""
+    """Withdraw an amount, and reduce the guarantee and these bases in the same proportion as the account."""
     kept = 1 - amount / state.account if state.account > 0 else 1
     for base in ["guarantee", *bases]:
         setattr(state, base, getattr(state, base) * kept)
@@ -103,6 +101,7 @@ def open_bases(policy: RiderPolicy, month: Month, state: RiderState) -> None:
 
 
 def step_up(policy: RiderPolicy, month: Month, state: RiderState) -> None:
+    """On an anniversary, raise the ratchet's base and a stepping GLWB's base to the account."""
     if policy.ratchet and is_anniversary(month) and month.age <= policy.ratchet.to_age:
         state.ratchet_base = max(state.ratchet_base, state.account)
     if policy.glwb and is_anniversary(month) and policy.glwb.step_up:
@@ -110,12 +109,13 @@ def step_up(policy: RiderPolicy, month: Month, state: RiderState) -> None:
 
 
 def add_premium_to_bases(policy: RiderPolicy, month: Month, state: RiderState) -> None:
-    """A base is given as it stands at issue or later, so it already counts the first premium."""
+    """Add later premiums to the bases. The base that the in-force gives already counts the first."""
     for base in riders_of(policy):
         setattr(state, base, getattr(state, base) + (state.premium if month.policy_month > 0 else 0))
 
 
 def withdraw_for_life(policy: RiderPolicy, month: Month, state: RiderState) -> None:
+    """Take the guaranteed withdrawal from the account. The insurer pays what the account cannot."""
     if glwb := policy.glwb:
         due = month.policy_month % glwb.mode == 0
         if due and state.glwb_rate == 0 and month.age >= glwb.start_age:
@@ -143,12 +143,13 @@ def charge_rider_fees(policy: RiderPolicy, month: Month, state: RiderState) -> N
 
 
 def keep_if_spent(policy: RiderPolicy, month: Month, state: RiderState) -> None:
-    """No one gives up an income for nothing."""
+    """Stop lapses once the account is spent, since an owner would give up a lifetime income for nothing."""
     if policy.glwb and state.account <= 0:
         state.lapse_rate = 0
 
 
 def roll_up(policy: RiderPolicy, month: Month, state: RiderState) -> None:
+    """Grow the roll-up's base and, at the end of a year without withdrawals, add the GLWB's bonus."""
     if policy.rollup:
         state.rollup_base *= monthly_growth(policy.rollup.rate) if month.age < policy.rollup.to_age else 1
     if policy.glwb and month.policy_month % 12 == 11 and state.glwb_rate == 0:
