@@ -12,7 +12,8 @@ import seriatim
 from seriatim.inputs.block import check_block
 from seriatim.inputs.inforce.extract import BATCH_ROWS, content_hash
 from seriatim.inputs.inforce.policies import policies_by_product
-from seriatim.projection.chunks import Span, cut_by_work, hashed
+from seriatim.projection.chunks import ResourceEstimate, Workload, make_chunks, plan_chunks
+from seriatim.runtime.cluster import THIS_MACHINE
 from support import flat_table, one_plan
 
 
@@ -36,12 +37,14 @@ def test_light_rows_are_cut_into_the_batches_that_the_check_hashed(tmp_path):
     valuation, rows = one_plan(), BATCH_ROWS + 10
     inforce = valuation.inforce[[0] * rows].with_columns(policy_id=pl.row_index())
     block = check_block(valuation.replace(inforce=inforce), tmp_path)
-    reached, work = block.survey.cells_so_far(1)
-    batches = cut_by_work([rows], reached, work, work[-1], BATCH_ROWS)
-    assert batches == [(0, 0, BATCH_ROWS), (0, BATCH_ROWS, 10)] == list(block.survey.hashes)
-    assert len(cut_by_work([rows], reached, work, work[-1] / 4, BATCH_ROWS)) == 4
-    for chunk in hashed([Span(0, 0, 7), Span(0, 7, BATCH_ROWS - 7), batches[1]], block):
-        assert chunk.input_hash == content_hash(block.extracts[0].read(chunk.offset, chunk.rows))
+    workload, estimate = Workload.of(block), ResourceEstimate(shared=0, totals=0, workspace=0)
+    assert list(workload.hashes) == [(0, 0, BATCH_ROWS), (0, BATCH_ROWS, 10)]
+    layout = plan_chunks(workload, estimate, [THIS_MACHINE], is_local=True)
+    assert [span for spans in layout for span in spans] == list(workload.hashes)
+    uneven = plan_chunks(workload, estimate, [THIS_MACHINE], is_local=True, chunk_rows=BATCH_ROWS - 7)
+    for chunk in [*make_chunks(layout, workload), *make_chunks(uneven, workload)]:
+        [span] = chunk.spans
+        assert chunk.input_hash == content_hash(block.extracts[0].read(span.offset, span.rows))
 
 
 @pytest.mark.parametrize("on", [date(2027, 2, 28), date(2027, 3, 30)])

@@ -134,7 +134,7 @@ def test_every_use_of_a_run_sees_only_the_rows_kept(tmp_path):
     assert run.manifest.left_out == {"rows": 2, "policies": 2, "face_amount": 32_000, "account_value": 0}
     with pytest.raises(seriatim.InputError, match="where"):
         seriatim.value(valuation.replace(where="code = '02'"), tmp_path / "run")
-    assert seriatim.verify(tmp_path / "run", recompute=True).recomputed == 2
+    assert seriatim.verify(tmp_path / "run", recompute=True).recomputed == 1
     assert seriatim.contributions(run, "premium_paid").rows() == [
         (5, 1, pytest.approx(400_000 * dying)),
         (1000, 1, pytest.approx(900 * dying)),

@@ -1,104 +1,145 @@
-"""A valuation's inputs, all read and checked: the block that is ready to project."""
+"""A block is a valuation whose inputs have all been read and checked, so that it is ready to project."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from seriatim.inputs.basis import Basis, Rates, load_rates, resolve_basis
-from seriatim.inputs.catalogue import Catalogue
+from seriatim.errors import InputError, RunError, suggestion
+from seriatim.inputs.basis import AGE_TABLES, Basis, Rates, name_key
 from seriatim.inputs.deterministic import load_deterministic
-from seriatim.inputs.inforce.check import check_inforce
-from seriatim.inputs.inforce.columns import open_inforce
-from seriatim.inputs.inforce.extract import Extract, left_out_note, left_out_totals
+from seriatim.inputs.inforce.check import check_inforce, open_inforce
+from seriatim.inputs.inforce.columns import IDENTIFYING, Columns, template_columns
+from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.inforce.policies import FUTURE_YEARS
 from seriatim.inputs.inforce.survey import Survey
-from seriatim.inputs.inforce.unknown_columns import IDENTIFYING, unknown_columns
-from seriatim.inputs.inforce.where import columns_named
-from seriatim.inputs.plans import fields_in
-from seriatim.inputs.provenance import InputFile, input_files
+from seriatim.inputs.inforce.unknown_columns import misnamed_columns
+from seriatim.inputs.mortality import load_mortality_table
+from seriatim.inputs.mortality.loading import PRESCRIBED, load_age_table
+from seriatim.inputs.plans import resolve_basis
+from seriatim.inputs.registry import ProductRegistry
 from seriatim.inputs.scenarios import Scenarios, open_scenarios
 from seriatim.inputs.scenarios.source import is_yield
 from seriatim.inputs.segments import SegmentBasis, resolve_segments, with_yields
-from seriatim.inputs.valuation import Segment, Valuation
+from seriatim.inputs.valuation import Segment, Valuation, file_settings
+from seriatim.io import storage
 from seriatim.io.faults import Faults, RejectedRows
-from seriatim.io.headers import letters
-from seriatim_kernels.products.features.mortality import VM20_FUTURE_YEARS
+from seriatim.io.files import locate, reading
+from seriatim.io.tables import is_source
+
+SETTINGS, INFORCE, SCENARIOS = "valuation file", "inforce", "scenarios"
+"""These are roles of input files. Most other files take the key that names them as their role."""
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """An input file is recorded with its hash, so that a run can prove what it read."""
+
+    role: str
+    location: str
+    sha256: str
+    stamp: str
+    """The file's size and time of change are quicker to compare than its hash."""
 
 
 @dataclass(frozen=True)
 class Block:
+    """A block holds the checked inputs. The in-force's rows stay in their files, which `extracts` read."""
+
     valuation: Valuation
     basis: Basis
-    catalogue: Catalogue
+    catalogue: ProductRegistry
     rates: Rates
+    columns: Columns
     extracts: list[Extract]
     survey: Survey
     segments: dict[str, SegmentBasis]
     scenarios: Scenarios
-    files: list[InputFile]
     deterministic_scenarios: Scenarios | None
-
-    @property
-    def notes(self) -> list[str]:
-        """What a user should be told of how the inputs were taken."""
-        deterministic = self.deterministic_scenarios.notes if self.deterministic_scenarios else ()
-        left_out = [left_out_note(self.valuation.where, self.left_out)] if self.valuation.where else []
-        return [*left_out, *self.scenarios.notes, *deterministic]
+    files: list[InputFile]
 
     @property
     def left_out(self) -> dict[str, float]:
-        """The control totals of the rows that `where` leaves out."""
-        return left_out_totals(self.extracts)
+        """These are the control totals of the rows that `where` leaves out. Without it, there are none."""
+        return {key: sum(each.left_out[key] for each in self.extracts) for key in self.extracts[0].left_out}
+
+    @property
+    def notes(self) -> list[str]:
+        """These notes tell the user how the inputs were interpreted."""
+        notes = [
+            note for each in (self.scenarios, self.deterministic_scenarios) if each for note in each.notes
+        ]
+        if not self.valuation.where:
+            return notes
+        totals = self.left_out
+        return [
+            f"Left out by where ({' '.join(self.valuation.where.split())}): {totals['rows']:,.0f} rows, "
+            f"{totals['policies']:,.2f} policies, face amount {totals['face_amount']:,.2f}, "
+            f"account value {totals['account_value']:,.2f}",
+            *notes,
+        ]
 
 
 def check_block(valuation: Valuation, scratch: Path) -> Block:
-    """Raises every problem that can be found, at once. What is not Parquet is converted into `scratch`."""
-    faults = Faults()
+    """Read and check every input, and raise all of their problems together.
+
+    An in-force that is not Parquet is converted into the folder `scratch`, which must outlive the block.
+    """
+    faults, registry = Faults(), ProductRegistry()
     source = extracts = scenarios = deterministic = None
     with faults.gathering():
         source = open_scenarios(valuation.scenarios, valuation.format)
     funds = None if source is None else [name for name in source.series if not is_yield(name)]
-    catalogue = Catalogue()
-    basis = resolve_basis(valuation, catalogue, funds, faults)
-    rates, planned = load_rates(valuation, basis, faults), basis.products
+    basis = resolve_basis(valuation, registry, funds, faults)
+    rates = _load_rates(valuation, basis, faults)
+
     with faults.gathering():
-        extracts = open_inforce(valuation, basis, catalogue, scratch, faults)
-    basis = replace(basis, products=tuple(catalogue.formulas))
+        columns = Columns(valuation, basis, registry)
+        extracts = open_inforce(valuation, basis, columns, scratch, faults)
     if extracts is None:
         raise RejectedRows(faults)
-
-    # Hashed before they are read, so that a file that changes meanwhile is noticed.
-    files = [] if faults or source is None else input_files(valuation, extracts, source.files())
+    of_plans, basis = basis.products, replace(basis, products=registry.formulas)
+    # Files are hashed before they are read, so that a change during the check is noticed.
+    files = [] if faults or source is None else list(_hash_files(valuation, extracts, source.files()))
     survey = check_inforce(extracts, valuation, basis, rates, source is not None, scratch, faults)
-    if by_row := [basis.products[product] for _, product in survey.plans if product >= len(planned)]:
-        parts = [extract.part for extract in extracts]
-        told = unknown_columns(parts, planned, valuation, basis, catalogue)
-        for name, problem in unknown_columns(parts, [*planned, *by_row], valuation, basis, catalogue).items():
-            if name not in told:
-                faults.note(problem)
+    # Rows may name products that no plan does, and only now is it known which they are.
+    if of_rows := [basis.products[product] for _, product in survey.plans if product >= len(of_plans)]:
+        for problem in misnamed_columns([each.part for each in extracts], [*of_plans, *of_rows], columns):
+            faults.note(problem)
+
+    # The in-force decides which series and months of the scenarios are loaded.
     segments = resolve_segments(valuation, basis, survey, faults)
-    needs = with_yields(survey.last_rows, segments)
+    last_months = with_yields(survey.last_months, segments)
     if source is not None:
         with faults.gathering():
-            scenarios = source.load(needs, survey.funds)
+            scenarios = source.load(last_months, survey.funds)
         with faults.gathering("deterministic_scenarios: "):
-            deterministic = load_deterministic(valuation, segments, needs, survey.funds, scenarios)
+            deterministic = load_deterministic(valuation, segments, last_months, survey.funds, scenarios)
     if faults or scenarios is None:
         raise RejectedRows(faults)
     basis = replace(basis, funds=tuple(sorted(survey.funds)))
     return Block(
-        valuation, basis, catalogue, rates, extracts, survey, segments, scenarios, files, deterministic
+        valuation,
+        basis,
+        registry,
+        rates,
+        columns,
+        extracts,
+        survey,
+        segments,
+        scenarios,
+        deterministic,
+        files,
     )
 
 
 def defaults_used(block: Block) -> dict[str, dict[str, float | bool | str]]:
-    """By plan or segment, each key that was left out and the value that it took."""
+    """Return, for each plan and segment, the keys that were left out and the values that they took."""
     columns = block.extracts[0].names
     defaults: dict[str, dict[str, float | bool | str]] = {}
     for position, product in sorted(block.survey.plans):
-        plan = block.basis.plans[position]
+        plan, formulas = block.basis.plans[position], block.basis.products[product]
         used = defaults.setdefault(f"plans.{plan.name}", {})
-        formulas = block.basis.products[product]
         for key, rule in formulas.inputs.items():
             if key in plan.values or key in columns:
                 continue
@@ -106,31 +147,86 @@ def defaults_used(block: Block) -> dict[str, dict[str, float | bool | str]]:
                 used[key] = bool(rule.default) if rule.kind == "flag" else rule.default
             elif rule.same_as or rule.optional:
                 used[key] = rule.same_as or "none"
-        if position in block.survey.improving_under_vm20 and FUTURE_YEARS in used:
-            used[FUTURE_YEARS] = VM20_FUTURE_YEARS
+        if position in block.survey.improvement_limits and FUTURE_YEARS in used:
+            used[FUTURE_YEARS] = block.survey.improvement_limits[position]
         used |= dict.fromkeys(formulas.left_out, "none")
     for name, segment in block.segments.items():
-        given = block.valuation.segments.get(name, Segment()).model_dump(
-            exclude_unset=True, exclude_none=True
-        )
+        written = block.valuation.segments.get(name, Segment())
+        given = written.model_dump(exclude_unset=True, exclude_none=True)
         taken: dict[str, float | bool | str] = {"standard": segment.standard, "spread": segment.spread}
-        if segment.standard != "pv":
+        if segment.facts.holds_assets:
             taken |= {"starting_assets": "solved", "borrowing_spread": segment.spread}
         defaults[f"segments.{name}"] = {key: value for key, value in taken.items() if key not in given}
-    return {where: used for where, used in defaults.items() if used}
+    return {table: used for table, used in defaults.items() if used}
 
 
 def unread_columns(block: Block) -> list[str]:
-    names = block.extracts[0].names
-    read = {names[key] for key in _keys_read(block) if key in names}
-    tested = {letters(name) for name in columns_named(block.valuation.where)} if block.valuation.where else ()
+    """Return the in-force's columns that neither `where` nor any plan with rows reads."""
+    plans = [block.basis.plans[plan] for plan, _ in block.survey.plans]
+    products = [block.basis.products[product] for _, product in block.survey.plans]
+    keys = {*IDENTIFYING, *template_columns(plans), *(key for each in products for key in each.inputs)}
+    read = {header for key, header in block.extracts[0].names.items() if key in keys}
     present = dict.fromkeys(name for extract in block.extracts for name in extract.part.source_columns)
-    return [name for name in present if name not in read and letters(name) not in tested]
+    return [name for name in present if name not in read and name not in block.columns.in_where.values()]
 
 
-def _keys_read(block: Block) -> Iterator[str]:
-    yield from IDENTIFYING
-    for position, product in block.survey.plans:
-        yield from block.basis.products[product].inputs
-        for value in block.basis.plans[position].values.values():
-            yield from fields_in(value) if isinstance(value, str) else ()
+def files_named(valuation: Valuation) -> list[str]:
+    """Return the files that a valuation names, without reading them."""
+    files = [valuation.file] if valuation.file else []
+    for _, source in file_settings(valuation):
+        files.append(storage.absolute(source))
+        with contextlib.suppress(InputError):
+            files += [file.location for file in locate(source)]
+    return files
+
+
+def require_unchanged(files: Sequence[InputFile]) -> None:
+    """Refuse to go on if an in-force file has changed since it was hashed."""
+    for file in files:
+        with reading(file.location):
+            if file.role == INFORCE and _stamp(file.location) != file.stamp:
+                location = storage.redact(file.location)
+                raise RunError(f"{location} changed while it was being checked; run again.")
+
+
+def _load_rates(valuation: Valuation, basis: Basis, faults: Faults) -> Rates:
+    """Return the tables that load, and add the problems of the others to `faults`."""
+    rates = {}
+    defined = {name_key("table", name) for name in valuation.mortality_tables}
+    to_close = {name_key("table", name): name for name in valuation.close_tables}
+    for key, name in to_close.items():
+        if key not in defined:
+            hint = suggestion(name, valuation.mortality_tables)
+            faults.note(f"close_tables: there is no table {name} under [mortality_tables]; {hint}")
+    for name, source in valuation.mortality_tables.items():
+        with faults.gathering(f"mortality_tables.{name}: "):
+            if not (is_source(source) or isinstance(source, int)):
+                raise InputError(f'must be an id such as "soa:3265", a file or a frame, not {source!r:.60}')
+            table = load_mortality_table(source, valuation.format)
+            rates[name] = (table.closed() if name_key("table", name) in to_close else table).rates
+    for name in basis.age_tables:
+        with faults.gathering(f"{AGE_TABLES}{name}: "):
+            source = valuation.age_tables[name] if name in valuation.age_tables else PRESCRIBED[name]
+            rates[AGE_TABLES + name] = load_age_table(source, valuation.format)
+    return rates
+
+
+def _hash_files(
+    valuation: Valuation, extracts: Sequence[Extract], scenario_files: Sequence[str]
+) -> Iterator[InputFile]:
+    files = [(SETTINGS, valuation.file)] if valuation.file else []
+    files += [(INFORCE, extract.part.origin or extract.part.path) for extract in extracts]
+    files += [(SCENARIOS, location) for location in scenario_files]
+    for role, source in file_settings(valuation):
+        if role not in (INFORCE, SCENARIOS):
+            files += [(role, file.location) for file in locate(source)]
+    for role, location in files:
+        with reading(location):
+            stamp = _stamp(location)
+            yield InputFile(role, location, storage.sha256(location), stamp)
+
+
+def _stamp(location: str) -> str:
+    filesystem, path = storage.resolve(location)
+    info = filesystem.info(path)
+    return repr([info.get(key) for key in ("size", "mtime", "ino", "ETag")])

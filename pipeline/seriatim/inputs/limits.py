@@ -1,5 +1,5 @@
-"""The most that a valuation may hold. Each is well above what a company brings."""
+"""Import `MAX_MONTHS` from `basis` instead."""
 
-PLANS = 10_000
-SEGMENTS = 1_000
-MONTHS = 1_800
+from seriatim.inputs.basis import MAX_MONTHS
+
+MONTHS = MAX_MONTHS

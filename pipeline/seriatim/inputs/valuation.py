@@ -1,105 +1,260 @@
-"""A valuation's settings: valuation.toml, or the same keys from Python."""
+"""A `Valuation` holds the settings of a valuation file, or the same keys from Python."""
 
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Never, Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, field_validator
 
-from seriatim.errors import InputError, suggestion
-from seriatim.inputs import limits
-from seriatim.inputs.bonds import BondSettings, Rung, Spread
+from seriatim.display import Exhibit
+from seriatim.errors import InputError
+from seriatim.inputs.basis import MAX_MONTHS
+from seriatim.inputs.bonds import BondSettings, Spread
 from seriatim.inputs.mortality import soa_identity
-from seriatim.inputs.product_files import product_file
 from seriatim.inputs.scenarios import DeterministicSettings, ScenarioSettings
 from seriatim.io import storage
+from seriatim.io.faults import validation_problems
 from seriatim.io.files import read_text
 from seriatim.io.format import FileFormat
 from seriatim.io.headers import CONTROL_CHARACTER
+from seriatim.io.tables import Source, is_source
 from seriatim_kernels.dsl.product import Standard
 
+MAX_PLANS = 10_000
+PRODUCT_FILE = "product file"
+
 Amount = Annotated[float, Field(strict=True, gt=-1e17, lt=1e17)]
-Held = Annotated[float, Field(strict=True, ge=0, lt=1e17)]
+NonNegativeAmount = Annotated[float, Field(strict=True, ge=0, lt=1e17)]
 Category = Literal["term", "ulsg", "other"]
 Exclusion = Literal["ratio_test", "documented"]
 
+_HINTS = {
+    **dict.fromkeys(["spread", "default_cost", "investment_expense"], "a decimal: 0.008 is 80 basis points"),
+    "bonds.ladder": "write it as [{ years = 5, share = 0.4 }, { years = 10, share = 0.6 }]",
+}
+_UNCHANGED: Any = ...
+
 
 class Segment(BaseModel):
-    """Policies whose cash flows are netted against one pool of assets."""
+    """A `[segments.NAME]` table describes policies whose cash flows are netted against one pool of assets."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     standard: Standard | None = None
     starting_assets: Amount | None = None
-    """The general account. Left out, it is solved for."""
+    """This is the general account. If it is left out, the run solves for it."""
     spread: Spread = 0.0
     borrowing_spread: Spread | None = None
     bonds: BondSettings | None = None
     pimr: Amount = 0.0
-    """The pre-tax interest maintenance reserve."""
+    """This is the pre-tax interest maintenance reserve."""
 
     reserving_category: Category | None = None
-    """Asks for VM-20's minimum reserve."""
+    """A category asks for VM-20's minimum reserve."""
     stochastic_exclusion: Exclusion | None = None
     deterministic_exclusion: bool = Field(default=False, strict=True)
-    unmodelled_risks: Held = 0.0
+    unmodelled_risks: NonNegativeAmount = 0.0
 
-    # Parts of a filed reserve that are worked out elsewhere: after reinsurance, and before it.
-    net_premium_reserve: Held | None = None
-    due_and_deferred_premium: Held | None = None
-    additional_standard_projection_amount: Held | None = None
-    gross_net_premium_reserve: Held | None = None
-    gross_due_and_deferred_premium: Held | None = None
-    gross_additional_standard_projection_amount: Held | None = None
+    # These parts of a filed reserve are worked out elsewhere. The gross ones are before reinsurance.
+    net_premium_reserve: NonNegativeAmount | None = None
+    due_and_deferred_premium: NonNegativeAmount | None = None
+    additional_standard_projection_amount: NonNegativeAmount | None = None
+    gross_net_premium_reserve: NonNegativeAmount | None = None
+    gross_due_and_deferred_premium: NonNegativeAmount | None = None
+    gross_additional_standard_projection_amount: NonNegativeAmount | None = None
+
+    @classmethod
+    def parse(cls, settings: Mapping[str, Any]) -> Self:
+        """Return a segment with these settings, or raise an `InputError` that lists their problems."""
+        try:
+            return cls.model_validate(settings)
+        except ValidationError as error:
+            raise InputError(*validation_problems(error, cls, hints=_HINTS)) from None
 
 
 class Valuation(BaseModel):
-    """Everything that a reserve depends on. Wherever a file is named, a Polars or pandas frame will do."""
+    """A valuation holds everything that a reserve depends on, under the keys of the valuation file.
+
+    Wherever a file is named, a Polars or pandas frame will do. No file is read until the valuation is
+    passed to `check` or `value`.
+
+    Args:
+        valuation_date: The day on which month 0 of the projection starts.
+        inforce: The policies, as a file, folder, glob, URL or frame.
+        scenarios: A file or frame of scenarios, or the keys of the `[scenarios]` table.
+        plans: Each plan's `product`, its optional `segment`, and its values for the product's inputs.
+        mortality_tables: An SOA id such as `"soa:3265"`, a file or a frame, under each name that plans use.
+        close_tables: The mortality tables at whose last age every survivor is to die.
+        age_tables: Other rates by age, such as improvement scales, under the names that plans use.
+        segments: The standard and assets of each segment.
+        deterministic_scenarios: The scenarios for VM-20's deterministic reserve and exclusion ratio.
+        policy_reserves: Whether to allocate each segment's reserve to its policies.
+        new_business: Whether to admit policies that are issued after the valuation date.
+        projection_years: The years after which the projection stops. By default, it runs off the block.
+        where: A Polars SQL condition on the in-force's own columns, which chooses the rows to value.
+        columns: The in-force's header for each column that it does not call by Seriatim's name.
+        codes: For each coded column, the value that each code stands for.
+        percent_columns: The in-force columns in which 5 means 5%.
+        keep_columns: The in-force columns that a run stores, but that the model must not read.
+        format: The settings that decide how an ambiguous file is read, such as its `date_order`.
+
+    Raises:
+        InputError: A key is unknown, or a value is not valid. The message lists every problem.
+
+    Examples:
+        >>> valuation = seriatim.Valuation(
+        ...     valuation_date="2026-12-31",
+        ...     inforce=pl.DataFrame({"policy_id": ["A", "B"], "issue_age": [35, 50]}),
+        ...     scenarios="scenarios.parquet",
+        ...     mortality_tables={"male": "soa:3265"},
+        ...     plans={"T20": {"product": "term", "mortality_table": "male", "term_years": 20}},
+        ... )
+        >>> valuation
+        Valuation at 2026-12-31
+        <BLANKLINE>
+        setting           value
+        inforce           a frame of 2 rows
+        scenarios         scenarios.parquet
+        plans             T20
+        mortality_tables  male
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     valuation_date: date
     inforce: Any
     scenarios: ScenarioSettings
-    deterministic_scenarios: DeterministicSettings | None = None
-    """Asks for VM-20's deterministic reserve and exclusion ratio."""
-    policy_reserves: bool = Field(False, strict=True)
-    """Asks for each segment's reserve to be allocated to its policies."""
-    plans: dict[str, dict[str, Any]] = Field(min_length=1, max_length=limits.PLANS)
+    plans: dict[str, dict[str, Any]] = Field(min_length=1, max_length=MAX_PLANS)
     mortality_tables: dict[str, Any] = {}
     close_tables: list[str] = []
-    """Mortality tables that end early, at whose last age every survivor is to die."""
     age_tables: dict[str, Any] = {}
     segments: dict[str, Segment] = {}
+    deterministic_scenarios: DeterministicSettings | None = None
+    policy_reserves: bool = Field(False, strict=True)
     new_business: bool = Field(False, strict=True)
-    projection_years: int | None = Field(None, strict=True, ge=1, le=limits.MONTHS // 12)
+    projection_years: int | None = Field(None, strict=True, ge=1, le=MAX_MONTHS // 12)
     where: str | None = None
-    """A Polars SQL condition on the in-force's own columns. Rows that do not meet it are left out."""
     columns: dict[str, str] = {}
-    """Our name for an in-force column, and the file's."""
     codes: dict[str, dict[str, str | bool | float]] = {}
-    """For a column, what each of the file's codes stands for."""
     percent_columns: list[str] = []
-    """In-force columns in which 5 means 5%."""
     keep_columns: list[str] = []
-    """In-force columns that the model must not read, whatever they are called. A run stores them too."""
     format: FileFormat = FileFormat()
 
     _file: str | None = PrivateAttr(None)
 
-    def __init__(self, /, **settings: Any) -> None:
-        named = {key: value for key, value in settings.items() if key not in ("where", "format")}
-        if problems := list(_control_characters(named)):
+    def __init__(
+        self,
+        /,
+        *,
+        valuation_date: date | str,
+        inforce: Source,
+        scenarios: Source | NDArray[Any] | Mapping[str, Any] | ScenarioSettings,
+        plans: Mapping[str, Mapping[str, Any]],
+        mortality_tables: Mapping[str, Source] | None = None,
+        close_tables: Sequence[str] | None = None,
+        age_tables: Mapping[str, Source | Mapping[Any, float]] | None = None,
+        segments: Mapping[str, Mapping[str, Any] | Segment] | None = None,
+        deterministic_scenarios: Source | Mapping[str, Any] | DeterministicSettings | None = None,
+        policy_reserves: bool = False,
+        new_business: bool = False,
+        projection_years: int | None = None,
+        where: str | None = None,
+        columns: Mapping[str, str] | None = None,
+        codes: Mapping[str, Mapping[str, str | bool | float]] | None = None,
+        percent_columns: Sequence[str] | None = None,
+        keep_columns: Sequence[str] | None = None,
+        format: Mapping[str, Any] | FileFormat | None = None,
+        **unknown: Never,  # Type checkers refuse these, and the error below suggests the key that was meant.
+    ) -> None:
+        arguments = locals()
+        settings = {key: arguments[key] for key in Valuation.model_fields if arguments[key] is not None}
+        settings |= unknown
+        if problems := list(_control_characters(settings | {"where": None, "format": None})):
             raise InputError(*problems)
         try:
             super().__init__(**settings)
         except ValidationError as error:
-            raise InputError(*problems_in(error)) from None
+            raise InputError(*validation_problems(error, Valuation, hints=_HINTS)) from None
+
+    @classmethod
+    def read(cls, path: storage.Location) -> Self:
+        """Read a valuation file, and make the paths in it absolute.
+
+        Args:
+            path: The path or URL of the TOML file. The paths in the file are relative to it.
+
+        Raises:
+            InputError: The file cannot be read, or its settings are not valid.
+
+        Examples:
+            >>> seriatim.Valuation.read("seriatim-demo/valuation.toml").valuation_date
+            datetime.date(2026, 12, 31)
+        """
+        location, name = storage.absolute(path), storage.redact(os.fspath(path))
+        text = read_text(location)
+        try:
+            # A key that the file lacks is passed as None, so that it is reported with the other problems.
+            required = [key for key, field in cls.model_fields.items() if field.is_required()]
+            settings: dict[str, Any] = dict.fromkeys(required) | tomllib.loads(text)
+            valuation = cls(**settings)
+        except tomllib.TOMLDecodeError as error:
+            hint = "; write paths with / or in 'single quotes'" if "\\" in text else ""
+            raise InputError(f"{name}: is not valid TOML: {error}{hint}") from None
+        except InputError as error:
+            raise InputError(*(f"{name}: {problem}" for problem in error.problems)) from None
+        valuation._file = location
+        folder = os.path.dirname(location)  # noqa: PTH120 (it may be a URL)
+        located: Self = _map_settings(valuation, lambda keys, value: _absolute(keys, value, folder))
+        return located
+
+    @property
+    def file(self) -> str | None:
+        """This is the location of the valuation file, or None if the settings came from Python."""
+        return self._file
+
+    def replace(
+        self,
+        *,
+        valuation_date: date | str = _UNCHANGED,
+        inforce: Source = _UNCHANGED,
+        scenarios: Source | NDArray[Any] | Mapping[str, Any] | ScenarioSettings = _UNCHANGED,
+        plans: Mapping[str, Mapping[str, Any]] = _UNCHANGED,
+        mortality_tables: Mapping[str, Source] | None = _UNCHANGED,
+        close_tables: Sequence[str] | None = _UNCHANGED,
+        age_tables: Mapping[str, Source | Mapping[Any, float]] | None = _UNCHANGED,
+        segments: Mapping[str, Mapping[str, Any] | Segment] | None = _UNCHANGED,
+        deterministic_scenarios: Source | Mapping[str, Any] | DeterministicSettings | None = _UNCHANGED,
+        policy_reserves: bool = _UNCHANGED,
+        new_business: bool = _UNCHANGED,
+        projection_years: int | None = _UNCHANGED,
+        where: str | None = _UNCHANGED,
+        columns: Mapping[str, str] | None = _UNCHANGED,
+        codes: Mapping[str, Mapping[str, str | bool | float]] | None = _UNCHANGED,
+        percent_columns: Sequence[str] | None = _UNCHANGED,
+        keep_columns: Sequence[str] | None = _UNCHANGED,
+        format: Mapping[str, Any] | FileFormat | None = _UNCHANGED,
+    ) -> Self:
+        """Return a copy with other values for some settings. Editing the copy leaves this one as it is.
+
+        The parameters are those of `Valuation`. Each replaces its whole setting, and None removes one.
+
+        Raises:
+            InputError: A value is not valid.
+
+        Examples:
+            >>> valuation = seriatim.Valuation.read("seriatim-demo/valuation.toml")
+            >>> valuation.replace(projection_years=30).projection_years
+            30
+        """
+        arguments = locals()
+        settings = {key: old if arguments[key] is _UNCHANGED else arguments[key] for key, old in self}
+        return type(self)(**_map_settings(settings, lambda _, value: _copy(value)))
 
     @field_validator("valuation_date", mode="before")
     @classmethod
@@ -108,117 +263,106 @@ class Valuation(BaseModel):
             raise ValueError("must be a date such as 2026-12-31")
         return given
 
-    @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> Self:
-        """Read valuation.toml. Its paths are relative to it."""
-        location, name = storage.absolute(path), storage.redact(os.fspath(path))
-        text = read_text(location)
-        try:
-            valuation = cls(**tomllib.loads(text))
-        except tomllib.TOMLDecodeError as error:
-            hint = "; write paths with / or in 'single quotes'" if "\\" in text else ""
-            raise InputError(f"{name}: is not valid TOML: {error}{hint}") from None
-        except InputError as error:
-            raise InputError(*(f"{name}: {problem}" for problem in error.problems)) from None
-        valuation._file = location
-        return valuation._relative_to(os.path.dirname(location))  # noqa: PTH120 (it may be a URL)
+    def _exhibit(self) -> Exhibit:
+        rows = [(key, text) for key, value in self if key != "valuation_date" and (text := _describe(value))]
+        table = pl.DataFrame(rows, ["setting", "value"], orient="row")
+        return Exhibit(f"Valuation at {self.valuation_date}", table)
 
-    @property
-    def file(self) -> str | None:
-        """Where these settings were read from, if they were."""
-        return self._file
+    def __repr__(self) -> str:
+        return repr(self._exhibit())
 
-    def replace(self, **changes: Any) -> Self:
-        """Return a copy with other values for some top-level keys. Editing it leaves this one as it is."""
-        return type(self)(**_copied(dict(self) | changes))
+    __str__ = __repr__
 
-    def _relative_to(self, folder: str) -> Self:
-        def located(source: Any) -> Any:
-            is_path = isinstance(source, str) and soa_identity(source) is None
-            return storage.absolute(source, folder) if is_path else source
-
-        def with_files(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {
-                    key: located(item) if key == "file" else with_files(item) for key, item in value.items()
-                }
-            named = product_file(value)
-            return f"{located(named[0])}:{named[1]}" if named else value
-
-        def with_portfolio(segment: Segment) -> Segment:
-            if segment.bonds is None:
-                return segment
-            bonds = segment.bonds.model_copy(update={"portfolio": located(segment.bonds.portfolio)})
-            return segment.model_copy(update={"bonds": bonds})
-
-        deterministic = self.deterministic_scenarios
-        return self.model_copy(
-            update={
-                "inforce": located(self.inforce),
-                "scenarios": self.scenarios.relative_to(folder),
-                "deterministic_scenarios": deterministic and deterministic.relative_to(folder),
-                "segments": {name: with_portfolio(segment) for name, segment in self.segments.items()},
-                "mortality_tables": {name: located(table) for name, table in self.mortality_tables.items()},
-                "age_tables": {name: located(table) for name, table in self.age_tables.items()},
-                "plans": {name: with_files(plan) for name, plan in self.plans.items()},
-            }
-        )
-
-
-def _copied(value: Any) -> Any:
-    """Copy every table and list. A deep copy would also copy products, and whole frames of data."""
-    if isinstance(value, dict):
-        return {key: _copied(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_copied(item) for item in value]
-    if isinstance(value, BaseModel):
-        value = value.model_copy()
-        vars(value).update(_copied(vars(value)))
-    if isinstance(value, np.ndarray) and value.ndim == 1:
-        return value.copy()
-    return value.clone() if isinstance(value, pl.DataFrame) else value
-
-
-def _control_characters(table: Mapping[Any, Any], where: str = "") -> Iterator[str]:
-    for key, value in table.items():
-        if isinstance(key, str) and re.search(CONTROL_CHARACTER, key):
-            yield f"{where}{key!r} holds a control character; rename it"
-        elif isinstance(value, Mapping):
-            yield from _control_characters(value, f"{where}{key}.")
-        elif isinstance(value, str) and re.search(CONTROL_CHARACTER, value):
-            yield (
-                f"{where}{key}: {storage.redact(repr(value))[:60]} holds a control character; remove it "
-                "(in a path, write / and not \\)"
-            )
-
-
-def problems_in(error: ValidationError) -> Iterator[str]:
-    models: dict[object, type[BaseModel]] = {
-        "segments": Segment,
-        "scenarios": ScenarioSettings,
-        "deterministic_scenarios": ScenarioSettings,
-        "format": FileFormat,
-    }
-    for detail in error.errors():
-        where, given = detail["loc"], detail["input"]
-        key = ".".join(map(str, where))
-        if detail["type"] == "extra_forbidden":
-            model = models.get(where[0], Valuation if len(where) > 1 or error.title != "Segment" else Segment)
-            if "bonds" in where[:-1]:
-                model = Rung if "ladder" in where[:-1] else BondSettings
-            yield f"{key} is not a known key; {suggestion(str(where[-1]), model.model_fields)}"
-        elif detail["type"] == "missing":
-            yield f"{key} is required"
-        else:
-            shown = (
-                f", not {storage.redact(repr(given))[:60]}" if isinstance(given, str | int | float) else ""
-            )
-            is_rate = key.endswith(("spread", "default_cost", "investment_expense"))
-            hint = " (a decimal: 0.008 is 80 basis points)" if is_rate else ""
-            if key.endswith("bonds.ladder"):
-                hint = " (write it as [{ years = 5, share = 0.4 }, { years = 10, share = 0.6 }])"
-            yield f"{key}: {detail['msg'].removeprefix('Value error, ')}{shown}{hint}"
+    def _repr_html_(self) -> str:
+        return self._exhibit()._repr_html_()
 
 
 def as_valuation(given: Valuation | storage.Location) -> Valuation:
     return given if isinstance(given, Valuation) else Valuation.read(given)
+
+
+def parse_product_file(given: object) -> tuple[str, str] | None:
+    """Split `file.py:name` into the file and the name, which may be blank. Return None for anything else."""
+    found = isinstance(given, str) and re.fullmatch(r"(?i)(.+\.py)\s*(?::\s*(\w*))?", given.strip())
+    return (found[1], found[2] or "") if found else None
+
+
+def file_settings(valuation: Valuation) -> list[tuple[str, str]]:
+    """Return each file, folder or glob that the settings name, after the role in which it serves."""
+    files: dict[tuple[str, str], None] = {}
+
+    def note(keys: tuple[str, ...], value: Any) -> None:
+        if file := _file_at(keys, value):
+            files[file] = None
+
+    _map_settings(valuation, note)
+    return list(files)
+
+
+def _file_at(keys: tuple[str, ...], value: Any) -> tuple[str, str] | None:
+    """Return the role and the path of the file that a setting names, if it names one."""
+    if not isinstance(value, str | os.PathLike):
+        return None
+    match keys:
+        case ("plans", _, "product") if in_file := parse_product_file(value):
+            return PRODUCT_FILE, in_file[0]
+        case ("scenarios" | "deterministic_scenarios", "path" | "curve") | ("plans", _, *_, "file"):
+            return ".".join(keys[:-1]), os.fspath(value)
+        case ("inforce",) | ("mortality_tables" | "age_tables", _) | ("segments", _, "bonds", "portfolio"):
+            return (".".join(keys), os.fspath(value)) if soa_identity(value) is None else None
+    return None
+
+
+def _absolute(keys: tuple[str, ...], value: Any, folder: str) -> Any:
+    """Return a setting with its path, if it has one, made absolute. A product's name stays after the path."""
+    file = _file_at(keys, value)
+    return value.replace(file[1], storage.absolute(file[1], folder), 1) if file else value
+
+
+def _map_settings(value: Any, change: Callable[[tuple[str, ...], Any], Any], *keys: str) -> Any:
+    """Copy nested settings, and pass each innermost value through `change` with the keys that lead to it."""
+    if isinstance(value, Mapping):
+        return {key: _map_settings(item, change, *keys, key) for key, item in value.items()}
+    if isinstance(value, BaseModel):
+        copy = value.model_copy()  # Its `update` would mark every default as set by the user.
+        vars(copy).update(_map_settings(vars(value), change, *keys))
+        return copy
+    return change(keys, value)
+
+
+def _copy(value: Any) -> Any:
+    """Copy what a user might edit in place. A deep copy would also copy products and whole frames of data."""
+    if isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim == 1):
+        return value.copy()
+    return value.clone() if isinstance(value, pl.DataFrame) else value
+
+
+def _control_characters(table: Mapping[Any, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in table.items():
+        if isinstance(key, str) and re.search(CONTROL_CHARACTER, key):
+            yield f"{prefix}{key!r} holds a control character; rename it"
+        elif isinstance(value, Mapping):
+            yield from _control_characters(value, f"{prefix}{key}.")
+        elif isinstance(value, str) and re.search(CONTROL_CHARACTER, value):
+            yield (
+                f"{prefix}{key}: {storage.redact(repr(value))[:60]} holds a control character; remove it "
+                "(in a path, write / and not \\)"
+            )
+
+
+def _describe(value: Any) -> str:
+    """Return one short line about a setting, or nothing if it is not set. No policy's data is shown."""
+    if isinstance(value, BaseModel):
+        given = {key: text for key, item in value if (text := _describe(item))}
+        return ", ".join(text if key == "path" else f"{key} = {text}" for key, text in given.items())
+    if isinstance(value, dict | list):
+        more = f" and {len(value) - 6:,} more" if len(value) > 6 else ""
+        return ", ".join(map(str, list(value)[:6])) + more
+    if is_source(value) and not isinstance(value, str | os.PathLike):
+        return "a lazy frame" if isinstance(value, pl.LazyFrame) else f"a frame of {len(value):,} rows"
+    return "" if value is None or value is False else " ".join(storage.redact(str(value)).split())[:200]
+
+
+def problems_in(error: ValidationError) -> list[str]:
+    """Use `Segment.parse` instead."""
+    return validation_problems(error, Segment, hints=_HINTS)

@@ -39,7 +39,6 @@ PROJECTION_CODE = (
     "seriatim.inputs.basis",
     "seriatim.inputs.inforce.categoricals",
     "seriatim.inputs.inforce.policies",
-    "seriatim.inputs.plans",
     "seriatim.projection.model",
     "seriatim.projection.totals",
     "seriatim_kernels.backends",

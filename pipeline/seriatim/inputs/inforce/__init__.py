@@ -1,1 +1,5 @@
-"""The in-force: scanned in batches, checked, and resolved against its plans. It is never loaded whole."""
+"""The in-force is read in batches, and is never loaded whole.
+
+A worker reads a chunk's rows with `extract.py`, and resolves their inputs with `policies.py`.
+The other modules check the in-force before a run, starting from `check.py`.
+"""

@@ -1,33 +1,34 @@
-"""The control totals of the rows that `where` leaves out."""
+"""An extract is one file of the in-force, which it reads as typed cells under the model's column names."""
 
 import hashlib
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
-from seriatim.inputs.basis import Basis
 from seriatim.io.cells import Reader, as_text
 from seriatim.io.files import reading
 from seriatim.io.parts import ROW, Part
-from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT
 
 BATCH_ROWS = 100_000
 
 
 @dataclass(frozen=True)
 class Extract:
+    """Raw cells are as the file holds them. Typed cells are parsed, decoded and renamed for the model."""
+
     part: Part
     reader: Reader
     names: dict[str, str]
-    """The columns that the model reads: our name, and the file's."""
+    """This gives the file's header for each key that the model reads."""
     codes: dict[str, dict[str, str | bool | float]]
+    """For each coded header, this gives the value that each lower-case code stands for."""
     percents: tuple[str, ...]
+    """Under these headers, 5 means 5%."""
     left_out: dict[str, float] = field(default_factory=dict)
-    """The control totals of the file's rows that `where` left out, which `part` does not hold."""
+    """These are the control totals of the rows that `where` left out, which `part` does not hold."""
 
     @property
     def name(self) -> str:
@@ -39,104 +40,79 @@ class Extract:
 
     @property
     def shared_location(self) -> str | None:
-        """Where workers read the file, or None if Seriatim converted it on the client."""
+        """Workers read the file here. It is None if the file was converted, and so is only on the client."""
         return None if self.part.converted else self.part.path
 
     def read(self, offset: int, length: int) -> pl.DataFrame:
-        """Typed cells under our names. A blank or unreadable one is null."""
-        return self.typed(self.raw(offset, length))
+        """Return the typed cells of some rows. A blank or unreadable cell is null."""
+        return self.typed(_read_raw(self.part, self.reader.kinds, offset, length))
 
     def batches(self) -> Iterator[pl.DataFrame]:
-        """Raw cells, a batch at a time."""
-        return (self.raw(offset, BATCH_ROWS) for offset in range(0, self.part.rows, BATCH_ROWS))
-
-    def raw(self, offset: int, length: int) -> pl.DataFrame:
-        present = [name for name in self.reader.kinds if name in self.part.columns]
-        return self.part.scan(offset, length).select(ROW, *present).collect(engine="in-memory").rechunk()
+        """Yield the raw cells, a batch at a time."""
+        return raw_batches(self.part, self.reader.kinds)
 
     def typed(self, raw: pl.DataFrame) -> pl.DataFrame:
-        cells = self._decoded(raw)
-        return pl.DataFrame([cells[ROW], *(cells[theirs].alias(ours) for ours, theirs in self.names.items())])
+        """Parse raw cells, apply `percents` and `codes`, and rename the columns."""
+        cells = self.reader.typed(raw)
+        for header in set(self.percents) & set(raw.columns):
+            value = pl.when(has_percent_sign(raw, header)).then(header).otherwise(_hundredths(header))
+            cells = cells.with_columns(value)
+        for header, codes in self.codes.items():
+            if header in raw.columns:
+                code = raw.select(as_text(header, raw.schema[header]).str.to_lowercase()).to_series()
+                decoded = code.replace_strict(codes, default=None, return_dtype=cells.schema[header])
+                cells = cells.with_columns(decoded.fill_null(cells[header]).alias(header))
+        return pl.DataFrame([cells[ROW], *(cells[header].alias(key) for key, header in self.names.items())])
 
     def unreadable(self, raw: pl.DataFrame, typed: pl.DataFrame) -> pl.DataFrame:
-        """Faults for the cells that hold something unreadable, with the columns under our names."""
-        ours = {theirs: ours for ours, theirs in self.names.items()}
-        cells = pl.DataFrame([typed[ROW], *(typed[name].alias(theirs) for theirs, name in ours.items())])
+        """Return a fault for each cell that is not blank but could not be parsed, under the model's names."""
+        keys = {header: key for key, header in self.names.items()}
+        cells = pl.DataFrame([typed[ROW], *(typed[key].alias(header) for header, key in keys.items())])
         faults = self.reader.unreadable(raw, cells, self.names["policy_id"])
-        return faults.with_columns(pl.col("column").replace(ours)) if len(faults) else faults
-
-    def _decoded(self, raw: pl.DataFrame) -> pl.DataFrame:
-        cells = self.reader.typed(raw)
-        for column in set(self.percents) & set(raw.columns):
-            marked = raw.select(as_text(column, raw.schema[column]).str.contains("%")).to_series()
-            cells = cells.with_columns(pl.when(marked).then(column).otherwise(_hundredths(pl.col(column))))
-        for column, codes in self.codes.items():
-            if column in raw.columns:
-                code = raw.select(as_text(column, raw.schema[column]).str.to_lowercase()).to_series()
-                meaning = code.replace_strict(codes, default=None, return_dtype=cells.schema[column])
-                cells = cells.with_columns(meaning.fill_null(cells[column]).alias(column))
-        return cells
+        return faults.with_columns(pl.col("column").replace(keys)) if len(faults) else faults
 
 
 def batches_of(extracts: Sequence[Extract]) -> Iterator[pl.DataFrame]:
-    """Yield the in-force a batch at a time, with the columns that the model reads under its own names."""
+    """Yield the typed cells of the whole in-force, a batch at a time."""
     for extract in extracts:
         with reading(extract.name):
             yield from map(extract.typed, extract.batches())
 
 
-def _hundredths(number: pl.Expr) -> pl.Expr:
-    """By its digits, so that 5.1 gives the very float that 0.051 does."""
-    return (number.cast(pl.String) + "e-2").cast(pl.Float64, strict=False).fill_null(number / 100)
+def raw_batches(part: Part, headers: Collection[str]) -> Iterator[pl.DataFrame]:
+    """Yield the raw cells under those of the headers that the file has, a batch at a time."""
+    for offset in range(0, part.rows, BATCH_ROWS):
+        with reading(part.name):
+            yield _read_raw(part, headers, offset, BATCH_ROWS)
 
 
 def content_hash(typed: pl.DataFrame) -> str:
-    """SHA-256 of the cells as read, which does not depend on the file's format or a library's version."""
+    """Return the SHA-256 of typed cells, which depends on neither the file's format nor any library."""
     digest = hashlib.sha256()
     for name in sorted(set(typed.columns) - {ROW}):
         column = typed[name]
         digest.update(f"{name}\0{len(column)}\0".encode())
         if column.dtype == pl.String:
-            words = column.fill_null("") if column.has_nulls() else column
-            digest.update(words.str.join("\0").cast(pl.Binary).item())
+            texts = column.fill_null("") if column.has_nulls() else column
+            digest.update(texts.str.join("\0").cast(pl.Binary).item())
         else:
-            # Blanks become a number that no cell can hold, as readable cells are finite.
+            # Readable cells are finite, so infinity can stand for a blank.
             numbers = column.cast(pl.Float64)
             numbers = numbers.fill_null(math.inf) if numbers.has_nulls() else numbers
             digest.update(np.ascontiguousarray(numbers.to_numpy(), "<f8").data)
     return digest.hexdigest()
 
 
-def unchecked_totals(extract: Extract, basis: Basis) -> dict[str, float]:
-    """Return an extract's control totals. A missing count is taken as 1, and a missing amount as 0."""
-    sums: dict[str, list[float]] = defaultdict(list)
-    with reading(extract.part.name):
-        for cells in map(extract.typed, extract.batches()):
-            count = _values(cells, basis, "policy_count", 1)
-            amounts = {key: count * _values(cells, basis, key, 0) for key in ("face_amount", "account_value")}
-            for column in cells.with_columns(policies=count, **amounts).select("policies", *amounts):
-                sums[column.name].append(math.fsum(column.to_numpy()))
-    totals = {name: math.fsum(sums[name]) for name in ("policies", "face_amount", "account_value")}
-    return {"rows": extract.part.rows, **totals}
+def has_percent_sign(raw: pl.DataFrame, header: str) -> pl.Series:
+    return raw.select(as_text(header, raw.schema[header]).str.contains("%")).to_series()
 
 
-def left_out_totals(extracts: Sequence[Extract]) -> dict[str, float]:
-    """Return the totals over all files. There are none without `where`."""
-    return {key: sum(extract.left_out[key] for extract in extracts) for key in extracts[0].left_out}
+def _read_raw(part: Part, headers: Collection[str], offset: int, length: int) -> pl.DataFrame:
+    present = [header for header in headers if header in part.columns]
+    return part.scan(offset, length).select(ROW, *present).collect(engine="in-memory").rechunk()
 
 
-def left_out_note(where: str, totals: Mapping[str, float]) -> str:
-    return (
-        f"Left out by where ({' '.join(where.split())}): {totals['rows']:,.0f} rows, "
-        f"{totals['policies']:,.2f} policies, face amount {totals['face_amount']:,.2f}, "
-        f"account value {totals['account_value']:,.2f}"
-    )
-
-
-def _values(cells: pl.DataFrame, basis: Basis, key: str, otherwise: float) -> pl.Expr:
-    """The cell, or else the value that the row's plan writes."""
-    plans = pl.col("plan") if "plan" in cells.columns else pl.lit(basis.plans[0].name)
-    written = {plan.name.strip().lower(): plan.values.get(key) for plan in basis.plans}
-    of_plan = plans.str.to_lowercase().replace_strict(written, default=None, return_dtype=pl.Float64)
-    cell = pl.col(key) if key in cells.columns else pl.lit(None, pl.Float64)
-    return pl.coalesce(pl.when(cell.abs() <= LARGEST_AMOUNT).then(cell), of_plan, float(otherwise))
+def _hundredths(header: str) -> pl.Expr:
+    """Divide by 100 by moving the decimal point, so that 5.1 gives exactly the float that 0.051 does."""
+    number = pl.col(header)
+    return (number.cast(pl.String) + "e-2").cast(pl.Float64, strict=False).fill_null(number / 100)

@@ -1,5 +1,10 @@
-"""What a row must satisfy to be projected. Each rule gives the rows that break it."""
+"""These are the rules that a row of the in-force must satisfy before it is projected.
 
+A missing input is NaN, which fails every comparison, so only the rule about missing inputs reports it.
+"""
+
+import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce, wraps
 from typing import NamedTuple, ParamSpec
@@ -9,143 +14,344 @@ import polars as pl
 from numpy.typing import NDArray
 
 from seriatim.errors import suggestion
-from seriatim.inputs import limits
-from seriatim.inputs.basis import AGE_TABLES, Basis, Rates
-from seriatim.inputs.inforce.categoricals import Categorical, Floats, Mask, categorical, filled
+from seriatim.inputs.basis import AGE_TABLES, EPOCH, MAX_MONTHS, Basis, Rates, is_closed
+from seriatim.inputs.inforce.categoricals import Categorical, Floats, Mask, filled
+from seriatim.inputs.inforce.columns import column_of
+from seriatim.inputs.inforce.extract import Extract, has_percent_sign
 from seriatim.inputs.inforce.policies import (
     FUTURE_YEARS,
     LISTED,
     WORDS,
-    Member,
-    Outsider,
+    Classification,
+    Names,
     Policies,
-    is_under_vm20,
+    Unclassified,
+    improvement_limit,
 )
-from seriatim.inputs.mortality import is_closed
-from seriatim.inputs.plans import EPOCH, column_of, is_share, range_of
+from seriatim.inputs.plans import is_share, range_of
+from seriatim.io.headers import CONTROL_CHARACTER
 from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT, Input
-from seriatim_kernels.ir.graph import Formulas, Node
-from seriatim_kernels.products.features.mortality import VM20_FUTURE_YEARS
+from seriatim_kernels.reserves.standards import STANDARDS
 
-Given = ParamSpec("Given")
+Parameters = ParamSpec("Parameters")
+Integers = NDArray[np.int32]
+
+_MULTIPLIER = "mortality_multiplier"
+_TABLE_RATING = re.compile(r"rating|rated|rtg|sub_?(standard|std)|table|tbl|extra")
+_UNPRINTABLE = "holds a control character; remove it"
+_NO_DEATHS = (
+    "would mean that no one dies. A standard life is 1, and table 2 is usually 1.5; "
+    "say what each table rating stands for under [codes]"
+)
 
 
 class Violation(NamedTuple):
+    """A violation marks the rows that break one rule, and says what is wrong with their cell in `column`."""
+
     column: str
     rows: Mask
-    """True where the rule is broken. Where an input is missing, that is another rule's business."""
-    problem: str | Categorical[str | None]
-    shown: Floats | Categorical[str | None] | None = None
-    """What to show as the value, if not the cell."""
+    problem: str | Names
+    value: Floats | Names | None = None
+    """A message shows this as each row's value. By default, it shows the cell."""
 
     def told(self, cells: pl.DataFrame) -> pl.DataFrame:
-        """The cells of the rows at fault, with their `_value` and `_problem` as text."""
-        problem = pl.lit(self.problem) if isinstance(self.problem, str) else self.problem.column(pl.String)
-        told = cells.with_columns(_value=self._value(cells), _problem=problem)
-        return told.filter(np.broadcast_to(self.rows, len(cells)))
-
-    def _value(self, cells: pl.DataFrame) -> pl.Expr:
-        if isinstance(self.shown, Categorical):
-            return self.shown.column(pl.String)
-        if self.shown is None:
-            value = cells.get_column(self.column, default=None)
+        """Return the cells of the rows at fault, with the columns `_value` and `_problem` added."""
+        if isinstance(self.value, Categorical):
+            value = self.value.column(pl.String)
+        elif self.value is None:
+            value = pl.lit(cells.get_column(self.column, default=None))
         else:
-            value = pl.Series(np.broadcast_to(self.shown, len(cells)), nan_to_null=True)
-            if self.column == "issue_date":
-                value = value.cast(pl.Int32).cast(pl.Date)
-        text = pl.lit(value).cast(pl.String)
-        return text.str.strip_suffix(".0") if value is not None and value.dtype.is_float() else text
+            value = pl.lit(pl.Series(np.broadcast_to(self.value, len(cells)), nan_to_null=True))
+            value = value.cast(pl.Int32).cast(pl.Date) if self.column == "issue_date" else value
+        problem = pl.lit(self.problem) if isinstance(self.problem, str) else self.problem.column(pl.String)
+        marked = cells.with_columns(_value=value, _problem=problem)
+        return marked.filter(np.broadcast_to(self.rows, len(cells)))
 
 
 def rows_at_fault(violations: Iterable[Violation]) -> Mask:
     return reduce(np.logical_or, (violation.rows for violation in violations), np.array(False))
 
 
-def only_broken(rules: Callable[Given, Iterator[Violation]]) -> Callable[Given, list[Violation]]:
-    """Leaves out the rules that every row keeps."""
+def only_broken(rules: Callable[Parameters, Iterator[Violation]]) -> Callable[Parameters, list[Violation]]:
+    """Make a generator of rules return a list of those that at least one row breaks."""
 
     @wraps(rules)
-    def broken(*arguments: Given.args, **named: Given.kwargs) -> list[Violation]:
-        with np.errstate(over="ignore", invalid="ignore"):  # a cell may hold any number at all
-            return [violation for violation in rules(*arguments, **named) if violation.rows.any()]
+    def broken(*args: Parameters.args, **kwargs: Parameters.kwargs) -> list[Violation]:
+        with np.errstate(over="ignore", invalid="ignore"):  # A cell may hold any number at all.
+            return [violation for violation in rules(*args, **kwargs) if violation.rows.any()]
 
     return broken
 
 
-def table_violations(
+@only_broken
+def identity_violations(
+    cells: pl.DataFrame, classified: Categorical[Classification | Unclassified], basis: Basis
+) -> Iterator[Violation]:
+    """Check each row's id, plan, product, segment and valuation date."""
+    ids = cells["policy_id"]
+    if ids.has_nulls():
+        yield Violation("policy_id", ids.is_null().to_numpy(), "is blank; every row needs an id of its own")
+    yield Violation(
+        "policy_id", ids.str.contains(CONTROL_CHARACTER).fill_null(False).to_numpy(), _UNPRINTABLE
+    )
+    segments = classified.map(lambda row: row.segment if isinstance(row, Classification) else "")
+    yield Violation(
+        "segment", segments.where(lambda name: bool(re.search(CONTROL_CHARACTER, name))), _UNPRINTABLE
+    )
+
+    culprits = classified.map(lambda row: row.column if isinstance(row, Unclassified) else None)
+    if any(culprits.values):
+        plans = classified.map(lambda row: None if row.plan is None else basis.plans[row.plan].name)
+        products = ", ".join(dict.fromkeys(product.name.casefold() for product in basis.products))
+        problems: dict[str, str | Names] = {
+            "plan": f"is not one of the plans; {suggestion('', [plan.name for plan in basis.plans])}",
+            "product": f"is not a product; choose from {products}, "
+            'or write keep_columns = ["product"] if it means something else',
+            "segment": plans.map("is blank, and plan {} has none to fall back on".format),
+        }
+        for column, problem in problems.items():
+            yield Violation(column, culprits.where({column}.__contains__), problem)
+    if "valuation_date" in cells.columns:
+        differs = cells["valuation_date"].ne_missing(basis.valuation_date).to_numpy()
+        yield Violation("valuation_date", differs, f"is not the valuation's date, {basis.valuation_date}")
+
+
+@only_broken
+def ambiguous_cells(
+    extract: Extract, raw: pl.DataFrame, cells: pl.DataFrame, basis: Basis
+) -> Iterator[Violation]:
+    """Check for numbers that are in range, but are more likely to be percents or table ratings."""
+    for key, header in extract.names.items():
+        rules = [product.inputs[key] for product in basis.products if key in product.inputs]
+        least = max((rule.percent_from or math.inf for rule in rules), default=math.inf)
+        if least == math.inf or header in extract.percents or header in extract.codes:
+            continue
+        # A larger number is out of range, which has its own message.
+        if (large := cells[key].abs().is_between(least, max(rule.high for rule in rules))).any():
+            problem = (
+                f"means {least:.0%} or more, which is unlikely. If the column is in percent, write "
+                f'percent_columns = ["{column_of(key)}"]; if the rate is meant, write it as text, with %'
+            )
+            yield Violation(
+                key, (large & ~has_percent_sign(raw, header)).fill_null(False).to_numpy(), problem
+            )
+    if _MULTIPLIER in cells.columns:
+        multipliers = cells[_MULTIPLIER].to_numpy()
+        is_in_plan = any(plan.values.get(_MULTIPLIER, 1.0) != 1.0 for plan in basis.plans)
+        if is_in_plan and _TABLE_RATING.search(extract.names[_MULTIPLIER]):
+            problem = (
+                f"seems to be a table rating, but would replace the plan's {_MULTIPLIER}. "
+                "Map the column to rating, which multiplies it"
+            )
+            yield Violation(_MULTIPLIER, ~np.isnan(multipliers), problem)
+        else:
+            yield Violation(_MULTIPLIER, multipliers == 0, _NO_DEATHS)
+
+
+@only_broken
+def input_violations(policies: Policies, basis: Basis, funds_known: bool) -> Iterator[Violation]:
+    """Check that each input is present and keeps the rules that its product declares."""
+    values, formulas = policies.numbers, policies.formulas
+    for key, rule in formulas.inputs.items():
+        if rule.optional:
+            continue
+        value = values[key]
+        if np.isnan(value).any():
+            yield from _missing_input(policies, key, basis, funds_known)
+        if rule.kind in ("number", "whole"):
+            yield from _range_violations(key, rule, value, values["policy_count"])
+        if rule.zero_before_issue and basis.new_business:
+            funded = (values["_duration"] <= 0) & (abs(value) > 0)
+            yield Violation(key, funded, "must be 0 for a policy that has not been issued", value)
+        if rule.not_below and rule.kind not in WORDS:
+            below = (value < values[rule.not_below]) & (values[rule.not_below] != LISTED)
+            yield Violation(key, below, f"cannot be below {rule.not_below}", value)
+        if rule.adjustment and (given := abs(value - rule.default_number) > 0).any():
+            problem = (
+                f"would change nothing, since no event of product {formulas.name} reads it; "
+                "use it, or remove it"
+            )
+            unused = given & (key not in formulas.inputs_read)
+            yield Violation(key, unused, problem, policies.categoricals.get(key, value))
+    if FUTURE_YEARS in values:
+        limits = policies.members.numbers(lambda row: improvement_limit(row, basis))
+        for name, standard in STANDARDS.items():
+            if limit := standard.improvement_limit:
+                too_long = (limits == limit) & (values[FUTURE_YEARS] > limit)
+                problem = f"must be at most {limit} in a {name} segment (VM-20 section 9.C.7.f)"
+                yield Violation(FUTURE_YEARS, too_long, problem, values[FUTURE_YEARS])
+    if "rating" in values and formulas.inputs["rating"].adjustment:
+        yield Violation("rating", values["rating"] == 0, _NO_DEATHS, values["rating"])
+    for total in dict.fromkeys(rule.part_of for rule in formulas.inputs.values() if rule.part_of):
+        yield _parts_exceed_total(total, values, formulas.inputs)
+
+
+@only_broken
+def cover_violations(policies: Policies, basis: Basis, rates: Rates) -> Iterator[Violation]:
+    """Check that each row is in force, and that its tables have rates for the whole of its coverage."""
+    values, inputs = policies.numbers, policies.formulas.inputs
+    issued = values["issue_date"]
+    if not basis.new_business:
+        problem = "is after the valuation date; write new_business = true to admit it"
+        yield Violation("issue_date", issued > (basis.valuation_date - EPOCH).days, problem, issued)
+    if not policies.formulas.has_cover:
+        return
+    valid = ~np.isnan(values["_duration"] + values["issue_age"] + values["term_years"])
+    for key in ("issue_age", "term_years"):
+        valid = valid & ~_is_out_of_range(values[key], inputs[key])
+    months_left = 12 * values["term_years"] - values["_duration"]
+    problem = "the term ended before the valuation date; remove the row"
+    yield Violation("issue_date", valid & (months_left < 0), problem, issued)
+
+    valid = valid & ~np.isnan(values["_last_age"])
+    too_long = valid & (values["_end_month"] > MAX_MONTHS)
+    problem = f"cover runs past the limit of {MAX_MONTHS:,} months of projection"
+    yield Violation("issue_date", too_long, problem, issued)
+
+    covered = valid & (months_left > 0) & ~too_long & (values["_first_month"] < values["_end_month"])
+    for key, rule in inputs.items():
+        if rule.cover != "any":
+            yield _term_too_short(key, rule, values, valid)
+        if rule.kind in ("table", "age table") and (rows := covered & ~np.isnan(values[key])).any():
+            yield from _table_violations(policies, key, rows, basis, rates)
+
+
+def _missing_input(policies: Policies, key: str, basis: Basis, funds_known: bool) -> Iterator[Violation]:
+    """Yield the rows on which an input has no value, and those on which it names nothing that exists."""
+    inputs, missing = policies.formulas.inputs, np.isnan(policies.numbers[key])
+    if names := policies.categoricals.get(key):
+        kind, is_named = inputs[key].kind, names.where(lambda name: name is not None)
+        if kind != "fund" or funds_known:
+            hint = suggestion("", inputs[key].choices or basis.names(kind))
+            yield Violation(key, missing & is_named, f"is not a known {kind}; {hint}", names)
+        missing = missing & ~is_named
+    if needed_with := inputs[key].needed_with:
+        missing = missing & (abs(policies.numbers[needed_with]) > 0)
+    alternatives = [key, *(other for other, rule in inputs.items() if rule.instead_of == key)]
+    if blank := [column for column in alternatives if column in policies.batch.columns]:
+        column, problem = blank[0], "is blank, and plan {} has no value to fall back on"
+    else:
+        named = f" {' or '.join(map(column_of, alternatives))}" if "." in key else ""
+        column, problem = key, f"is required; add the column{named}, or write it in plan {{}}"
+    yield Violation(
+        column, missing, policies.members.map(lambda row: problem.format(basis.plans[row.plan].name))
+    )
+
+
+def _range_violations(key: str, rule: Input, value: Floats, policy_count: Floats) -> Iterator[Violation]:
+    problem = f"must be {range_of(rule)}"
+    if is_share(rule):
+        problem += f'; if the column is in percent, write percent_columns = ["{column_of(key)}"]'
+    yield Violation(key, _is_out_of_range(value, rule), problem, value)
+    is_amount = rule.high == LARGEST_AMOUNT and key != "policy_count"
+    if is_amount and (too_large := value * policy_count > LARGEST_AMOUNT).any():
+        problem = f"times policy_count is over the limit of {LARGEST_AMOUNT:g} for a row; split the row"
+        yield Violation(key, too_large & (value <= rule.high), problem, value)
+
+
+def _is_out_of_range(value: Floats, rule: Input) -> Mask:
+    outside: Mask = (value < rule.low) | ((value > rule.high) & (value != LISTED))
+    return outside | (np.floor(value) < value) if rule.kind == "whole" else outside
+
+
+def _parts_exceed_total(total: str, values: Mapping[str, Floats], inputs: Mapping[str, Input]) -> Violation:
+    """Mark the rows whose parts, such as the funds of an account, add up to more than their total."""
+    parts = {key: rule for key, rule in inputs.items() if rule.part_of == total}
+    shares = sum((values[key] for key in parts if is_share(parts[key])), 0 * values[total])
+    amounts = sum((values[key] for key in parts if not is_share(parts[key])), shares * values[total])
+    rounding = 0.005 * len(parts)  # Each part may have been rounded to the cent.
+    exceeds = (shares > 1 + 1e-9) | (amounts > values[total] * (1 + 1e-9) + rounding)
+    tables = ", ".join(dict.fromkeys(key.partition(".")[0] for key in parts))
+    problem = f"is less than its parts add up to: {tables}"
+    return Violation(total, exceeds | (values[total] == LISTED), problem, values[total])
+
+
+def _term_too_short(key: str, rule: Input, values: Mapping[str, Floats], valid: Mask) -> Violation:
+    """Mark the rows whose coverage ends before the benefit that this input describes."""
+    term, to_last_age = values["term_years"], values["_last_age"] - values["issue_age"]
+    if rule.cover == "for life":
+        problem = f"ends the cover, but {key.partition('.')[0]} is for life; write 999"
+        return Violation("term_years", valid & (term < to_last_age), problem, term)
+    years = values[key] + (values[rule.after_years] if rule.after_years else 0)
+    beyond = valid & (values[key] > 0) & ((years > term) | (years > to_last_age))
+    return Violation(key, beyond, "runs past term_years, or past the mortality table's last age", values[key])
+
+
+def _table_violations(
     policies: Policies, key: str, covered: Mask, basis: Basis, rates: Rates
 ) -> Iterator[Violation]:
-    values, rule = policies.numbers, policies.formulas.inputs[key]
-    covered = covered & ~np.isnan(values[key])
-    if not covered.any():
-        return
+    """Check that the table which an input names has a valid rate for each year in which a row reads it."""
+    values, rule, names = policies.numbers, policies.formulas.inputs[key], policies.categoricals[key]
+    prefix = "" if rule.kind == "table" else AGE_TABLES
 
-    def whole(name: str) -> NDArray[np.int32]:
-        """Whatever is not a fair number is on a row that is not covered, or has a fault of its own."""
+    def integers(name: str) -> Integers:
+        # A missing or huge number is on a row that is not covered, or that has a fault of its own.
         return np.asarray(filled(values[name], 0).clip(-(2**20), 2**20).astype(np.int32))
 
-    issue_age, duration = whole("issue_age"), whole("_duration")
-    first_year, last_year = duration.clip(0) // 12, (duration + whole("_end_month") - 1) // 12
-    if rule.after_years:
-        first_year = np.maximum(first_year, whole(rule.after_years))
-    if rule.from_age:
-        first_year = np.maximum(first_year, whole(rule.from_age) - issue_age)
+    def tables_named_by(name: str) -> Categorical[str]:
+        return Categorical.from_codes(integers(name), basis.names(rule.kind).__getitem__)
 
-    prefix = "" if rule.kind == "table" else AGE_TABLES
-    used = categorical(basis.names(rule.kind).__getitem__, whole(key))
+    issue_age, duration = integers("issue_age"), integers("_duration")
+    first_year, last_year = duration.clip(0) // 12, (duration + integers("_end_month") - 1) // 12
+    if rule.after_years:
+        first_year = np.maximum(first_year, integers(rule.after_years))
+    if rule.from_age:
+        first_year = np.maximum(first_year, integers(rule.from_age) - issue_age)
+
+    used = tables_named_by(key)
     tables = [rates.get(prefix + name) for name in used.values]
-    gap = _first_years_without_rate(tables, used.codes, issue_age, first_year)
-    outside = covered & (gap <= last_year)
+    gap_year = _first_gap(tables, used.codes, issue_age, first_year)
+    has_gap = covered & (gap_year <= last_year)
     if rule.not_below:
-        pairs = used.beside(categorical(basis.names(rule.kind).__getitem__, whole(rule.not_below)))
-        kept = [_unless_below(*(rates.get(prefix + name) for name in pair)) for pair in pairs.values]
-        below = _first_years_without_rate(kept, pairs.codes, issue_age, first_year) <= last_year
-        known = pairs.where(lambda pair: all(prefix + name in rates for name in pair))
-        compared = covered & ~outside & known & ~np.isnan(values[rule.not_below])
-        yield Violation(key, compared & below, f"cannot be below {rule.not_below}", policies.words[key])
+        pairs = used.zip(tables_named_by(rule.not_below))
+        masked = [_mask_below(*(rates.get(prefix + name) for name in pair)) for pair in pairs.values]
+        below = _first_gap(masked, pairs.codes, issue_age, first_year) <= last_year
+        loaded = pairs.where(lambda pair: all(prefix + name in rates for name in pair))
+        comparable = covered & ~has_gap & loaded & ~np.isnan(values[rule.not_below])
+        yield Violation(key, comparable & below, f"cannot be below {rule.not_below}", names)
     for code, (name, table) in enumerate(zip(used.values, tables, strict=True)):
         if table is None:
             continue
-        if outside.any():
-            ages = np.flatnonzero(~np.isnan(table).all(axis=1))
-            span = (
-                f"runs from age {ages[0]} to {ages[-1]}"
-                if rule.kind == "table"
-                else f"starts at age {ages[0]}"
+        if has_gap.any():
+            yield from _age_violations(
+                rule, name, table, has_gap & (used.codes == code), issue_age + gap_year
             )
-            problem = f"reaches an age for which table {name} has no rate; it {span}"
-            age = categorical("age {}".format, np.where(outside, issue_age + gap, 0))
-            rows = outside & (used.codes == code)
-            if rule.kind == "table" and not is_closed(table):
-                outlives = rows & (issue_age + gap >= len(table))
-                hint = (
-                    "Use a table that covers the later ages or, if everyone is to die at "
-                    f'{ages[-1]}, write close_tables = ["{name}"]'
-                )
-                yield Violation("issue_age", outlives, f"{problem}. {hint}", age)
-                rows = rows & ~outlives
-            yield Violation("issue_age", rows, problem, age)
-        if rule.kind == "age table" and len(wild := table[(table < rule.low) | (table > rule.high)]):
-            problem = f"holds {wild[0]:g}, but each of its rates must be {range_of(rule)}"
-            yield Violation(key, covered & (used.codes == code), problem, policies.words[key])
+        if rule.kind == "age table" and len(invalid := table[(table < rule.low) | (table > rule.high)]):
+            problem = f"holds {invalid[0]:g}, but each of its rates must be {range_of(rule)}"
+            yield Violation(key, covered & (used.codes == code), problem, names)
 
 
-def _unless_below(table: Floats | None, least: Floats | None) -> Floats | None:
-    """Return the age table without its rates that are below the other's."""
-    if table is None or least is None:
+def _age_violations(rule: Input, name: str, table: Floats, rows: Mask, age: Integers) -> Iterator[Violation]:
+    """Describe the rows that reach an `age` for which the table has no rate."""
+    first, last = np.flatnonzero(~np.isnan(table).all(axis=1))[[0, -1]]
+    extent = f"runs from age {first} to {last}" if rule.kind == "table" else f"starts at age {first}"
+    problem = f"reaches an age for which table {name} has no rate; it {extent}"
+    ages = Categorical.from_codes(np.where(rows, age, 0), "age {}".format)
+    outlives = rows & (age >= len(table)) & (rule.kind == "table" and not is_closed(table))
+    hint = (
+        f"Use a table that covers the later ages or, if everyone is to die at {last}, "
+        f'write close_tables = ["{name}"]'
+    )
+    yield Violation("issue_age", outlives, f"{problem}. {hint}", ages)
+    yield Violation("issue_age", rows & ~outlives, problem, ages)
+
+
+def _mask_below(table: Floats | None, floor: Floats | None) -> Floats | None:
+    """Return an age table with NaN in place of each rate that is below the floor's."""
+    if table is None or floor is None:
         return None
-    years = np.arange(max(table.shape[1], least.shape[1]))
-    table, least = (each.take(years, axis=1, mode="clip") for each in (table, least))
-    return np.where(table < least, np.nan, table)
+    years = np.arange(max(table.shape[1], floor.shape[1]))
+    table, floor = (each.take(years, axis=1, mode="clip") for each in (table, floor))
+    return np.where(table < floor, np.nan, table)
 
 
-def _first_years_without_rate(
-    tables: Sequence[Floats | None],
-    table: NDArray[np.intp],
-    issue_age: NDArray[np.int32],
-    year: NDArray[np.int32],
-) -> NDArray[np.int32]:
-    """For each row, the first policy year index from `year` on for which its table has no rate."""
+def _first_gap(
+    tables: Sequence[Floats | None], table_codes: NDArray[np.intp], issue_age: Integers, from_year: Integers
+) -> Integers:
+    """Return each row's first year, from `from_year` on, in which its table has no rate. Issue is year 0.
+
+    The answer is tabulated for every table, issue age and year, so that a row costs one look-up.
+    """
     size = max((len(rates) for rates in tables if rates is not None), default=0) + 1
     gaps = np.zeros((len(tables), size, size), np.int32)
     ages, years = np.ogrid[:size, :size]
@@ -154,166 +360,5 @@ def _first_years_without_rate(
             padded = np.vstack([np.isnan(rates), np.ones((2 * size, rates.shape[1]), bool)])
             missing = padded[ages + years, np.minimum(years, rates.shape[1] - 1)]
             gaps[position] = np.minimum.accumulate(np.where(missing, years, size)[:, ::-1], axis=1)[:, ::-1]
-    place = (table * size + issue_age.clip(0, size - 1)) * size + year.clip(0, size - 1)
-    return np.asarray(np.maximum(gaps.take(place), year))
-
-
-NO_DEATHS = (
-    "would mean that no one dies. A standard life is 1, and table 2 is usually 1.5; "
-    "say what each table rating stands for under [codes]"
-)
-
-
-@only_broken
-def identity_violations(
-    cells: pl.DataFrame, members: Categorical[Member | Outsider], basis: Basis
-) -> Iterator[Violation]:
-    if cells["policy_id"].has_nulls():
-        blank = cells["policy_id"].is_null().to_numpy()
-        yield Violation("policy_id", blank, "is blank; every row needs an id of its own")
-    outsiders = members.map(lambda member: member if isinstance(member, Outsider) else Outsider(None))
-    for column in sorted({outsider.column for outsider in outsiders.values if outsider.column}):
-        yield _outside_for(column, outsiders)
-    if "valuation_date" in cells.columns:
-        differs = cells["valuation_date"].ne_missing(basis.valuation_date).to_numpy()
-        yield Violation("valuation_date", differs, f"is not the valuation's date, {basis.valuation_date}")
-
-
-def _outside_for(column: str, outsiders: Categorical[Outsider]) -> Violation:
-    rows = outsiders.where(lambda outsider: outsider.column == column)
-    return Violation(column, rows, outsiders.map(lambda outsider: outsider.problem))
-
-
-@only_broken
-def input_violations(policies: Policies, basis: Basis, funds_known: bool) -> Iterator[Violation]:
-    values, inputs = policies.numbers, policies.formulas.inputs
-    for key, rule in inputs.items():
-        if rule.optional:
-            continue
-        if (unread := np.isnan(values[key])).any():
-            written = policies.words[key].where(_is_written) if rule.kind in WORDS else np.array(False)
-            yield _missing(policies, key, unread & ~written, basis)
-            if rule.kind in WORDS and (rule.kind != "fund" or funds_known):
-                names = list(rule.choices or basis.names(rule.kind))
-                problem = f"is not a known {rule.kind}; {suggestion('', names)}"
-                yield Violation(key, unread & written, problem, policies.words[key])
-
-        if rule.kind in ("number", "whole"):
-            problem = f"must be {range_of(rule)}"
-            if is_share(rule):
-                problem += f'; if the column is in percent, write percent_columns = ["{column_of(key)}"]'
-            yield Violation(key, _out_of_range(values[key], rule), problem, values[key])
-            is_amount = rule.high == LARGEST_AMOUNT and key != "policy_count"
-            if is_amount and (large := values[key] * values["policy_count"] > LARGEST_AMOUNT).any():
-                problem = (
-                    f"times policy_count is over the limit of {LARGEST_AMOUNT:g} for a row; split the row"
-                )
-                yield Violation(key, large & (values[key] <= rule.high), problem, values[key])
-        if rule.zero_before_issue and basis.new_business:
-            funded = (values["_duration"] <= 0) & (abs(values[key]) > 0)
-            yield Violation(key, funded, "must be 0 for a policy that has not been issued", values[key])
-        if rule.not_below and rule.kind not in WORDS:
-            below = (values[key] < values[rule.not_below]) & (values[rule.not_below] != LISTED)
-            yield Violation(key, below, f"cannot be below {rule.not_below}", values[key])
-        if rule.adjustment and (given := abs(values[key] - rule.default_number) > 0).any():
-            name = policies.formulas.name
-            problem = f"would change nothing, since no event of product {name} reads it; use it, or remove it"
-            unused = given & (not _is_read(key, policies.formulas))
-            yield Violation(key, unused, problem, policies.words.get(key, values[key]))
-    if FUTURE_YEARS in inputs:
-        limited = policies.members.where(lambda member: is_under_vm20(member, basis))
-        too_long = limited & (values[FUTURE_YEARS] > VM20_FUTURE_YEARS)
-        problem = f"must be at most {VM20_FUTURE_YEARS} in a vm20 segment (VM-20 section 9.C.7.f)"
-        yield Violation(FUTURE_YEARS, too_long, problem, values[FUTURE_YEARS])
-    if "rating" in inputs and inputs["rating"].adjustment:
-        yield Violation("rating", values["rating"] == 0, NO_DEATHS, values["rating"])
-    for whole in dict.fromkeys(rule.part_of for rule in inputs.values() if rule.part_of):
-        yield _parts_over(whole, values, inputs)
-
-
-def _is_read(key: str, formulas: Formulas) -> bool:
-    operands = (operand for step in formulas.steps for operand in step.operands)
-    return any(formulas.steps[operand] == Node("input", name=key) for operand in operands)
-
-
-def _is_written(word: str | None) -> bool:
-    return word is not None
-
-
-def _missing(policies: Policies, key: str, missing: Mask, basis: Basis) -> Violation:
-    inputs = policies.formulas.inputs
-    if needed_with := inputs[key].needed_with:
-        missing = missing & (abs(policies.numbers[needed_with]) > 0)
-    plans = policies.members.map(lambda member: basis.plans[member.plan].name)
-    columns = [key, *(other for other, its in inputs.items() if its.instead_of == key)]
-    if blank := [column for column in columns if column in policies.batch.columns]:
-        return Violation(
-            blank[0], missing, plans.map("is blank, and plan {} has no value to fall back on".format)
-        )
-    named = f" {' or '.join(map(column_of, columns))}" if "." in key else ""
-    return Violation(
-        key, missing, plans.map(f"is required; add the column{named}, or write it in plan {{}}".format)
-    )
-
-
-def _parts_over(whole: str, values: Mapping[str, Floats], inputs: dict[str, Input]) -> Violation:
-    parts = {key: is_share(rule) for key, rule in inputs.items() if rule.part_of == whole}
-    shares = sum((values[key] for key in parts if parts[key]), 0 * values[whole])
-    amounts = sum((values[key] for key in parts if not parts[key]), shares * values[whole])
-    over = (shares > 1 + 1e-9) | (amounts > values[whole] * (1 + 1e-9) + 0.005 * len(parts))  # cents round
-    tables = ", ".join(dict.fromkeys(key.partition(".")[0] for key in parts))
-    problem = f"is less than its parts add up to: {tables}"
-    return Violation(whole, over | (values[whole] == LISTED), problem, values[whole])
-
-
-@only_broken
-def cover_violations(policies: Policies, basis: Basis, rates: Rates) -> Iterator[Violation]:
-    values = policies.numbers
-    issued = values["issue_date"]
-    if not basis.new_business:
-        later = issued > (basis.valuation_date - EPOCH).days
-        yield Violation(
-            "issue_date", later, "is after the valuation date; write new_business = true to admit it", issued
-        )
-    if not policies.formulas.has_cover:
-        return
-    rules = policies.formulas.inputs
-    sound = ~np.isnan(values["_duration"] + values["issue_age"] + values["term_years"])
-    for key in ("issue_age", "term_years"):
-        sound = sound & ~_out_of_range(values[key], rules[key])
-    remaining = 12 * values["term_years"] - values["_duration"]
-    yield Violation(
-        "issue_date",
-        sound & (remaining < 0),
-        "the term ended before the valuation date; remove the row",
-        issued,
-    )
-    sound = sound & ~np.isnan(values["_last_age"])
-    far = sound & (values["_end_month"] > limits.MONTHS)
-    yield Violation(
-        "issue_date", far, f"cover runs past the limit of {limits.MONTHS:,} months of projection", issued
-    )
-
-    covered = sound & (remaining > 0) & ~far & (values["_first_month"] < values["_end_month"])
-    for key, rule in rules.items():
-        if rule.cover != "any":
-            yield _too_little_cover(key, rule, values, sound)
-        if rule.kind in ("table", "age table"):
-            yield from table_violations(policies, key, covered, basis, rates)
-
-
-def _too_little_cover(key: str, rule: Input, values: Mapping[str, Floats], sound: Mask) -> Violation:
-    to_last_age = values["_last_age"] - values["issue_age"]
-    if rule.cover == "for life":
-        problem = f"ends the cover, but {key.partition('.')[0]} is for life; write 999"
-        return Violation(
-            "term_years", sound & (values["term_years"] < to_last_age), problem, values["term_years"]
-        )
-    years = values[key] + (values[rule.after_years] if rule.after_years else 0)
-    beyond = sound & (values[key] > 0) & ((years > values["term_years"]) | (years > to_last_age))
-    return Violation(key, beyond, "runs past term_years, or past the mortality table's last age", values[key])
-
-
-def _out_of_range(value: Floats, rule: Input) -> Mask:
-    outside: Mask = (value < rule.low) | ((value > rule.high) & (value != LISTED))
-    return outside | (np.floor(value) < value) if rule.kind == "whole" else outside
+    index = (table_codes * size + issue_age.clip(0, size - 1)) * size + from_year.clip(0, size - 1)
+    return np.asarray(np.maximum(gaps.take(index), from_year))

@@ -1,79 +1,90 @@
-"""What the in-force adds up to: control totals, horizons, and where the work lies."""
+"""This module adds up the in-force as it is checked: its control totals, its horizons and its work."""
 
+import math
 from collections import Counter, defaultdict
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from seriatim.errors import InputError
-from seriatim.inputs import limits
 from seriatim.inputs.basis import Basis
-from seriatim.inputs.inforce.categoricals import Mask, categorical, filled
-from seriatim.inputs.inforce.extract import BATCH_ROWS
-from seriatim.inputs.inforce.policies import FUTURE_YEARS, Policies, is_projected, is_under_vm20
+from seriatim.inputs.inforce.categoricals import Categorical, Mask, filled
+from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract, batches_of
+from seriatim.inputs.inforce.policies import FUTURE_YEARS, Policies, improvement_limit, is_projected
+from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT
 from seriatim_kernels.ir.rows import layout_of
 
-STRIDE = 32
-"""Work is remembered for this many rows together, to keep the survey small."""
+MAX_SEGMENTS = 1_000
 
-_MILLIONTHS = 10**6  # control totals are added as whole numbers, since sums of floats vary from run to run
-_HALF = 2**34  # split here, the whole numbers of a batch are small enough for floats to add exactly
+_STRIDE = 32  # The running total of work is kept only once in this many rows, to save memory.
+_MILLIONTHS = 10**6  # Control totals are added as whole numbers, so that their order does not matter.
+_SPLIT = 2**34  # A batch's whole numbers are added in two parts, each small enough for floats to add exactly.
 
 
 class Survey:
+    """This is all that is kept of the in-force after its check, and all that planning a run needs.
+
+    Attributes:
+        rows: The number of rows.
+        months: For each segment, how many months its cash flows last.
+        products: For each segment, the positions of its products.
+        plans: The position of each plan that has rows, paired with that of their product.
+        last_months: For each scenario series, the last month that the projection reads.
+        funds: The funds in which any projected row is invested.
+        ceding: The segments that have reinsured rows.
+        improvement_limits: For each plan whose standard limits mortality improvement, that limit in years.
+        hashes: The `content_hash` of each batch, by its file's position, its offset and its length.
+    """
+
     def __init__(self, basis: Basis) -> None:
         self.basis = basis
         self.rows = 0
         self.months: dict[str, int] = {}
-        """By segment, how many months its cash flows run for."""
         self.products: dict[str, set[int]] = defaultdict(set)
-        """By segment."""
         self.plans: set[tuple[int, int]] = set()
-        """Each plan that has rows, with their product."""
-        self.last_rows: dict[str, int] = {}
-        """By scenario column, the last month that the projection reads."""
+        self.last_months: dict[str, int] = {}
         self.funds: set[str] = set()
         self.ceding: set[str] = set()
-        """The segments that have reinsured rows."""
+        self.improvement_limits: dict[int, int] = {}
         self.hashes: dict[tuple[int, int, int], str] = {}
-        """The `content_hash` of each batch, by its file, offset and rows."""
-        self.improving_under_vm20: set[int] = set()
-        """The plans that have mortality improvement and rows in a vm20 segment."""
         self._totals: dict[tuple[int, bool], Counter[str]] = defaultdict(Counter)
+        # The months of each row are counted apart for products that are projected once and by scenario.
         self._batch_months = np.zeros((2, 2 * BATCH_ROWS))
-        self._marks = [np.zeros((3, 1))]
+        self._running_totals = [np.zeros((3, 1))]
 
     def add(self, policies: Policies, at_fault: Mask) -> None:
-        """Take in one product's rows of the current batch. Those at fault only tell of their segments."""
-        for plan, product, segment in sorted(policies.members.values):
-            self.plans.add((plan, product))
-            self.products[segment].add(product)
-            self.months.setdefault(segment, 0)
-        if FUTURE_YEARS in policies.numbers:
-            limited = (member for member in policies.members.values if is_under_vm20(member, self.basis))
-            self.improving_under_vm20.update(member.plan for member in limited)
-        if len(self.months) > limits.SEGMENTS:
-            raise InputError(f"The in-force has more than the limit of {limits.SEGMENTS:,} segments.")
+        """Add one product's rows of the current batch. Rows at fault add only their plans and segments."""
+        for row in sorted(policies.members.values):
+            self.plans.add((row.plan, row.product))
+            self.products[row.segment].add(row.product)
+            self.months.setdefault(row.segment, 0)
+            if FUTURE_YEARS in policies.numbers and (limit := improvement_limit(row, self.basis)):
+                self.improvement_limits[row.plan] = limit
+        if len(self.months) > MAX_SEGMENTS:
+            raise InputError(f"The in-force has more than the limit of {MAX_SEGMENTS:,} segments.")
         if not at_fault.all():
-            sound = policies.take(policies.where(~at_fault)) if at_fault.any() else policies
-            self._add_totals(sound)
-            if (projected := is_projected(sound.numbers)).any():
-                self._add_work(sound, projected)
+            valid = policies.take(policies.where(~at_fault)) if at_fault.any() else policies
+            self._add_control_totals(valid)
+            if (projected := is_projected(valid.numbers)).any():
+                self._add_work(valid, projected)
 
     def end_batch(self, rows: int) -> None:
-        starts = np.arange(0, rows, STRIDE)
-        so_far = np.add.reduceat(self._batch_months[:, :rows], starts, axis=1).cumsum(axis=1)
-        self._marks.append(self._marks[-1][:, -1:] + np.vstack([np.minimum(starts + STRIDE, rows), so_far]))
+        """Add the work of the current batch, which had this many rows, to the running totals."""
+        starts = np.arange(0, rows, _STRIDE)
+        months = np.add.reduceat(self._batch_months[:, :rows], starts, axis=1).cumsum(axis=1)
+        in_batch = np.vstack([np.minimum(starts + _STRIDE, rows), months])
+        self._running_totals.append(self._running_totals[-1][:, -1:] + in_batch)
         self._batch_months[:, :rows] = 0
         self.rows += rows
 
     def cells_so_far(self, scenarios: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Row counts along the in-force, and the cells projected up to each."""
-        rows, months_once, months_by_scenario = np.hstack(self._marks)
+        """Return row counts along the in-force, and the policy months times scenarios up to each."""
+        rows, months_once, months_by_scenario = np.hstack(self._running_totals)
         return rows, months_once + scenarios * months_by_scenario
 
     def control_totals(self, cut_short_only: bool = False) -> dict[str, dict[str, float]]:
-        """By plan: rows, and policies, face amount and account value with each row times its count."""
+        """Return each plan's rows, policies, face amount and account value, with amounts times counts."""
         by_plan: dict[str, Counter[str]] = defaultdict(Counter)
         for (plan, cut_short), totals in sorted(self._totals.items()):
             if cut_short or not cut_short_only:
@@ -83,12 +94,11 @@ class Survey:
             for plan, totals in by_plan.items()
         }
 
-    def _add_totals(self, policies: Policies) -> None:
+    def _add_control_totals(self, policies: Policies) -> None:
         values, rows = policies.numbers, len(policies)
-        groups = policies.members.map(lambda member: member.plan).beside(
-            categorical(bool, values["_cut_short"])
-        )
-        for group, total in groups.totals(np.array(1.0), rows):
+        cut_short = Categorical.from_codes(values["_cut_short"], bool)
+        groups = policies.members.map(lambda row: row.plan).zip(cut_short)
+        for group, total in groups.sums(np.array(1.0), rows):
             self._totals[group]["rows"] += int(total)
         count = values["policy_count"]
         amounts = {
@@ -98,32 +108,46 @@ class Survey:
         }
         for name, amount in amounts.items():
             millionths = np.rint(filled(amount, 0) * _MILLIONTHS)
-            high = np.floor(millionths * (1 / _HALF))
-            for part, unit in ((high, _HALF), (millionths - high * _HALF, 1)):
-                for group, total in groups.totals(part, rows):
+            high = np.floor(millionths * (1 / _SPLIT))
+            for part, unit in ((high, _SPLIT), (millionths - high * _SPLIT, 1)):
+                for group, total in groups.sums(part, rows):
                     self._totals[group][name] += int(total) * unit
 
     def _add_work(self, policies: Policies, projected: Mask) -> None:
         formulas, values = policies.formulas, policies.numbers
-        segments = policies.members.map(lambda member: member.segment)
+        segments = policies.members.map(lambda row: row.segment)
         stops = np.where(projected, values["_stop_month"], 0)
-        for segment, stop in segments.largest(stops):
+        for segment, stop in segments.maxima(stops):
             self.months[segment] = max(self.months[segment], int(stop))
-        if (ceded := values["quota_share"] > 0).any():
-            for segment, any_ceded in segments.largest(np.where(ceded & projected, 1.0, 0.0)):
-                if any_ceded:
-                    self.ceding.add(segment)
+        if (values["quota_share"] > 0).any():
+            shares = segments.maxima(np.where(projected, values["quota_share"], 0))
+            self.ceding.update(segment for segment, share in shares if share > 0)
         for key in (key for key, rule in formulas.inputs.items() if rule.kind == "fund"):
-            funds = categorical([None, *self.basis.funds].__getitem__, filled(values[key] + 1, 0))
-            for fund, end in funds.largest(np.where(projected, values["_end_month"], -1)):
+            funds = Categorical.from_codes(filled(values[key] + 1, 0), [None, *self.basis.funds].__getitem__)
+            for fund, end in funds.maxima(np.where(projected, values["_end_month"], -1)):
                 if fund is not None and end >= 0:
                     self.funds.add(fund)
-                    self._reads(fund, int(end))
+                    self.last_months[fund] = max(self.last_months.get(fund, 0), int(end))
         for series in formulas.series:
-            self._reads(series, int(stops.max()) - 1)
-        by_scenario = layout_of(formulas).reads_scenarios
-        months = np.maximum(stops - values["_first_month"], 0)
-        self._batch_months[int(by_scenario)][policies.positions] = filled(months, 0)
+            self.last_months[series] = max(self.last_months.get(series, 0), int(stops.max()) - 1)
+        months = filled(np.maximum(stops - values["_first_month"], 0), 0)
+        self._batch_months[int(layout_of(formulas).reads_scenarios)][policies.positions] = months
 
-    def _reads(self, series: str, month: int) -> None:
-        self.last_rows[series] = max(self.last_rows.get(series, 0), month)
+
+def left_out_totals(extract: Extract, basis: Basis) -> dict[str, float]:
+    """Return the control totals of rows that are never checked. A missing count is 1, and an amount 0."""
+
+    def value(key: str, default: float) -> pl.Expr:
+        plans = pl.col("plan") if "plan" in extract.names else pl.lit(basis.plans[0].name)
+        written = {plan.name.strip().lower(): plan.values.get(key) for plan in basis.plans}
+        of_plan = plans.str.to_lowercase().replace_strict(written, default=None, return_dtype=pl.Float64)
+        cell = pl.col(key) if key in extract.names else pl.lit(None, pl.Float64)
+        return pl.coalesce(pl.when(cell.abs() <= LARGEST_AMOUNT).then(cell), of_plan, default)
+
+    count = value("policy_count", 1.0)
+    amounts = {"policies": count} | {key: count * value(key, 0.0) for key in ("face_amount", "account_value")}
+    sums: dict[str, list[float]] = {name: [] for name in amounts}
+    for cells in batches_of([extract]):
+        for column in cells.with_columns(**amounts).select(*amounts):
+            sums[column.name].append(math.fsum(column.to_numpy()))
+    return {"rows": extract.rows} | {name: math.fsum(each) for name, each in sums.items()}

@@ -1,4 +1,8 @@
-"""Unread columns whose cells show that a row is not one policy in force: counts, statuses and end dates."""
+"""This module refuses a column that the model does not read, if ignoring it would change the result.
+
+`misnamed_columns` finds inputs under other names. `unread_indicators` finds counts, statuses and end dates,
+whose cells may show that a row is not one policy in force.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -8,30 +12,82 @@ from datetime import timedelta
 import polars as pl
 
 from seriatim.errors import InputError
-from seriatim.inputs.basis import Basis
-from seriatim.inputs.catalogue import Catalogue
-from seriatim.inputs.inforce.extract import BATCH_ROWS
-from seriatim.inputs.inforce.where import columns_named
-from seriatim.inputs.plans import column_of, fields_in
+from seriatim.inputs.inforce.columns import IDENTIFYING, Columns, column_of
+from seriatim.inputs.inforce.extract import raw_batches
 from seriatim.inputs.valuation import Valuation
 from seriatim.io.cells import Kind, as_text, infer_format
-from seriatim.io.files import reading
-from seriatim.io.headers import column_name, letters, near_miss
+from seriatim.io.headers import near_miss
 from seriatim.io.parts import ROW, Part
 from seriatim_kernels.dsl.inputs import Input
 from seriatim_kernels.ir.graph import Formulas
 
-IDENTIFYING = {
-    "policy_id": Kind.TEXT,
-    "plan": Kind.TEXT,
-    "product": Kind.TEXT,
-    "segment": Kind.TEXT,
-    "valuation_date": Kind.DATE,
-}
+
+def misnamed_columns(parts: Sequence[Part], products: Sequence[Formulas], columns: Columns) -> Iterator[str]:
+    """Yield a problem for each unread column that seems to be meant as an input of one of these products."""
+    inputs = {column_of(key): rule for product in products for key, rule in product.inputs.items()}
+    read = {*IDENTIFYING, *columns.in_templates, *(name for name in inputs if inputs[name].kind != "yield")}
+    registry, in_use = columns.registry, {product.name for product in products}
+    declared = [registry.keys(product) for product in registry.products if product.name in in_use]
+    table_of = {
+        column_of(key): key.partition(".")[0] for each in declared for key in each.inputs if "." in key
+    }
+    # A single word such as glwb or npr is a common column in its own right, until a plan writes that table.
+    plan_only = {table for each in declared for table in each.tables if "_" in table.rstrip("_0123456789")}
+    plan_only |= {*(table for product in products for table in product.features), *inputs}
+
+    first_file = {header: part.name for part in reversed(parts) for header in part.source_columns}
+    name_of = {header: name for name, header in columns.mapped.items()}
+    explained = [*columns.kept, *name_of, *columns.in_where]
+    synonyms = {
+        name: pattern
+        for name, rule in inputs.items()
+        if name not in first_file and name not in columns.mapped and (pattern := _synonyms(name, rule))
+    }
+    for header, file in first_file.items():
+        name = name_of.get(header, header)
+        if header in columns.kept or name in read:
+            continue
+        if name in plan_only:
+            problem = "cannot vary by row; write it in the plan,"
+        elif table := table_of.get(name):
+            problem = f"is read only for a plan that writes the table {table}; write {table} = {{ ... }},"
+        elif name not in columns.known and (meant := near_miss(header, read, explained, synonyms)):
+            problem = f'is not known; did you mean {meant}? Write {meant} = "{header}" under [columns]'
+        else:
+            continue
+        yield (
+            f"{file}: column {header} {problem} or, if the model should not read it, "
+            f'add it to keep_columns = ["{header}"]'
+        )
 
 
-# What administration systems and other models call our inputs. Counts are judged by their cells instead.
-OTHER_NAMES = {
+def unread_indicators(
+    part: Part, used: Collection[str], has_count: bool, valuation: Valuation
+) -> Iterator[str]:
+    """Yield a problem for each count, status or end date that is not `used`, unless it is harmless."""
+    for name in (name for name in part.columns if name not in used):
+        indicator = next((each for each in _INDICATORS if re.search(each.headers, name)), None)
+        if indicator is None or (indicator is _COUNT and has_count):
+            continue
+        if example := indicator.first_example(part, name, valuation):
+            hint = indicator.hint.format(name=name, day=valuation.valuation_date)
+            yield (
+                f"{part.name}: column {name} seems to hold {indicator.meaning} ({example}), but is not read. "
+                f'{hint} or, if it should not affect the result, add it to keep_columns = ["{name}"]'
+            )
+
+
+def _synonyms(name: str, rule: Input) -> str:
+    """Return a pattern of an input's other names. One with a default may add a word, as gmdb_flag does."""
+    patterns = [_SYNONYMS[name]] if name in _SYNONYMS else []
+    if rule.default is not None or rule.optional:
+        added = "flag|ind|indicator|rider|yn" if rule.kind == "flag" else "rate|amount|amt|factor|code|pp"
+        patterns.append(rf"^((has|is|annual|monthly)_)?{re.escape(name)}(_({added}))?$")
+    return "|".join(patterns)
+
+
+# Administration systems and other models give these names to our inputs.
+_SYNONYMS = {
     "face_amount": r"^(face(_value)?|sum_(assured|insured|assd)|specified_amount)$",
     "account_value": r"^(av|(fund|accumulation|accumulated|accum)_value|account_balance)$",
     "term_years": r"^((policy|pol|benefit|coverage)_(term|period)(_y|_years)?|term(_(length|period))?)$",
@@ -64,112 +120,64 @@ OTHER_NAMES = {
 }
 
 
-def template_fields(basis: Basis) -> list[str]:
-    """The columns that plans build names from."""
-    words = dict.fromkeys(v for plan in basis.plans for v in plan.values.values() if isinstance(v, str))
-    return list(dict.fromkeys(field for word in words for field in fields_in(word)))
+@dataclass(frozen=True)
+class _Indicator:
+    """An indicator is a kind of column that may show that a row is not one policy in force."""
 
+    headers: str
+    """This regular expression recognizes the column."""
+    kind: Kind
+    is_harmless: Callable[[pl.Expr, Valuation], pl.Expr]
+    """This tests whether a cell that is not blank agrees with one policy in force."""
+    meaning: str
+    hint: str
+    may_be_absent: bool = False
+    """If a policy in force has no such value, a placeholder such as N/A is harmless."""
 
-def unknown_columns(
-    parts: Sequence[Part], used: Sequence[Formulas], valuation: Valuation, basis: Basis, catalogue: Catalogue
-) -> dict[str, str]:
-    """The problem with each, by its name. Only the products in use count: others' keys are ordinary words."""
-    inputs = {column_of(key): rule for formulas in used for key, rule in formulas.inputs.items()}
-    read = {*IDENTIFYING, *template_fields(basis), *(name for name in inputs if inputs[name].kind != "yield")}
-    names = {formulas.name for formulas in used}
-    declared = [catalogue.keys(product) for product in catalogue.products if product.name in names]
-    members = {column_of(key): key for keys in declared for key in keys.inputs if "." in key}
-    # A single word such as glwb or npr is a common column in its own right, until a plan writes that table.
-    of_plans = {table for keys in declared for table in keys.tables if "_" in table.rstrip("_0123456789")}
-    of_plans |= {*(table for formulas in used for table in formulas.features), *inputs}
-
-    kept = [column_name(name) for name in valuation.keep_columns]
-    ours = {column_name(theirs): name for name, theirs in valuation.columns.items()}
-    others = {column_of(key) for product in catalogue.products for key in catalogue.keys(product).inputs}
-    files = {name: part.name for part in reversed(parts) for name in part.source_columns}
-    other_names = {
-        name: pattern
-        for name, rule in inputs.items()
-        if name not in files and name not in valuation.columns and (pattern := _other_names(name, rule))
-    }
-    tested = {letters(name) for name in columns_named(valuation.where)} if valuation.where else set()
-    problems = {}
-    for name, file in files.items():
-        meaning = ours.get(name, name)
-        ignore = f'or, if the model should not read it, add it to keep_columns = ["{name}"]'
-        if name in kept or meaning in read:
-            continue
-        if meaning in of_plans:
-            problem = f"cannot vary by row; write it in the plan, {ignore}"
-        elif meaning in members:
-            table = members[meaning].partition(".")[0]
-            problem = (
-                f"is read only for a plan that writes the table {table}; write {table} = {{ ... }}, {ignore}"
+    def first_example(self, part: Part, name: str, valuation: Valuation) -> str | None:
+        """Describe the column's first cell that is not harmless, if it has one."""
+        try:
+            [reader] = infer_format([part], {name: self.kind}, valuation.format)
+        except InputError as error:
+            return error.problems[0].removeprefix(f"{part.name}: ")
+        for raw in raw_batches(part, [name]):
+            distinct = raw.unique(name, keep="first", maintain_order=True)
+            harmless = reader.typed(distinct).select(self.is_harmless(pl.col(name), valuation)).to_series()
+            examples = distinct.filter(~harmless.fill_null(False)).select(
+                ROW, as_text(name, raw.schema[name])
             )
-        elif meaning not in others and (meant := near_miss(name, read, [*kept, *ours, *tested], other_names)):
-            problem = f'is not known; did you mean {meant}? Write {meant} = "{name}" under [columns] {ignore}'
-        else:
-            continue
-        problems[name] = f"{file}: column {name} {problem}"
-    return problems
+            if self.may_be_absent:
+                examples = examples.filter(~_normalized(pl.col(name)).str.contains(_PLACEHOLDER))
+            for row, text in examples.drop_nulls().head(1).iter_rows():
+                return f"row {row} has {text[:40]!r}"
+        return None
 
 
-def _other_names(name: str, rule: Input) -> str:
-    """An input with a default is also recognized with a word added, as in gmdb_flag."""
-    patterns = [OTHER_NAMES[name]] if name in OTHER_NAMES else []
-    if rule.default is not None or rule.optional:
-        added = "flag|ind|indicator|rider|yn" if rule.kind == "flag" else "rate|amount|amt|factor|code|pp"
-        patterns.append(rf"^((has|is|annual|monthly)_)?{re.escape(name)}(_({added}))?$")
-    return "|".join(patterns)
+def _normalized(cell: pl.Expr) -> pl.Expr:
+    return cell.str.to_lowercase().str.replace_all(r"[\W_]+", "_").str.strip_chars("_")
 
 
 _OWNER = r"((pol|policy|contract|cont|cntr|cert|certificate|cov|cvg|coverage|account|acct|record|rec)_?)"
-
 _POLICIES = r"(pols|policies|contracts|certs|certificates|lives|annuitants|members)"
-
 _OTHER_PARTY = r"(agen|producer|broker|spouse|beneficiary|joint|second|rider|loan|reins|treaty|employ)"
-
 _IN_FORCE = r"(active|in_?force|if|alive|live)"
-
 _ENDING = (
     r"(term|trm|termination|terminated|death|died|deceased|dth|lapsed?|surr|surrender(ed)?|cancel(l?ed|l?ation)?"
     r"|exit|end|ended|cease|cessation|closed?|expiry|expiration|expire[sd]?|maturity|matured|off|decrement)"
 )
-
 _ENDED = (
     r"(dead|death|deceased|died|lapsed?|surrender(ed)?|terminated|termination|cancell?ed|matured|expired"
     r"|inactive|not_?taken|rescinded)"
 )
-
 _PLACEHOLDER = r"^(none|null|nat|n_?a|[0_]*)$"
-
-_SOUND_STATUS = (
+_ACTIVE_STATUS = (
     rf"^({_IN_FORCE}|a|ac|act|inf|pp|pu|rpu|eti|(premium_?|prem_)?paying|(reduced_)?paid_?up|(on_)?waiver"
     r"|extended_term|(in_)?grace(_period)?|in_pay(ment|out)|payout|deferred|reinstated)"
     r"(_(premium_paying|paid_up|waiver))?$"
 )
-
-
-@dataclass(frozen=True)
-class _Telltale:
-    names: str
-    """A pattern of the column's name."""
-    kind: Kind
-    is_harmless: Callable[[pl.Expr, Valuation], pl.Expr]
-    """Tests a cell that is not blank."""
-    meaning: str
-    hint: str
-    may_be_absent: bool = False
-    """Whether a policy in force has no such value, so that a placeholder such as N/A is harmless."""
-
-
-def _words(cell: pl.Expr) -> pl.Expr:
-    return cell.str.to_lowercase().str.replace_all(r"[\W_]+", "_").str.strip_chars("_")
-
-
 _FILTER = 'Choose the rows to value with a condition such as where = "{}"'
 
-_COUNT = _Telltale(
+_COUNT = _Indicator(
     rf"^(({_OWNER}|(life|insured|member|head|cell|mp|model_point|{_IN_FORCE})_?)?(count|cnt|weight)s?"
     rf"|((n|no|nb|nbr|num|number|count|total|init|initial|{_IN_FORCE})_?)?(of_?)?{_POLICIES}(_covered)?"
     rf"|(n|no|nb|nbr|num|number|count)_?(of_?)?(pol|policy|insureds|{_IN_FORCE})|{_POLICIES}_(count|cnt)|nop|pol_?ct"
@@ -180,32 +188,32 @@ _COUNT = _Telltale(
     'Write policy_count = "{name}" under [columns]',
 )
 
-# The first whose name fits is used.
-_TELLTALES = [
+# A column is judged by the first of these that its header matches.
+_INDICATORS = [
     _COUNT,
-    _Telltale(
+    _Indicator(
         rf"^(is_?)?{_OWNER}?{_IN_FORCE}(_?(flag|flg|ind|indicator|yn))?$",
         Kind.TEXT,
-        lambda cell, _: _words(cell).str.contains(rf"^(true|t|yes|y|1)$|{_SOUND_STATUS}"),
+        lambda cell, _: _normalized(cell).str.contains(rf"^(true|t|yes|y|1)$|{_ACTIVE_STATUS}"),
         "whether a policy is in force, or how many are",
         _FILTER.format("{name} = true"),
     ),
-    _Telltale(
+    _Indicator(
         rf"^((is|has)_?)?{_OWNER}?{_ENDED}(_?(flag|flg|ind|indicator|yn))?$",
         Kind.TEXT,
-        lambda cell, _: _words(cell).str.contains(r"^(false|f|no|n|0)$"),
+        lambda cell, _: _normalized(cell).str.contains(r"^(false|f|no|n|0)$"),
         "whether a policy has ended",
         _FILTER.format("{name} = false"),
     ),
-    _Telltale(
+    _Indicator(
         rf"^((current|curr|cur|val|valuation|admin|life|plan|{_IN_FORCE})_?)?{_OWNER}?(status|stat|sts)"
         r"(_?(code|cd|desc|description|ind|flag|id|name|text|type)|_(at|on)_val(uation)?(_date)?)?$",
         Kind.TEXT,
-        lambda cell, _: _words(cell).str.contains(_SOUND_STATUS),
+        lambda cell, _: _normalized(cell).str.contains(_ACTIVE_STATUS),
         "the policy's status",
         _FILTER.format("{name} = 'A'"),
     ),
-    _Telltale(
+    _Indicator(
         rf"^{_OWNER}?((cover_|insured_|annuitant_)?{_ENDING}_?((eff|effective)_)?(date|dt|dte|on|at)"
         rf"|(date|dt)_?(of_?)?{_ENDING}|dod|expiry|{_OWNER}end|(valid|effective|eff)_(to|until))$",
         Kind.DATE,
@@ -214,7 +222,7 @@ _TELLTALES = [
         _FILTER.format("{name} IS NULL OR {name} > '{day}'"),
         may_be_absent=True,
     ),
-    _Telltale(
+    _Indicator(
         rf"^{_OWNER}?((?!term_){_ENDING}_(year|yr)|year_of_{_ENDING})$",
         Kind.NUMBER,
         lambda cell, valuation: cell >= (valuation.valuation_date + timedelta(days=1)).year,
@@ -222,58 +230,24 @@ _TELLTALES = [
         _FILTER.format("{name} IS NULL OR {name} > {day.year}"),
         may_be_absent=True,
     ),
-    _Telltale(
+    _Indicator(
         rf"^{_OWNER}?(term|trm|termination|exit|lapse|cancel(l?ation)?)_?(reason|rsn|cause)(_?(code|cd))?$"
         rf"|^{_OWNER}?(termination|exit)_?(code|cd|type)$|^cause_of_death$",
         Kind.TEXT,
-        lambda cell, _: _words(cell).str.contains(_SOUND_STATUS),
+        lambda cell, _: _normalized(cell).str.contains(_ACTIVE_STATUS),
         "why a policy ended",
         _FILTER.format("{name} IS NULL"),
         may_be_absent=True,
     ),
-    # A smoker_status or a state is innocent unless its cells say otherwise.
-    _Telltale(
+    # A smoker_status or a state is harmless unless its cells say otherwise.
+    _Indicator(
         rf"^{_OWNER}?(state|phase|condition|reason|decrement|movement|event|disposition|outcome)(_\w+)?$"
         rf"|^(?!.*{_OTHER_PARTY}).*status",
         Kind.TEXT,
-        lambda cell, _: ~_words(cell).str.replace("no_lapse", "").str.contains(rf"(^|_){_ENDED}(_|$)"),
+        lambda cell, _: ~_normalized(cell).str.replace("no_lapse", "").str.contains(rf"(^|_){_ENDED}(_|$)"),
         "the policy's status",
         _FILTER.format("{name} = 'Active'"),
     ),
 ]
 
-TELLING_NAMES = "|".join(telltale.names for telltale in _TELLTALES)
-
-
-def telling_columns(
-    part: Part, accounted_for: Collection[str], inputs: Collection[str], valuation: Valuation
-) -> Iterator[str]:
-    """Yield a problem for each such column, unless all of its cells agree with one policy in force a row."""
-    for name in (name for name in part.columns if name not in accounted_for):
-        telltale = next((each for each in _TELLTALES if re.search(each.names, name)), None)
-        if telltale is None or (telltale is _COUNT and "policy_count" in inputs):
-            continue
-        if example := _first_telling_cell(part, name, telltale, valuation):
-            yield (
-                f"{part.name}: column {name} seems to hold {telltale.meaning} ({example}), but is not read. "
-                f"{telltale.hint.format(name=name, day=valuation.valuation_date)} or, if it should not "
-                f'affect the result, add it to keep_columns = ["{name}"]'
-            )
-
-
-def _first_telling_cell(part: Part, name: str, telltale: _Telltale, valuation: Valuation) -> str | None:
-    try:
-        [reader] = infer_format([part], {name: telltale.kind}, valuation.format)
-    except InputError as error:
-        return error.problems[0].removeprefix(f"{part.name}: ")
-    for offset in range(0, part.rows, BATCH_ROWS):
-        with reading(part.name):
-            raw = part.scan(offset, BATCH_ROWS).select(ROW, name).collect()
-            distinct = raw.unique(name, keep="first", maintain_order=True)
-        harmless = reader.typed(distinct).select(telltale.is_harmless(pl.col(name), valuation)).to_series()
-        telling = distinct.filter(~harmless.fill_null(False)).select(ROW, as_text(name, raw.schema[name]))
-        if telltale.may_be_absent:
-            telling = telling.filter(~_words(pl.col(name)).str.contains(_PLACEHOLDER))
-        for row, text in telling.drop_nulls().head(1).iter_rows():
-            return f"row {row} has {text[:40]!r}"
-    return None
+INDICATOR_HEADERS = "|".join(indicator.headers for indicator in _INDICATORS)
