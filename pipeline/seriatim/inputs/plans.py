@@ -1,7 +1,7 @@
 """This module checks each `[plans.NAME]` table against its product's inputs, and builds the basis."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from numbers import Real
@@ -11,7 +11,7 @@ import numpy as np
 
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs.basis import EPOCH as EPOCH
-from seriatim.inputs.basis import Basis, PlanValue, name_key, same_but_for_case
+from seriatim.inputs.basis import Basis, PlanValue, name_key
 from seriatim.inputs.basis import Plan as Plan
 from seriatim.inputs.basis import fields_in as fields_in
 from seriatim.inputs.mortality.loading import PRESCRIBED
@@ -49,7 +49,7 @@ def resolve_basis(
     plans = [parser.plan(name, written, products.get(name)) for name, written in valuation.plans.items()]
 
     for table in ("plans", "mortality_tables", "age_tables", "segments"):
-        for clash in same_but_for_case(getattr(valuation, table)):
+        for clash in case_clashes(getattr(valuation, table)):
             faults.note(f"{prefix}{table}: {clash} differ only in case; rename one")
     segments = [
         *valuation.segments,
@@ -69,6 +69,14 @@ def resolve_basis(
         funds=tuple(funds or ()),
         standards=standards if any("improvement" in plan.features for plan in plans) else None,
     )
+
+
+def case_clashes(names: Iterable[str]) -> list[str]:
+    """Return each set of names that differ only in case, joined for a message."""
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(name.strip().casefold(), []).append(name)
+    return [" and ".join(group) for group in spellings.values() if len(group) > 1]
 
 
 def is_share(rule: Input) -> bool:

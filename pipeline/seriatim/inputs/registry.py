@@ -105,6 +105,17 @@ class ProductRegistry:
         raise InputError(f"{storage.redact(file)} {problem}; {suggestion(name, own)}")
 
 
+def product_labels(products: Iterable[Formulas]) -> list[str]:
+    """Return a distinct label for each product, made of its name and features, and a number if need be."""
+    names = [
+        " + ".join([product.name, *(series or table for table, series in product.features.items())])
+        for product in products
+    ]
+    return [
+        f"{name} ({names[:i].count(name) + 1})" if name in names[:i] else name for i, name in enumerate(names)
+    ]
+
+
 def _keys_of(*policy_classes: type) -> PlanKeys:
     inputs = {key: rule for policy in policy_classes for key, rule in inputs_of(policy).items()}
     return PlanKeys(inputs, frozenset(name for policy in policy_classes for name in groups_of(policy)))
