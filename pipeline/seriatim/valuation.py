@@ -30,12 +30,21 @@ from seriatim.projection.model import Model
 from seriatim.projection.own_products import checked_block
 from seriatim.projection.passes import Pass, run_pass, valuation_pass
 from seriatim.projection.totals import NET, TotalsByBasis, to_parquet
+from seriatim.runs import schema
 from seriatim.runs.checkpoints import Checkpoints, with_measures
 from seriatim.runs.destination import Destination, open_destination
 from seriatim.runs.folder import FILED_TOTALS, POLICY_RESERVES, REJECTS, TOTALS
-from seriatim.runs.manifest import Manifest, describe
-from seriatim.runs.record import Record, keep_inputs, parquet
-from seriatim.runs.run import Run
+from seriatim.runs.manifest import describe
+from seriatim.runs.record import Record, keep_inputs
+from seriatim.runs.run import (
+    Run,
+    require_fileable,
+    reserve,
+    result_tables,
+    warn_about_assets,
+    with_policy_digest,
+)
+from seriatim.runs.schema import Manifest
 from seriatim.runs.text import control_table, disclosures
 from seriatim.runtime.cluster import THIS_MACHINE, Scheduler, Worker
 from seriatim.runtime.concurrency import run_sync, to_daemon_thread
@@ -88,7 +97,9 @@ def value(
         True
     """
     executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
-    return run_sync(_value(valuation, out, executor, detail, overwrite, chunk_rows)).warned()
+    run = run_sync(_value(valuation, out, executor, detail, overwrite, chunk_rows))
+    warn_about_assets(run)
+    return run
 
 
 async def value_async(
@@ -107,7 +118,9 @@ async def value_async(
 ) -> Run:
     """Do what `value` does, as a coroutine. Cancelling it withdraws its tasks from the cluster."""
     executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
-    return (await _value(valuation, out, executor, detail, overwrite, chunk_rows)).warned()
+    run = await _value(valuation, out, executor, detail, overwrite, chunk_rows)
+    warn_about_assets(run)
+    return run
 
 
 async def _value(
@@ -238,7 +251,7 @@ async def _reserve(
     destination: Destination,
 ) -> Run:
     """Work out the reserves from the totals, with any further passes that they need, and write the run."""
-    folder, count, reused = destination.working, len(manifest.chunks), len(checkpoints.reused)
+    folder = destination.working
     files = await to_daemon_thread(keep_inputs, block, folder) | dict(sorted(checkpoints.files.items()))
     record = Record(folder, replace(manifest, chunks=checkpoints.chunks, files=files))
     record.scenarios, record.totals_by_basis = block.scenarios, with_measures(FOR_RESERVES, totals)
@@ -246,17 +259,18 @@ async def _reserve(
     if block.deterministic_scenarios or any(segment.has_npr for segment in block.segments.values()):
         record.filed_totals = stored[FILED_TOTALS] = await total_for_filing(executor, record, block.extracts)
 
-    chunks = {"total": count, "computed": count - reused, "reused": reused}
-    run = (await to_daemon_thread(Run.reserved, record.manifest, record, chunks)).accepted()
+    run = await to_daemon_thread(reserve, record, computed=len(manifest.chunks) - len(checkpoints.reused))
+    require_fileable(run)
     if block.valuation.policy_reserves:
         with scratch_folder() as scratch:
             path = scratch / POLICY_RESERVES
-            run = run.allocated(await allocate(executor, record, block.extracts, run.filed, run.gross, path))
+            digest = await allocate(executor, record, block.extracts, run.filed, run.gross, path)
+            run = with_policy_digest(run, digest)
             await to_daemon_thread(folder.copy_in, POLICY_RESERVES, path)
             files[POLICY_RESERVES] = await to_daemon_thread(storage.sha256, path)
 
     def encode() -> dict[str, bytes]:
-        tables = {name: parquet(table) for name, table in run.tables(totals[NET]).items()}
+        tables = {name: schema.to_parquet(table) for name, table in result_tables(run, totals[NET]).items()}
         return {name: to_parquet(each, {}) for name, each in stored.items()} | tables
 
     await to_daemon_thread(destination.finish, run, await to_daemon_thread(encode))
