@@ -11,8 +11,7 @@ import polars as pl
 from seriatim.display import Exhibit
 from seriatim.errors import InputError, SeriatimError
 from seriatim.events import log
-from seriatim.inputs.block import Block, defaults_used, unread_columns
-from seriatim.inputs.provenance import files_named, require_unchanged
+from seriatim.inputs.block import Block, defaults_used, files_named, require_unchanged, unread_columns
 from seriatim.inputs.valuation import Valuation, as_valuation
 from seriatim.io import storage
 from seriatim.io.faults import RejectedRows, rejects_file
