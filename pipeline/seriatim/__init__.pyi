@@ -56,6 +56,7 @@ from .reporting.report import report as report
 from .runs.run import Run as Run
 from .runs.run import StartingAssetsWarning as StartingAssetsWarning
 from .runs.run import open_run as open_run
+from .runs.verify import Verification as Verification
 from .runs.verify import verify as verify
 from .runs.verify import verify_async as verify_async
 from .valuation import Check as Check

@@ -136,7 +136,7 @@ def test_two_runs_cannot_write_one_folder(processes, value, valuation, out, even
     endings = []
     events.at("run planned", 1, lambda: endings.append(processes.value(valuation, out).end()))
     assert value().digest == digest
-    assert endings == [(2, f"Another run is writing to {out}. Wait for it, or choose another folder.\n")]
+    assert endings == [(2, f"Another run is writing to {out}. Wait for it, or choose another folder.")]
 
 
 def fail_when_reserving(monkeypatch):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 
 import polars as pl
@@ -84,11 +85,11 @@ def value_with_a_faulty_worker(value, monkeypatch, coarse, fine):
     """It adds to the first amount of the chunk that starts with P30."""
     totals = Model.totals
 
-    def faulty(projection, cells, *arguments):
-        sums, key = totals(projection, cells, *arguments), ("variable_annuity", "net_cashflow")
-        if cells["policy_id"][0] == "P30":
+    def faulty(model, frame, *arguments, **options):
+        sums, key = totals(model, frame, *arguments, **options), ("variable_annuity", "net_cashflow")
+        if frame["policy_id"][0] == "P30":
             error = ExactSums.zeros(1)
-            sums[key] += ExactSums(error.coarse + coarse, error.fine + fine)
+            sums["net"][key] += ExactSums(error.coarse + coarse, error.fine + fine)
         return sums
 
     with monkeypatch.context() as patch:
@@ -140,7 +141,7 @@ def test_a_moved_run_needs_only_its_inforce(value, valuation, out, tmp_path, dig
 
     command = run_command("verify", moved, "--recompute", "--inforce", inforce)
     assert command.returncode == 0
-    assert f"{CHUNKS} of them were projected again" in command.stdout
+    assert re.search(rf"chunks projected again +{CHUNKS}\n", command.stdout)
     assert "agrees bit for bit" in command.stdout
 
 

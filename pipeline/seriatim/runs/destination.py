@@ -1,18 +1,17 @@
-"""The folder that a run is written to: what it already holds, and how a new run takes its place."""
+"""The folder that a run is written to: what it already holds, and how the new run takes its place."""
 
 import contextlib
 import io
 import json
 import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from seriatim.errors import InputError, RunError
 from seriatim.inputs.block import Block
 from seriatim.inputs.provenance import INFORCE
 from seriatim.io import storage
 from seriatim.io.faults import FAULT_SCHEMA
-from seriatim.io.writing import file_identity, has_header
+from seriatim.io.writing import DRAFT, file_identity, has_header
 from seriatim.projection.chunks import format_bytes
 from seriatim.projection.totals import labels_of
 from seriatim.runs.folder import (
@@ -21,47 +20,54 @@ from seriatim.runs.folder import (
     CHECKPOINT,
     DETERMINISTIC_SCENARIOS,
     FILED_TOTALS,
+    INFORCE_COPY,
+    LOCK,
     MANIFEST,
     MORTALITY,
     POLICY_RESERVES,
     REJECTS,
+    REPLACEMENT,
     RESERVES,
     SCENARIOS,
     SUMMARY,
     TOTALS,
     Folder,
-    counts_as_empty,
-    is_draft,
+    inforce_copy,
     locked,
 )
 from seriatim.runs.manifest import differences, parse_manifest
 from seriatim.runs.record import open_record
-from seriatim.runs.run import Run, open_run
-from seriatim.runs.schema import FORMAT, Manifest, sha256, to_json
+from seriatim.runs.run import Run, reserve
+from seriatim.runs.schema import FORMAT, FORMAT_VERSION, Manifest, sha256, to_json
 from seriatim.runtime.concurrency import to_daemon_thread
 
 _ALWAYS_WRITTEN = (MANIFEST, SUMMARY, RESERVES, TOTALS, BASIS, MORTALITY, SCENARIOS)
-
-_KEPT_INFORCE = re.compile(r"inputs/inforce_\d{6,}\.parquet")
-
-_FIRST_WORDS = f'{{"format":"{FORMAT}"'.encode()
+_MANIFEST_START = f'{{"format":"{FORMAT}"'.encode()
+_CLUTTER = re.compile(r"\.DS_Store|Thumbs\.db|desktop\.ini|\._.*|\.~lock\..*#|~\$.*")
+"""File browsers and spreadsheets leave files of these names."""
 
 
 @contextlib.asynccontextmanager
 async def open_destination(out: storage.Location | None, overwrite: bool) -> AsyncIterator["Destination"]:
-    """Lock a folder for a run, or refuse it. Without `out`, it is a temporary one."""
+    """Lock a folder for a run, or refuse it. Without `out`, the folder is a temporary one."""
     folder = Folder(out)
-    await to_daemon_thread(_earlier_run, folder, overwrite)  # a refusal must not leave a lock in it
+    await to_daemon_thread(_earlier_run, folder, overwrite)  # A refusal must not leave a lock behind.
     async with locked(folder):
         yield await to_daemon_thread(Destination, folder, overwrite)
         await to_daemon_thread(_tidy, folder)
 
 
 class Destination:
-    """A folder that becomes a new run's, without harm to a finished run that is there or to the user's files.
+    """A folder that receives a new run, without harm to a finished run there or to the user's own files.
 
     Beside a finished run, the new one is written to an inner folder, and takes its place only when it is
-    whole. Otherwise it is written in place. Nothing is touched until the first result has come.
+    whole. Otherwise it is written in place. Nothing is changed until `begin`.
+
+    Attributes:
+        folder: The folder that the user named.
+        working: The folder in which the run is built.
+        plan: The manifest of the chunks whose checkpoints may be there already.
+        sources: The folders that may hold valid checkpoints, each with the names of its files.
     """
 
     def __init__(self, folder: Folder, overwrite: bool) -> None:
@@ -69,59 +75,64 @@ class Destination:
             _publish(folder)
         self.folder, self._overwrite = folder, overwrite
         self._earlier, self._names = _earlier_run(folder, overwrite), folder.names()
-        self._owned = self._in_the_way = _run_files(self._earlier, self._names)
         self.working, self.plan = folder, self._earlier
-        """Where the run is written, and the manifest of the chunks that may be there already."""
-        self.sources = {folder: self._owned}
-        """The folders that may hold valid checkpoints, with their files."""
+        self.sources = {folder: _run_files(self._earlier, self._names)}
         if SUMMARY in self._names:
             self.working = folder.replacement()
-            self.plan, self._in_the_way = _manifest_in(self.working) or self._earlier, self.working.names()
-            self.sources[self.working] = self._in_the_way
+            self.plan = _manifest_in(self.working) or self._earlier
+            self.sources[self.working] = self.working.names()
 
     @property
     def must_match(self) -> bool:
-        """Whether the folder holds a run that the command may only resume."""
+        """This is true if the folder holds a run that the command may only resume."""
         return self._earlier is not None and not self._overwrite
 
     def finished_run(self, wanted: Manifest) -> Run | None:
         """Return the folder's run if it is the one wanted and is whole. Refuse a run of other inputs."""
         if self._earlier is None or self._overwrite:
             return None
+        if self._earlier.format_version < FORMAT_VERSION:
+            state = "a finished" if SUMMARY in self._names else "an unfinished"
+            raise InputError(
+                f"{self.folder} holds {state} run of an earlier version of seriatim, whose checkpoints this "
+                "version cannot reuse. Choose another folder, or give --overwrite to value the block again "
+                "from the start, which replaces only that run's own files."
+            )
         if wanted.identity != self._earlier.identity:
             raise InputError(
                 f"{self.folder} holds a run that differs in {', '.join(differences(wanted, self._earlier))}. "
                 "Choose another folder, or give --overwrite to replace it, which keeps the checkpoints that "
                 "are still valid."
             )
-        return _if_whole(self.folder, wanted)
+        return _whole_run(self.folder, wanted)
 
     def require_harmless(self, manifest: Manifest, block: Block) -> None:
         """Refuse a run that would replace one of its own inputs, or a file that no run wrote."""
         folder, inputs = self.folder, {file_identity(file.location) for file in block.files}
-        for name in self._owned:
+        for name in self.sources[folder]:
             if file_identity(folder.location_of(name)) in inputs:
                 raise InputError(
                     f"{folder}/{name} is an input of this valuation, and would be lost with the run that it "
                     "belongs to. Copy it elsewhere, or choose another folder."
                 )
         converted = [number for number, extract in enumerate(block.extracts) if extract.part.converted]
-        if taken := sorted(_planned_files(manifest, converted).intersection(self._names) - {*self._owned}):
+        users_files = set(self._names).difference(self.sources[folder])
+        if taken := sorted(_planned_files(manifest, converted) & users_files):
             raise InputError(
                 f"{folder}/{taken[0]} is not in the manifest of the run there, so it may be your own, and "
                 "the new run would replace it. Move it, or choose another folder."
             )
 
     def require_disk(self, needed: int, kept: Mapping[str, Folder]) -> None:
+        """Refuse a run that the disk has no room for, once all but the `kept` checkpoints are removed."""
         if needed > (free := self.working.free_bytes(self._stale(kept))):
             raise InputError(
-                f"The run needs up to {format_bytes(needed)} in {self.folder}, "
-                f"which has {format_bytes(free)} "
-                "free. Free some space, give chunks more rows, or leave out the detail."
+                f"The run needs up to {format_bytes(needed)} in {self.folder}, which has "
+                f"{format_bytes(free)} free. Free some space, give chunks more rows, or leave out the detail."
             )
 
     def begin(self, manifest: Manifest, kept: Mapping[str, Folder]) -> None:
-        """Clear away all but the checkpoints that are kept, and record the plan."""
+        """Remove all but the checkpoints that are kept, and write the manifest of the unfinished run."""
         self.working.remove(self._stale(kept))
         self.working.write(MANIFEST, manifest.to_json())
         self.working.copy_from(self.folder, [name for name in kept if kept[name] is not self.working])
@@ -138,6 +149,7 @@ class Destination:
 
     @contextlib.contextmanager
     def explaining_how_to_resume(self) -> Iterator[None]:
+        """Add to any error a sentence on how to keep the chunks that are finished."""
         try:
             yield
         except RunError as error:
@@ -153,22 +165,19 @@ class Destination:
             raise
 
     def _stale(self, kept: Mapping[str, Folder]) -> list[str]:
-        return [name for name in self._in_the_way if name != MANIFEST and kept.get(name) is not self.working]
+        present = self.sources[self.working]
+        return [name for name in present if name != MANIFEST and kept.get(name) is not self.working]
 
 
 def _earlier_run(folder: Folder, overwrite: bool) -> Manifest | None:
     """Return the manifest of the run that the folder holds, if any. A folder of other things is refused."""
     folder = folder.current()
     names = folder.names()
-    if counts_as_empty(names):
+    if all(map(_is_leftover, names)):
         return None
     if manifest := _manifest_in(folder):
         return manifest
-    content = folder.read(MANIFEST) or b""
-    checkpoints = list(filter(CHECKPOINT.fullmatch, names))[:3]
-    if not b"".join(content[:64].split()).startswith(_FIRST_WORDS) and not any(
-        labels_of(folder.read(name) or b"") for name in checkpoints
-    ):
+    if not _holds_damaged_run(folder, names):
         raise InputError(
             f"{folder} holds files that are not a run's ({', '.join(names[:3])}). Choose an empty folder."
         )
@@ -180,23 +189,29 @@ def _earlier_run(folder: Folder, overwrite: bool) -> Manifest | None:
     return None
 
 
-def _if_whole(folder: Folder, wanted: Manifest) -> Run | None:
-    """The folder's run if it is whole. Its record of how it was made stands; only the chunk counts change."""
+def _holds_damaged_run(folder: Folder, names: Sequence[str]) -> bool:
+    """Return whether a folder without a sound manifest has the start of one, or a sound checkpoint."""
+    start = b"".join((folder.read(MANIFEST) or b"")[:64].split())
+    checkpoints = list(filter(CHECKPOINT.fullmatch, names))[:3]
+    return start.startswith(_MANIFEST_START) or any(
+        labels_of(folder.read(name) or b"") for name in checkpoints
+    )
+
+
+def _whole_run(folder: Folder, wanted: Manifest) -> Run | None:
+    """Return the folder's run if it is finished and undamaged, and record that its chunks were reused."""
     try:
         record, summary = open_record(folder)
-        files = record.manifest.files
-        if to_json(record.manifest.settings) != to_json(wanted.settings) or any(
-            sha256(content or b"") != expected
-            for content, expected in zip(folder.read_each(list(files)), files.values(), strict=True)
-        ):
+        names = list(record.manifest.files)
+        if to_json(record.manifest.settings) != to_json(wanted.settings):
             return None
-        run = open_run(folder.location)
+        if any(map(record.damage, names, folder.read_each(names))):
+            return None
+        # No hash covers the summary, so its figures are worked out again.
+        run = reserve(record)
+        if summary | {"chunks": run.chunks} != run.summary():
+            return None
     except RunError:
-        return None
-    # No hash covers the summary, so its figures are worked out again.
-    total = len(run.manifest.chunks)
-    run = replace(run, chunks={"total": total, "computed": 0, "reused": total})
-    if summary | {"chunks": run.chunks} != Run.reserved(record.manifest, record, run.chunks).summary():
         return None
     folder.write(SUMMARY, to_json(json.loads(folder.read(SUMMARY) or b"") | {"chunks": run.chunks}))
     return run
@@ -208,7 +223,7 @@ def _publish(folder: Folder) -> None:
     if (manifest := _manifest_in(new)) is None or not new.has(SUMMARY):
         return
     old = _run_files(_manifest_in(folder), folder.names())
-    folder.remove([SUMMARY])  # from here on, readers turn to the replacement
+    folder.remove([SUMMARY])  # From here on, readers turn to the replacement.
     folder.remove(name for name in old if name != MANIFEST)
     folder.copy_from(new, list(manifest.files))
     for name in (MANIFEST, SUMMARY):
@@ -220,7 +235,7 @@ def _tidy(folder: Folder) -> None:
     """Remove what earlier commands left beside a finished run. A file that is open elsewhere may stay."""
     with contextlib.suppress(RunError):
         folder.remove_replacement()
-        folder.remove(filter(is_draft, folder.names()))
+        folder.remove(filter(_is_draft, folder.names()))
         if (rejects := folder.read(REJECTS)) and has_header(FAULT_SCHEMA)(io.BytesIO(rejects)):
             folder.remove([REJECTS])
 
@@ -233,18 +248,20 @@ def _manifest_in(folder: Folder) -> Manifest | None:
 
 
 def _run_files(manifest: Manifest | None, names: Sequence[str]) -> list[str]:
-    """Return those of a folder's files that its run wrote. None stands for a manifest that is damaged."""
+    """Return those of a folder's files that its run wrote. A damaged manifest is given as None."""
     if manifest is None:
-        numbered = {name for name in names if CHECKPOINT.fullmatch(name) or _KEPT_INFORCE.fullmatch(name)}
+        numbered = {name for name in names if CHECKPOINT.fullmatch(name) or INFORCE_COPY.fullmatch(name)}
         own = {*_ALWAYS_WRITTEN, FILED_TOTALS, DETERMINISTIC_SCENARIOS, *numbered}
     elif manifest.files:
         own = {MANIFEST, SUMMARY, *manifest.files}
     else:
+        # An unfinished run has not yet said which in-force files it converted.
         own = _planned_files(manifest, range(sum(file["role"] == INFORCE for file in manifest.inputs)))
     return [name for name in names if name in own]
 
 
 def _planned_files(manifest: Manifest, converted: Iterable[int]) -> set[str]:
+    """Return the files that a run will write. `converted` are the in-force files that it keeps copies of."""
     is_filed = any(segment.has_npr or segment.reserving_category for segment in manifest.segments.values())
     optional = {
         CASHFLOWS: manifest.detail,
@@ -256,5 +273,16 @@ def _planned_files(manifest: Manifest, converted: Iterable[int]) -> set[str]:
         *_ALWAYS_WRITTEN,
         *(name for name, is_written in optional.items() if is_written),
         *(chunk.file for chunk in manifest.chunks),
-        *(f"inputs/inforce_{number:06d}.parquet" for number in converted),
+        *(inforce_copy(position) for position in converted),
     }
+
+
+def _is_leftover(name: str) -> bool:
+    """Return whether a folder that holds only such files counts as empty."""
+    is_clutter = bool(_CLUTTER.fullmatch(name.rpartition("/")[2]))
+    return name in (REJECTS, LOCK, REPLACEMENT) or _is_draft(name) or is_clutter
+
+
+def _is_draft(name: str) -> bool:
+    """Return whether a file is one that a killed command had not finished writing."""
+    return bool(DRAFT.fullmatch(name.rpartition("/")[2]))

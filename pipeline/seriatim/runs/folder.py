@@ -1,4 +1,4 @@
-"""The run folder's files, on this machine or behind a URL, and the lock that keeps a second run out."""
+"""A run folder, on a disk or behind a URL: its files' names, reading and writing them, and its lock."""
 
 import asyncio
 import contextlib
@@ -19,50 +19,39 @@ from filelock import FileLock, Timeout
 from seriatim.errors import InputError, RunError, SeriatimError
 from seriatim.io import storage
 from seriatim.io.scratch import scratch_folder
-from seriatim.io.writing import DRAFT, Fill, cause_of, write_file
+from seriatim.io.writing import Fill, cause_of, write_file
 from seriatim.runtime.cluster import best_effort
 from seriatim.runtime.concurrency import retry_blocking, to_daemon_thread
+
+MANIFEST, SUMMARY, REJECTS, LOCK = "manifest.json", "summary.json", "rejects.csv", ".lock"
+RESERVES, CASHFLOWS, TOTALS = "scenario_reserves.parquet", "cashflows.parquet", "totals.parquet"
+FILED_TOTALS, POLICY_RESERVES = "filed_totals.parquet", "policy_reserves.parquet"
+BASIS, MORTALITY, SCENARIOS = "inputs/basis.json", "inputs/mortality.parquet", "inputs/scenarios.parquet"
+DETERMINISTIC_SCENARIOS = "inputs/deterministic_scenarios.parquet"
+CHECKPOINT = re.compile(r"chunks/chunk_\d{6,}\.parquet")
+INFORCE_COPY = re.compile(r"inputs/inforce_\d{6,}\.parquet")
+REPLACEMENT = ".replacement"
+"""A run is built in this inner folder while the finished run that it will replace still stands."""
+
+RENEW_SECONDS, LEASE_SECONDS = 2.0, 20.0
+"""A lock on object storage is renewed this often, and may be taken over after this long without renewal."""
+_CONCURRENCY = 32
 
 Result = TypeVar("Result")
 
 
-MANIFEST, SUMMARY, REJECTS, LOCK = "manifest.json", "summary.json", "rejects.csv", ".lock"
-
-RESERVES, CASHFLOWS, TOTALS = "scenario_reserves.parquet", "cashflows.parquet", "totals.parquet"
-
-BASIS, MORTALITY, SCENARIOS = "inputs/basis.json", "inputs/mortality.parquet", "inputs/scenarios.parquet"
-
-FILED_TOTALS, POLICY_RESERVES = "filed_totals.parquet", "policy_reserves.parquet"
-
-DETERMINISTIC_SCENARIOS = "inputs/deterministic_scenarios.parquet"
-
-
-REPLACEMENT = ".replacement"
-"""The folder in which a run is built while the finished one that it will replace still stands."""
-
-CHECKPOINT = re.compile(r"chunks/chunk_\d{6,}\.parquet")
-
-_CLUTTER = re.compile(r"\.DS_Store|Thumbs\.db|desktop\.ini|\._.*|\.~lock\..*#|~\$.*")
-
-
 def inforce_copy(position: int) -> str:
+    """Return the name of the run's own copy of the in-force file at this position."""
     return f"inputs/inforce_{position:06d}.parquet"
 
 
-def is_draft(name: str) -> bool:
-    return bool(DRAFT.fullmatch(name.rpartition("/")[2]))
-
-
-def counts_as_empty(names: Iterable[str]) -> bool:
-    return all(
-        name in (REJECTS, LOCK, REPLACEMENT) or is_draft(name) or _CLUTTER.fullmatch(name.rpartition("/")[2])
-        for name in names
-    )
-
-
 class Folder:
+    """The files of one run, by names that are relative to the folder.
+
+    Without a location, it is a temporary folder that lasts as long as this object.
+    """
+
     def __init__(self, location: storage.Location | None) -> None:
-        """Without a location, a temporary folder that lasts as long as this object."""
         self.is_temporary = location is None
         if location is None:
             lifetime = contextlib.ExitStack()
@@ -74,46 +63,41 @@ class Folder:
         if self.is_remote and re.match(r"[^/]*//[^/]*:[^@]*@|.*\?.*=", self.location):
             raise InputError(f"{self}: leave credentials out of the URL, and give them in the environment.")
         self.filesystem, self.root = storage.resolve(self.location)
-        self.before_writing: Callable[[], None] = lambda: None
-        """Raises once this run no longer holds the folder."""
+        self.require_lock: Callable[[], None] = lambda: None
+        """This is called before each change, and raises if the lock that `locked` took has been lost."""
 
     def __str__(self) -> str:
         return self._shown
 
-    def replacement(self) -> "Folder":
-        """Return the inner folder for the next run. It goes by this one's name, as the run ends up here."""
-        inner = Folder(self.location_of(REPLACEMENT))
-        inner._shown, inner.before_writing = self._shown, lambda: self.before_writing()
-        return inner
-
-    def current(self) -> "Folder":
-        """Return where the finished run is: in the inner folder, if it was stopped while moving here."""
-        return self if self.has(SUMMARY) or not self.replacement().has(SUMMARY) else self.replacement()
-
-    def has(self, name: str) -> bool:
-        return bool(self.attempt("read", name, lambda: self.filesystem.isfile(f"{self.root}/{name}")))
-
     def location_of(self, name: str) -> str:
         return f"{self.location}/{name}"
 
+    def replacement(self) -> "Folder":
+        """Return the inner folder for the next run. Messages name the outer one, where that run ends up."""
+        inner = Folder(self.location_of(REPLACEMENT))
+        inner._shown, inner.require_lock = self._shown, lambda: self.require_lock()
+        return inner
+
+    def current(self) -> "Folder":
+        """Return this folder, or the inner one if its finished run was stopped while moving here."""
+        return self if self.has(SUMMARY) or not self.replacement().has(SUMMARY) else self.replacement()
+
+    def has(self, name: str) -> bool:
+        return bool(self.attempt("read", name, partial(self.filesystem.isfile, f"{self.root}/{name}")))
+
     def names(self) -> list[str]:
-        """What it holds: at the top, and in the two folders that a run has."""
-
-        def listed(folder: str) -> list[str]:
-            try:
-                paths = self.filesystem.ls(f"{self.root}/{folder}".rstrip("/") or "/", detail=False)
-            except FileNotFoundError:
-                return []
-            return [name for path in paths if (name := path.removeprefix(self.root).strip("/")) != folder]
-
-        if self.attempt("read", "", lambda: self.filesystem.isfile(self.root)):
+        """Return the names at the top of the folder, and those within `chunks` and `inputs`."""
+        if self.attempt("read", "", partial(self.filesystem.isfile, self.root)):
             raise InputError(f"{self} is a file, not a folder.")
-        top = self.attempt("list", "", lambda: listed(""))
-        inner = [name for name in top if name in ("chunks", "inputs")]
-        deeper = [name for folder in inner for name in self.attempt("list", folder, lambda: listed(folder))]  # noqa: B023
-        return sorted({*top, *deeper} - set(inner))
+        names = set(self.attempt("list", "", partial(self._list, "")))
+        for inner in names & {"chunks", "inputs"}:
+            names.remove(inner)
+            names.update(self.attempt("list", inner, partial(self._list, inner)))
+        return sorted(names)
 
     def read(self, name: str) -> bytes | None:
+        """Return a file's contents, or None if it is missing."""
+
         def read() -> bytes | None:
             try:
                 return bytes(self.filesystem.cat_file(f"{self.root}/{name}"))
@@ -122,24 +106,23 @@ class Folder:
 
         return self.attempt("read", name, read)
 
-    def read_each(self, names: Sequence[str], at_once: int = 4) -> Iterator[bytes | None]:
-        return self.each(self.read, names, at_once)
+    def read_each(self, names: Sequence[str], concurrency: int = 4) -> Iterator[bytes | None]:
+        return self._map(self.read, names, concurrency)
 
     def write(self, name: str, content: bytes) -> None:
         self._write(name, lambda stream: stream.write(content))
 
-    def copy_in(self, name: str, path: storage.Location) -> None:
+    def copy_in(self, name: str, source: storage.Location) -> None:
         def fill(stream: IO[bytes]) -> None:
-            with storage.open_binary(path) as source:
-                shutil.copyfileobj(source, stream)
+            with storage.open_binary(source) as original:
+                shutil.copyfileobj(original, stream)
 
         self._write(name, fill)
 
-    def copy_from(self, other: "Folder", names: Sequence[str]) -> None:
+    def copy_from(self, other: "Folder", names: Iterable[str]) -> None:
         """Copy files from another folder of the same storage, as hard links if it has them."""
 
         def copy(name: str) -> None:
-            self.before_writing()
             if self.is_remote:
                 self.filesystem.cp_file(f"{other.root}/{name}", f"{self.root}/{name}")
                 return
@@ -149,25 +132,20 @@ class Folder:
             except OSError:
                 self.copy_in(name, other.location_of(name))
 
-        list(self.each(lambda name: self.attempt("write", name, lambda: copy(name)), names, 32))
-
-    def _write(self, name: str, fill: Fill) -> None:
-        write = partial(write_file, durable=not self.is_temporary, before_replacing=self.before_writing)
-        self.attempt("write", name, lambda: write(self.location_of(name), fill))
+        self._change_each("write", names, copy)
 
     def remove(self, names: Iterable[str]) -> None:
         def remove(name: str) -> None:
-            self.before_writing()
             with contextlib.suppress(FileNotFoundError):
                 self.filesystem.rm_file(f"{self.root}/{name}")
 
-        list(self.each(lambda name: self.attempt("remove", name, lambda: remove(name)), list(names), 32))
+        self._change_each("remove", names, remove)
 
     def remove_replacement(self) -> None:
         if REPLACEMENT not in self.names():
             return
         inner = self.replacement()
-        inner.remove([SUMMARY])  # first, so that the rest is never taken for a whole run
+        inner.remove([SUMMARY])  # This goes first, so that the rest is never taken for a finished run.
         inner.remove(inner.names())
         if not self.is_remote:
             shutil.rmtree(inner.root, ignore_errors=True)
@@ -180,32 +158,50 @@ class Folder:
         existing = next(path for path in (Path(self.root), *Path(self.root).parents) if path.exists())
         return shutil.disk_usage(existing).free + freed
 
-    def each(self, action: Callable[[str], Result], names: Sequence[str], at_once: int) -> Iterator[Result]:
-        """Yield the action's result for each name, in order. Remote calls overlap, to hide the latency."""
-        with ThreadPoolExecutor(at_once) as threads:
-            for first in range(0, len(names), at_once):
-                yield from (threads.map if self.is_remote else map)(action, names[first : first + at_once])
-
     def attempt(self, verb: str, name: str, action: Callable[[], Result]) -> Result:
-        """Remote storage has bad moments, so it gets several tries; a local disk's errors do not heal."""
+        """Do something to a file, and turn a failure into a message. Only remote storage is tried again."""
         try:
             return retry_blocking(action, storage.is_transient) if self.is_remote else action()
         except SeriatimError:
             raise
         except NotADirectoryError:
             raise InputError(f"{self} is not a folder: its path runs through a file.") from None
-        except Exception as error:  # storage clients have errors of their own
+        except Exception as error:  # Each storage client has errors of its own.
             problem = f"Could not {verb} {self.location_of(name)}: {cause_of(error)}."
             raise RunError(storage.redact(problem)) from None
 
+    def _list(self, inner: str) -> list[str]:
+        try:
+            paths = self.filesystem.ls(f"{self.root}/{inner}".rstrip("/") or "/", detail=False)
+        except FileNotFoundError:
+            return []
+        return [name for path in paths if (name := path.removeprefix(self.root).strip("/")) != inner]
 
-RENEW_SECONDS = 2.0
+    def _write(self, name: str, fill: Fill) -> None:
+        write = partial(write_file, durable=not self.is_temporary, before_replacing=self.require_lock)
+        self.attempt("write", name, partial(write, self.location_of(name), fill))
 
-LEASE_SECONDS = 20.0
+    def _change_each(self, verb: str, names: Iterable[str], change: Callable[[str], None]) -> None:
+        def change_if_locked(name: str) -> None:
+            self.require_lock()
+            change(name)
+
+        def attempt(name: str) -> None:
+            self.attempt(verb, name, partial(change_if_locked, name))
+
+        list(self._map(attempt, list(names), _CONCURRENCY))
+
+    def _map(self, action: Callable[[str], Result], names: Sequence[str], at_once: int) -> Iterator[Result]:
+        """Yield the action's result for each name, in order. Remote calls overlap, to hide the latency."""
+        with ThreadPoolExecutor(at_once) as threads:
+            for first in range(0, len(names), at_once):
+                yield from (threads.map if self.is_remote else map)(action, names[first : first + at_once])
 
 
 @contextlib.asynccontextmanager
 async def locked(folder: Folder) -> AsyncIterator[None]:
+    """Hold the folder for one run, or refuse if another run holds it."""
+
     def refuse() -> None:
         raise RunError(f"This run has stopped, and no longer holds {folder}.")
 
@@ -213,7 +209,7 @@ async def locked(folder: Folder) -> AsyncIterator[None]:
         try:
             yield
         finally:
-            folder.before_writing = refuse  # a thread that Ctrl-C left behind may still be at work
+            folder.require_lock = refuse  # A thread that Ctrl-C left behind may still be at work.
 
 
 def _busy(folder: Folder) -> InputError:
@@ -222,7 +218,7 @@ def _busy(folder: Folder) -> InputError:
 
 @contextlib.asynccontextmanager
 async def _file_locked(folder: Folder) -> AsyncIterator[None]:
-    """The system frees this lock when the process ends, however it ends."""
+    """Hold a file lock, which the system frees when the process ends, however it ends."""
     lock = FileLock(Path(folder.root, LOCK), blocking=False, thread_local=False)
     try:
         lock.acquire()
@@ -237,7 +233,11 @@ async def _file_locked(folder: Folder) -> AsyncIterator[None]:
 
 
 class _Lease:
-    """Object storage has no locks. The holder keeps rewriting a file; one that stays the same is stale."""
+    """A lock for object storage, which has no locks of its own.
+
+    The holder keeps rewriting a file with its id and the time. A file that stops changing was left by a run
+    that has died, and may be taken over.
+    """
 
     def __init__(self, folder: Folder) -> None:
         self._folder, self._path = folder, f"{folder.root}/{LOCK}"
@@ -247,13 +247,13 @@ class _Lease:
     async def held(self) -> AsyncIterator[None]:
         if not await to_daemon_thread(self._folder.attempt, "write", LOCK, self._create):
             await self._take_over()
-        self._folder.before_writing, leaving = self._require_held, asyncio.Event()
-        keeper = asyncio.create_task(self._keep(leaving))
+        self._folder.require_lock, leaving = self._require_held, asyncio.Event()
+        renewing = asyncio.create_task(self._renew_until(leaving))
         try:
             yield
         finally:
             leaving.set()
-            await best_effort(keeper)  # if the storage is silent, the lease goes stale by itself
+            await best_effort(renewing)  # If the storage does not answer, the lease expires by itself.
 
     async def _take_over(self) -> None:
         read = partial(to_daemon_thread, partial(self._folder.read, LOCK))
@@ -264,22 +264,22 @@ class _Lease:
                 raise _busy(self._folder)
             seen = now
         await to_daemon_thread(self._folder.attempt, "write", LOCK, partial(self._write, "overwrite"))
-        await asyncio.sleep(RENEW_SECONDS)  # of two runs that took it over together, the later writer has it
+        await asyncio.sleep(RENEW_SECONDS)  # Of two runs that take it over together, the later one wins.
         if not await to_daemon_thread(self._is_ours):
             raise _busy(self._folder)
 
-    async def _keep(self, leaving: asyncio.Event) -> None:
+    async def _renew_until(self, leaving: asyncio.Event) -> None:
         while True:
             try:
                 await asyncio.wait_for(leaving.wait(), RENEW_SECONDS)
             except TimeoutError:
-                with contextlib.suppress(Exception):  # the next renewal may get through
+                with contextlib.suppress(Exception):  # The next renewal may get through.
                     await to_daemon_thread(self._renew)
             else:
                 return await to_daemon_thread(self._remove)
 
     def _create(self) -> bool:
-        # Stores refuse a conditional write in many ways, and some have none. Taking over works on all.
+        # Stores refuse a conditional write in many ways, and some have none. Taking over works on any store.
         with contextlib.suppress(OSError):
             if self._folder.read(LOCK) is None:
                 self._write("create")
