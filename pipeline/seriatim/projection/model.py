@@ -161,7 +161,7 @@ class Model:
 
     def rows(self, policies: Policies) -> Rows:
         """Return the kernel's arrays for the rows, net of reinsurance and without post-level profit."""
-        if policies.formulas.with_role(*POST_LEVEL_ROLES):
+        if policies.formulas.with_role("keep post-level profit"):
             policies = self._without_post_level_profit(policies)
         return self.contract_rows(policies.changed(policy_count=retained_count(policies)))
 
@@ -233,6 +233,9 @@ class Model:
         tested = (values[keys["keep post-level profit"]] == 0) & (values["_end_month"] > level_months_left)
         whole = policies.changed(policy_count=np.array(1.0))
         level = whole.changed(_end_month=level_months_left, _stop_month=level_months_left)
+        if any(flow.timing == "end" for flow in policies.formulas.cash_flows.values()):
+            # What the last level month owes falls in the next, by which time everyone has lapsed.
+            level = whole.changed(**{shock_lapse: np.array(1.0)})
 
         profits = np.zeros(len(policies))
         for rate in np.unique(interest):
