@@ -106,6 +106,18 @@ def test_the_timing_of_a_common_cash_flow_can_be_changed():
     assert usual.min() > 0 and late.tolist() == [0, *usual]
 
 
+def test_a_claim_of_the_last_level_month_is_no_post_level_loss():
+    class LateClaims(term.state):
+        death_benefits: float = cash_flow("paid on death", "out", timing="end", role="death benefit")
+
+    # A year's claims cost 100 and its premium is 104, so the profit is less than one month's claims.
+    post_level = {"level_years": 1, "premium_rates": "rates", "lapse_rate": 0, "deterioration": 1}
+    plan = {"term_years": 2, "post_level": post_level | {"shock_lapse": 0, "interest": 0}}
+    settings = {"mortality_tables": {"table": flat_table(0.1)}, "age_tables": {"rates": {0: 104}}}
+    found = traces(one_plan(dataclasses.replace(term, state=LateClaims), plan=plan, **settings))["P1"]
+    assert found["premiums"].sum() == 0 and found["death_benefits"][11] > 7
+
+
 def test_annuity_payments_have_their_own_name_and_stay_among_the_maturity_benefits():
     plan = {"lapse_rate": None, "payment": 70, "payment_mode": "annual", "term_years": 3}
     found = traces(one_plan(payout_annuity, plan=plan))["P1"]
@@ -160,7 +172,7 @@ def test_a_declared_cash_flow_must_be_in_proportion_to_the_policies():
     def flat_fee(policy, month, state):
         state.fees = 2
 
-    with pytest.raises(ProductError, match="state.fees is not in proportion"):
+    with pytest.raises(ProductError, match="fees is not in proportion"):
         record(CLUB.replace(run_club, with_=flat_fee))
 
 

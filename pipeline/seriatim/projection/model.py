@@ -15,8 +15,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from seriatim.errors import InputError, RunError
-from seriatim.inputs import limits
-from seriatim.inputs.basis import AGE_TABLES, Basis, Rates
+from seriatim.inputs.basis import AGE_TABLES, MAX_MONTHS, Basis, Rates
 from seriatim.inputs.inforce.categoricals import filled
 from seriatim.inputs.inforce.policies import (
     LISTED,
@@ -45,6 +44,7 @@ PROJECTION_CODE = (
     "seriatim_kernels.dsl.inputs",
     "seriatim_kernels.exact",
     "seriatim_kernels.ir.graph",
+    "seriatim_kernels.ir.interpreter",
     "seriatim_kernels.ir.measures",
     "seriatim_kernels.ir.operations",
     "seriatim_kernels.ir.rows",
@@ -239,7 +239,7 @@ class Model:
 
         profits = np.zeros(len(policies))
         for rate in np.unique(interest):
-            discount = (1 + rate) ** (-np.arange(limits.MONTHS + 1) / 12)
+            discount = (1 + rate) ** (-np.arange(MAX_MONTHS + 1) / 12)
             chosen = tested & (interest == rate)
             if len(rows := policies.where(chosen)):
                 profits[rows] = self._present_values(whole.take(rows), discount)

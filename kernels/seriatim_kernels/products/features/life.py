@@ -1,7 +1,20 @@
 """The inputs and events that all cover on a life shares: premiums, expenses, deaths and lapses."""
 
-from seriatim_kernels import InsuredPolicy, Month, State, balance, choice, group, monthly, number, rate, whole
-from seriatim_kernels.products.features.mortality import Improvement, Margin, improvement_factor
+from seriatim_kernels import (
+    AgeTable,
+    InsuredPolicy,
+    Month,
+    State,
+    age_table,
+    balance,
+    choice,
+    clamp,
+    group,
+    monthly,
+    number,
+    rate,
+    whole,
+)
 
 SINGLE = 0
 MONTHS_BETWEEN_PAYMENTS = {"monthly": 1, "quarterly": 3, "semiannual": 6, "annual": 12}
@@ -9,6 +22,19 @@ MONTHS_BETWEEN_PREMIUMS = {"single": SINGLE, **MONTHS_BETWEEN_PAYMENTS}
 
 MONTHLY, PREMIUM_DUE, YEAR_END = range(3)
 LAPSE_TIMINGS = {"monthly": MONTHLY, "premium_due": PREMIUM_DUE, "year_end": YEAR_END}
+
+
+class Improvement:
+    scale: AgeTable = age_table("annual fall in mortality", low=-0.1, high=0.1)
+    table_year: float = number("calendar year of the table's rates", low=1900, high=2200)
+    future_scale: AgeTable = age_table(
+        "the scale after the valuation date", same_as="scale", low=-0.1, high=0.1
+    )
+    future_years: float = number("years from the valuation date at which it stops", default=999, high=999)
+
+
+class Margin:
+    table: AgeTable = age_table("share added to mortality", low=-0.9, high=2)
 
 
 class CoveredPolicy(InsuredPolicy):
@@ -86,6 +112,15 @@ def pay_expenses(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
     maintenance = policy.maintenance_expense / 12 * state.price_level
     state.expenses = state.policies * (acquisition + maintenance + state.premium * policy.premium_expense)
     state.price_level *= (1 + policy.expense_inflation) ** (1 / 12)
+
+
+def improvement_factor(rule: Improvement, month: Month) -> float:
+    """Return the factor for improvement from the middle of the table's year to that of this policy year."""
+    now = month.anniversary_time + 0.5
+    past = min(now, month.valuation_time) - (rule.table_year + 0.5)
+    future = clamp(now - month.valuation_time, 0, rule.future_years)
+    factor: float = (1 - month.at_age(rule.scale)) ** past * (1 - month.at_age(rule.future_scale)) ** future
+    return factor
 
 
 def set_mortality_rate(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
