@@ -103,7 +103,7 @@ def test_a_dry_run_decides_the_same_and_leaves_no_trace(ledger, tmp_path):
 
 
 def test_two_routers_at_once_give_one_owner_each_and_respect_capacity(any_ledger, monkeypatch):
-    monkeypatch.setattr("seriatim.assignment.batch.BLOCK_CLAIMS", 10)
+    monkeypatch.setattr("seriatim.assignment.batch.COMMIT_CLAIMS", 10)
     staff, both_have_read = roster(*(adjuster(id, 0, 60) for id in "abcd")), threading.Barrier(2, timeout=60)
 
     def workload():

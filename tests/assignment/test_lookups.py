@@ -1,15 +1,19 @@
 """Look-ups run together under a cap, and any failure fails closed."""
 
 import asyncio
+import contextlib
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from types import SimpleNamespace
 
 import pytest
+from distributed import Semaphore
 
 from assignment.support import DAY, Remote, claims, frame, outcomes, raising, rationales, roster, run, shares
 from seriatim.assignment import (
+    Claim,
     Refused,
     Roster,
     Settings,
@@ -19,9 +23,9 @@ from seriatim.assignment import (
     summarize,
     verify_ledger,
 )
-from seriatim.assignment.cap import open_cap
+from seriatim.assignment.lookups import open_lookups
 from seriatim.errors import InputError, RunError
-from seriatim.runtime.cluster import connect, semaphore
+from seriatim.runtime.cluster import connect
 
 FOREVER = 3600
 LOOKUPS = ["skills", "workload", "licenses", "conflicts"]
@@ -211,13 +215,23 @@ def test_a_blocking_call_that_hangs_keeps_its_place_under_the_cap(facts, ledger)
         end.set()
 
 
+@contextlib.asynccontextmanager
+async def semaphore(client, leases):
+    """Yield the semaphore that batches share by default, as another program would open it."""
+    shared = await Semaphore(leases, "seriatim-lookups", scheduler_rpc=client.scheduler, loop=client.loop)
+    try:
+        yield shared
+    finally:
+        await shared.close()
+
+
 @pytest.fixture
 def with_scheduler():
     """Runs `work(address)` in a thread beside a scheduler, then counts the leases that it left behind."""
 
     def beside(work):
         async def main():
-            async with connect(threads=1) as client, semaphore(client, 5, "seriatim-lookups") as leases:
+            async with connect(threads=1) as client, semaphore(client, 5) as leases:
                 result = await asyncio.to_thread(work, client.scheduler.address)
                 assert await leases.get_value() == 0
                 return result
@@ -246,15 +260,18 @@ def test_another_cap_under_the_same_name_is_refused(facts, ledger, with_schedule
         with_scheduler(lambda address: run(claims(1), facts, ledger, scheduler=address, max_concurrency=6))
 
 
-def test_a_call_cancelled_while_it_waits_leaves_no_lease():
-    async def main():
-        async with connect(threads=1) as client, semaphore(client, 1, "seriatim-lookups") as other_router:
-            async with open_cap(Settings(max_concurrency=1), client) as cap, other_router:
-                with pytest.raises(TimeoutError):
-                    await asyncio.wait_for(cap.__aenter__(), 0.1)
-            return await other_router.acquire(timeout=5), await other_router.get_value()
+def test_a_call_cancelled_while_it_waits_leaves_no_lease(facts):
+    source, settings = Remote(facts), Settings(max_concurrency=1)
 
-    assert asyncio.run(main()) == (True, 1)
+    async def main():
+        async with connect(threads=1) as client, semaphore(client, 1) as other:
+            async with open_lookups(source, DAY, settings, client) as lookups, other:
+                with pytest.raises(TimeoutError):
+                    await asyncio.wait_for(lookups.fetch(Claim("1", "TX", datetime(2026, 9, 1))), 0.1)
+                assert not source.calls
+            return await other.get_value()
+
+    assert asyncio.run(main()) == 0
 
 
 def test_losing_the_scheduler_stops_the_run_rather_than_blaming_a_service(facts, ledger, monkeypatch):

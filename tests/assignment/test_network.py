@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from assignment.support import claims, roster, run, scripted, serving
 from seriatim.assignment import Refused, Unavailable, Webhook
-from seriatim.assignment.web import Endpoint
+from seriatim.assignment.services import Endpoint
 from seriatim.errors import InputError
 
 
@@ -28,7 +28,7 @@ def plain_environment(monkeypatch):
 
 @pytest.fixture
 def as_if_remote(monkeypatch):
-    monkeypatch.setattr("seriatim.assignment.web.LOOPBACK", ())
+    monkeypatch.setattr("seriatim.assignment.services.LOOPBACK", ())
 
 
 @pytest.fixture
@@ -154,4 +154,4 @@ def test_a_private_authority_is_trusted_once_the_system_or_the_environment_names
 
 def test_windows_asks_the_system_about_certificates(monkeypatch):
     monkeypatch.setattr("sys.platform", "win32")
-    assert type(Endpoint("https://localhost", None, "webhook")._trusted).__module__.startswith("truststore")
+    assert type(Endpoint("https://localhost", None, "webhook")._ssl).__module__.startswith("truststore")

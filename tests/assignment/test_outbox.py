@@ -16,7 +16,7 @@ from seriatim.errors import InputError, RunError
 KILLED_ROUTER = """
 import os, signal, sys
 from seriatim.assignment import JsonLines, assign, batch
-from seriatim.assignment.ledger.store import Ledger
+from seriatim.assignment.ledger import Ledger
 
 def die(*arguments):
     os.kill(os.getpid(), signal.SIGKILL)
@@ -26,7 +26,7 @@ def append_and_die_in_the_second(ledger, within, entries, documents, append=Ledg
     if entries[0].entry > 1:
         die()
 
-batch.BLOCK_CLAIMS, batch.BLOCK_SECONDS = 20, 3600
+batch.COMMIT_CLAIMS, batch.COMMIT_SECONDS = 20, 3600
 exec(sys.argv[1])
 assign("claims.csv", "roster", sys.argv[2], on=sys.argv[3], create_ledger=True, publish="messages.jsonl")
 """

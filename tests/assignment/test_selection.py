@@ -166,10 +166,10 @@ def test_the_summary_counts_queues_and_what_they_lack(ledger):
         "400 claims lack a Louisiana licensee",
         "2 claims lack a Texas licensee who is qualified and below capacity",
         "1 claim lacks a Texas licensee skilled in rope",
-        "no_eligible_adjuster: 401, the oldest reported 2026-08-30",
+        "no_eligible_adjuster 401 2026-08-30",
         "set ledger_through to 404",
     ):
-        assert line in str(batch)
+        assert line in " ".join(str(batch).split())
 
 
 def test_an_empty_roster_and_an_empty_batch_are_no_fault(ledger):

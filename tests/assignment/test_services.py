@@ -21,9 +21,8 @@ from assignment.support import (
     shares,
 )
 from seriatim.assignment import HttpServices, Roster, Unavailable, assign
-from seriatim.assignment.example import write_example
-from seriatim.assignment.sources.server import ReferenceServer
-from seriatim.assignment.web import confirm
+from seriatim.assignment.example import ReferenceServer, write_example
+from seriatim.assignment.services import raise_for_status
 from seriatim.errors import InputError
 
 TOKEN = "s3cret-token"
@@ -139,7 +138,7 @@ def test_nothing_calls_a_service_again_before_its_retry_after(ledger):
 def test_retry_after_may_be_a_date():
     later = format_datetime(datetime.now(UTC) + timedelta(hours=10), usegmt=True)
     with pytest.raises(Unavailable) as failure:
-        confirm(httpx.Response(503, headers={"Retry-After": later}))
+        raise_for_status(httpx.Response(503, headers={"Retry-After": later}))
     assert round(failure.value.retry_after / 3600) == 10
 
 

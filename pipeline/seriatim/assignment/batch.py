@@ -1,9 +1,10 @@
-"""A batch from end to end: read, look up concurrently, decide in order, record, then tell."""
+"""A batch from end to end: read the claims, look facts up concurrently, decide in order, record, publish."""
 
 import asyncio
 import contextlib
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from os import PathLike
@@ -11,22 +12,33 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
+from tqdm import tqdm
 
-from seriatim.assignment.claim import Claim
+from seriatim.assignment.committer import Committer
+from seriatim.assignment.facts import Claim, FactSource
 from seriatim.assignment.intake import Intake
-from seriatim.assignment.ledger.database import Location
-from seriatim.assignment.ledger.store import NoLedger, open_ledger
-from seriatim.assignment.lookups import Findings, Lookups, open_lookups
-from seriatim.assignment.outbox import Destination, JsonLines, Receiver, publish_async, receiver_at
-from seriatim.assignment.output import COLUMNS, csv_output, decisions_frame, write_csv
-from seriatim.assignment.router import Router
-from seriatim.assignment.sources.opening import AnyRoster, AnySettings, day_of, open_roster
-from seriatim.assignment.sources.roster import Roster
-from seriatim.assignment.summary import Summary, counted, summary_of
+from seriatim.assignment.ledger import LedgerNotFound, open_ledger
+from seriatim.assignment.lookups import ClaimFacts, Lookups, load_source, open_lookups
+from seriatim.assignment.outbox import JsonLines, Receiver, as_receiver, publish_async
+from seriatim.assignment.roster import Roster
+from seriatim.assignment.settings import Exemption, Settings, day_of_assignment
+from seriatim.assignment.state import LedgerState
+from seriatim.assignment.summary import (
+    DECISION_COLUMNS,
+    Summary,
+    count_of,
+    csv_output,
+    decisions_frame,
+    summarize_state,
+    write_csv,
+)
+from seriatim.display import Exhibit
 from seriatim.errors import InputError
-from seriatim.io import storage
+from seriatim.events import log
 from seriatim.io.faults import FAULT_SCHEMA
 from seriatim.io.files import locate
+from seriatim.io.format import DateOrder, DecimalMark, FileFormat
+from seriatim.io.storage import Location, absolute
 from seriatim.io.tables import Source
 from seriatim.io.writing import Output, file_identity
 from seriatim.runtime.concurrency import ordered_map, run_sync
@@ -34,144 +46,240 @@ from seriatim.runtime.concurrency import ordered_map, run_sync
 if TYPE_CHECKING:
     from seriatim.runtime.cluster import Scheduler
 
-# One transaction for each block: enough claims to share its cost, few enough that other routers get a turn.
-BLOCK_CLAIMS = 2000
-BLOCK_SECONDS = 1.0
+# A transaction holds enough claims to spread its cost, and few enough that other processes get a turn.
+COMMIT_CLAIMS = 2000
+COMMIT_SECONDS = 1.0
 
 
 @dataclass(frozen=True, repr=False)
 class Batch:
-    decisions: pl.DataFrame  # claim_id, adjuster_id, queue, rationale; most urgent first
-    rejects: pl.DataFrame  # the cells at fault in the rows that were set aside
-    assigned: int  # given an owner by this batch, as against having one already
+    """A batch holds the result of `assign`.
+
+    Attributes:
+        decisions: The `claim_id`, `adjuster_id`, `queue` and `rationale` of each claim, in order of decision.
+        rejects: The cells at fault in the rows that were set aside.
+        assigned: How many claims this batch gave an owner, not counting those that had one already.
+        failed_lookups: How many claims were queued because a look-up failed.
+        summary: The state of the whole ledger after the batch.
+        warnings: The columns that were not read, the unknown states, and the rows that were set aside.
+        dry_run: Whether the decisions were left unrecorded.
+    """
+
+    decisions: pl.DataFrame
+    rejects: pl.DataFrame
+    assigned: int
     failed_lookups: int
     summary: Summary
     warnings: list[str]
     dry_run: bool
 
-    def __repr__(self) -> str:
+    def to_dict(self) -> dict[str, Any]:
+        """Return the batch's counts and the ledger's summary, as plain JSON values."""
         queued = self.decisions["queue"].count()
-        line = (
-            f"{counted(self.decisions.height, 'claim')}: {self.assigned:,} assigned, {queued:,} queued, "
-            f"{self.decisions.height - queued - self.assigned:,} already owned."
+        return {
+            "claims": self.decisions.height,
+            "assigned": self.assigned,
+            "queued": queued,
+            "already_owned": self.decisions.height - queued - self.assigned,
+            "failed_lookups": self.failed_lookups,
+            "rejected_rows": self.rejects.n_unique(["file", "row"]),
+            "dry_run": self.dry_run,
+            "warnings": self.warnings,
+            "ledger": None if self.dry_run else self.summary.to_dict(),
+        }
+
+    def __repr__(self) -> str:
+        return repr(self._exhibit())
+
+    def _repr_html_(self) -> str:
+        return self._exhibit()._repr_html_()
+
+    def _exhibit(self) -> Exhibit:
+        counts = "{assigned:,} assigned, {queued:,} queued, {already_owned:,} already owned".format_map(
+            self.to_dict()
         )
-        if self.dry_run:
-            return "\n".join([line, *self.summary.standing(), "Dry run: nothing was recorded or published."])
-        return f"{line}\n{self.summary}"
+        title = f"{count_of(self.decisions.height, 'claim')}: {counts}."
+        return replace(self.summary.exhibit(self.dry_run), title=title)
 
 
-def assign(claims: Source, roster: AnyRoster, ledger: Location, **options: Any) -> Batch:
-    """`assign_async`, from plain code or a notebook."""
-    return run_sync(assign_async(claims, roster, ledger, **options))
+def assign(
+    claims: Source,
+    roster: FactSource | Location,
+    ledger: Location,
+    *,
+    out: Location | None = None,
+    on: date | str | None = None,
+    create_ledger: bool = False,
+    dry_run: bool = False,
+    rejects: Location | None = None,
+    publish: Receiver | Location | None = None,
+    scheduler: "Scheduler | None" = None,
+    progress: bool = True,
+    settings: Settings | Location | None = None,
+    exempt_states: Sequence[str | Exemption | Mapping[str, Any]] | None = None,
+    max_license_age_days: int | None = None,
+    max_concurrency: int | None = None,
+    timeout: float | None = None,
+    deadline: float | None = None,
+    retry_wait: float | None = None,
+    semaphore: str | None = None,
+    format: FileFormat | Mapping[str, Any] | None = None,
+    date_order: DateOrder | None = None,
+    decimal: DecimalMark | None = None,
+) -> Batch:
+    """Give each claim, and each that waits in the ledger's queues, an adjuster or a queue.
+
+    A failed look-up raises nothing: its claim is queued, and counted in `failed_lookups`. The arguments that
+    follow `settings` override its keys.
+
+    Args:
+        claims: A file, a folder of files, or a Polars or pandas frame.
+        roster: A roster folder, the URL of the services, a `Roster`, or any other `FactSource`.
+        ledger: An SQLite file, or a `postgresql://` URL.
+        out: A CSV file in which to write the decisions.
+        on: The day of assignment, on which licences and leave are judged. By default, it is today.
+        create_ledger: Whether to start the ledger if there is none. Without this, a mistyped name is refused.
+        dry_run: Whether to decide without recording or publishing anything.
+        rejects: A CSV file in which to list faulty rows. Without it, one faulty row refuses the batch.
+        publish: A JSON lines file or a webhook to which the decisions are then sent.
+        scheduler: A Dask client, cluster or address through which several processes share `max_concurrency`.
+        progress: Whether a long batch draws a progress bar in a terminal.
+        settings: A `Settings`, or a TOML file. By default, it is the roster folder's `settings.toml`.
+        exempt_states: The states in which no licence is needed. By default, there are none.
+        max_license_age_days: How many days old dated licensing facts may be (7).
+        max_concurrency: The most look-ups in flight (64).
+        timeout: The seconds allowed for one call (2).
+        deadline: The seconds allowed for a look-up with all its waits and retries (30).
+        retry_wait: The most seconds before the first retry (0.25).
+        semaphore: The name of the shared limit on the Dask scheduler.
+        format: How to read the claims and the roster, as the `[format]` table of the settings says.
+        date_order: Whether `01/02/2026` has its day or its month first.
+        decimal: The decimal mark, for a file in which `1,234` could mean two things.
+
+    Raises:
+        InputError: The input is at fault, and nothing was decided.
+        RunError: The ledger, the scheduler or the publishing failed. The same call carries on from there.
+
+    Examples:
+        >>> batch = seriatim.assign(
+        ...     "assign-demo/claims.csv", "assign-demo/roster", "new.db", create_ledger=True, on="2026-09-04"
+        ... )
+        >>> batch.assigned, batch.summary.shortfalls
+        (590, {'a Puerto Rico licensee': 10})
+    """
+    return run_sync(assign_async(**locals()))
 
 
 async def assign_async(
     claims: Source,
-    roster: AnyRoster,
+    roster: FactSource | Location,
     ledger: Location,
     *,
-    out: str | PathLike[str] | None = None,
+    out: Location | None = None,
     on: date | str | None = None,
-    settings: AnySettings = None,
     create_ledger: bool = False,
     dry_run: bool = False,
-    rejects: str | PathLike[str] | None = None,
-    publish: Destination | None = None,
+    rejects: Location | None = None,
+    publish: Receiver | Location | None = None,
     scheduler: "Scheduler | None" = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
-    **changes: Any,
+    progress: bool = True,
+    settings: Settings | Location | None = None,
+    exempt_states: Sequence[str | Exemption | Mapping[str, Any]] | None = None,
+    max_license_age_days: int | None = None,
+    max_concurrency: int | None = None,
+    timeout: float | None = None,  # noqa: ASYNC109
+    deadline: float | None = None,
+    retry_wait: float | None = None,
+    semaphore: str | None = None,
+    format: FileFormat | Mapping[str, Any] | None = None,
+    date_order: DateOrder | None = None,
+    decimal: DecimalMark | None = None,
 ) -> Batch:
-    """Give each claim, and each that waits in the ledger's queues, an owner or a queue.
-
-    The ledger must exist, unless `create_ledger` is set: a mistyped name would give claims a second owner.
-    A faulty row refuses the whole batch, unless `rejects` names a file to report it in. Other keywords
-    override the settings: `max_concurrency`, `timeout`, `exempt_states`, `date_order` and so on.
-    """
-    day, receiver = day_of(on), None if publish is None else receiver_at(publish)
-    source, chosen = await asyncio.to_thread(open_roster, roster, settings, **changes)
-    intake = await asyncio.to_thread(Intake, claims, chosen.format, day)
-    inputs = [ledger, *(source.files if isinstance(source, Roster) else ())]
-    if isinstance(settings, str | PathLike):
-        inputs.append(settings)
-    output, rejects_output = await asyncio.to_thread(_outputs, claims, inputs, out, rejects, receiver)
+    """Do what `assign` does, as a coroutine. Cancelling it keeps what has been recorded."""
+    source, config = await asyncio.to_thread(load_source, roster, settings, overrides=dict(locals()))
+    day, receiver = day_of_assignment(on), None if publish is None else as_receiver(publish)
+    intake = await asyncio.to_thread(Intake, claims, config.format, day)
+    claim_ids = {claim.claim_id for claim in intake.claims}
+    inputs = [ledger, settings, *(source.files if isinstance(source, Roster) else ())]
+    out_file, rejects_file = await asyncio.to_thread(_check_outputs, claims, inputs, out, rejects, receiver)
     if isinstance(source, Roster):
-        await asyncio.to_thread(source.check_claims, {claim.claim_id for claim in intake.claims}, ledger)
+        await asyncio.to_thread(source.check_claim_ids, claim_ids, ledger)
     if rejects is None:
         intake.faults.raise_if_any()
 
     async with contextlib.AsyncExitStack() as stack:
-        lookups = await stack.enter_async_context(open_lookups(source, day, chosen, scheduler))
+        lookups = await stack.enter_async_context(open_lookups(source, day, config, scheduler))
         try:
-            opened = await asyncio.to_thread(
-                stack.enter_context, open_ledger(ledger, create=create_ledger and not dry_run)
-            )
-        except NoLedger:
+            opening = open_ledger(ledger, create=create_ledger and not dry_run)
+            opened = await asyncio.to_thread(stack.enter_context, opening)
+            state = await asyncio.to_thread(LedgerState.read, opened, claim_ids)
+        except LedgerNotFound:
             if not create_ledger:
                 raise
-            opened = None
-        router = await asyncio.to_thread(Router, opened, intake.claims, dry_run)
-        await asyncio.to_thread(intake.refuse_changed, router.changes)
-        intake.refuse_closed(router.has_owner)
-        intake.refuse_respelt(await asyncio.to_thread(router.respelt))
-        if rejects_output:
-            await asyncio.to_thread(write_csv, intake.rejects(), rejects_output)
+            opened, state = None, LedgerState(claim_ids)  # a dry run creates no ledger
+        await asyncio.to_thread(intake.check_against, state)
+        if rejects_file:
+            await asyncio.to_thread(write_csv, intake.rejects(), rejects_file)
         else:
             intake.faults.raise_if_any()
-        await _route(router, lookups, router.undecided(intake.claims, day), chosen.max_concurrency, progress)
-        summary = await asyncio.to_thread(summary_of, router.book, opened, router.pool)
 
-    decisions = decisions_frame(router.outcomes(intake.claims))
-    if output:
-        await asyncio.to_thread(write_csv, decisions, output)
+        committer = Committer(opened, state, intake.claims, dry_run)
+        await _decide_all(committer.pending(day), lookups, committer, config.max_concurrency, progress)
+        summary = await asyncio.to_thread(summarize_state, state, opened, committer.pool)
+
+    decisions = decisions_frame(committer.outcomes())
+    if out_file:
+        await asyncio.to_thread(write_csv, decisions, out_file)
     if receiver and not dry_run:
         await publish_async(ledger, receiver)
         summary = replace(summary, unpublished=0)
     warnings = [*(source.warnings if isinstance(source, Roster) else ()), *intake.warnings]
     warnings += [f"set aside: {problem}" for problem in intake.faults.problems()]
+    log.info("batch finished", claims=decisions.height, assigned=committer.assigned, dry_run=dry_run)
     return Batch(
-        decisions, intake.rejects(), router.assigned, router.failed_lookups, summary, warnings, dry_run
+        decisions, intake.rejects(), committer.assigned, committer.failed_lookups, summary, warnings, dry_run
     )
 
 
-def _outputs(
+async def _decide_all(
+    claims: list[Claim], lookups: Lookups, committer: Committer, concurrency: int, progress: bool
+) -> None:
+    """Look the claims' facts up concurrently, and hand them to the committer in the claims' order."""
+    group: list[ClaimFacts] = []
+    decided, due = 0, time.monotonic() + COMMIT_SECONDS
+    is_drawn = progress and hasattr(sys.stderr, "isatty") and sys.stderr.isatty()
+    with tqdm(total=len(claims), unit=" claims", delay=2, leave=False, disable=not is_drawn) as bar:
+        async with ordered_map(lookups.fetch, claims, concurrency=concurrency) as results:
+            async for facts in results:
+                group.append(facts)
+                if len(group) in (COMMIT_CLAIMS, len(claims) - decided) or time.monotonic() > due:
+                    await asyncio.to_thread(committer.commit, group)  # the look-ups go on meanwhile
+                    decided += len(group)
+                    bar.update(len(group))
+                    log.info("claims decided", decided=decided, total=len(claims))
+                    group, due = [], time.monotonic() + COMMIT_SECONDS
+
+
+def _check_outputs(
     claims: Source,
-    inputs: list[Location],
+    inputs: Sequence[object],
     out: Location | None,
     rejects: Location | None,
     receiver: Receiver | None,
 ) -> tuple[Output | None, Output | None]:
-    """Check every file that the batch writes, before anything is decided."""
+    """Check every file that the batch will write, and return those of the decisions and the rejected rows."""
+    files: list[Location] = [each for each in inputs if isinstance(each, str | PathLike)]
     messages = receiver.path if isinstance(receiver, JsonLines) else None
     if isinstance(claims, str | PathLike):
-        inputs = [*inputs, *(file.location for file in locate(claims))]
-        for written in filter(None, (out, rejects, messages)):
-            if file_identity(claims) in map(file_identity, Path(storage.absolute(written)).parents):
+        files += [file.location for file in locate(claims)]
+        for output in filter(None, (out, rejects, messages)):
+            if file_identity(claims) in map(file_identity, Path(absolute(output)).parents):
                 raise InputError(
                     f"The next run would read an output in {claims} as claims. Name another folder."
                 )
-
-    def besides(*outputs: Location | None) -> list[Location]:
-        return [*inputs, *filter(None, outputs)]
-
     if isinstance(receiver, JsonLines):
-        receiver.check(besides(out, rejects))
+        receiver.check([*files, *filter(None, (out, rejects))])
     return (
-        csv_output(out, "table of decisions", COLUMNS, besides(rejects)),
-        csv_output(rejects, "table of rejected rows", FAULT_SCHEMA, inputs),
+        csv_output(out, "table of decisions", DECISION_COLUMNS, [*files, rejects] if rejects else files),
+        csv_output(rejects, "table of rejected rows", FAULT_SCHEMA, files),
     )
-
-
-async def _route(
-    router: Router, lookups: Lookups, claims: list[Claim], lanes: int, progress: Callable[[int, int], None]
-) -> None:
-    block: list[Findings] = []
-    done, due = 0, time.monotonic() + BLOCK_SECONDS
-
-    async with ordered_map(lookups.gather, claims, concurrency=lanes) as found:
-        async for findings in found:
-            block.append(findings)
-            done += 1
-            if len(block) == BLOCK_CLAIMS or done == len(claims) or time.monotonic() > due:
-                await asyncio.to_thread(router.commit, block)  # look-ups go on meanwhile
-                block, due = [], time.monotonic() + BLOCK_SECONDS
-                progress(done, len(claims))

@@ -1,44 +1,161 @@
-"""What the four look-ups must answer. A reply of any other shape is refused whole."""
+"""The data on which a decision rests: the claim, the replies to the four look-ups, and a snapshot of them."""
 
-from collections import Counter
-from collections.abc import Iterable
-from datetime import date
-from typing import Annotated, Self
+import json
+import unicodedata
+from collections.abc import Awaitable, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Annotated, Any, NamedTuple, Protocol, Self, runtime_checkable
 
-from pydantic import AfterValidator, BaseModel, Field, StrictInt, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    StrictInt,
+    StringConstraints,
+    model_validator,
+)
 
-from seriatim.assignment.states import state_code
+# Up to this capacity, two different ratios of load to capacity are different floats, so ranking is exact.
+MAX_CAPACITY = 10_000_000
 
-# Up to this capacity, two different shares of it are different floats, so ranking is exact.
-MOST_CLAIMS = 10_000_000
+_STATES = (
+    "AL Alabama,AK Alaska,AZ Arizona,AR Arkansas,CA California,CO Colorado,CT Connecticut,DE Delaware,"
+    "DC District of Columbia,FL Florida,GA Georgia,HI Hawaii,ID Idaho,IL Illinois,IN Indiana,IA Iowa,"
+    "KS Kansas,KY Kentucky,LA Louisiana,ME Maine,MD Maryland,MA Massachusetts,MI Michigan,MN Minnesota,"
+    "MS Mississippi,MO Missouri,MT Montana,NE Nebraska,NV Nevada,NH New Hampshire,NJ New Jersey,"
+    "NM New Mexico,NY New York,NC North Carolina,ND North Dakota,OH Ohio,OK Oklahoma,OR Oregon,"
+    "PA Pennsylvania,RI Rhode Island,SC South Carolina,SD South Dakota,TN Tennessee,TX Texas,UT Utah,"
+    "VT Vermont,VA Virginia,WA Washington,WV West Virginia,WI Wisconsin,WY Wyoming,AS American Samoa,"
+    "GU Guam,MP Northern Mariana Islands,PR Puerto Rico,VI Virgin Islands"
+)
+STATE_NAMES = {state[:2]: state[3:] for state in _STATES.split(",")}
+_STATE_CODES = {name.upper(): code for code, name in STATE_NAMES.items()}
 
 
-def label(text: str) -> str:
-    """A skill or a catastrophe, whatever its case and spacing."""
+class Claim(NamedTuple):
+    """A claim to be assigned. Its skills and catastrophe are in lower case, and a zoned time is in UTC."""
+
+    claim_id: str
+    loss_state: str
+    reported_at: datetime
+    severity: int = 0
+    estimate: float | None = None
+    required_skills: tuple[str, ...] = ()
+    preferred_skills: tuple[str, ...] = ()
+    catastrophe: str | None = None
+
+    def priority(self) -> tuple[int, datetime, str]:
+        """Return the key that sorts claims into the order of decision. Ids are unique, so it has no ties."""
+        return -self.severity, self.reported_at, self.claim_id
+
+    def is_reported_by(self, day: date) -> bool:
+        """Return whether the claim was reported by this day, allowing one more day for time zones."""
+        return (self.reported_at.date() - day).days <= 1
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the claim as ledgers store it and services receive it. These keys must never change."""
+        return {
+            "claim_id": self.claim_id,
+            "loss_state": self.loss_state,
+            "reported_at": self.reported_at.isoformat(),
+            "severity": self.severity,
+            "estimate": self.estimate,
+            "required_skills": self.required_skills,
+            "preferred_skills": self.preferred_skills,
+            "catastrophe": self.catastrophe,
+        }
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        """Return the claim from the JSON text of `to_dict`."""
+        stored = json.loads(text)
+        return cls(
+            stored["claim_id"],
+            stored["loss_state"],
+            datetime.fromisoformat(stored["reported_at"]),
+            stored["severity"],
+            stored["estimate"],
+            tuple(stored["required_skills"]),
+            tuple(stored["preferred_skills"]),
+            stored["catastrophe"],
+        )
+
+
+Reply = Mapping[str, Any] | str | bytes | BaseModel
+"""A look-up returns what the HTTP service of its name would, as a dict or as JSON text."""
+
+
+@runtime_checkable
+class FactSource(Protocol):
+    """Any object with these four look-ups can be the roster. Each may be `async` or blocking.
+
+    A source that is also an async context manager is entered for the length of a batch.
+    """
+
+    def skills(self) -> Reply | Awaitable[Reply]:
+        """Return every adjuster's skills and authority."""
+
+    def workload(self) -> Reply | Awaitable[Reply]:
+        """Return every adjuster's open claims, capacity and leave."""
+
+    def licenses(self) -> Reply | Awaitable[Reply]:
+        """Return the licences that are in good standing."""
+
+    def conflicts(self, claim: Claim) -> Reply | Awaitable[Reply]:
+        """Return the adjusters who are clear to handle this claim, and those who have a conflict."""
+
+
+class Refused(Exception):
+    """A look-up failed, and is not worth retrying. The message goes on the ledger, so keep secrets out."""
+
+
+class Unavailable(Exception):
+    """A look-up failed, and is worth retrying. The message goes on the ledger, so keep secrets out.
+
+    Args:
+        message: The cause of the failure.
+        retry_after: The seconds for which no call is made to this service.
+    """
+
+    def __init__(self, message: str = "unavailable", retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+def state_code(text: str) -> str:
+    """Return the postal code of `NY`, `n.y.` or `New York`. Any other place keeps its name, in upper case."""
+    place = " ".join(unicodedata.normalize("NFKC", text).upper().split())
+    undotted = place.replace(".", "")
+    return undotted if undotted in STATE_NAMES else _STATE_CODES.get(undotted, place)
+
+
+def normalize_tag(text: str) -> str:
+    """Return the name of a skill or a catastrophe in lower case, with single spaces."""
     return " ".join(text.lower().split())
 
 
-def labels(texts: Iterable[str]) -> tuple[str, ...]:
-    return tuple(sorted({label(text) for text in texts} - {""}))
+def normalize_tags(texts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted({normalize_tag(text) for text in texts} - {""}))
+
+
+def is_within(day: date, first: date | None, last: date | None) -> bool:
+    """Return whether a day lies in a period. Both ends count, and a missing one leaves that end open."""
+    return (first or date.min) <= day <= (last or date.max)
 
 
 Id = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00]*$")]
-State = Annotated[Id, AfterValidator(state_code)]
-Count = Annotated[StrictInt, Field(ge=0, le=MOST_CLAIMS)]
+StateCode = Annotated[Id, AfterValidator(state_code)]
+ClaimCount = Annotated[StrictInt, Field(ge=0, le=MAX_CAPACITY)]
 
 
 class Fact(BaseModel, frozen=True, extra="forbid"):
-    """Unknown keys are refused: a misspelt `expires` must not make a licence last for ever."""
-
-
-def covers(day: date, first: date | None, last: date | None) -> bool:
-    """Both days count, and a missing one leaves that end open."""
-    return (first or date.min) <= day <= (last or date.max)
+    """A fact refuses unknown keys, because a misspelt `expires` must not make a licence last for ever."""
 
 
 class Adjuster(Fact, frozen=True):
     adjuster_id: Id
-    skills: Annotated[tuple[str, ...], AfterValidator(labels)] = ()
+    skills: Annotated[tuple[str, ...], AfterValidator(normalize_tags)] = ()
     authority: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
 
 
@@ -47,73 +164,82 @@ class Leave(Fact, frozen=True):
     ends: date | None = None
 
     @model_validator(mode="after")
-    def _in_order(self) -> Self:
+    def _require_order(self) -> Self:
         if self.ends and self.ends < self.starts:
             raise ValueError("leave ends before it starts")
         return self
 
 
-class Workload(Fact, frozen=True):
+class AdjusterWorkload(Fact, frozen=True):
     adjuster_id: Id
-    open_claims: Count
-    capacity: Count
+    open_claims: ClaimCount
+    capacity: ClaimCount
     ledger_through: Annotated[StrictInt, Field(ge=0)] | None = None
+    """This is the last ledger entry that `open_claims` includes. If it is None, no entry is included."""
     leave: tuple[Leave, ...] = ()
-
-    @property
-    def counted_through(self) -> int:
-        """The last ledger entry that `open_claims` includes."""
-        return self.ledger_through or 0
 
 
 class License(Fact, frozen=True):
     adjuster_id: Id
-    state: State
+    state: StateCode
     starts: date | None = None
     expires: date | None = None
-    catastrophe: Annotated[Id, AfterValidator(label)] | None = None
+    catastrophe: Annotated[Id, AfterValidator(normalize_tag)] | None = None
     as_of: date | None = None
 
-    def __str__(self) -> str:
-        event = f" for {self.catastrophe}" if self.catastrophe else ""
-        return f"licensed in {self.state}{event}" + (f" until {self.expires}" if self.expires else "")
+
+def _require_unique(rows: tuple[Adjuster | AdjusterWorkload, ...]) -> tuple[Adjuster | AdjusterWorkload, ...]:
+    if len({row.adjuster_id for row in rows}) < len(rows):
+        raise ValueError("an adjuster is listed twice")
+    return rows
 
 
-class Skills(Fact, frozen=True):
-    """The roster: only an adjuster named here is ever a candidate."""
+class SkillsReply(Fact, frozen=True):
+    """This reply defines the roster: an adjuster whom it leaves out is never a candidate."""
 
-    adjusters: tuple[Adjuster, ...]
+    adjusters: Annotated[tuple[Adjuster, ...], AfterValidator(_require_unique)]
 
     @model_validator(mode="after")
-    def _sound(self) -> Self:
-        _once_each(self.adjusters)
+    def _require_all_authorities(self) -> Self:
         if len({adjuster.authority is None for adjuster in self.adjusters}) > 1:
             raise ValueError("give every adjuster an authority, or none")
         return self
 
 
-class Workloads(Fact, frozen=True):
-    adjusters: tuple[Workload, ...]
-
-    @model_validator(mode="after")
-    def _sound(self) -> Self:
-        _once_each(self.adjusters)
-        return self
+class WorkloadReply(Fact, frozen=True):
+    adjusters: Annotated[tuple[AdjusterWorkload, ...], AfterValidator(_require_unique)]
 
 
-class Licenses(Fact, frozen=True):
+class LicensesReply(Fact, frozen=True):
     as_of: date | None
     licenses: tuple[License, ...]
 
 
-class Conflicts(Fact, frozen=True):
-    """An adjuster in neither list was not screened, and is excluded. One in both is conflicted."""
+class ConflictsReply(Fact, frozen=True):
+    """An adjuster in neither list was not screened, and is excluded. One in both lists is conflicted."""
 
     claim_id: Id
     clear: frozenset[Id]
     conflicted: frozenset[Id]
 
 
-def _once_each(rows: Iterable[Adjuster | Workload]) -> None:
-    if any(count > 1 for count in Counter(row.adjuster_id for row in rows).values()):
-        raise ValueError("an adjuster is listed twice")
+class Screening(NamedTuple):
+    """The conflicts look-up bars these adjusters from one claim."""
+
+    conflicted: tuple[str, ...] = ()
+    unscreened: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """A snapshot holds the roster-wide facts of one batch, and the version of the rules applied to them."""
+
+    rules: int
+    on: date
+    adjusters: tuple[Adjuster, ...]
+    workloads: tuple[AdjusterWorkload, ...]
+    licenses: tuple[License, ...]
+    exempt_states: frozenset[str]
+    licenses_as_of: date | None
+    max_license_age_days: int | None
+    fetched_at: str

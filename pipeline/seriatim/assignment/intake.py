@@ -1,21 +1,22 @@
-"""Reading a batch of claims. A row at fault goes to `faults`, with its number and the reason."""
+"""Reading a batch of claims, and checking its rows by themselves and against the ledger."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Collection
 from datetime import date
 from functools import cache
 
 import polars as pl
 
-from seriatim.assignment.claim import Claim
-from seriatim.assignment.facts import label, labels
-from seriatim.assignment.states import NAMES, state_code
-from seriatim.assignment.table import CATASTROPHE, Table, items
+from seriatim.assignment.facts import STATE_NAMES, Claim, normalize_tag, normalize_tags, state_code
+from seriatim.assignment.schema import Entry
+from seriatim.assignment.state import LedgerState
+from seriatim.assignment.tables import CATASTROPHE_HEADERS, InputTable, lookalike_ids, split_list
 from seriatim.io.cells import Kind
 from seriatim.io.faults import Faults
 from seriatim.io.format import FileFormat
 from seriatim.io.tables import Source
 
-KINDS = {
+CLAIM_COLUMNS = {
     "claim_id": Kind.TEXT,
     "loss_state": Kind.TEXT,
     "reported_at": Kind.TIMESTAMP,
@@ -25,8 +26,8 @@ KINDS = {
     "preferred_skills": Kind.TEXT,
     "catastrophe": Kind.TEXT,
 }
-# Passing over a column such as `amount` or `priority` would switch a rule off.
-OTHER_NAMES = {
+MAX_SEVERITY = 10**9
+_OTHER_NAMES = {
     "severity": r"severit|priorit|urgen|^sev(_|$)",
     "estimate": r"^(?!.*(paid|payment|deductible|limit|coverage|insured|mortgage|premium|cent(er|re)|code"
     r"|date|days|type|description|id$)).*(estimat|amount|(^|_)(amt|reserves?|incurred|cost)(_|$))"
@@ -34,86 +35,107 @@ OTHER_NAMES = {
     r"|^((total|gross|claim|loss)_)?(value|loss|damages?|exposure)(_usd)?$",
     "required_skills": r"skill|specialt|certification",
     "preferred_skills": r"(prefer|desir|optional).*skill",
-    "catastrophe": CATASTROPHE,
+    "catastrophe": CATASTROPHE_HEADERS,
     "status": r"^(claim_)?status(_|$)|^(is_|date_)?closed(_|$)|^close_date$|^(is_)?open$",
 }
-OPEN = (
+_OPEN_STATUS = (
     r"(?i)^(o|(re.?)?open(ed)?|new|active|pending|reported|unassigned|submitted|received|fnol"
     r"|(in|under).?(progress|review|investigation))$"
 )
-MOST_SEVERE = 10**9
 
 
 class Intake:
+    """An intake holds the sound rows of a batch in `claims`, and the problems of the others in `faults`."""
+
     def __init__(self, source: Source, format: FileFormat, day: date) -> None:
         self.faults = Faults()
-        kinds = KINDS | {"status": Kind.TEXT}
-        table = Table(source, "claims", kinds, list(KINDS)[:3], format, self.faults, OTHER_NAMES)
-        table.whole("severity", -MOST_SEVERE, MOST_SEVERE)
-        table.amount("estimate")
-        table.listing("required_skills")
-        table.listing("preferred_skills")
-        # A row that is simply repeated is one claim; of two that differ, neither can be trusted.
-        differs = pl.struct(*KINDS).n_unique().over("claim_id") > 1
-        table.refuse(
-            "claim_id", differs & pl.col("claim_id").is_not_null(), "is on rows that differ; keep one"
+        columns, required = CLAIM_COLUMNS | {"status": Kind.TEXT}, ["claim_id", "loss_state", "reported_at"]
+        self._table = table = InputTable(
+            source, "claims", columns, required, format, self.faults, _OTHER_NAMES
         )
-        table.drop_faulty()
-        self._table, self.warnings = table, table.warnings
+        table.require_whole("severity", -MAX_SEVERITY, MAX_SEVERITY)
+        table.require_not_negative("estimate")
+        table.require_list("required_skills")
+        table.require_list("preferred_skills")
+        # A row that is simply repeated is one claim, but if two rows differ, neither can be trusted.
+        differs = (pl.struct(*CLAIM_COLUMNS).n_unique().over("claim_id") > 1) & pl.col(
+            "claim_id"
+        ).is_not_null()
+        table.refuse("claim_id", differs, "is on rows that differ; keep one")
+        table.drop_faulty_rows()
 
-        # Few values are distinct, and sharing them keeps a catastrophe's claims small in memory.
-        state, event, skills = cache(state_code), cache(label), cache(lambda cell: labels(items(cell)))
-        sound = table.frame.unique("claim_id", maintain_order=True).select(*KINDS)
-        self.claims = [
-            Claim(
-                id,
-                state(loss),
-                at,
-                int(severity or 0),
-                amount,
-                skills(need),
-                skills(want),
-                cat and event(cat),
-            )
-            for id, loss, at, severity, amount, need, want, cat in sound.iter_rows()
-        ]
-        self._refuse(
-            "reported_at",
-            {claim.claim_id for claim in self.claims if not claim.is_reported_by(day)},
-            f"is after the day of assignment, {day}; correct this date or that day",
+        self.claims = _to_claims(table.frame.unique("claim_id", maintain_order=True))
+        too_late = {claim.claim_id for claim in self.claims if not claim.is_reported_by(day)}
+        self._reject(
+            too_late, "reported_at", f"is after the day of assignment, {day}; correct this date or that day"
         )
-        if unknown := sorted({claim.loss_state for claim in self.claims} - NAMES.keys()):
+        self.warnings = table.warnings
+        if unknown := sorted({claim.loss_state for claim in self.claims} - STATE_NAMES.keys()):
             self.warnings.append(f"loss_state is no US state or territory: {', '.join(unknown[:10])}")
+
+    def check_against(self, state: LedgerState) -> None:
+        """Reject the rows that contradict the ledger, are closed, or would give a claim a second owner."""
+        submitted = {claim.claim_id for claim in self.claims}
+
+        # An owner was chosen for the claim as it was, and might not be eligible for the claim as it is now.
+        changed = defaultdict(set)
+        for claim in self.claims:
+            if state.has_owner(claim.claim_id):
+                for column in _changed_columns(claim, state.latest[claim.claim_id]):
+                    changed[column].add(claim.claim_id)
+        for column, ids in changed.items():
+            problem = "differs from the ledger, where this claim has an owner; restore it or drop the row"
+            self._reject(ids, column, problem)
+
+        # A closed claim would use up capacity, unless it has an owner already.
+        closed = self._table.frame.filter(~pl.col("status").str.contains(_OPEN_STATUS))["claim_id"]
+        problem = "does not say that the claim is open; write open, or drop the row"
+        self._reject({claim_id for claim_id in closed if not state.has_owner(claim_id)}, "status", problem)
+
+        # A batch that holds both of two similar ids shows that they are two claims.
+        if lookalikes := lookalike_ids(submitted - state.claim_ids, state.claim_ids - submitted):
+            written, recorded = next(iter(lookalikes.items()))
+            problem = (
+                f"differs from an id on the ledger only in case, leading zeros or punctuation ({written} for "
+                f"{recorded}); write it as the ledger does or, if they are two claims, send both in one file"
+            )
+            self._reject(lookalikes, "claim_id", problem)
 
     def rejects(self) -> pl.DataFrame:
         return self.faults.rejects().sort("file", "row", "column")
 
-    def refuse_changed(self, changes: Callable[[Claim], list[str]]) -> None:
-        """An owner was chosen for the claim as it was, and might not be allowed the claim as it is now."""
-        changed = {claim.claim_id: fields for claim in self.claims if (fields := changes(claim))}
-        for field in KINDS:
-            ids = {claim_id for claim_id, fields in changed.items() if field in fields}
-            problem = "differs from the ledger, where this claim has an owner; restore it or drop the row"
-            self._refuse(field, ids, problem)
+    def _reject(self, claim_ids: Collection[str], column: str, problem: str) -> None:
+        if claim_ids:
+            self._table.refuse(column, pl.col("claim_id").is_in(list(claim_ids)), problem)
+            self.claims = [claim for claim in self.claims if claim.claim_id not in claim_ids]
 
-    def refuse_closed(self, has_owner: Callable[[str], bool]) -> None:
-        """A closed claim would take an adjuster's place. One that has an owner already changes nothing."""
-        closed = self._table.frame.filter(~pl.col("status").str.contains(OPEN))["claim_id"]
-        problem = "does not say that the claim is open; write open, or drop the row"
-        self._refuse("status", {claim_id for claim_id in closed if not has_owner(claim_id)}, problem)
 
-    def refuse_respelt(self, recorded: Mapping[str, str]) -> None:
-        """A claim that is sent again under an altered id would get a second owner."""
-        if recorded:
-            written, meant = next(iter(recorded.items()))
-            self._refuse(
-                "claim_id",
-                set(recorded),
-                f"differs from an id on the ledger only in case, leading zeros or punctuation ({written} for "
-                f"{meant}); write it as the ledger does or, if they are two claims, send both in one file",
-            )
+def _to_claims(rows: pl.DataFrame) -> list[Claim]:
+    # Few values are distinct, and sharing them keeps a large batch small in memory.
+    code, tag, tags = (
+        cache(state_code),
+        cache(normalize_tag),
+        cache(lambda cell: normalize_tags(split_list(cell))),
+    )
+    return [
+        Claim(
+            id,
+            code(state),
+            time,
+            int(severity or 0),
+            estimate,
+            tags(required),
+            tags(preferred),
+            event and tag(event),
+        )
+        for id, state, time, severity, estimate, required, preferred, event in rows.select(
+            *CLAIM_COLUMNS
+        ).iter_rows()
+    ]
 
-    def _refuse(self, column: str, ids: set[str], problem: str) -> None:
-        if ids:
-            self._table.refuse(column, pl.col("claim_id").is_in(list(ids)), problem)
-            self.claims = [claim for claim in self.claims if claim.claim_id not in ids]
+
+def _changed_columns(claim: Claim, entry: Entry) -> list[str]:
+    recorded = Claim.from_json(entry.claim)
+    if entry.round > 1:  # it may have kept an earlier time from its wait in a queue
+        claim = claim._replace(reported_at=min(claim.reported_at, recorded.reported_at))
+    return [column for column, old, new in zip(CLAIM_COLUMNS, recorded, claim, strict=True) if old != new]

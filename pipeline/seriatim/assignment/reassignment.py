@@ -1,31 +1,80 @@
-"""A manager's choice of owner. It may override capacity, skills, authority and leave, but not the law."""
+"""Moving a claim to an adjuster whom a manager has chosen."""
 
 import asyncio
 import contextlib
+from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import TYPE_CHECKING, Any
 
-from seriatim.assignment.book import Book, with_earlier_conflicts
-from seriatim.assignment.claim import Claim
-from seriatim.assignment.ledger.database import Location
-from seriatim.assignment.ledger.entries import Entry, now
-from seriatim.assignment.ledger.store import Ledger, open_ledger
-from seriatim.assignment.lookups import Findings, open_lookups
-from seriatim.assignment.router import require_reported
-from seriatim.assignment.selection import Decision, apply_rules
-from seriatim.assignment.sources.opening import AnyRoster, AnySettings, day_of, open_roster
-from seriatim.assignment.sources.roster import Roster
-from seriatim.assignment.table import LONGEST_TEXT
-from seriatim.errors import InputError, RunError
+from seriatim.assignment.committer import Committer, require_reported
+from seriatim.assignment.facts import Claim, FactSource
+from seriatim.assignment.ledger import open_ledger
+from seriatim.assignment.lookups import load_source, open_lookups
+from seriatim.assignment.roster import Roster
+from seriatim.assignment.schema import Entry
+from seriatim.assignment.settings import Exemption, Settings, day_of_assignment
+from seriatim.assignment.state import LedgerState
+from seriatim.assignment.tables import MAX_TEXT_LENGTH
+from seriatim.errors import InputError
+from seriatim.io.format import DateOrder, DecimalMark, FileFormat
+from seriatim.io.storage import Location
 from seriatim.runtime.concurrency import run_sync
 
 if TYPE_CHECKING:
     from seriatim.runtime.cluster import Scheduler
 
 
-def reassign(ledger: Location, claim_id: str, adjuster_id: str, **options: Any) -> Entry:
-    """`reassign_async`, from plain code or a notebook."""
-    return run_sync(reassign_async(ledger, claim_id, adjuster_id, **options))
+def reassign(
+    ledger: Location,
+    claim_id: str,
+    adjuster_id: str,
+    *,
+    roster: FactSource | Location,
+    by: str,
+    reason: str,
+    replaces: str | None = None,
+    on: date | str | None = None,
+    scheduler: "Scheduler | None" = None,
+    settings: Settings | Location | None = None,
+    exempt_states: Sequence[str | Exemption | Mapping[str, Any]] | None = None,
+    max_license_age_days: int | None = None,
+    max_concurrency: int | None = None,
+    timeout: float | None = None,
+    deadline: float | None = None,
+    retry_wait: float | None = None,
+    semaphore: str | None = None,
+    format: FileFormat | Mapping[str, Any] | None = None,
+    date_order: DateOrder | None = None,
+    decimal: DecimalMark | None = None,
+) -> Entry:
+    """Move an owned or queued claim to one adjuster, on fresh facts, and return the entry that records it.
+
+    A manager may override capacity, skills, authority and leave, but not the licence and conflict rules.
+    The arguments from `on` onwards are those of `assign`.
+
+    Args:
+        ledger: An SQLite file, or a `postgresql://` URL.
+        claim_id: A claim that is on the ledger.
+        adjuster_id: The new owner. If they own the claim already, nothing is recorded.
+        roster: A roster folder, the URL of the services, a `Roster`, or any other `FactSource`.
+        by: Who decided the move.
+        reason: Why the claim is moved.
+        replaces: The adjuster who must still own the claim for it to be moved.
+
+    Raises:
+        InputError: The claim or the adjuster is unknown, or a licence or conflict rule forbids the move.
+        RunError: A look-up failed, or someone else decided the claim at the same time.
+
+    Examples:
+        >>> from seriatim.assignment import reassign
+        >>> entry = reassign(
+        ...     "assign-demo/ledger.db", "C000001", "A0015", roster="assign-demo/roster",
+        ...     by="duty manager", reason="the insured asked", on="2026-09-04",
+        ... )
+        >>> entry.entry, entry.adjuster_id
+        (601, 'A0015')
+    """
+    return run_sync(reassign_async(**locals()))
 
 
 async def reassign_async(
@@ -33,28 +82,37 @@ async def reassign_async(
     claim_id: str,
     adjuster_id: str,
     *,
-    roster: AnyRoster,
+    roster: FactSource | Location,
     by: str,
     reason: str,
     replaces: str | None = None,
     on: date | str | None = None,
-    settings: AnySettings = None,
     scheduler: "Scheduler | None" = None,
-    **changes: Any,
+    settings: Settings | Location | None = None,
+    exempt_states: Sequence[str | Exemption | Mapping[str, Any]] | None = None,
+    max_license_age_days: int | None = None,
+    max_concurrency: int | None = None,
+    timeout: float | None = None,  # noqa: ASYNC109
+    deadline: float | None = None,
+    retry_wait: float | None = None,
+    semaphore: str | None = None,
+    format: FileFormat | Mapping[str, Any] | None = None,
+    date_order: DateOrder | None = None,
+    decimal: DecimalMark | None = None,
 ) -> Entry:
-    """Move an owned or queued claim, on fresh facts. With `replaces`, only if that adjuster still owns it."""
+    """Do what `reassign` does, as a coroutine."""
+    source, config = await asyncio.to_thread(load_source, roster, settings, overrides=dict(locals()))
     by, reason = " ".join(by.split()), " ".join(reason.split())
-    if not all(0 < len(text) <= LONGEST_TEXT and text.isprintable() for text in (by, reason)):
-        raise InputError(f"Say who reassigns the claim and why, each in up to {LONGEST_TEXT:,} characters.")
-    source, chosen = await asyncio.to_thread(open_roster, roster, settings, **changes)
+    if not all(0 < len(text) <= MAX_TEXT_LENGTH and text.isprintable() for text in (by, reason)):
+        raise InputError(
+            f"Say who reassigns the claim and why, each in up to {MAX_TEXT_LENGTH:,} characters."
+        )
     if isinstance(source, Roster):
-        await asyncio.to_thread(source.check_claims, [claim_id], ledger)
+        await asyncio.to_thread(source.check_claim_ids, [claim_id], ledger)
     with contextlib.ExitStack() as stack:
         opened = await asyncio.to_thread(stack.enter_context, open_ledger(ledger))
-        await asyncio.to_thread(opened.published)  # this fails if published entries were cut off
-        book = Book(claim_id.__eq__)
-        await asyncio.to_thread(book.read, opened.entries())
-        if (current := book.latest.get(claim_id)) is None:
+        state = await asyncio.to_thread(LedgerState.read, opened, [claim_id])
+        if (current := state.latest.get(claim_id)) is None:
             raise InputError(f"The ledger {opened.name} holds no claim {claim_id}. Assign it first.")
         if current.adjuster_id == adjuster_id:
             return current
@@ -62,40 +120,10 @@ async def reassign_async(
             raise InputError(
                 f"Claim {claim_id} is with {current.adjuster_id or current.queue}, not {replaces}."
             )
-        claim, day = Claim.from_json(current.claim), day_of(on)
+        claim, day = Claim.from_json(current.claim), day_of_assignment(on)
         require_reported(claim, day)
-        async with open_lookups(source, day, chosen, scheduler) as lookups:
-            findings = await lookups.gather(claim)
-        return await asyncio.to_thread(_record, opened, book, findings, adjuster_id, by, reason)
-
-
-def _record(ledger: Ledger, book: Book, findings: Findings, adjuster_id: str, by: str, reason: str) -> Entry:
-    claim, pool, screening, failure = findings
-    if pool is None:
-        raise RunError(f"Claim {claim.claim_id} was not moved, for want of facts from {failure}.")
-    if adjuster_id not in pool.place:
-        raise InputError(f"{adjuster_id} is not on the roster.")
-    book.check_roster(pool, ledger)
-    current, place = book.latest[claim.claim_id], pool.place[adjuster_id]
-    screening = with_earlier_conflicts(screening, current)
-    with ledger.database.writing() as connection:
-        book.read(ledger.entries(book.head, connection))
-        if book.latest[claim.claim_id] is not current:
-            raise RunError(f"Claim {claim.claim_id} was decided by someone else meanwhile. Look at it again.")
-        tests = apply_rules(pool, book.load(pool), claim, screening)
-        failed = ", ".join(tests.failed_by(place))
-        if not tests.lawful[place]:
-            raise InputError(
-                f"{adjuster_id} cannot have claim {claim.claim_id} ({claim.loss_state}) "
-                f"on {pool.snapshot.on}: {failed}. Licence and conflict rules cannot be overridden."
-            )
-        rationale = (
-            f"Moved from {current.adjuster_id or current.queue} by {by}: {reason}; "
-            + pool.license_relied_on(claim, adjuster_id)
-            + (f"; overrides: {failed}" if failed else "")
+        async with open_lookups(source, day, config, scheduler) as lookups:
+            facts = await lookups.fetch(claim)
+        return await asyncio.to_thread(
+            Committer(opened, state, [claim]).reassign, facts, adjuster_id, by, reason
         )
-        entry = book.add(
-            claim, Decision(adjuster_id, None, rationale), screening, pool.snapshot.hash, now(), by
-        )
-        ledger.append(connection, [entry], pool.snapshot.documents)
-    return entry

@@ -1,4 +1,4 @@
-"""Who gets a claim: a pure function of the snapshot, the load, the claim and its screening."""
+"""The selection rules. `select` is a pure function of the snapshot, the load, the claim and its screening."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,178 +8,44 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seriatim.assignment.claim import Claim
-from seriatim.assignment.facts import License, covers
-from seriatim.assignment.snapshot import Screening, Snapshot
-from seriatim.assignment.states import NAMES
+from seriatim.assignment.facts import STATE_NAMES, Claim, License, Screening, Snapshot, is_within
+
+RULES_VERSION = 2
+"""Each entry is replayed under the version in its own snapshot.
+
+A change to what is decided therefore needs a new number, and the old behaviour must be kept for the old
+numbers. Version 2 added `may_decide` and `_is_stale`.
+"""
 
 AT_CAPACITY = "at_capacity"
 NO_ELIGIBLE_ADJUSTER = "no_eligible_adjuster"
 FACTS_UNAVAILABLE = "facts_unavailable"
 
 Mask = NDArray[np.bool_]
-Numbers = NDArray[np.int64]
-Scope = tuple[str, str | None]  # a licence's state and catastrophe
+Integers = NDArray[np.int64]
 
 
 class Decision(NamedTuple):
+    """A decision gives a claim either an adjuster or a queue."""
+
     adjuster_id: str | None
     queue: str | None
     rationale: str
 
 
-class Pool:
-    """A snapshot as arrays, one place per adjuster in order of id."""
+def select(pool: "AdjusterPool", load: Integers, claim: Claim, screening: Screening) -> Decision:
+    """Choose the eligible adjuster with the lowest load / capacity, or a queue if nobody is eligible.
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
-        adjusters = sorted(snapshot.adjusters, key=lambda adjuster: adjuster.adjuster_id)
-        self.ids = [adjuster.adjuster_id for adjuster in adjusters]
-        self.place = {adjuster_id: place for place, adjuster_id in enumerate(self.ids)}
-        self.everyone = np.ones(len(self.ids), dtype=np.bool_)
-        self.nobody = ~self.everyone
-
-        self.authority = np.array([np.inf if a.authority is None else a.authority for a in adjusters])
-        holders = defaultdict(list)
-        for adjuster in adjusters:
-            for skill in adjuster.skills:
-                holders[skill].append(adjuster.adjuster_id)
-        self._skilled = {skill: self.only(ids) for skill, ids in holders.items()}
-
-        self.workloads = {w.adjuster_id: w for w in snapshot.workloads if w.adjuster_id in self.place}
-        self.capacity = np.zeros(len(self.ids), dtype=np.int64)
-        for adjuster_id, workload in self.workloads.items():
-            self.capacity[self.place[adjuster_id]] = workload.capacity
-        self.workload_known = self.only(self.workloads)
-        self.at_work = self.without(
-            adjuster_id
-            for adjuster_id, workload in self.workloads.items()
-            if any(covers(snapshot.on, leave.starts, leave.ends) for leave in workload.leave)
-        )
-
-        # Of a renewed licence, the one that lasts longest is the one relied on.
-        self._licenses: dict[Scope, dict[str, License]] = defaultdict(dict)
-        in_force = defaultdict(list)
-        for held in sorted(snapshot.licenses, key=lambda held: str(held.expires or "never")):
-            if covers(snapshot.on, held.starts, held.expires):
-                in_force[held.state, held.catastrophe].append(held.adjuster_id)
-                if not snapshot.is_stale(held):
-                    self._licenses[held.state, held.catastrophe][held.adjuster_id] = held
-        self._licensed = {scope: self.only(holders) for scope, holders in in_force.items()}
-        self._confirmed = {scope: self.only(holders) for scope, holders in self._licenses.items()}
-
-    def only(self, ids: Iterable[str]) -> Mask:
-        mask = self.nobody.copy()
-        mask[[self.place[adjuster_id] for adjuster_id in ids if adjuster_id in self.place]] = True
-        return mask
-
-    def without(self, ids: Iterable[str]) -> Mask:
-        return ~self.only(ids) if ids else self.everyone
-
-    def skilled(self, skill: str) -> Mask:
-        return self._skilled.get(skill, self.nobody)
-
-    def licensed(self, claim: Claim) -> Mask:
-        return self._covering(claim, self._licensed)
-
-    def license_confirmed(self, claim: Claim) -> Mask:
-        return self._covering(claim, self._confirmed)
-
-    def _covering(self, claim: Claim, holders: dict[Scope, Mask]) -> Mask:
-        if claim.loss_state in self.snapshot.exempt_states:
-            return self.everyone
-        ordinary = holders.get((claim.loss_state, None), self.nobody)
-        return ordinary | holders.get((claim.loss_state, claim.catastrophe), self.nobody)
-
-    def license_relied_on(self, claim: Claim, adjuster_id: str) -> str:
-        if claim.loss_state in self.snapshot.exempt_states:
-            return f"{claim.loss_state} is exempt from licensing"
-        ordinary = self._licenses.get((claim.loss_state, None), {}).get(adjuster_id)
-        return str(ordinary or self._licenses[claim.loss_state, claim.catastrophe][adjuster_id])
-
-
-class Tests(NamedTuple):
-    """Who passes each rule. A queued claim is reported under the first rule that leaves nobody."""
-
-    licensed: Mask
-    skilled: Mask
-    authorised: Mask
-    unconflicted: Mask
-    at_work: Mask
-    license_confirmed: Mask
-    screened: Mask
-    workload_known: Mask
-    has_room: Mask
-
-    @property
-    def eligible(self) -> Mask:
-        return reduce(np.logical_and, self)
-
-    @property
-    def lawful(self) -> Mask:
-        """The rules that nobody can override."""
-        return self.licensed & self.license_confirmed & self.unconflicted & self.screened
-
-    def failed_by(self, place: int) -> list[str]:
-        return [FAILURES[rule] for rule, passed in self._asdict().items() if not passed[place]]
-
-
-FAILURES = {
-    "licensed": "not licensed",
-    "skilled": "lacks a required skill",
-    "authorised": "authority below the estimate",
-    "unconflicted": "conflict of interest",
-    "at_work": "on leave",
-    "license_confirmed": "licence not confirmed recently",
-    "screened": "not screened for conflicts",
-    "workload_known": "workload unknown",
-    "has_room": "at capacity",
-}
-SHORTFALLS = {
-    "licensed": (NO_ELIGIBLE_ADJUSTER, ""),
-    "skilled": (NO_ELIGIBLE_ADJUSTER, " skilled in {skills}"),
-    "authorised": (NO_ELIGIBLE_ADJUSTER, " with the skills and enough authority"),
-    "unconflicted": (NO_ELIGIBLE_ADJUSTER, " who is qualified and free of conflict"),
-    "at_work": (NO_ELIGIBLE_ADJUSTER, " who is qualified and not on leave"),
-    "license_confirmed": (FACTS_UNAVAILABLE, " who is qualified and confirmed within max_license_age_days"),
-    "screened": (FACTS_UNAVAILABLE, " who is qualified and screened for conflicts"),
-    "workload_known": (FACTS_UNAVAILABLE, " who is qualified and whose workload is known"),
-    "has_room": (AT_CAPACITY, " who is qualified and below capacity"),
-}
-
-
-def apply_rules(pool: Pool, load: Numbers, claim: Claim, screening: Screening) -> Tests:
-    licensed = pool.licensed(claim)
-    return Tests(
-        licensed=licensed,
-        skilled=reduce(np.logical_and, map(pool.skilled, claim.required_skills), pool.everyone),
-        authorised=pool.everyone if claim.estimate is None else pool.authority >= claim.estimate,
-        unconflicted=pool.without(screening.conflicted),
-        at_work=pool.at_work,
-        license_confirmed=pool.license_confirmed(claim) | ~licensed,
-        screened=pool.without(screening.unscreened),
-        workload_known=pool.workload_known,
-        has_room=(load < pool.capacity) | ~pool.workload_known,
-    )
-
-
-def missing_skills(pool: Pool, claim: Claim, places: Numbers) -> Numbers:
-    missing = np.zeros(len(places), dtype=np.int64)
-    for skill in claim.preferred_skills:
-        missing += ~pool.skilled(skill)[places]
-    return missing
-
-
-def select(pool: Pool, load: Numbers, claim: Claim, screening: Screening) -> Decision:
-    """Among the eligible: the lowest load / capacity, the fewest missing preferred skills, the lowest id."""
-    tests = apply_rules(pool, load, claim, screening)
-    (eligible,) = tests.eligible.nonzero()
+    A tie goes to the adjuster who lacks the fewest preferred skills, and then to the lowest id.
+    """
+    eligibility = check_eligibility(pool, load, claim, screening)
+    (eligible,) = eligibility.eligible.nonzero()
     if not len(eligible):
-        return _shortfall(pool, claim, tests)
+        return _choose_queue(pool, claim, eligibility)
 
-    share = load[eligible] / pool.capacity[eligible]
-    least_loaded = eligible[share == share.min()]
-    missing = missing_skills(pool, claim, least_loaded)
+    utilization = load[eligible] / pool.capacity[eligible]
+    least_loaded = eligible[utilization == utilization.min()]
+    missing = count_missing_skills(pool, claim, least_loaded)
     best = least_loaded[missing == missing.min()]
     winner = best[0]
 
@@ -188,21 +54,181 @@ def select(pool: Pool, load: Numbers, claim: Claim, screening: Screening) -> Dec
         reasons.append(f"fewest missing preferred skills of {len(least_loaded)} tied")
     if len(best) > 1:
         reasons.append(f"lowest id of {len(best)} tied")
-    reasons.append(pool.license_relied_on(claim, pool.ids[winner]))
+    reasons.append(pool.describe_license(claim, pool.ids[winner]))
     return Decision(pool.ids[winner], None, "; ".join(reasons))
 
 
-def lacking(queue: str, what: str) -> Decision:
-    """Queued claims that lack the same thing have the same rationale, so a summary can count them."""
-    return Decision(None, queue, f"Lacks {what}")
+def check_eligibility(
+    pool: "AdjusterPool", load: Integers, claim: Claim, screening: Screening
+) -> "Eligibility":
+    licensed = pool.holders(claim, pool.in_force)
+    return Eligibility(
+        licensed=licensed,
+        skilled=reduce(np.logical_and, map(pool.skilled, claim.required_skills), pool.everyone),
+        authorized=pool.everyone if claim.estimate is None else pool.authority >= claim.estimate,
+        unconflicted=pool.without(screening.conflicted),
+        at_work=pool.at_work,
+        license_confirmed=pool.holders(claim, pool.confirmed) | ~licensed,
+        screened=pool.without(screening.unscreened),
+        workload_known=pool.workload_known,
+        below_capacity=(load < pool.capacity) | ~pool.workload_known,
+    )
 
 
-def _shortfall(pool: Pool, claim: Claim, tests: Tests) -> Decision:
-    left = np.logical_and.accumulate(tests).any(axis=1)
-    queue, detail = SHORTFALLS[tests._fields[left.argmin()]]
-    state = NAMES.get(claim.loss_state, claim.loss_state)
+def count_missing_skills(pool: "AdjusterPool", claim: Claim, indices: Integers) -> Integers:
+    """Return how many of the claim's preferred skills each of these adjusters lacks."""
+    missing = np.zeros(len(indices), dtype=np.int64)
+    for skill in claim.preferred_skills:
+        missing += ~pool.skilled(skill)[indices]
+    return missing
+
+
+def may_decide(snapshot: Snapshot, claim: Claim) -> bool:
+    """Return whether the claim was reported by the day of assignment, which version 1 did not require."""
+    return snapshot.rules < 2 or claim.is_reported_by(snapshot.on)
+
+
+def queued(queue: str, shortfall: str) -> Decision:
+    """Return a decision to queue. Equal shortfalls have equal rationales, so a summary can count them."""
+    return Decision(None, queue, f"Lacks {shortfall}")
+
+
+class Eligibility(NamedTuple):
+    """Each field marks the adjusters who pass one rule for a claim."""
+
+    licensed: Mask
+    skilled: Mask
+    authorized: Mask
+    unconflicted: Mask
+    at_work: Mask
+    license_confirmed: Mask
+    screened: Mask
+    workload_known: Mask
+    below_capacity: Mask
+
+    @property
+    def eligible(self) -> Mask:
+        return reduce(np.logical_and, self)
+
+    @property
+    def lawful(self) -> Mask:
+        """These adjusters pass the rules that not even a manager can override."""
+        return self.licensed & self.license_confirmed & self.unconflicted & self.screened
+
+    def failures(self, index: int) -> list[str]:
+        """Return every reason for which one adjuster is excluded."""
+        return [_EXCLUSIONS[rule] for rule, passed in self._asdict().items() if not passed[index]]
+
+
+_EXCLUSIONS = {
+    "licensed": "not licensed",
+    "skilled": "lacks a required skill",
+    "authorized": "authority below the estimate",
+    "unconflicted": "conflict of interest",
+    "at_work": "on leave",
+    "license_confirmed": "licence not confirmed recently",
+    "screened": "not screened for conflicts",
+    "workload_known": "workload unknown",
+    "below_capacity": "at capacity",
+}
+# When a rule leaves nobody, these are the claim's queue and the end of its rationale.
+_SHORTFALLS = {
+    "licensed": (NO_ELIGIBLE_ADJUSTER, ""),
+    "skilled": (NO_ELIGIBLE_ADJUSTER, " skilled in {skills}"),
+    "authorized": (NO_ELIGIBLE_ADJUSTER, " with the skills and enough authority"),
+    "unconflicted": (NO_ELIGIBLE_ADJUSTER, " who is qualified and free of conflict"),
+    "at_work": (NO_ELIGIBLE_ADJUSTER, " who is qualified and not on leave"),
+    "license_confirmed": (FACTS_UNAVAILABLE, " who is qualified and confirmed within max_license_age_days"),
+    "screened": (FACTS_UNAVAILABLE, " who is qualified and screened for conflicts"),
+    "workload_known": (FACTS_UNAVAILABLE, " who is qualified and whose workload is known"),
+    "below_capacity": (AT_CAPACITY, " who is qualified and below capacity"),
+}
+
+_Scope = tuple[str, str | None]
+"""A licence covers one state, and may be limited to one catastrophe."""
+
+
+class AdjusterPool:
+    """A pool holds a snapshot as arrays, with one element for each adjuster in order of id."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        adjusters = sorted(snapshot.adjusters, key=lambda adjuster: adjuster.adjuster_id)
+        self.ids = [adjuster.adjuster_id for adjuster in adjusters]
+        self.index = {adjuster_id: index for index, adjuster_id in enumerate(self.ids)}
+        self.everyone = np.ones(len(self.ids), dtype=np.bool_)
+        self.nobody = ~self.everyone
+
+        self.authority = np.array([np.inf if a.authority is None else a.authority for a in adjusters])
+        by_skill = defaultdict(list)
+        for adjuster in adjusters:
+            for skill in adjuster.skills:
+                by_skill[skill].append(adjuster.adjuster_id)
+        self._skilled = {skill: self.only(ids) for skill, ids in by_skill.items()}
+
+        self.workloads = {w.adjuster_id: w for w in snapshot.workloads if w.adjuster_id in self.index}
+        self.capacity = np.zeros(len(self.ids), dtype=np.int64)
+        for adjuster_id, workload in self.workloads.items():
+            self.capacity[self.index[adjuster_id]] = workload.capacity
+        self.workload_known = self.only(self.workloads)
+        self.at_work = self.without(
+            adjuster_id
+            for adjuster_id, workload in self.workloads.items()
+            if any(is_within(snapshot.on, leave.starts, leave.ends) for leave in workload.leave)
+        )
+
+        # Licences are taken in order of expiry, so that a rationale cites the latest renewal.
+        self._licenses: dict[_Scope, dict[str, License]] = defaultdict(dict)
+        in_force: dict[_Scope, list[str]] = defaultdict(list)
+        for held in sorted(snapshot.licenses, key=lambda held: str(held.expires or "never")):
+            if is_within(snapshot.on, held.starts, held.expires):
+                in_force[held.state, held.catastrophe].append(held.adjuster_id)
+                if not _is_stale(snapshot, held):
+                    self._licenses[held.state, held.catastrophe][held.adjuster_id] = held
+        self.in_force = {scope: self.only(ids) for scope, ids in in_force.items()}
+        self.confirmed = {scope: self.only(ids) for scope, ids in self._licenses.items()}
+
+    def only(self, ids: Iterable[str]) -> Mask:
+        mask = self.nobody.copy()
+        mask[[self.index[adjuster_id] for adjuster_id in ids if adjuster_id in self.index]] = True
+        return mask
+
+    def without(self, ids: Iterable[str]) -> Mask:
+        return ~self.only(ids) if ids else self.everyone
+
+    def skilled(self, skill: str) -> Mask:
+        return self._skilled.get(skill, self.nobody)
+
+    def holders(self, claim: Claim, licenses: dict[_Scope, Mask]) -> Mask:
+        """Return the adjusters who hold one of `licenses` that covers the claim, or who need none."""
+        if claim.loss_state in self.snapshot.exempt_states:
+            return self.everyone
+        ordinary = licenses.get((claim.loss_state, None), self.nobody)
+        return ordinary | licenses.get((claim.loss_state, claim.catastrophe), self.nobody)
+
+    def describe_license(self, claim: Claim, adjuster_id: str) -> str:
+        """Return the words in which a rationale cites the licence that lets an adjuster handle the claim."""
+        if claim.loss_state in self.snapshot.exempt_states:
+            return f"{claim.loss_state} is exempt from licensing"
+        ordinary = self._licenses.get((claim.loss_state, None), {}).get(adjuster_id)
+        held = ordinary or self._licenses[claim.loss_state, claim.catastrophe][adjuster_id]
+        event = f" for {held.catastrophe}" if held.catastrophe else ""
+        return f"licensed in {held.state}{event}" + (f" until {held.expires}" if held.expires else "")
+
+
+def _is_stale(snapshot: Snapshot, held: License) -> bool:
+    """Return whether a licence was confirmed too long ago. A snapshot of version 1 has no such limit."""
+    limit = snapshot.max_license_age_days
+    return held.as_of is not None and limit is not None and (snapshot.on - held.as_of).days > limit
+
+
+def _choose_queue(pool: AdjusterPool, claim: Claim, eligibility: Eligibility) -> Decision:
+    """Apply the rules in order, and queue the claim under the first one that leaves nobody."""
+    is_anyone_left = np.logical_and.accumulate(eligibility).any(axis=1)
+    queue, detail = _SHORTFALLS[eligibility._fields[is_anyone_left.argmin()]]
+    state = STATE_NAMES.get(claim.loss_state, claim.loss_state)
     article = "an" if state[0] in "AIO" else "a"
     who = "adjuster" if claim.loss_state in pool.snapshot.exempt_states else "licensee"
-    return lacking(
+    return queued(
         queue, f"{article} {state} {who}{detail.format(skills=' and '.join(claim.required_skills))}"
     )

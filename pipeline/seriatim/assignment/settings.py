@@ -1,78 +1,124 @@
-"""The carrier's settings: where no licence is needed, and how patient to be with its services."""
+"""The carrier's settings: where no licence is needed, and how long to wait for its services."""
 
+import os
+import re
 import tomllib
-from datetime import date
-from os import PathLike
-from typing import Annotated, Self
+from collections.abc import Mapping
+from datetime import date, datetime
+from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator
+from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 
-from seriatim.assignment.facts import State, covers
-from seriatim.assignment.states import NAMES
-from seriatim.errors import InputError, suggestion
+from seriatim.assignment.facts import STATE_NAMES, StateCode, is_within
+from seriatim.errors import InputError
+from seriatim.io.faults import validation_problems
 from seriatim.io.files import read_text
 from seriatim.io.format import DETECT, FileFormat
+from seriatim.io.storage import Location
 
-# Each waiter on a Dask semaphore holds one of the client's 512 connections.
-MOST_CALLS = 256
+SETTINGS_FILE = "settings.toml"
 
-Seconds = Annotated[float, Field(gt=0, le=3600)]
+_Seconds = Annotated[float, Field(gt=0, le=3600)]
 
 
 class Exemption(BaseModel, frozen=True, extra="forbid"):
-    """The law changes, so an exemption can have dates and say where it comes from."""
+    """An exemption names a state in which no licence is needed, from `starts` to `expires` inclusive."""
 
-    state: State
+    state: StateCode
     starts: date | None = None
     expires: date | None = None
     citation: str = ""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_state_alone(cls, given: object) -> object:
+        return {"state": given} if isinstance(given, str) else given
+
     @field_validator("state")
     @classmethod
-    def _known(cls, state: str) -> str:
-        if state not in NAMES:
+    def _require_known_state(cls, state: str) -> str:
+        if state not in STATE_NAMES:
             raise ValueError(f"{state} is not a state or territory; write a code such as CO")
         return state
 
 
-_TABLES: dict[str, type[BaseModel]] = {"exempt_states": Exemption, "format": FileFormat}
-
-
-def _spelt_out(exemption: object) -> object:
-    return {"state": exemption} if isinstance(exemption, str) else exemption
-
-
 class Settings(BaseModel, frozen=True, extra="forbid"):
-    exempt_states: tuple[Annotated[Exemption, BeforeValidator(_spelt_out)], ...] = ()
+    """These are the keys of `settings.toml`. `assign` describes each of them.
+
+    Examples:
+        >>> from seriatim.assignment import Settings
+        >>> Settings(exempt_states=["Colorado"], timeout=5).exempt_states[0].state
+        'CO'
+    """
+
+    exempt_states: tuple[Exemption, ...] = ()
     max_license_age_days: Annotated[int, Field(ge=0)] = 7
-    max_concurrency: Annotated[int, Field(ge=1, le=MOST_CALLS)] = 64
-    timeout: Seconds = 2.0
-    deadline: Seconds = 30.0
-    retry_wait: Seconds = 0.25
+    max_concurrency: Annotated[int, Field(ge=1, le=256)] = 64
+    timeout: _Seconds = 2.0
+    deadline: _Seconds = 30.0
+    retry_wait: _Seconds = 0.25
     semaphore: Annotated[str, Field(min_length=1)] = "seriatim-lookups"
     format: FileFormat = DETECT
 
     def exempt_on(self, day: date) -> frozenset[str]:
-        return frozenset(rule.state for rule in self.exempt_states if covers(day, rule.starts, rule.expires))
+        """Return the states in which no licence is needed on this day."""
+        return frozenset(
+            each.state for each in self.exempt_states if is_within(day, each.starts, each.expires)
+        )
 
-    def but(self, changes: dict[str, object], where: str = "Option") -> Self:
-        given = {key: value for key, value in changes.items() if value is not None}
+
+def load_settings(
+    given: Settings | Location | None, folder: Path | None, overrides: Mapping[str, Any]
+) -> Settings:
+    """Return the given settings, or else those in the roster's folder, with some keys overridden.
+
+    `overrides` holds a call's arguments. Those count that are not None, and that are named for a key of the
+    settings, `date_order` or `decimal`.
+    """
+    if given is None and folder and folder.is_dir():
+        given = _find_settings(folder)
+    settings = (
+        given if isinstance(given, Settings) else Settings() if given is None else _read_settings(given)
+    )
+    chosen = {key: value for key, value in overrides.items() if value is not None}
+    changes = {key: chosen[key] for key in Settings.model_fields if key in chosen}
+    settings = _validate(dict(settings) | changes, "Option")
+    format = dict(settings.format) | {key: chosen[key] for key in ("date_order", "decimal") if key in chosen}
+    return _validate(dict(settings) | {"format": format}, "Option")
+
+
+def day_of_assignment(on: date | str | None) -> date:
+    if isinstance(on, str):
         try:
-            return self.model_validate(dict(self) | given)
-        except ValidationError as error:
-            problems = []
-            for fault in error.errors():
-                key = ".".join(str(part) for part in fault["loc"])
-                unknown = fault["type"] == "extra_forbidden"
-                known = _TABLES.get(key.split(".")[0], Settings).model_fields
-                hint = f"unknown key; {suggestion(str(fault['loc'][-1]), known)}" if unknown else fault["msg"]
-                problems.append(f"{where} {key}: {hint}")
-            raise InputError(*problems) from None
+            return date.fromisoformat(on.strip())
+        except ValueError:
+            raise InputError(f"The day of assignment, {on}, must be a date written as 2026-03-31.") from None
+    return on.date() if isinstance(on, datetime) else on or date.today()
 
 
-def read_settings(path: str | PathLike[str]) -> Settings:
+def _find_settings(folder: Path) -> Path | None:
+    if os.path.lexists(folder / SETTINGS_FILE):
+        return folder / SETTINGS_FILE
+    for path in folder.iterdir():
+        if re.fullmatch(r"setting.*\.toml(\.txt)?", path.name, re.IGNORECASE):
+            raise InputError(
+                f"{path} would not be read. Rename it {SETTINGS_FILE}, or name it with --settings."
+            )
+    return None
+
+
+def _read_settings(path: Location) -> Settings:
     try:
-        written = tomllib.loads(read_text(path))
+        return _validate(tomllib.loads(read_text(path)), f"{path}, key")
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
-    return Settings().but(written, f"{path}, key")
+
+
+def _validate(keys: dict[str, Any], origin: str) -> Settings:
+    try:
+        return Settings.model_validate(keys)
+    except ValidationError as error:
+        raise InputError(
+            *(f"{origin} {problem}" for problem in validation_problems(error, Settings))
+        ) from None

@@ -1,70 +1,59 @@
-"""Where things stand: load, queues and what the roster is short of."""
+"""Reports of where a ledger stands: a summary of its queues and load, and a table of every decision."""
 
 import asyncio
 from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from seriatim.assignment.book import Book
-from seriatim.assignment.claim import Claim
-from seriatim.assignment.ledger.database import Location
-from seriatim.assignment.ledger.entries import Head
-from seriatim.assignment.ledger.store import Ledger, open_ledger
-from seriatim.assignment.selection import Pool
-from seriatim.assignment.snapshot import Snapshot
+from seriatim.assignment.facts import Claim
+from seriatim.assignment.ledger import Ledger, open_ledger
+from seriatim.assignment.schema import Entry, Head
+from seriatim.assignment.selection import AdjusterPool
+from seriatim.assignment.state import LedgerState
+from seriatim.display import Exhibit
+from seriatim.errors import InputError
+from seriatim.io.faults import spreadsheet_text
+from seriatim.io.storage import Location, is_address
+from seriatim.io.writing import Output, has_header
 
-SHORTFALLS_SHOWN = 10
+DECISION_COLUMNS = ("claim_id", "adjuster_id", "queue", "rationale")
+_SHORTFALLS_SHOWN = 10
 
 
 class Queue(NamedTuple):
+    """This is how many claims wait in one queue, and when the oldest of them was reported."""
+
     claims: int
     oldest: datetime
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Summary:
+    """A summary describes a whole ledger.
+
+    Attributes:
+        head: The last entry. Its number is the next `ledger_through`.
+        owned: How many claims have an owner.
+        queues: The queues that hold claims, by name.
+        shortfalls: What the queued claims lack, and how many lack it, with the most common first.
+        load: Each adjuster's `load` and `capacity`, on the newest facts.
+        unpublished: How many messages wait in the outbox.
+    """
+
     head: Head
     owned: int
     queues: dict[str, Queue]
-    shortfalls: dict[str, int]  # what is lacking, and how many claims lack it; the most first
-    load: pl.DataFrame  # adjuster_id, load, capacity, on the newest facts that the ledger holds
+    shortfalls: dict[str, int]
+    load: pl.DataFrame
     unpublished: int
 
-    def standing(self) -> list[str]:
-        waiting = sum(queue.claims for queue in self.queues.values())
-        lines = [f"In all: {counted(self.owned, 'claim')} with an owner, {waiting:,} queued."]
-        lines += [
-            f"  {name}: {queue.claims:,}, the oldest reported {queue.oldest:%Y-%m-%d %H:%M}"
-            for name, queue in self.queues.items()
-        ]
-        if self.shortfalls:
-            lines.append("Shortfalls:")
-            for what, claims in list(self.shortfalls.items())[:SHORTFALLS_SHOWN]:
-                lines.append(f"  {counted(claims, 'claim')} {'lacks' if claims == 1 else 'lack'} {what}")
-            if len(self.shortfalls) > SHORTFALLS_SHOWN:
-                lines.append(f"  and {len(self.shortfalls) - SHORTFALLS_SHOWN:,} smaller shortfalls")
-        if self.load.height:
-            load, capacity = self.load["load"], self.load["capacity"]
-            lines.append(
-                f"Load: {load.sum():,} of {capacity.sum():,} across {counted(len(load), 'adjuster')}, "
-                f"{(load >= capacity).sum():,} at capacity."
-            )
-        return lines
-
-    def __str__(self) -> str:
-        return "\n".join(
-            [
-                *self.standing(),
-                f"Ledger: ends at entry {self.head.entry}; {self.unpublished:,} not yet published.",
-                f"  Head hash {self.head.hash}",
-                f"  Once open_claims includes these assignments, set ledger_through to {self.head.entry}.",
-            ]
-        )
-
-    def document(self) -> dict[str, object]:
+    def to_dict(self) -> dict[str, Any]:
+        """Return the summary as plain JSON values."""
         return {
             "ledger_through": self.head.entry,
             "head": self.head.hash,
@@ -77,42 +66,141 @@ class Summary:
             "load": self.load.to_dicts(),
         }
 
+    def exhibit(self, dry_run: bool = False) -> Exhibit:
+        """Return the summary as a short table with notes. After a dry run, there is no head to show."""
+        rows = [(name, claims, f"{oldest:%Y-%m-%d %H:%M}") for name, (claims, oldest) in self.queues.items()]
+        columns = ["on_the_ledger", "claims", "oldest_reported"]
+        table = pl.DataFrame([("with an owner", self.owned, ""), *rows], columns, orient="row")
+        notes = [
+            f"{count_of(claims, 'claim')} {'lacks' if claims == 1 else 'lack'} {shortfall}."
+            for shortfall, claims in list(self.shortfalls.items())[:_SHORTFALLS_SHOWN]
+        ]
+        if len(self.shortfalls) > _SHORTFALLS_SHOWN:
+            notes.append(f"Smaller shortfalls not shown: {len(self.shortfalls) - _SHORTFALLS_SHOWN:,}.")
+        if self.load.height:
+            load, capacity = self.load["load"], self.load["capacity"]
+            notes.append(
+                f"The load is {load.sum():,} of {capacity.sum():,} across {count_of(len(load), 'adjuster')}, "
+                f"with {(load >= capacity).sum():,} at capacity."
+            )
+        if dry_run:
+            notes.append("This was a dry run: nothing was recorded or published.")
+        else:
+            notes += [
+                f"The ledger ends at entry {self.head.entry}, with {self.unpublished:,} not yet published.",
+                f"Head hash {self.head.hash}",
+                f"Once open_claims includes these assignments, set ledger_through to {self.head.entry}.",
+            ]
+        queued = sum(queue.claims for queue in self.queues.values())
+        return Exhibit(f"{count_of(self.owned, 'claim')} with an owner, {queued:,} queued.", table, notes)
+
+    def __repr__(self) -> str:
+        return repr(self.exhibit())
+
+    def _repr_html_(self) -> str:
+        return self.exhibit()._repr_html_()
+
 
 def summarize(ledger: Location) -> Summary:
+    """Return a ledger's queues, shortfalls and load, and the entry to give as `ledger_through`.
+
+    Args:
+        ledger: An SQLite file, or a `postgresql://` URL.
+
+    Raises:
+        InputError: There is no such ledger, or a later release wrote it.
+        LedgerBroken: The chain of hashes does not hold.
+
+    Examples:
+        >>> from seriatim.assignment import summarize
+        >>> summarize("assign-demo/ledger.db").queues["no_eligible_adjuster"].claims
+        10
+    """
     with open_ledger(ledger) as opened:
-        book = Book()
-        book.read(opened.entries())
-        return summary_of(book, opened)
+        return summarize_state(LedgerState.read(opened), opened)
 
 
 async def summarize_async(ledger: Location) -> Summary:
+    """Do what `summarize` does, as a coroutine."""
     return await asyncio.to_thread(summarize, ledger)
 
 
-def summary_of(book: Book, ledger: Ledger | None, pool: Pool | None = None) -> Summary:
-    if pool is None and ledger and book.snapshot:
-        pool = Pool(Snapshot.stored(book.snapshot, ledger.document))
+def export(ledger: Location, out: Location | None = None) -> pl.DataFrame:
+    """Return the present owner or queue of every claim on the ledger, with its rationale.
+
+    Args:
+        ledger: An SQLite file, or a `postgresql://` URL.
+        out: A CSV file in which to write the table as well.
+
+    Raises:
+        InputError: There is no such ledger, or `out` would replace a file of another kind.
+        LedgerBroken: The chain of hashes does not hold.
+
+    Examples:
+        >>> from seriatim.assignment import export
+        >>> export("assign-demo/ledger.db", "owners.csv").shape
+        (600, 4)
+    """
+    output = csv_output(out, "table of decisions", DECISION_COLUMNS, [ledger])
+    with open_ledger(ledger) as opened:
+        opened.published_head()  # this fails if published entries were deleted
+        decisions = decisions_frame(opened.entries())
+    if output:
+        write_csv(decisions, output)
+    return decisions
+
+
+def summarize_state(state: LedgerState, ledger: Ledger | None, pool: AdjusterPool | None = None) -> Summary:
+    """Return the summary of a state. Without `pool`, the load rests on the ledger's newest snapshot."""
     queues: dict[str, Queue] = {}
     shortfalls: Counter[str] = Counter()
-    for entry in book.waiting():
-        reported = Claim.from_json(entry.claim).reported_at
-        claims, oldest = queues.get(str(entry.queue), Queue(0, reported))
-        queues[str(entry.queue)] = Queue(claims + 1, min(oldest, reported))
+    for entry in state.queued():
+        reported_at = Claim.from_json(entry.claim).reported_at
+        claims, oldest = queues.get(str(entry.queue), Queue(0, reported_at))
+        queues[str(entry.queue)] = Queue(claims + 1, min(oldest, reported_at))
         shortfalls[entry.rationale.removeprefix("Lacks ")] += 1
 
+    if pool is None and ledger and state.last_snapshot:
+        pool = AdjusterPool(ledger.snapshot(state.last_snapshot))
     load = pl.DataFrame(schema={"adjuster_id": pl.String, "load": pl.Int64, "capacity": pl.Int64})
     if pool:
-        load = pl.DataFrame([pool.ids, book.load(pool), pool.capacity], load.schema, orient="col")
+        load = pl.DataFrame([pool.ids, state.load(pool), pool.capacity], load.schema, orient="col")
         load = load.filter(pool.workload_known)
     return Summary(
-        book.head,
-        book.owned,
-        dict(sorted(queues.items())),
-        dict(sorted(shortfalls.items(), key=lambda shortfall: (-shortfall[1], shortfall[0]))),
-        load,
-        max(book.head.entry - (ledger.published().entry if ledger else 0), 0),
+        head=state.head,
+        owned=state.owned,
+        queues=dict(sorted(queues.items())),
+        shortfalls=dict(sorted(shortfalls.items(), key=lambda shortfall: (-shortfall[1], shortfall[0]))),
+        load=load,
+        unpublished=max(state.head.entry - (ledger.published_head().entry if ledger else 0), 0),
     )
 
 
-def counted(number: int, noun: str) -> str:
+def decisions_frame(entries: Iterable[Entry]) -> pl.DataFrame:
+    """Return a row for the last of each claim's entries."""
+    latest = {e.claim_id: (e.claim_id, e.adjuster_id, e.queue, e.rationale) for e in entries}
+    return pl.DataFrame(list(latest.values()), dict.fromkeys(DECISION_COLUMNS, pl.String), orient="row")
+
+
+def csv_output(
+    location: Location | None, role: str, columns: Iterable[str], other_files: Collection[Location]
+) -> Output | None:
+    """Return a checked output for a local CSV file, if one is named. It may not be one of `other_files`."""
+    if location is None:
+        return None
+    if is_address(location):
+        raise InputError(f"The {role} must be a file on this machine.")
+    if Path(location).suffix.lower() in (".xlsx", ".parquet"):
+        raise InputError(f"{location}: the {role} is written as text. Name a .csv file.")
+    output = Output(location, role, has_header(columns), other_files)
+    output.check()
+    return output
+
+
+def write_csv(frame: pl.DataFrame, output: Output) -> None:
+    """Write a table whose text a spreadsheet will not run as a formula."""
+    output.write(frame.with_columns(spreadsheet_text(pl.col(pl.String)).name.keep()).write_csv)
+
+
+def count_of(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,40 +1,52 @@
-"""`assign`, its demo and the reference server. The `ledger` commands are in `ledger.py`."""
+"""The commands of claim assignment: `assign`, `ledger`, `serve-roster` and `demo assign`."""
 
+import logging
 import os
 import secrets
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
-from seriatim.cli import ledger as ledger_commands
-from seriatim.cli.console import command_line
-from seriatim.cli.ledger import DateOrder, Day, Decimal, RosterOption, SettingsFile
+from seriatim.cli.console import command_line, show, tell, wants_progress
 from seriatim.errors import InputError, RunError
 
-PROGRESS_SECONDS = 5
-WINDOWS_SETTINGS = ["set {}={}", '$env:{} = "{}"']  # for cmd.exe and for PowerShell
+_LEDGER_HELP = "An SQLite file, or a postgresql:// URL."
+LedgerArgument = Annotated[str, Argument(metavar="LEDGER", help=_LEDGER_HELP)]
+ClaimArgument = Annotated[str, Argument(metavar="CLAIM_ID", help="A claim that is on the ledger.")]
+RosterOption = Annotated[str, Option(metavar="DIR", help="A roster folder, or the URL of the services.")]
+DayOption = Annotated[
+    str | None, Option(metavar="DATE", help="The day of assignment, as 2026-03-31.", show_default="today")
+]
+SettingsOption = Annotated[
+    str | None, Option(metavar="FILE.toml", help="Settings to use instead of the roster's.")
+]
+DateOrderOption = Annotated[
+    Literal["day-first", "month-first"] | None, Option(help="How to read 01/02/2026.")
+]
+DecimalOption = Annotated[
+    Literal[".", ","] | None, Option(help="The decimal mark, where 1,234 leaves doubt.")
+]
 
 
 def register(app: typer.Typer, demo: typer.Typer) -> None:
-    app.command("assign")(assign)
-    app.command("serve-roster")(serve_roster)
-    app.add_typer(ledger_commands.app, name="ledger")
+    app.command()(assign)
+    app.command()(serve_roster)
     demo.command("assign")(demo_assign)
+    ledger = typer.Typer(no_args_is_help=True, help="Explain, verify, amend and publish claim assignments.")
+    for command in summary, explain, verify, reassign, publish, export:
+        ledger.command()(command)
+    app.add_typer(ledger, name="ledger")
 
 
 def assign(
     claims: Annotated[str, Argument(metavar="CLAIMS", help="A CSV, TSV, xlsx or Parquet file of claims.")],
     roster: RosterOption,
-    ledger: Annotated[
-        str, Option(metavar="FILE", envvar="SERIATIM_LEDGER", help="An SQLite file, or a postgresql:// URL.")
-    ],
+    ledger: Annotated[str, Option(metavar="FILE", envvar="SERIATIM_LEDGER", help=_LEDGER_HELP)],
     out: Annotated[str, Option(metavar="FILE.csv", help="Where to write the decisions.")],
-    on: Day = None,
+    on: DayOption = None,
     create_ledger: Annotated[
         bool, Option("--create-ledger", help="Start the ledger, if there is none there yet.")
     ] = False,
@@ -45,45 +57,134 @@ def assign(
     publish: Annotated[
         str | None, Option(metavar="FILE|URL", help="Then publish to a JSON lines file or a webhook.")
     ] = None,
-    settings: SettingsFile = None,
-    max_concurrency: Annotated[int | None, Option(help="Look-ups in flight at once (64).")] = None,
-    timeout: Annotated[float | None, Option(help="Seconds allowed for each call (2).")] = None,
+    settings: SettingsOption = None,
+    max_concurrency: Annotated[int | None, Option(help="Most look-ups in flight.", show_default="64")] = None,
+    timeout: Annotated[float | None, Option(help="Seconds allowed for each call.", show_default="2")] = None,
     scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Share the cap with other routers on this Dask scheduler.")
+        str | None, Option(metavar="ADDRESS", help="Share --max-concurrency through this Dask scheduler.")
     ] = None,
-    date_order: DateOrder = None,
-    decimal: Decimal = None,
+    date_order: DateOrderOption = None,
+    decimal: DecimalOption = None,
 ) -> None:
     """Give each claim an adjuster or a queue, and record it on the ledger."""
+    options = dict(locals())
     from seriatim import assignment
 
-    batch = assignment.assign(
-        claims,
-        roster,
-        ledger,
-        out=out,
-        on=on,
-        create_ledger=create_ledger,
-        dry_run=dry_run,
-        rejects=rejects,
-        publish=publish,
-        settings=settings,
-        max_concurrency=max_concurrency,
-        timeout=timeout,
-        scheduler=scheduler,
-        date_order=date_order,
-        decimal=decimal,
-        progress=_progress(),
-    )
+    batch = assignment.assign(**options, progress=wants_progress())
     for warning in batch.warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
-    print(batch)
+        tell(f"Warning: {warning}", logging.WARNING)
+    show(batch, batch.to_dict())
     if batch.failed_lookups:
         raise RunError(
             f"Look-ups failed for {batch.failed_lookups:,} of the claims. The next run tries them again."
         )
     if batch.rejects.height:
-        raise InputError(f"The rows listed in {rejects} were not assigned. Mend them and send them again.")
+        raise InputError(f"The rows listed in {rejects} were not assigned. Correct them and send them again.")
+
+
+def summary(ledger: LedgerArgument) -> None:
+    """Show the load, queues and shortfalls, and the entry to put in ledger_through."""
+    from seriatim import assignment
+
+    result = assignment.summarize(ledger)
+    show(result, result.to_dict())
+
+
+def explain(
+    ledger: LedgerArgument,
+    claim_id: ClaimArgument,
+    entry: Annotated[int | None, Option(help="Explain the decision that stood at this entry.")] = None,
+    everyone: Annotated[bool, Option("--all", help="Name every adjuster, not only the first few.")] = False,
+) -> None:
+    """Verify the ledger, and say who got a claim, who else was eligible, and who was excluded and why."""
+    from seriatim import assignment
+
+    explanation = assignment.explain(ledger, claim_id, entry)
+    show(explanation.describe(None) if everyone else explanation, explanation.to_dict())
+
+
+def verify(
+    ledger: LedgerArgument,
+    head: Annotated[str | None, Option(metavar="HASH", help="A head hash that you kept earlier.")] = None,
+) -> None:
+    """Check the chain of hashes, and make every decision again from its stored facts."""
+    from seriatim import assignment
+
+    entry, hash = assignment.verify_ledger(ledger, head)
+    text = f"Verified through entry {entry}: the chain holds, and every decision replays.\nHead hash {hash}"
+    if head is None:
+        text += "\nKeep that hash elsewhere: only --head can show that the end was cut off or written again."
+    show(text, {"entry": entry, "head": hash})
+
+
+def reassign(
+    ledger: LedgerArgument,
+    claim_id: ClaimArgument,
+    adjuster_id: Annotated[str, Option("--to", metavar="ADJUSTER_ID", help="The new owner.")],
+    roster: RosterOption,
+    by: Annotated[str, Option(help="Who decided the move.")],
+    reason: Annotated[str, Option(help="Why the claim is moved.")],
+    replaces: Annotated[
+        str | None, Option(metavar="ADJUSTER_ID", help="Move it only if this adjuster still owns it.")
+    ] = None,
+    on: DayOption = None,
+    settings: SettingsOption = None,
+    date_order: DateOrderOption = None,
+    decimal: DecimalOption = None,
+) -> None:
+    """Move a claim by hand. Licence and conflict rules still hold."""
+    options = dict(locals())
+    from seriatim import assignment
+
+    entry = assignment.reassign(**options)
+    text = f"Claim {claim_id} is with {entry.adjuster_id}, by entry {entry.entry}: {entry.rationale}"
+    show(text, entry.to_message())
+
+
+def publish(
+    ledger: LedgerArgument,
+    to: Annotated[str, Option(metavar="FILE|URL", help="A JSON lines file, or a webhook.")],
+) -> None:
+    """Send the decisions that no receiver has confirmed yet."""
+    from seriatim import assignment
+
+    count = assignment.publish(ledger, to)
+    show(f"Messages published: {count:,}", {"published": count})
+
+
+def export(
+    ledger: LedgerArgument, out: Annotated[str, Option(metavar="FILE.csv", help="Where to write the table.")]
+) -> None:
+    """Write the owner or queue of every claim on the ledger."""
+    from seriatim import assignment
+
+    count = assignment.export(ledger, out).height
+    show(f"Claims written to {out}: {count:,}", {"claims": count, "out": out})
+
+
+def serve_roster(
+    roster: Annotated[Path, Argument(metavar="DIR", help="A roster folder.")],
+    port: Annotated[
+        int, Option(min=0, max=65535, help="The port to listen on; 0 takes any free one.")
+    ] = 8750,
+    delay: Annotated[float, Option(min=0, help="Seconds that each call takes.")] = 0,
+) -> None:
+    """Serve a roster folder as the four HTTP services, on this machine only."""
+    from seriatim.assignment.example import ReferenceServer
+    from seriatim.assignment.roster import Roster
+    from seriatim.assignment.services import TOKEN_VARIABLE
+    from seriatim.assignment.settings import load_settings
+
+    source = Roster.from_folder(roster, load_settings(None, roster, {}).format)
+    given = os.environ.get(TOKEN_VARIABLE, "").strip()
+    with ReferenceServer(source, given or secrets.token_urlsafe(), port, delay) as server:
+        # Windows has two shells, cmd.exe and PowerShell.
+        forms = ["set {}={}", '$env:{} = "{}"'] if sys.platform == "win32" else ["export {}={}"]
+        exports = [] if given else [form.format(TOKEN_VARIABLE, server.token) for form in forms]
+        show("\n".join([server.url, *exports]), {"url": server.url, "token": None if given else server.token})
+        print(end="", flush=True)  # a script may be waiting to read the URL
+        tell("Serving until Ctrl-C.")
+        server.serve_forever()
 
 
 def demo_assign(
@@ -97,42 +198,9 @@ def demo_assign(
         str(out / name) for name in ("claims.csv", "roster", "ledger.db", "assignments.csv")
     )
     options = ["--roster", roster, "--ledger", ledger, "--create-ledger", "--out", decisions, "--on", DAY]
-    print(f"Wrote synthetic claims and a roster to {out}.")
-    print(f"$ seriatim assign {command_line([claims, *options])}")
+    tell(
+        f"Wrote synthetic claims and a roster to {out}.\n$ seriatim assign {command_line([claims, *options])}"
+    )
     assign(claims, roster, ledger, decisions, str(DAY), create_ledger=True)
-    print("Next:")
-    for step in ["explain", ledger, "C000001"], ["summary", ledger], ["verify", ledger]:
-        print(f"  seriatim ledger {command_line(step)}")
-    print("Or serve the roster, and give its URL as --roster:")
-    print(f"  seriatim serve-roster {command_line([roster])}")
-
-
-def serve_roster(
-    roster: Annotated[Path, Argument(metavar="DIR", help="A roster folder.")],
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8750,
-    delay: Annotated[float, Option(min=0, help="Seconds that each call takes.")] = 0,
-) -> None:
-    """Serve a roster folder as the four HTTP services, on this machine only."""
-    from seriatim.assignment.sources.opening import TOKEN_VARIABLE, open_folder
-    from seriatim.assignment.sources.server import ReferenceServer
-
-    given = os.environ.get(TOKEN_VARIABLE, "").strip()
-    with ReferenceServer(open_folder(roster), given or secrets.token_urlsafe(), port, delay) as server:
-        print(server.url, flush=True)
-        if not given:
-            for setting in WINDOWS_SETTINGS if sys.platform == "win32" else ["export {}={}"]:
-                print(setting.format(TOKEN_VARIABLE, server.token), flush=True)
-        print("Serving until Ctrl-C.", file=sys.stderr)
-        server.serve_forever()
-
-
-def _progress() -> Callable[[int, int], None]:
-    last = time.monotonic()
-
-    def report(done: int, total: int) -> None:
-        nonlocal last
-        if time.monotonic() - last > PROGRESS_SECONDS:
-            last = time.monotonic()
-            print(f"Decided {done:,} of {total:,} claims", file=sys.stderr)
-
-    return report
+    steps = ["ledger", "explain", ledger, "C000001"], ["ledger", "verify", ledger], ["serve-roster", roster]
+    tell("\n  ".join(["\nTry these next:", *(f"seriatim {command_line(step)}" for step in steps)]))

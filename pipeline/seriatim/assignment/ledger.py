@@ -1,0 +1,239 @@
+"""The append-only, hash-chained ledger of decisions, in SQLite or PostgreSQL.
+
+Entries and facts are checked against their hashes as they are read. No password leaves this module.
+"""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sql
+from filelock import FileLock, Timeout
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from seriatim.assignment import schema
+from seriatim.assignment.facts import Snapshot
+from seriatim.assignment.schema import EMPTY_HEAD, ENTRIES, FACTS, HEADER, OUTBOX, Entry, Head
+from seriatim.assignment.selection import RULES_VERSION
+from seriatim.errors import InputError, RunError
+from seriatim.io.storage import Location, is_address
+
+PAGE_ENTRIES = 5000  # in SQLite, one long read would block every writer
+LOCK_SECONDS = 120
+CONNECT_SECONDS = 10
+_WRITE_LOCK, _PUBLISH_LOCK = 0x5E71A1, 0x5E71A2  # PostgreSQL names its advisory locks by number
+_UNTRANSLATABLE_CHARACTER = "22P05"
+
+
+class LedgerNotFound(InputError):
+    """No ledger has been created at this location."""
+
+
+class LedgerBroken(RunError):
+    """The ledger was changed after it was written, or holds a decision that its facts do not give."""
+
+
+@contextlib.contextmanager
+def open_ledger(location: Location, *, create: bool = False) -> Iterator["Ledger"]:
+    """Yield the ledger at a file name or a URL. If there is none, create it or raise LedgerNotFound."""
+    with contextlib.closing(Ledger(location)) as ledger:
+        not_found = LedgerNotFound(
+            f"There is no ledger at {ledger.name}. Check the name, since a second ledger would give claims "
+            "a second owner. To start one, give `seriatim assign` --create-ledger "
+            "(create_ledger=True in Python)."
+        )
+        if ledger.path and not os.path.lexists(ledger.path):
+            if not create:
+                raise not_found
+            with contextlib.suppress(OSError):  # connecting will report it
+                ledger.path.parent.mkdir(parents=True, exist_ok=True)
+        with ledger.write_transaction() if create else ledger.transaction() as connection:
+            tables = set(sql.inspect(connection).get_table_names())
+            # A PostgreSQL database may be shared with other programs, but an SQLite file may not.
+            in_the_way = tables if ledger.path else tables & schema.TABLES.tables.keys()
+            if HEADER.name in tables:
+                found = connection.scalar(sql.select(sql.func.max(HEADER.c.format)))
+                if found != schema.FORMAT:
+                    raise InputError(
+                        f"{ledger.name} is a ledger of format {found}, and this release reads up to format "
+                        f"{schema.FORMAT}. Upgrade Seriatim."
+                    )
+            elif in_the_way:
+                raise InputError(f"{ledger.name} holds other tables, and no ledger. Name another.")
+            elif create:
+                schema.create_tables(connection)
+            else:
+                raise not_found
+        yield ledger
+
+
+class Ledger:
+    """A ledger's database. `name` is safe to print, and `path` is None unless it is an SQLite file."""
+
+    def __init__(self, location: Location) -> None:
+        text = os.fspath(location)
+        self.path: Path | None = None
+        if not text.strip():
+            raise InputError("The ledger's name is empty. Name an SQLite file or a postgresql:// URL.")
+        if is_address(text):
+            self._engine = _postgres_engine(text)
+            url = self._engine.url
+            self.name = str(sql.URL.create("postgresql", host=url.host, port=url.port, database=url.database))
+        else:
+            self.path, self.name = Path(text).expanduser().absolute(), text
+            url = sql.URL.create("sqlite", database=str(self.path))
+            self._engine = sql.create_engine(url, connect_args={"timeout": LOCK_SECONDS})
+
+    def entries(self, after: Head = EMPTY_HEAD, connection: sql.Connection | None = None) -> Iterator[Entry]:
+        """Yield every entry that follows `after`, each checked against the chain."""
+        while page := self.page(after, PAGE_ENTRIES, connection):
+            yield from page
+            after = page[-1].head
+
+    def page(self, after: Head, limit: int, connection: sql.Connection | None = None) -> list[Entry]:
+        """Return up to `limit` entries that follow `after`, each checked against the chain."""
+        query = ENTRIES.select().where(ENTRIES.c.entry > after.entry).order_by(ENTRIES.c.entry).limit(limit)
+        with contextlib.nullcontext(connection) if connection else self.transaction() as reading:
+            page = [Entry(*row) for row in reading.execute(query)]
+        for entry in page:
+            if entry.entry != after.entry + 1:
+                raise self.broken(f"entry {after.entry + 1} is missing")
+            if entry.hash != entry.hash_after(after):
+                raise self.broken(f"entry {entry.entry} was changed after it was written")
+            after = entry.head
+        return page
+
+    def append(
+        self, connection: sql.Connection, entries: Sequence[Entry], documents: Mapping[str, str]
+    ) -> None:
+        """Insert entries, and those of their snapshot's documents that are not stored yet."""
+        schema.add_sqlite_triggers(connection)
+        stored = set(connection.scalars(sql.select(FACTS.c.hash).where(FACTS.c.hash.in_(documents))))
+        for hash in documents.keys() - stored:
+            connection.execute(FACTS.insert().values(hash=hash, body=documents[hash]))
+        columns = ENTRIES.columns.keys()
+        connection.execute(ENTRIES.insert(), [dict(zip(columns, entry, strict=True)) for entry in entries])
+
+    def has_claim(self, claim_id: str) -> bool:
+        return self._scalar(sql.select(ENTRIES.c.entry).where(ENTRIES.c.claim_id == claim_id)) is not None
+
+    def snapshot(self, hash: str) -> Snapshot:
+        """Return the facts that entries cite by this hash."""
+        self.require_known_rules(hash)
+        return schema.decode_snapshot(self._document(hash), self._document)
+
+    def require_known_rules(self, snapshot_hash: str) -> None:
+        if (version := self._document(snapshot_hash)["rules"]) not in range(1, RULES_VERSION + 1):
+            raise InputError(
+                f"The ledger {self.name} holds decisions made under version {version} of the selection "
+                f"rules, and this release knows versions 1 to {RULES_VERSION}. Upgrade Seriatim."
+            )
+
+    def published_head(self) -> Head:
+        """Return the last entry that a receiver has confirmed. Raise LedgerBroken if it has been deleted."""
+        through = self._scalar(sql.select(OUTBOX.c.published_through))
+        if through is None:
+            raise self.broken("its outbox was removed")
+        if through == 0:
+            return EMPTY_HEAD
+        if (hash := self._scalar(sql.select(ENTRIES.c.hash).where(ENTRIES.c.entry == through))) is None:
+            raise self.broken(f"entry {through} was published, but is missing")
+        return Head(through, hash)
+
+    def mark_published(self, through: int) -> None:
+        with self.transaction() as connection:
+            connection.execute(OUTBOX.update().values(published_through=through))
+
+    def broken(self, cause: str) -> LedgerBroken:
+        return LedgerBroken(f"The ledger {self.name} does not verify: {cause}.")
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[sql.Connection]:
+        """Yield a connection in a transaction, and turn the database's errors into messages for the user."""
+        try:
+            with self._engine.begin() as connection:
+                yield connection
+        except DBAPIError as error:
+            cause = str(error.orig).partition("\n")[0]
+            if user := self._engine.url.username:  # without its colon, a password is part of the user's name
+                cause = cause.replace(f'"{user}"', '"..."')
+            if getattr(error.orig, "sqlstate", None) == _UNTRANSLATABLE_CHARACTER:
+                raise InputError(
+                    f"The database {self.name} cannot store some of this text: {cause}. What was recorded "
+                    "stands. Dump the database and restore it into one with the UTF8 encoding."
+                ) from None
+            if getattr(error.orig, "sqlite_errorname", None) in ("SQLITE_NOTADB", "SQLITE_CANTOPEN"):
+                raise InputError(f"{self.name} cannot be a ledger: {cause}. Name another file.") from None
+            raise RunError(f"The ledger {self.name} failed: {cause}") from None
+
+    @contextlib.contextmanager
+    def write_transaction(self) -> Iterator[sql.Connection]:
+        """Yield a transaction that excludes other writers, and sees all that they have written."""
+        with self.transaction() as connection:
+            if self.path:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                _take_advisory_lock(connection, _WRITE_LOCK)
+            yield connection
+
+    @contextlib.contextmanager
+    def publish_lock(self) -> Iterator[None]:
+        """Exclude other publishers, so that messages stay in order. Writers do not wait for this lock."""
+        if self.path:
+            try:
+                lock = FileLock(f"{self.path.resolve()}.publishing").acquire(LOCK_SECONDS)
+            except Timeout:
+                raise RunError(f"Another process has been publishing {self.name} for too long.") from None
+            except OSError as error:
+                raise RunError(f"{self.name}.publishing cannot be written: {error.strerror}.") from None
+            with lock:
+                yield
+        else:
+            with self.transaction() as connection:
+                _take_advisory_lock(connection, _PUBLISH_LOCK)
+                yield
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _document(self, hash: str) -> Any:
+        body = self._scalar(sql.select(FACTS.c.body).where(FACTS.c.hash == hash))
+        if body is None or schema.sha256(str(body)) != hash:
+            raise self.broken(f"the facts stored as {hash} were changed or removed")
+        return json.loads(body)
+
+    def _scalar(self, query: sql.Executable) -> Any:
+        with self.transaction() as connection:
+            return connection.scalar(query)
+
+
+def _take_advisory_lock(connection: sql.Connection, number: int) -> None:
+    connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{LOCK_SECONDS}s'")
+    connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({number})")
+
+
+def _postgres_engine(text: str) -> sql.Engine:
+    # The text is never quoted, because nothing shows where the password ends in a malformed URL.
+    malformed = InputError(
+        "A ledger is a file name, or a URL without quotes or spaces like "
+        "postgresql://user:password@host:5432/database, with @ in a password written as %40."
+    )
+    try:
+        url = sql.make_url(text)
+    except (ArgumentError, ValueError):
+        raise malformed from None
+    if url.get_backend_name() not in ("postgresql", "postgres") or "@" in f"{url.host}{url.database}":
+        raise malformed
+    # In the database's own encoding, psycopg might return bytes, or fail to encode a name.
+    query = {"connect_timeout": str(CONNECT_SECONDS), **url.query, "client_encoding": "utf8"}
+    try:
+        return sql.create_engine(
+            url.set(drivername="postgresql+psycopg", query=query),
+            isolation_level="READ COMMITTED",  # a stricter level would hide what was written while we waited
+            pool_pre_ping=True,
+        )
+    except ImportError:
+        raise InputError("A PostgreSQL ledger needs psycopg: install Seriatim's postgres extra.") from None
