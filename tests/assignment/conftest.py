@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from seriatim.cli import main
+from seriatim.cli import console, main
 
 PASSWORD = "correct-horse"
 
@@ -36,6 +36,7 @@ def cli(monkeypatch, capfd, tmp_path):
     monkeypatch.setattr(sys, "stderr", sys.stderr)
 
     def run(words, *more):
+        monkeypatch.setattr(console, "_options", console.OutputOptions())
         monkeypatch.setattr(sys, "argv", ["seriatim", *words.split(), *more])
         with pytest.raises(SystemExit) as stopped:
             main()

@@ -288,5 +288,35 @@ def test_a_claims_column_under_another_name_is_not_passed_over(header, meant, cl
 
 def test_the_demo_prints_commands_for_the_users_platform(cli, monkeypatch):
     monkeypatch.setattr("seriatim.cli.console.sys", SimpleNamespace(**vars(sys) | {"platform": "win32"}))
-    _, said, _ = cli("demo assign --out", "my demo")
+    _, _, said = cli("demo assign --out", "my demo")
     assert 'seriatim ledger verify "my demo/ledger.db"' in said and "--create-ledger" in said
+
+
+MOVE = "ledger reassign ledger.db 007 --to A01 --roster roster --by lead --reason asked --on 2026-09-04"
+
+
+def test_every_command_can_print_json_or_nothing(cli):
+    expected = {
+        ASSIGN: {"claims": 2, "assigned": 2, "queued": 0, "already_owned": 0, "rejected_rows": 0},
+        "ledger explain ledger.db 007": {"rules": 2, "exclusions": {"A01": ["authority below the estimate"]}},
+        MOVE: {"entry": 3, "adjuster_id": "A01", "previous_adjuster_id": "A02"},
+        "ledger summary ledger.db": {"ledger_through": 3, "owned": 2, "queues": {}},
+        "ledger verify ledger.db": {"entry": 3},
+        "ledger publish ledger.db --to sent.jsonl": {"published": 3},
+        "ledger export ledger.db --out all.csv": {"claims": 2},
+    }
+    for command, values in expected.items():
+        status, said, _ = cli(command, "--json")
+        assert (status, {key: json.loads(said)[key] for key in values}) == (0, values)
+        assert cli(command, "--quiet") == (0, "", "")
+
+
+def test_a_json_log_holds_only_json_lines_with_one_run_id(tmp_path):
+    (tmp_path / "claims.csv").write_text(FILES["claims.csv"] + "bad,TX,soon,1,1\n")
+    command = [*SERIATIM, *ASSIGN.split(), "--rejects", "rejects.csv", "--publish", "sent", "--log", "json"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    lines = [json.loads(line) for line in done.stderr.splitlines()]
+    assert done.returncode == 2
+    assert {line["run_id"] for line in lines} == {json.loads(done.stdout)["run_id"]}
+    assert [line["event"] for line in lines[:3]] == ["claims decided", "messages published", "batch finished"]
+    assert [line["level"] for line in lines[3:]] == ["warning", "error"]

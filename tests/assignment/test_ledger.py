@@ -84,6 +84,13 @@ def test_a_waiting_claims_conflict_outlives_the_file_that_named_it(ledger):
     assert outcomes(run([claim("1")], roster("a"), ledger)) == {"1": "a"}
 
 
+def test_a_waiting_claim_whose_new_row_is_set_aside_keeps_its_conflict(ledger, tmp_path):
+    run([claim("1")], roster("a", conflicts=[("1", "a")]), ledger)
+    batch = run([claim("1", status="unknown")], roster("a", "b"), ledger, rejects=tmp_path / "rejects.csv")
+    assert outcomes(batch) == {"1": "b"}
+    assert explain(ledger, "1").exclusions == {"a": ["conflict of interest"]}
+
+
 def test_facts_are_stored_once(ledger):
     run(claims(50), roster("a", "b"), ledger)
     assert sql(ledger, "SELECT count(*) FROM seriatim_facts") == [(4,)]

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from assignment.support import claim, claims, outcomes, roster, run, sql, tamper
-from seriatim.assignment import LedgerBroken, explain, publish, verify_ledger
+from assignment.support import DAY, claim, claims, outcomes, roster, run, sql, tamper
+from seriatim.assignment import Claim, LedgerBroken, explain, publish, reassign, summarize, verify_ledger
+from seriatim.assignment.ledger import open_ledger
+from seriatim.assignment.schema import canonical_json, encode_snapshot
 from seriatim.errors import InputError
 
 FORMAT_1_HEAD = "d05765d44812a618e1fec3c53d0913c16c0fce2f8976df6678039823f4239de6"
@@ -186,6 +188,47 @@ def test_a_ledger_of_format_1_still_verifies_and_grows(ledger):
     assert outcomes(run([claim("new")], roster("z"), ledger))["new"] == "z"
     assert verify_ledger(ledger, FORMAT_1_HEAD).hash != FORMAT_1_HEAD
     assert [explain(ledger, id).snapshot.rules for id in ("007", "tx", "new")] == [1, 1, 2]
+
+
+def test_a_ledger_of_format_1_is_reassigned_and_published_from_where_it_stopped(ledger, tmp_path):
+    restore_format_1(ledger)
+    ((through,),) = sql(ledger, "SELECT published_through FROM seriatim_outbox")
+    assert reassign(ledger, "007", "z", roster=roster("z"), by="lead", reason="asked", on=DAY).round == 3
+    assert publish(ledger, tmp_path / "messages") == 14 - through
+    keys = "entry, recorded_at, claim_id, adjuster_id, queue, previous_adjuster_id, rationale"
+    rows = sql(ledger, f"SELECT hash, {keys} FROM seriatim_entries WHERE entry > ? ORDER BY entry", through)
+    sent = [json.loads(line) for line in (tmp_path / "messages").read_text().splitlines()]
+    assert sent == [dict(zip(["id", *keys.split(", ")], row, strict=True)) for row in rows]
+    assert verify_ledger(ledger, FORMAT_1_HEAD).entry == 14
+
+
+def test_claims_and_facts_are_still_written_as_format_1_wrote_them(ledger):
+    restore_format_1(ledger)
+    for (text,) in sql(ledger, "SELECT claim FROM seriatim_entries"):
+        assert canonical_json(Claim.from_json(text).to_dict()) == text
+    stored = dict(sql(ledger, "SELECT hash, body FROM seriatim_facts"))
+    with open_ledger(ledger) as opened:
+        for (hash,) in sql(ledger, "SELECT DISTINCT snapshot FROM seriatim_entries WHERE snapshot NOT NULL"):
+            root_hash, documents = encode_snapshot(opened.snapshot(hash))
+            root = json.loads(documents.pop(root_hash))
+            assert root == json.loads(stored[hash]) | {"max_license_age_days": None}
+            assert documents.items() <= stored.items()
+
+
+def test_a_later_version_of_the_rules_is_refused_and_not_called_tampering(ledger, monkeypatch):
+    with monkeypatch.context() as later_release:
+        later_release.setattr("seriatim.assignment.lookups.RULES_VERSION", 3)
+        run(claims(1), roster("a"), ledger)
+    for use in (
+        lambda: verify_ledger(ledger),
+        lambda: explain(ledger, "C0000"),
+        lambda: summarize(ledger),
+        lambda: run([claim("new")], roster("z"), ledger),
+        lambda: reassign(ledger, "C0000", "z", roster=roster("z"), by="lead", reason="asked", on=DAY),
+    ):
+        with pytest.raises(InputError, match=r"version 3 of the selection rules.*versions 1 to 2. Upgrade"):
+            use()
+    assert sql(ledger, "SELECT count(*) FROM seriatim_entries") == [(1,)]
 
 
 def test_each_entry_is_replayed_under_its_own_version_of_the_rules(ledger, head):

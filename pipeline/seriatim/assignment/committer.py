@@ -134,7 +134,8 @@ class Committer:
             self.assigned += decision.queue is None
         if previous and _is_unchanged(previous, claim, decision, screening):
             return None
-        return self._state.add_entry(claim, decision, screening, pool and self._snapshot.hash, recorded_at)
+        snapshot_hash = self._snapshot.hash if pool else None
+        return self._state.add_entry(claim, decision, screening, snapshot_hash, recorded_at)
 
 
 def require_reported(claim: Claim, day: date) -> None:

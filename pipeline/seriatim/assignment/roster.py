@@ -294,7 +294,7 @@ def _to_licenses(rows: pl.DataFrame) -> facts.LicensesReply:
         status = row.pop("status")
         for state in split_list(row["state"]):
             for event in split_list(row["catastrophe"]) or [row["catastrophe"]]:
-                held = License(**row | {"state": state, "catastrophe": event})
+                held = License.model_validate(row | {"state": state, "catastrophe": event})
                 if status is None or status in _IN_GOOD_STANDING:
                     grants.append(held)
                 elif status in _TEMPORARY + _FINAL:
