@@ -14,6 +14,7 @@ from cluster.rig import CHUNKS, change_policy, contents, summary_of
 from seriatim import InputError, RunError
 from seriatim.projection.passes import ChunkJob
 from seriatim.runs.folder import Folder
+from support import one_plan
 
 
 def add_settings(valuation, text):
@@ -67,6 +68,18 @@ def test_other_inputs_need_overwrite_which_keeps_valid_checkpoints(
     run = value(overwrite=True)
     assert run.chunks["computed"] == computed
     assert run.digest == seriatim.verify(out).digest == value(out=None, chunk_rows=None).digest != digest
+
+
+def test_the_same_file_read_in_another_way_is_another_input(out, tmp_path):
+    settings = one_plan(plan={"lapse_rate": None})
+    for folder in ("policy_count=1", "policy_count=2"):
+        (tmp_path / folder / folder).mkdir(parents=True)
+        settings.inforce.with_columns(lapse_rate=0.5).write_parquet(tmp_path / folder / folder / "a.parquet")
+    settings = settings.replace(inforce=tmp_path / "policy_count=1")
+    seriatim.value(settings, out)
+    for change in ({"percent_columns": ["lapse_rate"]}, {"inforce": tmp_path / "policy_count=2"}):
+        with pytest.raises(InputError, match="holds a run that differs"):
+            seriatim.value(settings.replace(**change), out)
 
 
 def test_overwrite_removes_only_the_runs_own_files(value, out, digest):

@@ -7,8 +7,7 @@ import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 
 from seriatim.errors import InputError, RunError
-from seriatim.inputs.block import Block
-from seriatim.inputs.provenance import INFORCE
+from seriatim.inputs.block import INFORCE, Block
 from seriatim.io import storage
 from seriatim.io.faults import FAULT_SCHEMA
 from seriatim.io.writing import DRAFT, file_identity, has_header

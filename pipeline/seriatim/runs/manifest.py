@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from seriatim.errors import InputError, RunError
-from seriatim.inputs.basis import product_labels
-from seriatim.inputs.block import Block, defaults_used, unread_columns
-from seriatim.inputs.provenance import INFORCE, SETTINGS
+from seriatim.inputs.block import INFORCE, SETTINGS, Block, defaults_used, unread_columns
+from seriatim.inputs.registry import product_labels
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.io import storage
 from seriatim.runs.folder import MANIFEST, Folder
@@ -20,13 +19,13 @@ from seriatim.runs.migration import upgrade_manifest
 from seriatim.runs.schema import (
     FORMAT,
     FORMAT_VERSION,
+    Manifest,
     StoredInforceFile,
     StoredProduct,
     StoredSegment,
     sha256,
     to_json,
 )
-from seriatim.runs.schema import Manifest as Manifest
 from seriatim.runtime.environment import environment
 
 METHOD_VERSION = 2
@@ -67,7 +66,7 @@ def describe(block: Block, projection: str, detail: bool) -> Manifest:
         products={
             labels[position]: {
                 "sha256": sha256(to_json(StoredProduct.of(products[position]))),
-                "source": block.catalogue.sources[position],
+                "source": block.catalogue.recordings[position].source,
             }
             for position in used
         },
@@ -128,12 +127,11 @@ def _comparable(manifest: Manifest) -> dict[str, Any]:
 def _identity(block: Block, projection: str, detail: bool, inputs: list[dict[str, str]]) -> str:
     """Return a hash of all that decides the run's results. Where its files are is no part of that."""
     valuation, files = block.valuation, map(StoredInforceFile.of, block.extracts)
-    reading = {"names", "codes", "kinds", "decimal", "date_order", "two_digit_years_from", "dates_from_1904"}
     ingredients = [
         [projection, METHOD_VERSION, detail, valuation.policy_reserves],
         {name: StoredSegment.of(segment) for name, segment in block.segments.items()},
         [file["sha256"] for file in inputs if file["role"] != SETTINGS],
-        [file.model_dump(include=reading) for file in files],
+        [file.model_dump(exclude={"name", "path", "origin"}) for file in files],
         [valuation.format.model_dump(), valuation.where, valuation.keep_columns, block.left_out],
     ]
     return sha256(to_json(ingredients))

@@ -17,9 +17,8 @@ from typing import Any, Self
 import polars as pl
 
 from seriatim.errors import InputError, RunError
-from seriatim.inputs.block import Block
+from seriatim.inputs.block import INFORCE, Block
 from seriatim.inputs.inforce.extract import Extract, batches_of
-from seriatim.inputs.provenance import INFORCE
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.io import storage
@@ -43,7 +42,6 @@ from seriatim.runs.folder import (
 from seriatim.runs.manifest import parse_manifest
 from seriatim.runs.migration import upgrade_file, upgrade_summary
 from seriatim.runs.schema import Manifest, StoredBasis, StoredInforceFile, sha256
-from seriatim.runs.schema import to_parquet as parquet  # noqa: F401
 
 
 class Record:

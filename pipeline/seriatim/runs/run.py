@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from seriatim.errors import InputError, RunError, suggestion
-from seriatim.inputs.valuation import Segment, problems_in
+from seriatim.inputs.valuation import Segment
 from seriatim.io import storage
 from seriatim.projection.totals import Totals, totals_hash
 from seriatim.runs.folder import CASHFLOWS, POLICY_RESERVES, RESERVES, SUMMARY, Folder
@@ -164,13 +164,8 @@ class Run:
             "borrowing_spread": borrowing_spread,
             "pimr": pimr,
         }
-        try:
-            checked = Segment.model_validate(
-                {key: value for key, value in assets.items() if value is not ...}
-            )
-        except ValidationError as error:
-            raise InputError(*problems_in(error)) from None
-        changes = checked.model_dump(exclude_unset=True)
+        given = {key: value for key, value in assets.items() if value is not ...}
+        changes = Segment.parse(given).model_dump(exclude_unset=True)
         segments = {
             name: replace(settings, **changes) if segment in (None, name) else settings
             for name, settings in self.record.segments.items()
@@ -245,20 +240,6 @@ class Run:
     @classmethod
     def reserved(cls, manifest: Manifest, record: Record, chunks: dict[str, int]) -> "Run":
         return reserve(record, chunks.get("computed", 0))
-
-    def allocated(self, policy_digest: str) -> "Run":
-        return with_policy_digest(self, policy_digest)
-
-    def accepted(self) -> "Run":
-        require_fileable(self)
-        return self
-
-    def warned(self) -> "Run":
-        warn_about_assets(self)
-        return self
-
-    def tables(self, totals: Totals) -> dict[str, pl.DataFrame]:
-        return result_tables(self, totals)
 
     # END OLD
 

@@ -19,10 +19,9 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-from seriatim.inputs.basis import Basis, Rates
+from seriatim.inputs.basis import Basis, Plan, Rates
 from seriatim.inputs.bonds import Bonds, Reinvestment
 from seriatim.inputs.inforce.extract import Extract
-from seriatim.inputs.plans import Plan
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.io.cells import Kind, Reader
