@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from seriatim_kernels.assets.accounts import monthly_growth
+from seriatim_kernels.assets.accounts import bond_equivalent_growth
 from seriatim_kernels.assets.bonds import BondAccount, Purchase
 from seriatim_kernels.reserves.scenario_reserves import Liabilities, scenario_reserves
 
@@ -18,8 +18,8 @@ if __name__ == "__main__":
     liabilities = Liabilities(-outgo, np.zeros((MONTHS // 12 + 1, 1)), np.zeros(1))
 
     started = time.process_time()
-    ladder = [Purchase(12 * years, 1 / 3, monthly_growth(yields, 0.01) - 1) for years in (5, 10, 30)]
-    account = BondAccount.of(ladder, monthly_growth(yields, 0.015), [], [])
+    ladder = [Purchase(12 * years, 1 / 3, bond_equivalent_growth(yields, 0.01) - 1) for years in (5, 10, 30)]
+    account = BondAccount.of(ladder, bond_equivalent_growth(yields, 0.015), [], [])
     solved = scenario_reserves("vm21", liabilities, account, yields, None, 0.0).starting_assets
     seconds, peak = time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(f"Assets of {solved:,.0f} in {seconds:.1f} CPU seconds and {peak / 1e6:.1f} GB")

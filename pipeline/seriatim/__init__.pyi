@@ -59,6 +59,9 @@ from .runs.run import open_run as open_run
 from .runs.verify import Verification as Verification
 from .runs.verify import verify as verify
 from .runs.verify import verify_async as verify_async
+from .standards.figures import Figures as Figures
+from .standards.figures import SegmentFigures as SegmentFigures
+from .standards.reserves import SegmentReserve as SegmentReserve
 from .valuation import Check as Check
 from .valuation import check as check
 from .valuation import value as value

@@ -11,7 +11,6 @@ import pytest
 import seriatim
 from filed.blocks import WRITTEN, by_month, owing
 from seriatim import InputError, RunError, Valuation
-from seriatim.standards import filing as totalling
 from support import ON, flat_table, random_scenarios, run_command
 
 
@@ -166,7 +165,7 @@ def test_no_figure_depends_on_the_chunks_or_the_order_of_rows(folder):
 
 
 def test_a_finished_folder_projects_nothing(copy, monkeypatch):
-    monkeypatch.delattr(totalling, "dispatcher")
+    monkeypatch.delattr("seriatim.runtime.executor.Executor.map")
     before = (copy / "policy_reserves.parquet").stat().st_mtime_ns
     assert seriatim.value(mixed(), copy).chunks["computed"] == 0
     assert (copy / "policy_reserves.parquet").stat().st_mtime_ns == before

@@ -10,8 +10,7 @@ import seriatim
 from filed.blocks import by_month, owing
 from reserves.ledger import Ledger, a_month_at
 from seriatim import InputError
-from seriatim.projection.passes import share_of_tail
-from seriatim.standards.reserves import reserves_of
+from seriatim.standards.reserves import reserves_of, share_of_tail
 
 pytestmark = pytest.mark.filterwarnings("ignore::seriatim.StartingAssetsWarning")
 
@@ -111,7 +110,7 @@ def test_the_reserve_is_linear_in_the_cash_flows_under_weights_that_are_discount
     basis = run.manifest.segments["block"]
     found = reserves_of("block", basis, run.record.totals, run.record.scenarios)
     weights, from_assets = share_of_tail(basis, found, 0.7)
-    by_month = weights.by_total["net_cashflow"]
+    by_month = weights.by_measure["net_cashflow"]
     assert np.sum(-by_month * claims[weights.scenarios].T) + from_assets == pytest.approx(
         run.stochastic_reserve
     )

@@ -10,8 +10,7 @@ import pytest
 import seriatim
 from filed.blocks import by_month, owing
 from reserves.ledger import Ledger, a_month_at
-from seriatim.projection.passes import share_of_tail
-from seriatim.standards.reserves import reserves_of
+from seriatim.standards.reserves import reserves_of, share_of_tail
 from support import flat_table, one_plan, scenario_frame
 
 pytestmark = pytest.mark.filterwarnings("ignore::seriatim.StartingAssetsWarning")
@@ -98,7 +97,7 @@ def test_reserves_agree_with_a_ledger_that_sells_its_bonds_and_the_weights_add_u
     basis = run.manifest.segments["block"]
     reserves = reserves_of("block", basis, run.record.totals, run.record.scenarios)
     weights, from_assets = share_of_tail(basis, reserves, 0.7)
-    weighed = -weights.by_total["net_cashflow"] * np.array(paid)[weights.scenarios].T
+    weighed = -weights.by_measure["net_cashflow"] * np.array(paid)[weights.scenarios].T
     assert weighed.sum() + from_assets == pytest.approx(run.stochastic_reserve, rel=1e-9)
 
 
@@ -156,7 +155,7 @@ def test_analyses_of_a_run_stored_on_an_earlier_method_keep_that_change_apart():
         owing(by_month(1, {1: 1000}), {"ust_1y": level, "ust_10y": level}, {"bonds": TEN_YEAR})
     )
     at_book = replace(run.segments["block"], stochastic_reserve=900.0, scenario_reserves=np.array([900.0]))
-    stored = replace(run, manifest=replace(run.manifest, method_version=1), segments={"block": at_book})
+    stored = replace(run, record=run.record.amended(method_version=1), segments={"block": at_book})
     loss = run.stochastic_reserve - 900
 
     assert seriatim.contributions(stored)["contribution"].sum() == pytest.approx(run.stochastic_reserve)

@@ -18,43 +18,47 @@ from numpy.typing import NDArray
 
 from seriatim_kernels.assets.accounts import Floats, discount_factors
 
-RUN_OFF_SHARE = 0.005  # of the present value of all cash flows, in or out
+RUN_OFF_SHARE = 0.005
+"""Liabilities have run off when less than this share of their cash flows' present value is to come."""
 
 
 class Purchase(NamedTuple):
+    """One rung of the ladder: bonds of a term, which receive a share of each month's spare cash."""
+
     months: int
     share: float
     coupon: Floats
-    """Monthly, after defaults and expenses, by month of purchase and scenario."""
+    """This is the monthly rate after defaults and expenses, by month of purchase and scenario."""
 
 
 class _Month(NamedTuple):
+    """The account in one month. After the bonds have been sold, cash counts as negative debt."""
+
     debt: Floats
     bonds: Floats
-    """Both during the month. After the sale, cash counts as negative debt."""
     income: Floats
-    closing_value: Floats
-    """Before any sale at the month's end."""
-    cash: Floats
-    """After it, and less debt."""
+    value_before_sale: Floats
+    closing_cash: Floats
 
 
 @dataclass(frozen=True)
 class BondAccount:
+    """A `GeneralAccount` that holds a starting portfolio, and reinvests in a ladder."""
+
     ladder: Sequence[Purchase]
     borrowing: Floats
-    """Growth by month and scenario."""
+    """Debt grows by this, by month and scenario."""
     portfolio_value: Floats
-    """The starting portfolio's book value at the start of each month, through its last maturity."""
+    """This is the starting portfolio's book value at the start of each month, through its last maturity."""
     portfolio_income: Floats
     closing_year: NDArray[np.intp]
-    """By scenario, the year at whose end the bonds are sold."""
+    """The bonds are sold at the end of this year, by scenario."""
 
     @classmethod
     def of(
         cls, ladder: Sequence[Purchase], borrowing: Floats, value: Sequence[float], income: Sequence[float]
     ) -> Self:
-        """Borrowing never costs less than new money earns: VM-20 section 7.E.2."""
+        """Return an account that never borrows for less than new money earns (VM-20 section 7.E.2)."""
         months, scenarios = borrowing.shape
         rest = max(months - len(value), 0)
         return cls(
@@ -65,7 +69,7 @@ class BondAccount:
             np.full(scenarios, months // 12),
         )
 
-    def backing(self, net_cashflow: Floats) -> Self:
+    def for_liabilities(self, net_cashflow: Floats) -> Self:
         """Sell at the first year-end after which only a negligible share of the cash flows is to come."""
         new_money = _new_money(self.ladder)
         to_come = np.cumsum((discount_factors(new_money) * abs(net_cashflow))[::-1], axis=0)[::-1]
@@ -76,12 +80,12 @@ class BondAccount:
         values = [cash := np.full(self.borrowing.shape[1], starting_assets)]
         for count, month in enumerate(self._roll_forward(starting_assets, net_cashflow), 1):
             if count % 12 == 0:
-                values.append(month.closing_value)
-                cash = month.cash
+                values.append(month.value_before_sale)
+                cash = month.closing_cash
         return np.array([*values, cash])
 
-    def earned(self, starting_assets: float | Floats, net_cashflow: Floats) -> Floats:
-        """The rates on bonds and debt are averaged by size, as their net amount may be next to nothing."""
+    def earned_growth(self, starting_assets: float | Floats, net_cashflow: Floats) -> Floats:
+        """Average the rates on bonds and debt by their sizes, since their net amount may be almost zero."""
         growth = self.borrowing.copy()
         for rate, month in zip(growth, self._roll_forward(starting_assets, net_cashflow), strict=True):
             size = month.bonds + month.debt
@@ -100,16 +104,16 @@ class BondAccount:
     def growth_until(
         self, year: NDArray[np.intp], starting_assets: float, net_cashflow: Floats
     ) -> tuple[Floats, Floats]:
-        """Follows each month's cash, through the bonds that it buys or the debt that it repays, to `year`.
+        """Follow each month's cash, through the bonds that it buys or the debt that it repays, to `year`.
 
         The gain is what the starting portfolio brings beyond as much cash.
         """
         months, horizon = len(self.borrowing), 12 * np.minimum(year, self.closing_year)
         sold = year > self.closing_year
         in_debt = [month.debt > 0 for month in self._roll_forward(starting_assets, net_cashflow)]
-        # At the horizon: the worth of 1 at the start of each month, and of 1 at the end of every month from
-        # that one on. A payment after the horizon has its price in a sale; otherwise only book value counts.
-        later = np.maximum(np.arange(months + self._longest + 1)[:, None] - horizon, 0)
+        # `worth` is the value at the horizon of 1 at the start of a month, and `annuity` that of 1 at the
+        # end of every month from then on. A later payment has its price in a sale, or else its book value.
+        later = np.maximum(np.arange(months + self._longest_term + 1)[:, None] - horizon, 0)
         worth = np.where(sold, self._sale_discount, 1.0) ** later
         annuity = np.zeros_like(worth)
         for month in reversed(range(len(worth) - 1)):
@@ -132,7 +136,7 @@ class BondAccount:
         return growth, self._portfolio_share(starting_assets) * gain
 
     @property
-    def _longest(self) -> int:
+    def _longest_term(self) -> int:
         return max(purchase.months for purchase in self.ladder)
 
     @property
@@ -145,29 +149,29 @@ class BondAccount:
 
     @cached_property
     def _sale_discount(self) -> Floats:
-        """A month's discount in the sale: at the cost of borrowing in the month that it ends."""
+        """The sale discounts each month by this factor: the cost of borrowing in the month of the sale."""
         if not len(self.borrowing):
             return np.ones(len(self.closing_year))
         return 1 / self.borrowing[12 * self.closing_year - 1, np.arange(len(self.closing_year))]
 
     @cached_property
     def _portfolio_price(self) -> Floats:
-        """What the sale brings for the rest of the whole starting portfolio."""
+        """The sale brings this for what remains of the whole starting portfolio."""
         price = np.zeros(len(self.closing_year))
         for month, proceeds in reversed(list(enumerate(self._portfolio_proceeds))):
             np.copyto(price, (price + proceeds) * self._sale_discount, where=month >= 12 * self.closing_year)
         return price
 
     def _portfolio_share(self, starting_assets: float | Floats) -> Floats:
-        """Starting assets are a slice of the portfolio, or all of it and cash."""
+        """Return the share of the portfolio that the starting assets hold. Anything beyond it is cash."""
         return np.asarray(np.clip(starting_assets / (self.portfolio_value[0] or np.inf), 0, 1))
 
     def _roll_forward(self, starting_assets: float | Floats, net_cashflow: Floats) -> Iterator[_Month]:
-        scenarios, longest, value = self.borrowing.shape[1], self._longest, self.portfolio_value
+        scenarios, longest, value = self.borrowing.shape[1], self._longest_term, self.portfolio_value
         share = np.full(scenarios, self._portfolio_share(starting_assets))
         cash = starting_assets - share * value[0]
         bought, coupons = np.zeros((2, scenarios))
-        maturing, last_coupons = np.zeros((2, longest, scenarios))  # by month, wrapping round
+        maturing, last_coupons = np.zeros((2, longest, scenarios))  # These are ring buffers, by month.
         for month, flow in enumerate(net_cashflow):
             cash = cash + flow
             spare = np.maximum(cash, 0) * ~self._is_sold[month]
@@ -187,7 +191,7 @@ class BondAccount:
             bought -= maturing[now]
             coupons -= last_coupons[now]
             maturing[now] = last_coupons[now] = 0
-            closing_value = cash + bonds - repaid
+            value_before_sale = cash + bonds - repaid
 
             if month % 12 == 11 and len(selling := np.flatnonzero(self.closing_year == month // 12 + 1)):
                 in_order = np.ix_((now + 1 + np.arange(longest)) % longest, selling)
@@ -196,7 +200,7 @@ class BondAccount:
                 cash[selling] += prices.sum(axis=0) + share[selling] * self._portfolio_price[selling]
                 maturing[in_order] = last_coupons[in_order] = 0
                 bought[selling] = coupons[selling] = share[selling] = 0
-            yield _Month(debt, bonds, income, closing_value, cash)
+            yield _Month(debt, bonds, income, value_before_sale, cash)
 
 
 def _new_money(ladder: Sequence[Purchase]) -> Floats:
@@ -207,13 +211,13 @@ def _new_money(ladder: Sequence[Purchase]) -> Floats:
 def amortise(
     book_value: Floats, par_value: Floats, coupon_rate: Floats, months: NDArray[np.int64], costs: Floats
 ) -> tuple[Floats, Floats]:
-    """A portfolio's book value at the start of each month, and its income in it after annual `costs`.
+    """Return a portfolio's book value at the start of each month, and its income after annual `costs`.
 
     Each bond earns the constant yield that takes its book value to par at maturity.
     """
     coupon = par_value * ((1 + coupon_rate / 2) ** (1 / 6) - 1)
     low, high = np.full(len(months), -0.3), np.full(len(months), 2.0)
-    for _ in range(64):
+    for _ in range(64):  # This many bisections exhaust the precision of a float.
         rate = (low + high) / 2
         force = months * np.log1p(rate)
         annuity = np.divide(-np.expm1(-force), rate, out=months.astype(float), where=rate != 0)

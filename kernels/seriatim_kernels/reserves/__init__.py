@@ -1,1 +1,1 @@
-"""Reserves from cash flows: by scenario, in the tail and by net premium."""
+"""Reserves from cash flows: scenario reserves, the CTE, net premium reserves, and the table of standards."""

@@ -11,13 +11,14 @@ RESERVE_LEVEL = 0.7
 
 
 class Tail(NamedTuple):
+    """A CTE and its standard error, which is 0 if the tail holds one scenario or less."""
+
     cte: float
     standard_error: float
-    """0 when the tail is one scenario or less, which shows no spread."""
 
 
 def tail(outcomes: ArrayLike, level: float = RESERVE_LEVEL) -> Tail:
-    """The mean of the highest 1 - `level` of the outcomes, the last of them weighted by its fraction.
+    """Return the mean of the highest 1 - `level` of the outcomes. The last counts by its fraction.
 
     The standard error is that of Manistre and Hancock (2005), and takes the scenarios to be independent.
     """
@@ -35,7 +36,7 @@ def tail(outcomes: ArrayLike, level: float = RESERVE_LEVEL) -> Tail:
 
 
 def tail_shares(outcomes: ArrayLike, level: float) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-    """The positions of the outcomes in the tail, worst first, and each one's share of its mean."""
+    """Return the positions of the outcomes in the tail, worst first, and each one's share of its mean."""
     worst_first, weights, exact_size = _ranked(np.asarray(outcomes, np.float64), level)
     return worst_first[: len(weights)], weights / float(exact_size)
 
@@ -43,9 +44,10 @@ def tail_shares(outcomes: ArrayLike, level: float) -> tuple[NDArray[np.intp], ND
 def _ranked(
     outcomes: NDArray[np.float64], level: float
 ) -> tuple[NDArray[np.intp], NDArray[np.float64], Fraction]:
+    """Return all positions from the worst, the weights of those in the tail, and the tail's exact size."""
     if not 0 <= level < 1:
-        raise ValueError(f"a CTE level is at least 0 and below 1, such as 0.7 for CTE70, not {level}")
-    size = (1 - Fraction(str(level))) * len(outcomes)  # in floats, (1 - 0.7) * 1000 is above 300
+        raise ValueError(f"A CTE level is at least 0 and below 1, such as 0.7 for CTE70, not {level}.")
+    size = (1 - Fraction(str(level))) * len(outcomes)  # In floats, (1 - 0.7) * 1000 is above 300.
     weights = np.ones(math.ceil(size))
     weights[-1] = float(size - (len(weights) - 1))
     return np.argsort(-outcomes, kind="stable"), weights, size

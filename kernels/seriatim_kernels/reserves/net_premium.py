@@ -1,137 +1,58 @@
-"""VM-20's net premium reserve for term insurance: sections 3.B.4, 3.C and 3.D.
+"""VM-20's net premium reserve for term insurance (sections 3.B.4, 3.C and 3.D), and its gross premiums.
 
-Arrays are by policy year from 0 and policy, per unit of face amount.
+Arrays are by policy year from 0 and by policy, and amounts are per unit of face amount.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seriatim_kernels.assets.accounts import Floats
-from seriatim_kernels.backends.cpu.kernel import Kernel
-from seriatim_kernels.backends.cpu.loops import Sink
-from seriatim_kernels.ir.graph import Formulas, Graph, Node, Phase, needed, reached
-from seriatim_kernels.ir.measures import CASH_VALUE
-from seriatim_kernels.ir.rows import Rows
+from seriatim_kernels.dsl.state import CashFlow
+from seriatim_kernels.ir.graph import Formulas, Graph, Node, Phase, needed, reached, reads_scenario
+from seriatim_kernels.ir.operations import Family
 
-_BY_POLICY_YEAR = Sink(
-    "f8[:, ::1], f8[:, :, ::1]",
-    (),
-    (
-        "at = (unit * tally.shape[1] + year) * {width}",
-        "store(tally, at, add(load_like(tally, at, {amount}), {amount}))",
-    ),
-)
+EXPENSE_ALLOWANCE = 2.5 / 1000  # section 3.B.4
+SHOCK_LAPSE = 0.25  # A lapse rate of this or more is a shock.
+POST_SHOCK_LIMIT = 1.35  # Net premiums after a shock are at most this multiple of the benefits.
 
+PREMIUMS = "premiums"
 _CONTRACT_CLOCKS = ("policy_month", "policy_year", "age")
-
 _ROW_INPUTS = ("issue_date", "issue_age", "term_years", "policy_count", "quota_share")
-
-
-def premium_formulas(formulas: Formulas) -> Formulas:
-    """Return formulas that give only the product's `premiums`, for one policy that stays in force."""
-    steps = list(formulas.steps)
-    for number, step in enumerate(steps):
-        # A balance that every month resets, such as the arrears, matters only on the valuation date.
-        if step.operation == "balance":
-            at_end = formulas.steps[formulas.monthly.state[step.name]]
-            steps[number] = at_end if at_end.operation == "constant" else step
-    for number in _policy_counts(formulas):
-        steps[number] = Node("constant", name="1.0")
-
-    premiums, graph, renumbered = formulas.monthly.measures["premiums"], Graph(), dict[int, int]()
-    for number in needed(replace(formulas, steps=tuple(steps)), [premiums]):
-        operation, operands, name = steps[number]
-        renumbered[number] = graph.add(operation, *(renumbered[each] for each in operands), name=name)
-    zero = graph.constant(0)
-    read = {*_ROW_INPUTS, *(step.name for step in graph.steps)}
-    read |= {rule.after_years or key for key, rule in formulas.inputs.items() if key in read}
-    return replace(
-        formulas,
-        inputs={key: rule for key, rule in formulas.inputs.items() if key in read},
-        balances=(),
-        steps=tuple(graph.steps),
-        opening=Phase({}, {CASH_VALUE: zero}),
-        monthly=Phase({}, {"premiums": renumbered[premiums], "separate_account": zero}),
-        maturity=None,
-    )
-
-
-def not_fixed_at_issue(premiums: Formulas) -> str | None:
-    """Name something that these premium formulas read and that the contract does not fix, if there is any."""
-    for operation, _, name in premiums.steps:
-        if operation == "balance":
-            return f"the balance state.{name}"
-        if operation in ("series", "total_return"):
-            return "the scenario"
-        if operation == "clock" and name not in _CONTRACT_CLOCKS:
-            return f"month.{name}"
-        if operation == "q" and name == "mortality_table":
-            return "the assumed mortality_table"
-    return None
-
-
-def annual_premiums(premiums: Formulas, rows: Rows) -> Floats:
-    """Return the premiums by policy year and row. The rows are projected from issue."""
-    kernel = Kernel(premiums, rows, ["premiums"], _BY_POLICY_YEAR)
-    arrangement, years = kernel.arrangement, -(-rows.months // 12)
-    found = np.zeros((rows.count + 1, years))  # The last row is for lanes that are left over.
-    for _, market in kernel.blocks(np.arange(1)):
-        for some in kernel.slices(1, lambda: None):
-            units = kernel.positions[some].reshape(-1, arrangement.rows)
-            sums = np.zeros((len(units), years, arrangement.width))
-            kernel.run(some, market, 1, np.zeros((1, 1)), sums)
-            found[units] = sums.swapaxes(1, 2)
-    return found[:-1].T
-
-
-def _policy_counts(formulas: Formulas) -> set[int]:
-    """Return the steps that `state.policies` passes through during a month, as decrements reduce it."""
-    counted, _ = reached(formulas, lambda step: step == Node("balance", name="policies"))
-    counts, pending = set(), [formulas.monthly.state["policies"]]
-    while pending:
-        if (number := pending.pop()) in counted and number not in counts:
-            counts.add(number)
-            operation, operands, _ = formulas.steps[number]
-            pending += operands[-2:] if operation in ("choose", "multiply") else operands[:1]
-    return counts
-
-
-EXPENSE_ALLOWANCE = 2.5 / 1000
-
-SHOCK_LAPSE = 0.25
-"""A lapse rate of this or more is a shock."""
-
-POST_SHOCK_LIMIT = 1.35
 
 
 @dataclass(frozen=True)
 class NetPremiumBasis:
+    """The assumptions, premiums and terminal reserves of some policies, in every year from issue."""
+
     q: Floats
-    """0 once cover has ended."""
+    """The mortality rate is 0 once cover has ended."""
     interest: Floats
     lapse_rate: Floats
-    """At the end of the year, after its deaths."""
+    """Lapses fall at the end of the year, after its deaths."""
     gross_premium: Floats
     net_premium: Floats
     terminal_reserve: Floats
-    """At issue and at each anniversary, before that day's premium and before any floor."""
+    """It is measured at issue and at each anniversary, before that day's premium and before any floor."""
 
     def reserve(self, years: Floats, paid_to: Floats) -> Floats:
-        """At any time since issue, with deaths spread evenly over the year, and at least the cost of
-        insurance until `paid_to`. On an anniversary, it is that of the year that has just ended."""
+        """Return the reserve at a time since issue, which is at least the cost of insurance until `paid_to`.
+
+        Deaths are spread evenly over the year. On an anniversary, the result is the terminal reserve.
+        """
         year = np.clip(np.floor(years).astype(np.intp), 0, len(self.q) - 1)
-        policy, gone = np.arange(len(years)), years - year
-        q, left = self.q[year, policy], 1 - gone
+        policy, elapsed = np.arange(len(years)), years - year
+        q, left = self.q[year, policy], 1 - elapsed
         persisting = (1 - q) * (1 - self.lapse_rate[year, policy]) * self.terminal_reserve[year + 1, policy]
         ahead = q * _continuous_annuity(self.interest, left) + persisting * (1 + self.interest) ** -left
-        exact = np.where(gone > 0, ahead / (1 - gone * q), self.terminal_reserve[year, policy])
+        exact = np.where(elapsed > 0, ahead / (1 - elapsed * q), self.terminal_reserve[year, policy])
         return np.maximum(exact, q * np.maximum(paid_to - years, 0))
 
 
 def net_premium_basis(q: Floats, gross_premium: Floats, interest: Floats) -> NetPremiumBasis:
-    """From valuation mortality and the guaranteed annual premiums, both 0 once cover has ended."""
+    """Return the net premiums and terminal reserves. `q` and `gross_premium` are 0 once cover has ended."""
     lapse_rate = prescribed_lapses(gross_premium)
     carried = (1 - q) * (1 - lapse_rate) / (1 + interest)
 
@@ -147,7 +68,7 @@ def net_premium_basis(q: Floats, gross_premium: Floats, interest: Floats) -> Net
     to_fund = benefits[0] + EXPENSE_ALLOWANCE
     uniform = _ratio(to_fund, premiums[0])
 
-    # Of the shock lapses, only the one that net premiums most outweigh benefits after is limited.
+    # The limit applies to one shock: that after which net premiums are the highest multiple of benefits.
     coverage = np.where(lapse_rate >= SHOCK_LAPSE, _ratio(uniform * premiums[1:], benefits[1:]), 0)
     shock = coverage.argmax(axis=0)
     limited, is_after = coverage[shock, policy] > POST_SHOCK_LIMIT, years > shock
@@ -160,7 +81,7 @@ def net_premium_basis(q: Floats, gross_premium: Floats, interest: Floats) -> Net
 
 
 def prescribed_lapses(gross_premium: Floats) -> Floats:
-    """Section 3.C.3.b, by the lengths of the periods over which the premium is level."""
+    """Return the lapse rates of section 3.C.3.b, which go by the lengths of the level premium periods."""
     so_far = _years_level(gross_premium)
     to_come = _years_level(gross_premium[::-1])[::-1]
     period = so_far + to_come - 1
@@ -183,8 +104,70 @@ def prescribed_lapses(gross_premium: Floats) -> Floats:
     return np.where(more_to_pay, np.where(increases, shock, ordinary), 0.0)
 
 
+def premium_formulas(formulas: Formulas) -> Formulas:
+    """Return formulas that give only the product's gross `premiums`, for one policy that stays in force."""
+    nodes = list(formulas.steps)
+    for index, node in enumerate(nodes):
+        # A balance that every month resets, such as the arrears, matters only on the valuation date.
+        if (
+            node.balance
+            and (at_end := formulas.steps[formulas.monthly.state[node.balance]]).constant is not None
+        ):
+            nodes[index] = at_end
+    for index in _policy_counts(formulas):
+        nodes[index] = Node("constant", name="1.0")
+
+    flows = [formulas.monthly.measures[name] for name in formulas.with_role("gross premium")]
+    graph, moved = Graph(), dict[int, int]()
+    for index in needed(replace(formulas, steps=tuple(nodes)), flows):
+        operation, operands, name = nodes[index]
+        moved[index] = graph.add(operation, *(moved[each] for each in operands), name=name)
+    premiums = reduce(partial(graph.add, "add"), (moved[flow] for flow in flows), graph.constant(0))
+    read = {*_ROW_INPUTS, *(node.name for node in graph.steps)}
+    read |= {rule.after_years or key for key, rule in formulas.inputs.items() if key in read}
+    return replace(
+        formulas,
+        inputs={key: rule for key, rule in formulas.inputs.items() if key in read},
+        balances=(),
+        steps=tuple(graph.steps),
+        opening=Phase({}, {}),
+        monthly=Phase({}, {PREMIUMS: premiums}),
+        maturity=None,
+        cash_flows={PREMIUMS: CashFlow(1, role="gross premium")},
+        outputs=(),
+    )
+
+
+def not_fixed_at_issue(premiums: Formulas) -> str | None:
+    """Name something that these premium formulas read and that the contract does not fix, if there is any."""
+    for node in premiums.steps:
+        if node.balance:
+            return f"the balance state.{node.balance}"
+        if reads_scenario(node):
+            return "the scenario"
+        if node.operation == "clock" and node.name not in _CONTRACT_CLOCKS:
+            return f"month.{node.name}"
+        if node.operation == "q" and node.name == "mortality_table":
+            return "the assumed mortality_table"
+    return None
+
+
+def _policy_counts(formulas: Formulas) -> set[int]:
+    """Return the nodes that `state.policies` passes through during a month, as decrements reduce it."""
+    counted, _ = reached(formulas, lambda node: node.balance == "policies")
+    counts, pending = set(), [formulas.monthly.state["policies"]]
+    while pending:
+        if (index := pending.pop()) in counted and index not in counts:
+            counts.add(index)
+            node = formulas.steps[index]
+            pending += (
+                node.operands[-2:] if node.family in (Family.BRANCH, Family.PRODUCT) else node.operands[:1]
+            )
+    return counts
+
+
 def _years_level(premium: Floats) -> NDArray[np.intp]:
-    """For each year, how many years in a row the premium has then been the same."""
+    """Return, for each year, the number of years in a row for which the premium has been the same."""
     counts = np.ones(premium.shape, np.intp)
     for year in range(1, len(premium)):
         counts[year] += counts[year - 1] * (premium[year] == premium[year - 1])

@@ -1,7 +1,7 @@
-"""A segment's reserve as a weighted sum of its cash flows, so that it can be shared among its policies.
+"""A segment's reserve on each scenario, and the weights that share its CTE among the policies.
 
-With the tail scenarios, each one's worst year and the growth that assets had on it all held fixed, the
-reserve is linear in the cash flows. A policy's share is then its own cash flows under the same weights.
+The functions take a segment's total cash flows and its general account. Arrays have a column for each
+scenario, or a single column that stands for all of them.
 """
 
 from collections.abc import Callable
@@ -13,97 +13,73 @@ from numpy.typing import NDArray
 from seriatim_kernels.assets.accounts import Floats, GeneralAccount, discount_factors
 from seriatim_kernels.dsl.product import Standard
 from seriatim_kernels.reserves.cte import tail, tail_shares
+from seriatim_kernels.reserves.standards import STANDARDS
 
-SOLVED_TO = 1e-13
-
-
-def solve_assets(shortfall_on: Callable[[Floats], Floats], count: int = 1) -> Floats:
-    """Solves `count` separate problems at once. A shortfall is a present value, and falls as assets rise.
-
-    It is nearly straight, which suits false position (in its Illinois form).
-    """
-    other = np.zeros(count)
-    latest = other_shortfall = shortfall_on(other)
-    shortfall = shortfall_on(latest)
-    while (farther := shortfall * np.sign(latest) > SOLVED_TO * abs(latest)).any():
-        other, other_shortfall = np.where(farther, [latest, shortfall], [other, other_shortfall])
-        latest = np.where(farther, 2 * latest, latest)
-        shortfall = shortfall_on(latest)
-    while True:
-        middle = (latest + other) / 2
-        unsolved = (abs(shortfall) > SOLVED_TO * abs(latest)) & (middle != latest) & (middle != other)
-        if not unsolved.any():
-            return latest
-        guess = latest - shortfall * (latest - other) / np.where(unsolved, shortfall - other_shortfall, 1)
-        between = (np.minimum(latest, other) < guess) & (guess < np.maximum(latest, other))
-        guess = np.where(unsolved, np.where(between, guess, middle), latest)
-        found = shortfall_on(guess)
-        same_side = (found > 0) == (shortfall > 0)
-        other, other_shortfall = np.where(same_side, [other, other_shortfall / 2], [latest, shortfall])
-        latest, shortfall = guess, found
-
-
-VM20_DISCOUNT_MULTIPLE = 1.05  # of the 1-year Treasury yield: VM-20 section 7.H.4
+TOLERANCE = 1e-13
 
 
 @dataclass(frozen=True)
 class Liabilities:
-    """A segment's totals. Arrays have a column for each scenario, or one that stands for all."""
+    """A segment's totals over its policies."""
 
     net_cashflow: Floats
-    """By month."""
+    """The insurer receives this at the start of each month."""
     separate_account: Floats
-    """At the valuation date and at the end of each projection year."""
+    """It is measured on the valuation date and at the end of each projection year."""
     cash_value: Floats
-    """At the valuation date."""
+    """Surrenders on the valuation date would pay this."""
 
     @property
     def opening_account(self) -> float:
         return float(self.separate_account[0, 0])
 
     @property
-    def whole_years(self) -> Floats:
-        """The net cash flow of every month of every projection year."""
+    def monthly_flows(self) -> Floats:
+        """This is the net cash flow, padded or cut to whole projection years."""
         months = 12 * (len(self.separate_account) - 1)
         return np.pad(self.net_cashflow[:months], ((0, max(months - len(self.net_cashflow), 0)), (0, 0)))
 
     @property
-    def to_the_end(self) -> Floats:
-        """The same, and then whatever the last year-end's separate account leaves to the insurer."""
-        flows, left = self.whole_years, self.separate_account[-1]
+    def flows_with_residual(self) -> Floats:
+        """These are the monthly flows, followed by what the last separate account leaves to the insurer."""
+        flows, left = self.monthly_flows, self.separate_account[-1]
         whole = np.empty((len(flows) + 1, max(flows.shape[1], len(left))))
         whole[:-1], whole[-1] = flows, left
         return whole
 
 
 @dataclass(frozen=True)
-class Reserves:
+class ScenarioReserves:
+    """A segment's reserve on each scenario, with the workings that `tail_weights` needs."""
+
     by_scenario: Floats
     starting_assets: float
-    """The general account."""
+    """This is the general account on the valuation date."""
     growth: Floats
-    """By month and scenario: what cash earned until the worst year, or a present value was discounted at."""
+    """Cash grew by this in each month until the worst year, or a present value was discounted by it."""
     discount: Floats
-    """Of each scenario's greatest deficiency."""
+    """This factor discounts each scenario's greatest deficiency."""
     through_year: NDArray[np.intp] | None
-    """The year-end at which that is measured. It is after the worst year if bonds were sold in that year."""
+    """That deficiency is measured at this year-end, which follows the worst year if the bonds were sold."""
     worst_year: NDArray[np.intp] | None
-    """When each scenario's discounted deficiency is greatest. A present value has none."""
+    """The discounted deficiency is greatest in this year. A present value has no such year."""
     floored: NDArray[np.bool_]
-    """Where the reserve is the cash value."""
+    """The reserve is at its floor in these scenarios."""
     adjustment: Floats
-    """The part of each reserve that is due to the starting portfolio's own yield, and to the PIMR."""
+    """This part of each reserve is due to the starting portfolio's own yield, and to the PIMR."""
     pimr: float = 0.0
 
 
-def present_value(liabilities: Liabilities, growth: Floats, starting_assets: float | None) -> Reserves:
-    """The `pv` standard, which holds no assets."""
+def present_value(
+    liabilities: Liabilities, growth: Floats, starting_assets: float | None
+) -> ScenarioReserves:
+    """Return the present value of the net outgo on each scenario, for a standard that holds no assets."""
     months = len(liabilities.net_cashflow)
     outgo = 0.0 - np.sum(discount_factors(growth)[:months] * liabilities.net_cashflow, axis=0)
     if starting_assets is None:
         starting_assets = tail(outgo).cte - liabilities.opening_account
     none = np.zeros(len(outgo))
-    return Reserves(outgo, starting_assets, growth, none, None, None, none.astype(bool), none)
+    return ScenarioReserves(outgo, starting_assets, growth, none, None, None, none.astype(bool), none)
 
 
 def scenario_reserves(
@@ -113,15 +89,17 @@ def scenario_reserves(
     ust_1y: Floats,
     starting_assets: float | None,
     pimr: float,
-) -> Reserves:
-    """On starting assets that are given or else solved for. VM-22's rule is VM-21's."""
-    net_cashflow, held = liabilities.whole_years, liabilities.opening_account
-    account = account.backing(liabilities.to_the_end)
-    if standard == "vm20":
-        prescribed = discount_factors(1 + VM20_DISCOUNT_MULTIPLE * ust_1y[::12])
-        discount, floor = account.discount(prescribed), np.zeros(1) - pimr
-    else:
-        discount, floor = account.discount(), liabilities.cash_value
+) -> ScenarioReserves:
+    """Return each scenario's starting assets plus its greatest discounted deficiency, less the PIMR.
+
+    This is the scenario reserve of VM-20 section 5.B, and of section 4.B.1 in VM-21 and VM-22. Starting
+    assets that are None are solved for, so that with the separate account and less the PIMR they are the CTE.
+    """
+    net_cashflow, opening_account = liabilities.monthly_flows, liabilities.opening_account
+    account = account.for_liabilities(liabilities.flows_with_residual)
+    multiple = STANDARDS[standard].discount_multiple
+    discount = account.discount(None if multiple is None else discount_factors(1 + multiple * ust_1y[::12]))
+    floor = liabilities.cash_value if STANDARDS[standard].cash_value_floor else np.zeros(1) - pimr
     years = np.minimum(np.arange(len(discount)), len(liabilities.separate_account) - 1)
     separate_account = liabilities.separate_account[years]
 
@@ -131,14 +109,14 @@ def scenario_reserves(
         return assets[0] + deficiency.max(axis=0), deficiency.argmax(axis=0)
 
     def shortfall_on(total: Floats) -> Floats:
-        return tail(np.maximum(needed_on(total[0] - held)[0], floor + pimr)).cte - total
+        return tail(np.maximum(needed_on(total[0] - opening_account)[0], floor + pimr)).cte - total
 
     if starting_assets is None:
-        starting_assets = float(solve_assets(shortfall_on)[0]) - held
+        starting_assets = float(_solve_assets(shortfall_on)[0]) - opening_account
     needed, worst = needed_on(starting_assets)
     growth, gain = account.growth_until(worst, starting_assets, net_cashflow)
     floored, at_worst = needed - pimr < floor, discount[worst, np.arange(len(gain))]
-    return Reserves(
+    return ScenarioReserves(
         by_scenario=np.maximum(needed - pimr, floor),
         starting_assets=starting_assets,
         growth=growth,
@@ -154,32 +132,42 @@ def scenario_reserves(
 def deterministic_reserves(
     liabilities: Liabilities, benefits: Floats, account: GeneralAccount, pimr: float
 ) -> tuple[Floats, Floats]:
-    """For each scenario, the assets that run off to exactly nothing, less the PIMR (VM-20 section 4.B);
-    and the present value of the benefits at the rates that those assets earn."""
-    account = account.backing(liabilities.to_the_end)
-    net_cashflow, discount = liabilities.whole_years, account.discount()[-1]
+    """Return each scenario's deterministic reserve, and the present value of its benefits.
+
+    The reserve is the assets that run off to exactly nothing, less the PIMR (VM-20 section 4.B). The benefits
+    are discounted at the rates that those assets earn.
+    """
+    account = account.for_liabilities(liabilities.flows_with_residual)
+    net_cashflow, discount = liabilities.monthly_flows, account.discount()[-1]
 
     def shortfall_on(general_account: Floats) -> Floats:
         left = account.year_ends(general_account, net_cashflow)[-1] + liabilities.separate_account[-1]
         return np.asarray(-discount * left)
 
-    needed = solve_assets(shortfall_on, len(discount))
-    paid = discount_factors(account.earned(needed, net_cashflow))[: len(benefits)] * benefits
+    needed = _solve_assets(shortfall_on, len(discount))
+    paid = discount_factors(account.earned_growth(needed, net_cashflow))[: len(benefits)] * benefits
     return needed + liabilities.opening_account - pimr, paid.sum(axis=0)
 
 
 @dataclass(frozen=True)
 class TailWeights:
+    """The weight of each of the liabilities' totals, by period and by scenario in the tail."""
+
     scenarios: NDArray[np.intp]
-    """Positions of those in the tail, worst first. Each array has a column for each."""
+    """These are the positions of the scenarios in the tail, worst first."""
     net_cashflow: Floats
     separate_account: Floats
     cash_value: Floats
     starting_assets: float
-    """The part that is due to given assets earning more or less than the discount rate, and to the PIMR."""
+    """This part of the CTE is due to the PIMR, and to assets that earn other than the discount rate."""
 
 
-def tail_weights(reserves: Reserves, level: float, assets_are_solved: bool) -> TailWeights:
+def tail_weights(reserves: ScenarioReserves, level: float, assets_are_solved: bool) -> TailWeights:
+    """Return the CTE as a weighted sum of the liabilities' totals.
+
+    With the tail's scenarios, their worst years and the growth of assets all held fixed, the CTE is linear in
+    the cash flows. A policy's share is then its own cash flows under the same weights.
+    """
     scenarios, shares = tail_shares(reserves.by_scenario, level)
     columns = np.arange(len(scenarios))
     accumulated = np.cumprod(np.vstack([np.ones(len(scenarios)), reserves.growth[:, scenarios]]), axis=0)
@@ -207,3 +195,30 @@ def tail_weights(reserves: Reserves, level: float, assets_are_solved: bool) -> T
     return TailWeights(
         scenarios, scale * net_cashflow, scale * separate_account, scale * floor_shares[None], from_assets
     )
+
+
+def _solve_assets(shortfall_on: Callable[[Floats], Floats], count: int = 1) -> Floats:
+    """Return the assets that leave no shortfall, for `count` separate problems at once.
+
+    A shortfall is a present value that falls almost linearly as assets rise, which suits the Illinois form of
+    false position. The first loop brackets the root, and the second closes in on it.
+    """
+    other = np.zeros(count)
+    latest = other_shortfall = shortfall_on(other)
+    shortfall = shortfall_on(latest)
+    while (farther := shortfall * np.sign(latest) > TOLERANCE * abs(latest)).any():
+        other, other_shortfall = np.where(farther, [latest, shortfall], [other, other_shortfall])
+        latest = np.where(farther, 2 * latest, latest)
+        shortfall = shortfall_on(latest)
+    while True:
+        middle = (latest + other) / 2
+        unsolved = (abs(shortfall) > TOLERANCE * abs(latest)) & (middle != latest) & (middle != other)
+        if not unsolved.any():
+            return latest
+        guess = latest - shortfall * (latest - other) / np.where(unsolved, shortfall - other_shortfall, 1)
+        between = (np.minimum(latest, other) < guess) & (guess < np.maximum(latest, other))
+        guess = np.where(unsolved, np.where(between, guess, middle), latest)
+        found = shortfall_on(guess)
+        same_side = (found > 0) == (shortfall > 0)
+        other, other_shortfall = np.where(same_side, [other, other_shortfall / 2], [latest, shortfall])
+        latest, shortfall = guess, found

@@ -11,24 +11,26 @@ from seriatim_kernels.dsl.product import Standard
 
 @dataclass(frozen=True)
 class StandardFacts:
+    """What the rest of the engine needs to know of one standard."""
+
     title: str
     holds_assets: bool = True
-    """Whether assets are rolled forward. Without them, a scenario's reserve is a present value."""
+    """Assets are rolled forward. Without them, a scenario's reserve is a present value."""
     discount_multiple: float | None = None
-    """The multiple of the 1-year Treasury yield that discounts a deficiency, instead of the earned rate."""
+    """Deficiencies are discounted at this multiple of the 1-year Treasury yield, and not the earned rate."""
     cash_value_floor: bool = False
-    """Whether a scenario's reserve is at least the cash value. Otherwise its assets are at least zero."""
+    """A scenario's reserve is at least the cash value. Otherwise it is at least zero less the PIMR."""
     improvement_limit: int | None = None
-    """The most years after the valuation date for which mortality may improve."""
+    """Mortality may improve for at most this many years after the valuation date."""
     insures_lives: bool = False
-    """Whether it is for life insurance, whose mortality margin must raise mortality."""
+    """The standard is for life insurance, whose mortality margin must raise mortality."""
     has_deterministic_reserve: bool = False
     capital_level: float | None = None
-    """The level of the CTE on which risk-based capital is based."""
+    """Risk-based capital is based on the CTE at this level."""
     filed_figure: str | None = None
-    """The name of the reserve that is filed."""
+    """The reserve that is filed has this name."""
     filing_key: str | None = None
-    """The key by which a segment asks for that reserve."""
+    """A segment asks for that reserve by this key."""
 
 
 STANDARDS: dict[Standard, StandardFacts] = {
@@ -45,7 +47,7 @@ STANDARDS: dict[Standard, StandardFacts] = {
         "VM-21",
         cash_value_floor=True,  # section 4.B.1
         capital_level=0.98,
-        filed_figure="aggregate_reserve",  # section 3.A
+        filed_figure="aggregate_reserve",  # section 3
         filing_key="additional_standard_projection_amount",
     ),
     "vm22": StandardFacts("VM-22", cash_value_floor=True),  # section 4.B.1

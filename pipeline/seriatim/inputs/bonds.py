@@ -1,4 +1,4 @@
-"""A segment's bonds: what it starts with, and what it buys."""
+"""A segment's bonds: the settings of the ladder that it buys, and the portfolio that it starts with."""
 
 import math
 import re
@@ -10,7 +10,7 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from seriatim.errors import InputError
-from seriatim.inputs import limits
+from seriatim.inputs.basis import MAX_MONTHS
 from seriatim.io.cells import Kind
 from seriatim.io.faults import Faults
 from seriatim.io.format import FileFormat
@@ -37,21 +37,25 @@ UNMODELLED = {
     r"^(currency|ccy)(_code)?$": "Every amount is taken as dollars",
     r"^(coupon|rate)_type$|float": "Every coupon is taken as fixed",
 }
-"""The names of columns that could change what a row means, and what the model assumes without them."""
+"""A column with such a name could change what a row means. The text says what the model assumes instead."""
 
 
 class Rung(BaseModel):
+    """One term of the ladder, and its share of each month's purchase."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     years: int = Field(strict=True, ge=1, le=30)
     share: float = Field(strict=True, gt=0, le=1)
     spread: Spread | None = None
-    """Over the Treasury yield of the same term; by default, the segment's."""
+    """It is earned over the Treasury yield of the same term, and is the segment's by default."""
     long_term_spread: Spread | None = None
-    """Reached at the start of the fourth projection year."""
+    """The spread reaches this at the start of the fourth projection year."""
 
 
 class BondSettings(BaseModel):
+    """A segment's `bonds` table, as it is written."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     ladder: list[Rung] = Field(min_length=1, max_length=10)
@@ -59,10 +63,10 @@ class BondSettings(BaseModel):
     investment_expense: Cost
     portfolio: Any = None
     keep_columns: list[str] = []
-    """The portfolio's columns that are confirmed to have no bearing on the model."""
+    """The user confirms that these columns of the portfolio have no bearing on the model."""
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _check(self) -> Self:
         if not math.isclose(total := math.fsum(rung.share for rung in self.ladder), 1, abs_tol=1e-3):
             raise ValueError(f"the ladder's shares add up to {total:g}, not 1")
         if self.portfolio is not None and not is_source(self.portfolio):
@@ -72,6 +76,8 @@ class BondSettings(BaseModel):
 
 @dataclass(frozen=True)
 class Reinvestment:
+    """A rung of the ladder, with its share scaled so that all add up to exactly 1."""
+
     years: int
     share: float
     spread: float | None
@@ -84,15 +90,17 @@ class Reinvestment:
 
 @dataclass(frozen=True)
 class Bonds:
+    """A segment's ladder, and its starting portfolio's book value and net income in each month."""
+
     ladder: tuple[Reinvestment, ...]
     costs: float
-    """Defaults and investment expenses: an annual share of book value."""
+    """Defaults and investment expenses take this share of book value each year."""
     portfolio_value: tuple[float, ...] = ()
-    """At the start of each month."""
     portfolio_income: tuple[float, ...] = ()
 
 
 def read_bonds(settings: BondSettings, on: date, format: FileFormat) -> Bonds:
+    """Return a segment's bonds on the valuation date, with its portfolio read and amortised."""
     whole = math.fsum(rung.share for rung in settings.ladder)
     ladder = tuple(
         Reinvestment(rung.years, rung.share / whole, rung.spread, rung.long_term_spread)
@@ -101,20 +109,16 @@ def read_bonds(settings: BondSettings, on: date, format: FileFormat) -> Bonds:
     costs = settings.default_cost + settings.investment_expense
     if settings.portfolio is None:
         return Bonds(ladder, costs)
-    rows = _portfolio(settings, on, format)
-    # In a fixed order, so that the sums do not depend on the file's.
-    columns = rows.select(
-        "book_value",
-        "par_value",
-        "coupon_rate",
-        "months",
-        pl.col("default_cost") + settings.investment_expense,
-    ).sort(pl.all())
+    rows = _read_portfolio(settings, on, format)
+    own_costs = pl.col("default_cost") + settings.investment_expense
+    # The rows are sorted so that the sums do not depend on the file's order.
+    columns = rows.select("book_value", "par_value", "coupon_rate", "months", own_costs).sort(pl.all())
     value, income = amortise(*(column.to_numpy() for column in columns))
     return Bonds(ladder, costs, tuple(value.tolist()), tuple(income.tolist()))
 
 
-def _portfolio(settings: BondSettings, on: date, format: FileFormat) -> pl.DataFrame:
+def _read_portfolio(settings: BondSettings, on: date, format: FileFormat) -> pl.DataFrame:
+    """Return the checked rows, with the optional columns filled in and the `months` to maturity."""
     faults = Faults()
     rows = read_table(
         settings.portfolio,
@@ -144,27 +148,18 @@ def _portfolio(settings: BondSettings, on: date, format: FileFormat) -> pl.DataF
         **{name: value for name, value in left_out.items() if name not in rows.columns},
         months=calendar_months.clip(1),
     )
+    far_from_book = (book > 0) & ~(pl.col("par_value") / book).is_between(0.25, 100)
     percent = "write 4.25% as 0.0425 or with its %"
     rules = [
         *((name, pl.col(name).is_null(), "is blank; fill it in") for name in REQUIRED | OPTIONAL),
         ("book_value", ~book.is_between(0, 1e15, "none"), "must be above 0"),
-        (
-            "par_value",
-            (book > 0) & ~(pl.col("par_value") / book).is_between(0.25, 100),
-            "is far from book_value; give both as amounts held, not as prices",
-        ),
-        (
-            "coupon_rate",
-            ~pl.col("coupon_rate").is_between(0, HIGHEST_COUPON),
-            f"must be from 0 to {HIGHEST_COUPON}; {percent}",
-        ),
-        (
-            "default_cost",
-            ~pl.col("default_cost").is_between(0, HIGHEST_COST),
-            f"must be from 0 to {HIGHEST_COST}; {percent}",
+        ("par_value", far_from_book, "is far from book_value; give both as amounts held, not as prices"),
+        *(
+            (name, ~pl.col(name).is_between(0, highest), f"must be from 0 to {highest}; {percent}")
+            for name, highest in (("coupon_rate", HIGHEST_COUPON), ("default_cost", HIGHEST_COST))
         ),
         ("maturity_date", maturity <= on, "is not after the valuation date; remove the bond"),
-        ("maturity_date", pl.col("months") > limits.MONTHS, f"is over {limits.MONTHS // 12} years away"),
+        ("maturity_date", pl.col("months") > MAX_MONTHS, f"is over {MAX_MONTHS // 12} years away"),
     ]
     faults.add_violations(rows, rules)
     faults.raise_if_any()

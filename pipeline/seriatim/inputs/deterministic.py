@@ -1,4 +1,7 @@
-"""VM-20's deterministic scenarios: scenario 12 for the reserve, and all 16 for the exclusion ratio test."""
+"""Loading VM-20's deterministic scenarios, and checking that they have the prescribed patterns.
+
+Scenario 12 gives the deterministic reserve, and all 16 give the exclusion ratio.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
@@ -12,15 +15,16 @@ from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD, Floats, is_yield
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.inputs.valuation import Valuation
 from seriatim_kernels.esg.funds import EQUITY_FUNDS
+from seriatim_kernels.reserves.standards import STANDARDS
 
 BASELINE_SCENARIO, VALUATION_SCENARIO = 9, 12
 SIXTEEN = list(range(1, 17))
 
-SAME_YIELD = 0.0005  # allows for rounding, and for a curve that was fitted or converted
-MOST_TURNS = 6  # of a path whose shocks are uniform; a random one turns in every other month
+SAME_YIELD = 0.0005  # This allows for rounding, and for a curve that was fitted or converted.
+MOST_TURNS = 6  # A path of uniform shocks seldom turns, but a random one turns in every other month.
 
-# The patterns that VM-20 Appendix 1 gives for the Academy's generator (1.E, 2024) and GOES (1.F, 2026)
-# alike. Each holds from one month until another, whatever the size of the shocks.
+# VM-20 Appendix 1 gives these patterns for both the Academy's generator (1.E, 2024) and GOES (1.F, 2026).
+# Each names two scenarios, and the months from and until which it holds, whatever the size of the shocks.
 SAME_YIELDS = [
     *((one, other, 0, None) for one, other in [(1, 2), (3, 4), (5, 6), (7, 8), (9, 11), (13, 14), (15, 16)]),
     (9, 13, 0, 120),
@@ -32,7 +36,7 @@ HIGHER_YIELDS = [
     (13, 9, 121, 240),
     (9, 15, 121, 240),
 ]
-HIGH_EQUITY = (1, 3, 5, 7, 13, 15)  # each is followed by its twin with low equity returns
+HIGH_EQUITY = (1, 3, 5, 7, 13, 15)  # The next scenario is the same, but with low equity returns.
 
 
 def load_deterministic(
@@ -42,10 +46,15 @@ def load_deterministic(
     funds: Collection[str],
     stochastic: Scenarios | None,
 ) -> Scenarios | None:
+    """Return the deterministic scenarios, if the valuation has any.
+
+    A set without the prescribed patterns is refused for a minimum reserve, and is otherwise illustrative.
+    """
     if (settings := valuation.deterministic_scenarios) is None:
         return None
-    if all(segment.standard != "vm20" for segment in segments.values()):
-        raise InputError("only vm20 segments use them, and there is none; remove the table")
+    if not any(segment.facts.has_deterministic_reserve for segment in segments.values()):
+        users = " and ".join(name for name, facts in STANDARDS.items() if facts.has_deterministic_reserve)
+        raise InputError(f"only {users} segments use them, and there is none; remove the table")
     source = (SixteenScenarios if settings.generator else open_scenarios)(settings, valuation.format)
     scenarios = source.load(needs, funds)
     ids = scenarios.ids.tolist()
@@ -59,9 +68,9 @@ def load_deterministic(
         raise InputError(
             f"the ratio test of segment {tested[0]} needs all 16, but {source.name} has only one"
         )
-    departures = [*_other_curve(scenarios, stochastic)] if stochastic else []
+    departures = [*_curve_departures(scenarios, stochastic)] if stochastic else []
     if not settings.generator:
-        departures += [*_other_yields(scenarios), *_other_returns(scenarios, funds)]
+        departures += [*_yield_departures(scenarios), *_equity_departures(scenarios, funds)]
     if departures:
         problem = f"{source.name} is not the NAIC's set for this valuation: {'; '.join(departures[:3])}."
         if any(segment.reserving_category for segment in segments.values()):
@@ -73,7 +82,7 @@ def load_deterministic(
     return replace(scenarios, notes=tuple(f"Deterministic scenarios: {note}" for note in scenarios.notes))
 
 
-def _other_curve(scenarios: Scenarios, stochastic: Scenarios) -> Iterator[str]:
+def _curve_departures(scenarios: Scenarios, stochastic: Scenarios) -> Iterator[str]:
     for name in filter(is_yield, scenarios.series):
         expected, opening = np.median(stochastic.series[name][0]), scenarios.series[name][0]
         farthest = opening[abs(opening - expected).argmax()]
@@ -81,7 +90,7 @@ def _other_curve(scenarios: Scenarios, stochastic: Scenarios) -> Iterator[str]:
             yield f"its {name} starts at {farthest:.2%}, and that of the stochastic set at {expected:.2%}"
 
 
-def _other_yields(scenarios: Scenarios) -> Iterator[str]:
+def _yield_departures(scenarios: Scenarios) -> Iterator[str]:
     """Yield the ways in which the 1-year yield departs from the patterns, in the months that were read."""
     if ONE_YEAR_YIELD not in scenarios.series:
         return
@@ -92,9 +101,8 @@ def _other_yields(scenarios: Scenarios) -> Iterator[str]:
         return
     for one, other, start, stop in SAME_YIELDS:
         if abs(paths[one] - paths[other])[start:stop].max() > SAME_YIELD:
-            yield f"scenarios {one} and {other} should have the same yields" + (
-                f" for {stop // 12} years" if stop else ""
-            )
+            period = f" for {stop // 12} years" if stop else ""
+            yield f"scenarios {one} and {other} should have the same yields{period}"
     for higher, lower, start, stop in HIGHER_YIELDS:
         above, below = paths[higher][start:stop], paths[lower][start:stop]
         # A generator's floor can hold both paths at next to nothing.
@@ -104,7 +112,7 @@ def _other_yields(scenarios: Scenarios) -> Iterator[str]:
         yield "the yields of scenarios 5 and 7 should turn back after five years"
 
 
-def _other_returns(scenarios: Scenarios, funds: Collection[str]) -> Iterator[str]:
+def _equity_departures(scenarios: Scenarios, funds: Collection[str]) -> Iterator[str]:
     if scenarios.ids.tolist() != SIXTEEN:
         return
     for name in EQUITY_FUNDS:

@@ -1,4 +1,8 @@
-"""Where each policy's net premium reserve comes from: VM-20's formula for term, or a given amount."""
+"""The check that each policy's net premium reserve has one source.
+
+A plan with `npr` uses VM-20's formula for term insurance, where that fits. Otherwise the reserve is given,
+for each policy in an in-force column or for a whole segment.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -7,14 +11,16 @@ from datetime import date
 
 import numpy as np
 
-from seriatim.inputs.basis import Basis, Rates
+from seriatim.inputs.basis import EPOCH, Basis, Rates
 from seriatim.inputs.inforce.categoricals import Floats, Mask, filled
 from seriatim.inputs.inforce.policies import LISTED, Policies
 from seriatim.inputs.inforce.rules import Violation, only_broken
-from seriatim.inputs.plans import EPOCH
 from seriatim.inputs.valuation import Segment, Valuation
 from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT
-from seriatim_kernels.ir.graph import Formulas, Node
+from seriatim_kernels.dsl.state import CashFlow
+from seriatim_kernels.ir.graph import Formulas, Node, Phase
+from seriatim_kernels.ir.measures import CASH_VALUE
+from seriatim_kernels.ir.operations import Family
 from seriatim_kernels.reserves.net_premium import not_fixed_at_issue, premium_formulas
 
 NPR_INTEREST, NPR_TABLE, GIVEN = "npr.interest", "npr.mortality_table", "net_premium_reserve"
@@ -22,19 +28,19 @@ OPERATIVE_DATE = date(2017, 1, 1)
 """VM-20 applies to policies issued from this day."""
 WHOLE_LIFE_AGE, LAST_AGE = 100, 120
 LOWEST_RATING = 1.25
-"""Table 1, the mildest substandard rating."""
+"""This is Table 1, the mildest substandard rating."""
 
 _GIVE_IT = f"give its reserve in the column {GIVEN}"
 
 
 def is_term(formulas: Formulas) -> bool:
     """Return whether the product is term, or a variation of it that pays nothing at maturity."""
-    return "npr" in (*formulas.features, *formulas.left_out) and formulas.maturity is None
+    return "npr" in (*formulas.features, *formulas.left_out) and not _paid(formulas, formulas.maturity)
 
 
 def is_whole_life(policies: Policies) -> Mask:
     """Return the term product's rows that are permanent insurance: a level premium buys cover to age 100."""
-    return (_expiry_age(policies) >= WHOLE_LIFE_AGE) & ("post_level" not in policies.formulas.features)
+    return (_expiry_age(policies) >= WHOLE_LIFE_AGE) & (not policies.formulas.with_role("level period"))
 
 
 def given_reserves(policies: Policies) -> Floats:
@@ -43,34 +49,34 @@ def given_reserves(policies: Policies) -> Floats:
 
 
 class NetPremiumRules:
-    """A minimum reserve needs every policy's net premium reserve, and needs each only once."""
+    """Checks the in-force batch by batch, and gathers the problems of its plans and segments."""
 
     def __init__(self, valuation: Valuation, basis: Basis, rates: Rates) -> None:
         self._valuation, self._basis, self._rates = valuation, basis, rates
         self._problems: dict[str, None] = {}
-        self._given: dict[str, float] = defaultdict(float)
-        """For each segment whose rows give reserves, their total after reinsurance."""
-        self._counts: Counter[str] = Counter()
+        self._given_totals: dict[str, float] = defaultdict(float)  # These are net of reinsurance.
+        self._given_counts: Counter[str] = Counter()
 
     def violations(self, policies: Policies) -> list[Violation]:
         """Return the rules that these rows break, and note what is wrong with their plans and segments."""
         has_npr, in_force = NPR_INTEREST in policies.numbers, policies.numbers["policy_count"] > 0
         names = policies.members.map(lambda member: member.segment)
-        violations = self._formula_breaches(policies, in_force) if has_npr else []
+        violations = self._formula_violations(policies, in_force) if has_npr else []
         for name in dict.fromkeys(names.values):
             segment = self._valuation.segments.get(name, Segment())
             if has_npr or segment.reserving_category:
                 rows = in_force & names.where(name.__eq__)
-                violations += self._given_breaches(policies, rows, name, segment)
+                violations += self._given_violations(policies, rows, name, segment)
         return violations
 
     def problems(self) -> list[str]:
         """Return what is wrong with the plans and segments, once every row has been seen."""
         problems = list(self._problems)
-        for name, total in self._given.items():
+        for name, total in self._given_totals.items():
             stated = self._valuation.segments.get(name, Segment()).net_premium_reserve
             # Each policy's amount may have been rounded to the cent, and the total to the dollar.
-            if stated is not None and abs(stated - total) > 1 + 0.005 * self._counts[name] + 1e-9 * total:
+            rounding = 1 + 0.005 * self._given_counts[name] + 1e-9 * total
+            if stated is not None and abs(stated - total) > rounding:
                 problems.append(
                     f"segments.{name}.{GIVEN} is {stated:,.2f}, but its policies' own add up to {total:,.2f} "
                     "after reinsurance; correct one, or remove the segment's"
@@ -78,17 +84,20 @@ class NetPremiumRules:
         return problems
 
     @only_broken
-    def _given_breaches(
+    def _given_violations(
         self, policies: Policies, rows: Mask, name: str, segment: Segment
     ) -> Iterator[Violation]:
+        """Require the reserves that a segment's rows give to be in range, and to leave no policy out."""
         values, given = policies.numbers, given_reserves(policies)
         has_npr, has_total = NPR_INTEREST in values, segment.net_premium_reserve is not None
         has_own, count = rows & ~np.isnan(given), values["policy_count"] * (1 - values["quota_share"])
-        wild = (given < 0) | (given * values["policy_count"] > LARGEST_AMOUNT)
-        yield Violation(GIVEN, rows & wild, f"must be from 0 to {LARGEST_AMOUNT:g} for the row", given)
-        if len(own := policies.where(has_own & ~wild)):
-            self._given[name] += float(np.broadcast_to(given * count, len(policies))[own].sum())
-            self._counts[name] += math.ceil(np.nansum(np.broadcast_to(count, len(policies))[own]))
+        out_of_range = (given < 0) | (given * values["policy_count"] > LARGEST_AMOUNT)
+        yield Violation(
+            GIVEN, rows & out_of_range, f"must be from 0 to {LARGEST_AMOUNT:g} for the row", given
+        )
+        if len(own := policies.where(has_own & ~out_of_range)):
+            self._given_totals[name] += float(np.broadcast_to(given * count, len(policies))[own].sum())
+            self._given_counts[name] += math.ceil(np.nansum(np.broadcast_to(count, len(policies))[own]))
 
         lacking = rows & ~has_own & (not has_npr) & (self._valuation.policy_reserves or not has_total)
         if GIVEN in policies.batch.columns:
@@ -108,29 +117,27 @@ class NetPremiumRules:
             self._note(f"segments.{name}.{GIVEN} is given, but its plans have npr; remove one of them")
 
         if is_term(policies.formulas) and segment.reserving_category:
-            instalments = (
-                (values["premium_mode"] > 0) & (values["premium_mode"] < 12) & (values["premium"] > 0)
-            )
-            uncounted = has_own if has_npr else rows
-            if segment.due_and_deferred_premium is None and (uncounted & instalments).any():
+            months_apart, not_by_formula = values["premium_mode"], has_own if has_npr else rows
+            by_instalments = (months_apart > 0) & (months_apart < 12) & (values["premium"] > 0)
+            if segment.due_and_deferred_premium is None and (not_by_formula & by_instalments).any():
                 self._note(
                     f"segments.{name}.due_and_deferred_premium is required for a filed reserve, as net "
                     "premium reserves are given for policies that pay by instalments; write the total, or 0"
                 )
 
     @only_broken
-    def _formula_breaches(self, policies: Policies, in_force: Mask) -> Iterator[Violation]:
+    def _formula_violations(self, policies: Policies, in_force: Mask) -> Iterator[Violation]:
         """Require a row of a plan with `npr` to give its own reserve just where the formula does not fit."""
         values, given = policies.numbers, given_reserves(policies)
-        if obstacle := _product_obstacle(policies.formulas):
+        if departure := _departure_from_term(policies.formulas):
             for member in policies.members.values:
                 self._note(
                     f"plans.{self._basis.plans[member.plan].name}.npr is VM-20's formula for plain term, but "
-                    f"product {policies.formulas.name} {obstacle}; remove npr, and {_GIVE_IT}"
+                    f"product {policies.formulas.name} {departure}; remove npr, and {_GIVE_IT}"
                 )
             return
         by_formula, fits = in_force & np.isnan(given), in_force
-        for column, rows, reason in self._exceptions(policies):
+        for column, rows, reason in self._outside_the_formula(policies):
             yield Violation(column, by_formula & rows, f"{reason}; {_GIVE_IT}", values[column])
             fits = fits & ~rows
         problem = f'is given, but npr works it out; leave it blank, or write keep_columns = ["{GIVEN}"]'
@@ -143,7 +150,7 @@ class NetPremiumRules:
             yield Violation("issue_age", by_formula & lacks, problem, values["issue_age"] + year)
             by_formula = by_formula & ~lacks
 
-    def _exceptions(self, policies: Policies) -> Iterator[tuple[str, Mask, str]]:
+    def _outside_the_formula(self, policies: Policies) -> Iterator[tuple[str, Mask, str]]:
         """Yield each kind of row that term's formula does not fit, with its column and the reason."""
         values = policies.numbers
         yield (
@@ -203,23 +210,26 @@ def _expiry_age(policies: Policies) -> Floats:
     return np.where((age >= 0) & (age <= LAST_AGE), age + policies.numbers["term_years"], math.nan)
 
 
-def _product_obstacle(formulas: Formulas) -> str | None:
-    """Say how a product differs from what term's formula values, judging by its recorded formulas."""
-    steps, month = formulas.steps, formulas.monthly
-
-    def is_nothing(step: int) -> bool:
-        return steps[step].operation == "constant" and float(steps[step].name) == 0
-
-    if not is_nothing(formulas.opening.state["cash_value"]):
+def _departure_from_term(formulas: Formulas) -> str | None:
+    """Return how a product differs from the plain term insurance that the formula values, if it does."""
+    nodes, state = formulas.steps, formulas.monthly.state
+    if nodes[formulas.opening.state[CASH_VALUE]].constant != 0:
         return "has cash values"
-    survivors = [month.state[name] for name in ("surrender_benefits", "maturity_benefits")]
-    if formulas.maturity or not all(map(is_nothing, survivors)):
+    paid = _paid(formulas, formulas.monthly)
+    if _paid(formulas, formulas.maturity) or any(flow.role == "survival benefit" for flow in paid.values()):
         return "pays benefits on surrender or survival"
-    operation, operands, _ = steps[month.state["death_benefits"]]
-    factors = {steps[operand] for operand in operands}
-    deaths = steps[month.state["deaths"]] if "deaths" in month.state else None
-    if operation != "multiply" or factors != {deaths, Node("input", name="face_amount")}:
+    if unmarked := [name for name, flow in paid.items() if flow.sign < 0 and flow.role is None]:
+        return f"pays {unmarked[0]}, which has no role and may be a benefit"
+    on_death = [nodes[state[name]] for name, flow in paid.items() if flow.role == "death benefit"]
+    plain = {nodes[state["deaths"]] if "deaths" in state else None, Node("input", name="face_amount")}
+    if [(each.family, {nodes[i] for i in each.operands}) for each in on_death] != [(Family.PRODUCT, plain)]:
         return "has a death benefit other than state.deaths * policy.face_amount"
     if source := not_fixed_at_issue(premium_formulas(formulas)):
         return f"has premiums that depend on {source}, so they are not guaranteed from issue"
     return None
+
+
+def _paid(formulas: Formulas, phase: Phase | None) -> dict[str, CashFlow]:
+    """Return the cash flows that a phase's events set."""
+    flows = formulas.cash_flows.items()
+    return {name: flow for name, flow in flows if phase and formulas.steps[phase.state[name]].constant != 0}

@@ -1,18 +1,19 @@
-"""policy_reserves.parquet: each segment's reserve, allocated to its policies.
+"""Each segment's reserve, allocated to its policies in policy_reserves.parquet.
 
-A policy holds a base of its own and a weighted share of the rest of its segment's reserve. The weights must
-be totalled first, so each chunk's rows wait on disk.
+A policy holds a base amount, and a weighted share of the rest of its segment's reserve. Its standard says
+what the base and the weight are. The shares need the totals of both, so each chunk's rows wait on disk.
 """
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.projection.chunks import ResourceEstimate, RowSource
 from seriatim.projection.model import CASH_VALUE_TODAY, Model, PolicyFigures
@@ -29,32 +30,25 @@ from seriatim.projection.totals import (
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
 from seriatim.standards.figures import Figures
-from seriatim.standards.filing import ProjectedBlock
+from seriatim.standards.filing import METHODS
+from seriatim.standards.method import SHARE_OF_TAIL, ProjectedBlock
 from seriatim.standards.net_premiums import NET_PREMIUM_RESERVE, net_premium_reserves
-from seriatim.standards.reinsurance import ceded_segments, gross_segments, gross_totals, without_reinsurance
+from seriatim.standards.reinsurance import gross_segments, gross_totals, rows_on
 from seriatim.standards.reserves import reserves_of, share_of_tail
 from seriatim_kernels.ir.measures import CASH_VALUE
 from seriatim_kernels.reserves.cte import RESERVE_LEVEL
 
-BASE, TAIL = "base", "share_of_tail"
-
 WEIGHTS = ("weight", "face_amount", "policy_count", "row")
-"""The first of these that a segment has any of is used."""
-
+"""A segment's reserve is shared by the first of these columns whose total is positive."""
 AMOUNTS = (CASH_VALUE, NET_PREMIUM_RESERVE, "reserve")
+ROW_GROUP_SIZE = 100_000
 
-ROWS_AT_ONCE = 100_000
 
+class _Request(NamedTuple):
+    """What workers need in order to find the policies' bases and weights on one basis."""
 
-def base_and_weight(segment: SegmentBasis) -> tuple[pl.Expr, pl.Expr]:
-    cash_value, net_premium, tail = pl.col(CASH_VALUE), pl.col(NET_PREMIUM_RESERVE).fill_null(0), pl.col(TAIL)
-    if segment.reserving_category:  # VM-20 section 2.C
-        # A run that was stored without its policies' own reserves shared its total by cash value.
-        by_policy = segment.has_npr or segment.net_premium_reserve is None
-        return (net_premium, net_premium) if by_policy else (pl.lit(0.0), cash_value)
-    if segment.standard in ("vm21", "vm22"):  # VM-21 section 13
-        return cash_value, (tail - cash_value).clip(0)
-    return tail, pl.lit(0.0)
+    segments: Mapping[str, SegmentBasis]
+    figures: PolicyFigures
 
 
 async def allocate(
@@ -66,15 +60,16 @@ async def allocate(
     path: Path,
 ) -> str:
     """Write the file at `path`, using its folder for scratch, and return the digest of its rows."""
-    segments, totals = dict(block.segments), block.totals_by_basis
-    bases = {NET: await to_daemon_thread(_Basis.of, block, segments, totals[NET])}
+    segments, totals = block.segments, block.totals_by_basis
+    bases = {NET: (net, segments, totals[NET])}
     if gross:
-        segments |= gross_segments({name: segments[name] for name in ceded_segments(totals)})
-        bases[GROSS] = await to_daemon_thread(_Basis.of, block, segments, gross_totals(totals))
-    estimate = ResourceEstimate.of(block.model, segments).by_policy(
-        *(each.figures for each in bases.values())
-    )
-    job = Pass("weigh", partial(_bases_and_weights, block.model, bases), sources, estimate, 2 * len(bases))
+        bases[GROSS] = gross, {**segments, **gross_segments(segments, totals)}, gross_totals(totals)
+    requests = {
+        basis: await to_daemon_thread(_request, own_segments, own_totals, block.scenarios)
+        for basis, (_, own_segments, own_totals) in bases.items()
+    }
+    estimate = ResourceEstimate.of(block.model, segments).by_policy(*(r.figures for r in requests.values()))
+    job = Pass("weigh", partial(_weigh_chunk, block.model, requests), sources, estimate, 2 * len(bases))
 
     sums: TotalsByBasis = {}
     files = [path.with_name(f"{chunk.index}.arrow") for chunk in block.chunks]
@@ -82,76 +77,72 @@ async def allocate(
         async for result in results:
             add_bases_into(sums, result.totals())
             await to_daemon_thread(files[result.chunk.index].write_bytes, result.arrow)
-    figures = {NET: net, GROSS: gross or net}
-    rates = {basis: _rates(figures[basis].to_allocate(net), sums[basis]) for basis in bases}
+    rates = {basis: _rates(figures.to_allocate(net), sums[basis]) for basis, (figures, *_) in bases.items()}
     return await to_daemon_thread(_write, files, rates, path)
 
 
-@dataclass(frozen=True)
-class _Basis:
-    """The segments on one basis, with the weights of the figures that their policies need."""
-
-    segments: Mapping[str, SegmentBasis]
-    figures: PolicyFigures
-
-    @classmethod
-    def of(cls, block: ProjectedBlock, segments: Mapping[str, SegmentBasis], totals: Totals) -> "_Basis":
-        tails = {
-            name: share_of_tail(segment, reserves_of(name, segment, totals, block.scenarios), RESERVE_LEVEL)[
-                0
-            ]
-            for name, segment in segments.items()
-            if not segment.reserving_category
-        }
-        funded = [name for name in segments if floats_of(totals, name, CASH_VALUE, 1).any()]
-        return cls(dict(segments), {TAIL: tails, CASH_VALUE: dict.fromkeys(funded, CASH_VALUE_TODAY)})
+def _request(segments: Mapping[str, SegmentBasis], totals: Totals, scenarios: Scenarios) -> _Request:
+    """Ask for cash values where there are any, and for shares of the tail where the allocation reads them."""
+    tails = {}
+    for name, segment in segments.items():
+        base, weight = METHODS[segment.standard].base_and_weight(segment)
+        if SHARE_OF_TAIL in (base + weight).meta.root_names():
+            tails[name], _ = share_of_tail(
+                segment, reserves_of(name, segment, totals, scenarios), RESERVE_LEVEL
+            )
+    cash_values = {
+        name: CASH_VALUE_TODAY for name in segments if floats_of(totals, name, CASH_VALUE, 1).any()
+    }
+    return _Request(dict(segments), {SHARE_OF_TAIL: tails, CASH_VALUE: cash_values})
 
 
-def _bases_and_weights(model: Model, bases: Mapping[str, _Basis], frame: pl.DataFrame) -> Result:
+def _weigh_chunk(model: Model, requests: Mapping[str, _Request], frame: pl.DataFrame) -> Result:
     """Return each row's base and weights on each basis, and their sums by segment."""
-    totals, found = {}, []
-    for name, basis in bases.items():
-        rows = without_reinsurance(frame) if name == GROSS else frame
-        filed = [segment for segment, each in basis.segments.items() if each.reserving_category]
+    by_basis = {}
+    for basis, (segments, figures) in requests.items():
+        rows = rows_on(basis, frame)
+        filed = [name for name, segment in segments.items() if segment.reserving_category]
         own = net_premium_reserves(model, rows, filed).drop("segment")
-        rows, parts = model.policy_figures(rows, basis.figures).hstack(own).with_row_index(), []
-        for (segment,), part in rows.group_by("segment"):
-            base, weight = base_and_weight(basis.segments[str(segment)])
-            parts.append(part.with_columns(base=base, weight=weight, row=1.0, basis=pl.lit(name)))
-        found.append(pl.concat(parts).sort("index"))
-        totals[name] = sum_policies(found[-1], (BASE, *WEIGHTS))
-    return Result(totals, pl.concat(found))
+        parts = []
+        for (name,), part in (
+            model.policy_figures(rows, figures).hstack(own).with_row_index().group_by("segment")
+        ):
+            base, weight = METHODS[segments[name].standard].base_and_weight(segments[name])
+            parts.append(part.with_columns(base=base, weight=weight, row=1.0, basis=pl.lit(basis)))
+        by_basis[basis] = pl.concat(parts).sort("index")
+    totals = {basis: sum_policies(rows, ("base", *WEIGHTS)) for basis, rows in by_basis.items()}
+    return Result(totals, pl.concat(by_basis.values()))
 
 
 def _rates(reserves: Mapping[str, tuple[str, float | None]], sums: Totals) -> pl.DataFrame:
-    """Return, by segment, the figure that is allocated, and its rest for each unit of each weight."""
+    """Return, by segment, the figure that is allocated, and how much each unit of each weight receives."""
     rates = []
     for name, (figure, reserve) in reserves.items():
-        total = {key: float(floats_of(sums, name, key, 1)[0, 0]) for key in (BASE, *WEIGHTS)}
+        total = {key: floats_of(sums, name, key, 1).item() for key in ("base", *WEIGHTS)}
         used = next(key for key in WEIGHTS if total[key] > 0)
-        rest = np.nan if reserve is None else reserve - total[BASE]
+        rest = np.nan if reserve is None else reserve - total["base"]
         per_unit = {f"per_{key}": rest / total[used] * (key == used) for key in WEIGHTS}
         rates.append({"segment": name, "part_of": figure, **per_unit})
     return pl.DataFrame(rates).fill_nan(None)
 
 
 def _write(files: Sequence[Path], rates: Mapping[str, pl.DataFrame], path: Path) -> str:
-    reserve = sum((pl.col(key) * pl.col(f"per_{key}") for key in WEIGHTS), pl.col(BASE))
+    """Apply the rates to the rows in each chunk's file, write them all at `path`, and return their digest."""
+    reserve = sum((pl.col(key) * pl.col(f"per_{key}") for key in WEIGHTS), pl.col("base"))
     digest, parts = 0, [file.with_suffix(".parquet") for file in files]
     for file, part in zip(files, parts, strict=True):
-        both = pl.read_ipc(file.read_bytes())
-        sides = {
-            basis: both.filter(basis=basis)
-            .join(each, on="segment", maintain_order="left")
-            .with_columns(reserve=reserve)
-            for basis, each in rates.items()
-        }
-        rows = sides[NET].select("policy_id", "plan", "segment", "part_of", *AMOUNTS)
-        if GROSS in sides:
-            rows = rows.hstack(sides[GROSS].select(pl.col(AMOUNTS).name.prefix("gross_")))
+        weighed, columns = pl.read_ipc(file.read_bytes()), []
+        for basis, rate in rates.items():
+            rows = weighed.filter(basis=basis).join(rate, on="segment", maintain_order="left")
+            rows = rows.with_columns(reserve=reserve)
+            if basis == NET:
+                columns += rows.select("policy_id", "plan", "segment", "part_of", *AMOUNTS).get_columns()
+            else:
+                columns += rows.select(pl.col(AMOUNTS).name.prefix(f"{basis}_")).get_columns()
+        rows = pl.DataFrame(columns)
         # A sum of the rows' hashes is the same in any order.
         lines = rows.write_csv(include_header=False).encode().splitlines()
         digest += sum(int.from_bytes(hashlib.sha256(line).digest()) for line in lines)
         rows.write_parquet(part, compression="lz4")
-    pl.scan_parquet(parts, glob=False).sink_parquet(path, row_group_size=ROWS_AT_ONCE)
+    pl.scan_parquet(parts, glob=False).sink_parquet(path, row_group_size=ROW_GROUP_SIZE)
     return f"{digest % 2**256:064x}"

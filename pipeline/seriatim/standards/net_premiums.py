@@ -1,4 +1,7 @@
-"""Each policy's net premium reserve on the valuation date, from its row of the in-force."""
+"""Each policy's net premium reserve on the valuation date (VM-20 section 3), from its row of the in-force.
+
+This module gathers a row's mortality, premiums and dates. The formula is in `seriatim_kernels.reserves`.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -14,34 +17,32 @@ from seriatim.inputs.inforce.policies import Policies, policies_by_product, poli
 from seriatim.inputs.net_premium_rules import NPR_INTEREST, NPR_TABLE, given_reserves
 from seriatim.projection.model import Model, retained_count
 from seriatim_kernels.assets.accounts import Floats
+from seriatim_kernels.backends import backend
 from seriatim_kernels.products.features.life import SINGLE
 from seriatim_kernels.products.term import MONTHS_OF_ARREARS
 from seriatim_kernels.reserves.net_premium import (
+    PREMIUMS,
     NetPremiumBasis,
-    annual_premiums,
     net_premium_basis,
     not_fixed_at_issue,
     premium_formulas,
 )
 
+Integers = NDArray[np.int64]
+
 NET_PREMIUM_RESERVE, DEFERRED_PREMIUM = "net_premium_reserve", "due_and_deferred_premium"
-
 ROWS_AT_ONCE = 4096
-
-
-_GUARANTEED_RATES = "post_level.guaranteed_premium_rates"
-
 _MONTHS_APART = pl.col("premium_mode").fill_null(12).replace(SINGLE, 12)
 
 
-def net_premium_reserves(projection: Model, cells: pl.DataFrame, filed: Collection[str]) -> pl.DataFrame:
-    """Return each row's reserve, net of reinsurance, or null where it is not asked for.
+def net_premium_reserves(model: Model, frame: pl.DataFrame, filed: Collection[str]) -> pl.DataFrame:
+    """Return each row's segment, count, face amount, reserve and deferred premium, net of reinsurance.
 
-    A row's own amount counts if its plan has `npr`, or its segment is one of those that are `filed`.
+    The reserve is null unless the row's plan has `npr`, or its segment is one of those that are `filed`.
     """
-    members = with_membership(cells, projection.basis)
-    count, face, reserve, deferred = np.full((4, len(cells)), np.nan)
-    for policies in policies_by_product(cells, projection.basis, projection.rates):
+    segments = with_membership(frame, model.basis)["_segment"]
+    count, face, reserve, deferred = np.full((4, len(frame)), np.nan)
+    for policies in policies_by_product(frame, model.basis, model.rates):
         rows, values, given = policies.positions, policies.numbers, given_reserves(policies)
         count[rows] = retained_count(policies)
         face[rows] = count[rows] * filled(values["face_amount"], 0)
@@ -50,33 +51,27 @@ def net_premium_reserves(projection: Model, cells: pl.DataFrame, filed: Collecti
             reserve[rows] = count[rows] * np.where(is_filed, given, np.nan)
             continue
         reserve[rows], deferred[rows] = count[rows] * filled(given, 0), 0
-        # Rows in their last days of cover are among these, though they have no month left to project.
-        by_formula = policies.where(
-            np.isnan(given) & (values["_duration"] > 0) & (values["policy_count"] > 0)
-        )
+        # A row in its last days of cover is in force, although it has no month left to project.
+        is_in_force = (values["_duration"] > 0) & (values["policy_count"] > 0)
+        by_formula = policies.where(is_in_force & np.isnan(given))
         for start in range(0, len(by_formula), ROWS_AT_ONCE):
             some = policies.take(by_formula[start : start + ROWS_AT_ONCE])
-            rows, issued, basis = some.positions, some.values, _basis_of(projection, some)
-            years = _years_since_issue(issued, projection.basis.valuation_date)
+            rows, issued, basis = some.positions, some.values, _net_premium_basis(model, some)
+            years = _years_since_issue(issued, model.basis.valuation_date)
             # Extracts often mark a paid-up policy by a date far past its expiry.
-            paid_to = np.minimum(_next_due(issued, 0) / 12, _years_of_cover(projection, issued))
+            paid_to = np.minimum(_next_due(issued, 0) / 12, _years_of_cover(model, issued))
             reserve[rows] = face[rows] * basis.reserve(years, paid_to)
-            deferred[rows] = face[rows] * _unpaid(basis.net_premium, issued)
-    amounts = {
-        "policy_count": count,
-        "face_amount": face,
-        NET_PREMIUM_RESERVE: reserve,
-        DEFERRED_PREMIUM: deferred,
-    }
-    return pl.DataFrame({"segment": members["_segment"], **amounts}, nan_to_null=True)
+            deferred[rows] = face[rows] * _deferred_premium(basis.net_premium, issued)
+    amounts = {"policy_count": count, "face_amount": face, NET_PREMIUM_RESERVE: reserve}
+    return pl.DataFrame({"segment": segments, **amounts, DEFERRED_PREMIUM: deferred}, nan_to_null=True)
 
 
-def net_premium_schedule(projection: Model, cells: pl.DataFrame) -> pl.DataFrame:
-    """Of one row, by policy year: for one policy, before reinsurance and before any floor."""
-    [policy] = policies_by_product(cells, projection.basis, projection.rates)
+def net_premium_schedule(model: Model, frame: pl.DataFrame) -> pl.DataFrame:
+    """Return the workings of one policy's reserve by policy year, before reinsurance and any floor."""
+    [policy] = policies_by_product(frame, model.basis, model.rates)
     if NPR_INTEREST not in policy.numbers or not np.isnan(given_reserves(policy)).all():
-        raise InputError(f"Policy {cells['policy_id'][0]} has no net premium reserve that npr works out.")
-    basis, row = _basis_of(projection, policy), policy.values
+        raise InputError(f"Policy {frame['policy_id'][0]} has no net premium reserve that npr works out.")
+    basis, row = _net_premium_basis(model, policy), policy.values
     face = row["face_amount"][0]
     by_year = {
         "q": basis.q,
@@ -86,18 +81,18 @@ def net_premium_schedule(projection: Model, cells: pl.DataFrame) -> pl.DataFrame
         "terminal_reserve": face * basis.terminal_reserve[1:],
     }
     schedule = pl.DataFrame({name: values[:, 0] for name, values in by_year.items()})
-    return schedule.with_row_index("policy_year", 1).head(_years_of_cover(projection, row)[0])
+    return schedule.with_row_index("policy_year", 1).head(_years_of_cover(model, row)[0])
 
 
-def _basis_of(projection: Model, policies: Policies) -> NetPremiumBasis:
+def _net_premium_basis(model: Model, policies: Policies) -> NetPremiumBasis:
     """Return the basis over every year of cover from issue, whatever `projection_years` is."""
-    rows, tables = policies.values, [projection.rates[name] for name in projection.basis.tables]
-    positions, issue_age = _whole(rows[NPR_TABLE]), _whole(rows["issue_age"])
-    cover = _years_of_cover(projection, rows)
-    year = np.arange(max(cover.max(), _whole(rows["_duration"]).max() // 12) + 1)[:, None]
+    rows, tables = policies.values, [model.rates[name] for name in model.basis.tables]
+    positions, issue_age = _integers(rows[NPR_TABLE]), _integers(rows["issue_age"])
+    cover = _years_of_cover(model, rows)
+    year = np.arange(max(cover.max(), _integers(rows["_duration"]).max() // 12) + 1)[:, None]
 
-    q = np.where(year < cover, _look_up(tables, positions, issue_age, year), 0)
-    premium = _guaranteed_premiums(projection, policies, cover)
+    q = np.where(year < cover, _mortality_rates(tables, positions, issue_age, year), 0)
+    premium = _guaranteed_premiums(model, policies, cover)
     premium = np.pad(premium, ((0, len(year) - len(premium)), (0, 0)))
     if len(gaps := np.argwhere(~np.isfinite(q + premium).T)):
         row, first = gaps[0].tolist()
@@ -110,22 +105,20 @@ def _basis_of(projection: Model, policies: Policies) -> NetPremiumBasis:
     return net_premium_basis(q, premium / np.where(face > 0, face, 1), rows[NPR_INTEREST].to_numpy())
 
 
-def _years_of_cover(projection: Model, rows: pl.DataFrame) -> NDArray[np.int64]:
-    ages = np.array([len(projection.rates[name]) for name in projection.basis.tables])
-    ages_left = ages[_whole(rows[NPR_TABLE])] - _whole(rows["issue_age"])
-    return np.asarray(np.minimum(_whole(rows["term_years"]), ages_left))
+def _years_of_cover(model: Model, rows: pl.DataFrame) -> Integers:
+    ages = np.array([len(model.rates[name]) for name in model.basis.tables])
+    ages_left = ages[_integers(rows[NPR_TABLE])] - _integers(rows["issue_age"])
+    return np.asarray(np.minimum(_integers(rows["term_years"]), ages_left))
 
 
-def _guaranteed_premiums(projection: Model, policies: Policies, cover: NDArray[np.int64]) -> Floats:
+def _guaranteed_premiums(model: Model, policies: Policies, cover: Integers) -> Floats:
     """Return the premiums that the product collects from issue, by policy year, at its guaranteed rates."""
     formulas, values = premium_formulas(policies.formulas), policies.numbers
     if source := not_fixed_at_issue(formulas):
-        raise RunError(
-            f"The premiums of product {formulas.name} depend on {source}, so npr cannot value them."
-        )
+        raise RunError(f"npr cannot value product {formulas.name}, whose premiums depend on {source}.")
     numbers = {key: each for key, each in values.items() if key in formulas.inputs or key.startswith("_")}
-    if _GUARANTEED_RATES in values:
-        numbers["post_level.premium_rates"] = values[_GUARANTEED_RATES]
+    for guaranteed in policies.formulas.with_role("guaranteed premium rates"):
+        numbers |= dict.fromkeys(policies.formulas.with_role("current premium rates"), values[guaranteed])
     at_issue, months = np.array(0.0), 12 * cover.astype(np.float64)
     from_issue = replace(policies, formulas=formulas, numbers=numbers).changed(
         premiums_paid_to=np.array(np.nan),
@@ -134,15 +127,13 @@ def _guaranteed_premiums(projection: Model, policies: Policies, cover: NDArray[n
         _end_month=months,
         _stop_month=months,
     )
-    return annual_premiums(formulas, projection.rows(from_issue))
+    return backend.sums_by_policy_year(formulas, model.rows(from_issue), PREMIUMS)
 
 
-def _look_up(
-    tables: Sequence[Floats],
-    positions: NDArray[np.int64],
-    issue_age: NDArray[np.int64],
-    year: NDArray[np.int64],
+def _mortality_rates(
+    tables: Sequence[Floats], positions: Integers, issue_age: Integers, year: Integers
 ) -> Floats:
+    """Return the rates by policy year and row. Each row has the position of its own table."""
     rates = np.empty((len(year), len(positions)))
     for position in np.unique(positions):
         table, rows = tables[position], positions == position
@@ -152,7 +143,7 @@ def _look_up(
 
 
 def _years_since_issue(rows: pl.DataFrame, on: date) -> Floats:
-    """To the end of the valuation date: the policy months begun, less the unexpired days of the last."""
+    """Return the time from issue to the end of the valuation date, counting the days of the last month."""
     issued, duration = pl.col("issue_date").cast(pl.Int32).cast(pl.Date), pl.col("_duration").cast(pl.Int64)
     start, end = (issued.dt.offset_by(pl.format("{}mo", months)) for months in (duration - 1, duration))
     unexpired = ((end - on).dt.total_days() - 1) / (end - start).dt.total_days()
@@ -161,7 +152,7 @@ def _years_since_issue(rows: pl.DataFrame, on: date) -> Floats:
 
 
 def _next_due(rows: pl.DataFrame, months_overdue: int) -> Floats:
-    """The policy month of the first unpaid premium, no more than so many months ago."""
+    """Return the policy month of the first unpaid premium that is at most `months_overdue` in arrears."""
     dates = {key: rows[key].to_numpy() for key in ("premiums_paid_to", "issue_date", "_duration")}
     earliest = np.maximum(dates["_duration"] - months_overdue, 0)
     months = np.maximum(policy_month_of("premiums_paid_to", dates), earliest)
@@ -169,9 +160,9 @@ def _next_due(rows: pl.DataFrame, months_overdue: int) -> Floats:
     return np.asarray(np.ceil(months / apart) * apart)
 
 
-def _unpaid(net_premium: Floats, rows: pl.DataFrame) -> Floats:
-    """The reserve takes each year's net premium as paid when the year began. This much of it is not."""
-    first_unpaid, this_year = _next_due(rows, MONTHS_OF_ARREARS), (_whole(rows["_duration"]) - 1) // 12
+def _deferred_premium(net_premium: Floats, rows: pl.DataFrame) -> Floats:
+    """Return the unpaid part of the net premiums, which the reserve takes as paid when a year begins."""
+    first_unpaid, this_year = _next_due(rows, MONTHS_OF_ARREARS), (_integers(rows["_duration"]) - 1) // 12
     unpaid = np.zeros(len(rows))
     for year in (this_year - 1, this_year):
         months = np.clip(12 * (year + 1) - first_unpaid, 0, 12)
@@ -179,5 +170,5 @@ def _unpaid(net_premium: Floats, rows: pl.DataFrame) -> Floats:
     return unpaid
 
 
-def _whole(column: pl.Series) -> NDArray[np.int64]:
+def _integers(column: pl.Series) -> Integers:
     return column.cast(pl.Int64).to_numpy()

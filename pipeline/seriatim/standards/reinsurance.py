@@ -1,22 +1,24 @@
-"""The same block as if nothing had been ceded: VM-20 section 8.D and VM-21 section 5."""
+"""The gross basis: the same block as if nothing had been ceded (VM-20 section 8.D, VM-21 section 5)."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import fields, replace
 
 import polars as pl
 
 from seriatim.inputs.segments import SegmentBasis
-from seriatim.projection.totals import CEDED, NET, Totals, TotalsByBasis, add_into
+from seriatim.projection.totals import CEDED, GROSS, NET, Totals, TotalsByBasis, add_into
 
-GIVEN = ("net_premium_reserve", "due_and_deferred_premium", "additional_standard_projection_amount")
+GIVEN_AMOUNTS = [each.name.removeprefix("gross_") for each in fields(SegmentBasis) if "gross_" in each.name]
+"""A segment gives these amounts net of reinsurance, and may give each gross as well."""
 
 
 def ceded_segments(totals: TotalsByBasis) -> list[str]:
     return sorted({segment for segment, _ in totals.get(CEDED, ())})
 
 
-def without_reinsurance(frame: pl.DataFrame) -> pl.DataFrame:
-    return frame.with_columns(quota_share=0.0)  # a column wins over a plan's value
+def rows_on(basis: str, frame: pl.DataFrame) -> pl.DataFrame:
+    """Return rows of the in-force as they are valued on the net or the gross basis."""
+    return frame.with_columns(quota_share=0.0) if basis == GROSS else frame  # A column overrides the plan.
 
 
 def gross_totals(totals: TotalsByBasis) -> Totals:
@@ -25,21 +27,13 @@ def gross_totals(totals: TotalsByBasis) -> Totals:
     return gross
 
 
-def gross_segments(segments: Mapping[str, SegmentBasis]) -> dict[str, SegmentBasis]:
-    """Given starting assets back only what is kept, so these are solved for."""
-    return {
-        name: replace(
-            segment, starting_assets=None, **{key: getattr(segment, f"gross_{key}") for key in GIVEN}
-        )
-        for name, segment in segments.items()
-    }
+def gross_segments(segments: Mapping[str, SegmentBasis], totals: TotalsByBasis) -> dict[str, SegmentBasis]:
+    """Return the gross settings of the segments that cede.
 
-
-def not_given_gross(segments: Iterable[SegmentBasis]) -> set[str]:
-    """The amounts that any of these segments gives only net."""
-    return {
-        key
-        for segment in segments
-        for key in GIVEN
-        if getattr(segment, key) is not None and getattr(segment, f"gross_{key}") is None
-    }
+    Their starting assets are solved for, since given assets back only what is retained.
+    """
+    gross = {}
+    for name in ceded_segments(totals):
+        amounts = {key: getattr(segments[name], f"gross_{key}") for key in GIVEN_AMOUNTS}
+        gross[name] = replace(segments[name], starting_assets=None, **amounts)
+    return gross

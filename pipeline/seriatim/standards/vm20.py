@@ -1,0 +1,248 @@
+"""VM-20, for life insurance: the minimum reserve, and the reserves and tests that go into it.
+
+    2.A, 2.C        The minimum reserve       `VM20.add_group_figures`, `VM20.base_and_weight`
+    3.B, 3.C        The net premium reserve   `seriatim.standards.net_premiums`
+    3.D             Its cash value floor      `VM20.problems`, `_below_cash_value`
+    4.B, 6.A.2      The deterministic reserve and the exclusion ratio      `VM20.add_segment_figures`
+    5, 7.H.4        The stochastic reserve    `seriatim.standards.reserves`
+    6.A, 6.B        The exclusions            `_excluded_reserves`
+    7.D.3           The collar on assets      `collar_admits`
+
+The rules on assumptions are checked before anything is projected, in `seriatim.inputs.filing_rules`.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+import polars as pl
+
+from seriatim.errors import InputError, RunError
+from seriatim.inputs.deterministic import BASELINE_SCENARIO, SIXTEEN, VALUATION_SCENARIO
+from seriatim.inputs.inforce.policies import policies_by_product
+from seriatim.inputs.net_premium_rules import given_reserves
+from seriatim.inputs.scenarios import Scenarios
+from seriatim.inputs.segments import SegmentBasis
+from seriatim.projection.chunks import ResourceEstimate, RowSource
+from seriatim.projection.model import CASH_VALUE_TODAY, Model
+from seriatim.projection.passes import Pass, Result, run_pass
+from seriatim.projection.totals import (
+    GROSS,
+    NET,
+    Totals,
+    TotalsByBasis,
+    add_bases_into,
+    floats_of,
+    sum_policies,
+)
+from seriatim.runtime.executor import Executor
+from seriatim.standards.figures import SegmentFigures
+from seriatim.standards.method import Method, ProjectedBlock
+from seriatim.standards.net_premiums import DEFERRED_PREMIUM, NET_PREMIUM_RESERVE, net_premium_reserves
+from seriatim.standards.reinsurance import ceded_segments, gross_totals, rows_on
+from seriatim.standards.reserves import COLLAR, general_account, liabilities_of
+from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW
+from seriatim_kernels.reserves.scenario_reserves import deterministic_reserves
+
+MOST_PROBLEMS = 20
+SEGMENT_ROUNDING, POLICY_ROUNDING = 0.5, 0.01
+"""A segment's amounts may be given to the dollar, and a policy's to the cent."""
+
+_MINIMUM = (DEFERRED_PREMIUM, "reserving_category", "excluded", "minimum_reserve")
+
+
+class VM20(Method):
+    figures_needing: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        NET_PREMIUM_RESERVE: (NET_PREMIUM_RESERVE, *_MINIMUM),
+        DEFERRED_PREMIUM: _MINIMUM,
+    }
+
+    async def project(
+        self, executor: Executor, block: ProjectedBlock, sources: Sequence[RowSource]
+    ) -> TotalsByBasis:
+        """Total the net premium reserves and the cash flows on the deterministic scenarios, if asked for."""
+        model, segments, scenarios = block.model, block.segments, block.deterministic_scenarios
+        if not (scenarios or any(each.has_npr for each in segments.values())):
+            return {}
+        modelled = {
+            name: each
+            for name, each in segments.items()
+            if scenarios and each.facts.has_deterministic_reserve
+        }
+        filed = [name for name, each in segments.items() if each.reserving_category]
+        # Without deterministic scenarios only cash values are projected, which any one scenario gives.
+        first = Scenarios(np.ones(1, np.int64), {name: path[:, :1] for name, path in model.series.items()})
+        model = Model.of(model.basis, model.rates, scenarios or first, model.use_cache)
+        bases = {NET: list(segments), GROSS: ceded_segments(block.totals_by_basis)}
+        estimate = ResourceEstimate.of(model, modelled, len(bases) * (1 + len(_benefits(model))))
+        job = Pass("file", partial(_project_chunk, model, bases, list(modelled), filed), sources, estimate)
+
+        totals: TotalsByBasis = {}
+        too_low: list[tuple[str, float, float]] = []
+        async with run_pass(executor, job, block.chunks) as results:
+            async for result in results:
+                add_bases_into(totals, result.totals())
+                too_low += result.policies().head(MOST_PROBLEMS - len(too_low)).rows()
+        if too_low:
+            raise InputError(
+                *(
+                    f"policy {policy}: {NET_PREMIUM_RESERVE} is {reserve:,.2f}, but cannot be below its cash "
+                    f"value of {cash_value:,.2f} (VM-20 section 3.D)"
+                    for policy, cash_value, reserve in too_low
+                )
+            )
+        return totals
+
+    def add_segment_figures(
+        self, name: str, segment: SegmentBasis, figures: SegmentFigures, totals: Totals, block: ProjectedBlock
+    ) -> SegmentFigures:
+        """Add the deterministic reserve (section 4.B) and, on 16 scenarios, the exclusion ratio (6.A.2)."""
+        if (scenarios := block.deterministic_scenarios) is None:
+            return figures
+        benefits = np.zeros((segment.months, len(scenarios.ids)))
+        for measure in _benefits(block.model):
+            benefits += floats_of(totals, name, measure, segment.months)
+        liabilities, account = liabilities_of(name, segment, totals), general_account(segment, scenarios)
+        reserves, benefit_values = deterministic_reserves(liabilities, benefits, account, segment.pimr)
+        if not np.isfinite(reserves).all():
+            raise RunError(
+                f"Segment {name} has a deterministic reserve that is not a number; check its yields."
+            )
+        by_scenario = dict(zip(scenarios.ids.tolist(), reserves.tolist(), strict=True))
+        figures = replace(figures, deterministic_reserve=by_scenario[VALUATION_SCENARIO])
+        if list(by_scenario) != SIXTEEN:
+            return figures
+
+        highest = max(amount for number, amount in by_scenario.items() if number != BASELINE_SCENARIO)
+        value = float(benefit_values[SIXTEEN.index(BASELINE_SCENARIO)])
+        return replace(
+            figures,
+            adjusted_reserves={str(number): amount for number, amount in by_scenario.items()},
+            present_value_of_benefits=value,
+            exclusion_ratio=(highest - by_scenario[BASELINE_SCENARIO]) / value if value > 0 else None,
+        )
+
+    def add_group_figures(
+        self, segments: Mapping[str, SegmentBasis], figures: Mapping[str, SegmentFigures]
+    ) -> Mapping[str, SegmentFigures]:
+        """Add the minimum reserve: the net premium reserve, plus any excess of the modelled reserve over it.
+
+        The segments of a category that exclude the same reserves form one group (section 2.A). The group's
+        excess is shared in proportion to the excess that each segment has alone (2.C).
+        """
+        groups: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
+        for name, segment in segments.items():
+            if segment.reserving_category:
+                groups[segment.reserving_category, _excluded_reserves(segment, figures[name])].append(name)
+
+        found = dict(figures)
+        for (_, excluded), names in groups.items():
+            group = [(segments[name], figures[name]) for name in names]
+            excess, own_excesses = _excess(group, excluded), [_excess([each], excluded) for each in group]
+            for name, own in zip(names, own_excesses, strict=True):
+                share = excess * (own / math.fsum(own_excesses)) if own else 0.0
+                found[name] = replace(
+                    figures[name],
+                    reserving_category=segments[name].reserving_category,
+                    excluded=list(excluded),
+                    minimum_reserve=(figures[name].net_premium_reserve or 0.0) + share,
+                )
+        return found
+
+    def problems(self, name: str, segment: SegmentBasis, totals: TotalsByBasis) -> Iterator[str]:
+        """Refuse a segment's given net premium reserve if it is below the cash value (section 3.D)."""
+        bases = {NET_PREMIUM_RESERVE: totals[NET], f"gross_{NET_PREMIUM_RESERVE}": gross_totals(totals)}
+        for key, basis in bases.items():
+            given, cash_value = getattr(segment, key), floats_of(basis, name, CASH_VALUE, 1).max()
+            if given is not None and given < cash_value - SEGMENT_ROUNDING:
+                yield (
+                    f"{key} is {given:,.2f}, but cannot be below the policies' cash value of "
+                    f"{cash_value:,.2f} (VM-20 section 3.D)"
+                )
+
+    def base_and_weight(self, segment: SegmentBasis) -> tuple[pl.Expr, pl.Expr]:
+        """Allocate a minimum reserve in proportion to the policies' net premium reserves (section 2.C)."""
+        if not segment.reserving_category:
+            return super().base_and_weight(segment)
+        if not segment.has_npr and segment.net_premium_reserve is not None:
+            # Only a run of format 1 lacks its policies' own reserves. It shared the total by cash value.
+            return pl.lit(0.0), pl.col(CASH_VALUE)
+        own = pl.col(NET_PREMIUM_RESERVE).fill_null(0)
+        return own, own
+
+
+def collar_admits(figures: SegmentFigures, assets: float, unmodelled_risks: float = 0.0) -> bool:
+    """Return whether the starting assets of a minimum reserve are within the collar of section 7.D.3."""
+    if figures.minimum_reserve is None:
+        return False
+    modelled = max(figures.stochastic_reserve + unmodelled_risks, figures.deterministic_reserve or 0)
+    net_premium = (figures.net_premium_reserve or 0) - (figures.due_and_deferred_premium or 0)
+    return (1 - COLLAR) * modelled <= assets <= max((1 + COLLAR) * modelled, net_premium)
+
+
+def _excluded_reserves(segment: SegmentBasis, figures: SegmentFigures) -> tuple[str, ...]:
+    """Return the modelled reserves that a segment may leave out (sections 6.A and 6.B).
+
+    A segment that needs the stochastic reserve needs the deterministic one too (6.B.1).
+    """
+    failed = segment.stochastic_exclusion == "ratio_test" and not figures.passes_ratio_test
+    if segment.stochastic_exclusion is None or failed:
+        return ()
+    return ("stochastic", "deterministic") if segment.deterministic_exclusion else ("stochastic",)
+
+
+def _excess(group: Sequence[tuple[SegmentBasis, SegmentFigures]], excluded: Collection[str]) -> float:
+    """Return the excess of a group's modelled reserve over its net premium reserve less deferred premiums."""
+
+    def total(name: str) -> float:
+        return math.fsum(getattr(figures, name) for _, figures in group)
+
+    if "deterministic" in excluded:
+        return 0.0
+    modelled = total("deterministic_reserve")
+    if "stochastic" not in excluded:
+        unmodelled_risks = math.fsum(segment.unmodelled_risks for segment, _ in group)
+        modelled = max(modelled, total("stochastic_reserve") + unmodelled_risks)
+    return max(modelled - (total(NET_PREMIUM_RESERVE) - total(DEFERRED_PREMIUM)), 0.0)
+
+
+def _benefits(model: Model) -> list[str]:
+    """Return the cash flows whose present value is the exclusion ratio's denominator (section 6.A.2)."""
+    marked = (product.with_role("death benefit", "survival benefit") for product in model.basis.products)
+    return list(dict.fromkeys(name for names in marked for name in names))
+
+
+def _project_chunk(
+    model: Model,
+    bases: Mapping[str, Collection[str]],
+    modelled: Collection[str],
+    filed: Collection[str],
+    frame: pl.DataFrame,
+) -> Result:
+    """Return a chunk's totals for the segments of each basis, and its policies that break section 3.D."""
+    totals, measures = {}, (NET_CASHFLOW, *_benefits(model))
+    for basis, segments in bases.items():
+        rows = rows_on(basis, model.in_segments(frame, segments))
+        reserves = sum_policies(
+            net_premium_reserves(model, rows, filed), (NET_PREMIUM_RESERVE, DEFERRED_PREMIUM)
+        )
+        totals[basis] = model.totals(model.in_segments(rows, modelled), measures)[NET] | reserves
+    return Result(totals, _below_cash_value(model, model.in_segments(frame, filed), filed))
+
+
+def _below_cash_value(model: Model, frame: pl.DataFrame, segments: Collection[str]) -> pl.DataFrame:
+    """Return the id, cash value and given reserve of the first few policies that give too little."""
+    given, count = np.full((2, len(frame)), np.nan)
+    for policies in policies_by_product(frame, model.basis, model.rates):
+        given[policies.positions] = given_reserves(policies)
+        count[policies.positions] = policies.numbers["policy_count"]
+    if not (rows := ~np.isnan(given) & (count > 0)).any():
+        return pl.DataFrame()
+    cash_values = {CASH_VALUE: dict.fromkeys(segments, CASH_VALUE_TODAY)}
+    found = model.policy_figures(rows_on(GROSS, frame.filter(rows)), cash_values)
+    found = found.select("policy_id", pl.col(CASH_VALUE) / count[rows], given=given[rows])
+    return found.filter(pl.col("given") < pl.col(CASH_VALUE) - POLICY_ROUNDING).head(MOST_PROBLEMS)
