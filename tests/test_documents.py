@@ -62,6 +62,9 @@ def modules_with_examples():
 def demo_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("docstrings")
     seriatim.value(small_demo(folder / "seriatim-demo"), folder / "seriatim-demo/run", detail=True)
+    write_example(claims := folder / "assign-demo")
+    ledger = claims / "ledger.db"
+    seriatim.assign(claims / "claims.csv", claims / "roster", ledger, create_ledger=True, on="2026-09-04")
     return folder
 
 

@@ -255,8 +255,8 @@ async def _reserve(
     record = Record(folder, replace(manifest, chunks=checkpoints.chunks, files=files))
     record.scenarios, record.totals_by_basis = block.scenarios, with_measures(FOR_RESERVES, totals)
     stored = {TOTALS: record.totals_by_basis}
-    if block.deterministic_scenarios or any(segment.has_npr for segment in block.segments.values()):
-        record.filed_totals = stored[FILED_TOTALS] = await total_for_filing(executor, record, block.extracts)
+    if filed_totals := await total_for_filing(executor, record, block.extracts):
+        record.filed_totals = stored[FILED_TOTALS] = filed_totals
 
     run = await to_daemon_thread(reserve, record, computed=len(manifest.chunks) - len(checkpoints.reused))
     require_fileable(run)
