@@ -3,6 +3,7 @@
 import json
 import shutil
 from datetime import date
+from typing import get_args
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,9 @@ import pytest
 import seriatim
 from filed.blocks import WRITTEN, by_month, owing
 from seriatim import InputError, RunError, Valuation
+from seriatim.standards.filing import METHODS
+from seriatim_kernels.dsl.product import Standard
+from seriatim_kernels.reserves.standards import STANDARDS
 from support import ON, flat_table, random_scenarios, run_command
 
 
@@ -110,6 +114,22 @@ def test_without_a_rule_of_allocation_a_policy_holds_its_own_part_of_the_tail(st
         by_month(1, {0: 10}, {0: 1}), {"ust_1y": 0}, {"standard": standard}, rows, policy_reserves=True
     )
     assert seriatim.value(valuation).policy_reserves["reserve"].to_list() == pytest.approx([30, -10])
+
+
+def test_every_standard_has_its_facts_and_its_method():
+    assert set(get_args(Standard)) == set(STANDARDS) == set(METHODS)
+
+
+def test_figures_print_as_a_table_with_their_totals():
+    life = seriatim.SegmentFigures(1200.0, minimum_reserve=1500.0)
+    figures = seriatim.Figures({"life": life, "a<b": seriatim.SegmentFigures(34.0)})
+    assert [line.split() for line in repr(figures).splitlines()[2:]] == [
+        ["segment", "stochastic", "reserve", "minimum", "reserve"],
+        ["life", "1,200", "1,500"],
+        ["a<b", "34"],
+        ["(all)", "1,234", "1,500"],
+    ]
+    assert "a&lt;b" in figures._repr_html_()
 
 
 def test_policies_add_up_to_each_filed_figure(folder):

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import seriatim
-from filed.blocks import by_month, issued, owing, term
+from filed.blocks import OWING, by_month, claim, issued, owing, term
 from seriatim import InputError
 from seriatim_kernels.esg.paths import sixteen_shocks
 from support import flat_table, one_plan, scenario_frame
@@ -192,3 +192,22 @@ def test_a_minimum_reserve_needs_the_whole_projection_and_the_right_category():
 
 def test_a_minimum_reserve_with_future_issues_is_called_pro_forma():
     assert "PRO FORMA" in repr(filed(1, 1, reserving_category="other", net_premium_reserve=0))
+
+
+class Sharing(seriatim.State):
+    dividends: float = seriatim.cash_flow("paid to owners", "out", role="survival benefit")
+    taxes: float = seriatim.cash_flow("paid to the state", "out", role="expense")
+
+
+def pay_dividends_and_taxes(policy, month, state):
+    state.dividends = state.policies * 2
+    state.taxes = state.policies * 5
+
+
+def test_the_exclusion_ratio_counts_a_products_own_benefits_but_not_its_expenses():
+    valuation = owing(by_month(1, {}), {"ust_1y": 0}, deterministic_scenarios=sixteen([112] + [100] * 15))
+    product = OWING.replace(claim, with_=[claim, pay_dividends_and_taxes], state=Sharing)
+    plans = {name: plan | {"product": product} for name, plan in valuation.plans.items()}
+    figures = seriatim.value(valuation.replace(plans=plans)).filed.segments["block"]
+    assert figures.deterministic_reserve == pytest.approx(100 + 12 * (2 + 5))
+    assert figures.exclusion_ratio == pytest.approx(12 / (100 + 12 * 2))

@@ -1,5 +1,6 @@
 """VM-20's term net premium reserve, against values worked out apart from this code."""
 
+import dataclasses
 import math
 from datetime import date
 
@@ -9,8 +10,8 @@ import pytest
 
 import seriatim
 from filed.blocks import issued, term
-from seriatim import balance
-from seriatim_kernels.products.term import TermState, collect_premium
+from seriatim import balance, cash_flow
+from seriatim_kernels.products.term import TermState, collect_premium, pay_face_amount
 from seriatim_kernels.products.term import term as TERM
 from seriatim_kernels.reserves.net_premium import net_premium_basis, prescribed_lapses
 from support import flat_table, scenario_frame
@@ -239,6 +240,49 @@ def return_premiums(policy, month, state):
     state.maturity_benefits = state.policies * 20 * policy.premium
 
 
+class Declared(TermState):
+    rider_premiums: float = cash_flow("for a rider", "in", role="gross premium")
+    dividends: float = cash_flow("paid to owners", "out", role="survival benefit")
+    extras: float = cash_flow("paid for no stated reason", "out")
+    accident_benefits: float = cash_flow("paid on accidental death", "out", role="death benefit")
+
+
+class PaidAtMonthEnd(TermState):
+    death_benefits: float = cash_flow("paid on death", "out", timing="end", role="death benefit")
+
+
+def collect_rider_premium(policy, month, state):
+    state.rider_premiums = state.policies * 0.25
+
+
+def pay_dividends(policy, month, state):
+    state.dividends = state.policies * 0.25
+
+
+def pay_extras(policy, month, state):
+    state.extras = state.policies * 0.25
+
+
+def pay_accidents(policy, month, state):
+    state.accident_benefits = state.deaths * 100
+
+
+def declaring(event):
+    return TERM.replace("pay_face_amount", with_=[pay_face_amount, event], state=Declared)
+
+
+def test_every_cash_flow_marked_as_a_gross_premium_counts():
+    workings = seriatim.value(term([issued(3)], {"product": declaring(collect_rider_premium)})).net_premiums(
+        "P1"
+    )
+    assert workings["gross_premium"].to_list() == pytest.approx([2 + 12 * 0.25] * 20)
+
+
+def test_claims_paid_at_the_months_end_leave_the_prescribed_reserve_as_it_is():
+    product = dataclasses.replace(TERM, state=PaidAtMonthEnd)
+    assert by_policy(term([issued(10)], {"product": product})) == pytest.approx([9.1182], abs=1e-4)
+
+
 def pay_less_each_year(policy, month, state):
     state.death_benefits = state.deaths * policy.face_amount / month.policy_year
 
@@ -251,6 +295,9 @@ def pay_less_each_year(policy, month, state):
         (TERM.replace("find_arrears", with_=hold_cash_value), "has cash values"),
         (TERM.replace("find_arrears", with_=[], maturity=[return_premiums]), "on surrender or survival"),
         (TERM.replace("pay_face_amount", with_=pay_less_each_year), "has a death benefit other than"),
+        (declaring(pay_accidents), "has a death benefit other than"),
+        (declaring(pay_dividends), "on surrender or survival"),
+        (declaring(pay_extras), "pays extras, which has no role"),
     ],
 )
 def test_a_product_that_is_not_plain_term_is_refused(product, message):
