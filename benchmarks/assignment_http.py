@@ -3,7 +3,7 @@
 python benchmarks/assignment_http.py [--claims N] [--delay SECONDS] [--cap N]
 
 The sequential run is the same engine with a cap of 1. It too fetches the roster-wide facts only once, so it
-is about four times as fast as a router that makes all four calls for every claim.
+is about four times as fast as a client that makes all four calls for every claim.
 """
 
 import argparse
@@ -66,7 +66,7 @@ def main():
         folder = Path(name)
         write_example(folder, asked.claims, asked.adjusters)
         claims = pl.read_csv(folder / "claims.csv")
-        # The same number of claims for each lane, so that the start weighs alike on both.
+        # Both have as many claims for each concurrent call, so that start-up weighs alike on both.
         sequential = measure(folder, claims.head(max(asked.claims // asked.cap, 1)), 1, asked.delay)
         concurrent = measure(folder, claims, asked.cap, asked.delay)
     print(
