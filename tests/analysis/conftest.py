@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 import seriatim
+from seriatim.runtime.executor import Executor
 from support import ON, flat_table, random_scenarios
 
 
@@ -61,7 +62,11 @@ def with_plans():
 
 @pytest.fixture
 def no_projecting(monkeypatch):
-    def refuse(*_):
-        raise AssertionError("a cluster was asked for")
+    """Fail any analysis that starts a pass. A valuation may still run."""
+    original = Executor.map
 
-    monkeypatch.setattr("seriatim.analysis.projecting.dispatcher", refuse)
+    def only_valuing(executor, job, items):
+        assert job.name == "value", "an analysis projected"
+        return original(executor, job, items)
+
+    monkeypatch.setattr(Executor, "map", only_valuing)

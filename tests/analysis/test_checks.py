@@ -6,20 +6,32 @@ import polars as pl
 import pytest
 
 import seriatim
-from seriatim.analysis.checks import stability_index
+from seriatim.analysis import checks
 from support import run_command
+
+
+def stability_index(prior, current, prior_weights=1.0, current_weights=1.0):
+    return checks.stability_index(
+        pl.LazyFrame({"value": prior, "weight": prior_weights}),
+        pl.LazyFrame({"value": current, "weight": current_weights}),
+    )
 
 
 def test_the_index_by_hand():
     halves, quarters = pl.Series(["a", "b"]), pl.Series(["A", "a", "a", "b"])
     assert stability_index(halves, quarters) == pytest.approx(0.25 * math.log(3))
-    assert stability_index(halves, halves, None, pl.Series([3, 1])) == pytest.approx(0.25 * math.log(3))
+    assert stability_index(halves, halves, 1, pl.Series([3, 1])) == pytest.approx(0.25 * math.log(3))
     assert stability_index(pl.Series([1.0, None]), pl.Series([1.0, None, None, None])) == pytest.approx(
         0.25 * math.log(3)
     )
     # The top decile doubles, at the expense of the bottom one's half and the next one's.
     moved = pl.Series([*range(5, 15), *range(20, 100), *[99] * 10])
     assert stability_index(pl.Series(range(100)), moved) == pytest.approx(0.2 * math.log(2))
+
+
+def test_deciles_are_exact_among_values_that_lie_close_together():
+    then, now = -1e6 + np.arange(100) * 1e-3, -1e6 + np.r_[5:15, 20:100, [99] * 10] * 1e-3
+    assert stability_index(then, now) == pytest.approx(0.2 * math.log(2))
 
 
 @pytest.mark.parametrize("now", [0.5, 2.0])

@@ -72,3 +72,13 @@ def test_groups_by_a_column_that_the_model_does_not_read_and_by_an_expression():
     assert shares["contribution"].to_list() == pytest.approx([1e3 * die, 12e3 * die])
     with pytest.raises(seriatim.InputError, match="did you mean sales_region"):
         seriatim.contributions(run, "sales_regoin")
+
+
+def test_a_chart_shows_any_cash_flow_of_a_run_with_detail(run, block):
+    deaths = run.cashflows.filter(pl.col("month") < 12, segment="term", scenario=1)["death_benefits"].sum()
+    band, *_ = seriatim.cashflow_chart(run, "death_benefits").to_dict()["datasets"].values()
+    assert band[0]["high"] == pytest.approx(deaths)
+    with pytest.raises(seriatim.InputError, match="did you mean death_benefits"):
+        seriatim.cashflow_chart(run, "death_benefit")
+    with pytest.raises(seriatim.InputError, match="detail=True"):
+        seriatim.cashflow_chart(seriatim.value(block), "death_benefits")

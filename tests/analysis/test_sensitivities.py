@@ -61,7 +61,7 @@ def test_a_shock_reaches_a_file_and_a_users_own_input_and_series(tmp_path):
     assert reserves(run, Shock("cost", times=2), Shock("yields", plus=0.02)) == pytest.approx(
         [2 * (11 * 10 + 48 * 20), at_two_percent]
     )
-    with pytest.raises(InputError, match="no product of this run reads"):
+    with pytest.raises(InputError, match="No product of this run reads"):
         reserves(run, Shock("unused", times=2))
 
 
@@ -94,7 +94,7 @@ def test_the_general_account_change_leaves_out_the_fall_in_accounts(run):
     [
         (Shock("lapse_rte", times=0.8), "did you mean lapse_rate"),
         (Shock("mortality", times=1.1), "did you mean mortality_multiplier"),
-        (Shock("coi_multiplier", times=1.1), "no product of this run reads"),
+        (Shock("coi_multiplier", times=1.1), "No product of this run reads"),
         (Shock("commission_rate", times=1.1), "reaches nothing"),
         (Shock("account_fee", times=1.1, only="T"), "reaches nothing"),
         (Shock("equity", times=0.8, only="T"), "reaches nothing"),
@@ -128,6 +128,6 @@ def test_an_unknown_fund_is_not_guessed_at():
 
 
 def test_a_worker_too_small_for_the_rows_is_given_none(run, monkeypatch):
-    monkeypatch.setattr("seriatim.analysis.projecting.ROW_BYTES", 10**15)
-    with pytest.raises(seriatim.RunError, match="too little memory"):
+    monkeypatch.setattr("seriatim.projection.chunks.ROW_BYTES", 10**15)
+    with pytest.raises(InputError, match="needs a worker with"):
         seriatim.sensitivities(run, {"Lapse": Shock("lapse_rate", times=0.8)}, patience=1, progress=False)

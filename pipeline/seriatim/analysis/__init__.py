@@ -1,1 +1,1 @@
-"""Questions about a run: traces, results, sensitivities, estimates, walks, checks and the report."""
+"""Questions about a run: its tail, traces, contributions, sensitivities, walks and checks; and quick mode."""

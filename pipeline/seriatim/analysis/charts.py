@@ -1,14 +1,16 @@
-"""Charts, in Altair. Figures are summarised here first, so that a chart is small whatever the run."""
+"""Charts, drawn with Altair. Figures are summarized first, so a chart is small however large the run."""
 
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from seriatim.analysis.runs import AnyRun, as_run, cash_value
+from seriatim.analysis.results import AnyRun, as_run, cash_flow_names, cash_value
 from seriatim.display import needs_report_extra
+from seriatim.errors import InputError, suggestion
 from seriatim.runs.run import Run
 from seriatim.standards.reserves import liabilities_of
+from seriatim_kernels.ir.measures import NET_CASHFLOW
 from seriatim_kernels.reserves.cte import RESERVE_LEVEL, tail_shares
 
 with needs_report_extra():
@@ -22,9 +24,17 @@ WHOLE_LABEL = "datum.value % 1 ? '' : format(datum.value, ',d')"
 
 
 def distribution_chart(run: AnyRun, level: float = RESERVE_LEVEL) -> alt.TopLevelMixin:
-    """Each segment's scenario reserves, with the tail and its mean picked out."""
+    """Return a histogram of each segment's scenario reserves, with the tail and its mean picked out.
+
+    Args:
+        run: A run, or its folder.
+        level: The level of the CTE, such as 0.7 for CTE70.
+
+    Examples:
+        >>> seriatim.distribution_chart("seriatim-demo/run").save("reserves.json")
+    """
     run, panels = as_run(run), []
-    tails, names, name_of_cte = run.tails(level), _largest(run), f"CTE{100 * level:g}"
+    tails, names, name_of_cte = run.tails(level), _largest_segments(run), f"CTE{100 * level:g}"
     parts = ["Other scenarios", f"Worst {100 * (1 - level):g}%"]
     for name in names:
         reserves, cte = run.segments[name].scenario_reserves, tails[name].cte
@@ -49,7 +59,10 @@ def distribution_chart(run: AnyRun, level: float = RESERVE_LEVEL) -> alt.TopLeve
             .mark_rect(stroke="white", strokeWidth=0.4)
             .encode(
                 alt.X(
-                    "low:Q", title="Scenario reserve", axis=_money(grid=False), scale=alt.Scale(zero=False)
+                    "low:Q",
+                    title="Scenario reserve",
+                    axis=_money_axis(grid=False),
+                    scale=alt.Scale(zero=False),
                 ),
                 alt.X2("high:Q"),
                 alt.Y("base:Q", title="Scenarios", axis=alt.Axis(tickCount=4, labelExpr=WHOLE_LABEL)),
@@ -59,17 +72,37 @@ def distribution_chart(run: AnyRun, level: float = RESERVE_LEVEL) -> alt.TopLeve
         )
         mean = _chart(pl.DataFrame({"low": cte})).mark_rule(color=INK, strokeDash=[4, 3]).encode(x="low:Q")
         label = mean.mark_text(text=name_of_cte, align="left", dx=4, y=6, color=INK, fontSize=11)
-        title = alt.Title(_short(name), subtitle=subtitle)
+        title = alt.Title(_shortened(name), subtitle=subtitle)
         panels.append((bars + mean + label).properties(title=title))
     return _side_by_side(panels)
 
 
-def cashflow_chart(run: AnyRun) -> alt.TopLevelMixin:
-    """Each segment's net cash flow by year: its range over the scenarios, and its mean in the tail."""
+def cashflow_chart(run: AnyRun, measure: str = NET_CASHFLOW) -> alt.TopLevelMixin:
+    """Return a chart of each segment's cash flow by year: its range over the scenarios, and its tail's mean.
+
+    Args:
+        run: A run, or its folder.
+        measure: The net cash flow or, for a run with detail, any cash flow or output of its products.
+
+    Raises:
+        InputError: The run does not hold that measure.
+
+    Examples:
+        >>> seriatim.cashflow_chart("seriatim-demo/run", "death_benefits").save("deaths.json")
+    """
     run, panels = as_run(run), []
+    if measure not in (known := [NET_CASHFLOW, *cash_flow_names(run)]):
+        raise InputError(f"No product of this run has a cash flow {measure}; {suggestion(measure, known)}")
+    if measure != NET_CASHFLOW and not run.manifest.detail:
+        raise InputError(f"This run did not keep {measure}. Value it with detail=True (--detail).")
+    detail = None if measure == NET_CASHFLOW else run.cashflows.select("segment", measure)
+    label = measure.replace("cashflow", "cash flow").replace("_", " ").capitalize()
     lines = ["Median, in a band from 5% to 95%", "Mean of the tail scenarios"]
-    for name in _largest(run):
-        monthly = liabilities_of(name, run.manifest.segments[name], run.record.totals).net_cashflow
+    for name in _largest_segments(run):
+        if detail is None:
+            monthly = liabilities_of(name, run.manifest.segments[name], run.record.totals).net_cashflow
+        else:
+            monthly = detail.filter(segment=name)[measure].to_numpy().reshape(len(run.scenario_ids), -1).T
         monthly = np.pad(monthly, ((0, -len(monthly) % 12 if len(monthly) else 12), (0, 0)))
         yearly = monthly.reshape(len(monthly) // 12, 12, -1).sum(axis=1)
         yearly = np.broadcast_to(yearly, (len(yearly), len(run.scenario_ids)))
@@ -81,22 +114,23 @@ def cashflow_chart(run: AnyRun) -> alt.TopLevelMixin:
             for line, path in zip(lines, (median, yearly[:, worst] @ shares), strict=True)
         )
         x = alt.X("year:Q", title="Projection year", axis=alt.Axis(grid=False, tickMinStep=1, format="d"))
-        y = alt.Y("low:Q", title="Net cash flow", axis=_money())
+        y = alt.Y("low:Q", title=label, axis=_money_axis())
         band = _chart(years).mark_area(color=PALE, opacity=0.6).encode(x, y, alt.Y2("high:Q"))
         colour = alt.Color("line:N", title=None, scale=alt.Scale(domain=lines, range=[BLUE, ORANGE]))
         drawn = _chart(paths).mark_line(strokeWidth=1.6, point=len(yearly) < 3).encode(x, y, colour)
-        panels.append((band + drawn).properties(title=_short(name)))
+        panels.append((band + drawn).properties(title=_shortened(name)))
     return _side_by_side(panels)
 
 
 def tornado(sensitivities: pl.DataFrame) -> alt.TopLevelMixin:
-    changes = sensitivities.select(name="shock", start=0.0, end="general_account_change")
+    """Return a bar for each shock's change in the general account, with the widest first."""
+    changes = sensitivities.select(name="shock", start=0.0, end="general_account_change", is_total=False)
     widest_first = changes.sort(pl.col("end").abs(), descending=True, maintain_order=True)
     return _bars(widest_first, "Change in the reserve held in the general account")
 
 
 def waterfall(walk: pl.DataFrame) -> alt.TopLevelMixin:
-    """Only the steps have bars. Beside the reserves themselves, they would be too small to see."""
+    """Return a bar for each step of a walk. The reserves have none, as they would dwarf the steps."""
     steps = walk[1:-1].select(name="step", end=pl.col("amount").cum_sum())
     steps = steps.with_columns(start=pl.col("end").shift(fill_value=0), is_total=False)
     whole = steps.tail(1).with_columns(name=pl.lit("whole change"), start=0.0, is_total=True)
@@ -105,9 +139,8 @@ def waterfall(walk: pl.DataFrame) -> alt.TopLevelMixin:
 
 def _bars(bars: pl.DataFrame, title: str) -> alt.TopLevelMixin:
     change = pl.col("end") - pl.col("start")
-    is_total = pl.col("is_total") if "is_total" in bars.columns else pl.lit(False)
     bars = bars.with_columns(
-        colour=pl.when(is_total)
+        colour=pl.when("is_total")
         .then(pl.lit(INK))
         .when(change > 0)
         .then(pl.lit(ORANGE))
@@ -120,14 +153,14 @@ def _bars(bars: pl.DataFrame, title: str) -> alt.TopLevelMixin:
     axis = alt.Axis(ticks=False, domain=False, labelPadding=8, labelLimit=220, labelFontSize=12)
     rows = _chart(bars).encode(alt.Y("name:N", title=None, sort=None, axis=axis))
     drawn = rows.mark_bar(size=18).encode(
-        alt.X("start:Q", title=title, axis=_money()), alt.X2("end:Q"), alt.Color("colour:N", scale=None)
+        alt.X("start:Q", title=title, axis=_money_axis()), alt.X2("end:Q"), alt.Color("colour:N", scale=None)
     )
     labels = rows.mark_text(align="left", dx=5, color=INK).encode(x="right:Q", text="label:N")
     zero = _chart(pl.DataFrame({"start": 0})).mark_rule(color=INK).encode(x="start:Q")
     return _styled((drawn + zero + labels).properties(width=WIDTH - 180, height=28 * len(bars)))
 
 
-def _largest(run: Run) -> list[str]:
+def _largest_segments(run: Run) -> list[str]:
     ranked = sorted(run.segments, key=lambda name: -abs(run.segments[name].stochastic_reserve))
     return sorted(ranked[:MOST_PANELS])
 
@@ -136,11 +169,11 @@ def _chart(rows: pl.DataFrame) -> Any:
     return alt.Chart({"values": rows.to_dicts()})
 
 
-def _short(text: str) -> str:
+def _shortened(text: str) -> str:
     return text if len(text) <= 36 else f"{text[:35]}…"
 
 
-def _money(**settings: Any) -> alt.Axis:
+def _money_axis(**settings: Any) -> alt.Axis:
     return alt.Axis(labelExpr=MONEY_LABEL, tickCount=4, **settings)
 
 

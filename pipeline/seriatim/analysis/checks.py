@@ -1,77 +1,48 @@
-"""Checks on a run: on its own, and against a prior run within limits that the user sets."""
+"""Checks of a run: on its own, and against a prior run within limits that the user sets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from seriatim.analysis.runs import (
-    AnyRun,
-    InforceMissing,
-    as_run,
-    cash_value,
-    cells_of,
-    extracts_of,
-    valuation_date,
-)
-from seriatim.analysis.walk import require_in_order
+from seriatim.analysis.inforce import InforceMissing, extracts_of, scan, stage
+from seriatim.analysis.results import AnyRun, as_run, cash_value, require_in_order, valuation_date
 from seriatim.display import ALL, Exhibit
 from seriatim.errors import InputError
+from seriatim.inputs.inforce.extract import batches_of
 from seriatim.io import storage
 from seriatim.io.parts import ROW
+from seriatim.io.scratch import scratch_folder
 from seriatim.runs.run import Run
+from seriatim_kernels.assets.accounts import Floats
 
+PASS, FAIL, WARNING, UNJUDGED = "pass", "FAIL", "warning", "no limit"
 DECILES = np.arange(1, 10) / 10
-
 SMALLEST_SHARE = 1e-4  # stands for an empty bin, whose logarithm would be infinite
 
 
-def stability_index(
-    prior: pl.Series,
-    current: pl.Series,
-    prior_weights: pl.Series | None = None,
-    current_weights: pl.Series | None = None,
-) -> float:
-    """The sum over bins of (current share - prior share) times the logarithm of their ratio.
+@dataclass(frozen=True, repr=False)
+class Checks(Exhibit):
+    """The checks of a run, with a row of `table` for each. It is true if none failed."""
 
-    Numbers and dates are binned at the prior deciles, and words by themselves. Blanks are a bin too.
-    """
-    then, now = _weighted(prior, prior_weights), _weighted(current, current_weights)
-    value = pl.col("value")
-    if pl.String in (prior.dtype, current.dtype):
-        bins = value.cast(pl.String).str.to_lowercase()
-    else:
-        value = value.to_physical().cast(pl.Float64)
-        bins = pl.when(value.is_not_null()).then(_decile(value, then.with_columns(value).drop_nulls()))
-    shares = [
-        rows.group_by(bin=bins).agg(pl.sum("weight")).with_columns(pl.col("weight") / pl.sum("weight"))
-        for rows in (then, now)
-    ]
-    both = shares[0].join(shares[1], on="bin", how="full", nulls_equal=True, coalesce=True).sort("bin")
-    before, after = both.drop("bin").fill_null(0).to_numpy().clip(SMALLEST_SHARE).T
-    return float(np.sum((after - before) * np.log(after / before)))
+    @property
+    def failures(self) -> pl.DataFrame:
+        return self.table.filter(result=FAIL)
 
+    @property
+    def passed(self) -> bool:
+        return self.failures.is_empty()
 
-def _weighted(values: pl.Series, weights: pl.Series | None) -> pl.DataFrame:
-    rows = values.to_frame("value").with_columns(weight=pl.lit(1.0 if weights is None else weights))
-    return rows.with_columns(pl.col("weight").fill_null(1)).filter(pl.col("weight") > 0)
+    def summary(self) -> dict[str, Any]:
+        return {"passed": self.passed} | super().summary()
 
+    def style_of(self, row: Any) -> str:
+        return {FAIL: "failed", WARNING: "warned"}.get(row[-1], "")
 
-def _decile(value: pl.Expr, prior: pl.DataFrame) -> pl.Expr:
-    if prior.is_empty():
-        return pl.lit(0, pl.UInt32)
-    values, weights = prior["value"].to_numpy(), prior["weight"].to_numpy()
-    edges, repeats = np.unique(
-        np.quantile(values, DECILES, weights=weights, method="inverted_cdf"), return_counts=True
-    )
-    # A value that fills a decile by itself, such as 0, gets its own bin, so that a move either way shows.
-    above = [*(value > edge for edge in edges), *(value >= edge for edge in edges[repeats > 1])]
-    return pl.sum_horizontal(above).cast(pl.UInt32)
-
-
-PASS, FAIL, WARNING, UNJUDGED = "pass", "FAIL", "warning", "no limit"
+    def __bool__(self) -> bool:
+        return self.passed
 
 
 class _Finding(NamedTuple):
@@ -82,27 +53,18 @@ class _Finding(NamedTuple):
     result: str
 
 
-@dataclass(frozen=True, repr=False)
-class Checks(Exhibit):
-    @property
-    def failures(self) -> pl.DataFrame:
-        return self.table.filter(result=FAIL)
-
-    @property
-    def passed(self) -> bool:
-        return self.failures.is_empty()
-
-    def style_of(self, row: Sequence[str]) -> str:
-        return {FAIL: "failed", WARNING: "warned"}.get(row[-1], "")
-
-    def __bool__(self) -> bool:
-        return self.passed
-
-
 def run_checks(run: AnyRun) -> Checks:
-    """What must hold of any run: finite reserves, and no less than its standard allows."""
+    """Check what must hold of any run: its reserves are finite, and no less than its standard allows.
+
+    Args:
+        run: A run, or its folder.
+
+    Examples:
+        >>> seriatim.run_checks("seriatim-demo/run").passed
+        True
+    """
     run = as_run(run)
-    return _checks(f"Checks of the run at {valuation_date(run)}", list(_own(run)), [])
+    return _checks(f"Checks of the run at {valuation_date(run)}", list(_own_findings(run)), [])
 
 
 def compare(
@@ -116,32 +78,44 @@ def compare(
     inforce: storage.Location | None = None,
     prior_inforce: storage.Location | None = None,
 ) -> Checks:
-    """The run's own checks, and how far it is from the prior run. Nothing is projected.
+    """Check a run, and measure how far it is from a prior one. Only a figure that has a limit can fail.
 
-    `max_rise` and `max_fall` are shares of the prior reserve. `max_psi` limits the population stability
-    index of each in-force column, and `max_reserve_psi` that of each segment's scenario reserves.
+    Args:
+        run: A run, or its folder.
+        prior: The prior run, or its folder.
+        max_rise: The most that a reserve may rise, as a share of the prior one: 0.1 is 10%.
+        max_fall: The most that a reserve may fall, likewise.
+        max_psi: The highest population stability index of any in-force column.
+        max_reserve_psi: The highest population stability index of any segment's scenario reserves.
+        inforce: Where the run's in-force is now, if it has moved.
+        prior_inforce: Where the prior run's in-force is now, if it has moved.
+
+    Raises:
+        InputError: A limit is out of range, the runs are swapped, or `max_psi` lacks an in-force.
+
+    Examples:
+        >>> seriatim.compare("seriatim-demo/run", prior="seriatim-demo/run", max_rise=0.1).passed
+        True
     """
-    limits = {
-        "max_rise": max_rise,
-        "max_fall": max_fall,
-        "max_psi": max_psi,
-        "max_reserve_psi": max_reserve_psi,
-    }
+    shares = {"max_rise": max_rise, "max_fall": max_fall}
+    limits = shares | {"max_psi": max_psi, "max_reserve_psi": max_reserve_psi}
     for name, limit in limits.items():
-        if limit is not None and not (limit >= 0 and ("psi" in name or limit <= 1)):
-            hint = "0 or more, such as 0.25" if "psi" in name else "from 0 to 1: write 10% as 0.1"
+        if limit is not None and not 0 <= limit <= (1 if name in shares else np.inf):
+            hint = "from 0 to 1: write 10% as 0.1" if name in shares else "0 or more, such as 0.25"
             raise InputError(f"{name} is {limit:g}, but must be {hint}.")
     run, prior = as_run(run), as_run(prior)
     require_in_order(prior, run)
     findings = [
-        *_own(run),
-        *_band(run, prior, max_rise, max_fall),
+        *_own_findings(run),
+        *_reserve_changes(run, prior, max_rise, max_fall),
         *_reserve_drift(run, prior, max_reserve_psi),
     ]
     notes = []
     try:
-        cells = cells_of(extracts_of(prior, prior_inforce)), cells_of(extracts_of(run, inforce))
-        findings += _inforce_drift(*cells, max_psi)
+        extracts = extracts_of(prior, prior_inforce), extracts_of(run, inforce)
+        with scratch_folder() as scratch:
+            then, now = (scan(stage(batches_of(each), scratch)) for each in extracts)
+            findings += _inforce_drift(then, now, max_psi)
     except InforceMissing as error:
         if max_psi is not None or inforce or prior_inforce:
             raise
@@ -150,6 +124,46 @@ def compare(
         notes.append("No limit was set, so no difference from the prior run is judged.")
     title = f"Checks of the run at {valuation_date(run)} against that at {valuation_date(prior)}"
     return _checks(title, findings, notes)
+
+
+def stability_index(prior: pl.LazyFrame, current: pl.LazyFrame) -> float:
+    """Return the population stability index of the column `value`, with each row counting for its `weight`.
+
+    Numbers and dates are binned at the prior deciles. Each word is a bin, and so is a blank.
+    """
+    value, weight = pl.col("value"), pl.col("weight")
+    then, now = (rows.with_columns(weight.fill_null(1)).filter(weight > 0) for rows in (prior, current))
+    if pl.String in (then.collect_schema()["value"], now.collect_schema()["value"]):
+        bins = value.cast(pl.String).str.to_lowercase()
+    else:
+        value = value.to_physical().cast(pl.Float64)
+        edges, repeats = np.unique(_deciles(then.with_columns(value).drop_nulls()), return_counts=True)
+        # A value that fills a decile by itself, such as 0, gets its own bin, so that a move either way shows.
+        above = [*(value > edge for edge in edges), *(value >= edge for edge in edges[repeats > 1])]
+        bins = pl.when(value.is_not_null()).then(pl.sum_horizontal(0, *above))
+    shares = [_histogram(rows, bins).with_columns(weight / weight.sum()) for rows in (then, now)]
+    both = shares[0].join(shares[1], on="bin", how="full", nulls_equal=True, coalesce=True).sort("bin")
+    before, after = both.drop("bin").fill_null(0).to_numpy().clip(SMALLEST_SHARE).T
+    return float(np.sum((after - before) * np.log(after / before)))
+
+
+def _deciles(rows: pl.LazyFrame) -> Floats:
+    """Return the exact weighted deciles, without holding every value.
+
+    A first histogram of truncated values finds the bins that hold the deciles. A second splits only those.
+    """
+
+    def deciles_of(bins: pl.Expr) -> Floats:
+        values, weights = _histogram(rows, bins).to_numpy().T
+        return np.quantile(values, DECILES, weights=weights, method="inverted_cdf") if len(values) else values
+
+    truncated = (pl.col("value").reinterpret(dtype=pl.Int64) & -(2**42)).reinterpret(dtype=pl.Float64)
+    is_near = truncated.is_in(deciles_of(truncated).tolist())
+    return deciles_of(pl.when(is_near).then("value").otherwise(truncated))
+
+
+def _histogram(rows: pl.LazyFrame, bins: pl.Expr) -> pl.DataFrame:
+    return rows.group_by(bin=bins).agg(pl.sum("weight")).collect(engine="streaming")
 
 
 def _checks(title: str, findings: list[_Finding], notes: list[str]) -> Checks:
@@ -165,20 +179,19 @@ def _checks(title: str, findings: list[_Finding], notes: list[str]) -> Checks:
     )
 
 
-def _own(run: Run) -> Iterator[_Finding]:
+def _own_findings(run: Run) -> Iterator[_Finding]:
     for name, segment in run.segments.items():
         reserves = segment.scenario_reserves
         missing = len(run.scenario_ids) - int(np.isfinite(reserves).sum())
-        yield _Finding(
-            "scenario reserves missing or not finite", name, missing, "0", FAIL if missing else PASS
-        )
-        if segment.standard == "pv":  # a present value may have either sign
+        yield _judged("scenario reserves missing or not finite", name, missing, 0)
+        if not segment.facts.holds_assets:  # a present value may have either sign
             continue
-        floor = -segment.pimr if segment.standard == "vm20" else cash_value(run, name)
+        if segment.facts.cash_value_floor:
+            floor, least = cash_value(run, name), "the cash value"
+        else:
+            floor, least = -segment.pimr, "zero less the PIMR" if segment.pimr else "zero"
         below = int((reserves < floor - 1e-12 * (abs(floor) + abs(segment.pimr))).sum())
-        least = "the cash value" if segment.standard != "vm20" else "zero less the PIMR" if floor else "zero"
-        check = f"scenario reserves below {least}"
-        yield _Finding(check, name, below, "0", FAIL if below else PASS)
+        yield _judged(f"scenario reserves below {least}", name, below, 0)
         if run.manifest.segments[name].starting_assets is not None and segment.stochastic_reserve > 0:
             ratio = segment.assets / segment.stochastic_reserve
             admitted = not segment.outside_collar or run.filed.segments[name].collar_admits(segment.assets)
@@ -186,44 +199,50 @@ def _own(run: Run) -> Iterator[_Finding]:
             yield _Finding("starting assets over the reserve", name, ratio, "0.98 to 1.02", result)
 
 
-def _band(run: Run, prior: Run, rise: float | None, fall: float | None) -> Iterator[_Finding]:
+def _reserve_changes(run: Run, prior: Run, rise: float | None, fall: float | None) -> Iterator[_Finding]:
     now, then = ({name: each.stochastic_reserve for name, each in r.segments.items()} for r in (run, prior))
     if len(now | then) > 1:
         now[ALL], then[ALL] = run.stochastic_reserve, prior.stochastic_reserve
     low, high = -np.inf if fall is None else -fall, np.inf if rise is None else rise
-    judged = rise is not None or fall is not None
+    limit = "" if rise is None and fall is None else f"{low:g} to {high:g}"
     for name in now | then:
         change, base = now.get(name, 0) - then.get(name, 0), abs(then.get(name, 0))
         relative = change / base if base else change and change * np.inf
-        result = UNJUDGED if not judged else PASS if low <= relative <= high else FAIL
-        yield _Finding(
-            "relative change in the reserve", name, relative, f"{low:g} to {high:g}" * judged, result
-        )
+        result = UNJUDGED if not limit else PASS if low <= relative <= high else FAIL
+        yield _Finding("relative change in the reserve", name, relative, limit, result)
 
 
 def _reserve_drift(run: Run, prior: Run, limit: float | None) -> Iterator[_Finding]:
-    """Over the cash value, or any move in account values would look like a new distribution."""
     for name in (name for name in run.segments if name in prior.segments):
+        # The cash value is taken out, or any move in account values would look like a new distribution.
         then, now = (
-            pl.Series(r.segments[name].scenario_reserves - cash_value(r, name)) for r in (prior, run)
-        )
-        yield _limited("PSI of scenario reserves", name, stability_index(then, now), limit)
-
-
-def _inforce_drift(then: pl.DataFrame, now: pl.DataFrame, limit: float | None) -> Iterator[_Finding]:
-    counts = [cells.get_column("policy_count", default=None) for cells in (then, now)]
-    for name in dict.fromkeys([*now.columns, *then.columns]):
-        if name not in (ROW, "policy_id", "valuation_date", "policy_count"):
-            # A column that has come or gone counts as blank in the other run.
-            dtype = (then.schema | now.schema)[name]
-            before, after = (
-                cells.get_column(name, default=pl.repeat(None, len(cells), dtype=dtype, eager=True))
-                for cells in (then, now)
+            pl.LazyFrame(
+                {"value": each.segments[name].scenario_reserves - cash_value(each, name), "weight": 1.0}
             )
-            yield _limited("PSI of the in-force", name, stability_index(before, after, *counts), limit)
+            for each in (prior, run)
+        )
+        yield _judged("PSI of scenario reserves", name, stability_index(then, now), limit)
 
 
-def _limited(check: str, of: str, value: float, limit: float | None) -> _Finding:
+def _inforce_drift(then: pl.LazyFrame, now: pl.LazyFrame, limit: float | None) -> Iterator[_Finding]:
+    types = {**then.collect_schema(), **now.collect_schema()}
+
+    def column(rows: pl.LazyFrame, name: str) -> pl.Expr:
+        """Return a column. One that has come or gone counts as blank in the other run."""
+        return pl.col(name) if name in rows.collect_schema() else pl.lit(None, types.get(name, pl.Float64))
+
+    for name in dict.fromkeys([*now.collect_schema(), *types]):
+        if name not in (ROW, "policy_id", "valuation_date", "policy_count"):
+            before, after = (
+                rows.with_columns(value=column(rows, name), weight=column(rows, "policy_count")).select(
+                    "value", "weight"
+                )
+                for rows in (then, now)
+            )
+            yield _judged("PSI of the in-force", name, stability_index(before, after), limit)
+
+
+def _judged(check: str, of: str, value: float, limit: float | None) -> _Finding:
     if limit is None:
         return _Finding(check, of, value, "", UNJUDGED)
     return _Finding(check, of, value, f"{limit:g}", PASS if value <= limit else FAIL)

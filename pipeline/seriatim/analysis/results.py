@@ -1,38 +1,57 @@
-"""What a run's scenario reserves say: the CTE at any level, how sure it is, and where the tail lies."""
+"""What a run's scenario reserves show without any projection: the CTE, its error, and the tail.
+
+This module also holds the small questions that every analysis asks of a run.
+"""
 
 import math
+import os
 from collections.abc import Iterable, Mapping
 from statistics import NormalDist
 
 import numpy as np
 import polars as pl
 
-from seriatim.analysis.runs import AnyRun, as_run, valuation_date
 from seriatim.display import ALL, Exhibit
 from seriatim.errors import InputError
+from seriatim.io import storage
 from seriatim.runs.manifest import METHOD_VERSION
-from seriatim.runs.run import Run
-from seriatim.standards.reserves import SegmentReserve, reserves_of
+from seriatim.runs.run import Run, open_run, reserve
+from seriatim.standards.reserves import SegmentReserve, liabilities_of, reserves_of
 from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.reserves.cte import RESERVE_LEVEL, tail_shares
+
+AnyRun = Run | storage.Location
 
 
 def cte_table(
     run: AnyRun, levels: float | Iterable[float] = (0.7, 0.9, 0.98), confidence: float = 0.95
 ) -> Exhibit:
-    """Each segment's CTE and their sum, with the interval that the number of scenarios leaves."""
-    run, reach = as_run(run), standard_errors_for(confidence)
+    """Return each segment's CTE and their sum, with the interval that the number of scenarios leaves.
+
+    Args:
+        run: A run, or its folder.
+        levels: The levels of the CTE, such as 0.7 for CTE70.
+        confidence: The probability that the interval from `low` to `high` holds the true CTE.
+
+    Raises:
+        InputError: A level or the confidence is not between 0 and 1.
+
+    Examples:
+        >>> seriatim.cte_table("seriatim-demo/run", levels=0.7).table.columns
+        ['segment', 'level', 'cte', 'standard_error', 'low', 'high']
+    """
+    run, margin = as_run(run), z_score(confidence) * pl.col("standard_error")
     rows = []
     for level in levels if isinstance(levels, Iterable) else [levels]:
         tails = run.tails(level)
         errors = {name: found.standard_error for name, found in tails.items()}
         ctes = {name: found.cte for name, found in tails.items()}
         if len(tails) > 1:
-            ctes[ALL], errors[ALL] = run.cte(level), error_of(influence(run.segments, level))
+            ctes[ALL], errors[ALL] = run.cte(level), standard_error(influence(run.segments, level))
         measurable = round((1 - level) * len(run.scenario_ids), 9) > 1
         rows += [(name, level, cte, errors[name] if measurable else None) for name, cte in ctes.items()]
     schema = {"segment": pl.String, **dict.fromkeys(["level", "cte", "standard_error"], pl.Float64)}
-    cte, margin = pl.col("cte"), reach * pl.col("standard_error")
+    cte = pl.col("cte")
     return Exhibit(
         f"CTE at {valuation_date(run)}",
         pl.DataFrame(rows, schema, orient="row").with_columns(low=cte - margin, high=cte + margin),
@@ -42,7 +61,19 @@ def cte_table(
 
 
 def tail_scenarios(run: AnyRun, level: float = RESERVE_LEVEL) -> pl.DataFrame:
-    """Each segment's scenarios beyond `level`, worst first, with the year of greatest deficiency."""
+    """Return each segment's tail scenarios, worst first, with the year of the greatest deficiency.
+
+    Args:
+        run: A run, or its folder.
+        level: The level of the CTE. At 0.7, the tail is the worst 30% of the scenarios.
+
+    Raises:
+        InputError: The level is not between 0 and 1.
+
+    Examples:
+        >>> seriatim.tail_scenarios("seriatim-demo/run").columns
+        ['segment', 'rank', 'scenario', 'reserve', 'weight', 'worst_year', 'at_cash_value']
+    """
     run, frames = as_run(run), []
     for name in run.tails(level):
         reserves = reserves_of(name, run.manifest.segments[name], run.record.totals, run.record.scenarios)
@@ -62,6 +93,34 @@ def tail_scenarios(run: AnyRun, level: float = RESERVE_LEVEL) -> pl.DataFrame:
     return pl.concat(frames)
 
 
+def influence(segments: Mapping[str, SegmentReserve], level: float) -> Floats:
+    """Return each scenario's influence on the sum of the CTEs, whose errors the shared scenarios tie."""
+    reserves = np.array([segment.scenario_reserves for segment in segments.values()])
+    value_at_risk = np.quantile(reserves, level, axis=1, method="inverted_cdf", keepdims=True)
+    influences: Floats = np.maximum(reserves - value_at_risk, 0).sum(axis=0) / (1 - level)
+    return influences
+
+
+def standard_error(values: Floats) -> float:
+    """Return the standard error of the mean of these values."""
+    return float(np.std(values, ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else 0.0
+
+
+def z_score(confidence: float) -> float:
+    """Return how many standard errors a normal interval reaches on each side."""
+    if not 0 < confidence < 1:
+        raise InputError(f"confidence must be between 0 and 1, such as 0.95, not {confidence}.")
+    return NormalDist().inv_cdf((1 + confidence) / 2)
+
+
+def as_run(given: AnyRun) -> Run:
+    if not isinstance(given, Run | str | os.PathLike):
+        raise InputError(
+            f"This needs a full run, from seriatim.value, or its folder; not {type(given).__name__}."
+        )
+    return given if isinstance(given, Run) else open_run(given)
+
+
 def on_current_method(run: Run) -> Run:
     """Return the run itself or, if today's methods give other reserves than it recorded, the run with those.
 
@@ -70,24 +129,30 @@ def on_current_method(run: Run) -> Run:
     """
     if run.manifest.method_version == METHOD_VERSION:
         return run
-    again = Run.reserved(run.manifest, run.record, run.chunks)
+    again = reserve(run.record)
     recorded, found = (each.scenario_reserves["reserve"].to_numpy() for each in (run, again))
     return run if np.allclose(found, recorded, rtol=1e-9) else again
 
 
-def influence(segments: Mapping[str, SegmentReserve], level: float) -> Floats:
-    """How far each scenario pulls the sum of the CTEs. Segments share scenarios, so their errors are tied."""
-    reserves = np.array([segment.scenario_reserves for segment in segments.values()])
-    value_at_risk = np.quantile(reserves, level, axis=1, method="inverted_cdf", keepdims=True)
-    pulls: Floats = np.maximum(reserves - value_at_risk, 0).sum(axis=0) / (1 - level)
-    return pulls
+def require_in_order(prior: Run, current: Run) -> None:
+    if valuation_date(prior) > valuation_date(current):
+        raise InputError(
+            f"The prior run, at {valuation_date(prior)}, is later than the current one, at "
+            f"{valuation_date(current)}. Swap them."
+        )
 
 
-def error_of(pulls: Floats) -> float:
-    return float(np.std(pulls, ddof=1)) / math.sqrt(len(pulls)) if len(pulls) > 1 else 0.0
+def valuation_date(run: Run) -> str:
+    return str(run.manifest.settings["valuation_date"])
 
 
-def standard_errors_for(confidence: float) -> float:
-    if not 0 < confidence < 1:
-        raise InputError(f"confidence is between 0 and 1, such as 0.95, not {confidence}")
-    return NormalDist().inv_cdf((1 + confidence) / 2)
+def cash_value(run: Run, segment: str) -> float:
+    """Return what the segment's policies would be paid if all surrendered on the valuation date."""
+    return float(liabilities_of(segment, run.manifest.segments[segment], run.record.totals).cash_value[0])
+
+
+def cash_flow_names(run: Run) -> list[str]:
+    """Return the cash flows that a run's products declare, and then their outputs."""
+    products = run.record.model.basis.products
+    flows = [name for product in products for name in product.cash_flows]
+    return list(dict.fromkeys([*flows, *(name for product in products for name in product.outputs)]))

@@ -1,31 +1,37 @@
-"""Why the reserve moved between two runs: one thing is changed at a time, and the block reserved again."""
+"""The walk: why the reserve moved between two runs.
+
+The two in-forces are matched by policy id. One ingredient at a time then passes from the prior run's to the
+current one's, and the continuing policies are reserved again after each step.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
-from seriatim.analysis.projecting import total_rows
-from seriatim.analysis.results import on_current_method
-from seriatim.analysis.runs import AnyRun, as_run, cells_of, extracts_of, policies_in, valuation_date
+from seriatim.analysis.inforce import StagedRows, extracts_of, partitions, stage, survey_of, total_staged
+from seriatim.analysis.results import AnyRun, as_run, on_current_method, require_in_order, valuation_date
 from seriatim.display import Exhibit
-from seriatim.errors import InputError
-from seriatim.inputs.basis import AGE_TABLES, Basis, Rates
-from seriatim.inputs.inforce.extract import content_hash
-from seriatim.inputs.inforce.policies import is_projected, with_membership
+from seriatim.inputs.basis import AGE_TABLES, Basis, Plan, fields_in
+from seriatim.inputs.inforce.extract import BATCH_ROWS, batches_of
+from seriatim.inputs.inforce.policies import policies_by_product, with_membership
 from seriatim.inputs.inforce.rules import cover_violations, input_violations, rows_at_fault
-from seriatim.inputs.plans import Plan, fields_in
+from seriatim.inputs.inforce.survey import Survey
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
 from seriatim.inputs.segments import SegmentBasis, with_yields
 from seriatim.io import storage
+from seriatim.io.scratch import scratch_folder
 from seriatim.projection.model import Model
 from seriatim.projection.totals import Totals
 from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
+from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
 from seriatim.standards.reserves import SegmentReserve, reserve_segments
 from seriatim_kernels import ProductError
@@ -36,161 +42,32 @@ from seriatim_kernels.ir.measures import CASH_VALUE, YEAR_END_ACCOUNT
 from seriatim_kernels.ir.record import record
 from seriatim_kernels.products import BUILT_IN
 
-
-@dataclass(frozen=True)
-class Mix:
-    """Which run each ingredient is taken from."""
-
-    date: Run
-    markets: Run
-    assumptions: Run
-    model: Run
-    assets: Run
-
-    def basis(self) -> Basis:
-        """With only the plans that both the assumptions and the model have."""
-        on, assumed, model, markets = (
-            run.record.model.basis for run in (self.date, self.assumptions, self.model, self.markets)
-        )
-        modelled = {plan.name.casefold(): plan for plan in model.plans}
-        products = list(model.products)
-
-        def mixed(plan: Plan, other: Plan) -> Plan:
-            if plan.product is not None and other.product is not None:
-                own = assumed.products[plan.product]
-                if _differ_only_in_features(own, model.products[other.product]):
-                    products.extend([] if own in products else [own])
-                    return replace(plan, product=products.index(own))
-            declared = assumed.products if plan.product is None else [assumed.products[plan.product]]
-            # An input that only the other model has is part of that model.
-            extra = {k: v for k, v in other.values.items() if not any(k in each.inputs for each in declared)}
-            return replace(plan, product=other.product, features=other.features, values=extra | plan.values)
-
-        plans = [
-            mixed(plan, other) for plan in assumed.plans if (other := modelled.get(plan.name.casefold()))
-        ]
-        return replace(
-            assumed,
-            valuation_date=on.valuation_date,
-            new_business=on.new_business,
-            products=tuple(products),
-            plans=tuple(plans),
-            tables=tuple(name for name in self.rates() if not name.startswith(AGE_TABLES)),
-            age_tables=tuple(
-                name.removeprefix(AGE_TABLES) for name in self.rates() if name.startswith(AGE_TABLES)
-            ),
-            funds=markets.funds,
-        )
-
-    def rates(self) -> Rates:
-        """The assumptions' tables, and any that only the other run has."""
-        rates = dict(self.assumptions.record.model.rates)
-        names = {name.casefold() for name in rates}
-        for other in (self.date, self.model):
-            rates |= {name: q for name, q in other.record.model.rates.items() if name.casefold() not in names}
-        return rates
-
-    def can_value(self, cells: pl.DataFrame) -> pl.Series:
-        """For each row, whether its plan, tables, funds and series are all here."""
-        basis, rates = self.basis(), self.rates()
-        sound = np.zeros(len(cells), bool)
-        for policies in policies_in(cells, basis, rates):
-            if self.markets.record.scenarios.series.keys() >= set(policies.formulas.series):
-                violations = [
-                    *input_violations(policies, basis, True),
-                    *cover_violations(policies, basis, rates),
-                ]
-                sound[policies.frame["_position"].to_numpy()] = ~rows_at_fault(violations)
-        return pl.Series(sound)
-
-
-class Bridge:
-    """Rows on a mix, as `value` would have set them up."""
-
-    def __init__(self, mix: Mix, cells: pl.DataFrame) -> None:
-        self.cells, basis, rates = cells, mix.basis(), mix.rates()
-        months: dict[str, int] = {}
-        needs: dict[str, int] = {}
-        kept = mix.markets.record.scenarios
-        # A run keeps only the yields that it needed, so assets that need others change with the markets.
-        own = {
-            name: each
-            for name, each in mix.assets.manifest.segments.items()
-            if kept.series.keys() >= {*each.yields}
-        }
-        known = mix.markets.manifest.segments | own
-        for policies in policies_in(cells, basis, rates):
-            values = policies.values[policies.where(is_projected(policies.numbers))]
-            for name, stop in values.group_by("_segment").agg(pl.max("_stop_month")).iter_rows():
-                months[name] = max(months.get(name, 0), int(stop))
-                known.setdefault(name, SegmentBasis(policies.formulas.standard, None, 0.0, None, 0, 0))
-                for series in policies.formulas.series:
-                    needs[series] = max(needs.get(series, 0), int(stop) - 1)
-            for key in (key for key, rule in policies.formulas.inputs.items() if rule.kind == "fund"):
-                for fund, end in values.drop_nulls(key).group_by(key).agg(pl.max("_end_month")).iter_rows():
-                    needs[basis.funds[int(fund)]] = max(needs.get(basis.funds[int(fund)], 0), int(end))
-
-        self.segments: dict[str, SegmentBasis] = {}
-        for name, count in sorted(months.items()):
-            years = -(-count // 12)
-            self.segments[name] = replace(
-                known[name], months=count, years=min(years, basis.projection_years or years)
-            )
-        needs = with_yields(needs, self.segments)
-        self.has_other_assets = bool(months.keys() & (mix.assets.manifest.segments.keys() - own.keys()))
-
-        short = {name: month for name, month in needs.items() if month >= len(kept.series[name])}
-        longer = {name: _held_flat(kept, name, month, name in basis.funds) for name, month in short.items()}
-        self.is_extended = bool(short)
-        self.scenarios = replace(kept, series=kept.series | longer)
-        self.projection = Model.of(basis, rates, self.scenarios)
-        self._needs = needs
-
-    def identity(self) -> tuple[str, str]:
-        """The same for two bridges whose cash flows must be."""
-        read = {name: path[: self._needs.get(name, -1) + 1] for name, path in self.projection.series.items()}
-        return replace(self.projection, series=read).identity(), content_hash(self.cells.sort("policy_id"))
-
-
-def _differ_only_in_features(one: Formulas, other: Formulas) -> bool:
-    """A run keeps formulas, not code, so this can be shown only of a product that we can record again."""
-    if one.features == other.features or (product := BUILT_IN.get(one.name)) is None:
-        return False
-    try:
-        return all(record(product, each.features)[0] == each for each in (one, other))
-    except ProductError:
-        return False
-
-
-def _held_flat(scenarios: Scenarios, name: str, month: int, is_fund: bool) -> np.ndarray:
-    """A run keeps only the months that it needed. Later ones are as under `extend = "flat"`."""
-    path = scenarios.series[name]
-    held = monthly_growth(scenarios.series[ONE_YEAR_YIELD][-1], 0) - 1 if is_fund else path[-1]
-    return np.vstack([path, np.broadcast_to(held, (month + 1 - len(path), len(held)))])
-
-
 if TYPE_CHECKING:
     import altair as alt
 
-
 PRIOR, CURRENT = "prior reserve", "current reserve"
+EXITS, CONTINUING, NEW = "exits", "continuing policies", "new business"
+STEPS = (EXITS, CONTINUING, "markets", "assumptions", "model", "assets")
+"""These steps value the policies that are in both runs. Each takes what it names from the current run."""
 
-INGREDIENTS = ("markets", "assumptions", "model", "assets")
-"""Each is a step, in which it passes from the prior run's to the current one's."""
+Ingredients = Mapping[str, Run]
+"""This holds, for the name of each step, the run from which its ingredient is taken."""
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Walk(Exhibit):
+    """The steps from a prior stochastic reserve to the current one: in `table`, and `by_segment`."""
+
     by_segment: pl.DataFrame
 
-    def style_of(self, row: Sequence[str]) -> str:
-        return "total" if row[0] in (PRIOR, CURRENT) else ""
-
     def chart(self) -> "alt.TopLevelMixin":
-        """The waterfall."""
+        """Return a waterfall chart of the steps."""
         from seriatim.analysis.charts import waterfall
 
         return waterfall(self.table)
+
+    def style_of(self, row: Sequence[str]) -> str:
+        return "total" if row[0] in (PRIOR, CURRENT) else ""
 
 
 def walk(
@@ -206,9 +83,23 @@ def walk(
     patience: float = 60,
     progress: bool = True,
 ) -> Walk:
-    """From the prior stochastic reserve to the current one, in steps that leave nothing unexplained.
+    """Explain the change in the stochastic reserve between two runs, in steps that add up to it.
 
-    Policies are matched by id. The options are the cluster's, as for `value`.
+    The cluster's options, from `workers` to `progress`, are those of `seriatim.value`.
+
+    Args:
+        prior: The earlier run, or its folder.
+        current: The later run, or its folder.
+        inforce: Where the current run's in-force is now, if it has moved.
+        prior_inforce: Where the prior run's in-force is now, if it has moved.
+
+    Raises:
+        InputError: The prior run is the later one, or an in-force cannot be found.
+
+    Examples:
+        >>> steps = seriatim.walk("seriatim-demo/run", "seriatim-demo/run").table
+        >>> steps.filter(pl.col("amount") != 0)["step"].to_list()
+        ['prior reserve', 'current reserve']
     """
     executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
     return executor.run(find_walk(executor, as_run(prior), as_run(current), inforce, prior_inforce))
@@ -221,118 +112,254 @@ async def find_walk(
     inforce: storage.Location | None,
     prior_inforce: storage.Location | None,
 ) -> Walk:
+    """Do what `walk` does, on a connection that is already open."""
     require_in_order(prior, current)
-    before, after = _cells(prior, prior_inforce), _cells(current, inforce)
-    mixes = {"continuing policies": replace(Mix(*[prior] * 5), date=current)}
-    for step in INGREDIENTS:
-        mixes[step] = replace([*mixes.values()][-1], **{step: current})
+    steps = {
+        step: dict.fromkeys(STEPS, prior) | dict.fromkeys(STEPS[1 : position + 1], current)
+        for position, step in enumerate(STEPS)
+    }
+    with scratch_folder() as scratch:
+        rows, rewritten = await to_daemon_thread(_match, steps, prior_inforce, inforce, scratch)
+        reserves, remarks = await _reserve_steps(executor, steps, rows)
 
-    matched = after.filter(pl.col("policy_id").is_in(before["policy_id"].implode()))
-    comparable = pl.repeat(True, len(matched), eager=True)
-    for mix in mixes.values():
-        comparable &= mix.can_value(_as_read_by(mix, matched, before, current))
-    continuing = matched.filter(comparable)
-    stays = pl.col("policy_id").is_in(continuing["policy_id"].implode())
-    exits, new = before.filter(~stays), after.filter(~stays)
-
-    bridges = {"exits": Bridge(Mix(*[prior] * 5), before.filter(stays))}
-    for step, mix in mixes.items():
-        bridges[step] = Bridge(mix, _as_read_by(mix, continuing, before, current))
-    reserves = await _reserves(bridges, {"exits": (prior, exits), "assets": (current, new)}, executor)
-
-    notes = ["Continuing policies holds the passing of time and every change in their in-force columns."]
-    if rewritten := len(matched) - len(continuing):
+    notes = ["The step for continuing policies holds the passing of time and every change in their columns."]
+    if rewritten:
         notes.append(
             f"{rewritten:,} rows that are in both runs count as exits and as new business, as one run lacks "
             "the plan, fund, yield or value that they have in the other."
         )
-    if any(bridge.is_extended for bridge in bridges.values()):
-        notes.append("Some steps needed more months than a run kept of its scenarios, which were held flat.")
-    if any(bridge.has_other_assets for bridge in bridges.values()):
-        notes.append("A prior ladder needs a yield that the current run lacks, so it changes under markets.")
-    rows = {PRIOR: len(before), "exits": -len(exits), "new business": len(new), CURRENT: len(after)}
     start, end = on_current_method(prior), on_current_method(current)
-    reserves = (
-        ({} if start is prior else {"method": start.segments}) | reserves | {"new business": end.segments}
+    by_segment = _changes(
+        {
+            PRIOR: prior.segments,
+            **({} if start is prior else {"method": start.segments}),
+            **reserves,
+            NEW: end.segments,
+            **({} if end is current else {"recorded method": current.segments}),
+        }
     )
-    if end is not current:
-        reserves["recorded method"] = current.segments
-    by_segment = _steps({PRIOR: prior.segments, **reserves})
-    return Walk(
-        f"Walk of the stochastic reserve from {valuation_date(prior)} to {valuation_date(current)}",
-        _summed(by_segment).with_columns(rows=pl.col("step").replace_strict(rows, default=None)),
-        notes,
-        by_segment=by_segment,
+    exits, stayed, new = (sum(each.rows for each in rows[key]) for key in ("left", EXITS, NEW))
+    counts = {PRIOR: exits + stayed, EXITS: -exits, NEW: new, CURRENT: stayed + new}
+    table = pl.DataFrame(
+        {"step": step, "amount": math.fsum(amounts["amount"]), "rows": counts.get(step)}
+        for (step,), amounts in by_segment.partition_by("step", as_dict=True).items()
     )
+    title = f"Walk of the stochastic reserve from {valuation_date(prior)} to {valuation_date(current)}"
+    return Walk(title, table, [*notes, *sorted(remarks, reverse=True)], by_segment=by_segment)
 
 
-def require_in_order(prior: Run, current: Run) -> None:
-    if valuation_date(prior) > valuation_date(current):
-        raise InputError(
-            f"The prior run, at {valuation_date(prior)}, is later than the current one, at "
-            f"{valuation_date(current)}. Swap them."
-        )
+def _match(
+    steps: Mapping[str, Ingredients],
+    prior_inforce: storage.Location | None,
+    inforce: storage.Location | None,
+    scratch: Path,
+) -> tuple[dict[str, list[StagedRows]], int]:
+    """Stage the rows that each step values, those that `left`, and the new business.
+
+    Also return how many policies are in both runs, but count as exits because a step cannot value them.
+    """
+    prior, current = steps[EXITS]["assets"], steps["assets"]["assets"]
+    models = {step: _model_of(steps[step]) for step in STEPS[1:]}
+    count = math.ceil(max(prior.manifest.policies, current.manifest.policies) / (0.95 * BATCH_ROWS))
+    by_id = pl.col("policy_id").hash() % count
+    sides = (
+        partitions(_batches(run, location), by_id, count, scratch)
+        for run, location in ((prior, prior_inforce), (current, inforce))
+    )
+    staged: dict[str, list[StagedRows]] = defaultdict(list)
+    rewritten = 0
+    for before, after in zip(*sides, strict=True):
+        prior_only = [name for name in before.columns if name not in after.columns]
+        hidden = {step: _unread(prior_only, steps[step], model) for step, model in models.items()}
+        # Sorting gives the same policies the same content hash, whatever their order in the files.
+        matched = after.join(before.select("policy_id", *prior_only), on="policy_id").sort("policy_id")
+        valued = [_can_value(model, matched.drop(hidden[step])) for step, model in models.items()]
+        continuing = matched.filter(np.logical_and.reduce(valued))
+        rewritten += len(matched) - len(continuing)
+
+        stays = pl.col("policy_id").is_in(continuing["policy_id"].implode())
+        staged["left"] += stage([before.filter(~stays)], scratch, "the exits")
+        staged[EXITS] += stage([before.filter(stays).sort("policy_id")], scratch, "the prior in-force")
+        staged[NEW] += stage([after.filter(~stays)], scratch, "the new business")
+        for source in stage([continuing], scratch, "the continuing policies"):
+            for step in models:
+                staged[step].append(replace(source, hidden_columns=hidden[step]))
+    return staged, rewritten
 
 
-def _cells(run: Run, inforce: storage.Location | None) -> pl.DataFrame:
-    """With each row's plan spelt out, since a run of one plan needs no such column."""
-    cells, basis = cells_of(extracts_of(run, inforce)), run.record.model.basis
+def _batches(run: Run, inforce: storage.Location | None) -> Iterator[pl.DataFrame]:
+    """Yield a run's in-force with each row's plan named, since a run of one plan needs no such column."""
+    basis = run.record.model.basis
     names = pl.Series("plan", [plan.name for plan in basis.plans])
-    plans = names.gather(with_membership(cells, basis)["_plan"])
-    return cells.with_columns(plans).drop("valuation_date", strict=False)
+    for batch in batches_of(extracts_of(run, inforce)):
+        plans = names.gather(with_membership(batch, basis)["_plan"])
+        yield batch.with_columns(plans).drop("valuation_date", strict=False)
 
 
-def _as_read_by(mix: Mix, rows: pl.DataFrame, before: pl.DataFrame, current: Run) -> pl.DataFrame:
-    """Current rows, with the columns that only the prior in-force had while the mix still needs them."""
-    dropped = [name for name in before.columns if name not in rows.columns]
-    if mix.assumptions is current:
-        basis = current.record.model.basis
-        planned = [basis.products[plan.product] for plan in basis.plans if plan.product is not None]
-        replaced = {key for product in planned for key in product.inputs} | {"segment"}
-        words = [
-            value for plan in mix.basis().plans for value in plan.values.values() if isinstance(value, str)
-        ]
-        fields = {field for word in words for field in fields_in(word)}
-        dropped = [n for n in dropped if n in fields or (mix.model is not current and n not in replaced)]
-    return rows.join(before.select("policy_id", *dropped), on="policy_id", how="left", maintain_order="left")
+def _unread(prior_only: Collection[str], runs: Ingredients, model: Model) -> tuple[str, ...]:
+    """Return those columns, among the ones that only the prior in-force has, that a step no longer reads."""
+    current = runs[CONTINUING]
+    if runs["assumptions"] is not current:
+        return ()
+    basis = current.record.model.basis
+    products = [basis.products[plan.product] for plan in basis.plans if plan.product is not None]
+    replaced = {key for product in products for key in product.inputs} | {"segment"}
+    unread = prior_only if runs["model"] is current else [name for name in prior_only if name in replaced]
+    texts = [value for plan in model.basis.plans for value in plan.values.values() if isinstance(value, str)]
+    in_table_names = {field for text in texts for field in fields_in(text)}
+    return tuple(name for name in unread if name not in in_table_names)
 
 
-async def _reserves(
-    bridges: Mapping[str, Bridge], ends: Mapping[str, tuple[Run, pl.DataFrame]], executor: Executor
-) -> dict[str, Mapping[str, SegmentReserve]]:
-    """Totals are exact, so the bridge at each end is its run less a few rows. Nothing is projected twice."""
-    identities = {step: bridge.identity() for step, bridge in bridges.items()}
-    cases = {
-        identities[step]: (step, run.record.model, run.manifest.segments, rows)
-        for step, (run, rows) in ends.items()
-    }
-    runs = {identities[step]: run for step, (run, _) in ends.items()}
-    for step, bridge in bridges.items():
-        cases.setdefault(identities[step], (step, bridge.projection, bridge.segments, bridge.cells))
-    totals = {identity: await total_rows(executor, *case) for identity, case in cases.items()}
-    totals |= {identity: _less(run.record.totals, totals[identity]) for identity, run in runs.items()}
-    return {
-        step: reserve_segments(bridge.segments, _trimmed(totals[identities[step]], bridge), bridge.scenarios)
-        for step, bridge in bridges.items()
-    }
+def _can_value(model: Model, rows: pl.DataFrame) -> np.ndarray:
+    """Return whether the model has the plan, tables, funds and series of each row."""
+    basis, sound = model.basis, np.zeros(len(rows), bool)
+    for policies in policies_by_product(rows, basis, model.rates):
+        if model.series.keys() >= set(policies.formulas.series):
+            violations = [
+                *input_violations(policies, basis, funds_known=True),
+                *cover_violations(policies, basis, model.rates),
+            ]
+            sound[policies.positions] = ~rows_at_fault(violations)
+    return sound
 
 
-def _less(whole: Totals, part: Totals) -> Totals:
+async def _reserve_steps(
+    executor: Executor, steps: Mapping[str, Ingredients], rows: Mapping[str, Sequence[StagedRows]]
+) -> tuple[dict[str, dict[str, SegmentReserve]], set[str]]:
+    """Return each step's reserves, and notes on what had to be approximated.
+
+    Totals are exact, so the last step is the current run less its new business, and the first is the prior
+    run less its exits. A step between them is projected only if its cash flows can differ from all others.
+    """
+    left_out = {"assets": rows[NEW], EXITS: rows["left"]}
+    totals: dict[tuple[str, ...], Totals] = {}
+    reserves, notes = {}, set()
+    for step in dict.fromkeys([*left_out, *STEPS]):
+        runs, model = steps[step], _model_of(steps[step])
+        survey = await to_daemon_thread(survey_of, model, rows[step])
+        segments = _segments_of(runs, survey)
+        needs, kept = with_yields(survey.last_months, segments), runs["markets"].record.scenarios
+        scenarios = _held_flat(kept, needs, model.basis.funds)
+        model = Model.of(model.basis, model.rates, scenarios)
+        if scenarios is not kept:
+            notes.add("Some steps needed more months than a run kept of its scenarios, which were held flat.")
+        if segments.keys() & _lacking_yields(runs):
+            notes.add("A prior ladder needs a yield that the current run lacks, so it changes under markets.")
+
+        read = {name: path[: needs.get(name, -1) + 1] for name, path in model.series.items()}
+        identity = (await to_daemon_thread(replace(model, series=read).identity), *survey.hashes.values())
+        if identity not in totals and step in left_out:
+            run = runs["assets"]
+            few = await total_staged(
+                executor, "walk", run.record.model, run.manifest.segments, left_out[step]
+            )
+            totals[identity] = _subtract(run.record.totals, few)
+        elif identity not in totals:
+            totals[identity] = await total_staged(executor, "walk", model, segments, rows[step], survey)
+        trimmed = _trim(totals[identity], segments)
+        reserves[step] = await to_daemon_thread(reserve_segments, segments, trimmed, scenarios)
+    return {step: reserves[step] for step in STEPS}, notes
+
+
+def _model_of(runs: Ingredients) -> Model:
+    """Return the model of one step. It has only the plans that its assumptions and its formulas both have."""
+    dated, markets, assumed, modelled = (runs[step].record.model for step in STEPS[1:5])
+    rates = dict(assumed.rates)
+    names = {name.casefold() for name in rates}
+    for other in (dated, modelled):
+        rates |= {name: table for name, table in other.rates.items() if name.casefold() not in names}
+    products, plans = _merge_plans(assumed.basis, modelled.basis)
+    basis = replace(
+        assumed.basis,
+        valuation_date=dated.basis.valuation_date,
+        new_business=dated.basis.new_business,
+        products=products,
+        plans=plans,
+        tables=tuple(name for name in rates if not name.startswith(AGE_TABLES)),
+        age_tables=tuple(name.removeprefix(AGE_TABLES) for name in rates if name.startswith(AGE_TABLES)),
+        funds=markets.basis.funds,
+    )
+    return Model.of(basis, rates, runs["markets"].record.scenarios)
+
+
+def _merge_plans(assumed: Basis, modelled: Basis) -> tuple[tuple[Formulas, ...], tuple[Plan, ...]]:
+    """Return products and plans that have the values of one basis and the formulas of the other."""
+    others = {plan.name.casefold(): plan for plan in modelled.plans}
+    products, plans = list(modelled.products), []
+    for plan in assumed.plans:
+        if (other := others.get(plan.name.casefold())) is None:
+            continue
+        own = assumed.products if plan.product is None else [assumed.products[plan.product]]
+        has_products = plan.product is not None and other.product is not None
+        if has_products and _differ_only_in_features(own[0], products[other.product or 0]):
+            products.extend([] if own[0] in products else own)
+            plans.append(replace(plan, product=products.index(own[0])))
+        else:
+            # An input that only the other formulas have is part of the model, and not an assumption.
+            declared = {key for product in own for key in product.inputs}
+            values = {key: value for key, value in other.values.items() if key not in declared} | plan.values
+            plans.append(replace(plan, product=other.product, features=other.features, values=values))
+    return tuple(products), tuple(plans)
+
+
+def _differ_only_in_features(one: Formulas, other: Formulas) -> bool:
+    """Return whether both come from one built-in product. A run keeps no code of any other to compare."""
+    if one.features == other.features or (product := BUILT_IN.get(one.name)) is None:
+        return False
+    try:
+        return all(record(product, each.features)[0] == each for each in (one, other))
+    except ProductError:
+        return False
+
+
+def _segments_of(runs: Ingredients, survey: Survey) -> dict[str, SegmentBasis]:
+    """Return the settings of each segment that has rows to project, with the horizon of those rows."""
+    lacking = _lacking_yields(runs)
+    assets = {name: each for name, each in runs["assets"].manifest.segments.items() if name not in lacking}
+    known, basis, segments = runs["markets"].manifest.segments | assets, survey.basis, {}
+    for name, months in sorted(survey.months.items()):
+        if years := math.ceil(months / 12):
+            standard = basis.products[min(survey.products[name])].standard
+            segment = known.get(name, SegmentBasis(standard, None, 0.0, None, 0, 0))
+            segments[name] = replace(
+                segment, months=months, years=min(years, basis.projection_years or years)
+            )
+    return segments
+
+
+def _lacking_yields(runs: Ingredients) -> set[str]:
+    """Return the segments whose assets need a yield that the step's markets did not keep."""
+    kept = runs["markets"].record.scenarios.series.keys()
+    return {name for name, segment in runs["assets"].manifest.segments.items() if set(segment.yields) - kept}
+
+
+def _held_flat(scenarios: Scenarios, needs: Mapping[str, int], funds: Collection[str]) -> Scenarios:
+    """Return the scenarios up to the months needed, with any that a run did not keep as `extend = "flat"`."""
+    longer = {}
+    for name, month in needs.items():
+        if month >= len(path := scenarios.series[name]):
+            last = monthly_growth(scenarios.series[ONE_YEAR_YIELD][-1], 0) - 1 if name in funds else path[-1]
+            longer[name] = np.vstack([path, np.broadcast_to(last, (month + 1 - len(path), len(last)))])
+    return replace(scenarios, series=scenarios.series | longer) if longer else scenarios
+
+
+def _subtract(whole: Totals, part: Totals) -> Totals:
     return whole | {key: whole[key] + ExactSums(-sums.coarse, -sums.fine) for key, sums in part.items()}
 
 
-def _trimmed(totals: Totals, bridge: Bridge) -> Totals:
-    """Without the later periods, which only the rows that were taken out reached."""
+def _trim(totals: Totals, segments: Mapping[str, SegmentBasis]) -> Totals:
+    """Return the totals without their later periods, which only rows that were subtracted had reached."""
     trimmed = {}
     for (name, measure), sums in totals.items():
-        if segment := bridge.segments.get(name):
+        if segment := segments.get(name):
             periods = {YEAR_END_ACCOUNT: segment.years + 1, CASH_VALUE: 1}.get(measure, segment.months)
             trimmed[name, measure] = ExactSums(sums.coarse[:periods], sums.fine[:periods])
     return trimmed
 
 
-def _steps(reserves: Mapping[str, Mapping[str, SegmentReserve]]) -> pl.DataFrame:
-    rows: list[Sequence[Any]] = []
+def _changes(reserves: Mapping[str, Mapping[str, SegmentReserve]]) -> pl.DataFrame:
+    """Return the change in each segment's reserve at each step, and then the reserve that it ends at."""
+    rows = []
     for name in sorted({name for segments in reserves.values() for name in segments}):
         so_far = 0.0
         for step, segments in reserves.items():
@@ -341,9 +368,3 @@ def _steps(reserves: Mapping[str, Mapping[str, SegmentReserve]]) -> pl.DataFrame
             so_far = reserve
         rows.append((CURRENT, name, so_far))
     return pl.DataFrame(rows, ["step", "segment", "amount"], orient="row")
-
-
-def _summed(by_segment: pl.DataFrame) -> pl.DataFrame:
-    steps = by_segment.partition_by("step", as_dict=True)
-    amounts = [math.fsum(rows["amount"]) for rows in steps.values()]
-    return pl.DataFrame({"step": [step for (step,) in steps], "amount": amounts})

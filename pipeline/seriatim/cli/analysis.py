@@ -1,26 +1,27 @@
 """The commands that ask questions of a run."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Option
 
 import seriatim
+from seriatim.cli.console import show, wants_progress
 from seriatim.cli.valuation import MaxConcurrency, RunFolder, Scheduler, ValuationFile, Workers
 
 Inforce = Annotated[str | None, Option(metavar="PATH", help="Where the in-force has moved to.")]
 PriorInforce = Annotated[str | None, Option(metavar="PATH", help="Where the prior in-force has moved to.")]
 Prior = Annotated[str, Option(metavar="DIR", help="The prior run's folder.", show_default=False)]
-MaxRise = Annotated[float | None, Option(help="Most that a reserve may rise: 0.1 is 10%.")]
-MaxFall = Annotated[float | None, Option(help="Most that a reserve may fall.")]
-MaxPsi = Annotated[float | None, Option(help="Highest stability index of an in-force column.")]
-MaxReservePsi = Annotated[float | None, Option(help="Highest stability index of the scenario reserves.")]
+MaxRise = Annotated[float | None, Option(help="The most that a reserve may rise: 0.1 is 10%.")]
+MaxFall = Annotated[float | None, Option(help="The most that a reserve may fall.")]
+MaxPsi = Annotated[float | None, Option(help="The highest stability index of an in-force column.")]
+MaxReservePsi = Annotated[float | None, Option(help="The highest stability index of the scenario reserves.")]
 
 
 def trace(
     folder: RunFolder,
-    policy: Annotated[str, Option(metavar="ID", show_default=False)],
-    scenario: Annotated[int, Option(metavar="N", show_default=False)],
+    policy: Annotated[str, Option(metavar="ID", help="The policy's id.", show_default=False)],
+    scenario: Annotated[int, Option(metavar="N", help="The scenario's number.", show_default=False)],
     csv: Annotated[bool, Option("--csv", help="Print CSV, with every digit.")] = False,
     inforce: Inforce = None,
 ) -> None:
@@ -29,20 +30,29 @@ def trace(
 
     months = seriatim.trace(folder, policy, scenario, inforce=inforce)
     rows = [["" if cell is None else f"{cell + 0:.10g}" for cell in row] for row in months.iter_rows()]
-    print(months.write_csv().rstrip() if csv else "\n".join(table(months.columns, rows)))
+    text = months.write_csv().rstrip() if csv else "\n".join(table(months.columns, rows))
+    show(text, {"policy": policy, "scenario": scenario, "rows": months.to_dicts()})
 
 
 def estimate(
     valuation: ValuationFile,
-    sample: Annotated[int | None, Option(help="Rows to draw; by default, 6,000.")] = None,
+    sample: Annotated[int | None, Option(help="The rows to draw; by default, 6,000.")] = None,
     seed: Annotated[int, Option(help="Another seed draws another sample.")] = 0,
     workers: Workers = None,
     scheduler: Scheduler = None,
     max_concurrency: MaxConcurrency = None,
 ) -> None:
     """Quick mode: estimate the reserve from a sample of the policies. Nothing is written."""
-    cluster: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "max_concurrency": max_concurrency}
-    print(seriatim.estimate(valuation, sample, seed, **cluster))
+    quick = seriatim.estimate(
+        valuation,
+        sample,
+        seed,
+        workers=workers,
+        scheduler=scheduler,
+        max_concurrency=max_concurrency,
+        progress=wants_progress(),
+    )
+    show(quick)
 
 
 def walk(
@@ -54,9 +64,18 @@ def walk(
     scheduler: Scheduler = None,
     max_concurrency: MaxConcurrency = None,
 ) -> None:
-    """Say why the reserve moved since a prior run."""
-    cluster: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "max_concurrency": max_concurrency}
-    print(seriatim.walk(prior, folder, inforce=inforce, prior_inforce=prior_inforce, **cluster))
+    """Explain why the reserve moved since a prior run."""
+    steps = seriatim.walk(
+        prior,
+        folder,
+        inforce=inforce,
+        prior_inforce=prior_inforce,
+        workers=workers,
+        scheduler=scheduler,
+        max_concurrency=max_concurrency,
+        progress=wants_progress(),
+    )
+    show(steps)
 
 
 def compare(
@@ -80,13 +99,13 @@ def compare(
         inforce=inforce,
         prior_inforce=prior_inforce,
     )
-    print(checks)
+    show(checks)
     raise typer.Exit(not checks.passed)
 
 
 def report(
     folder: RunFolder,
-    out: Annotated[str, Option(metavar="FILE.html", show_default=False)],
+    out: Annotated[str, Option(metavar="FILE.html", help="The page to write.", show_default=False)],
     prior: Annotated[str | None, Option(metavar="DIR", help="Add the walk from this run.")] = None,
     workbook: Annotated[str | None, Option(metavar="FILE.xlsx", help="Write the tables here too.")] = None,
     by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Add contributions by this.")] = None,
@@ -118,8 +137,9 @@ def report(
         workers=workers,
         scheduler=scheduler,
         max_concurrency=max_concurrency,
+        progress=wants_progress(),
     )
-    print(
-        redact(f"Wrote {' and '.join(filter(None, [out, workbook]))}"), checks.title, *checks.notes, sep="\n"
-    )
+    files = [redact(file) for file in (out, workbook) if file]
+    lines = [f"Wrote {' and '.join(files)}", checks.title, *checks.notes]
+    show("\n".join(lines), {"files": files} | checks.summary())
     raise typer.Exit(not checks.passed)

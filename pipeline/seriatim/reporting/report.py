@@ -1,109 +1,70 @@
-"""Putting a report together, and writing it."""
+"""The report: its sections, and the page and workbook that show them."""
 
 import base64
 import io
+import json
 import math
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import IO, Any
 
+import polars as pl
+
+from seriatim.analysis.charts import MOST_PANELS, cashflow_chart, distribution_chart
 from seriatim.analysis.checks import Checks, compare, run_checks
-from seriatim.analysis.contributions import Grouping, contributions
-from seriatim.analysis.results import cte_table
-from seriatim.analysis.runs import AnyRun, InforceMissing, as_run, valuation_date
+from seriatim.analysis.contributions import Grouping, find_contributions
+from seriatim.analysis.inforce import InforceMissing
+from seriatim.analysis.results import (
+    AnyRun,
+    as_run,
+    cash_flow_names,
+    cash_value,
+    cte_table,
+    tail_scenarios,
+    valuation_date,
+)
 from seriatim.analysis.sensitivities import Sensitivities
-from seriatim.analysis.walk import walk
-from seriatim.display import Exhibit, needs_report_extra
+from seriatim.analysis.walk import find_walk
+from seriatim.display import ALL, SHARE, Exhibit, needs_report_extra
 from seriatim.errors import InputError
 from seriatim.io import storage
 from seriatim.io.writing import MARK, Output, Signature, is_marked
-from seriatim.reporting import contents
-from seriatim.reporting.contents import HEADLINES, Section
 from seriatim.runs.run import Run
-
-with needs_report_extra():
-    import xlsxwriter
-
-
-NUMBER_FORMATS = {",.0f": "#,##0", ",.2f": "#,##0.00", ".2%": "0.00%"}
-
-WIDEST_COLUMN = 70
-
-
-def workbook_of(sections: Sequence[Section]) -> bytes:
-    stream = io.BytesIO()
-    with xlsxwriter.Workbook(stream, {"in_memory": True}) as book:
-        title, header = book.add_format({"bold": True, "font_size": 13}), {"bold": True, "bottom": 1}
-        numbers = {spec: book.add_format({"num_format": code}) for spec, code in NUMBER_FORMATS.items()}
-        headers = [book.add_format(header | {"align": side}) for side in ("left", "right")]
-        for section in sections:
-            sheet, row, widths = book.add_worksheet(section.title), 0, dict[int, int]()
-            for exhibit in (*section.exhibits, *section.folded):
-                sheet.write_string(row, 0, exhibit.title, title)
-                for column, (name, cells) in enumerate(zip(exhibit.header(), exhibit.table, strict=True)):
-                    sheet.write_string(row + 1, column, name, headers[cells.dtype.is_numeric()])
-                    for place, cell in enumerate(cells, row + 2):
-                        if type(cell) in (int, float) and math.isfinite(cell):
-                            sheet.write_number(
-                                place, column, cell, numbers.get(exhibit.format_of(cells.name))
-                            )
-                        elif cell not in (None, ""):  # never `write`, which makes formulas and links of text
-                            sheet.write_string(place, column, str(cell))
-                for shown in (exhibit.header(), *exhibit.rows()):
-                    widths |= {i: max(widths.get(i, 0), len(text)) for i, text in enumerate(shown)}
-                row += len(exhibit.table) + 2
-                for note in exhibit.notes:
-                    sheet.write_string(row, 0, note)
-                    row += 1
-                row += 1
-            for place, note in enumerate(section.notes, row):
-                sheet.write_string(place, 0, note)
-            for column, width in widths.items():
-                sheet.set_column(column, column, min(width + 3, WIDEST_COLUMN))
-    with zipfile.ZipFile(stream, "a") as archive:
-        archive.comment = MARK
-    return stream.getvalue()
-
+from seriatim.runs.text import disclosures
+from seriatim.runtime.cluster import Scheduler
+from seriatim.runtime.executor import Executor
+from seriatim_kernels.ir.measures import NET_CASHFLOW
+from seriatim_kernels.reserves.cte import RESERVE_LEVEL
+from seriatim_kernels.reserves.standards import STANDARDS
 
 with needs_report_extra():
     import jinja2
     import vl_convert
+    import xlsxwriter
+
+MOST_GROUPS, WORST_SHOWN, WIDEST_COLUMN = 1_000, 5, 70
+HEADLINES = {
+    facts.filed_figure: f"{facts.title} {facts.filed_figure.replace('_', ' ')}"
+    for facts in STANDARDS.values()
+    if facts.filed_figure
+}
+EXCEL_FORMATS = {",.0f": "#,##0", ",.2f": "#,##0.00", ".2%": "0.00%"}
+_SHOWN_ELSEWHERE = {"stochastic_reserve", "standard_error", "starting_assets", "separate_account", "cte98"}
 
 
-def page_of(
-    run: Run, prior: Run | None, checks: Checks, sections: Sequence[Section], workbook: bytes
-) -> bytes:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"drawn": _drawn, "base64": _base64, "money": "{:z,.0f}".format}
-    template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
-    return template.render(
-        run=run,
-        summary=run.summary(),
-        headlines=HEADLINES,
-        on=valuation_date(run),
-        total=cte_table(run, 0.7).table.row(-1, named=True),
-        prior=prior,
-        prior_on=prior and valuation_date(prior),
-        results=checks.table["result"].to_list(),
-        sections=sections,
-        workbook=workbook,
-    ).encode()
+@dataclass(frozen=True)
+class Section:
+    """A section of the page, which is also a sheet of the workbook."""
 
-
-def _drawn(chart: Any) -> str:
-    """To be shown as an image, where no text in it can be taken for markup."""
-    return _base64(vl_convert.vegalite_to_svg(chart.to_dict(), allowed_base_urls=[]).encode())
-
-
-def _base64(content: bytes) -> str:
-    return base64.b64encode(content).decode()
-
-
-LIMITS = ("max_rise", "max_fall", "max_psi", "max_reserve_psi")
-
-MOST_GROUPS = 1_000
+    title: str
+    exhibits: list[Exhibit] = field(default_factory=list)
+    chart: Any = None
+    notes: list[str] = field(default_factory=list)
+    folded: list[Exhibit] = field(default_factory=list)
+    """The page shows these only on a click."""
 
 
 def report(
@@ -114,68 +75,84 @@ def report(
     workbook: storage.Location | None = None,
     by: Grouping | Sequence[Grouping] | None = None,
     sensitivities: Sensitivities | None = None,
+    max_rise: float | None = None,
+    max_fall: float | None = None,
+    max_psi: float | None = None,
+    max_reserve_psi: float | None = None,
     inforce: storage.Location | None = None,
     prior_inforce: storage.Location | None = None,
-    **options: Any,
+    workers: int | None = None,
+    scheduler: Scheduler | None = None,
+    max_concurrency: int | None = None,
+    semaphore: str | None = None,
+    patience: float = 60,
+    progress: bool = True,
 ) -> Checks:
-    """Write the page to `out`, and its tables to `workbook` too if that is given. Gives the checks.
+    """Write a run's report as one HTML file, and return the checks that it shows.
 
-    `prior` adds the walk and the comparison, and `by` adds contributions. The options are the limits of
-    `compare`, and the cluster's.
+    The limits, from `max_rise` to `max_reserve_psi`, are those of `seriatim.compare`. The cluster's options,
+    from `workers` to `progress`, are those of `seriatim.value`.
+
+    Args:
+        run: A run, or its folder.
+        out: The HTML file to write.
+        prior: A prior run, or its folder, which adds the walk and the comparison.
+        workbook: An Excel file to which the same tables are written.
+        by: In-force columns, or Polars expressions of them, by which to add contributions.
+        sensitivities: A result of `seriatim.sensitivities` for this run, to add with its chart.
+        inforce: Where the run's in-force is now, if it has moved.
+        prior_inforce: Where the prior run's in-force is now, if it has moved.
+
+    Raises:
+        InputError: A file may not be written, or a limit was given without a prior run.
+
+    Examples:
+        >>> seriatim.report("seriatim-demo/run", "report.html").passed
+        True
     """
-    limits = {name: limit for name in LIMITS if (limit := options.pop(name, None)) is not None}
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
     run, prior = as_run(run), None if prior is None else as_run(prior)
     read = [file["location"] for each in (run, prior) if each for file in each.manifest.inputs]
-    page = _output(out, "report", (".html", ".htm"), is_report, [*read, *filter(None, [workbook])])
+    page = _output(out, "report", (".html", ".htm"), _is_report, [*read, *filter(None, [workbook])])
     book = None if workbook is None else _output(workbook, "workbook", (".xlsx",), is_marked, [*read, out])
-    if limits and prior is None:
-        raise InputError(f"{' and '.join(limits)} can only be judged against a prior run; give one.")
     if sensitivities is not None and sensitivities.digest != run.digest:
         raise InputError("Those sensitivities are of another run.")
-    moved: dict[str, Any] = {"inforce": inforce, "prior_inforce": prior_inforce}
-    checks = run_checks(run) if prior is None else compare(run, prior, **limits, **moved)
+    limits = {
+        "max_rise": max_rise,
+        "max_fall": max_fall,
+        "max_psi": max_psi,
+        "max_reserve_psi": max_reserve_psi,
+    }
+    if prior is not None:
+        checks = compare(run, prior, **limits, inforce=inforce, prior_inforce=prior_inforce)
+    elif given := [name for name, limit in limits.items() if limit is not None]:
+        raise InputError(f"{' and '.join(given)} can only be judged against a prior run; give one.")
+    else:
+        checks = run_checks(run)
+
+    async def analyses() -> list[Section]:
+        sections = [] if by is None else [await _contributions_section(executor, run, by, inforce)]
+        if sensitivities is not None:
+            sections.append(Section("Sensitivities", [sensitivities], sensitivities.chart()))
+        if prior is not None:
+            sections.append(await _walk_section(executor, prior, run, inforce, prior_inforce))
+        return sections
 
     sections = [
-        contents.reserve_section(run),
-        contents.distribution_section(run),
-        contents.cashflow_section(run),
-    ]
-    if by is not None:
-        try:
-            shares = contributions(run, by, inforce=inforce, **options)
-            if len(shares) > MOST_GROUPS:
-                raise InputError(
-                    f"by gives {len(shares):,} groups, over a report's limit of {MOST_GROUPS:,}."
-                )
-            formats = {name: "" for name in shares.columns if name not in ("rows", "contribution")}
-            sections.append(Section("Contributions", [Exhibit("Shares of CTE70", shares, formats=formats)]))
-        except InforceMissing as error:
-            sections.append(Section("Contributions", notes=[f"This section is left out. {error}"]))
-    if sensitivities is not None:
-        sections.append(Section("Sensitivities", [sensitivities], sensitivities.chart()))
-    if prior is not None:
-        try:
-            sections.append(contents.walk_section(walk(prior, run, **moved, **options)))
-        except InforceMissing as error:
-            sections.append(Section("Walk", notes=[f"This section is left out. {error}"]))
-    sections += [
+        _reserve_section(run),
+        _distribution_section(run),
+        _cashflow_section(run),
+        *executor.run(analyses()),
         Section("Checks", [checks]),
-        contents.control_section(run),
-        contents.audit_section(run, prior),
+        _control_section(run),
+        _audit_section(run, prior),
     ]
-
-    tables = workbook_of([section for section in sections if section.exhibits or section.chart is None])
-    content = page_of(run, prior, checks, sections, tables)
+    tables = _workbook([section for section in sections if section.exhibits or section.chart is None])
+    content = _page(run, prior, checks, sections, tables)
     page.write(lambda stream: stream.write(content))
     if book:
         book.write(lambda stream: stream.write(tables))
     return checks
-
-
-def is_report(stream: IO[bytes]) -> bool:
-    """Return whether a file is one of these reports, by the policy and title that each starts with."""
-    head = stream.read(400)
-    return b"default-src 'none'; img-src data:;" in head and b"<title>Reserve report at " in head
 
 
 def _output(
@@ -186,3 +163,239 @@ def _output(
         raise InputError(f"{output} must be named like report{suffixes[0]}.")
     output.check()
     return output
+
+
+def _is_report(stream: IO[bytes]) -> bool:
+    """Return whether a file is one of these reports, by the security policy and title at its start."""
+    head = stream.read(400)
+    return b"default-src 'none'; img-src data:;" in head and b"<title>Reserve report at " in head
+
+
+def _reserve_section(run: Run) -> Section:
+    table = pl.DataFrame(
+        {
+            "segment": name,
+            "standard": segment.standard,
+            "stochastic_reserve": segment.stochastic_reserve,
+            "cash_value": cash_value(run, name),
+            "separate_account": segment.separate_account,
+            "starting_assets": segment.starting_assets,
+        }
+        for name, segment in run.segments.items()
+    )
+    return Section("Reserve", [Exhibit("By segment", _with_total(table)), *_filed_exhibits(run.summary())])
+
+
+def _filed_exhibits(summary: Mapping[str, Any]) -> Iterator[Exhibit]:
+    """Yield tables of whatever figures a run's summary has beyond the stochastic reserve."""
+    net, gross, segments = _amounts(summary), summary.get("gross"), summary["segments"]
+    if gross or len(net) > 1:
+        names = [HEADLINES.get(key, key.replace("_", " ")) for key in net]
+        table = pl.DataFrame({"figure": names, "amount": list(net.values())})
+        if gross:
+            before = pl.Series([gross.get(key) for key in net], dtype=pl.Float64)
+            table = table.select(
+                "figure", gross=before, reinsurance_credit=before - table["amount"], net="amount"
+            )
+        notes = ["Each total is over the segments that have that figure."]
+        if gross and net.keys() - gross.keys():
+            notes.append("For a gross figure that is blank, give the gross_ form of each amount given.")
+        yield Exhibit("Totals", table, notes)
+
+    parts = {
+        name: {key: amount for key, amount in _amounts(figures).items() if key not in _SHOWN_ELSEWHERE}
+        for name, figures in segments.items()
+    }
+    rows = [{"segment": name, **amounts} for name, amounts in parts.items() if any(amounts.values())]
+    if rows:
+        table = pl.DataFrame(rows, infer_schema_length=None)
+        notes = [
+            f"The minimum reserve of {name} leaves out the {' and the '.join(figures['excluded'])} reserve."
+            for name, figures in segments.items()
+            if figures.get("excluded")
+        ]
+        table = table if table["pimr"].abs().sum() else table.drop("pimr")
+        yield Exhibit("Other figures by segment", table, notes, {"exclusion_ratio": SHARE})
+    if categories := summary.get("categories"):
+        rows = [{"category": name, **amounts} for name, amounts in categories.items()]
+        yield Exhibit("By reserving category", pl.DataFrame(rows))
+
+
+def _amounts(figures: Mapping[str, Any]) -> dict[str, float]:
+    return {key: value for key, value in figures.items() if isinstance(value, float)}
+
+
+def _distribution_section(run: Run) -> Section:
+    worst = tail_scenarios(run).filter(pl.col("rank") <= WORST_SHOWN).drop("weight", "at_cash_value")
+    return Section(
+        "Distribution",
+        [replace(cte_table(run), title="CTE by level")],
+        distribution_chart(run),
+        [f"Charts show the {MOST_PANELS} largest segments."] if len(run.segments) > MOST_PANELS else [],
+        [Exhibit("Worst scenarios", worst, formats={"scenario": "d"})],
+    )
+
+
+def _cashflow_section(run: Run) -> Section:
+    notes, exhibits = ["The net cash flow is what the general account receives."], []
+    if run.manifest.detail:
+        flows = run.cashflows
+        names = [name for name in (*cash_flow_names(run), NET_CASHFLOW) if name in flows.columns]
+        means = flows.group_by("segment", maintain_order=True).agg(pl.sum(*names) / len(run.scenario_ids))
+        note = (
+            "Each is the mean over the scenarios, without discounting. An output is not a further cash flow."
+        )
+        exhibits.append(Exhibit("Cash flows and outputs over the projection", _with_total(means), [note]))
+    return Section("Cash flows", exhibits, cashflow_chart(run), notes)
+
+
+async def _contributions_section(
+    executor: Executor, run: Run, by: Grouping | Sequence[Grouping], inforce: storage.Location | None
+) -> Section:
+    try:
+        shares = await find_contributions(executor, run, by, RESERVE_LEVEL, inforce)
+    except InforceMissing as error:
+        return Section("Contributions", notes=[f"This section is left out. {error}"])
+    if len(shares) > MOST_GROUPS:
+        raise InputError(f"by gives {len(shares):,} groups, over a report's limit of {MOST_GROUPS:,}.")
+    formats = {name: "" for name in shares.columns if name not in ("rows", "contribution")}
+    return Section("Contributions", [Exhibit("Shares of CTE70", shares, formats=formats)])
+
+
+async def _walk_section(
+    executor: Executor,
+    prior: Run,
+    run: Run,
+    inforce: storage.Location | None,
+    prior_inforce: storage.Location | None,
+) -> Section:
+    try:
+        walk = await find_walk(executor, prior, run, inforce, prior_inforce)
+    except InforceMissing as error:
+        return Section("Walk", notes=[f"This section is left out. {error}"])
+    by_segment = walk.by_segment.pivot("segment", index="step", values="amount", column_naming="combine")
+    folded = [Exhibit("Steps by segment", by_segment)] if by_segment.width > 2 else []
+    return Section("Walk", [replace(walk, title="Steps")], walk.chart(), [f"{walk.title}."], folded)
+
+
+def _control_section(run: Run) -> Section:
+    manifest = run.manifest
+    totals = pl.DataFrame([{"plan": plan, **total} for plan, total in manifest.control_totals.items()])
+    lines = disclosures(manifest.control_totals, manifest.cut_short, {}, manifest.unread_columns)
+    formats = dict.fromkeys(totals.columns[2:], ",.2f")
+    return Section(
+        "Control totals", [Exhibit("By plan", _with_total(totals), [*lines, *manifest.notes], formats)]
+    )
+
+
+def _audit_section(run: Run, prior: Run | None) -> Section:
+    manifest = run.manifest
+    record = {
+        "digest": run.digest,
+        "prior run's digest": prior and prior.digest,
+        "identity of the inputs": manifest.identity,
+        "folder": None if run.record.folder.is_temporary else str(run.record.folder),
+        "cells": f"{manifest.cells:,}",
+        "chunks": f"{len(manifest.chunks):,}",
+    }
+    inputs = pl.DataFrame(manifest.inputs, dict.fromkeys(["role", "location", "sha256"], pl.String))
+    products = pl.DataFrame(
+        [{"product": name, "sha256": p["sha256"]} for name, p in manifest.products.items()]
+    )
+    segments = {name: asdict(segment) for name, segment in manifest.segments.items()}
+    return Section(
+        "Audit record",
+        [_key_value_exhibit("Run", record)],
+        folded=[
+            Exhibit("Inputs", inputs),
+            Exhibit("Products", products),
+            _key_value_exhibit("Settings", manifest.settings | {"segments": segments}),
+            _key_value_exhibit("Defaults used", manifest.defaults_used),
+            _key_value_exhibit("Versions", manifest.environment),
+        ],
+    )
+
+
+def _with_total(table: pl.DataFrame) -> pl.DataFrame:
+    if len(table) == 1:
+        return table
+    total = table.select(pl.lit(ALL).alias(table.columns[0]), pl.selectors.numeric().sum())
+    return pl.concat([table, total], how="diagonal")
+
+
+def _key_value_exhibit(title: str, values: Mapping[str, Any]) -> Exhibit:
+    """Return nested values as rows. A portfolio's monthly amounts are left out, as their file is hashed."""
+    rows = [
+        (".".join(path), value if isinstance(value, str) else json.dumps(value, default=str))
+        for path, value in _leaves(values)
+        if value is not None and not path[-1].startswith("portfolio_")
+    ]
+    return Exhibit(title, pl.DataFrame(rows, {"item": pl.String, "value": pl.String}, orient="row"))
+
+
+def _leaves(values: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, (*path, key))
+        else:
+            yield (*path, key), value
+
+
+def _page(run: Run, prior: Run | None, checks: Checks, sections: Sequence[Section], workbook: bytes) -> bytes:
+    def encoded(content: bytes) -> str:
+        return base64.b64encode(content).decode()
+
+    def drawn(chart: Any) -> str:
+        """Return a chart as an image, in which no text can be taken for markup."""
+        return encoded(vl_convert.vegalite_to_svg(chart.to_dict(), allowed_base_urls=[]).encode())
+
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters |= {"drawn": drawn, "base64": encoded, "money": "{:z,.0f}".format}
+    template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
+    return template.render(
+        run=run,
+        summary=run.summary(),
+        headlines=HEADLINES,
+        on=valuation_date(run),
+        total=cte_table(run, RESERVE_LEVEL).table.row(-1, named=True),
+        prior=prior,
+        prior_on=prior and valuation_date(prior),
+        results=checks.table["result"].to_list(),
+        sections=sections,
+        workbook=workbook,
+    ).encode()
+
+
+def _workbook(sections: Sequence[Section]) -> bytes:
+    stream = io.BytesIO()
+    with xlsxwriter.Workbook(stream, {"in_memory": True}) as book:
+        for section in sections:
+            sheet, row, widths = book.add_worksheet(section.title), 0, dict[int, int]()
+            for exhibit in (*section.exhibits, *section.folded):
+                _write_table(book, sheet, row, exhibit)
+                row += len(exhibit.table) + 2
+                for place, note in enumerate(exhibit.notes, row):
+                    sheet.write_string(place, 0, note)
+                row += len(exhibit.notes) + 1
+                for shown in (exhibit.header(), *exhibit.rows()):
+                    widths |= {i: max(widths.get(i, 0), len(text)) for i, text in enumerate(shown)}
+            for place, note in enumerate(section.notes, row):
+                sheet.write_string(place, 0, note)
+            for column, width in widths.items():
+                sheet.set_column(column, column, min(width + 3, WIDEST_COLUMN))
+    with zipfile.ZipFile(stream, "a") as archive:
+        archive.comment = MARK
+    return stream.getvalue()
+
+
+def _write_table(book: Any, sheet: Any, top: int, exhibit: Exhibit) -> None:
+    sheet.write_string(top, 0, exhibit.title, book.add_format({"bold": True, "font_size": 13}))
+    for column, (name, cells) in enumerate(zip(exhibit.header(), exhibit.table, strict=True)):
+        side = "right" if cells.dtype.is_numeric() else "left"
+        sheet.write_string(top + 1, column, name, book.add_format({"bold": True, "bottom": 1, "align": side}))
+        number = book.add_format({"num_format": EXCEL_FORMATS.get(exhibit.format_of(cells.name), "General")})
+        for row, cell in enumerate(cells, top + 2):
+            if type(cell) in (int, float) and math.isfinite(cell):
+                sheet.write_number(row, column, cell, number)
+            elif cell not in (None, ""):  # `write` would make formulas and links of users' text
+                sheet.write_string(row, column, str(cell))
