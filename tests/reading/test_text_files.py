@@ -25,6 +25,7 @@ def dated(first, second):
 FORMS = {
     "clean": CLEAN,
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ",").replace("250000", "250.000"),
+    "a comma in a header between semicolons": CLEAN.replace(",", ";").replace("face_", "Face, "),
     "tabs": CLEAN.replace(",", "\t"),
     "pipes": CLEAN.replace(",", "|"),
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
@@ -142,6 +143,11 @@ def test_keep_limits_the_columns_but_loses_no_row(save, tmp_path):
     }
 
 
+def test_a_file_without_a_header_can_have_decimal_commas(save):
+    path = save("1;1,02;1,03\n1;0,99;0,98\n")
+    assert read_header(path, header=False) == ["column_1", "column_2", "column_3"]
+
+
 def test_a_file_without_a_header(save, tmp_path):
     path = save("1,1.02,\n1,0.99,\n".encode("utf-8-sig"))
     [part] = open_parts(path, label="s", staging=tmp_path / "s", expect=[], header=False)
@@ -162,7 +168,7 @@ def test_small_text_files_in_any_usual_encoding(save, encoding):
 def test_marks_within_cells_are_not_taken_for_the_separator(save, separator):
     rows = [["adjuster_id", "skills", "states"], *[["a1", "wind|flood|fire", "TX|FL|LA|GA"]] * 9]
     path = save("Acme Life, Inc.\n\n" + "".join(separator.join(row) + "\n" for row in rows))
-    assert read_header(path) == rows[0]
+    assert read_header(path, expect=rows[0]) == rows[0]
 
 
 CELLS = st.sampled_from(["", " ", "x", '"x"', '""', ' "x"', '"x" ', '"x,y"', '"x""y"', '"x\ny"', '5"', '"'])

@@ -7,6 +7,7 @@ makes of it. That reader is slow, so Arrow reads the blocks in which every line 
 import csv
 import gzip
 import io
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
@@ -75,17 +76,20 @@ class DelimitedText:
                 yield batch
 
     def _detect_separator(self, lines: list[str]) -> str:
-        # Whole lines are taken from the end, which is furthest from any titles.
-        sample = "".join(lines[(self.request.format.header_row or 1) - 1 :])
-        if len(sample) > _SEPARATOR_SAMPLE_CHARACTERS:
-            tail = sample[-_SEPARATOR_SAMPLE_CHARACTERS:]
-            sample = tail.partition("\n")[2] or tail
-        present = [separator for separator in SEPARATORS if separator in sample]
+        """Return the separator. The header must hold it, which rules out the | of a list in the cells."""
+        words = {row: re.split(f"[{SEPARATORS}]", line) for row, line in enumerate(lines, 1)}
+        row = find_header(
+            {row: cells for row, cells in words.items() if "".join(cells).strip()}, self.request
+        ).row
+        table = lines[max(row - 1, 0) :]
+        header = "".join(table[:1] if row else table)
+        present = [separator for separator in SEPARATORS if separator in header]
         if len(present) < 2:  # There is no choice to make, and CleverCSV takes 0.1 s to import.
             return "".join(present) or ","
         from clevercsv import Detector
 
-        dialect = Detector().detect(sample, present, method="consistency")
+        sample = "".join(table)[:_SEPARATOR_SAMPLE_CHARACTERS]
+        dialect = Detector().detect(sample.rpartition("\n")[0] or sample, present, method="consistency")
         if dialect is None or not dialect.delimiter:
             raise InputError(
                 f"{self.file.name} could be separated by {' or '.join(map(repr, present))}; "
@@ -181,7 +185,7 @@ class DelimitedText:
         rows = pl.int_range(done + 1, done + count + 1).alias(ROW)
         batch = cells.select(rows, *(pl.col(position).alias(name) for position, name in wanted.items()))
         # A row is empty only if the columns that are not wanted are empty too.
-        if cells.select(pl.all_horizontal(pl.all().str.strip_chars() == "").any()).item():
+        if all((column.str.strip_chars() == "").any() for column in cells):
             filler = f' \t\xa0"{self.separator}'
             batch = batch.filter(pl.Series(block.split("\n")[:-1]).str.strip_chars(filler) != "")
         return batch
