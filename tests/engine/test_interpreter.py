@@ -138,8 +138,9 @@ def random_formulas(random, reads_scenarios):
         return add("smaller", add("larger", value, constant(low)), constant(high))
 
     left_out = () if reads_scenarios else ("series", "total_return")
-    unused = [add(source, name=name) for source in READ if source not in left_out for name in READ[source]]
-    values, at_opening = list(unused), [index for index in unused if not graph.steps[index].balance]
+    sources = [add(source, name=name) for source in READ if source not in left_out for name in READ[source]]
+    values, unused = list(sources), list(sources)
+    at_opening = [index for index in sources if not graph.steps[index].balance]
 
     def operand():
         return (
@@ -167,7 +168,9 @@ def random_formulas(random, reads_scenarios):
         unused.append(result)
 
     def phase():
-        state = {name: clamped(operand(), -8, 8) for name in ("a", "b", "cash_value")}
+        # The new value of `a` comes early, so that later nodes may read the old one after it is stored.
+        # `cash_value` is also the name of a total, with which a trace must not confuse it.
+        state = {"a": random.choice(values[: len(sources) + 4]), "b": operand(), "cash_value": operand()}
         return Phase(state, {"premiums": operand(), "separate_account": operand()})
 
     opening = Phase(

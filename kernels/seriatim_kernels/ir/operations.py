@@ -273,6 +273,7 @@ class Source(NamedTuple):
     """Whether it depends on the insured's age."""
     names_input: bool = False
     """Whether the node's name is the key of one of the product's inputs."""
+    result: type[float] | type[bool] = float
 
 
 SOURCES = {
@@ -293,7 +294,7 @@ CLOCKS = {
     "policy_month": Source(Varies.BY_MONTH),
     "policy_year": Source(Varies.BY_YEAR),
     "age": Source(Varies.BY_YEAR, by_age=True),
-    "at_last_age": Source(Varies.BY_YEAR, by_age=True),
+    "at_last_age": Source(Varies.BY_YEAR, by_age=True, result=bool),
     "anniversary_time": Source(Varies.BY_YEAR),
 }
 """The names that a "clock" node may have. `Month` says what each means."""

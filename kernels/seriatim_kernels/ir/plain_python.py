@@ -61,7 +61,7 @@ class _Comparison:
 
     def _type_of(self, node: Node) -> type:
         is_flag = node.input and self._formulas.inputs[node.name].kind == "flag"
-        return bool if is_flag or node == Node("clock", name="at_last_age") else float
+        return bool if is_flag else node.source.result
 
     def _read(self, operation: str, name: str) -> Any:
         return self._values[operation, name][self._position]
