@@ -142,6 +142,10 @@ def random_formulas(random, reads_scenarios):
     values, unused = list(sources), list(sources)
     at_opening = [index for index in sources if not graph.steps[index].balance]
 
+    # This comes first, so that later nodes read the old value of `a` after the new one is stored.
+    driver = add("series", name="x") if reads_scenarios else add("input", name="face_amount")
+    next_a = clamped(add("subtract", driver, random.choice(at_opening)), -8, 8)
+
     def operand():
         return (
             unused.pop(random.randrange(len(unused)))
@@ -168,9 +172,8 @@ def random_formulas(random, reads_scenarios):
         unused.append(result)
 
     def phase():
-        # The new value of `a` comes early, so that later nodes may read the old one after it is stored.
         # `cash_value` is also the name of a total, with which a trace must not confuse it.
-        state = {"a": random.choice(values[: len(sources) + 4]), "b": operand(), "cash_value": operand()}
+        state = {"a": next_a, "b": operand(), "cash_value": operand()}
         return Phase(state, {"premiums": operand(), "separate_account": operand()})
 
     opening = Phase(
