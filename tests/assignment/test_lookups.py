@@ -286,6 +286,6 @@ def test_losing_the_scheduler_stops_the_run_rather_than_blaming_a_service(facts,
                 await asyncio.sleep(0.01)
         await routing
 
-    with pytest.raises(RunError, match="scheduler was lost"):
+    with pytest.raises(RunError, match=r"scheduler was lost.\nWhat was recorded stands"):
         asyncio.run(main())
     assert summarize(ledger).queues == {}

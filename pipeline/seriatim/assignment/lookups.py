@@ -189,7 +189,10 @@ class _Service(Generic[_Model]):
             self._failures_in_a_row += 1
             self._last_cause = _safe_cause(error)
             raise self.failure(self._last_cause) from None
-        except (*_BUGS, RunError):  # a RunError means that the scheduler is lost, which is no service's fault
+        except _BUGS:
+            raise
+        except RunError as error:  # the scheduler is lost, which is no service's fault
+            error.add_note("What was recorded stands, and the same command carries on from there.")
             raise
         except Exception as error:
             raise self.failure(_safe_cause(error)) from None

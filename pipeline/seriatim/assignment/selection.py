@@ -61,14 +61,14 @@ def select(pool: "AdjusterPool", load: Integers, claim: Claim, screening: Screen
 def check_eligibility(
     pool: "AdjusterPool", load: Integers, claim: Claim, screening: Screening
 ) -> "Eligibility":
-    licensed = pool.holders(claim, pool.in_force)
+    licensed, license_confirmed = pool.licensing(claim.loss_state, claim.catastrophe)
     return Eligibility(
         licensed=licensed,
         skilled=reduce(np.logical_and, map(pool.skilled, claim.required_skills), pool.everyone),
         authorized=pool.everyone if claim.estimate is None else pool.authority >= claim.estimate,
         unconflicted=pool.without(screening.conflicted),
         at_work=pool.at_work,
-        license_confirmed=pool.holders(claim, pool.confirmed) | ~licensed,
+        license_confirmed=license_confirmed,
         screened=pool.without(screening.unscreened),
         workload_known=pool.workload_known,
         below_capacity=(load < pool.capacity) | ~pool.workload_known,
@@ -185,8 +185,9 @@ class AdjusterPool:
                 in_force[held.state, held.catastrophe].append(held.adjuster_id)
                 if not _is_stale(snapshot, held):
                     self._licenses[held.state, held.catastrophe][held.adjuster_id] = held
-        self.in_force = {scope: self.only(ids) for scope, ids in in_force.items()}
-        self.confirmed = {scope: self.only(ids) for scope, ids in self._licenses.items()}
+        self._in_force = {scope: self.only(ids) for scope, ids in in_force.items()}
+        self._confirmed = {scope: self.only(ids) for scope, ids in self._licenses.items()}
+        self._licensing: dict[_Scope, tuple[Mask, Mask]] = {}
 
     def only(self, ids: Iterable[str]) -> Mask:
         mask = self.nobody.copy()
@@ -199,12 +200,17 @@ class AdjusterPool:
     def skilled(self, skill: str) -> Mask:
         return self._skilled.get(skill, self.nobody)
 
-    def holders(self, claim: Claim, licenses: dict[_Scope, Mask]) -> Mask:
-        """Return the adjusters who hold one of `licenses` that covers the claim, or who need none."""
-        if claim.loss_state in self.snapshot.exempt_states:
-            return self.everyone
-        ordinary = licenses.get((claim.loss_state, None), self.nobody)
-        return ordinary | licenses.get((claim.loss_state, claim.catastrophe), self.nobody)
+    def licensing(self, state: str, catastrophe: str | None) -> tuple[Mask, Mask]:
+        """Return who passes the rules `licensed` and `license_confirmed`, which many claims share."""
+        if state in self.snapshot.exempt_states:
+            return self.everyone, self.everyone
+        if (scope := (state, catastrophe)) not in self._licensing:
+            licensed, confirmed = (
+                holders.get((state, None), self.nobody) | holders.get(scope, self.nobody)
+                for holders in (self._in_force, self._confirmed)
+            )
+            self._licensing[scope] = licensed, confirmed | ~licensed
+        return self._licensing[scope]
 
     def describe_license(self, claim: Claim, adjuster_id: str) -> str:
         """Return the words in which a rationale cites the licence that lets an adjuster handle the claim."""
