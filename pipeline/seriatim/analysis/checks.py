@@ -16,6 +16,7 @@ from seriatim.io import storage
 from seriatim.io.parts import ROW
 from seriatim.io.scratch import scratch_folder
 from seriatim.runs.run import Run
+from seriatim.standards.filing import is_outside_collar
 from seriatim_kernels.assets.accounts import Floats
 
 PASS, FAIL, WARNING, UNJUDGED = "pass", "FAIL", "warning", "no limit"
@@ -194,8 +195,7 @@ def _own_findings(run: Run) -> Iterator[_Finding]:
         yield _judged(f"scenario reserves below {least}", name, below, 0)
         if run.manifest.segments[name].starting_assets is not None and segment.stochastic_reserve > 0:
             ratio = segment.assets / segment.stochastic_reserve
-            admitted = not segment.outside_collar or run.filed.segments[name].collar_admits(segment.assets)
-            result = PASS if admitted else WARNING
+            result = WARNING if is_outside_collar(segment, run.filed.segments[name]) else PASS
             yield _Finding("starting assets over the reserve", name, ratio, "0.98 to 1.02", result)
 
 

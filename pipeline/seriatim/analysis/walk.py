@@ -35,7 +35,7 @@ from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
 from seriatim.standards.reserves import SegmentReserve, reserve_segments
 from seriatim_kernels import ProductError
-from seriatim_kernels.assets.accounts import monthly_growth
+from seriatim_kernels.assets.accounts import bond_equivalent_growth
 from seriatim_kernels.exact import ExactSums
 from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.ir.measures import CASH_VALUE, YEAR_END_ACCOUNT
@@ -338,7 +338,11 @@ def _held_flat(scenarios: Scenarios, needs: Mapping[str, int], funds: Collection
     longer = {}
     for name, month in needs.items():
         if month >= len(path := scenarios.series[name]):
-            last = monthly_growth(scenarios.series[ONE_YEAR_YIELD][-1], 0) - 1 if name in funds else path[-1]
+            last = (
+                bond_equivalent_growth(scenarios.series[ONE_YEAR_YIELD][-1], 0) - 1
+                if name in funds
+                else path[-1]
+            )
             longer[name] = np.vstack([path, np.broadcast_to(last, (month + 1 - len(path), len(last)))])
     return replace(scenarios, series=scenarios.series | longer) if longer else scenarios
 
