@@ -145,7 +145,7 @@ class Audit:
 
     def _compare_summary(self, run: Run) -> None:
         counts, total = self._summary.get("chunks"), len(self._manifest.chunks)
-        if counts not in ({"total": total, "computed": n, "reused": total - n} for n in range(total + 1)):
+        if not any(counts == {"total": total, "computed": n, "reused": total - n} for n in range(total + 1)):
             self._problems.append(f"{SUMMARY} (chunks) is {counts}, but the run has {total:,} chunks.")
         written, rebuilt = dict(_leaves(self._summary)), dict(_leaves(run.summary() | {"chunks": counts}))
         scale = np.abs(run.scenario_reserves["reserve"].to_numpy()).max()

@@ -75,12 +75,12 @@ def upgrade_file(name: str, content: bytes, manifest: Manifest) -> bytes:
 
 
 def _chunk(part: int, offset: int, **chunk: Any) -> Json:
-    """A chunk held the rows of only one file."""
+    """Give a chunk its one span, since it held the rows of only one file."""
     return chunk | {"spans": [[part, offset, chunk["rows"]]]}
 
 
 def _totals(table: pl.DataFrame) -> pl.DataFrame:
-    """The basis was a prefix of the measure, unless it was the net one."""
+    """Move the basis to a column of its own. It was a prefix of the measure, unless it was the net one."""
     prefix, measure = "^(ceded|gross)_", pl.col("measure").str
     return table.with_columns(measure.replace(prefix, ""), basis=measure.extract(prefix).fill_null("net"))
 
@@ -108,7 +108,7 @@ def _product(steps: list[Any], inputs: dict[str, Json], **product: Any) -> Json:
 
 
 def _inforce_file(part: Json, reader: Json, **extract: Any) -> Json:
-    """A converted file kept all of its columns and rows."""
+    """Merge three objects into one. No column or row of a file was left out."""
     added = {
         "source_columns": part["columns"],
         "left_out": {},

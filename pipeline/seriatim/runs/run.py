@@ -20,8 +20,8 @@ from seriatim.runs.folder import CASHFLOWS, POLICY_RESERVES, RESERVES, SUMMARY, 
 from seriatim.runs.record import Record, open_record
 from seriatim.runs.schema import Manifest, StoredFigures, StoredReserve, sha256, to_json
 from seriatim.runs.text import run_exhibits
-from seriatim.standards.figures import Figures, SegmentFigures, filing_problems
-from seriatim.standards.filing import net_and_gross
+from seriatim.standards.figures import Figures, SegmentFigures
+from seriatim.standards.filing import filing_problems, is_outside_collar, net_and_gross
 from seriatim.standards.net_premiums import net_premium_schedule
 from seriatim.standards.reserves import (
     SegmentReserve,
@@ -236,13 +236,6 @@ class Run:
     def _repr_html_(self) -> str:
         return "".join(each._repr_html_() for each in run_exhibits(self.manifest, self.summary(), self.filed))
 
-    # OLD
-    @classmethod
-    def reserved(cls, manifest: Manifest, record: Record, chunks: dict[str, int]) -> "Run":
-        return reserve(record, chunks.get("computed", 0))
-
-    # END OLD
-
 
 def open_run(location: storage.Location) -> Run:
     """Open a finished run, with the figures that it stored. Runs of earlier releases open too.
@@ -326,10 +319,10 @@ def require_fileable(run: Run) -> None:
 
 
 def warn_about_assets(run: Run) -> None:
-    """Warn the caller's caller of each segment whose given starting assets are outside the collar."""
+    """Warn of each segment whose starting assets were given and are outside the collar."""
     for name, segment in run.segments.items():
         is_given, assets = run.record.segments[name].starting_assets is not None, segment.assets
-        if is_given and segment.outside_collar and not run.filed.segments[name].collar_admits(assets):
+        if is_given and is_outside_collar(segment, run.filed.segments[name]):
             warnings.warn(
                 f"Segment {name}: starting assets of {assets:,.0f}, with the separate account, are "
                 f"{assets / segment.stochastic_reserve:.1%} of its reserve, outside VM-20's collar of 98% to "

@@ -44,7 +44,8 @@ class Stored(BaseModel):
     """A JSON object in a run folder.
 
     A conversion copies the fields that have the same name on both sides, and spells out the others. A field
-    that is renamed in the engine therefore becomes one more keyword in `of` and in `load`.
+    that is renamed in the engine therefore becomes one more keyword in `of` and in `load`. Every field of
+    the result must get a value, so a new one in the engine cannot be lost unnoticed.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
@@ -54,8 +55,8 @@ class Stored(BaseModel):
         return cls(**{key: getattr(source, key) for key in cls.model_fields if key not in others}, **others)
 
     def copy_as(self, target: type[Engine], /, **others: Any) -> Engine:
-        wanted = {field.name for field in dataclasses.fields(target)}  # type: ignore[arg-type]
-        return target(**{key: value for key, value in self if key in wanted} | others)
+        keys = [field.name for field in dataclasses.fields(target)]  # type: ignore[arg-type]
+        return target(**{key: getattr(self, key) for key in keys if key not in others}, **others)
 
 
 # manifest.json
@@ -370,7 +371,7 @@ class StoredInforceFile(Stored):
     def load(self) -> Extract:
         kinds = {column: Kind(kind) for column, kind in self.kinds.items()}
         reader = self.copy_as(Reader, file=self.name, kinds=kinds)
-        return self.copy_as(Extract, part=self.copy_as(Part), reader=reader)
+        return self.copy_as(Extract, part=self.copy_as(Part, separator=None), reader=reader)
 
 
 class StoredBasis(Stored):
@@ -396,7 +397,8 @@ class StoredBasis(Stored):
 
     def load(self) -> Basis:
         products = tuple(product.load() for product in self.products)
-        return self.copy_as(Basis, products=products, plans=tuple(plan.copy_as(Plan) for plan in self.plans))
+        plans = tuple(plan.copy_as(Plan, sound=True) for plan in self.plans)
+        return self.copy_as(Basis, products=products, plans=plans)
 
 
 # inputs/mortality.parquet and inputs/scenarios.parquet
