@@ -3,7 +3,6 @@
 Workers use this module, so checkpoints depend on its source. `plans.py` builds and checks a basis.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date
 from string import Formatter
@@ -16,19 +15,14 @@ from seriatim_kernels.dsl.product import Standard
 from seriatim_kernels.ir.graph import Formulas
 
 MAX_MONTHS = 1_800
-"""No projection is longer than this."""
-
-EPOCH = date(1970, 1, 1)
-"""A date is held as its number of days after this one."""
+EPOCH = date(1970, 1, 1)  # A date is held as its number of days after this one.
 
 PlanValue = float | str | tuple[float, ...]
 """A plan gives an input a number, a name that may be a template, or a list by policy year."""
 
 Rates = dict[str, NDArray[np.float64]]
-"""Each table's rates are indexed by attained age and policy year. An age table's key has a prefix."""
-
+"""A table is indexed by attained age and policy year. An age table's key starts with AGE_TABLES."""
 AGE_TABLES = "age_tables."
-"""This prefix keeps an age table apart from a mortality table of the same name."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +44,6 @@ class Plan:
 
 @dataclass(frozen=True)
 class Basis:
-    """A basis holds a valuation's dates, products and plans, and the names to which they may refer."""
-
     valuation_date: date
     new_business: bool
     projection_years: int | None
@@ -67,7 +59,6 @@ class Basis:
     """This gives the standard of each segment that names one. It is None if no cash flow depends on it."""
 
     def names(self, kind: str) -> tuple[str, ...]:
-        """Return the names from which an input of this kind may choose."""
         return {"table": self.tables, "age table": self.age_tables, "fund": self.funds}[kind]
 
 
@@ -84,22 +75,3 @@ def fields_in(template: str) -> list[str]:
 def is_closed(rates: NDArray[np.float64]) -> bool:
     """Return whether no one outlives a mortality table. An open table says nothing of later ages."""
     return bool((rates[-1] == 1).all())
-
-
-def product_labels(products: Iterable[Formulas]) -> list[str]:
-    """Return a distinct label for each product, made of its name and features, and a number if need be."""
-    names = [
-        " + ".join([product.name, *(series or table for table, series in product.features.items())])
-        for product in products
-    ]
-    return [
-        f"{name} ({names[:i].count(name) + 1})" if name in names[:i] else name for i, name in enumerate(names)
-    ]
-
-
-def same_but_for_case(names: Iterable[str]) -> list[str]:
-    """Return each set of names that differ only in case, joined for a message."""
-    spellings: dict[str, list[str]] = {}
-    for name in names:
-        spellings.setdefault(name.strip().casefold(), []).append(name)
-    return [" and ".join(group) for group in spellings.values() if len(group) > 1]

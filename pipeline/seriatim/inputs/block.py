@@ -13,11 +13,9 @@ from seriatim.inputs.inforce.columns import IDENTIFYING, Columns, template_colum
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.inforce.policies import FUTURE_YEARS
 from seriatim.inputs.inforce.survey import Survey
-from seriatim.inputs.inforce.unknown_columns import misnamed_columns
 from seriatim.inputs.mortality import load_mortality_table
 from seriatim.inputs.mortality.loading import PRESCRIBED, load_age_table
-from seriatim.inputs.plans import resolve_basis
-from seriatim.inputs.registry import ProductRegistry
+from seriatim.inputs.plans import ProductRegistry, resolve_basis
 from seriatim.inputs.scenarios import Scenarios, open_scenarios
 from seriatim.inputs.scenarios.source import is_yield
 from seriatim.inputs.segments import SegmentBasis, resolve_segments, with_yields
@@ -33,13 +31,10 @@ SETTINGS, INFORCE, SCENARIOS = "valuation file", "inforce", "scenarios"
 
 @dataclass(frozen=True)
 class InputFile:
-    """An input file is recorded with its hash, so that a run can prove what it read."""
-
     role: str
     location: str
     sha256: str
-    stamp: str
-    """The file's size and time of change are quicker to compare than its hash."""
+    stamp: str  # The file's size and time of change are quicker to compare than its hash.
 
 
 @dataclass(frozen=True)
@@ -50,7 +45,6 @@ class Block:
     basis: Basis
     catalogue: ProductRegistry
     rates: Rates
-    columns: Columns
     extracts: list[Extract]
     survey: Survey
     segments: dict[str, SegmentBasis]
@@ -65,19 +59,15 @@ class Block:
 
     @property
     def notes(self) -> list[str]:
-        """These notes tell the user how the inputs were interpreted."""
-        notes = [
-            note for each in (self.scenarios, self.deterministic_scenarios) if each for note in each.notes
-        ]
+        notes = [*self.scenarios.notes]
+        notes += self.deterministic_scenarios.notes if self.deterministic_scenarios else ()
         if not self.valuation.where:
             return notes
-        totals = self.left_out
-        return [
-            f"Left out by where ({' '.join(self.valuation.where.split())}): {totals['rows']:,.0f} rows, "
-            f"{totals['policies']:,.2f} policies, face amount {totals['face_amount']:,.2f}, "
-            f"account value {totals['account_value']:,.2f}",
-            *notes,
-        ]
+        left_out = (
+            "Left out by where ({where}): {rows:,.0f} rows, {policies:,.2f} policies, "
+            "face amount {face_amount:,.2f}, account value {account_value:,.2f}"
+        )
+        return [left_out.format(where=" ".join(self.valuation.where.split()), **self.left_out), *notes]
 
 
 def check_block(valuation: Valuation, scratch: Path) -> Block:
@@ -104,7 +94,7 @@ def check_block(valuation: Valuation, scratch: Path) -> Block:
     survey = check_inforce(extracts, valuation, basis, rates, source is not None, scratch, faults)
     # Rows may name products that no plan does, and only now is it known which they are.
     if of_rows := [basis.products[product] for _, product in survey.plans if product >= len(of_plans)]:
-        for problem in misnamed_columns([each.part for each in extracts], [*of_plans, *of_rows], columns):
+        for problem in columns.misnamed([each.part for each in extracts], [*of_plans, *of_rows]):
             faults.note(problem)
 
     # The in-force decides which series and months of the scenarios are loaded.
@@ -119,17 +109,7 @@ def check_block(valuation: Valuation, scratch: Path) -> Block:
         raise RejectedRows(faults)
     basis = replace(basis, funds=tuple(sorted(survey.funds)))
     return Block(
-        valuation,
-        basis,
-        registry,
-        rates,
-        columns,
-        extracts,
-        survey,
-        segments,
-        scenarios,
-        deterministic,
-        files,
+        valuation, basis, registry, rates, extracts, survey, segments, scenarios, deterministic, files
     )
 
 
@@ -151,27 +131,25 @@ def defaults_used(block: Block) -> dict[str, dict[str, float | bool | str]]:
             used[FUTURE_YEARS] = block.survey.improvement_limits[position]
         used |= dict.fromkeys(formulas.left_out, "none")
     for name, segment in block.segments.items():
-        written = block.valuation.segments.get(name, Segment())
-        given = written.model_dump(exclude_unset=True, exclude_none=True)
+        given = block.valuation.segments.get(name, Segment()).model_dump(exclude_unset=True)
         taken: dict[str, float | bool | str] = {"standard": segment.standard, "spread": segment.spread}
         if segment.facts.holds_assets:
             taken |= {"starting_assets": "solved", "borrowing_spread": segment.spread}
-        defaults[f"segments.{name}"] = {key: value for key, value in taken.items() if key not in given}
+        defaults[f"segments.{name}"] = {key: value for key, value in taken.items() if given.get(key) is None}
     return {table: used for table, used in defaults.items() if used}
 
 
 def unread_columns(block: Block) -> list[str]:
     """Return the in-force's columns that neither `where` nor any plan with rows reads."""
-    plans = [block.basis.plans[plan] for plan, _ in block.survey.plans]
-    products = [block.basis.products[product] for _, product in block.survey.plans]
-    keys = {*IDENTIFYING, *template_columns(plans), *(key for each in products for key in each.inputs)}
+    keys = {*IDENTIFYING, *template_columns(block.basis.plans[plan] for plan, _ in block.survey.plans)}
+    keys.update(key for _, product in block.survey.plans for key in block.basis.products[product].inputs)
     read = {header for key, header in block.extracts[0].names.items() if key in keys}
+    read.update(Columns(block.valuation, block.basis, block.catalogue).in_where.values())
     present = dict.fromkeys(name for extract in block.extracts for name in extract.part.source_columns)
-    return [name for name in present if name not in read and name not in block.columns.in_where.values()]
+    return [name for name in present if name not in read]
 
 
 def files_named(valuation: Valuation) -> list[str]:
-    """Return the files that a valuation names, without reading them."""
     files = [valuation.file] if valuation.file else []
     for _, source in file_settings(valuation):
         files.append(storage.absolute(source))
@@ -181,7 +159,6 @@ def files_named(valuation: Valuation) -> list[str]:
 
 
 def require_unchanged(files: Sequence[InputFile]) -> None:
-    """Refuse to go on if an in-force file has changed since it was hashed."""
     for file in files:
         with reading(file.location):
             if file.role == INFORCE and _stamp(file.location) != file.stamp:
@@ -190,7 +167,6 @@ def require_unchanged(files: Sequence[InputFile]) -> None:
 
 
 def _load_rates(valuation: Valuation, basis: Basis, faults: Faults) -> Rates:
-    """Return the tables that load, and add the problems of the others to `faults`."""
     rates = {}
     defined = {name_key("table", name) for name in valuation.mortality_tables}
     to_close = {name_key("table", name): name for name in valuation.close_tables}
@@ -211,12 +187,10 @@ def _load_rates(valuation: Valuation, basis: Basis, faults: Faults) -> Rates:
     return rates
 
 
-def _hash_files(
-    valuation: Valuation, extracts: Sequence[Extract], scenario_files: Sequence[str]
-) -> Iterator[InputFile]:
+def _hash_files(valuation: Valuation, extracts: list[Extract], scenarios: list[str]) -> Iterator[InputFile]:
     files = [(SETTINGS, valuation.file)] if valuation.file else []
     files += [(INFORCE, extract.part.origin or extract.part.path) for extract in extracts]
-    files += [(SCENARIOS, location) for location in scenario_files]
+    files += [(SCENARIOS, location) for location in scenarios]
     for role, source in file_settings(valuation):
         if role not in (INFORCE, SCENARIOS):
             files += [(role, file.location) for file in locate(source)]

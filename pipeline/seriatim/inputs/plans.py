@@ -1,33 +1,119 @@
-"""This module checks each `[plans.NAME]` table against its product's inputs, and builds the basis."""
+"""This module finds each plan's product, checks the plan against its inputs, and builds the basis."""
 
+import linecache
 import re
+import traceback
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
+from functools import cache
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from seriatim.errors import InputError, suggestion
-from seriatim.inputs.basis import EPOCH as EPOCH
-from seriatim.inputs.basis import Basis, PlanValue, name_key
-from seriatim.inputs.basis import Plan as Plan
-from seriatim.inputs.basis import fields_in as fields_in
+from seriatim.inputs.basis import EPOCH, Basis, Plan, PlanValue, fields_in, name_key
 from seriatim.inputs.mortality.loading import PRESCRIBED
-from seriatim.inputs.registry import PlanKeys, ProductRegistry
-from seriatim.inputs.valuation import Valuation
+from seriatim.inputs.valuation import Valuation, parse_product_file
+from seriatim.io import storage
 from seriatim.io.cells import Kind
 from seriatim.io.faults import Faults
+from seriatim.io.files import read_text
 from seriatim.io.format import FileFormat
 from seriatim.io.headers import column_name
 from seriatim.io.tables import is_source, read_table
-from seriatim_kernels import Product
-from seriatim_kernels.dsl.inputs import Input
+from seriatim_kernels import Product, ProductError
+from seriatim_kernels.dsl.inputs import Input, groups_of, inputs_of
+from seriatim_kernels.ir.graph import Formulas
+from seriatim_kernels.ir.record import Recording
+from seriatim_kernels.products import BUILT_IN
 
 _MAY_BE_DECLINED = ("mortality_margin", "improvement")
 _PERCENT = re.compile(r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))\s*%")
-_DEFINED_UNDER = {"table": " under [mortality_tables]", "age table": " under [age_tables]"}
+_UNDER = {"table": " under [mortality_tables]", "age table": " under [age_tables]"}
+
+
+class PlanKeys(NamedTuple):
+    """These are the keys that a plan may write. An input in a table is named `table.input`."""
+
+    inputs: dict[str, Input]
+    tables: set[str]
+
+
+class ProductRegistry:
+    """A registry holds the built-in and the user's products, and records each with each set of features."""
+
+    def __init__(self) -> None:
+        self.products: list[Product] = list(BUILT_IN.values())
+        self.recordings: list[Recording] = []
+        self._positions: dict[object, int] = {}
+        self._products_in = cache(_products_in)
+        self._keys: dict[object, PlanKeys] = {}
+
+    @property
+    def formulas(self) -> tuple[Formulas, ...]:
+        return tuple(recording.formulas for recording in self.recordings)
+
+    def find(self, given: object) -> Product:
+        """Return the product that a plan gives as a built-in name, as `file.py:name` or as an object."""
+        if in_file := parse_product_file(given):
+            given = self._find_in_file(*in_file)
+        product = BUILT_IN.get(given.strip().lower()) if isinstance(given, str) else given
+        if not isinstance(product, Product):
+            raise InputError(f"{given} is not a product; {suggestion(str(given), BUILT_IN)}")
+        if product not in self.products:
+            self.products.append(product)
+        return product
+
+    def keys(self, product: Product | None = None) -> PlanKeys:
+        """Return the keys of a product, or of all products for a plan whose rows name their own."""
+        policies = tuple(each.policy for each in ([product] if product else self.products))
+        if policies not in self._keys:
+            inputs = {key: rule for policy in policies for key, rule in inputs_of(policy).items()}
+            tables = {name for policy in policies for name in groups_of(policy)}
+            self._keys[policies] = PlanKeys(inputs, tables)
+        return self._keys[policies]
+
+    def missing_yields(self, product: Product, features: Mapping[str, str]) -> list[str]:
+        """Return the yields that a plan has yet to name. Unlike other inputs, they cannot come as columns."""
+        tables = {"", *features, *(name for name, table in groups_of(product.policy).items() if table.always)}
+        yields = {key: rule for key, rule in self.keys(product).inputs.items() if rule.kind == "yield"}
+        unnamed = [key for key, rule in yields.items() if not features.get(key, rule.default)]
+        return [key for key in unnamed if key.rpartition(".")[0] in tables]
+
+    def record(self, product: Product, features: Mapping[str, str]) -> int | None:
+        """Return the position of the formulas with these features, or None if they lack a yield."""
+        keys = self.keys(product)
+        own = {key: value for key, value in features.items() if key in keys.tables or key in keys.inputs}
+        variant = (self.products.index(product), *own.items())
+        if variant not in self._positions:
+            if self.missing_yields(product, own):
+                return None
+            try:
+                self.recordings.append(Recording.of(product, own))
+            except ProductError as error:
+                raise InputError(str(error)) from None
+            self._positions[variant] = len(self.recordings) - 1
+        return self._positions[variant]
+
+    def record_all(self, features_of_plans: Iterable[Mapping[str, str]]) -> None:
+        """Record every product with every plan's features, since a row may name any product."""
+        by_name = {product.name.casefold(): product for product in self.products}
+        for features in map(dict, dict.fromkeys(tuple(each.items()) for each in features_of_plans)):
+            for product in by_name.values():
+                if self.record(product, features) is None and features:
+                    missing = self.missing_yields(product, features)[0]
+                    if "." in missing:
+                        raise InputError(f"{missing} is required of a plan that writes that table")
+
+    def _find_in_file(self, file: str, name: str) -> Product:
+        defined = self._products_in(storage.absolute(file))
+        if name in defined:
+            return defined[name]
+        own = [key for key, product in defined.items() if product not in BUILT_IN.values()]
+        problem = f"has no product {name}" if name else "must be followed by a colon and the product's name"
+        raise InputError(f"{storage.redact(file)} {problem}; {suggestion(name, own)}")
 
 
 def resolve_basis(
@@ -51,11 +137,8 @@ def resolve_basis(
     for table in ("plans", "mortality_tables", "age_tables", "segments"):
         for clash in case_clashes(getattr(valuation, table)):
             faults.note(f"{prefix}{table}: {clash} differ only in case; rename one")
-    segments = [
-        *valuation.segments,
-        *(plan.segment for plan in plans if plan.segment),
-        *(product.name for product in registry.products),
-    ]
+    segments = [*valuation.segments, *(plan.segment for plan in plans if plan.segment)]
+    segments += [product.name for product in registry.products]
     standards = {name: segment.standard for name, segment in valuation.segments.items() if segment.standard}
     return Basis(
         valuation_date=valuation.valuation_date,
@@ -71,8 +154,18 @@ def resolve_basis(
     )
 
 
+def product_labels(products: Iterable[Formulas]) -> list[str]:
+    """Return a distinct label for each product, made of its name and features, and a number if need be."""
+    names = [
+        " + ".join([product.name, *(series or table for table, series in product.features.items())])
+        for product in products
+    ]
+    return [
+        f"{name} ({names[:i].count(name) + 1})" if name in names[:i] else name for i, name in enumerate(names)
+    ]
+
+
 def case_clashes(names: Iterable[str]) -> list[str]:
-    """Return each set of names that differ only in case, joined for a message."""
     spellings: dict[str, list[str]] = {}
     for name in names:
         spellings.setdefault(name.strip().casefold(), []).append(name)
@@ -85,7 +178,6 @@ def is_share(rule: Input) -> bool:
 
 
 def range_of(rule: Input) -> str:
-    """Return the words with which a message describes the values that an input may take."""
     kind = "a whole number" if rule.kind == "whole" else "a number"
     as_decimal = " (write 5% as 0.05, and 110% as 1.1)" if is_share(rule) else ""
     return f"{kind} from {rule.low:g} to {rule.high:g}{as_decimal}"
@@ -94,15 +186,12 @@ def range_of(rule: Input) -> str:
 @dataclass(frozen=True)
 class _PlanParser:
     registry: ProductRegistry
-    names: Mapping[str, Collection[str] | None]
-    """These are the tables, age tables and funds that a plan may name."""
+    names: Mapping[str, Collection[str] | None]  # A plan may name these tables, age tables and funds.
     format: FileFormat
     faults: Faults
     prefix: str
-    """Each message starts with this name of the valuation file."""
 
     def plan(self, name: str, written: Mapping[str, Any], product: Product | None) -> Plan:
-        """Return the plan with the values that could be read, and report the others."""
         if product is None and "product" in written:
             return Plan(name, None, None, {}, sound=False)
         keys = self.registry.keys(product)
@@ -112,14 +201,14 @@ class _PlanParser:
         tables = {key: "" for key in keys.tables if isinstance(written.get(key), Mapping)}
         yields = {key: str(value) for key, value in values.items() if keys.inputs[key].kind == "yield"}
         features = dict(sorted((tables | yields).items()))
-        if product and not problems:
-            problems += [f"{key} is required" for key in self.registry.missing_yields(product, features)]
+        for key in self.registry.missing_yields(product, features) if product else ():
+            if key not in dict(_flatten(written, keys.tables)):
+                problems.append(f"{key} is required")
 
         given = written.get("segment")
         segment = given.strip() if isinstance(given, str) else None
         if given is not None and not segment:
             problems.append(f"segment: must be a name in quotes, not {given!r}")
-        problems += self._unknown_names(values, keys)
         for problem in problems:
             self.faults.note(f"{self.prefix}plans.{name}.{problem}")
         position = self.registry.record(product, features) if product else None
@@ -128,13 +217,15 @@ class _PlanParser:
     def _values(
         self, written: Mapping[str, Any], keys: PlanKeys, skip: Collection[str]
     ) -> tuple[dict[str, PlanValue], list[str]]:
-        """Return the plan's value for each input that it writes, and its problems."""
         values, problems = {}, []
         for key, given in _flatten(written, keys.tables):
             if key in skip:
                 continue
             if key not in keys.inputs or (key in written and "." in key):
-                problems.append(f"{key} is not a key of this product; {_hint(key, written, keys)}")
+                hint = suggestion(key, [*keys.inputs, *keys.tables, "product", "segment"])
+                if key in written and (table := key.partition(".")[0]) in keys.tables:
+                    hint = f"write it as a table, {table} = {{ ... }}"
+                problems.append(f"{key} is not a key of this product; {hint}")
                 continue
             try:
                 values[key] = self._value(key, given, keys.inputs[key])
@@ -143,9 +234,7 @@ class _PlanParser:
         for key, value in values.items():
             other = keys.inputs[key].not_below or ""
             if isinstance(value, float) and isinstance(least := values.get(other), float) and value < least:
-                problems.append(
-                    f"{key} is {value:g}, but cannot be below {other.rpartition('.')[2]}, {least:g}"
-                )
+                problems.append(f"{key} is {value:g}, but cannot be below {other.split('.')[-1]}, {least:g}")
         return values, problems
 
     def _value(self, key: str, given: Any, rule: Input) -> PlanValue:
@@ -163,7 +252,7 @@ class _PlanParser:
                     raise InputError(f'must be a Treasury yield such as "ust_10y", not {given!r}')
                 return given.strip().lower()
             case "choice" | "table" | "age table" | "fund":
-                return _parse_name(given, rule)
+                return _parse_name(given, rule, self.names.get(rule.kind))
         if isinstance(given, Mapping) and rule.by_policy_year:
             given = self._read_schedule(key.rpartition(".")[2], given)
         return _parse_numbers(given, rule)
@@ -178,26 +267,12 @@ class _PlanParser:
             given["file"], kinds, label=key, required=kinds, faults=self.faults, format=self.format
         ).sort("policy_year", nulls_last=True)
         for year, row in enumerate(table.iter_rows(named=True), 1):
-            place = f"{row['_file']}, row {row['_row']}"
+            at = f"{row['_file']}, row {row['_row']}"
             if row["policy_year"] != year:
-                raise InputError(
-                    f"{place}: policy year {year} was expected; count from 1, with each year once"
-                )
+                raise InputError(f"{at}: policy year {year} was expected; count from 1, with each year once")
             if row[column] is None:
-                raise InputError(
-                    f"{place}: {column} has no number; fill it in, or end the table before this row"
-                )
+                raise InputError(f"{at}: {column} has no number; fill it in, or end the table before it")
         return table[column].to_list()
-
-    def _unknown_names(self, values: Mapping[str, PlanValue], keys: PlanKeys) -> Iterator[str]:
-        """Yield a problem for each table or fund that does not exist. Templates are checked row by row."""
-        for key, value in values.items():
-            kind = keys.inputs[key].kind
-            if (names := self.names.get(kind)) is None or not isinstance(value, str) or fields_in(value):
-                continue
-            if name_key(kind, value) not in [name_key(kind, name) for name in names]:
-                place = _DEFINED_UNDER.get(kind, "")
-                yield f"{key}: there is no {kind} {value}{place}; {suggestion(value, names)}"
 
 
 def _flatten(written: Mapping[str, Any], tables: Collection[str]) -> Iterator[tuple[str, Any]]:
@@ -209,24 +284,20 @@ def _flatten(written: Mapping[str, Any], tables: Collection[str]) -> Iterator[tu
             yield key, given
 
 
-def _hint(unknown: str, written: Mapping[str, Any], keys: PlanKeys) -> str:
-    table = unknown.partition(".")[0]
-    if table in keys.tables and unknown in written:
-        return f"write it as a table, {table} = {{ ... }}"
-    return suggestion(unknown, [*keys.inputs, *keys.tables, "product", "segment"])
-
-
-def _parse_name(given: Any, rule: Input) -> str:
+def _parse_name(given: Any, rule: Input, defined: Collection[str] | None) -> str:
+    """Return a choice, or one of the `defined` tables or funds. A template is checked later, row by row."""
     if not isinstance(given, str):
         raise InputError(f"must be a name in quotes, not {given!r}")
+    name, kind, known = given.strip(), rule.kind, rule.choices or defined
     try:
-        is_template = bool(fields_in(given))
+        is_template = bool(fields_in(name))
     except ValueError as error:
-        raise InputError(f"{given}: {error}") from None
-    is_choice = given.strip().casefold() in map(str.casefold, rule.choices)
-    if rule.kind == "choice" and not (is_choice or is_template):
-        raise InputError(f"{given} is not a choice; {suggestion(given, rule.choices)}")
-    return given.strip()
+        raise InputError(f"{name}: {error}") from None
+    if is_template or known is None or name_key(kind, name) in [name_key(kind, each) for each in known]:
+        return name
+    if rule.choices:
+        raise InputError(f"{name} is not a choice; {suggestion(name, known)}")
+    raise InputError(f"there is no {kind} {name}{_UNDER.get(kind, '')}; {suggestion(name, known)}")
 
 
 def _parse_numbers(given: Any, rule: Input) -> float | tuple[float, ...]:
@@ -258,3 +329,22 @@ def _parse_number(given: Any, rule: Input, label: str = "") -> float:
     if not (is_number and rule.low <= number <= rule.high) or (rule.kind == "whole" and number % 1):
         raise InputError(f"{label}must be {range_of(rule)}, not {given!r}")
     return float(number)
+
+
+def _products_in(location: str) -> dict[str, Product]:
+    """Run a user's file and return its products. An import would keep the old code after an edit."""
+    source, file = read_text(location), storage.redact(location)
+    # Messages and the manifest must quote the text that ran, even if the file changes afterwards.
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    namespace: dict[str, object] = {"__name__": "seriatim_product_file", "__file__": file}
+    try:
+        exec(compile(source, file, "exec", dont_inherit=True), namespace)
+    except (Exception, SystemExit) as error:
+        lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == file]
+        problem = f"{type(error).__name__}: {error}"
+        if isinstance(error, SyntaxError) and not lines:
+            lines, problem = [error.lineno], error.msg
+        line = (lines[-1] if lines else None) or 1
+        code = linecache.getline(file, line).strip()
+        raise InputError(f"{problem}\n  {file}, line {line}\n    {code}") from None
+    return {name: value for name, value in namespace.items() if isinstance(value, Product)}

@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
-from typing import Annotated, Any, Literal, Never, Self
+from typing import Annotated, Any, Literal, Never, Self, cast
 
 import numpy as np
 import polars as pl
@@ -27,7 +27,6 @@ from seriatim.io.tables import Source, is_source
 from seriatim_kernels.dsl.product import Standard
 
 MAX_PLANS = 10_000
-PRODUCT_FILE = "product file"
 
 Amount = Annotated[float, Field(strict=True, gt=-1e17, lt=1e17)]
 NonNegativeAmount = Annotated[float, Field(strict=True, ge=0, lt=1e17)]
@@ -47,16 +46,13 @@ class Segment(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     standard: Standard | None = None
-    starting_assets: Amount | None = None
-    """This is the general account. If it is left out, the run solves for it."""
+    starting_assets: Amount | None = None  # If it is left out, the run solves for it.
     spread: Spread = 0.0
     borrowing_spread: Spread | None = None
     bonds: BondSettings | None = None
-    pimr: Amount = 0.0
-    """This is the pre-tax interest maintenance reserve."""
+    pimr: Amount = 0.0  # This is the pre-tax interest maintenance reserve.
 
-    reserving_category: Category | None = None
-    """A category asks for VM-20's minimum reserve."""
+    reserving_category: Category | None = None  # A category asks for VM-20's minimum reserve.
     stochastic_exclusion: Exclusion | None = None
     deterministic_exclusion: bool = Field(default=False, strict=True)
     unmodelled_risks: NonNegativeAmount = 0.0
@@ -71,7 +67,6 @@ class Segment(BaseModel):
 
     @classmethod
     def parse(cls, settings: Mapping[str, Any]) -> Self:
-        """Return a segment with these settings, or raise an `InputError` that lists their problems."""
         try:
             return cls.model_validate(settings)
         except ValidationError as error:
@@ -115,14 +110,8 @@ class Valuation(BaseModel):
         ...     mortality_tables={"male": "soa:3265"},
         ...     plans={"T20": {"product": "term", "mortality_table": "male", "term_years": 20}},
         ... )
-        >>> valuation
-        Valuation at 2026-12-31
-        <BLANKLINE>
-        setting           value
-        inforce           a frame of 2 rows
-        scenarios         scenarios.parquet
-        plans             T20
-        mortality_tables  male
+        >>> list(valuation.plans)
+        ['T20']
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -172,9 +161,8 @@ class Valuation(BaseModel):
         format: Mapping[str, Any] | FileFormat | None = None,
         **unknown: Never,  # Type checkers refuse these, and the error below suggests the key that was meant.
     ) -> None:
-        arguments = locals()
-        settings = {key: arguments[key] for key in Valuation.model_fields if arguments[key] is not None}
-        settings |= unknown
+        given = locals()
+        settings = {key: given[key] for key in Valuation.model_fields if given[key] is not None} | unknown
         if problems := list(_control_characters(settings | {"where": None, "format": None})):
             raise InputError(*problems)
         try:
@@ -184,13 +172,7 @@ class Valuation(BaseModel):
 
     @classmethod
     def read(cls, path: storage.Location) -> Self:
-        """Read a valuation file, and make the paths in it absolute.
-
-        Args:
-            path: The path or URL of the TOML file. The paths in the file are relative to it.
-
-        Raises:
-            InputError: The file cannot be read, or its settings are not valid.
+        """Read the valuation file at a path or URL. The paths in the file are relative to it.
 
         Examples:
             >>> seriatim.Valuation.read("seriatim-demo/valuation.toml").valuation_date
@@ -210,8 +192,12 @@ class Valuation(BaseModel):
             raise InputError(*(f"{name}: {problem}" for problem in error.problems)) from None
         valuation._file = location
         folder = os.path.dirname(location)  # noqa: PTH120 (it may be a URL)
-        located: Self = _map_settings(valuation, lambda keys, value: _absolute(keys, value, folder))
-        return located
+
+        def absolute(keys: tuple[str, ...], value: Any) -> Any:
+            file = _file_at(keys, value)
+            return value.replace(file[1], storage.absolute(file[1], folder), 1) if file else value
+
+        return cast(Self, _map_settings(valuation, absolute))
 
     @property
     def file(self) -> str | None:
@@ -243,9 +229,6 @@ class Valuation(BaseModel):
         """Return a copy with other values for some settings. Editing the copy leaves this one as it is.
 
         The parameters are those of `Valuation`. Each replaces its whole setting, and None removes one.
-
-        Raises:
-            InputError: A value is not valid.
 
         Examples:
             >>> valuation = seriatim.Valuation.read("seriatim-demo/valuation.toml")
@@ -289,14 +272,9 @@ def parse_product_file(given: object) -> tuple[str, str] | None:
 
 def file_settings(valuation: Valuation) -> list[tuple[str, str]]:
     """Return each file, folder or glob that the settings name, after the role in which it serves."""
-    files: dict[tuple[str, str], None] = {}
-
-    def note(keys: tuple[str, ...], value: Any) -> None:
-        if file := _file_at(keys, value):
-            files[file] = None
-
-    _map_settings(valuation, note)
-    return list(files)
+    found = []
+    _map_settings(valuation, lambda keys, value: found.append(_file_at(keys, value)))
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def _file_at(keys: tuple[str, ...], value: Any) -> tuple[str, str] | None:
@@ -305,18 +283,12 @@ def _file_at(keys: tuple[str, ...], value: Any) -> tuple[str, str] | None:
         return None
     match keys:
         case ("plans", _, "product") if in_file := parse_product_file(value):
-            return PRODUCT_FILE, in_file[0]
+            return "product file", in_file[0]
         case ("scenarios" | "deterministic_scenarios", "path" | "curve") | ("plans", _, *_, "file"):
             return ".".join(keys[:-1]), os.fspath(value)
         case ("inforce",) | ("mortality_tables" | "age_tables", _) | ("segments", _, "bonds", "portfolio"):
             return (".".join(keys), os.fspath(value)) if soa_identity(value) is None else None
     return None
-
-
-def _absolute(keys: tuple[str, ...], value: Any, folder: str) -> Any:
-    """Return a setting with its path, if it has one, made absolute. A product's name stays after the path."""
-    file = _file_at(keys, value)
-    return value.replace(file[1], storage.absolute(file[1], folder), 1) if file else value
 
 
 def _map_settings(value: Any, change: Callable[[tuple[str, ...], Any], Any], *keys: str) -> Any:
@@ -361,8 +333,3 @@ def _describe(value: Any) -> str:
     if is_source(value) and not isinstance(value, str | os.PathLike):
         return "a lazy frame" if isinstance(value, pl.LazyFrame) else f"a frame of {len(value):,} rows"
     return "" if value is None or value is False else " ".join(storage.redact(str(value)).split())[:200]
-
-
-def problems_in(error: ValidationError) -> list[str]:
-    """Use `Segment.parse` instead."""
-    return validation_problems(error, Segment, hints=_HINTS)

@@ -18,6 +18,7 @@ Other = TypeVar("Other")
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
+_ONLY_CODE = np.zeros((), np.intp)
 _FEW_VALUES = 6  # Up to this many, comparing a column with each value in turn is quicker than hashing it.
 
 
@@ -30,7 +31,7 @@ class Categorical(Generic[Value]):
 
     @staticmethod
     def constant(value: Other) -> "Categorical[Other]":
-        return Categorical([value], np.zeros((), np.intp))
+        return Categorical([value], _ONLY_CODE)
 
     @staticmethod
     def from_codes(codes: NDArray[Any], decode: Callable[[int], Other]) -> "Categorical[Other]":
@@ -51,13 +52,11 @@ class Categorical(Generic[Value]):
         if column is None or column.is_empty():
             return Categorical.constant(None)
         values, codes, unmatched = [], np.zeros(len(column), np.uint8), np.ones(len(column), np.bool_)
-        for count in range(_FEW_VALUES):
+        for _ in range(_FEW_VALUES):
             values.append(column[int(unmatched.argmax())])
             unmatched &= column.ne_missing(values[-1]).to_numpy()
             if not unmatched.any():
-                return (
-                    Categorical(values, codes.astype(np.intp)) if count else Categorical.constant(values[0])
-                )
+                return Categorical(values, codes.astype(np.intp) if len(values) > 1 else _ONLY_CODE)
             codes += unmatched
         distinct = column.unique(maintain_order=True)
         positions = column.replace_strict(distinct, pl.Series(np.arange(len(distinct))))
@@ -74,7 +73,6 @@ class Categorical(Generic[Value]):
         return np.asarray(np.array(numbers.values, np.float64).take(numbers.codes))
 
     def where(self, test: Callable[[Value], bool]) -> Mask:
-        """Return whether each row's value passes the test."""
         passed = self.map(test)
         return np.asarray(np.array(passed.values, np.bool_).take(passed.codes))
 
@@ -85,7 +83,6 @@ class Categorical(Generic[Value]):
         return Categorical.from_codes(self.codes.take(rows), self.values.__getitem__)
 
     def zip(self, other: "Categorical[Other]") -> "Categorical[tuple[Value, Other]]":
-        """Return the pair of values on each row."""
         width = len(other.values)
 
         def pair(code: int) -> tuple[Value, Other]:
@@ -113,13 +110,11 @@ class Categorical(Generic[Value]):
         return zip(self.values, maxima.tolist(), strict=True)
 
     def column(self, dtype: type[pl.DataType]) -> pl.Expr:
-        """Return the rows' values as a Polars expression."""
         if not self.codes.ndim:
             return pl.lit(self.values[0], dtype)
         return pl.lit(pl.Series(self.values, dtype=dtype).gather(self.codes))
 
 
 def filled(numbers: Floats, otherwise: Floats | float) -> Floats:
-    """Return the numbers with `otherwise` in place of each NaN."""
     missing = np.isnan(numbers)
     return np.where(missing, otherwise, numbers) if missing.any() else numbers

@@ -12,19 +12,11 @@ from numpy.typing import NDArray
 from seriatim.errors import InputError
 from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.filing_rules import FilingRules
-from seriatim.inputs.inforce.columns import IDENTIFYING, Columns
+from seriatim.inputs.inforce import rules
+from seriatim.inputs.inforce.columns import IDENTIFYING, INDICATOR_HEADERS, Columns, unread_indicators
 from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract, batches_of, content_hash
 from seriatim.inputs.inforce.policies import classify, policies_by_product
-from seriatim.inputs.inforce.rules import (
-    Violation,
-    ambiguous_cells,
-    cover_violations,
-    identity_violations,
-    input_violations,
-    rows_at_fault,
-)
 from seriatim.inputs.inforce.survey import Survey, left_out_totals
-from seriatim.inputs.inforce.unknown_columns import INDICATOR_HEADERS, misnamed_columns, unread_indicators
 from seriatim.inputs.inforce.where import Condition
 from seriatim.inputs.valuation import Valuation
 from seriatim.io.cells import Kind, Reader, infer_format
@@ -40,10 +32,7 @@ HASHES_AT_ONCE = 1_000_000
 def open_inforce(
     valuation: Valuation, basis: Basis, columns: Columns, scratch: Path, faults: Faults
 ) -> list[Extract]:
-    """Return an extract of the rows that `where` keeps in each file.
-
-    A problem is raised if it leaves the rows unreadable, and is otherwise added to `faults`.
-    """
+    """Return an extract of the rows that `where` keeps in each file, or raise if they cannot be read."""
     if not is_source(valuation.inforce):
         raise InputError(f"inforce must be a file, folder, glob, URL or frame, not {valuation.inforce!r:.60}")
     parts = open_parts(
@@ -56,7 +45,7 @@ def open_inforce(
         keep_like=INDICATOR_HEADERS,
     )
     headers, kinds = columns.match(parts)
-    for problem in misnamed_columns(parts, basis.products, columns):
+    for problem in columns.misnamed(parts, basis.products):
         faults.note(problem)
     problems = list(columns.problems(parts, headers))
     if not (rows := sum(part.rows for part in parts)):
@@ -113,7 +102,7 @@ def check_inforce(
     for cells, unreadable in _read_batches(extracts, survey):
         ids.add(cells["policy_id"])
         classified = classify(cells, basis)
-        broken = [_faults(cells, each) for each in identity_violations(cells, classified, basis)]
+        broken = [_faults(cells, each) for each in rules.identity_violations(cells, classified, basis)]
         # An unreadable input is a fault only on the rows whose product reads it.
         needed = [unreadable.filter(~pl.col("column").is_in(every_input))] if len(unreadable) else []
         for policies in policies_by_product(cells, basis, rates, classified):
@@ -122,12 +111,12 @@ def check_inforce(
                 inputs = unreadable.filter(pl.col("column").is_in(list(policies.formulas.inputs)))
                 needed.append(inputs.join(rows, on=["file", "row"], how="semi"))
             violations = [
-                *input_violations(policies, basis, funds_known),
-                *cover_violations(policies, basis, rates),
+                *rules.input_violations(policies, basis, funds_known),
+                *rules.cover_violations(policies, basis, rates),
                 *filing.violations(policies),
             ]
             broken += [_faults(policies.frame, violation) for violation in violations]
-            survey.add(policies, rows_at_fault(violations))
+            survey.add(policies, rules.rows_at_fault(violations))
         survey.end_batch(len(cells))
         if needed or broken:
             faults.add(_merge_faults(needed, broken).with_columns(as_header))
@@ -149,10 +138,7 @@ def _infer_reader(whole: Part, kept: Part, kinds: Mapping[str, Kind], format: Fi
 
 
 def _read_batches(extracts: Sequence[Extract], survey: Survey) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-    """Yield batches of typed cells, each with the faults of its unreadable or ambiguous cells.
-
-    Small files are put together, since checking a batch has a fixed cost.
-    """
+    """Yield typed cells with the faults of parsing them. Small files share a batch, and its fixed cost."""
     typed: list[pl.DataFrame] = []
     unreadable: list[pl.DataFrame] = []
     for position, extract in enumerate(extracts):
@@ -162,7 +148,7 @@ def _read_batches(extracts: Sequence[Extract], survey: Survey) -> Iterator[tuple
                 survey.hashes[position, number * BATCH_ROWS, len(cells)] = content_hash(cells)
                 unreadable.append(extract.unreadable(raw, cells))
                 typed.append(cells := cells.with_columns(_file=pl.lit(extract.name)))
-                ambiguous = ambiguous_cells(extract, raw, cells, survey.basis)
+                ambiguous = rules.ambiguous_cells(extract, raw, cells, survey.basis)
                 unreadable += [_faults(cells, violation) for violation in ambiguous]
                 if sum(map(len, typed)) >= BATCH_ROWS:
                     yield pl.concat(typed), pl.concat(unreadable)
@@ -171,11 +157,9 @@ def _read_batches(extracts: Sequence[Extract], survey: Survey) -> Iterator[tuple
         yield pl.concat(typed), pl.concat(unreadable)
 
 
-def _faults(cells: pl.DataFrame, violation: Violation) -> pl.DataFrame:
-    rows = violation.told(cells)
-    return faulty_cells(
-        rows, violation.column, pl.col("_problem"), value=pl.col("_value"), id_column="policy_id"
-    )
+def _faults(cells: pl.DataFrame, violation: rules.Violation) -> pl.DataFrame:
+    rows, problem, value = violation.told(cells), pl.col("_problem"), pl.col("_value")
+    return faulty_cells(rows, violation.column, problem, value=value, id_column="policy_id")
 
 
 def _merge_faults(unreadable: list[pl.DataFrame], broken: list[pl.DataFrame]) -> pl.DataFrame:
@@ -203,7 +187,6 @@ class _IdHashes:
                 stream.write(partition.data)
 
     def repeated(self) -> Iterator[pl.Series]:
-        """Yield the hashes that occur more than once, in groups of a bounded size."""
         found = np.empty(0, np.uint64)
         for file in self._files:
             hashes = np.fromfile(file, np.uint64)

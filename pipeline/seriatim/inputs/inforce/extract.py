@@ -21,12 +21,9 @@ class Extract:
 
     part: Part
     reader: Reader
-    names: dict[str, str]
-    """This gives the file's header for each key that the model reads."""
-    codes: dict[str, dict[str, str | bool | float]]
-    """For each coded header, this gives the value that each lower-case code stands for."""
-    percents: tuple[str, ...]
-    """Under these headers, 5 means 5%."""
+    names: dict[str, str]  # This gives the file's header for each key that the model reads.
+    codes: dict[str, dict[str, str | bool | float]]  # Each header's codes are in lower case.
+    percents: tuple[str, ...]  # Under these headers, 5 means 5%.
     left_out: dict[str, float] = field(default_factory=dict)
     """These are the control totals of the rows that `where` left out, which `part` does not hold."""
 
@@ -48,11 +45,9 @@ class Extract:
         return self.typed(_read_raw(self.part, self.reader.kinds, offset, length))
 
     def batches(self) -> Iterator[pl.DataFrame]:
-        """Yield the raw cells, a batch at a time."""
         return raw_batches(self.part, self.reader.kinds)
 
     def typed(self, raw: pl.DataFrame) -> pl.DataFrame:
-        """Parse raw cells, apply `percents` and `codes`, and rename the columns."""
         cells = self.reader.typed(raw)
         for header in set(self.percents) & set(raw.columns):
             value = pl.when(has_percent_sign(raw, header)).then(header).otherwise(_hundredths(header))
@@ -80,7 +75,6 @@ def batches_of(extracts: Sequence[Extract]) -> Iterator[pl.DataFrame]:
 
 
 def raw_batches(part: Part, headers: Collection[str]) -> Iterator[pl.DataFrame]:
-    """Yield the raw cells under those of the headers that the file has, a batch at a time."""
     for offset in range(0, part.rows, BATCH_ROWS):
         with reading(part.name):
             yield _read_raw(part, headers, offset, BATCH_ROWS)

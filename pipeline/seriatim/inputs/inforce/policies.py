@@ -23,12 +23,8 @@ from seriatim_kernels.dsl.inputs import Input
 from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.reserves.standards import STANDARDS
 
-WORDS = ("choice", "table", "age table", "fund")
-"""An input of one of these kinds is given as a name."""
-
-LISTED = math.inf
-"""This number means that a row takes its plan's list by policy year. No cell can hold it."""
-
+WORDS = ("choice", "table", "age table", "fund")  # An input of one of these kinds is given as a name.
+LISTED = math.inf  # This number means that a row takes its plan's list by policy year. No cell can hold it.
 FUTURE_YEARS = "improvement.future_years"
 
 Names = Categorical[str | None]
@@ -55,13 +51,10 @@ class Policies:
 
     product: int
     formulas: Formulas
-    batch: pl.DataFrame
-    """The batch holds the typed cells of these rows, and perhaps of others."""
+    batch: pl.DataFrame  # The batch holds the typed cells of these rows, and perhaps of others.
     positions: NDArray[np.intp]
-    """These are the rows' positions in the batch."""
     members: Categorical[Classification]
-    categoricals: dict[str, Names]
-    """This holds each input that is given as a name."""
+    categoricals: dict[str, Names]  # These are the inputs that are given as names.
     numbers: dict[str, Floats]
     """This holds every input as a number, and the results of `_coverage`. NaN means that one is missing."""
 
@@ -90,26 +83,23 @@ class Policies:
         )
 
     def changed(self, **numbers: Floats) -> "Policies":
-        """Return the same rows with other values for some of their numbers."""
         return replace(self, numbers=self.numbers | numbers)
 
     @cached_property
     def frame(self) -> pl.DataFrame:
-        """These are the typed cells of these rows alone."""
         return self.batch if len(self) == len(self.batch) else self.batch[self.positions]
 
     @cached_property
     def values(self) -> pl.DataFrame:
         """This frame holds `numbers`, `_plan` and `_segment`. Null is missing, and NaN is the plan's list."""
-        columns = {key: self._column(key) for key in self.numbers} | _plan_and_segment(self.members)
+        columns = {}
+        for key, numbers in self.numbers.items():
+            column = pl.Series(np.atleast_1d(numbers), nan_to_null=True)
+            if key in self.formulas.inputs and self.formulas.inputs[key].by_policy_year:
+                column = column.set(column == LISTED, math.nan)
+            columns[key] = pl.lit(column) if numbers.ndim else pl.lit(column.item(), column.dtype)
+        columns |= _plan_and_segment(self.members)
         return self.frame.with_columns(**columns).select(list(columns))
-
-    def _column(self, key: str) -> pl.Expr:
-        numbers = self.numbers[key]
-        column = pl.Series(np.atleast_1d(numbers), nan_to_null=True)
-        if key in self.formulas.inputs and self.formulas.inputs[key].by_policy_year:
-            column = column.set(column == LISTED, math.nan)
-        return pl.lit(column) if numbers.ndim else pl.lit(column.item(), column.dtype)
 
 
 def policies_by_product(
@@ -177,7 +167,6 @@ def with_membership(cells: pl.DataFrame, basis: Basis) -> pl.DataFrame:
 
 
 def is_projected(numbers: Mapping[str, Floats]) -> Mask:
-    """Return whether each row has any policies and any months to project."""
     return (numbers["policy_count"] > 0) & (numbers["_first_month"] < numbers["_stop_month"])
 
 
@@ -316,10 +305,7 @@ def _coverage(inputs: Mapping[str, Floats], formulas: Formulas, basis: Basis, ra
 
 
 def _last_age(table: Floats) -> int:
-    """Return the age at which a mortality table ends all coverage.
-
-    An open table ends none. It is given an age past its rates, so that coverage for life is refused.
-    """
+    """Return the age at which a table ends all coverage. An open table ends none, so its age has no rate."""
     return len(table) - 1 if is_closed(table) else len(table) + 1
 
 

@@ -51,8 +51,7 @@ class Violation(NamedTuple):
     column: str
     rows: Mask
     problem: str | Names
-    value: Floats | Names | None = None
-    """A message shows this as each row's value. By default, it shows the cell."""
+    value: Floats | Names | None = None  # A message shows this value or, by default, the cell.
 
     def told(self, cells: pl.DataFrame) -> pl.DataFrame:
         """Return the cells of the rows at fault, with the columns `_value` and `_problem` added."""
@@ -91,13 +90,11 @@ def identity_violations(
     ids = cells["policy_id"]
     if ids.has_nulls():
         yield Violation("policy_id", ids.is_null().to_numpy(), "is blank; every row needs an id of its own")
-    yield Violation(
-        "policy_id", ids.str.contains(CONTROL_CHARACTER).fill_null(False).to_numpy(), _UNPRINTABLE
-    )
+    unprintable = ids.str.contains(CONTROL_CHARACTER).fill_null(False).to_numpy()
+    yield Violation("policy_id", unprintable, _UNPRINTABLE)
     segments = classified.map(lambda row: row.segment if isinstance(row, Classification) else "")
-    yield Violation(
-        "segment", segments.where(lambda name: bool(re.search(CONTROL_CHARACTER, name))), _UNPRINTABLE
-    )
+    unprintable = segments.where(lambda name: bool(re.search(CONTROL_CHARACTER, name)))
+    yield Violation("segment", unprintable, _UNPRINTABLE)
 
     culprits = classified.map(lambda row: row.column if isinstance(row, Unclassified) else None)
     if any(culprits.values):
@@ -132,9 +129,8 @@ def ambiguous_cells(
                 f"means {least:.0%} or more, which is unlikely. If the column is in percent, write "
                 f'percent_columns = ["{column_of(key)}"]; if the rate is meant, write it as text, with %'
             )
-            yield Violation(
-                key, (large & ~has_percent_sign(raw, header)).fill_null(False).to_numpy(), problem
-            )
+            unsigned = large & ~has_percent_sign(raw, header)
+            yield Violation(key, unsigned.fill_null(False).to_numpy(), problem)
     if _MULTIPLIER in cells.columns:
         multipliers = cells[_MULTIPLIER].to_numpy()
         is_in_plan = any(plan.values.get(_MULTIPLIER, 1.0) != 1.0 for plan in basis.plans)
@@ -167,12 +163,9 @@ def input_violations(policies: Policies, basis: Basis, funds_known: bool) -> Ite
             below = (value < values[rule.not_below]) & (values[rule.not_below] != LISTED)
             yield Violation(key, below, f"cannot be below {rule.not_below}", value)
         if rule.adjustment and (given := abs(value - rule.default_number) > 0).any():
-            problem = (
-                f"would change nothing, since no event of product {formulas.name} reads it; "
-                "use it, or remove it"
-            )
-            unused = given & (key not in formulas.inputs_read)
-            yield Violation(key, unused, problem, policies.categoricals.get(key, value))
+            problem = f"would change nothing, since no event of product {formulas.name} reads it"
+            unused, shown = given & (key not in formulas.inputs_read), policies.categoricals.get(key, value)
+            yield Violation(key, unused, f"{problem}; use it, or remove it", shown)
     if FUTURE_YEARS in values:
         limits = policies.members.numbers(lambda row: improvement_limit(row, basis))
         for name, standard in STANDARDS.items():
@@ -233,9 +226,8 @@ def _missing_input(policies: Policies, key: str, basis: Basis, funds_known: bool
     else:
         named = f" {' or '.join(map(column_of, alternatives))}" if "." in key else ""
         column, problem = key, f"is required; add the column{named}, or write it in plan {{}}"
-    yield Violation(
-        column, missing, policies.members.map(lambda row: problem.format(basis.plans[row.plan].name))
-    )
+    plans = policies.members.map(lambda row: basis.plans[row.plan].name)
+    yield Violation(column, missing, plans.map(problem.format))
 
 
 def _range_violations(key: str, rule: Input, value: Floats, policy_count: Floats) -> Iterator[Violation]:
@@ -267,7 +259,6 @@ def _parts_exceed_total(total: str, values: Mapping[str, Floats], inputs: Mappin
 
 
 def _term_too_short(key: str, rule: Input, values: Mapping[str, Floats], valid: Mask) -> Violation:
-    """Mark the rows whose coverage ends before the benefit that this input describes."""
     term, to_last_age = values["term_years"], values["_last_age"] - values["issue_age"]
     if rule.cover == "for life":
         problem = f"ends the cover, but {key.partition('.')[0]} is for life; write 999"
@@ -313,31 +304,26 @@ def _table_violations(
         if table is None:
             continue
         if has_gap.any():
-            yield from _age_violations(
-                rule, name, table, has_gap & (used.codes == code), issue_age + gap_year
-            )
+            rows = has_gap & (used.codes == code)
+            yield from _age_violations(rule, name, table, rows, issue_age + gap_year)
         if rule.kind == "age table" and len(invalid := table[(table < rule.low) | (table > rule.high)]):
             problem = f"holds {invalid[0]:g}, but each of its rates must be {range_of(rule)}"
             yield Violation(key, covered & (used.codes == code), problem, names)
 
 
 def _age_violations(rule: Input, name: str, table: Floats, rows: Mask, age: Integers) -> Iterator[Violation]:
-    """Describe the rows that reach an `age` for which the table has no rate."""
     first, last = np.flatnonzero(~np.isnan(table).all(axis=1))[[0, -1]]
     extent = f"runs from age {first} to {last}" if rule.kind == "table" else f"starts at age {first}"
     problem = f"reaches an age for which table {name} has no rate; it {extent}"
     ages = Categorical.from_codes(np.where(rows, age, 0), "age {}".format)
     outlives = rows & (age >= len(table)) & (rule.kind == "table" and not is_closed(table))
-    hint = (
-        f"Use a table that covers the later ages or, if everyone is to die at {last}, "
-        f'write close_tables = ["{name}"]'
-    )
+    close = f'close_tables = ["{name}"]'
+    hint = f"Use a table that covers the later ages or, if everyone is to die at {last}, write {close}"
     yield Violation("issue_age", outlives, f"{problem}. {hint}", ages)
     yield Violation("issue_age", rows & ~outlives, problem, ages)
 
 
 def _mask_below(table: Floats | None, floor: Floats | None) -> Floats | None:
-    """Return an age table with NaN in place of each rate that is below the floor's."""
     if table is None or floor is None:
         return None
     years = np.arange(max(table.shape[1], floor.shape[1]))

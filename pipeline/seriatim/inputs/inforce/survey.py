@@ -23,31 +23,19 @@ _SPLIT = 2**34  # A batch's whole numbers are added in two parts, each small eno
 
 
 class Survey:
-    """This is all that is kept of the in-force after its check, and all that planning a run needs.
-
-    Attributes:
-        rows: The number of rows.
-        months: For each segment, how many months its cash flows last.
-        products: For each segment, the positions of its products.
-        plans: The position of each plan that has rows, paired with that of their product.
-        last_months: For each scenario series, the last month that the projection reads.
-        funds: The funds in which any projected row is invested.
-        ceding: The segments that have reinsured rows.
-        improvement_limits: For each plan whose standard limits mortality improvement, that limit in years.
-        hashes: The `content_hash` of each batch, by its file's position, its offset and its length.
-    """
+    """This is all that is kept of the in-force after its check, and all that planning a run needs."""
 
     def __init__(self, basis: Basis) -> None:
         self.basis = basis
         self.rows = 0
-        self.months: dict[str, int] = {}
-        self.products: dict[str, set[int]] = defaultdict(set)
-        self.plans: set[tuple[int, int]] = set()
-        self.last_months: dict[str, int] = {}
+        self.months: dict[str, int] = {}  # Each segment's cash flows last this long.
+        self.products: dict[str, set[int]] = defaultdict(set)  # Each segment has these products.
+        self.plans: set[tuple[int, int]] = set()  # These pairs of a plan and a product have rows.
+        self.last_months: dict[str, int] = {}  # Each scenario series is read up to this month.
         self.funds: set[str] = set()
-        self.ceding: set[str] = set()
-        self.improvement_limits: dict[int, int] = {}
-        self.hashes: dict[tuple[int, int, int], str] = {}
+        self.ceding: set[str] = set()  # These segments have reinsured rows.
+        self.improvement_limits: dict[int, int] = {}  # These plans have a limit, in years.
+        self.hashes: dict[tuple[int, int, int], str] = {}  # A batch's key is its file, offset and length.
         self._totals: dict[tuple[int, bool], Counter[str]] = defaultdict(Counter)
         # The months of each row are counted apart for products that are projected once and by scenario.
         self._batch_months = np.zeros((2, 2 * BATCH_ROWS))
@@ -70,7 +58,6 @@ class Survey:
                 self._add_work(valid, projected)
 
     def end_batch(self, rows: int) -> None:
-        """Add the work of the current batch, which had this many rows, to the running totals."""
         starts = np.arange(0, rows, _STRIDE)
         months = np.add.reduceat(self._batch_months[:, :rows], starts, axis=1).cumsum(axis=1)
         in_batch = np.vstack([np.minimum(starts + _STRIDE, rows), months])

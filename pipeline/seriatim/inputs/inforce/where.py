@@ -50,8 +50,7 @@ class _Operand(NamedTuple):
 
     column: str
     kind: Kind
-    blank_is_empty: bool
-    """This is true if the comparison is with '', which a blank then equals."""
+    blank_is_empty: bool  # A blank equals '' if the comparison is with ''.
 
 
 def columns_named(sql: str) -> list[str]:
@@ -163,7 +162,6 @@ class Condition:
 
 
 def _folded(text: pl.Expr) -> pl.Expr:
-    """Return text without its case, spacing and hyphens."""
     return text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s_]|\.$|\b-\b", "")
 
 
