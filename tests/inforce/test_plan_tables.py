@@ -91,7 +91,7 @@ def test_ordinary_columns_are_not_taken_for_the_keys_of_features_or_of_other_pro
         "shadow",
     ]
     row = dict.fromkeys([*names, "policy_charges", "payment_method", "reinsurer"], "x") | {"product": product}
-    assert f"did not read: {', '.join(names)}" in checked(product, {}, row).text
+    assert f"did not read: {', '.join(names)}" in repr(checked(product, {}, row))
 
 
 def test_a_members_column_can_be_mapped_coded_and_in_percent():

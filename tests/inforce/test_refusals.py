@@ -262,4 +262,4 @@ def test_a_file_without_ids_is_refused_even_if_it_has_no_rows(tmp_path):
     valuation = one_plan()
     valuation.inforce.write_csv(tmp_path / "policies.csv")
     (tmp_path / "notes.csv").write_text("author,remark\n")
-    assert "notes.csv: has no column policy_id" in str(refusal(valuation.replace(inforce=tmp_path)))
+    assert "notes.csv has no column policy_id" in str(refusal(valuation.replace(inforce=tmp_path)))

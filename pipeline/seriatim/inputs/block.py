@@ -13,8 +13,7 @@ from seriatim.inputs.inforce.columns import IDENTIFYING, Columns, template_colum
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.inforce.policies import FUTURE_YEARS
 from seriatim.inputs.inforce.survey import Survey
-from seriatim.inputs.mortality import load_mortality_table
-from seriatim.inputs.mortality.loading import PRESCRIBED, load_age_table
+from seriatim.inputs.mortality import PRESCRIBED, load_age_table, load_mortality_table
 from seriatim.inputs.plans import ProductRegistry, resolve_basis
 from seriatim.inputs.scenarios import Scenarios, open_scenarios
 from seriatim.inputs.scenarios.source import is_yield

@@ -14,7 +14,7 @@ import numpy as np
 
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs.basis import EPOCH, Basis, Plan, PlanValue, fields_in, name_key
-from seriatim.inputs.mortality.loading import PRESCRIBED
+from seriatim.inputs.mortality import PRESCRIBED
 from seriatim.inputs.valuation import Valuation, parse_product_file
 from seriatim.io import storage
 from seriatim.io.cells import Kind

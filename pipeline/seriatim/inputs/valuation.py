@@ -187,7 +187,7 @@ class Valuation(BaseModel):
             valuation = cls(**settings)
         except tomllib.TOMLDecodeError as error:
             hint = "; write paths with / or in 'single quotes'" if "\\" in text else ""
-            raise InputError(f"{name}: is not valid TOML: {error}{hint}") from None
+            raise InputError(f"{name} is not valid TOML: {error}{hint}") from None
         except InputError as error:
             raise InputError(*(f"{name}: {problem}" for problem in error.problems)) from None
         valuation._file = location

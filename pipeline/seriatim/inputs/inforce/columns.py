@@ -148,7 +148,7 @@ class Columns:
         for name in ["policy_id", *(name for name in required if name not in headers)]:
             if part := next((part for part in parts if headers.get(name) not in part.columns), None):
                 found = ", ".join(header[:40] for header in part.source_columns[:30])
-                yield f"{part.name}: has no column {name}; add it, or name it under [columns]. It has {found}"
+                yield f"{part.name} has no column {name}; add it, or name it under [columns]. It has {found}"
         for plan in plans:
             if plan.sound and plan.product is None and "product" not in headers:
                 yield f"plans.{plan.name}.product is required"

@@ -1,2 +1,0 @@
-from seriatim.inputs.mortality import PRESCRIBED as PRESCRIBED
-from seriatim.inputs.mortality import load_age_table as load_age_table
