@@ -1,7 +1,4 @@
-"""The protocol of a general account, and its simplest model, a cash account.
-
-Arrays are by period and scenario. Growth is 1 plus a month's rate of return.
-"""
+"""The protocol of a general account, and its simplest model, a cash account."""
 
 from dataclasses import dataclass
 from typing import Protocol, Self
@@ -23,7 +20,7 @@ def discount_factors(growth: Floats) -> Floats:
 
 
 class GeneralAccount(Protocol):
-    """The assets that back a segment. Each month's net cash flow comes at the start of the month."""
+    """A segment's assets. Arrays are by period and scenario, and cash flows come at a month's start."""
 
     @property
     def closing_year(self) -> int | NDArray[np.intp]:
@@ -63,10 +60,8 @@ class CashAccount:
     @classmethod
     def at(cls, ust_1y: Floats, spread: float, borrowing_spread: float) -> Self:
         earning = bond_equivalent_growth(ust_1y, spread)
-        borrowing = (
-            earning if borrowing_spread == spread else bond_equivalent_growth(ust_1y, borrowing_spread)
-        )
-        return cls(earning, borrowing)
+        is_same = borrowing_spread == spread
+        return cls(earning, earning if is_same else bond_equivalent_growth(ust_1y, borrowing_spread))
 
     @property
     def closing_year(self) -> int:

@@ -18,17 +18,13 @@ from numpy.typing import NDArray
 
 from seriatim_kernels.assets.accounts import Floats, discount_factors
 
-RUN_OFF_SHARE = 0.005
-"""Liabilities have run off when less than this share of their cash flows' present value is to come."""
+RUN_OFF_SHARE = 0.005  # Liabilities have run off when less than this share of their value is to come.
 
 
 class Purchase(NamedTuple):
-    """One rung of the ladder: bonds of a term, which receive a share of each month's spare cash."""
-
     months: int
     share: float
-    coupon: Floats
-    """This is the monthly rate after defaults and expenses, by month of purchase and scenario."""
+    coupon: Floats  # This is the monthly rate after defaults and expenses, by month of purchase and scenario.
 
 
 class _Month(NamedTuple):
@@ -43,16 +39,11 @@ class _Month(NamedTuple):
 
 @dataclass(frozen=True)
 class BondAccount:
-    """A `GeneralAccount` that holds a starting portfolio, and reinvests in a ladder."""
-
     ladder: Sequence[Purchase]
     borrowing: Floats
-    """Debt grows by this, by month and scenario."""
-    portfolio_value: Floats
-    """This is the starting portfolio's book value at the start of each month, through its last maturity."""
+    portfolio_value: Floats  # This is the book value at the start of each month, through the last maturity.
     portfolio_income: Floats
     closing_year: NDArray[np.intp]
-    """The bonds are sold at the end of this year, by scenario."""
 
     @classmethod
     def of(
@@ -61,13 +52,10 @@ class BondAccount:
         """Return an account that never borrows for less than new money earns (VM-20 section 7.E.2)."""
         months, scenarios = borrowing.shape
         rest = max(months - len(value), 0)
-        return cls(
-            ladder,
-            np.maximum(borrowing, _new_money(ladder)),
-            np.pad(np.array(value, float), (0, rest + 1)),
-            np.pad(np.array(income, float), (0, rest)),
-            np.full(scenarios, months // 12),
-        )
+        values = np.pad(np.array(value, float), (0, rest + 1))
+        incomes = np.pad(np.array(income, float), (0, rest))
+        borrowing = np.maximum(borrowing, _new_money(ladder))
+        return cls(ladder, borrowing, values, incomes, np.full(scenarios, months // 12))
 
     def for_liabilities(self, net_cashflow: Floats) -> Self:
         """Sell at the first year-end after which only a negligible share of the cash flows is to come."""

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from seriatim_kernels.assets.accounts import Floats
+
 RESERVE_LEVEL = 0.7
 
 
@@ -35,15 +37,13 @@ def tail(outcomes: ArrayLike, level: float = RESERVE_LEVEL) -> Tail:
     return Tail(cte, math.sqrt((variance + level * (cte - value_at_risk) ** 2) / size))
 
 
-def tail_shares(outcomes: ArrayLike, level: float) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+def tail_shares(outcomes: ArrayLike, level: float) -> tuple[NDArray[np.intp], Floats]:
     """Return the positions of the outcomes in the tail, worst first, and each one's share of its mean."""
     worst_first, weights, exact_size = _ranked(np.asarray(outcomes, np.float64), level)
     return worst_first[: len(weights)], weights / float(exact_size)
 
 
-def _ranked(
-    outcomes: NDArray[np.float64], level: float
-) -> tuple[NDArray[np.intp], NDArray[np.float64], Fraction]:
+def _ranked(outcomes: Floats, level: float) -> tuple[NDArray[np.intp], Floats, Fraction]:
     """Return all positions from the worst, the weights of those in the tail, and the tail's exact size."""
     if not 0 <= level < 1:
         raise ValueError(f"A CTE level is at least 0 and below 1, such as 0.7 for CTE70, not {level}.")

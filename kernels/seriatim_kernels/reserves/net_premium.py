@@ -1,7 +1,4 @@
-"""VM-20's net premium reserve for term insurance (sections 3.B.4, 3.C and 3.D), and its gross premiums.
-
-Arrays are by policy year from 0 and by policy, and amounts are per unit of face amount.
-"""
+"""VM-20's net premium reserve for term insurance (sections 3.B.4, 3.C and 3.D), and its gross premiums."""
 
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -10,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seriatim_kernels.assets.accounts import Floats
-from seriatim_kernels.dsl.state import CashFlow
 from seriatim_kernels.ir.graph import Formulas, Graph, Node, Phase, needed, reached, reads_scenario
 from seriatim_kernels.ir.operations import Family
 
@@ -18,17 +14,15 @@ EXPENSE_ALLOWANCE = 2.5 / 1000  # section 3.B.4
 SHOCK_LAPSE = 0.25  # A lapse rate of this or more is a shock.
 POST_SHOCK_LIMIT = 1.35  # Net premiums after a shock are at most this multiple of the benefits.
 
-PREMIUMS = "premiums"
 _CONTRACT_CLOCKS = ("policy_month", "policy_year", "age")
 _ROW_INPUTS = ("issue_date", "issue_age", "term_years", "policy_count", "quota_share")
 
 
 @dataclass(frozen=True)
 class NetPremiumBasis:
-    """The assumptions, premiums and terminal reserves of some policies, in every year from issue."""
+    """The workings of some policies' reserves, by policy year from 0 and policy, per unit of face amount."""
 
     q: Floats
-    """The mortality rate is 0 once cover has ended."""
     interest: Floats
     lapse_rate: Floats
     """Lapses fall at the end of the year, after its deaths."""
@@ -91,15 +85,12 @@ def prescribed_lapses(gross_premium: Floats) -> Floats:
     increases = (next_premium > gross_premium) & (period > 1)
     # An increase of exactly 400% must count as one, however the premiums were rounded.
     steep = next_premium >= 5 * gross_premium * (1 - 1e-12)
-    shock = np.select(
-        [period <= 5, next_period == 1, period <= 10],
-        [
-            np.where(next_period == 1, 0.5, 0.25),
-            np.where(steep, 0.8, 0.7),
-            np.where(next_period <= 5, 0.5, 0.25),
-        ],
-        np.where(next_period <= 5, 0.7, 0.5),
-    )
+    after_short = np.where(next_period == 1, 0.5, 0.25)  # The level period that ends is of up to 5 years.
+    after_medium = np.where(next_period <= 5, 0.5, 0.25)  # It is of up to 10 years.
+    after_long = np.where(next_period <= 5, 0.7, 0.5)
+    to_annual = np.where(steep, 0.8, 0.7)
+    cases = [period <= 5, next_period == 1, period <= 10]
+    shock = np.select(cases, [after_short, to_annual, after_medium], after_long)
     more_to_pay = np.cumsum(next_premium[::-1], axis=0)[::-1] > 0
     return np.where(more_to_pay, np.where(increases, shock, ordinary), 0.0)
 
@@ -109,10 +100,8 @@ def premium_formulas(formulas: Formulas) -> Formulas:
     nodes = list(formulas.steps)
     for index, node in enumerate(nodes):
         # A balance that every month resets, such as the arrears, matters only on the valuation date.
-        if (
-            node.balance
-            and (at_end := formulas.steps[formulas.monthly.state[node.balance]]).constant is not None
-        ):
+        at_end = formulas.steps[formulas.monthly.state[node.balance]] if node.balance else node
+        if at_end.constant is not None:
             nodes[index] = at_end
     for index in _policy_counts(formulas):
         nodes[index] = Node("constant", name="1.0")
@@ -131,9 +120,9 @@ def premium_formulas(formulas: Formulas) -> Formulas:
         balances=(),
         steps=tuple(graph.steps),
         opening=Phase({}, {}),
-        monthly=Phase({}, {PREMIUMS: premiums}),
+        monthly=Phase({}, {"premiums": premiums}),
         maturity=None,
-        cash_flows={PREMIUMS: CashFlow(1, role="gross premium")},
+        cash_flows={"premiums": formulas.cash_flows["premiums"]},
         outputs=(),
     )
 
@@ -160,9 +149,8 @@ def _policy_counts(formulas: Formulas) -> set[int]:
         if (index := pending.pop()) in counted and index not in counts:
             counts.add(index)
             node = formulas.steps[index]
-            pending += (
-                node.operands[-2:] if node.family in (Family.BRANCH, Family.PRODUCT) else node.operands[:1]
-            )
+            takes_either = node.family in (Family.BRANCH, Family.PRODUCT)
+            pending += node.operands[-2:] if takes_either else node.operands[:1]
     return counts
 
 

@@ -1,8 +1,4 @@
-"""A segment's reserve on each scenario, and the weights that share its CTE among the policies.
-
-The functions take a segment's total cash flows and its general account. Arrays have a column for each
-scenario, or a single column that stands for all of them.
-"""
+"""A segment's reserve on each scenario, and the weights that share its CTE among the policies."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +8,7 @@ from numpy.typing import NDArray
 
 from seriatim_kernels.assets.accounts import Floats, GeneralAccount, discount_factors
 from seriatim_kernels.dsl.product import Standard
+from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, YEAR_END_ACCOUNT
 from seriatim_kernels.reserves.cte import tail, tail_shares
 from seriatim_kernels.reserves.standards import STANDARDS
 
@@ -20,14 +17,11 @@ TOLERANCE = 1e-13
 
 @dataclass(frozen=True)
 class Liabilities:
-    """A segment's totals over its policies."""
+    """A segment's totals. Each has a column for each scenario, or one that stands for all of them."""
 
-    net_cashflow: Floats
-    """The insurer receives this at the start of each month."""
-    separate_account: Floats
-    """It is measured on the valuation date and at the end of each projection year."""
+    net_cashflow: Floats  # The rows are months.
+    separate_account: Floats  # The rows are the valuation date and each year-end.
     cash_value: Floats
-    """Surrenders on the valuation date would pay this."""
 
     @property
     def opening_account(self) -> float:
@@ -54,32 +48,22 @@ class ScenarioReserves:
 
     by_scenario: Floats
     starting_assets: float
-    """This is the general account on the valuation date."""
-    growth: Floats
-    """Cash grew by this in each month until the worst year, or a present value was discounted by it."""
-    discount: Floats
-    """This factor discounts each scenario's greatest deficiency."""
-    through_year: NDArray[np.intp] | None
-    """That deficiency is measured at this year-end, which follows the worst year if the bonds were sold."""
-    worst_year: NDArray[np.intp] | None
-    """The discounted deficiency is greatest in this year. A present value has no such year."""
+    growth: Floats  # Cash grew by this each month until the worst year, or a present value discounted by it.
+    discount: Floats  # This factor discounts each scenario's greatest deficiency.
+    through_year: NDArray[np.intp] | None  # That is measured here: after the worst year if bonds were sold.
+    worst_year: NDArray[np.intp] | None  # A present value has none.
     floored: NDArray[np.bool_]
-    """The reserve is at its floor in these scenarios."""
-    adjustment: Floats
-    """This part of each reserve is due to the starting portfolio's own yield, and to the PIMR."""
+    adjustment: Floats  # This part of each reserve is due to the starting portfolio's yield, and to the PIMR.
     pimr: float = 0.0
 
 
-def present_value(
-    liabilities: Liabilities, growth: Floats, starting_assets: float | None
-) -> ScenarioReserves:
+def present_value(liabilities: Liabilities, growth: Floats, assets: float | None) -> ScenarioReserves:
     """Return the present value of the net outgo on each scenario, for a standard that holds no assets."""
     months = len(liabilities.net_cashflow)
     outgo = 0.0 - np.sum(discount_factors(growth)[:months] * liabilities.net_cashflow, axis=0)
-    if starting_assets is None:
-        starting_assets = tail(outgo).cte - liabilities.opening_account
+    assets = tail(outgo).cte - liabilities.opening_account if assets is None else assets
     none = np.zeros(len(outgo))
-    return ScenarioReserves(outgo, starting_assets, growth, none, None, None, none.astype(bool), none)
+    return ScenarioReserves(outgo, assets, growth, none, None, None, none.astype(bool), none)
 
 
 def scenario_reserves(
@@ -149,21 +133,10 @@ def deterministic_reserves(
     return needed + liabilities.opening_account - pimr, paid.sum(axis=0)
 
 
-@dataclass(frozen=True)
-class TailWeights:
-    """The weight of each of the liabilities' totals, by period and by scenario in the tail."""
-
-    scenarios: NDArray[np.intp]
-    """These are the positions of the scenarios in the tail, worst first."""
-    net_cashflow: Floats
-    separate_account: Floats
-    cash_value: Floats
-    starting_assets: float
-    """This part of the CTE is due to the PIMR, and to assets that earn other than the discount rate."""
-
-
-def tail_weights(reserves: ScenarioReserves, level: float, assets_are_solved: bool) -> TailWeights:
-    """Return the CTE as a weighted sum of the liabilities' totals.
+def tail_weights(
+    reserves: ScenarioReserves, level: float, assets_are_solved: bool
+) -> tuple[NDArray[np.intp], dict[str, Floats], float]:
+    """Return the tail's scenarios, each measure's weights in the CTE, and the part due to assets and PIMR.
 
     With the tail's scenarios, their worst years and the growth of assets all held fixed, the CTE is linear in
     the cash flows. A policy's share is then its own cash flows under the same weights.
@@ -173,7 +146,8 @@ def tail_weights(reserves: ScenarioReserves, level: float, assets_are_solved: bo
     accumulated = np.cumprod(np.vstack([np.ones(len(scenarios)), reserves.growth[:, scenarios]]), axis=0)
     separate_account = np.zeros_like(accumulated[::12])
     if reserves.through_year is None:
-        return TailWeights(scenarios, -shares / accumulated, separate_account[:1], separate_account[:1], 0.0)
+        none = separate_account[:1]
+        return scenarios, {NET_CASHFLOW: -shares / accumulated, YEAR_END_ACCOUNT: none, CASH_VALUE: none}, 0.0
 
     floored, year = reserves.floored[scenarios], reserves.through_year[scenarios]
     shares, floor_shares = shares * ~floored, shares * floored
@@ -182,19 +156,17 @@ def tail_weights(reserves: ScenarioReserves, level: float, assets_are_solved: bo
     net_cashflow = -at_worst / accumulated * (np.arange(len(accumulated))[:, None] < 12 * year)
     separate_account[0] += shares
     separate_account[year, columns] -= discounted
+    weights = {NET_CASHFLOW: net_cashflow, YEAR_END_ACCOUNT: separate_account, CASH_VALUE: floor_shares[None]}
 
     per_unit_of_assets = float(np.sum(shares - at_worst))
     adjustment = float(np.sum(shares * reserves.adjustment[scenarios]))
     if not assets_are_solved or per_unit_of_assets > 0.99:
-        from_assets = per_unit_of_assets * reserves.starting_assets + adjustment
-        return TailWeights(scenarios, net_cashflow, separate_account, floor_shares[None], from_assets)
+        return scenarios, weights, per_unit_of_assets * reserves.starting_assets + adjustment
     # Solved assets are the reserve less the separate account, so each policy brings its own part of them.
     separate_account[0, 0] -= per_unit_of_assets
     scale = 1 / (1 - per_unit_of_assets)
     from_assets = scale * (adjustment + per_unit_of_assets * reserves.pimr)
-    return TailWeights(
-        scenarios, scale * net_cashflow, scale * separate_account, scale * floor_shares[None], from_assets
-    )
+    return scenarios, {measure: scale * each for measure, each in weights.items()}, from_assets
 
 
 def _solve_assets(shortfall_on: Callable[[Floats], Floats], count: int = 1) -> Floats:

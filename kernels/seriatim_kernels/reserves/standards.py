@@ -1,7 +1,6 @@
 """The facts in which the reserve standards differ, as one table.
 
-Code that depends on a segment's standard reads its row here, and never tests its name. What a standard does
-with its stochastic reserve is in its own module of `seriatim.standards`.
+Other code reads a standard's row and never tests its name. Its filing is in `seriatim.standards`.
 """
 
 from dataclasses import dataclass
@@ -11,8 +10,6 @@ from seriatim_kernels.dsl.product import Standard
 
 @dataclass(frozen=True)
 class StandardFacts:
-    """What the rest of the engine needs to know of one standard."""
-
     title: str
     holds_assets: bool = True
     """Assets are rolled forward. Without them, a scenario's reserve is a present value."""
@@ -28,9 +25,8 @@ class StandardFacts:
     capital_level: float | None = None
     """Risk-based capital is based on the CTE at this level."""
     filed_figure: str | None = None
-    """The reserve that is filed has this name."""
     filing_key: str | None = None
-    """A segment asks for that reserve by this key."""
+    """A segment asks for the filed figure by this key."""
 
 
 STANDARDS: dict[Standard, StandardFacts] = {

@@ -41,8 +41,6 @@ UNMODELLED = {
 
 
 class Rung(BaseModel):
-    """One term of the ladder, and its share of each month's purchase."""
-
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     years: int = Field(strict=True, ge=1, le=30)
@@ -54,8 +52,6 @@ class Rung(BaseModel):
 
 
 class BondSettings(BaseModel):
-    """A segment's `bonds` table, as it is written."""
-
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     ladder: list[Rung] = Field(min_length=1, max_length=10)
@@ -102,10 +98,7 @@ class Bonds:
 def read_bonds(settings: BondSettings, on: date, format: FileFormat) -> Bonds:
     """Return a segment's bonds on the valuation date, with its portfolio read and amortised."""
     whole = math.fsum(rung.share for rung in settings.ladder)
-    ladder = tuple(
-        Reinvestment(rung.years, rung.share / whole, rung.spread, rung.long_term_spread)
-        for rung in settings.ladder
-    )
+    ladder = tuple(Reinvestment(**dict(rung) | {"share": rung.share / whole}) for rung in settings.ladder)
     costs = settings.default_cost + settings.investment_expense
     if settings.portfolio is None:
         return Bonds(ladder, costs)
@@ -144,10 +137,8 @@ def _read_portfolio(settings: BondSettings, on: date, format: FileFormat) -> pl.
     book, maturity = pl.col("book_value"), pl.col("maturity_date")
     left_out = {"par_value": book, "default_cost": pl.lit(settings.default_cost)}
     calendar_months = 12 * (maturity.dt.year() - on.year) + maturity.dt.month().cast(pl.Int64) - on.month
-    rows = rows.with_columns(
-        **{name: value for name, value in left_out.items() if name not in rows.columns},
-        months=calendar_months.clip(1),
-    )
+    defaults = {name: value for name, value in left_out.items() if name not in rows.columns}
+    rows = rows.with_columns(**defaults, months=calendar_months.clip(1))
     far_from_book = (book > 0) & ~(pl.col("par_value") / book).is_between(0.25, 100)
     percent = "write 4.25% as 0.0425 or with its %"
     rules = [

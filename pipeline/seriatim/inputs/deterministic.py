@@ -11,7 +11,7 @@ import numpy as np
 from seriatim.errors import InputError
 from seriatim.inputs.scenarios import Scenarios, open_scenarios
 from seriatim.inputs.scenarios.generated import SixteenScenarios
-from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD, Floats, is_yield
+from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD, is_yield
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.inputs.valuation import Valuation
 from seriatim_kernels.esg.funds import EQUITY_FUNDS
@@ -95,7 +95,9 @@ def _yield_departures(scenarios: Scenarios) -> Iterator[str]:
     if ONE_YEAR_YIELD not in scenarios.series:
         return
     paths = dict(zip(scenarios.ids.tolist(), scenarios.series[ONE_YEAR_YIELD].T, strict=True))
-    if _turns(paths[VALUATION_SCENARIO]) > MOST_TURNS:
+    moves = np.diff(paths[VALUATION_SCENARIO])
+    directions = np.sign(moves[abs(moves) > 0.00015])  # Rounding could cause a smaller move.
+    if np.count_nonzero(np.diff(directions)) > MOST_TURNS:
         yield f"yields move at random in scenario {VALUATION_SCENARIO}, whose shocks should be uniform"
     if len(paths) == 1:
         return
@@ -113,17 +115,9 @@ def _yield_departures(scenarios: Scenarios) -> Iterator[str]:
 
 
 def _equity_departures(scenarios: Scenarios, funds: Collection[str]) -> Iterator[str]:
-    if scenarios.ids.tolist() != SIXTEEN:
-        return
     for name in EQUITY_FUNDS:
-        if name in funds and len(scenarios.series.get(name, ())) > 1:
+        if len(scenarios.ids) > 1 and name in funds and len(scenarios.series.get(name, ())) > 1:
             wealth = np.prod(1 + scenarios.series[name], axis=0)
             for high in HIGH_EQUITY:
                 if wealth[high - 1] <= wealth[high]:
                     yield f"{name} should earn more in scenario {high} than in scenario {high + 1}"
-
-
-def _turns(path: Floats) -> int:
-    """Return how often a path changes direction, apart from moves that rounding could cause."""
-    moves = np.diff(path)
-    return int(np.count_nonzero(np.diff(np.sign(moves[abs(moves) > 0.00015]))))

@@ -1,28 +1,38 @@
-"""The Valuation Manual's rules for the segments, plans and policies behind a filed reserve.
+"""The Valuation Manual's rules that can be checked before anything is projected.
 
-These are the rules that can be checked before anything is projected. An exploratory run may use defaults,
-but a filed reserve may not rest on a default that lowers it.
+An exploratory run may use defaults, but a filed reserve may not rest on a default that lowers it. Each
+policy's net premium reserve must have one source: `npr` where term's formula fits, or else a given amount.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from datetime import date
 
 import numpy as np
 
-from seriatim.inputs.basis import AGE_TABLES, Basis, Plan, Rates
-from seriatim.inputs.inforce.categoricals import Floats
+from seriatim.inputs.basis import AGE_TABLES, EPOCH, Basis, Plan, Rates
+from seriatim.inputs.inforce.categoricals import Floats, Mask, filled
 from seriatim.inputs.inforce.columns import column_of
 from seriatim.inputs.inforce.policies import LISTED, Policies
-from seriatim.inputs.inforce.rules import Violation
-from seriatim.inputs.net_premium_rules import NPR_INTEREST, NetPremiumRules, is_term, is_whole_life
-from seriatim.inputs.segments import SegmentBasis, filing_standard
-from seriatim.inputs.valuation import Category, Segment, Valuation
+from seriatim.inputs.inforce.rules import Violation, only_broken
+from seriatim.inputs.segments import NPR_INTEREST, SegmentBasis, filing_standard
+from seriatim.inputs.valuation import Segment, Valuation
+from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT
+from seriatim_kernels.ir.graph import Formulas, Node, Phase
+from seriatim_kernels.ir.measures import CASH_VALUE
+from seriatim_kernels.ir.operations import Family
 from seriatim_kernels.products import BUILT_IN
+from seriatim_kernels.reserves.net_premium import not_fixed_at_issue, premium_formulas
 from seriatim_kernels.reserves.standards import STANDARDS
 
-SHOCK_LAPSE_RATE = 0.3
-"""Above this annual rate, the reserve depends materially on when in the year the lapses happen."""
+NPR_TABLE, GIVEN = "npr.mortality_table", "net_premium_reserve"
+OPERATIVE_DATE = date(2017, 1, 1)  # VM-20 applies to policies issued from this day.
+WHOLE_LIFE_AGE, LAST_AGE = 100, 120
+LOWEST_RATING = 1.25  # This is Table 1, the mildest substandard rating.
+SHOCK_LAPSE_RATE = 0.3  # Above this annual rate, it matters when in the year the lapses happen.
 
+_GIVE_IT = f"give its reserve in the column {GIVEN}"
 _BUSINESS = {"term": "term insurance", "ulsg": "a secondary guarantee", "other": "permanent insurance"}
 _EXPENSES = {
     "maintenance_expense": "write the fully allocated cost of a policy for a year, or 0",
@@ -36,73 +46,112 @@ class FilingRules:
 
     def __init__(self, valuation: Valuation, basis: Basis, rates: Rates) -> None:
         self._valuation, self._basis, self._rates = valuation, basis, rates
-        self._net_premiums = NetPremiumRules(valuation, basis, rates)
-        self._filed: dict[str, Segment] = {}
-        self._places_by_problem: dict[str, set[str]] = defaultdict(set)
+        self._segments = defaultdict(Segment, valuation.segments)
+        self._filed: set[str] = set()
+        self._problems: dict[str, set[str]] = defaultdict(set)  # Each maps to the places that share it.
+        self._given_totals: dict[str, float] = defaultdict(float)  # These are net of reinsurance.
+        self._given_counts: Counter[str] = Counter()
         self._has_guarantee = False
         self._ulsg_plans_without_guarantee: set[str] = set()
 
-    def violations(self, policies: Policies) -> list[Violation]:
+    @only_broken
+    def violations(self, policies: Policies) -> Iterator[Violation]:
         """Return the rules that these rows break, and note what is wrong with their plans and segments."""
-        in_force = policies.numbers["policy_count"] > 0
+        has_npr, in_force = NPR_INTEREST in policies.numbers, policies.numbers["policy_count"] > 0
         for member in policies.members.values:
-            segment = self._valuation.segments.get(member.segment, Segment())
-            if not filing_standard(segment):
+            if not filing_standard(segment := self._segments[member.segment]):
                 continue
-            self._filed[member.segment] = segment
+            self._filed.add(member.segment)
             if len(rows := policies.where(in_force & policies.members.where(member.__eq__))):
                 own, plan = policies.take(rows), self._basis.plans[member.plan]
-                for problem in (*_missing_keys(own, plan, segment), *self._disallowed_values(own)):
-                    self._places_by_problem[problem].add(f"plans.{plan.name}")
+                for problem in (*self._missing_keys(own, plan, segment), *self._disallowed_values(own)):
+                    self._note(problem, f"plans.{plan.name}")
                 for problem in self._wrong_category(own, plan, segment):
-                    self._places_by_problem[problem].add(f"segments.{member.segment}")
-        return self._net_premiums.violations(policies)
+                    self._note(problem, f"segments.{member.segment}")
+        if has_npr:
+            yield from self._formula_violations(policies, in_force)
+        names = policies.members.map(lambda member: member.segment)
+        for name in dict.fromkeys(names.values):
+            if has_npr or self._segments[name].reserving_category:
+                yield from self._given_violations(policies, in_force & names.where(name.__eq__), name)
 
-    def problems(self) -> list[str]:
-        """Return what is wrong with the plans and segments, once every row has been seen."""
-        problems = [f"{', '.join(sorted(at))}: {problem}" for problem, at in self._places_by_problem.items()]
-        if self._has_guarantee:
-            problems += [
+    def problems(self) -> Iterator[str]:
+        """Yield what is wrong with the plans and segments, once every row has been seen."""
+        for problem, places in self._problems.items():
+            yield f"{', '.join(sorted(places))}: {problem}" if places else problem
+        for name in sorted(self._ulsg_plans_without_guarantee) if self._has_guarantee else ():
+            yield (
                 f"plans.{name} has no secondary guarantee, so it cannot be netted with the policies that do; "
                 'give it a segment with reserving_category = "other" (VM-20 section 2.A)'
-                for name in sorted(self._ulsg_plans_without_guarantee)
-            ]
-        for name, segment in sorted(self._filed.items()):
-            problems += [f"segments.{name}.{each}" for each in _segment_problems(segment, self._valuation)]
-        return problems + self._net_premiums.problems()
-
-    def _wrong_category(self, policies: Policies, plan: Plan, segment: Segment) -> Iterator[str]:
-        """Yield the problems of a plan whose policies do not belong under their segment's rules."""
-        formulas, category = policies.formulas, segment.reserving_category
-        # A user's own product may be any kind of business, unless its formulas show which.
-        is_built_in = formulas.name in BUILT_IN and formulas.has_cover
-        asked = STANDARDS[filing_standard(segment) or formulas.standard]
-        if is_built_in and STANDARDS[formulas.standard].insures_lives != asked.insures_lives:
-            reserve = str(asked.filed_figure).replace("_", " ")
-            yield f"{asked.title}'s {reserve} does not apply to {formulas.name}; move plan {plan.name} out"
-            return
-        if not category:
-            return
-        needed: list[Category] = []
-        if formulas.with_role("secondary guarantee"):
-            self._has_guarantee, needed = True, ["ulsg"]
-        elif is_term(formulas):
-            for_life = is_whole_life(policies)
-            needed += ["term"] if not for_life.all() else []
-            needed += ["other"] if for_life.any() else []
-        elif is_built_in and category == "ulsg":
-            self._ulsg_plans_without_guarantee.add(plan.name)
-        elif is_built_in:
-            needed = ["other"]
-        for right in needed:
-            if right != category:
+            )
+        for name in sorted(self._filed):
+            yield from (f"segments.{name}.{each}" for each in self._segment_problems(self._segments[name]))
+        for name, total in self._given_totals.items():
+            stated = self._segments[name].net_premium_reserve
+            # Each policy's amount may have been rounded to the cent, and the total to the dollar.
+            rounding = 1 + 0.005 * self._given_counts[name] + 1e-9 * total
+            if stated is not None and abs(stated - total) > rounding:
                 yield (
-                    f"reserving_category must be {right} for plan {plan.name}, which has {_BUSINESS[right]}; "
-                    "give each category a segment of its own (VM-20 section 2.A)"
+                    f"segments.{name}.{GIVEN} is {stated:,.2f}, but its policies' own add up to {total:,.2f} "
+                    "after reinsurance; correct one, or remove the segment's"
                 )
 
+    def _note(self, problem: str, *places: str) -> None:
+        self._problems[problem].update(places)
+
+    def _segment_problems(self, segment: Segment) -> Iterator[str]:
+        if segment.deterministic_exclusion and (category := segment.reserving_category) in ("term", "ulsg"):
+            yield f"deterministic_exclusion is not open to {_BUSINESS[category]} (VM-20 section 6.B.1)"
+        yield from borrowing_problems(segment)
+        if segment.deterministic_exclusion and segment.stochastic_exclusion == "documented":
+            return  # No modelled reserve counts, so neither do the settings below.
+        ladder = segment.bonds.ladder if segment.bonds else ()
+        if terms := [str(rung.years) for rung in ladder if rung.long_term_spread is None]:
+            yield (
+                f"bonds.ladder: long_term_spread is required for a filed reserve, in the rungs of "
+                f"{', '.join(terms)} years; write the prescribed spread that today's grades to"
+            )
+        if self._valuation.projection_years and (standard := filing_standard(segment)):
+            yield (
+                f"{STANDARDS[standard].filing_key} asks for a filed reserve, which is projected until no "
+                'obligations remain: remove projection_years, and give short scenarios extend = "flat"'
+            )
+        if segment.reserving_category and self._valuation.deterministic_scenarios is None:
+            yield (
+                "reserving_category asks for the minimum reserve, which needs the deterministic reserve: "
+                "give the NAIC's 16 scenarios as path under [deterministic_scenarios]"
+            )
+
+    def _missing_keys(self, policies: Policies, plan: Plan, segment: Segment) -> Iterator[str]:
+        """Yield a problem for each key that was left out, and whose default could lower the reserve."""
+        formulas = policies.formulas
+        required = {key: hint for key, hint in _EXPENSES.items() if key in formulas.inputs}
+        if "mortality_margin" in formulas.left_out:
+            required["mortality_margin"] = 'write { table = "..." }, or false to add none'
+        if "improvement" in formulas.left_out and formulas.with_role("lifetime income"):
+            required["improvement"] = "an income costs more as lives lengthen, so write its table, or false"
+        for key, rule in formulas.inputs.items():
+            if rule.same_as == "mortality_table":
+                required[key] = (
+                    "name the contract's own table, so that it does not follow the assumed mortality"
+                )
+            if rule.role == "guaranteed premium rates" and NPR_INTEREST in formulas.inputs:
+                required[key] = "name the table of the contract's highest premiums"
+            if rule.role == "benefit base" and (policies.numbers["_duration"] > 12).any():
+                required[key] = f"it may have grown since issue, so add the column {column_of(key)}"
+        if segment.reserving_category and "lapse_timing" in formulas.inputs:
+            rates = (self._over_years(max, policies, key) for key in formulas.with_role("lapse rate"))
+            if any((rate > SHOCK_LAPSE_RATE).any() for rate in rates):
+                required["lapse_timing"] = (
+                    f"a lapse rate is over {SHOCK_LAPSE_RATE:.0%}, so say when in the year lapses happen: "
+                    '"monthly", "premium_due" or "year_end"'
+                )
+        written = {*plan.values, *plan.features, *plan.declined, *policies.batch.columns}
+        for key, hint in required.items():
+            if key not in written:
+                yield f"{key} is required for a filed reserve; {hint}"
+
     def _disallowed_values(self, policies: Policies) -> Iterator[str]:
-        """Yield a problem for each written value that the Manual does not accept."""
         formulas, values, zero = policies.formulas, policies.numbers, np.array(0.0)
         for key in formulas.with_role("keep post-level profit"):
             if (values[key] > 0).any():
@@ -121,9 +170,143 @@ class FilingRules:
                         "must raise mortality (VM-20 section 9.C.6)"
                     )
 
+    def _wrong_category(self, policies: Policies, plan: Plan, segment: Segment) -> Iterator[str]:
+        formulas, category = policies.formulas, segment.reserving_category
+        # A user's own product may be any kind of business, unless its formulas show which.
+        is_built_in = formulas.name in BUILT_IN and formulas.has_cover
+        asked = STANDARDS[filing_standard(segment) or formulas.standard]
+        if is_built_in and STANDARDS[formulas.standard].insures_lives != asked.insures_lives:
+            reserve = str(asked.filed_figure).replace("_", " ")
+            yield f"{asked.title}'s {reserve} does not apply to {formulas.name}; move plan {plan.name} out"
+            return
+        if not category:
+            return
+        needed = []
+        if formulas.with_role("secondary guarantee"):
+            self._has_guarantee, needed = True, ["ulsg"]
+        elif _is_term(formulas):
+            for_life = _is_whole_life(policies)
+            needed += ["term"] if not for_life.all() else []
+            needed += ["other"] if for_life.any() else []
+        elif is_built_in and category == "ulsg":
+            self._ulsg_plans_without_guarantee.add(plan.name)
+        elif is_built_in:
+            needed = ["other"]
+        for right in needed:
+            if right != category:
+                yield (
+                    f"reserving_category must be {right} for plan {plan.name}, which has {_BUSINESS[right]}; "
+                    "give each category a segment of its own (VM-20 section 2.A)"
+                )
+
+    def _given_violations(self, policies: Policies, rows: Mask, name: str) -> Iterator[Violation]:
+        """Require the reserves that a segment's rows give to be in range, and to leave no policy out."""
+        values, given, segment = policies.numbers, given_reserves(policies), self._segments[name]
+        has_npr, has_total = NPR_INTEREST in values, segment.net_premium_reserve is not None
+        has_own, count = rows & ~np.isnan(given), values["policy_count"] * (1 - values["quota_share"])
+        invalid = (given < 0) | (given * values["policy_count"] > LARGEST_AMOUNT)
+        yield Violation(GIVEN, rows & invalid, f"must be from 0 to {LARGEST_AMOUNT:g} for the row", given)
+        if len(own := policies.where(has_own & ~invalid)):
+            self._given_totals[name] += float(np.broadcast_to(given * count, len(policies))[own].sum())
+            self._given_counts[name] += math.ceil(np.nansum(np.broadcast_to(count, len(policies))[own]))
+
+        lacking = rows & ~has_own & (not has_npr) & (self._valuation.policy_reserves or not has_total)
+        if GIVEN in policies.batch.columns:
+            yield Violation(GIVEN, lacking, f"is blank, but the minimum reserve of segment {name} needs it")
+        elif lacking.any() and has_total:
+            self._note(
+                f"segments.{name}: policy_reserves allocates the minimum reserve by each policy's net "
+                f"premium reserve (VM-20 section 2.C), so add the in-force column {GIVEN}"
+            )
+        elif lacking.any():
+            self._note(
+                f"segments.{name}.reserving_category needs a net premium reserve for its "
+                f"{policies.formulas.name} policies: write npr in each term plan, add the in-force column "
+                f"{GIVEN}, or give {GIVEN} for the whole segment"
+            )
+        if has_npr and has_total:
+            self._note(f"segments.{name}.{GIVEN} is given, but its plans have npr; remove one of them")
+
+        if _is_term(policies.formulas) and segment.reserving_category:
+            months_apart, not_by_formula = values["premium_mode"], has_own if has_npr else rows
+            by_instalments = (months_apart > 0) & (months_apart < 12) & (values["premium"] > 0)
+            if segment.due_and_deferred_premium is None and (not_by_formula & by_instalments).any():
+                self._note(
+                    f"segments.{name}.due_and_deferred_premium is required for a filed reserve, as net "
+                    "premium reserves are given for policies that pay by instalments; write the total, or 0"
+                )
+
+    def _formula_violations(self, policies: Policies, in_force: Mask) -> Iterator[Violation]:
+        """Require a row of a plan with `npr` to give its own reserve just where the formula does not fit."""
+        values, given = policies.numbers, given_reserves(policies)
+        if departure := _departure_from_term(policies.formulas):
+            for member in policies.members.values:
+                self._note(
+                    f"plans.{self._basis.plans[member.plan].name}.npr is VM-20's formula for plain term, but "
+                    f"product {policies.formulas.name} {departure}; remove npr, and {_GIVE_IT}"
+                )
+            return
+        by_formula, fits = in_force & np.isnan(given), in_force
+        for column, rows, reason in self._outside_the_formula(policies):
+            yield Violation(column, by_formula & rows, f"{reason}; {_GIVE_IT}", values[column])
+            fits = fits & ~rows
+        problem = f'is given, but npr works it out; leave it blank, or write keep_columns = ["{GIVEN}"]'
+        yield Violation(GIVEN, fits & ~by_formula, problem, given)
+
+        by_formula = by_formula & fits & ~np.isnan(values[NPR_TABLE] + _expiry_age(policies))
+        for year in (np.array(0.0), values["term_years"] - 1):
+            lacks = np.isnan(self._rate(policies, NPR_TABLE, year))
+            problem = f"{NPR_TABLE} has no rate at this age, and the reserve needs every year of cover"
+            yield Violation("issue_age", by_formula & lacks, problem, values["issue_age"] + year)
+            by_formula = by_formula & ~lacks
+
+    def _outside_the_formula(self, policies: Policies) -> Iterator[tuple[str, Mask, str]]:
+        """Yield each kind of row that term's formula does not fit, with its column and the reason."""
+        values = policies.numbers
+        early = values["issue_date"] < (OPERATIVE_DATE - EPOCH).days
+        yield (
+            "issue_date",
+            early,
+            f"is before {OPERATIVE_DATE.year}, so VM-20's npr does not apply to the policy",
+        )
+        for_life = _is_whole_life(policies) | (_expiry_age(policies) > LAST_AGE)
+        yield "term_years", for_life, "is cover for life, but npr is VM-20's formula for term"
+        rated = "marks a rated life, but npr values standard lives"
+        if "rating" in values:
+            yield "rating", values["rating"] > 1, rated
+        if "mortality_multiplier" in values:
+            # A multiplier is also an experience assumption, which is a rating only if it is in every year
+            # and takes mortality above the valuation table's: section 3.C.1.
+            multiplier = self._over_years(min, policies, "mortality_multiplier")
+            year = np.maximum(values["_duration"] - 1, 0) // 12
+            assumed, prescribed = (self._rate(policies, key, year) for key in ("mortality_table", NPR_TABLE))
+            above = multiplier * assumed > prescribed * (1 + 1e-9)
+            yield "mortality_multiplier", (multiplier >= LOWEST_RATING) & above, rated
+
+    def _over_years(
+        self, extreme: Callable[[tuple[float, ...]], float], policies: Policies, key: str
+    ) -> Floats:
+        """Return each row's value of a key, or the extreme of its plan's list by policy year."""
+        planned = policies.members.map(lambda member: self._basis.plans[member.plan].values.get(key))
+        listed = planned.numbers(lambda value: extreme(value) if isinstance(value, tuple) else None)
+        return np.where(policies.numbers[key] == LISTED, listed, policies.numbers[key])
+
+    def _rate(self, policies: Policies, key: str, year: Floats) -> Floats:
+        """Return a table's rate in a policy year counted from 0, or NaN where it has none."""
+        positions, age = policies.numbers[key], policies.numbers["issue_age"] + year
+        found = np.array(math.nan)
+        for position, name in enumerate(self._basis.tables):
+            if name not in self._rates:  # It did not load, which has been reported.
+                found = np.where(positions == position, 0.0, found)
+            elif (rows := positions == position).any():
+                table = self._rates[name]
+                ages = filled(age, 0).clip(0, table.shape[0] - 1).astype(np.intp)
+                years = filled(year, 0).clip(0, table.shape[1] - 1).astype(np.intp)
+                found = np.where(rows & (age < len(table)), table[ages, years], found)
+        return found
+
 
 def borrowing_problems(segment: Segment | SegmentBasis) -> Iterator[str]:
-    """Yield a problem if a filed segment borrows for less than it earns."""
     if segment.borrowing_spread is not None and segment.borrowing_spread < segment.spread:
         yield (
             f"borrowing_spread is {segment.borrowing_spread:g}, but a filed reserve cannot borrow for "
@@ -131,60 +314,46 @@ def borrowing_problems(segment: Segment | SegmentBasis) -> Iterator[str]:
         )
 
 
-def _segment_problems(segment: Segment, valuation: Valuation) -> Iterator[str]:
-    """Yield a problem for each setting that a filed segment lacks, or may not have."""
-    if segment.deterministic_exclusion and (category := segment.reserving_category) in ("term", "ulsg"):
-        yield f"deterministic_exclusion is not open to {_BUSINESS[category]} (VM-20 section 6.B.1)"
-    yield from borrowing_problems(segment)
-    if segment.deterministic_exclusion and segment.stochastic_exclusion == "documented":
-        return  # No modelled reserve counts, so neither do the settings below.
-    ladder = segment.bonds.ladder if segment.bonds else ()
-    if terms := [str(rung.years) for rung in ladder if rung.long_term_spread is None]:
-        yield (
-            f"bonds.ladder: long_term_spread is required for a filed reserve, in the rungs of "
-            f"{', '.join(terms)} years; write the prescribed spread that today's grades to"
-        )
-    if valuation.projection_years and (standard := filing_standard(segment)):
-        yield (
-            f"{STANDARDS[standard].filing_key} asks for a filed reserve, which is projected until no "
-            'obligations remain: remove projection_years, and give short scenarios extend = "flat"'
-        )
-    if segment.reserving_category and valuation.deterministic_scenarios is None:
-        yield (
-            "reserving_category asks for the minimum reserve, which needs the deterministic reserve: "
-            "give the NAIC's 16 scenarios as path under [deterministic_scenarios]"
-        )
+def given_reserves(policies: Policies) -> Floats:
+    """Return the net premium reserve that each row gives for one policy, or NaN."""
+    return policies.numbers.get(GIVEN, np.array(math.nan))
 
 
-def _missing_keys(policies: Policies, plan: Plan, segment: Segment) -> Iterator[str]:
-    """Yield a problem for each key that was left out, and whose default could lower the reserve."""
-    formulas = policies.formulas
-    required = {key: hint for key, hint in _EXPENSES.items() if key in formulas.inputs}
-    if "mortality_margin" in formulas.left_out:
-        required["mortality_margin"] = 'write { table = "..." }, or false to add none'
-    if "improvement" in formulas.left_out and formulas.with_role("lifetime income"):
-        required["improvement"] = "an income costs more as lives lengthen, so write its table, or false"
-    for key, rule in formulas.inputs.items():
-        if rule.same_as == "mortality_table":
-            required[key] = "name the contract's own table, so that it does not follow the assumed mortality"
-        if rule.role == "guaranteed premium rates" and NPR_INTEREST in formulas.inputs:
-            required[key] = "name the table of the contract's highest premiums"
-        if rule.role == "benefit base" and (policies.numbers["_duration"] > 12).any():
-            required[key] = f"it may have grown since issue, so add the column {column_of(key)}"
-    if segment.reserving_category and "lapse_timing" in formulas.inputs:
-        rates = (_highest(policies, plan, key) for key in formulas.with_role("lapse rate"))
-        if any((rate > SHOCK_LAPSE_RATE).any() for rate in rates):
-            required["lapse_timing"] = (
-                f"a lapse rate is over {SHOCK_LAPSE_RATE:.0%}, so say when in the year lapses happen: "
-                '"monthly", "premium_due" or "year_end"'
-            )
-    written = {*plan.values, *plan.features, *plan.declined, *policies.batch.columns}
-    for key, hint in required.items():
-        if key not in written:
-            yield f"{key} is required for a filed reserve; {hint}"
+def _is_term(formulas: Formulas) -> bool:
+    """Return whether the product is term, or a variation of it that pays nothing at maturity."""
+    return "npr" in (*formulas.features, *formulas.left_out) and not _paid(formulas, formulas.maturity)
 
 
-def _highest(policies: Policies, plan: Plan, key: str) -> Floats:
-    """Return each row's value of a key, or the highest in its plan's list by policy year."""
-    listed, values = plan.values.get(key), policies.numbers[key]
-    return np.where(values == LISTED, max(listed), values) if isinstance(listed, tuple) else values
+def _is_whole_life(policies: Policies) -> Mask:
+    """Return the term product's rows that are permanent insurance: a level premium buys cover to age 100."""
+    return (_expiry_age(policies) >= WHOLE_LIFE_AGE) & (not policies.formulas.with_role("level period"))
+
+
+def _expiry_age(policies: Policies) -> Floats:
+    """Return the age at which cover ends, or NaN where the issue age has a fault of its own."""
+    age = policies.numbers["issue_age"]
+    return np.where((age >= 0) & (age <= LAST_AGE), age + policies.numbers["term_years"], math.nan)
+
+
+def _departure_from_term(formulas: Formulas) -> str | None:
+    """Return how a product differs from the plain term insurance that the formula values, if it does."""
+    nodes, state = formulas.steps, formulas.monthly.state
+    if nodes[formulas.opening.state[CASH_VALUE]].constant != 0:
+        return "has cash values"
+    paid = {name: formulas.cash_flows[name] for name in _paid(formulas, formulas.monthly)}
+    if _paid(formulas, formulas.maturity) or any(flow.role == "survival benefit" for flow in paid.values()):
+        return "pays benefits on surrender or survival"
+    if unmarked := [name for name, flow in paid.items() if flow.sign < 0 and flow.role is None]:
+        return f"pays {unmarked[0]}, which has no role and may be a benefit"
+    on_death = [nodes[state[name]] for name, flow in paid.items() if flow.role == "death benefit"]
+    plain = {nodes[state["deaths"]] if "deaths" in state else None, Node("input", name="face_amount")}
+    if [(each.family, {nodes[i] for i in each.operands}) for each in on_death] != [(Family.PRODUCT, plain)]:
+        return "has a death benefit other than state.deaths * policy.face_amount"
+    if source := not_fixed_at_issue(premium_formulas(formulas)):
+        return f"has premiums that depend on {source}, so they are not guaranteed from issue"
+    return None
+
+
+def _paid(formulas: Formulas, phase: Phase | None) -> list[str]:
+    """Return the names of the cash flows that a phase's events set."""
+    return [name for name in formulas.cash_flows if phase and formulas.steps[phase.state[name]].constant != 0]

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from seriatim.inputs.basis import Basis
 from seriatim.inputs.bonds import Bonds, read_bonds
 from seriatim.inputs.inforce.survey import Survey
-from seriatim.inputs.net_premium_rules import NPR_INTEREST
 from seriatim.inputs.plans import case_clashes
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
 from seriatim.inputs.valuation import Category, Exclusion, Segment, Valuation
@@ -15,8 +13,8 @@ from seriatim.io.faults import Faults
 from seriatim_kernels.dsl.product import Standard
 from seriatim_kernels.reserves.standards import STANDARDS, StandardFacts
 
+NPR_INTEREST = "npr.interest"  # The plans that have this input ask for net premium reserves.
 FILING_KEYS = {facts.filing_key: standard for standard, facts in STANDARDS.items() if facts.filing_key}
-"""Each of these keys asks for the reserve that its standard files."""
 
 _WITH_ASSETS = [standard for standard, facts in STANDARDS.items() if facts.holds_assets]
 _ONLY_FOR = {"bonds": _WITH_ASSETS, "pimr": _WITH_ASSETS} | {key: [s] for key, s in FILING_KEYS.items()}
@@ -62,7 +60,6 @@ class SegmentBasis:
 
     @property
     def is_cut_short(self) -> bool:
-        """The survivors of a projection that `projection_years` ends mature after its last year."""
         return self.months > 12 * self.years
 
     @property
@@ -72,7 +69,6 @@ class SegmentBasis:
 
     @property
     def yields(self) -> list[str]:
-        """The reserve reads these Treasury yields."""
         ladder = self.bonds.ladder if self.bonds else ()
         return [ONE_YEAR_YIELD, *(rung.treasury for rung in ladder)] if self.last_yield_month >= 0 else []
 
@@ -89,21 +85,17 @@ def resolve_segments(
         products = [basis.products[product] for product in survey.products[name]]
         defaults = sorted({product.standard for product in products})
         if given.standard is None and len(defaults) > 1:
-            faults.note(
-                f"segments.{name}.standard is required, as its products' differ: {' and '.join(defaults)}"
-            )
+            differing = " and ".join(defaults)
+            faults.note(f"segments.{name}.standard is required, as its products' differ: {differing}")
         has_npr = bool(given.reserving_category) or any(NPR_INTEREST in each.inputs for each in products)
-        resolved: dict[str, Any] = {
-            "standard": given.standard or defaults[0],
-            "has_npr": has_npr,
-            "bonds": None,
-        }
+        standard, bonds = given.standard or defaults[0], None
         if given.bonds:
             with faults.gathering(f"segments.{name}.bonds: "):
-                resolved["bonds"] = read_bonds(given.bonds, valuation.valuation_date, valuation.format)
+                bonds = read_bonds(given.bonds, valuation.valuation_date, valuation.format)
         years = -(-months // 12)
         years = min(years, basis.projection_years or years)
-        segments[name] = SegmentBasis(**dict(given) | resolved, months=months, years=years)
+        settings = dict(given) | {"standard": standard, "bonds": bonds}
+        segments[name] = SegmentBasis(**settings, months=months, years=years, has_npr=has_npr)
     for problem in _key_problems(valuation, segments):
         faults.note(problem)
     return segments
@@ -111,9 +103,7 @@ def resolve_segments(
 
 def filing_standard(segment: Segment | SegmentBasis) -> Standard | None:
     """Return the standard whose filed reserve the segment asks for, if it asks for one."""
-    return next(
-        (standard for key, standard in FILING_KEYS.items() if getattr(segment, key) is not None), None
-    )
+    return next((FILING_KEYS[key] for key in FILING_KEYS if getattr(segment, key) is not None), None)
 
 
 def with_yields(needs: Mapping[str, int], segments: Mapping[str, SegmentBasis]) -> dict[str, int]:

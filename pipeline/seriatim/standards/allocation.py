@@ -8,7 +8,6 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -29,9 +28,8 @@ from seriatim.projection.totals import (
 )
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
-from seriatim.standards.figures import Figures
+from seriatim.standards.figures import SHARE_OF_TAIL, Figures, ProjectedBlock
 from seriatim.standards.filing import METHODS
-from seriatim.standards.method import SHARE_OF_TAIL, ProjectedBlock
 from seriatim.standards.net_premiums import NET_PREMIUM_RESERVE, net_premium_reserves
 from seriatim.standards.reinsurance import gross_segments, gross_totals, rows_on
 from seriatim.standards.reserves import reserves_of, share_of_tail
@@ -41,14 +39,13 @@ from seriatim_kernels.reserves.cte import RESERVE_LEVEL
 WEIGHTS = ("weight", "face_amount", "policy_count", "row")
 """A segment's reserve is shared by the first of these columns whose total is positive."""
 AMOUNTS = (CASH_VALUE, NET_PREMIUM_RESERVE, "reserve")
+COLUMNS = {
+    NET: pl.col("policy_id", "plan", "segment", "part_of", *AMOUNTS),
+    GROSS: pl.col(AMOUNTS).name.prefix("gross_"),
+}
 ROW_GROUP_SIZE = 100_000
-
-
-class _Request(NamedTuple):
-    """What workers need in order to find the policies' bases and weights on one basis."""
-
-    segments: Mapping[str, SegmentBasis]
-    figures: PolicyFigures
+Request = tuple[Mapping[str, SegmentBasis], PolicyFigures]
+"""Workers need each basis's segments, and the weights of the figures that their allocation reads."""
 
 
 async def allocate(
@@ -61,15 +58,12 @@ async def allocate(
 ) -> str:
     """Write the file at `path`, using its folder for scratch, and return the digest of its rows."""
     segments, totals = block.segments, block.totals_by_basis
-    bases = {NET: (net, segments, totals[NET])}
+    requests = {NET: await to_daemon_thread(_request, segments, totals[NET], block.scenarios)}
     if gross:
-        bases[GROSS] = gross, {**segments, **gross_segments(segments, totals)}, gross_totals(totals)
-    requests = {
-        basis: await to_daemon_thread(_request, own_segments, own_totals, block.scenarios)
-        for basis, (_, own_segments, own_totals) in bases.items()
-    }
-    estimate = ResourceEstimate.of(block.model, segments).by_policy(*(r.figures for r in requests.values()))
-    job = Pass("weigh", partial(_weigh_chunk, block.model, requests), sources, estimate, 2 * len(bases))
+        segments = {**segments, **gross_segments(segments, totals)}
+        requests[GROSS] = await to_daemon_thread(_request, segments, gross_totals(totals), block.scenarios)
+    estimate = ResourceEstimate.of(block.model, segments).by_policy(*(each for _, each in requests.values()))
+    job = Pass("weigh", partial(_weigh_chunk, block.model, requests), sources, estimate, 2 * len(requests))
 
     sums: TotalsByBasis = {}
     files = [path.with_name(f"{chunk.index}.arrow") for chunk in block.chunks]
@@ -77,36 +71,32 @@ async def allocate(
         async for result in results:
             add_bases_into(sums, result.totals())
             await to_daemon_thread(files[result.chunk.index].write_bytes, result.arrow)
-    rates = {basis: _rates(figures.to_allocate(net), sums[basis]) for basis, (figures, *_) in bases.items()}
+    figures = {NET: net, GROSS: gross}
+    rates = {basis: _rates(each.to_allocate(net), sums[basis]) for basis, each in figures.items() if each}
     return await to_daemon_thread(_write, files, rates, path)
 
 
-def _request(segments: Mapping[str, SegmentBasis], totals: Totals, scenarios: Scenarios) -> _Request:
+def _request(segments: Mapping[str, SegmentBasis], totals: Totals, scenarios: Scenarios) -> Request:
     """Ask for cash values where there are any, and for shares of the tail where the allocation reads them."""
     tails = {}
     for name, segment in segments.items():
         base, weight = METHODS[segment.standard].base_and_weight(segment)
         if SHARE_OF_TAIL in (base + weight).meta.root_names():
-            tails[name], _ = share_of_tail(
-                segment, reserves_of(name, segment, totals, scenarios), RESERVE_LEVEL
-            )
-    cash_values = {
-        name: CASH_VALUE_TODAY for name in segments if floats_of(totals, name, CASH_VALUE, 1).any()
-    }
-    return _Request(dict(segments), {SHARE_OF_TAIL: tails, CASH_VALUE: cash_values})
+            reserves = reserves_of(name, segment, totals, scenarios)
+            tails[name], _ = share_of_tail(segment, reserves, RESERVE_LEVEL)
+    funded = [name for name in segments if floats_of(totals, name, CASH_VALUE, 1).any()]
+    return dict(segments), {SHARE_OF_TAIL: tails, CASH_VALUE: dict.fromkeys(funded, CASH_VALUE_TODAY)}
 
 
-def _weigh_chunk(model: Model, requests: Mapping[str, _Request], frame: pl.DataFrame) -> Result:
+def _weigh_chunk(model: Model, requests: Mapping[str, Request], frame: pl.DataFrame) -> Result:
     """Return each row's base and weights on each basis, and their sums by segment."""
     by_basis = {}
     for basis, (segments, figures) in requests.items():
         rows = rows_on(basis, frame)
         filed = [name for name, segment in segments.items() if segment.reserving_category]
         own = net_premium_reserves(model, rows, filed).drop("segment")
-        parts = []
-        for (name,), part in (
-            model.policy_figures(rows, figures).hstack(own).with_row_index().group_by("segment")
-        ):
+        rows, parts = model.policy_figures(rows, figures).hstack(own).with_row_index(), []
+        for (name,), part in rows.group_by("segment"):
             base, weight = METHODS[segments[name].standard].base_and_weight(segments[name])
             parts.append(part.with_columns(base=base, weight=weight, row=1.0, basis=pl.lit(basis)))
         by_basis[basis] = pl.concat(parts).sort("index")
@@ -133,12 +123,8 @@ def _write(files: Sequence[Path], rates: Mapping[str, pl.DataFrame], path: Path)
     for file, part in zip(files, parts, strict=True):
         weighed, columns = pl.read_ipc(file.read_bytes()), []
         for basis, rate in rates.items():
-            rows = weighed.filter(basis=basis).join(rate, on="segment", maintain_order="left")
-            rows = rows.with_columns(reserve=reserve)
-            if basis == NET:
-                columns += rows.select("policy_id", "plan", "segment", "part_of", *AMOUNTS).get_columns()
-            else:
-                columns += rows.select(pl.col(AMOUNTS).name.prefix(f"{basis}_")).get_columns()
+            own = weighed.filter(basis=basis).join(rate, on="segment", maintain_order="left")
+            columns += own.with_columns(reserve=reserve).select(COLUMNS[basis]).get_columns()
         rows = pl.DataFrame(columns)
         # A sum of the rows' hashes is the same in any order.
         lines = rows.write_csv(include_header=False).encode().splitlines()

@@ -1,18 +1,24 @@
-"""The figures that a run reports beside its stochastic reserve, by segment and in total."""
+"""The figures that a run reports beside its stochastic reserve, and the steps that a standard takes."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import polars as pl
 
 from seriatim.display import ALL, Exhibit
+from seriatim.inputs.scenarios import Scenarios
+from seriatim.inputs.segments import SegmentBasis
 from seriatim.inputs.valuation import Category
+from seriatim.projection.chunks import Chunk, RowSource
+from seriatim.projection.model import Model
+from seriatim.projection.totals import Totals, TotalsByBasis
+from seriatim.runtime.executor import Executor
 from seriatim_kernels.reserves.standards import STANDARDS
 
 EXCLUSION_LIMIT = 0.06  # VM-20 section 6.A.2.a
-
+SHARE_OF_TAIL = "share_of_tail"  # This column is a policy's own contribution to its segment's CTE.
 FILED = [facts.filed_figure for facts in STANDARDS.values() if facts.filed_figure]
 TOTALS = ("net_premium_reserve", "deterministic_reserve", *FILED)
 BY_CATEGORY = ("net_premium_reserve", "due_and_deferred_premium", "minimum_reserve")
@@ -47,10 +53,6 @@ class SegmentFigures:
 
         return vm20.collar_admits(self, assets)
 
-    def summary(self) -> dict[str, Any]:
-        """Return the figures that are not None, by name."""
-        return {name: value for name, value in asdict(self).items() if value is not None}
-
 
 @dataclass(frozen=True, repr=False)
 class Figures:
@@ -80,12 +82,10 @@ class Figures:
 
     @property
     def minimum_reserve(self) -> float | None:
-        """This is the reserve that VM-20 files, over all reserving categories."""
         return self.totals().get("minimum_reserve")
 
     @property
     def aggregate_reserve(self) -> float | None:
-        """This is the reserve that VM-21 files."""
         return self.totals().get("aggregate_reserve")
 
     @property
@@ -100,7 +100,6 @@ class Figures:
 
     @property
     def categories(self) -> dict[str, dict[str, float]]:
-        """Each reserving category has a net premium reserve, deferred premium and minimum reserve."""
         groups: dict[str, dict[str, SegmentFigures]] = {}
         for name, segment in self.segments.items():
             if segment.reserving_category:
@@ -108,24 +107,20 @@ class Figures:
         return {category: Figures(group).totals(BY_CATEGORY) for category, group in sorted(groups.items())}
 
     def to_allocate(self, net: "Figures") -> dict[str, tuple[str, float | None]]:
-        """Return the name and amount of the figure that each segment allocates to its policies.
-
-        That is its filed reserve if it has one in the `net` figures, and otherwise its stochastic reserve.
-        """
+        """Return each segment's filed reserve by name, or its stochastic reserve if `net` has none filed."""
         names = {
-            name: next((key for key in FILED if key in segment.summary()), "stochastic_reserve")
+            name: next((key for key in FILED if getattr(segment, key) is not None), "stochastic_reserve")
             for name, segment in net.segments.items()
         }
         return {name: (key, getattr(self.segments[name], key)) for name, key in names.items()}
 
     def totals(self, names: Sequence[str] = TOTALS) -> dict[str, float]:
         """Return the total of each of these figures that any segment has."""
-        segments = [segment.summary() for segment in self.segments.values()]
-        amounts = {name: [segment[name] for segment in segments if name in segment] for name in names}
-        return {name: math.fsum(each) for name, each in amounts.items() if each}
+        amounts = {name: [getattr(segment, name) for segment in self.segments.values()] for name in names}
+        known = {name: [amount for amount in each if amount is not None] for name, each in amounts.items()}
+        return {name: math.fsum(each) for name, each in known.items() if each}
 
     def summary(self) -> dict[str, Any]:
-        """Return the totals and categories, as summary.json holds them."""
         categories = {"categories": self.categories} if self.categories else {}
         return {"stochastic_reserve": self.stochastic_reserve, **self.totals(), **categories}
 
@@ -133,15 +128,62 @@ class Figures:
         totals = self.totals(("stochastic_reserve", *TOTALS))
         rows = [[name, *(getattr(each, key) for key in totals)] for name, each in self.segments.items()]
         schema = {"segment": str} | dict.fromkeys(totals, float)
-        return Exhibit(
-            "Reserves by segment", pl.DataFrame([*rows, [ALL, *totals.values()]], schema, orient="row")
-        )
+        table = pl.DataFrame([*rows, [ALL, *totals.values()]], schema, orient="row")
+        return Exhibit("Reserves by segment", table)
 
     def __repr__(self) -> str:
         return repr(self._exhibit())
 
     def _repr_html_(self) -> str:
         return self._exhibit()._repr_html_()
+
+
+class ProjectedBlock(Protocol):
+    """A run whose stochastic projection is done."""
+
+    @property
+    def model(self) -> Model: ...
+    @property
+    def segments(self) -> Mapping[str, SegmentBasis]: ...
+    @property
+    def chunks(self) -> Sequence[Chunk]: ...
+    @property
+    def scenarios(self) -> Scenarios: ...
+    @property
+    def deterministic_scenarios(self) -> Scenarios | None: ...
+    @property
+    def totals_by_basis(self) -> TotalsByBasis: ...
+    @property
+    def filed_totals(self) -> TotalsByBasis: ...
+
+
+class Method:
+    """The steps from a stochastic reserve to the filed figures, in order. `pv` uses these defaults."""
+
+    figures_needing: Mapping[str, Sequence[str]] = {}
+    """For each amount that a segment may give, these figures cannot be found without it."""
+
+    async def project(
+        self, executor: Executor, block: ProjectedBlock, sources: Sequence[RowSource]
+    ) -> TotalsByBasis:
+        """Run any further pass over the in-force, and return its totals, which the run stores."""
+        return {}
+
+    def add_segment_figures(
+        self, name: str, segment: SegmentBasis, figures: SegmentFigures, totals: Totals, block: ProjectedBlock
+    ) -> SegmentFigures:
+        """Return a segment's figures, with those that depend on it alone. `totals` come from `project`."""
+        return figures
+
+    def add_group_figures(
+        self, segments: Mapping[str, SegmentBasis], figures: Mapping[str, SegmentFigures]
+    ) -> Mapping[str, SegmentFigures]:
+        """Return the figures of the standard's segments, with those that they determine together."""
+        return figures
+
+    def base_and_weight(self, segment: SegmentBasis) -> tuple[pl.Expr, pl.Expr]:
+        """Return what a policy holds of its segment's reserve, and the weight by which it shares the rest."""
+        return pl.col(SHARE_OF_TAIL), pl.lit(0.0)
 
 
 def filing_problems(*arguments: Any) -> Any:  # TEMPORARY

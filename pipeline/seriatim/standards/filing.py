@@ -9,18 +9,16 @@ from seriatim.inputs.segments import SegmentBasis, filing_standard
 from seriatim.projection.chunks import RowSource
 from seriatim.projection.totals import GROSS, NET, Totals, TotalsByBasis, add_bases_into, floats_of
 from seriatim.runtime.executor import Executor
-from seriatim.standards.figures import Figures, SegmentFigures
-from seriatim.standards.method import Method, ProjectedBlock
+from seriatim.standards.figures import Figures, Method, ProjectedBlock, SegmentFigures
 from seriatim.standards.net_premiums import DEFERRED_PREMIUM, NET_PREMIUM_RESERVE
-from seriatim.standards.pv import PresentValue
 from seriatim.standards.reinsurance import gross_segments, gross_totals
 from seriatim.standards.reserves import COLLAR, SegmentReserve, reserve_segments
-from seriatim.standards.vm20 import VM20, collar_admits
+from seriatim.standards.vm20 import VM20, cash_value_problems, collar_admits
 from seriatim.standards.vm21 import VM21
 from seriatim.standards.vm22 import VM22
 from seriatim_kernels.dsl.product import Standard
 
-METHODS: dict[Standard, Method] = {"vm20": VM20(), "vm21": VM21(), "vm22": VM22(), "pv": PresentValue()}
+METHODS: dict[Standard, Method] = {"vm20": VM20(), "vm21": VM21(), "vm22": VM22(), "pv": Method()}
 
 
 async def total_for_filing(
@@ -69,7 +67,7 @@ def filing_problems(
             problems = [
                 *borrowing_problems(segment),  # `Run.with_assets` may have changed the spreads.
                 *_collar_problems(segment, reserves[name], filed.segments[name]),
-                *METHODS[segment.standard].problems(name, segment, totals),
+                *cash_value_problems(name, segment, totals),
             ]
             yield from (f"segments.{name}.{problem}" for problem in problems)
 
@@ -87,7 +85,6 @@ def _segment_figures(
     totals: Totals,
     block: ProjectedBlock,
 ) -> dict[str, SegmentFigures]:
-    """Return the figures that each segment has by itself, on one basis."""
     found = {}
     for name, segment in segments.items():
         # A plan may ask for net premium reserves under any standard. A segment's own amount replaces them.

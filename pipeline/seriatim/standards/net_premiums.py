@@ -1,9 +1,6 @@
-"""Each policy's net premium reserve on the valuation date (VM-20 section 3), from its row of the in-force.
+"""Each policy's net premium reserve on the valuation date (VM-20 section 3), from its in-force row."""
 
-This module gathers a row's mortality, premiums and dates. The formula is in `seriatim_kernels.reserves`.
-"""
-
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import date
 
@@ -12,16 +9,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from seriatim.errors import InputError, RunError
+from seriatim.inputs.filing_rules import NPR_TABLE, given_reserves
 from seriatim.inputs.inforce.categoricals import filled
 from seriatim.inputs.inforce.policies import Policies, policies_by_product, policy_month_of, with_membership
-from seriatim.inputs.net_premium_rules import NPR_INTEREST, NPR_TABLE, given_reserves
+from seriatim.inputs.segments import NPR_INTEREST
 from seriatim.projection.model import Model, retained_count
 from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.backends import backend
 from seriatim_kernels.products.features.life import SINGLE
 from seriatim_kernels.products.term import MONTHS_OF_ARREARS
 from seriatim_kernels.reserves.net_premium import (
-    PREMIUMS,
     NetPremiumBasis,
     net_premium_basis,
     not_fixed_at_issue,
@@ -86,12 +83,15 @@ def net_premium_schedule(model: Model, frame: pl.DataFrame) -> pl.DataFrame:
 
 def _net_premium_basis(model: Model, policies: Policies) -> NetPremiumBasis:
     """Return the basis over every year of cover from issue, whatever `projection_years` is."""
-    rows, tables = policies.values, [model.rates[name] for name in model.basis.tables]
+    rows, cover = policies.values, _years_of_cover(model, policies.values)
     positions, issue_age = _integers(rows[NPR_TABLE]), _integers(rows["issue_age"])
-    cover = _years_of_cover(model, rows)
     year = np.arange(max(cover.max(), _integers(rows["_duration"]).max() // 12) + 1)[:, None]
 
-    q = np.where(year < cover, _mortality_rates(tables, positions, issue_age, year), 0)
+    q = np.empty((len(year), len(rows)))
+    for position in np.unique(positions):
+        table, own = model.rates[model.basis.tables[position]], positions == position
+        ages = np.minimum(issue_age[own] + year, len(table) - 1)
+        q[:, own] = np.where(year < cover[own], table[ages, np.minimum(year, table.shape[1] - 1)], 0)
     premium = _guaranteed_premiums(model, policies, cover)
     premium = np.pad(premium, ((0, len(year) - len(premium)), (0, 0)))
     if len(gaps := np.argwhere(~np.isfinite(q + premium).T)):
@@ -127,19 +127,7 @@ def _guaranteed_premiums(model: Model, policies: Policies, cover: Integers) -> F
         _end_month=months,
         _stop_month=months,
     )
-    return backend.sums_by_policy_year(formulas, model.rows(from_issue), PREMIUMS)
-
-
-def _mortality_rates(
-    tables: Sequence[Floats], positions: Integers, issue_age: Integers, year: Integers
-) -> Floats:
-    """Return the rates by policy year and row. Each row has the position of its own table."""
-    rates = np.empty((len(year), len(positions)))
-    for position in np.unique(positions):
-        table, rows = tables[position], positions == position
-        ages = np.minimum(issue_age[rows] + year, len(table) - 1)
-        rates[:, rows] = table[ages, np.minimum(year, table.shape[1] - 1)]
-    return rates
+    return backend.sums_by_policy_year(formulas, model.rows(from_issue), "premiums")
 
 
 def _years_since_issue(rows: pl.DataFrame, on: date) -> Floats:

@@ -42,7 +42,6 @@ class SegmentReserve:
     starting_assets: float
     """This is the general account on the valuation date, whether given or solved for."""
     separate_account: float
-    """This is the separate account on the valuation date."""
     scenario_reserves: Floats = field(repr=False)
     pimr: float = 0.0
 
@@ -64,14 +63,11 @@ class SegmentReserve:
 def reserve_segments(
     segments: Mapping[str, SegmentBasis], totals: Totals, scenarios: Scenarios
 ) -> dict[str, SegmentReserve]:
-    """Return each segment's stochastic reserve, from the totals of one basis."""
     reserves = {}
     for name, segment in segments.items():
         found = reserves_of(name, segment, totals, scenarios)
         if not np.isfinite(found.by_scenario).all():
-            raise RunError(
-                f"Segment {name} has a reserve that is not a number; check its yields and spreads."
-            )
+            raise RunError(f"A reserve of segment {name} is not a number; check its yields and spreads.")
         cte, error = tail(found.by_scenario)
         account = float(floats_of(totals, name, YEAR_END_ACCOUNT, segment.years + 1)[0, 0])
         reserves[name] = SegmentReserve(
@@ -91,7 +87,6 @@ def reserves_of(name: str, segment: SegmentBasis, totals: Totals, scenarios: Sce
 
 
 def liabilities_of(name: str, segment: SegmentBasis, totals: Totals) -> Liabilities:
-    """Return the totals of a segment that its reserve depends on."""
     net_cashflow = floats_of(totals, name, NET_CASHFLOW, segment.months)
     separate_account = floats_of(totals, name, YEAR_END_ACCOUNT, segment.years + 1)
     if segment.is_cut_short:
@@ -101,7 +96,6 @@ def liabilities_of(name: str, segment: SegmentBasis, totals: Totals) -> Liabilit
 
 
 def general_account(segment: SegmentBasis, scenarios: Scenarios) -> GeneralAccount:
-    """Return the segment's general account on these scenarios: cash, or bonds if it has them."""
     months, bonds = 12 * segment.years, segment.bonds
     ust_1y = _yields(scenarios, ONE_YEAR_YIELD, months)
     borrowing_spread = segment.spread if segment.borrowing_spread is None else segment.borrowing_spread
@@ -121,13 +115,12 @@ def general_account(segment: SegmentBasis, scenarios: Scenarios) -> GeneralAccou
 
 def share_of_tail(segment: SegmentBasis, reserves: ScenarioReserves, level: float) -> tuple[Weights, float]:
     """Return weights under which a segment's policies add up to its CTE, and the part due to given assets."""
-    found = tail_weights(reserves, level, assets_are_solved=segment.starting_assets is None)
-    net_cashflow, accounts = found.net_cashflow, found.separate_account
+    scenarios, weights, from_assets = tail_weights(reserves, level, segment.starting_assets is None)
     if segment.is_cut_short and segment.facts.holds_assets:
         # The last year's assets hold what the maturities left, in place of the separate account.
-        net_cashflow[-1], accounts = accounts[-1], accounts[:-1]
-    by_measure = {NET_CASHFLOW: net_cashflow, YEAR_END_ACCOUNT: accounts, CASH_VALUE: found.cash_value}
-    return Weights(found.scenarios, by_measure), found.starting_assets
+        accounts = weights[YEAR_END_ACCOUNT]
+        weights[NET_CASHFLOW][-1], weights[YEAR_END_ACCOUNT] = accounts[-1], accounts[:-1]
+    return Weights(scenarios, weights), from_assets
 
 
 def digest_of(
@@ -148,7 +141,6 @@ def digest_of(
 
 
 def reserves_frame(reserves: Mapping[str, SegmentReserve], ids: NDArray[np.int64]) -> pl.DataFrame:
-    """Return the `reserve` of each `segment` and `scenario`."""
     return pl.concat(
         pl.DataFrame({"segment": name, "scenario": ids, "reserve": found.scenario_reserves})
         for name, found in reserves.items()
@@ -167,9 +159,8 @@ def cashflows_frame(
         months = segment.months
         columns = {"scenario": np.repeat(ids, months), "month": np.tile(np.arange(months), len(ids))}
         for measure in measures:
-            columns[measure] = np.broadcast_to(
-                floats_of(totals, name, measure, months), (months, len(ids))
-            ).T.ravel()
+            amounts = floats_of(totals, name, measure, months)
+            columns[measure] = np.broadcast_to(amounts, (months, len(ids))).T.ravel()
         frames.append(pl.DataFrame(columns).select(pl.lit(name).alias("segment"), pl.all()))
     return pl.concat(frames)
 

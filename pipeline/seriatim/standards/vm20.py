@@ -1,14 +1,8 @@
 """VM-20, for life insurance: the minimum reserve, and the reserves and tests that go into it.
 
-    2.A, 2.C        The minimum reserve       `VM20.add_group_figures`, `VM20.base_and_weight`
-    3.B, 3.C        The net premium reserve   `seriatim.standards.net_premiums`
-    3.D             Its cash value floor      `VM20.problems`, `_below_cash_value`
-    4.B, 6.A.2      The deterministic reserve and the exclusion ratio      `VM20.add_segment_figures`
-    5, 7.H.4        The stochastic reserve    `seriatim.standards.reserves`
-    6.A, 6.B        The exclusions            `_excluded_reserves`
-    7.D.3           The collar on assets      `collar_admits`
-
-The rules on assumptions are checked before anything is projected, in `seriatim.inputs.filing_rules`.
+This module holds sections 2.A and 2.C (minimum reserve and its allocation), 3.D (cash value floor), 4.B
+(deterministic reserve), 6.A and 6.B (exclusions) and 7.D.3 (collar). Beside it, `net_premiums` holds 3.B
+and 3.C, and `reserves` holds 5. The rules on assumptions are checked first, in `inputs.filing_rules`.
 """
 
 import math
@@ -16,15 +10,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar
 
 import numpy as np
 import polars as pl
 
 from seriatim.errors import InputError, RunError
 from seriatim.inputs.deterministic import BASELINE_SCENARIO, SIXTEEN, VALUATION_SCENARIO
+from seriatim.inputs.filing_rules import given_reserves
 from seriatim.inputs.inforce.policies import policies_by_product
-from seriatim.inputs.net_premium_rules import given_reserves
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.projection.chunks import ResourceEstimate, RowSource
@@ -40,8 +33,7 @@ from seriatim.projection.totals import (
     sum_policies,
 )
 from seriatim.runtime.executor import Executor
-from seriatim.standards.figures import SegmentFigures
-from seriatim.standards.method import Method, ProjectedBlock
+from seriatim.standards.figures import Method, ProjectedBlock, SegmentFigures
 from seriatim.standards.net_premiums import DEFERRED_PREMIUM, NET_PREMIUM_RESERVE, net_premium_reserves
 from seriatim.standards.reinsurance import ceded_segments, gross_totals, rows_on
 from seriatim.standards.reserves import COLLAR, general_account, liabilities_of
@@ -49,14 +41,12 @@ from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW
 from seriatim_kernels.reserves.scenario_reserves import deterministic_reserves
 
 MOST_PROBLEMS = 20
-SEGMENT_ROUNDING, POLICY_ROUNDING = 0.5, 0.01
-"""A segment's amounts may be given to the dollar, and a policy's to the cent."""
-
+SEGMENT_ROUNDING, POLICY_ROUNDING = 0.5, 0.01  # Amounts may be given to the dollar, and to the cent.
 _MINIMUM = (DEFERRED_PREMIUM, "reserving_category", "excluded", "minimum_reserve")
 
 
 class VM20(Method):
-    figures_needing: ClassVar[Mapping[str, tuple[str, ...]]] = {
+    figures_needing: Mapping[str, Sequence[str]] = {
         NET_PREMIUM_RESERVE: (NET_PREMIUM_RESERVE, *_MINIMUM),
         DEFERRED_PREMIUM: _MINIMUM,
     }
@@ -68,33 +58,29 @@ class VM20(Method):
         model, segments, scenarios = block.model, block.segments, block.deterministic_scenarios
         if not (scenarios or any(each.has_npr for each in segments.values())):
             return {}
-        modelled = {
-            name: each
-            for name, each in segments.items()
-            if scenarios and each.facts.has_deterministic_reserve
-        }
+        modelled = [name for name in segments if scenarios and segments[name].facts.has_deterministic_reserve]
         filed = [name for name, each in segments.items() if each.reserving_category]
         # Without deterministic scenarios only cash values are projected, which any one scenario gives.
         first = Scenarios(np.ones(1, np.int64), {name: path[:, :1] for name, path in model.series.items()})
         model = Model.of(model.basis, model.rates, scenarios or first, model.use_cache)
         bases = {NET: list(segments), GROSS: ceded_segments(block.totals_by_basis)}
-        estimate = ResourceEstimate.of(model, modelled, len(bases) * (1 + len(_benefits(model))))
-        job = Pass("file", partial(_project_chunk, model, bases, list(modelled), filed), sources, estimate)
+        measures = len(bases) * (1 + len(_benefits(model)))
+        estimate = ResourceEstimate.of(model, {name: segments[name] for name in modelled}, measures)
+        job = Pass("file", partial(_project_chunk, model, bases, modelled, filed), sources, estimate)
 
         totals: TotalsByBasis = {}
-        too_low: list[tuple[str, float, float]] = []
+        problems: list[str] = []
         async with run_pass(executor, job, block.chunks) as results:
             async for result in results:
                 add_bases_into(totals, result.totals())
-                too_low += result.policies().head(MOST_PROBLEMS - len(too_low)).rows()
-        if too_low:
-            raise InputError(
-                *(
+                too_low = result.policies().head(MOST_PROBLEMS - len(problems))
+                problems += [
                     f"policy {policy}: {NET_PREMIUM_RESERVE} is {reserve:,.2f}, but cannot be below its cash "
                     f"value of {cash_value:,.2f} (VM-20 section 3.D)"
-                    for policy, cash_value, reserve in too_low
-                )
-            )
+                    for policy, cash_value, reserve in too_low.rows()
+                ]
+        if problems:
+            raise InputError(*problems)
         return totals
 
     def add_segment_figures(
@@ -109,9 +95,7 @@ class VM20(Method):
         liabilities, account = liabilities_of(name, segment, totals), general_account(segment, scenarios)
         reserves, benefit_values = deterministic_reserves(liabilities, benefits, account, segment.pimr)
         if not np.isfinite(reserves).all():
-            raise RunError(
-                f"Segment {name} has a deterministic reserve that is not a number; check its yields."
-            )
+            raise RunError(f"The deterministic reserve of segment {name} is not a number; check its yields.")
         by_scenario = dict(zip(scenarios.ids.tolist(), reserves.tolist(), strict=True))
         figures = replace(figures, deterministic_reserve=by_scenario[VALUATION_SCENARIO])
         if list(by_scenario) != SIXTEEN:
@@ -153,17 +137,6 @@ class VM20(Method):
                 )
         return found
 
-    def problems(self, name: str, segment: SegmentBasis, totals: TotalsByBasis) -> Iterator[str]:
-        """Refuse a segment's given net premium reserve if it is below the cash value (section 3.D)."""
-        bases = {NET_PREMIUM_RESERVE: totals[NET], f"gross_{NET_PREMIUM_RESERVE}": gross_totals(totals)}
-        for key, basis in bases.items():
-            given, cash_value = getattr(segment, key), floats_of(basis, name, CASH_VALUE, 1).max()
-            if given is not None and given < cash_value - SEGMENT_ROUNDING:
-                yield (
-                    f"{key} is {given:,.2f}, but cannot be below the policies' cash value of "
-                    f"{cash_value:,.2f} (VM-20 section 3.D)"
-                )
-
     def base_and_weight(self, segment: SegmentBasis) -> tuple[pl.Expr, pl.Expr]:
         """Allocate a minimum reserve in proportion to the policies' net premium reserves (section 2.C)."""
         if not segment.reserving_category:
@@ -173,6 +146,20 @@ class VM20(Method):
             return pl.lit(0.0), pl.col(CASH_VALUE)
         own = pl.col(NET_PREMIUM_RESERVE).fill_null(0)
         return own, own
+
+
+def cash_value_problems(name: str, segment: SegmentBasis, totals: TotalsByBasis) -> Iterator[str]:
+    """Refuse a segment's given net premium reserve if it is below the cash value (section 3.D)."""
+    for key in (NET_PREMIUM_RESERVE, f"gross_{NET_PREMIUM_RESERVE}"):
+        if (given := getattr(segment, key)) is None:
+            continue
+        basis = gross_totals(totals) if key.startswith(GROSS) else totals[NET]
+        cash_value = floats_of(basis, name, CASH_VALUE, 1).max()
+        if given < cash_value - SEGMENT_ROUNDING:
+            yield (
+                f"{key} is {given:,.2f}, but cannot be below the policies' cash value of "
+                f"{cash_value:,.2f} (VM-20 section 3.D)"
+            )
 
 
 def collar_admits(figures: SegmentFigures, assets: float, unmodelled_risks: float = 0.0) -> bool:
@@ -185,10 +172,7 @@ def collar_admits(figures: SegmentFigures, assets: float, unmodelled_risks: floa
 
 
 def _excluded_reserves(segment: SegmentBasis, figures: SegmentFigures) -> tuple[str, ...]:
-    """Return the modelled reserves that a segment may leave out (sections 6.A and 6.B).
-
-    A segment that needs the stochastic reserve needs the deterministic one too (6.B.1).
-    """
+    """Apply sections 6.A and 6.B. A segment that needs the stochastic reserve needs both (6.B.1)."""
     failed = segment.stochastic_exclusion == "ratio_test" and not figures.passes_ratio_test
     if segment.stochastic_exclusion is None or failed:
         return ()
@@ -227,10 +211,9 @@ def _project_chunk(
     totals, measures = {}, (NET_CASHFLOW, *_benefits(model))
     for basis, segments in bases.items():
         rows = rows_on(basis, model.in_segments(frame, segments))
-        reserves = sum_policies(
-            net_premium_reserves(model, rows, filed), (NET_PREMIUM_RESERVE, DEFERRED_PREMIUM)
-        )
-        totals[basis] = model.totals(model.in_segments(rows, modelled), measures)[NET] | reserves
+        reserves = net_premium_reserves(model, rows, filed)
+        totals[basis] = model.totals(model.in_segments(rows, modelled), measures)[NET]
+        totals[basis] |= sum_policies(reserves, (NET_PREMIUM_RESERVE, DEFERRED_PREMIUM))
     return Result(totals, _below_cash_value(model, model.in_segments(frame, filed), filed))
 
 

@@ -4,21 +4,19 @@ A scenario's reserve is floored at the cash value (section 4.B.1), and its defic
 rate that additional assets earn (4.B.2). The table in `seriatim_kernels.reserves.standards` holds both facts.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import ClassVar
 
 import polars as pl
 
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.projection.totals import Totals
-from seriatim.standards.figures import SegmentFigures
-from seriatim.standards.method import SHARE_OF_TAIL, Method, ProjectedBlock
+from seriatim.standards.figures import SHARE_OF_TAIL, Method, ProjectedBlock, SegmentFigures
 from seriatim_kernels.ir.measures import CASH_VALUE
 
 
 class VM21(Method):
-    figures_needing: ClassVar[Mapping[str, tuple[str, ...]]] = {
+    figures_needing: Mapping[str, Sequence[str]] = {
         "additional_standard_projection_amount": ("aggregate_reserve",)
     }
 

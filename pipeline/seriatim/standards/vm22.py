@@ -6,7 +6,7 @@ Its scenario reserves are floored and discounted as VM-21's are (sections 4.B.1 
 import polars as pl
 
 from seriatim.inputs.segments import SegmentBasis
-from seriatim.standards.method import Method
+from seriatim.standards.figures import Method
 from seriatim.standards.vm21 import VM21
 
 
