@@ -94,6 +94,3 @@ class CashAccount:
             if month % 12 == 11:
                 year_ends.append(balance)
         return np.array(year_ends), growth
-
-
-monthly_growth = bond_equivalent_growth  # TEMPORARY

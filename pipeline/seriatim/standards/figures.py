@@ -48,11 +48,6 @@ class SegmentFigures:
         """The segment passes VM-20's stochastic exclusion ratio test if its ratio is under 6%."""
         return self.exclusion_ratio is not None and self.exclusion_ratio < EXCLUSION_LIMIT
 
-    def collar_admits(self, assets: float) -> bool:  # TEMPORARY
-        from seriatim.standards import vm20
-
-        return vm20.collar_admits(self, assets)
-
 
 @dataclass(frozen=True, repr=False)
 class Figures:
@@ -184,9 +179,3 @@ class Method:
     def base_and_weight(self, segment: SegmentBasis) -> tuple[pl.Expr, pl.Expr]:
         """Return what a policy holds of its segment's reserve, and the weight by which it shares the rest."""
         return pl.col(SHARE_OF_TAIL), pl.lit(0.0)
-
-
-def filing_problems(*arguments: Any) -> Any:  # TEMPORARY
-    from seriatim.standards import filing
-
-    return filing.filing_problems(*arguments)

@@ -54,11 +54,6 @@ class SegmentReserve:
         """The collar applies to these assets: both accounts, less the PIMR."""
         return self.starting_assets + self.separate_account - self.pimr
 
-    @property
-    def outside_collar(self) -> bool:  # TEMPORARY
-        gap = abs(self.assets - self.stochastic_reserve)
-        return self.facts.holds_assets and gap > COLLAR * self.stochastic_reserve > 0
-
 
 def reserve_segments(
     segments: Mapping[str, SegmentBasis], totals: Totals, scenarios: Scenarios
