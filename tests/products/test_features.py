@@ -126,7 +126,7 @@ def test_a_quota_share_splits_every_total_and_leaves_the_control_totals(share):
     assert net.manifest.control_totals == gross.manifest.control_totals
     assert len(gross.record.totals) == 3
     for (segment, measure), whole in gross.record.totals.items():
-        assert net.record.totals[segment, f"ceded_{measure}"].floats() == pytest.approx(
+        assert net.record.totals_by_basis["ceded"][segment, measure].floats() == pytest.approx(
             whole.floats() * share / 2
         )
         assert net.record.totals[segment, measure].floats() == pytest.approx(whole.floats() * (1 - share / 2))

@@ -27,7 +27,7 @@ def test_every_key_of_every_product_is_in_the_manual():
 def test_help_lists_a_products_keys_and_state():
     text = pydoc.render_doc(term, renderer=pydoc.plaintext)
     for line in (
-        "lapse_rate (by policy year, required): annual share of the policies that lapse",
+        "lapse_rate (by policy year, required): annual",
         "premium_mode (single | monthly | quarterly | semiannual | annual, required with premium)",
         "post_level.keep_profit (default false)",
         "post_level.interest (default 0.04)",

@@ -9,32 +9,21 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NewType, get_args
 
+# An event passes these to `month.q`, `month.at_age` and `month.total_return`.
 Table = NewType("Table", str)
-"""A mortality table, which an event passes to `month.q`."""
 AgeTable = NewType("AgeTable", str)
-"""A table of other rates by age, which an event passes to `month.at_age`."""
 Fund = NewType("Fund", str)
-"""A fund of the scenarios, which an event passes to `month.total_return`."""
 
 Cover = Literal["any", "as long", "for life"]
 
+FilingRole = Literal["lapse rate", "benefit base", "lifetime income", "secondary guarantee"]
+PremiumRole = Literal["current premium rates", "guaranteed premium rates"]
 PostLevelRole = Literal["level period", "shock lapse", "keep post-level profit", "post-level interest"]
+InputRole = Literal[FilingRole, PremiumRole, PostLevelRole]
+"""A role tells the reserves what an input is, whatever the product calls it."""
 
 POST_LEVEL_ROLES: tuple[PostLevelRole, ...] = get_args(PostLevelRole)
 """VM-20's test of the profit after the level period reads one input in each of these roles."""
-
-InputRole = Literal[
-    # The rules for a filed reserve read these.
-    "lapse rate",
-    "benefit base",
-    "lifetime income",
-    "secondary guarantee",
-    # The net premium reserve collects the guaranteed rates in place of the current ones.
-    "current premium rates",
-    "guaranteed premium rates",
-    PostLevelRole,
-]
-"""A role tells the reserves what an input is, whatever the product calls it."""
 
 LARGEST_AMOUNT = 1e14
 """Exact sums cannot hold a single amount much above this."""
@@ -116,14 +105,12 @@ def number(
         not_below: Another input, which this one may not be below.
         part_of: An amount that this input and its other parts, as amounts or shares, may not exceed.
         zero_before_issue: Whether the value must be 0 for a policy that has not been issued.
-        percent_from: The size from which a lone number is taken for a percent that lacks its sign,
-            and is refused.
+        percent_from: The size from which a lone number is refused, as a percent that lacks its sign.
         cover: The cover that a row needs: "for life", or "as long" for as many years as this value.
         adjustment: Whether the input changes nothing at its default. It then costs no time at the
             default, and any other value is refused unless an event reads it.
         role: What the input is to the reserves, such as "lapse rate".
-        invested_in: The `fund` input in which this part of the separate account is held. An equity
-            shock moves the value with that fund.
+        invested_in: The `fund` input that holds this part of the account, with which equity shocks move it.
 
     Examples:
         >>> class Accident(seriatim.InsuredPolicy):
@@ -143,7 +130,6 @@ def rate(
     same_as: str | None = None,
     needed_with: str | None = None,
     instead_of: str | None = None,
-    optional: bool = False,
     not_below: str | None = None,
     part_of: str | None = None,
     zero_before_issue: bool = False,
@@ -155,8 +141,7 @@ def rate(
 ) -> Any:
     """Declare an input that is a rate or a share, written as a decimal.
 
-    The arguments are those of `number`, but `high` is 1 unless you give it. Keep `high` or `percent_from`
-    low, because they catch a percent that was typed as a number.
+    The arguments are those of `number`. A low `high` or `percent_from` catches a percent typed as a number.
 
     Examples:
         >>> class Participating(seriatim.InsuredPolicy):
@@ -176,7 +161,6 @@ def whole(
     same_as: str | None = None,
     needed_with: str | None = None,
     instead_of: str | None = None,
-    optional: bool = False,
     not_below: str | None = None,
     part_of: str | None = None,
     zero_before_issue: bool = False,
@@ -184,9 +168,7 @@ def whole(
     adjustment: bool = False,
     role: InputRole | None = None,
 ) -> Any:
-    """Declare an input that is a whole number, such as an age or a number of years.
-
-    The arguments are those of `number`. A whole number cannot be shocked.
+    """Declare an input that is a whole number, such as an age. The arguments are those of `number`.
 
     Examples:
         >>> class Graded(seriatim.InsuredPolicy):
@@ -196,12 +178,7 @@ def whole(
 
 
 def flag(meaning: str, default: bool | None = False, *, role: InputRole | None = None) -> Any:
-    """Declare an input that is true or false. An event tests it with `if`.
-
-    Args:
-        meaning: What the input is.
-        default: The value when none is given, or None to require one.
-        role: What the input is to the reserves.
+    """Declare an input that is true or false. With `default=None`, a value is required.
 
     Examples:
         >>> class Refunding(seriatim.InsuredPolicy):
@@ -236,11 +213,7 @@ def day(meaning: str, *, optional: bool = False) -> Any:
     """Declare an input that is a date.
 
     Events see the first policy month that starts on or after it, to compare with `month.policy_month`.
-
-    Args:
-        meaning: What the input is.
-        optional: Whether a row may do without it. Events then see the first policy month that starts
-            after the valuation date.
+    If it is `optional` and a row has none, they see the first that starts after the valuation date.
 
     Examples:
         >>> class Convertible(seriatim.InsuredPolicy):
@@ -286,18 +259,8 @@ def age_table(
 ) -> Any:
     """Declare an input that names a table of rates by age, which an event reads with `month.at_age`.
 
-    Args:
-        meaning: What the table's rates are.
-        default: The name of the table when none is given.
-        high: The greatest rate that the table may hold.
-        low: The least rate that it may hold.
-        same_as: An earlier input, whose table is this one's default.
-        needed_with: Another input. This one is required only where that one is not 0.
-        not_below: Another table, whose rates this one's may not be below.
-        after_years: An input that holds the number of policy years after which the table is first read.
-        from_age: An input that holds the age at which the table is first read.
-        cover: The cover that a row needs, such as "for life".
-        role: What the input is to the reserves, such as "guaranteed premium rates".
+    `low` and `high` bound the table's rates. It is first read at the age that the input `from_age` holds,
+    or after the policy years that `after_years` holds. The other arguments are those of `number`.
 
     Examples:
         >>> class Waiver(seriatim.InsuredPolicy):
@@ -311,10 +274,6 @@ def treasury(meaning: str, default: str | None = None) -> Any:
 
     It is the same for all the rows of a plan, so it cannot be an in-force column.
 
-    Args:
-        meaning: What the yield is for.
-        default: The scenario column to read when the plan names none.
-
     Examples:
         >>> class Floating(seriatim.InsuredPolicy):
         ...     loan_yield: str = seriatim.treasury("the yield that loan rates follow", default="ust_5y")
@@ -324,9 +283,6 @@ def treasury(meaning: str, default: str | None = None) -> Any:
 
 def fund(meaning: str) -> Any:
     """Declare an input that names a fund of the scenarios, which an event reads with `month.total_return`.
-
-    Args:
-        meaning: What the fund is for.
 
     Examples:
         >>> class Linked(seriatim.InsuredPolicy):
@@ -339,14 +295,8 @@ def fund(meaning: str) -> Any:
 def group(declared: type, *, always: bool = False) -> Any:
     """Declare a feature: a group of inputs that a plan writes as a table, or leaves out.
 
-    Events see None for a feature that the plan leaves out, and spend no time on it.
-
-    Args:
-        declared: A class whose attributes are the feature's inputs.
-        always: Whether every plan has the feature, even one that does not write its table.
-
-    Raises:
-        TypeError: The class holds a group itself.
+    The attributes of the class `declared` are its inputs. Events see None for a feature that the plan leaves
+    out, and spend no time on it. With `always`, every plan has the feature.
 
     Examples:
         >>> class Bonus:
@@ -385,16 +335,8 @@ class InsuredPolicy(Policy):
     mortality_table: Table = table("the table of death rates")
 
 
-LINKS = (
-    "needed_with",
-    "same_as",
-    "not_below",
-    "instead_of",
-    "part_of",
-    "after_years",
-    "from_age",
-    "invested_in",
-)
+_DEFAULT_LINKS = ("needed_with", "same_as", "instead_of")
+LINKS = (*_DEFAULT_LINKS, "not_below", "part_of", "after_years", "from_age", "invested_in")
 """These rules name another input. Within a group, they may name a member without the group's prefix."""
 
 
@@ -416,7 +358,6 @@ def inputs_of(declared: type, without: Collection[str] = ()) -> dict[str, Input]
 
 
 def groups_of(declared: type) -> dict[str, Group]:
-    """Return a class's features by name."""
     return {name: value for name, value in _declarations(declared).items() if isinstance(value, Group)}
 
 

@@ -61,17 +61,10 @@ class Product:
 
     @property
     def events(self) -> list[Event]:
-        """The events of all three phases, in order."""
         return [*self.opening, *self.monthly, *self.maturity]
 
     def event(self, wanted: Event | str) -> Event:
-        """Return one of the product's events.
-
-        Args:
-            wanted: The event, or its name.
-
-        Raises:
-            ProductError: The product has no such event.
+        """Return the product's event of that name, or raise a ProductError that lists its events.
 
         Examples:
             >>> from seriatim.products import life, term
@@ -98,16 +91,9 @@ class Product:
         monthly: Sequence[Event] | None = None,
         maturity: Sequence[Event] | None = None,
     ) -> "Product":
-        """Return a copy of the product in which one event is replaced.
+        """Return a copy of the product in which one event is replaced by another, or by a list of any length.
 
-        The arguments after `with_` are those of `Product`. Each that is given replaces the product's own.
-
-        Args:
-            event: The event to replace, or its name.
-            with_: The event to run in its place, or a list of any number of events.
-
-        Raises:
-            ProductError: The product has no such event.
+        The event may be given by name. Each further argument that is given replaces that of the product.
 
         Examples:
             >>> from seriatim.products import term
@@ -116,9 +102,8 @@ class Product:
             >>> term.replace("pay_face_amount", with_=pay_double, name="double").name
             'double'
         """
-        changes = {
-            field: value for field, value in locals().items() if field in _FIELDS and value is not None
-        }
+        given = locals()
+        changes = {key: given[key] for key in self.__dataclass_fields__ if given[key] is not None}
         replaced, others = self.event(event), [with_] if callable(with_) else list(with_)
         for phase in PHASES:
             swapped = [new for old in getattr(self, phase) for new in (others if old is replaced else [old])]
@@ -130,28 +115,19 @@ class Product:
         return "\n".join([f"Product {self.name} ({self.standard})", *lines])
 
     def _repr_html_(self) -> str:
-        keys = {key: rule for key, rule in inputs_of(self.policy).items() if "." not in key}
-        quantities = quantities_of(self.state)
+        keys = {key: _default(rule) for key, rule in inputs_of(self.policy).items() if "." not in key}
+        kinds = {name: quantity.kind for name, quantity in quantities_of(self.state).items()}
         contents = {
             **{f"{phase} events": _names(getattr(self, phase)) for phase in PHASES},
-            "required keys": ", ".join(key for key, rule in keys.items() if _default(rule) == "required"),
-            "other keys": ", ".join(key for key, rule in keys.items() if _default(rule) != "required"),
+            "required keys": ", ".join(key for key in keys if keys[key] == "required"),
+            "other keys": ", ".join(key for key in keys if keys[key] != "required"),
             "features": ", ".join(groups_of(self.policy)),
-            "cash flows": ", ".join(name for name, each in quantities.items() if each.kind == "cash flow"),
-            "outputs": ", ".join(name for name, each in quantities.items() if each.kind == "output"),
+            "cash flows": ", ".join(name for name in kinds if kinds[name] == "cash flow"),
+            "outputs": ", ".join(name for name in kinds if kinds[name] == "output"),
         }
-        left = 'style="text-align:left"'
-        rows = "".join(
-            f"<tr><th {left}>{label}</th><td {left}>{escape(names)}</td></tr>"
-            for label, names in contents.items()
-            if names
-        )
-        return (
-            f"<p><strong>{escape(f'Product {self.name} ({self.standard})')}</strong></p><table>{rows}</table>"
-        )
-
-
-_FIELDS = [field.name for field in dataclasses.fields(Product)]
+        row = '<tr><th style="text-align:left">{}</th><td style="text-align:left">{}</td></tr>'
+        rows = "".join(row.format(label, escape(names)) for label, names in contents.items() if names)
+        return f"<p><strong>Product {escape(self.name)} ({self.standard})</strong></p><table>{rows}</table>"
 
 
 class Month(Protocol):
@@ -193,7 +169,6 @@ def _names(events: Sequence[Event]) -> str:
 
 
 def _keys_and_state(product: Product) -> str:
-    """Return the text that `help(product)` shows."""
     lines = ["Keys (a dot marks the key of a feature, which a plan writes as a table):"]
     for key, rule in inputs_of(product.policy).items():
         facts = [*filter(None, [" | ".join(rule.choices), "by policy year" * rule.by_policy_year])]

@@ -1,12 +1,14 @@
 """The state of a product: the balances, cash flows and outputs that its events set."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 CashFlowRole = Literal["gross premium", "death benefit", "survival benefit", "expense"]
 """A role tells the reserves what a cash flow is, whatever the product calls it."""
 
 Timing = Literal["start", "end"]
+
+FUND_FLOWS = ("fund_income", "fund_manager_fees")
 
 
 @dataclass(frozen=True)
@@ -17,9 +19,6 @@ class CashFlow:
     """It is 1 for what the insurer receives, and -1 for what it pays."""
     timing: Timing = "start"
     role: CashFlowRole | None = None
-
-    def differs_only_in_timing(self, other: "CashFlow") -> bool:
-        return (self.sign, self.role) == (other.sign, other.role)
 
 
 @dataclass(frozen=True)
@@ -36,17 +35,14 @@ class Quantity:
         return self.kind not in ("balance", "intermediate")
 
     def can_replace(self, inherited: "Quantity") -> bool:
-        """Return whether a subclass may declare this in place of an inherited quantity."""
-        if self.cash_flow and inherited.cash_flow:
-            return self.cash_flow.differs_only_in_timing(inherited.cash_flow)
+        """Return whether the two differ at most in their wording and timing."""
+        if (own := self.cash_flow) and (other := inherited.cash_flow):
+            return (own.sign, own.role) == (other.sign, other.role)
         return self.kind == inherited.kind
 
 
 def balance(meaning: str = "") -> Any:
     """Declare a quantity that carries from month to month. It starts at 0 unless an opening event sets it.
-
-    Args:
-        meaning: What the quantity is, for `help(product)`.
 
     Examples:
         >>> class LoanState(seriatim.State):
@@ -76,9 +72,6 @@ def cash_flow(
         role: What it is to the reserves. The net premium reserve collects each "gross premium", and
             VM-20's exclusion ratio is measured against each "death benefit" and "survival benefit".
 
-    Raises:
-        ValueError: The direction, the timing or the role is unknown, or they do not go together.
-
     Examples:
         >>> class ParticipatingState(seriatim.State):
         ...     dividends: float = seriatim.cash_flow("paid to owners", "out", role="survival benefit")
@@ -101,19 +94,11 @@ def output(meaning: str) -> Any:
     It starts each month at 0, and events set it to a total for the row's policies. Use it for a count, or
     for a part of a cash flow that you want to see under its own name.
 
-    Args:
-        meaning: What the output is, for `help(product)`.
-
     Examples:
         >>> class CountingState(seriatim.State):
         ...     claim_count: float = seriatim.output("the number of death claims")
     """
     return Quantity("output", meaning)
-
-
-def _fund_flow(meaning: str) -> Any:
-    """Declare a movement of the separate account that is no cash flow of the insurer."""
-    return Quantity("fund flow", meaning)
 
 
 class State:
@@ -135,11 +120,8 @@ class State:
     expenses: float = cash_flow("the insurer's own costs", "out", role="expense")
     commissions: float = cash_flow("paid to agents", "out", role="expense")
 
-    fund_income: float = _fund_flow("what the separate account earned")
-    fund_manager_fees: float = _fund_flow("what left the separate account for the fund's manager")
-
-
-FUND_FLOWS = ("fund_income", "fund_manager_fees")
+    fund_income: float = cast(float, Quantity("fund flow", "what the separate account earned"))
+    fund_manager_fees: float = cast(float, Quantity("fund flow", "what the fund's manager took from it"))
 
 
 def quantities_of(declared: type[State]) -> dict[str, Quantity]:
@@ -153,5 +135,4 @@ def quantities_of(declared: type[State]) -> dict[str, Quantity]:
 
 
 def cash_flows_of(declared: type[State]) -> dict[str, CashFlow]:
-    """Return the cash flows of a state by name, inherited ones first."""
     return {name: each.cash_flow for name, each in quantities_of(declared).items() if each.cash_flow}

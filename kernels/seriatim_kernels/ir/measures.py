@@ -23,8 +23,6 @@ RESERVED_NAMES = (
 )
 """A product's own cash flows and outputs share tables with these measures and columns."""
 
-OUTGO = ("death_benefits", "surrender_benefits", "maturity_benefits", "expenses", "commissions")
-
 
 def detail_measures(products: Iterable[Formulas]) -> tuple[str, ...]:
     """Return the monthly measures of a run with detail: the common ones, then the products' own by name."""

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 from types import FunctionType
 
@@ -26,56 +26,25 @@ from seriatim_kernels.ir.proxies import StateProxy, month_proxy, policy_proxy, r
 from seriatim_kernels.ir.purity import Surroundings
 from seriatim_kernels.ir.simplify import netted
 from seriatim_kernels.ir.tracer import FUNCTIONS, Tracer
-from seriatim_kernels.ir.units import Events, RecordedEvent, check_units, pointing_at
+from seriatim_kernels.ir.units import RecordedEvent, check_units, pointing_at
 
 Values = dict[str, Tracer]
 
 
-@dataclass(frozen=True)
-class Recording:
-    """A product's formulas for the plans that have certain features, and what ties them to its Python."""
-
-    formulas: Formulas
-    source: str
-    """This is the source of every function that ran."""
-    events: Events
-    balances: list[str]
-    totals: list[str]
-    """These quantities start each month at 0."""
-    left_out: list[str]
-    """The plans do not have these features."""
-
-    @classmethod
-    def of(cls, product: Product, features: Mapping[str, str] | None = None) -> "Recording":
-        """Record the product, or raise a ProductError that points at the line which is at fault."""
-        recorder = _Recorder(product, dict(features or {}))
-        formulas = recorder.formulas()
-        recording = cls(
-            _stopping_on_failure(netted(formulas)),
-            recorder.source(),
-            recorder.events,
-            recorder.balances,
-            recorder.totals,
-            list(recorder.left_out),
-        )
-        if recording.has_own_events:
-            check_units(formulas, recorder.events)
-        return recording
-
-    @property
-    def has_own_events(self) -> bool:
-        return not all(is_built_in(each.event) for events in self.events.values() for each in events)
-
-
 def record(product: Product, features: Mapping[str, str] | None = None) -> tuple[Formulas, str]:
     """Return the product's formulas for plans with these features, and the source of its functions."""
-    recording = Recording.of(product, features)
+    recording = Recording(product, features or {})
     return recording.formulas, recording.source
 
 
-class _Recorder:
-    def __init__(self, product: Product, features: dict[str, str]) -> None:
-        self.product, self.features = product, features
+class Recording:
+    """A product's formulas for the plans that have certain features, and what ties them to its Python.
+
+    A product that cannot be recorded raises a ProductError, which points at the line that is at fault.
+    """
+
+    def __init__(self, product: Product, features: Mapping[str, str]) -> None:
+        self.product, self.features = product, dict(features)
         groups = groups_of(product.policy)
         self.left_out = {name: each for name, each in groups.items() if not (each.always or name in features)}
         self.inputs = inputs_of(product.policy, without=self.left_out)
@@ -98,17 +67,32 @@ class _Recorder:
         self.instant = month_proxy(has_cover, earns=False, read=self.read)
         self.zero = self.read("constant", "0.0")
 
+        recorded = self.record_phases()
+        self.formulas = _stopping_on_failure(netted(recorded))
+        self.source = self.read_source()
+        self.has_own_events = not all(map(is_built_in, product.events))
+        if self.has_own_events:
+            check_units(recorded, self.events)
+
+    @classmethod
+    def of(cls, product: Product, features: Mapping[str, str] | None = None) -> "Recording":
+        return cls(product, features or {})
+
     def read(self, operation: str, name: str) -> Tracer:
         return Tracer(self.branches, self.branches.graph.add(operation, name=name))
 
-    def formulas(self) -> Formulas:
-        opening, monthly = self.opening(), self.monthly()
-        maturity = self.maturity() if self.product.maturity or self.due else None
+    def record_phases(self) -> Formulas:
+        opening, monthly = self.opening(), self.month_of("monthly")
+        maturity = self.month_of("maturity") if self.product.maturity or self.due else None
         self.check_adjustments()
         opening.state.update(dict.fromkeys(self.due.values(), self.zero.step))
 
         nodes, months = tuple(self.branches.graph.steps), [monthly, *filter(None, [maturity])]
-        unused = [*self.unused_balances(opening, months), *self.unused_totals(months)]
+        unset = (name for name in self.totals if all(each.state[name] == self.zero.step for each in months))
+        unused = [
+            *self.unused_balances(opening, months),
+            *(name for name in unset if name not in vars(State)),
+        ]
         for phase in (opening, *months):
             for name in unused:
                 phase.state.pop(name, None)
@@ -140,34 +124,24 @@ class _Recorder:
             )
         return self.phase("opening", end, {CASH_VALUE: end["policies"] * end[CASH_VALUE]})
 
-    def monthly(self) -> Phase:
-        start = self.start_of_month()
-        end = self.run("monthly", self.month, start)
+    def month_of(self, phase: str) -> Phase:
+        matures = phase == "maturity"
+        start = {name: self.read("balance", name) for name in self.balances}
+        start |= dict.fromkeys(self.totals, self.zero)
+        end = self.run(phase, self.instant if matures else self.month, start)
         falling = {name: end[name] for name in self.cash_flows}
         for name, flow in self.cash_flows.items():
-            if flow.timing == "end" and end[name].step != self.zero.step:
-                # No month follows the table's last age, so that month's amount falls at once.
-                self.due[name], at_once = f"{name}_due", end[name] * self.month.at_last_age
-                falling[name] = self.read("balance", self.due[name]) + at_once
-                end[self.due[name]] = end[name] - at_once
-        return self.phase("monthly", end, self.measures("monthly", start, end, falling))
+            if flow.timing == "end" and not matures and end[name].step != self.zero.step:
+                self.due[name] = f"{name}_due"
+            if due := self.due.get(name):
+                # No month follows a maturity or the table's last age, so their amounts fall at once.
+                at_once = end[name] if matures else end[name] * self.month.at_last_age
+                falling[name], end[due] = self.read("balance", due) + at_once, end[name] - at_once
+        return self.phase(phase, end, self.measures(start, end, falling, matures))
 
-    def maturity(self) -> Phase:
-        start = self.start_of_month()
-        end = self.run("maturity", self.instant, start)
-        falling = {name: end[name] for name in self.cash_flows}
-        for name, due in self.due.items():
-            falling[name] += self.read("balance", due)
-            end[due] = self.zero
-        return self.phase("maturity", end, self.measures("maturity", start, end, falling))
-
-    def start_of_month(self) -> Values:
-        balances = {name: self.read("balance", name) for name in self.balances}
-        return balances | dict.fromkeys(self.totals, self.zero)
-
-    def measures(self, phase: str, start: Values, end: Values, falling: Values) -> Values:
+    def measures(self, start: Values, end: Values, falling: Values, matures: bool) -> Values:
         """Return a month's measures, from the state before and after its events and the cash that falls."""
-        in_funds, matures = self.product.separate_account, phase == "maturity"
+        in_funds = self.product.separate_account
         held_before = start["policies"] * start["account"] if in_funds else self.zero
         net = self.zero
         for name, flow in self.cash_flows.items():
@@ -238,11 +212,6 @@ class _Recorder:
 
         return list(filter(is_unused, self.balances))
 
-    def unused_totals(self, months: Sequence[Phase]) -> list[str]:
-        """Return the product's own cash flows and outputs that no event sets."""
-        own = (name for name in self.totals if not hasattr(State, name))
-        return [name for name in own if all(phase.state[name] == self.zero.step for phase in months)]
-
     def check_adjustments(self) -> None:
         """Refuse a user's own declaration of an adjustment, if a built-in event would apply it as well."""
         for key in redeclared_adjustments(self.product.policy):
@@ -253,7 +222,7 @@ class _Recorder:
                         "already applies. Remove your declaration and its use, or give it another name."
                     )
 
-    def source(self) -> str:
+    def read_source(self) -> str:
         texts = []
         for function in self.called:
             with contextlib.suppress(OSError):  # A function that was typed at a prompt has no source.

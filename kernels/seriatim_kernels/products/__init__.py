@@ -16,13 +16,31 @@ from seriatim_kernels.products.variable_life import VariableLifePolicy, Variable
 _PRODUCTS = (factor, term, universal_life, variable_life, variable_annuity, fixed_annuity, payout_annuity)
 BUILT_IN = {product.name: product for product in _PRODUCTS}
 
-__all__ = [  # noqa: RUF022
-    "BUILT_IN", "account", "crediting", "funds", "life", "riders",
-    "factor", "FactorPolicy",
-    "fixed_annuity", "FixedAnnuityPolicy", "FixedAnnuityState",
-    "payout_annuity", "PayoutAnnuityPolicy", "PayoutAnnuityState",
-    "term", "TermPolicy", "TermState",
-    "universal_life", "UniversalLifePolicy", "UniversalLifeState",
-    "variable_annuity", "VariableAnnuityPolicy", "VariableAnnuityState",
-    "variable_life", "VariableLifePolicy", "VariableLifeState",
-]  # fmt: skip
+__all__ = [
+    "BUILT_IN",
+    "FactorPolicy",
+    "FixedAnnuityPolicy",
+    "FixedAnnuityState",
+    "PayoutAnnuityPolicy",
+    "PayoutAnnuityState",
+    "TermPolicy",
+    "TermState",
+    "UniversalLifePolicy",
+    "UniversalLifeState",
+    "VariableAnnuityPolicy",
+    "VariableAnnuityState",
+    "VariableLifePolicy",
+    "VariableLifeState",
+    "account",
+    "crediting",
+    "factor",
+    "fixed_annuity",
+    "funds",
+    "life",
+    "payout_annuity",
+    "riders",
+    "term",
+    "universal_life",
+    "variable_annuity",
+    "variable_life",
+]

@@ -1,6 +1,8 @@
 """The factor product, which is the smallest: one payment on the valuation date, scaled by the scenario."""
 
-from seriatim_kernels import Month, Policy, Product, State, rate
+from seriatim_kernels.dsl.inputs import Policy, rate
+from seriatim_kernels.dsl.product import Month, Product
+from seriatim_kernels.dsl.state import State
 
 
 class FactorPolicy(Policy):

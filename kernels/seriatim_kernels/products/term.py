@@ -1,12 +1,9 @@
 """Term life insurance: the face amount on death, for a level premium and then perhaps a rising one."""
 
-from seriatim_kernels import (
+from seriatim_kernels.dsl.inputs import (
     AgeTable,
-    Month,
-    Product,
     Table,
     age_table,
-    balance,
     day,
     flag,
     group,
@@ -15,6 +12,8 @@ from seriatim_kernels import (
     table,
     whole,
 )
+from seriatim_kernels.dsl.product import Month, Product
+from seriatim_kernels.dsl.state import balance
 from seriatim_kernels.products.features import life
 from seriatim_kernels.products.features.life import SINGLE, LifePolicy, LifeState
 
@@ -27,7 +26,7 @@ class PostLevel:
 
     level_years: float = whole("policy years of level premium", low=1, high=150, role="level period")
     premium_rates: AgeTable = age_table(
-        "each year's premium, per 1,000 of face",
+        "a year, per 1,000 of face",
         high=2000,
         after_years="level_years",
         role="current premium rates",
@@ -41,24 +40,20 @@ class PostLevel:
         role="guaranteed premium rates",
     )
     policy_fee: float = number("added to a year's premium", default=0)
-    modal_loading: float = rate(
-        "share added for paying by instalments", default=0, high=0.5, percent_from=0.25
-    )
+    modal_loading: float = rate("share added for instalments", default=0, high=0.5, percent_from=0.25)
     shock_lapse: float = rate("share who leave rather than pay the first higher premium", role="shock lapse")
     lapse_rate: float = rate(
-        "annual lapse rate after the level period",
+        "annual",
         by_policy_year=True,
         after_years="level_years",
         role="lapse rate",
     )
     deterioration: float = number(
-        "multiple of mortality", high=40, by_policy_year=True, after_years="level_years"
+        "mortality multiple", high=40, by_policy_year=True, after_years="level_years"
     )
     # No event reads these two. VM-20's test of post-level profit finds them by their roles.
     keep_profit: bool = flag("whether a profit after the level period counts", role="keep post-level profit")
-    interest: float = rate(
-        "annual rate at which that profit is valued", default=0.04, high=0.2, role="post-level interest"
-    )
+    interest: float = rate("annual discount rate", default=0.04, high=0.2, role="post-level interest")
 
 
 class NetPremiumBasis:

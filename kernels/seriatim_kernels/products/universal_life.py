@@ -1,19 +1,9 @@
 """Universal life insurance: a credited account pays for the cover, and a shadow account may guarantee it."""
 
-from seriatim_kernels import (
-    Month,
-    Product,
-    Table,
-    balance,
-    choice,
-    group,
-    monthly,
-    monthly_growth,
-    number,
-    rate,
-    table,
-    whole,
-)
+from seriatim_kernels.dsl.functions import monthly, monthly_growth
+from seriatim_kernels.dsl.inputs import Table, choice, group, number, rate, table, whole
+from seriatim_kernels.dsl.product import Month, Product
+from seriatim_kernels.dsl.state import balance
 from seriatim_kernels.products.features import account, crediting, life
 from seriatim_kernels.products.features.account import Corridor, corridor_minimum
 from seriatim_kernels.products.features.crediting import CreditedPolicy, CreditedState
@@ -22,9 +12,7 @@ from seriatim_kernels.products.features.crediting import CreditedPolicy, Credite
 class Shadow:
     """The secondary guarantee, which keeps the policy in force while its shadow account is not negative."""
 
-    account: float = number(
-        "per policy, on the valuation date", low=-1e12, zero_before_issue=True, role="secondary guarantee"
-    )
+    account: float = number("per policy", low=-1e12, zero_before_issue=True, role="secondary guarantee")
     interest: float = rate("annual rate that it earns", high=0.2, by_policy_year=True)
     coi_multiplier: float = number("multiple of the cost-of-insurance table", high=40, by_policy_year=True)
     premium_load: float = rate("share of premium kept from it", default=0, percent_from=1)
@@ -32,7 +20,7 @@ class Shadow:
     unit_charge: float = number("a month, per 1,000 of face", default=0, high=100, by_policy_year=True)
     to_age: float = whole("attained age at which the guarantee ends", default=999)
     lapse_rate: float = rate(
-        "annual, while only the guarantee keeps the policy in force",
+        "annual, once the real account is exhausted",
         by_policy_year=True,
         percent_from=0.25,
         role="lapse rate",

@@ -1,6 +1,8 @@
 """The variable annuity: an account in funds, with optional guarantees on death, for life and at maturity."""
 
-from seriatim_kernels import Month, Product, clamp, flag, group, number
+from seriatim_kernels.dsl.functions import clamp
+from seriatim_kernels.dsl.inputs import flag, group, number
+from seriatim_kernels.dsl.product import Month, Product
 from seriatim_kernels.products.features import account, funds, life, riders
 from seriatim_kernels.products.features.riders import RiderPolicy, RiderState
 

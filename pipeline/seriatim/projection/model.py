@@ -31,7 +31,7 @@ from seriatim.runtime.environment import environment, source_hash
 from seriatim.runtime.worker import begin_phase, stop_if_cancelled
 from seriatim_kernels.backends import EventError, NotFiniteError, backend
 from seriatim_kernels.dsl.inputs import POST_LEVEL_ROLES
-from seriatim_kernels.ir.measures import CASH_VALUE, MEASURES, NET_CASHFLOW, detail_measures
+from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, detail_measures
 from seriatim_kernels.ir.rows import COVER, Floats, Rows, layout_of
 
 PROJECTION_CODE = (
@@ -259,10 +259,6 @@ class Model:
         weights = {NET_CASHFLOW: np.broadcast_to(discount[:, None], (len(discount), scenarios))}
         with naming_the_policy(policies):
             return backend.weighted_sums(formulas, rows, np.arange(scenarios), weights)[NET_CASHFLOW]
-
-
-def measures_for(detail: bool) -> tuple[str, ...]:
-    return MEASURES if detail else ("net_cashflow",)
 
 
 def retained_count(policies: Policies) -> Floats:

@@ -1,15 +1,16 @@
 """The inputs and events of an account that is credited at a rate which the insurer declares."""
 
-from seriatim_kernels import Month, balance, group, monthly_growth, rate, treasury, whole
+from seriatim_kernels.dsl.functions import monthly_growth
+from seriatim_kernels.dsl.inputs import group, rate, treasury, whole
+from seriatim_kernels.dsl.product import Month
+from seriatim_kernels.dsl.state import balance
 from seriatim_kernels.products.features import account
 from seriatim_kernels.products.features.account import AccountPolicy, AccountState
 
 
 class Crediting:
     reference_yield: str = treasury("the yield that new rates follow")
-    spread: float = rate(
-        "added to the yield; negative if the insurer keeps a margin", low=-0.1, high=0.1, percent_from=0.1
-    )
+    spread: float = rate("added to the yield; negative for a margin", low=-0.1, high=0.1, percent_from=0.1)
     speed: float = rate("share of the way to its target that a new rate moves", default=1)
     initial_years: float = whole("policy years before the first new rate", default=1, low=1, high=150)
     renewal_years: float = whole("policy years between later new rates", default=1, low=1, high=150)

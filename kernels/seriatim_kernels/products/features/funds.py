@@ -1,6 +1,8 @@
 """The inputs and events of a separate account in one fund or several, whose mix drifts with their returns."""
 
-from seriatim_kernels import Fund, Month, balance, fund, group, number, rate, whole
+from seriatim_kernels.dsl.inputs import Fund, fund, group, number, rate, whole
+from seriatim_kernels.dsl.product import Month
+from seriatim_kernels.dsl.state import balance
 from seriatim_kernels.products.features import account
 from seriatim_kernels.products.features.account import AccountPolicy, AccountState
 
@@ -9,12 +11,8 @@ class Holding:
     """A further fund, and the part of the account that it holds. The main fund holds the rest."""
 
     name: Fund = fund("the scenario column that it earns")
-    share: float = rate(
-        "share of the account, on the valuation date", part_of="account_value", invested_in="name"
-    )
-    value: float = number(
-        "per policy, on the valuation date", instead_of="share", part_of="account_value", invested_in="name"
-    )
+    share: float = rate("share of the account", part_of="account_value", invested_in="name")
+    value: float = number("per policy", instead_of="share", part_of="account_value", invested_in="name")
 
 
 class Rebalancing:
@@ -22,9 +20,7 @@ class Rebalancing:
 
 
 class FundPolicy(AccountPolicy):
-    account_value: float = number(
-        "per policy, on the valuation date", zero_before_issue=True, invested_in="fund"
-    )
+    account_value: float = number("opening value per policy", zero_before_issue=True, invested_in="fund")
     fund: Fund = fund("the scenario column of the main fund")
     fund_2 = fund_3 = fund_4 = fund_5 = fund_6 = fund_7 = fund_8 = fund_9 = group(Holding)
     rebalancing: Rebalancing | None = group(Rebalancing)

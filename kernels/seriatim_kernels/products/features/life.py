@@ -1,20 +1,9 @@
 """The inputs and events that all cover on a life shares: premiums, expenses, deaths and lapses."""
 
-from seriatim_kernels import (
-    AgeTable,
-    InsuredPolicy,
-    Month,
-    State,
-    age_table,
-    balance,
-    choice,
-    clamp,
-    group,
-    monthly,
-    number,
-    rate,
-    whole,
-)
+from seriatim_kernels.dsl.functions import clamp, monthly
+from seriatim_kernels.dsl.inputs import AgeTable, InsuredPolicy, age_table, choice, group, number, rate, whole
+from seriatim_kernels.dsl.product import Month
+from seriatim_kernels.dsl.state import State, balance
 
 SINGLE = 0
 MONTHS_BETWEEN_PAYMENTS = {"monthly": 1, "quarterly": 3, "semiannual": 6, "annual": 12}
@@ -27,9 +16,7 @@ LAPSE_TIMINGS = {"monthly": MONTHLY, "premium_due": PREMIUM_DUE, "year_end": YEA
 class Improvement:
     scale: AgeTable = age_table("annual fall in mortality", low=-0.1, high=0.1)
     table_year: float = number("calendar year of the table's rates", low=1900, high=2200)
-    future_scale: AgeTable = age_table(
-        "the scale after the valuation date", same_as="scale", low=-0.1, high=0.1
-    )
+    future_scale: AgeTable = age_table("after the valuation date", same_as="scale", low=-0.1, high=0.1)
     future_years: float = number("years from the valuation date at which it stops", default=999, high=999)
 
 
@@ -41,15 +28,11 @@ class CoveredPolicy(InsuredPolicy):
     """The inputs of a policy that pays premiums, bears expenses and ends on death."""
 
     mortality_multiplier: float = number("multiple of table rates", default=1, high=40, by_policy_year=True)
-    rating: float = number(
-        "further multiple of mortality, for a rated life", default=1, high=40, adjustment=True
-    )
+    rating: float = number("mortality multiple for a rated life", default=1, high=40, adjustment=True)
     improvement: Improvement | None = group(Improvement)
     mortality_margin: Margin | None = group(Margin)
     premium: float = number("amount of each premium")
-    premium_mode: float = choice(
-        "how often premiums are paid", MONTHS_BETWEEN_PREMIUMS, needed_with="premium"
-    )
+    premium_mode: float = choice("how often it is paid", MONTHS_BETWEEN_PREMIUMS, needed_with="premium")
     premium_years: float = whole("policy years in which premiums are paid", default=999)
     commission_rate: float = rate(
         "share of premium", default=0, high=2.5, by_policy_year=True, percent_from=1
@@ -67,12 +50,8 @@ class CoveredPolicy(InsuredPolicy):
 class LifePolicy(CoveredPolicy):
     """The inputs of such a policy if its owner can also let it lapse."""
 
-    lapse_rate: float = rate(
-        "annual share of the policies that lapse", by_policy_year=True, percent_from=1, role="lapse rate"
-    )
-    lapse_timing: float = choice(
-        "when in the policy year lapses happen", LAPSE_TIMINGS, "monthly", adjustment=True
-    )
+    lapse_rate: float = rate("annual", by_policy_year=True, percent_from=1, role="lapse rate")
+    lapse_timing: float = choice("when in the year lapses happen", LAPSE_TIMINGS, "monthly", adjustment=True)
 
 
 class LifeState(State):

@@ -1,20 +1,9 @@
 """The riders of a variable annuity: ratchet and roll-up death benefits, and lifetime withdrawals (GLWB)."""
 
-from seriatim_kernels import (
-    AgeTable,
-    Month,
-    age_table,
-    balance,
-    choice,
-    flag,
-    group,
-    monthly,
-    monthly_growth,
-    number,
-    output,
-    rate,
-    whole,
-)
+from seriatim_kernels.dsl.functions import monthly, monthly_growth
+from seriatim_kernels.dsl.inputs import AgeTable, age_table, choice, flag, group, number, rate, whole
+from seriatim_kernels.dsl.product import Month
+from seriatim_kernels.dsl.state import balance, output
 from seriatim_kernels.products.features import account
 from seriatim_kernels.products.features.account import PartialWithdrawals, is_anniversary
 from seriatim_kernels.products.features.funds import FundPolicy, FundState
@@ -22,9 +11,7 @@ from seriatim_kernels.products.features.life import MONTHS_BETWEEN_PAYMENTS
 
 
 class Rider:
-    base: float = number(
-        "the benefit base, per policy, on the valuation date", same_as="face_amount", role="benefit base"
-    )
+    base: float = number("opening benefit base, per policy", same_as="face_amount", role="benefit base")
     fee: float = rate("annual share of the base", default=0, high=0.1, percent_from=0.05)
 
 
@@ -38,9 +25,7 @@ class Rollup(Rider):
 
 
 class LifetimeWithdrawals(Rider):
-    base: float = number(
-        "the benefit base, per policy, on the valuation date", same_as="face_amount", role="lifetime income"
-    )
+    base: float = number("opening benefit base, per policy", same_as="face_amount", role="lifetime income")
     start_age: float = whole("attained age at which withdrawals begin", high=150, cover="for life")
     withdrawal_rates: AgeTable = age_table("annual share of the base", high=0.25, from_age="start_age")
     locked_rate: float = rate("the rate if withdrawals have begun, or else 0", default=0, high=0.25)
