@@ -9,23 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from seriatim_kernels.esg.funds import (
-    BLENDS,
-    BOND_FUNDS,
-    CORRELATIONS,
-    EQUITY_FUNDS,
-    FUNDS,
-    bond_returns,
-    correlated_shock,
-    equity_returns,
-)
-from seriatim_kernels.esg.rates import (
-    MEAN_REVERSION_POINT,
-    TENORS,
-    Floats,
-    long_rate_and_slope,
-    treasury_yields,
-)
+from seriatim_kernels.esg import funds, rates
+from seriatim_kernels.esg.funds import BLENDS, BOND_FUNDS, CORRELATIONS, EQUITY_FUNDS, FUNDS
+from seriatim_kernels.esg.rates import TENORS, Floats, long_rate_and_slope, treasury_yields
 
 SERIES = (*TENORS, *FUNDS)
 RATE_SHOCKS = 3
@@ -38,7 +24,7 @@ def generate_paths(
     scenarios: Sequence[int],
     months: int,
     seed: int,
-    mean_reversion_point: float = MEAN_REVERSION_POINT,
+    mean_reversion_point: float = rates.MEAN_REVERSION_POINT,
     series: Iterable[str] = SERIES,
 ) -> dict[str, Floats]:
     """Return each series by [month from 0, scenario], starting from the curve's yield at each of TENORS.
@@ -47,7 +33,7 @@ def generate_paths(
     """
     normals = _draw_normals(scenarios, months, seed)
     long_rate, slope = long_rate_and_slope(curve, normals[:RATE_SHOCKS], mean_reversion_point)
-    shock = partial(correlated_shock, normals=normals[RATE_SHOCKS:])
+    shock = partial(funds.correlated_shock, normals=normals[RATE_SHOCKS:])
     return {name: _path(name, curve, long_rate, slope, shock) for name in series}
 
 
@@ -58,10 +44,10 @@ def _path(
     if name in TENORS:
         return treasury_yields(TENORS[name], curve[name], long_rate, slope)
     if name in EQUITY_FUNDS:
-        return equity_returns(EQUITY_FUNDS[name], shock(f"{name} volatility"), shock(name))
+        return funds.equity_returns(EQUITY_FUNDS[name], shock(f"{name} volatility"), shock(name))
     if name in BOND_FUNDS:
         yields = _path(BOND_FUNDS[name].benchmark, curve, long_rate, slope, shock)
-        return bond_returns(BOND_FUNDS[name], yields, shock(name))
+        return funds.bond_returns(BOND_FUNDS[name], yields, shock(name))
     first, second = (
         weight * _path(fund, curve, long_rate, slope, shock) for fund, weight in BLENDS[name].items()
     )
@@ -100,8 +86,8 @@ def sixteen_shocks(months: int) -> tuple[Floats, Floats, Floats]:
     delayed = np.where(month < 240, math.sqrt(2) * pop(120), up)
     adverse = np.where(month < 240, -1 / math.sqrt(240), 0)
     volatile = -flipping(24) / math.sqrt(12)
-    rates = [up, up, -up, -up, wave, wave, -wave, -wave, none, none, none, adverse]
-    long_rate = np.column_stack([*rates, delayed, delayed, -delayed, -delayed])
+    first_twelve = [up, up, -up, -up, wave, wave, -wave, -wave, none, none, none, adverse]
+    long_rate = np.column_stack([*first_twelve, delayed, delayed, -delayed, -delayed])
     equity = np.column_stack([*[up, -up] * 4, none, none, volatile, adverse, *[up, -up] * 2])
     slope = -long_rate
     slope[:, 9] = -2 / math.sqrt(24) * flipping(36)
@@ -114,9 +100,8 @@ def sixteen_paths(
     """Return each series of the 16 deterministic scenarios, by [month from 0, scenario]."""
     long_shocks, slope_shocks, equity = sixteen_shocks(months)
     none = np.zeros_like(equity)
-    long_rate, slope = long_rate_and_slope(
-        curve, np.array([long_shocks, slope_shocks, none]), mean_reversion_point
-    )
+    shocks = np.array([long_shocks, slope_shocks, none])
+    long_rate, slope = long_rate_and_slope(curve, shocks, mean_reversion_point)
     return {
         name: _path(name, curve, long_rate, slope, lambda fund: equity if fund in EQUITY_FUNDS else none)
         for name in series

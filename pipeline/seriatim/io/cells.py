@@ -8,32 +8,18 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
 
 import polars as pl
 
 from seriatim.errors import InputError
+from seriatim.io import parsers
 from seriatim.io.faults import FAULT_SCHEMA, faulty_cells
 from seriatim.io.files import reading
 from seriatim.io.format import CELL_CHARACTERS, DETECT, DateOrder, DecimalMark, FileFormat
-from seriatim.io.parsers import (
-    NUMERIC_DATE,
-    SHORT_YEAR,
-    number_pattern,
-    parse_date,
-    parse_number,
-    parse_timestamp,
-    plain_number,
-    strip_currency,
-    strip_time,
-    year_first,
-)
 from seriatim.io.parts import ROW, Part
 
 
 class Kind(StrEnum):
-    """A column's kind says what its cells must hold."""
-
     TEXT = "text"
     NUMBER = "number"
     DATE = "date"
@@ -57,17 +43,19 @@ _PROBLEMS = {
     Kind.FLAG: "is not a flag; write true or false",
 }
 
-_FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True) | dict.fromkeys(
-    ["false", "f", "no", "n", "0", "0.0"], False
-)
+_FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True)
+_FLAGS |= dict.fromkeys(["false", "f", "no", "n", "0", "0.0"], False)
 
 # A spreadsheet can replace text with an error, or cut a long id down to 1.23457E+11.
 _DAMAGED_TEXT = r"^(?:#(?:N/A|[A-Z/0]{3,}!|NAME\?|GETTING_DATA|##+)|[0-9][.,][0-9]+[Ee]\+[0-9]{2})$"
 _SPREADSHEET_MARKS = "#+="  # Damaged text holds one of these, and so does ="007".
 _TOTAL = r"(?i)^(?:grand |sub[- ]?)?totals?:?$"
 _FURTHEST_DAY = 95_000_000  # Polars can name no day much further from 1970.
-_BATCH_ROWS = 500_000
+_BATCH_CELLS = 2_000_000
 _PADDING = " \t\r\n\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
+
+Evidence = dict[str, str]
+"""For each convention or ambiguity that a file shows, this describes the first cell that shows it."""
 
 
 @dataclass(frozen=True)
@@ -100,12 +88,10 @@ class Reader:
             if name not in raw.columns or typed[name].null_count() == raw[name].null_count():
                 continue
             ids = typed[id_column] if id_column in typed.columns else None
-            cells = raw.select(ROW, _id=ids, _value=as_text(name, raw.schema[name]).str.head(1000))
-            cells = cells.filter(typed[name].is_null(), pl.col("_value").is_not_null())
+            cells = raw.select(ROW, as_text(name, raw.schema[name]).str.head(1000), _id=ids)
+            cells = cells.filter(typed[name].is_null(), pl.col(name).is_not_null())
             problem = _PROBLEMS[kind].format(self.decimal)
-            faults.append(
-                faulty_cells(cells, name, problem, value=pl.col("_value"), file=self.file, id_column="_id")
-            )
+            faults.append(faulty_cells(cells, name, problem, file=self.file, id_column="_id"))
         if id_column and typed.schema.get(id_column) == pl.String and _may_hold_totals(typed[id_column]):
             totals = typed.filter(pl.col(id_column).str.contains(_TOTAL))
             faults.append(faulty_cells(totals, id_column, "is a row of totals; remove it", file=self.file))
@@ -117,18 +103,15 @@ class Reader:
             return _blanks(len(cells))
         cell = pl.col(cells.name)
         match kind:
-            case Kind.TEXT if is_text(dtype):
+            case Kind.TEXT if _is_text(dtype):
                 return _clean_text(cells.cast(pl.String))
             case Kind.TEXT if dtype.is_float():
-                exact_below = 2**24 if dtype == pl.Float32 else 10**15
-                return _evaluate(
-                    cells,
-                    pl.when(cell.is_finite() & (cell.abs() < exact_below)).then(as_text(cells.name, dtype)),
-                )
+                is_exact = cell.is_finite() & (cell.abs() < (2**24 if dtype == pl.Float32 else 10**15))
+                return _evaluate(cells, pl.when(is_exact).then(as_text(cells.name, dtype)))
             case Kind.TEXT:
                 return _trimmed(cells)
             case Kind.NUMBER:
-                return _finite(self._parse_numbers(cells) if is_text(dtype) else _numbers(cells))
+                return _finite(self._parse_numbers(cells) if _is_text(dtype) else _numbers(cells))
             case Kind.FLAG if dtype == pl.Boolean:
                 return cells
             case Kind.FLAG:
@@ -145,24 +128,21 @@ class Reader:
             case Kind.TIMESTAMP if isinstance(dtype, pl.Datetime):
                 return cells.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
             case Kind.DATE | Kind.TIMESTAMP:
-                parse = parse_date if kind == Kind.DATE else parse_timestamp
-                # Days repeat, so each is parsed once.
+                parse = parsers.parse_date if kind == Kind.DATE else parsers.parse_timestamp
+                parsed = parse(cell, self.date_order, self.two_digit_years_from, self.dates_from_1904)
                 written = _trimmed(cells)
-                distinct = written.unique()
-                days = _evaluate(
-                    distinct, parse(cell, self.date_order, self.two_digit_years_from, self.dates_from_1904)
-                )
+                days = _evaluate(distinct := written.unique(), parsed)  # Days repeat, so each is parsed once.
                 return written.replace_strict(distinct, days, return_dtype=days.dtype)
 
     def _parse_numbers(self, cells: pl.Series) -> pl.Series:
         cells = cells.cast(pl.String)
-        plain = _evaluate(cells, plain_number(pl.col(cells.name), self.decimal))
+        plain = _evaluate(cells, parsers.plain_number(pl.col(cells.name), self.decimal))
         if plain.null_count() == cells.null_count():
             return plain
-        return _evaluate(_trimmed(cells), parse_number(pl.col(cells.name), self.decimal))
+        return _evaluate(_trimmed(cells), parsers.parse_number(pl.col(cells.name), self.decimal))
 
 
-def is_text(dtype: pl.DataType) -> bool:
+def _is_text(dtype: pl.DataType) -> bool:
     return dtype in (pl.String, pl.Categorical, pl.Enum, pl.Binary)
 
 
@@ -232,24 +212,6 @@ def _finite(numbers: pl.Series) -> pl.Series:
     return numbers if math.isfinite(numbers.sum()) else numbers.set(~numbers.is_finite(), None)
 
 
-class _Cell(NamedTuple):
-    row: int
-    column: str
-    text: str
-
-    def __str__(self) -> str:
-        return f'"{self.text}" (row {self.row}, column {self.column})'
-
-
-Evidence = dict[str, _Cell]
-"""The evidence is the first cell that shows each of these, by name.
-
-- "point", "comma", "day-first" and "month-first" are cells that can only be read in that way.
-- "1.234", "1,234" and "12,345" are numbers of that shape, whose mark could set off decimals or thousands.
-- "either order" and "short year" are dates that need a setting unless other cells settle them.
-"""
-
-
 def infer_format(
     parts: Iterable[Part], kinds: Mapping[str, Kind], format: FileFormat = DETECT
 ) -> list[Reader]:
@@ -262,17 +224,14 @@ def infer_format(
         problems: list[str] = []
         decimal = settings.decimal or _infer_decimal(evidence, part.separator, problems)
         order = settings.date_order or _infer_date_order(evidence, problems)
-        if "short year" in evidence and settings.two_digit_years_from is None:
+        century = settings.two_digit_years_from
+        if "short year" in evidence and century is None:
             problems.append(
-                f"{evidence['short year']} does not give its century; write years in four figures, "
+                f"{evidence['short year']} does not give its century; write years in four digits, "
                 "or set two_digit_years_from = 1950 under [format] to mean 1950 to 2049"
             )
         refusals += [f"{part.name}: {problem}" for problem in problems]
-        readers.append(
-            Reader(
-                part.name, dict(kinds), decimal, order, settings.two_digit_years_from, part.dates_from_1904
-            )
-        )
+        readers.append(Reader(part.name, dict(kinds), decimal, order, century, part.dates_from_1904))
     if refusals:
         raise InputError(*refusals[:50])
     return readers
@@ -320,69 +279,57 @@ def _infer_date_order(evidence: Evidence, problems: list[str]) -> DateOrder | No
 
 def _gather_evidence(part: Part, kinds: Mapping[str, Kind], settings: FileFormat) -> Evidence:
     schema = part.scan().collect_schema()
-    texts = [name for name in kinds if name in schema and is_text(schema[name])]
-    amounts = [name for name in texts if kinds[name] == Kind.NUMBER and not settings.decimal]
-    days = [name for name in texts if kinds[name] in (Kind.DATE, Kind.TIMESTAMP)]
+    texts = [name for name in kinds if name in schema and _is_text(schema[name])]
+    numbers = [name for name in texts if kinds[name] == Kind.NUMBER and not settings.decimal]
+    names = numbers + [name for name in texts if kinds[name] in (Kind.DATE, Kind.TIMESTAMP)]
     evidence: Evidence = {}
-    if not amounts and not days:
-        return evidence
-    step = max(_BATCH_ROWS * 4 // max(len(amounts + days), 4), 1)
-    for offset in range(0, part.rows, step):
-        batch = part.scan(offset, step).select(ROW, *(as_text(name, schema[name]) for name in amounts + days))
-        cells = batch.collect()
-        for name in amounts + days:
-            column = cells.select(ROW, text=name)
-            found = (
-                _number_evidence(column, "point" in evidence) if name in amounts else _date_evidence(column)
-            )
-            for finding, (row, text) in found.items():
-                evidence.setdefault(finding, _Cell(row, name, text))
+    step = _BATCH_CELLS // max(len(names), 4)
+    for offset in range(0, part.rows if names else 0, step):
+        batch = (
+            part.scan(offset, step).select(ROW, *(as_text(name, schema[name]) for name in names)).collect()
+        )
+        for name in names:
+            cells = batch.select(ROW, text=name, column=pl.lit(name))
+            found = _number_evidence(cells, "point" in evidence) if name in numbers else _date_evidence(cells)
+            evidence = found | evidence
     return evidence
 
 
-def _number_evidence(cells: pl.DataFrame, point_seen: bool) -> dict[str, tuple[int, str]]:
+def _number_evidence(cells: pl.DataFrame, point_seen: bool) -> Evidence:
+    """Find cells that need a decimal point or comma, and the three shapes that could have either."""
     text, bare = pl.col("text"), pl.col("bare")
-    # Once a point has been seen, only a comma can tell us anything new.
-    marked = cells.filter(text.str.contains("," if point_seen else "[.,]")).unique(
-        "text", keep="first", maintain_order=True
-    )
-    point, comma = (
-        bare.str.contains(number_pattern(".")),
-        bare.str.contains(number_pattern(",")),
-    )
+    point, comma = (bare.str.contains(parsers.number_pattern(mark)) for mark in (".", ","))
     dollars = text.str.contains(r"^[-(]?[$£]") & bare.str.contains(",")
-    return _first_matches(
-        marked.with_columns(bare=strip_currency(text)),
-        {
-            "point": point & (~comma | dollars),
-            "comma": comma & ~point,
-            "1.234": point & comma & bare.str.contains(r"\."),
-            "1,234": point & comma & bare.str.contains(r"^[-+]?[0-9],"),
-            "12,345": point & comma & bare.str.contains(r"[0-9]{2},"),
-        },
-    )
+    tests = {
+        "point": point & (~comma | dollars),
+        "comma": comma & ~point,
+        "1.234": point & comma & bare.str.contains(r"\."),
+        "1,234": point & comma & bare.str.contains(r"^[-+]?[0-9],"),
+        "12,345": point & comma & bare.str.contains(r"[0-9]{2},"),
+    }
+    # Once a point has been seen, only a comma can tell us anything new.
+    marked = cells.filter(text.str.contains("," if point_seen else "[.,]"))
+    return _first_matches(marked, parsers.strip_currency(text), tests)
 
 
-def _date_evidence(cells: pl.DataFrame) -> dict[str, tuple[int, str]]:
-    text, day = pl.col("text"), pl.col("day")
-    unusual = cells.filter(~text.str.contains(r"^[0-9]{4}")).unique("text", keep="first", maintain_order=True)
-    first, second = (day.str.extract(NUMERIC_DATE, group).cast(pl.Int8) for group in (1, 2))
-    return _first_matches(
-        unusual.with_columns(day=strip_time(text)),
-        {
-            "day-first": first.is_between(13, 31) & second.is_between(1, 12),
-            "month-first": first.is_between(1, 12) & second.is_between(13, 31),
-            "either order": first.is_between(1, 12) & second.is_between(1, 12) & (first != second),
-            "short year": year_first(day, None).str.contains(SHORT_YEAR),
-        },
-    )
+def _date_evidence(cells: pl.DataFrame) -> Evidence:
+    text, bare = pl.col("text"), pl.col("bare")
+    first, second = (bare.str.extract(parsers.NUMERIC_DATE, group).cast(pl.Int8) for group in (1, 2))
+    tests = {
+        "day-first": first.is_between(13, 31) & second.is_between(1, 12),
+        "month-first": first.is_between(1, 12) & second.is_between(13, 31),
+        "either order": first.is_between(1, 12) & second.is_between(1, 12) & (first != second),
+        "short year": parsers.year_first(bare, None).str.contains(parsers.SHORT_YEAR),
+    }
+    return _first_matches(cells.filter(~text.str.contains(r"^[0-9]{4}")), parsers.strip_time(text), tests)
 
 
-def _first_matches(cells: pl.DataFrame, tests: dict[str, pl.Expr]) -> dict[str, tuple[int, str]]:
+def _first_matches(cells: pl.DataFrame, bare: pl.Expr, tests: dict[str, pl.Expr]) -> Evidence:
     if cells.is_empty():
         return {}
+    cells = cells.unique("text", keep="first", maintain_order=True).with_columns(bare=bare)
     firsts = (
-        cells.lazy().select(**{finding: test.arg_true().first() for finding, test in tests.items()}).collect()
+        cells.lazy().select(test.arg_true().first().alias(name) for name, test in tests.items()).collect()
     )
-    found = firsts.row(0, named=True)
-    return {finding: (cells[ROW][at], cells["text"][at]) for finding, at in found.items() if at is not None}
+    found = {name: cells.row(at) for name, at in firsts.row(0, named=True).items() if at is not None}
+    return {name: f'"{text}" (row {row}, column {column})' for name, (row, text, column, _) in found.items()}

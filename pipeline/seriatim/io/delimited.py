@@ -78,9 +78,8 @@ class DelimitedText:
     def _detect_separator(self, lines: list[str]) -> str:
         """Return the separator. The header must hold it, which rules out the | of a list in the cells."""
         words = {row: re.split(f"[{SEPARATORS}]", line) for row, line in enumerate(lines, 1)}
-        row = find_header(
-            {row: cells for row, cells in words.items() if "".join(cells).strip()}, self.request
-        ).row
+        filled = {row: cells for row, cells in words.items() if "".join(cells).strip()}
+        row = find_header(filled, self.request).row
         table = lines[max(row - 1, 0) :]
         header = "".join(table[:1] if row else table)
         present = [separator for separator in SEPARATORS if separator in header]

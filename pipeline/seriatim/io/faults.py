@@ -3,9 +3,9 @@
 import io
 import tempfile
 import weakref
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import IO, Any, get_args, get_origin
 
 import polars as pl
@@ -15,17 +15,7 @@ from seriatim.errors import InputError, suggestion
 from seriatim.io import storage
 from seriatim.io.writing import Output, has_header
 
-FAULT_SCHEMA = pl.Schema(
-    {
-        "file": pl.String(),
-        "row": pl.Int64(),
-        "id": pl.String(),
-        "column": pl.String(),
-        "value": pl.String(),
-        "problem": pl.String(),
-    }
-)
-
+FAULT_SCHEMA = pl.Schema({"file": str, "row": int, "id": str, "column": str, "value": str, "problem": str})
 MAX_LINES = 50
 EXAMPLES = 3
 _IN_MEMORY_BYTES = 1 << 22
@@ -33,12 +23,6 @@ _IN_MEMORY_BYTES = 1 << 22
 
 Rule = tuple[str, pl.Expr, str]
 """A rule is a column, a condition that is true in the rows that break it, and the problem with those rows."""
-
-
-@dataclass
-class _Tally:
-    count: int = 0
-    examples: list[str] = field(default_factory=list)
 
 
 class Faults:
@@ -49,21 +33,22 @@ class Faults:
 
     def __init__(self) -> None:
         self._notes: dict[str, None] = {}
-        self._tallies: dict[tuple[str, str, str], _Tally] = {}
+        self._counts: Counter[str] = Counter()
+        self._examples: defaultdict[str, list[str]] = defaultdict(list)
         self._unlisted = 0
         self._spill = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         self._batch_sizes: list[int] = []
         weakref.finalize(self, self._spill.close)
 
     def __bool__(self) -> bool:
-        return bool(self._notes or self._tallies)
+        return bool(self._notes or self._counts)
 
     def note(self, message: str) -> None:
         """Add a problem that is not about particular rows."""
         self._notes[message] = None
 
     def add(self, frame: pl.DataFrame) -> None:
-        """Add faulty cells, in the columns of FAULT_SCHEMA. `faulty_cells` builds them."""
+        """Add the frame that `faulty_cells` returns."""
         if frame.is_empty():
             return
         frame = frame.select(pl.col(name).cast(dtype) for name, dtype in FAULT_SCHEMA.items())
@@ -84,38 +69,32 @@ class Faults:
         try:
             yield
         except RejectedRows as error:
-            for note in error.faults._notes:
-                self.note(prefix + note)
+            self._notes |= dict.fromkeys(prefix + note for note in error.faults._notes)
             for batch in error.faults._batches():
                 self.add(batch)
         except InputError as error:
-            for problem in error.problems:
-                self.note(prefix + problem)
+            self._notes |= dict.fromkeys(prefix + problem for problem in error.problems)
 
     def problems(self) -> list[str]:
         """Return a message for each note, and for each problem in each column of each file."""
         lines = list(self._notes)[:MAX_LINES]
         if len(self._notes) > MAX_LINES:
             lines.append(f"and {len(self._notes) - MAX_LINES:,} more problems")
-        for (file, column, problem), tally in self._tallies.items():
-            where = f"{file}, column {column}" if column else file
-            rows = f"{tally.count:,} row{'s' if tally.count > 1 else ''}"
-            more = ", ..." if tally.count > len(tally.examples) else ""
-            lines.append(f"{where}: {problem}. {rows}: {', '.join(tally.examples)}{more}")
+        for heading, count in self._counts.items():
+            examples = ", ".join(self._examples[heading]) + ", ..." * (count > EXAMPLES)
+            lines.append(f"{heading}. {count:,} row{'s' * (count > 1)}: {examples}")
         if self._unlisted:
             lines.append(f"and {self._unlisted:,} more faults of other kinds or in other files")
         return lines
 
     def rejects(self) -> pl.DataFrame:
-        """Return every faulty cell."""
         return pl.concat([FAULT_SCHEMA.to_frame(), *self._batches()])
 
     def write_csv(self, stream: IO[bytes]) -> None:
         """Write the full list, safe to open in a spreadsheet."""
-        texts = [name for name, dtype in FAULT_SCHEMA.items() if dtype == pl.String]
         stream.write(FAULT_SCHEMA.to_frame().write_csv().encode())
         for batch in self._batches():
-            safe = batch.with_columns(spreadsheet_text(pl.col(name)).alias(name) for name in texts)
+            safe = batch.with_columns(spreadsheet_text(pl.col(pl.String)).name.keep())
             stream.write(safe.write_csv(include_header=False).encode())
 
     def raise_if_any(self) -> None:
@@ -123,16 +102,16 @@ class Faults:
             raise RejectedRows(self)
 
     def _tally(self, frame: pl.DataFrame) -> None:
-        kinds = frame.group_by("file", "column", "problem", maintain_order=True).agg(
-            pl.len(), pl.struct("row", "id", "value").head(EXAMPLES).alias("examples")
-        )
-        for file, column, problem, count, examples in kinds.iter_rows():
-            if (file, column, problem) not in self._tallies and len(self._tallies) >= MAX_LINES:
+        groups = frame.group_by("file", "column", "problem", maintain_order=True)
+        tallies = groups.agg(pl.len(), pl.struct("row", "id", "value").head(EXAMPLES).alias("examples"))
+        for file, column, problem, count, examples in tallies.iter_rows():
+            heading = f"{file}, column {column}: {problem}" if column else f"{file}: {problem}"
+            if heading in self._counts or len(self._counts) < MAX_LINES:
+                self._counts[heading] += count
+                self._examples[heading] += [_example(**cell) for cell in examples]
+                del self._examples[heading][EXAMPLES:]
+            else:
                 self._unlisted += count
-                continue
-            tally = self._tallies.setdefault((file, column, problem), _Tally())
-            tally.count += count
-            tally.examples += [_example(**cell) for cell in examples[: EXAMPLES - len(tally.examples)]]
 
     def _batches(self) -> Iterator[pl.DataFrame]:
         self._spill.seek(0)
@@ -165,15 +144,9 @@ def faulty_cells(
     file: str | None = None,
     id_column: str | None = None,
 ) -> pl.DataFrame:
-    """Return a fault for each of the rows, in the columns of FAULT_SCHEMA.
+    """Return a fault for each of the rows, which have their numbers in `_row`.
 
-    Args:
-        rows: The rows at fault, with their numbers in `_row`.
-        column: The column at fault.
-        problem: What is wrong with the cell, and its remedy.
-        value: What to show as the cell's value. By default, it is the cell itself.
-        file: The file that holds the rows. By default, it is their `_file` column.
-        id_column: The column that identifies a row, if there is one.
+    By default, the value shown is the cell in `column`, and the file is the one in the rows' `_file`.
     """
     faults = rows.select(
         file=pl.col("_file") if file is None else pl.lit(file),
@@ -197,11 +170,7 @@ def validation_problems(
 ) -> list[str]:
     """Return a message for each setting that a pydantic model has refused.
 
-    Args:
-        error: What pydantic raised.
-        model: The model that raised it, whose keys are suggested in place of an unknown one.
-        hints: Advice to add to the message about any key that ends with one of these names.
-        show_values: Whether a message may quote the value that was refused.
+    Each of the `hints` is added to the message about any key that ends with its name.
     """
     problems = []
     for detail in error.errors():

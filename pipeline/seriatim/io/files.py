@@ -82,13 +82,9 @@ def locate(source: storage.Location) -> list[File]:
         )
     # A file system's own paths leave out the host or account, so each URL is built from the user's.
     steps = len(PurePosixPath(path).relative_to(root).parts)
-    folder = (
-        location.rstrip("/").rsplit("/", steps)[0] if storage.is_remote(location) else str(root).rstrip("/")
-    )
-    return [
-        File(str(root.name / file), f"{folder}/{file}", _partition(file))
-        for file in sorted(wanted, key=_natural_order)
-    ]
+    folder = location.rstrip("/").rsplit("/", steps)[0] if storage.is_remote(location) else str(root)
+    files = sorted(wanted, key=_natural_order)
+    return [File(str(root.name / file), f"{folder.rstrip('/')}/{file}", _partition(file)) for file in files]
 
 
 def read_text(location: storage.Location) -> str:
@@ -117,12 +113,8 @@ def reading(name: str) -> Iterator[None]:
     except FileNotFoundError:
         raise InputError(redact(f"{name}: no such file or folder")) from None
     except UnicodeError as error:
-        raise InputError(
-            redact(
-                f"{name}: the text is not all in one encoding ({error}); save it as UTF-8, "
-                'or name its encoding, such as encoding = "cp1252" under [format]'
-            )
-        ) from None
+        remedy = 'save it as UTF-8, or name its encoding, such as encoding = "cp1252" under [format]'
+        raise InputError(redact(f"{name}: the text is not all in one encoding ({error}); {remedy}")) from None
     except _CORRUPTION_ERRORS as error:
         raise damaged(name, error) from None
     except Exception as error:
@@ -133,7 +125,6 @@ def reading(name: str) -> Iterator[None]:
 
 
 def damaged(name: str, error: object) -> InputError:
-    """Return the error for a file that is truncated or corrupt."""
     cause = str(error).partition("\n")[0]
     return InputError(redact(f"{name}: the file is truncated or corrupt ({cause}); copy or export it again"))
 
@@ -173,12 +164,8 @@ def _refuse_versioned_tables(
     """Refuse a Delta or Hudi table, whose log lies beside its files or above its partitions."""
     above = list(takewhile(lambda folder: "=" in folder.name, [root, *root.parents]))
     tops = {root, *(folder.parent for folder in above)}
-    tops |= {
-        up
-        for file in files
-        for up in PurePosixPath(file).parents
-        if root in up.parents and "=" not in up.name
-    }
+    folders = {folder for file in files for folder in PurePosixPath(file).parents}
+    tops |= {folder for folder in folders if root in folder.parents and "=" not in folder.name}
     for folder, (log, kind) in product(sorted(tops), _TABLE_LOGS.items()):
         if filesystem.exists(str(folder / log)):
             raise InputError(

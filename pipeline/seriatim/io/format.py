@@ -66,11 +66,8 @@ class FileFormat(BaseModel):
         """Move each table that is written as `[format."name.csv"]` under `files`."""
         if not isinstance(given, dict):
             return given
-        files = {
-            key: value
-            for key, value in given.items()
-            if key not in cls.model_fields and isinstance(value, dict | FileFormat)
-        }
+        others = {key: value for key, value in given.items() if key not in cls.model_fields}
+        files = {key: value for key, value in others.items() if isinstance(value, dict | FileFormat)}
         rest = {key: value for key, value in given.items() if key not in files}
         return rest | {"files": given.get("files", {}) | files} if files else given
 

@@ -73,11 +73,9 @@ class ColumnRequest:
 
 
 class Header(NamedTuple):
-    row: int
-    """The row is counted from 1, and is 0 for a table without a header."""
+    row: int  # It is 0 for a table without a header.
     cells: list[str]
-    matches: int
-    """This many of the expected names are among the cells."""
+    matches: int  # This many of the expected names are among the cells.
 
 
 def find_header(rows: FirstRows, request: ColumnRequest) -> Header:
@@ -138,11 +136,7 @@ def near_miss(
 ) -> str | None:
     """Return the known column of which an unread column's name is a typo, abbreviation or synonym, if any.
 
-    Args:
-        name: The name of the unread column.
-        known: The columns that it might stand for.
-        keep: Names that the user has declared to be columns in their own right.
-        other_names: For a known column, a regular expression that finds its synonyms in snake case.
+    `other_names` holds a regular expression for each known column's synonyms. A name in `keep` is no miss.
     """
     if letters(name) in {letters(other) for other in [*known, *keep]}:
         return None

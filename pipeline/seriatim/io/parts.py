@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -17,35 +18,22 @@ ROW = "_row"
 
 @dataclass(frozen=True)
 class Part:
-    """A part is the user's own Parquet file, or a Parquet copy of their text, workbook or frame.
+    """A part is the user's own Parquet file, or a Parquet copy of their text, workbook or frame."""
 
-    Attributes:
-        name: What messages call the file.
-        path: The absolute path or URL of the Parquet.
-        rows: The number of rows.
-        converted: Whether the Parquet is a copy that Seriatim wrote.
-        origin: The location of the user's file, or None for a frame.
-        columns: The columns that `scan` returns.
-        headers: The Parquet's own name for each column that it spells differently.
-        partition: The columns whose one value comes from a folder's name, such as plan=T20.
-        separator: The separator of the user's file, if that is text.
-        source_columns: Every column of the user's file, whether or not it is read.
-        dates_from_1904: Whether the user's file is a workbook that counts days from 1904.
-        needs_arrow: Whether the Parquet has timestamps that Polars misreads or cannot open.
-    """
-
-    name: str
-    path: str
+    name: str  # Messages call the file this.
+    path: str  # This is the absolute path or URL of the Parquet.
     rows: int
     converted: bool
-    origin: str | None
+    origin: str | None  # This is the location of the user's file. A frame has none.
     columns: tuple[str, ...]
     headers: dict[str, str] = field(default_factory=dict, hash=False)
+    """This gives the Parquet's own name for each column that it spells differently."""
     partition: dict[str, str | None] = field(default_factory=dict, hash=False)
+    """These columns take their one value from a folder's name, such as plan=T20."""
     separator: str | None = None
-    source_columns: tuple[str, ...] = ()
+    source_columns: tuple[str, ...] = ()  # These are all of the file's columns, whether or not they are read.
     dates_from_1904: bool = False
-    needs_arrow: bool = False
+    needs_arrow: bool = False  # The Parquet has timestamps that Polars misreads or cannot open.
 
     def scan(self, offset: int = 0, length: int | None = None) -> pl.LazyFrame:
         """Return a range of rows, with `_row` and the cells as they are stored."""
@@ -96,8 +84,9 @@ def _scan_with_arrow(url: str, start: int, stop: int) -> pl.LazyFrame:
     """Return a scan that fetches only the row groups and columns that a query needs."""
     import pyarrow.parquet as pq
 
+    open_file = partial(pq.ParquetFile, coerce_int96_timestamp_unit="us")
     with storage.open_binary(url, cache_type="none") as stream:
-        footer = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us")
+        footer = open_file(stream)
         metadata, schema = footer.metadata, _from_arrow(footer.schema_arrow.empty_table()).schema
 
     def row_groups(
@@ -107,9 +96,7 @@ def _scan_with_arrow(url: str, start: int, stop: int) -> pl.LazyFrame:
         if columns == []:
             columns = schema.names()[:1]  # Without a column, the rows could not be counted.
         with storage.open_binary(url, cache_type="none") as stream:
-            file = pq.ParquetFile(
-                stream, metadata=metadata, pre_buffer=False, coerce_int96_timestamp_unit="us"
-            )
+            file = open_file(stream, metadata=metadata, pre_buffer=False)
             last = 0
             for group in range(metadata.num_row_groups):
                 first, last = last, last + metadata.row_group(group).num_rows
@@ -145,12 +132,8 @@ def as_polars(frame: Any) -> pl.LazyFrame:
         frame = frame.reset_index(index)
     # Zero-width spaces keep repeated headers apart until they can be refused by name.
     headers = [str(header) for header in frame.columns]
-    return pl.LazyFrame(
-        [
-            _from_pandas(frame.iloc[:, i]).alias(header + "\u200b" * headers[:i].count(header))
-            for i, header in enumerate(headers)
-        ]
-    )
+    names = [header + "\u200b" * headers[:i].count(header) for i, header in enumerate(headers)]
+    return pl.LazyFrame([_from_pandas(frame.iloc[:, i]).alias(name) for i, name in enumerate(names)])
 
 
 def _from_pandas(column: Any) -> pl.Series:

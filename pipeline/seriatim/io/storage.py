@@ -147,8 +147,5 @@ def redact(text: object) -> str:
 
 
 def sha256(location: Location) -> str:
-    digest = hashlib.sha256()
     with open_binary(location) as stream:
-        while block := stream.read(1 << 22):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(stream, "sha256").hexdigest()

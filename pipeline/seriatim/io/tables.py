@@ -24,8 +24,8 @@ from seriatim.io.files import File, damaged, locate, reading
 from seriatim.io.format import CELL_CHARACTERS, DETECT, FileFormat
 from seriatim.io.headers import ColumnRequest, near_miss
 from seriatim.io.parts import ROW, Part, as_polars, open_parquet
-from seriatim.io.scratch import is_disk_full, scratch_folder
 from seriatim.io.workbook import Workbook
+from seriatim.io.writing import is_disk_full, scratch_folder
 
 ROW_GROUP = 50_000
 
@@ -62,11 +62,9 @@ def read_table(
     """
     with scratch_folder() as staging:
         parts = open_parts(source, label=label, staging=staging, expect=kinds, format=format, keep=kinds)
-        problems = [
-            each for part in parts for each in _header_problems(part, kinds, required, keep, other_names)
-        ]
-        if problems:
-            raise InputError(*problems)
+        problems = (_header_problems(part, kinds, required, keep, other_names) for part in parts)
+        if found := list(chain.from_iterable(problems)):
+            raise InputError(*found)
         present = {name: kind for name, kind in kinds.items() if any(name in part.columns for part in parts)}
         tables = []
         for part, reader in zip(parts, infer_format(parts, present, format), strict=True):
@@ -109,23 +107,16 @@ def open_parts(
 ) -> list[Part]:
     """Return a part for each of the source's files, in the order of their names.
 
-    Args:
-        source: A file, folder, pattern, URL or frame.
-        label: What messages call a frame.
-        staging: The scratch folder to which text, workbooks and frames are written as Parquet.
-        expect: The column names that the caller knows. They locate the header and the sheet.
-        format: The user's settings.
-        header: Whether the table has a header.
-        keep: The columns to read. By default, all are read.
-        keep_like: A regular expression that finds more columns to read.
+    Text, workbooks and frames are written to `staging` as Parquet. `label` is what messages call a frame.
+    The names in `expect` locate the header and the sheet. `keep` limits the columns that are read to those
+    that it names and those that the regular expression `keep_like` finds.
     """
+    general = ColumnRequest(expect, format, header, keep, keep_like)
     if not isinstance(source, str | os.PathLike):
-        return [
-            _convert_frame(source, label, staging, ColumnRequest(expect, format, header, keep, keep_like))
-        ]
+        return [_convert_frame(source, label, staging, general)]
     parts = []
     for file in locate(source):
-        request = ColumnRequest(expect, format.for_file(file.location), header, keep, keep_like)
+        request = replace(general, format=format.for_file(file.location))
         with reading(file.name):
             table = _open(file, request)
             part = table if isinstance(table, Part) else _convert_file(table, staging)
@@ -175,9 +166,8 @@ def _partition(file: File, request: ColumnRequest, columns: Collection[str]) -> 
 
 def _convert_file(table: Workbook | DelimitedText, staging: Path) -> Part:
     file = table.file
-    path, rows = _stage(
-        (_check_lengths(file.name, batch) for batch in table.batches()), table.columns, staging
-    )
+    batches = (_check_lengths(file.name, batch) for batch in table.batches())
+    path, rows = _stage(batches, table.columns, staging)
     return Part(
         file.name,
         path,

@@ -36,14 +36,7 @@ _FROM_1904 = {
 }
 
 
-_ERRORS = {
-    "Div0": "#DIV/0!",
-    "NA": "#N/A",
-    "Name": "#NAME?",
-    "Null": "#NULL!",
-    "Num": "#NUM!",
-    "Ref": "#REF!",
-}
+_ERRORS = {"Div0": "DIV/0!", "NA": "N/A", "Name": "NAME?", "Null": "NULL!", "Num": "NUM!", "Ref": "REF!"}
 
 
 class Workbook:
@@ -139,7 +132,7 @@ def _text(sheet: "ExcelSheet") -> pl.DataFrame:
     for failure in failures.errors if failures else ():
         row, column = failure.offset_position
         kind = re.search(r"Error\((\w+)\)", failure.detail)
-        errors.setdefault(column, {})[row] = _ERRORS.get(kind[1] if kind else "", "#VALUE!")
+        errors.setdefault(column, {})[row] = "#" + _ERRORS.get(kind[1] if kind else "", "VALUE!")
     for column, cells in errors.items():
         columns[column] = columns[column].scatter(list(cells), list(cells.values()))
     return pl.DataFrame(columns)

@@ -1,41 +1,43 @@
-"""Write files safely: each appears whole or not at all, and never in place of a user's own file."""
+"""Write files and make temporary folders safely.
+
+A file appears whole or not at all, and never in place of a user's own. A temporary folder may hold policies,
+so each new one clears away any that a killed process left.
+"""
 
 import contextlib
+import errno
 import os
 import re
 import shutil
+import sys
+import tempfile
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from filelock import FileLock
+
 from seriatim.errors import InputError, RunError, SeriatimError
 from seriatim.io import storage
-from seriatim.io.scratch import is_disk_full, scratch_folder
 
 Fill = Callable[[IO[bytes]], object]
-"""This function writes a file's content to a stream."""
-
 Signature = Callable[[IO[bytes]], bool]
-"""This function tells from a file's content whether Seriatim wrote it as a given kind of output."""
-
 
 MARK = b"\n<!-- Written by Seriatim -->\n"
 """Readers of PNG, SVG, PDF and HTML pass over this at the end of a file, and a workbook has room for it."""
 
 DRAFT = re.compile(r"\.seriatim-[0-9a-f]{32}\.draft")
+_SCRATCH_PREFIX = "seriatim-scratch-"
 
 
 @dataclass(frozen=True)
 class Output:
     """A file that a user has asked for. Call `check` before the work, so that a bad name costs nothing.
 
-    Attributes:
-        location: Where to write the file.
-        role: What messages call it, such as "report".
-        signature: The test of whether an existing file is an earlier output, which may be replaced.
-        inputs: The other files that the command reads or writes.
+    `role` is what messages call it, such as "report". `signature` recognises an earlier output, which may be
+    replaced. `inputs` are the other files that the command reads or writes.
     """
 
     location: storage.Location
@@ -66,7 +68,6 @@ class Output:
                     )
 
     def write(self, fill: Fill) -> None:
-        """Check the file again, and then write it."""
         self.check()
         with self._storage_errors_as(RunError):
             write_file(self.location, fill)
@@ -82,7 +83,6 @@ class Output:
 
 
 def starts_with(start: bytes) -> Signature:
-    """Return the signature of files that begin with these bytes."""
     return lambda stream: stream.read(len(start)) == start
 
 
@@ -115,7 +115,7 @@ def write_file(
     durable: bool = True,
     before_replacing: Callable[[], None] = lambda: None,
 ) -> None:
-    """Fill a draft, and then put it in the file's place. The caller has made sure that the place is free."""
+    """Have `fill` write a draft, and then put that in the file's place, whatever is there."""
     filesystem, name = storage.resolve(location)
     if storage.is_remote(location):
         with scratch_folder() as scratch:
@@ -146,7 +146,6 @@ def write_file(
 
 
 def cause_of(error: BaseException) -> str:
-    """Return why storage failed, in a few words."""
     return "the disk is full" if is_disk_full(error) else getattr(error, "strerror", None) or repr(error)
 
 
@@ -166,3 +165,55 @@ def _require_writable(path: Path) -> None:
         raise NotADirectoryError(0, f"{folder} is a file, not a folder")
     if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
         raise PermissionError(0, "you have no permission to write there")
+
+
+@contextlib.contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """Yield a private, empty folder in `parent`, or else where Dask keeps its own, and then remove it."""
+    dask = sys.modules.get("dask")  # Assignment runs without Dask, and must not pay for importing it.
+    parent = parent or Path((dask and dask.config.get("temporary-directory", None)) or tempfile.gettempdir())
+    for lock in parent.glob(f"{_SCRATCH_PREFIX}*.lock"):
+        with contextlib.suppress(OSError), _locked(lock.with_suffix("")):  # This fails if its owner is alive.
+            pass
+    with contextlib.ExitStack() as stack:
+        try:
+            parent.mkdir(parents=True, exist_ok=True)
+            folder = stack.enter_context(_locked(parent / f"{_SCRATCH_PREFIX}{uuid.uuid4().hex}", wait=True))
+            folder.mkdir(mode=0o700)
+        except OSError as error:
+            raise _unwritable(parent, error) from None
+        try:
+            yield folder
+        except OSError as error:
+            if is_disk_full(error):
+                raise _unwritable(parent, error) from None
+            raise
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """Return whether an error says that there is no space. Polars says so only in its message."""
+    return any(
+        getattr(error, "errno", None) == code or f"(os error {code})" in str(error)
+        for code in (errno.ENOSPC, errno.EDQUOT)
+    )
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, wait: bool = False) -> Iterator[Path]:
+    """Hold a folder's lock, which the system frees however the process ends, and then remove both."""
+    lock = folder.with_suffix(".lock")
+    held = FileLock(lock, blocking=wait, thread_local=False, mode=0o600)
+    held.acquire()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        held.release()
+        if not folder.exists():
+            with contextlib.suppress(OSError):
+                lock.unlink()
+
+
+def _unwritable(parent: Path, error: OSError) -> RunError:
+    cause = cause_of(error)
+    return RunError(f"Could not write to the temporary folder {parent}: {cause}. Set TMPDIR to another one.")

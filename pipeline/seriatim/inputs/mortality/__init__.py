@@ -14,29 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seriatim.errors import InputError
-from seriatim.inputs.mortality.table import (
-    OLDEST_AGE,
-    MortalityTable,
-    Select,
-    Ultimate,
-    is_closed,
-    rate_grid,
-    read_plain_rates,
-)
+from seriatim.inputs.mortality.table import OLDEST_AGE, MortalityTable, Select, Ultimate, read_rates, to_array
 from seriatim.inputs.mortality.xtbml import read_xtbml, read_xtbml_scale, soa_document
 from seriatim.io import storage
 from seriatim.io.files import read_text
 from seriatim.io.format import DETECT, FileFormat
 from seriatim.io.tables import Source, is_source
-
-__all__ = [
-    "PRESCRIBED",
-    "MortalityTable",
-    "is_closed",
-    "load_age_table",
-    "load_mortality_table",
-    "soa_identity",
-]
 
 # Internal Revenue Code 7702(d)(2): the percentage falls evenly between these attained ages.
 _CORRIDOR = {40: 250, 45: 215, 50: 185, 55: 150, 60: 130, 65: 120, 70: 115, 75: 105, 90: 105, 95: 100}
@@ -65,15 +48,10 @@ def load_mortality_table(source: Source, format: FileFormat = DETECT) -> Mortali
             select rates, `policy_year`.
         format: How to read a file that is ambiguous.
 
-    Raises:
-        InputError: The source cannot be read, or does not hold rates of death for every single age.
-
     Examples:
         >>> table = seriatim.load_mortality_table("soa:3265")
         >>> table.q(issue_age=45, policy_year=1)
         0.00035
-        >>> seriatim.load_mortality_table(pl.DataFrame({"age": [60, 61], "q": [0.01, 0.02]})).q(60, 2)
-        0.02
     """
     if isinstance(source, int):
         raise InputError(f'{source} is not a mortality table: for the SOA\'s table, write "soa:{source}"')
@@ -82,12 +60,12 @@ def load_mortality_table(source: Source, format: FileFormat = DETECT) -> Mortali
     name = _file_name(source) or "the mortality frame"
     if isinstance(source, str | os.PathLike) and _is_xtbml(name):
         return read_xtbml(read_text(source), name)
-    return MortalityTable.from_rates(name, name, *read_plain_rates(source, name, format, "q"))
+    return MortalityTable.from_rates(name, name, *read_rates(source, name, format, "q"))
 
 
 def load_age_table(source: Any, format: FileFormat) -> NDArray[np.float64]:
     """Return rates other than mortality, by attained age and policy year. The last age's rates carry on."""
-    rates = rate_grid(*_read_age_table(source, format))
+    rates = to_array(*_read_age_table(source, format))
     return np.pad(rates, ((0, OLDEST_AGE + 1 - len(rates)), (0, 0)), "edge")
 
 
@@ -115,7 +93,7 @@ def _read_age_table(source: Any, format: FileFormat) -> tuple[Ultimate, Select]:
     name = _file_name(source) or "the frame"
     if _is_xtbml(name):
         return read_xtbml_scale(read_text(source), name), {}
-    return read_plain_rates(source, name, format, "rate")
+    return read_rates(source, name, format, "rate")
 
 
 def _file_name(source: Source) -> str:

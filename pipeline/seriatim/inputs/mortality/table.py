@@ -55,7 +55,7 @@ class MortalityTable:
     @classmethod
     def from_rates(cls, source: str, title: str, ultimate: Ultimate, select: Select) -> Self:
         """Return a table of these rates, closed if its last rate is 1 or it reaches CLOSING_AGE."""
-        rates = rate_grid(ultimate, select)
+        rates = to_array(ultimate, select)
         table = cls(source, title, min([*ultimate, *(age for age, _ in select)]), len(rates) - 1, rates)
         last_rate = rates[-1][~np.isnan(rates[-1])][-1]
         return table.closed() if last_rate == 1 or table.last_age >= CLOSING_AGE else table
@@ -66,19 +66,10 @@ class MortalityTable:
 
     @property
     def select_years(self) -> int:
-        """The select period lasts this many years, which is 0 for an ultimate table."""
         return int(self.rates.shape[1]) - 1
 
     def q(self, issue_age: int, policy_year: int = 1) -> float:
-        """Return the probability of death in a policy year.
-
-        Args:
-            issue_age: The age at issue.
-            policy_year: The policy year, counted from 1.
-
-        Raises:
-            InputError: The table has no rate for that age and year.
-        """
+        """Return the probability of death in a policy year, counted from 1, or raise InputError."""
         if issue_age < 0 or policy_year < 1:
             raise InputError(
                 f"{self.source}: issue ages start at 0 and policy years at 1, "
@@ -103,13 +94,7 @@ class MortalityTable:
         return f"<MortalityTable {name}: ages {self.first_age} to {self.last_age}, {form}>"
 
 
-def is_closed(rates: NDArray[np.float64]) -> bool:
-    """Return whether no one outlives the table. An open table says nothing of the ages after its last."""
-    return bool((rates[-1] == 1).all())
-
-
-def rate_grid(ultimate: Ultimate, select: Select) -> NDArray[np.float64]:
-    """Return rates as an array in the layout of `MortalityTable.rates`."""
+def to_array(ultimate: Ultimate, select: Select) -> NDArray[np.float64]:
     last_age = max([*ultimate, *(age for age, _ in select)])
     select_years = max((policy_year for _, policy_year in select), default=0)
     rates = np.full((last_age + 1, select_years + 1), np.nan)
@@ -126,7 +111,7 @@ def missing_ages(ages: set[int]) -> str:
     return ", ".join(missing[:8]) + (f" and {len(missing) - 8} more" if len(missing) > 8 else "")
 
 
-def read_plain_rates(source: Source, name: str, format: FileFormat, column: str) -> tuple[Ultimate, Select]:
+def read_rates(source: Source, name: str, format: FileFormat, column: str) -> tuple[Ultimate, Select]:
     """Return the ultimate and select rates in a table's column, which must be probabilities if it is q."""
     faults = Faults()
     kinds = dict.fromkeys(["age", "attained_age", "policy_year", column], Kind.NUMBER)
@@ -183,6 +168,8 @@ def _sign_of_issue_ages(ultimate: Ultimate, select: Select) -> str | None:
 
 def _check_rows(rows: pl.DataFrame, rate: str, faults: Faults) -> None:
     age, year, q = pl.col("age"), pl.col("policy_year"), pl.col(rate)
+    is_repeated = age.is_not_null() & pl.struct(age, year).is_duplicated()
+    repeated = "has more than one rate; keep one row for each age and policy_year"
     rules = [
         ("age", age.is_null(), "is blank; give the attained age"),
         ("age", ~_is_whole(age, 0), f"is not a whole age from 0 to {OLDEST_AGE}"),
@@ -190,12 +177,7 @@ def _check_rows(rows: pl.DataFrame, rate: str, faults: Faults) -> None:
         (rate, q.is_null(), "is blank; give the rate, or remove the row"),
         ("q", q < 0, "is negative; give a probability from 0 to 1"),
         ("q", q > 1, "is above 1; give probabilities, so divide rates per 1,000 by 1,000, percents by 100"),
-        (
-            "age",
-            age.is_not_null() & pl.struct(age, year).is_duplicated(),
-            "has more than one rate; keep one row for each age and policy_year, "
-            "and give each sex or class a table of its own",
-        ),
+        ("age", is_repeated, f"{repeated}, and give each sex or class a table of its own"),
     ]
     faults.add_violations(rows, [rule for rule in rules if rule[0] in rows.columns])
     faults.raise_if_any()

@@ -1,5 +1,7 @@
 """Read XTbML, the SOA's format. It holds rates by age, or a select part followed by an ultimate part."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import distribution
 from pathlib import Path
 from xml.etree import ElementTree
@@ -58,47 +60,40 @@ class _Unusable(Exception):
 
 
 def read_xtbml(document: bytes | str, source: str) -> MortalityTable:
-    """Return the mortality table in a document. `source` is what messages call the document."""
-    root, title = _parse(document, source)
-    try:
+    with _parse(document, source, "a mortality table", "age, policy_year and q") as (root, title):
         _check_content(root)
         ultimate, select = _without_padding(*_read_parts(root))
         _check_rates(ultimate, select)
-    except _Unusable as reason:
-        raise InputError(
-            f"{source} ({title}) cannot be used as a mortality table: {reason}. "
-            "Choose another, or give the rates as a table of age, policy_year and q"
-        ) from None
     return MortalityTable.from_rates(source, title, ultimate, select)
 
 
 def read_xtbml_scale(document: bytes | str, source: str) -> Ultimate:
     """Return the improvement scale in a document, which must be by age alone."""
-    root, title = _parse(document, source)
-    try:
+    with _parse(document, source, "an age table", "age and rate") as (root, _):
         content = root.find("ContentClassification/ContentType")
         if content is not None and content.get("tc") != PROJECTION_SCALE:
             raise _Unusable(f"it is classed as {content.text}, not as a projection scale")
         ultimate, select = _read_parts(root)
         if select or not ultimate or missing_ages(set(ultimate)):
             raise _Unusable("it does not give one rate for each single age")
-    except _Unusable as reason:
-        raise InputError(
-            f"{source} ({title}) cannot be used as an age table: {reason}. "
-            "Choose another, or give the rates as a table of age and rate"
-        ) from None
     return ultimate
 
 
-def _parse(document: bytes | str, source: str) -> tuple[Element, str]:
-    """Return a document's root element and its table's title."""
+@contextmanager
+def _parse(document: bytes | str, source: str, role: str, columns: str) -> Iterator[tuple[Element, str]]:
+    """Yield a document's root and title, and turn any reason that it is unusable into an InputError."""
     try:
         root = ElementTree.fromstring(document)
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise InputError(f"{source} is not well-formed XML ({error}): download or export it again") from None
     if root.tag != "XTbML":
         raise InputError(f"{source} is not an XTbML table: its root element is {root.tag}")
-    return root, " ".join(root.findtext("ContentClassification/TableName", "").split()) or source
+    title = " ".join(root.findtext("ContentClassification/TableName", "").split()) or source
+    try:
+        yield root, title
+    except _Unusable as reason:
+        remedy = f"Choose another, or give the rates as a table of {columns}"
+        raise InputError(f"{source} ({title}) cannot be used as {role}: {reason}. {remedy}") from None
 
 
 def _check_content(root: Element) -> None:

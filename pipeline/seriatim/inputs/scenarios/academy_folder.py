@@ -6,26 +6,17 @@ from pathlib import PurePath
 import numpy as np
 
 from seriatim.errors import InputError, suggestion
-from seriatim.inputs.scenarios.settings import ScenarioSettings
-from seriatim.inputs.scenarios.source import (
-    MAX_SCENARIOS,
-    Floats,
-    RawRows,
-    Scenarios,
-    ScenarioSource,
-    check_units,
-    impossible_values,
-    is_yield,
-    read_batches,
-)
+from seriatim.inputs.scenarios import source
+from seriatim.inputs.scenarios.settings import MAX_SCENARIOS, ScenarioSettings
+from seriatim.inputs.scenarios.source import Floats, RawRows, Scenarios, ScenarioSource, is_yield
 from seriatim.io import storage
 from seriatim.io.cells import Kind, infer_format
 from seriatim.io.faults import Faults
 from seriatim.io.files import File
 from seriatim.io.format import FileFormat
 from seriatim.io.headers import column_name
-from seriatim.io.scratch import scratch_folder
 from seriatim.io.tables import open_parts, read_header
+from seriatim.io.writing import scratch_folder
 from seriatim_kernels.esg.paths import SERIES
 
 WORKBOOK_NAMES = {"int": "intl", "intgov": "itgvt"}
@@ -44,7 +35,7 @@ class AcademyFolder(ScenarioSource):
 
     def __init__(self, name: str, settings: ScenarioSettings, format: FileFormat, files: list[File]) -> None:
         self._files = _files_by_series(name, files, settings.series)
-        super().__init__(name, tuple(self._files), bool(settings.extend))
+        super().__init__(name, tuple(self._files), settings)
         self._format = format
         self._cumulative = settings.fund_values == "cumulative"
         self._step = MONTHS_IN_STEP[_step(name, settings)]
@@ -71,7 +62,7 @@ class AcademyFolder(ScenarioSource):
                 _check_factors(file.name, values, self._cumulative, faults)
                 series[name] = _monthly_returns(values, self._step, self._cumulative)
             if not faults:
-                check_units(file.name, name, not is_yield(name), series[name], faults)
+                source.check_units(file.name, name, not is_yield(name), series[name], faults)
         if len(set(shapes.values())) > 1:
             sizes = "; ".join(f"{file} has {rows:,} by {width:,}" for file, (rows, width) in shapes.items())
             faults.note(f"{self.name}: the files differ in rows or columns ({sizes}); take all from one run")
@@ -88,34 +79,24 @@ class AcademyFolder(ScenarioSource):
 
     def _read_file(self, name: str, columns: list[str], faults: Faults) -> Floats:
         """Return the first columns of a file, by [step, scenario]."""
-        file = self._files[name]
+        path, format = self._files[name].location, self._format
         with scratch_folder() as staging:
             [part] = open_parts(
-                file.location,
-                label=file.name,
-                staging=staging,
-                expect=(),
-                format=self._format,
-                header=False,
-                keep=set(columns),
+                path, label=name, staging=staging, expect=(), format=format, header=False, keep={*columns}
             )
             if part.rows > MAX_SCENARIOS:
-                raise InputError(f"{file.name} has more than the limit of {MAX_SCENARIOS:,} scenarios")
+                raise InputError(f"{part.name} has more than the limit of {MAX_SCENARIOS:,} scenarios")
             if not part.rows:
-                raise InputError(f"{file.name} has no rows, so no scenarios")
+                raise InputError(f"{part.name} has no rows, so no scenarios")
             [reader] = infer_format([part], dict.fromkeys(columns, Kind.NUMBER), self._format)
-            return np.hstack(
-                [
-                    self._checked_values(name, batch, columns)
-                    for batch in read_batches(part, reader, columns, faults)
-                ]
-            )
+            batches = source.read_batches(part, reader, columns, faults)
+            return np.hstack([self._checked_values(name, batch, columns) for batch in batches])
 
     def _checked_values(self, name: str, batch: RawRows, columns: list[str]) -> Floats:
         values = np.array([batch.numbers(column) for column in columns])
         for column, cells in zip(columns, values, strict=True):
             if is_yield(name):
-                rules = impossible_values(name, False, cells)
+                rules = source.impossible_values(name, False, cells)
             elif column == columns[0]:
                 rules = [
                     (abs(cells - 1) > 0, "is not 1, as a fund's first column is; remove any header or ids")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import chain, islice
 from pathlib import PurePath
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import polars as pl
@@ -18,14 +18,12 @@ from seriatim.inputs.scenarios.tables import KEYS
 from seriatim.io import storage
 from seriatim.io.cells import Kind
 from seriatim.io.faults import Faults, validation_problems
-from seriatim.io.files import locate
 from seriatim.io.format import DETECT, FileFormat
 from seriatim.io.tables import Source, read_table
 from seriatim.io.writing import Output
 from seriatim_kernels.esg.paths import SERIES, generate_paths, sixteen_paths
 from seriatim_kernels.esg.rates import MEAN_REVERSION_POINT, TENORS, YIELD_FLOOR, is_generated
 
-CURVE_COLUMNS = dict.fromkeys(["tenor_years", "yield"], Kind.NUMBER)
 LONGEST_TENOR = 100
 CURVE_YIELD_RANGE = (-0.05, 0.25)
 BATCH_ROWS = 250_000  # A row is one scenario's month, and takes 14 random numbers.
@@ -58,19 +56,13 @@ def generate_scenarios(
         A frame with a row for each `scenario` and `month`, and a column for each yield and fund. It can be
         given as a valuation's `scenarios`.
 
-    Raises:
-        InputError: The curve or an argument is at fault.
-
     Examples:
         >>> curve = pl.DataFrame({"tenor_years": [1, 20], "yield": [0.041, 0.048]})
         >>> scenarios = seriatim.generate_scenarios(curve, count=10, years=2, seed=1)
         >>> scenarios.height, scenarios["ust_1y"][0]
         (250, 0.041)
     """
-    generator = _generator(
-        format, curve=curve, count=count, years=years, seed=seed, mean_reversion_point=mean_reversion_point
-    )
-    return pl.concat(_frames(generator))
+    return pl.concat(_frames(_generator(curve, count, years, seed, mean_reversion_point, format)))
 
 
 def write_scenarios(
@@ -85,23 +77,14 @@ def write_scenarios(
 ) -> tuple[str, ...]:
     """Write the scenarios of `generate_scenarios` to a file, without holding them all in memory.
 
+    The arguments other than `out` are those of `generate_scenarios`.
+
     Args:
-        curve: The starting Treasury curve, as a file or frame with the columns `tenor_years` and `yield`.
-            Yields are bond-equivalent decimals.
-        count: The number of scenarios, up to 100,000.
-        years: Their length, up to 150 years.
-        seed: The seed of the random numbers. More scenarios or years leave the earlier ones unchanged.
         out: The path or URL of a .parquet or .csv file. It appears whole or not at all, and replaces only
             an earlier set of generated scenarios.
-        mean_reversion_point: The long-run 20-year yield. The default is 0.035.
-        format: How to read a curve file that is ambiguous.
 
     Returns:
         Notes on what was assumed, such as the tenors that were interpolated.
-
-    Raises:
-        InputError: The curve or an argument is at fault, or `out` is some other file.
-        RunError: The file could not be written.
 
     Examples:
         >>> curve = pl.DataFrame({"tenor_years": [1, 20], "yield": [0.041, 0.048]})
@@ -109,9 +92,7 @@ def write_scenarios(
         >>> pl.read_parquet("generated.parquet").height
         250
     """
-    generator = _generator(
-        format, curve=curve, count=count, years=years, seed=seed, mean_reversion_point=mean_reversion_point
-    )
+    generator = _generator(curve, count, years, seed, mean_reversion_point, format)
     formats = {".parquet": (_write_parquet, _first_parquet_rows), ".csv": (_write_csv, _first_csv_rows)}
     if (suffix := PurePath(out).suffix.lower()) not in formats:
         raise InputError(f"{storage.redact(os.fspath(out))}: name a file that ends in .parquet or .csv")
@@ -133,23 +114,16 @@ def write_scenarios(
 
 
 class GeneratedScenarios(ScenarioSource):
-    """This source draws the paths of the Academy's model when they are loaded."""
-
     def __init__(self, settings: ScenarioSettings, format: FileFormat) -> None:
         assert settings.years
-        super().__init__(f"the generated set (years = {settings.years})", SERIES, bool(settings.extend))
+        super().__init__(f"the generated set (years = {settings.years})", SERIES, settings)
         self._count, self._seed, self.months = settings.count or 0, settings.seed or 0, 12 * settings.years
-        self._curve_source = settings.curve
         self._curve, self.notes = _read_curve(settings.curve, format)
         self._mean_reversion_point = settings.mean_reversion_point or MEAN_REVERSION_POINT
         if settings.mean_reversion_point is None:
             self.notes.append(
                 f"The 20-year yield reverts to {MEAN_REVERSION_POINT:.2%}, the default mean_reversion_point."
             )
-
-    def files(self) -> list[str]:
-        source = self._curve_source
-        return [file.location for file in locate(source)] if isinstance(source, str) else []
 
     def batches(self, series: Iterable[str], months: int) -> Iterator[tuple[range, dict[str, Floats]]]:
         """Yield the numbers and paths of a few scenarios at a time."""
@@ -198,17 +172,15 @@ def _paths(
 
 def _read_curve(source: Source, format: FileFormat) -> tuple[dict[str, float], list[str]]:
     """Return the yield at each of the generator's tenors, and notes on any that the curve did not give."""
-    faults = Faults()
-    rows = read_table(
-        source, CURVE_COLUMNS, label="the curve", required=CURVE_COLUMNS, faults=faults, format=format
-    )
+    faults, kinds = Faults(), dict.fromkeys(["tenor_years", "yield"], Kind.NUMBER)
+    rows = read_table(source, kinds, label="the curve", required=kinds, faults=faults, format=format)
     faults.raise_if_any()
     if rows.is_empty():
         name = storage.redact(source) if isinstance(source, str) else "the curve"
         raise InputError(f"{name} has no rows; give a tenor_years and a yield in each")
     _check_curve(rows, faults)
 
-    tenors, yields = rows.sort("tenor_years").select(*CURVE_COLUMNS).to_numpy().T
+    tenors, yields = rows.sort("tenor_years").select(*kinds).to_numpy().T
     curve = {name: float(np.interp(tenor, tenors, yields)) for name, tenor in TENORS.items()}
     if curve["ust_20y"] <= 0:
         raise InputError(
@@ -228,28 +200,24 @@ def _read_curve(source: Source, format: FileFormat) -> tuple[dict[str, float], l
 
 def _check_curve(rows: pl.DataFrame, faults: Faults) -> None:
     tenor, rate = pl.col("tenor_years"), pl.col("yield")
+    is_tenor, is_yield = (tenor > 0) & (tenor <= LONGEST_TENOR), rate.is_between(*CURVE_YIELD_RANGE)
     rules = [
         ("tenor_years", tenor.is_null(), "is blank; give the tenor"),
-        (
-            "tenor_years",
-            (tenor <= 0) | (tenor > LONGEST_TENOR),
-            "is not a tenor in years, such as 0.25 or 30",
-        ),
+        ("tenor_years", ~is_tenor, "is not a tenor in years, such as 0.25 or 30"),
         ("tenor_years", tenor.is_not_null() & tenor.is_duplicated(), "is given more than once; keep one"),
         ("yield", rate.is_null(), "is blank; give the yield, or remove the row"),
-        (
-            "yield",
-            ~rate.is_between(*CURVE_YIELD_RANGE),
-            "looks like a percent; write 4.25% as 0.0425 or with its %",
-        ),
+        ("yield", ~is_yield, "looks like a percent; write 4.25% as 0.0425 or with its %"),
     ]
     faults.add_violations(rows, rules)
     faults.raise_if_any()
 
 
-def _generator(format: FileFormat, **given: Any) -> GeneratedScenarios:
+def _generator(
+    curve: Source, count: int, years: int, seed: int, point: float | None, format: FileFormat
+) -> GeneratedScenarios:
+    given = {"curve": curve, "count": count, "years": years, "seed": seed, "mean_reversion_point": point}
     try:
-        settings = ScenarioSettings(generator="academy", **given)
+        settings = ScenarioSettings.model_validate(given | {"generator": "academy"})
     except ValidationError as error:
         raise InputError(*validation_problems(error, ScenarioSettings)) from None
     return GeneratedScenarios(settings, format)

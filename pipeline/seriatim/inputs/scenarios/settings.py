@@ -8,12 +8,14 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict, field_validator, model_validator
 
-from seriatim.inputs.scenarios.source import MAX_SCENARIOS, MAX_YEARS
 from seriatim.io import storage
 from seriatim.io.headers import column_name
 from seriatim.io.tables import is_source
 from seriatim_kernels.esg.rates import MEAN_REVERSION_POINT
 
+MAX_SCENARIOS = 100_000
+MAX_YEARS = 150
+MAX_MONTHS = 12 * MAX_YEARS
 FILE_KEYS = ("layout", "fund_values", "step", "series")
 GENERATOR_KEYS = ("count", "years", "seed", "curve")
 

@@ -13,17 +13,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from seriatim.errors import InputError, suggestion
+from seriatim.inputs.scenarios.settings import MAX_MONTHS, ScenarioSettings
 from seriatim.io.cells import Kind, Reader
 from seriatim.io.faults import Faults, faulty_cells
-from seriatim.io.files import reading
+from seriatim.io.files import locate, reading
 from seriatim.io.parts import ROW, Part
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
-MAX_SCENARIOS = 100_000
-MAX_YEARS = 150
-MAX_MONTHS = 12 * MAX_YEARS
 BATCH_CELLS = 1_000_000
 
 ONE_YEAR_YIELD = "ust_1y"
@@ -39,19 +37,12 @@ def is_yield(series: str) -> bool:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scenarios:
-    """A set of equally likely scenarios.
-
-    Attributes:
-        ids: The scenarios' numbers.
-        series: Each series by [month from 0, scenario], with the scenarios in the order of `ids`.
-        notes: What was assumed in reading them, for the run to print.
-        illustrative: Whether they are known not to be the NAIC's, as those of Seriatim's generator are.
-    """
+    """The scenarios are equally likely. Each series is by [month from 0, position in `ids`]."""
 
     ids: NDArray[np.int64]
     series: dict[str, Floats]
-    notes: tuple[str, ...] = ()
-    illustrative: bool = False
+    notes: tuple[str, ...] = ()  # These say what was assumed, for the run to print.
+    illustrative: bool = False  # They are known not to be the NAIC's, as those of our generator are.
 
     def __repr__(self) -> str:
         held = ", ".join(f"{name} to month {len(path) - 1}" for name, path in self.series.items())
@@ -61,14 +52,13 @@ class Scenarios:
 class ScenarioSource(ABC):
     """A source has been opened but not yet read. `series` holds the names of the series that it offers."""
 
-    def __init__(self, name: str, series: tuple[str, ...], extend: bool) -> None:
-        self.name = name
-        self.series = series
-        self._extend = extend
+    def __init__(self, name: str, series: tuple[str, ...], settings: ScenarioSettings) -> None:
+        self.name, self.series, self._settings = name, series, settings
 
-    @abstractmethod
     def files(self) -> list[str]:
         """Return the locations of the user's files."""
+        source = self._settings.curve if self._settings.generator else self._settings.path
+        return [file.location for file in locate(source)] if isinstance(source, str) else []
 
     @abstractmethod
     def _read(self, needs: Mapping[str, int], funds: Collection[str]) -> Scenarios:
@@ -79,7 +69,7 @@ class ScenarioSource(ABC):
         self._check_needs(needs, funds)
         wanted = dict(needs)
         fund_months = [month for name, month in needs.items() if name in funds]
-        if self._extend and fund_months and ONE_YEAR_YIELD in self.series:
+        if self._settings.extend and fund_months and ONE_YEAR_YIELD in self.series:
             wanted[ONE_YEAR_YIELD] = max(wanted.get(ONE_YEAR_YIELD, 0), *fund_months)
         read = self._read(wanted, funds)
 
@@ -131,7 +121,7 @@ class ScenarioSource(ABC):
 
     def _check_length(self, needs: Mapping[str, int], last: int) -> None:
         months = max(needs.values(), default=0)
-        if months > last and not self._extend:
+        if months > last and not self._settings.extend:
             names = ", ".join(name for name in needs if needs[name] == months)
             raise InputError(
                 f"{self.name} ends at month {last:,}, but the valuation needs {months:,} months of {names}. "

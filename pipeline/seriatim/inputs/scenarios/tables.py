@@ -13,27 +13,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from seriatim.errors import InputError, listed, suggestion
-from seriatim.inputs.scenarios.settings import ScenarioSettings
-from seriatim.inputs.scenarios.source import (
-    MAX_MONTHS,
-    MAX_SCENARIOS,
-    MAX_YEARS,
-    Floats,
-    RawRows,
-    Scenarios,
-    ScenarioSource,
-    check_units,
-    impossible_values,
-    read_batches,
-)
+from seriatim.inputs.scenarios import source
+from seriatim.inputs.scenarios.settings import MAX_MONTHS, MAX_SCENARIOS, MAX_YEARS, ScenarioSettings
+from seriatim.inputs.scenarios.source import Floats, RawRows, Scenarios, ScenarioSource, read_batches
 from seriatim.io.cells import Kind, infer_format
 from seriatim.io.faults import Faults
-from seriatim.io.files import locate
 from seriatim.io.format import FileFormat
 from seriatim.io.headers import column_name
 from seriatim.io.parts import Part
-from seriatim.io.scratch import scratch_folder
 from seriatim.io.tables import open_parts, read_header
+from seriatim.io.writing import scratch_folder
 from seriatim_kernels.esg.paths import SERIES
 from seriatim_kernels.esg.rates import TENORS, is_generated
 
@@ -46,10 +35,7 @@ INCOME = re.compile(r"(.+?)_(income|div|dividends?)(_yield|_return)?")
 Columns = dict[str, tuple[str, ...]]
 """Each key and series is the sum of these columns."""
 
-
-GOES_KEYS: Columns = {"scenario": ("scen",), "month": ("time",)}
 PAR_YIELD = re.compile(r"us_treasury_(\d+)_(m|y)(?:onth|ear)_yield_coupon")
-
 
 # With these names, one in-force file serves for both GOES and the Academy generator.
 ACADEMY_NAMES = {
@@ -71,10 +57,7 @@ def open_table(name: str, settings: ScenarioSettings, format: FileFormat) -> "Sc
     expected = [*KEYS, "scen", "time", *SERIES, *(column for places in mapped.values() for column in places)]
     header = read_header(settings.path, label=name, expect=expected, format=format)
     is_goes = settings.layout == "goes" or (settings.layout is None and {"scen", "time"} <= set(header))
-    columns: Columns = (
-        _goes_columns(header) if is_goes else {column: (column,) for column in (*KEYS, *header)}
-    )
-    columns |= mapped
+    columns = (_goes_columns(header) if is_goes else {each: (each,) for each in (*KEYS, *header)}) | mapped
 
     problems = [
         f"scenarios.series.{series}: {name} has no column {column}; {suggestion(column, header)}"
@@ -106,14 +89,8 @@ class ScenarioTable(ScenarioSource):
     """The rows may be in any order, so a table is read twice: first for its size, and then for its values."""
 
     def __init__(self, name: str, settings: ScenarioSettings, format: FileFormat, columns: Columns) -> None:
-        super().__init__(
-            name, tuple(series for series in columns if series not in KEYS), bool(settings.extend)
-        )
-        self._settings, self._format, self._columns = settings, format, columns
-
-    def files(self) -> list[str]:
-        source = self._settings.path
-        return [file.location for file in locate(source)] if isinstance(source, str) else []
+        super().__init__(name, tuple(series for series in columns if series not in KEYS), settings)
+        self._format, self._columns = format, columns
 
     def _check_step(self, last_month: int) -> None:
         """Refuse a table whose steps might not be months. A column called month leaves no doubt."""
@@ -146,7 +123,7 @@ class ScenarioTable(ScenarioSource):
         faults.raise_if_any()
         where = {name: f"{self.name}, column {' + '.join(self._columns[name])}" for name in needs}
         for name, path in series.items():
-            check_units(where[name], name, name in funds, path, faults)
+            source.check_units(where[name], name, name in funds, path, faults)
         for name, returns in opening_returns.items():
             if len(np.unique(returns[~np.isnan(returns)])) > 1:
                 faults.note(
@@ -168,9 +145,8 @@ class ScenarioTable(ScenarioSource):
             months, positions = grid.place(batch)
             for name, path in series.items():
                 wanted = (months >= int(name in funds)) & (months < len(path))
-                path[months[wanted], positions[wanted]] = self._values(
-                    batch.where(wanted), name, name in funds
-                )
+                values = self._values(batch.where(wanted), name, name in funds)
+                path[months[wanted], positions[wanted]] = values
             for name, returns in opening_returns.items():
                 opening = replace(batch.where(months == 0), faults=Faults())  # They may be blank.
                 returns[positions[months == 0]] = sum(map(opening.numbers, self._columns[name]))
@@ -212,14 +188,10 @@ class ScenarioTable(ScenarioSource):
                     yield [batch.numbers(column) for column in columns]
 
     def _open(self, columns: list[str], others: list[str], staging: Path) -> list[Part]:
-        expected = {column for sources in self._columns.values() for column in sources}
+        expect = {column for summed in self._columns.values() for column in summed}
+        path, keep = self._settings.path, {*columns, *others}
         parts = open_parts(
-            self._settings.path,
-            label=self.name,
-            staging=staging,
-            expect=expected,
-            format=self._format,
-            keep={*columns, *others},
+            path, label=self.name, staging=staging, expect=expect, format=self._format, keep=keep
         )
         if problems := [
             f"{part.name} has no column {', '.join(absent)}; give every scenario file the same columns"
@@ -234,7 +206,7 @@ class ScenarioTable(ScenarioSource):
     def _values(self, batch: RawRows, name: str, is_fund: bool) -> Floats:
         first, *others = map(batch.numbers, self._columns[name])
         values: Floats = sum(others, start=first)
-        for broken, problem in impossible_values(name, is_fund, values):
+        for broken, problem in source.impossible_values(name, is_fund, values):
             batch.report(" + ".join(self._columns[name]), values, broken, problem)
         return values
 
@@ -260,7 +232,7 @@ class GoesTable(ScenarioTable):
 
 def _goes_columns(header: list[str]) -> Columns:
     """Return the columns of each series: the par ("Coupon") yields, and each fund's price plus its income."""
-    columns = dict(GOES_KEYS)
+    columns: Columns = {"scenario": ("scen",), "month": ("time",)}
     for column in header:
         if tenor := PAR_YIELD.fullmatch(column):
             columns[f"ust_{tenor[1]}{tenor[2]}"] = (column,)
@@ -283,12 +255,8 @@ class _Grid:
         bad_id = (ids % 1 > 0) | (abs(ids) > LARGEST_ID)
         bad_month = (months % 1 > 0) | (months < 0) | (months > MAX_MONTHS)
         batch.report(self._scenario_column, ids, bad_id, "is not a whole number of up to 15 digits")
-        batch.report(
-            self._month_column,
-            months,
-            bad_month,
-            f"is not a whole month from 0, the valuation date, to the limit of {MAX_MONTHS:,}",
-        )
+        problem = f"is not a whole month from 0, the valuation date, to the limit of {MAX_MONTHS:,}"
+        batch.report(self._month_column, months, bad_month, problem)
         if batch.faults:
             return
         self.ids = np.union1d(self.ids, ids.astype(np.int64))
@@ -307,9 +275,7 @@ class _Grid:
         repeated = self._seen[months, positions] | ~first_in_batch
         self._seen[months, positions] = True
         if repeated.any():
-            keys = pl.select(
-                pl.format("scenario {}, month {}", pl.Series(ids), pl.Series(months))
-            ).to_series()
+            keys = "scenario " + pl.Series(ids).cast(str) + ", month " + pl.Series(months).cast(str)
             problem = "is a duplicate of an earlier row; keep one row for each scenario and month"
             batch.report(self._month_column, keys, repeated, problem)
         return months, positions
