@@ -4,6 +4,7 @@ import io
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,42 +14,30 @@ from numpy.typing import ArrayLike
 
 from seriatim.errors import RunError
 from seriatim.inputs.inforce.extract import Extract
+from seriatim.inputs.net_premium_rules import NPR_INTEREST
 from seriatim.io import storage
 from seriatim.io.scratch import scratch_folder
+from seriatim.projection import totals as exact_totals
 from seriatim.projection.chunks import Chunk, ResourceEstimate
 from seriatim.projection.passes import ChunkResult, describe_chunk, run_pass, valuation_pass
-from seriatim.projection.totals import (
-    CEDED,
-    NET,
-    TotalsByBasis,
-    add_bases_into,
-    flattened,
-    floats_of,
-    from_parquet,
-    labels_of,
-    totals_hash,
-)
+from seriatim.projection.totals import CEDED, GROSS, NET, TotalsByBasis, flattened, from_parquet, totals_hash
+from seriatim.runs import schema
 from seriatim.runs.checkpoints import checkpoint_labels, with_measures
-from seriatim.runs.folder import (
-    CASHFLOWS,
-    CHECKPOINT,
-    FILED_TOTALS,
-    MANIFEST,
-    POLICY_RESERVES,
-    RESERVES,
-    SUMMARY,
-    TOTALS,
-)
-from seriatim.runs.method_changes import MethodChanges
 from seriatim.runs.migration import upgrade_file
 from seriatim.runs.record import Record
 from seriatim.runs.run import Run, recorded_run, reserve, result_tables, run_digest
+from seriatim.runs.schema import FILED_TOTALS, POLICY_RESERVES, SUMMARY
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.environment import environment
 from seriatim.runtime.executor import Executor, fetches_at_once
 from seriatim.standards.allocation import allocate
 from seriatim.standards.filing import total_for_filing
+from seriatim.standards.net_premiums import DEFERRED_PREMIUM, NET_PREMIUM_RESERVE
+from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.ir.measures import FOR_RESERVES, YEAR_END_ACCOUNT
+from seriatim_kernels.ir.record import record as record_product
+from seriatim_kernels.products.term import term
+from seriatim_kernels.reserves.net_premium import not_fixed_at_issue, premium_formulas
 
 TOLERANCE = 1e-9
 """On another platform or other versions, a series may differ by this share of its largest value."""
@@ -57,6 +46,9 @@ ACCOUNT_SHARE = 1e-3
 MOST_PROBLEMS = 50
 
 _BITS_DEPEND_ON = ("code", "platform", "processor", "c_library", "numba", "llvmlite", "numpy", "polars")
+_OWN_FIGURES = ("stochastic_reserve", "standard_error", "starting_assets", "deterministic_reserve")
+_NEVER_CORRECTED = ("policies", "scenarios", "separate_account", "pimr")
+_is_close = partial(math.isclose, rel_tol=TOLERANCE, abs_tol=TOLERANCE)
 
 
 class Audit:
@@ -65,6 +57,7 @@ class Audit:
     def __init__(self, record: Record, summary: dict[str, Any]) -> None:
         self._record, self._manifest, self._summary = record, record.manifest, summary
         self._problems: list[str] = []
+        self._fail = self._problems.append
         made_on = record.manifest.environment
         self._same_software = all(made_on.get(key) == environment()[key] for key in _BITS_DEPEND_ON)
         self.method_changes = MethodChanges(record)
@@ -102,14 +95,11 @@ class Audit:
         """Check each file's hash and each checkpoint's labels, and return the sum of the checkpoints."""
         record, manifest = self._record, self._manifest
         unlisted = [name for name in record.folder.names() if name not in manifest.files]
-        self._problems += [
-            f"{name} is not in the manifest." for name in unlisted if CHECKPOINT.fullmatch(name)
-        ]
-        self.other_files = [name for name in unlisted if name in (CASHFLOWS, POLICY_RESERVES)]
+        for name in filter(schema.CHECKPOINT.fullmatch, unlisted):
+            self._fail(f"{name} is not in the manifest.")
+        self.other_files = [name for name in unlisted if name in (schema.CASHFLOWS, POLICY_RESERVES)]
         if sum(chunk.rows for chunk in manifest.chunks) != manifest.policies:
-            self._problems.append(
-                f"The chunks in {MANIFEST} do not add up to its {manifest.policies:,} rows."
-            )
+            self._fail(f"The chunks in {schema.MANIFEST} do not add up to its {manifest.policies:,} rows.")
 
         totals: TotalsByBasis = {}
         chunks = {chunk.file: chunk for chunk in manifest.chunks}
@@ -117,9 +107,9 @@ class Audit:
         contents = record.folder.read_each(names, fetches_at_once(manifest.execution["checkpoint_bytes"]))
         for name, content in zip(names, contents, strict=True):
             if damage := record.damage(name, content):
-                self._problems.append(damage)
+                self._fail(damage)
             elif name in chunks:
-                add_bases_into(totals, self._checkpoint_totals(chunks[name], content or b""))
+                exact_totals.add_bases_into(totals, self._checkpoint_totals(chunks[name], content or b""))
         return totals
 
     def _checkpoint_totals(self, chunk: Chunk, content: bytes) -> TotalsByBasis:
@@ -127,18 +117,17 @@ class Audit:
             totals = from_parquet(upgrade_file(chunk.file, content, self._manifest))
             if totals_hash(totals) == chunk.output_hash:
                 return totals
-        self._problems.append(f"{chunk.file} is not the checkpoint of chunk {chunk.index}.")
+        self._fail(f"{chunk.file} is not the checkpoint of chunk {chunk.index}.")
         return {}
 
     def _check_results(self, totals: TotalsByBasis) -> None:
-        """Work out the reserves from the sum of the checkpoints, and compare them with those stored."""
         record, for_reserves = self._record, with_measures(FOR_RESERVES, totals)
         if totals_hash(for_reserves) != totals_hash(record.totals_by_basis):
-            self._problems.append(f"{TOTALS} is not the sum of the checkpoints.")
+            self._fail(f"{schema.TOTALS} is not the sum of the checkpoints.")
         record.totals_by_basis = for_reserves
         run = reserve(record)
         for name, table in result_tables(run, totals[NET]).items():
-            corrected = list(self.method_changes.segments) if name == RESERVES else []
+            corrected = self.method_changes.segments if name == schema.RESERVES else []
             same_method = ~pl.col("segment").is_in(corrected)
             self._compare_table(name, record.table(name).filter(same_method), table.filter(same_method))
         self._compare_summary(run)
@@ -146,7 +135,7 @@ class Audit:
     def _compare_summary(self, run: Run) -> None:
         counts, total = self._summary.get("chunks"), len(self._manifest.chunks)
         if not any(counts == {"total": total, "computed": n, "reused": total - n} for n in range(total + 1)):
-            self._problems.append(f"{SUMMARY} (chunks) is {counts}, but the run has {total:,} chunks.")
+            self._fail(f"{SUMMARY} (chunks) is {counts}, but the run has {total:,} chunks.")
         written, rebuilt = dict(_leaves(self._summary)), dict(_leaves(run.summary() | {"chunks": counts}))
         scale = np.abs(run.scenario_reserves["reserve"].to_numpy()).max()
         for key in sorted((written | rebuilt).keys() - {"digest"}):
@@ -156,7 +145,7 @@ class Audit:
             if isinstance(was, float) and isinstance(now, float):
                 self._compare(f"{SUMMARY} ({key})", [was, scale], [now, scale])
             elif was != now:
-                self._problems.append(f"{SUMMARY} ({key}) is {was}, but the checkpoints give {now}.")
+                self._fail(f"{SUMMARY} ({key}) is {was}, but the checkpoints give {now}.")
 
     def _check_recorded_figures(self) -> None:
         """Check that the digest and totals follow exactly from the recorded figures, whatever made those."""
@@ -164,22 +153,17 @@ class Audit:
         implied = dict(_leaves(run.summary() | {"digest": run_digest(run)}))
         for key, value in _leaves(self._summary):
             if implied.get(key) != value:
-                self._problems.append(f"{SUMMARY} ({key}) does not follow from the run's other figures.")
-        if POLICY_RESERVES in self._manifest.files:
-            policies = pl.scan_parquet(io.BytesIO(self._record.read(POLICY_RESERVES)))
-            for column, figures in {"reserve": run.filed, "gross_reserve": run.gross}.items():
-                if figures:
-                    self._check_shares(policies, column, figures.to_allocate(run.filed))
+                self._fail(f"{SUMMARY} ({key}) does not follow from the run's other figures.")
+        for column, figures in {"reserve": run.filed, "gross_reserve": run.gross}.items():
+            if figures and POLICY_RESERVES in self._manifest.files:
+                self._check_shares(column, figures.to_allocate(run.filed))
 
-    def _check_shares(
-        self, policies: pl.LazyFrame, column: str, reserves: Mapping[str, tuple[str, float | None]]
-    ) -> None:
+    def _check_shares(self, column: str, reserves: Mapping[str, tuple[str, float | None]]) -> None:
+        policies = pl.scan_parquet(io.BytesIO(self._record.read(POLICY_RESERVES)))
         sums = policies.group_by("segment").agg(total=pl.sum(column), size=pl.col(column).abs().sum())
         for name, total, size in sums.collect(engine="streaming").iter_rows():
             if not math.isclose(total, reserves[name][1] or 0, abs_tol=TOLERANCE * (size + 1)):
-                self._problems.append(
-                    f"{POLICY_RESERVES} ({column}) does not add up to the reserve of segment {name}."
-                )
+                self._fail(f"{POLICY_RESERVES} ({column}) does not add up to the reserve of segment {name}.")
 
     def _compare_chunk(self, name: str, result: ChunkResult) -> None:
         chunk, measures = result.chunk, self._record.model.measures(self._manifest.detail)
@@ -187,10 +171,10 @@ class Audit:
         if totals_hash(both[0]) == totals_hash(both[1]):
             return
         stored, again = map(flattened, both)
-        same_platform = (labels_of(result.parquet) or {}).get("platform") == chunk.platform
+        same_platform = (exact_totals.labels_of(result.parquet) or {}).get("platform") == chunk.platform
         shapes = [{key: sums.coarse.shape for key, sums in totals.items()} for totals in (stored, again)]
         if (self._same_software and same_platform) or shapes[0] != shapes[1]:
-            self._problems.append(f"{name}, projected again, differs from {chunk.file}.")
+            self._fail(f"{name}, projected again, differs from {chunk.file}.")
             return
         for segment, measure in again:
             accounts = {(segment, YEAR_END_ACCOUNT), (segment, f"{CEDED}_{YEAR_END_ACCOUNT}")} & again.keys()
@@ -206,7 +190,7 @@ class Audit:
             again = flattened(await total_for_filing(executor, record, extracts))
             for key in sorted(stored | again):
                 periods = max(len(totals[key].coarse) for totals in (stored, again) if key in totals)
-                was, now = (floats_of(totals, *key, periods) for totals in (stored, again))
+                was, now = (exact_totals.floats_of(totals, *key, periods) for totals in (stored, again))
                 if self.method_changes.explains_net_premium(*key, float(was.sum()), float(now.sum())):
                     has_moved = True
                 else:
@@ -227,21 +211,19 @@ class Audit:
     def _compare_table(self, name: str, stored: pl.DataFrame, rebuilt: pl.DataFrame) -> None:
         without_amounts = [table.with_columns(pl.col(pl.Float64).is_null()) for table in (stored, rebuilt)]
         if stored.schema != rebuilt.schema or not without_amounts[0].equals(without_amounts[1]):
-            self._problems.append(f"{name} has other rows or columns than the checkpoints give.")
+            self._fail(f"{name} has other rows or columns than the checkpoints give.")
             return
         for column in rebuilt.select(pl.col(pl.Float64)).columns:
             self._compare(f"{name} ({column})", stored[column].drop_nulls(), rebuilt[column].drop_nulls())
 
-    def _compare(
-        self, what: str, stored: ArrayLike, rebuilt: ArrayLike, *, same_platform: bool = True
-    ) -> None:
+    def _compare(self, what: str, stored: ArrayLike, rebuilt: ArrayLike, same_platform: bool = True) -> None:
         """Demand equal bits from the same software on the same platform, and allow rounding elsewhere."""
         was, now = np.asarray(stored), np.asarray(rebuilt)
         gap = float(np.abs(was - now).max(initial=0) / (np.abs(now).max(initial=0) or 1))
         if gap <= (0 if self._same_software and same_platform else TOLERANCE):
             self.largest_gap = max(self.largest_gap, gap)
         else:
-            self._problems.append(f"{what} differs from what was rebuilt, by {gap:.1e} of it.")
+            self._fail(f"{what} differs from what was rebuilt, by {gap:.1e} of it.")
 
     def _raise_problems(self) -> None:
         if self._problems:
@@ -251,8 +233,72 @@ class Audit:
             raise RunError("\n- ".join(lines))
 
 
+class MethodChanges:
+    """The corrections to how reserves follow from cash flows since a run was made, and what they move.
+
+    A difference that a correction explains is reported, and is no failure. Method 2 sells the bonds that
+    outlast the liabilities, and takes net premiums from a product's own premiums instead of term's.
+    """
+
+    def __init__(self, record: Record) -> None:
+        self._record, self._is_method_1 = record, record.manifest.method_version == 1
+        self.segments = [name for name, each in record.segments.items() if each.bonds and self._is_method_1]
+        self._moved: list[str] = []
+
+    def lines(self) -> list[str]:
+        cause = "bonds that outlast the liabilities now bear their gain or loss"
+        return [*(f"Segment {name}: {cause}." for name in self.segments), *self._moved] if self._moved else []
+
+    def explains_figure(self, key: str, was: object, now: object) -> bool:
+        """Return whether a correction may move this key of the summary, and note how far it has moved."""
+        # A correction to one segment also moves the totals, and the shares of its category's minimum reserve.
+        others = self._record.segments.keys() - self.segments
+        fixed = {f"segments.{name}.{figure}" for name in others for figure in _OWN_FIGURES}
+        if not self.segments or key in fixed or key.endswith(_NEVER_CORRECTED):
+            return False
+        is_reported = key.endswith(("_reserve", "exclusion_ratio"))
+        if is_reported and isinstance(was, float) and isinstance(now, float) and not _is_close(was, now):
+            style = ".2%" if key.endswith("ratio") else ",.2f"
+            share = f", {now / was - 1:+.2%}" if was > 0 and key.endswith("reserve") else ""
+            change = f"{now - was:+{style}}{share}"
+            self._moved.append(f"  {key}: recorded {was:{style}}, now {now:{style}} ({change})")
+        return True
+
+    def explains_net_premium(self, segment: str, measure: str, was: float, now: float) -> bool:
+        """Return whether a filed total differs because net premiums now follow the product's own premiums."""
+        is_net_premium = measure.removeprefix(f"{GROSS}_") in (NET_PREMIUM_RESERVE, DEFERRED_PREMIUM)
+        if not (is_net_premium and self._own_premiums and not _is_close(was, now)):
+            return False
+        self._moved.append(
+            f"Segment {segment}: net premiums now follow the product's own premiums. Its {measure} was "
+            f"recorded as {was:,.2f}, and is now {now:,.2f}."
+        )
+        return True
+
+    def refuses_net_premiums(self) -> bool:
+        for premiums in self._own_premiums:
+            if source := not_fixed_at_issue(premiums):
+                self._moved.append(
+                    f"The premiums of product {premiums.name} depend on {source}, so npr now refuses it. "
+                    f"The run's {FILED_TOTALS} matches its hash, but was not worked out again."
+                )
+                return True
+        return False
+
+    @cached_property
+    def _own_premiums(self) -> list[Formulas]:
+        """These premium formulas differ from built-in term's, which method 1 assumed for every product."""
+        products = self._record.model.basis.products if self._is_method_1 else ()
+        return [
+            premiums
+            for product in products
+            if NPR_INTEREST in product.inputs
+            and (premiums := premium_formulas(product)).steps
+            != premium_formulas(record_product(term, product.features)[0]).steps
+        ]
+
+
 def _leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield each value of nested dictionaries, under its dotted key."""
     for key, value in tree.items():
         if isinstance(value, dict) and value:
             yield from _leaves(value, f"{prefix}{key}.")

@@ -21,12 +21,11 @@ class Checkpoints:
 
     def __init__(self, folder: Folder, job: Pass, chunks: Sequence[Chunk]) -> None:
         self._folder, self._job = folder, job
-        self._concurrency = fetches_at_once(job.estimate.totals)
+        self._at_once = fetches_at_once(job.estimate.totals)
         self._measures = job.labels["measures"].split(",")
         self.chunks = list(chunks)
         """Each chunk gains its output hash and platform when its checkpoint is found or stored."""
         self.files: dict[str, str] = {}
-        """This holds the SHA-256 of each checkpoint, by file name."""
         self.reused: dict[str, Folder] = {}
         """This holds the folder of each checkpoint that was there already, by file name."""
 
@@ -35,16 +34,13 @@ class Checkpoints:
         for folder, names in reversed(list(sources.items())):
             present = set(names) - self.reused.keys()
             stored = [(folder, chunk) for chunk in self.chunks if chunk.file in present]
-            async with ordered_map(self._reuse, stored, concurrency=self._concurrency) as checked:
+            async with ordered_map(self._reuse, stored, concurrency=self._at_once) as checked:
                 async for _ in checked:
                     pass
         return [chunk for chunk in self.chunks if chunk.file not in self.reused]
 
     async def add_up(self, first: ChunkResult | None, rest: AsyncIterator[ChunkResult]) -> TotalsByBasis:
-        """Store the missing chunks' results as they come, and return the sum of every checkpoint.
-
-        The caller has already taken the `first` result, if there is one, from the stream of the `rest`.
-        """
+        """Store the missing chunks' results, the `first` and the `rest`, and add up every chunk."""
 
         async def in_order() -> AsyncIterator[Chunk | ChunkResult]:
             for chunk in list(self.chunks):
@@ -54,9 +50,8 @@ class Checkpoints:
                     yield first if first and first.chunk is chunk else await anext(rest)
 
         totals: TotalsByBasis = {}
-        async with ordered_map(
-            self._stored_totals, in_order(), concurrency=self._concurrency, lookahead=self._concurrency
-        ) as stored:
+        storing = ordered_map(self._totals_of, in_order(), concurrency=self._at_once, lookahead=self._at_once)
+        async with storing as stored:
             async for chunk, more in stored:
                 try:
                     await to_daemon_thread(add_bases_into, totals, more)
@@ -74,8 +69,7 @@ class Checkpoints:
         else:
             log.info("checkpoint is stale or damaged", chunk=chunk.index)
 
-    async def _stored_totals(self, item: Chunk | ChunkResult) -> tuple[Chunk, TotalsByBasis]:
-        """Return the totals of a chunk that is reused, or of a new result once it has been stored."""
+    async def _totals_of(self, item: Chunk | ChunkResult) -> tuple[Chunk, TotalsByBasis]:
         if isinstance(item, Chunk):
             return item, await to_daemon_thread(self._read, item)
         began = time.monotonic()
@@ -102,10 +96,8 @@ class Checkpoints:
         labels = checkpoint_labels(content, chunk, self._job.labels["projection"])
         if labels is None or not set(self._measures) <= set(labels["measures"].split(",")):
             return False
-        self.chunks[chunk.index] = replace(
-            chunk, output_hash=labels["output_hash"], platform=labels["platform"]
-        )
-        self.files[chunk.file] = labels["sha256"]
+        accepted = replace(chunk, output_hash=labels["output_hash"], platform=labels["platform"])
+        self.chunks[chunk.index], self.files[chunk.file] = accepted, labels["sha256"]
         return True
 
 

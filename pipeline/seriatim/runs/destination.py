@@ -5,45 +5,30 @@ import io
 import json
 import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from posixpath import basename
+from typing import Any
 
 from seriatim.errors import InputError, RunError
-from seriatim.inputs.block import INFORCE, Block
+from seriatim.inputs.block import INFORCE, SETTINGS, Block
 from seriatim.io import storage
 from seriatim.io.faults import FAULT_SCHEMA
 from seriatim.io.writing import DRAFT, file_identity, has_header
 from seriatim.projection.chunks import format_bytes
 from seriatim.projection.totals import labels_of
-from seriatim.runs.folder import (
-    BASIS,
-    CASHFLOWS,
-    CHECKPOINT,
-    DETERMINISTIC_SCENARIOS,
-    FILED_TOTALS,
-    INFORCE_COPY,
-    LOCK,
-    MANIFEST,
-    MORTALITY,
-    POLICY_RESERVES,
-    REJECTS,
-    REPLACEMENT,
-    RESERVES,
-    SCENARIOS,
-    SUMMARY,
-    TOTALS,
-    Folder,
-    inforce_copy,
-    locked,
-)
-from seriatim.runs.manifest import differences, parse_manifest
-from seriatim.runs.record import open_record
+from seriatim.runs import schema
+from seriatim.runs.folder import LOCK, REPLACEMENT, Folder, locked
+from seriatim.runs.record import open_record, parse_manifest
 from seriatim.runs.run import Run, reserve
-from seriatim.runs.schema import FORMAT, FORMAT_VERSION, Manifest, sha256, to_json
+from seriatim.runs.schema import CHECKPOINT, MANIFEST, REJECTS, SUMMARY, Manifest, sha256, to_json
 from seriatim.runtime.concurrency import to_daemon_thread
 
-_ALWAYS_WRITTEN = (MANIFEST, SUMMARY, RESERVES, TOTALS, BASIS, MORTALITY, SCENARIOS)
-_MANIFEST_START = f'{{"format":"{FORMAT}"'.encode()
-_CLUTTER = re.compile(r"\.DS_Store|Thumbs\.db|desktop\.ini|\._.*|\.~lock\..*#|~\$.*")
-"""File browsers and spreadsheets leave files of these names."""
+_KEPT_INPUTS = (schema.BASIS, schema.MORTALITY, schema.SCENARIOS)
+_ALWAYS_WRITTEN = (MANIFEST, SUMMARY, schema.RESERVES, schema.TOTALS, *_KEPT_INPUTS)
+_NUMBERED = re.compile(r"(chunks/chunk|inputs/inforce)_\d{6,}\.parquet")
+_MANIFEST_START = f'{{"format":"{schema.FORMAT}"'.encode()
+_LEFTOVER = re.compile(rf"{DRAFT.pattern}|\.DS_Store|Thumbs\.db|desktop\.ini|\._.*|\.~lock\..*#|~\$.*")
+"""A killed command, a file browser or a spreadsheet leaves such files in a folder that counts as empty."""
 
 
 @contextlib.asynccontextmanager
@@ -61,12 +46,6 @@ class Destination:
 
     Beside a finished run, the new one is written to an inner folder, and takes its place only when it is
     whole. Otherwise it is written in place. Nothing is changed until `begin`.
-
-    Attributes:
-        folder: The folder that the user named.
-        working: The folder in which the run is built.
-        plan: The manifest of the chunks whose checkpoints may be there already.
-        sources: The folders that may hold valid checkpoints, each with the names of its files.
     """
 
     def __init__(self, folder: Folder, overwrite: bool) -> None:
@@ -75,6 +54,7 @@ class Destination:
         self.folder, self._overwrite = folder, overwrite
         self._earlier, self._names = _earlier_run(folder, overwrite), folder.names()
         self.working, self.plan = folder, self._earlier
+        """The run is built in `working`, where checkpoints of the chunks in `plan` may be already."""
         self.sources = {folder: _run_files(self._earlier, self._names)}
         if SUMMARY in self._names:
             self.working = folder.replacement()
@@ -83,14 +63,13 @@ class Destination:
 
     @property
     def must_match(self) -> bool:
-        """This is true if the folder holds a run that the command may only resume."""
         return self._earlier is not None and not self._overwrite
 
     def finished_run(self, wanted: Manifest) -> Run | None:
         """Return the folder's run if it is the one wanted and is whole. Refuse a run of other inputs."""
         if self._earlier is None or self._overwrite:
             return None
-        if self._earlier.format_version < FORMAT_VERSION:
+        if self._earlier.format_version < schema.FORMAT_VERSION:
             state = "a finished" if SUMMARY in self._names else "an unfinished"
             raise InputError(
                 f"{self.folder} holds {state} run of an earlier version of seriatim, whose checkpoints this "
@@ -98,8 +77,10 @@ class Destination:
                 "from the start, which replaces only that run's own files."
             )
         if wanted.identity != self._earlier.identity:
+            ours, theirs = _comparable(wanted), _comparable(self._earlier)
+            differences = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
             raise InputError(
-                f"{self.folder} holds a run that differs in {', '.join(differences(wanted, self._earlier))}. "
+                f"{self.folder} holds a run that differs in {', '.join(differences) or 'assumptions'}. "
                 "Choose another folder, or give --overwrite to replace it, which keeps the checkpoints that "
                 "are still valid."
             )
@@ -123,7 +104,6 @@ class Destination:
             )
 
     def require_disk(self, needed: int, kept: Mapping[str, Folder]) -> None:
-        """Refuse a run that the disk has no room for, once all but the `kept` checkpoints are removed."""
         if needed > (free := self.working.free_bytes(self._stale(kept))):
             raise InputError(
                 f"The run needs up to {format_bytes(needed)} in {self.folder}, which has "
@@ -148,7 +128,6 @@ class Destination:
 
     @contextlib.contextmanager
     def explaining_how_to_resume(self) -> Iterator[None]:
-        """Add to any error a sentence on how to keep the chunks that are finished."""
         try:
             yield
         except RunError as error:
@@ -158,9 +137,7 @@ class Destination:
             raise RunError(f"{error}\n{resume}") from error.__cause__
         except InputError as error:
             if self.working.has(MANIFEST) and not self.folder.is_temporary:
-                error.add_note(
-                    "Correct the input and give --overwrite, which reuses the chunks that are still valid."
-                )
+                error.add_note("Correct the input and give --overwrite, which reuses the valid chunks.")
             raise
 
     def _stale(self, kept: Mapping[str, Folder]) -> list[str]:
@@ -172,11 +149,14 @@ def _earlier_run(folder: Folder, overwrite: bool) -> Manifest | None:
     """Return the manifest of the run that the folder holds, if any. A folder of other things is refused."""
     folder = folder.current()
     names = folder.names()
-    if all(map(_is_leftover, names)):
+    if all(name in (REJECTS, LOCK, REPLACEMENT) or _LEFTOVER.fullmatch(basename(name)) for name in names):
         return None
     if manifest := _manifest_in(folder):
         return manifest
-    if not _holds_damaged_run(folder, names):
+    # A run whose manifest is damaged still shows by the start of that file, or by a sound checkpoint.
+    start = b"".join((folder.read(MANIFEST) or b"")[:64].split())
+    labels = (labels_of(folder.read(name) or b"") for name in islice(filter(CHECKPOINT.fullmatch, names), 3))
+    if not (start.startswith(_MANIFEST_START) or any(labels)):
         raise InputError(
             f"{folder} holds files that are not a run's ({', '.join(names[:3])}). Choose an empty folder."
         )
@@ -188,13 +168,24 @@ def _earlier_run(folder: Folder, overwrite: bool) -> Manifest | None:
     return None
 
 
-def _holds_damaged_run(folder: Folder, names: Sequence[str]) -> bool:
-    """Return whether a folder without a sound manifest has the start of one, or a sound checkpoint."""
-    start = b"".join((folder.read(MANIFEST) or b"")[:64].split())
-    checkpoints = list(filter(CHECKPOINT.fullmatch, names))[:3]
-    return start.startswith(_MANIFEST_START) or any(
-        labels_of(folder.read(name) or b"") for name in checkpoints
-    )
+def _comparable(manifest: Manifest) -> dict[str, Any]:
+    """Return what a run was made from, without its locations, as a file that has moved is the same file."""
+    hashes: dict[str, list[str]] = {}
+    for file in manifest.inputs:
+        if file["role"] != SETTINGS:
+            hashes.setdefault(file["role"], []).append(file["sha256"])
+    settings = json.loads(to_json(manifest.settings))
+    del settings["mortality_tables"], settings["age_tables"]
+    for key in ("scenarios", "deterministic_scenarios"):
+        settings[key] = (settings[key] or {}) | {"path": None, "curve": None}
+    return {
+        **{f"the contents of {role}": found for role, found in hashes.items()},
+        **{f"the settings for {key}": value for key, value in settings.items()},
+        "the settings for segments": manifest.segments,
+        "the detail option": manifest.detail,
+        "product code": {name: code["sha256"] for name, code in manifest.products.items()},
+        "the version of seriatim": manifest.environment["code"],
+    }
 
 
 def _whole_run(folder: Folder, wanted: Manifest) -> Run | None:
@@ -202,9 +193,8 @@ def _whole_run(folder: Folder, wanted: Manifest) -> Run | None:
     try:
         record, summary = open_record(folder)
         names = list(record.manifest.files)
-        if to_json(record.manifest.settings) != to_json(wanted.settings):
-            return None
-        if any(map(record.damage, names, folder.read_each(names))):
+        has_moved = to_json(record.manifest.settings) != to_json(wanted.settings)
+        if has_moved or any(map(record.damage, names, folder.read_each(names))):
             return None
         # No hash covers the summary, so its figures are worked out again.
         run = reserve(record)
@@ -234,7 +224,7 @@ def _tidy(folder: Folder) -> None:
     """Remove what earlier commands left beside a finished run. A file that is open elsewhere may stay."""
     with contextlib.suppress(RunError):
         folder.remove_replacement()
-        folder.remove(filter(_is_draft, folder.names()))
+        folder.remove(name for name in folder.names() if DRAFT.fullmatch(basename(name)))
         if (rejects := folder.read(REJECTS)) and has_header(FAULT_SCHEMA)(io.BytesIO(rejects)):
             folder.remove([REJECTS])
 
@@ -249,8 +239,8 @@ def _manifest_in(folder: Folder) -> Manifest | None:
 def _run_files(manifest: Manifest | None, names: Sequence[str]) -> list[str]:
     """Return those of a folder's files that its run wrote. A damaged manifest is given as None."""
     if manifest is None:
-        numbered = {name for name in names if CHECKPOINT.fullmatch(name) or INFORCE_COPY.fullmatch(name)}
-        own = {*_ALWAYS_WRITTEN, FILED_TOTALS, DETERMINISTIC_SCENARIOS, *numbered}
+        numbered = filter(_NUMBERED.fullmatch, names)
+        own = {*_ALWAYS_WRITTEN, schema.FILED_TOTALS, schema.DETERMINISTIC_SCENARIOS, *numbered}
     elif manifest.files:
         own = {MANIFEST, SUMMARY, *manifest.files}
     else:
@@ -263,25 +253,14 @@ def _planned_files(manifest: Manifest, converted: Iterable[int]) -> set[str]:
     """Return the files that a run will write. `converted` are the in-force files that it keeps copies of."""
     is_filed = any(segment.has_npr or segment.reserving_category for segment in manifest.segments.values())
     optional = {
-        CASHFLOWS: manifest.detail,
-        POLICY_RESERVES: manifest.settings["policy_reserves"],
-        FILED_TOTALS: is_filed or manifest.settings["deterministic_scenarios"],
-        DETERMINISTIC_SCENARIOS: manifest.settings["deterministic_scenarios"],
+        schema.CASHFLOWS: manifest.detail,
+        schema.POLICY_RESERVES: manifest.settings["policy_reserves"],
+        schema.FILED_TOTALS: is_filed or manifest.settings["deterministic_scenarios"],
+        schema.DETERMINISTIC_SCENARIOS: manifest.settings["deterministic_scenarios"],
     }
     return {
         *_ALWAYS_WRITTEN,
         *(name for name, is_written in optional.items() if is_written),
         *(chunk.file for chunk in manifest.chunks),
-        *(inforce_copy(position) for position in converted),
+        *map(schema.INFORCE_COPY.format, converted),
     }
-
-
-def _is_leftover(name: str) -> bool:
-    """Return whether a folder that holds only such files counts as empty."""
-    is_clutter = bool(_CLUTTER.fullmatch(name.rpartition("/")[2]))
-    return name in (REJECTS, LOCK, REPLACEMENT) or _is_draft(name) or is_clutter
-
-
-def _is_draft(name: str) -> bool:
-    """Return whether a file is one that a killed command had not finished writing."""
-    return bool(DRAFT.fullmatch(name.rpartition("/")[2]))

@@ -1,4 +1,4 @@
-"""A run folder, on a disk or behind a URL: its files' names, reading and writing them, and its lock."""
+"""A run folder, on a disk or behind a URL: reading and writing its files, and its lock."""
 
 import asyncio
 import contextlib
@@ -20,36 +20,20 @@ from seriatim.errors import InputError, RunError, SeriatimError
 from seriatim.io import storage
 from seriatim.io.scratch import scratch_folder
 from seriatim.io.writing import Fill, cause_of, write_file
+from seriatim.runs.schema import FILED_TOTALS, POLICY_RESERVES, REJECTS, SUMMARY, TOTALS  # noqa: F401
 from seriatim.runtime.cluster import best_effort
 from seriatim.runtime.concurrency import retry_blocking, to_daemon_thread
 
-MANIFEST, SUMMARY, REJECTS, LOCK = "manifest.json", "summary.json", "rejects.csv", ".lock"
-RESERVES, CASHFLOWS, TOTALS = "scenario_reserves.parquet", "cashflows.parquet", "totals.parquet"
-FILED_TOTALS, POLICY_RESERVES = "filed_totals.parquet", "policy_reserves.parquet"
-BASIS, MORTALITY, SCENARIOS = "inputs/basis.json", "inputs/mortality.parquet", "inputs/scenarios.parquet"
-DETERMINISTIC_SCENARIOS = "inputs/deterministic_scenarios.parquet"
-CHECKPOINT = re.compile(r"chunks/chunk_\d{6,}\.parquet")
-INFORCE_COPY = re.compile(r"inputs/inforce_\d{6,}\.parquet")
-REPLACEMENT = ".replacement"
-"""A run is built in this inner folder while the finished run that it will replace still stands."""
-
+LOCK, REPLACEMENT = ".lock", ".replacement"
+"""A run is built in the inner folder REPLACEMENT while the finished run that it will replace still stands."""
 RENEW_SECONDS, LEASE_SECONDS = 2.0, 20.0
 """A lock on object storage is renewed this often, and may be taken over after this long without renewal."""
-_CONCURRENCY = 32
 
 Result = TypeVar("Result")
 
 
-def inforce_copy(position: int) -> str:
-    """Return the name of the run's own copy of the in-force file at this position."""
-    return f"inputs/inforce_{position:06d}.parquet"
-
-
 class Folder:
-    """The files of one run, by names that are relative to the folder.
-
-    Without a location, it is a temporary folder that lasts as long as this object.
-    """
+    """The files of one run. Without a location, it is temporary, and lasts as long as this object."""
 
     def __init__(self, location: storage.Location | None) -> None:
         self.is_temporary = location is None
@@ -96,15 +80,7 @@ class Folder:
         return sorted(names)
 
     def read(self, name: str) -> bytes | None:
-        """Return a file's contents, or None if it is missing."""
-
-        def read() -> bytes | None:
-            try:
-                return bytes(self.filesystem.cat_file(f"{self.root}/{name}"))
-            except FileNotFoundError:
-                return None
-
-        return self.attempt("read", name, read)
+        return self.attempt("read", name, partial(self._read, name))
 
     def read_each(self, names: Sequence[str], concurrency: int = 4) -> Iterator[bytes | None]:
         return self._map(self.read, names, concurrency)
@@ -123,6 +99,7 @@ class Folder:
         """Copy files from another folder of the same storage, as hard links if it has them."""
 
         def copy(name: str) -> None:
+            self.require_lock()
             if self.is_remote:
                 self.filesystem.cp_file(f"{other.root}/{name}", f"{self.root}/{name}")
                 return
@@ -132,14 +109,15 @@ class Folder:
             except OSError:
                 self.copy_in(name, other.location_of(name))
 
-        self._change_each("write", names, copy)
+        list(self._map(lambda name: self.attempt("write", name, partial(copy, name)), list(names), 32))
 
     def remove(self, names: Iterable[str]) -> None:
         def remove(name: str) -> None:
+            self.require_lock()
             with contextlib.suppress(FileNotFoundError):
                 self.filesystem.rm_file(f"{self.root}/{name}")
 
-        self._change_each("remove", names, remove)
+        list(self._map(lambda name: self.attempt("remove", name, partial(remove, name)), list(names), 32))
 
     def remove_replacement(self) -> None:
         if REPLACEMENT not in self.names():
@@ -170,6 +148,11 @@ class Folder:
             problem = f"Could not {verb} {self.location_of(name)}: {cause_of(error)}."
             raise RunError(storage.redact(problem)) from None
 
+    def _read(self, name: str) -> bytes | None:
+        with contextlib.suppress(FileNotFoundError):
+            return bytes(self.filesystem.cat_file(f"{self.root}/{name}"))
+        return None
+
     def _list(self, inner: str) -> list[str]:
         try:
             paths = self.filesystem.ls(f"{self.root}/{inner}".rstrip("/") or "/", detail=False)
@@ -180,16 +163,6 @@ class Folder:
     def _write(self, name: str, fill: Fill) -> None:
         write = partial(write_file, durable=not self.is_temporary, before_replacing=self.require_lock)
         self.attempt("write", name, partial(write, self.location_of(name), fill))
-
-    def _change_each(self, verb: str, names: Iterable[str], change: Callable[[str], None]) -> None:
-        def change_if_locked(name: str) -> None:
-            self.require_lock()
-            change(name)
-
-        def attempt(name: str) -> None:
-            self.attempt(verb, name, partial(change_if_locked, name))
-
-        list(self._map(attempt, list(names), _CONCURRENCY))
 
     def _map(self, action: Callable[[str], Result], names: Sequence[str], at_once: int) -> Iterator[Result]:
         """Yield the action's result for each name, in order. Remote calls overlap, to hide the latency."""
@@ -205,39 +178,27 @@ async def locked(folder: Folder) -> AsyncIterator[None]:
     def refuse() -> None:
         raise RunError(f"This run has stopped, and no longer holds {folder}.")
 
-    async with _Lease(folder).held() if folder.is_remote else _file_locked(folder):
-        try:
-            yield
-        finally:
-            folder.require_lock = refuse  # A thread that Ctrl-C left behind may still be at work.
+    async with contextlib.AsyncExitStack() as stack:
+        if folder.is_remote:
+            await stack.enter_async_context(_Lease(folder).held())
+        else:
+            try:  # The system frees this lock when the process ends, however it ends.
+                stack.enter_context(FileLock(Path(folder.root, LOCK), blocking=False, thread_local=False))
+            except Timeout:
+                raise _busy(folder) from None
+            except OSError as error:
+                raise InputError(f"{folder} cannot be written to: {error.strerror}.") from None
+        # A thread that Ctrl-C left behind may still be at work.
+        stack.callback(setattr, folder, "require_lock", refuse)
+        yield
 
 
 def _busy(folder: Folder) -> InputError:
     return InputError(f"Another run is writing to {folder}. Wait for it, or choose another folder.")
 
 
-@contextlib.asynccontextmanager
-async def _file_locked(folder: Folder) -> AsyncIterator[None]:
-    """Hold a file lock, which the system frees when the process ends, however it ends."""
-    lock = FileLock(Path(folder.root, LOCK), blocking=False, thread_local=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise _busy(folder) from None
-    except OSError as error:
-        raise InputError(f"{folder} cannot be written to: {error.strerror}.") from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
 class _Lease:
-    """A lock for object storage, which has no locks of its own.
-
-    The holder keeps rewriting a file with its id and the time. A file that stops changing was left by a run
-    that has died, and may be taken over.
-    """
+    """A lock for object storage: its holder keeps rewriting a file, and one that stops changing is free."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder, self._path = folder, f"{folder.root}/{LOCK}"
@@ -270,13 +231,12 @@ class _Lease:
 
     async def _renew_until(self, leaving: asyncio.Event) -> None:
         while True:
-            try:
+            with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(leaving.wait(), RENEW_SECONDS)
-            except TimeoutError:
-                with contextlib.suppress(Exception):  # The next renewal may get through.
-                    await to_daemon_thread(self._renew)
-            else:
+            if leaving.is_set():
                 return await to_daemon_thread(self._remove)
+            with contextlib.suppress(Exception):  # The next renewal may get through.
+                await to_daemon_thread(self._renew)
 
     def _create(self) -> bool:
         # Stores refuse a conditional write in many ways, and some have none. Taking over works on any store.

@@ -1,8 +1,7 @@
 """Reading run folders of format 1, which the first release wrote.
 
-Each file is upgraded in memory, after its hash has been checked, so the folder never changes and the rest of
-the code knows only the current format. The names and values here describe the past and must stay as they
-are: none may be taken from the engine, whose defaults can move on.
+Each file is upgraded in memory, after its hash is checked, so the rest of the code knows only the current
+format. The names and values here describe the past: none may come from the engine, whose defaults move on.
 """
 
 import io
@@ -11,8 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from seriatim.runs.folder import BASIS, CHECKPOINT, FILED_TOTALS, TOTALS
-from seriatim.runs.schema import Manifest, to_json, to_parquet
+from seriatim.runs.schema import BASIS, CHECKPOINT, FILED_TOTALS, TOTALS, Manifest, to_json, to_parquet
 
 Json = dict[str, Any]
 
@@ -47,6 +45,8 @@ def upgrade_manifest(stored: Json) -> Json:
     """Return the contents of manifest.json with the current keys. Its `format_version` stays as it is."""
     if stored["format_version"] != 1:
         return stored
+    for chunk in stored["chunks"]:  # A chunk held the rows of only one file.
+        chunk["spans"] = [[chunk.pop("part"), chunk.pop("offset"), chunk["rows"]]]
     settings = stored["settings"]
     scenario_sets = {key: settings[key] or {} for key in ("scenarios", "deterministic_scenarios")}
     return stored | {
@@ -54,29 +54,21 @@ def upgrade_manifest(stored: Json) -> Json:
         "settings": settings | {"close_tables": [], "where": None},
         "left_out": {},
         "illustrative": [key for key, source in scenario_sets.items() if "generator" in source],
-        "chunks": [_chunk(**chunk) for chunk in stored["chunks"]],
     }
 
 
 def upgrade_summary(stored: Json, manifest: Manifest) -> Json:
-    """Return the contents of summary.json with the current keys."""
     return {"defaults_used": manifest.defaults_used} | stored if manifest.format_version == 1 else stored
 
 
 def upgrade_file(name: str, content: bytes, manifest: Manifest) -> bytes:
-    """Return a file that the manifest lists, as the current format would hold it."""
     if manifest.format_version != 1:
         return content
     if name == BASIS:
-        return to_json(_basis(**json.loads(content)))
+        return to_json(_inputs(**json.loads(content)))
     if name in (TOTALS, FILED_TOTALS) or CHECKPOINT.fullmatch(name):
         return to_parquet(_totals(pl.read_parquet(io.BytesIO(content))))
     return content
-
-
-def _chunk(part: int, offset: int, **chunk: Any) -> Json:
-    """Give a chunk its one span, since it held the rows of only one file."""
-    return chunk | {"spans": [[part, offset, chunk["rows"]]]}
 
 
 def _totals(table: pl.DataFrame) -> pl.DataFrame:
@@ -85,14 +77,12 @@ def _totals(table: pl.DataFrame) -> pl.DataFrame:
     return table.with_columns(measure.replace(prefix, ""), basis=measure.extract(prefix).fill_null("net"))
 
 
-def _basis(basis: Json, extracts: list[Json], folder: str) -> Json:
-    return basis | {
-        "products": [_product(**product) for product in basis["products"]],
-        "plans": [_without(plan, "sound") | {"declined": []} for plan in basis["plans"]],
-        "standards": None,
-        "inforce": [_inforce_file(**extract) for extract in extracts],
-        "written_to": folder,
-    }
+def _inputs(basis: Json, extracts: list[Json], folder: str) -> Json:
+    for plan in basis["plans"]:
+        del plan["sound"]
+        plan["declined"] = []
+    basis |= {"products": [_product(**product) for product in basis["products"]], "standards": None}
+    return {"basis": basis, "inforce": [_inforce_file(**each) for each in extracts], "written_to": folder}
 
 
 def _product(steps: list[Any], inputs: dict[str, Json], **product: Any) -> Json:
@@ -108,15 +98,6 @@ def _product(steps: list[Any], inputs: dict[str, Json], **product: Any) -> Json:
 
 
 def _inforce_file(part: Json, reader: Json, **extract: Any) -> Json:
-    """Merge three objects into one. No column or row of a file was left out."""
-    added = {
-        "source_columns": part["columns"],
-        "left_out": {},
-        "needs_arrow": False,
-        "dates_from_1904": False,
-    }
-    return _without(part, "separator") | _without(reader, "file") | extract | added
-
-
-def _without(stored: Json, key: str) -> Json:
-    return {name: value for name, value in stored.items() if name != key}
+    del part["separator"], reader["file"]
+    nothing_left_out = {"source_columns": part["columns"], "left_out": {}}
+    return part | reader | extract | nothing_left_out | {"needs_arrow": False, "dates_from_1904": False}

@@ -1,24 +1,25 @@
-"""The record of a run: the inputs and totals that its folder keeps.
-
-With these, a run can be reserved, traced or projected again, wherever its folder has moved.
-"""
+"""The record of a run: its manifest, inputs and totals, as they are made from a block and opened again."""
 
 import contextlib
 import copy
 import io
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from seriatim.errors import InputError, RunError
-from seriatim.inputs.block import INFORCE, Block
+from seriatim.inputs.basis import Basis
+from seriatim.inputs.block import INFORCE, SETTINGS, Block, defaults_used, unread_columns
 from seriatim.inputs.inforce.extract import Extract, batches_of
+from seriatim.inputs.registry import product_labels
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.io import storage
@@ -27,21 +28,13 @@ from seriatim.projection.chunks import Chunk
 from seriatim.projection.model import Model
 from seriatim.projection.totals import NET, Totals, TotalsByBasis, from_parquet
 from seriatim.runs import schema
-from seriatim.runs.folder import (
-    BASIS,
-    DETERMINISTIC_SCENARIOS,
-    FILED_TOTALS,
-    MANIFEST,
-    MORTALITY,
-    SCENARIOS,
-    SUMMARY,
-    TOTALS,
-    Folder,
-    inforce_copy,
-)
-from seriatim.runs.manifest import parse_manifest
-from seriatim.runs.migration import upgrade_file, upgrade_summary
-from seriatim.runs.schema import Manifest, StoredBasis, StoredInforceFile, sha256
+from seriatim.runs.folder import Folder
+from seriatim.runs.migration import upgrade_file, upgrade_manifest, upgrade_summary
+from seriatim.runs.schema import MANIFEST, SUMMARY, Manifest, StoredInforceFile, StoredInputs, sha256
+from seriatim.runtime.environment import environment
+
+METHOD_VERSION = 2
+"""This numbers the methods by which reserves follow from cash flows. audit.py lists each change."""
 
 
 class Record:
@@ -57,14 +50,12 @@ class Record:
         return record
 
     def read(self, name: str) -> bytes:
-        """Return one of the run's files, in the current format."""
         content = self.folder.read(name)
         if problem := self.damage(name, content):
             raise RunError(f"{self.folder}/{problem}")
         return upgrade_file(name, content or b"", self.manifest)
 
     def damage(self, name: str, content: bytes | None) -> str | None:
-        """Return what is wrong with a file as it was read from the folder, if anything is."""
         if content is None:
             return f"{name} is missing."
         if sha256(content) != self.manifest.files.get(name):
@@ -84,20 +75,21 @@ class Record:
 
     @cached_property
     def model(self) -> Model:
-        return Model.of(self._basis.load(), schema.load_rates(self.table(MORTALITY)), self.scenarios)
+        basis = self._inputs.basis.load(Basis)
+        return Model.of(basis, schema.load_rates(self.table(schema.MORTALITY)), self.scenarios)
 
     @cached_property
     def scenarios(self) -> Scenarios:
-        return schema.load_scenarios(self.table(SCENARIOS))
+        return schema.load_scenarios(self.table(schema.SCENARIOS))
 
     @cached_property
     def deterministic_scenarios(self) -> Scenarios | None:
-        is_kept = DETERMINISTIC_SCENARIOS in self.manifest.files
-        return schema.load_scenarios(self.table(DETERMINISTIC_SCENARIOS)) if is_kept else None
+        is_kept = schema.DETERMINISTIC_SCENARIOS in self.manifest.files
+        return schema.load_scenarios(self.table(schema.DETERMINISTIC_SCENARIOS)) if is_kept else None
 
     @cached_property
     def totals_by_basis(self) -> TotalsByBasis:
-        return from_parquet(self.read(TOTALS))
+        return from_parquet(self.read(schema.TOTALS))
 
     @property
     def totals(self) -> Totals:
@@ -107,49 +99,43 @@ class Record:
     @cached_property
     def filed_totals(self) -> TotalsByBasis:
         """These are the cash flows on the deterministic scenarios and the net premium reserves, if any."""
-        return from_parquet(self.read(FILED_TOTALS)) if FILED_TOTALS in self.manifest.files else {NET: {}}
+        is_kept = schema.FILED_TOTALS in self.manifest.files
+        return from_parquet(self.read(schema.FILED_TOTALS)) if is_kept else {NET: {}}
 
     def extracts(self, inforce: storage.Location | None = None) -> list[Extract]:
-        """Return the in-force's files: the run's own copy of each that was converted, or else the user's.
-
-        `inforce` says where the user's files are, if they have moved.
-        """
+        """Return the run's copy of each in-force file, or else the user's, which may now be at `inforce`."""
         offered, extracts = _by_hash(inforce), []
-        for position, file in enumerate(self._basis.inforce):
+        for file, expected in self._inforce_files():
             if file.converted:
                 path = _find(file.name, [self.folder.location_of(file.path)], self.manifest.files[file.path])
             else:
-                path = self._original(position, offered)
-            extracts.append(file.model_copy(update={"path": path}).load())
+                path = self._original(file, expected, offered)
+            extracts.append(file.extract_at(path))
         return extracts
 
     def originals(self, inforce: storage.Location | None = None) -> list[str]:
         """Return where the user's own in-force files are now. The in-force must not have been a frame."""
         offered = _by_hash(inforce)
-        return [self._original(position, offered) for position in range(len(self._basis.inforce))]
+        return [self._original(file, expected, offered) for file, expected in self._inforce_files()]
 
     def find_policy(self, policy_id: str, inforce: storage.Location | None = None) -> pl.DataFrame | None:
-        """Return the in-force's row that has this id, if there is one."""
         wanted = pl.col("policy_id") == pl.lit(str(policy_id).strip())
         matches = (batch.filter(wanted) for batch in batches_of(self.extracts(inforce)))
         return next((match for match in matches if len(match)), None)
 
     @cached_property
-    def _basis(self) -> StoredBasis:
-        return StoredBasis(**json.loads(self.read(BASIS)))
+    def _inputs(self) -> StoredInputs:
+        return StoredInputs(**json.loads(self.read(schema.BASIS)))
 
-    @cached_property
-    def _inforce_hashes(self) -> list[str]:
-        return [file["sha256"] for file in self.manifest.inputs if file["role"] == INFORCE]
+    def _inforce_files(self) -> Iterator[tuple[StoredInforceFile, str]]:
+        hashes = [file["sha256"] for file in self.manifest.inputs if file["role"] == INFORCE]
+        return zip(self._inputs.inforce, hashes, strict=True)
 
-    def _original(self, position: int, offered: Mapping[str, str] | None) -> str:
+    def _original(self, file: StoredInforceFile, expected: str, offered: Mapping[str, str]) -> str:
         """Find a user's file among those offered, or else in its place beside the run, or where it was."""
-        file, expected = self._basis.inforce[position], self._inforce_hashes[position]
-        if offered is not None:
-            if expected not in offered:
-                raise _another_inforce(next(iter(offered.values())), file.name)
-            return offered[expected]
-        path, written_to = file.origin or file.path, self._basis.written_to
+        if offered:
+            return offered.get(expected) or _find(file.name, [next(iter(offered.values()))], expected)
+        path, written_to = file.origin or file.path, self._inputs.written_to
         places = [path]
         if not any(map(storage.is_remote, (path, written_to, self.folder.location))):
             with contextlib.suppress(ValueError):  # On Windows, no relative path leads to another drive.
@@ -185,54 +171,149 @@ def open_record(folder: Folder) -> tuple[Record, dict[str, Any]]:
     return Record(folder, manifest), upgrade_summary(summary, manifest)
 
 
+def parse_manifest(content: bytes, folder: Folder) -> Manifest | None:
+    """Return the manifest, of any format so far, or None if it is another program's file of that name."""
+    if schema.FORMAT.encode() not in content:
+        return None
+    try:
+        stored = json.loads(content)
+        if stored["format_version"] > schema.FORMAT_VERSION:
+            raise InputError(f"{folder} was written by a later release of seriatim. Upgrade to open it.")
+        return Manifest.from_json(upgrade_manifest(stored))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise RunError(f"{folder}/{MANIFEST} is damaged: {str(error).splitlines()[0]}") from None
+
+
+def describe(block: Block, projection: str, detail: bool) -> Manifest:
+    """Return the manifest, as yet without chunks, of a run whose model has the identity `projection`."""
+    inputs, products = _input_hashes(block), schema.StoredBasis.model_validate(block.basis).products
+    labels, used = product_labels(block.basis.products), sorted({each for _, each in block.survey.plans})
+    return Manifest(
+        method_version=METHOD_VERSION,
+        identity=_identity(block, projection, detail, inputs),
+        projection=projection,
+        detail=detail,
+        policies=block.survey.rows,
+        scenarios=len(block.scenarios.ids),
+        settings=_settings(block),
+        segments=block.segments,
+        inputs=inputs,
+        products={
+            labels[position]: {
+                "sha256": sha256(schema.to_json(products[position])),
+                "source": block.catalogue.recordings[position].source,
+            }
+            for position in used
+        },
+        environment=environment(),
+        control_totals=block.survey.control_totals(),
+        cut_short=block.survey.control_totals(cut_short_only=True),
+        left_out=block.left_out,
+        defaults_used=defaults_used(block),
+        unread_columns=unread_columns(block),
+        notes=block.notes,
+        illustrative=[key for key, scenarios in _scenario_sets(block).items() if scenarios.illustrative],
+    )
+
+
 def keep_inputs(block: Block, folder: Folder) -> dict[str, str]:
     """Write a block's inputs into the folder, without any credentials, and return the hash of each file."""
-    hashes, inforce = {}, []
+    hashes, inforce, basis = {}, [], schema.StoredBasis.model_validate(block.basis)
     for position, file in enumerate(map(StoredInforceFile.of, block.extracts)):
-        path = inforce_copy(position) if file.converted else storage.redact(file.path)
+        path = schema.INFORCE_COPY.format(position) if file.converted else storage.redact(file.path)
         if file.converted:
             folder.copy_in(path, file.path)
             hashes[path] = storage.sha256(file.path)
         name, origin = storage.redact(file.name), file.origin and storage.redact(file.origin)
         inforce.append(file.model_copy(update={"name": name, "path": path, "origin": origin}))
+    inputs = StoredInputs(basis=basis, inforce=inforce, written_to=str(folder))
     contents = {
-        BASIS: schema.to_json(StoredBasis.of(block.basis, inforce, str(folder))),
-        MORTALITY: schema.store_rates(block.rates),
-        SCENARIOS: schema.store_scenarios(block.scenarios),
+        schema.BASIS: schema.to_json(inputs),
+        schema.MORTALITY: schema.store_rates(block.rates),
+        schema.SCENARIOS: schema.store_scenarios(block.scenarios),
     }
     if block.deterministic_scenarios:
-        contents[DETERMINISTIC_SCENARIOS] = schema.store_scenarios(block.deterministic_scenarios)
+        contents[schema.DETERMINISTIC_SCENARIOS] = schema.store_scenarios(block.deterministic_scenarios)
     for name, content in contents.items():
         folder.write(name, content)
         hashes[name] = sha256(content)
     return hashes
 
 
+def _identity(block: Block, projection: str, detail: bool, inputs: list[dict[str, str]]) -> str:
+    """Return a hash of all that decides the run's results. Where its files are is no part of that."""
+    valuation, files = block.valuation, map(StoredInforceFile.of, block.extracts)
+    ingredients = [
+        [projection, METHOD_VERSION, detail, valuation.policy_reserves],
+        {name: schema.StoredSegment.model_validate(each) for name, each in block.segments.items()},
+        [file["sha256"] for file in inputs if file["role"] != SETTINGS],
+        [file.model_dump(exclude={"name", "path", "origin"}) for file in files],
+        [valuation.format.model_dump(), valuation.where, valuation.keep_columns, block.left_out],
+    ]
+    return sha256(schema.to_json(ingredients))
+
+
+def _input_hashes(block: Block) -> list[dict[str, str]]:
+    """Return the hash of each input file, and of each table and series, which may have had no file."""
+    inputs, is_frame = [], block.extracts[0].part.origin is None
+    for file in block.files:
+        location = "frame" if is_frame and file.role == INFORCE else storage.redact(file.location)
+        inputs.append({"role": file.role, "location": location, "sha256": file.sha256})
+
+    arrays: dict[str, Mapping[str, ArrayLike]] = {"mortality_tables": block.rates}
+    arrays |= {role: {"ids": each.ids, **each.series} for role, each in _scenario_sets(block).items()}
+    for role, named in arrays.items():
+        for name, values in named.items():
+            digest = sha256(np.ascontiguousarray(values, "<f8").data)
+            inputs.append({"role": role, "location": f"{name}, as used", "sha256": digest})
+    return inputs
+
+
+def _settings(block: Block) -> dict[str, Any]:
+    """Return the settings under the keys of the valuation file, with no credentials or frames."""
+    valuation, labels = block.valuation, product_labels(block.basis.products)
+    deterministic, plans = valuation.deterministic_scenarios, {}
+    for plan in block.basis.plans:
+        label = None if plan.product is None else labels[plan.product]
+        plans[plan.name] = {"product": label, "segment": plan.segment, **plan.values}
+    settings = {
+        "format": valuation.format.model_dump(mode="json", exclude_defaults=True),
+        "scenarios": valuation.scenarios.describe(),
+        "deterministic_scenarios": deterministic and deterministic.describe(),
+        "mortality_tables": _table_sources(valuation.mortality_tables),
+        "age_tables": _table_sources(valuation.age_tables),
+        "plans": plans,
+    }
+    return valuation.model_dump(mode="json", exclude={"inforce", "segments", *settings}) | settings
+
+
+def _scenario_sets(block: Block) -> dict[str, Scenarios]:
+    sets = {"scenarios": block.scenarios, "deterministic_scenarios": block.deterministic_scenarios}
+    return {key: scenarios for key, scenarios in sets.items() if scenarios}
+
+
+def _table_sources(tables: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        name: storage.redact(str(source)) if isinstance(source, str | int | os.PathLike) else "frame"
+        for name, source in tables.items()
+    }
+
+
 def _find(name: str, places: Sequence[str], expected: str) -> str:
     """Return the first of these places that holds a file with the expected hash."""
-    existing = list(filter(_exists, dict.fromkeys(places)))
-    if not existing:
-        raise InputError(f"The in-force is no longer at {places[-1]}. Say where it is now with --inforce.")
-    for place in existing:
-        if _hash(place) == expected:
-            return place
-    raise _another_inforce(existing[0], name)
+    others = []
+    for place in dict.fromkeys(places):
+        with reading(place):
+            filesystem, path = storage.resolve(place)
+            if filesystem.exists(path):
+                if storage.sha256(place) == expected:
+                    return place
+                others.append(place)
+    if others:
+        raise RunError(f"{storage.redact(others[0])} differs from the in-force that was valued, {name}.")
+    raise InputError(f"The in-force is no longer at {places[-1]}. Say where it is now with --inforce.")
 
 
-def _another_inforce(location: str, name: str) -> RunError:
-    return RunError(f"{storage.redact(location)} differs from the in-force that was valued, {name}.")
-
-
-def _by_hash(inforce: storage.Location | None) -> dict[str, str] | None:
-    return {_hash(file.location): file.location for file in locate(inforce)} if inforce else None
-
-
-def _exists(location: str) -> bool:
-    with reading(location):
-        filesystem, path = storage.resolve(location)
-        return bool(filesystem.exists(path))
-
-
-def _hash(location: str) -> str:
-    with reading(location):
-        return storage.sha256(location)
+def _by_hash(inforce: storage.Location | None) -> dict[str, str]:
+    with reading(str(inforce)):
+        return {storage.sha256(file.location): file.location for file in locate(inforce)} if inforce else {}

@@ -16,20 +16,16 @@ from seriatim.errors import InputError, RunError, suggestion
 from seriatim.inputs.valuation import Segment
 from seriatim.io import storage
 from seriatim.projection.totals import Totals, totals_hash
-from seriatim.runs.folder import CASHFLOWS, POLICY_RESERVES, RESERVES, SUMMARY, Folder
+from seriatim.runs import schema
+from seriatim.runs.folder import Folder
 from seriatim.runs.record import Record, open_record
 from seriatim.runs.schema import Manifest, StoredFigures, StoredReserve, sha256, to_json
 from seriatim.runs.text import run_exhibits
+from seriatim.standards import reserves
 from seriatim.standards.figures import Figures, SegmentFigures
 from seriatim.standards.filing import filing_problems, is_outside_collar, net_and_gross
 from seriatim.standards.net_premiums import net_premium_schedule
-from seriatim.standards.reserves import (
-    SegmentReserve,
-    cashflows_frame,
-    digest_of,
-    reserve_segments,
-    reserves_frame,
-)
+from seriatim.standards.reserves import SegmentReserve
 from seriatim_kernels.reserves.cte import RESERVE_LEVEL, Tail, tail
 
 
@@ -44,16 +40,10 @@ class Run:
     Attributes:
         record: The inputs and totals that the run folder keeps.
         segments: Each segment's stochastic reserve, standard error and starting assets.
-        scenario_ids: The scenarios' numbers, in the order of each segment's scenario reserves.
         filed: The net premium, deterministic, minimum and aggregate reserves that were asked for.
         gross: The same figures before reinsurance, or None if nothing is ceded.
         digest: A SHA-256 of the figures and of the cash flows behind them.
         chunks: The `total` number of chunks, and how many the last command `computed` and `reused`.
-
-    Examples:
-        >>> run = seriatim.open_run("seriatim-demo/run")
-        >>> run.segments["term"].standard
-        'vm20'
     """
 
     record: Record
@@ -77,30 +67,28 @@ class Run:
     @property
     def scenario_reserves(self) -> pl.DataFrame:
         """This frame has the `reserve` of each `segment` on each `scenario`."""
-        return reserves_frame(self.segments, self.scenario_ids)
+        return reserves.reserves_frame(self.segments, self.scenario_ids)
 
     @property
     def policy_reserves(self) -> pl.DataFrame:
         """This frame has each in-force row's share of its segment's reserve, if that was asked for."""
         if not self.manifest.policy_digest:
             raise InputError("This run has no reserves by policy. Value it with policy_reserves = true.")
-        return self.record.table(POLICY_RESERVES)
+        return self.record.table(schema.POLICY_RESERVES)
 
     @property
     def cashflows(self) -> pl.DataFrame:
         """This frame has the cash flows by segment, scenario and month: without detail, only the net one."""
         if self.manifest.detail:
-            return self.record.table(CASHFLOWS)
-        return cashflows_frame(self.record.segments, self.record.totals, self.scenario_ids, ("net_cashflow",))
+            return self.record.table(schema.CASHFLOWS)
+        record = self.record
+        return reserves.cashflows_frame(record.segments, record.totals, self.scenario_ids, ("net_cashflow",))
 
     def cte(self, level: float = RESERVE_LEVEL) -> float:
         """Return the conditional tail expectation, summed over segments, on the run's starting assets.
 
         Args:
             level: The share of scenarios that is left out. CTE70, the mean of the worst 30%, is 0.7.
-
-        Raises:
-            InputError: The level is out of range.
 
         Examples:
             >>> run = seriatim.open_run("seriatim-demo/run")
@@ -110,18 +98,7 @@ class Run:
         return math.fsum(each.cte for each in self.tails(level).values())
 
     def tails(self, level: float = RESERVE_LEVEL) -> dict[str, Tail]:
-        """Return each segment's `cte` and its `standard_error`.
-
-        Args:
-            level: The share of scenarios that is left out, as for `cte`.
-
-        Raises:
-            InputError: The level is out of range.
-
-        Examples:
-            >>> seriatim.open_run("seriatim-demo/run").tails(0.9)["term"].standard_error > 0
-            True
-        """
+        """Return each segment's `cte` and its `standard_error`, at a `level` as for `cte`."""
         try:
             return {name: tail(segment.scenario_reserves, level) for name, segment in self.segments.items()}
         except ValueError as error:
@@ -138,18 +115,12 @@ class Run:
     ) -> "Run":
         """Return the run reserved again on other assets. Nothing is projected, and the folder is unchanged.
 
-        A setting that is left out keeps its value.
-
         Args:
-            segment: The segment to change. By default, all of them change.
+            segment: The segment to change. By default, all do. A setting that is left out keeps its value.
             starting_assets: The general account on the valuation date, or None to have it solved for.
             spread: What assets earn over the Treasury yield, as a decimal.
             borrowing_spread: What a negative balance pays over that yield, or None for the same as `spread`.
             pimr: The pretax interest maintenance reserve.
-
-        Raises:
-            InputError: The segment is unknown, a value is out of range, or a filed reserve may not rest
-                on these assets.
 
         Examples:
             >>> run = seriatim.open_run("seriatim-demo/run")
@@ -158,13 +129,8 @@ class Run:
         """
         if segment is not None and segment not in self.segments:
             raise InputError(f"There is no segment {segment}; {suggestion(segment, self.segments)}")
-        assets = {
-            "starting_assets": starting_assets,
-            "spread": spread,
-            "borrowing_spread": borrowing_spread,
-            "pimr": pimr,
-        }
-        given = {key: value for key, value in assets.items() if value is not ...}
+        assets = {"starting_assets": starting_assets, "spread": spread, "borrowing_spread": borrowing_spread}
+        given = {key: value for key, value in (assets | {"pimr": pimr}).items() if value is not ...}
         changes = Segment.parse(given).model_dump(exclude_unset=True)
         segments = {
             name: replace(settings, **changes) if segment in (None, name) else settings
@@ -184,9 +150,6 @@ class Run:
             policy_id: The policy's id in the in-force.
             inforce: Where the in-force is now, if it has moved.
 
-        Raises:
-            InputError: There is no such policy, or its plan has no `npr`.
-
         Examples:
             >>> policy_id = pl.read_parquet("seriatim-demo/inforce.parquet")["policy_id"][0]
             >>> seriatim.open_run("seriatim-demo/run").net_premiums(policy_id)["policy_year"][0]
@@ -197,19 +160,14 @@ class Run:
         return net_premium_schedule(self.record.model, row)
 
     def summary(self) -> dict[str, Any]:
-        """Return the run's figures as plain JSON values, as summary.json holds them.
-
-        Examples:
-            >>> seriatim.open_run("seriatim-demo/run").summary()["illustrative"]
-            True
-        """
-        segments, capital = {}, self._capital_ctes()
+        """Return the run's figures as plain JSON values, as summary.json holds them."""
+        segments = {}
         for name, segment in self.segments.items():
-            segments[name] = StoredReserve.copy_of(segment).model_dump() | _stored(self.filed.segments[name])
-            if name in capital:
-                segments[name]["cte98"] = capital[name]
+            segments[name] = StoredReserve.model_validate(segment).model_dump() | _stored(self.filed, name)
+            if level := segment.facts.capital_level:
+                segments[name]["cte98"] = tail(segment.scenario_reserves, level).cte
             if self.gross:
-                segments[name]["gross"] = _stored(self.gross.segments[name])
+                segments[name]["gross"] = _stored(self.gross, name)
         return {
             **self.filed.summary(),
             **({"gross": self.gross.summary()} if self.gross else {}),
@@ -220,13 +178,6 @@ class Run:
             "segments": segments,
             "chunks": self.chunks,
             "defaults_used": self.manifest.defaults_used,
-        }
-
-    def _capital_ctes(self) -> dict[str, float]:
-        return {
-            name: tail(segment.scenario_reserves, level).cte
-            for name, segment in self.segments.items()
-            if (level := segment.facts.capital_level)
         }
 
     def __repr__(self) -> str:
@@ -243,10 +194,6 @@ def open_run(location: storage.Location) -> Run:
     Args:
         location: The run folder, as a path or a URL.
 
-    Raises:
-        InputError: The folder holds no run, or one that a later release wrote.
-        RunError: The run is unfinished or damaged.
-
     Examples:
         >>> seriatim.open_run("seriatim-demo/run").scenario_reserves.columns
         ['segment', 'scenario', 'reserve']
@@ -256,28 +203,29 @@ def open_run(location: storage.Location) -> Run:
 
 def recorded_run(record: Record, summary: dict[str, Any]) -> Run:
     """Return the run with the figures of its stored summary, without working any of them out again."""
-    table = record.table(RESERVES)
+    table = record.table(schema.RESERVES)
     ids = table["scenario"].unique(maintain_order=True).to_numpy()
     try:
         segments, net, gross = {}, {}, {}
         for name, stored in summary["segments"].items():
-            reserves = table.filter(segment=name)["reserve"].to_numpy()
-            segments[name] = StoredReserve(**stored).copy_as(SegmentReserve, scenario_reserves=reserves)
-            net[name] = StoredFigures(**stored).copy_as(SegmentFigures)
+            amounts = table.filter(segment=name)["reserve"].to_numpy()
+            fields = StoredReserve(**stored).model_dump(by_alias=True)
+            segments[name] = SegmentReserve(**fields, scenario_reserves=amounts)
+            net[name] = StoredFigures(**stored).load(SegmentFigures)
             if "gross" in summary:
-                gross[name] = StoredFigures(**stored["gross"]).copy_as(SegmentFigures)
+                gross[name] = StoredFigures(**stored["gross"]).load(SegmentFigures)
         figures = Figures(net), Figures(gross) if gross else None
         run = Run(record, segments, ids, *figures, summary["digest"], summary["chunks"])
         if math.isclose(run.stochastic_reserve, run.cte(), rel_tol=1e-12, abs_tol=1e-9):
             return run
     except (KeyError, TypeError, IndexError, AttributeError, ValidationError):
         pass
-    raise RunError(f"{record.folder}/{SUMMARY} does not agree with {RESERVES}.")
+    raise RunError(f"{record.folder}/{schema.SUMMARY} does not agree with {schema.RESERVES}.")
 
 
 def reserve(record: Record, computed: int = 0) -> Run:
     """Work out a run's reserves from its totals. `computed` counts the chunks that were just projected."""
-    segments = reserve_segments(record.segments, record.totals, record.scenarios)
+    segments = reserves.reserve_segments(record.segments, record.totals, record.scenarios)
     filed, gross = net_and_gross(record.segments, segments, record)
     chunks = {"total": len(record.chunks), "computed": computed, "reused": len(record.chunks) - computed}
     run = Run(record, segments, record.scenarios.ids, filed, gross, "", chunks)
@@ -285,7 +233,6 @@ def reserve(record: Record, computed: int = 0) -> Run:
 
 
 def with_policy_digest(run: Run, policy_digest: str) -> Run:
-    """Return the run with a digest that also covers its reserves by policy, which have this digest."""
     run = replace(run, record=run.record.amended(policy_digest=policy_digest))
     return replace(run, digest=run_digest(run))
 
@@ -293,9 +240,9 @@ def with_policy_digest(run: Run, policy_digest: str) -> Run:
 def run_digest(run: Run) -> str:
     """Return the digest of a run's figures and cash flows. Stored runs are verified against this formula."""
     record = run.record
-    digest = digest_of(record.segments, run.segments, record.totals, record.scenarios)
+    digest = reserves.digest_of(record.segments, run.segments, record.totals, record.scenarios)
     if run.gross or run.filed.totals():
-        figures = [list(map(_stored, basis.segments.values())) for basis in (run.filed, run.gross) if basis]
+        figures = [[_stored(each, name) for name in each.segments] for each in (run.filed, run.gross) if each]
         digest = sha256(to_json([digest, figures, totals_hash(record.filed_totals)]))
     if run.manifest.policy_digest:
         digest = sha256(to_json([digest, run.manifest.policy_digest]))
@@ -304,10 +251,10 @@ def run_digest(run: Run) -> str:
 
 def result_tables(run: Run, totals: Totals) -> dict[str, pl.DataFrame]:
     """Return the result tables by file name. If the run has detail, `totals` must hold every measure."""
-    tables = {RESERVES: run.scenario_reserves}
+    tables = {schema.RESERVES: run.scenario_reserves}
     if run.manifest.detail:
-        measures = run.record.model.measures(detail=True)
-        tables[CASHFLOWS] = cashflows_frame(run.record.segments, totals, run.scenario_ids, measures)
+        segments, measures = run.record.segments, run.record.model.measures(detail=True)
+        tables[schema.CASHFLOWS] = reserves.cashflows_frame(segments, totals, run.scenario_ids, measures)
     return tables
 
 
@@ -319,7 +266,6 @@ def require_fileable(run: Run) -> None:
 
 
 def warn_about_assets(run: Run) -> None:
-    """Warn of each segment whose starting assets were given and are outside the collar."""
     for name, segment in run.segments.items():
         is_given, assets = run.record.segments[name].starting_assets is not None, segment.assets
         if is_given and is_outside_collar(segment, run.filed.segments[name]):
@@ -332,5 +278,5 @@ def warn_about_assets(run: Run) -> None:
             )
 
 
-def _stored(figures: SegmentFigures) -> dict[str, Any]:
-    return StoredFigures.copy_of(figures).model_dump(exclude_none=True)
+def _stored(figures: Figures, segment: str) -> dict[str, Any]:
+    return StoredFigures.model_validate(figures.segments[segment]).model_dump(exclude_none=True)

@@ -1,79 +1,67 @@
-"""The stored form of a run, format 2: every key of its JSON files and every column of its kept inputs.
+"""The stored form of a run, format 2: its files, every key of its JSON and every column of its inputs.
 
-Users keep runs for years, so the names here are fixed, whatever the engine's classes come to be called. Each
-model converts from an engine object with `of`, and back with `load`. To change what is stored, raise
-FORMAT_VERSION and add a step to migration.py.
-
-Workers write the checkpoints, so their columns, which totals.parquet shares, are in projection/totals.py.
+Users keep runs for years, so these names are fixed, whatever the engine's classes are called. To change
+one, raise FORMAT_VERSION and add a step to migration.py. Workers write the checkpoints, so the columns of
+those and of the totals are in projection/totals.py.
 """
 
-import dataclasses
 import hashlib
 import io
 import json
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from datetime import date
+from functools import cache
+from types import SimpleNamespace
 from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 import polars as pl
-from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from seriatim.inputs.basis import Basis, Plan, Rates
-from seriatim.inputs.bonds import Bonds, Reinvestment
+from seriatim.inputs.basis import Rates
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.segments import SegmentBasis
-from seriatim.io.cells import Kind, Reader
-from seriatim.io.parts import Part
-from seriatim.projection.chunks import Chunk, Span
-from seriatim_kernels.dsl.inputs import Input
-from seriatim_kernels.dsl.state import CashFlow
-from seriatim_kernels.ir.graph import Check, Formulas, Node, Phase
+from seriatim.projection.chunks import Chunk
 
 FORMAT, FORMAT_VERSION = "seriatim-run", 2
+
+MANIFEST, SUMMARY, REJECTS = "manifest.json", "summary.json", "rejects.csv"
+RESERVES, CASHFLOWS, TOTALS = "scenario_reserves.parquet", "cashflows.parquet", "totals.parquet"
+FILED_TOTALS, POLICY_RESERVES = "filed_totals.parquet", "policy_reserves.parquet"
+BASIS, MORTALITY, SCENARIOS = "inputs/basis.json", "inputs/mortality.parquet", "inputs/scenarios.parquet"
+DETERMINISTIC_SCENARIOS = "inputs/deterministic_scenarios.parquet"
+INFORCE_COPY = "inputs/inforce_{:06d}.parquet"
+CHECKPOINT = re.compile(r"chunks/chunk_\d{6,}\.parquet")
 
 Engine = TypeVar("Engine")
 StoredStandard = Literal["vm20", "vm21", "vm22", "pv"]
 StoredCategory = Literal["term", "ulsg", "other"]
 ControlTotals = dict[str, int | float]
-"""These are the `rows`, `policies`, `face_amount` and `account_value` of some rows."""
+_adapter = cache(TypeAdapter)
 
 
 class Stored(BaseModel):
-    """A JSON object in a run folder.
+    """A JSON object in a run folder. `model_validate` converts an engine object to it, and `load` back.
 
-    A conversion copies the fields that have the same name on both sides, and spells out the others. A field
-    that is renamed in the engine therefore becomes one more keyword in `of` and in `load`. Every field of
-    the result must get a value, so a new one in the engine cannot be lost unnoticed.
+    A field's name is the stored key. Where the engine calls it something else, that name is its alias.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(extra="forbid", from_attributes=True, validate_by_name=True, defer_build=True)
 
-    @classmethod
-    def copy_of(cls, source: object, /, **others: Any) -> Self:
-        return cls(**{key: getattr(source, key) for key in cls.model_fields if key not in others}, **others)
-
-    def copy_as(self, target: type[Engine], /, **others: Any) -> Engine:
-        keys = [field.name for field in dataclasses.fields(target)]  # type: ignore[arg-type]
-        return target(**{key: getattr(self, key) for key in keys if key not in others}, **others)
-
-
-# manifest.json
+    def load(self, target: type[Engine]) -> Engine:
+        return _adapter(target).validate_python(self.model_dump(by_alias=True))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    """What a run was made from, how it was cut into chunks, and the hash of each file that it wrote.
-
-    The fields are the keys of manifest.json.
-    """
+    """The keys of manifest.json: what a run was made from, its chunks, and the hash of each file."""
 
     format: str = FORMAT
     format_version: int = FORMAT_VERSION
     """This is the version on disk. In memory, a manifest always has the current fields."""
     method_version: int
-    """This is the version of the methods by which its reserves follow from its cash flows."""
     identity: str
     """This hash changes with any input, setting or formula."""
     projection: str
@@ -81,41 +69,37 @@ class Manifest:
     detail: bool
     policies: int
     scenarios: int
-    cells: int
     settings: dict[str, Any]
-    """The keys are those of the valuation file."""
     segments: dict[str, SegmentBasis]
     inputs: list[dict[str, str]]
-    """Each input has a `role`, a `location` and a `sha256`."""
     products: dict[str, dict[str, str]]
-    """Each product has the `sha256` of its formulas and the `source` of its events."""
     environment: dict[str, str]
     control_totals: dict[str, ControlTotals]
     cut_short: dict[str, ControlTotals]
     """These are the control totals of the rows whose cover outlasts the projection."""
     left_out: ControlTotals
-    """These are the control totals of the rows that `where` left out."""
     defaults_used: dict[str, dict[str, bool | int | float | str]]
     unread_columns: list[str]
     notes: list[str]
     illustrative: list[str]
     """This names the scenario sets that are not the NAIC's."""
-    execution: dict[str, int]
-    chunks: list[Chunk]
-    files: dict[str, str]
+    cells: int = 0
+    execution: dict[str, int] = field(default_factory=dict)
+    chunks: list[Chunk] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)
     """This holds the SHA-256 of each file. It is empty until the run has finished."""
-    policy_digest: str
-    """This is a hash of the rows of policy_reserves.parquet, in any order, if the run has that file."""
+    policy_digest: str = ""
 
     def to_json(self) -> bytes:
-        segments = {name: StoredSegment.of(segment) for name, segment in self.segments.items()}
-        return to_json(vars(self) | {"segments": segments, "chunks": list(map(StoredChunk.of, self.chunks))})
+        segments = {name: StoredSegment.model_validate(each) for name, each in self.segments.items()}
+        chunks = [StoredChunk.model_validate(chunk) for chunk in self.chunks]
+        return to_json(vars(self) | {"segments": segments, "chunks": chunks})
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
-        segments = {name: StoredSegment(**each).load() for name, each in stored["segments"].items()}
-        chunks = [StoredChunk(**each).load() for each in stored["chunks"]]
-        return TypeAdapter(cls).validate_python(stored | {"segments": segments, "chunks": chunks})
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> "Manifest":
+        segments = {name: StoredSegment(**x).load(SegmentBasis) for name, x in stored["segments"].items()}
+        chunks = [StoredChunk(**each).load(Chunk) for each in stored["chunks"]]
+        return TypeAdapter(Manifest).validate_python(stored | {"segments": segments, "chunks": chunks})
 
 
 class StoredChunk(Stored):
@@ -127,14 +111,6 @@ class StoredChunk(Stored):
     input_hash: str
     output_hash: str | None
     platform: str | None
-
-    @classmethod
-    def of(cls, chunk: Chunk) -> Self:
-        return cls.copy_of(chunk, spans=[(span.part, span.offset, span.rows) for span in chunk.spans])
-
-    def load(self) -> Chunk:
-        spans = tuple(Span(part=part, offset=offset, rows=rows) for part, offset, rows in self.spans)
-        return self.copy_as(Chunk, spans=spans)
 
 
 class StoredRung(Stored):
@@ -149,13 +125,6 @@ class StoredBonds(Stored):
     costs: float
     portfolio_value: tuple[float, ...]
     portfolio_income: tuple[float, ...]
-
-    @classmethod
-    def of(cls, bonds: Bonds) -> Self:
-        return cls.copy_of(bonds, ladder=[StoredRung.copy_of(rung) for rung in bonds.ladder])
-
-    def load(self) -> Bonds:
-        return self.copy_as(Bonds, ladder=tuple(rung.copy_as(Reinvestment) for rung in self.ladder))
 
 
 class StoredSegment(Stored):
@@ -179,18 +148,10 @@ class StoredSegment(Stored):
     gross_due_and_deferred_premium: float | None
     gross_additional_standard_projection_amount: float | None
 
-    @classmethod
-    def of(cls, segment: SegmentBasis) -> Self:
-        return cls.copy_of(segment, bonds=segment.bonds and StoredBonds.of(segment.bonds))
-
-    def load(self) -> SegmentBasis:
-        return self.copy_as(SegmentBasis, bonds=self.bonds and self.bonds.load())
-
-
-# summary.json, in which each segment has the keys of both of these models
-
 
 class StoredReserve(Stored):
+    """A segment in summary.json has these keys, beside those of its filed figures."""
+
     model_config = ConfigDict(extra="ignore")
 
     standard: StoredStandard
@@ -219,22 +180,6 @@ class StoredFigures(Stored):
     aggregate_reserve: float | None = None
 
 
-# inputs/basis.json
-
-StoredInputRole = Literal[
-    "lapse rate",
-    "benefit base",
-    "lifetime income",
-    "secondary guarantee",
-    "current premium rates",
-    "guaranteed premium rates",
-    "level period",
-    "shock lapse",
-    "keep post-level profit",
-    "post-level interest",
-]
-
-
 class StoredInput(Stored):
     kind: Literal["number", "whole", "flag", "choice", "date", "table", "age table", "fund", "yield"]
     meaning: str
@@ -255,7 +200,7 @@ class StoredInput(Stored):
     from_age: str | None
     percent_from: float | None
     adjustment: bool
-    role: StoredInputRole | None
+    role: str | None
     invested_in: str | None
 
 
@@ -265,20 +210,15 @@ class StoredCashFlow(Stored):
     role: Literal["gross premium", "death benefit", "survival benefit", "expense"] | None
 
 
-class StoredPhase(Stored):
-    """The opening, a month or the maturity. Each number is the position of a node."""
+class StoredCheck(Stored):
+    node: int = Field(alias="step")
+    message: str
 
+
+class StoredPhase(Stored):
     state: dict[str, int]
     measures: dict[str, int]
-    checks: list[tuple[int, str]]
-    """Each check is a node that must be 0, and the message to give where it is not."""
-
-    @classmethod
-    def of(cls, phase: Phase) -> Self:
-        return cls.copy_of(phase, checks=[(check.step, check.message) for check in phase.checks])
-
-    def load(self) -> Phase:
-        return self.copy_as(Phase, checks=tuple(Check(node, message) for node, message in self.checks))
+    checks: list[StoredCheck]
 
 
 class StoredProduct(Stored):
@@ -290,34 +230,11 @@ class StoredProduct(Stored):
     balances: tuple[str, ...]
     cash_flows: dict[str, StoredCashFlow]
     outputs: tuple[str, ...]
-    nodes: list[tuple[str, tuple[int, ...], str]]
+    nodes: list[tuple[str, tuple[int, ...], str]] = Field(alias="steps")
     """Each node is an operation, the positions of its operands, and the name of what it reads."""
     opening: StoredPhase
     monthly: StoredPhase
     maturity: StoredPhase | None
-
-    @classmethod
-    def of(cls, formulas: Formulas) -> Self:
-        return cls.copy_of(
-            formulas,
-            inputs={key: StoredInput.copy_of(rules) for key, rules in formulas.inputs.items()},
-            cash_flows={name: StoredCashFlow.copy_of(flow) for name, flow in formulas.cash_flows.items()},
-            nodes=[(node.operation, node.operands, node.name) for node in formulas.steps],
-            opening=StoredPhase.of(formulas.opening),
-            monthly=StoredPhase.of(formulas.monthly),
-            maturity=formulas.maturity and StoredPhase.of(formulas.maturity),
-        )
-
-    def load(self) -> Formulas:
-        return self.copy_as(
-            Formulas,
-            inputs={key: rules.copy_as(Input) for key, rules in self.inputs.items()},
-            cash_flows={name: flow.copy_as(CashFlow) for name, flow in self.cash_flows.items()},
-            steps=tuple(Node(operation, operands, name) for operation, operands, name in self.nodes),
-            opening=self.opening.load(),
-            monthly=self.monthly.load(),
-            maturity=self.maturity and self.maturity.load(),
-        )
 
 
 class StoredPlan(Stored):
@@ -330,8 +247,6 @@ class StoredPlan(Stored):
 
 
 class StoredInforceFile(Stored):
-    """One file of the in-force: where it is, and how its cells are read."""
-
     name: str
     path: str
     """This is relative to the run folder if the file was `converted`."""
@@ -355,23 +270,12 @@ class StoredInforceFile(Stored):
 
     @classmethod
     def of(cls, extract: Extract) -> Self:
-        return cls.copy_of(
-            extract.part,
-            kinds={column: kind.value for column, kind in extract.reader.kinds.items()},
-            decimal=extract.reader.decimal,
-            date_order=extract.reader.date_order,
-            two_digit_years_from=extract.reader.two_digit_years_from,
-            dates_from_1904=extract.reader.dates_from_1904,
-            names=extract.names,
-            codes=extract.codes,
-            percents=extract.percents,
-            left_out=extract.left_out,
-        )
+        fields = vars(extract.part) | vars(extract.reader) | vars(extract)
+        return cls.model_validate(SimpleNamespace(**fields))
 
-    def load(self) -> Extract:
-        kinds = {column: Kind(kind) for column, kind in self.kinds.items()}
-        reader = self.copy_as(Reader, file=self.name, kinds=kinds)
-        return self.copy_as(Extract, part=self.copy_as(Part, separator=None), reader=reader)
+    def extract_at(self, path: str) -> Extract:
+        fields = self.model_dump(by_alias=True) | {"path": path, "file": self.name}
+        return _adapter(Extract).validate_python(fields | {"part": fields, "reader": fields})
 
 
 class StoredBasis(Stored):
@@ -385,31 +289,20 @@ class StoredBasis(Stored):
     tables: tuple[str, ...]
     age_tables: tuple[str, ...]
     funds: tuple[str, ...]
+
+
+class StoredInputs(Stored):
+    """The keys of inputs/basis.json."""
+
+    basis: StoredBasis
     inforce: list[StoredInforceFile]
     written_to: str
     """This is where the run was written, so that an in-force that has moved with it can be found."""
 
-    @classmethod
-    def of(cls, basis: Basis, inforce: list[StoredInforceFile], written_to: str) -> Self:
-        products = [StoredProduct.of(formulas) for formulas in basis.products]
-        plans = [StoredPlan.copy_of(plan) for plan in basis.plans]
-        return cls.copy_of(basis, products=products, plans=plans, inforce=inforce, written_to=written_to)
-
-    def load(self) -> Basis:
-        products = tuple(product.load() for product in self.products)
-        plans = tuple(plan.copy_as(Plan, sound=True) for plan in self.plans)
-        return self.copy_as(Basis, products=products, plans=plans)
-
-
-# inputs/mortality.parquet and inputs/scenarios.parquet
-
 
 def store_rates(rates: Rates) -> bytes:
     """Return a Parquet file with a row for each rate. An ultimate rate has no `policy_year`."""
-    columns = pl.Schema(
-        {"table": pl.String(), "age": pl.Int64(), "policy_year": pl.Int64(), "q": pl.Float64()}
-    )
-    tables = [columns.to_frame()]
+    tables = [pl.DataFrame(schema={"table": str, "age": int, "policy_year": int, "q": float})]
     for name, q in rates.items():
         age, year = np.indices(q.shape).reshape(2, -1)
         policy_year = pl.Series(year + 1).scatter(np.flatnonzero(year + 1 == q.shape[1]), None)
@@ -432,9 +325,8 @@ def store_scenarios(scenarios: Scenarios) -> bytes:
         for name, values in scenarios.series.items()
     ]
     month = np.repeat(np.arange(months, dtype=np.int16), count)
-    return to_parquet(
-        pl.DataFrame({"scenario": np.tile(scenarios.ids, months), "month": month}).hstack(series)
-    )
+    keys = pl.DataFrame({"scenario": np.tile(scenarios.ids, months), "month": month})
+    return to_parquet(keys.hstack(series))
 
 
 def load_scenarios(table: pl.DataFrame) -> Scenarios:
@@ -443,21 +335,14 @@ def load_scenarios(table: pl.DataFrame) -> Scenarios:
     return Scenarios(ids, {each.name: each.drop_nulls().to_numpy().reshape(-1, len(ids)) for each in series})
 
 
-# Encodings
-
-
 def to_json(value: object) -> bytes:
     """Return JSON text as a run stores it. Digests are hashes of this text, so its layout is fixed too."""
-
-    def plain(value: object) -> object:
-        return dict(value) if isinstance(value, Stored) else str(value)
-
-    return json.dumps(value, indent=1, default=plain).encode() + b"\n"
+    text = json.dumps(value, indent=1, default=lambda x: dict(x) if isinstance(x, Stored) else str(x))
+    return text.encode() + b"\n"
 
 
 def to_parquet(table: pl.DataFrame) -> bytes:
-    stream = io.BytesIO()
-    table.write_parquet(stream, compression="lz4")
+    table.write_parquet(stream := io.BytesIO(), compression="lz4")
     return stream.getvalue()
 
 

@@ -17,49 +17,30 @@ MOST_LINES_OF_DEFAULTS = 10
 
 TotalsByPlan = Mapping[str, Mapping[str, float]]
 Defaults = Mapping[str, Mapping[str, object]]
-
-_TOTALS = {
-    "stochastic_reserve": "stochastic reserve",
-    "net_premium_reserve": "net premium reserve",
-    "deterministic_reserve": "deterministic reserve",
-    "minimum_reserve": "VM-20 minimum reserve",
-    "aggregate_reserve": "VM-21 aggregate reserve",
-}
-_VM20_HEADINGS = {
-    "net_premium_reserve": "net premium",
-    "due_and_deferred_premium": "deferred premium",
-    "deterministic_reserve": "deterministic",
-    "stochastic_reserve": "stochastic",
-    "minimum_reserve": "minimum",
-}
+_STANDARDS = {"minimum_reserve": "VM-20 ", "aggregate_reserve": "VM-21 "}
+_VM20 = ("net_premium_reserve", "due_and_deferred_premium", "deterministic_reserve", "stochastic_reserve")
 
 
 def run_exhibits(manifest: Manifest, summary: Mapping[str, Any], filed: Figures) -> list[Exhibit]:
     """Return the tables of a run's summary. The first has the headline, and the last has the notes."""
     segments, gross = summary["segments"], summary.get("gross")
+    # With three scenarios or fewer, the tail is one scenario, which has no standard error.
+    error = ["standard_error"] if manifest.scenarios > 3 else []
     rows = [
-        {
-            "segment": name,
-            "standard": figures["standard"],
-            "CTE70": figures["stochastic_reserve"],
-            # With three scenarios or fewer, the tail is one scenario, which has no spread to measure.
-            "standard_error": figures["standard_error"] if manifest.scenarios > 3 else None,
-            "starting_assets": figures["starting_assets"],
-            "separate_account": figures["separate_account"],
-        }
+        {"segment": name, "standard": figures["standard"], "CTE70": figures["stochastic_reserve"]}
+        | {key: figures[key] for key in (*error, "starting_assets", "separate_account")}
         for name, figures in segments.items()
     ]
     on, reserve = manifest.settings["valuation_date"], summary["stochastic_reserve"]
     exhibits = [_exhibit(rows, f"Stochastic reserve at {on}: {reserve:,.2f}")]
     if gross or filed.totals():
-        exhibits.append(_totals(summary, gross))
-    vm20 = {
-        name: figures
-        for name, figures in segments.items()
-        if figures.keys() & {"net_premium_reserve", "deterministic_reserve"}
-    }
-    groups = {"segment": vm20, "category": filed.categories}
-    exhibits += [_vm20_reserves(heading, group) for heading, group in groups.items() if group]
+        totals = {"stochastic_reserve": reserve} | filed.totals()
+        exhibits.append(_exhibit([_total_row(key, net, gross) for key, net in totals.items()]))
+    vm20_only = {"net_premium_reserve", "deterministic_reserve"}
+    vm20 = {name: figures for name, figures in segments.items() if figures.keys() & vm20_only}
+    for heading, group in {"segment": vm20, "category": filed.categories}.items():
+        if group:
+            exhibits.append(_exhibit([{heading: name} | _vm20_row(each) for name, each in group.items()]))
     notes = [*_filing_notes(manifest, summary, filed), *_run_notes(manifest, summary)]
     return [*exhibits[:-1], replace(exhibits[-1], notes=notes)]
 
@@ -75,11 +56,8 @@ def disclosures(
         yield f"Columns that the model did not read: {', '.join(unread)}"
     if cut_short:
         cut, whole = _grand_total(cut_short), _grand_total(totals)
-        shares = ", ".join(
-            f"{cut[key] / amount:.1%} of {key.replace('_', ' ')}"
-            for key, amount in whole.items()
-            if key != "rows" and amount
-        )
+        keys = [key for key in whole if key != "rows" and whole[key]]
+        shares = ", ".join(f"{cut[key] / whole[key]:.1%} of {key.replace('_', ' ')}" for key in keys)
         yield (
             f"{cut['rows']:,.0f} rows have cover past projection_years ({shares} on the valuation date). "
             "Their survivors mature when the projection ends, and nothing later is valued."
@@ -87,7 +65,6 @@ def disclosures(
 
 
 def control_table(totals: TotalsByPlan, left_out: Mapping[str, float]) -> list[str]:
-    """Return the lines of a table of control totals, with those of any rows that `where` left out."""
     valued = _grand_total(totals)
     lines = [*totals.items(), ("total", valued)]
     if left_out:
@@ -104,24 +81,16 @@ def _exhibit(rows: Sequence[Mapping[str, Any]], title: str = "") -> Exhibit:
     return Exhibit(title, frame, formats=dict.fromkeys(frame.columns, ",.2f"))
 
 
-def _totals(net: Mapping[str, Any], gross: Mapping[str, float] | None) -> Exhibit:
-    rows = []
-    for key in filter(net.__contains__, _TOTALS):
-        if gross is None:
-            amounts = {"amount": net[key]}
-        else:
-            credit = gross[key] - net[key] if key in gross else None
-            amounts = {"gross": gross.get(key), "reinsurance_credit": credit, "net": net[key]}
-        rows.append({"total": _TOTALS[key], **amounts})
-    return _exhibit(rows)
+def _total_row(key: str, net: float, gross: Mapping[str, float] | None) -> dict[str, Any]:
+    name = _STANDARDS.get(key, "") + key.replace("_", " ")
+    if gross is None:
+        return {"total": name, "amount": net}
+    credit = gross[key] - net if key in gross else None
+    return {"total": name, "gross": gross.get(key), "reinsurance_credit": credit, "net": net}
 
 
-def _vm20_reserves(heading: str, groups: Mapping[str, Mapping[str, float]]) -> Exhibit:
-    rows = [
-        {heading: name, **{column: figures.get(key) for key, column in _VM20_HEADINGS.items()}}
-        for name, figures in groups.items()
-    ]
-    return _exhibit(rows)
+def _vm20_row(figures: Mapping[str, float]) -> dict[str, float | None]:
+    return {key.removesuffix("_reserve"): figures.get(key) for key in (*_VM20, "minimum_reserve")}
 
 
 def _filing_notes(manifest: Manifest, summary: Mapping[str, Any], filed: Figures) -> Iterator[str]:

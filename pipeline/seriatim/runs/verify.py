@@ -19,18 +19,7 @@ from seriatim.runtime.executor import Executor
 
 @dataclass(frozen=True, repr=False)
 class Verification:
-    """What `verify` checked in a run that passed.
-
-    Attributes:
-        stochastic_reserve: The reserve that the run recorded.
-        digest: The digest that the run recorded.
-        files: The number of files that match their hashes.
-        chunks: The number of checkpoints that were added up.
-        recomputed: The number of chunks that were projected again.
-        largest_gap: The largest relative difference that was accepted. It is 0 if all agreed bit for bit.
-        method_changes: The corrections since the run was made that move its figures, and by how much.
-        other_files: Files in the folder that have the names of results, but are no part of the run.
-    """
+    """What `verify` checked in a run that passed, with the reserve and digest that the run recorded."""
 
     stochastic_reserve: float
     digest: str
@@ -38,12 +27,15 @@ class Verification:
     chunks: int
     recomputed: int
     largest_gap: float
-    method_changes: tuple[str, ...]
-    other_files: tuple[str, ...]
+    """This is the largest relative difference that was accepted. It is 0 if all agreed bit for bit."""
+    method_changes: list[str]
+    """These lines name the corrections since the run was made that move its figures, and say how far."""
+    other_files: list[str]
+    """These files in the folder have the names of results, but are no part of the run."""
 
     def summary(self) -> dict[str, Any]:
         """Return the attributes as plain JSON values."""
-        return {key: list(each) if isinstance(each, tuple) else each for key, each in asdict(self).items()}
+        return asdict(self)
 
     def _exhibit(self) -> Exhibit:
         if self.method_changes:
@@ -57,15 +49,10 @@ class Verification:
             "checkpoints added up": self.chunks,
             "chunks projected again": self.recomputed,
         }
-        return Exhibit(
-            f"Verified: the stochastic reserve of {self.stochastic_reserve:,.2f} {outcome}.",
-            pl.DataFrame({"check": list(counts), "number": list(counts.values())}),
-            [
-                *self.method_changes,
-                *(f"{name} is in the folder, but is no part of the run." for name in self.other_files),
-                f"Digest {self.digest}",
-            ],
-        )
+        title = f"Verified: the stochastic reserve of {self.stochastic_reserve:,.2f} {outcome}."
+        table = pl.DataFrame({"check": list(counts), "number": list(counts.values())})
+        others = [f"{name} is in the folder, but is no part of the run." for name in self.other_files]
+        return Exhibit(title, table, [*self.method_changes, *others, f"Digest {self.digest}"])
 
     def __repr__(self) -> str:
         return repr(self._exhibit())
@@ -89,20 +76,15 @@ def verify(
 ) -> Verification:
     """Check a run's hashes, and rebuild its reserves from its checkpoints.
 
+    The cluster options are those of `value`.
+
     Args:
         location: The run folder.
         recompute: Whether to project every chunk again too.
         sample: A number of chunks to project again instead, chosen at random.
         inforce: Where the in-force is now, if it has moved.
-        workers: The threads of a cluster that starts in this process. By default, each core has one.
-        scheduler: A Dask client, cluster or address to use instead, as for `value`.
-        max_concurrency: The most chunks in flight. By default, it is as many as memory allows.
-        semaphore: A name under which several runs share `max_concurrency`.
-        patience: The seconds of silence after which a worker or the scheduler is given up on.
-        progress: Whether to draw a progress bar in a terminal or notebook.
 
     Raises:
-        InputError: The folder holds no run, or the in-force is needed and cannot be found.
         RunError: The run does not verify. The message names each file or chunk that differs.
 
     Examples:
@@ -159,5 +141,5 @@ async def _verify(
         recomputed=len(chunks),
         largest_gap=audit.largest_gap,
         method_changes=audit.method_changes.lines(),
-        other_files=tuple(audit.other_files),
+        other_files=audit.other_files,
     )
