@@ -18,7 +18,7 @@ def test_the_demo_fits_on_a_screen_and_says_where_its_defaults_are(tmp_path):
 
 
 def test_a_few_defaults_are_printed_and_a_users_names_stay_text():
-    run = seriatim.value(one_plan("factor", plan={"segment": "<b>"}))
+    run = seriatim.value(one_plan(plan={"segment": "<b>"}))
     assert "policy_count = 1" in repr(run)
     html = run._repr_html_()
     assert "<table>" in html and "&lt;b&gt;" in html and "<b>" not in html

@@ -179,8 +179,8 @@ class Audit:
         for segment, measure in again:
             accounts = {(segment, YEAR_END_ACCOUNT), (segment, f"{CEDED}_{YEAR_END_ACCOUNT}")} & again.keys()
             scale = ACCOUNT_SHARE * max(np.abs(again[key].floats()).max() for key in accounts)
-            amounts = (np.append(totals[segment, measure].floats(), scale) for totals in (stored, again))
-            self._compare(f"{name}, {measure} in {chunk.file},", *amounts, same_platform=same_platform)
+            was, now = (np.append(totals[segment, measure].floats(), scale) for totals in (stored, again))
+            self._compare(f"{name}, {measure} in {chunk.file},", was, now, same_platform)
 
     async def _check_filing(self, extracts: Sequence[Extract], executor: Executor) -> None:
         """Work out the filed totals and the reserves by policy from the in-force once more."""
@@ -205,8 +205,8 @@ class Audit:
         """Compare one column at a time, since the file has a row for every policy."""
         stored = self._record.read(POLICY_RESERVES)
         for column in pl.scan_parquet(rebuilt).select(pl.col(pl.Float64)).collect_schema():
-            tables = (pl.read_parquet(file, columns=[column]) for file in (io.BytesIO(stored), rebuilt))
-            self._compare(f"{POLICY_RESERVES} ({column})", *(table[column].fill_null(0) for table in tables))
+            was, now = (pl.read_parquet(file, columns=[column]) for file in (io.BytesIO(stored), rebuilt))
+            self._compare(f"{POLICY_RESERVES} ({column})", was[column].fill_null(0), now[column].fill_null(0))
 
     def _compare_table(self, name: str, stored: pl.DataFrame, rebuilt: pl.DataFrame) -> None:
         without_amounts = [table.with_columns(pl.col(pl.Float64).is_null()) for table in (stored, rebuilt)]
@@ -289,13 +289,9 @@ class MethodChanges:
     def _own_premiums(self) -> list[Formulas]:
         """These premium formulas differ from built-in term's, which method 1 assumed for every product."""
         products = self._record.model.basis.products if self._is_method_1 else ()
-        return [
-            premiums
-            for product in products
-            if NPR_INTEREST in product.inputs
-            and (premiums := premium_formulas(product)).steps
-            != premium_formulas(record_product(term, product.features)[0]).steps
-        ]
+        pairs = [(x, record_product(term, x.features)[0]) for x in products if NPR_INTEREST in x.inputs]
+        premiums = [(premium_formulas(own), premium_formulas(built_in)) for own, built_in in pairs]
+        return [own for own, built_in in premiums if own.steps != built_in.steps]
 
 
 def _leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -19,7 +19,7 @@ from seriatim.errors import InputError, RunError
 from seriatim.inputs.basis import Basis
 from seriatim.inputs.block import INFORCE, SETTINGS, Block, defaults_used, unread_columns
 from seriatim.inputs.inforce.extract import Extract, batches_of
-from seriatim.inputs.registry import product_labels
+from seriatim.inputs.plans import product_labels
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.io import storage
@@ -280,8 +280,8 @@ def _settings(block: Block) -> dict[str, Any]:
         "format": valuation.format.model_dump(mode="json", exclude_defaults=True),
         "scenarios": valuation.scenarios.describe(),
         "deterministic_scenarios": deterministic and deterministic.describe(),
-        "mortality_tables": _table_sources(valuation.mortality_tables),
-        "age_tables": _table_sources(valuation.age_tables),
+        "mortality_tables": {name: _source_name(each) for name, each in valuation.mortality_tables.items()},
+        "age_tables": {name: _source_name(each) for name, each in valuation.age_tables.items()},
         "plans": plans,
     }
     return valuation.model_dump(mode="json", exclude={"inforce", "segments", *settings}) | settings
@@ -292,15 +292,11 @@ def _scenario_sets(block: Block) -> dict[str, Scenarios]:
     return {key: scenarios for key, scenarios in sets.items() if scenarios}
 
 
-def _table_sources(tables: Mapping[str, Any]) -> dict[str, str]:
-    return {
-        name: storage.redact(str(source)) if isinstance(source, str | int | os.PathLike) else "frame"
-        for name, source in tables.items()
-    }
+def _source_name(source: object) -> str:
+    return storage.redact(source) if isinstance(source, str | int | os.PathLike) else "frame"
 
 
 def _find(name: str, places: Sequence[str], expected: str) -> str:
-    """Return the first of these places that holds a file with the expected hash."""
     others = []
     for place in dict.fromkeys(places):
         with reading(place):

@@ -9,6 +9,7 @@ import hashlib
 import io
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cache
@@ -39,7 +40,7 @@ Engine = TypeVar("Engine")
 StoredStandard = Literal["vm20", "vm21", "vm22", "pv"]
 StoredCategory = Literal["term", "ulsg", "other"]
 ControlTotals = dict[str, int | float]
-_adapter = cache(TypeAdapter)
+_adapter: Callable[[type[Engine]], TypeAdapter[Engine]] = cache(TypeAdapter)
 
 
 class Stored(BaseModel):
@@ -266,7 +267,7 @@ class StoredInforceFile(Stored):
     names: dict[str, str]
     codes: dict[str, dict[str, str | bool | float]]
     percents: tuple[str, ...]
-    left_out: ControlTotals
+    left_out: dict[str, float]
 
     @classmethod
     def of(cls, extract: Extract) -> Self:

@@ -48,7 +48,6 @@ def run_exhibits(manifest: Manifest, summary: Mapping[str, Any], filed: Figures)
 def disclosures(
     totals: TotalsByPlan, cut_short: TotalsByPlan, defaults: Defaults, unread: Sequence[str]
 ) -> Iterator[str]:
-    """Yield lines on the defaults that were used, the columns not read and the cover that was cut short."""
     if defaults:
         yield "Defaults used:"
         yield from _default_lines(defaults)

@@ -1,1 +1,0 @@
-from seriatim.inputs.plans import product_labels as product_labels
