@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Annotated, Any, Self
 
@@ -98,7 +98,8 @@ class Bonds:
 def read_bonds(settings: BondSettings, on: date, format: FileFormat) -> Bonds:
     """Return a segment's bonds on the valuation date, with its portfolio read and amortised."""
     whole = math.fsum(rung.share for rung in settings.ladder)
-    ladder = tuple(Reinvestment(**dict(rung) | {"share": rung.share / whole}) for rung in settings.ladder)
+    rungs = (Reinvestment(**rung.model_dump()) for rung in settings.ladder)
+    ladder = tuple(replace(rung, share=rung.share / whole) for rung in rungs)
     costs = settings.default_cost + settings.investment_expense
     if settings.portfolio is None:
         return Bonds(ladder, costs)

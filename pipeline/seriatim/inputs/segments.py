@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from seriatim.inputs.basis import Basis
 from seriatim.inputs.bonds import Bonds, read_bonds
@@ -94,7 +95,7 @@ def resolve_segments(
                 bonds = read_bonds(given.bonds, valuation.valuation_date, valuation.format)
         years = -(-months // 12)
         years = min(years, basis.projection_years or years)
-        settings = dict(given) | {"standard": standard, "bonds": bonds}
+        settings: dict[str, Any] = dict(given) | {"standard": standard, "bonds": bonds}
         segments[name] = SegmentBasis(**settings, months=months, years=years, has_npr=has_npr)
     for problem in _key_problems(valuation, segments):
         faults.note(problem)

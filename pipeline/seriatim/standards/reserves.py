@@ -152,11 +152,10 @@ def cashflows_frame(
     frames = []
     for name, segment in segments.items():
         months = segment.months
-        columns = {"scenario": np.repeat(ids, months), "month": np.tile(np.arange(months), len(ids))}
-        for measure in measures:
-            amounts = floats_of(totals, name, measure, months)
-            columns[measure] = np.broadcast_to(amounts, (months, len(ids))).T.ravel()
-        frames.append(pl.DataFrame(columns).select(pl.lit(name).alias("segment"), pl.all()))
+        keys = {"scenario": np.repeat(ids, months), "month": np.tile(np.arange(months), len(ids))}
+        amounts = {measure: floats_of(totals, name, measure, months) for measure in measures}
+        columns = {key: np.broadcast_to(each, (months, len(ids))).T.ravel() for key, each in amounts.items()}
+        frames.append(pl.DataFrame({**keys, **columns}).select(pl.lit(name).alias("segment"), pl.all()))
     return pl.concat(frames)
 
 
