@@ -21,10 +21,7 @@ _LARGEST = 2**62  # Adding two totals below this cannot overflow.
 
 @dataclass(frozen=True)
 class ExactSums:
-    """Totals by period and scenario, each of which is coarse / 2^4 + fine / 2^48.
-
-    A single column stands for every scenario.
-    """
+    """Totals by period and scenario, as coarse / 2^4 + fine / 2^48. One column fits all scenarios."""
 
     coarse: NDArray[np.int64]
     fine: NDArray[np.int64]

@@ -12,7 +12,7 @@ import numpy as np
 from seriatim import InsuredPolicy, Product, State, balance, choice, flag, fund, number
 from seriatim.projection.model import Model
 from seriatim.projection.own_products import checked_block
-from seriatim_kernels.ir.interpreter import first_failure, interpret
+from seriatim_kernels.ir.interpreter import EventError, explain_failure, interpret
 from support import flat_table, one_plan, scenario_frame
 
 IMPORTS = """\
@@ -104,7 +104,9 @@ def checked_rows(valuation):
 def as_recorded(event):
     """Return the same as `in_python`, from the formulas, once they have passed the checks before a run."""
     [(formulas, rows)], scenarios = checked_rows(valuation_of(event)), np.arange(len(X))
-    assert not any(first_failure(formulas, rows, row, scenarios) for row in range(rows.count))
+    assert not any(
+        isinstance(explain_failure(formulas, rows, row, scenarios), EventError) for row in range(rows.count)
+    )
     return np.array(
         [
             [

@@ -9,7 +9,7 @@ import seriatim
 from interface.snippets import ROWS, checked_rows, event_of, valuation_of
 from seriatim import InputError, InsuredPolicy, Product
 from seriatim.projection import own_products
-from seriatim_kernels.ir.interpreter import first_failure
+from seriatim_kernels.ir.interpreter import explain_failure
 from support import one_plan, scenario_frame
 
 
@@ -97,4 +97,4 @@ def test_check_finds_the_row_with_the_greatest_input():
 )
 def test_the_formulas_hold_each_way_of_failing(unsampled, snippet, message):
     [(formulas, rows)] = checked_rows(valuation_of(event_of(snippet)))
-    assert message in str(first_failure(formulas, rows, 0, np.arange(2)))
+    assert message in str(explain_failure(formulas, rows, 0, np.arange(2)))

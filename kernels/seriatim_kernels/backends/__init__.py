@@ -1,6 +1,6 @@
 """The back ends, which run a product's formulas over rows and scenarios.
 
-The rest of Seriatim calls `backend`. To add a back end, give each entry of ir/operations.py its code, write
+The rest of Seriatim calls `backend`. To add a back end, give `Operation` a field for its code, write
 a module with the functions of `Backend`, list it in BACKENDS, and select it here. The tests hold everything
 in BACKENDS against the reference interpreter.
 """
@@ -22,11 +22,7 @@ __all__ = ["BACKENDS", "Backend", "EventError", "NotFiniteError", "backend"]
 
 
 class Backend(Protocol):
-    """The four results that a back end computes.
-
-    `project` and `weighted_sums` raise EventError if an event fails for a row, and NotFiniteError if an
-    amount cannot be added for another reason.
-    """
+    """The first two functions raise EventError or NotFiniteError for a row that cannot be summed."""
 
     def project(
         self, formulas: Formulas, rows: Rows, scenarios: int, measures: Sequence[str], pause: Pause = ...
@@ -60,4 +56,3 @@ class Backend(Protocol):
 BACKENDS: dict[str, Backend] = {"cpu": kernel, "reference": interpreter}
 
 backend = kernel
-"""This is the back end that projects the in-force."""

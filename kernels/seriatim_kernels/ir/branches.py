@@ -11,6 +11,7 @@ import sysconfig
 import traceback
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from itertools import takewhile
 from pathlib import Path
 from types import FrameType
 from typing import NamedTuple
@@ -22,7 +23,6 @@ BUILT_IN_PACKAGE = "seriatim_kernels.products."
 MOST_PATHS = 4096
 
 MOST_CONDITIONS = 200
-"""One path through an event may meet this many conditions."""
 
 _TRACER = ("seriatim_kernels.ir.", "seriatim_kernels.dsl.", "seriatim_kernels.backends.")
 
@@ -37,20 +37,15 @@ _exploring: ContextVar["Branches | None"] = ContextVar("exploring", default=None
 
 
 class Place(NamedTuple):
-    """A line of source code."""
-
     file: str
     line: int
 
     def quoted(self, whole_path: bool = True) -> str:
-        """Return the file, the line number and the line's text, for the end of a message."""
         file = self.file if whole_path else Path(self.file).name
         return f"\n  {file}, line {self.line}\n    {linecache.getline(self.file, self.line).strip()}".rstrip()
 
 
 class Failure(NamedTuple):
-    """An exception that an event may raise, and where."""
-
     message: str
     place: Place | None
 
@@ -61,8 +56,6 @@ class Failure(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """The result of one path through an event, or of several that have been joined."""
-
     state: dict[str, int] | None
     """This is the node of each quantity, or None if the event always fails."""
     failures: dict[Failure, int]
@@ -105,7 +98,6 @@ class Branches:
         return self._decided.setdefault(condition, True)
 
     def is_known(self, condition: int) -> bool:
-        """Return whether this path has already taken the condition as true."""
         return self._decided.get(condition, False)
 
     def in_users_code(self) -> bool:
@@ -132,15 +124,13 @@ class Branches:
             _exploring.reset(token)
 
     def _explore_from(self, given: dict[int, bool], event: Callable[[], dict[str, int]]) -> Outcome:
-        """Run and join all the paths that begin with these decisions."""
         self._paths += 1
         decided = self._decided = dict(given)
         outcome = self._run(event)
         while len(decided) > len(given):
             condition, _ = decided.popitem()
-            outcome = self._joined(
-                condition, outcome, self._explore_from(decided | {condition: False}, event)
-            )
+            otherwise = self._explore_from(decided | {condition: False}, event)
+            outcome = self._joined(condition, outcome, otherwise)
         return outcome
 
     def _run(self, event: Callable[[], dict[str, int]]) -> Outcome:
@@ -182,7 +172,6 @@ class Branches:
 
 
 def current_place() -> Place | None:
-    """Return the line of the user's event that is running."""
     return _place_among((frame, frame.f_lineno) for frame in reversed(_event_frames()))
 
 
@@ -194,13 +183,9 @@ def note_text() -> None:
 
 def _event_frames() -> list[FrameType]:
     """Return the frames of the running event and of what it has called, innermost first."""
-    frames = []
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if frame.f_code is Branches._run.__code__:
-            break
-        if not _is_tracer(frame):
-            frames.append(frame)
-    return frames
+    stack = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    inside = takewhile(lambda frame: frame.f_code is not Branches._run.__code__, stack)
+    return [frame for frame in inside if not _is_tracer(frame)]
 
 
 def _is_tracer(frame: FrameType) -> bool:
@@ -229,7 +214,6 @@ def _place_among(frames: Iterable[tuple[FrameType, int]]) -> Place | None:
 
 
 def _is_raised_explicitly(error: BaseException) -> bool:
-    """Return whether an exception comes from a `raise` or an `assert` outside the tracer."""
     last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next

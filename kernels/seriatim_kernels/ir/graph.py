@@ -1,7 +1,4 @@
-"""A product's formulas as plain data: a list of nodes, each of which is an operation on earlier nodes.
-
-A node is referred to by its index in the list.
-"""
+"""A product's formulas as plain data: a list of nodes, each of which refers to earlier ones by index."""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
@@ -15,6 +12,8 @@ from seriatim_kernels.ir.operations import CLOCKS, OPERATIONS, SOURCES, Family, 
 
 
 class Node(NamedTuple):
+    """An operation has `rules`, and a node without operands has a `source`. Both are in the table."""
+
     operation: str
     operands: tuple[int, ...] = ()
     name: str = ""
@@ -22,12 +21,10 @@ class Node(NamedTuple):
 
     @property
     def rules(self) -> Operation:
-        """The table's entry for a node that has operands."""
         return OPERATIONS[self.operation]
 
     @property
     def source(self) -> Source:
-        """The table's entry for a node that has no operands."""
         return CLOCKS[self.name] if self.operation == "clock" else SOURCES[self.operation]
 
     @property
@@ -36,17 +33,14 @@ class Node(NamedTuple):
 
     @property
     def constant(self) -> float | None:
-        """The node's value if it is a constant, and otherwise None."""
         return float(self.name) if self.operation == "constant" else None
 
     @property
     def input(self) -> str | None:
-        """The input's key if the node is an input's value, and otherwise None."""
         return self.name if self.operation == "input" else None
 
     @property
     def balance(self) -> str | None:
-        """The balance's name if the node is its value at the start of the month, and otherwise None."""
         return self.name if self.operation == "balance" else None
 
 
@@ -116,7 +110,6 @@ class Formulas:
 
     @property
     def traced(self) -> list[str]:
-        """The names of the quantities that a trace shows."""
         return list(dict.fromkeys(name for phase in self.phases[1:] for name in self.named(phase)))
 
     def with_role(self, *roles: InputRole | CashFlowRole) -> list[str]:

@@ -6,7 +6,7 @@ other back ends can be tested against it. It also checks users' events, and expl
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,8 +29,6 @@ class EventError(Exception):
 
 
 class NotFiniteError(ArithmeticError):
-    """One of a row's amounts cannot be added to a total."""
-
     def __init__(self, row: int) -> None:
         super().__init__("an amount is not a number, or is beyond the 1.4e14 that is summed exactly")
         self.row = row
@@ -39,7 +37,6 @@ class NotFiniteError(ArithmeticError):
 def project(
     formulas: Formulas, rows: Rows, scenarios: int, measures: Sequence[str], pause: Pause = lambda: None
 ) -> dict[str, ExactSums]:
-    """Return exact totals over the rows, by period and scenario."""
     chosen = np.arange(scenarios if layout_of(formulas).reads_scenarios else 1)
     totals: dict[str, ExactSums] = {}
     for row in range(rows.count):
@@ -58,7 +55,6 @@ def weighted_sums(
     weights: Mapping[str, Floats],
     pause: Pause = lambda: None,
 ) -> dict[str, Floats]:
-    """Return each row's amounts times their weights, summed over periods and scenarios."""
     sums = {name: np.zeros(rows.count) for name in weights}
     for row in range(rows.count):
         pause()
@@ -71,7 +67,6 @@ def weighted_sums(
 
 
 def sums_by_policy_year(formulas: Formulas, rows: Rows, measure: str) -> Floats:
-    """Return one measure's sums by policy year and row, on the first scenario."""
     years = policy_years(rows)
     sums = np.zeros((years, rows.count))
     for row, duration in enumerate(np.broadcast_to(rows.cover["duration"], rows.count).astype(int)):
@@ -82,7 +77,6 @@ def sums_by_policy_year(formulas: Formulas, rows: Rows, measure: str) -> Floats:
 
 
 def trace(formulas: Formulas, row: Rows, scenario: int) -> dict[str, Floats]:
-    """Return every named quantity of one row on one scenario, by month."""
     found = {name: np.full(row.months, np.nan) for name in formulas.traced}
     for month, phase, values in interpret(formulas, row, 0, np.array([scenario])):
         if phase is not formulas.opening:
@@ -121,24 +115,19 @@ def _amounts(
     return amounts
 
 
-class Evaluated(NamedTuple):
-    month: int
-    phase: Phase
-    values: list[Floats]
-    """Each node's value is a single number, or an array by scenario."""
-
-
-def interpret(formulas: Formulas, rows: Rows, row: int, scenarios: NDArray[np.intp]) -> Iterator[Evaluated]:
-    """Yield one row's opening, then each month of its cover, and then its maturity."""
-    data, balances = RowData(formulas, rows, row, scenarios), dict[str, Floats]()
-    for position, month in enumerate(data.months.tolist()):
-        sources = {node: by_month[position] for node, by_month in data.sources.items()}
-        for phase in [formulas.opening] * (position == 0) + [formulas.monthly] * (month < data.end_month):
+def interpret(
+    formulas: Formulas, rows: Rows, row: int, scenarios: NDArray[np.intp]
+) -> Iterator[tuple[int, Phase, list[Floats]]]:
+    """Yield the month, the phase and every node's value for one row's opening, months and maturity."""
+    (months, end_month, data), balances = read_row(formulas, rows, row, scenarios), dict[str, Floats]()
+    for position, month in enumerate(months):
+        sources = {node: by_month[position] for node, by_month in data.items()}
+        for phase in [formulas.opening] * (position == 0) + [formulas.monthly] * (month < end_month):
             values = evaluate(formulas, sources, balances)
-            yield Evaluated(month, phase, values)
+            yield month, phase, values
             balances = {name: values[phase.state[name]] for name in formulas.balances}
-        if month >= data.end_month:
-            yield Evaluated(month, formulas.maturity or Phase({}, {}), evaluate(formulas, sources, balances))
+        if month >= end_month:
+            yield month, formulas.maturity or Phase({}, {}), evaluate(formulas, sources, balances)
 
 
 def evaluate(formulas: Formulas, sources: Mapping[Node, Floats], balances: Mapping[str, Any]) -> list[Floats]:
@@ -158,13 +147,7 @@ def evaluate(formulas: Formulas, sources: Mapping[Node, Floats], balances: Mappi
 
 
 def explain_failure(formulas: Formulas, rows: Rows, row: int, scenarios: NDArray[np.intp]) -> Exception:
-    """Return the error for a row whose amounts are not finite: an event's exception, if one raised any."""
-    has_checks = any(phase.checks for phase in formulas.phases)
-    return (first_failure(formulas, rows, row, scenarios) if has_checks else None) or NotFiniteError(row)
-
-
-def first_failure(formulas: Formulas, rows: Rows, row: int, scenarios: NDArray[np.intp]) -> EventError | None:
-    """Return the first exception that the row's events raise on any of the scenarios."""
+    """Return the first exception that the row's events raise on any of the scenarios, or NotFiniteError."""
     for month, phase, values in interpret(formulas, rows, row, scenarios):
         for check in phase.checks:
             if (failed := np.flatnonzero(values[check.step])).size:
@@ -173,75 +156,59 @@ def first_failure(formulas: Formulas, rows: Rows, row: int, scenarios: NDArray[n
                     value = np.broadcast_to(values[int(index)], len(scenarios))[failed[0]]
                     message = message.replace(f"<step {index}>", f"{value:.10g}")
                 return EventError(message, row, month)
-    return None
+    return NotFiniteError(row)
 
 
-class RowData:
-    """What the formulas can read of one row on some scenarios, in each month that it is projected."""
+def read_row(
+    formulas: Formulas, rows: Rows, row: int, scenarios: NDArray[np.intp]
+) -> tuple[range, int, dict[Node, Floats]]:
+    """Return a row's months, its end month, and the data that each source reads, by month and scenario."""
+    layout = layout_of(formulas)
+    columns = [*(rows.cover[name] for name in COVER), *rows.inputs]
+    cells = [float(column[row] if column.ndim else column) for column in columns]
+    plan, duration, issue_age, last_age, first, end, stop, calendar = map(int, cells[: len(COVER)])
+    inputs = dict(zip(layout.columns, cells[len(COVER) :], strict=True))
+    t = np.arange(first, stop)[:, None]
+    year = np.maximum(duration + t, 0) // 12
+    clocks = {
+        "index": t,
+        "policy_month": duration + t,
+        "policy_year": year + 1,
+        "age": issue_age + year,
+        "at_last_age": issue_age + year == last_age,
+        "valuation_time": calendar / 12,
+        "anniversary_time": (calendar - duration) / 12 + year,
+    }
 
-    def __init__(self, formulas: Formulas, rows: Rows, row: int, scenarios: NDArray[np.intp]) -> None:
-        def cell(column: Floats) -> float:
-            return float(column[row] if column.ndim else column)
+    def rate(key: str, year: Any) -> Any:
+        rates = rows.tables[int(inputs[key])]
+        return rates[np.minimum(issue_age + year, len(rates) - 1), np.minimum(year, rates.shape[1] - 1)]
 
-        self._formulas, self._rows, self._scenarios = formulas, rows, scenarios
-        self._layout = layout_of(formulas)
-        self._cover = {name: int(cell(rows.cover[name])) for name in COVER}
-        self._inputs = dict(zip(self._layout.columns, map(cell, rows.inputs), strict=True))
-        self.months = np.arange(self._cover["first_month"], self._cover["stop_month"])
-        self.end_month = self._cover["end_month"]
-        self._t = self.months[:, None]
-        self._year = np.maximum(self._cover["duration"] + self._t, 0) // 12
-        self._age = self._cover["issue_age"] + self._year
-        self.sources: dict[Node, Floats] = {
-            node: np.broadcast_to(np.asarray(self._read(node), float), (len(self.months), len(scenarios)))
-            for node in formulas.steps
-            if not (node.operands or node.balance) and node.constant is None
-        }
-        """The value of each node that reads data is given by month and scenario."""
-
-    def _read(self, node: Node) -> Any:
-        match node.operation:
+    def read(operation: str, name: str) -> Any:
+        match operation:
             case "clock":
-                return self._clock(node.name)
+                return clocks[name]
+            case "input" if name in layout.schedules and np.isnan(inputs[name]):
+                after = formulas.inputs[name].after_years
+                schedule = rows.schedules[plan, layout.schedules.index(name)]
+                return schedule.take(year - int(inputs[after] if after else 0), mode="clip")
             case "input":
-                return self._input(node.name)
+                return inputs[name]
             case "q" | "at_age":
-                return self._rate(node.name, years_ago=0)
+                return rate(name, year)
             case "at_previous_age":
-                previous = self._rate(node.name, years_ago=np.minimum(self._year, 1))
-                return np.where(np.isnan(previous), self._rate(node.name, years_ago=0), previous)
+                previous = rate(name, np.maximum(year - 1, 0))
+                return np.where(np.isnan(previous), rate(name, year), previous)
             case "series":
-                return self._market(self._formulas.series.index(node.name), self._t)
+                return rows.series[formulas.series.index(name)][t, scenarios]
             case "total_return":
-                return self._market(int(self._inputs[node.name]), self._t + 1)
-        raise KeyError(node.operation)
+                # A maturity reads no return, so the series may end before its month.
+                series = rows.series[int(inputs[name])]
+                return series[np.minimum(t + 1, len(series) - 1), scenarios]
 
-    def _clock(self, name: str) -> Any:
-        duration, calendar = self._cover["duration"], self._cover["calendar"]
-        return {
-            "index": self._t,
-            "policy_month": duration + self._t,
-            "policy_year": self._year + 1,
-            "age": self._age,
-            "at_last_age": self._age == self._cover["last_age"],
-            "valuation_time": calendar / 12,
-            "anniversary_time": (calendar - duration) / 12 + self._year,
-        }[name]
-
-    def _input(self, key: str) -> Any:
-        """Return the row's own value or, where that is NaN, its plan's list by policy year."""
-        if key not in self._layout.schedules or not np.isnan(self._inputs[key]):
-            return self._inputs[key]
-        after = self._formulas.inputs[key].after_years
-        schedule = self._rows.schedules[self._cover["plan"], self._layout.schedules.index(key)]
-        return schedule.take(self._year - int(self._inputs[after] if after else 0), mode="clip")
-
-    def _rate(self, key: str, years_ago: Any) -> Any:
-        rates = self._rows.tables[int(self._inputs[key])]
-        oldest, ultimate = np.array(rates.shape) - 1
-        return rates[np.minimum(self._age - years_ago, oldest), np.minimum(self._year - years_ago, ultimate)]
-
-    def _market(self, position: int, months: Any) -> Any:
-        # A maturity reads no return, so the series may end before its month.
-        series = self._rows.series[position]
-        return series[np.minimum(months, len(series) - 1), self._scenarios]
+    data = {
+        node: np.broadcast_to(np.asarray(read(node.operation, node.name), float), (len(t), len(scenarios)))
+        for node in formulas.steps
+        if not (node.operands or node.balance) and node.constant is None
+    }
+    return range(first, stop), end, data

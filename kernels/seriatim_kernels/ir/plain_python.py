@@ -5,15 +5,15 @@ event in one month, and rounding errors cannot build up into one.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from seriatim_kernels.ir.branches import Failure
-from seriatim_kernels.ir.graph import Node
-from seriatim_kernels.ir.interpreter import EventError, RowData, evaluate
+from seriatim_kernels.ir.graph import Formulas, Node
+from seriatim_kernels.ir.interpreter import EventError, evaluate, read_row
 from seriatim_kernels.ir.proxies import month_proxy, policy_proxy
 from seriatim_kernels.ir.record import Recording
 from seriatim_kernels.ir.rows import Floats, Rows
@@ -22,98 +22,76 @@ from seriatim_kernels.ir.units import pointing_at
 TOLERANCE = 1e-9
 
 
-class _Month(NamedTuple):
-    position: int
-    states: list[dict[str, Any]]
-    """These are the state at the start of the month, and after each event."""
-
-
 def compare_with_python(recording: Recording, rows: Rows, row: int, scenario: int, months: int) -> None:
     """Raise EventError if, in the row's first `months` months, an event raises or its formulas differ."""
-    _Comparison(recording, rows, row, scenario).run(months)
+    formulas = recording.formulas
+    projected, end_month, data = read_row(formulas, rows, row, np.array([scenario]))
+    numbers = {
+        (node.operation, node.name): data[node][:, 0].astype(_type_of(node, formulas)).tolist()
+        for node in data
+    }
+    # For each phase and month that has run, this holds the state at the start and after each event.
+    history: dict[str, dict[int, list[dict[str, Any]]]] = {phase: {} for phase in recording.events}
 
+    def read(operation: str, name: str) -> Any:
+        return numbers[operation, name][month - projected.start]
 
-class _Comparison:
-    def __init__(self, recording: Recording, rows: Rows, row: int, scenario: int) -> None:
-        self._recording, self._formulas, self._row = recording, recording.formulas, row
-        self._data = RowData(self._formulas, rows, row, np.array([scenario]))
-        self._values = {
-            (node.operation, node.name): by_month[:, 0].astype(self._type_of(node)).tolist()
-            for node, by_month in self._data.sources.items()
-        }
-        self._position = 0
-
-    def run(self, months: int) -> None:
-        recording, data, formulas = self._recording, self._data, self._formulas
-        done: dict[str, list[_Month]] = {phase: [] for phase in recording.events}
-        state = dict.fromkeys([*recording.balances, "cash_value"], 0.0)
-        for self._position, month in enumerate(data.months[:months].tolist()):
-            if self._position == 0 or self._read("clock", "policy_month") % 12 == 0:
-                policy = policy_proxy(formulas.inputs, formulas.features, recording.left_out, self._read)
-            if self._position == 0:
-                start = state | {"policies": policy.policy_count}
-                state = self._run_phase("opening", policy, start, done)
-            start = {name: state[name] for name in recording.balances} | dict.fromkeys(recording.totals, 0.0)
-            state = self._run_phase("monthly" if month < data.end_month else "maturity", policy, start, done)
-        for phase, found in done.items():
-            if found and recording.events[phase]:
-                self._compare(phase, found)
-
-    def _type_of(self, node: Node) -> type:
-        is_flag = node.input and self._formulas.inputs[node.name].kind == "flag"
-        return bool if is_flag else node.source.result
-
-    def _read(self, operation: str, name: str) -> Any:
-        return self._values[operation, name][self._position]
-
-    def _run_phase(
-        self, phase: str, policy: object, start: dict[str, Any], done: dict[str, list[_Month]]
-    ) -> dict[str, Any]:
-        month = month_proxy(self._formulas.has_cover, earns=phase == "monthly", read=self._read)
-        state, states = SimpleNamespace(**start), [start]
-        for each in self._recording.events[phase]:
+    def run(phase: str, start: dict[str, Any]) -> dict[str, Any]:
+        state, states = SimpleNamespace(**start), history[phase].setdefault(month, [start])
+        calendar = month_proxy(formulas.has_cover, earns=phase == "monthly", read=read)
+        for each in recording.events[phase]:
             try:
-                each.event(policy, month, state)
+                each.event(policy, calendar, state)
             except (Exception, SystemExit) as error:
-                raise self._error(pointing_at(each.event, self._formulas.name, *Failure.of(error))) from None
+                message = pointing_at(each.event, formulas.name, *Failure.of(error))
+                raise EventError(message, row, month) from None
             states.append(vars(state).copy())
-        done[phase].append(_Month(self._position, states))
         return states[-1]
 
-    def _compare(self, phase: str, months: Sequence[_Month]) -> None:
-        """Raise EventError for the first event whose formulas differ from Python in any of these months."""
-        events, positions = self._recording.events[phase], [month.position for month in months]
+    state = dict.fromkeys([*recording.balances, "cash_value"], 0.0)
+    for month in projected[:months]:
+        if month == projected.start or read("clock", "policy_month") % 12 == 0:
+            policy = policy_proxy(formulas.inputs, formulas.features, recording.left_out, read)
+        if month == projected.start:
+            state = run("opening", state | {"policies": policy.policy_count})
+        start = {name: state[name] for name in recording.balances} | dict.fromkeys(recording.totals, 0.0)
+        state = run("monthly" if month < end_month else "maturity", start)
+    for phase, states in history.items():
+        if states and recording.events[phase]:
+            sources = {node: data[node][np.subtract([*states], projected.start), 0] for node in data}
+            _compare(recording, phase, states, sources, row)
 
-        def in_python(after: int, name: str) -> Floats:
-            return np.array([_number(month.states[after].get(name)) for month in months])
 
-        def differences(after: int, nodes: Mapping[str, int]) -> dict[str, Any]:
-            found = {name: _differs(in_python(after, name), values[index]) for name, index in nodes.items()}
-            return {name: where for name, where in found.items() if where.any()}
+def _compare(
+    recording: Recording,
+    phase: str,
+    states: Mapping[int, list[dict[str, Any]]],
+    sources: Mapping[Node, Floats],
+    row: int,
+) -> None:
+    def in_python(after: int, name: str) -> Floats:
+        return np.array([_number(month[after].get(name)) for month in states.values()])
 
-        # All the months are evaluated at once, since each has its own opening balances.
-        sources = {node: by_month[positions, 0] for node, by_month in self._data.sources.items()}
-        values = evaluate(
-            self._formulas, sources, {name: in_python(0, name) for name in self._recording.balances}
-        )
-        if not differences(-1, events[-1].after):
-            return
-        for after, each in enumerate(events, 1):
-            for name, where in differences(after, each.after).items():
-                first = int(where.argmax())
-                self._position = positions[first]
-                recorded = np.broadcast_to(values[each.after[name]], len(months))[first]
+    # All the months are evaluated at once, since each has its own opening balances.
+    formulas, events = recording.formulas, recording.events[phase]
+    values = evaluate(formulas, sources, {name: in_python(0, name) for name in recording.balances})
+    if not any(_differs(in_python(-1, name), values[at]).any() for name, at in events[-1].after.items()):
+        return
+    for after, each in enumerate(events, 1):
+        for name, index in each.after.items():
+            python, recorded = np.broadcast_arrays(in_python(after, name), values[index])
+            for at in np.flatnonzero(_differs(python, recorded)):
                 problem = (
-                    f"as ordinary Python it sets state.{name} to {in_python(after, name)[first]:.10g}, but "
-                    f"its recorded formula gives {recorded:.10g}; compute with arithmetic and comparisons "
+                    f"as ordinary Python it sets state.{name} to {python[at]:.10g}, but its recorded "
+                    f"formula gives {recorded[at]:.10g}; compute with arithmetic and comparisons "
                     "alone, without a value's type or identity, and keep what carries on in a balance()"
                 )
-                raise self._error(
-                    pointing_at(each.event, self._formulas.name, problem, each.places.get(name))
-                )
+                message = pointing_at(each.event, formulas.name, problem, each.places.get(name))
+                raise EventError(message, row, list(states)[at])
 
-    def _error(self, message: str) -> EventError:
-        return EventError(message, self._row, int(self._data.months[self._position]))
+
+def _type_of(node: Node, formulas: Formulas) -> type:
+    return bool if node.input and formulas.inputs[node.name].kind == "flag" else node.source.result
 
 
 def _number(value: Any) -> float:

@@ -160,8 +160,6 @@ def rebound(value: Any, called: list[FunctionType]) -> Any:
 
 
 class _ReboundModule:
-    """A module of built-in events, whose functions are rebound as they are looked up."""
-
     def __init__(self, module: ModuleType, called: list[FunctionType]) -> None:
         self._module, self._called = module, called
 

@@ -45,7 +45,6 @@ class Surroundings:
             self._visit(event, "an attribute of its own", place)
 
     def require_unchanged(self) -> None:
-        """Refuse the event if it has changed anything in the snapshot."""
         for holder, before, name, place in self._watched:
             now = _contents(holder)
             is_same = operator.eq if isinstance(now, bytes) else _same_objects
@@ -56,7 +55,6 @@ class Surroundings:
         return str(module).partition(".")[0] == self._package or not is_library(str(module))
 
     def _visit(self, value: Any, name: str, place: Place | None) -> None:
-        """Add a value and what it holds to the snapshot. The event reaches it by `name` at `place`."""
         if type(value) in (int, float, str) or id(value) in self._seen:
             return
         self._seen[id(value)] = value

@@ -26,7 +26,6 @@ MOST_TERMS = 64
 
 
 def netted(formulas: Formulas) -> Formulas:
-    """Return the formulas with each net cash flow rewritten in fewer operations."""
     graph = Graph(formulas.steps)
 
     def rewritten(phase: Phase) -> Phase:
@@ -136,10 +135,7 @@ class _Netting:
         return {index for index in used.difference(inner) if nodes[index].constant is None}
 
     def _counts(self) -> set[int]:
-        """Return the counts to collect terms by: those who leave, and the first survivors that are paid.
-
-        Later survivors are the difference between these.
-        """
+        """Return the counts to collect terms by: those who leave, and the first survivors that are paid."""
         survivors, leavers = [self._phase.state["policies"]], set()
         while self._slopes(survivors[-1]) == (1, -1):
             before, leaving = self._nodes[survivors[-1]].operands
@@ -226,7 +222,6 @@ class _Netting:
 
 
 def _combined(parts: Iterable[tuple[float, dict[Term, float]]]) -> dict[Term, float]:
-    """Return a linear combination of sums, without the terms that cancel."""
     total: dict[Term, float] = defaultdict(float)
     for multiple, terms in parts:
         for term, coefficient in terms.items():

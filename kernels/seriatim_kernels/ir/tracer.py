@@ -107,7 +107,6 @@ class Tracer:
         return self.branches.graph.steps[self.step].constant
 
     def of(self, value: object) -> "Tracer":
-        """Return any number as a tracer of the same recording."""
         if type(value) is np.ndarray and not value.ndim:  # This is what np.where returns.
             value = value.item()
         if isinstance(value, Tracer):
@@ -120,7 +119,6 @@ class Tracer:
         return Tracer(self.branches, self.branches.graph.constant(float(value)))
 
     def apply(self, operation: str, *others: object) -> "Tracer":
-        """Record an operation of the table, with this value as its first operand."""
         operands = [self.of(operand).step for operand in (self, *others)]
         return Tracer(self.branches, self.branches.graph.add(operation, *operands))
 
@@ -197,9 +195,7 @@ class Tracer:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """A library's `isinstance` is told that this is a float. An event's own is refused."""
-        modules = (
-            str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe(1))
-        )
+        modules = (str(each.f_globals.get("__name__")) for each, _ in traceback.walk_stack(sys._getframe(1)))
         if is_library(next(module for module in modules if module != "abc")):
             return float
         raise Refusal(TYPE_TEST)

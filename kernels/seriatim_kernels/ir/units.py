@@ -50,7 +50,6 @@ def check_units(formulas: Formulas, events: Events) -> None:
 def pointing_at(
     event: Event, product: str, problem: str, place: Place | None, whole_path: bool = True
 ) -> str:
-    """Return a message that names the event and the product, states the problem and quotes the line."""
     name = getattr(getattr(event, "func", event), "__name__", type(event).__name__)
     return f"{name} of product {product}: {problem}{place.quoted(whole_path) if place else ''}"
 
@@ -62,12 +61,9 @@ def _refuse(
     name: str,
     problem: str,
     wrong: Collection[int],
-    suspects: Collection[int] | None = None,
+    suspects: Collection[int],
 ) -> NoReturn:
-    """Blame the user's event that set a quantity to a `wrong` node, or that fed the built-in event that did.
-
-    If `suspects` are given, only a line that sets one of those nodes is blamed.
-    """
+    """Blame the user's line that set one of the `suspects`, and so made a quantity a `wrong` node."""
     run = events[phase]
     last = max(at for at, each in enumerate(run) if at == 0 or each.before.get(name) not in wrong)
     sources = set(needed(formulas, [run[last].after[name]]))
@@ -75,7 +71,7 @@ def _refuse(
     for each in [*reversed(run[: last + 1]), *run[last + 1 :], *events["opening"]]:
         for key in sorted(each.places.keys() & each.after.keys(), key=lambda key: (key != name, key)):
             index = each.after[key]
-            if (index in sources or key in carried) and (suspects is None or index in suspects):
+            if (index in sources or key in carried) and index in suspects:
                 raise ProductError(pointing_at(each.event, formulas.name, problem, each.places[key]))
     raise ProductError(pointing_at(run[last].event, formulas.name, problem, None))
 
@@ -103,7 +99,7 @@ def _check_proportions(formulas: Formulas, events: Events) -> None:
                     if wanted[name]
                     else f"state.{name} is an amount per policy, so it may not depend on how many there are"
                 )
-                _refuse(formulas, events, phase, name, problem, wrong)
+                _refuse(formulas, events, phase, name, problem, wrong, suspects=range(len(degrees)))
         state = phases.get("monthly", formulas.opening).state
         later = {name: common_degree([degree, degrees[state[name]]]) for name, degree in balances.items()}
         if later == balances and "monthly" in phases:
@@ -112,7 +108,6 @@ def _check_proportions(formulas: Formulas, events: Events) -> None:
 
 
 def _degrees(formulas: Formulas, balances: Mapping[str, Degree]) -> list[Degree]:
-    """Return each node's degree in the number of policies, given the degrees of the balances."""
     units: list[Unit] = []
     for node in formulas.steps:
         if node.operands:

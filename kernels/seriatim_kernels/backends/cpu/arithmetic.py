@@ -1,48 +1,160 @@
-"""The arithmetic that generated kernels call: basic operations, a fast twelfth root, and exact addition.
+"""The functions that generated kernels call: SIMD arithmetic, a fast twelfth root and exact addition.
 
-Each function takes numbers or vectors.
+Each takes numbers or vectors. LLVM splits a vector over however many registers the processor needs. Those run
+side by side, so a long formula does not wait on its own results, and nothing is left to an auto-vectoriser.
 """
 
 import uuid
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numpy.typing import NDArray
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
 
-from seriatim_kernels.backends.cpu.vectors import (
-    DOUBLE,
-    WIDTH,
-    all_true,
-    call_llvm,
-    constant,
-    in_each_lane,
-    instruction,
-    keep_apart,
-    load_like,
-    read,
-    shaped,
-    write,
-)
 from seriatim_kernels.exact import COARSE_BITS, FINE_BITS
 from seriatim_kernels.ir.operations import OPERATIONS
 
-Function = TypeVar("Function")
+WIDTH = 16  # A vector has this many lanes.
 
-CALLED = {"no_cpython_wrapper": True, "_nrt": False, "forceinline": False}
-INLINED = CALLED | {"forceinline": True}
+DOUBLE, INDEX, _BIT = ir.DoubleType(), ir.IntType(32), ir.IntType(1)
+_DOUBLES = ir.VectorType(DOUBLE, WIDTH)
 
 
-def njit(*signature: str, **options: bool) -> Callable[[Function], Function]:
-    """Return Numba's decorator, with types, and set so that division by zero gives infinity or NaN."""
-    jit: Any = numba.njit
-    return cast(
-        Callable[[Function], Function], jit(*signature, error_model="numpy", no_cfunc_wrapper=True, **options)
-    )
+class Vector(types.Type):
+    """The Numba type of WIDTH float64 numbers."""
+
+
+VECTOR = Vector("vector")
+
+register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _DOUBLES))
+
+
+def instruction(operands: int, emit: Callable[..., Any], gives: Any = lambda *_: types.none) -> Any:
+    """Return a function that kernels can call, and that is compiled in place to a few LLVM instructions.
+
+    `gives` takes the operands' types and returns the result's. `emit` takes the builder and the operands'
+    values. An array's value is the address of its first number, and it is indexed as if it were flat.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def plain(kind: Any, value: Any) -> Any:
+            is_array = isinstance(kind, types.Array)
+            return context.make_array(kind)(context, builder, value).data if is_array else value
+
+        return emit(builder, *map(plain, signature.args, values))
+
+    def typed(*kinds: Any) -> Any:
+        return gives(*kinds)(*map(types.unliteral, kinds)), generate
+
+    # Numba reads the number of operands from the function's own signature.
+    typers = [
+        lambda _: typed(),
+        lambda _, a: typed(a),
+        lambda _, a, b: typed(a, b),
+        lambda _, a, b, c: typed(a, b, c),
+        lambda _, a, b, c, d: typed(a, b, c, d),
+    ]
+    return intrinsic(typers[operands])
+
+
+def _widest(*kinds: Any) -> Any:
+    return VECTOR if VECTOR in kinds else types.float64
+
+
+def in_each_lane(operands: int, emit: Callable[..., Any]) -> Any:
+    """Return an operation on numbers or vectors. A number beside a vector is broadcast to every lane."""
+
+    def alike(builder: Any, *values: Any) -> Any:
+        if any(map(is_vector, values)):
+            values = tuple(_broadcast(builder, value) for value in values)
+        return emit(builder, *values)
+
+    return instruction(operands, alike, _widest)
+
+
+def is_vector(value: Any) -> bool:
+    return isinstance(value.type, ir.VectorType)
+
+
+def shaped(kind: Any, like: Any) -> Any:
+    return ir.VectorType(kind, WIDTH) if is_vector(like) else kind
+
+
+def constant(kind: Any, number: float, like: Any) -> Any:
+    return shaped(kind, like)([number] * WIDTH if is_vector(like) else number)
+
+
+def _broadcast(builder: Any, value: Any) -> Any:
+    if is_vector(value):
+        return value
+    empty = ir.VectorType(value.type, WIDTH)(None)
+    first = builder.insert_element(empty, value, INDEX(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(INDEX, WIDTH)(None))
+
+
+def call_llvm(name: str, builder: Any, *values: Any, gives: Any = None) -> Any:
+    kind = values[0].type
+    suffix = f"v{WIDTH}{kind.element.intrinsic_name}" if is_vector(values[0]) else kind.intrinsic_name
+    shape = ir.FunctionType(gives or kind, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, shape, f"{name}.{suffix}"), values)
+
+
+def read(builder: Any, array: Any, at: Any, kind: Any) -> Any:
+    return builder.load(builder.bitcast(builder.gep(array, [at]), kind.as_pointer()), align=1)
+
+
+def write(builder: Any, array: Any, at: Any, value: Any) -> None:
+    builder.store(value, builder.bitcast(builder.gep(array, [at]), value.type.as_pointer()), align=1)
+
+
+def _look_up(builder: Any, array: Any, at: Any) -> Any:
+    def one(position: Any) -> Any:
+        return builder.load(builder.gep(array, [position]))
+
+    positions = builder.fptosi(at, shaped(ir.IntType(64), at))
+    if not is_vector(at):
+        return one(positions)
+    found = at.type(None)
+    for lane in map(INDEX, range(WIDTH)):
+        found = builder.insert_element(found, one(builder.extract_element(positions, lane)), lane)
+    return found
+
+
+def _is_true(builder: Any, value: Any) -> Any:
+    return builder.fcmp_unordered("!=", value, value.type(None))
+
+
+def _all_true(builder: Any, truths: Any) -> Any:
+    bits = _is_true(builder, truths)
+    return call_llvm("llvm.vector.reduce.and", builder, bits, gives=_BIT) if is_vector(bits) else bits
+
+
+def _keep_apart(builder: Any) -> None:
+    for attribute in ("noinline", "cold"):
+        builder.function.attributes.add(attribute)
+
+
+keep_apart = instruction(0, _keep_apart)
+"""This marks a function as seldom called, so that it takes no registers from its callers' loops."""
+
+broadcast = instruction(1, _broadcast, lambda _: VECTOR)
+load = instruction(2, lambda builder, array, at: read(builder, array, at, _DOUBLES), lambda *_: VECTOR)
+load_like = instruction(3, lambda builder, array, at, like: read(builder, array, at, like.type), _widest)
+store = instruction(3, write)
+all_true = instruction(1, _all_true, lambda _: types.boolean)
+look_up = instruction(2, _look_up, _widest)
+"""This reads the array at each lane's own position."""
+
+njit: Callable[..., Callable[[Any], Any]] = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
+"""With NumPy's error model, division by zero gives infinity or NaN, which the totals catch."""
+
+_called = njit(no_cpython_wrapper=True, _nrt=False, forceinline=False)  # Unset, it would be the caller's.
+_inlined = njit(no_cpython_wrapper=True, _nrt=False, forceinline=True)
 
 
 def _named_for_this_process(function: Any) -> Any:
@@ -51,23 +163,15 @@ def _named_for_this_process(function: Any) -> Any:
     return function
 
 
-def _intrinsic(name: str, operands: int) -> Any:
-    return in_each_lane(operands, lambda builder, *values: call_llvm(builder, name, *values))
-
-
 def _compare(how: str, builder: Any, one: Any, other: Any) -> Any:
     holds = (builder.fcmp_unordered if how == "!=" else builder.fcmp_ordered)(how, one, other)
     return builder.uitofp(holds, one.type)
 
 
-def _choose(builder: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    return builder.select(builder.fcmp_unordered("!=", condition, condition.type(None)), if_true, if_false)
-
-
 INTRINSICS = {
-    name: _intrinsic(operation.code["cpu"], operation.arity)
+    name: in_each_lane(operation.arity, partial(call_llvm, operation.cpu))
     for name, operation in OPERATIONS.items()
-    if operation.code["cpu"].startswith("llvm.")
+    if operation.cpu.startswith("llvm.")
 }
 """A kernel calls each operation that the table gives as an LLVM intrinsic by the operation's own name."""
 
@@ -78,7 +182,7 @@ multiply = in_each_lane(2, ir.IRBuilder.fmul)
 divide = in_each_lane(2, ir.IRBuilder.fdiv)
 negate = in_each_lane(1, ir.IRBuilder.fneg)
 less, at_most, equal, unequal = (in_each_lane(2, partial(_compare, how)) for how in ("<", "<=", "==", "!="))
-choose = in_each_lane(3, _choose)
+choose = in_each_lane(3, lambda builder, condition, a, b: builder.select(_is_true(builder, condition), a, b))
 
 
 # A power is slow, so `monthly` uses a polynomial if it can. Each is a Chebyshev fit of monthly(rate) / rate
@@ -120,7 +224,7 @@ _STARTS = WIDTH * np.cumsum([0, *map(len, FITS.values())])
 _TERMS = np.repeat([term for fit in FITS.values() for term in reversed(fit)], WIDTH)
 
 
-@njit(**INLINED)
+@_inlined
 def _fitted(rate: Any, fit: int) -> Any:
     """Evaluate a polynomial by Horner's rule."""
     start = _STARTS[fit]
@@ -131,12 +235,12 @@ def _fitted(rate: Any, fit: int) -> Any:
     return multiply(value, rate)
 
 
-@njit(**INLINED)
+@_inlined
 def _within(rate: Any, fit: int) -> Any:
     return choose(at_most(0.0, rate), at_most(rate, _HIGHEST[fit]), 0.0)
 
 
-@njit(**CALLED)
+@_called
 @_named_for_this_process
 def _monthly_in_general(rate: Any) -> Any:
     """Return the monthly rates for any annual rates. No lane's result depends on the other lanes."""
@@ -150,12 +254,12 @@ def _monthly_in_general(rate: Any) -> Any:
     return choose(is_fitted, value, subtract(1.0, power(subtract(1.0, smaller(rate, 1.0)), 1 / 12)))
 
 
-@njit(**INLINED)
+@_inlined
 def monthly(rate: Any) -> Any:
     return _fitted(rate, _USUAL) if all_true(_within(rate, _USUAL)) else _monthly_in_general(rate)
 
 
-@njit(**INLINED)
+@_inlined
 def fit_for(low: float, high: float) -> int:
     """Return the position of the shortest fit that covers all rates between these bounds, or -1."""
     if not (low >= 0 and high <= _HIGHEST[_WIDEST]):
@@ -166,7 +270,7 @@ def fit_for(low: float, high: float) -> int:
     return fit
 
 
-@njit(**INLINED)
+@_inlined
 def monthly_by(fit: int, rate: Any) -> Any:
     return _fitted(rate, fit) if fit >= 0 else _monthly_in_general(rate)
 
@@ -190,7 +294,7 @@ def _add(builder: Any, totals: Any, coarse_at: Any, fine_at: Any, amount: Any, t
     for at, part in ((coarse_at, rounded), (fine_at, rest)):
         limb = builder.bitcast(part, shaped(_LIMB, amount))
         if together:
-            limb = call_llvm(builder, "llvm.vector.reduce.add", limb, gives=_LIMB)
+            limb = call_llvm("llvm.vector.reduce.add", builder, limb, gives=_LIMB)
         write(builder, totals, at, builder.add(read(builder, totals, at, limb.type), limb))
 
 
@@ -202,14 +306,13 @@ def _flag(builder: Any, flags: Any, at: Any, amount: Any) -> None:
     write(builder, flags, at, builder.or_(read(builder, flags, at, changed.type), changed))
 
 
-add_exactly = instruction(4, partial(_add, together=False), lambda *_: types.none)
+add_exactly = instruction(4, partial(_add, together=False))
 """This adds each lane to a total of its own."""
 
-add_together = instruction(4, partial(_add, together=True), lambda *_: types.none)
+add_together = instruction(4, partial(_add, together=True))
 """This adds all of a vector's lanes to one total."""
 
-flag_if_inexact = instruction(3, _flag, lambda *_: types.none)
+flag_if_inexact = instruction(3, _flag)
 
-
-def is_flagged(flags: NDArray[np.uint16]) -> NDArray[np.bool_]:
-    return flags >= 2**4  # The lowest four bits belong to the mantissa.
+FLAGGED = 2**4
+"""A flag of this or more marks an inexact amount. The lowest four bits belong to the mantissa."""

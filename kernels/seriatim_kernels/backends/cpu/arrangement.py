@@ -4,12 +4,13 @@ Usually the lanes hold scenarios. Where there are few scenarios or none, they ho
 bundles that share a plan and a duration. The choice decides the speed, and never changes the result.
 """
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seriatim_kernels.backends.cpu.vectors import WIDTH
+from seriatim_kernels.backends.cpu.arithmetic import WIDTH
 from seriatim_kernels.ir.graph import Formulas, Node, reached
 from seriatim_kernels.ir.operations import Varies
 from seriatim_kernels.ir.rows import LANES, Floats, Layout, Rows, layout_of
@@ -32,25 +33,18 @@ class Arrangement:
 
     formulas: Formulas
     layout: Layout
-    lanes: int
+    vectors: Collection[int] = ()
+    vector_balances: Sequence[str] = ()
+    lanes: int = 1
     """This many scenarios are projected together."""
-    differing: frozenset[str] | None
-    """With policies in the lanes, these inputs may differ among them. Otherwise it is None."""
-    vectors: set[int]
-    """These nodes differ by lane."""
-    vector_balances: list[str]
-
-    @classmethod
-    def alone(cls, formulas: Formulas) -> "Arrangement":
-        """Return the arrangement for one row on one scenario, which has no vectors."""
-        return cls(formulas, layout_of(formulas), 1, None, set(), [])
+    differing: frozenset[str] | None = None
+    """With policies in the lanes, these inputs may differ among them."""
 
     @classmethod
     def of_scenarios(cls, formulas: Formulas) -> "Arrangement":
         layout = layout_of(formulas)
         vectors = {index for index, varies in enumerate(layout.varies) if varies == Varies.BY_SCENARIO}
-        lanes = LANES if layout.reads_scenarios else 1
-        return cls(formulas, layout, lanes, None, vectors, layout.scenario_balances)
+        return cls(formulas, layout, vectors, layout.scenario_balances, LANES if vectors else 1)
 
     @classmethod
     def of_policies(cls, formulas: Formulas, differing: frozenset[str]) -> "Arrangement":
@@ -58,7 +52,7 @@ class Arrangement:
             keys = {node.name, formulas.inputs[node.name].after_years} if node.source.names_input else set()
             return node.source.by_age or not differing.isdisjoint(keys)
 
-        return cls(formulas, layout_of(formulas), 1, differing, *reached(formulas, differs))
+        return cls(formulas, layout_of(formulas), *reached(formulas, differs), differing=differing)
 
     @property
     def by_scenario(self) -> bool:
@@ -70,7 +64,6 @@ class Arrangement:
 
     @property
     def rows(self) -> int:
-        """The number of rows that are projected together."""
         return WIDTH if self.by_policy else 1
 
     @property
@@ -78,20 +71,11 @@ class Arrangement:
         return WIDTH if self.by_scenario or self.by_policy else 1
 
 
-@dataclass(frozen=True)
-class Bundles:
-    """Rows that are sorted and padded so that each vector's share a plan and a duration."""
+def bundled(rows: Rows, layout: Layout) -> tuple[Rows, NDArray[np.intp], frozenset[str]] | None:
+    """Sort and pad the rows so that each vector's share a plan and a duration, if enough of them are alike.
 
-    rows: Rows
-    """In each bundle, the rows that stop last come first. A spare lane is never in force."""
-    positions: NDArray[np.intp]
-    """This is each row's position as it was given. A spare lane has -1."""
-    differing: frozenset[str]
-    """These inputs differ within some bundle."""
-
-
-def bundled(rows: Rows, layout: Layout) -> Bundles | None:
-    """Return the rows in bundles, or None if too few of them are alike."""
+    Return the rows, their original positions (-1 for a spare lane), and the inputs that differ in a vector.
+    """
     if rows.count < FEWEST_ROWS:
         return None
     cover = rows.cover
@@ -119,14 +103,14 @@ def bundled(rows: Rows, layout: Layout) -> Bundles | None:
         return np.full(len(positions), column) if in_lanes else column
 
     cover = {name: in_order(column, name not in _SHARED) for name, column in cover.items()}
-    cover["end_month"][is_spare] = cover["stop_month"][is_spare] = 0
+    cover["end_month"][is_spare] = cover["stop_month"][is_spare] = 0  # A spare lane is never in force.
     inputs = {
         name: in_order(column, name in USUALLY_DIFFER)
         for name, column in zip(layout.columns, rows.inputs, strict=True)
     }
     differing = frozenset(name for name in inputs if name in USUALLY_DIFFER or _differs(inputs[name]))
     rows = replace(rows, count=len(positions), cover=cover, inputs=list(inputs.values()))
-    return Bundles(rows, np.where(is_spare, -1, positions), differing)
+    return rows, np.where(is_spare, -1, positions), differing
 
 
 def _differs(column: Floats) -> bool:

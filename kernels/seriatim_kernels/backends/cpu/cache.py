@@ -25,23 +25,18 @@ from numba.core.compiler import CompileResult
 from numba.core.serialize import dumps
 
 from seriatim_kernels import exact
-from seriatim_kernels.backends.cpu import arithmetic, vectors
+from seriatim_kernels.backends.cpu import arithmetic
 from seriatim_kernels.backends.cpu.loops import Sink
 from seriatim_kernels.ir import operations
 
 _compiled: dict[str, Callable[..., None]] = {}
-"""These are the kernels that this process compiled, by their source."""
-
 _loaded: dict[str, Callable[..., None]] = {}
-"""These are the kernels that it loaded from disk."""
-
 _one_at_a_time = threading.Lock()
 
 
 def signature(sink: Sink) -> str:
-    """Return the Numba types of a kernel's parameters."""
     rows = "i8, i8, f8[::1], i8[:, ::1], f8[:, :, ::1], f8[:, :, ::1]"
-    return f"void({rows}, f8[:, :, ::1], i8, f8[::1], i8[::1], {sink.arrays}, u2[:, ::1])"
+    return f"void({rows}, f8[:, :, ::1], i8, f8[::1], i8[::1], {sink.array_types}, u2[:, ::1])"
 
 
 def compiled(source: str, sink: Sink, use_cache: bool = True) -> Callable[..., None]:
@@ -73,7 +68,7 @@ def _compile(source: str, signature: str, use_cache: bool) -> Any:
 @functools.cache
 def _engine() -> str:
     """Return the source that is compiled into every kernel, and the versions that compile it."""
-    modules = arithmetic, vectors, operations, exact, sys.modules[__name__]
+    modules = arithmetic, operations, exact, sys.modules[__name__]
     return "".join([*map(inspect.getsource, modules), sys.version, numba.__version__, llvmlite.__version__])
 
 

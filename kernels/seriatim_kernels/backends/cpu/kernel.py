@@ -11,15 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seriatim_kernels.backends.cpu import loops
-from seriatim_kernels.backends.cpu.arithmetic import COARSE_BIAS, FINE_BIAS, is_flagged
+from seriatim_kernels.backends.cpu.arithmetic import COARSE_BIAS, FINE_BIAS, FLAGGED, WIDTH
 from seriatim_kernels.backends.cpu.arrangement import Arrangement, bundled
 from seriatim_kernels.backends.cpu.cache import compiled
-from seriatim_kernels.backends.cpu.expressions import shares_its_fits
-from seriatim_kernels.backends.cpu.loops import Sink, write_kernel
-from seriatim_kernels.backends.cpu.vectors import WIDTH
+from seriatim_kernels.backends.cpu.loops import Sink, shares_its_fits, write_kernel
 from seriatim_kernels.exact import ExactSums
 from seriatim_kernels.ir.graph import Formulas
-from seriatim_kernels.ir.interpreter import NotFiniteError as NotFiniteError
 from seriatim_kernels.ir.interpreter import Pause, explain_failure, policy_years, weighted_measures
 from seriatim_kernels.ir.measures import CASH_VALUE, YEAR_END_ACCOUNT
 from seriatim_kernels.ir.rows import Floats, Rows, layout_of
@@ -38,8 +35,7 @@ CELLS_AT_ONCE = 10**8
 def project(
     formulas: Formulas, rows: Rows, scenarios: int, measures: Sequence[str], pause: Pause = lambda: None
 ) -> dict[str, ExactSums]:
-    """Return exact totals over the rows, by period and scenario."""
-    kernel = Kernel(formulas, rows, measures, loops.TOTALS, few_scenarios=scenarios <= FEW_SCENARIOS)
+    kernel = _Kernel(formulas, rows, measures, loops.TOTALS, few_scenarios=scenarios <= FEW_SCENARIOS)
     width, blocks = kernel.lanes, []
     for block, market in kernel.blocks(np.arange(scenarios)):
         lanes = len(block)
@@ -63,9 +59,8 @@ def weighted_sums(
     weights: Mapping[str, Floats],
     pause: Pause = lambda: None,
 ) -> dict[str, Floats]:
-    """Return each row's amounts times their weights, summed over periods and scenarios."""
     # These sums are of floats, so their order over scenarios must not depend on how many rows there are.
-    kernel = Kernel(formulas, rows, weighted_measures(weights), loops.WEIGHTED, few_scenarios=False)
+    kernel = _Kernel(formulas, rows, weighted_measures(weights), loops.WEIGHTED, few_scenarios=False)
     found = np.zeros((rows.count, len(kernel.places)))
     for block, market in kernel.blocks(scenarios):
         by_period = _aligned((kernel.periods, kernel.lanes), np.float64)
@@ -80,40 +75,35 @@ def weighted_sums(
 
 
 def sums_by_policy_year(formulas: Formulas, rows: Rows, measure: str) -> Floats:
-    """Return one measure's sums by policy year and row, on the first scenario."""
-    kernel = Kernel(formulas, rows, [measure], loops.BY_POLICY_YEAR)
+    kernel = _Kernel(formulas, rows, [measure], loops.BY_POLICY_YEAR)
     [(_, market)] = kernel.blocks(np.arange(1))
     return kernel.sums_by_row(market, 1, np.zeros((1, 1)), policy_years(rows), lambda: None).T
 
 
 def trace(formulas: Formulas, row: Rows, scenario: int) -> dict[str, Floats]:
-    """Return every named quantity of one row on one scenario, by month."""
-    kernel = Kernel(formulas, row, formulas.traced, loops.TRACED)
+    kernel = _Kernel(formulas, row, formulas.traced, loops.TRACED)
     by_period = np.full((kernel.periods, 1), np.nan)
     [(_, market)] = kernel.blocks(np.array([scenario]))
     kernel.run(slice(0, 1), market, 1, by_period, np.zeros(0, np.int64))
     return {name: by_period[periods, 0] for name, periods in kernel.places.items()}
 
 
-class Kernel:
-    """A compiled kernel, with the rows arranged as it reads them."""
-
+class _Kernel:
     def __init__(
         self, formulas: Formulas, rows: Rows, measures: Sequence[str], sink: Sink, few_scenarios: bool = False
     ) -> None:
         columns = dict(zip(layout_of(formulas).columns, rows.inputs, strict=True))
         formulas = without_idle_adjustments(formulas, columns)
-        self.arrangement = (
-            Arrangement.of_scenarios(formulas) if sink.has_lanes else Arrangement.alone(formulas)
-        )
+        self.arrangement = Arrangement.of_scenarios(formulas)
         layout, self._months, self._count = self.arrangement.layout, rows.months, rows.count
         rows.check_bounds(formulas, layout)
+        if not sink.for_reserves:
+            self.arrangement = Arrangement(formulas, layout)
         self.positions = np.arange(rows.count)
-        """These are the rows in the order of their projection. A spare lane has -1."""
         if (few_scenarios or not layout.reads_scenarios) and (bundles := bundled(rows, layout)):
-            of_policies = Arrangement.of_policies(formulas, bundles.differing)
+            of_policies = Arrangement.of_policies(formulas, differing=bundles[2])
             if shares_its_fits(of_policies):
-                self.arrangement, rows, self.positions = of_policies, bundles.rows, bundles.positions
+                self.arrangement, (rows, self.positions, _) = of_policies, bundles
         self._run = compiled(write_kernel(self.arrangement, measures, sink), sink, rows.use_cache)
         self._rows, self._packed, self.lanes = rows, rows.packed(), self.arrangement.lanes
         self._scratch = _aligned((len(self.arrangement.vector_balances) * self.lanes,), np.float64)
@@ -155,7 +145,7 @@ class Kernel:
         flags = np.zeros((len(units), self.arrangement.width), np.uint16)
         given = some.start, len(units), *self._packed, self._rows.schedules, self._rows.tables, market
         self._run(*given, lanes, self._scratch, self._starts, by_period, tally, flags)
-        failed = is_flagged(flags)
+        failed = flags >= FLAGGED
         return int(np.broadcast_to(units, failed.shape)[failed].min()) if failed.any() else None
 
     def sums_by_row(self, market: Floats, lanes: int, by_period: Floats, sums: int, pause: Pause) -> Floats:
@@ -166,9 +156,8 @@ class Kernel:
             units = self.positions[some].reshape(-1, arrangement.rows)
             tally = np.zeros((len(units), sums, arrangement.width))
             self.run(some, market, lanes, by_period, tally)
-            found[units] = (tally if arrangement.by_policy else tally.sum(axis=2, keepdims=True)).swapaxes(
-                1, 2
-            )
+            by_row = tally if arrangement.by_policy else tally.sum(axis=2, keepdims=True)
+            found[units] = by_row.swapaxes(1, 2)
         return found[:-1]
 
 
