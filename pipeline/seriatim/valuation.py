@@ -32,9 +32,7 @@ from seriatim.projection.totals import NET, TotalsByBasis, to_parquet
 from seriatim.runs import schema
 from seriatim.runs.checkpoints import Checkpoints, with_measures
 from seriatim.runs.destination import Destination, open_destination
-from seriatim.runs.folder import FILED_TOTALS, POLICY_RESERVES, REJECTS, TOTALS
-from seriatim.runs.manifest import describe
-from seriatim.runs.record import Record, keep_inputs
+from seriatim.runs.record import Record, describe, keep_inputs
 from seriatim.runs.run import (
     Run,
     require_fileable,
@@ -43,7 +41,7 @@ from seriatim.runs.run import (
     warn_about_assets,
     with_policy_digest,
 )
-from seriatim.runs.schema import Manifest
+from seriatim.runs.schema import FILED_TOTALS, POLICY_RESERVES, REJECTS, TOTALS, Manifest
 from seriatim.runs.text import control_table, disclosures
 from seriatim.runtime.cluster import THIS_MACHINE, Scheduler, Worker
 from seriatim.runtime.concurrency import run_sync, to_daemon_thread
