@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from seriatim_kernels import balance, clamp, monthly, monthly_growth, number
-from seriatim_kernels.products.features import riders
 from seriatim_kernels.products.universal_life import charges_on, death_benefit
 
 
@@ -126,7 +125,7 @@ def riders_at_period_ends(product):
                 state.rollup_base *= 1 + policy.rollup.rate
         state.account_mid_month = state.account
 
-    for event in (riders.step_up, riders.charge_rider_fees, riders.roll_up):
+    for event in ("step_up", "charge_rider_fees", "roll_up"):
         product = product.replace(event, with_=[])
     return replace(before(product, "die", infer_format), state=State)
 

@@ -9,6 +9,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NewType, get_args
 
+__all__ = ["AgeTable", "Fund", "InsuredPolicy", "Policy", "Table", "group"]
+__all__ += ["age_table", "choice", "day", "flag", "fund", "number", "rate", "table", "treasury", "whole"]
+
 # An event passes these to `month.q`, `month.at_age` and `month.total_return`.
 Table = NewType("Table", str)
 AgeTable = NewType("AgeTable", str)

@@ -8,6 +8,8 @@ from typing import Any, Literal, Protocol
 from seriatim_kernels.dsl.inputs import AgeTable, Fund, Input, Policy, Table, groups_of, inputs_of
 from seriatim_kernels.dsl.state import State, quantities_of
 
+__all__ = ["Month", "Product", "ProductError"]
+
 Standard = Literal["vm20", "vm21", "vm22", "pv"]
 
 Event = Callable[[Any, Any, Any], None]

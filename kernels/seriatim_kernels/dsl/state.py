@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal, cast, get_args
 
+__all__ = ["State", "balance", "cash_flow", "output"]
+
 CashFlowRole = Literal["gross premium", "death benefit", "survival benefit", "expense"]
 """A role tells the reserves what a cash flow is, whatever the product calls it."""
 

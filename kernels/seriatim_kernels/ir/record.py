@@ -88,11 +88,9 @@ class Recording:
         opening.state.update(dict.fromkeys(self.due.values(), self.zero.step))
 
         nodes, months = tuple(self.branches.graph.steps), [monthly, *filter(None, [maturity])]
-        unset = (name for name in self.totals if all(each.state[name] == self.zero.step for each in months))
-        unused = [
-            *self.unused_balances(opening, months),
-            *(name for name in unset if name not in vars(State)),
-        ]
+        own = (name for name in self.totals if name not in vars(State))
+        unused = [name for name in own if all(phase.state[name] == self.zero.step for phase in months)]
+        unused += self.unused_balances(opening, months)
         for phase in (opening, *months):
             for name in unused:
                 phase.state.pop(name, None)

@@ -1,7 +1,7 @@
 """The built-in products, each in a file of its own, and the features that they share."""
 
 from seriatim_kernels.products.factor import FactorPolicy, factor
-from seriatim_kernels.products.features import account, crediting, funds, life, riders
+from seriatim_kernels.products.features import account, crediting, funds, life
 from seriatim_kernels.products.fixed_annuity import FixedAnnuityPolicy, FixedAnnuityState, fixed_annuity
 from seriatim_kernels.products.payout_annuity import PayoutAnnuityPolicy, PayoutAnnuityState, payout_annuity
 from seriatim_kernels.products.term import TermPolicy, TermState, term
@@ -38,7 +38,6 @@ __all__ = [
     "funds",
     "life",
     "payout_annuity",
-    "riders",
     "term",
     "universal_life",
     "variable_annuity",

@@ -10,8 +10,6 @@ from seriatim_kernels.products.features.crediting import CreditedPolicy, Credite
 
 
 class RateLapse:
-    """Dynamic lapses, which follow the market's lead over the credited rate."""
-
     market_yield: str = treasury("the yield that competitors' rates follow")
     market_spread: float = rate("added to the yield", default=0, low=-0.1, high=0.1, percent_from=0.1)
     threshold: float = rate("lead of the market that has no effect", default=0, high=0.1, percent_from=0.1)
@@ -46,7 +44,6 @@ class FixedAnnuityState(CreditedState):
 
 
 def surrender_value(policy: FixedAnnuityPolicy, state: FixedAnnuityState, account: float) -> float:
-    """Return what an account pays on surrender: its value less the charge, or the legal minimum."""
     value = account * (1 - policy.surrender_charge * (1 - policy.free_share))
     return max(value, state.minimum_value) if policy.nonforfeiture else value
 

@@ -91,7 +91,6 @@ def find_arrears(policy: TermPolicy, month: Month, state: TermState) -> None:
 
 
 def lapse_at_shock(policy: TermPolicy, month: Month, state: TermState) -> None:
-    """Take out the policies that leave instead of paying the first premium after the level period."""
     if rule := policy.post_level:
         shock = rule.shock_lapse if month.policy_month == 12 * rule.level_years else 0
         state.shock_lapses = state.policies * shock

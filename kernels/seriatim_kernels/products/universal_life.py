@@ -103,7 +103,6 @@ def pay_death_benefit(policy: UniversalLifePolicy, month: Month, state: Universa
 
 
 def lapse_if_exhausted(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:
-    """Lapse every policy whose account is exhausted, unless the secondary guarantee holds."""
     if state.exhausted:
         shadow = policy.shadow
         state.lapse_rate = (

@@ -1,10 +1,34 @@
 """The variable annuity: an account in funds, with optional guarantees on death, for life and at maturity."""
 
-from seriatim_kernels.dsl.functions import clamp
-from seriatim_kernels.dsl.inputs import flag, group, number
+from seriatim_kernels.dsl.functions import clamp, monthly, monthly_growth
+from seriatim_kernels.dsl.inputs import AgeTable, age_table, choice, flag, group, number, rate, whole
 from seriatim_kernels.dsl.product import Month, Product
-from seriatim_kernels.products.features import account, funds, life, riders
-from seriatim_kernels.products.features.riders import RiderPolicy, RiderState
+from seriatim_kernels.dsl.state import balance, output
+from seriatim_kernels.products.features import account, funds, life
+
+
+class Rider:
+    base: float = number("opening benefit base, per policy", same_as="face_amount", role="benefit base")
+    fee: float = rate("annual share of the base", default=0, high=0.1, percent_from=0.05)
+
+
+class Ratchet(Rider):
+    to_age: float = whole("attained age of the last anniversary that counts")
+
+
+class Rollup(Rider):
+    to_age: float = whole("attained age at which growth stops")
+    rate: float = rate("annual growth of the base", high=0.2)
+
+
+class LifetimeWithdrawals(Rider):
+    base: float = number("opening benefit base, per policy", same_as="face_amount", role="lifetime income")
+    start_age: float = whole("attained age at which withdrawals begin", high=150, cover="for life")
+    withdrawal_rates: AgeTable = age_table("annual share of the base", high=0.25, from_age="start_age")
+    locked_rate: float = rate("the rate if withdrawals have begun, or else 0", default=0, high=0.25)
+    mode: float = choice("how often withdrawals are taken", life.MONTHS_BETWEEN_PAYMENTS, "monthly")
+    bonus: float = rate("growth of the base in a year of waiting", default=0, high=0.2, by_policy_year=True)
+    step_up: bool = flag("whether the base rises to the account on anniversaries")
 
 
 class DynamicLapse:
@@ -14,15 +38,92 @@ class DynamicLapse:
     cap: float = number("greatest factor", high=1000, not_below="floor")
 
 
-class VariableAnnuityPolicy(RiderPolicy):
+class VariableAnnuityPolicy(funds.FundPolicy):
+    partial_withdrawals: account.PartialWithdrawals | None = group(account.PartialWithdrawals)
+    ratchet: Ratchet | None = group(Ratchet)
+    rollup: Rollup | None = group(Rollup)
+    glwb: LifetimeWithdrawals | None = group(LifetimeWithdrawals)
     premium: float = number("amount of each premium", default=0)
     gmdb: bool = flag("whether the death benefit is at least the face amount")
     gmab: bool = flag("whether the maturity benefit is at least the face amount")
     dynamic_lapse: DynamicLapse | None = group(DynamicLapse)
 
 
-class VariableAnnuityState(RiderState):
-    """The state of a variable annuity, which is that of its account and its riders."""
+class VariableAnnuityState(funds.FundState):
+    """The balances and the intermediate amounts are per policy."""
+
+    guarantee: float = balance("the face amount, less what withdrawals have taken off it")
+    ratchet_base: float = balance()
+    rollup_base: float = balance()
+    glwb_base: float = balance()
+    glwb_rate: float = balance("the rate of withdrawal, or 0 until the first one fixes it")
+    glwb_withdrawal: float
+    """The account pays this part of the month's guaranteed withdrawal."""
+    glwb_claim: float
+    """The insurer pays the rest."""
+    rider_fees: float
+    guaranteed_withdrawals: float = output("lifetime withdrawals, whether the account or the insurer pays")
+    guaranteed_withdrawal_claims: float = output("the insurer's part; it counts among maturity_benefits")
+
+
+def riders_of(policy: VariableAnnuityPolicy) -> dict[str, Rider]:
+    """Return the riders that the plan has, keyed by the name of each one's base in the state."""
+    names = ("ratchet", "rollup", "glwb")
+    return {f"{name}_base": rider for name in names if (rider := getattr(policy, name))}
+
+
+def death_bases(policy: VariableAnnuityPolicy) -> list[str]:
+    return [base for base in riders_of(policy) if base != "glwb_base"]
+
+
+def withdraw(state: VariableAnnuityState, amount: float, bases: list[str]) -> None:
+    """Withdraw an amount, and reduce the guarantee and these bases in the same proportion as the account."""
+    kept = 1 - amount / state.account if state.account > 0 else 1
+    for base in ["guarantee", *bases]:
+        setattr(state, base, getattr(state, base) * kept)
+    account.withdraw(state, amount)
+
+
+def open_bases(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
+    state.guarantee = policy.face_amount
+    for base, rider in riders_of(policy).items():
+        setattr(state, base, rider.base)
+    if policy.glwb:
+        state.glwb_rate = policy.glwb.locked_rate
+
+
+def step_up(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
+    if policy.ratchet and account.is_anniversary(month) and month.age <= policy.ratchet.to_age:
+        state.ratchet_base = max(state.ratchet_base, state.account)
+    if policy.glwb and account.is_anniversary(month) and policy.glwb.step_up:
+        state.glwb_base = max(state.glwb_base, state.account)
+
+
+def add_premium_to_bases(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
+    """Add later premiums to the bases. The base that the in-force gives already counts the first."""
+    for base in riders_of(policy):
+        setattr(state, base, getattr(state, base) + (state.premium if month.policy_month > 0 else 0))
+
+
+def withdraw_for_life(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
+    """Take the guaranteed withdrawal from the account. The insurer pays what the account cannot."""
+    if glwb := policy.glwb:
+        due = month.policy_month % glwb.mode == 0
+        if due and state.glwb_rate == 0 and month.age >= glwb.start_age:
+            state.glwb_rate = month.at_age(glwb.withdrawal_rates)
+        amount = state.glwb_base * state.glwb_rate * (glwb.mode / 12 * due)
+        state.glwb_withdrawal = min(amount, state.account)
+        state.glwb_claim = amount - state.glwb_withdrawal
+        state.guaranteed_withdrawals = state.policies * amount
+        state.guaranteed_withdrawal_claims = state.policies * state.glwb_claim
+        state.maturity_benefits += state.guaranteed_withdrawal_claims
+        withdraw(state, state.glwb_withdrawal, death_bases(policy))
+
+
+def withdraw_in_part(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
+    if policy.partial_withdrawals:
+        state.partial_withdrawal = state.account * monthly(policy.partial_withdrawals.rate)
+        withdraw(state, state.partial_withdrawal, list(riders_of(policy)))
 
 
 def charge_fee(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
@@ -30,8 +131,15 @@ def charge_fee(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnui
     state.account *= 1 - funds.monthly_fee(policy)
 
 
+def charge_rider_fees(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
+    if riders := riders_of(policy):
+        due = sum(getattr(state, base) * (rider.fee / 12) for base, rider in riders.items())
+        state.rider_fees = min(due, state.account)
+        state.account -= state.rider_fees
+
+
 def pay_death_benefit(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
-    bases = [getattr(state, base) for base in riders.death_bases(policy)]
+    bases = [getattr(state, base) for base in death_bases(policy)]
     guarantee = state.guarantee if policy.gmdb else 0
     state.death_benefits = state.deaths * max(guarantee, *bases, state.account_mid_month)
 
@@ -42,12 +150,25 @@ def lapse_dynamically(policy: VariableAnnuityPolicy, month: Month, state: Variab
     if not rule:
         factor = 1.0
     elif state.account_mid_month > 0:
-        guarantee = max(getattr(state, base) for base in ["guarantee", *riders.riders_of(policy)])
+        guarantee = max(getattr(state, base) for base in ["guarantee", *riders_of(policy)])
         intercept = 1 + rule.slope * rule.threshold
         factor = clamp(intercept - rule.slope * guarantee / state.account_mid_month, rule.floor, rule.cap)
     else:
         factor = rule.floor
     state.lapse_rate = life.lapsing_share(policy, month, policy.lapse_rate * factor)
+
+
+def keep_if_spent(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
+    """Stop lapses once the account is spent, since an owner would give up a lifetime income for nothing."""
+    if policy.glwb and state.account <= 0:
+        state.lapse_rate = 0
+
+
+def roll_up(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
+    if policy.rollup:
+        state.rollup_base *= monthly_growth(policy.rollup.rate) if month.age < policy.rollup.to_age else 1
+    if policy.glwb and month.policy_month % 12 == 11 and state.glwb_rate == 0:
+        state.glwb_base *= 1 + policy.glwb.bonus
 
 
 def pay_maturity_benefit(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
@@ -60,29 +181,29 @@ variable_annuity = Product(
     standard="vm21",
     policy=VariableAnnuityPolicy,
     state=VariableAnnuityState,
-    opening=[life.set_price_level, account.open_account, funds.set_opening_mix, riders.open_bases],
+    opening=[life.set_price_level, account.open_account, funds.set_opening_mix, open_bases],
     monthly=[
-        riders.step_up,
+        step_up,
         life.collect_premium,
         life.pay_commissions,
         life.pay_expenses,
         account.invest_premium,
-        riders.add_premium_to_bases,
-        riders.withdraw_for_life,
-        riders.withdraw_in_part,
+        add_premium_to_bases,
+        withdraw_for_life,
+        withdraw_in_part,
         charge_fee,
-        riders.charge_rider_fees,
+        charge_rider_fees,
         funds.rebalance,
         funds.earn_returns,
         life.set_mortality_rate,
         life.die,
         pay_death_benefit,
         lapse_dynamically,
-        riders.keep_if_spent,
+        keep_if_spent,
         life.lapse,
         account.pay_surrenders,
         funds.count_fund_income,
-        riders.roll_up,
+        roll_up,
     ],
     maturity=[pay_maturity_benefit],
 )

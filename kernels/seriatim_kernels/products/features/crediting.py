@@ -43,7 +43,6 @@ def open_rate(policy: CreditedPolicy, month: Month, state: CreditedState) -> Non
 
 
 def declare_rate(policy: CreditedPolicy, month: Month, state: CreditedState) -> None:
-    """On a renewal anniversary, move the credited rate towards the reference yield plus the spread."""
     if rule := policy.crediting:
         since_first = month.policy_month - 12 * rule.initial_years
         if since_first >= 0 and since_first % (12 * rule.renewal_years) == 0:

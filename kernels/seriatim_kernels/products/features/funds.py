@@ -65,7 +65,6 @@ def pay_fund_manager(policy: FundPolicy, state: FundState) -> None:
 
 
 def earn_returns(policy: FundPolicy, month: Month, state: FundState) -> None:
-    """Grow the account at the weighted return of its funds, and let their shares drift."""
     returns = {share: month.total_return(holding.name) for share, holding in further_funds(policy).items()}
     overall = first = month.total_return(policy.fund)
     for share, earned in returns.items():

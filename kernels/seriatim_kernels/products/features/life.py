@@ -48,8 +48,6 @@ class CoveredPolicy(InsuredPolicy):
 
 
 class LifePolicy(CoveredPolicy):
-    """The inputs of such a policy if its owner can also let it lapse."""
-
     lapse_rate: float = rate("annual", by_policy_year=True, percent_from=1, role="lapse rate")
     lapse_timing: float = choice("when in the year lapses happen", LAPSE_TIMINGS, "monthly", adjustment=True)
 
@@ -71,7 +69,6 @@ def set_price_level(policy: CoveredPolicy, month: Month, state: LifeState) -> No
 
 
 def premium_due(policy: CoveredPolicy, policy_month: float) -> float:
-    """Return the premium that one policy pays at the start of this policy month."""
     due = policy_month == 0 if policy.premium_mode == SINGLE else policy_month % policy.premium_mode == 0
     return policy.premium * (due * (policy_month < 12 * policy.premium_years))
 
@@ -103,7 +100,6 @@ def improvement_factor(rule: Improvement, month: Month) -> float:
 
 
 def set_mortality_rate(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
-    """Set the annual death rate: the table's, times the multiplier, rating, improvement and margin."""
     state.mortality_rate = month.q(policy.mortality_table) * policy.mortality_multiplier * policy.rating
     if policy.improvement:
         state.mortality_rate *= improvement_factor(policy.improvement, month)
@@ -143,6 +139,5 @@ def set_lapse_rate(policy: LifePolicy, month: Month, state: LifeState) -> None:
 
 
 def lapse(policy: LifePolicy, month: Month, state: LifeState) -> None:
-    """Take the month's lapses out of the policies that survive."""
     state.lapses = state.policies * state.lapse_rate
     state.policies -= state.lapses
