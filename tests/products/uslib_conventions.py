@@ -111,7 +111,7 @@ def riders_at_period_ends(product):
         drawn: float = balance()
         """How far their benefit base has fallen below the one that sets the income."""
 
-    def infer_format(policy, month, state):
+    def settle_month(policy, month, state):
         if month.policy_month % 3 == 2:
             due = (state.glwb_base - state.drawn) * policy.glwb.fee + state.ratchet_base * policy.ratchet.fee
             state.account = max(state.account - (due + state.rollup_base * policy.rollup.fee) / 4, 0)
@@ -127,7 +127,7 @@ def riders_at_period_ends(product):
 
     for event in ("step_up", "charge_rider_fees", "roll_up"):
         product = product.replace(event, with_=[])
-    return replace(before(product, "die", infer_format), state=State)
+    return replace(before(product, "die", settle_month), state=State)
 
 
 def base_falls_with_withdrawals(product):
