@@ -8,10 +8,10 @@ from .analysis.estimate import Estimate as Estimate
 from .analysis.estimate import estimate as estimate
 from .analysis.results import cte_table as cte_table
 from .analysis.results import tail_scenarios as tail_scenarios
+from .analysis.results import trace as trace
 from .analysis.sensitivities import Sensitivities as Sensitivities
 from .analysis.sensitivities import sensitivities as sensitivities
 from .analysis.shocks import Shock as Shock
-from .analysis.trace import trace as trace
 from .analysis.walk import Walk as Walk
 from .analysis.walk import walk as walk
 from .assignment import assign as assign

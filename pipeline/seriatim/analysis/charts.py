@@ -34,7 +34,7 @@ def distribution_chart(run: AnyRun, level: float = RESERVE_LEVEL) -> alt.TopLeve
         >>> seriatim.distribution_chart("seriatim-demo/run").save("reserves.json")
     """
     run, panels = as_run(run), []
-    tails, names, name_of_cte = run.tails(level), _largest_segments(run), f"CTE{100 * level:g}"
+    tails, names, name_of_cte = run.tails(level), _largest(run), f"CTE{100 * level:g}"
     parts = ["Other scenarios", f"Worst {100 * (1 - level):g}%"]
     for name in names:
         reserves, cte = run.segments[name].scenario_reserves, tails[name].cte
@@ -43,9 +43,8 @@ def distribution_chart(run: AnyRun, level: float = RESERVE_LEVEL) -> alt.TopLeve
         # A spike at the floor would flatten the tail beside it.
         drawn = ~np.isclose(reserves, cash_value(run, name), rtol=1e-12, atol=0)
         if 0 < drawn.sum() < 0.8 * len(drawn):
-            subtitle += (
-                f"; not drawn: {(~drawn).sum():,} at {'cash value' if reserves[~drawn][0] else 'zero'}"
-            )
+            floor = "cash value" if reserves[~drawn][0] else "zero"
+            subtitle += f"; not drawn: {(~drawn).sum():,} at {floor}"
             reserves, in_tail = reserves[drawn], in_tail[drawn]
         pad = 0.05 * (abs(cte) or 1) * (np.ptp(reserves) <= 1e-9 * abs(cte))
         edges = np.linspace(reserves.min() - pad, reserves.max() + pad, BINS + 1)
@@ -54,22 +53,11 @@ def distribution_chart(run: AnyRun, level: float = RESERVE_LEVEL) -> alt.TopLeve
             pl.DataFrame({"low": edges[:-1], "high": edges[1:], "base": base, "top": top, "part": part})
             for part, base, top in zip(parts, (0 * others, others), (others, others + worst), strict=True)
         ).filter(pl.col("top") > pl.col("base"))
-        bars = (
-            _chart(bins)
-            .mark_rect(stroke="white", strokeWidth=0.4)
-            .encode(
-                alt.X(
-                    "low:Q",
-                    title="Scenario reserve",
-                    axis=_money_axis(grid=False),
-                    scale=alt.Scale(zero=False),
-                ),
-                alt.X2("high:Q"),
-                alt.Y("base:Q", title="Scenarios", axis=alt.Axis(tickCount=4, labelExpr=WHOLE_LABEL)),
-                alt.Y2("top:Q"),
-                alt.Color("part:N", title=None, scale=alt.Scale(domain=parts, range=[PALE, ORANGE])),
-            )
-        )
+        x = alt.X("low:Q", title="Scenario reserve", axis=_money(grid=False), scale=alt.Scale(zero=False))
+        y = alt.Y("base:Q", title="Scenarios", axis=alt.Axis(tickCount=4, labelExpr=WHOLE_LABEL))
+        colour = alt.Color("part:N", title=None, scale=alt.Scale(domain=parts, range=[PALE, ORANGE]))
+        bars = _chart(bins).mark_rect(stroke="white", strokeWidth=0.4)
+        bars = bars.encode(x, alt.X2("high:Q"), y, alt.Y2("top:Q"), colour)
         mean = _chart(pl.DataFrame({"low": cte})).mark_rule(color=INK, strokeDash=[4, 3]).encode(x="low:Q")
         label = mean.mark_text(text=name_of_cte, align="left", dx=4, y=6, color=INK, fontSize=11)
         title = alt.Title(_shortened(name), subtitle=subtitle)
@@ -84,9 +72,6 @@ def cashflow_chart(run: AnyRun, measure: str = NET_CASHFLOW) -> alt.TopLevelMixi
         run: A run, or its folder.
         measure: The net cash flow or, for a run with detail, any cash flow or output of its products.
 
-    Raises:
-        InputError: The run does not hold that measure.
-
     Examples:
         >>> seriatim.cashflow_chart("seriatim-demo/run", "death_benefits").save("deaths.json")
     """
@@ -98,7 +83,7 @@ def cashflow_chart(run: AnyRun, measure: str = NET_CASHFLOW) -> alt.TopLevelMixi
     detail = None if measure == NET_CASHFLOW else run.cashflows.select("segment", measure)
     label = measure.replace("cashflow", "cash flow").replace("_", " ").capitalize()
     lines = ["Median, in a band from 5% to 95%", "Mean of the tail scenarios"]
-    for name in _largest_segments(run):
+    for name in _largest(run):
         if detail is None:
             monthly = liabilities_of(name, run.manifest.segments[name], run.record.totals).net_cashflow
         else:
@@ -114,7 +99,7 @@ def cashflow_chart(run: AnyRun, measure: str = NET_CASHFLOW) -> alt.TopLevelMixi
             for line, path in zip(lines, (median, yearly[:, worst] @ shares), strict=True)
         )
         x = alt.X("year:Q", title="Projection year", axis=alt.Axis(grid=False, tickMinStep=1, format="d"))
-        y = alt.Y("low:Q", title=label, axis=_money_axis())
+        y = alt.Y("low:Q", title=label, axis=_money())
         band = _chart(years).mark_area(color=PALE, opacity=0.6).encode(x, y, alt.Y2("high:Q"))
         colour = alt.Color("line:N", title=None, scale=alt.Scale(domain=lines, range=[BLUE, ORANGE]))
         drawn = _chart(paths).mark_line(strokeWidth=1.6, point=len(yearly) < 3).encode(x, y, colour)
@@ -138,29 +123,24 @@ def waterfall(walk: pl.DataFrame) -> alt.TopLevelMixin:
 
 
 def _bars(bars: pl.DataFrame, title: str) -> alt.TopLevelMixin:
-    change = pl.col("end") - pl.col("start")
+    changes = bars["end"] - bars["start"]
+    colour = pl.when("is_total").then(pl.lit(INK)).when(changes > 0).then(pl.lit(ORANGE))
     bars = bars.with_columns(
-        colour=pl.when("is_total")
-        .then(pl.lit(INK))
-        .when(change > 0)
-        .then(pl.lit(ORANGE))
-        .otherwise(pl.lit(BLUE)),
+        colour=colour.otherwise(pl.lit(BLUE)),
         right=pl.max_horizontal("start", "end"),
-        label=pl.Series(
-            [f"{amount:+,.0f}" if round(amount) else "0" for amount in bars["end"] - bars["start"]]
-        ),
+        label=pl.Series([f"{amount:+,.0f}" if round(amount) else "0" for amount in changes]),
     )
     axis = alt.Axis(ticks=False, domain=False, labelPadding=8, labelLimit=220, labelFontSize=12)
     rows = _chart(bars).encode(alt.Y("name:N", title=None, sort=None, axis=axis))
     drawn = rows.mark_bar(size=18).encode(
-        alt.X("start:Q", title=title, axis=_money_axis()), alt.X2("end:Q"), alt.Color("colour:N", scale=None)
+        alt.X("start:Q", title=title, axis=_money()), alt.X2("end:Q"), alt.Color("colour:N", scale=None)
     )
     labels = rows.mark_text(align="left", dx=5, color=INK).encode(x="right:Q", text="label:N")
     zero = _chart(pl.DataFrame({"start": 0})).mark_rule(color=INK).encode(x="start:Q")
     return _styled((drawn + zero + labels).properties(width=WIDTH - 180, height=28 * len(bars)))
 
 
-def _largest_segments(run: Run) -> list[str]:
+def _largest(run: Run) -> list[str]:
     ranked = sorted(run.segments, key=lambda name: -abs(run.segments[name].stochastic_reserve))
     return sorted(ranked[:MOST_PANELS])
 
@@ -173,7 +153,7 @@ def _shortened(text: str) -> str:
     return text if len(text) <= 36 else f"{text[:35]}…"
 
 
-def _money_axis(**settings: Any) -> alt.Axis:
+def _money(**settings: Any) -> alt.Axis:
     return alt.Axis(labelExpr=MONEY_LABEL, tickCount=4, **settings)
 
 

@@ -7,8 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from seriatim.analysis.inforce import InforceMissing, extracts_of, scan, stage
-from seriatim.analysis.results import AnyRun, as_run, cash_value, require_in_order, valuation_date
+from seriatim.analysis.results import (
+    AnyRun,
+    InforceMissing,
+    as_run,
+    cash_value,
+    extracts_of,
+    require_in_order,
+    valuation_date,
+)
+from seriatim.analysis.staging import scan, stage, weighted_quantiles
 from seriatim.display import ALL, Exhibit
 from seriatim.errors import InputError
 from seriatim.inputs.inforce.extract import batches_of
@@ -17,7 +25,6 @@ from seriatim.io.parts import ROW
 from seriatim.io.scratch import scratch_folder
 from seriatim.runs.run import Run
 from seriatim.standards.filing import is_outside_collar
-from seriatim_kernels.assets.accounts import Floats
 
 PASS, FAIL, WARNING, UNJUDGED = "pass", "FAIL", "warning", "no limit"
 DECILES = np.arange(1, 10) / 10
@@ -138,45 +145,24 @@ def stability_index(prior: pl.LazyFrame, current: pl.LazyFrame) -> float:
         bins = value.cast(pl.String).str.to_lowercase()
     else:
         value = value.to_physical().cast(pl.Float64)
-        edges, repeats = np.unique(_deciles(then.with_columns(value).drop_nulls()), return_counts=True)
+        deciles = weighted_quantiles(then.with_columns(value).drop_nulls(), DECILES)["value"]
+        edges, repeats = np.unique(deciles.to_numpy(), return_counts=True)
         # A value that fills a decile by itself, such as 0, gets its own bin, so that a move either way shows.
         above = [*(value > edge for edge in edges), *(value >= edge for edge in edges[repeats > 1])]
         bins = pl.when(value.is_not_null()).then(pl.sum_horizontal(0, *above))
-    shares = [_histogram(rows, bins).with_columns(weight / weight.sum()) for rows in (then, now)]
+    totals = (rows.group_by(bin=bins).agg(weight.sum()).collect(engine="streaming") for rows in (then, now))
+    shares = [each.with_columns(weight / weight.sum()) for each in totals]
     both = shares[0].join(shares[1], on="bin", how="full", nulls_equal=True, coalesce=True).sort("bin")
     before, after = both.drop("bin").fill_null(0).to_numpy().clip(SMALLEST_SHARE).T
     return float(np.sum((after - before) * np.log(after / before)))
 
 
-def _deciles(rows: pl.LazyFrame) -> Floats:
-    """Return the exact weighted deciles, without holding every value.
-
-    A first histogram of truncated values finds the bins that hold the deciles. A second splits only those.
-    """
-
-    def deciles_of(bins: pl.Expr) -> Floats:
-        values, weights = _histogram(rows, bins).to_numpy().T
-        return np.quantile(values, DECILES, weights=weights, method="inverted_cdf") if len(values) else values
-
-    truncated = (pl.col("value").reinterpret(dtype=pl.Int64) & -(2**42)).reinterpret(dtype=pl.Float64)
-    is_near = truncated.is_in(deciles_of(truncated).tolist())
-    return deciles_of(pl.when(is_near).then("value").otherwise(truncated))
-
-
-def _histogram(rows: pl.LazyFrame, bins: pl.Expr) -> pl.DataFrame:
-    return rows.group_by(bin=bins).agg(pl.sum("weight")).collect(engine="streaming")
-
-
 def _checks(title: str, findings: list[_Finding], notes: list[str]) -> Checks:
-    table = pl.DataFrame(
-        findings, list(_Finding._fields), schema_overrides={"value": pl.Float64}, orient="row"
-    )
+    table = pl.DataFrame(findings, schema_overrides={"value": pl.Float64}, orient="row")
     failed = sum(finding.result == FAIL for finding in findings)
+    verdict = f"{failed} FAILED" if failed else "none failed"
     return Checks(
-        f"{title}: {f'{failed} FAILED' if failed else 'none failed'}",
-        table.with_columns(pl.col("value").round(4)),
-        notes,
-        {"value": ",.10g"},
+        f"{title}: {verdict}", table.with_columns(pl.col("value").round(4)), notes, {"value": ",.10g"}
     )
 
 
@@ -225,20 +211,13 @@ def _reserve_drift(run: Run, prior: Run, limit: float | None) -> Iterator[_Findi
 
 
 def _inforce_drift(then: pl.LazyFrame, now: pl.LazyFrame, limit: float | None) -> Iterator[_Finding]:
-    types = {**then.collect_schema(), **now.collect_schema()}
-
-    def column(rows: pl.LazyFrame, name: str) -> pl.Expr:
-        """Return a column. One that has come or gone counts as blank in the other run."""
-        return pl.col(name) if name in rows.collect_schema() else pl.lit(None, types.get(name, pl.Float64))
-
-    for name in dict.fromkeys([*now.collect_schema(), *types]):
+    types = {**now.collect_schema(), "policy_count": pl.Float64()}
+    types |= {name: dtype for name, dtype in then.collect_schema().items() if name not in types}
+    # A column that has come or gone counts as blank in the other run.
+    both = [pl.concat([rows, pl.LazyFrame(schema=types)], how="diagonal_relaxed") for rows in (then, now)]
+    for name in types:
         if name not in (ROW, "policy_id", "valuation_date", "policy_count"):
-            before, after = (
-                rows.with_columns(value=column(rows, name), weight=column(rows, "policy_count")).select(
-                    "value", "weight"
-                )
-                for rows in (then, now)
-            )
+            before, after = (rows.select(value=name, weight="policy_count") for rows in both)
             yield _judged("PSI of the in-force", name, stability_index(before, after), limit)
 
 

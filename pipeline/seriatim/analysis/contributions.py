@@ -7,8 +7,8 @@ from pathlib import Path
 
 import polars as pl
 
-from seriatim.analysis.inforce import extracts_of, locating_inforce, scan, stage
-from seriatim.analysis.results import AnyRun, as_run, on_current_method
+from seriatim.analysis.results import AnyRun, as_run, extracts_of, locating_inforce, on_current_method
+from seriatim.analysis.staging import scan, stage
 from seriatim.errors import InputError, RunError, suggestion
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.io import storage
@@ -57,9 +57,6 @@ def contributions(
         level: The level of the CTE, such as 0.7 for CTE70.
         inforce: Where the run's in-force is now, if it has moved.
 
-    Raises:
-        InputError: `by` names an unknown column, or the in-force cannot be found.
-
     Examples:
         >>> seriatim.contributions("seriatim-demo/run", by="plan").columns[:3]
         ['plan', 'rows', 'contribution']
@@ -75,7 +72,6 @@ async def find_contributions(
     level: float,
     inforce: storage.Location | None,
 ) -> pl.DataFrame:
-    """Do what `contributions` does, on a connection that is already open."""
     run = on_current_method(run)
     cte, extracts = run.cte(level), await to_daemon_thread(extracts_of, run, inforce)
     keys = [] if by is None else _group_keys(by, extracts)
@@ -102,9 +98,8 @@ async def find_contributions(
     if "segment" not in shares.columns:
         assets = assets.select(pl.sum("contribution"))
     sources = {"policies": shares, "starting assets": assets}
-    return pl.concat(
-        [rows.with_columns(source=pl.lit(name)) for name, rows in sources.items()], how="diagonal"
-    )
+    labelled = [rows.with_columns(source=pl.lit(name)) for name, rows in sources.items()]
+    return pl.concat(labelled, how="diagonal")
 
 
 def _group_keys(by: Grouping | Sequence[Grouping], extracts: Sequence[Extract]) -> list[pl.Expr]:
@@ -201,11 +196,9 @@ def _with_columns(
 
 def _require_total(policies: pl.LazyFrame, from_assets: Collection[float], cte: float) -> None:
     amount = pl.col("contribution")
-    total, size = (
-        policies.select(total=amount.sum(), size=amount.abs().sum()).collect(engine="streaming").row(0)
-    )
-    total += sum(from_assets)
-    if abs(total - cte) > 1e-6 * (size + sum(map(abs, from_assets))):
+    sums = policies.select(total=amount.sum(), size=amount.abs().sum()).collect(engine="streaming")
+    total, size = sums["total"][0] + sum(from_assets), sums["size"][0] + sum(map(abs, from_assets))
+    if abs(total - cte) > 1e-6 * size:
         raise RunError(f"The contributions add up to {total:,.2f}, not to the CTE, {cte:,.2f}.")
 
 

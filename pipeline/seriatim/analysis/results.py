@@ -1,23 +1,27 @@
-"""What a run's scenario reserves show without any projection: the CTE, its error, and the tail.
+"""What a finished run shows without a pass over its block: the CTE, the tail, and one policy's trace.
 
 This module also holds the small questions that every analysis asks of a run.
 """
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from statistics import NormalDist
 
 import numpy as np
 import polars as pl
 
 from seriatim.display import ALL, Exhibit
-from seriatim.errors import InputError
+from seriatim.errors import InputError, RunError
+from seriatim.inputs.inforce.extract import Extract
 from seriatim.io import storage
+from seriatim.projection.model import naming_the_policy
 from seriatim.runs.manifest import METHOD_VERSION
 from seriatim.runs.run import Run, open_run, reserve
 from seriatim.standards.reserves import SegmentReserve, liabilities_of, reserves_of
 from seriatim_kernels.assets.accounts import Floats
+from seriatim_kernels.backends import backend
 from seriatim_kernels.reserves.cte import RESERVE_LEVEL, tail_shares
 
 AnyRun = Run | storage.Location
@@ -32,9 +36,6 @@ def cte_table(
         run: A run, or its folder.
         levels: The levels of the CTE, such as 0.7 for CTE70.
         confidence: The probability that the interval from `low` to `high` holds the true CTE.
-
-    Raises:
-        InputError: A level or the confidence is not between 0 and 1.
 
     Examples:
         >>> seriatim.cte_table("seriatim-demo/run", levels=0.7).table.columns
@@ -67,9 +68,6 @@ def tail_scenarios(run: AnyRun, level: float = RESERVE_LEVEL) -> pl.DataFrame:
         run: A run, or its folder.
         level: The level of the CTE. At 0.7, the tail is the worst 30% of the scenarios.
 
-    Raises:
-        InputError: The level is not between 0 and 1.
-
     Examples:
         >>> seriatim.tail_scenarios("seriatim-demo/run").columns
         ['segment', 'rank', 'scenario', 'reserve', 'weight', 'worst_year', 'at_cash_value']
@@ -91,6 +89,55 @@ def tail_scenarios(run: AnyRun, level: float = RESERVE_LEVEL) -> pl.DataFrame:
             )
         )
     return pl.concat(frames)
+
+
+def trace(
+    run: AnyRun, policy: str, scenario: int, *, inforce: storage.Location | None = None
+) -> pl.DataFrame:
+    """Return every cash flow and named quantity of one policy on one scenario, with a row for each month.
+
+    The traces of a segment's policies add up to the run's cash flows on that scenario.
+
+    Args:
+        run: A run, or its folder.
+        policy: The policy's id.
+        scenario: The scenario's number.
+        inforce: Where the run's in-force is now, if it has moved.
+
+    Examples:
+        >>> seriatim.trace("seriatim-demo/run", "A00000001", scenario=1).columns[:3]
+        ['month', 'policy_year', 'age']
+    """
+    run = as_run(run)
+    ids, model = run.scenario_ids.tolist(), run.record.model
+    if scenario not in ids:
+        raise InputError(f"There is no scenario {scenario!r}: they run from {min(ids)} to {max(ids)}.")
+    with locating_inforce(run):
+        row = run.record.find_policy(policy, inforce)
+    if row is None:
+        raise InputError(f"The in-force has no policy {policy}. Ids are text, so 007 is not 7.")
+    if (policies := next(model.groups(row), None)) is None:
+        raise InputError(f"Policy {policy} has nothing to project: its count is 0, or it has no cover left.")
+
+    formulas, position = policies.formulas, ids.index(scenario)
+    with naming_the_policy(policies):
+        quantities = backend.trace(formulas, model.rows(policies), position)
+    inputs = policies.values.row(0, named=True)
+    months = np.arange(int(inputs["_first_month"]), int(inputs["_stop_month"]))
+    years = (int(inputs["_duration"]) + months) // 12
+    clock = {"month": months, "policy_year": years + 1}
+    if formulas.has_cover:
+        clock["age"] = int(inputs["issue_age"]) + years
+
+    market = {name: model.series[name][months, position] for name in formulas.series}
+    for key, rule in formulas.inputs.items():
+        if rule.kind == "fund" and inputs[key] is not None:
+            returns = np.append(model.series[model.basis.funds[int(inputs[key])]][1:, position], 0)
+            market[f"{key.partition('.')[0]}_return"] = np.where(
+                months < inputs["_end_month"], returns[months], np.nan
+            )
+    named = {name: by_month[months] for name, by_month in quantities.items()}
+    return pl.DataFrame(clock | market | named, nan_to_null=True)
 
 
 def influence(segments: Mapping[str, SegmentReserve], level: float) -> Floats:
@@ -156,3 +203,26 @@ def cash_flow_names(run: Run) -> list[str]:
     products = run.record.model.basis.products
     flows = [name for product in products for name in product.cash_flows]
     return list(dict.fromkeys([*flows, *(name for product in products for name in product.outputs)]))
+
+
+class InforceMissing(InputError):
+    """A run's in-force has been moved, removed or rewritten."""
+
+
+def extracts_of(run: Run, inforce: storage.Location | None) -> list[Extract]:
+    """Return the files of the in-force that a run valued. `inforce` says where they have moved to."""
+    with locating_inforce(run):
+        return run.record.extracts(inforce)
+
+
+@contextmanager
+def locating_inforce(run: Run, reason: str = "") -> Iterator[None]:
+    """Turn a failure to find a run's in-force into an error that names the run and the remedy."""
+    try:
+        yield
+    except (InputError, RunError) as error:
+        cause = str(error).partition(" Say where")[0]
+        raise InforceMissing(
+            f"{reason}{cause} To say where the in-force of {valuation_date(run)} is now, "
+            "give inforce= (--inforce), or prior_inforce= (--prior-inforce) for a prior run."
+        ) from None

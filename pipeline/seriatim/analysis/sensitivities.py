@@ -1,46 +1,42 @@
 """Sensitivities: the reserve under each of some named shocks, on the run's own scenarios."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import polars as pl
 
-from seriatim.analysis.inforce import extracts_of
 from seriatim.analysis.results import (
     AnyRun,
     as_run,
+    extracts_of,
     influence,
     on_current_method,
     standard_error,
     valuation_date,
 )
 from seriatim.analysis.shocks import (
-    NOT_OF_ROWS,
     Shock,
-    require_effect,
-    require_known,
-    require_sound,
+    check_shocks,
     shock_assets,
     shock_level,
-    shock_rows,
     shock_yields,
+    shocked_totals,
 )
 from seriatim.display import SHARE, Exhibit
 from seriatim.errors import InputError
-from seriatim.inputs.inforce.extract import Extract, batches_of
 from seriatim.io import storage
 from seriatim.projection.chunks import ResourceEstimate
 from seriatim.projection.model import Model
-from seriatim.projection.passes import Pass, Result, sum_pass, totals_of
+from seriatim.projection.passes import Pass, sum_pass
 from seriatim.projection.totals import NET
 from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
-from seriatim.standards.reserves import SegmentReserve, reserve_segments
+from seriatim.standards.reserves import reserve_segments
 from seriatim_kernels.reserves.cte import RESERVE_LEVEL, tail
 
 if TYPE_CHECKING:
@@ -96,13 +92,12 @@ def sensitivities(
     executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
     if not isinstance(shocks, Mapping) or not shocks:
         raise InputError(_USAGE)
-    cases = {
-        str(name): list(each) if isinstance(each, list | tuple) else [each] for name, each in shocks.items()
-    }
-    for name, together in cases.items():
+    cases = {}
+    for name, given in shocks.items():
+        cases[str(name)] = together = list(given) if isinstance(given, Sequence) else [given]
         if not together or not all(isinstance(shock, Shock) for shock in together):
             raise InputError(f"{name} is not a Shock or a list of them. {_USAGE}")
-    return executor.run(_sensitivities(executor, on_current_method(as_run(run)), cases, inforce))  # type: ignore[arg-type]
+    return executor.run(_sensitivities(executor, on_current_method(as_run(run)), cases, inforce))
 
 
 async def _sensitivities(
@@ -112,7 +107,7 @@ async def _sensitivities(
     stale, problems = {}, []
     for name, shocks in cases.items():
         try:
-            stale[name] = await to_daemon_thread(_check, run, shocks, extracts)
+            stale[name] = await to_daemon_thread(check_shocks, run, shocks, extracts)
         except InputError as error:
             problems += [f"{name}: {problem}" for problem in error.problems]
     if problems:
@@ -120,10 +115,15 @@ async def _sensitivities(
 
     rows, errors = [], []
     for name, shocks in cases.items():
-        reserves, level = (
-            await _reserve(executor, run, shocks, stale[name], extracts),
-            shock_level(run, shocks),
-        )
+        segments, scenarios = shock_assets(run, shocks), shock_yields(run.record.scenarios, shocks)
+        totals = {key: sums for key, sums in run.record.totals.items() if key[0] not in stale[name]}
+        if stale[name]:
+            model = Model.of(run.record.model.basis, run.record.model.rates, scenarios)
+            function = partial(shocked_totals, model, shocks, stale[name])
+            job = Pass("shock", function, extracts(), ResourceEstimate.of(model, segments))
+            totals |= (await sum_pass(executor, job, run.manifest.chunks))[NET]
+        reserves = await to_daemon_thread(reserve_segments, segments, totals, scenarios)
+        level = shock_level(run, shocks)
         for segment, found in reserves.items():
             base, reserve = run.segments[segment], tail(found.scenario_reserves, level).cte
             change = reserve - base.stochastic_reserve
@@ -156,65 +156,3 @@ async def _sensitivities(
         by_segment=by_segment,
         digest=run.digest,
     )
-
-
-def _check(run: Run, shocks: Sequence[Shock], extracts: Callable[[], list[Extract]]) -> set[str]:
-    """Try some shocks without projecting, and return the segments whose cash flows they change."""
-    base = run.record.model
-    for shock in shocks:
-        require_known(shock, base)
-    shock_level(run, shocks)
-    shock_assets(run, shocks)
-    series = shock_yields(run.record.scenarios, shocks).series
-    moved_yields = {name for name, path in base.series.items() if (path != series[name]).any()}
-
-    of_rows = [shock for shock in shocks if shock.what not in NOT_OF_ROWS]
-    is_read, changed = [False for _ in of_rows], [set[str]() for _ in of_rows]
-    stale: set[str] = set()
-    for rows in batches_of(extracts()) if of_rows or moved_yields else ():
-        model = base
-        for position, shock in enumerate(of_rows):
-            model, rows, reach = shock_rows(model, rows, shock)
-            is_read[position] |= reach.is_read
-            changed[position] |= reach.segments
-            if shock.what != "equity":
-                require_sound(model, rows)
-        for policies in model.groups(rows) if moved_yields else ():
-            if moved_yields.intersection(policies.formulas.series):
-                stale.add(policies.segment)
-    for position, shock in enumerate(of_rows):
-        require_effect(shock, is_read[position], bool(changed[position]))
-    return stale.union(*changed)
-
-
-async def _reserve(
-    executor: Executor,
-    run: Run,
-    shocks: Sequence[Shock],
-    stale: Collection[str],
-    extracts: Callable[[], list[Extract]],
-) -> dict[str, SegmentReserve]:
-    """Return every segment's reserve under some shocks, after projecting the `stale` segments again."""
-    segments, scenarios = shock_assets(run, shocks), shock_yields(run.record.scenarios, shocks)
-    totals = {
-        (segment, measure): sums
-        for (segment, measure), sums in run.record.totals.items()
-        if segment not in stale
-    }
-    if stale:
-        model = Model.of(run.record.model.basis, run.record.model.rates, scenarios)
-        estimate = ResourceEstimate.of(model, {name: segments[name] for name in stale if name in segments})
-        job = Pass("shock", partial(_shocked_totals, model, shocks, stale), extracts(), estimate)
-        totals |= (await sum_pass(executor, job, run.manifest.chunks))[NET]
-    return await to_daemon_thread(reserve_segments, segments, totals, scenarios)
-
-
-def _shocked_totals(
-    model: Model, shocks: Sequence[Shock], segments: Collection[str], rows: pl.DataFrame
-) -> Result:
-    """Shock a chunk's rows in these segments, and project them. This runs on a worker."""
-    rows = model.in_segments(rows, segments)
-    for shock in shocks:
-        if shock.what not in NOT_OF_ROWS:
-            model, rows, _ = shock_rows(model, rows, shock)
-    return totals_of(model, model.measures(detail=False), rows)

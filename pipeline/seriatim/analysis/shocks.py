@@ -4,10 +4,10 @@ Nothing here changes the run itself. Every function returns a shocked copy of wh
 """
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,7 @@ import polars as pl
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs.basis import name_key
 from seriatim.inputs.bonds import Bonds
+from seriatim.inputs.inforce.extract import Extract, batches_of
 from seriatim.inputs.inforce.policies import Policies, is_projected, policies_by_product
 from seriatim.inputs.inforce.rules import input_violations
 from seriatim.inputs.plans import is_share, range_of
@@ -23,6 +24,7 @@ from seriatim.inputs.scenarios.source import is_yield
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.inputs.valuation import Segment
 from seriatim.projection.model import Model
+from seriatim.projection.passes import Result, totals_of
 from seriatim.runs.run import Run
 from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.dsl.inputs import Input
@@ -49,9 +51,6 @@ class Shock:
         to: The number to set it to.
         only: The plans that the shock applies to; for assets, the segments; for yields, the series.
         funds: For equity, the share of each fund that is in equities. The Academy's funds are known.
-
-    Raises:
-        InputError: There is not exactly one amount, or it is not plausible.
 
     Examples:
         >>> seriatim.Shock("lapse_rate", times=0.5).apply(0.04)
@@ -86,13 +85,43 @@ class Shock:
         return value + self.plus if self.to is None else value * 0 + self.to
 
 
-class Reach(NamedTuple):
-    """What a shock did to some rows."""
+def check_shocks(run: Run, shocks: Sequence[Shock], extracts: Callable[[], list[Extract]]) -> set[str]:
+    """Try some shocks without projecting, and return the segments whose cash flows they change."""
+    base = run.record.model
+    known = {"equity", *NOT_OF_ROWS}.union(*map(_numbers_read, base.basis.products))
+    for name in (shock.what for shock in shocks if shock.what not in known):
+        raise InputError(f"No product of this run reads an amount or rate {name}; {suggestion(name, known)}")
+    shock_level(run, shocks)
+    shock_assets(run, shocks)
+    series = shock_yields(run.record.scenarios, shocks).series
+    moved_yields = {name for name, path in base.series.items() if (path != series[name]).any()}
 
-    is_read: bool
-    """This is true if any of them depends on what was shocked."""
-    segments: set[str]
-    """These segments have rows that it changed."""
+    of_rows = [shock for shock in shocks if shock.what not in NOT_OF_ROWS]
+    is_read, changed = [False for _ in of_rows], [set[str]() for _ in of_rows]
+    stale: set[str] = set()
+    for rows in batches_of(extracts()) if of_rows or moved_yields else ():
+        model = base
+        for position, shock in enumerate(of_rows):
+            model, rows, reached, segments = _shock_rows(model, rows, shock)
+            is_read[position] |= reached
+            changed[position] |= segments
+            if shock.what != "equity":
+                _require_sound(model, rows)
+        for policies in model.groups(rows) if moved_yields else ():
+            if moved_yields.intersection(policies.formulas.series):
+                stale.add(policies.segment)
+    for position, shock in enumerate(of_rows):
+        _require_effect(shock, is_read[position], bool(changed[position]))
+    return stale.union(*changed)
+
+
+def shocked_totals(model: Model, shocks: Sequence[Shock], segments: set[str], rows: pl.DataFrame) -> Result:
+    """Shock a chunk's rows in these segments, and project them. This runs on a worker."""
+    rows = model.in_segments(rows, segments)
+    for shock in shocks:
+        if shock.what not in NOT_OF_ROWS:
+            model, rows, *_ = _shock_rows(model, rows, shock)
+    return totals_of(model, model.measures(detail=False), rows)
 
 
 def shock_level(run: Run, shocks: Iterable[Shock]) -> float:
@@ -111,9 +140,8 @@ def shock_assets(run: Run, shocks: Iterable[Shock]) -> dict[str, SegmentBasis]:
         changed = False
         for name in _chosen(shock, segments, "segment"):
             segment = segments[name]
-            default = (
-                run.segments[name].starting_assets if shock.what == "starting_assets" else segment.spread
-            )
+            solved = run.segments[name].starting_assets
+            default = solved if shock.what == "starting_assets" else segment.spread
             value = default if (given := getattr(segment, shock.what)) is None else given
             changes: dict[str, Any] = {shock.what: float(shock.apply(value))}
             Segment.parse(changes)  # this refuses a value that is out of range
@@ -121,7 +149,7 @@ def shock_assets(run: Run, shocks: Iterable[Shock]) -> dict[str, SegmentBasis]:
                 changes["bonds"] = _shock_ladder(segment.bonds, shock)
             segments[name] = replace(segment, **changes)
             changed |= changes[shock.what] != value or segments[name].bonds != segment.bonds
-        require_effect(shock, True, changed)
+        _require_effect(shock, True, changed)
     return segments
 
 
@@ -132,13 +160,13 @@ def shock_yields(scenarios: Scenarios, shocks: Iterable[Shock]) -> Scenarios:
             raise InputError("Yields are decimals: write -100 bp as plus=-0.01.")
         names = _chosen(shock, list(filter(is_yield, series)), "yield in use")
         moved = {name: shock.apply(series[name]) for name in names}
-        require_effect(shock, bool(moved), any((moved[name] != series[name]).any() for name in names))
+        _require_effect(shock, bool(moved), any((moved[name] != series[name]).any() for name in names))
         series |= moved
     return replace(scenarios, series=series)
 
 
-def shock_rows(model: Model, rows: pl.DataFrame, shock: Shock) -> tuple[Model, pl.DataFrame, Reach]:
-    """Return the model and the rows after a shock to equity or to an input of the products.
+def _shock_rows(model: Model, rows: pl.DataFrame, shock: Shock) -> tuple[Model, pl.DataFrame, bool, set[str]]:
+    """Return the shocked model and rows, whether any row reads the input, and the segments that changed.
 
     Each row's shocked value goes into a column, whether it came from a column, a plan or a default. A list by
     policy year cannot, so it is shocked in its plan.
@@ -165,18 +193,10 @@ def shock_rows(model: Model, rows: pl.DataFrame, shock: Shock) -> tuple[Model, p
             is_read |= bool(reached.any())
             segments.update(policies.values["_segment"].filter(changed).unique())
     rows = rows.with_columns(pl.Series(key, column, nan_to_null=True) for key, column in columns.items())
-    return shocked_model, rows, Reach(is_read, segments)
+    return shocked_model, rows, is_read, segments
 
 
-def require_known(shock: Shock, model: Model) -> None:
-    known = {"equity", *NOT_OF_ROWS}.union(*map(_numbers_read, model.basis.products))
-    if shock.what not in known:
-        raise InputError(
-            f"No product of this run reads an amount or rate {shock.what}; {suggestion(shock.what, known)}"
-        )
-
-
-def require_effect(shock: Shock, is_read: bool, changed: bool) -> None:
+def _require_effect(shock: Shock, is_read: bool, changed: bool) -> None:
     """Refuse a shock that misses, so that a change of 0 always means that the reserve is insensitive."""
     where = f" in {shock.only}" if shock.only is not None else ""
     if not is_read:
@@ -185,7 +205,7 @@ def require_effect(shock: Shock, is_read: bool, changed: bool) -> None:
         raise InputError(f"The shock reaches nothing: it leaves {shock.what}{where} as it is, such as at 0.")
 
 
-def require_sound(model: Model, rows: pl.DataFrame) -> None:
+def _require_sound(model: Model, rows: pl.DataFrame) -> None:
     """Refuse shocked rows that `value` would refuse. A premium that was 0 now needs its mode, for example."""
     for policies in policies_by_product(rows, model.basis, model.rates):
         for violation in input_violations(policies, model.basis, funds_known=True):
@@ -194,7 +214,6 @@ def require_sound(model: Model, rows: pl.DataFrame) -> None:
 
 
 def _chosen(shock: Shock, names: Collection[str], kind: str) -> list[str]:
-    """Return those of the names that the shock's `only` picks, whatever their case."""
     if shock.only is None:
         return list(names)
     known = {name.casefold(): name for name in names}
@@ -256,9 +275,7 @@ def _repriced(policies: Policies, funds: Sequence[str], shock: Shock) -> dict[st
     shares = _equity_shares(funds, shock.funds or {})
     held = {funds[int(i)] for key in exposure.values() for i in policies.values[key].drop_nulls().unique()}
     if unknown := sorted(held - shares.keys()):
-        raise InputError(
-            f"Say how much of each fund is in equities, as in funds={dict.fromkeys(unknown, 1)}."
-        )
+        raise InputError(f"Give each fund's share in equities, as in funds={dict.fromkeys(unknown, 1)}.")
     by_fund = 1 + (shock.apply(1) - 1) * np.array([shares.get(fund, 0.0) for fund in funds])
 
     def value_of(key: str) -> Floats:

@@ -14,8 +14,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from seriatim.analysis.inforce import StagedRows, extracts_of, partitions, stage, survey_of, total_staged
-from seriatim.analysis.results import AnyRun, as_run, on_current_method, require_in_order, valuation_date
+from seriatim.analysis.results import (
+    AnyRun,
+    as_run,
+    extracts_of,
+    on_current_method,
+    require_in_order,
+    valuation_date,
+)
+from seriatim.analysis.staging import StagedRows, partitions, stage, survey_of, total_staged
 from seriatim.display import Exhibit
 from seriatim.inputs.basis import AGE_TABLES, Basis, Plan, fields_in
 from seriatim.inputs.inforce.extract import BATCH_ROWS, batches_of
@@ -93,9 +100,6 @@ def walk(
         inforce: Where the current run's in-force is now, if it has moved.
         prior_inforce: Where the prior run's in-force is now, if it has moved.
 
-    Raises:
-        InputError: The prior run is the later one, or an in-force cannot be found.
-
     Examples:
         >>> steps = seriatim.walk("seriatim-demo/run", "seriatim-demo/run").table
         >>> steps.filter(pl.col("amount") != 0)["step"].to_list()
@@ -112,7 +116,6 @@ async def find_walk(
     inforce: storage.Location | None,
     prior_inforce: storage.Location | None,
 ) -> Walk:
-    """Do what `walk` does, on a connection that is already open."""
     require_in_order(prior, current)
     steps = {
         step: dict.fromkeys(STEPS, prior) | dict.fromkeys(STEPS[1 : position + 1], current)

@@ -5,7 +5,7 @@ import io
 import json
 import math
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from importlib.resources import files
 from pathlib import Path
@@ -16,9 +16,9 @@ import polars as pl
 from seriatim.analysis.charts import MOST_PANELS, cashflow_chart, distribution_chart
 from seriatim.analysis.checks import Checks, compare, run_checks
 from seriatim.analysis.contributions import Grouping, find_contributions
-from seriatim.analysis.inforce import InforceMissing
 from seriatim.analysis.results import (
     AnyRun,
+    InforceMissing,
     as_run,
     cash_flow_names,
     cash_value,
@@ -27,7 +27,7 @@ from seriatim.analysis.results import (
     valuation_date,
 )
 from seriatim.analysis.sensitivities import Sensitivities
-from seriatim.analysis.walk import find_walk
+from seriatim.analysis.walk import Walk, find_walk
 from seriatim.display import ALL, SHARE, Exhibit, needs_report_extra
 from seriatim.errors import InputError
 from seriatim.io import storage
@@ -117,12 +117,8 @@ def report(
     book = None if workbook is None else _output(workbook, "workbook", (".xlsx",), is_marked, [*read, out])
     if sensitivities is not None and sensitivities.digest != run.digest:
         raise InputError("Those sensitivities are of another run.")
-    limits = {
-        "max_rise": max_rise,
-        "max_fall": max_fall,
-        "max_psi": max_psi,
-        "max_reserve_psi": max_reserve_psi,
-    }
+    limits = {"max_rise": max_rise, "max_fall": max_fall, "max_psi": max_psi}
+    limits["max_reserve_psi"] = max_reserve_psi
     if prior is not None:
         checks = compare(run, prior, **limits, inforce=inforce, prior_inforce=prior_inforce)
     elif given := [name for name, limit in limits.items() if limit is not None]:
@@ -131,11 +127,14 @@ def report(
         checks = run_checks(run)
 
     async def analyses() -> list[Section]:
-        sections = [] if by is None else [await _contributions_section(executor, run, by, inforce)]
+        sections = []
+        if by is not None:
+            shares = find_contributions(executor, run, by, RESERVE_LEVEL, inforce)
+            sections.append(await _contributions_section(shares))
         if sensitivities is not None:
             sections.append(Section("Sensitivities", [sensitivities], sensitivities.chart()))
         if prior is not None:
-            sections.append(await _walk_section(executor, prior, run, inforce, prior_inforce))
+            sections.append(await _walk_section(find_walk(executor, prior, run, inforce, prior_inforce)))
         return sections
 
     sections = [
@@ -249,11 +248,9 @@ def _cashflow_section(run: Run) -> Section:
     return Section("Cash flows", exhibits, cashflow_chart(run), notes)
 
 
-async def _contributions_section(
-    executor: Executor, run: Run, by: Grouping | Sequence[Grouping], inforce: storage.Location | None
-) -> Section:
+async def _contributions_section(found: Awaitable[pl.DataFrame]) -> Section:
     try:
-        shares = await find_contributions(executor, run, by, RESERVE_LEVEL, inforce)
+        shares = await found
     except InforceMissing as error:
         return Section("Contributions", notes=[f"This section is left out. {error}"])
     if len(shares) > MOST_GROUPS:
@@ -262,15 +259,9 @@ async def _contributions_section(
     return Section("Contributions", [Exhibit("Shares of CTE70", shares, formats=formats)])
 
 
-async def _walk_section(
-    executor: Executor,
-    prior: Run,
-    run: Run,
-    inforce: storage.Location | None,
-    prior_inforce: storage.Location | None,
-) -> Section:
+async def _walk_section(found: Awaitable[Walk]) -> Section:
     try:
-        walk = await find_walk(executor, prior, run, inforce, prior_inforce)
+        walk = await found
     except InforceMissing as error:
         return Section("Walk", notes=[f"This section is left out. {error}"])
     by_segment = walk.by_segment.pivot("segment", index="step", values="amount", column_naming="combine")

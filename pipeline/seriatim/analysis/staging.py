@@ -1,13 +1,11 @@
-"""How the analyses reach an in-force of any size: a batch at a time, with working copies on disk.
+"""Working copies of an in-force on disk, which keep an analysis's memory from growing with the rows.
 
-Rows that an analysis has matched or sampled are staged in temporary files, which a pass then reads as it
-reads the in-force's own.
+A pass reads staged rows as it reads the in-force's own files.
 """
 
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,48 +13,22 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from seriatim.analysis.results import valuation_date
-from seriatim.errors import InputError, RunError
-from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract, content_hash
+from seriatim.inputs.inforce.extract import BATCH_ROWS, content_hash
 from seriatim.inputs.inforce.policies import policies_by_product
 from seriatim.inputs.inforce.survey import Survey
 from seriatim.inputs.segments import SegmentBasis
-from seriatim.io import storage
 from seriatim.projection.chunks import Chunk, ResourceEstimate, Workload, make_chunks, plan_chunks
 from seriatim.projection.model import Model
 from seriatim.projection.passes import Pass, sum_pass, totals_of
 from seriatim.projection.totals import NET, Totals
-from seriatim.runs.run import Run
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
-
-
-class InforceMissing(InputError):
-    """A run's in-force has been moved, removed or rewritten."""
-
-
-def extracts_of(run: Run, inforce: storage.Location | None) -> list[Extract]:
-    """Return the files of the in-force that a run valued. `inforce` says where they have moved to."""
-    with locating_inforce(run):
-        return run.record.extracts(inforce)
-
-
-@contextmanager
-def locating_inforce(run: Run, reason: str = "") -> Iterator[None]:
-    """Turn a failure to find a run's in-force into an error that names the run and the remedy."""
-    try:
-        yield
-    except (InputError, RunError) as error:
-        cause = str(error).partition(" Say where")[0]
-        raise InforceMissing(
-            f"{reason}{cause} To say where the in-force of {valuation_date(run)} is now, "
-            "give inforce= (--inforce), or prior_inforce= (--prior-inforce) for a prior run."
-        ) from None
+from seriatim_kernels.assets.accounts import Floats
 
 
 @dataclass(frozen=True)
 class StagedRows:
-    """A row source in a temporary Parquet file on the client."""
+    """A row source in a temporary Arrow file on the client."""
 
     name: str
     path: Path
@@ -65,22 +37,20 @@ class StagedRows:
     shared_location: None = None
 
     def read(self, offset: int, length: int) -> pl.DataFrame:
-        rows = pl.scan_parquet(self.path, glob=False).slice(offset, length)
-        return rows.drop(self.hidden_columns).collect().rechunk()
+        return scan([self]).slice(offset, length).drop(self.hidden_columns).collect().rechunk()
 
 
 def stage(batches: Iterable[pl.DataFrame], scratch: Path, name: str = "the in-force") -> list[StagedRows]:
     """Write each batch that has rows to a file in `scratch`. Messages call the rows `name`."""
     staged = []
     for batch in filter(len, batches):
-        batch.write_parquet(path := scratch / f"{uuid.uuid4().hex}.parquet", compression="lz4")
+        batch.rechunk().write_ipc(path := scratch / uuid.uuid4().hex, compression="lz4")
         staged.append(StagedRows(name, path, len(batch)))
     return staged
 
 
 def scan(sources: Sequence[StagedRows]) -> pl.LazyFrame:
-    """Return staged files that have the same columns as one lazy frame."""
-    return pl.scan_parquet([source.path for source in sources], glob=False)
+    return pl.scan_ipc([source.path for source in sources], glob=False)
 
 
 def partitions(
@@ -107,6 +77,29 @@ def partitions(
             yield pl.concat([empty, *(read(*piece) for piece in pieces[number])], rechunk=True)
 
 
+def weighted_quantiles(rows: pl.LazyFrame, shares: Floats) -> pl.DataFrame:
+    """Return the row that holds each share of the total `weight`, once the rows are sorted by `value`.
+
+    Any further columns break ties. A histogram of truncated values finds the bins that hold those rows, and
+    only the rows of those bins are collected and sorted.
+    """
+    value, keys = pl.col("value"), pl.exclude("weight")
+    mask = -(2 ** (47 - len(shares).bit_length()))  # each power of 2 gets over 32 bins for each share
+    truncated = (value.reinterpret(dtype=pl.Int64) & mask).reinterpret(dtype=pl.Float64)
+
+    def pick(table: pl.DataFrame, among: pl.Expr) -> pl.DataFrame:
+        table = table.sort(keys).with_columns(_end=pl.col("weight").cum_sum())
+        total, table = table["_end"].max(), table.filter(among)
+        found = np.searchsorted(table["_end"].to_numpy() / total, shares).clip(max=len(table) - 1)
+        return table[found].drop("_end")
+
+    if (bins := rows.group_by(truncated).agg(pl.sum("weight")).collect(engine="streaming")).is_empty():
+        return bins
+    is_near = truncated.is_in(pick(bins, pl.lit(True))["value"].implode())
+    near = rows.filter(is_near).group_by(keys).agg(pl.sum("weight")).collect(engine="streaming")
+    return pick(pl.concat([near, bins.filter(~is_near)], how="diagonal"), is_near)
+
+
 def survey_of(model: Model, sources: Sequence[StagedRows]) -> Survey:
     """Return the horizons, work and content hashes of staged rows, as the check of an in-force does."""
     survey = Survey(model.basis)
@@ -121,7 +114,6 @@ def survey_of(model: Model, sources: Sequence[StagedRows]) -> Survey:
 
 
 async def plan_staged(executor: Executor, job: Pass, model: Model, survey: Survey) -> list[Chunk]:
-    """Return the chunks of a pass over staged rows, from their survey."""
     workload = Workload(job.sources, *survey.cells_so_far(model.scenarios), survey.hashes)
     layout = plan_chunks(
         workload,
@@ -141,7 +133,6 @@ async def total_staged(
     sources: Sequence[StagedRows],
     survey: Survey | None = None,
 ) -> Totals:
-    """Project staged rows in a pass of this name, and return their totals net of reinsurance."""
     if not sources:
         return {}
     survey = survey or await to_daemon_thread(survey_of, model, sources)
