@@ -164,7 +164,7 @@ class Population:
 
         A poor fit widens the interval, but cannot bias the estimate.
         """
-        raw = self.values.select(POSITION, *self._predictors())
+        raw = scan(stage(self._batches(self.values.select(POSITION, *self._predictors())), self._scratch))
         mean = self._mean(raw.drop(POSITION), lambda values: values)
         deviation = np.sqrt(self._mean(raw.drop(POSITION), lambda values: (values - mean) ** 2))
 
@@ -325,7 +325,7 @@ async def _value_sample(
     sources, figures = stage([drawn], scratch, "the sample"), {"excess": weights}
     estimate = ResourceEstimate.of(model, block.segments).by_policy(figures)
     job = Pass("weigh", partial(figures_of, model, figures), sources, estimate)
-    chunks = await plan_staged(executor, job, model, survey_of(model, sources))
+    job, chunks = await plan_staged(executor, job, model, survey_of(model, sources))
     async with run_pass(executor, job, chunks) as results:
         found = pl.concat([result.policies() async for result in results])["excess"].to_numpy()
     ends = np.cumsum([len(each.positions) for each in draws.values()])
@@ -351,10 +351,8 @@ def _exhibit(block: Block, rows: Sequence[tuple[Any, ...]], seed: int) -> Estima
     if len(table) > 1:
         table = table.vstack(table.select(pl.lit(ALL).alias("segment"), pl.exclude("segment").sum()))
     reserve, margin = pl.col("estimated_reserve"), z_score(CONFIDENCE) * pl.col("variance").sqrt()
-    table = table.select(
-        pl.exclude("variance"), estimated_low=reserve - margin, estimated_high=reserve + margin
-    )
-    *_, cash_value, middle, low, high = table.row(-1)
+    table = table.with_columns(estimated_low=reserve - margin, estimated_high=reserve + margin)
+    *_, cash_value, middle, _, low, high = table.row(-1)
     on = block.basis.valuation_date
     title = f"ESTIMATE, not a valuation: about {middle:,.0f} +/- {high - middle:,.0f} at {on}"
     notes = [
@@ -366,4 +364,5 @@ def _exhibit(block: Block, rows: Sequence[tuple[Any, ...]], seed: int) -> Estima
         for name, count, used, _, amount, variance in rows
         if used < count and math.sqrt(variance) <= 1e-12 * abs(amount)
     ]
+    table = table.drop("variance")
     return Estimate(title, table, notes, estimated_reserve=middle, low=low, high=high, cash_value=cash_value)

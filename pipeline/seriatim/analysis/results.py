@@ -17,7 +17,7 @@ from seriatim.errors import InputError, RunError
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.io import storage
 from seriatim.projection.model import naming_the_policy
-from seriatim.runs.manifest import METHOD_VERSION
+from seriatim.runs.record import METHOD_VERSION
 from seriatim.runs.run import Run, open_run, reserve
 from seriatim.standards.reserves import SegmentReserve, liabilities_of, reserves_of
 from seriatim_kernels.assets.accounts import Floats
@@ -133,9 +133,8 @@ def trace(
     for key, rule in formulas.inputs.items():
         if rule.kind == "fund" and inputs[key] is not None:
             returns = np.append(model.series[model.basis.funds[int(inputs[key])]][1:, position], 0)
-            market[f"{key.partition('.')[0]}_return"] = np.where(
-                months < inputs["_end_month"], returns[months], np.nan
-            )
+            in_force = months < inputs["_end_month"]
+            market[f"{key.partition('.')[0]}_return"] = np.where(in_force, returns[months], np.nan)
     named = {name: by_month[months] for name, by_month in quantities.items()}
     return pl.DataFrame(clock | market | named, nan_to_null=True)
 

@@ -135,14 +135,8 @@ async def _sensitivities(
     amounts = ["reserve", "change", "general_account_change"]
     by_segment = pl.DataFrame(rows, ["shock", "segment", *amounts], orient="row")
     summed = by_segment.group_by("shock", maintain_order=True).agg(pl.col(amounts).sum())
-    table = summed.select(
-        "shock",
-        "reserve",
-        "change",
-        relative_change=pl.col("change") / (abs(run.stochastic_reserve) or math.nan),
-        general_account_change="general_account_change",
-        standard_error=pl.Series(errors),
-    )
+    relative = (summed["change"] / (abs(run.stochastic_reserve) or math.nan)).alias("relative_change")
+    table = summed.insert_column(3, relative).with_columns(standard_error=pl.Series(errors))
     notes = ["The general account change leaves out any change in the separate account."] + [
         f"The starting assets of {name} are given, so only a shock to them moves them."
         for name, segment in run.manifest.segments.items()

@@ -132,15 +132,9 @@ async def find_walk(
             "the plan, fund, yield or value that they have in the other."
         )
     start, end = on_current_method(prior), on_current_method(current)
-    by_segment = _changes(
-        {
-            PRIOR: prior.segments,
-            **({} if start is prior else {"method": start.segments}),
-            **reserves,
-            NEW: end.segments,
-            **({} if end is current else {"recorded method": current.segments}),
-        }
-    )
+    first = {} if start is prior else {"method": start.segments}
+    last = {} if end is current else {"recorded method": current.segments}
+    by_segment = _changes({PRIOR: prior.segments, **first, **reserves, NEW: end.segments, **last})
     exits, stayed, new = (sum(each.rows for each in rows[key]) for key in ("left", EXITS, NEW))
     counts = {PRIOR: exits + stayed, EXITS: -exits, NEW: new, CURRENT: stayed + new}
     table = pl.DataFrame(
@@ -252,11 +246,9 @@ async def _reserve_steps(
         read = {name: path[: needs.get(name, -1) + 1] for name, path in model.series.items()}
         identity = (await to_daemon_thread(replace(model, series=read).identity), *survey.hashes.values())
         if identity not in totals and step in left_out:
-            run = runs["assets"]
-            few = await total_staged(
-                executor, "walk", run.record.model, run.manifest.segments, left_out[step]
-            )
-            totals[identity] = _subtract(run.record.totals, few)
+            whole = runs["assets"].record
+            few = await total_staged(executor, "walk", whole.model, whole.manifest.segments, left_out[step])
+            totals[identity] = _subtract(whole.totals, few)
         elif identity not in totals:
             totals[identity] = await total_staged(executor, "walk", model, segments, rows[step], survey)
         trimmed = _trim(totals[identity], segments)
