@@ -48,7 +48,7 @@ class RowSource(Protocol):
 
     @property
     def shared_location(self) -> str | None:
-        """Where workers read it, or None if it is only on the client, which then sends them the rows."""
+        """Workers read it here. If it is None, the client sends the rows to workers in other processes."""
 
     def read(self, offset: int, length: int) -> pl.DataFrame: ...
 

@@ -125,12 +125,12 @@ async def run_pass(
                 result.log(job)
             yield result
 
-    rows_travel = not all(source.shared_location for source in job.sources)
+    rows_travel = not executor.is_local and not all(source.shared_location for source in job.sources)
     memory = job.estimate.on_worker(
         max((chunk.rows for chunk in chunks), default=1), executor.is_local, rows_travel
     )
     require_memory(job.estimate, memory, await executor.workers())
-    async with executor.map(ChunkJob(job, memory), chunks) as completed:
+    async with executor.map(ChunkJob(job, memory, rows_travel), chunks) as completed:
         with _progress_bar(sum(chunk.cells for chunk in chunks), executor.progress) as bar:
             async with contextlib.aclosing(results()) as stream:  # type: ignore[type-var]
                 yield stream
@@ -175,6 +175,7 @@ class ChunkJob:
 
     job: Pass
     memory: MemoryUse
+    rows_travel: bool
 
     @property
     def name(self) -> str:
@@ -192,9 +193,9 @@ class ChunkJob:
         )
 
     def payload(self, chunk: Chunk) -> tuple[Chunk, dict[int, pl.DataFrame]]:
-        """Return the chunk, with the rows of those sources that are only on the client."""
+        """Return the chunk, with the rows of those sources that its worker cannot read for itself."""
         sources = self.job.sources
-        local = (span for span in chunk.spans if not sources[span.part].shared_location)
+        local = (span for span in chunk.spans if self.rows_travel and not sources[span.part].shared_location)
         return chunk, {part: sources[part].read(offset, rows) for part, offset, rows in local}
 
     def preflight(self) -> str | None:
@@ -235,7 +236,8 @@ class ChunkJob:
             raise RunError(f"{_CHANGED} ({error!r:.200}).") from None
         except Exception as error:  # storage clients have errors of their own
             raise TransientError(f"the in-force could not be read: {error!r}") from None
-        if len(sent) < len(frames) and chunk_hash(list(map(content_hash, frames))) != chunk.input_hash:
+        may_have_changed = any(self.job.sources[span.part].shared_location for span in chunk.spans)
+        if may_have_changed and chunk_hash(list(map(content_hash, frames))) != chunk.input_hash:
             raise RunError(f"{_CHANGED}.")
         return pl.concat(frames, rechunk=len(frames) > 1)
 
