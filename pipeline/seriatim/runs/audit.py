@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from seriatim.errors import RunError
 from seriatim.inputs.inforce.extract import Extract
-from seriatim.inputs.net_premium_rules import NPR_INTEREST
+from seriatim.inputs.segments import NPR_INTEREST
 from seriatim.io import storage
 from seriatim.io.scratch import scratch_folder
 from seriatim.projection import totals as exact_totals

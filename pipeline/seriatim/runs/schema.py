@@ -40,7 +40,7 @@ Engine = TypeVar("Engine")
 StoredStandard = Literal["vm20", "vm21", "vm22", "pv"]
 StoredCategory = Literal["term", "ulsg", "other"]
 ControlTotals = dict[str, int | float]
-_adapter: Callable[[type[Engine]], TypeAdapter[Engine]] = cache(TypeAdapter)
+_adapter: Callable[[type[Engine]], TypeAdapter[Engine]] = cache(TypeAdapter)  # type: ignore[assignment]
 
 
 class Stored(BaseModel):
