@@ -34,7 +34,7 @@ from seriatim.runs.schema import MANIFEST, SUMMARY, Manifest, StoredInforceFile,
 from seriatim.runtime.environment import environment
 
 METHOD_VERSION = 2
-"""This numbers the methods by which reserves follow from cash flows. audit.py lists each change."""
+"""This numbers the methods by which reserves follow from cash flows. `audit.MethodChanges` has each one."""
 
 
 class Record:
