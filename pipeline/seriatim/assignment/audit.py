@@ -9,18 +9,11 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from seriatim.assignment import selection
 from seriatim.assignment.facts import Claim, Snapshot
-from seriatim.assignment.ledger import Ledger, open_ledger
+from seriatim.assignment.ledger import Ledger, LedgerState, open_ledger
 from seriatim.assignment.schema import EMPTY_HEAD, Entry, Head
-from seriatim.assignment.selection import (
-    FACTS_UNAVAILABLE,
-    AdjusterPool,
-    check_eligibility,
-    count_missing_skills,
-    may_decide,
-    select,
-)
-from seriatim.assignment.state import LedgerState
+from seriatim.assignment.selection import FACTS_UNAVAILABLE, AdjusterPool, apply_rules, count_missing_skills
 from seriatim.display import Exhibit
 from seriatim.errors import InputError
 from seriatim.io.storage import Location
@@ -37,7 +30,6 @@ def verify_ledger(ledger: Location, head: str | None = None) -> Head:
             cut short, or written again from some entry on.
 
     Raises:
-        InputError: There is no such ledger, or a later release wrote it.
         LedgerBroken: An entry is at fault. The message names the first one.
 
     Examples:
@@ -68,10 +60,6 @@ def explain(ledger: Location, claim_id: str, entry: int | None = None) -> "Expla
         claim_id: The claim to explain.
         entry: Explain the decision that stood at this entry. By default, the latest is explained.
 
-    Raises:
-        InputError: There is no such ledger or claim, or a later release wrote the ledger.
-        LedgerBroken: An entry is at fault, even if it is about another claim.
-
     Examples:
         >>> from seriatim.assignment import explain
         >>> why = explain("assign-demo/ledger.db", "C000146")
@@ -92,7 +80,7 @@ def explain(ledger: Location, claim_id: str, entry: int | None = None) -> "Expla
         return Explanation(history, claim, None, [], {})
 
     pool, load = facts
-    eligibility = check_eligibility(pool, load, claim, history[-1].screening)
+    eligibility = apply_rules(pool, load, claim, history[-1].screening)
     (eligible,) = eligibility.eligible.nonzero()
     ranking = [
         Candidate(pool.ids[index], int(load[index]), int(pool.capacity[index]), int(missing))
@@ -109,8 +97,6 @@ async def explain_async(ledger: Location, claim_id: str, entry: int | None = Non
 
 
 class Candidate(NamedTuple):
-    """A candidate is an eligible adjuster, with the figures by which they were ranked."""
-
     adjuster_id: str
     load: int
     capacity: int
@@ -119,21 +105,15 @@ class Candidate(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """An explanation holds the result of `explain`.
-
-    Attributes:
-        history: The claim's entries, of which the last is the one explained.
-        claim: The claim as it was decided.
-        snapshot: The facts on which it was decided, or None if a look-up failed.
-        ranking: The eligible adjusters, with the best first.
-        exclusions: Every rule that each of the other adjusters failed.
-    """
+    """An explanation is of the last entry in `history`. Its `snapshot` is None if a look-up failed."""
 
     history: list[Entry]
     claim: Claim
     snapshot: Snapshot | None
     ranking: list[Candidate]
+    """It lists the eligible adjusters, with the best first."""
     exclusions: dict[str, list[str]]
+    """It gives every rule that each of the other adjusters failed."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the explanation as plain JSON values."""
@@ -197,7 +177,7 @@ def _replay(ledger: Ledger, state: LedgerState) -> Iterator[tuple[Entry, Adjuste
         try:
             pool = None if entry.snapshot is None else pool_of(entry.snapshot)
             is_sound = _follows_from_facts(entry, state, pool)
-        except (ValueError, TypeError, KeyError, AttributeError):  # its JSON is not what Seriatim writes
+        except (ValueError, TypeError, KeyError):  # its JSON is not what Seriatim writes
             is_sound = False
         if not is_sound:
             raise ledger.broken(f"entry {entry.entry} is not the decision that its facts give")
@@ -214,13 +194,13 @@ def _follows_from_facts(entry: Entry, state: LedgerState, pool: AdjusterPool | N
         return False
     if pool is None:
         return entry.queue == FACTS_UNAVAILABLE
-    if not may_decide(pool.snapshot, claim):
+    if not selection.may_decide(pool.snapshot, claim):
         return False
     facts = pool, state.load(pool), claim, entry.screening
     if entry.actor:
         index = pool.index.get(str(entry.adjuster_id))
-        return index is not None and bool(check_eligibility(*facts).lawful[index])
-    decision = select(*facts)
+        return index is not None and bool(apply_rules(*facts).lawful[index])
+    decision = selection.select(*facts)
     return (decision.adjuster_id, decision.queue) == (entry.adjuster_id, entry.queue)
 
 

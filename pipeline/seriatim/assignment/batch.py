@@ -1,4 +1,4 @@
-"""A batch from end to end: read the claims, look facts up concurrently, decide in order, record, publish."""
+"""`assign` and `reassign` from end to end: read, look facts up, decide in order, record and publish."""
 
 import asyncio
 import contextlib
@@ -14,24 +14,17 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 from tqdm import tqdm
 
-from seriatim.assignment.committer import Committer
+from seriatim.assignment import reports
+from seriatim.assignment.committer import Committer, require_reported
 from seriatim.assignment.facts import Claim, FactSource
-from seriatim.assignment.intake import Intake
-from seriatim.assignment.ledger import LedgerNotFound, open_ledger
+from seriatim.assignment.intake import MAX_TEXT_LENGTH, Intake
+from seriatim.assignment.ledger import LedgerNotFound, LedgerState, open_ledger
 from seriatim.assignment.lookups import ClaimFacts, Lookups, load_source, open_lookups
 from seriatim.assignment.outbox import JsonLines, Receiver, as_receiver, publish_async
+from seriatim.assignment.reports import Summary, count_of, csv_output, write_csv
 from seriatim.assignment.roster import Roster
+from seriatim.assignment.schema import Entry
 from seriatim.assignment.settings import Exemption, Settings, day_of_assignment
-from seriatim.assignment.state import LedgerState
-from seriatim.assignment.summary import (
-    DECISION_COLUMNS,
-    Summary,
-    count_of,
-    csv_output,
-    decisions_frame,
-    summarize_state,
-    write_csv,
-)
 from seriatim.display import Exhibit
 from seriatim.errors import InputError
 from seriatim.events import log
@@ -53,21 +46,14 @@ COMMIT_SECONDS = 1.0
 
 @dataclass(frozen=True, repr=False)
 class Batch:
-    """A batch holds the result of `assign`.
-
-    Attributes:
-        decisions: The `claim_id`, `adjuster_id`, `queue` and `rationale` of each claim, in order of decision.
-        rejects: The cells at fault in the rows that were set aside.
-        assigned: How many claims this batch gave an owner, not counting those that had one already.
-        failed_lookups: How many claims were queued because a look-up failed.
-        summary: The state of the whole ledger after the batch.
-        warnings: The columns that were not read, the unknown states, and the rows that were set aside.
-        dry_run: Whether the decisions were left unrecorded.
-    """
+    """A batch holds the result of `assign`. Its `summary` describes the whole ledger afterwards."""
 
     decisions: pl.DataFrame
+    """It gives each claim's `claim_id`, `adjuster_id`, `queue` and `rationale`, in order of decision."""
     rejects: pl.DataFrame
+    """It lists the cells at fault in the rows that were set aside."""
     assigned: int
+    """It counts the claims that this batch gave an owner, and not those that had one already."""
     failed_lookups: int
     summary: Summary
     warnings: list[str]
@@ -95,10 +81,8 @@ class Batch:
         return self._exhibit()._repr_html_()
 
     def _exhibit(self) -> Exhibit:
-        counts = "{assigned:,} assigned, {queued:,} queued, {already_owned:,} already owned".format_map(
-            self.to_dict()
-        )
-        title = f"{count_of(self.decisions.height, 'claim')}: {counts}."
+        title = "{assigned:,} assigned, {queued:,} queued, {already_owned:,} already owned."
+        title = f"{count_of(self.decisions.height, 'claim')}: {title.format_map(self.to_dict())}"
         return replace(self.summary.exhibit(self.dry_run), title=title)
 
 
@@ -130,7 +114,7 @@ def assign(
     """Give each claim, and each that waits in the ledger's queues, an adjuster or a queue.
 
     A failed look-up raises nothing: its claim is queued, and counted in `failed_lookups`. The arguments that
-    follow `settings` override its keys.
+    follow `settings` override its keys, which `Settings` describes.
 
     Args:
         claims: A file, a folder of files, or a Polars or pandas frame.
@@ -145,14 +129,6 @@ def assign(
         scheduler: A Dask client, cluster or address through which several processes share `max_concurrency`.
         progress: Whether a long batch draws a progress bar in a terminal.
         settings: A `Settings`, or a TOML file. By default, it is the roster folder's `settings.toml`.
-        exempt_states: The states in which no licence is needed. By default, there are none.
-        max_license_age_days: How many days old dated licensing facts may be (7).
-        max_concurrency: The most look-ups in flight (64).
-        timeout: The seconds allowed for one call (2).
-        deadline: The seconds allowed for a look-up with all its waits and retries (30).
-        retry_wait: The most seconds before the first retry (0.25).
-        semaphore: The name of the shared limit on the Dask scheduler.
-        format: How to read the claims and the roster, as the `[format]` table of the settings says.
         date_order: Whether `01/02/2026` has its day or its month first.
         decimal: The decimal mark, for a file in which `1,234` could mean two things.
 
@@ -225,9 +201,9 @@ async def assign_async(
 
         committer = Committer(opened, state, intake.claims, dry_run)
         await _decide_all(committer.pending(day), lookups, committer, config.max_concurrency, progress)
-        summary = await asyncio.to_thread(summarize_state, state, opened, committer.pool)
+        summary = await asyncio.to_thread(reports.summarize_state, state, opened, committer.pool)
 
-    decisions = decisions_frame(committer.outcomes())
+    decisions = reports.decisions_frame(committer.outcomes())
     if out_file:
         await asyncio.to_thread(write_csv, decisions, out_file)
     if receiver and not dry_run:
@@ -236,9 +212,108 @@ async def assign_async(
     warnings = [*(source.warnings if isinstance(source, Roster) else ()), *intake.warnings]
     warnings += [f"set aside: {problem}" for problem in intake.faults.problems()]
     log.info("batch finished", claims=decisions.height, assigned=committer.assigned, dry_run=dry_run)
-    return Batch(
-        decisions, intake.rejects(), committer.assigned, committer.failed_lookups, summary, warnings, dry_run
-    )
+    counts = committer.assigned, committer.failed_lookups
+    return Batch(decisions, intake.rejects(), *counts, summary, warnings, dry_run)
+
+
+def reassign(
+    ledger: Location,
+    claim_id: str,
+    adjuster_id: str,
+    *,
+    roster: FactSource | Location,
+    by: str,
+    reason: str,
+    replaces: str | None = None,
+    on: date | str | None = None,
+    scheduler: "Scheduler | None" = None,
+    settings: Settings | Location | None = None,
+    exempt_states: Sequence[str | Exemption | Mapping[str, Any]] | None = None,
+    max_license_age_days: int | None = None,
+    max_concurrency: int | None = None,
+    timeout: float | None = None,
+    deadline: float | None = None,
+    retry_wait: float | None = None,
+    semaphore: str | None = None,
+    format: FileFormat | Mapping[str, Any] | None = None,
+    date_order: DateOrder | None = None,
+    decimal: DecimalMark | None = None,
+) -> Entry:
+    """Move an owned or queued claim to one adjuster, on fresh facts, and return the entry that records it.
+
+    A manager may override capacity, skills, authority and leave, but not the licence and conflict rules.
+    The arguments from `on` onwards are those of `assign`.
+
+    Args:
+        ledger: An SQLite file, or a `postgresql://` URL.
+        claim_id: A claim that is on the ledger.
+        adjuster_id: The new owner. If they own the claim already, nothing is recorded.
+        roster: A roster folder, the URL of the services, a `Roster`, or any other `FactSource`.
+        by: Who decided the move.
+        reason: Why the claim is moved.
+        replaces: The adjuster who must still own the claim for it to be moved.
+
+    Raises:
+        InputError: The claim or the adjuster is unknown, or a licence or conflict rule forbids the move.
+
+    Examples:
+        >>> from seriatim.assignment import reassign
+        >>> entry = reassign(
+        ...     "assign-demo/ledger.db", "C000001", "A0015", roster="assign-demo/roster",
+        ...     by="duty manager", reason="the insured asked", on="2026-09-04",
+        ... )
+        >>> entry.entry, entry.adjuster_id
+        (601, 'A0015')
+    """
+    return run_sync(reassign_async(**locals()))
+
+
+async def reassign_async(
+    ledger: Location,
+    claim_id: str,
+    adjuster_id: str,
+    *,
+    roster: FactSource | Location,
+    by: str,
+    reason: str,
+    replaces: str | None = None,
+    on: date | str | None = None,
+    scheduler: "Scheduler | None" = None,
+    settings: Settings | Location | None = None,
+    exempt_states: Sequence[str | Exemption | Mapping[str, Any]] | None = None,
+    max_license_age_days: int | None = None,
+    max_concurrency: int | None = None,
+    timeout: float | None = None,  # noqa: ASYNC109
+    deadline: float | None = None,
+    retry_wait: float | None = None,
+    semaphore: str | None = None,
+    format: FileFormat | Mapping[str, Any] | None = None,
+    date_order: DateOrder | None = None,
+    decimal: DecimalMark | None = None,
+) -> Entry:
+    """Do what `reassign` does, as a coroutine."""
+    source, config = await asyncio.to_thread(load_source, roster, settings, overrides=dict(locals()))
+    by, reason = " ".join(by.split()), " ".join(reason.split())
+    if not all(0 < len(text) <= MAX_TEXT_LENGTH and text.isprintable() for text in (by, reason)):
+        raise InputError(f"Say who moves the claim and why, each in up to {MAX_TEXT_LENGTH:,} characters.")
+    if isinstance(source, Roster):
+        await asyncio.to_thread(source.check_claim_ids, [claim_id], ledger)
+    with contextlib.ExitStack() as stack:
+        opened = await asyncio.to_thread(stack.enter_context, open_ledger(ledger))
+        state = await asyncio.to_thread(LedgerState.read, opened, [claim_id])
+        if (current := state.latest.get(claim_id)) is None:
+            raise InputError(f"The ledger {opened.name} holds no claim {claim_id}. Assign it first.")
+        if current.adjuster_id == adjuster_id:
+            return current
+        if replaces is not None and replaces != current.adjuster_id:
+            holder = current.adjuster_id or current.queue
+            raise InputError(f"Claim {claim_id} is with {holder}, not {replaces}.")
+        claim, day = Claim.from_json(current.claim), day_of_assignment(on)
+        require_reported(claim, day)
+        committer = Committer(opened, state, [claim], dry_run=False)
+        async with open_lookups(source, day, config, scheduler) as lookups:
+            facts = await lookups.fetch(claim)
+        return await asyncio.to_thread(committer.reassign, facts, adjuster_id, by, reason)
 
 
 async def _decide_all(
@@ -262,7 +337,7 @@ async def _decide_all(
 
 def _check_outputs(
     claims: Source,
-    inputs: Sequence[object],
+    inputs: list[Any],
     out: Location | None,
     rejects: Location | None,
     receiver: Receiver | None,
@@ -274,12 +349,10 @@ def _check_outputs(
         files += [file.location for file in locate(claims)]
         for output in filter(None, (out, rejects, messages)):
             if file_identity(claims) in map(file_identity, Path(absolute(output)).parents):
-                raise InputError(
-                    f"The next run would read an output in {claims} as claims. Name another folder."
-                )
+                raise InputError(f"An output in {claims} would later be read as claims. Put it elsewhere.")
     if isinstance(receiver, JsonLines):
         receiver.check([*files, *filter(None, (out, rejects))])
     return (
-        csv_output(out, "table of decisions", DECISION_COLUMNS, [*files, rejects] if rejects else files),
+        csv_output(out, "table of decisions", reports.DECISION_COLUMNS, [*files, *filter(None, [rejects])]),
         csv_output(rejects, "table of rejected rows", FAULT_SCHEMA, files),
     )

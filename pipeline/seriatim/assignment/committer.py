@@ -4,19 +4,12 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from datetime import date
 
-from seriatim.assignment.facts import Claim, Screening
-from seriatim.assignment.ledger import Ledger
+from seriatim.assignment import selection
+from seriatim.assignment.facts import Claim
+from seriatim.assignment.ledger import Ledger, LedgerState
 from seriatim.assignment.lookups import ClaimFacts
-from seriatim.assignment.schema import Entry, StoredSnapshot, encode_snapshot, timestamp
-from seriatim.assignment.selection import (
-    FACTS_UNAVAILABLE,
-    AdjusterPool,
-    Decision,
-    check_eligibility,
-    queued,
-    select,
-)
-from seriatim.assignment.state import LedgerState
+from seriatim.assignment.schema import Entry, canonical_json, encode_snapshot, timestamp
+from seriatim.assignment.selection import FACTS_UNAVAILABLE, AdjusterPool, Decision, apply_rules, select
 from seriatim.errors import InputError, RunError
 
 
@@ -26,16 +19,13 @@ class Committer:
     `ledger` is None only in a dry run for a ledger that does not exist yet.
     """
 
-    def __init__(
-        self, ledger: Ledger | None, state: LedgerState, submitted: Sequence[Claim], dry_run: bool = False
-    ) -> None:
+    def __init__(self, ledger: Ledger | None, state: LedgerState, submitted: list[Claim], dry_run: bool):
         self._ledger, self._state, self._submitted, self._dry_run = ledger, state, submitted, dry_run
-        submitted_ids = {claim.claim_id for claim in submitted}
-        self._backlog = {
-            entry.claim_id: entry for entry in state.queued() if entry.claim_id not in submitted_ids
-        }
+        ids = {claim.claim_id for claim in submitted}
+        self._backlog = {entry.claim_id: entry for entry in state.queued() if entry.claim_id not in ids}
         state.tracked.update(self._backlog)
-        self._snapshot = StoredSnapshot("", {})
+        self._snapshot_hash, self._documents = "", dict[str, str]()
+        self._recorded_at = ""
         self.pool: AdjusterPool | None = None
         self.assigned = self.failed_lookups = 0
 
@@ -44,9 +34,8 @@ class Committer:
         pending = {entry.claim_id: Claim.from_json(entry.claim) for entry in self._state.queued()}
         for claim in self._submitted:
             if earlier := pending.get(claim.claim_id):  # it keeps its place in the queue
-                pending[claim.claim_id] = claim._replace(
-                    reported_at=min(claim.reported_at, earlier.reported_at)
-                )
+                reported_at = min(claim.reported_at, earlier.reported_at)
+                pending[claim.claim_id] = claim._replace(reported_at=reported_at)
             elif claim.claim_id not in self._state.latest:
                 pending[claim.claim_id] = claim
         for claim in pending.values():
@@ -55,26 +44,25 @@ class Committer:
 
     def commit(self, group: Sequence[ClaimFacts]) -> None:
         """Decide a group of claims in order, and record them in one transaction."""
-        recorded_at = timestamp()
         if self.pool is None and (pool := next((facts.pool for facts in group if facts.pool), None)):
             self._use_pool(pool)
         with self._transaction() as entries:
-            entries += [entry for facts in group if (entry := self._decide(facts, recorded_at))]
+            entries += [entry for facts in group if (entry := self._decide(facts))]
 
     def reassign(self, facts: ClaimFacts, adjuster_id: str, by: str, reason: str) -> Entry:
         """Record a manager's choice of owner, unless a licence or conflict rule forbids it."""
-        claim, pool, screening, failure = facts
+        current = self._state.latest[facts.claim.claim_id]
+        claim, pool, screening, failure = facts = _with_earlier_conflicts(facts, current)
         if pool is None:
             raise RunError(f"Claim {claim.claim_id} was not moved, because a look-up failed ({failure}).")
         if adjuster_id not in pool.index:
             raise InputError(f"{adjuster_id} is not on the roster.")
         self._use_pool(pool)
-        current, index = self._state.latest[claim.claim_id], pool.index[adjuster_id]
-        screening = _with_earlier_conflicts(screening, current)
+        index = pool.index[adjuster_id]
         with self._transaction() as entries:
             if self._state.latest[claim.claim_id] is not current:
                 raise RunError(f"Someone else has just decided claim {claim.claim_id}. Look at it again.")
-            eligibility = check_eligibility(pool, self._state.load(pool), claim, screening)
+            eligibility = apply_rules(pool, self._state.load(pool), claim, screening)
             failures = ", ".join(eligibility.failures(index))
             if not eligibility.lawful[index]:
                 raise InputError(
@@ -86,10 +74,7 @@ class Committer:
                 + pool.describe_license(claim, adjuster_id)
                 + (f"; overrides: {failures}" if failures else "")
             )
-            decision = Decision(adjuster_id, None, rationale)
-            entries.append(
-                self._state.add_entry(claim, decision, screening, self._snapshot.hash, timestamp(), by)
-            )
+            entries.append(self._add_entry(facts, Decision(adjuster_id, None, rationale), by))
         return entries[0]
 
     def outcomes(self) -> list[Entry]:
@@ -101,12 +86,14 @@ class Committer:
     def _use_pool(self, pool: AdjusterPool) -> None:
         if self._ledger:
             self._state.check_roster(pool, self._ledger)
-        self.pool, self._snapshot = pool, encode_snapshot(pool.snapshot)
+        self.pool = pool
+        self._snapshot_hash, self._documents = encode_snapshot(pool.snapshot)
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[list[Entry]]:
         """Lock the ledger, apply what other processes have written, and yield a list of entries to append."""
         entries: list[Entry] = []
+        self._recorded_at = timestamp()
         if self._dry_run or self._ledger is None:
             yield entries
             return
@@ -115,27 +102,52 @@ class Committer:
                 self._state.apply(entry)
             yield entries
             if entries:
-                self._ledger.append(connection, entries, self._snapshot.documents)
+                self._ledger.append(connection, entries, self._documents)
 
-    def _decide(self, facts: ClaimFacts, recorded_at: str) -> Entry | None:
-        """Return the claim's new entry, or None if it needs none."""
-        claim, pool, screening, failure = facts
-        previous, in_backlog = self._state.latest.get(claim.claim_id), self._backlog.get(claim.claim_id)
+    def _decide(self, facts: ClaimFacts) -> Entry | None:
+        claim_id = facts.claim.claim_id
+        previous, in_backlog = self._state.latest.get(claim_id), self._backlog.get(claim_id)
         if previous and (previous.adjuster_id or (in_backlog and previous is not in_backlog)):
             return None  # another batch or a manager has decided it meanwhile
-        if previous and (in_backlog or pool is None):
-            screening = _with_earlier_conflicts(screening, previous)
+        if previous and (in_backlog or facts.pool is None):
+            facts = _with_earlier_conflicts(facts, previous)
 
+        claim, pool, screening, failure = facts
         if pool is None:
             self.failed_lookups += 1
-            decision = queued(FACTS_UNAVAILABLE, f"facts from {failure}")
+            decision = selection.queued(FACTS_UNAVAILABLE, f"facts from {failure}")
         else:
             decision = select(pool, self._state.load(pool), claim, screening)
             self.assigned += decision.queue is None
-        if previous and _is_unchanged(previous, claim, decision, screening):
-            return None
-        snapshot_hash = self._snapshot.hash if pool else None
-        return self._state.add_entry(claim, decision, screening, snapshot_hash, recorded_at)
+        if (
+            previous
+            and (previous.queue, previous.rationale) == (decision.queue, decision.rationale)
+            and (Claim.from_json(previous.claim), previous.screening) == (claim, screening)
+        ):
+            return None  # the same claim stays in the same queue for the same reason
+        return self._add_entry(facts, decision)
+
+    def _add_entry(self, facts: ClaimFacts, decision: Decision, actor: str | None = None) -> Entry:
+        """Make the next entry of the chain, and apply it, so that the next claim sees its load."""
+        head, previous = self._state.head, self._state.latest.get(facts.claim.claim_id)
+        entry = Entry(
+            entry=head.entry + 1,
+            recorded_at=self._recorded_at,
+            claim_id=facts.claim.claim_id,
+            round=previous.round + 1 if previous else 1,
+            adjuster_id=decision.adjuster_id,
+            queue=decision.queue,
+            previous_adjuster_id=previous.adjuster_id if previous else None,
+            actor=actor,
+            rationale=decision.rationale,
+            claim=canonical_json(facts.claim.to_dict()),
+            conflicted=canonical_json(facts.screening.conflicted),
+            unscreened=canonical_json(facts.screening.unscreened),
+            snapshot=self._snapshot_hash if facts.pool else None,
+        )
+        entry = entry._replace(hash=entry.hash_after(head))
+        self._state.apply(entry)
+        return entry
 
 
 def require_reported(claim: Claim, day: date) -> None:
@@ -147,15 +159,7 @@ def require_reported(claim: Claim, day: date) -> None:
         )
 
 
-def _with_earlier_conflicts(screening: Screening, entry: Entry) -> Screening:
+def _with_earlier_conflicts(facts: ClaimFacts, entry: Entry) -> ClaimFacts:
     """Add the conflicts that an entry records, since today's conflicts file may list only today's claims."""
-    return screening._replace(conflicted=tuple(sorted({*screening.conflicted, *entry.screening.conflicted})))
-
-
-def _is_unchanged(previous: Entry, claim: Claim, decision: Decision, screening: Screening) -> bool:
-    """Return whether the same claim stays in the same queue for the same reason."""
-    return (
-        (previous.queue, previous.rationale) == (decision.queue, decision.rationale)
-        and Claim.from_json(previous.claim) == claim
-        and previous.screening == screening
-    )
+    conflicted = tuple(sorted({*facts.screening.conflicted, *entry.screening.conflicted}))
+    return facts._replace(screening=facts.screening._replace(conflicted=conflicted))

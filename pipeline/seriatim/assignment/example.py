@@ -2,7 +2,6 @@
 
 import contextlib
 import hmac
-import json
 import threading
 import time
 from collections.abc import Iterator
@@ -24,7 +23,8 @@ DAY = date(2026, 9, 4)
 _EVENT = "CAT-2026-41"
 # Nobody is licensed in Puerto Rico, so its claims are queued.
 _PERCENT_OF_LOSSES = {"LA": 50, "MS": 20, "TX": 12, "AL": 8, "FL": 6, "TN": 3, "PR": 1}
-_SHARE_WITH_SKILL = {"wind": 0.9, "flood": 0.6, "commercial": 0.3, "roof": 0.4, "spanish": 0.2}
+_LEAVE: dict[str, object] = {"starts": DAY - timedelta(3), "ends": DAY + timedelta(7)}
+_SKILL_SHARES = {"wind": 0.9, "flood": 0.6, "commercial": 0.3, "roof": 0.4, "spanish": 0.2}
 _SETTINGS = """\
 # This invented carrier needs no licence in these states. Your compliance staff must confirm the real list.
 exempt_states = [{ state = "TN", starts = 2026-01-01, citation = "an example, not legal advice" }]
@@ -39,17 +39,12 @@ def write_example(folder: Path, claims: int = 600, adjusters: int = 25, seed: in
     random = Random(seed)
     staff = [f"A{number:04}" for number in range(1, adjusters + 1)]
     claim_ids = [f"C{number:06}" for number in range(1, claims + 1)]
-    tables: dict[str, list[dict[str, object]]] = {
-        "claims": [_claim(random, claim_id) for claim_id in claim_ids],
-        "roster/adjusters": [_adjuster(random, adjuster_id, claims / adjusters) for adjuster_id in staff],
-        "roster/licenses": [row for adjuster_id in staff for row in _licenses(random, adjuster_id)],
-        "roster/conflicts": [
-            {"claim_id": claim_id, "adjuster_id": random.choice(staff)} for claim_id in claim_ids[::20]
-        ],
-        "roster/leave": [
-            {"adjuster_id": adjuster_id, "starts": DAY - timedelta(3), "ends": DAY + timedelta(7)}
-            for adjuster_id in staff[::25]
-        ],
+    tables = {
+        "claims": [_claim(random, id) for id in claim_ids],
+        "roster/adjusters": [_adjuster(random, id, claims / adjusters) for id in staff],
+        "roster/licenses": [row for id in staff for row in _licenses(random, id)],
+        "roster/conflicts": [{"claim_id": id, "adjuster_id": random.choice(staff)} for id in claim_ids[::20]],
+        "roster/leave": [{"adjuster_id": id} | _LEAVE for id in staff[::25]],
     }
     _write(folder / "roster/settings.toml", _SETTINGS)
     for name, rows in tables.items():
@@ -82,23 +77,16 @@ def _adjuster(random: Random, adjuster_id: str, fair_share: float) -> dict[str, 
         "adjuster_id": adjuster_id,
         "open_claims": open_claims,
         "capacity": open_claims + round(fair_share * random.uniform(0.7, 1.4)),
-        "skills": "|".join(skill for skill, share in _SHARE_WITH_SKILL.items() if random.random() < share)
-        or "wind",
+        "skills": "|".join(name for name, p in _SKILL_SHARES.items() if random.random() < p) or "wind",
         "authority": random.choice([50_000, 100_000, 250_000, 1_000_000]),
     }
 
 
-def _licenses(random: Random, adjuster_id: str) -> list[dict[str, object]]:
-    held: list[tuple[str, date, str | None]] = [
-        (state, DAY + timedelta(random.randrange(-40, 700)), None)
-        for state in random.sample(["LA", "MS", "TX", "AL", "FL"], 3)
-    ]
+def _licenses(random: Random, id: str) -> Iterator[dict[str, object]]:
+    for state in random.sample(["LA", "MS", "TX", "AL", "FL"], 3):
+        yield {"adjuster_id": id, "state": state, "expires": DAY + timedelta(random.randrange(-40, 700))}
     if random.random() < 0.4:
-        held.append(("LA", DAY + timedelta(90), _EVENT))
-    return [
-        {"adjuster_id": adjuster_id, "state": state, "expires": expires, "catastrophe": event}
-        for state, expires, event in held
-    ]
+        yield {"adjuster_id": id, "state": "LA", "expires": DAY + timedelta(90), "catastrophe": _EVENT}
 
 
 class ReferenceServer(ThreadingHTTPServer):
@@ -115,38 +103,29 @@ class ReferenceServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.calls = self.in_flight = self.most_in_flight = 0
         self._counting = threading.Lock()
-        self._replies = {
-            f"/{lookup.__name__}": to_json(lookup()).decode()
-            for lookup in (roster.skills, roster.workload, roster.licenses)
-        }
+        lookups = roster.skills, roster.workload, roster.licenses
+        self._replies = {f"/{lookup.__name__}": to_json(lookup()) for lookup in lookups}
 
-    def answer(self, method: str, path: str, body: bytes) -> tuple[int, str]:
+    def answer(self, method: str, path: str, body: bytes) -> tuple[int, bytes]:
         if (method, path) == ("GET", "/stats"):
-            return 200, json.dumps({"calls": self.calls, "most_in_flight": self.most_in_flight})
-        with self._counted():
-            time.sleep(self.delay)
-            if method == "GET" and path in self._replies:
-                return 200, self._replies[path]
-            if (method, path) != ("POST", "/conflicts"):
-                return 404, '{"error": "no such look-up"}'
-            try:
-                found = ConflictsReply.model_validate(self.roster.conflicts(Claim.from_json(body)))
-            except (ValueError, TypeError, KeyError):
-                return 400, '{"error": "the body must be a claim"}'
-            lists = {"clear": list(found.clear - found.conflicted), "conflicted": list(found.conflicted)}
-            return 200, json.dumps({"claim_id": found.claim_id, **lists})
-
-    @contextlib.contextmanager
-    def _counted(self) -> Iterator[None]:
+            return 200, to_json({"calls": self.calls, "most_in_flight": self.most_in_flight})
         with self._counting:
             self.calls += 1
             self.in_flight += 1
             self.most_in_flight = max(self.most_in_flight, self.in_flight)
+        time.sleep(self.delay)
+        with self._counting:
+            self.in_flight -= 1
+
+        if method == "GET" and path in self._replies:
+            return 200, self._replies[path]
+        if (method, path) != ("POST", "/conflicts"):
+            return 404, b'{"error": "no such look-up"}'
         try:
-            yield
-        finally:
-            with self._counting:
-                self.in_flight -= 1
+            found = ConflictsReply.model_validate(self.roster.conflicts(Claim.from_json(body)))
+        except (ValueError, TypeError, KeyError):
+            return 400, b'{"error": "the body must be a claim"}'
+        return 200, to_json(dict(found) | {"clear": found.clear - found.conflicted})
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -168,13 +147,12 @@ class _Handler(BaseHTTPRequestHandler):
         if hmac.compare_digest(offered.encode(), f"Bearer {self.server.token}".encode()):
             status, reply = self.server.answer(self.command, self.path, body)
         else:
-            status, reply = 401, '{"error": "a bearer token is required"}'
-        content = reply.encode()
+            status, reply = 401, b'{"error": "a bearer token is required"}'
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(content)))
+        self.send_header("Content-Length", str(len(reply)))
         self.end_headers()
-        self.wfile.write(content)
+        self.wfile.write(reply)
 
     do_POST = do_GET
 

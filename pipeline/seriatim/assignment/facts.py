@@ -1,20 +1,16 @@
 """The data on which a decision rests: the claim, the replies to the four look-ups, and a snapshot of them."""
 
 import json
+import re
 import unicodedata
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Awaitable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Annotated, Any, NamedTuple, Protocol, Self, runtime_checkable
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    Field,
-    StrictInt,
-    StringConstraints,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, Field, StrictInt, StringConstraints, model_validator
+
+from seriatim.io.cells import Kind
 
 # Up to this capacity, two different ratios of load to capacity are different floats, so ranking is exact.
 MAX_CAPACITY = 10_000_000
@@ -31,6 +27,18 @@ _STATES = (
 )
 STATE_NAMES = {state[:2]: state[3:] for state in _STATES.split(",")}
 _STATE_CODES = {name.upper(): code for code, name in STATE_NAMES.items()}
+
+# These are the columns of a claims file and the keys of a stored claim, in the order of Claim's fields.
+CLAIM_COLUMNS = {
+    "claim_id": Kind.TEXT,
+    "loss_state": Kind.TEXT,
+    "reported_at": Kind.TIMESTAMP,
+    "severity": Kind.NUMBER,
+    "estimate": Kind.NUMBER,
+    "required_skills": Kind.TEXT,
+    "preferred_skills": Kind.TEXT,
+    "catastrophe": Kind.TEXT,
+}
 
 
 class Claim(NamedTuple):
@@ -54,32 +62,16 @@ class Claim(NamedTuple):
         return (self.reported_at.date() - day).days <= 1
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the claim as ledgers store it and services receive it. These keys must never change."""
-        return {
-            "claim_id": self.claim_id,
-            "loss_state": self.loss_state,
-            "reported_at": self.reported_at.isoformat(),
-            "severity": self.severity,
-            "estimate": self.estimate,
-            "required_skills": self.required_skills,
-            "preferred_skills": self.preferred_skills,
-            "catastrophe": self.catastrophe,
-        }
+        """Return the claim as ledgers store it and services receive it."""
+        return dict(zip(CLAIM_COLUMNS, self, strict=True)) | {"reported_at": self.reported_at.isoformat()}
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
-        """Return the claim from the JSON text of `to_dict`."""
         stored = json.loads(text)
-        return cls(
-            stored["claim_id"],
-            stored["loss_state"],
-            datetime.fromisoformat(stored["reported_at"]),
-            stored["severity"],
-            stored["estimate"],
-            tuple(stored["required_skills"]),
-            tuple(stored["preferred_skills"]),
-            stored["catastrophe"],
-        )
+        stored["reported_at"] = datetime.fromisoformat(stored["reported_at"])
+        for skills in "required_skills", "preferred_skills":
+            stored[skills] = tuple(stored[skills])
+        return cls._make(map(stored.__getitem__, CLAIM_COLUMNS))
 
 
 Reply = Mapping[str, Any] | str | bytes | BaseModel
@@ -88,22 +80,15 @@ Reply = Mapping[str, Any] | str | bytes | BaseModel
 
 @runtime_checkable
 class FactSource(Protocol):
-    """Any object with these four look-ups can be the roster. Each may be `async` or blocking.
+    """Any object with these four look-ups can be the roster. Each may be `async` or blocking."""
 
-    A source that is also an async context manager is entered for the length of a batch.
-    """
+    def skills(self) -> Reply | Awaitable[Reply]: ...
 
-    def skills(self) -> Reply | Awaitable[Reply]:
-        """Return every adjuster's skills and authority."""
+    def workload(self) -> Reply | Awaitable[Reply]: ...
 
-    def workload(self) -> Reply | Awaitable[Reply]:
-        """Return every adjuster's open claims, capacity and leave."""
+    def licenses(self) -> Reply | Awaitable[Reply]: ...
 
-    def licenses(self) -> Reply | Awaitable[Reply]:
-        """Return the licences that are in good standing."""
-
-    def conflicts(self, claim: Claim) -> Reply | Awaitable[Reply]:
-        """Return the adjusters who are clear to handle this claim, and those who have a conflict."""
+    def conflicts(self, claim: Claim) -> Reply | Awaitable[Reply]: ...
 
 
 class Refused(Exception):
@@ -111,12 +96,7 @@ class Refused(Exception):
 
 
 class Unavailable(Exception):
-    """A look-up failed, and is worth retrying. The message goes on the ledger, so keep secrets out.
-
-    Args:
-        message: The cause of the failure.
-        retry_after: The seconds for which no call is made to this service.
-    """
+    """A look-up failed, and is worth retrying. The message goes on the ledger, so keep secrets out."""
 
     def __init__(self, message: str = "unavailable", retry_after: float = 0) -> None:
         super().__init__(message)
@@ -131,7 +111,6 @@ def state_code(text: str) -> str:
 
 
 def normalize_tag(text: str) -> str:
-    """Return the name of a skill or a catastrophe in lower case, with single spaces."""
     return " ".join(text.lower().split())
 
 
@@ -144,13 +123,34 @@ def is_within(day: date, first: date | None, last: date | None) -> bool:
     return (first or date.min) <= day <= (last or date.max)
 
 
+def lookalike_ids(written: Collection[str], known: Collection[str]) -> dict[str, str]:
+    """Map each unknown id to a known one from which it differs only in case, leading zeros or punctuation.
+
+    Spreadsheets and typists make such changes, and the altered id must not pass for a new one.
+    """
+    unknown = sorted(id for id in written if id not in known)
+    by_key = {_loose_key(id): id for id in sorted(known)} if unknown else {}
+    return {id: by_key[key] for id in unknown if (key := _loose_key(id)) in by_key} if by_key else {}
+
+
+def _loose_key(id: str) -> str:
+    text = unicodedata.normalize("NFKC", id).casefold()
+    text = re.sub(r"^(\d+)\.0$", r"\1", text)  # a column of whole numbers may have become floats
+    if re.fullmatch(r"\d{1,3}(,\d{3})+", text):  # a number may have gained thousands separators
+        text = text.replace(",", "")
+    return " ".join(word.lstrip("0") or "0" for word in re.findall(r"[^\W\d_]+|\d+", text)) or text
+
+
 Id = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00]*$")]
 StateCode = Annotated[Id, AfterValidator(state_code)]
 ClaimCount = Annotated[StrictInt, Field(ge=0, le=MAX_CAPACITY)]
 
 
 class Fact(BaseModel, frozen=True, extra="forbid"):
-    """A fact refuses unknown keys, because a misspelt `expires` must not make a licence last for ever."""
+    """These models are the JSON schema of the services and of stored facts, so their keys must never change.
+
+    Unknown keys are refused, because a misspelt `expires` must not make a licence last for ever.
+    """
 
 
 class Adjuster(Fact, frozen=True):
@@ -240,6 +240,6 @@ class Snapshot:
     workloads: tuple[AdjusterWorkload, ...]
     licenses: tuple[License, ...]
     exempt_states: frozenset[str]
-    licenses_as_of: date | None
+    licenses_as_of: str | None
     max_license_age_days: int | None
     fetched_at: str

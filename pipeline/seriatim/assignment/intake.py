@@ -1,32 +1,27 @@
-"""Reading a batch of claims, and checking its rows by themselves and against the ledger."""
+"""Reading and checking input: a batch of claims, and the checks that it shares with the roster's tables."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from datetime import date
-from functools import cache
+from functools import cache, partial
 
 import polars as pl
 
-from seriatim.assignment.facts import STATE_NAMES, Claim, normalize_tag, normalize_tags, state_code
+from seriatim.assignment import facts
+from seriatim.assignment.facts import CLAIM_COLUMNS, STATE_NAMES, Claim, lookalike_ids
+from seriatim.assignment.ledger import LedgerState
 from seriatim.assignment.schema import Entry
-from seriatim.assignment.state import LedgerState
-from seriatim.assignment.tables import CATASTROPHE_HEADERS, InputTable, lookalike_ids, split_list
+from seriatim.errors import InputError
 from seriatim.io.cells import Kind
-from seriatim.io.faults import Faults
+from seriatim.io.faults import Faults, faulty_cells
 from seriatim.io.format import FileFormat
-from seriatim.io.tables import Source
+from seriatim.io.tables import Source, read_header, read_table
 
-CLAIM_COLUMNS = {
-    "claim_id": Kind.TEXT,
-    "loss_state": Kind.TEXT,
-    "reported_at": Kind.TIMESTAMP,
-    "severity": Kind.NUMBER,
-    "estimate": Kind.NUMBER,
-    "required_skills": Kind.TEXT,
-    "preferred_skills": Kind.TEXT,
-    "catastrophe": Kind.TEXT,
-}
+MAX_TEXT_LENGTH = 1000
+CATASTROPHE_HEADERS = r"catastroph|disaster|hurricane|^cat(_|$)|^(event|storm)(_(id|code|name|no|number))?$"
+_DTYPES = {Kind.TEXT: pl.String, Kind.NUMBER: pl.Float64, Kind.DATE: pl.Date}
 MAX_SEVERITY = 10**9
+_ID = pl.col("claim_id")
 _OTHER_NAMES = {
     "severity": r"severit|priorit|urgen|^sev(_|$)",
     "estimate": r"^(?!.*(paid|payment|deductible|limit|coverage|insured|mortgage|premium|cent(er|re)|code"
@@ -50,26 +45,21 @@ class Intake:
     def __init__(self, source: Source, format: FileFormat, day: date) -> None:
         self.faults = Faults()
         columns, required = CLAIM_COLUMNS | {"status": Kind.TEXT}, ["claim_id", "loss_state", "reported_at"]
-        self._table = table = InputTable(
-            source, "claims", columns, required, format, self.faults, _OTHER_NAMES
-        )
+        table = InputTable(source, "claims", columns, required, format, self.faults, _OTHER_NAMES)
         table.require_whole("severity", -MAX_SEVERITY, MAX_SEVERITY)
-        table.require_not_negative("estimate")
+        table.refuse("estimate", pl.col("estimate") < 0, "cannot be negative")
         table.require_list("required_skills")
         table.require_list("preferred_skills")
         # A row that is simply repeated is one claim, but if two rows differ, neither can be trusted.
-        differs = (pl.struct(*CLAIM_COLUMNS).n_unique().over("claim_id") > 1) & pl.col(
-            "claim_id"
-        ).is_not_null()
-        table.refuse("claim_id", differs, "is on rows that differ; keep one")
-        table.drop_faulty_rows()
+        differs = pl.struct(*CLAIM_COLUMNS).n_unique().over("claim_id") > 1
+        table.refuse("claim_id", differs & _ID.is_not_null(), "is on rows that differ; keep one")
+        faulty = self.faults.rejects().select(_file="file", _row="row")
+        table.frame = table.frame.join(faulty, ["_file", "_row"], "anti", maintain_order="left")
 
-        self.claims = _to_claims(table.frame.unique("claim_id", maintain_order=True))
-        too_late = {claim.claim_id for claim in self.claims if not claim.is_reported_by(day)}
-        self._reject(
-            too_late, "reported_at", f"is after the day of assignment, {day}; correct this date or that day"
-        )
-        self.warnings = table.warnings
+        self._table, self.warnings = table, table.warnings
+        self.claims = list(_to_claims(table.frame.select(*CLAIM_COLUMNS).unique(maintain_order=True)))
+        problem = f"is after the day of assignment, {day}; correct this date or that day"
+        self._reject({c.claim_id for c in self.claims if not c.is_reported_by(day)}, "reported_at", problem)
         if unknown := sorted({claim.loss_state for claim in self.claims} - STATE_NAMES.keys()):
             self.warnings.append(f"loss_state is no US state or territory: {', '.join(unknown[:10])}")
 
@@ -106,32 +96,17 @@ class Intake:
 
     def _reject(self, claim_ids: Collection[str], column: str, problem: str) -> None:
         if claim_ids:
-            self._table.refuse(column, pl.col("claim_id").is_in(list(claim_ids)), problem)
+            self._table.refuse(column, _ID.is_in(list(claim_ids)), problem)
             self.claims = [claim for claim in self.claims if claim.claim_id not in claim_ids]
 
 
-def _to_claims(rows: pl.DataFrame) -> list[Claim]:
+def _to_claims(frame: pl.DataFrame) -> Iterator[Claim]:
     # Few values are distinct, and sharing them keeps a large batch small in memory.
-    code, tag, tags = (
-        cache(state_code),
-        cache(normalize_tag),
-        cache(lambda cell: normalize_tags(split_list(cell))),
-    )
-    return [
-        Claim(
-            id,
-            code(state),
-            time,
-            int(severity or 0),
-            estimate,
-            tags(required),
-            tags(preferred),
-            event and tag(event),
-        )
-        for id, state, time, severity, estimate, required, preferred, event in rows.select(
-            *CLAIM_COLUMNS
-        ).iter_rows()
-    ]
+    code, tag = cache(facts.state_code), cache(facts.normalize_tag)
+    tags = cache(lambda cell: facts.normalize_tags(split_list(cell)))
+    for id, state, time, severity, estimate, required, preferred, event in frame.iter_rows():
+        required, preferred, event = tags(required), tags(preferred), event and tag(event)
+        yield Claim(id, code(state), time, int(severity or 0), estimate, required, preferred, event)
 
 
 def _changed_columns(claim: Claim, entry: Entry) -> list[str]:
@@ -139,3 +114,70 @@ def _changed_columns(claim: Claim, entry: Entry) -> list[str]:
     if entry.round > 1:  # it may have kept an earlier time from its wait in a queue
         claim = claim._replace(reported_at=min(claim.reported_at, recorded.reported_at))
     return [column for column, old, new in zip(CLAIM_COLUMNS, recorded, claim, strict=True) if old != new]
+
+
+class InputTable:
+    """An input table adds each cell that fails a check to `faults`.
+
+    The first of `columns` identifies a row, and one that the file lacks is blank. A header that matches the
+    `other_names` of an absent column is refused, because passing over it would switch a rule off.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        label: str,
+        columns: Mapping[str, Kind],
+        required: Collection[str],
+        format: FileFormat,
+        faults: Faults,
+        other_names: Mapping[str, str] | None = None,
+    ) -> None:
+        self._faults, self._id = faults, next(iter(columns))
+        read = partial(read_table, label=label, format=format, id_column=self._id, other_names=other_names)
+        try:
+            frame = read(source, columns, required=required, faults=faults)
+        except InputError as error:
+            where = "under [format] in the roster's settings.toml (or give --date-order or --decimal)"
+            hint = f". If it has no rows, it still needs its header: {','.join(required)}"
+            problems = [problem.replace("under [format]", where) for problem in error.problems]
+            raise InputError(*(p + hint if p.endswith("is empty") else p for p in problems)) from None
+        self.absent = [name for name in columns if name not in frame.columns]
+        blanks = (pl.lit(None, _DTYPES[columns[name]]).alias(name) for name in self.absent)
+        self.frame = frame.with_columns(blanks)
+        self._unreadable = faults.rejects()
+
+        unread = [name for name in read_header(source, expect=columns, format=format) if name not in columns]
+        self.name = frame["_file"][0] if frame.height else label
+        self.warnings = [f"{self.name}: columns not read: {', '.join(unread)}"] if unread else []
+
+        self.require_filled(*required)
+        for name in (name for name, kind in columns.items() if kind == Kind.TEXT):
+            text = pl.col(name).str
+            self.refuse(name, text.contains(r"\p{Cc}|^\s+$"), "holds a line break or an unseen character")
+            self.refuse(name, text.len_chars() > MAX_TEXT_LENGTH, f"is over {MAX_TEXT_LENGTH:,} characters")
+
+    def refuse(self, column: str, where: pl.Expr, problem: str) -> None:
+        cells = faulty_cells(self.frame.filter(where), column, problem, id_column=self._id)
+        # A cell that could not be read is null, but has been reported already.
+        cells = cells.join(self._unreadable, ["file", "row", "column"], "anti", maintain_order="left")
+        self._faults.add(cells)
+
+    def require_filled(self, *columns: str) -> None:
+        for column in columns:
+            self.refuse(column, pl.col(column).is_null(), "is blank; fill it in")
+
+    def require_whole(self, column: str, low: int, high: int) -> None:
+        number = pl.col(column)
+        is_wrong = (number != number.floor()) | ~number.is_between(low, high)
+        self.refuse(column, is_wrong, f"must be a whole number from {low:,} to {high:,}")
+
+    def require_list(self, column: str) -> None:
+        self.refuse(column, pl.col(column).str.contains("[,;]"), "separate the items of a list with |")
+
+    def require_period(self, first: str, last: str) -> None:
+        self.refuse(last, pl.col(last) < pl.col(first), f"is before {first}")
+
+
+def split_list(cell: str | None) -> list[str]:
+    return [item.strip() for item in (cell or "").split("|") if item.strip()]

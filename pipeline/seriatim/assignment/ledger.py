@@ -1,4 +1,4 @@
-"""The append-only, hash-chained ledger of decisions, in SQLite or PostgreSQL.
+"""The append-only, hash-chained ledger in SQLite or PostgreSQL, and the state that its entries add up to.
 
 Entries and facts are checked against their hashes as they are read. No password leaves this module.
 """
@@ -6,18 +6,22 @@ Entries and facts are checked against their hashes as they are read. No password
 import contextlib
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import sqlalchemy as sql
 from filelock import FileLock, Timeout
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from seriatim.assignment import schema
-from seriatim.assignment.facts import Snapshot
+from seriatim.assignment.facts import AdjusterWorkload, Snapshot, lookalike_ids
 from seriatim.assignment.schema import EMPTY_HEAD, ENTRIES, FACTS, HEADER, OUTBOX, Entry, Head
-from seriatim.assignment.selection import RULES_VERSION
+from seriatim.assignment.selection import RULES_VERSION, AdjusterPool, Integers
 from seriatim.errors import InputError, RunError
 from seriatim.io.storage import Location, is_address
 
@@ -88,7 +92,6 @@ class Ledger:
             self._engine = sql.create_engine(url, connect_args={"timeout": LOCK_SECONDS})
 
     def entries(self, after: Head = EMPTY_HEAD, connection: sql.Connection | None = None) -> Iterator[Entry]:
-        """Yield every entry that follows `after`, each checked against the chain."""
         while page := self.page(after, PAGE_ENTRIES, connection):
             yield from page
             after = page[-1].head
@@ -106,10 +109,7 @@ class Ledger:
             after = entry.head
         return page
 
-    def append(
-        self, connection: sql.Connection, entries: Sequence[Entry], documents: Mapping[str, str]
-    ) -> None:
-        """Insert entries, and those of their snapshot's documents that are not stored yet."""
+    def append(self, connection: sql.Connection, entries: list[Entry], documents: dict[str, str]) -> None:
         schema.add_sqlite_triggers(connection)
         stored = set(connection.scalars(sql.select(FACTS.c.hash).where(FACTS.c.hash.in_(documents))))
         for hash in documents.keys() - stored:
@@ -121,7 +121,6 @@ class Ledger:
         return self._scalar(sql.select(ENTRIES.c.entry).where(ENTRIES.c.claim_id == claim_id)) is not None
 
     def snapshot(self, hash: str) -> Snapshot:
-        """Return the facts that entries cite by this hash."""
         self.require_known_rules(hash)
         return schema.decode_snapshot(self._document(hash), self._document)
 
@@ -237,3 +236,111 @@ def _postgres_engine(text: str) -> sql.Engine:
         )
     except ImportError:
         raise InputError("A PostgreSQL ledger needs psycopg: install Seriatim's postgres extra.") from None
+
+
+class LedgerState:
+    """The state is what a ledger's entries add up to: each claim's owner or queue, and each adjuster's load.
+
+    To save memory, `latest` holds a claim's newest entry only if the claim is queued or is in `tracked`.
+    """
+
+    def __init__(self, tracked: Iterable[str] = ()) -> None:
+        self.tracked = set(tracked)
+        self.head = EMPTY_HEAD
+        self.latest: dict[str, Entry] = {}
+        self.claim_ids: set[str] = set()
+        self.owned = 0
+        self.last_snapshot: str | None = None
+        # For each adjuster, these hold the snapshot of their last assignment, and the numbers of the entries
+        # that gave them a claim or took one away.
+        self._last_assigned_on: dict[str, str] = {}
+        self._gained: dict[str, list[int]] = defaultdict(list)
+        self._lost: dict[str, list[int]] = defaultdict(list)
+        # The load is kept up to date for the pool that was last asked about.
+        self._pool: AdjusterPool | None = None
+        self._load: Integers = np.zeros(0, dtype=np.int64)
+
+    @classmethod
+    def read(cls, ledger: Ledger, tracked: Iterable[str] = ()) -> Self:
+        """Read and check the whole chain, so that nothing is built on a ledger that is broken."""
+        ledger.published_head()  # if published entries were deleted, their claims would get a second owner
+        state = cls(tracked)
+        for entry in ledger.entries():
+            state.apply(entry)
+        if state.last_snapshot:
+            ledger.require_known_rules(state.last_snapshot)
+        return state
+
+    def apply(self, entry: Entry) -> None:
+        self.head = entry.head
+        self.last_snapshot = entry.snapshot or self.last_snapshot
+        self.claim_ids.add(entry.claim_id)
+        if entry.adjuster_id and entry.snapshot:
+            self._last_assigned_on[entry.adjuster_id] = entry.snapshot
+        if entry.queue or entry.claim_id in self.tracked:
+            self.latest[entry.claim_id] = entry
+        else:
+            self.latest.pop(entry.claim_id, None)
+        for adjuster_id, moves in (entry.adjuster_id, self._gained), (entry.previous_adjuster_id, self._lost):
+            if adjuster_id:
+                moves[adjuster_id].append(entry.entry)
+                self._update_load(adjuster_id)
+        self.owned += bool(entry.adjuster_id) - bool(entry.previous_adjuster_id)
+
+    def queued(self) -> list[Entry]:
+        return [entry for entry in self.latest.values() if entry.queue]
+
+    def has_owner(self, claim_id: str) -> bool:
+        return claim_id in self.latest and not self.latest[claim_id].queue
+
+    def load(self, pool: AdjusterPool) -> Integers:
+        """Return each adjuster's `open_claims`, adjusted for the entries after their `ledger_through`."""
+        if pool is not self._pool:
+            for workload in pool.workloads.values():
+                if (workload.ledger_through or 0) > self.head.entry:
+                    raise InputError(
+                        f"Adjuster {workload.adjuster_id} has ledger_through {workload.ledger_through}, but "
+                        f"the ledger ends at entry {self.head.entry}. Use the ledger that the roster was "
+                        "refreshed from, or the entry that `seriatim ledger summary` gives."
+                    )
+            self._pool, self._load = pool, np.zeros(len(pool.ids), dtype=np.int64)
+            for adjuster_id in pool.workloads:
+                self._update_load(adjuster_id)
+        return self._load
+
+    def check_roster(self, pool: AdjusterPool, ledger: Ledger) -> None:
+        """Refuse a roster under which the ledger's assignments would be counted twice, or not at all."""
+
+        @cache
+        def workloads_in(snapshot_hash: str) -> dict[str, AdjusterWorkload]:
+            return {workload.adjuster_id: workload for workload in ledger.snapshot(snapshot_hash).workloads}
+
+        assigned_on = self._last_assigned_on
+        if problems := [
+            f"The roster has adjuster {new}, but the ledger has {old}. Write the id as the ledger does."
+            for old, new in lookalike_ids(assigned_on.keys(), pool.index.keys()).items()
+            if new not in workloads_in(assigned_on[old])  # two ids on one roster belong to two people
+        ]:
+            raise InputError(*problems[:10])
+
+        unmarked = {id: now for id, now in pool.workloads.items() if now.ledger_through is None}
+        if not (last := self.last_snapshot) or unmarked.keys().isdisjoint(assigned_on):
+            return
+        for id, now in unmarked.items():
+            before = workloads_in(last).get(id) or workloads_in(assigned_on.get(id, last)).get(id)
+            if before and (before.open_claims != now.open_claims or before.ledger_through):
+                raise InputError(
+                    f"The workload has changed since the last batch (adjuster {id} had open_claims "
+                    f"{before.open_claims} through entry {before.ledger_through or 0}, and now has "
+                    f"{now.open_claims}), but it gives no ledger_through, so claims could be counted twice. "
+                    f"Set ledger_through to the last entry that open_claims includes: {self.head.entry} if "
+                    "it includes every assignment so far, or 0 if it includes none."
+                )
+
+    def _update_load(self, adjuster_id: str) -> None:
+        if self._pool and (workload := self._pool.workloads.get(adjuster_id)):
+            gained, lost = (
+                len(moves[adjuster_id]) - bisect_right(moves[adjuster_id], workload.ledger_through or 0)
+                for moves in (self._gained, self._lost)
+            )
+            self._load[self._pool.index[adjuster_id]] = max(workload.open_claims + gained - lost, 0)

@@ -33,8 +33,7 @@ from seriatim.runtime.concurrency import gather, retrying, to_daemon_thread
 if TYPE_CHECKING:
     from seriatim.runtime.cluster import Scheduler
 
-BREAKER_FAILURES = 16
-"""After this many look-ups in a row have used up their tries, the service is taken to be down."""
+BREAKER_FAILURES = 16  # after this many look-ups in a row have used up their tries, the service is down
 _YIELD_EVERY = 256  # a roster in memory never waits, so it would keep the caller's event loop to itself
 _TRANSIENT_ERRORS = (Unavailable, OSError)
 # A bug in a source would fail every claim alike, and its author needs the traceback.
@@ -64,9 +63,7 @@ def load_source(
     if isinstance(roster, str):
         return HttpServices(roster, os.environ.get(TOKEN_VARIABLE)), settings
     if not isinstance(roster, FactSource):
-        raise InputError(
-            "A roster is a folder, a URL, or an object with skills, workload, licenses and conflicts."
-        )
+        raise InputError("A roster is a folder, a URL, or an object with the four methods of FactSource.")
     return roster, settings
 
 
@@ -101,7 +98,6 @@ class Lookups:
         self._pool_task: asyncio.Task[AdjusterPool | str] | None = None
 
     async def fetch(self, claim: Claim) -> ClaimFacts:
-        """Return the claim's facts, or the cause of the first look-up that failed."""
         if next(self._claim_count) % _YIELD_EVERY == 0:
             await asyncio.sleep(0)
         try:
@@ -130,9 +126,8 @@ class Lookups:
     async def _fetch_pool(self) -> AdjusterPool | str:
         """Return a failure as text, since one exception raised for every claim would pile up tracebacks."""
         try:
-            skills, workload, licenses = await gather(
-                self._skills.call(), self._workload.call(), self._fetch_licenses()
-            )
+            calls = self._skills.call(), self._workload.call(), self._fetch_licenses()
+            skills, workload, licenses = await gather(*calls)
         except _LookupFailed as failure:
             return str(failure)
         snapshot = Snapshot(
@@ -142,7 +137,7 @@ class Lookups:
             workloads=workload.adjusters,
             licenses=licenses.licenses,
             exempt_states=self._settings.exempt_on(self._day),
-            licenses_as_of=licenses.as_of,
+            licenses_as_of=licenses.as_of and licenses.as_of.isoformat(),
             max_license_age_days=self._settings.max_license_age_days,
             fetched_at=timestamp(),
         )

@@ -32,7 +32,6 @@ def publish(ledger: Location, to: "JsonLines | Webhook | Location") -> int:
         to: A JSON lines file, or a webhook. For a URL, the token is read from `SERIATIM_WEBHOOK_TOKEN`.
 
     Raises:
-        InputError: There is no such ledger, or the receiver is unusable.
         RunError: Sending failed. The messages wait in the outbox for the next call.
 
     Examples:
@@ -72,11 +71,7 @@ async def publish_async(ledger: Location, to: "JsonLines | Webhook | Location") 
 
 
 class JsonLines:
-    """This receiver appends each message to a file as a line of JSON, and confirms it by a flush to disk.
-
-    Args:
-        path: A file that is new, or holds earlier messages.
-    """
+    """This receiver appends each message to a file as a line of JSON, and confirms it by a flush to disk."""
 
     def __init__(self, path: Location) -> None:
         if is_address(path):
@@ -108,17 +103,12 @@ class JsonLines:
 
 
 class Webhook:
-    """This receiver posts `{"messages": [...]}` to a URL, and takes any 2xx status as confirmation.
-
-    Args:
-        url: The webhook's URL. Only its host is ever shown, since its path is often a secret.
-        token: A bearer token. It needs an `https://` URL, except on loopback.
-    """
+    """This receiver posts `{"messages": [...]}` to a URL, and takes any 2xx status as confirmation."""
 
     def __init__(self, url: str, token: str | None = None) -> None:
         self._endpoint = Endpoint(url, token, "webhook")
         self._sending = threading.Lock()  # a connection belongs to the event loop of one call
-        self.name = f"the webhook on {self._endpoint.url.host}"
+        self.name = f"the webhook on {self._endpoint.url.host}"  # its path is often a secret
 
     def send(self, messages: list[dict[str, Any]]) -> None:
         with self._sending:

@@ -12,10 +12,10 @@ from typing import Self
 import polars as pl
 
 from seriatim.assignment import facts
-from seriatim.assignment.facts import MAX_CAPACITY, Claim, License, Reply
+from seriatim.assignment.facts import MAX_CAPACITY, Claim, ConflictsReply, License, Reply, lookalike_ids
+from seriatim.assignment.intake import CATASTROPHE_HEADERS, InputTable, split_list
 from seriatim.assignment.ledger import LedgerNotFound, open_ledger
 from seriatim.assignment.settings import SETTINGS_FILE
-from seriatim.assignment.tables import CATASTROPHE_HEADERS, InputTable, lookalike_ids, split_list
 from seriatim.errors import InputError
 from seriatim.io.cells import Kind
 from seriatim.io.faults import Faults
@@ -24,41 +24,13 @@ from seriatim.io.headers import column_name, near_miss
 from seriatim.io.storage import Location
 from seriatim.io.tables import Source
 
-_ADJUSTER_COLUMNS = {
-    "adjuster_id": Kind.TEXT,
-    "open_claims": Kind.NUMBER,
-    "capacity": Kind.NUMBER,
-    "skills": Kind.TEXT,
-    "authority": Kind.NUMBER,
-    "ledger_through": Kind.NUMBER,
-    "status": Kind.TEXT,
-}
-_LICENSE_COLUMNS = {
-    "adjuster_id": Kind.TEXT,
-    "state": Kind.TEXT,
-    "starts": Kind.DATE,
-    "expires": Kind.DATE,
-    "catastrophe": Kind.TEXT,
-    "as_of": Kind.DATE,
-    "status": Kind.TEXT,
-}
-_CONFLICT_COLUMNS = {"claim_id": Kind.TEXT, "adjuster_id": Kind.TEXT}
-_LEAVE_COLUMNS = {"adjuster_id": Kind.TEXT, "starts": Kind.DATE, "ends": Kind.DATE}
-_NO_LEAVE = pl.DataFrame(schema=dict.fromkeys(_LEAVE_COLUMNS, pl.String))
+_CONFLICTS = {"claim_id": Kind.TEXT, "adjuster_id": Kind.TEXT}
+_LEAVE = {"adjuster_id": Kind.TEXT, "starts": Kind.DATE, "ends": Kind.DATE}
+_NO_LEAVE = pl.DataFrame(schema=dict.fromkeys(_LEAVE, pl.String))
 _END_HEADERS = r"expir|terminat|(^|_)(exp|ends?|until|through|thru|to)(_|$)"
 
 _STATUS = pl.col("status").str.to_lowercase()
-_WORKING = (
-    "active",
-    "available",
-    "current",
-    "employed",
-    "full-time",
-    "full time",
-    "part-time",
-    "part time",
-    "a",
-)
+_WORKING = r"^(a|active|available|current|employed|(full|part)[- ]time)$"
 _IN_GOOD_STANDING = ("active", "current", "valid")
 # A temporary withdrawal lasts for its row's dates, and a final one lasts until the licence is granted again.
 _TEMPORARY = ("inactive", "expired", "lapsed", "suspended")
@@ -86,20 +58,6 @@ class Roster:
         conflicts: A file or frame with `claim_id` and `adjuster_id`. It may have no rows.
         leave: A file or frame with `adjuster_id`, `starts` and `ends`.
         format: How to read what the files leave in doubt, such as the order of day and month.
-
-    Raises:
-        InputError: A table is at fault. The message lists every problem.
-
-    Examples:
-        >>> from seriatim.assignment import Roster
-        >>> roster = Roster(
-        ...     adjusters=pl.DataFrame({"adjuster_id": ["A1"], "open_claims": [3], "capacity": [40]}),
-        ...     licenses=pl.DataFrame({"adjuster_id": ["A1"], "state": ["TX|LA"]}),
-        ...     conflicts=pl.DataFrame({"claim_id": ["C7"], "adjuster_id": ["A1"]}),
-        ... )
-        >>> claims = pl.DataFrame({"claim_id": ["C8"], "loss_state": ["LA"], "reported_at": ["2024-08-30"]})
-        >>> seriatim.assign(claims, roster, "new.db", create_ledger=True).decisions["adjuster_id"].item()
-        'A1'
     """
 
     def __init__(
@@ -115,12 +73,15 @@ class Roster:
         faults = Faults()
         adjuster_table = _read_adjusters(adjusters, format, faults)
         license_table = _read_licenses(licenses, format, faults)
-        conflict_table = _read_conflicts(conflicts, format, faults)
-        leave_table = _read_leave(leave, format, faults)
-        self._adjuster_ids = frozenset(adjuster_table.frame["adjuster_id"].drop_nulls())
+        conflict_table = InputTable(conflicts, "conflicts", _CONFLICTS, _CONFLICTS, format, faults)
+        conflict_table.refuse("claim_id", pl.col("claim_id").str.contains("[|]"), "write one id a row")
+        required, other_names = ["adjuster_id", "starts"], {"ends": rf"{_END_HEADERS}|return|last_day"}
+        leave_table = InputTable(leave, "leave", _LEAVE, required, format, faults, other_names)
+        leave_table.require_period("starts", "ends")
+        self._ids = frozenset(adjuster_table.frame["adjuster_id"].drop_nulls())
         self.warnings = adjuster_table.warnings
         for table in license_table, conflict_table, leave_table:
-            _check_adjuster_ids(table, self._adjuster_ids)
+            _check_adjuster_ids(table, self._ids)
             self.warnings += table.warnings
         faults.raise_if_any()
 
@@ -128,7 +89,7 @@ class Roster:
         self._workload = _to_workload(adjuster_table.frame, leave_table.frame)
         self._licenses = _to_licenses(license_table.frame)
         self._conflicted: dict[str, set[str]] = defaultdict(set)
-        for claim_id, adjuster_id in conflict_table.frame.select(*_CONFLICT_COLUMNS).rows():
+        for claim_id, adjuster_id in conflict_table.frame.select(*_CONFLICTS).rows():
             self._conflicted[claim_id].add(adjuster_id)
 
     @classmethod
@@ -150,9 +111,7 @@ class Roster:
 
     def conflicts(self, claim: Claim) -> Reply | Awaitable[Reply]:
         conflicted = frozenset(self._conflicted.get(claim.claim_id, ()))
-        return facts.ConflictsReply.model_construct(
-            claim_id=claim.claim_id, clear=self._adjuster_ids, conflicted=conflicted
-        )
+        return ConflictsReply.model_construct(claim_id=claim.claim_id, clear=self._ids, conflicted=conflicted)
 
     def check_claim_ids(self, claim_ids: Collection[str], ledger: Location) -> None:
         """Refuse a conflict on claim `7` when the claim is `007`, unless the ledger has a claim `7` too."""
@@ -177,15 +136,9 @@ def _find_tables(folder: Path) -> dict[str, Path]:
                 raise InputError(f"{folder} holds both {found[name].name} and {path.name}. Keep one.")
             found[name] = path
         elif meant := _table_meant(path):
-            raise InputError(
-                f"{path} would not be read; did you mean {meant}.csv? Rename it, or move it elsewhere."
-            )
-    if problems := [
-        f"{folder} has no {name}.csv. It must exist, even with only its header."
-        for name in ("adjusters", "licenses", "conflicts")
-        if name not in found
-    ]:
-        raise InputError(*problems)
+            raise InputError(f"{path} would not be read; did you mean {meant}.csv? Rename or move it.")
+    if missing := [f"{name}.csv" for name in ("adjusters", "licenses", "conflicts") if name not in found]:
+        raise InputError(f"{folder} has no {' or '.join(missing)}. A file with only its header will do.")
     return found
 
 
@@ -208,18 +161,20 @@ def _read_adjusters(source: Source, format: FileFormat, faults: Faults) -> Input
         "status": r"^((adjuster|employee|employment|work)_)?status|terminat|^(term|end|exit|separation)_date$"
         r"|^(is_)?((in)?active|available|on_leave)(_|$)",
     }
-    required = ["adjuster_id", "open_claims", "capacity"]
-    table = InputTable(source, "adjusters", _ADJUSTER_COLUMNS, required, format, faults, other_names)
+    required = {"adjuster_id": Kind.TEXT, "open_claims": Kind.NUMBER, "capacity": Kind.NUMBER}
+    numbers = {"authority": Kind.NUMBER, "ledger_through": Kind.NUMBER}
+    columns = required | numbers | {"skills": Kind.TEXT, "status": Kind.TEXT}
+    table = InputTable(source, "adjusters", columns, required, format, faults, other_names)
     table.refuse("adjuster_id", pl.col("adjuster_id").is_duplicated(), "is listed twice; keep one row")
     table.require_whole("open_claims", 0, MAX_CAPACITY)
     table.require_whole("capacity", 0, MAX_CAPACITY)
     table.require_whole("ledger_through", 0, 10**15)
     table.require_list("skills")
-    table.require_not_negative("authority")
+    table.refuse("authority", pl.col("authority") < 0, "cannot be negative")
     if "authority" not in table.absent:
         table.require_filled("authority")
     problem = "does not say that the adjuster takes claims; write active, or set capacity to 0"
-    table.refuse("status", ~_STATUS.is_in(_WORKING) & (pl.col("capacity") > 0), problem)
+    table.refuse("status", ~_STATUS.str.contains(_WORKING) & (pl.col("capacity") > 0), problem)
     return table
 
 
@@ -231,8 +186,10 @@ def _read_licenses(source: Source, format: FileFormat, faults: Faults) -> InputT
         "as_of": r"verified|confirmed|checked|^as_(of|at)",
         "status": r"status|standing|^(is_)?((in)?active|valid)$|revo[kc]|suspen|cancel",
     }
-    required = ["adjuster_id", "state"]
-    table = InputTable(source, "licenses", _LICENSE_COLUMNS, required, format, faults, other_names)
+    required = {"adjuster_id": Kind.TEXT, "state": Kind.TEXT}
+    dates = dict.fromkeys(["starts", "expires", "as_of"], Kind.DATE)
+    columns = required | dates | {"catastrophe": Kind.TEXT, "status": Kind.TEXT}
+    table = InputTable(source, "licenses", columns, required, format, faults, other_names)
     table.require_list("state")
     table.require_period("starts", "expires")
     is_known = _STATUS.is_in([*_IN_GOOD_STANDING, *_TEMPORARY, *_FINAL, "pending"])
@@ -240,57 +197,34 @@ def _read_licenses(source: Source, format: FileFormat, faults: Faults) -> InputT
     return table
 
 
-def _read_conflicts(source: Source, format: FileFormat, faults: Faults) -> InputTable:
-    table = InputTable(source, "conflicts", _CONFLICT_COLUMNS, list(_CONFLICT_COLUMNS), format, faults)
-    table.refuse("claim_id", pl.col("claim_id").str.contains("|", literal=True), "write one id a row")
-    return table
-
-
-def _read_leave(source: Source, format: FileFormat, faults: Faults) -> InputTable:
-    other_names = {"ends": rf"{_END_HEADERS}|return|last_day"}
-    table = InputTable(
-        source, "leave", _LEAVE_COLUMNS, ["adjuster_id", "starts"], format, faults, other_names
-    )
-    table.require_period("starts", "ends")
-    return table
-
-
 def _check_adjuster_ids(table: InputTable, roster_ids: frozenset[str]) -> None:
     """Warn of ids that are not on the roster, and refuse those that were probably meant to be."""
     if unknown := sorted(set(table.frame["adjuster_id"].drop_nulls()) - roster_ids):
         table.warnings.append(f"{table.name}: not on the roster: {', '.join(unknown[:10])}")
-        id, problem = pl.col("adjuster_id"), "differs from a roster id in case or zeros, or in punctuation"
-        table.refuse(
-            "adjuster_id", id.is_in(list(lookalike_ids(unknown, roster_ids))), f"{problem}; match it"
-        )
+        id, lookalikes = pl.col("adjuster_id"), list(lookalike_ids(unknown, roster_ids))
+        problem = "differs from a roster id in case or zeros, or in punctuation; match it"
+        table.refuse("adjuster_id", id.is_in(lookalikes), problem)
         table.refuse("adjuster_id", id.is_in(unknown) & id.str.contains("[|,;]"), "write one id a row")
 
 
-def _to_skills(adjusters: pl.DataFrame) -> facts.SkillsReply:
-    return facts.SkillsReply(
-        adjusters=tuple(
-            facts.Adjuster(adjuster_id=id, skills=tuple(split_list(skills)), authority=authority)
-            for id, skills, authority in adjusters.select("adjuster_id", "skills", "authority").rows()
-        )
-    )
+def _to_skills(frame: pl.DataFrame) -> facts.SkillsReply:
+    rows = frame.select("adjuster_id", "skills", "authority").to_dicts()
+    adjusters = [row | {"skills": split_list(row["skills"])} for row in rows]
+    return facts.SkillsReply.model_validate({"adjusters": adjusters})
 
 
-def _to_workload(adjusters: pl.DataFrame, leave: pl.DataFrame) -> facts.WorkloadReply:
-    periods = defaultdict(list)
-    for id, starts, ends in sorted(leave.select(*_LEAVE_COLUMNS).rows(), key=str):
-        periods[id].append(facts.Leave(starts=starts, ends=ends))
-    rows = adjusters.select("adjuster_id", pl.col("open_claims", "capacity", "ledger_through").cast(pl.Int64))
-    return facts.WorkloadReply(
-        adjusters=tuple(
-            facts.AdjusterWorkload(**row, leave=tuple(periods[row["adjuster_id"]])) for row in rows.to_dicts()
-        )
-    )
+def _to_workload(frame: pl.DataFrame, leave: pl.DataFrame) -> facts.WorkloadReply:
+    periods = leave.sort("starts", "ends").group_by("adjuster_id").agg(leave=pl.struct("starts", "ends"))
+    counts = frame.select("adjuster_id", pl.col("open_claims", "capacity", "ledger_through").cast(pl.Int64))
+    rows = counts.join(periods, "adjuster_id", "left", maintain_order="left")
+    adjusters = rows.with_columns(pl.col("leave").fill_null([])).to_dicts()
+    return facts.WorkloadReply.model_validate({"adjusters": adjusters})
 
 
 def _to_licenses(rows: pl.DataFrame) -> facts.LicensesReply:
     """Return the licences in good standing, less the days that rows of another status withdraw."""
     grants, withdrawals = [], defaultdict(list)
-    for row in rows.with_columns(_STATUS).select(*_LICENSE_COLUMNS).to_dicts():
+    for row in rows.with_columns(_STATUS).select(*License.model_fields, "status").to_dicts():
         status = row.pop("status")
         for state in split_list(row["state"]):
             for event in split_list(row["catastrophe"]) or [row["catastrophe"]]:
@@ -330,7 +264,6 @@ def _is_reinstated(grant: License, withdrawal: License, status: str) -> bool:
 
 
 def _outside(held: License, first: date | None, last: date | None) -> Iterator[License]:
-    """Yield the parts of a licence that lie before `first` and after `last`."""
     starts, expires = held.starts or date.min, held.expires or date.max
     if first and starts < first:
         yield held.model_copy(update={"expires": min(expires, first - timedelta(1))})

@@ -10,12 +10,9 @@ from numpy.typing import NDArray
 
 from seriatim.assignment.facts import STATE_NAMES, Claim, License, Screening, Snapshot, is_within
 
+# Each entry is replayed under the version in its own snapshot. A change to what is decided needs a new
+# number, with the old behaviour kept for the old numbers. Version 2 added `may_decide` and `_is_stale`.
 RULES_VERSION = 2
-"""Each entry is replayed under the version in its own snapshot.
-
-A change to what is decided therefore needs a new number, and the old behaviour must be kept for the old
-numbers. Version 2 added `may_decide` and `_is_stale`.
-"""
 
 AT_CAPACITY = "at_capacity"
 NO_ELIGIBLE_ADJUSTER = "no_eligible_adjuster"
@@ -26,8 +23,6 @@ Integers = NDArray[np.int64]
 
 
 class Decision(NamedTuple):
-    """A decision gives a claim either an adjuster or a queue."""
-
     adjuster_id: str | None
     queue: str | None
     rationale: str
@@ -38,7 +33,7 @@ def select(pool: "AdjusterPool", load: Integers, claim: Claim, screening: Screen
 
     A tie goes to the adjuster who lacks the fewest preferred skills, and then to the lowest id.
     """
-    eligibility = check_eligibility(pool, load, claim, screening)
+    eligibility = apply_rules(pool, load, claim, screening)
     (eligible,) = eligibility.eligible.nonzero()
     if not len(eligible):
         return _choose_queue(pool, claim, eligibility)
@@ -58,9 +53,7 @@ def select(pool: "AdjusterPool", load: Integers, claim: Claim, screening: Screen
     return Decision(pool.ids[winner], None, "; ".join(reasons))
 
 
-def check_eligibility(
-    pool: "AdjusterPool", load: Integers, claim: Claim, screening: Screening
-) -> "Eligibility":
+def apply_rules(pool: "AdjusterPool", load: Integers, claim: Claim, screening: Screening) -> "Eligibility":
     licensed, license_confirmed = pool.licensing(claim.loss_state, claim.catastrophe)
     return Eligibility(
         licensed=licensed,
@@ -76,7 +69,6 @@ def check_eligibility(
 
 
 def count_missing_skills(pool: "AdjusterPool", claim: Claim, indices: Integers) -> Integers:
-    """Return how many of the claim's preferred skills each of these adjusters lacks."""
     missing = np.zeros(len(indices), dtype=np.int64)
     for skill in claim.preferred_skills:
         missing += ~pool.skilled(skill)[indices]
@@ -116,7 +108,6 @@ class Eligibility(NamedTuple):
         return self.licensed & self.license_confirmed & self.unconflicted & self.screened
 
     def failures(self, index: int) -> list[str]:
-        """Return every reason for which one adjuster is excluded."""
         return [_EXCLUSIONS[rule] for rule, passed in self._asdict().items() if not passed[index]]
 
 
@@ -144,8 +135,7 @@ _SHORTFALLS = {
     "below_capacity": (AT_CAPACITY, " who is qualified and below capacity"),
 }
 
-_Scope = tuple[str, str | None]
-"""A licence covers one state, and may be limited to one catastrophe."""
+_Scope = tuple[str, str | None]  # a licence covers one state, and may be limited to one catastrophe
 
 
 class AdjusterPool:
@@ -167,9 +157,8 @@ class AdjusterPool:
         self._skilled = {skill: self.only(ids) for skill, ids in by_skill.items()}
 
         self.workloads = {w.adjuster_id: w for w in snapshot.workloads if w.adjuster_id in self.index}
-        self.capacity = np.zeros(len(self.ids), dtype=np.int64)
-        for adjuster_id, workload in self.workloads.items():
-            self.capacity[self.index[adjuster_id]] = workload.capacity
+        capacities = {adjuster_id: workload.capacity for adjuster_id, workload in self.workloads.items()}
+        self.capacity = np.array([capacities.get(id, 0) for id in self.ids], dtype=np.int64)
         self.workload_known = self.only(self.workloads)
         self.at_work = self.without(
             adjuster_id
@@ -213,7 +202,6 @@ class AdjusterPool:
         return self._licensing[scope]
 
     def describe_license(self, claim: Claim, adjuster_id: str) -> str:
-        """Return the words in which a rationale cites the licence that lets an adjuster handle the claim."""
         if claim.loss_state in self.snapshot.exempt_states:
             return f"{claim.loss_state} is exempt from licensing"
         ordinary = self._licenses.get((claim.loss_state, None), {}).get(adjuster_id)
@@ -235,6 +223,5 @@ def _choose_queue(pool: AdjusterPool, claim: Claim, eligibility: Eligibility) ->
     state = STATE_NAMES.get(claim.loss_state, claim.loss_state)
     article = "an" if state[0] in "AIO" else "a"
     who = "adjuster" if claim.loss_state in pool.snapshot.exempt_states else "licensee"
-    return queued(
-        queue, f"{article} {state} {who}{detail.format(skills=' and '.join(claim.required_skills))}"
-    )
+    detail = detail.format(skills=" and ".join(claim.required_skills))
+    return queued(queue, f"{article} {state} {who}{detail}")

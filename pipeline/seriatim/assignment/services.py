@@ -38,13 +38,6 @@ class HttpServices:
     Args:
         url: The URL under which `skills`, `workload` and `licenses` answer a GET, and `conflicts` a POST.
         token: A bearer token. It needs an `https://` URL, except on loopback.
-
-    Raises:
-        InputError: The URL or the token is unusable or unsafe.
-
-    Examples:
-        >>> from seriatim.assignment import HttpServices
-        >>> roster = HttpServices("http://127.0.0.1:8750", token="choose-a-token")
     """
 
     def __init__(self, url: str, token: str | None = None) -> None:
@@ -145,15 +138,12 @@ def _has_more_pages(response: httpx.Response) -> bool:
         first, last, total = map(int, span.groups())
         if last - first + 1 < total:
             return True
-    return bool(
-        response.status_code == httpx.codes.PARTIAL_CONTENT
-        or re.search(r"""(?i)\brel\s*=\s*["']?[\w ]*\bnext\b""", headers.get("Link", ""))
-        or any(
-            re.search(pattern, name) and value.lower() not in ("", "null", "false", *unpaged)
-            for name, value in headers.items()
-            for pattern, unpaged in _PAGING_HEADERS.items()
-        )
-    )
+    for pattern, single_page in _PAGING_HEADERS.items():
+        values = {value.lower() for name, value in headers.items() if re.search(pattern, name)}
+        if values - {"", "null", "false", *single_page}:
+            return True
+    has_next_link = re.search(r"""(?i)\brel\s*=\s*["']?[\w ]*\bnext\b""", headers.get("Link", ""))
+    return response.status_code == httpx.codes.PARTIAL_CONTENT or bool(has_next_link)
 
 
 def _ssl_context() -> ssl.SSLContext:

@@ -44,12 +44,10 @@ class Exemption(BaseModel, frozen=True, extra="forbid"):
 
 
 class Settings(BaseModel, frozen=True, extra="forbid"):
-    """These are the keys of `settings.toml`. `assign` describes each of them.
+    """These are the keys of `settings.toml`.
 
-    Examples:
-        >>> from seriatim.assignment import Settings
-        >>> Settings(exempt_states=["Colorado"], timeout=5).exempt_states[0].state
-        'CO'
+    Times are in seconds: `timeout` limits one call, `deadline` limits a look-up with all its retries, and
+    `retry_wait` is the longest first wait. `semaphore` names `max_concurrency` on a Dask scheduler.
     """
 
     exempt_states: tuple[Exemption, ...] = ()
@@ -62,25 +60,19 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     format: FileFormat = DETECT
 
     def exempt_on(self, day: date) -> frozenset[str]:
-        """Return the states in which no licence is needed on this day."""
-        return frozenset(
-            each.state for each in self.exempt_states if is_within(day, each.starts, each.expires)
-        )
+        return frozenset(e.state for e in self.exempt_states if is_within(day, e.starts, e.expires))
 
 
 def load_settings(
     given: Settings | Location | None, folder: Path | None, overrides: Mapping[str, Any]
 ) -> Settings:
-    """Return the given settings, or else those in the roster's folder, with some keys overridden.
-
-    `overrides` holds a call's arguments. Those count that are not None, and that are named for a key of the
-    settings, `date_order` or `decimal`.
-    """
-    if given is None and folder and folder.is_dir():
-        given = _find_settings(folder)
-    settings = (
-        given if isinstance(given, Settings) else Settings() if given is None else _read_settings(given)
-    )
+    """Return the given settings, or the roster folder's, with the overrides that are set and name a key."""
+    settings = (_find_settings(folder) or Settings()) if given is None else given
+    if not isinstance(settings, Settings):
+        try:
+            settings = _validate(tomllib.loads(read_text(settings)), f"{settings}, key")
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"{settings} is not valid TOML: {error}") from None
     chosen = {key: value for key, value in overrides.items() if value is not None}
     changes = {key: chosen[key] for key in Settings.model_fields if key in chosen}
     settings = _validate(dict(settings) | changes, "Option")
@@ -97,28 +89,20 @@ def day_of_assignment(on: date | str | None) -> date:
     return on.date() if isinstance(on, datetime) else on or date.today()
 
 
-def _find_settings(folder: Path) -> Path | None:
+def _find_settings(folder: Path | None) -> Path | None:
+    if folder is None or not folder.is_dir():
+        return None
     if os.path.lexists(folder / SETTINGS_FILE):
         return folder / SETTINGS_FILE
     for path in folder.iterdir():
         if re.fullmatch(r"setting.*\.toml(\.txt)?", path.name, re.IGNORECASE):
-            raise InputError(
-                f"{path} would not be read. Rename it {SETTINGS_FILE}, or name it with --settings."
-            )
+            raise InputError(f"{path} would not be read. Rename it {SETTINGS_FILE}, or use --settings.")
     return None
-
-
-def _read_settings(path: Location) -> Settings:
-    try:
-        return _validate(tomllib.loads(read_text(path)), f"{path}, key")
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
 
 
 def _validate(keys: dict[str, Any], origin: str) -> Settings:
     try:
         return Settings.model_validate(keys)
     except ValidationError as error:
-        raise InputError(
-            *(f"{origin} {problem}" for problem in validation_problems(error, Settings))
-        ) from None
+        problems = validation_problems(error, Settings)
+        raise InputError(*(f"{origin} {problem}" for problem in problems)) from None

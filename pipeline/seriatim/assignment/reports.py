@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from seriatim.assignment.facts import Claim
-from seriatim.assignment.ledger import Ledger, open_ledger
+from seriatim.assignment.ledger import Ledger, LedgerState, open_ledger
 from seriatim.assignment.schema import Entry, Head
 from seriatim.assignment.selection import AdjusterPool
-from seriatim.assignment.state import LedgerState
 from seriatim.display import Exhibit
 from seriatim.errors import InputError
 from seriatim.io.faults import spreadsheet_text
@@ -26,41 +25,31 @@ _SHORTFALLS_SHOWN = 10
 
 
 class Queue(NamedTuple):
-    """This is how many claims wait in one queue, and when the oldest of them was reported."""
-
     claims: int
     oldest: datetime
 
 
 @dataclass(frozen=True, repr=False)
 class Summary:
-    """A summary describes a whole ledger.
-
-    Attributes:
-        head: The last entry. Its number is the next `ledger_through`.
-        owned: How many claims have an owner.
-        queues: The queues that hold claims, by name.
-        shortfalls: What the queued claims lack, and how many lack it, with the most common first.
-        load: Each adjuster's `load` and `capacity`, on the newest facts.
-        unpublished: How many messages wait in the outbox.
-    """
+    """A summary describes a whole ledger. The number of its `head` is the next `ledger_through`."""
 
     head: Head
     owned: int
     queues: dict[str, Queue]
     shortfalls: dict[str, int]
+    """It gives what the queued claims lack, and how many lack it, with the most common first."""
     load: pl.DataFrame
+    """It gives each adjuster's `load` and `capacity`, on the newest facts."""
     unpublished: int
 
     def to_dict(self) -> dict[str, Any]:
         """Return the summary as plain JSON values."""
+        queues = {name: {"claims": n, "oldest": at.isoformat()} for name, (n, at) in self.queues.items()}
         return {
             "ledger_through": self.head.entry,
             "head": self.head.hash,
             "owned": self.owned,
-            "queues": {
-                name: {"claims": n, "oldest": at.isoformat()} for name, (n, at) in self.queues.items()
-            },
+            "queues": queues,
             "shortfalls": self.shortfalls,
             "unpublished": self.unpublished,
             "load": self.load.to_dicts(),
@@ -107,10 +96,6 @@ def summarize(ledger: Location) -> Summary:
     Args:
         ledger: An SQLite file, or a `postgresql://` URL.
 
-    Raises:
-        InputError: There is no such ledger, or a later release wrote it.
-        LedgerBroken: The chain of hashes does not hold.
-
     Examples:
         >>> from seriatim.assignment import summarize
         >>> summarize("assign-demo/ledger.db").queues["no_eligible_adjuster"].claims
@@ -131,10 +116,6 @@ def export(ledger: Location, out: Location | None = None) -> pl.DataFrame:
     Args:
         ledger: An SQLite file, or a `postgresql://` URL.
         out: A CSV file in which to write the table as well.
-
-    Raises:
-        InputError: There is no such ledger, or `out` would replace a file of another kind.
-        LedgerBroken: The chain of hashes does not hold.
 
     Examples:
         >>> from seriatim.assignment import export
@@ -166,14 +147,9 @@ def summarize_state(state: LedgerState, ledger: Ledger | None, pool: AdjusterPoo
     if pool:
         load = pl.DataFrame([pool.ids, state.load(pool), pool.capacity], load.schema, orient="col")
         load = load.filter(pool.workload_known)
-    return Summary(
-        head=state.head,
-        owned=state.owned,
-        queues=dict(sorted(queues.items())),
-        shortfalls=dict(sorted(shortfalls.items(), key=lambda shortfall: (-shortfall[1], shortfall[0]))),
-        load=load,
-        unpublished=max(state.head.entry - (ledger.published_head().entry if ledger else 0), 0),
-    )
+    by_count = dict(sorted(shortfalls.items(), key=lambda shortfall: (-shortfall[1], shortfall[0])))
+    unpublished = max(state.head.entry - (ledger.published_head().entry if ledger else 0), 0)
+    return Summary(state.head, state.owned, dict(sorted(queues.items())), by_count, load, unpublished)
 
 
 def decisions_frame(entries: Iterable[Entry]) -> pl.DataFrame:
@@ -185,7 +161,6 @@ def decisions_frame(entries: Iterable[Entry]) -> pl.DataFrame:
 def csv_output(
     location: Location | None, role: str, columns: Iterable[str], other_files: Collection[Location]
 ) -> Output | None:
-    """Return a checked output for a local CSV file, if one is named. It may not be one of `other_files`."""
     if location is None:
         return None
     if is_address(location):
