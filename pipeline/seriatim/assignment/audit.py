@@ -97,6 +97,8 @@ async def explain_async(ledger: Location, claim_id: str, entry: int | None = Non
 
 
 class Candidate(NamedTuple):
+    """A candidate is an eligible adjuster, with the figures by which they were ranked."""
+
     adjuster_id: str
     load: int
     capacity: int

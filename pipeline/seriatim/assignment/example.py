@@ -39,7 +39,7 @@ def write_example(folder: Path, claims: int = 600, adjusters: int = 25, seed: in
     random = Random(seed)
     staff = [f"A{number:04}" for number in range(1, adjusters + 1)]
     claim_ids = [f"C{number:06}" for number in range(1, claims + 1)]
-    tables = {
+    tables: dict[str, list[dict[str, object]]] = {
         "claims": [_claim(random, id) for id in claim_ids],
         "roster/adjusters": [_adjuster(random, id, claims / adjusters) for id in staff],
         "roster/licenses": [row for id in staff for row in _licenses(random, id)],

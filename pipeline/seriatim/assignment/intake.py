@@ -57,7 +57,7 @@ class Intake:
         table.frame = table.frame.join(faulty, ["_file", "_row"], "anti", maintain_order="left")
 
         self._table, self.warnings = table, table.warnings
-        self.claims = list(_to_claims(table.frame.select(*CLAIM_COLUMNS).unique(maintain_order=True)))
+        self.claims = list(_to_claims(table.frame.select(*CLAIM_COLUMNS).unique(_ID, maintain_order=True)))
         problem = f"is after the day of assignment, {day}; correct this date or that day"
         self._reject({c.claim_id for c in self.claims if not c.is_reported_by(day)}, "reported_at", problem)
         if unknown := sorted({claim.loss_state for claim in self.claims} - STATE_NAMES.keys()):

@@ -25,6 +25,8 @@ _SHORTFALLS_SHOWN = 10
 
 
 class Queue(NamedTuple):
+    """This is how many claims wait in one queue, and when the oldest of them was reported."""
+
     claims: int
     oldest: datetime
 
@@ -174,7 +176,8 @@ def csv_output(
 
 def write_csv(frame: pl.DataFrame, output: Output) -> None:
     """Write a table whose text a spreadsheet will not run as a formula."""
-    output.write(frame.with_columns(spreadsheet_text(pl.col(pl.String)).name.keep()).write_csv)
+    text = frame.with_columns(spreadsheet_text(pl.col(pl.String)).name.keep()).write_csv()
+    output.write(lambda stream: stream.write(text.encode()))
 
 
 def count_of(number: int, noun: str) -> str:

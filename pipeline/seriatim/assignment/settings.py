@@ -47,7 +47,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     """These are the keys of `settings.toml`.
 
     Times are in seconds: `timeout` limits one call, `deadline` limits a look-up with all its retries, and
-    `retry_wait` is the longest first wait. `semaphore` names `max_concurrency` on a Dask scheduler.
+    `retry_wait` is the longest first wait. On a Dask scheduler, `semaphore` names the shared limit.
     """
 
     exempt_states: tuple[Exemption, ...] = ()
