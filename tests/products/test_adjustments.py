@@ -51,12 +51,8 @@ def test_a_table_rating_does_not_replace_the_plans_multiplier():
     )
     with pytest.raises(InputError, match="Map the column to rating"):
         seriatim.value(valuation.replace(columns={"mortality_multiplier": "Table Rating"}))
-    categorical = valuation.replace(
-        columns={"rating": "Table Rating"}, codes={"rating": {"0": 1.0, "2": 1.5}}
-    )
-    assert [each["mortality_rate"][0] for each in traces(categorical).values()] == pytest.approx(
-        [0.01, 0.015]
-    )
+    coded = valuation.replace(columns={"rating": "Table Rating"}, codes={"rating": {"0": 1.0, "2": 1.5}})
+    assert [each["mortality_rate"][0] for each in traces(coded).values()] == pytest.approx([0.01, 0.015])
 
 
 @pytest.mark.parametrize(
