@@ -19,7 +19,7 @@ ON = date(2026, 12, 31)
 
 
 def read_projection(name: str) -> Any:
-    return modelx.read_model(Path(lifelib.__file__).parent / "libraries" / name).Model
+    return modelx.read_model(Path(lifelib.__file__).parent / "libraries" / name).Projection
 
 
 def mortality_table(projection: Any) -> pl.DataFrame:
