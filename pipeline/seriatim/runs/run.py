@@ -79,9 +79,8 @@ class Run:
     @property
     def cashflows(self) -> pl.DataFrame:
         """This frame has the cash flows by segment, scenario and month: without detail, only the net one."""
-        if self.manifest.detail:
-            return self.record.table(schema.CASHFLOWS)
-        record = self.record
+        if (record := self.record).manifest.detail:
+            return record.table(schema.CASHFLOWS)
         return reserves.cashflows_frame(record.segments, record.totals, self.scenario_ids, ("net_cashflow",))
 
     def cte(self, level: float = RESERVE_LEVEL) -> float:
