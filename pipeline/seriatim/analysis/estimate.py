@@ -325,7 +325,7 @@ async def _value_sample(
     sources, figures = stage([drawn], scratch, "the sample"), {"excess": weights}
     estimate = ResourceEstimate.of(model, block.segments).by_policy(figures)
     job = Pass("weigh", partial(figures_of, model, figures), sources, estimate)
-    job, chunks = await plan_staged(executor, job, model, survey_of(model, sources))
+    chunks = await plan_staged(executor, job, model, survey_of(model, sources))
     async with run_pass(executor, job, chunks) as results:
         found = pl.concat([result.policies() async for result in results])["excess"].to_numpy()
     ends = np.cumsum([len(each.positions) for each in draws.values()])

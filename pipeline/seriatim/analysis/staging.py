@@ -6,10 +6,9 @@ A pass reads staged rows as it reads the in-force's own files.
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import polars as pl
@@ -35,7 +34,7 @@ class StagedRows:
     path: Path
     rows: int
     hidden_columns: tuple[str, ...] = ()
-    shared_location: str | None = None
+    shared_location: None = None
 
     def read(self, offset: int, length: int) -> pl.DataFrame:
         return scan([self]).slice(offset, length).drop(self.hidden_columns).collect().rechunk()
@@ -114,13 +113,7 @@ def survey_of(model: Model, sources: Sequence[StagedRows]) -> Survey:
     return survey
 
 
-async def plan_staged(
-    executor: Executor, job: Pass, model: Model, survey: Survey
-) -> tuple[Pass, list[Chunk]]:
-    """Return the pass and its chunks. Workers in this process read the files; others are sent the rows."""
-    if executor.is_local:
-        staged = cast(Sequence[StagedRows], job.sources)
-        job = replace(job, sources=[replace(each, shared_location=str(each.path)) for each in staged])
+async def plan_staged(executor: Executor, job: Pass, model: Model, survey: Survey) -> list[Chunk]:
     workload = Workload(job.sources, *survey.cells_so_far(model.scenarios), survey.hashes)
     layout = plan_chunks(
         workload,
@@ -129,7 +122,7 @@ async def plan_staged(
         is_local=executor.is_local,
         max_concurrency=executor.max_concurrency,
     )
-    return job, await to_daemon_thread(make_chunks, layout, workload)
+    return await to_daemon_thread(make_chunks, layout, workload)
 
 
 async def total_staged(
@@ -145,4 +138,4 @@ async def total_staged(
     survey = survey or await to_daemon_thread(survey_of, model, sources)
     function = partial(totals_of, model, model.measures(detail=False))
     job = Pass(name, function, sources, ResourceEstimate.of(model, segments))
-    return (await sum_pass(executor, *await plan_staged(executor, job, model, survey)))[NET]
+    return (await sum_pass(executor, job, await plan_staged(executor, job, model, survey)))[NET]
