@@ -10,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from seriatim.runs.schema import BASIS, CHECKPOINT, FILED_TOTALS, TOTALS, Manifest, to_json, to_parquet
+from seriatim.runs.schema import BASIS, CHECKPOINT, FILED_TOTALS, TOTALS, Manifest, to_parquet
 
 Json = dict[str, Any]
 
@@ -65,7 +65,7 @@ def upgrade_file(name: str, content: bytes, manifest: Manifest) -> bytes:
     if manifest.format_version != 1:
         return content
     if name == BASIS:
-        return to_json(_inputs(**json.loads(content)))
+        return json.dumps(_inputs(**json.loads(content))).encode()
     if name in (TOTALS, FILED_TOTALS) or CHECKPOINT.fullmatch(name):
         return to_parquet(_totals(pl.read_parquet(io.BytesIO(content))))
     return content
