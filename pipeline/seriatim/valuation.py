@@ -15,7 +15,7 @@ from seriatim.inputs.block import Block, defaults_used, files_named, require_unc
 from seriatim.inputs.valuation import Valuation, as_valuation
 from seriatim.io import storage
 from seriatim.io.faults import RejectedRows, rejects_file
-from seriatim.io.scratch import scratch_folder
+from seriatim.io.writing import scratch_folder
 from seriatim.projection.chunks import (
     ResourceEstimate,
     Workload,
@@ -32,7 +32,7 @@ from seriatim.projection.totals import NET, TotalsByBasis, to_parquet
 from seriatim.runs import schema
 from seriatim.runs.checkpoints import Checkpoints, with_measures
 from seriatim.runs.destination import Destination, open_destination
-from seriatim.runs.record import Record, describe, keep_inputs
+from seriatim.runs.record import RunRecord, keep_inputs, new_manifest
 from seriatim.runs.run import (
     Run,
     require_fileable,
@@ -140,7 +140,7 @@ async def _value(
             stopwatch.begin("planning")
             model = Model.of(block.basis, block.rates, block.scenarios)
             identity = await to_daemon_thread(model.identity)
-            manifest = await to_daemon_thread(describe, block, identity, detail)
+            manifest = await to_daemon_thread(new_manifest, block, identity, detail)
             if (run := await to_daemon_thread(destination.finished_run, manifest)) is None:
                 estimate = ResourceEstimate.of_valuation(model, block, detail)
                 workers = await executor.workers()
@@ -250,7 +250,7 @@ async def _reserve(
     """Work out the reserves from the totals, with any further passes that they need, and write the run."""
     folder = destination.working
     files = await to_daemon_thread(keep_inputs, block, folder) | dict(sorted(checkpoints.files.items()))
-    record = Record(folder, replace(manifest, chunks=checkpoints.chunks, files=files))
+    record = RunRecord(folder, replace(manifest, chunks=checkpoints.chunks, files=files))
     record.scenarios, record.totals_by_basis = block.scenarios, with_measures(FOR_RESERVES, totals)
     stored = {TOTALS: record.totals_by_basis}
     if filed_totals := await total_for_filing(executor, record, block.extracts):
@@ -333,10 +333,10 @@ def check(
     use = estimate.on_worker(max(sum(span.rows for span in spans) for spans in layout), is_local=True)
     threads = min(max(use.slots(THIS_MACHINE), 1), len(layout))
     memory, disk = use.job + threads * use.task, estimate.disk(len(layout))
-    totals, scenarios = block.survey.control_totals(), len(block.scenarios.ids)
+    totals, scenarios = block.stats.control_totals(), len(block.scenarios.ids)
     cells, seconds = int(workload.cells[-1]), float(workload.seconds[-1])
     months = max(segment.months for segment in block.segments.values())
-    cut_short = block.survey.control_totals(cut_short_only=True)
+    cut_short = block.stats.control_totals(cut_short_only=True)
     notes = [
         f"Work: {cells:,} cells over {scenarios:,} scenarios and {months:,} months, "
         f"roughly {seconds:,.0f} CPU seconds in {len(layout):,} chunks",

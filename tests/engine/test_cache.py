@@ -12,7 +12,7 @@ from seriatim.inputs.block import check_block
 from seriatim.projection.model import Model
 from seriatim.projection.totals import NET
 from seriatim_kernels.backends.cpu import cache
-from seriatim_kernels.backends.cpu.loops import TRACED
+from seriatim_kernels.backends.cpu.codegen import TRACED
 from support import one_plan, scenario_frame
 
 

@@ -84,7 +84,7 @@ READ = {
 
 def formulas_of(graph, opening, monthly, maturity=None):
     balances = tuple(opening.state)
-    return Formulas("random", "pv", {}, (), INPUTS, balances, tuple(graph.steps), opening, monthly, maturity)
+    return Formulas("random", "pv", {}, (), INPUTS, balances, tuple(graph.nodes), opening, monthly, maturity)
 
 
 def paying(graph, **measures):
@@ -140,7 +140,7 @@ def random_formulas(random, reads_scenarios):
     left_out = () if reads_scenarios else ("series", "total_return")
     sources = [add(source, name=name) for source in READ if source not in left_out for name in READ[source]]
     values, unused = list(sources), list(sources)
-    at_opening = [index for index in sources if not graph.steps[index].balance]
+    at_opening = [index for index in sources if not graph.nodes[index].balance]
 
     # This comes first, so that later nodes read the old value of `a` after the new one is stored.
     driver = add("series", name="x") if reads_scenarios else add("input", name="face_amount")

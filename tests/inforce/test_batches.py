@@ -19,7 +19,7 @@ from support import flat_table, one_plan
 
 def resolved(valuation, folder):
     block = check_block(valuation, folder)
-    [policies] = policies_by_product(block.extracts[0].read(0, block.survey.rows), block.basis, block.rates)
+    [policies] = policies_by_product(block.extracts[0].read(0, block.stats.rows), block.basis, block.rates)
     return policies.values
 
 

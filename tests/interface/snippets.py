@@ -96,7 +96,7 @@ def in_python(event):
 def checked_rows(valuation):
     with tempfile.TemporaryDirectory() as scratch:
         block = checked_block(valuation, Path(scratch))
-        cells = block.extracts[0].read(0, block.survey.rows)
+        cells = block.extracts[0].read(0, block.stats.rows)
     projection = Model.of(block.basis, block.rates, block.scenarios)
     return [(each.formulas, projection.contract_rows(each)) for each in projection.groups(cells)]
 

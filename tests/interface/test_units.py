@@ -33,7 +33,7 @@ def record(instead_of, lines):
     linecache.cache["mine.py"] = (len(source), None, source.splitlines(keepends=True), "mine.py")
     names = {"math": math, "monthly": monthly, "monthly_growth": monthly_growth, "clamp": clamp}
     exec(compile(source, "mine.py", "exec"), names)
-    return Recording.of(product.replace(instead_of, with_=names["mine"], policy=Policy, state=State))
+    return Recording(product.replace(instead_of, with_=names["mine"], policy=Policy, state=State), {})
 
 
 COUNT, ANNUAL, TWICE = "not in proportion to state.policies", "is annual", "monthly twice"
@@ -163,7 +163,7 @@ def test_the_built_in_events_pass_beside_a_users_own(product):
     own = replace(product, opening=[*product.opening, lambda policy, month, state: None])
     yields = {key: "ust_5y" for key, rule in inputs_of(product.policy).items() if rule.kind == "yield"}
     for features in ({}, dict.fromkeys(groups_of(product.policy), "") | yields):
-        assert Recording.of(own, features).formulas == Recording.of(product, features).formulas
+        assert Recording(own, features).formulas == Recording(product, features).formulas
 
 
 def test_wrong_units_stop_a_valuation():

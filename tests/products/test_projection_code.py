@@ -56,7 +56,7 @@ def is_within(module, packages):
 
 def test_every_module_that_a_projection_uses_is_listed(tmp_path):
     block = check_block(seriatim.Valuation.read(small_demo(tmp_path / "demo")), tmp_path)
-    frame = block.extracts[0].read(0, block.survey.rows).with_columns(quota_share=0.5)
+    frame = block.extracts[0].read(0, block.stats.rows).with_columns(quota_share=0.5)
 
     def project():
         model = Model.of(block.basis, block.rates, block.scenarios)

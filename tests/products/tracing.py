@@ -14,7 +14,7 @@ def traces(valuation, scenario=0):
     """By policy id, each named quantity by month; 0 in a month that does not have it."""
     with tempfile.TemporaryDirectory() as scratch:
         block = check_block(valuation, Path(scratch))
-        cells = block.extracts[0].read(0, block.survey.rows)
+        cells = block.extracts[0].read(0, block.stats.rows)
     model, found = Model.of(block.basis, block.rates, block.scenarios), {}
     for policies in model.groups(cells):
         for position, policy in enumerate(policies.frame["policy_id"]):

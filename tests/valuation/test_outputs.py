@@ -13,8 +13,7 @@ import pytest
 import seriatim
 from cluster.rig import write_block
 from seriatim import InputError, RunError
-from seriatim.io.scratch import scratch_folder
-from seriatim.io.writing import Output, has_header
+from seriatim.io.writing import Output, has_header, scratch_folder
 from support import run_command
 
 
@@ -93,7 +92,7 @@ def test_a_benchmark_keeps_a_users_file(option, tmp_path):
 
 def test_a_killed_process_leaves_its_temporary_files_only_until_the_next(tmp_path, monkeypatch):
     code = (
-        "import os; from seriatim.io.scratch import scratch_folder\n"
+        "import os; from seriatim.io.writing import scratch_folder\n"
         "with scratch_folder() as folder: (folder / 'policies').touch(); os.kill(os.getpid(), 9)"
     )
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))

@@ -88,7 +88,7 @@ class Branches:
 
     def decide(self, condition: int) -> bool:
         """Return the condition's value on this path. One that is met for the first time is taken as true."""
-        if (constant := self.graph.steps[condition].constant) is not None:
+        if (constant := self.graph.nodes[condition].constant) is not None:
             return bool(constant)
         if self._paths > MOST_PATHS or len(self._decided) > MOST_CONDITIONS:
             raise Refusal(

@@ -48,7 +48,7 @@ class Node(NamedTuple):
 class Check:
     """An exception that an event raises wherever a node is not 0."""
 
-    step: int
+    node: int
     message: str = field(compare=False)
 
 
@@ -75,7 +75,7 @@ class Formulas:
     """These are the product's other optional tables."""
     inputs: dict[str, Input]
     balances: tuple[str, ...]
-    steps: tuple[Node, ...]
+    nodes: tuple[Node, ...]
     opening: Phase
     monthly: Phase
     maturity: Phase | None
@@ -94,19 +94,19 @@ class Formulas:
 
     @property
     def has_separate_account(self) -> bool:
-        return self.steps[self.monthly.measures["separate_account"]].constant is None
+        return self.nodes[self.monthly.measures["separate_account"]].constant is None
 
     @property
     def series(self) -> list[str]:
         """The scenario columns that events read by name."""
-        return [node.name for node in self.steps if node.operation == "series"]
+        return [node.name for node in self.nodes if node.operation == "series"]
 
     @property
     def inputs_read(self) -> set[str]:
         """The keys of the inputs whose values an event computes with, or puts in the state."""
         used = {index for phase in self.phases for index in phase.state.values()}
-        used.update(operand for node in self.steps for operand in node.operands)
-        return {key for index in used if (key := self.steps[index].input)}
+        used.update(operand for node in self.nodes for operand in node.operands)
+        return {key for index in used if (key := self.nodes[index].input)}
 
     @property
     def traced(self) -> list[str]:
@@ -128,9 +128,9 @@ class Formulas:
 class Graph:
     """A list of nodes that is being built. The same arithmetic, added twice, is one node."""
 
-    def __init__(self, steps: Sequence[Node] = ()) -> None:
-        self.steps = list(steps)
-        self._indices = {node: index for index, node in enumerate(steps)}
+    def __init__(self, nodes: Sequence[Node] = ()) -> None:
+        self.nodes = list(nodes)
+        self._indices = {node: index for index, node in enumerate(nodes)}
         self._difference = functools.cache(self._find_difference)
 
     def add(self, operation: str, *operands: int, name: str = "") -> int:
@@ -138,14 +138,14 @@ class Graph:
         if operation == "add":
             if operands[0] == self.constant(0):  # The first `+=` to a cash flow adds to 0.
                 return operands[1]
-            term = self.steps[operands[1]]
+            term = self.nodes[operands[1]]
             if term.operation == "divide" and term.operands[1] == self.constant(2):
                 # Mid-month rules often add a half. Halving is exact, so one operation gives the same bits.
                 return self.add("multiply_add", term.operands[0], self.constant(0.5), operands[0])
         node = Node(operation, operands, name)
         if node not in self._indices:
-            self._indices[node] = len(self.steps)
-            self.steps.append(node)
+            self._indices[node] = len(self.nodes)
+            self.nodes.append(node)
         return self._indices[node]
 
     def constant(self, value: float) -> int:
@@ -158,7 +158,7 @@ class Graph:
         """
         if if_true == if_false:
             return if_true
-        one, other = self.steps[if_true], self.steps[if_false]
+        one, other = self.nodes[if_true], self.nodes[if_false]
         if self._difference(if_true, if_false) != (if_true, if_false):
             pairs = zip(one.operands, other.operands, strict=True)
             return self.add(one.operation, *(self.choose(condition, a, b) for a, b in pairs))
@@ -169,7 +169,7 @@ class Graph:
 
     def _find_difference(self, one: int, other: int) -> tuple[int, int]:
         """Return the earliest pair of nodes that accounts for all that differs between these two."""
-        a, b = self.steps[one], self.steps[other]
+        a, b = self.nodes[one], self.nodes[other]
         if a.operands and a.operation == b.operation:
             pairs = zip(a.operands, b.operands, strict=True)
             found = {self._difference(*pair) for pair in pairs if pair[0] != pair[1]}
@@ -187,16 +187,16 @@ def needed(
         index = pending.pop()
         if index not in found and not known(index):
             found.add(index)
-            pending += formulas.steps[index].operands
+            pending += formulas.nodes[index].operands
     return sorted(found)
 
 
 def reached(formulas: Formulas, is_source: Callable[[Node], bool]) -> tuple[set[int], list[str]]:
     """Return the nodes and the balances that depend on some sources, now or through earlier months."""
-    nodes = {index for index, node in enumerate(formulas.steps) if not node.operands and is_source(node)}
+    nodes = {index for index, node in enumerate(formulas.nodes) if not node.operands and is_source(node)}
     balances: list[str] = []
     while True:
-        for index, (operation, operands, name) in enumerate(formulas.steps):
+        for index, (operation, operands, name) in enumerate(formulas.nodes):
             if not nodes.isdisjoint(operands) or (operation == "balance" and name in balances):
                 nodes.add(index)
         phases = formulas.opening, formulas.monthly
@@ -214,7 +214,7 @@ def variation(formulas: Formulas) -> tuple[list[Varies], list[str]]:
     """Return how often each node's value changes, and the balances that differ by scenario."""
     by_scenario, balances = reached(formulas, reads_scenario)
     varies: list[Varies] = []
-    for index, node in enumerate(formulas.steps):
+    for index, node in enumerate(formulas.nodes):
         if index in by_scenario:
             varies.append(Varies.BY_SCENARIO)
         elif node.operands:

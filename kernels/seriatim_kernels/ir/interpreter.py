@@ -134,7 +134,7 @@ def evaluate(formulas: Formulas, sources: Mapping[Node, Floats], balances: Mappi
     """Return the value of every node. A balance that is not given is 0."""
     values: list[Any] = []
     with np.errstate(all="ignore"):
-        for node in formulas.steps:
+        for node in formulas.nodes:
             if node.operands:
                 values.append(node.rules.evaluate(*(values[operand] for operand in node.operands)))
             elif node.constant is not None:
@@ -150,7 +150,7 @@ def explain_failure(formulas: Formulas, rows: Rows, row: int, scenarios: NDArray
     """Return the first exception that the row's events raise on any of the scenarios, or NotFiniteError."""
     for month, phase, values in interpret(formulas, rows, row, scenarios):
         for check in phase.checks:
-            if (failed := np.flatnonzero(values[check.step])).size:
+            if (failed := np.flatnonzero(values[check.node])).size:
                 message = check.message
                 for index in re.findall(r"<step (\d+)>", message):  # `Tracer.__format__` writes these.
                     value = np.broadcast_to(values[int(index)], len(scenarios))[failed[0]]
@@ -208,7 +208,7 @@ def read_row(
 
     data = {
         node: np.broadcast_to(np.asarray(read(node.operation, node.name), float), (len(t), len(scenarios)))
-        for node in formulas.steps
+        for node in formulas.nodes
         if not (node.operands or node.balance) and node.constant is None
     }
     return range(first, stop), end, data

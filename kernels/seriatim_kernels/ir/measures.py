@@ -49,13 +49,13 @@ def equity_exposure(formulas: Formulas) -> dict[str, str] | None:
     """
     inputs, account = formulas.inputs, formulas.opening.state["account"]
     funds = [key for key, rule in inputs.items() if rule.kind == "fund"]
-    if not funds or not formulas.has_separate_account or formulas.steps[account].constant == 0:
+    if not funds or not formulas.has_separate_account or formulas.nodes[account].constant == 0:
         return {}
-    opened_from = {key for index in needed(formulas, [account]) if (key := formulas.steps[index].input)}
+    opened_from = {key for index in needed(formulas, [account]) if (key := formulas.nodes[index].input)}
     exposure = {key: rule.invested_in for key, rule in inputs.items() if rule.invested_in}
 
     # An account that opens at one input needs no marks, so long as only one fund is left to hold each part.
-    if whole := formulas.steps[account].input:
+    if whole := formulas.nodes[account].input:
         unmarked = [fund for fund in funds if fund not in exposure.values()]
         for key in (key for key, rule in inputs.items() if rule.part_of == whole):
             beside = [fund for fund in unmarked if fund.rpartition(".")[0] == key.rpartition(".")[0]]

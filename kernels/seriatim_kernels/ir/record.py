@@ -74,10 +74,6 @@ class Recording:
         if self.has_own_events:
             check_units(recorded, self.events)
 
-    @classmethod
-    def of(cls, product: Product, features: Mapping[str, str] | None = None) -> "Recording":
-        return cls(product, features or {})
-
     def read(self, operation: str, name: str) -> Tracer:
         return Tracer(self.branches, self.branches.graph.add(operation, name=name))
 
@@ -85,11 +81,11 @@ class Recording:
         opening, monthly = self.opening(), self.month_of("monthly")
         maturity = self.month_of("maturity") if self.product.maturity or self.due else None
         self.check_adjustments()
-        opening.state.update(dict.fromkeys(self.due.values(), self.zero.step))
+        opening.state.update(dict.fromkeys(self.due.values(), self.zero.node))
 
-        nodes, months = tuple(self.branches.graph.steps), [monthly, *filter(None, [maturity])]
+        nodes, months = tuple(self.branches.graph.nodes), [monthly, *filter(None, [maturity])]
         own = (name for name in self.totals if name not in vars(State))
-        unused = [name for name in own if all(phase.state[name] == self.zero.step for phase in months)]
+        unused = [name for name in own if all(phase.state[name] == self.zero.node for phase in months)]
         unused += self.unused_balances(opening, months)
         for phase in (opening, *months):
             for name in unused:
@@ -105,7 +101,7 @@ class Recording:
             left_out=tuple(reversed(left_out.values())),
             inputs=self.inputs,
             balances=tuple(name for name in (*self.balances, *self.due.values()) if name not in unused),
-            steps=nodes,
+            nodes=nodes,
             opening=opening,
             monthly=monthly,
             maturity=maturity,
@@ -129,7 +125,7 @@ class Recording:
         end = self.run(phase, self.instant if matures else self.month, start)
         falling = {name: end[name] for name in self.cash_flows}
         for name, flow in self.cash_flows.items():
-            if flow.timing == "end" and not matures and end[name].step != self.zero.step:
+            if flow.timing == "end" and not matures and end[name].node != self.zero.node:
                 self.due[name] = f"{name}_due"
             if due := self.due.get(name):
                 # No month follows a maturity or the table's last age, so their amounts fall at once.
@@ -200,13 +196,13 @@ class Recording:
 
     def unused_balances(self, opening: Phase, months: Sequence[Phase]) -> list[str]:
         """Return the balances that no event sets or reads, such as those of a feature that is left out."""
-        read = {operand for node in self.branches.graph.steps for operand in node.operands}
+        read = {operand for node in self.branches.graph.nodes for operand in node.operands}
 
         def is_unused(name: str) -> bool:
-            index = self.read("balance", name).step
+            index = self.read("balance", name).node
             holders = ([held for held, at in phase.state.items() if at == index] for phase in months)
             is_untouched = all(each == [name] for each in holders)
-            return opening.state[name] == self.zero.step and index not in read and is_untouched
+            return opening.state[name] == self.zero.node and index not in read and is_untouched
 
         return list(filter(is_unused, self.balances))
 
@@ -263,23 +259,23 @@ def _check_state(product: Product) -> None:
 
 
 def _indices(values: Values) -> dict[str, int]:
-    return {name: quantity.step for name, quantity in values.items()}
+    return {name: quantity.node for name, quantity in values.items()}
 
 
 def _stopping_on_failure(formulas: Formulas) -> Formulas:
     """Make a total NaN wherever a check fails. Every kernel stops at that, so none needs code for checks."""
-    graph = Graph(formulas.steps)
+    graph = Graph(formulas.nodes)
 
     def stopping(phase: Phase, total: str) -> Phase:
         if not phase.checks:
             return phase
-        failed = reduce(partial(graph.add, "add"), (check.step for check in phase.checks))
+        failed = reduce(partial(graph.add, "add"), (check.node for check in phase.checks))
         index = graph.add("choose", failed, graph.constant(math.nan), phase.measures[total])
         return replace(phase, measures=phase.measures | {total: index})
 
     opening, monthly = stopping(formulas.opening, CASH_VALUE), stopping(formulas.monthly, NET_CASHFLOW)
     maturity = formulas.maturity and stopping(formulas.maturity, NET_CASHFLOW)
-    return replace(formulas, steps=tuple(graph.steps), opening=opening, monthly=monthly, maturity=maturity)
+    return replace(formulas, nodes=tuple(graph.nodes), opening=opening, monthly=monthly, maturity=maturity)
 
 
 def _problem_in(error: Exception) -> tuple[str, Place | None]:

@@ -26,14 +26,14 @@ MOST_TERMS = 64
 
 
 def netted(formulas: Formulas) -> Formulas:
-    graph = Graph(formulas.steps)
+    graph = Graph(formulas.nodes)
 
     def rewritten(phase: Phase) -> Phase:
         net = _Netting(formulas, graph, phase).net_cashflow()
         return replace(phase, measures=phase.measures | {NET_CASHFLOW: net})
 
     monthly, maturity = rewritten(formulas.monthly), formulas.maturity and rewritten(formulas.maturity)
-    return replace(formulas, steps=tuple(graph.steps), monthly=monthly, maturity=maturity)
+    return replace(formulas, nodes=tuple(graph.nodes), monthly=monthly, maturity=maturity)
 
 
 def without_idle_adjustments(formulas: Formulas, columns: Mapping[str, NDArray[Any]]) -> Formulas:
@@ -52,10 +52,10 @@ def without_idle_adjustments(formulas: Formulas, columns: Mapping[str, NDArray[A
     graph, moved = Graph(), list[int]()
     # Only what follows from an idle input is folded, because netting multiplies by 0 on purpose.
     known: dict[int, float] = {}
-    for index, node in enumerate(formulas.steps):
+    for index, node in enumerate(formulas.nodes):
         value, kept = idle.get(node.input or ""), None
         if not known.keys().isdisjoint(node.operands):
-            value = _folded(node, [known.get(each, formulas.steps[each].constant) for each in node.operands])
+            value = _folded(node, [known.get(each, formulas.nodes[each].constant) for each in node.operands])
             kept = node.rules.equals(*map(known.get, node.operands)) if node.rules.equals else None
         if value is not None:
             known[index] = value
@@ -72,7 +72,7 @@ def without_idle_adjustments(formulas: Formulas, columns: Mapping[str, NDArray[A
 
     return replace(
         formulas,
-        steps=tuple(graph.steps),
+        nodes=tuple(graph.nodes),
         opening=renumbered(formulas.opening),
         monthly=renumbered(formulas.monthly),
         maturity=formulas.maturity and renumbered(formulas.maturity),
@@ -95,7 +95,7 @@ class _Netting:
     """
 
     def __init__(self, formulas: Formulas, graph: Graph, phase: Phase) -> None:
-        self._graph, self._formulas, self._nodes, self._phase = graph, formulas, formulas.steps, phase
+        self._graph, self._formulas, self._nodes, self._phase = graph, formulas, formulas.nodes, phase
         self._by_scenario, _ = reached(formulas, reads_scenario)
         self._counted, _ = reached(formulas, lambda node: node.balance == "policies")
         self._computed = needed(formulas, phase.state.values())
@@ -125,12 +125,12 @@ class _Netting:
 
     def _variables(self, results: list[int]) -> set[int]:
         """Return the nodes, other than constants, in which these results are polynomials."""
-        nodes = self._graph.steps
+        nodes = self._graph.nodes
 
         def is_variable(index: int) -> bool:
             return not (nodes[index].operands and nodes[index].rules.is_polynomial)
 
-        inner = needed(replace(self._formulas, steps=tuple(nodes)), results, known=is_variable)
+        inner = needed(replace(self._formulas, nodes=tuple(nodes)), results, known=is_variable)
         used = {*results, *(operand for index in inner for operand in nodes[index].operands)}
         return {index for index in used.difference(inner) if nodes[index].constant is None}
 

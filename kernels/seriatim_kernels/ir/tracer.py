@@ -38,7 +38,7 @@ def _dividing(operation: str, by_whole_number: str) -> Operator:
         branches, constant = divisor.branches, divisor.constant
         if not branches.in_users_code():
             return dividend.apply(by_whole_number, divisor)
-        if not (constant or branches.is_known((divisor > 0).step)):
+        if not (constant or branches.is_known((divisor > 0).node)):
             (divisor == 0).raises(ZeroDivisionError("division by zero"))
         return dividend.apply(by_whole_number if constant and constant.is_integer() else operation, divisor)
 
@@ -96,15 +96,15 @@ def _refusing(message: str) -> Callable[..., NoReturn]:
 class Tracer:
     """A node of the graph that behaves like a float. A comparison gives a tracer whose value is 1 or 0."""
 
-    __slots__ = ("branches", "step")
+    __slots__ = ("branches", "node")
 
-    def __init__(self, branches: Branches, step: int) -> None:
+    def __init__(self, branches: Branches, node: int) -> None:
         self.branches = branches
-        self.step = step
+        self.node = node
 
     @property
     def constant(self) -> float | None:
-        return self.branches.graph.steps[self.step].constant
+        return self.branches.graph.nodes[self.node].constant
 
     def of(self, value: object) -> "Tracer":
         if type(value) is np.ndarray and not value.ndim:  # This is what np.where returns.
@@ -119,13 +119,13 @@ class Tracer:
         return Tracer(self.branches, self.branches.graph.constant(float(value)))
 
     def apply(self, operation: str, *others: object) -> "Tracer":
-        operands = [self.of(operand).step for operand in (self, *others)]
+        operands = [self.of(operand).node for operand in (self, *others)]
         return Tracer(self.branches, self.branches.graph.add(operation, *operands))
 
     def raises(self, error: Exception, catchable: bool = True) -> None:
         """Record that Python raises this error wherever this condition holds."""
         if self.branches.in_users_code():
-            self.branches.fail_if(self.step, error, catchable)
+            self.branches.fail_if(self.node, error, catchable)
 
     __add__, __radd__ = _operators("add")
     __sub__, __rsub__ = _operators("subtract")
@@ -180,7 +180,7 @@ class Tracer:
         return self.apply("sqrt")
 
     def __bool__(self) -> bool:
-        return self.branches.decide(self.step)
+        return self.branches.decide(self.node)
 
     __index__ = __hash__ = __float__ = __trunc__ = _refusing(
         "this value differs by policy, month or scenario, so it cannot index a list, be looked up in a "
@@ -208,7 +208,7 @@ class Tracer:
     def __format__(self, _: str) -> str:
         """Return a placeholder, which is replaced by the value if it appears in the message of a failure."""
         note_text()
-        return f"<step {self.step}>"
+        return f"<step {self.node}>"
 
     def __repr__(self) -> str:
         return format(self)

@@ -67,7 +67,7 @@ def _refuse(
     run = events[phase]
     last = max(at for at, each in enumerate(run) if at == 0 or each.before.get(name) not in wrong)
     sources = set(needed(formulas, [run[last].after[name]]))
-    carried = {formulas.steps[index].balance for index in sources}
+    carried = {formulas.nodes[index].balance for index in sources}
     for each in [*reversed(run[: last + 1]), *run[last + 1 :], *events["opening"]]:
         for key in sorted(each.places.keys() & each.after.keys(), key=lambda key: (key != name, key)):
             index = each.after[key]
@@ -109,7 +109,7 @@ def _check_proportions(formulas: Formulas, events: Events) -> None:
 
 def _degrees(formulas: Formulas, balances: Mapping[str, Degree]) -> list[Degree]:
     units: list[Unit] = []
-    for node in formulas.steps:
+    for node in formulas.nodes:
         if node.operands:
             degree = node.rules.degree(*(units[operand] for operand in node.operands))
         elif node.balance:
@@ -126,13 +126,13 @@ def _check_periods(formulas: Formulas, events: Events) -> None:
     def annual(is_wanted: Callable[[str, Input], object]) -> dict[int, str]:
         return {
             index: f"policy.{key}"
-            for index, node in enumerate(formulas.steps)
+            for index, node in enumerate(formulas.nodes)
             if (key := node.input)
             and _ANNUAL.search(formulas.inputs[key].meaning)
             and is_wanted(key, formulas.inputs[key])
         }
 
-    nodes = enumerate(formulas.steps)
+    nodes = enumerate(formulas.nodes)
     tables = {index: f"month.q(policy.{node.name})" for index, node in nodes if node.operation == "q"}
     decrements = tables | annual(lambda key, rule: _DECREMENT.search(f"{key} {rule.meaning}"))
     rates = tables | annual(lambda key, rule: rule.high <= 1)
@@ -167,7 +167,7 @@ def _still_annual(formulas: Formulas, sources: Mapping[int, str]) -> dict[int, s
     carried = [name for name in formulas.balances if name not in ("policies", "account")]
     while True:
         known = len(found)
-        for index, node in enumerate(formulas.steps):
+        for index, node in enumerate(formulas.nodes):
             operands, passed = node.operands, list[int]()
             if node.balance in carried:
                 passed += formulas.opening.state[node.name], formulas.monthly.state[node.name]
@@ -194,8 +194,8 @@ def _month_selectors(formulas: Formulas) -> set[int]:
         formulas, lambda node: reads_scenario(node) or node.balance in ("policies", "account")
     )
     found: set[int] = set()
-    for index, node in enumerate(formulas.steps):
-        operands = [formulas.steps[operand] for operand in node.operands]
+    for index, node in enumerate(formulas.nodes):
+        operands = [formulas.nodes[operand] for operand in node.operands]
         is_flag = node.family is Family.EQUALITY and any(map(reads_scenario, operands))
         picks_months = index in counters and (
             node.family in (Family.EQUALITY, Family.REMAINDER)
@@ -218,14 +218,14 @@ def _picks_years(formulas: Formulas, compared: Sequence[Node]) -> bool:
 def _year_fractions(formulas: Formulas, selectors: Collection[int]) -> set[int]:
     """Return the nodes by which an annual rate may be multiplied to give the rate for a month."""
     found = set(selectors)
-    for index, node in enumerate(formulas.steps):
+    for index, node in enumerate(formulas.nodes):
         among, constants = [operand in found for operand in node.operands], _constants(formulas, node)
         if node.input:
             is_fraction = "month" in f"{node.name} {formulas.inputs[node.name].meaning}".lower()
         elif node.balance:
             is_fraction = (
                 formulas.opening.state.get(node.name) in found
-                and formulas.steps[formulas.monthly.state[node.name]] == node
+                and formulas.nodes[formulas.monthly.state[node.name]] == node
             )
         elif node.family is Family.PRODUCT:
             is_fraction = any(among)
@@ -247,7 +247,7 @@ def _year_fractions(formulas: Formulas, selectors: Collection[int]) -> set[int]:
 def _made_monthly(formulas: Formulas, annual: Collection[int]) -> tuple[set[int], set[int]]:
     """Return the nodes that hold an annual rate made monthly, and those that use one made so twice."""
     once, twice = set[int](), set[int]()
-    for index, node in enumerate(formulas.steps):
+    for index, node in enumerate(formulas.nodes):
         constants = _constants(formulas, node)
         if node.family is Family.TWELFTH_ROOT or (node.family is Family.RATIO and constants[1] == 12):
             if node.operands[0] in once:
@@ -267,4 +267,4 @@ def _constant(node: Node) -> float:
 
 
 def _constants(formulas: Formulas, node: Node) -> list[float]:
-    return [_constant(formulas.steps[operand]) for operand in node.operands]
+    return [_constant(formulas.nodes[operand]) for operand in node.operands]

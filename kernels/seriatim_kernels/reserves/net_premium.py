@@ -97,10 +97,10 @@ def prescribed_lapses(gross_premium: Floats) -> Floats:
 
 def premium_formulas(formulas: Formulas) -> Formulas:
     """Return formulas that give only the product's gross `premiums`, for one policy that stays in force."""
-    nodes = list(formulas.steps)
+    nodes = list(formulas.nodes)
     for index, node in enumerate(nodes):
         # A balance that every month resets, such as the arrears, matters only on the valuation date.
-        at_end = formulas.steps[formulas.monthly.state[node.balance]] if node.balance else node
+        at_end = formulas.nodes[formulas.monthly.state[node.balance]] if node.balance else node
         if at_end.constant is not None:
             nodes[index] = at_end
     for index in _policy_counts(formulas):
@@ -108,17 +108,17 @@ def premium_formulas(formulas: Formulas) -> Formulas:
 
     flows = [formulas.monthly.measures[name] for name in formulas.with_role("gross premium")]
     graph, moved = Graph(), dict[int, int]()
-    for index in needed(replace(formulas, steps=tuple(nodes)), flows):
+    for index in needed(replace(formulas, nodes=tuple(nodes)), flows):
         operation, operands, name = nodes[index]
         moved[index] = graph.add(operation, *(moved[each] for each in operands), name=name)
     premiums = reduce(partial(graph.add, "add"), (moved[flow] for flow in flows), graph.constant(0))
-    read = {*_ROW_INPUTS, *(node.name for node in graph.steps)}
+    read = {*_ROW_INPUTS, *(node.name for node in graph.nodes)}
     read |= {rule.after_years or key for key, rule in formulas.inputs.items() if key in read}
     return replace(
         formulas,
         inputs={key: rule for key, rule in formulas.inputs.items() if key in read},
         balances=(),
-        steps=tuple(graph.steps),
+        nodes=tuple(graph.nodes),
         opening=Phase({}, {}),
         monthly=Phase({}, {"premiums": premiums}),
         maturity=None,
@@ -129,7 +129,7 @@ def premium_formulas(formulas: Formulas) -> Formulas:
 
 def not_fixed_at_issue(premiums: Formulas) -> str | None:
     """Name something that these premium formulas read and that the contract does not fix, if there is any."""
-    for node in premiums.steps:
+    for node in premiums.nodes:
         if node.balance:
             return f"the balance state.{node.balance}"
         if reads_scenario(node):
@@ -148,7 +148,7 @@ def _policy_counts(formulas: Formulas) -> set[int]:
     while pending:
         if (index := pending.pop()) in counted and index not in counts:
             counts.add(index)
-            node = formulas.steps[index]
+            node = formulas.nodes[index]
             takes_either = node.family in (Family.BRANCH, Family.PRODUCT)
             pending += node.operands[-2:] if takes_either else node.operands[:1]
     return counts

@@ -19,10 +19,10 @@ from seriatim.analysis.results import (
 from seriatim.analysis.staging import scan, stage, weighted_quantiles
 from seriatim.display import ALL, Exhibit
 from seriatim.errors import InputError
-from seriatim.inputs.inforce.extract import batches_of
+from seriatim.inputs.inforce.extract import typed_batches
 from seriatim.io import storage
 from seriatim.io.parts import ROW
-from seriatim.io.scratch import scratch_folder
+from seriatim.io.writing import scratch_folder
 from seriatim.runs.run import Run
 from seriatim.standards.filing import is_outside_collar
 
@@ -122,7 +122,7 @@ def compare(
     try:
         extracts = extracts_of(prior, prior_inforce), extracts_of(run, inforce)
         with scratch_folder() as scratch:
-            then, now = (scan(stage(batches_of(each), scratch)) for each in extracts)
+            then, now = (scan(stage(typed_batches(each), scratch)) for each in extracts)
             findings += _inforce_drift(then, now, max_psi)
     except InforceMissing as error:
         if max_psi is not None or inforce or prior_inforce:

@@ -16,8 +16,8 @@ from seriatim.io.files import reading
 from seriatim.io.format import FileFormat
 from seriatim.io.headers import column_name
 from seriatim.io.parts import ROW
-from seriatim.io.scratch import scratch_folder
 from seriatim.io.tables import open_parts
+from seriatim.io.writing import scratch_folder
 from seriatim.projection.chunks import ResourceEstimate
 from seriatim.projection.model import Weights
 from seriatim.projection.passes import ChunkResult, Pass, figures_of, run_pass

@@ -19,18 +19,18 @@ from seriatim.analysis.staging import (
     plan_staged,
     scan,
     stage,
-    survey_of,
+    stats_of,
     total_staged,
     weighted_quantiles,
 )
 from seriatim.display import ALL, Exhibit
 from seriatim.errors import InputError
 from seriatim.inputs.block import Block
-from seriatim.inputs.inforce.extract import BATCH_ROWS, batches_of
-from seriatim.inputs.inforce.policies import WORDS, Policies
+from seriatim.inputs.inforce.extract import BATCH_ROWS, typed_batches
+from seriatim.inputs.inforce.policies import CATEGORICAL_KINDS, Policies
 from seriatim.inputs.valuation import Valuation, as_valuation
 from seriatim.io import storage
-from seriatim.io.scratch import scratch_folder
+from seriatim.io.writing import scratch_folder
 from seriatim.projection.chunks import ResourceEstimate
 from seriatim.projection.model import Model, Weights, naming_the_policy
 from seriatim.projection.own_products import checked_block
@@ -204,7 +204,7 @@ class Population:
         months = pl.col("_stop_month") - pl.col("_first_month")
         found, words = [months.sqrt(), months.log(), pl.col("_duration")], ["_plan"]
         for key, rule in self.formulas.inputs.items():
-            if rule.kind in WORDS:
+            if rule.kind in CATEGORICAL_KINDS:
                 words.append(key)
             elif key in self._amounts:
                 found.append(pl.col(key) / self._scale)
@@ -282,7 +282,7 @@ def _populations(block: Block, model: Model, scratch: Path) -> tuple[list[Popula
 
 def _numbered_batches(block: Block) -> Iterator[pl.DataFrame]:
     start = 0
-    for batch in batches_of(block.extracts):
+    for batch in typed_batches(block.extracts):
         yield batch.with_columns(pl.int_range(start, start + len(batch)).alias(POSITION))
         start += len(batch)
 
@@ -292,7 +292,7 @@ def _cash_value(model: Model, policies: Policies) -> float:
     if not len(rows := policies.where(policies.numbers["_first_month"] == 0)):
         return 0.0
     ends = {key: np.minimum(policies.numbers[key], 1) for key in ("_end_month", "_stop_month")}
-    opening = policies.changed(**ends).take(rows)
+    opening = policies.with_numbers(**ends).take(rows)
     with naming_the_policy(opening):
         totals = backend.project(opening.formulas, model.rows(opening), 1, model.measures(detail=False))
     return float(totals[CASH_VALUE].floats()[0, 0])
@@ -325,7 +325,7 @@ async def _value_sample(
     sources, figures = stage([drawn], scratch, "the sample"), {"excess": weights}
     estimate = ResourceEstimate.of(model, block.segments).by_policy(figures)
     job = Pass("weigh", partial(figures_of, model, figures), sources, estimate)
-    chunks = await plan_staged(executor, job, model, survey_of(model, sources))
+    chunks = await plan_staged(executor, job, model, stats_of(model, sources))
     async with run_pass(executor, job, chunks) as results:
         found = pl.concat([result.policies() async for result in results])["excess"].to_numpy()
     ends = np.cumsum([len(each.positions) for each in draws.values()])

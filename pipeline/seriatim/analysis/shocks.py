@@ -15,10 +15,10 @@ import polars as pl
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs.basis import name_key
 from seriatim.inputs.bonds import Bonds
-from seriatim.inputs.inforce.extract import Extract, batches_of
+from seriatim.inputs.inforce.extract import Extract, typed_batches
 from seriatim.inputs.inforce.policies import Policies, is_projected, policies_by_product
 from seriatim.inputs.inforce.rules import input_violations
-from seriatim.inputs.plans import is_share, range_of
+from seriatim.inputs.plans import describe_range, is_share
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.scenarios.source import is_yield
 from seriatim.inputs.segments import SegmentBasis
@@ -99,7 +99,7 @@ def check_shocks(run: Run, shocks: Sequence[Shock], extracts: Callable[[], list[
     of_rows = [shock for shock in shocks if shock.what not in NOT_OF_ROWS]
     is_read, changed = [False for _ in of_rows], [set[str]() for _ in of_rows]
     stale: set[str] = set()
-    for rows in batches_of(extracts()) if of_rows or moved_yields else ():
+    for rows in typed_batches(extracts()) if of_rows or moved_yields else ():
         model = base
         for position, shock in enumerate(of_rows):
             model, rows, reached, segments = _shock_rows(model, rows, shock)
@@ -209,7 +209,7 @@ def _require_sound(model: Model, rows: pl.DataFrame) -> None:
     """Refuse shocked rows that `value` would refuse. A premium that was 0 now needs its mode, for example."""
     for policies in policies_by_product(rows, model.basis, model.rates):
         for violation in input_violations(policies, model.basis, funds_known=True):
-            policy, problem = violation.told(policies.frame).select("policy_id", "_problem").row(0)
+            policy, problem = violation.to_frame(policies.frame).select("policy_id", "_problem").row(0)
             raise InputError(f"After the shock, policy {policy}'s {violation.column} {problem}.")
 
 
@@ -260,7 +260,7 @@ def _within_range(rule: Input, shock: Shock, values: Floats) -> Floats:
     """Return shocked values, held within the input's range: a lapse rate of 80%, raised by half, is 100%."""
     too_far = abs(shock.plus or 0) > rule.high - rule.low
     if too_far or (shock.to is not None and not rule.low <= shock.to <= rule.high):
-        raise InputError(f"{shock.what} must be {range_of(rule)}.")
+        raise InputError(f"{shock.what} must be {describe_range(rule)}.")
     return np.asarray(np.clip(shock.apply(values), rule.low, rule.high))
 
 

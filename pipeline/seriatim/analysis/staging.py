@@ -15,7 +15,7 @@ import polars as pl
 
 from seriatim.inputs.inforce.extract import BATCH_ROWS, content_hash
 from seriatim.inputs.inforce.policies import policies_by_product
-from seriatim.inputs.inforce.survey import Survey
+from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.projection.chunks import Chunk, ResourceEstimate, Workload, make_chunks, plan_chunks
 from seriatim.projection.model import Model
@@ -100,21 +100,21 @@ def weighted_quantiles(rows: pl.LazyFrame, shares: Floats) -> pl.DataFrame:
     return pick(pl.concat([near, bins.filter(~is_near)], how="diagonal"), is_near)
 
 
-def survey_of(model: Model, sources: Sequence[StagedRows]) -> Survey:
+def stats_of(model: Model, sources: Sequence[StagedRows]) -> InforceStats:
     """Return the horizons, work and content hashes of staged rows, as the check of an in-force does."""
-    survey = Survey(model.basis)
+    stats = InforceStats(model.basis)
     for part, source in enumerate(sources):
         for offset in range(0, source.rows, BATCH_ROWS):
             batch = source.read(offset, BATCH_ROWS)
             for policies in policies_by_product(batch, model.basis, model.rates):
-                survey.add(policies, at_fault=np.array(False))
-            survey.end_batch(len(batch))
-            survey.hashes[part, offset, len(batch)] = content_hash(batch)
-    return survey
+                stats.add(policies, at_fault=np.array(False))
+            stats.end_batch(len(batch))
+            stats.hashes[part, offset, len(batch)] = content_hash(batch)
+    return stats
 
 
-async def plan_staged(executor: Executor, job: Pass, model: Model, survey: Survey) -> list[Chunk]:
-    workload = Workload(job.sources, *survey.cells_so_far(model.scenarios), survey.hashes)
+async def plan_staged(executor: Executor, job: Pass, model: Model, stats: InforceStats) -> list[Chunk]:
+    workload = Workload(job.sources, *stats.cells_so_far(model.scenarios), stats.hashes)
     layout = plan_chunks(
         workload,
         job.estimate,
@@ -131,11 +131,11 @@ async def total_staged(
     model: Model,
     segments: Mapping[str, SegmentBasis],
     sources: Sequence[StagedRows],
-    survey: Survey | None = None,
+    stats: InforceStats | None = None,
 ) -> Totals:
     if not sources:
         return {}
-    survey = survey or await to_daemon_thread(survey_of, model, sources)
+    stats = stats or await to_daemon_thread(stats_of, model, sources)
     function = partial(totals_of, model, model.measures(detail=False))
     job = Pass(name, function, sources, ResourceEstimate.of(model, segments))
-    return (await sum_pass(executor, job, await plan_staged(executor, job, model, survey)))[NET]
+    return (await sum_pass(executor, job, await plan_staged(executor, job, model, stats)))[NET]

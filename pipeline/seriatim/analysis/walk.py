@@ -22,18 +22,18 @@ from seriatim.analysis.results import (
     require_in_order,
     valuation_date,
 )
-from seriatim.analysis.staging import StagedRows, partitions, stage, survey_of, total_staged
+from seriatim.analysis.staging import StagedRows, partitions, stage, stats_of, total_staged
 from seriatim.display import Exhibit
-from seriatim.inputs.basis import AGE_TABLES, Basis, Plan, fields_in
-from seriatim.inputs.inforce.extract import BATCH_ROWS, batches_of
-from seriatim.inputs.inforce.policies import policies_by_product, with_membership
-from seriatim.inputs.inforce.rules import cover_violations, input_violations, rows_at_fault
-from seriatim.inputs.inforce.survey import Survey
+from seriatim.inputs.basis import AGE_TABLES, Basis, Plan, template_fields
+from seriatim.inputs.inforce.extract import BATCH_ROWS, typed_batches
+from seriatim.inputs.inforce.policies import policies_by_product, with_plan_and_segment
+from seriatim.inputs.inforce.rules import coverage_violations, input_violations, rows_at_fault
+from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
 from seriatim.inputs.segments import SegmentBasis, with_yields
 from seriatim.io import storage
-from seriatim.io.scratch import scratch_folder
+from seriatim.io.writing import scratch_folder
 from seriatim.projection.model import Model
 from seriatim.projection.totals import Totals
 from seriatim.runs.run import Run
@@ -188,8 +188,8 @@ def _batches(run: Run, inforce: storage.Location | None) -> Iterator[pl.DataFram
     """Yield a run's in-force with each row's plan named, since a run of one plan needs no such column."""
     basis = run.record.model.basis
     names = pl.Series("plan", [plan.name for plan in basis.plans])
-    for batch in batches_of(extracts_of(run, inforce)):
-        plans = names.gather(with_membership(batch, basis)["_plan"])
+    for batch in typed_batches(extracts_of(run, inforce)):
+        plans = names.gather(with_plan_and_segment(batch, basis)["_plan"])
         yield batch.with_columns(plans).drop("valuation_date", strict=False)
 
 
@@ -203,7 +203,7 @@ def _unread(prior_only: Collection[str], runs: Ingredients, model: Model) -> tup
     replaced = {key for product in products for key in product.inputs} | {"segment"}
     unread = prior_only if runs["model"] is current else [name for name in prior_only if name in replaced]
     texts = [value for plan in model.basis.plans for value in plan.values.values() if isinstance(value, str)]
-    in_table_names = {field for text in texts for field in fields_in(text)}
+    in_table_names = {field for text in texts for field in template_fields(text)}
     return tuple(name for name in unread if name not in in_table_names)
 
 
@@ -214,7 +214,7 @@ def _can_value(model: Model, rows: pl.DataFrame) -> np.ndarray:
         if model.series.keys() >= set(policies.formulas.series):
             violations = [
                 *input_violations(policies, basis, funds_known=True),
-                *cover_violations(policies, basis, model.rates),
+                *coverage_violations(policies, basis, model.rates),
             ]
             sound[policies.positions] = ~rows_at_fault(violations)
     return sound
@@ -233,9 +233,9 @@ async def _reserve_steps(
     reserves, notes = {}, set()
     for step in dict.fromkeys([*left_out, *STEPS]):
         runs, model = steps[step], _model_of(steps[step])
-        survey = await to_daemon_thread(survey_of, model, rows[step])
-        segments = _segments_of(runs, survey)
-        needs, kept = with_yields(survey.last_months, segments), runs["markets"].record.scenarios
+        stats = await to_daemon_thread(stats_of, model, rows[step])
+        segments = _segments_of(runs, stats)
+        needs, kept = with_yields(stats.last_months, segments), runs["markets"].record.scenarios
         scenarios = _held_flat(kept, needs, model.basis.funds)
         model = Model.of(model.basis, model.rates, scenarios)
         if scenarios is not kept:
@@ -244,13 +244,13 @@ async def _reserve_steps(
             notes.add("A prior ladder needs a yield that the current run lacks, so it changes under markets.")
 
         read = {name: path[: needs.get(name, -1) + 1] for name, path in model.series.items()}
-        identity = (await to_daemon_thread(replace(model, series=read).identity), *survey.hashes.values())
+        identity = (await to_daemon_thread(replace(model, series=read).identity), *stats.hashes.values())
         if identity not in totals and step in left_out:
             whole = runs["assets"].record
             few = await total_staged(executor, "walk", whole.model, whole.manifest.segments, left_out[step])
             totals[identity] = _subtract(whole.totals, few)
         elif identity not in totals:
-            totals[identity] = await total_staged(executor, "walk", model, segments, rows[step], survey)
+            totals[identity] = await total_staged(executor, "walk", model, segments, rows[step], stats)
         trimmed = _trim(totals[identity], segments)
         reserves[step] = await to_daemon_thread(reserve_segments, segments, trimmed, scenarios)
     return {step: reserves[step] for step in STEPS}, notes
@@ -307,14 +307,14 @@ def _differ_only_in_features(one: Formulas, other: Formulas) -> bool:
         return False
 
 
-def _segments_of(runs: Ingredients, survey: Survey) -> dict[str, SegmentBasis]:
+def _segments_of(runs: Ingredients, stats: InforceStats) -> dict[str, SegmentBasis]:
     """Return the settings of each segment that has rows to project, with the horizon of those rows."""
     lacking = _lacking_yields(runs)
     assets = {name: each for name, each in runs["assets"].manifest.segments.items() if name not in lacking}
-    known, basis, segments = runs["markets"].manifest.segments | assets, survey.basis, {}
-    for name, months in sorted(survey.months.items()):
+    known, basis, segments = runs["markets"].manifest.segments | assets, stats.basis, {}
+    for name, months in sorted(stats.months.items()):
         if years := math.ceil(months / 12):
-            standard = basis.products[min(survey.products[name])].standard
+            standard = basis.products[min(stats.products[name])].standard
             segment = known.get(name, SegmentBasis(standard, None, 0.0, None, 0, 0))
             segments[name] = replace(
                 segment, months=months, years=min(years, basis.projection_years or years)

@@ -14,8 +14,7 @@ from seriatim.benchmark.timing import PHASES, measure
 from seriatim.benchmark.workloads import WORKLOADS, valuation_of
 from seriatim.display import Exhibit, needs_report_extra
 from seriatim.errors import InputError, RunError, suggestion
-from seriatim.io.scratch import scratch_folder
-from seriatim.io.writing import MARK, Output, is_marked
+from seriatim.io.writing import MARK, Output, is_marked, scratch_folder
 from seriatim.runtime.cluster import Scheduler, default_client
 from seriatim.runtime.concurrency import run_sync
 from seriatim.runtime.environment import environment

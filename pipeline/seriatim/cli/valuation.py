@@ -147,8 +147,7 @@ def bench(
     ] = None,
 ) -> None:
     """Measure throughput on a synthetic block, for each combination of the swept options."""
-    from seriatim.io.scratch import scratch_folder
-    from seriatim.io.writing import MARK, Output, is_marked
+    from seriatim.io.writing import MARK, Output, is_marked, scratch_folder
 
     if chart and chart.suffix not in CHART_FORMATS:
         raise InputError(f"--chart must end in one of {', '.join(CHART_FORMATS)}.")

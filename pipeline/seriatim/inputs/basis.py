@@ -10,7 +10,7 @@ from string import Formatter
 import numpy as np
 from numpy.typing import NDArray
 
-from seriatim.io.headers import column_name, letters
+from seriatim.io.headers import column_name, comparable_name
 from seriatim_kernels.dsl.product import Standard
 from seriatim_kernels.ir.graph import Formulas
 
@@ -36,7 +36,7 @@ class Plan:
     values: dict[str, PlanValue]
     features: dict[str, str] = field(default_factory=dict)
     """The tables that the plan writes and the yields that it names decide its product's formulas."""
-    sound: bool = True
+    is_valid: bool = True
     """This is false once a problem with the plan has been reported, so that its rows do not repeat it."""
     declined: tuple[str, ...] = ()
     """The plan writes these tables as false, to say that it has none and has not forgotten them."""
@@ -64,10 +64,10 @@ class Basis:
 
 def name_key(kind: str, name: str) -> str:
     """Return the form in which names are compared. A fund matches like the header of its scenario column."""
-    return letters(name) if kind == "fund" else name.strip().casefold()
+    return comparable_name(name) if kind == "fund" else name.strip().casefold()
 
 
-def fields_in(template: str) -> list[str]:
+def template_fields(template: str) -> list[str]:
     """Return the in-force columns that a template such as `vbt_{sex}_{smoker}` refers to."""
     return [column_name(field) for _, field, _, _ in Formatter().parse(template) if field is not None]
 

@@ -12,7 +12,7 @@ from seriatim.inputs.inforce.check import check_inforce, open_inforce
 from seriatim.inputs.inforce.columns import IDENTIFYING, Columns, template_columns
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.inforce.policies import FUTURE_YEARS
-from seriatim.inputs.inforce.survey import Survey
+from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.mortality import PRESCRIBED, load_age_table, load_mortality_table
 from seriatim.inputs.plans import ProductRegistry, resolve_basis
 from seriatim.inputs.scenarios import Scenarios, open_scenarios
@@ -42,10 +42,10 @@ class Block:
 
     valuation: Valuation
     basis: Basis
-    catalogue: ProductRegistry
+    registry: ProductRegistry
     rates: Rates
     extracts: list[Extract]
-    survey: Survey
+    stats: InforceStats
     segments: dict[str, SegmentBasis]
     scenarios: Scenarios
     deterministic_scenarios: Scenarios | None
@@ -76,13 +76,13 @@ def check_block(valuation: Valuation, scratch: Path) -> Block:
     """
     faults, registry = Faults(), ProductRegistry()
     source = extracts = scenarios = deterministic = None
-    with faults.gathering():
+    with faults.collecting():
         source = open_scenarios(valuation.scenarios, valuation.format)
     funds = None if source is None else [name for name in source.series if not is_yield(name)]
     basis = resolve_basis(valuation, registry, funds, faults)
     rates = _load_rates(valuation, basis, faults)
 
-    with faults.gathering():
+    with faults.collecting():
         columns = Columns(valuation, basis, registry)
         extracts = open_inforce(valuation, basis, columns, scratch, faults)
     if extracts is None:
@@ -90,25 +90,25 @@ def check_block(valuation: Valuation, scratch: Path) -> Block:
     of_plans, basis = basis.products, replace(basis, products=registry.formulas)
     # Files are hashed before they are read, so that a change during the check is noticed.
     files = [] if faults or source is None else list(_hash_files(valuation, extracts, source.files()))
-    survey = check_inforce(extracts, valuation, basis, rates, source is not None, scratch, faults)
+    stats = check_inforce(extracts, valuation, basis, rates, source is not None, scratch, faults)
     # Rows may name products that no plan does, and only now is it known which they are.
-    if of_rows := [basis.products[product] for _, product in survey.plans if product >= len(of_plans)]:
+    if of_rows := [basis.products[product] for _, product in stats.plans if product >= len(of_plans)]:
         for problem in columns.misnamed([each.part for each in extracts], [*of_plans, *of_rows]):
             faults.note(problem)
 
     # The in-force decides which series and months of the scenarios are loaded.
-    segments = resolve_segments(valuation, basis, survey, faults)
-    last_months = with_yields(survey.last_months, segments)
+    segments = resolve_segments(valuation, basis, stats, faults)
+    last_months = with_yields(stats.last_months, segments)
     if source is not None:
-        with faults.gathering():
-            scenarios = source.load(last_months, survey.funds)
-        with faults.gathering("deterministic_scenarios: "):
-            deterministic = load_deterministic(valuation, segments, last_months, survey.funds, scenarios)
+        with faults.collecting():
+            scenarios = source.load(last_months, stats.funds)
+        with faults.collecting("deterministic_scenarios: "):
+            deterministic = load_deterministic(valuation, segments, last_months, stats.funds, scenarios)
     if faults or scenarios is None:
         raise RejectedRows(faults)
-    basis = replace(basis, funds=tuple(sorted(survey.funds)))
+    basis = replace(basis, funds=tuple(sorted(stats.funds)))
     return Block(
-        valuation, basis, registry, rates, extracts, survey, segments, scenarios, deterministic, files
+        valuation, basis, registry, rates, extracts, stats, segments, scenarios, deterministic, files
     )
 
 
@@ -116,7 +116,7 @@ def defaults_used(block: Block) -> dict[str, dict[str, float | bool | str]]:
     """Return, for each plan and segment, the keys that were left out and the values that they took."""
     columns = block.extracts[0].names
     defaults: dict[str, dict[str, float | bool | str]] = {}
-    for position, product in sorted(block.survey.plans):
+    for position, product in sorted(block.stats.plans):
         plan, formulas = block.basis.plans[position], block.basis.products[product]
         used = defaults.setdefault(f"plans.{plan.name}", {})
         for key, rule in formulas.inputs.items():
@@ -126,8 +126,8 @@ def defaults_used(block: Block) -> dict[str, dict[str, float | bool | str]]:
                 used[key] = bool(rule.default) if rule.kind == "flag" else rule.default
             elif rule.same_as or rule.optional:
                 used[key] = rule.same_as or "none"
-        if position in block.survey.improvement_limits and FUTURE_YEARS in used:
-            used[FUTURE_YEARS] = block.survey.improvement_limits[position]
+        if position in block.stats.improvement_limits and FUTURE_YEARS in used:
+            used[FUTURE_YEARS] = block.stats.improvement_limits[position]
         used |= dict.fromkeys(formulas.left_out, "none")
     for name, segment in block.segments.items():
         given = block.valuation.segments.get(name, Segment()).model_dump(exclude_unset=True)
@@ -140,10 +140,10 @@ def defaults_used(block: Block) -> dict[str, dict[str, float | bool | str]]:
 
 def unread_columns(block: Block) -> list[str]:
     """Return the in-force's columns that neither `where` nor any plan with rows reads."""
-    keys = {*IDENTIFYING, *template_columns(block.basis.plans[plan] for plan, _ in block.survey.plans)}
-    keys.update(key for _, product in block.survey.plans for key in block.basis.products[product].inputs)
+    keys = {*IDENTIFYING, *template_columns(block.basis.plans[plan] for plan, _ in block.stats.plans)}
+    keys.update(key for _, product in block.stats.plans for key in block.basis.products[product].inputs)
     read = {header for key, header in block.extracts[0].names.items() if key in keys}
-    read.update(Columns(block.valuation, block.basis, block.catalogue).in_where.values())
+    read.update(Columns(block.valuation, block.basis, block.registry).in_where.values())
     present = dict.fromkeys(name for extract in block.extracts for name in extract.part.source_columns)
     return [name for name in present if name not in read]
 
@@ -174,13 +174,13 @@ def _load_rates(valuation: Valuation, basis: Basis, faults: Faults) -> Rates:
             hint = suggestion(name, valuation.mortality_tables)
             faults.note(f"close_tables: there is no table {name} under [mortality_tables]; {hint}")
     for name, source in valuation.mortality_tables.items():
-        with faults.gathering(f"mortality_tables.{name}: "):
+        with faults.collecting(f"mortality_tables.{name}: "):
             if not (is_source(source) or isinstance(source, int)):
                 raise InputError(f'must be an id such as "soa:3265", a file or a frame, not {source!r:.60}')
             table = load_mortality_table(source, valuation.format)
             rates[name] = (table.closed() if name_key("table", name) in to_close else table).rates
     for name in basis.age_tables:
-        with faults.gathering(f"{AGE_TABLES}{name}: "):
+        with faults.collecting(f"{AGE_TABLES}{name}: "):
             source = valuation.age_tables[name] if name in valuation.age_tables else PRESCRIBED[name]
             rates[AGE_TABLES + name] = load_age_table(source, valuation.format)
     return rates

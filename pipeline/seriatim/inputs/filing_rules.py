@@ -12,10 +12,10 @@ from datetime import date
 import numpy as np
 
 from seriatim.inputs.basis import AGE_TABLES, EPOCH, Basis, Plan, Rates
-from seriatim.inputs.inforce.categoricals import Floats, Mask, filled
+from seriatim.inputs.inforce.categoricals import Floats, Mask, fill_nan
 from seriatim.inputs.inforce.columns import column_of
-from seriatim.inputs.inforce.policies import LISTED, Policies
-from seriatim.inputs.inforce.rules import Violation, only_broken
+from seriatim.inputs.inforce.policies import PLAN_LIST, Policies
+from seriatim.inputs.inforce.rules import Violation, list_broken
 from seriatim.inputs.segments import NPR_INTEREST, SegmentBasis, filing_standard
 from seriatim.inputs.valuation import Segment, Valuation
 from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT
@@ -54,23 +54,23 @@ class FilingRules:
         self._has_guarantee = False
         self._ulsg_plans_without_guarantee: set[str] = set()
 
-    @only_broken
+    @list_broken
     def violations(self, policies: Policies) -> Iterator[Violation]:
         """Return the rules that these rows break, and note what is wrong with their plans and segments."""
         has_npr, in_force = NPR_INTEREST in policies.numbers, policies.numbers["policy_count"] > 0
-        for member in policies.members.values:
-            if not filing_standard(segment := self._segments[member.segment]):
+        for group in policies.classification.values:
+            if not filing_standard(segment := self._segments[group.segment]):
                 continue
-            self._filed.add(member.segment)
-            if len(rows := policies.where(in_force & policies.members.where(member.__eq__))):
-                own, plan = policies.take(rows), self._basis.plans[member.plan]
+            self._filed.add(group.segment)
+            if len(rows := policies.where(in_force & policies.classification.where(group.__eq__))):
+                own, plan = policies.take(rows), self._basis.plans[group.plan]
                 for problem in (*self._missing_keys(own, plan, segment), *self._disallowed_values(own)):
                     self._note(problem, f"plans.{plan.name}")
                 for problem in self._wrong_category(own, plan, segment):
-                    self._note(problem, f"segments.{member.segment}")
+                    self._note(problem, f"segments.{group.segment}")
         if has_npr:
             yield from self._formula_violations(policies, in_force)
-        names = policies.members.map(lambda member: member.segment)
+        names = policies.classification.map(lambda row: row.segment)
         for name in dict.fromkeys(names.values):
             if has_npr or self._segments[name].reserving_category:
                 yield from self._given_violations(policies, in_force & names.where(name.__eq__), name)
@@ -240,9 +240,9 @@ class FilingRules:
         """Require a row of a plan with `npr` to give its own reserve just where the formula does not fit."""
         values, given = policies.numbers, given_reserves(policies)
         if departure := _departure_from_term(policies.formulas):
-            for member in policies.members.values:
+            for group in policies.classification.values:
                 self._note(
-                    f"plans.{self._basis.plans[member.plan].name}.npr is VM-20's formula for plain term, but "
+                    f"plans.{self._basis.plans[group.plan].name}.npr is VM-20's formula for plain term, but "
                     f"product {policies.formulas.name} {departure}; remove npr, and {_GIVE_IT}"
                 )
             return
@@ -287,9 +287,9 @@ class FilingRules:
         self, extreme: Callable[[tuple[float, ...]], float], policies: Policies, key: str
     ) -> Floats:
         """Return each row's value of a key, or the extreme of its plan's list by policy year."""
-        planned = policies.members.map(lambda member: self._basis.plans[member.plan].values.get(key))
+        planned = policies.classification.map(lambda row: self._basis.plans[row.plan].values.get(key))
         listed = planned.numbers(lambda value: extreme(value) if isinstance(value, tuple) else None)
-        return np.where(policies.numbers[key] == LISTED, listed, policies.numbers[key])
+        return np.where(policies.numbers[key] == PLAN_LIST, listed, policies.numbers[key])
 
     def _rate(self, policies: Policies, key: str, year: Floats) -> Floats:
         """Return a table's rate in a policy year counted from 0, or NaN where it has none."""
@@ -300,8 +300,8 @@ class FilingRules:
                 found = np.where(positions == position, 0.0, found)
             elif (rows := positions == position).any():
                 table = self._rates[name]
-                ages = filled(age, 0).clip(0, table.shape[0] - 1).astype(np.intp)
-                years = filled(year, 0).clip(0, table.shape[1] - 1).astype(np.intp)
+                ages = fill_nan(age, 0).clip(0, table.shape[0] - 1).astype(np.intp)
+                years = fill_nan(year, 0).clip(0, table.shape[1] - 1).astype(np.intp)
                 found = np.where(rows & (age < len(table)), table[ages, years], found)
         return found
 
@@ -337,7 +337,7 @@ def _expiry_age(policies: Policies) -> Floats:
 
 def _departure_from_term(formulas: Formulas) -> str | None:
     """Return how a product differs from the plain term insurance that the formula values, if it does."""
-    nodes, state = formulas.steps, formulas.monthly.state
+    nodes, state = formulas.nodes, formulas.monthly.state
     if nodes[formulas.opening.state[CASH_VALUE]].constant != 0:
         return "has cash values"
     paid = {name: formulas.cash_flows[name] for name in _paid(formulas, formulas.monthly)}
@@ -356,4 +356,4 @@ def _departure_from_term(formulas: Formulas) -> str | None:
 
 def _paid(formulas: Formulas, phase: Phase | None) -> list[str]:
     """Return the names of the cash flows that a phase's events set."""
-    return [name for name in formulas.cash_flows if phase and formulas.steps[phase.state[name]].constant != 0]
+    return [name for name in formulas.cash_flows if phase and formulas.nodes[phase.state[name]].constant != 0]

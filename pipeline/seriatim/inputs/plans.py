@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seriatim.errors import InputError, suggestion
-from seriatim.inputs.basis import EPOCH, Basis, Plan, PlanValue, fields_in, name_key
+from seriatim.inputs.basis import EPOCH, Basis, Plan, PlanValue, name_key, template_fields
 from seriatim.inputs.mortality import PRESCRIBED
 from seriatim.inputs.valuation import Valuation, parse_product_file
 from seriatim.io import storage
@@ -91,7 +91,7 @@ class ProductRegistry:
             if self.missing_yields(product, own):
                 return None
             try:
-                self.recordings.append(Recording.of(product, own))
+                self.recordings.append(Recording(product, own))
             except ProductError as error:
                 raise InputError(str(error)) from None
             self._positions[variant] = len(self.recordings) - 1
@@ -125,7 +125,7 @@ def resolve_basis(
     products = {}
     for name, written in valuation.plans.items():
         if written.get("product") is not None:
-            with faults.gathering(f"{prefix}plans.{name}.product: "):
+            with faults.collecting(f"{prefix}plans.{name}.product: "):
                 products[name] = registry.find(written["product"])
 
     own = {name_key("age table", name) for name in valuation.age_tables}
@@ -177,7 +177,7 @@ def is_share(rule: Input) -> bool:
     return rule.kind in ("number", "age table") and rule.high < 100
 
 
-def range_of(rule: Input) -> str:
+def describe_range(rule: Input) -> str:
     kind = "a whole number" if rule.kind == "whole" else "a number"
     as_decimal = " (write 5% as 0.05, and 110% as 1.1)" if is_share(rule) else ""
     return f"{kind} from {rule.low:g} to {rule.high:g}{as_decimal}"
@@ -193,7 +193,7 @@ class _PlanParser:
 
     def plan(self, name: str, written: Mapping[str, Any], product: Product | None) -> Plan:
         if product is None and "product" in written:
-            return Plan(name, None, None, {}, sound=False)
+            return Plan(name, None, None, {}, is_valid=False)
         keys = self.registry.keys(product)
         declined = tuple(key for key in _MAY_BE_DECLINED if key in keys.tables and written.get(key) is False)
         values, problems = self._values(written, keys, skip=("product", "segment", *declined))
@@ -290,7 +290,7 @@ def _parse_name(given: Any, rule: Input, defined: Collection[str] | None) -> str
         raise InputError(f"must be a name in quotes, not {given!r}")
     name, kind, known = given.strip(), rule.kind, rule.choices or defined
     try:
-        is_template = bool(fields_in(name))
+        is_template = bool(template_fields(name))
     except ValueError as error:
         raise InputError(f"{name}: {error}") from None
     if is_template or known is None or name_key(kind, name) in [name_key(kind, each) for each in known]:
@@ -327,7 +327,7 @@ def _parse_number(given: Any, rule: Input, label: str = "") -> float:
         number = float(f"{percent[1]}e-2")
     is_number = isinstance(number, Real) and not isinstance(number, bool)
     if not (is_number and rule.low <= number <= rule.high) or (rule.kind == "whole" and number % 1):
-        raise InputError(f"{label}must be {range_of(rule)}, not {given!r}")
+        raise InputError(f"{label}must be {describe_range(rule)}, not {given!r}")
     return float(number)
 
 

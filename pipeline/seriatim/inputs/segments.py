@@ -6,7 +6,7 @@ from typing import Any
 
 from seriatim.inputs.basis import Basis
 from seriatim.inputs.bonds import Bonds, read_bonds
-from seriatim.inputs.inforce.survey import Survey
+from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.plans import case_clashes
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
 from seriatim.inputs.valuation import Category, Exclusion, Segment, Valuation
@@ -75,15 +75,15 @@ class SegmentBasis:
 
 
 def resolve_segments(
-    valuation: Valuation, basis: Basis, survey: Survey, faults: Faults
+    valuation: Valuation, basis: Basis, stats: InforceStats, faults: Faults
 ) -> dict[str, SegmentBasis]:
     """Return the segments that have rows, and note what is wrong with their settings."""
     segments = {}
-    for problem in _name_problems(valuation, basis, survey):
+    for problem in _name_problems(valuation, basis, stats):
         faults.note(problem)
-    for name, months in sorted(survey.months.items()):
+    for name, months in sorted(stats.months.items()):
         given = valuation.segments.get(name, Segment())
-        products = [basis.products[product] for product in survey.products[name]]
+        products = [basis.products[product] for product in stats.products[name]]
         defaults = sorted({product.standard for product in products})
         if given.standard is None and len(defaults) > 1:
             differing = " and ".join(defaults)
@@ -91,7 +91,7 @@ def resolve_segments(
         has_npr = bool(given.reserving_category) or any(NPR_INTEREST in each.inputs for each in products)
         standard, bonds = given.standard or defaults[0], None
         if given.bonds:
-            with faults.gathering(f"segments.{name}.bonds: "):
+            with faults.collecting(f"segments.{name}.bonds: "):
                 bonds = read_bonds(given.bonds, valuation.valuation_date, valuation.format)
         years = -(-months // 12)
         years = min(years, basis.projection_years or years)
@@ -115,17 +115,17 @@ def with_yields(needs: Mapping[str, int], segments: Mapping[str, SegmentBasis]) 
     return dict(sorted(needs.items()))
 
 
-def _name_problems(valuation: Valuation, basis: Basis, survey: Survey) -> Iterator[str]:
-    for twins in case_clashes(survey.months):
+def _name_problems(valuation: Valuation, basis: Basis, stats: InforceStats) -> Iterator[str]:
+    for twins in case_clashes(stats.months):
         yield f"The in-force's segments {twins} differ only in case; name the segment under [segments]."
     planned = [
         plan.segment or (basis.products[plan.product].name if plan.product is not None else "")
         for plan in basis.plans
     ]
-    used = {name.casefold() for name in [*survey.months, *planned] if isinstance(name, str)}
+    used = {name.casefold() for name in [*stats.months, *planned] if isinstance(name, str)}
     for name in valuation.segments:
-        if name.casefold() not in used and all(plan.sound for plan in basis.plans):
-            known = ", ".join(sorted(survey.months))
+        if name.casefold() not in used and all(plan.is_valid for plan in basis.plans):
+            known = ", ".join(sorted(stats.months))
             yield f"segments.{name}: no plan or row is in it; the segments are {known}"
 
 

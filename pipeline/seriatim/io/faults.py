@@ -64,7 +64,7 @@ class Faults:
             self.add(faulty_cells(rows.filter(broken), column, problem, id_column=id_column))
 
     @contextmanager
-    def gathering(self, prefix: str = "") -> Iterator[None]:
+    def collecting(self, prefix: str = "") -> Iterator[None]:
         """Add the problems of any InputError that is raised, so that the next input can be checked too."""
         try:
             yield

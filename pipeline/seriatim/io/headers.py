@@ -29,7 +29,7 @@ def column_name(header: object) -> str:
     return re.sub(r"[\W_]+", "_", text.lower()).strip("_")
 
 
-def letters(header: object) -> str:
+def comparable_name(header: object) -> str:
     """Return the form in which names are compared, which has no separators except between digits."""
     return re.sub(r"(?<!\d)_|_(?!\d)", "", column_name(header))
 
@@ -57,11 +57,11 @@ class ColumnRequest:
         """Return each header's name, spelt as the caller spells it. A blank third header gives `column_3`."""
         if len(headers) > COLUMNS:
             raise InputError(f"{file} has {len(headers):,} columns; the limit is {COLUMNS:,}")
-        spellings = {letters(name): name for name in [*(self.keep or ()), *self.expect]}
+        spellings = {comparable_name(name): name for name in [*(self.keep or ()), *self.expect]}
         seen: dict[str, str] = {}
         names = []
         for position, header in enumerate(headers, 1):
-            name = spellings.get(letters(header)) or column_name(header) or f"column_{position}"
+            name = spellings.get(comparable_name(header)) or column_name(header) or f"column_{position}"
             if name in seen and self.wants(name):
                 raise InputError(
                     f'{file}: the headers "{seen[name]}" and "{header}" both mean {name}; '
@@ -84,11 +84,11 @@ def find_header(rows: FirstRows, request: ColumnRequest) -> Header:
         return Header(0, [], 0)
     if not request.header:
         return Header(0, [""] * max(map(_width, rows.values())), 0)
-    expected = set(map(letters, request.expect))
+    expected = set(map(comparable_name, request.expect))
 
     def header_at(row: int) -> Header:
         cells = [cell.strip() for cell in rows.get(row, [])]
-        return Header(row, cells[: _width(cells)], len(expected.intersection(map(letters, cells))))
+        return Header(row, cells[: _width(cells)], len(expected.intersection(map(comparable_name, cells))))
 
     if request.format.header_row:
         return header_at(request.format.header_row)
@@ -138,7 +138,7 @@ def near_miss(
 
     `other_names` holds a regular expression for each known column's synonyms. A name in `keep` is no miss.
     """
-    if letters(name) in {letters(other) for other in [*known, *keep]}:
+    if comparable_name(name) in {comparable_name(other) for other in [*known, *keep]}:
         return None
     name = column_name(name)
     for test in (_is_typo, _is_rewording):
@@ -155,7 +155,7 @@ def _is_typo(name: str, known: str) -> bool:
     """Return whether one letter is wrong, missing, extra or swapped. A long name may have two such errors."""
     from rapidfuzz.distance import OSA
 
-    typed, meant = letters(name), letters(known)
+    typed, meant = comparable_name(name), comparable_name(known)
     if re.findall(r"\d+[my]?", typed) != re.findall(r"\d+[my]?", meant):
         return False  # fund2 and ust_1m are columns in their own right.
     words = zip(name.split("_"), known.split("_"), strict=False)

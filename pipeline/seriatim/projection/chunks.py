@@ -96,7 +96,7 @@ class Workload:
     @classmethod
     def of(cls, block: Block) -> Self:
         """Return the workload that the check of the in-force found."""
-        return cls(block.extracts, *block.survey.cells_so_far(len(block.scenarios.ids)), block.survey.hashes)
+        return cls(block.extracts, *block.stats.cells_so_far(len(block.scenarios.ids)), block.stats.hashes)
 
     @property
     def seconds(self) -> NDArray[np.float64]:
@@ -145,12 +145,12 @@ class ResourceEstimate:
     @classmethod
     def of_valuation(cls, model: Model, block: Block, detail: bool) -> Self:
         """Estimate the pass that values a block, from what its check found."""
-        survey, measures = block.survey, len(model.measures(detail))
+        stats, measures = block.stats, len(model.measures(detail))
         stochastic = {
             i for i, product in enumerate(model.basis.products) if layout_of(product).reads_scenarios
         }
-        deterministic = [name for name in block.segments if not stochastic & survey.products[name]]
-        estimate = cls.of(model, block.segments, measures, ceding=survey.ceding, deterministic=deterministic)
+        deterministic = [name for name in block.segments if not stochastic & stats.products[name]]
+        estimate = cls.of(model, block.segments, measures, ceding=stats.ceding, deterministic=deterministic)
         months = sum(segment.months for segment in block.segments.values())
         return replace(
             estimate,

@@ -16,14 +16,14 @@ from numpy.typing import NDArray
 
 from seriatim.errors import InputError, RunError
 from seriatim.inputs.basis import AGE_TABLES, MAX_MONTHS, Basis, Rates
-from seriatim.inputs.inforce.categoricals import filled
+from seriatim.inputs.inforce.categoricals import fill_nan
 from seriatim.inputs.inforce.policies import (
-    LISTED,
+    PLAN_LIST,
     Policies,
     is_projected,
     policies_by_product,
     policy_month_of,
-    with_membership,
+    with_plan_and_segment,
 )
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.projection.totals import CEDED, NET, Totals, TotalsByBasis, add_into
@@ -100,7 +100,7 @@ class Model:
         for policies in self.groups(frame):
             add_into(totals[NET], self._project(policies, measures))
             if ceded and len(ceding := policies.where((share := policies.numbers["quota_share"]) > 0)):
-                reinsurers_part = policies.changed(quota_share=1 - share).take(ceding)
+                reinsurers_part = policies.with_numbers(quota_share=1 - share).take(ceding)
                 add_into(totals.setdefault(CEDED, {}), self._project(reinsurers_part, [NET_CASHFLOW]))
         return totals
 
@@ -124,9 +124,9 @@ class Model:
                             policies.formulas, rows, weights.scenarios, weights.by_measure, _between_slices
                         )
                         found[name][policies.positions] = sum(sums.values())
-        members = with_membership(frame, self.basis)
-        plans = pl.Series([plan.name for plan in self.basis.plans]).gather(members["_plan"])
-        return members.select("policy_id", plan=plans, segment="_segment").hstack(pl.DataFrame(found))
+        classified = with_plan_and_segment(frame, self.basis)
+        plans = pl.Series([plan.name for plan in self.basis.plans]).gather(classified["_plan"])
+        return classified.select("policy_id", plan=plans, segment="_segment").hstack(pl.DataFrame(found))
 
     def measures(self, detail: bool) -> tuple[str, ...]:
         """Return the monthly measures that a run totals, with or without detail."""
@@ -145,7 +145,7 @@ class Model:
 
     def in_segments(self, frame: pl.DataFrame, segments: Collection[str]) -> pl.DataFrame:
         """Return those of the rows that belong to these segments."""
-        return frame.filter(with_membership(frame, self.basis)["_segment"].is_in(list(segments)))
+        return frame.filter(with_plan_and_segment(frame, self.basis)["_segment"].is_in(list(segments)))
 
     def groups(self, frame: pl.DataFrame) -> Iterator[Policies]:
         """Yield the rows that have something to project, by product and segment, with their inputs resolved.
@@ -154,7 +154,7 @@ class Model:
         """
         for policies in policies_by_product(frame, self.basis, self.rates):
             projected = is_projected(policies.numbers)
-            segments = policies.members.map(lambda member: member.segment)
+            segments = policies.classification.map(lambda row: row.segment)
             for segment in sorted(set(segments.values)):
                 if len(rows := policies.where(projected & segments.where(segment.__eq__))):
                     yield policies.take(rows)
@@ -163,14 +163,14 @@ class Model:
         """Return the kernel's arrays for the rows, net of reinsurance and without post-level profit."""
         if policies.formulas.with_role("keep post-level profit"):
             policies = self._without_post_level_profit(policies)
-        return self.contract_rows(policies.changed(policy_count=retained_count(policies)))
+        return self.contract_rows(policies.with_numbers(policy_count=retained_count(policies)))
 
     def contract_rows(self, policies: Policies) -> Rows:
         """Return the kernel's arrays for the rows on the contracts' own terms, without projecting them."""
         formulas, values, on = policies.formulas, policies.numbers, self.basis.valuation_date
         layout = layout_of(formulas)
         cover = {name: values[f"_{name}"] for name in COVER if f"_{name}" in values} | {
-            "plan": policies.members.numbers(lambda member: member.plan),
+            "plan": policies.classification.numbers(lambda row: row.plan),
             "issue_age": values["issue_age"] if formulas.has_cover else np.array(0.0),
             "calendar": np.array(12.0 * on.year + on.month - (on.day <= 15)),
         }
@@ -182,8 +182,8 @@ class Model:
             if kinds[key] == "date":
                 return policy_month_of(key, values)
             # A value that is still missing is not needed, such as the mode of a premium of 0.
-            numbers = filled(values[key] + offsets[kinds[key]] if kinds[key] in offsets else values[key], 0)
-            return np.where(numbers == LISTED, np.nan, numbers) if key in layout.schedules else numbers
+            numbers = fill_nan(values[key] + offsets[kinds[key]] if kinds[key] in offsets else values[key], 0)
+            return np.where(numbers == PLAN_LIST, np.nan, numbers) if key in layout.schedules else numbers
 
         funds = self.basis.funds if "fund" in kinds.values() else ()
         age_tables = self.basis.age_tables if "age table" in kinds.values() else ()
@@ -231,11 +231,11 @@ class Model:
         interest, shock_lapse = values[keys["post-level interest"]], keys["shock lapse"]
         level_months_left = 12 * values[keys["level period"]] - values["_duration"]
         tested = (values[keys["keep post-level profit"]] == 0) & (values["_end_month"] > level_months_left)
-        whole = policies.changed(policy_count=np.array(1.0))
-        level = whole.changed(_end_month=level_months_left, _stop_month=level_months_left)
+        whole = policies.with_numbers(policy_count=np.array(1.0))
+        level = whole.with_numbers(_end_month=level_months_left, _stop_month=level_months_left)
         if any(flow.timing == "end" for flow in policies.formulas.cash_flows.values()):
             # What the last level month owes falls in the next, by which time everyone has lapsed.
-            level = whole.changed(**{shock_lapse: np.array(1.0)})
+            level = whole.with_numbers(**{shock_lapse: np.array(1.0)})
 
         profits = np.zeros(len(policies))
         for rate in np.unique(interest):
@@ -247,7 +247,7 @@ class Model:
                 profits[rows] -= self._present_values(level.take(rows), discount)
 
         gains = profits > 0
-        return policies.changed(
+        return policies.with_numbers(
             **{shock_lapse: np.where(gains, 1.0, values[shock_lapse])},
             policy_count=np.where(gains & (level_months_left < 0), 0.0, values["policy_count"]),
         )

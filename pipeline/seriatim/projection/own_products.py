@@ -36,8 +36,8 @@ def checked_block(valuation: Valuation, scratch: Path) -> Block:
             f"Two products declare {', '.join(names)} with different directions or roles, or only one "
             "as a cash flow. Declare them alike, or rename one."
         )
-    recordings = block.catalogue.recordings
-    own = {product for _, product in block.survey.plans if recordings[product].has_own_events}
+    recordings = block.registry.recordings
+    own = {product for _, product in block.stats.plans if recordings[product].has_own_events}
     model = Model.of(block.basis, block.rates, block.scenarios)
     for policies in _first_rows_of(own, block, model):
         rows = model.contract_rows(policies)

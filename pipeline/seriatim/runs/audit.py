@@ -16,7 +16,7 @@ from seriatim.errors import RunError
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.segments import NPR_INTEREST
 from seriatim.io import storage
-from seriatim.io.scratch import scratch_folder
+from seriatim.io.writing import scratch_folder
 from seriatim.projection import totals as exact_totals
 from seriatim.projection.chunks import Chunk, ResourceEstimate
 from seriatim.projection.passes import ChunkResult, describe_chunk, run_pass, valuation_pass
@@ -24,7 +24,7 @@ from seriatim.projection.totals import CEDED, GROSS, NET, TotalsByBasis, flatten
 from seriatim.runs import schema
 from seriatim.runs.checkpoints import checkpoint_labels, with_measures
 from seriatim.runs.migration import upgrade_file
-from seriatim.runs.record import Record
+from seriatim.runs.record import RunRecord
 from seriatim.runs.run import Run, recorded_run, reserve, result_tables, run_digest
 from seriatim.runs.schema import FILED_TOTALS, POLICY_RESERVES, SUMMARY
 from seriatim.runtime.concurrency import to_daemon_thread
@@ -54,7 +54,7 @@ _is_close = partial(math.isclose, rel_tol=TOLERANCE, abs_tol=TOLERANCE)
 class Audit:
     """One verification of a run. Each stage lists all that it finds wrong, and then raises `RunError`."""
 
-    def __init__(self, record: Record, summary: dict[str, Any]) -> None:
+    def __init__(self, record: RunRecord, summary: dict[str, Any]) -> None:
         self._record, self._manifest, self._summary = record, record.manifest, summary
         self._problems: list[str] = []
         self._fail = self._problems.append
@@ -240,7 +240,7 @@ class MethodChanges:
     outlast the liabilities, and takes net premiums from a product's own premiums instead of term's.
     """
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: RunRecord) -> None:
         self._record, self._is_method_1 = record, record.manifest.method_version == 1
         self.segments = [name for name, each in record.segments.items() if each.bonds and self._is_method_1]
         self._moved: list[str] = []
@@ -291,7 +291,7 @@ class MethodChanges:
         products = self._record.model.basis.products if self._is_method_1 else ()
         pairs = [(x, record_product(term, x.features)[0]) for x in products if NPR_INTEREST in x.inputs]
         premiums = [(premium_formulas(own), premium_formulas(built_in)) for own, built_in in pairs]
-        return [own for own, built_in in premiums if own.steps != built_in.steps]
+        return [own for own, built_in in premiums if own.nodes != built_in.nodes]
 
 
 def _leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -18,8 +18,7 @@ from filelock import FileLock, Timeout
 
 from seriatim.errors import InputError, RunError, SeriatimError
 from seriatim.io import storage
-from seriatim.io.scratch import scratch_folder
-from seriatim.io.writing import Fill, cause_of, write_file
+from seriatim.io.writing import Fill, cause_of, scratch_folder, write_file
 from seriatim.runs.schema import SUMMARY
 from seriatim.runtime.cluster import best_effort
 from seriatim.runtime.concurrency import retry_blocking, to_daemon_thread

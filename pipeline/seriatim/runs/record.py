@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 from seriatim.errors import InputError, RunError
 from seriatim.inputs.basis import Basis
 from seriatim.inputs.block import INFORCE, SETTINGS, Block, defaults_used, unread_columns
-from seriatim.inputs.inforce.extract import Extract, batches_of
+from seriatim.inputs.inforce.extract import Extract, typed_batches
 from seriatim.inputs.plans import product_labels
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.segments import SegmentBasis
@@ -37,7 +37,7 @@ METHOD_VERSION = 2
 """This numbers the methods by which reserves follow from cash flows. `audit.MethodChanges` has each one."""
 
 
-class Record:
+class RunRecord:
     """A run's manifest and the files that it lists. Each is read, and its hash checked, when first needed."""
 
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
@@ -120,7 +120,7 @@ class Record:
 
     def find_policy(self, policy_id: str, inforce: storage.Location | None = None) -> pl.DataFrame | None:
         wanted = pl.col("policy_id") == pl.lit(str(policy_id).strip())
-        matches = (batch.filter(wanted) for batch in batches_of(self.extracts(inforce)))
+        matches = (batch.filter(wanted) for batch in typed_batches(self.extracts(inforce)))
         return next((match for match in matches if len(match)), None)
 
     @cached_property
@@ -144,7 +144,7 @@ class Record:
         return _find(file.name, places, expected)
 
 
-def open_record(folder: Folder) -> tuple[Record, dict[str, Any]]:
+def open_record(folder: Folder) -> tuple[RunRecord, dict[str, Any]]:
     """Return a finished run's record, and the contents of its summary."""
     folder = folder.current()
     content, summary_content = folder.read(MANIFEST), folder.read(SUMMARY)
@@ -168,7 +168,7 @@ def open_record(folder: Folder) -> tuple[Record, dict[str, Any]]:
         raise RunError(f"{folder}/{SUMMARY} is damaged.") from None
     if manifest_hash != sha256(content):
         raise RunError(f"{folder}/{MANIFEST} differs from its hash in {SUMMARY}.")
-    return Record(folder, manifest), upgrade_summary(summary, manifest)
+    return RunRecord(folder, manifest), upgrade_summary(summary, manifest)
 
 
 def parse_manifest(content: bytes, folder: Folder) -> Manifest | None:
@@ -184,16 +184,16 @@ def parse_manifest(content: bytes, folder: Folder) -> Manifest | None:
         raise RunError(f"{folder}/{MANIFEST} is damaged: {str(error).splitlines()[0]}") from None
 
 
-def describe(block: Block, projection: str, detail: bool) -> Manifest:
+def new_manifest(block: Block, projection: str, detail: bool) -> Manifest:
     """Return the manifest, as yet without chunks, of a run whose model has the identity `projection`."""
     inputs, products = _input_hashes(block), schema.StoredBasis.model_validate(block.basis).products
-    labels, used = product_labels(block.basis.products), sorted({each for _, each in block.survey.plans})
+    labels, used = product_labels(block.basis.products), sorted({each for _, each in block.stats.plans})
     return Manifest(
         method_version=METHOD_VERSION,
         identity=_identity(block, projection, detail, inputs),
         projection=projection,
         detail=detail,
-        policies=block.survey.rows,
+        policies=block.stats.rows,
         scenarios=len(block.scenarios.ids),
         settings=_settings(block),
         segments=block.segments,
@@ -201,13 +201,13 @@ def describe(block: Block, projection: str, detail: bool) -> Manifest:
         products={
             labels[position]: {
                 "sha256": sha256(schema.to_json(products[position])),
-                "source": block.catalogue.recordings[position].source,
+                "source": block.registry.recordings[position].source,
             }
             for position in used
         },
         environment=environment(),
-        control_totals=block.survey.control_totals(),
-        cut_short=block.survey.control_totals(cut_short_only=True),
+        control_totals=block.stats.control_totals(),
+        cut_short=block.stats.control_totals(cut_short_only=True),
         left_out=block.left_out,
         defaults_used=defaults_used(block),
         unread_columns=unread_columns(block),

@@ -18,7 +18,7 @@ from seriatim.io import storage
 from seriatim.projection.totals import Totals, totals_hash
 from seriatim.runs import schema
 from seriatim.runs.folder import Folder
-from seriatim.runs.record import Record, open_record
+from seriatim.runs.record import RunRecord, open_record
 from seriatim.runs.schema import Manifest, StoredFigures, StoredReserve, sha256, to_json
 from seriatim.runs.text import run_exhibits
 from seriatim.standards import reserves
@@ -46,7 +46,7 @@ class Run:
         chunks: The `total` number of chunks, and how many the last command `computed` and `reused`.
     """
 
-    record: Record
+    record: RunRecord
     segments: Mapping[str, SegmentReserve]
     scenario_ids: NDArray[np.int64]
     filed: Figures
@@ -200,7 +200,7 @@ def open_run(location: storage.Location) -> Run:
     return recorded_run(*open_record(Folder(location)))
 
 
-def recorded_run(record: Record, summary: dict[str, Any]) -> Run:
+def recorded_run(record: RunRecord, summary: dict[str, Any]) -> Run:
     """Return the run with the figures of its stored summary, without working any of them out again."""
     table = record.table(schema.RESERVES)
     ids = table["scenario"].unique(maintain_order=True).to_numpy()
@@ -222,7 +222,7 @@ def recorded_run(record: Record, summary: dict[str, Any]) -> Run:
     raise RunError(f"{record.folder}/{schema.SUMMARY} does not agree with {schema.RESERVES}.")
 
 
-def reserve(record: Record, computed: int = 0) -> Run:
+def reserve(record: RunRecord, computed: int = 0) -> Run:
     """Work out a run's reserves from its totals. `computed` counts the chunks that were just projected."""
     segments = reserves.reserve_segments(record.segments, record.totals, record.scenarios)
     filed, gross = net_and_gross(record.segments, segments, record)

@@ -18,7 +18,7 @@ from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 import polars as pl
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from seriatim.inputs.basis import Rates
 from seriatim.inputs.inforce.extract import Extract
@@ -46,7 +46,7 @@ _adapter: Callable[[type[Engine]], TypeAdapter[Engine]] = cache(TypeAdapter)  # 
 class Stored(BaseModel):
     """A JSON object in a run folder. `model_validate` converts an engine object to it, and `load` back.
 
-    A field's name is the stored key. Where the engine calls it something else, that name is its alias.
+    A field's name is the stored key. If the engine renames it, give the new name as its alias.
     """
 
     model_config = ConfigDict(extra="forbid", from_attributes=True, validate_by_name=True, defer_build=True)
@@ -212,7 +212,7 @@ class StoredCashFlow(Stored):
 
 
 class StoredCheck(Stored):
-    node: int = Field(alias="step")
+    node: int
     message: str
 
 
@@ -231,7 +231,7 @@ class StoredProduct(Stored):
     balances: tuple[str, ...]
     cash_flows: dict[str, StoredCashFlow]
     outputs: tuple[str, ...]
-    nodes: list[tuple[str, tuple[int, ...], str]] = Field(alias="steps")
+    nodes: list[tuple[str, tuple[int, ...], str]]
     """Each node is an operation, the positions of its operands, and the name of what it reads."""
     opening: StoredPhase
     monthly: StoredPhase

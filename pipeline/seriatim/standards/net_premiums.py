@@ -10,8 +10,13 @@ from numpy.typing import NDArray
 
 from seriatim.errors import InputError, RunError
 from seriatim.inputs.filing_rules import NPR_TABLE, given_reserves
-from seriatim.inputs.inforce.categoricals import filled
-from seriatim.inputs.inforce.policies import Policies, policies_by_product, policy_month_of, with_membership
+from seriatim.inputs.inforce.categoricals import fill_nan
+from seriatim.inputs.inforce.policies import (
+    Policies,
+    policies_by_product,
+    policy_month_of,
+    with_plan_and_segment,
+)
 from seriatim.inputs.segments import NPR_INTEREST
 from seriatim.projection.model import Model, retained_count
 from seriatim_kernels.assets.accounts import Floats
@@ -37,17 +42,17 @@ def net_premium_reserves(model: Model, frame: pl.DataFrame, filed: Collection[st
 
     The reserve is null unless the row's plan has `npr`, or its segment is one of those that are `filed`.
     """
-    segments = with_membership(frame, model.basis)["_segment"]
+    segments = with_plan_and_segment(frame, model.basis)["_segment"]
     count, face, reserve, deferred = np.full((4, len(frame)), np.nan)
     for policies in policies_by_product(frame, model.basis, model.rates):
         rows, values, given = policies.positions, policies.numbers, given_reserves(policies)
         count[rows] = retained_count(policies)
-        face[rows] = count[rows] * filled(values["face_amount"], 0)
+        face[rows] = count[rows] * fill_nan(values["face_amount"], 0)
         if NPR_INTEREST not in values:
-            is_filed = policies.members.where(lambda member: member.segment in filed)
+            is_filed = policies.classification.where(lambda row: row.segment in filed)
             reserve[rows] = count[rows] * np.where(is_filed, given, np.nan)
             continue
-        reserve[rows], deferred[rows] = count[rows] * filled(given, 0), 0
+        reserve[rows], deferred[rows] = count[rows] * fill_nan(given, 0), 0
         # A row in its last days of cover is in force, although it has no month left to project.
         is_in_force = (values["_duration"] > 0) & (values["policy_count"] > 0)
         by_formula = policies.where(is_in_force & np.isnan(given))
@@ -120,7 +125,7 @@ def _guaranteed_premiums(model: Model, policies: Policies, cover: Integers) -> F
     for guaranteed in policies.formulas.with_role("guaranteed premium rates"):
         numbers |= dict.fromkeys(policies.formulas.with_role("current premium rates"), values[guaranteed])
     at_issue, months = np.array(0.0), 12 * cover.astype(np.float64)
-    from_issue = replace(policies, formulas=formulas, numbers=numbers).changed(
+    from_issue = replace(policies, formulas=formulas, numbers=numbers).with_numbers(
         premiums_paid_to=np.array(np.nan),
         _duration=at_issue,
         _first_month=at_issue,

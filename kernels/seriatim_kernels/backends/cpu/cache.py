@@ -26,7 +26,7 @@ from numba.core.serialize import dumps
 
 from seriatim_kernels import exact
 from seriatim_kernels.backends.cpu import arithmetic
-from seriatim_kernels.backends.cpu.loops import Sink
+from seriatim_kernels.backends.cpu.codegen import Sink
 from seriatim_kernels.ir import operations
 
 _compiled: dict[str, Callable[..., None]] = {}

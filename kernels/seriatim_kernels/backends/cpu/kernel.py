@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seriatim_kernels.backends.cpu import loops
+from seriatim_kernels.backends.cpu import codegen
 from seriatim_kernels.backends.cpu.arithmetic import COARSE_BIAS, FINE_BIAS, FLAGGED, WIDTH
 from seriatim_kernels.backends.cpu.arrangement import Arrangement, bundled
 from seriatim_kernels.backends.cpu.cache import compiled
-from seriatim_kernels.backends.cpu.loops import Sink, shares_its_fits, write_kernel
+from seriatim_kernels.backends.cpu.codegen import Sink, shares_its_fits, write_kernel
 from seriatim_kernels.exact import ExactSums
 from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.ir.interpreter import Pause, explain_failure, policy_years, weighted_measures
@@ -35,7 +35,7 @@ CELLS_AT_ONCE = 10**8
 def project(
     formulas: Formulas, rows: Rows, scenarios: int, measures: Sequence[str], pause: Pause = lambda: None
 ) -> dict[str, ExactSums]:
-    kernel = _Kernel(formulas, rows, measures, loops.TOTALS, few_scenarios=scenarios <= FEW_SCENARIOS)
+    kernel = _Kernel(formulas, rows, measures, codegen.TOTALS, few_scenarios=scenarios <= FEW_SCENARIOS)
     width, blocks = kernel.lanes, []
     for block, market in kernel.blocks(np.arange(scenarios)):
         lanes = len(block)
@@ -60,7 +60,7 @@ def weighted_sums(
     pause: Pause = lambda: None,
 ) -> dict[str, Floats]:
     # These sums are of floats, so their order over scenarios must not depend on how many rows there are.
-    kernel = _Kernel(formulas, rows, weighted_measures(weights), loops.WEIGHTED, few_scenarios=False)
+    kernel = _Kernel(formulas, rows, weighted_measures(weights), codegen.WEIGHTED, few_scenarios=False)
     found = np.zeros((rows.count, len(kernel.places)))
     for block, market in kernel.blocks(scenarios):
         by_period = _aligned((kernel.periods, kernel.lanes), np.float64)
@@ -75,13 +75,13 @@ def weighted_sums(
 
 
 def sums_by_policy_year(formulas: Formulas, rows: Rows, measure: str) -> Floats:
-    kernel = _Kernel(formulas, rows, [measure], loops.BY_POLICY_YEAR)
+    kernel = _Kernel(formulas, rows, [measure], codegen.BY_POLICY_YEAR)
     [(_, market)] = kernel.blocks(np.arange(1))
     return kernel.sums_by_row(market, 1, np.zeros((1, 1)), policy_years(rows), lambda: None).T
 
 
 def trace(formulas: Formulas, row: Rows, scenario: int) -> dict[str, Floats]:
-    kernel = _Kernel(formulas, row, formulas.traced, loops.TRACED)
+    kernel = _Kernel(formulas, row, formulas.traced, codegen.TRACED)
     by_period = np.full((kernel.periods, 1), np.nan)
     [(_, market)] = kernel.blocks(np.array([scenario]))
     kernel.run(slice(0, 1), market, 1, by_period, np.zeros(0, np.int64))

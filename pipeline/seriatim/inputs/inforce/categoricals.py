@@ -115,6 +115,6 @@ class Categorical(Generic[Value]):
         return pl.lit(pl.Series(self.values, dtype=dtype).gather(self.codes))
 
 
-def filled(numbers: Floats, otherwise: Floats | float) -> Floats:
+def fill_nan(numbers: Floats, otherwise: Floats | float) -> Floats:
     missing = np.isnan(numbers)
     return np.where(missing, otherwise, numbers) if missing.any() else numbers

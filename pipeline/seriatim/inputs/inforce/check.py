@@ -14,9 +14,9 @@ from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.filing_rules import FilingRules
 from seriatim.inputs.inforce import rules
 from seriatim.inputs.inforce.columns import IDENTIFYING, INDICATOR_HEADERS, Columns, unread_indicators
-from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract, batches_of, content_hash
+from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract, content_hash, typed_batches
 from seriatim.inputs.inforce.policies import classify, policies_by_product
-from seriatim.inputs.inforce.survey import Survey, left_out_totals
+from seriatim.inputs.inforce.stats import InforceStats, left_out_totals
 from seriatim.inputs.inforce.where import Condition
 from seriatim.inputs.valuation import Valuation
 from seriatim.io.cells import Kind, Reader, infer_format
@@ -93,13 +93,13 @@ def check_inforce(
     funds_known: bool,
     scratch: Path,
     faults: Faults,
-) -> Survey:
+) -> InforceStats:
     """Read the in-force once, add every faulty cell to `faults`, and return what the rows add up to."""
-    survey, filing = Survey(basis), FilingRules(valuation, basis, rates)
+    stats, filing = InforceStats(basis), FilingRules(valuation, basis, rates)
     ids = _IdHashes(sum(extract.rows for extract in extracts), scratch)
     as_header = pl.col("column").replace(extracts[0].names)
     every_input = {key for product in basis.products for key in product.inputs} - IDENTIFYING.keys()
-    for cells, unreadable in _read_batches(extracts, survey):
+    for cells, unreadable in _read_batches(extracts, stats):
         ids.add(cells["policy_id"])
         classified = classify(cells, basis)
         broken = [_faults(cells, each) for each in rules.identity_violations(cells, classified, basis)]
@@ -112,19 +112,19 @@ def check_inforce(
                 needed.append(inputs.join(rows, on=["file", "row"], how="semi"))
             violations = [
                 *rules.input_violations(policies, basis, funds_known),
-                *rules.cover_violations(policies, basis, rates),
+                *rules.coverage_violations(policies, basis, rates),
                 *filing.violations(policies),
             ]
             broken += [_faults(policies.frame, violation) for violation in violations]
-            survey.add(policies, rules.rows_at_fault(violations))
-        survey.end_batch(len(cells))
+            stats.add(policies, rules.rows_at_fault(violations))
+        stats.end_batch(len(cells))
         if needed or broken:
             faults.add(_merge_faults(needed, broken).with_columns(as_header))
     for hashes in ids.repeated():
         faults.add(_repeated_ids(extracts, hashes).with_columns(as_header))
     for problem in filing.problems():
         faults.note(problem)
-    return survey
+    return stats
 
 
 def _infer_reader(whole: Part, kept: Part, kinds: Mapping[str, Kind], format: FileFormat) -> Reader:
@@ -137,7 +137,9 @@ def _infer_reader(whole: Part, kept: Part, kinds: Mapping[str, Kind], format: Fi
         return infer_format([kept], kinds, format)[0]
 
 
-def _read_batches(extracts: Sequence[Extract], survey: Survey) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+def _read_batches(
+    extracts: Sequence[Extract], stats: InforceStats
+) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
     """Yield typed cells with the faults of parsing them. Small files share a batch, and its fixed cost."""
     typed: list[pl.DataFrame] = []
     unreadable: list[pl.DataFrame] = []
@@ -145,10 +147,10 @@ def _read_batches(extracts: Sequence[Extract], survey: Survey) -> Iterator[tuple
         with reading(extract.name):
             for number, raw in enumerate(extract.batches()):
                 cells = extract.typed(raw)
-                survey.hashes[position, number * BATCH_ROWS, len(cells)] = content_hash(cells)
+                stats.hashes[position, number * BATCH_ROWS, len(cells)] = content_hash(cells)
                 unreadable.append(extract.unreadable(raw, cells))
                 typed.append(cells := cells.with_columns(_file=pl.lit(extract.name)))
-                ambiguous = rules.ambiguous_cells(extract, raw, cells, survey.basis)
+                ambiguous = rules.ambiguous_cells(extract, raw, cells, stats.basis)
                 unreadable += [_faults(cells, violation) for violation in ambiguous]
                 if sum(map(len, typed)) >= BATCH_ROWS:
                     yield pl.concat(typed), pl.concat(unreadable)
@@ -158,7 +160,7 @@ def _read_batches(extracts: Sequence[Extract], survey: Survey) -> Iterator[tuple
 
 
 def _faults(cells: pl.DataFrame, violation: rules.Violation) -> pl.DataFrame:
-    rows, problem, value = violation.told(cells), pl.col("_problem"), pl.col("_value")
+    rows, problem, value = violation.to_frame(cells), pl.col("_problem"), pl.col("_value")
     return faulty_cells(rows, violation.column, problem, value=value, id_column="policy_id")
 
 
@@ -210,7 +212,7 @@ def _repeated_ids(extracts: Sequence[Extract], hashes: pl.Series) -> pl.DataFram
     suspects = pl.concat(
         cells.filter(ids.hash().is_in(hashes.implode())).select(ROW, ids, _file=pl.lit(extract.name))
         for extract in extracts
-        for cells in batches_of([extract])
+        for cells in typed_batches([extract])
     )
     repeats = suspects.filter(ids.is_duplicated() & ids.is_not_null())
     problem = "is on more than one row; ids must be unique"

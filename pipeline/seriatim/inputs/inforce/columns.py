@@ -12,13 +12,13 @@ from datetime import timedelta
 import polars as pl
 
 from seriatim.errors import InputError, suggestion
-from seriatim.inputs.basis import Basis, Plan, fields_in
+from seriatim.inputs.basis import Basis, Plan, template_fields
 from seriatim.inputs.inforce.extract import raw_batches
 from seriatim.inputs.inforce.where import columns_named
 from seriatim.inputs.plans import ProductRegistry
 from seriatim.inputs.valuation import Valuation
 from seriatim.io.cells import Kind, as_text, infer_format
-from seriatim.io.headers import column_name, letters, near_miss
+from seriatim.io.headers import column_name, comparable_name, near_miss
 from seriatim.io.parts import ROW, Part
 from seriatim_kernels.dsl.inputs import Input
 from seriatim_kernels.ir.graph import Formulas
@@ -41,8 +41,8 @@ class Columns:
         self.kept = [column_name(header) for header in valuation.keep_columns]
         tested = [] if valuation.where is None else columns_named(valuation.where)
         every = [*map(column_name, tested), *self.known, *self.kept, *self.mapped.values()]
-        spellings = {letters(header): header for header in every}
-        self.in_where = {name: spellings[letters(name)] for name in tested}
+        spellings = {comparable_name(header): header for header in every}
+        self.in_where = {name: spellings[comparable_name(name)] for name in tested}
         self.expected = list(spellings.values())
 
     def match(self, parts: Sequence[Part]) -> tuple[dict[str, str], dict[str, Kind]]:
@@ -51,7 +51,7 @@ class Columns:
         unmapped = {name: name for name in self.known if name not in [*self.kept, *self.mapped.values()]}
         found = {name: header for name, header in (unmapped | self.mapped).items() if header in present}
         if "product" in found:
-            self._registry.record_all(plan.features for plan in self._basis.plans if plan.sound)
+            self._registry.record_all(plan.features for plan in self._basis.plans if plan.is_valid)
         kinds = self._kinds()
         headers = {key: found[column_of(key)] for key in kinds if column_of(key) in found}
         return headers, {header: kinds[key] for key, header in headers.items()}
@@ -150,7 +150,7 @@ class Columns:
                 found = ", ".join(header[:40] for header in part.source_columns[:30])
                 yield f"{part.name} has no column {name}; add it, or name it under [columns]. It has {found}"
         for plan in plans:
-            if plan.sound and plan.product is None and "product" not in headers:
+            if plan.is_valid and plan.product is None and "product" not in headers:
                 yield f"plans.{plan.name}.product is required"
 
 
@@ -161,7 +161,7 @@ def column_of(key: str) -> str:
 
 def template_columns(plans: Iterable[Plan]) -> list[str]:
     names = dict.fromkeys(value for plan in plans for value in plan.values.values() if isinstance(value, str))
-    return list(dict.fromkeys(column for name in names for column in fields_in(name)))
+    return list(dict.fromkeys(column for name in names for column in template_fields(name)))
 
 
 def unread_indicators(part: Part, used: set[str], has_count: bool, valuation: Valuation) -> Iterator[str]:

@@ -67,7 +67,7 @@ class Extract:
         return faults.with_columns(pl.col("column").replace(keys)) if len(faults) else faults
 
 
-def batches_of(extracts: Sequence[Extract]) -> Iterator[pl.DataFrame]:
+def typed_batches(extracts: Sequence[Extract]) -> Iterator[pl.DataFrame]:
     """Yield the typed cells of the whole in-force, a batch at a time."""
     for extract in extracts:
         with reading(extract.name):

@@ -16,15 +16,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from seriatim.inputs.basis import EPOCH, Basis, Plan, Rates, fields_in, is_closed, name_key
-from seriatim.inputs.inforce.categoricals import Categorical, Floats, Mask, filled
+from seriatim.inputs.basis import EPOCH, Basis, Plan, Rates, is_closed, name_key, template_fields
+from seriatim.inputs.inforce.categoricals import Categorical, Floats, Mask, fill_nan
 from seriatim.io.headers import column_name
 from seriatim_kernels.dsl.inputs import Input
 from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.reserves.standards import STANDARDS
 
-WORDS = ("choice", "table", "age table", "fund")  # An input of one of these kinds is given as a name.
-LISTED = math.inf  # This number means that a row takes its plan's list by policy year. No cell can hold it.
+CATEGORICAL_KINDS = ("choice", "table", "age table", "fund")  # These inputs are given as names.
+PLAN_LIST = math.inf  # A row with this number takes its plan's list by policy year. No cell can hold it.
 FUTURE_YEARS = "improvement.future_years"
 
 Names = Categorical[str | None]
@@ -53,7 +53,7 @@ class Policies:
     formulas: Formulas
     batch: pl.DataFrame  # The batch holds the typed cells of these rows, and perhaps of others.
     positions: NDArray[np.intp]
-    members: Categorical[Classification]
+    classification: Categorical[Classification]
     categoricals: dict[str, Names]  # These are the inputs that are given as names.
     numbers: dict[str, Floats]
     """This holds every input as a number, and the results of `_coverage`. NaN means that one is missing."""
@@ -64,7 +64,7 @@ class Policies:
     @property
     def segment(self) -> str:
         """This is the segment of rows that all have the same one."""
-        return self.members.values[0].segment
+        return self.classification.values[0].segment
 
     def where(self, chosen: Mask) -> NDArray[np.intp]:
         """Return the positions of the chosen rows, for `take`."""
@@ -77,12 +77,12 @@ class Policies:
         return replace(
             self,
             positions=self.positions.take(rows),
-            members=self.members.take(rows),
+            classification=self.classification.take(rows),
             categoricals={key: each.take(rows) for key, each in self.categoricals.items()},
             numbers={key: each.take(rows) if each.ndim else each for key, each in self.numbers.items()},
         )
 
-    def changed(self, **numbers: Floats) -> "Policies":
+    def with_numbers(self, **numbers: Floats) -> "Policies":
         return replace(self, numbers=self.numbers | numbers)
 
     @cached_property
@@ -96,9 +96,9 @@ class Policies:
         for key, numbers in self.numbers.items():
             column = pl.Series(np.atleast_1d(numbers), nan_to_null=True)
             if key in self.formulas.inputs and self.formulas.inputs[key].by_policy_year:
-                column = column.set(column == LISTED, math.nan)
+                column = column.set(column == PLAN_LIST, math.nan)
             columns[key] = pl.lit(column) if numbers.ndim else pl.lit(column.item(), column.dtype)
-        columns |= _plan_and_segment(self.members)
+        columns |= _plan_and_segment(self.classification)
         return self.frame.with_columns(**columns).select(list(columns))
 
 
@@ -148,7 +148,7 @@ def classify(cells: pl.DataFrame, basis: Basis) -> Categorical[Classification | 
         if position is None:
             return Unclassified(None, "plan")
         plan = basis.plans[position]
-        if not plan.sound:
+        if not plan.is_valid:
             return Unclassified(position, None)
         if (product := product_of(plan, (product_name or "").casefold())) is None:
             return Unclassified(position, "product")
@@ -161,7 +161,7 @@ def classify(cells: pl.DataFrame, basis: Basis) -> Categorical[Classification | 
     return column("plan").zip(column("product")).zip(column("segment")).map(classify_row)
 
 
-def with_membership(cells: pl.DataFrame, basis: Basis) -> pl.DataFrame:
+def with_plan_and_segment(cells: pl.DataFrame, basis: Basis) -> pl.DataFrame:
     """Return the cells with each row's plan position in `_plan` and its segment in `_segment`."""
     return cells.with_columns(**_plan_and_segment(classify(cells, basis)))
 
@@ -181,7 +181,7 @@ def policy_month_of(key: str, numbers: Mapping[str, Floats]) -> Floats:
     """Return the first policy month that starts on or after a date. A blank gives the first one projected."""
     if np.isnan(numbers[key]).all():
         return numbers["_duration"]
-    return filled(_months_begun(numbers["issue_date"], numbers[key] - 1), numbers["_duration"])
+    return fill_nan(_months_begun(numbers["issue_date"], numbers[key] - 1), numbers["_duration"])
 
 
 def _plan_and_segment(classified: Categorical[Classification | Unclassified]) -> dict[str, pl.Expr]:
@@ -202,7 +202,7 @@ def _resolve_inputs(
     names: dict[str, Names] = {}
     numbers: dict[str, Floats] = {}
     for key, rule in formulas.inputs.items():
-        if rule.kind in WORDS:
+        if rule.kind in CATEGORICAL_KINDS:
             of_plan = _plan_names(plans, key, column)
             if key in columns:
                 names[key] = _coalesce(column(key), of_plan)
@@ -215,23 +215,23 @@ def _resolve_inputs(
         elif key in columns:
             numbers[key] = cells[key].cast(pl.Float64).to_numpy()
             if cells[key].has_nulls():
-                numbers[key] = filled(numbers[key], _plan_numbers(plans, key, rule))
+                numbers[key] = fill_nan(numbers[key], _plan_numbers(plans, key, rule))
         else:
             default = numbers[rule.same_as] if rule.same_as else np.array(rule.default, np.float64)
             if key == FUTURE_YEARS:
-                default = filled(classified.numbers(partial(improvement_limit, basis=basis)), default)
-            numbers[key] = filled(_plan_numbers(plans, key, rule), default)
+                default = fill_nan(classified.numbers(partial(improvement_limit, basis=basis)), default)
+            numbers[key] = fill_nan(_plan_numbers(plans, key, rule), default)
     for key, rule in formulas.inputs.items():
         if other := rule.instead_of:
             numbers[other] = np.where(np.isnan(numbers[key]), numbers[other], 0.0)
-            numbers[key] = filled(numbers[key], 0.0)
+            numbers[key] = fill_nan(numbers[key], 0.0)
     return names, numbers
 
 
 def _plan_numbers(plans: Categorical[Plan], key: str, rule: Input) -> Floats:
     def number(plan: Plan) -> float | None:
         if isinstance(value := plan.values.get(key), tuple):
-            return LISTED if rule.by_policy_year else None
+            return PLAN_LIST if rule.by_policy_year else None
         return value if isinstance(value, float) else None
 
     return plans.numbers(number)
@@ -240,13 +240,13 @@ def _plan_numbers(plans: Categorical[Plan], key: str, rule: Input) -> Floats:
 def _plan_names(plans: Categorical[Plan], key: str, column: Callable[[str], Names]) -> Names:
     """Return the name that each row's plan writes. A template such as `vbt_{sex}` is filled from the row."""
     templates = plans.map(lambda plan: value if isinstance(value := plan.values.get(key), str) else None)
-    fields = list(dict.fromkeys(field for each in templates.values for field in fields_in(each or "")))
+    fields = list(dict.fromkeys(field for each in templates.values for field in template_fields(each or "")))
     cells: Categorical[tuple[str | None, ...]] = Categorical.constant(())
     for field in fields:
         cells = cells.zip(column(field)).map(lambda pair: (*pair[0], pair[1]))
 
     def fill(template: str | None, row: tuple[str | None, ...]) -> str | None:
-        if not template or not fields_in(template):
+        if not template or not template_fields(template):
             return template
         # A blank is marked, so that it cannot happen to spell another table's name.
         return "".join(
@@ -285,7 +285,7 @@ def _coverage(inputs: Mapping[str, Floats], formulas: Formulas, basis: Basis, ra
         return {"_duration": duration, **constants, "_cut_short": np.array(False)}
 
     last_ages = [_last_age(rates[name]) if name in rates else math.nan for name in basis.tables]
-    last_age = np.array([*last_ages, math.nan]).take(filled(inputs["mortality_table"], -1).astype(np.intp))
+    last_age = np.array([*last_ages, math.nan]).take(fill_nan(inputs["mortality_table"], -1).astype(np.intp))
     term = 12 * inputs["term_years"]
     first_month_at_last_age = np.fmax(np.fmax(12 * (last_age - inputs["issue_age"]), duration), 0)
     first, end = np.maximum(-duration, 0), np.fmin(term, first_month_at_last_age + 1) - duration

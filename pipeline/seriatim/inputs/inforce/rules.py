@@ -15,20 +15,20 @@ from numpy.typing import NDArray
 
 from seriatim.errors import suggestion
 from seriatim.inputs.basis import AGE_TABLES, EPOCH, MAX_MONTHS, Basis, Rates, is_closed
-from seriatim.inputs.inforce.categoricals import Categorical, Floats, Mask, filled
+from seriatim.inputs.inforce.categoricals import Categorical, Floats, Mask, fill_nan
 from seriatim.inputs.inforce.columns import column_of
 from seriatim.inputs.inforce.extract import Extract, has_percent_sign
 from seriatim.inputs.inforce.policies import (
+    CATEGORICAL_KINDS,
     FUTURE_YEARS,
-    LISTED,
-    WORDS,
+    PLAN_LIST,
     Classification,
     Names,
     Policies,
     Unclassified,
     improvement_limit,
 )
-from seriatim.inputs.plans import is_share, range_of
+from seriatim.inputs.plans import describe_range, is_share
 from seriatim.io.headers import CONTROL_CHARACTER
 from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT, Input
 from seriatim_kernels.reserves.standards import STANDARDS
@@ -53,7 +53,7 @@ class Violation(NamedTuple):
     problem: str | Names
     value: Floats | Names | None = None  # A message shows this value or, by default, the cell.
 
-    def told(self, cells: pl.DataFrame) -> pl.DataFrame:
+    def to_frame(self, cells: pl.DataFrame) -> pl.DataFrame:
         """Return the cells of the rows at fault, with the columns `_value` and `_problem` added."""
         if isinstance(self.value, Categorical):
             value = self.value.column(pl.String)
@@ -71,7 +71,7 @@ def rows_at_fault(violations: Iterable[Violation]) -> Mask:
     return reduce(np.logical_or, (violation.rows for violation in violations), np.array(False))
 
 
-def only_broken(rules: Callable[Parameters, Iterator[Violation]]) -> Callable[Parameters, list[Violation]]:
+def list_broken(rules: Callable[Parameters, Iterator[Violation]]) -> Callable[Parameters, list[Violation]]:
     """Make a generator of rules return a list of those that at least one row breaks."""
 
     @wraps(rules)
@@ -82,7 +82,7 @@ def only_broken(rules: Callable[Parameters, Iterator[Violation]]) -> Callable[Pa
     return broken
 
 
-@only_broken
+@list_broken
 def identity_violations(
     cells: pl.DataFrame, classified: Categorical[Classification | Unclassified], basis: Basis
 ) -> Iterator[Violation]:
@@ -113,7 +113,7 @@ def identity_violations(
         yield Violation("valuation_date", differs, f"is not the valuation's date, {basis.valuation_date}")
 
 
-@only_broken
+@list_broken
 def ambiguous_cells(
     extract: Extract, raw: pl.DataFrame, cells: pl.DataFrame, basis: Basis
 ) -> Iterator[Violation]:
@@ -144,7 +144,7 @@ def ambiguous_cells(
             yield Violation(_MULTIPLIER, multipliers == 0, _NO_DEATHS)
 
 
-@only_broken
+@list_broken
 def input_violations(policies: Policies, basis: Basis, funds_known: bool) -> Iterator[Violation]:
     """Check that each input is present and keeps the rules that its product declares."""
     values, formulas = policies.numbers, policies.formulas
@@ -159,15 +159,15 @@ def input_violations(policies: Policies, basis: Basis, funds_known: bool) -> Ite
         if rule.zero_before_issue and basis.new_business:
             funded = (values["_duration"] <= 0) & (abs(value) > 0)
             yield Violation(key, funded, "must be 0 for a policy that has not been issued", value)
-        if rule.not_below and rule.kind not in WORDS:
-            below = (value < values[rule.not_below]) & (values[rule.not_below] != LISTED)
+        if rule.not_below and rule.kind not in CATEGORICAL_KINDS:
+            below = (value < values[rule.not_below]) & (values[rule.not_below] != PLAN_LIST)
             yield Violation(key, below, f"cannot be below {rule.not_below}", value)
         if rule.adjustment and (given := abs(value - rule.default_number) > 0).any():
             problem = f"would change nothing, since no event of product {formulas.name} reads it"
             unused, shown = given & (key not in formulas.inputs_read), policies.categoricals.get(key, value)
             yield Violation(key, unused, f"{problem}; use it, or remove it", shown)
     if FUTURE_YEARS in values:
-        limits = policies.members.numbers(lambda row: improvement_limit(row, basis))
+        limits = policies.classification.numbers(lambda row: improvement_limit(row, basis))
         for name, standard in STANDARDS.items():
             if limit := standard.improvement_limit:
                 too_long = (limits == limit) & (values[FUTURE_YEARS] > limit)
@@ -179,8 +179,8 @@ def input_violations(policies: Policies, basis: Basis, funds_known: bool) -> Ite
         yield _parts_exceed_total(total, values, formulas.inputs)
 
 
-@only_broken
-def cover_violations(policies: Policies, basis: Basis, rates: Rates) -> Iterator[Violation]:
+@list_broken
+def coverage_violations(policies: Policies, basis: Basis, rates: Rates) -> Iterator[Violation]:
     """Check that each row is in force, and that its tables have rates for the whole of its coverage."""
     values, inputs = policies.numbers, policies.formulas.inputs
     issued = values["issue_date"]
@@ -226,12 +226,12 @@ def _missing_input(policies: Policies, key: str, basis: Basis, funds_known: bool
     else:
         named = f" {' or '.join(map(column_of, alternatives))}" if "." in key else ""
         column, problem = key, f"is required; add the column{named}, or write it in plan {{}}"
-    plans = policies.members.map(lambda row: basis.plans[row.plan].name)
+    plans = policies.classification.map(lambda row: basis.plans[row.plan].name)
     yield Violation(column, missing, plans.map(problem.format))
 
 
 def _range_violations(key: str, rule: Input, value: Floats, policy_count: Floats) -> Iterator[Violation]:
-    problem = f"must be {range_of(rule)}"
+    problem = f"must be {describe_range(rule)}"
     if is_share(rule):
         problem += f'; if the column is in percent, write percent_columns = ["{column_of(key)}"]'
     yield Violation(key, _is_out_of_range(value, rule), problem, value)
@@ -242,7 +242,7 @@ def _range_violations(key: str, rule: Input, value: Floats, policy_count: Floats
 
 
 def _is_out_of_range(value: Floats, rule: Input) -> Mask:
-    outside: Mask = (value < rule.low) | ((value > rule.high) & (value != LISTED))
+    outside: Mask = (value < rule.low) | ((value > rule.high) & (value != PLAN_LIST))
     return outside | (np.floor(value) < value) if rule.kind == "whole" else outside
 
 
@@ -255,7 +255,7 @@ def _parts_exceed_total(total: str, values: Mapping[str, Floats], inputs: Mappin
     exceeds = (shares > 1 + 1e-9) | (amounts > values[total] * (1 + 1e-9) + rounding)
     tables = ", ".join(dict.fromkeys(key.partition(".")[0] for key in parts))
     problem = f"is less than its parts add up to: {tables}"
-    return Violation(total, exceeds | (values[total] == LISTED), problem, values[total])
+    return Violation(total, exceeds | (values[total] == PLAN_LIST), problem, values[total])
 
 
 def _term_too_short(key: str, rule: Input, values: Mapping[str, Floats], valid: Mask) -> Violation:
@@ -277,7 +277,7 @@ def _table_violations(
 
     def integers(name: str) -> Integers:
         # A missing or huge number is on a row that is not covered, or that has a fault of its own.
-        return np.asarray(filled(values[name], 0).clip(-(2**20), 2**20).astype(np.int32))
+        return np.asarray(fill_nan(values[name], 0).clip(-(2**20), 2**20).astype(np.int32))
 
     def tables_named_by(name: str) -> Categorical[str]:
         return Categorical.from_codes(integers(name), basis.names(rule.kind).__getitem__)
@@ -307,7 +307,7 @@ def _table_violations(
             rows = has_gap & (used.codes == code)
             yield from _age_violations(rule, name, table, rows, issue_age + gap_year)
         if rule.kind == "age table" and len(invalid := table[(table < rule.low) | (table > rule.high)]):
-            problem = f"holds {invalid[0]:g}, but each of its rates must be {range_of(rule)}"
+            problem = f"holds {invalid[0]:g}, but each of its rates must be {describe_range(rule)}"
             yield Violation(key, covered & (used.codes == code), problem, names)
 
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from seriatim.errors import InputError
 from seriatim.inputs.basis import Basis
-from seriatim.inputs.inforce.categoricals import Categorical, Mask, filled
-from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract, batches_of
+from seriatim.inputs.inforce.categoricals import Categorical, Mask, fill_nan
+from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract, typed_batches
 from seriatim.inputs.inforce.policies import FUTURE_YEARS, Policies, improvement_limit, is_projected
 from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT
 from seriatim_kernels.ir.rows import layout_of
@@ -22,7 +22,7 @@ _MILLIONTHS = 10**6  # Control totals are added as whole numbers, so that their 
 _SPLIT = 2**34  # A batch's whole numbers are added in two parts, each small enough for floats to add exactly.
 
 
-class Survey:
+class InforceStats:
     """This is all that is kept of the in-force after its check, and all that planning a run needs."""
 
     def __init__(self, basis: Basis) -> None:
@@ -43,7 +43,7 @@ class Survey:
 
     def add(self, policies: Policies, at_fault: Mask) -> None:
         """Add one product's rows of the current batch. Rows at fault add only their plans and segments."""
-        for row in sorted(policies.members.values):
+        for row in sorted(policies.classification.values):
             self.plans.add((row.plan, row.product))
             self.products[row.segment].add(row.product)
             self.months.setdefault(row.segment, 0)
@@ -84,7 +84,7 @@ class Survey:
     def _add_control_totals(self, policies: Policies) -> None:
         values, rows = policies.numbers, len(policies)
         cut_short = Categorical.from_codes(values["_cut_short"], bool)
-        groups = policies.members.map(lambda row: row.plan).zip(cut_short)
+        groups = policies.classification.map(lambda row: row.plan).zip(cut_short)
         for group, total in groups.sums(np.array(1.0), rows):
             self._totals[group]["rows"] += int(total)
         count = values["policy_count"]
@@ -94,7 +94,7 @@ class Survey:
             "account_value": count * values["account_value"] if "account_value" in values else np.array(0.0),
         }
         for name, amount in amounts.items():
-            millionths = np.rint(filled(amount, 0) * _MILLIONTHS)
+            millionths = np.rint(fill_nan(amount, 0) * _MILLIONTHS)
             high = np.floor(millionths * (1 / _SPLIT))
             for part, unit in ((high, _SPLIT), (millionths - high * _SPLIT, 1)):
                 for group, total in groups.sums(part, rows):
@@ -102,7 +102,7 @@ class Survey:
 
     def _add_work(self, policies: Policies, projected: Mask) -> None:
         formulas, values = policies.formulas, policies.numbers
-        segments = policies.members.map(lambda row: row.segment)
+        segments = policies.classification.map(lambda row: row.segment)
         stops = np.where(projected, values["_stop_month"], 0)
         for segment, stop in segments.maxima(stops):
             self.months[segment] = max(self.months[segment], int(stop))
@@ -110,14 +110,16 @@ class Survey:
             shares = segments.maxima(np.where(projected, values["quota_share"], 0))
             self.ceding.update(segment for segment, share in shares if share > 0)
         for key in (key for key, rule in formulas.inputs.items() if rule.kind == "fund"):
-            funds = Categorical.from_codes(filled(values[key] + 1, 0), [None, *self.basis.funds].__getitem__)
+            funds = Categorical.from_codes(
+                fill_nan(values[key] + 1, 0), [None, *self.basis.funds].__getitem__
+            )
             for fund, end in funds.maxima(np.where(projected, values["_end_month"], -1)):
                 if fund is not None and end >= 0:
                     self.funds.add(fund)
                     self.last_months[fund] = max(self.last_months.get(fund, 0), int(end))
         for series in formulas.series:
             self.last_months[series] = max(self.last_months.get(series, 0), int(stops.max()) - 1)
-        months = filled(np.maximum(stops - values["_first_month"], 0), 0)
+        months = fill_nan(np.maximum(stops - values["_first_month"], 0), 0)
         self._batch_months[int(layout_of(formulas).reads_scenarios)][policies.positions] = months
 
 
@@ -134,7 +136,7 @@ def left_out_totals(extract: Extract, basis: Basis) -> dict[str, float]:
     count = value("policy_count", 1.0)
     amounts = {"policies": count} | {key: count * value(key, 0.0) for key in ("face_amount", "account_value")}
     sums: dict[str, list[float]] = {name: [] for name in amounts}
-    for cells in batches_of([extract]):
+    for cells in typed_batches([extract]):
         for column in cells.with_columns(**amounts).select(*amounts):
             sums[column.name].append(math.fsum(column.to_numpy()))
     return {"rows": extract.rows} | {name: math.fsum(each) for name, each in sums.items()}

@@ -174,7 +174,7 @@ class _Stage:
         self, arrangement: Arrangement, uses: Sequence[tuple[int, list[str]]], balances: Mapping[str, int]
     ) -> None:
         self._arrangement, self._formulas = arrangement, arrangement.formulas
-        self._nodes, self._varies = arrangement.formulas.steps, arrangement.layout.varies
+        self._nodes, self._varies = arrangement.formulas.nodes, arrangement.layout.varies
         self._uses, self._balances = uses, balances
         self._results = [*(index for index, _ in uses), *balances.values()]
         self._needed = needed(self._formulas, self._results)
@@ -296,7 +296,7 @@ def shares_its_fits(arrangement: Arrangement) -> bool:
     """
     return not any(
         arrangement.layout.varies[bound] < Varies.BY_SCENARIO and bound in arrangement.vectors
-        for index, node in enumerate(arrangement.formulas.steps)
+        for index, node in enumerate(arrangement.formulas.nodes)
         if _is_fitted(index, arrangement)
         for bound in _bounds(node.operands[0], arrangement)
     )
@@ -313,7 +313,7 @@ def _code(operation: str, *operands: str) -> str:
 
 def _is_fitted(index: int, arrangement: Arrangement) -> bool:
     """Return whether the node is a twelfth root for which a polynomial is chosen in each month."""
-    is_root = arrangement.formulas.steps[index].family is Family.TWELFTH_ROOT
+    is_root = arrangement.formulas.nodes[index].family is Family.TWELFTH_ROOT
     return is_root and arrangement.layout.varies[index] == Varies.BY_SCENARIO
 
 
@@ -325,7 +325,7 @@ def _bounds(root: int, arrangement: Arrangement) -> dict[int, str]:
         return Interval(f"low{index}", f"high{index}", arrangement.layout.varies[index] < Varies.BY_SCENARIO)
 
     def bound(index: int) -> None:
-        node = arrangement.formulas.steps[index]
+        node = arrangement.formulas.nodes[index]
         rule = node.rules.bounds if node.operands else None
         if interval(index).is_point:
             ends = f"v{index}", f"v{index}"
