@@ -96,7 +96,7 @@ def test_no_field_of_the_engine_is_lost():
         lost.update(unstored_fields(engine, model.model_validate(engine).model_dump(by_alias=True)))
     assert lost == {
         "Part.separator",
-        "Plan.sound",
+        "Plan.is_valid",
         "Reader.file",
     }  # Only the check of the inputs reads these.
 
