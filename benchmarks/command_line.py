@@ -1,6 +1,6 @@
 """Whole commands on large and small blocks: wall time, CPU time and peak memory, start-up included.
 
-    python benchmarks/command_line.py [term] [annuity] [growth] [workers] [small] [demo]
+    python benchmarks/command_line.py [term] [annuity] [growth] [workers] [small] [demo] [files] [memory]
 
 Kernels are compiled beforehand, as they are after a first run; the demo is timed both ways.
 """
@@ -14,12 +14,14 @@ import tempfile
 import time
 from pathlib import Path
 
+import polars as pl
+
 import seriatim
 from seriatim.benchmark.workloads import WORKLOADS, valuation_of
 
 
 def command(title: str, *arguments: object, **environment: str) -> None:
-    """Measured by a small parent of its own, since a child's peak memory starts at its parent's."""
+    """Time a command from a small parent of its own, since a child's peak memory starts at its parent's."""
     parent = (
         "import resource, subprocess, sys, time\n"
         "started = time.perf_counter()\n"
@@ -37,10 +39,10 @@ def command(title: str, *arguments: object, **environment: str) -> None:
         print(f"  everything but the kernel is {1 - kernel / cpu:.1%} of the CPU time", flush=True)
 
 
-def valuation_file(workload: str, rows: int, folder: Path) -> Path:
-    """A workload of `seriatim bench`, with 1,000 generated scenarios, as files."""
+def valuation_file(workload: str, rows: int, folder: Path, scenarios: int = 1000, years: int = 0) -> Path:
+    """Write a workload of `seriatim bench` as files, and return the valuation file."""
     standard, folder = WORKLOADS[workload], Path(tempfile.mkdtemp(dir=folder))
-    valuation = valuation_of(standard, rows, 1000, standard.years, folder / "inforce")
+    valuation = valuation_of(standard, rows, scenarios, years or standard.years, folder / "inforce")
     settings = {
         "inforce": "inforce",
         "projection_years": valuation.projection_years,
@@ -110,8 +112,29 @@ def demo(folder: Path) -> None:
         command(title, "demo", "--out", folder / out, SERIATIM_CACHE_DIR=str(folder / "cache"))
 
 
+def files(folder: Path) -> None:
+    for rows, kind in [(1_000_000, "csv"), (100_000, "xlsx")]:
+        file = valuation_file("term", rows, folder)
+        policies, inforce = pl.read_parquet(file.parent / "inforce"), file.parent / f"inforce.{kind}"
+        policies.write_csv(inforce) if kind == "csv" else policies.write_excel(inforce)
+        file.write_text(file.read_text().replace('= "inforce"', f'= "{inforce.name}"'))
+        command(f"check: {rows:,} term, as {kind}", "check", file)
+    curve = seriatim.write_demo(folder / "demo", scale=0).with_name("curve.csv")
+    options = "--count", 10_000, "--years", 30, "--seed", 1, "--out", folder / "scenarios.parquet"
+    command("scenarios: 10,000 x 30 years, as Parquet", "scenarios", "--curve", curve, *options)
+
+
+def memory(folder: Path) -> None:
+    for scenarios, options in [(10_000, ()), (1000, ("--detail",))]:
+        file = valuation_file("annuity", 200, folder, scenarios, years=100)
+        title = f"value: 200 annuity x {scenarios:,} x 100 years {' '.join(options)}"
+        command(title, "value", file, "--out", file.parent / "run", *options)
+        estimate = seriatim.open_run(file.parent / "run").manifest.execution["worker_bytes"]
+        print(f"  the run's own estimate was {estimate / 1e6:,.0f} MB", flush=True)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (term, annuity, growth, workers, small, demo)}
+    parts = {part.__name__: part for part in (term, annuity, growth, workers, small, demo, files, memory)}
     print(f"{'':66}{'wall s':>8}{'CPU s':>8}{'peak MB':>9}")
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
