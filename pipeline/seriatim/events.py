@@ -6,6 +6,8 @@ import uuid
 from typing import Literal
 
 import structlog
+from structlog.processors import JSONRenderer, TimeStamper
+from structlog.stdlib import ExtraAdder, ProcessorFormatter, add_log_level
 
 log: structlog.stdlib.BoundLogger = structlog.wrap_logger(
     logging.getLogger("seriatim"),
@@ -27,18 +29,10 @@ def show_events(style: Literal["text", "json"] = "text") -> None:
     Examples:
         >>> seriatim.show_events("json")  # doctest: +SKIP
     """
-    renderer = (
-        structlog.processors.JSONRenderer()
-        if style == "json"
-        else structlog.dev.ConsoleRenderer(colors=False)
-    )
-    details = [
-        structlog.stdlib.ExtraAdder(),
-        structlog.stdlib.add_log_level,
-        structlog.processors.TimeStamper("iso"),
-    ]
+    renderer = JSONRenderer() if style == "json" else structlog.dev.ConsoleRenderer(colors=False)
+    details = [ExtraAdder(), add_log_level, TimeStamper("iso")]
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=details))  # type: ignore[arg-type]
+    handler.setFormatter(ProcessorFormatter(processor=renderer, foreign_pre_chain=details))  # type: ignore[arg-type]
     logger = logging.getLogger("seriatim")
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
@@ -47,9 +41,3 @@ def show_events(style: Literal["text", "json"] = "text") -> None:
 def current_run_id() -> str:
     """Return the id that this context's events carry, or a new one if they carry none."""
     return str(structlog.contextvars.get_contextvars().get("run_id") or uuid.uuid4().hex[:8])
-
-
-def bind_run_id() -> str:
-    """Make every later event of this context carry one run id, and return it."""
-    structlog.contextvars.bind_contextvars(run_id=(run_id := current_run_id()))
-    return run_id

@@ -16,15 +16,8 @@ from seriatim.inputs.valuation import Valuation, as_valuation
 from seriatim.io import storage
 from seriatim.io.faults import RejectedRows, rejects_file
 from seriatim.io.writing import scratch_folder
-from seriatim.projection.chunks import (
-    ResourceEstimate,
-    Workload,
-    covers,
-    format_bytes,
-    make_chunks,
-    plan_chunks,
-    require_memory,
-)
+from seriatim.projection import chunks
+from seriatim.projection.chunks import ResourceEstimate, Workload, format_bytes
 from seriatim.projection.model import Model
 from seriatim.projection.own_products import checked_block
 from seriatim.projection.passes import Pass, run_pass, valuation_pass
@@ -51,7 +44,7 @@ from seriatim.standards.allocation import allocate
 from seriatim.standards.filing import total_for_filing
 from seriatim_kernels.ir.measures import FOR_RESERVES
 
-_SOUND = "The inputs are sound."
+_CHECK_PASSED = "The inputs are sound."
 
 
 def value(
@@ -81,7 +74,7 @@ def value(
             default Dask client is used.
         max_concurrency: The most chunks in flight. By default, it is as many as memory allows.
         semaphore: A name under which several runs share `max_concurrency`.
-        patience: The seconds of silence after which a worker or the scheduler is given up on.
+        patience: The seconds to wait for a silent worker or scheduler.
         progress: Whether to draw a progress bar in a terminal or notebook.
 
     Raises:
@@ -188,8 +181,9 @@ def _plan(
     workload, earlier = Workload.of(block), destination.plan
     layout = [chunk.spans for chunk in earlier.chunks] if earlier else []
     is_alike = earlier and earlier.projection == manifest.projection and earlier.detail >= manifest.detail
-    if not (covers(layout, block.extracts) and (destination.must_match or (is_alike and not chunk_rows))):
-        layout = plan_chunks(
+    may_keep = destination.must_match or (is_alike and not chunk_rows)
+    if not (may_keep and chunks.covers(layout, block.extracts)):
+        layout = chunks.plan_chunks(
             workload,
             estimate,
             workers,
@@ -200,7 +194,7 @@ def _plan(
         )
     most_rows = max(sum(span.rows for span in spans) for spans in layout)
     memory = estimate.on_worker(most_rows, executor.is_local)
-    require_memory(estimate, memory, workers)
+    chunks.require_memory(estimate, memory, workers)
     slots = [memory.slots(worker) for worker in workers]
     execution = {
         "workers": len(workers),
@@ -214,10 +208,9 @@ def _plan(
         "checkpoint_bytes": estimate.totals,
         "disk_bytes": estimate.disk(len(layout)),
     }
-    chunks = make_chunks(layout, workload)
-    manifest = replace(
-        manifest, chunks=chunks, cells=sum(chunk.cells for chunk in chunks), execution=execution
-    )
+    planned = chunks.make_chunks(layout, workload)
+    cells = sum(chunk.cells for chunk in planned)
+    manifest = replace(manifest, chunks=planned, cells=cells, execution=execution)
     require_unchanged(block.files)
     destination.require_harmless(manifest, block)
     return manifest
@@ -229,9 +222,8 @@ async def _project(
     """Project the chunks that have no checkpoint, and return the sum of all of them."""
     missing = await checkpoints.find(destination.sources)
     await to_daemon_thread(destination.require_disk, job.estimate.disk(len(missing)), checkpoints.reused)
-    log.info(
-        "run planned", chunks=len(manifest.chunks), reusable=len(checkpoints.reused), **manifest.execution
-    )
+    counts = {"chunks": len(manifest.chunks), "reusable": len(checkpoints.reused)}
+    log.info("run planned", **counts, **manifest.execution)
     with destination.explaining_how_to_resume():
         async with run_pass(executor, job, missing, logs=False) as results:
             first = await anext(results, None)  # a run that fails before this leaves the folder as it was
@@ -296,11 +288,11 @@ class Check:
 
     def __repr__(self) -> str:
         totals = self.control_totals.rows_by_key("plan", named=True, unique=True)
-        return "\n".join([_SOUND, "", *control_table(totals, self.left_out), "", *self.notes])
+        return "\n".join([_CHECK_PASSED, "", *control_table(totals, self.left_out), "", *self.notes])
 
     def _repr_html_(self) -> str:
         formats = dict.fromkeys(["policies", "face_amount", "account_value"], ",.2f")
-        return Exhibit(_SOUND, self.control_totals, self.notes, formats)._repr_html_()
+        return Exhibit(_CHECK_PASSED, self.control_totals, self.notes, formats)._repr_html_()
 
 
 def check(
@@ -325,11 +317,9 @@ def check(
         rejects_file(rejects, files_named(valuation)).check()
     with scratch_folder() as scratch:
         block = _check(valuation, scratch, rejects)
-    workload = Workload.of(block)
-    estimate = ResourceEstimate.of_valuation(
-        Model.of(block.basis, block.rates, block.scenarios), block, detail
-    )
-    layout = plan_chunks(workload, estimate, [THIS_MACHINE], is_local=True)
+    workload, model = Workload.of(block), Model.of(block.basis, block.rates, block.scenarios)
+    estimate = ResourceEstimate.of_valuation(model, block, detail)
+    layout = chunks.plan_chunks(workload, estimate, [THIS_MACHINE], is_local=True)
     use = estimate.on_worker(max(sum(span.rows for span in spans) for spans in layout), is_local=True)
     threads = min(max(use.slots(THIS_MACHINE), 1), len(layout))
     memory, disk = use.job + threads * use.task, estimate.disk(len(layout))

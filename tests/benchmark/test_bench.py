@@ -28,7 +28,7 @@ def test_a_clusters_threads_bound_the_sweep_and_size_a_weak_block():
     with local_cluster(threads=3) as cluster:
         runs = seriatim.bench(scheduler=cluster, scaling="weak", **SMALL).runs
         assert runs["policies", "threads"].rows() == [(120, 3)]
-        with pytest.raises(seriatim.InputError, match="up to 4, but the cluster has 3 threads"):
+        with pytest.raises(seriatim.InputError, match="asks for 4 threads; the cluster has 3"):
             seriatim.bench(scheduler=cluster, workers=[1, 4], **SMALL)
 
 

@@ -15,6 +15,9 @@ import seriatim
 from cluster.rig import CHUNKS, Command, local_cluster, until
 from seriatim import InputError, RunError
 from seriatim.projection.passes import PHASES
+from seriatim.runtime import worker
+from seriatim.runtime.cluster import Watch, Worker
+from seriatim.runtime.concurrency import background
 
 
 def fail(error):
@@ -65,6 +68,32 @@ def test_a_hung_chunk_is_tried_again(before_chunk, value, events, digest):
     assert value(workers=2, patience=2).digest == digest
     assert "Chunk 5 (policies 51 to 60" in events.warnings
     assert "did not finish it in" in events.warnings
+
+
+def test_no_deadline_passes_while_a_worker_compiles(before_chunk, value, events, digest):
+    def compile_slowly(chunk, _):
+        if chunk == 0:
+            worker.begin_phase("compile")
+            time.sleep(7)
+
+    tries = before_chunk(compile_slowly)
+    assert value(workers=1, patience=4, chunk_rows=40).digest == digest
+    assert tries == dict.fromkeys(range(3), 1)
+    assert not events.warnings
+
+
+def test_a_worker_that_froze_while_compiling_stops_no_clock(monkeypatch):
+    async def frozen(*_):
+        return [Worker("frozen", 1, 10**9, last_seen=1.0, is_compiling=True)]
+
+    async def main():
+        watch = Watch(None, patience=0.08)
+        async with background(watch.run()):
+            await asyncio.wait_for(watch.sleep_past_compiling(0.1), 60)
+            return "overdue"
+
+    monkeypatch.setattr("seriatim.runtime.cluster.list_workers", frozen)
+    assert asyncio.run(main()) == "overdue"
 
 
 def test_a_chunk_that_always_hangs_ends_the_command(processes, valuation, out):

@@ -37,9 +37,7 @@ class Benchmark:
         return {**self.settings, "client": machine, "runs": self.runs.to_dicts()}
 
     def exhibit(self) -> Exhibit:
-        title = "{workload}: {scenarios:,} scenarios, {years} years, {scaling} scaling".format(
-            **self.settings
-        )
+        title = "{workload}: {scenarios:,} scenarios, {years} years, {scaling} scaling"
         table = self.runs.select(
             "policies",
             "threads",
@@ -51,16 +49,14 @@ class Benchmark:
             (pl.col("worker_peak_bytes") / 1e6).alias("worker MB"),
             *(pl.col(f"{phase}_seconds").alias(phase) for phase in PHASES),
         )
+        compiling = self.settings["first_compile_seconds"]
         notes = [
             "A cell is one policy in one month on one scenario; a policy that reads no scenario counts once.",
-            "Efficiency is throughput per thread, against the first row's. Phases are seconds "
-            "over all threads.",
-            "Before these runs, compiling or loading the kernel took "
-            f"{self.settings['first_compile_seconds']:.1f} s.",
+            "Efficiency is throughput per thread, against the first row's. Phases are summed over threads.",
+            f"Before these runs, the kernel took {compiling:.1f} s to compile or load.",
         ]
-        return Exhibit(
-            title, table, notes, dict.fromkeys(["seconds", *PHASES], ",.2f") | {"efficiency": ".0%"}
-        )
+        formats = dict.fromkeys(["seconds", *PHASES], ",.2f") | {"efficiency": ".0%"}
+        return Exhibit(title.format(**self.settings), table, notes, formats)
 
     def chart(self) -> "alt.HConcatChart":
         """Return a chart of each run's throughput, beside the shares of its time."""
@@ -134,20 +130,14 @@ def bench(
     if workload not in WORKLOADS:
         raise InputError(f"There is no workload {workload}; {suggestion(workload, WORKLOADS)}")
     standard = WORKLOADS[workload]
-    policies, years = (
-        standard.rows if policies is None else policies,
-        standard.years if years is None else years,
-    )
+    policies = standard.rows if policies is None else policies
+    years = standard.years if years is None else years
     if min(policies, scenarios, years, *workers, *chunk_rows, *max_concurrency) < 1:
-        raise InputError(
-            "policies, scenarios, years, workers, chunk_rows and max_concurrency are at least 1."
-        )
+        raise InputError("The policies, scenarios and years, and each swept number, must be at least 1.")
     if scaling not in ("strong", "weak"):
         raise InputError(f"scaling is strong or weak, not {scaling}.")
     if performance_report and not find_spec("bokeh"):
-        raise InputError(
-            "Dask's performance report needs bokeh, here and on the scheduler: pip install bokeh"
-        )
+        raise InputError("A performance report needs bokeh, here and on the scheduler: pip install bokeh")
     if folder and not Path(folder).is_dir():
         raise InputError(f"{folder} is not a folder.")
 
@@ -165,21 +155,17 @@ def bench(
                 valuation = valuation.replace(inforce=pl.scan_parquet(valuation.inforce))
             return run_sync(measure(valuation, scheduler, threads, report, **options))
 
-        # These are enough rows for term to put its policies in the lanes, which is a kernel of its own.
+        # A small run compiles first. It has enough rows for term to use the same kernel as a large one.
         few = min(policies, standard.rows // 100)
         warming = timed(few, None, None, progress=False)
         all_threads = warming["threads"]
         if scheduler is not None:
             if max(workers, default=0) > all_threads:
-                raise InputError(
-                    f"workers goes up to {max(workers)}, but the cluster has {all_threads} threads."
-                )
+                raise InputError(f"workers asks for {max(workers)} threads; the cluster has {all_threads}.")
             # Each worker compiles for itself, which the first run must not pay for.
             timed(few * all_threads, None, None, chunk_rows=few, progress=False)
-        swept: list[Sequence[int | None]] = [
-            [*values] or [None] for values in (workers, chunk_rows, max_concurrency)
-        ]
-        points = list(itertools.product(*swept))
+        swept = ([*values] or [None] for values in (workers, chunk_rows, max_concurrency))
+        points: list[tuple[Any, ...]] = list(itertools.product(*swept))
         for number, (threads, rows, cap) in enumerate(points, 1):
             if scheduler is not None and threads:
                 cap = min(cap or threads, threads)
@@ -193,8 +179,6 @@ def bench(
     if table.n_unique(["policies", "digest"]) > table.n_unique("policies"):
         raise RunError("Runs of the same block gave different digests.")
     per_thread = pl.col("cells_per_second") / pl.col("threads")
+    table = table.with_columns(efficiency=per_thread / per_thread.first())
     settings = {"workload": workload, "scenarios": scenarios, "years": years, "scaling": scaling}
-    return Benchmark(
-        settings | {"first_compile_seconds": warming["compile_seconds"]},
-        table.with_columns(efficiency=per_thread / per_thread.first()),
-    )
+    return Benchmark(settings | {"first_compile_seconds": warming["compile_seconds"]}, table)

@@ -14,7 +14,7 @@ from distributed import Client, performance_report
 
 from seriatim.inputs.valuation import Valuation
 from seriatim.runtime.cluster import Scheduler, connect
-from seriatim.runtime.concurrency import gather
+from seriatim.runtime.concurrency import background
 from seriatim.runtime.dask_internals import worker_info
 from seriatim.valuation import value_async
 
@@ -41,19 +41,18 @@ async def measure(
 ) -> dict[str, Any]:
     """Value a block, and return its figures. Each phase's seconds are summed over all threads."""
     peaks: Counter[str] = Counter()
-    finished = asyncio.Event()
-
-    async def value(client: Client) -> Any:
-        async with _reporting(client, report):
-            started, cpu = time.perf_counter(), time.process_time()
-            run = await value_async(valuation, scheduler=client, **options)
-            timings = time.perf_counter() - started, time.process_time() - cpu
-        finished.set()
-        return run, *timings
-
-    async with connect(scheduler, threads) as client:
-        with _listening() as seconds:
-            (run, wall, cpu), _ = await gather(value(client), _watch_memory(client, peaks, finished))
+    async with (
+        connect(scheduler, threads) as client,
+        background(_watch_memory(client, peaks)),
+        contextlib.AsyncExitStack() as stack,
+    ):
+        seconds = stack.enter_context(_summing_timings())
+        if report:
+            stack.enter_context(client.as_current())
+            await stack.enter_async_context(performance_report(str(report)))
+        started, cpu = time.perf_counter(), time.process_time()
+        run = await value_async(valuation, scheduler=client, **options)
+        wall, cpu = time.perf_counter() - started, time.process_time() - cpu
     execution = run.manifest.execution
     return {
         "policies": run.manifest.policies,
@@ -66,53 +65,37 @@ async def measure(
         "client_cpu_seconds": cpu,
         "client_peak_bytes": peaks["client"],
         "worker_peak_bytes": peaks["worker"] if scheduler else peaks["client"],
-        **{
-            f"{phase}_seconds": sum(seconds[f"{part}_seconds"] for part in parts)
-            for phase, parts in PHASES.items()
-        },
+        **{f"{phase}_seconds": sum(seconds[part] for part in parts) for phase, parts in PHASES.items()},
         "digest": run.digest,
     }
 
 
-async def _watch_memory(client: Client, peaks: Counter[str], finished: asyncio.Event) -> None:
+async def _watch_memory(client: Client, peaks: Counter[str]) -> None:
     """Note the peak resident memory of this process, and of the largest worker as its heartbeats give it."""
-    while not finished.is_set():
+    while True:
         peaks["client"] = max(peaks["client"], psutil.Process().memory_info().rss)
         with contextlib.suppress(OSError, AssertionError):  # the run itself reports a lost scheduler
             for worker in (await worker_info(client)).values():
                 peaks["worker"] = max(peaks["worker"], worker["metrics"].get("memory", 0))
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(finished.wait(), SAMPLE_SECONDS)
-
-
-@contextlib.asynccontextmanager
-async def _reporting(client: Client, path: Path | None) -> Any:
-    with client.as_current():
-        async with performance_report(str(path)) if path else contextlib.nullcontext():
-            yield
-
-
-class _Timings(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self.seconds: dict[str, float] = defaultdict(float)
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING and logging.lastResort:
-            logging.lastResort.handle(record)
-        for name, value in vars(record).items():
-            if name.endswith("_seconds"):
-                self.seconds[name] += value
+        await asyncio.sleep(SAMPLE_SECONDS)
 
 
 @contextlib.contextmanager
-def _listening() -> Iterator[dict[str, float]]:
-    logger, timings = logging.getLogger("seriatim"), _Timings()
+def _summing_timings() -> Iterator[dict[str, float]]:
+    """Yield the sum of each timing in the events that are logged meanwhile."""
+    logger, seconds = logging.getLogger("seriatim"), defaultdict[str, float](float)
+
+    def add(record: logging.LogRecord) -> bool:
+        for name, value in vars(record).items():
+            if name.endswith("_seconds"):
+                seconds[name.removesuffix("_seconds")] += value
+        return True
+
     level = logger.level
-    logger.addHandler(timings)
+    logger.addFilter(add)
     logger.setLevel(logging.INFO)
     try:
-        yield timings.seconds
+        yield seconds
     finally:
-        logger.removeHandler(timings)
+        logger.removeFilter(add)
         logger.setLevel(level)

@@ -38,24 +38,24 @@ class OutputOptions:
 
 
 _options = OutputOptions()
-_stamp: dict[str, str] = {}
-"""The run id, if all output is to be JSON lines that carry it."""
+_log_fields: dict[str, str] = {}
+"""Under `--log json`, this holds the run id that every line carries. Otherwise it is empty."""
 
 
 def show(result: Any, document: Any = None) -> None:
     """Print a command's result. Its JSON form is `document`, or else `result.summary()`."""
-    if _options.as_json or (_stamp and not _options.quiet):
+    if _options.as_json or (_log_fields and not _options.quiet):
         document = result.summary() if document is None else document
-        document = document | _stamp if isinstance(document, dict) else document
-        print(json.dumps(document, indent=None if _stamp else 2, default=str))
+        document = document | _log_fields if isinstance(document, dict) else document
+        print(json.dumps(document, indent=None if _log_fields else 2, default=str))
     elif not _options.quiet:
         print(result)
 
 
 def tell(message: str, level: int = logging.INFO) -> None:
     """Write a message to standard error. Under `--quiet`, only warnings and errors are written."""
-    if _stamp:
-        logging.getLogger("seriatim").log(level, message.strip(), extra=_stamp)
+    if _log_fields:
+        logging.getLogger("seriatim").log(level, message.strip(), extra=_log_fields)
     elif level >= logging.WARNING or not _options.quiet:
         print(message, file=sys.stderr)
 
@@ -87,11 +87,9 @@ def prepare_streams() -> None:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)
-    encoding = getattr(sys.stderr, "encoding", None)
     if not os.isatty(2):
-        sys.stderr = io.TextIOWrapper(
-            _LossyFile(2, "w", closefd=False), encoding, "backslashreplace", write_through=True
-        )
+        file, encoding = _LossyFile(2, "w", closefd=False), getattr(sys.stderr, "encoding", None)
+        sys.stderr = io.TextIOWrapper(file, encoding, "backslashreplace", write_through=True)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
@@ -123,7 +121,7 @@ def _with_output_options(command: Callable[..., None]) -> Callable[..., None]:
         for parameter in added:
             if given := arguments.pop(parameter.name):
                 setattr(_options, parameter.name, given)
-        if _options.log and not _stamp:
+        if _options.log and not _log_fields:
             _start_log(_options.log)
         command(**arguments)
 
@@ -133,20 +131,21 @@ def _with_output_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _start_log(style: Literal["text", "json"]) -> None:
-    from seriatim.events import bind_run_id, show_events
+    from structlog.contextvars import bind_contextvars
+
+    from seriatim.events import current_run_id, show_events
 
     show_events(style)
-    run_id = bind_run_id()
+    bind_contextvars(run_id=(run_id := current_run_id()))
     if style == "json":
-        _stamp["run_id"] = run_id
+        _log_fields["run_id"] = run_id
         sys.stderr = _LoggedStream()
 
 
 class _LoggedStream(io.TextIOBase):
     """A standard error on which whatever a library or a traceback writes becomes an event of the log."""
 
-    def __init__(self) -> None:
-        self._unfinished = ""
+    _unfinished = ""
 
     def write(self, text: str) -> int:
         lines, _, self._unfinished = (self._unfinished + text).rpartition("\n")

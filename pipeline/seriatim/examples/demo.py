@@ -15,7 +15,7 @@ from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
 from seriatim.valuation import value
 
-_FIRST_WORDS = b"# Seriatim demo"
+_DEMO_HEADING = b"# Seriatim demo"
 
 
 def demo(
@@ -72,7 +72,7 @@ def write_demo(out: storage.Location, scale: float = 1) -> Path:
     valuation = folder / "valuation.toml"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()) and not (valuation.exists() and _FIRST_WORDS in valuation.read_bytes()):
+        if any(folder.iterdir()) and not (valuation.exists() and _DEMO_HEADING in valuation.read_bytes()):
             raise InputError(f"{folder} holds other files. Choose an empty folder for the demo.")
         for name in ("valuation.toml", "curve.csv"):
             if not (folder / name).exists():
@@ -96,6 +96,5 @@ def demo_inforce(scale: float = 1) -> pl.DataFrame:
         synthetic.fixed_annuity_policies: 800,
         synthetic.payout_policies: 10_000,
     }
-    return pl.concat(
-        [make(max(1, round(rows * scale)), random) for make, rows in blocks.items()], how="diagonal"
-    )
+    frames = [make(max(1, round(rows * scale)), random) for make, rows in blocks.items()]
+    return pl.concat(frames, how="diagonal")

@@ -27,7 +27,7 @@ CELLS_PER_ROW = 150  # reading a row costs about as much as this many cells
 SHORTEST_SECONDS, LONGEST_SECONDS = 0.25, 4.0
 """A chunk should be long enough to hide the scheduling, and short enough to balance and to lose."""
 CHUNKS_PER_THREAD = 8
-CHECKPOINT_SECONDS_PER_BYTE = 1e-8
+SECONDS_PER_FILE, CHECKPOINT_SECONDS_PER_BYTE = 0.02, 1e-8
 CLIENT_SECONDS, CLIENT_SECONDS_PER_BYTE = 5e-3, 3e-9
 """The client spends this long on a chunk, and on each byte of its totals: see benchmarks/coordinator.py."""
 CLIENT_SHARE = 0.5
@@ -82,10 +82,14 @@ class Chunk:
     def file(self) -> str:
         return f"chunks/chunk_{self.index:06d}.parquet"
 
+    def expected_seconds(self, repeats: int, result_bytes: int) -> float:
+        projecting = repeats * (self.cells + CELLS_PER_ROW * self.rows) * SECONDS_PER_CELL
+        return SECONDS_PER_FILE * len(self.spans) + projecting + CHECKPOINT_SECONDS_PER_BYTE * result_bytes
+
 
 @dataclass(frozen=True)
 class Workload:
-    """Where the work lies among some sources: by the time each of `rows` is reached, `cells` are done."""
+    """The work in some sources, as a cumulative curve: the first `rows[i]` rows hold `cells[i]` cells."""
 
     sources: Sequence[RowSource]
     rows: NDArray[np.float64]
@@ -146,9 +150,7 @@ class ResourceEstimate:
     def of_valuation(cls, model: Model, block: Block, detail: bool) -> Self:
         """Estimate the pass that values a block, from what its check found."""
         stats, measures = block.stats, len(model.measures(detail))
-        stochastic = {
-            i for i, product in enumerate(model.basis.products) if layout_of(product).reads_scenarios
-        }
+        stochastic = {i for i, each in enumerate(model.basis.products) if layout_of(each).reads_scenarios}
         deterministic = [name for name in block.segments if not stochastic & stats.products[name]]
         estimate = cls.of(model, block.segments, measures, ceding=stats.ceding, deterministic=deterministic)
         months = sum(segment.months for segment in block.segments.values())
@@ -167,16 +169,16 @@ class ResourceEstimate:
     @property
     def client(self) -> int:
         """The scenarios and totals, with the working copies that reserving and writing them take."""
-        return (
-            PROCESS_BYTES + 4 * self.shared + 2 * fetches_at_once(self.totals) * self.totals + 2 * self.detail
-        )
+        in_hand = fetches_at_once(self.totals) * self.totals
+        return PROCESS_BYTES + 4 * self.shared + 2 * (in_hand + self.detail)
 
-    def on_worker(self, chunk_rows: int, is_local: bool, rows_travel: bool = False) -> MemoryUse:
+    def on_worker(self, chunk_rows: int, is_local: bool, sends_rows: bool = False) -> MemoryUse:
+        """Return what a worker needs. A local one shares the client's process."""
         result = self.totals + self.per_policy * chunk_rows
         return MemoryUse(
             job=self.client if is_local else PROCESS_BYTES + 3 * self.shared,
             task=ROW_BYTES * chunk_rows + 7 * result + self.workspace,
-            payload=ROW_BYTES * chunk_rows // 4 if rows_travel else 0,
+            payload=ROW_BYTES * chunk_rows // 4 if sends_rows else 0,
             result=result,
         )
 
@@ -200,7 +202,7 @@ def plan_chunks(
         if sum(sizes) > MOST_CHUNKS * chunk_rows:
             raise InputError(f"A run may have up to {MOST_CHUNKS:,} chunks. Give each more rows.")
         spans = [span for part, rows in enumerate(sizes) for span in _cut_evenly(part, 0, rows, chunk_rows)]
-        return _packed(spans, workload, math.inf, chunk_rows)
+        return _pack_files(spans, workload, math.inf, chunk_rows)
     threads = min(sum(worker.threads for worker in workers), max_concurrency or math.inf)
     each = seconds[-1] / chunk_count(seconds[-1], estimate.totals, int(threads), free_disk)
     most_rows = MOST_ROWS
@@ -208,7 +210,7 @@ def plan_chunks(
         estimate.on_worker(most_rows, is_local).slots(worker) < worker.threads for worker in workers
     ):
         most_rows //= 2
-    return _packed(list(_cut_by_work(workload, each, most_rows)), workload, 1.25 * each, most_rows)
+    return _pack_files(list(_cut_by_work(workload, each, most_rows)), workload, 1.25 * each, most_rows)
 
 
 def chunk_count(work: float, totals_bytes: int, threads: int, free_disk: float) -> int:
@@ -242,10 +244,9 @@ def make_chunks(layout: Sequence[tuple[Span, ...]], workload: Workload) -> list[
     ]
 
 
-def chunk_hash(span_hashes: Sequence[str]) -> str:
-    return (
-        span_hashes[0] if len(span_hashes) == 1 else hashlib.sha256("".join(span_hashes).encode()).hexdigest()
-    )
+def chunk_hash(hashes: Sequence[str]) -> str:
+    """Return a chunk's input hash, from the `hashes` of its spans."""
+    return hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
 
 
 def covers(layout: Sequence[tuple[Span, ...]], sources: Sequence[RowSource]) -> bool:
@@ -300,18 +301,15 @@ def _cut_by_work(workload: Workload, each: float, most_rows: int) -> Iterator[Sp
             yield from _cut_evenly(part, first, last, math.ceil((last - first) / pieces))
 
 
-def _packed(
+def _pack_files(
     spans: Sequence[Span], workload: Workload, most_seconds: float, most_rows: int
 ) -> list[tuple[Span, ...]]:
     """Put the spans of neighbouring files together, as a chunk's result is as large however few its rows."""
     rows = np.cumsum([0, *(span.rows for span in spans)])
     seconds, starts = np.interp(rows, workload.rows, workload.seconds), [0]
     for position in range(1, len(spans)):
-        first = starts[-1]
-        is_full = (
-            rows[position + 1] - rows[first] > most_rows
-            or seconds[position + 1] - seconds[first] > most_seconds
-        )
+        first, end = starts[-1], position + 1
+        is_full = rows[end] - rows[first] > most_rows or seconds[end] - seconds[first] > most_seconds
         if is_full or spans[position].part == spans[position - 1].part:
             starts.append(position)
     return [tuple(spans[first:last]) for first, last in pairwise([*starts, len(spans)]) if first < last]

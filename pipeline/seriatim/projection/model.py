@@ -135,9 +135,8 @@ class Model:
     def identity(self) -> str:
         """Return a hash that changes with anything, other than the rows, that can change their totals."""
         engine = [source_hash(*PROJECTION_CODE), environment()["numba"], environment()["llvmlite"]]
-        digest = hashlib.sha256(
-            json.dumps([asdict(self.basis), self.scenarios, engine], default=str, sort_keys=True).encode()
-        )
+        settings = json.dumps([asdict(self.basis), self.scenarios, engine], default=str, sort_keys=True)
+        digest = hashlib.sha256(settings.encode())
         for name, array in [*self.rates.items(), *self.series.items()]:
             digest.update(repr((name, array.shape)).encode())
             digest.update(np.ascontiguousarray(array, "<f8").data)

@@ -18,16 +18,7 @@ from seriatim.errors import RunError
 from seriatim.events import log
 from seriatim.inputs.inforce.extract import content_hash
 from seriatim.io import storage
-from seriatim.projection.chunks import (
-    CELLS_PER_ROW,
-    CHECKPOINT_SECONDS_PER_BYTE,
-    SECONDS_PER_CELL,
-    Chunk,
-    ResourceEstimate,
-    RowSource,
-    chunk_hash,
-    require_memory,
-)
+from seriatim.projection.chunks import Chunk, ResourceEstimate, RowSource, chunk_hash, require_memory
 from seriatim.projection.model import Model, PolicyFigures
 from seriatim.projection.totals import TotalsByBasis, add_bases_into, from_parquet, to_parquet, totals_hash
 from seriatim.runtime.concurrency import retry_blocking, to_daemon_thread
@@ -36,13 +27,8 @@ from seriatim.runtime.executor import Executor
 from seriatim.runtime.worker import MemoryUse, TransientError, begin_phase
 
 PHASES = ("waiting", "read", "compile", "kernel", "checkpoint", "transfer", "writing")
-_EVENTS = {
-    "value": "chunk computed",
-    "verify": "chunk recomputed",
-    "file": "chunk filed",
-    "weigh": "chunk weighed",
-}
-_FILES_TRIED, _SECONDS_PER_FILE = 3, 0.02
+_EVENT_VERBS = {"value": "computed", "verify": "recomputed", "file": "filed", "weigh": "weighed"}
+_FILES_TRIED = 3
 _CHANGED = (
     "the in-force has changed since it was checked, or this worker sees another copy. "
     "Put it back to resume, or overwrite the run"
@@ -60,6 +46,8 @@ class Result:
 
 @dataclass(frozen=True)
 class Pass:
+    """A function to map over the chunks of some sources, and the resources that it needs."""
+
     name: str
     """The word that names its tasks on Dask's dashboard."""
     function: Callable[[pl.DataFrame], Result]
@@ -92,7 +80,7 @@ class ChunkResult:
 
     def log(self, job: Pass, **details: str) -> None:
         log.info(
-            _EVENTS.get(job.name, "chunk analysed"),
+            f"chunk {_EVENT_VERBS.get(job.name, 'analysed')}",
             chunk=self.chunk.index,
             rows=self.chunk.rows,
             cells=self.chunk.cells,
@@ -109,12 +97,7 @@ class ChunkResult:
 async def run_pass(
     executor: Executor, job: Pass, chunks: Sequence[Chunk], *, logs: bool = True
 ) -> AsyncIterator[AsyncIterator[ChunkResult]]:
-    """Run a pass over these chunks, and stream their results in order.
-
-    async with run_pass(executor, job, chunks) as results:
-        async for result in results:
-            ...
-    """
+    """Run a pass over these chunks, and stream their results in order. `sum_pass` shows how it is used."""
 
     async def results() -> AsyncIterator[ChunkResult]:
         async for done in completed:
@@ -125,12 +108,11 @@ async def run_pass(
                 result.log(job)
             yield result
 
-    rows_travel = not executor.is_local and not all(source.shared_location for source in job.sources)
-    memory = job.estimate.on_worker(
-        max((chunk.rows for chunk in chunks), default=1), executor.is_local, rows_travel
-    )
+    sends_rows = not executor.is_local and not all(source.shared_location for source in job.sources)
+    most_rows = max((chunk.rows for chunk in chunks), default=1)
+    memory = job.estimate.on_worker(most_rows, executor.is_local, sends_rows)
     require_memory(job.estimate, memory, await executor.workers())
-    async with executor.map(ChunkJob(job, memory, rows_travel), chunks) as completed:
+    async with executor.map(ChunkJob(job, memory, sends_rows), chunks) as completed:
         with _progress_bar(sum(chunk.cells for chunk in chunks), executor.progress) as bar:
             async with contextlib.aclosing(results()) as stream:  # type: ignore[type-var]
                 yield stream
@@ -175,7 +157,7 @@ class ChunkJob:
 
     job: Pass
     memory: MemoryUse
-    rows_travel: bool
+    sends_rows: bool
 
     @property
     def name(self) -> str:
@@ -185,17 +167,12 @@ class ChunkJob:
         return describe_chunk(chunk, self.job.sources)
 
     def expected_seconds(self, chunk: Chunk) -> float:
-        projecting = self.job.repeats * (chunk.cells + CELLS_PER_ROW * chunk.rows) * SECONDS_PER_CELL
-        return (
-            projecting
-            + _SECONDS_PER_FILE * len(chunk.spans)
-            + CHECKPOINT_SECONDS_PER_BYTE * self.memory.result
-        )
+        return chunk.expected_seconds(self.job.repeats, self.memory.result)
 
     def payload(self, chunk: Chunk) -> tuple[Chunk, dict[int, pl.DataFrame]]:
         """Return the chunk, with the rows of those sources that its worker cannot read for itself."""
         sources = self.job.sources
-        local = (span for span in chunk.spans if self.rows_travel and not sources[span.part].shared_location)
+        local = (span for span in chunk.spans if self.sends_rows and not sources[span.part].shared_location)
         return chunk, {part: sources[part].read(offset, rows) for part, offset, rows in local}
 
     def preflight(self) -> str | None:
@@ -217,13 +194,9 @@ class ChunkJob:
         except (OverflowError, MemoryError) as error:
             raise RunError(str(error) or "it ran out of memory") from None
         begin_phase("checkpoint")
-        made = {
-            "input_hash": chunk.input_hash,
-            "output_hash": totals_hash(result.totals),
-            "platform": arithmetic(),
-        }
+        hashes = {"input_hash": chunk.input_hash, "output_hash": totals_hash(result.totals)}
         arrow = b"" if result.policies is None else result.policies.write_ipc(None).getvalue()
-        return to_parquet(result.totals, {**self.job.labels, **made}), arrow
+        return to_parquet(result.totals, {**self.job.labels, **hashes, "platform": arithmetic()}), arrow
 
     def read(self, chunk: Chunk, sent: Mapping[int, pl.DataFrame]) -> pl.DataFrame:
         """Return a chunk's rows, once it is clear that they are the ones that were checked."""

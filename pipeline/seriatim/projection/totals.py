@@ -97,9 +97,8 @@ def to_parquet(totals: TotalsByBasis, labels: dict[str, str]) -> bytes:
     ]
     stream = io.BytesIO()
     table = pl.concat([pl.DataFrame(schema=_SCHEMA), *rows])
-    table.write_parquet(
-        stream, compression="lz4", statistics=False, metadata=labels | {"seal": (_SEAL + _BLANK).decode()}
-    )
+    metadata = labels | {"seal": (_SEAL + _BLANK).decode()}
+    table.write_parquet(stream, compression="lz4", statistics=False, metadata=metadata)
     put_seal(stream.getbuffer())
     return stream.getvalue()
 

@@ -1,8 +1,10 @@
-"""Connecting to a Dask cluster, and holding the leases of a Dask semaphore on it."""
+"""Connecting to a Dask cluster, watching it, and holding the leases of a Dask semaphore on it."""
 
 import asyncio
 import contextlib
 import logging
+import math
+import time
 from collections.abc import AsyncIterator, Awaitable
 from dataclasses import dataclass
 from typing import Any
@@ -15,12 +17,13 @@ from distributed.system import MEMORY_LIMIT
 from seriatim.errors import InputError, RunError
 from seriatim.io import storage
 from seriatim.runtime import dask_internals
-from seriatim.runtime.concurrency import CLEANUP_TASK, awake_timeout
+from seriatim.runtime.concurrency import CLEANUP_TASK, awake_sleep, awake_timeout
 
 Scheduler = str | Client | Cluster
 
 CONNECT_SECONDS = 10
 CLOSE_SECONDS = 2  # a dead or frozen scheduler must not hold up the exit
+COMPILING_METRIC = "seriatim_compiling"
 SCHEDULER_LOST = "The connection to the Dask scheduler was lost."
 _CALLS_AT_ONCE = 32  # each call holds one of the client's 512 connections, so unlimited calls would deadlock
 
@@ -32,6 +35,7 @@ class Worker:
     memory: int
     """The limit in bytes. A worker without one is taken to have what this machine or container has."""
     last_seen: float = 0.0
+    is_compiling: bool = False
 
 
 THIS_MACHINE = Worker("", CPU_COUNT, MEMORY_LIMIT)
@@ -85,11 +89,40 @@ async def list_workers(client: Client, patience: float) -> list[Worker]:
     except (OSError, RuntimeError):  # Dask raises RuntimeError for connections that it has closed
         raise RunError(SCHEDULER_LOST) from None
     require_scheduler(client)
+    compiling = {address for address, info in workers.items() if info["metrics"].get(COMPILING_METRIC)}
     return [
-        Worker(address, worker["nthreads"], worker["memory_limit"] or MEMORY_LIMIT, worker["last_seen"])
-        for address, worker in workers.items()
-        if worker["status"] in ("init", "running", "paused")
+        Worker(at, info["nthreads"], info["memory_limit"] or MEMORY_LIMIT, info["last_seen"], at in compiling)
+        for at, info in workers.items()
+        if info["status"] in ("init", "running", "paused")
     ]
+
+
+@dataclass
+class Watch:
+    """A regular look at the cluster while a job runs on it."""
+
+    client: Client
+    patience: float
+    _compiling_at: float = -math.inf
+
+    async def run(self) -> None:
+        """Raise once the scheduler stops answering or has no workers. Dask would wait for ever on either."""
+        checks, without_workers, workers = 8, 0, set[Worker]()
+        while without_workers <= checks:
+            earlier, workers = workers, set(await list_workers(self.client, self.patience))
+            if any(worker.is_compiling for worker in workers - earlier):  # a frozen one's entry is as it was
+                self._compiling_at = time.monotonic()
+            without_workers = 0 if workers else without_workers + 1
+            await asyncio.sleep(self.patience / checks)
+        hint = "Start one, or raise the patience."
+        raise RunError(f"The Dask cluster has had no worker for {self.patience:g} s. {hint}")
+
+    async def sleep_past_compiling(self, seconds: float) -> None:
+        """Sleep until this long has passed in which no worker was seen compiling."""
+        left = seconds
+        while left > 0:
+            await awake_sleep(left)
+            left = self._compiling_at + seconds - time.monotonic()
 
 
 def require_scheduler(client: Client) -> None:

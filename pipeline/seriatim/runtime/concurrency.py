@@ -8,14 +8,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, C
 from concurrent.futures import Future
 from typing import Any, ParamSpec, TypeVar
 
-from tenacity import (
-    AsyncRetrying,
-    Retrying,
-    retry_if_exception,
-    retry_if_exception_type,
-    stop_after_attempt,
-    wait_random_exponential,
-)
+import tenacity
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -127,14 +120,14 @@ async def awake_timeout(seconds: float) -> AsyncIterator[None]:
             timer.cancel()
 
 
-def retrying(*transient: type[BaseException], first_wait: float = 0.5) -> AsyncRetrying:
+def retrying(*transient: type[BaseException], first_wait: float = 0.5) -> tenacity.AsyncRetrying:
     """Return a retry policy of four tries with jittered exponential waits, for the listed errors only."""
-    return AsyncRetrying(retry=retry_if_exception_type(transient), **_backoff(first_wait))
+    return tenacity.AsyncRetrying(retry=tenacity.retry_if_exception_type(transient), **_backoff(first_wait))
 
 
 def retry_blocking(function: Callable[[], Result], is_transient: Callable[[BaseException], bool]) -> Result:
     """Call a blocking function under the same policy as `retrying`."""
-    return Retrying(retry=retry_if_exception(is_transient), **_backoff(0.5))(function)
+    return tenacity.Retrying(retry=tenacity.retry_if_exception(is_transient), **_backoff())(function)
 
 
 def run_sync(coroutine: Coroutine[Any, Any, Result]) -> Result:
@@ -190,6 +183,6 @@ async def _as_async(items: Iterable[Item]) -> AsyncIterator[Item]:
         yield item
 
 
-def _backoff(first_wait: float) -> dict[str, Any]:
-    waits = wait_random_exponential(multiplier=first_wait, min=first_wait / 2, max=30)
-    return {"stop": stop_after_attempt(TRIES), "wait": waits, "reraise": True}
+def _backoff(first_wait: float = 0.5) -> dict[str, Any]:
+    waits = tenacity.wait_random_exponential(multiplier=first_wait, min=first_wait / 2, max=30)
+    return {"stop": tenacity.stop_after_attempt(TRIES), "wait": waits, "reraise": True}

@@ -43,6 +43,12 @@ def this_worker() -> tuple[str, int, int]:
     return worker.address, worker.state.nthreads, worker.memory_manager.memory_limit or MEMORY_LIMIT
 
 
+def add_metric(name: str, measure: Callable[[], object]) -> None:
+    """Have this task's worker send a figure to the scheduler with each heartbeat."""
+    worker = get_worker()
+    worker.metrics = worker.metrics | {name: lambda _: measure()}  # a heartbeat may be reading the old dict
+
+
 def is_task_cancelled() -> bool:
     """Return whether the task that this thread is running is no longer wanted."""
     worker = get_worker()

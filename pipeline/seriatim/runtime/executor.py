@@ -2,7 +2,8 @@
 
 The executor decides how many tasks are in flight, through a Dask semaphore. Dask decides where they run,
 moves them, and runs them again when a worker dies. A task that misses its deadline, or meets a transient
-failure, is submitted again here, away from the workers that have failed it.
+failure, is submitted again here, away from the workers that have failed it. No deadline passes while a worker
+is compiling, because nobody can say how long that takes on a busy machine.
 """
 
 import asyncio
@@ -13,7 +14,7 @@ import warnings
 from array import array
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 from dask.base import get_annotations
 from dask.delayed import Delayed, delayed
@@ -22,32 +23,15 @@ from structlog.contextvars import bound_contextvars
 
 from seriatim.errors import InputError, RunError
 from seriatim.events import current_run_id, log
-from seriatim.runtime import dask_internals
-from seriatim.runtime.cluster import (
-    THIS_MACHINE,
-    Leases,
-    Scheduler,
-    Worker,
-    connect,
-    default_client,
-    list_workers,
-    open_semaphore,
-    require_scheduler,
-)
-from seriatim.runtime.concurrency import (
-    TRIES,
-    awake_sleep,
-    background,
-    ordered_map,
-    retrying,
-    run_sync,
-    to_daemon_thread,
-)
+from seriatim.runtime import cluster, concurrency, dask_internals
+from seriatim.runtime.cluster import THIS_MACHINE, Leases, Scheduler, Watch, Worker, connect
+from seriatim.runtime.concurrency import TRIES, awake_sleep, ordered_map, to_daemon_thread
 from seriatim.runtime.environment import required_versions
 from seriatim.runtime.worker import LOCAL_JOBS, Job, MemoryUse, Stopwatch, TransientError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_Wait = asyncio.Future[Any]
 
 MOST_IN_FLIGHT = 4096
 OVERDUE_MULTIPLE = 20
@@ -57,7 +41,7 @@ _BACKLOG_SHARE = 0.1
 _PAYLOAD_BYTES = 500_000_000
 """The most that the scheduler is asked to hold for tasks that are waiting."""
 _FETCH_BYTES, _MOST_FETCHES = 64_000_000, 32
-_BYTES_A_SECOND = 10_000_000  # a slow network's, for deadlines
+_BYTES_PER_SECOND = 10_000_000  # deadlines allow for a network this slow
 
 
 @dataclass(frozen=True)
@@ -88,8 +72,22 @@ class Executor:
         patience: float = 60,
         progress: bool = True,
     ) -> None:
-        _check_options(workers, scheduler, max_concurrency, semaphore, patience)
-        self._scheduler = default_client() if scheduler is None and workers is None else scheduler
+        problems = [
+            f"{name} must be a whole number from 1 to {MOST_IN_FLIGHT:,}, not {count!r}."
+            for name, count in {"workers": workers, "max_concurrency": max_concurrency}.items()
+            if count is not None and count not in range(1, MOST_IN_FLIGHT + 1)
+        ]
+        if not isinstance(patience, int | float) or not 0 < patience < float("inf"):
+            problems.append(f"patience must be a number of seconds above 0, not {patience!r}.")
+        if semaphore and not max_concurrency:
+            problems.append("A named semaphore needs max_concurrency, the cap that its runs share.")
+        if scheduler is not None and workers:
+            problems.append("workers sizes the local cluster. With a scheduler, use max_concurrency.")
+        if problems:
+            raise InputError(*problems)
+
+        self._scheduler = cluster.default_client() if scheduler is None and workers is None else scheduler
+        self.is_local = self._scheduler is None
         self._threads, self._semaphore = workers, semaphore
         self.max_concurrency, self.patience, self.progress = max_concurrency, patience, progress
         self.run_id = current_run_id()
@@ -107,45 +105,39 @@ class Executor:
     def run(self, work: Coroutine[Any, Any, Result]) -> Result:
         """Run a coroutine that uses this executor from plain code, and then close the connection."""
 
-        async def connected() -> Result:
+        async def main() -> Result:
             async with self:
                 return await work
 
-        return run_sync(connected())
+        return concurrency.run_sync(main())
 
-    @property
-    def is_local(self) -> bool:
-        return self._scheduler is None
-
-    async def client(self) -> Client:
+    async def _connected(self) -> Client:
         if self._client is None:
             self._client = await self._stack.enter_async_context(connect(self._scheduler, self._threads))
         return self._client
 
     async def workers(self) -> list[Worker]:
         """Return the workers to plan for. A cluster that has none yet is taken to be like this machine."""
-        return await list_workers(await self.client(), self.patience) or [THIS_MACHINE]
+        return await cluster.list_workers(await self._connected(), self.patience) or [THIS_MACHINE]
 
     @contextlib.asynccontextmanager
     async def map(
         self, job: Job[Item], items: Sequence[Item]
     ) -> AsyncIterator[AsyncIterator[Completed[Item]]]:
         """Run the job on each item, and stream the results in the items' order."""
-        client, workers = await self.client(), await self.workers()
+        client, workers = await self._connected(), await self.workers()
         running = max(sum(map(job.memory.slots, workers)), 1)
         backlog = running if self.is_local else _backlog(job.memory, workers, running)
         leases = self.max_concurrency or min(running + backlog, MOST_IN_FLIGHT)
-        in_hand = max(min(leases + running, len(items), 2 * MOST_IN_FLIGHT), 1)
-        fetches = fetches_at_once(job.memory.result)
+        window = max(min(leases + running, len(items), 2 * MOST_IN_FLIGHT), 1)
+        fetches, watch = fetches_at_once(job.memory.result), Watch(client, self.patience)
         async with (
-            background(_watch_cluster(client, self.patience)),
-            open_semaphore(client, leases, self._semaphore) as semaphore,
-            _Submitter(self, client, job, semaphore, running).opened(bool(items)) as submitter,
+            concurrency.background(watch.run()),
+            cluster.open_semaphore(client, leases, self._semaphore) as semaphore,
+            _Submitter(self, watch, job, semaphore, running).opened(bool(items)) as tasks,
             # Finished results wait on the workers, and only the next few are fetched.
-            ordered_map(
-                submitter.compute, enumerate(items), concurrency=in_hand, lookahead=in_hand
-            ) as finished,
-            ordered_map(submitter.fetch, finished, concurrency=fetches, lookahead=fetches) as results,
+            ordered_map(tasks.compute, enumerate(items), concurrency=window, lookahead=window) as finished,
+            ordered_map(tasks.fetch, finished, concurrency=fetches, lookahead=fetches) as results,
         ):
             yield results
 
@@ -156,9 +148,10 @@ class _Task(Generic[Item]):
 
     number: int
     item: Item
+    name: str
     tries: int = 0
     failed_on: set[str] = field(default_factory=set)
-    pending: dict[asyncio.Future[Any], Future[Any]] = field(default_factory=dict)
+    pending: dict[_Wait, Future[Any]] = field(default_factory=dict)
     """The tries that have not ended, each by a wait for its end. An overdue one may still finish first."""
     finished: Future[Any] | None = None
     stopwatch: Stopwatch = field(default_factory=lambda: Stopwatch("waiting"))
@@ -168,20 +161,21 @@ class _Submitter(Generic[Item]):
     """The tasks of one job, from their submission to the fetching of their results."""
 
     def __init__(
-        self, executor: Executor, client: Client, job: Job[Item], leases: Leases, running: int
+        self, executor: Executor, watch: Watch, job: Job[Item], leases: Leases, running: int
     ) -> None:
-        self._client, self._job, self._leases, self._patience = client, job, leases, executor.patience
+        self._client, self._patience = watch.client, watch.patience
+        self._watch, self._job, self._leases = watch, job, leases
         self._name = f"seriatim-{job.name}-{executor.run_id}"
         self._id, self._is_local = uuid.uuid4().hex[:8], executor.is_local
         # Dask starts tasks in the order of their submission, so only the oldest can be running.
         self._oldest = asyncio.Semaphore(running)
         self._longest_seconds = 0.0
-        self._unfit: dict[str, str] = {}
+        self._unfit: dict[str, str] = {}  # the reason, by worker
         self._ready: set[str] = set()
-        self._packages: dict[frozenset[str], Future[Any]] = {}
-        self._packing = asyncio.Semaphore(4)
+        self._packages: dict[frozenset[str], Future[Any]] = {}  # by the workers that they avoid
+        self._pickling = asyncio.Semaphore(4)
         self._held: set[Future[Any]] = set()
-        self._waits: set[asyncio.Future[Any]] = set()
+        self._waits: set[_Wait] = set()
 
     @contextlib.asynccontextmanager
     async def opened(self, has_tasks: bool) -> AsyncIterator[Self]:
@@ -193,7 +187,7 @@ class _Submitter(Generic[Item]):
             self._content = array("B", content)
             del content
             if has_tasks:
-                await self._retry("Sending the scenarios to a worker", self._try_sending, _Task[Any](0, None))
+                await self._retry(self._try_sending, _Task[Any](0, None, "Sending the scenarios to a worker"))
             yield self
         finally:
             LOCAL_JOBS.pop(self._id, None)
@@ -204,15 +198,17 @@ class _Submitter(Generic[Item]):
 
     async def compute(self, numbered: tuple[int, Item]) -> _Task[Item]:
         """Return an item's task once a worker holds its result."""
-        task = _Task(*numbered)
-        await self._retry(self._job.describe(task.item), self._try_computing, task)
+        number, item = numbered
+        task = _Task(number, item, self._job.describe(item))
+        await self._retry(self._try_computing, task)
         return task
 
     async def fetch(self, task: _Task[Item]) -> Completed[Item]:
         """Bring a task's result to the client, computing it again if its worker no longer answers."""
-        result, worker, slots, on_worker = await self._retry(
-            self._job.describe(task.item), self._try_fetching, task
-        )
+        result, worker, slots, on_worker = await self._retry(self._try_fetching, task)
+        for wait, future in task.pending.items():  # the other tries would only take up threads and memory
+            wait.cancel()
+            self._release(future)
         loading = on_worker.pop("loading")
         if worker not in self._ready:
             self._ready.add(worker)
@@ -223,28 +219,26 @@ class _Submitter(Generic[Item]):
         self._longest_seconds = max(self._longest_seconds, sum(on_worker.values()))
         return Completed(task.item, result, worker, task.tries, seconds)
 
-    async def _retry(
-        self, name: str, attempt: Callable[[_Task[Item]], Awaitable[Any]], task: _Task[Item]
-    ) -> Any:
+    async def _retry(self, attempt: Callable[[_Task[Item]], Awaitable[Any]], task: _Task[Item]) -> Any:
         try:
-            async for each in retrying(TransientError):
+            async for each in concurrency.retrying(TransientError):
                 with each:
                     try:
                         return await attempt(task)
                     except (TransientError, OSError) as error:
-                        require_scheduler(self._client)
-                        log.warning(f"{name}, try {task.tries} of {TRIES}: {error}", tries=task.tries)
+                        cluster.require_scheduler(self._client)
+                        log.warning(f"{task.name}, try {task.tries} of {TRIES}: {error}", tries=task.tries)
                         raise TransientError(error) from None
         except TransientError as error:
-            raise RunError(f"{name} failed {TRIES} times; the last time, {error}.") from None
+            raise RunError(f"{task.name} failed {TRIES} times; the last time, {error}.") from None
 
     async def _try_sending(self, task: _Task[Item]) -> None:
         task.tries += 1
         allowed, _ = await self._allowed_workers(task)
         self._track(task, self._send_package(allowed))
-        seconds = self._patience + len(self._content) / _BYTES_A_SECOND
+        seconds = self._patience + len(self._content) / _BYTES_PER_SECOND
         # The margin lets a cluster that has no workers be reported as that.
-        self._packages[frozenset()] = await self._first_to_end(task, "The job", 1.5 * seconds)
+        self._packages[frozenset()] = await self._first_to_end(task, 1.5 * seconds)
 
     async def _try_computing(self, task: _Task[Item]) -> None:
         task.tries += 1
@@ -252,8 +246,8 @@ class _Submitter(Generic[Item]):
             task.stopwatch = Stopwatch("waiting")
             while task.finished is None:
                 await self._submit(task)
-                future = await self._first_to_end(task, self._job.describe(task.item), self._deadline(task))
-                if future.type is tuple:
+                future = await self._first_to_end(task, self._deadline(task))
+                if future.type is tuple:  # `run_task` returns a failure as a dict
                     task.finished = future
                 else:
                     self._handle_failure(task, await self._download(task, future))
@@ -270,7 +264,7 @@ class _Submitter(Generic[Item]):
             self._handle_failure(task, outcome)  # its worker died, and Dask's own second try failed
 
     async def _submit(self, task: _Task[Item]) -> None:
-        async with self._packing:
+        async with self._pickling:
             task.stopwatch.begin("transfer")
             payload = await to_daemon_thread(lambda: pickle.dumps(self._job.payload(task.item)))
         task.stopwatch.begin("waiting")
@@ -279,9 +273,8 @@ class _Submitter(Generic[Item]):
             self._packages[silent] = self._send_package(allowed)
         # A key is never used twice, since Dask would hand back the earlier result.
         key = (self._name, task.number, uuid.uuid4().hex[:8])
-        call = dask_internals.queued_call(
-            key, _entry_point(), self._packages[silent], required_versions(), payload
-        )
+        package = self._packages[silent]
+        call = dask_internals.queued_call(key, _entry_point(), package, required_versions(), payload)
         self._track(task, self._compute(call, allowed))
 
     def _send_package(self, allowed: list[str] | None) -> Future[Any]:
@@ -293,17 +286,15 @@ class _Submitter(Generic[Item]):
         with warnings.catch_warnings():
             # The job is sent only once, and a task carries nothing but its own rows.
             warnings.filterwarnings("ignore", "Sending large graph")
-            future: Future[Any] = self._client.compute(
-                call, workers=allowed, optimize_graph=False, fifo_timeout=0
-            )
+            future = self._client.compute(call, workers=allowed, optimize_graph=False, fifo_timeout=0)
         self._held.add(future)
-        return future
+        return cast("Future[Any]", future)
 
     async def _allowed_workers(self, task: _Task[Item]) -> tuple[list[str] | None, frozenset[str]]:
         """Return the workers that may run a task, or None for any; and those that have fallen silent."""
         if task.tries == 1 and not self._unfit:
             return None, frozenset()
-        workers = await list_workers(self._client, self._patience)
+        workers = await cluster.list_workers(self._client, self._patience)
         fit = {worker.address for worker in workers} - self._unfit.keys()
         if workers and not fit:
             raise RunError("\n".join([self._unfit[worker.address] for worker in workers][:3]))
@@ -316,39 +307,36 @@ class _Submitter(Generic[Item]):
     def _deadline(self, task: _Task[Item]) -> float:
         # A product that is far slower than expected shows that by finishing late, and then gets longer.
         expected = OVERDUE_MULTIPLE * self._job.expected_seconds(task.item) * 2 ** (task.tries - 1)
-        return (
-            self._patience
-            + max(expected, 3 * self._longest_seconds)
-            + self._job.memory.result / _BYTES_A_SECOND
-        )
+        transfer = self._job.memory.result / _BYTES_PER_SECOND
+        return self._patience + max(expected, 3 * self._longest_seconds) + transfer
 
     def _track(self, task: _Task[Item], future: Future[Any]) -> None:
         task.pending[self._start(future.exception())] = future
 
-    async def _first_to_end(self, task: _Task[Item], name: str, seconds: float) -> Future[Any]:
+    async def _first_to_end(self, task: _Task[Item], seconds: float) -> Future[Any]:
         """Return the first of a task's tries to finish. An overdue one keeps its worker's thread."""
 
         async def overdue() -> None:
             async with self._oldest:
-                await awake_sleep(seconds)
+                await self._watch.sleep_past_compiling(seconds)
 
         if not (ended := await _race(task.pending, overdue())):
             keys = {future.key for future in task.pending.values()}
             processing = await self._client.processing()
             late = {worker for worker, running in processing.items() if keys.intersection(running)}
             task.failed_on |= late
-            raise TransientError(f"{_naming(late)} did not finish it in {seconds:.0f} s")
+            raise TransientError(f"{_name_workers(late)} did not finish it in {seconds:.0f} s")
         wait = ended.pop()
         future = task.pending.pop(wait)
         if wait.cancelled() or future.cancelled():
             raise TransientError("Dask cancelled it")
         if isinstance(error := wait.result(), KilledWorker):
             raise RunError(
-                f"{name} was running on each of {error.allowed_failures + 1} workers when it died. "
+                f"{task.name} was running on each of {error.allowed_failures + 1} workers when it died. "
                 "If they lack memory, give them more, or give chunks fewer rows."
             )
         if error:
-            raise RunError(f"{name} failed: {error!r}")
+            raise RunError(f"{task.name} failed: {error!r}")
         return future
 
     async def _download(self, task: _Task[Item], future: Future[Any]) -> Any:
@@ -357,9 +345,8 @@ class _Submitter(Generic[Item]):
         if not await _race([wait], awake_sleep(seconds)):
             holders = set((await self._client.who_has([future])).get(future.key, ()))
             task.failed_on |= holders
-            raise TransientError(f"{_naming(holders)} did not send its result in {seconds:.0f} s")
-        self._held.discard(future)
-        future.release()
+            raise TransientError(f"{_name_workers(holders)} did not send its result in {seconds:.0f} s")
+        self._release(future)
         if wait.cancelled() or wait.exception():
             raise TransientError("its result was lost")
         return wait.result()
@@ -367,19 +354,24 @@ class _Submitter(Generic[Item]):
     def _handle_failure(self, task: _Task[Item], failure: dict[str, str]) -> None:
         """Raise a worker's failure here. An unfit worker only gets left out, and costs the task no try."""
         kind, worker, message = failure["kind"], failure["worker"], failure["message"]
-        is_repeat = worker in task.failed_on
+        # The user's own annotation would send the task to an unfit worker for ever.
+        is_stuck = worker in task.failed_on and "workers" in get_annotations()
         task.failed_on.add(worker)
         if kind == "input":
             raise InputError(message)
         if kind == "transient":
             raise TransientError(f"{message}, on worker {worker}")
-        if kind == "run" or is_repeat:
-            raise RunError(f"{self._job.describe(task.item)} failed on worker {worker}: {message}")
+        if kind == "run" or is_stuck:
+            raise RunError(f"{task.name} failed on worker {worker}: {message}")
         if worker not in self._unfit:
             self._unfit[worker] = f"Worker {worker} {message}"
             log.warning(f"{self._unfit[worker]} It is left out.", worker=worker)
 
-    def _start(self, awaitable: Awaitable[Any]) -> asyncio.Future[Any]:
+    def _release(self, future: Future[Any]) -> None:
+        self._held.discard(future)
+        future.release()
+
+    def _start(self, awaitable: Awaitable[Any]) -> _Wait:
         self._waits.add(wait := asyncio.ensure_future(awaitable))
         wait.add_done_callback(self._waits.discard)
         wait.add_done_callback(lambda _: wait.cancelled() or wait.exception())  # or asyncio would log it
@@ -417,21 +409,7 @@ def _entry_point() -> Callable[..., Any]:
     return run_chunk
 
 
-async def _watch_cluster(client: Client, patience: float) -> None:
-    """Raise once the scheduler stops answering or has no workers. Dask would wait for ever on either."""
-    checks = 8
-    without_workers = 0
-    while without_workers <= checks:
-        without_workers = 0 if await list_workers(client, patience) else without_workers + 1
-        await asyncio.sleep(patience / checks)
-    raise RunError(
-        f"The Dask cluster has had no worker for {patience:g} s. Start one, or raise the patience."
-    )
-
-
-async def _race(
-    waits: Collection[asyncio.Future[Any]], deadline: Awaitable[None]
-) -> set[asyncio.Future[Any]]:
+async def _race(waits: Collection[_Wait], deadline: Awaitable[None]) -> set[_Wait]:
     """Return the waits that have ended once any has, or none if the deadline comes first."""
     timer = asyncio.ensure_future(deadline)
     try:
@@ -441,27 +419,5 @@ async def _race(
     return ended - {timer}
 
 
-def _naming(workers: Collection[str]) -> str:
+def _name_workers(workers: Collection[str]) -> str:
     return f"worker {' and '.join(sorted(workers))}" if workers else "the cluster"
-
-
-def _check_options(
-    workers: int | None,
-    scheduler: object,
-    max_concurrency: int | None,
-    semaphore: str | None,
-    patience: float,
-) -> None:
-    problems = [
-        f"{name} must be a whole number from 1 to {MOST_IN_FLIGHT:,}, not {count!r}."
-        for name, count in {"workers": workers, "max_concurrency": max_concurrency}.items()
-        if count is not None and count not in range(1, MOST_IN_FLIGHT + 1)
-    ]
-    if not isinstance(patience, int | float) or not 0 < patience < float("inf"):
-        problems.append(f"patience must be a number of seconds above 0, not {patience!r}.")
-    if semaphore and not max_concurrency:
-        problems.append("A named semaphore needs max_concurrency, the cap that its runs share.")
-    if scheduler is not None and workers:
-        problems.append("workers sizes the local cluster. With a scheduler, use max_concurrency.")
-    if problems:
-        raise InputError(*problems)

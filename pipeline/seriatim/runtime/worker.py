@@ -6,7 +6,6 @@ import time
 import weakref
 from array import array
 from collections import defaultdict
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -15,13 +14,16 @@ from distributed import get_worker
 from seriatim.errors import InputError, SeriatimError
 from seriatim.io import storage
 from seriatim.runtime import dask_internals
-from seriatim.runtime.cluster import Worker
+from seriatim.runtime.cluster import COMPILING_METRIC, Worker
 from seriatim.runtime.environment import check_versions
 
 Item = TypeVar("Item", contravariant=True)
+Versions = dict[str, str]
 
 MEMORY_SHARE = 0.75
 """The share of a worker's memory limit that a job may use."""
+_SHORTEST_COMPILE, _LONGEST_COMPILE = 0.5, 900
+"""In fewer seconds, a kernel has only been looked up. After more, the compiler is taken to have hung."""
 
 
 class TransientError(Exception):
@@ -82,6 +84,10 @@ class Stopwatch:
         self.seconds[self._phase] += now - self._since
         self._phase, self._since = phase, now
 
+    def is_compiling(self) -> bool:
+        seconds = time.monotonic() - self._since
+        return self._phase == "compile" and _SHORTEST_COMPILE < seconds < _LONGEST_COMPILE
+
     def stop(self) -> dict[str, float]:
         self.begin(self._phase)
         return dict(self.seconds)
@@ -103,10 +109,11 @@ class _Package:
         self._job: Job[Any] | None = None
         self._problem: str | None = None
 
-    def open(self, content: "array[int]", versions: dict[str, str]) -> Job[Any]:
+    def open(self, content: "array[int]", versions: Versions) -> Job[Any]:
         with self._lock:
             if self._job is None and self._problem is None:
                 dask_internals.guard_profiler()
+                dask_internals.add_metric(COMPILING_METRIC, _is_compiling)
                 self._problem = check_versions(versions) or self._unpack(content)
         if self._problem or self._job is None:
             raise _UnfitError(self._problem)
@@ -127,18 +134,16 @@ class _Package:
 
 
 _packages: dict[int, _Package] = {}
-_stopwatch: ContextVar[Stopwatch | None] = ContextVar("stopwatch", default=None)
-"""The running task's, or None outside a task."""
+_stopwatches: dict[int, Stopwatch] = {}
+"""Each running task has one, under the id of its thread."""
 
 
-def run_task(
-    content: "array[int]", versions: dict[str, str], payload: bytes
-) -> tuple[Any, ...] | dict[str, str]:
+def run_task(content: "array[int]", versions: Versions, payload: bytes) -> tuple[Any, ...] | dict[str, str]:
     """Run one task, and return its result with its timings, or else a dict that describes its failure.
 
     A failure is returned and not raised, because Dask would log it with the policies that the task holds.
     """
-    timing = _stopwatch.set(stopwatch := Stopwatch("loading"))
+    stopwatch = _stopwatches[threading.get_ident()] = Stopwatch("loading")
     address = get_worker().address
     if (package := _packages.setdefault(id(content), new := _Package())) is new:
         weakref.finalize(content, _packages.pop, id(content))  # it lasts as long as Dask keeps the content
@@ -158,17 +163,21 @@ def run_task(
     except BaseException as error:  # a panic in Polars is not an Exception
         kind, message = "run", repr(error)
     finally:
-        _stopwatch.reset(timing)
+        del _stopwatches[threading.get_ident()]
     return {"kind": kind, "worker": address, "message": storage.redact(message)}
 
 
 def begin_phase(name: str) -> None:
     """Count the running task's time under this name from now on."""
-    if stopwatch := _stopwatch.get():
+    if stopwatch := _stopwatches.get(threading.get_ident()):
         stopwatch.begin(name)
 
 
 def stop_if_cancelled() -> None:
     """End the running task if it is no longer wanted. Dask cannot interrupt one, so a long one calls this."""
-    if _stopwatch.get() and dask_internals.is_task_cancelled():
+    if threading.get_ident() in _stopwatches and dask_internals.is_task_cancelled():
         raise TransientError("the task was cancelled")
+
+
+def _is_compiling() -> bool:
+    return any(stopwatch.is_compiling() for stopwatch in list(_stopwatches.values()))
