@@ -108,7 +108,7 @@ class Model:
         """Run the kernel on one group of rows, for those of the measures that its product has."""
         formulas, rows = policies.formulas, self.rows(policies)
         measures = [name for name in measures if name in formulas.monthly.measures]
-        with _in_the_kernel(policies):
+        with naming_the_policy(policies):
             sums = backend.project(formulas, rows, self.scenarios, measures, _between_slices)
         return {(policies.segment, measure): each for measure, each in sums.items()}
 
@@ -117,13 +117,9 @@ class Model:
         found = {name: np.zeros(len(frame)) for name in figures}
         for policies in self.groups(frame):
             rows = self.rows(policies)
-            with _in_the_kernel(policies):
-                for name, by_segment in figures.items():
-                    if weights := by_segment.get(policies.segment):
-                        sums = backend.weighted_sums(
-                            policies.formulas, rows, weights.scenarios, weights.by_measure, _between_slices
-                        )
-                        found[name][policies.positions] = sum(sums.values())
+            for name, by_segment in figures.items():
+                if weights := by_segment.get(policies.segment):
+                    found[name][policies.positions] = _weighted_sums(policies, rows, weights)
         classified = with_plan_and_segment(frame, self.basis)
         plans = pl.Series([plan.name for plan in self.basis.plans]).gather(classified["_plan"])
         return classified.select("policy_id", plan=plans, segment="_segment").hstack(pl.DataFrame(found))
@@ -253,11 +249,9 @@ class Model:
 
     def _present_values(self, policies: Policies, discount: Floats) -> Floats:
         """Return the present value of each row's gross cash flows, summed over any scenarios that differ."""
-        formulas, rows = policies.formulas, self.contract_rows(policies)
-        scenarios = self.scenarios if layout_of(formulas).reads_scenarios else 1
+        scenarios = self.scenarios if layout_of(policies.formulas).reads_scenarios else 1
         weights = {NET_CASHFLOW: np.broadcast_to(discount[:, None], (len(discount), scenarios))}
-        with naming_the_policy(policies):
-            return backend.weighted_sums(formulas, rows, np.arange(scenarios), weights)[NET_CASHFLOW]
+        return _weighted_sums(policies, self.contract_rows(policies), Weights(np.arange(scenarios), weights))
 
 
 def retained_count(policies: Policies) -> Floats:
@@ -267,7 +261,11 @@ def retained_count(policies: Policies) -> Floats:
 
 @contextmanager
 def naming_the_policy(policies: Policies, scenario: str = "") -> Iterator[None]:
-    """Turn the kernel's failure on a row into a message that names the policy."""
+    """Surround a call of the kernel, and turn its failure on a row into a message that names the policy.
+
+    On a worker, the time until the first slice of rows counts as compiling, which holds back deadlines.
+    """
+    begin_phase("compile")
     try:
         yield
     except EventError as error:
@@ -276,15 +274,14 @@ def naming_the_policy(policies: Policies, scenario: str = "") -> Iterator[None]:
     except NotFiniteError as error:
         policy = policies.frame["policy_id"][error.row]
         raise RunError(f"policy {policy} of product {policies.formulas.name}: {error}") from None
-
-
-@contextmanager
-def _in_the_kernel(policies: Policies) -> Iterator[None]:
-    """Count the time as compiling until the first slice of rows, and name the policy if the kernel fails."""
-    begin_phase("compile")
-    with naming_the_policy(policies):
-        yield
     begin_phase("read")
+
+
+def _weighted_sums(policies: Policies, rows: Rows, weights: Weights) -> Floats:
+    with naming_the_policy(policies):
+        formulas, scenarios = policies.formulas, weights.scenarios
+        sums = backend.weighted_sums(formulas, rows, scenarios, weights.by_measure, _between_slices)
+    return np.asarray(sum(sums.values()))
 
 
 def _between_slices() -> None:
