@@ -1,10 +1,9 @@
 import numpy as np
-import polars as pl
 import pytest
 
 import seriatim
 from quick_mode import annuity_block
-from seriatim.analysis.estimate import POSITION, draw
+from seriatim.analysis.estimate import draw
 from seriatim.analysis.results import cash_value
 from support import run_command, small_demo
 
@@ -14,10 +13,9 @@ def test_draws_are_unbiased_and_know_their_own_variance():
     sizes = random.lognormal(0, 1.5, 5_000)
     order = random.normal(size=5_000)
     figures = sizes * (order + random.normal(0.5, 0.5, 5_000))
-    rows = pl.LazyFrame({"value": order, POSITION: range(5_000), "weight": sizes})
-    draws = [draw(rows, sizes.sum(), 200, random) for _ in range(1_000)]
-    errors = np.array([each.weights @ figures[each.positions] for each in draws]) - figures.sum()
-    margins = 1.96 * np.sqrt([each.variance(figures[each.positions]) for each in draws])
+    draws = [draw(sizes, order, 200, random) for _ in range(1_000)]
+    errors = np.array([each.weights @ figures[each.rows] for each in draws]) - figures.sum()
+    margins = 1.96 * np.sqrt([each.variance(figures[each.rows]) for each in draws])
     assert abs(errors.mean()) < 3 * errors.std() / 1_000**0.5
     assert 0.925 < np.mean(abs(errors) <= margins) < 0.975
 

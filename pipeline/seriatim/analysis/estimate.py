@@ -1,10 +1,11 @@
 """Quick mode: an estimate of the reserve from a sample of the policies, on all of the scenarios."""
 
 import math
+import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +15,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from seriatim.analysis.results import z_score
-from seriatim.analysis.staging import (
-    StagedRows,
-    plan_staged,
-    scan,
-    stage,
-    stats_of,
-    total_staged,
-    weighted_quantiles,
-)
+from seriatim.analysis.staging import plan_staged, stage, stats_of, total_staged
 from seriatim.display import ALL, Exhibit
 from seriatim.errors import InputError
 from seriatim.inputs.block import Block
@@ -52,12 +45,12 @@ SAMPLE, SMALLEST_SAMPLE, LEAST_FOR_A_GROUP = 6_000, 200, 1_000
 PILOT_SHARE, CONFIDENCE = 0.15, 0.95
 MULTIPLE_WITHOUT_SCENARIOS = 20
 """A product that reads no scenario is projected once, so it can afford a larger sample."""
-POSITION = "_position"  # in the whole in-force
 MOST_LEVELS = 8
-"""Among the values of an input that is a word, this many of the commonest are told apart."""
+"""The forecast tells apart this many of the commonest values of a categorical input."""
 RIDGE = 1e-3
 
 Singles = NDArray[np.float32]
+Positions = NDArray[np.intp]
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -116,7 +109,8 @@ def estimate(
 class Draw:
     """Two draws from each stratum. A row may be drawn more than once, and a very large one always is."""
 
-    positions: NDArray[np.int64]
+    rows: Positions
+    """These are positions within the population."""
     weights: Floats
 
     def variance(self, figures: Floats) -> float:
@@ -125,112 +119,101 @@ class Draw:
         return math.fsum((first - second) ** 2)
 
 
-def draw(rows: pl.LazyFrame, total: float, count: int, random: Generator) -> Draw:
-    """Lay rows end to end by `value`, cut their `weight` into equal strata, and pick two points in each."""
-    strata = count // 2
-    picked = weighted_quantiles(rows, (np.repeat(np.arange(strata), 2) + random.random(2 * strata)) / strata)
-    return Draw(picked[POSITION].to_numpy(), total / (2 * strata) / picked["weight"].to_numpy())
-
-
-def rows_at(batches: Iterable[pl.DataFrame], positions: NDArray[np.int64]) -> pl.DataFrame:
-    """Return the rows that have these positions, in that order, from batches that are in the in-force's."""
-    wanted = pl.col(POSITION).is_in(pl.Series(positions).implode())
-    found = pl.concat(batch.filter(wanted) for batch in batches)
-    return found[found[POSITION].search_sorted(positions)]
+def draw(sizes: Floats, order: NDArray[np.floating], count: int, random: Generator) -> Draw:
+    """Lay the rows end to end in `order`, cut the line into equal strata, and pick two points in each."""
+    strata, ranked = count // 2, np.argsort(order, kind="stable")
+    ends = np.cumsum(sizes[ranked])
+    points = (np.repeat(np.arange(strata), 2) + random.random(2 * strata)) * (ends[-1] / strata)
+    rows = ranked[np.searchsorted(ends, points).clip(max=len(ends) - 1)]
+    return Draw(rows, ends[-1] / (2 * strata) / sizes[rows])
 
 
 class Population:
-    """One product's rows in one segment, whose inputs wait on disk to guide the draw."""
+    """One product's rows in one segment. Their inputs wait on disk, and are read a column at a time."""
 
-    def __init__(self, segment: str, formulas: Formulas, sources: Sequence[StagedRows]) -> None:
-        self.segment, self.formulas, self._scratch = segment, formulas, sources[0].path.parent
-        self.values, self.rows = scan(sources), sum(source.rows for source in sources)
+    def __init__(self, segment: str, formulas: Formulas, files: Sequence[Path]) -> None:
+        self.segment, self.formulas, self._files = segment, formulas, files
+        self.positions, self.policy_counts = self._column("_position"), self._column("policy_count")
         self._amounts = [
             key
             for key, rule in formulas.inputs.items()
             if rule.kind == "number" and rule.high == LARGEST_AMOUNT and key != "policy_count"
         ]
-        largest = pl.max_horizontal(pl.col(self._amounts).fill_nan(0).fill_null(0).abs())
-        [mean] = self._mean(self.values.select(largest), lambda values: values)
+        largest = reduce(np.maximum, (abs(self._filled(key)) for key in self._amounts))
         # A policy with nothing insured still has expenses, and must have a chance of being drawn.
-        self._scale = largest + pl.lit(0.02 * (mean or 1), pl.Float32)
-        self._sizes = self.values.select(POSITION, weight=pl.col("policy_count") * self._scale)
+        self._scale = largest + 0.02 * (largest.mean() or 1)
+        self.sizes: Floats = self.policy_counts * self._scale
 
-    def draw_at_random(self, count: int, random: Generator) -> Draw:
-        return self._draw((random.random(len(rows)) for rows in self._batches(self._sizes)), count, random)
+    def __len__(self) -> int:
+        return len(self.positions)
 
-    def draw_by_forecast(self, pilot: Draw, figures: Floats, count: int, random: Generator) -> Draw:
-        """Return a draw from strata of like rows, judged by a quadratic that is fitted to a pilot's figures.
+    def forecast(self, pilot: Draw, figures: Floats) -> Singles:
+        """Return each row's figure for a unit of size, from a quadratic that is fitted to a pilot's figures.
 
-        A poor fit widens the interval, but cannot bias the estimate.
+        It only puts like rows side by side. A poor fit widens the interval, but cannot bias the estimate.
         """
-        raw = scan(stage(self._batches(self.values.select(POSITION, *self._predictors())), self._scratch))
-        mean = self._mean(raw.drop(POSITION), lambda values: values)
-        deviation = np.sqrt(self._mean(raw.drop(POSITION), lambda values: (values - mean) ** 2))
+        path, of_pilot = self._files[0].with_suffix(".predictors"), []
+        with path.open("wb") as file:
+            for column in self._standardized_predictors():
+                column.tofile(file)
+                of_pilot.append(column[pilot.rows])
+        predictors, width = np.column_stack(of_pilot), len(of_pilot)
 
-        def standardized(rows: pl.DataFrame) -> Singles:
-            scores = ((rows.drop(POSITION).to_numpy() - mean) / deviation).clip(-4, 4)
-            return np.vstack([np.ones(len(rows), np.float32), scores.T]).T
-
-        predictors = standardized(rows_at(self._batches(raw), pilot.positions))
-        sizes = rows_at(self._batches(self._sizes), pilot.positions)["weight"].to_numpy()
-        one, other = np.triu_indices(predictors.shape[1])
+        one, other = np.triu_indices(width)
         terms = (predictors[:, one] * predictors[:, other]).astype(np.float64)
-        form = np.zeros((predictors.shape[1],) * 2, np.float32)
-        form[one, other] = np.linalg.solve(
-            terms.T @ terms + RIDGE * len(terms) * np.eye(len(one)), terms.T @ (figures / sizes)
-        )
-        batches = map(standardized, self._batches(raw))
-        return self._draw((np.einsum("ij,ij->i", rows @ form, rows) for rows in batches), count, random)
+        normal_matrix = terms.T @ terms + RIDGE * len(terms) * np.eye(len(one))
+        form = np.zeros((width, width), np.float32)
+        form[one, other] = np.linalg.solve(normal_matrix, terms.T @ (figures / self.sizes[pilot.rows]))
 
-    def counts(self, drawn: Draw | None) -> pl.DataFrame:
-        """Return the position of each row drawn, or of every row, and the policies that it stands for."""
-        counts = self.values.select(POSITION, "policy_count")
+        forecasts = []
+        for start in range(0, len(self), BATCH_ROWS):
+            # Mapping the file afresh releases the pages of the batch before.
+            rows = np.memmap(path, np.float32, "r", shape=(width, len(self))).T[start : start + BATCH_ROWS]
+            forecasts.append(np.einsum("ij,ij->i", rows @ form, rows))
+        return np.concatenate(forecasts)
+
+    def weighted(self, drawn: Draw | None) -> tuple[Positions, Floats]:
+        """Return the in-force position of each row drawn, or of all, and the policies that it stands for."""
         if drawn is None:
-            return counts.collect()
-        positions, repeats = np.unique(drawn.positions, return_inverse=True)
-        rows = rows_at(self._batches(counts), positions)
-        return rows.with_columns(pl.col("policy_count") * np.bincount(repeats, drawn.weights))
+            return self.positions, self.policy_counts
+        rows, repeats = np.unique(drawn.rows, return_inverse=True)
+        return self.positions[rows], self.policy_counts[rows] * np.bincount(repeats, drawn.weights)
 
-    def _draw(self, ranks: Iterable[NDArray[Any]], count: int, random: Generator) -> Draw:
-        ranked, total = [], 0.0
-        for rows, rank in zip(self._batches(self._sizes), ranks, strict=True):
-            ranked += stage([rows.select(pl.Series("value", rank, pl.Float64), pl.all())], self._scratch)
-            total += rows["weight"].to_numpy().sum()
-        return draw(scan(ranked), total, count, random)
+    def _standardized_predictors(self) -> Iterator[Singles]:
+        yield np.ones(len(self), np.float32)
+        for column in self._predictors():
+            if column.min() < column.max():
+                yield ((column - column.mean()) / column.std()).clip(-4, 4)
 
-    def _predictors(self) -> list[pl.Expr]:
-        """Return an expression for each number that tells some rows from others."""
-        months = pl.col("_stop_month") - pl.col("_first_month")
-        found, words = [months.sqrt(), months.log(), pl.col("_duration")], ["_plan"]
+    def _predictors(self) -> Iterator[Singles]:
+        """Yield each number that may tell some rows from others."""
+        months = pl.Series(self._column("_stop_month") - self._column("_first_month"))
+        yield from (months.sqrt().to_numpy(), months.log().to_numpy(), self._column("_duration"))
+        categoricals = ["_plan"]
         for key, rule in self.formulas.inputs.items():
             if rule.kind in CATEGORICAL_KINDS:
-                words.append(key)
+                categoricals.append(key)
             elif key in self._amounts:
-                found.append(pl.col(key) / self._scale)
+                yield self._filled(key) / self._scale
             elif rule.kind != "date" and key != "policy_count":
-                found.append(pl.col(key))
-        for key in words:
-            counts = self.values.group_by(key).len("_count").collect(engine="streaming")
-            levels = counts.sort("_count", key, descending=True)[key].drop_nulls()
-            found += [pl.col(key) == level for level in levels[1:MOST_LEVELS]]
-        found = [each.cast(pl.Float32).fill_nan(0).fill_null(0).alias(str(i)) for i, each in enumerate(found)]
-        varies = self.values.select(found).select(pl.all().min() < pl.all().max()).collect(engine="streaming")
-        return [each for each, is_varied in zip(found, varies.row(0), strict=True) if is_varied]
+                yield self._filled(key)
+        for column in map(self._column, categoricals):
+            levels, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+            for level in levels[np.lexsort((levels, counts))][::-1][1:MOST_LEVELS]:
+                yield (column == level).astype(np.float32)
 
-    def _mean(self, columns: pl.LazyFrame, function: Callable[[Singles], Singles]) -> Singles:
-        """Return the mean of a function of each column. Adding by halves keeps single precision accurate."""
+    def _filled(self, key: str) -> Singles:
+        """Return an input, with 0 where it is missing or is a list by policy year."""
+        column = self._column(key)
+        column[~np.isfinite(column)] = 0
+        return column
 
-        def total(start: int, length: int) -> Any:
-            if length <= BATCH_ROWS:
-                return function(columns.slice(start, length).collect().to_numpy()).sum(axis=0)
-            half = length // 16 * 8  # NumPy halves here too, so the size of a batch makes no difference
-            return total(start, half) + total(start + half, length - half)
-
-        return np.asarray(total(0, self.rows) / self.rows)
-
-    def _batches(self, columns: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-        return (columns.slice(start, BATCH_ROWS).collect() for start in range(0, self.rows, BATCH_ROWS))
+    def _column(self, key: str) -> NDArray[Any]:
+        pieces = []
+        for path in self._files:
+            with np.load(path) as batch:
+                pieces.append(np.broadcast_to(batch[key], batch["_rows"]))
+        return np.concatenate(pieces)
 
 
 async def _estimate(executor: Executor, block: Block, sample: int, seed: int, scratch: Path) -> Estimate:
@@ -241,50 +224,66 @@ async def _estimate(executor: Executor, block: Block, sample: int, seed: int, sc
         group: share * (1 if layout_of(group.formulas).reads_scenarios else MULTIPLE_WITHOUT_SCENARIOS)
         for group in groups
     }
-    counts = {group: count for group, count in counts.items() if group.rows > count}
+    counts = {group: count for group, count in counts.items() if len(group) > count}
+
+    def draw_pilot(group: Population) -> Draw:
+        return draw(group.sizes, random.random(len(group)), round(PILOT_SHARE * counts[group]), random)
+
+    def draw_sample(group: Population) -> Draw:
+        return draw(group.sizes, group.forecast(pilots[group], figures[group]), counts[group], random)
 
     value_sample = partial(_value_sample, executor, block, model, scratch, groups)
-    pilots = {
-        group: await to_daemon_thread(group.draw_at_random, round(PILOT_SHARE * count), random)
-        for group, count in counts.items()
-    }
+    pilots = {group: await to_daemon_thread(draw_pilot, group) for group in counts}
     figures = (await value_sample(pilots))[1] if pilots else {}
-    draws = {
-        group: await to_daemon_thread(group.draw_by_forecast, pilots[group], figures[group], count, random)
-        for group, count in counts.items()
-    }
+    draws = {group: await to_daemon_thread(draw_sample, group) for group in counts}
     excess, figures = await value_sample(draws)
 
     rows = []
     for name, cash_value in cash_values.items():
         own = [group for group in groups if group.segment == name]
-        used = sum(len(np.unique(draws[group].positions)) if group in draws else group.rows for group in own)
+        used = sum(len(group.weighted(draws.get(group))[0]) for group in own)
         variance = math.fsum(draws[group].variance(figures[group]) for group in own if group in draws)
-        count = sum(group.rows for group in own)
-        rows.append((name, count, used, cash_value, cash_value + excess[name], variance))
+        rows.append((name, sum(map(len, own)), used, cash_value, cash_value + excess[name], variance))
     return _exhibit(block, rows, seed)
 
 
 def _populations(block: Block, model: Model, scratch: Path) -> tuple[list[Population], dict[str, float]]:
     """Return the rows by segment and product, and each segment's exact cash value."""
-    staged, cash_values = defaultdict(list), dict.fromkeys(block.segments, 0.0)
-    for batch in _numbered_batches(block):
+    files: dict[tuple[str, int], list[Path]] = defaultdict(list)
+    cash_values = dict.fromkeys(block.segments, 0.0)
+    for start, batch in _numbered_batches(block):
         for policies in model.groups(batch):
             cash_values[policies.segment] += _cash_value(model, policies)
-            rough = pl.exclude("policy_count", "_segment").cast(pl.Float32)  # enough to guide the draw
-            values = policies.values.select(rough, "policy_count", policies.frame[POSITION])
-            staged[policies.segment, policies.product].extend(stage([values], scratch))
-    return [
-        Population(segment, block.basis.products[product], staged[segment, product])
-        for segment, product in sorted(staged)
-    ], cash_values
+            files[policies.segment, policies.product].append(_save_inputs(policies, start, scratch))
+    products = block.basis.products
+    groups = [Population(name, products[product], files[name, product]) for name, product in sorted(files)]
+    return groups, cash_values
 
 
-def _numbered_batches(block: Block) -> Iterator[pl.DataFrame]:
+def _save_inputs(policies: Policies, start: int, scratch: Path) -> Path:
+    """Write the inputs of some rows to a file. One that is the same on all of them takes a single number."""
+    numbers = policies.numbers | {"_plan": policies.classification.numbers(lambda row: row.plan)}
+    # Single precision is enough to guide the draw.
+    columns: dict[str, Any] = {key: values.astype(np.float32) for key, values in numbers.items()}
+    columns |= {"policy_count": numbers["policy_count"], "_position": start + policies.positions}
+    np.savez(path := scratch / f"{uuid.uuid4().hex}.npz", _rows=len(policies), **columns)
+    return path
+
+
+def _numbered_batches(block: Block) -> Iterator[tuple[int, pl.DataFrame]]:
+    """Yield each batch of the in-force with the position of its first row."""
     start = 0
     for batch in typed_batches(block.extracts):
-        yield batch.with_columns(pl.int_range(start, start + len(batch)).alias(POSITION))
+        yield start, batch
         start += len(batch)
+
+
+def _rows_at(block: Block, positions: Positions) -> pl.DataFrame:
+    """Return the in-force's rows at these positions, which must be ascending."""
+    return pl.concat(
+        batch[positions[(start <= positions) & (positions < start + len(batch))] - start]
+        for start, batch in _numbered_batches(block)
+    )
 
 
 def _cash_value(model: Model, policies: Policies) -> float:
@@ -313,22 +312,26 @@ async def _value_sample(
     """
     if not groups:
         return _excess(block, {})[0], {}
-    counts = pl.concat([await to_daemon_thread(group.counts, draws.get(group)) for group in groups])
-    rows = await to_daemon_thread(rows_at, _numbered_batches(block), counts[POSITION].to_numpy())
-    sample = stage([rows.with_columns(counts["policy_count"])], scratch, "the sample")
+    weighted = [group.weighted(draws.get(group)) for group in groups]
+    positions, counts = map(np.concatenate, zip(*weighted, strict=True))
+    ascending = np.sort(positions)
+    rows = await to_daemon_thread(_rows_at, block, ascending)
+    scaled_up = rows[np.searchsorted(ascending, positions)].with_columns(policy_count=counts)
+    sample = stage([scaled_up], scratch, "the sample")
     totals = await total_staged(executor, "estimate", model, block.segments, sample)
     excess, weights = await to_daemon_thread(_excess, block, totals)
     if not draws:
         return excess, {}
 
-    drawn = rows_at([rows.sort(POSITION)], np.concatenate([each.positions for each in draws.values()]))
-    sources, figures = stage([drawn], scratch, "the sample"), {"excess": weights}
+    drawn = np.concatenate([group.positions[each.rows] for group, each in draws.items()])
+    sources = stage([rows[np.searchsorted(ascending, drawn)]], scratch, "the sample")
+    figures = {"excess": weights}
     estimate = ResourceEstimate.of(model, block.segments).by_policy(figures)
     job = Pass("weigh", partial(figures_of, model, figures), sources, estimate)
     chunks = await plan_staged(executor, job, model, stats_of(model, sources))
     async with run_pass(executor, job, chunks) as results:
         found = pl.concat([result.policies() async for result in results])["excess"].to_numpy()
-    ends = np.cumsum([len(each.positions) for each in draws.values()])
+    ends = np.cumsum([len(each.rows) for each in draws.values()])
     return excess, dict(zip(draws, np.split(found, ends[:-1]), strict=True))
 
 
