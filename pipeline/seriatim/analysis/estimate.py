@@ -15,7 +15,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from seriatim.analysis.results import z_score
-from seriatim.analysis.staging import plan_staged, stage, stats_of, total_staged
+from seriatim.analysis.staging import StagedRows, plan_staged, stage, stats_of, total_staged
 from seriatim.display import ALL, Exhibit
 from seriatim.errors import InputError
 from seriatim.inputs.block import Block
@@ -218,7 +218,7 @@ class Population:
 
 async def _estimate(executor: Executor, block: Block, sample: int, seed: int, scratch: Path) -> Estimate:
     model, random = Model.of(block.basis, block.rates, block.scenarios), np.random.default_rng(seed)
-    groups, cash_values = await to_daemon_thread(_populations, block, model, scratch)
+    inforce, groups, cash_values = await to_daemon_thread(_populations, block, model, scratch)
     share = max(sample // max(len(groups), 1), min(sample, LEAST_FOR_A_GROUP))
     counts = {
         group: share * (1 if layout_of(group.formulas).reads_scenarios else MULTIPLE_WITHOUT_SCENARIOS)
@@ -232,7 +232,7 @@ async def _estimate(executor: Executor, block: Block, sample: int, seed: int, sc
     def draw_sample(group: Population) -> Draw:
         return draw(group.sizes, group.forecast(pilots[group], figures[group]), counts[group], random)
 
-    value_sample = partial(_value_sample, executor, block, model, scratch, groups)
+    value_sample = partial(_value_sample, executor, block, model, scratch, inforce, groups)
     pilots = {group: await to_daemon_thread(draw_pilot, group) for group in counts}
     figures = (await value_sample(pilots))[1] if pilots else {}
     draws = {group: await to_daemon_thread(draw_sample, group) for group in counts}
@@ -247,17 +247,21 @@ async def _estimate(executor: Executor, block: Block, sample: int, seed: int, sc
     return _exhibit(block, rows, seed)
 
 
-def _populations(block: Block, model: Model, scratch: Path) -> tuple[list[Population], dict[str, float]]:
-    """Return the rows by segment and product, and each segment's exact cash value."""
+def _populations(
+    block: Block, model: Model, scratch: Path
+) -> tuple[list[StagedRows], list[Population], dict[str, float]]:
+    """Return a copy of the in-force, its rows by segment and product, and each segment's exact cash value."""
     files: dict[tuple[str, int], list[Path]] = defaultdict(list)
-    cash_values = dict.fromkeys(block.segments, 0.0)
-    for start, batch in _numbered_batches(block):
+    inforce, start, cash_values = [], 0, dict.fromkeys(block.segments, 0.0)
+    for batch in typed_batches(block.extracts):
         for policies in model.groups(batch):
             cash_values[policies.segment] += _cash_value(model, policies)
             files[policies.segment, policies.product].append(_save_inputs(policies, start, scratch))
+        inforce += stage([batch], scratch, compression="uncompressed")  # picking rows then decodes nothing
+        start += len(batch)
     products = block.basis.products
     groups = [Population(name, products[product], files[name, product]) for name, product in sorted(files)]
-    return groups, cash_values
+    return inforce, groups, cash_values
 
 
 def _save_inputs(policies: Policies, start: int, scratch: Path) -> Path:
@@ -270,19 +274,13 @@ def _save_inputs(policies: Policies, start: int, scratch: Path) -> Path:
     return path
 
 
-def _numbered_batches(block: Block) -> Iterator[tuple[int, pl.DataFrame]]:
-    """Yield each batch of the in-force with the position of its first row."""
-    start = 0
-    for batch in typed_batches(block.extracts):
-        yield start, batch
-        start += len(batch)
-
-
-def _rows_at(block: Block, positions: Positions) -> pl.DataFrame:
+def _rows_at(inforce: Sequence[StagedRows], positions: Positions) -> pl.DataFrame:
     """Return the in-force's rows at these positions, which must be ascending."""
+    starts = np.cumsum([0, *(batch.rows for batch in inforce)])
+    by_batch = np.split(positions, np.searchsorted(positions, starts[1:-1]))
     return pl.concat(
-        batch[positions[(start <= positions) & (positions < start + len(batch))] - start]
-        for start, batch in _numbered_batches(block)
+        pl.read_ipc(batch.path)[own - start]
+        for batch, start, own in zip(inforce, starts, by_batch, strict=False)
     )
 
 
@@ -302,6 +300,7 @@ async def _value_sample(
     block: Block,
     model: Model,
     scratch: Path,
+    inforce: Sequence[StagedRows],
     groups: Sequence[Population],
     draws: Mapping[Population, Draw],
 ) -> tuple[dict[str, float], dict[Population, Floats]]:
@@ -315,7 +314,7 @@ async def _value_sample(
     weighted = [group.weighted(draws.get(group)) for group in groups]
     positions, counts = map(np.concatenate, zip(*weighted, strict=True))
     ascending = np.sort(positions)
-    rows = await to_daemon_thread(_rows_at, block, ascending)
+    rows = await to_daemon_thread(_rows_at, inforce, ascending)
     scaled_up = rows[np.searchsorted(ascending, positions)].with_columns(policy_count=counts)
     sample = stage([scaled_up], scratch, "the sample")
     totals = await total_staged(executor, "estimate", model, block.segments, sample)

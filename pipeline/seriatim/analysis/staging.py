@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -40,11 +41,16 @@ class StagedRows:
         return scan([self]).slice(offset, length).drop(self.hidden_columns).collect().rechunk()
 
 
-def stage(batches: Iterable[pl.DataFrame], scratch: Path, name: str = "the in-force") -> list[StagedRows]:
+def stage(
+    batches: Iterable[pl.DataFrame],
+    scratch: Path,
+    name: str = "the in-force",
+    compression: Literal["lz4", "uncompressed"] = "lz4",
+) -> list[StagedRows]:
     """Write each batch that has rows to a file in `scratch`. Messages call the rows `name`."""
     staged = []
     for batch in filter(len, batches):
-        batch.rechunk().write_ipc(path := scratch / uuid.uuid4().hex, compression="lz4")
+        batch.rechunk().write_ipc(path := scratch / uuid.uuid4().hex, compression=compression)
         staged.append(StagedRows(name, path, len(batch)))
     return staged
 
