@@ -239,3 +239,10 @@ def test_equity_exposure_of_the_built_in_products():
     }
     assert equity_exposure(record(fixed_annuity)[0]) == {}
     assert equity_exposure(record(dataclasses.replace(variable_annuity, policy=Indexed))[0]) is None
+
+
+@pytest.mark.parametrize("rule", [{"role": "lapse_rate"}, {"cover": "life"}])
+def test_a_misspelt_rule_of_an_input_is_refused(rule):
+    [(name, word)] = rule.items()
+    with pytest.raises(ValueError, match=f"An input's {name} is one of .*, not '{word}'"):
+        number("annual", **rule)

@@ -67,3 +67,8 @@ def test_mypy_accepts_the_manuals_examples_and_finds_mistakes_in_them(tmp_path):
     errors = re.findall(r'error: .*?(?:attribute|argument) "(\w+)"', done.stdout)
     assert sorted(errors) == ["hihg", "loyalty_bonsu", "polcy", "tempting_yeild"], done.stdout + done.stderr
     assert done.stdout.count("error:") == 4, done.stdout
+
+
+def test_help_lists_every_event_however_many_there_are():
+    shown = pydoc.render_doc(payout_annuity, renderer=pydoc.plaintext)
+    assert "monthly: collect_premium, pay_commissions, pay_annuity, pay_expenses, set_mortality_rate" in shown

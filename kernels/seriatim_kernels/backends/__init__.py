@@ -5,24 +5,21 @@ a module with the functions of `Backend`, list it in BACKENDS, and select it her
 in BACKENDS against the reference interpreter.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Protocol
-
-import numpy as np
-from numpy.typing import NDArray
 
 from seriatim_kernels.backends.cpu import kernel
 from seriatim_kernels.exact import ExactSums
 from seriatim_kernels.ir import interpreter
 from seriatim_kernels.ir.graph import Formulas
-from seriatim_kernels.ir.interpreter import EventError, NotFiniteError, Pause
-from seriatim_kernels.ir.rows import Floats, Rows
+from seriatim_kernels.ir.interpreter import EventError, NotFiniteError, Pause, Weights
+from seriatim_kernels.ir.rows import Floats, Indices, Rows
 
 __all__ = ["BACKENDS", "Backend", "EventError", "NotFiniteError", "backend"]
 
 
 class Backend(Protocol):
-    """The first two functions raise EventError or NotFiniteError for a row that cannot be summed."""
+    """`project` and `weighted_sums` raise EventError or NotFiniteError for a row that cannot be summed."""
 
     def project(
         self, formulas: Formulas, rows: Rows, scenarios: int, measures: Sequence[str], pause: Pause = ...
@@ -34,17 +31,9 @@ class Backend(Protocol):
         """
 
     def weighted_sums(
-        self,
-        formulas: Formulas,
-        rows: Rows,
-        scenarios: NDArray[np.intp],
-        weights: Mapping[str, Floats],
-        pause: Pause = ...,
+        self, formulas: Formulas, rows: Rows, scenarios: Indices, weights: Weights, pause: Pause = ...
     ) -> dict[str, Floats]:
-        """Return each row's amounts times their weights, summed over periods and scenarios.
-
-        `weights` has an array, by period and each of `scenarios`, for any of the totals of `project`.
-        """
+        """Return each row's amounts times their weights, summed over periods and scenarios."""
 
     def sums_by_policy_year(self, formulas: Formulas, rows: Rows, measure: str) -> Floats:
         """Return one measure's sums by policy year and row, on the first scenario."""

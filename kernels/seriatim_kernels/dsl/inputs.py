@@ -58,12 +58,22 @@ class Input:
     role: InputRole | None = None
     invested_in: str | None = None
 
+    def __post_init__(self) -> None:
+        require_one_of((None, *get_args(InputRole)), self.role, "An input's role")
+        require_one_of(get_args(Cover), self.cover, "An input's cover")
+
     @property
     def default_number(self) -> float:
         """The default as events see it, or NaN if there is none."""
         if isinstance(self.default, str):
             return self.choices.get(self.default, math.nan)
         return math.nan if self.default is None else self.default
+
+
+def require_one_of(known: Collection[str | None], value: str | None, subject: str) -> None:
+    """Refuse a misspelt word in a declaration, which would silently switch off the rule that reads it."""
+    if value not in known:
+        raise ValueError(f"{subject} is one of {', '.join(map(repr, known))}, not {value!r}.")
 
 
 # The declaring functions return Any, so that an attribute can be annotated with the type that events see.
@@ -351,28 +361,14 @@ def inputs_of(declared: type, without: Collection[str] = ()) -> dict[str, Input]
             found[name] = value
         elif isinstance(value, Group) and name not in without:
             for member, rule in value.members.items():
-                siblings: dict[str, Any] = {
-                    link: f"{name}.{other}"
-                    for link in LINKS
-                    if (other := getattr(rule, link)) in value.members
-                }
+                links = [link for link in LINKS if getattr(rule, link) in value.members]
+                siblings: dict[str, Any] = {link: f"{name}.{getattr(rule, link)}" for link in links}
                 found[f"{name}.{member}"] = replace(rule, **siblings)
     return found
 
 
 def groups_of(declared: type) -> dict[str, Group]:
     return {name: value for name, value in _declarations(declared).items() if isinstance(value, Group)}
-
-
-def redeclared_adjustments(declared: type) -> list[str]:
-    """Return the adjustments that the class inherits, but has replaced with a declaration of its own."""
-    current = _declarations(declared)
-    return [
-        name
-        for ancestor in declared.__mro__
-        for name, value in vars(ancestor).items()
-        if isinstance(value, Input) and value.adjustment and current[name] is not value
-    ]
 
 
 def _declarations(declared: type) -> dict[str, Any]:

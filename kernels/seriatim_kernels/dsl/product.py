@@ -26,7 +26,7 @@ class ProductError(Exception):
 class Product:
     """An insurance product, written as the events of one policy on one scenario in one month.
 
-    Printing a product shows its events, and `help(product)` lists its keys and its state.
+    Printing a product shows its events, and `help(product)` also lists its keys and its state.
 
     Args:
         name: The product's name, which is also the default segment of its plans.
@@ -59,7 +59,7 @@ class Product:
 
     def __post_init__(self) -> None:
         # `help` shows an instance's own docstring, if it has one, in place of its class's.
-        object.__setattr__(self, "__doc__", _keys_and_state(self))
+        object.__setattr__(self, "__doc__", _help_text(self))
 
     @property
     def events(self) -> list[Event]:
@@ -170,8 +170,10 @@ def _names(events: Sequence[Event]) -> str:
     return ", ".join(getattr(event, "__name__", repr(event)) for event in events)
 
 
-def _keys_and_state(product: Product) -> str:
-    lines = ["Keys (a dot marks the key of a feature, which a plan writes as a table):"]
+def _help_text(product: Product) -> str:
+    # `help` cuts the middle out of a long repr, so the events are listed again.
+    lines = ["Events:", *(f"  {line}" for line in repr(product).splitlines()[1:]), ""]
+    lines += ["Keys (a dot marks the key of a feature, which a plan writes as a table):"]
     for key, rule in inputs_of(product.policy).items():
         facts = [*filter(None, [" | ".join(rule.choices), "by policy year" * rule.by_policy_year])]
         lines.append(f"    {key} ({', '.join([*facts, _default(rule)])}): {rule.meaning}")

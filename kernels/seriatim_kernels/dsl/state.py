@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from typing import Any, Literal, cast, get_args
 
+from seriatim_kernels.dsl.inputs import require_one_of
+
 __all__ = ["State", "balance", "cash_flow", "output"]
 
 CashFlowRole = Literal["gross premium", "death benefit", "survival benefit", "expense"]
 """A role tells the reserves what a cash flow is, whatever the product calls it."""
 
+Direction = Literal["in", "out"]
 Timing = Literal["start", "end"]
 
 FUND_FLOWS = ("fund_income", "fund_manager_fees")
@@ -54,11 +57,7 @@ def balance(meaning: str = "") -> Any:
 
 
 def cash_flow(
-    meaning: str,
-    direction: Literal["in", "out"],
-    *,
-    timing: Timing = "start",
-    role: CashFlowRole | None = None,
+    meaning: str, direction: Direction, *, timing: Timing = "start", role: CashFlowRole | None = None
 ) -> Any:
     """Declare a cash flow, which counts in `net_cashflow` and so in every reserve.
 
@@ -78,13 +77,9 @@ def cash_flow(
         >>> class ParticipatingState(seriatim.State):
         ...     dividends: float = seriatim.cash_flow("paid to owners", "out", role="survival benefit")
     """
-    for name, value, known in (
-        ("direction", direction, ("in", "out")),
-        ("timing", timing, get_args(Timing)),
-        ("role", role, (None, *get_args(CashFlowRole))),
-    ):
-        if value not in known:
-            raise ValueError(f"A cash flow's {name} is one of {', '.join(map(repr, known))}, not {value!r}.")
+    require_one_of(get_args(Direction), direction, "A cash flow's direction")
+    require_one_of(get_args(Timing), timing, "A cash flow's timing")
+    require_one_of((None, *get_args(CashFlowRole)), role, "A cash flow's role")
     if role and (role == "gross premium") != (direction == "in"):
         raise ValueError(f"A cash flow with the role {role!r} cannot have the direction {direction!r}.")
     return Quantity("cash flow", meaning, CashFlow(1 if direction == "in" else -1, timing, role))

@@ -1,1 +1,1 @@
-"""This package is the American Academy of Actuaries' economic scenario generator."""
+"""The American Academy of Actuaries' economic scenario generator."""

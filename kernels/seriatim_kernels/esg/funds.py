@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seriatim_kernels.esg.rates import Floats
+from seriatim_kernels.assets.accounts import Floats
 
 
 class EquityFund(NamedTuple):
@@ -53,7 +53,6 @@ BOND_FUNDS = {
 BLENDS = {"fixed": {"itgvt": 0.65, "ltcorp": 0.35}, "balanced": {"us": 0.60, "fixed": 0.40}}
 
 FUNDS = (*EQUITY_FUNDS, *BOND_FUNDS, *BLENDS)
-
 
 # Each row holds a shock's correlations with the shocks above it.
 CORRELATIONS = {
@@ -104,10 +103,7 @@ def equity_returns(fund: EquityFund, volatility_shocks: Floats, return_shocks: F
 def bond_returns(fund: BondFund, yields: Floats, shocks: Floats) -> Floats:
     """Return a bond fund's returns. Income accrues on the opening yield, as in the Academy's workbook."""
     opening, closing = yields[:-1], yields[1:]
+    income, price_loss = (opening + fund.spread) / 12, fund.duration * (closing - opening)
     returns = np.zeros_like(yields)
-    returns[1:] = (
-        (opening + fund.spread) / 12
-        - fund.duration * (closing - opening)
-        + fund.volatility * np.sqrt(opening) * shocks
-    )
+    returns[1:] = income - price_loss + fund.volatility * np.sqrt(opening) * shocks
     return returns

@@ -9,9 +9,12 @@ from functools import partial
 
 import numpy as np
 
+from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.esg import funds, rates
 from seriatim_kernels.esg.funds import BLENDS, BOND_FUNDS, CORRELATIONS, EQUITY_FUNDS, FUNDS
-from seriatim_kernels.esg.rates import TENORS, Floats, long_rate_and_slope, treasury_yields
+from seriatim_kernels.esg.rates import TENORS, Curve, long_rate_and_slope, treasury_yields
+
+ShockByName = Callable[[str], Floats]
 
 SERIES = (*TENORS, *FUNDS)
 RATE_SHOCKS = 3
@@ -20,7 +23,7 @@ SCENARIOS_PER_TRANSPOSE = 32  # The draws of this many scenarios fit in the proc
 
 
 def generate_paths(
-    curve: dict[str, float],
+    curve: Curve,
     scenarios: Sequence[int],
     months: int,
     seed: int,
@@ -32,35 +35,33 @@ def generate_paths(
     A path depends on its seed and number, but not on the other scenarios, months or series asked for.
     """
     normals = _draw_normals(scenarios, months, seed)
-    long_rate, slope = long_rate_and_slope(curve, normals[:RATE_SHOCKS], mean_reversion_point)
-    shock = partial(funds.correlated_shock, normals=normals[RATE_SHOCKS:])
-    return {name: _path(name, curve, long_rate, slope, shock) for name in series}
+    fund_shock = partial(funds.correlated_shock, normals=normals[RATE_SHOCKS:])
+    return _paths(series, curve, mean_reversion_point, normals[:RATE_SHOCKS], fund_shock)
 
 
-def _path(
-    name: str, curve: dict[str, float], long_rate: Floats, slope: Floats, shock: Callable[[str], Floats]
-) -> Floats:
-    """Return one series. `shock` gives any of the funds' shocks by name."""
-    if name in TENORS:
-        return treasury_yields(TENORS[name], curve[name], long_rate, slope)
-    if name in EQUITY_FUNDS:
-        return funds.equity_returns(EQUITY_FUNDS[name], shock(f"{name} volatility"), shock(name))
-    if name in BOND_FUNDS:
-        yields = _path(BOND_FUNDS[name].benchmark, curve, long_rate, slope, shock)
-        return funds.bond_returns(BOND_FUNDS[name], yields, shock(name))
-    first, second = (
-        weight * _path(fund, curve, long_rate, slope, shock) for fund, weight in BLENDS[name].items()
-    )
-    return first + second
+def _paths(
+    series: Iterable[str], curve: Curve, reversion_point: float, rate_shocks: Floats, shock: ShockByName
+) -> dict[str, Floats]:
+    long_rate, slope = long_rate_and_slope(curve, rate_shocks, reversion_point)
+
+    def path(name: str) -> Floats:
+        if name in TENORS:
+            return treasury_yields(TENORS[name], curve[name], long_rate, slope)
+        if name in EQUITY_FUNDS:
+            return funds.equity_returns(EQUITY_FUNDS[name], shock(f"{name} volatility"), shock(name))
+        if name in BOND_FUNDS:
+            return funds.bond_returns(BOND_FUNDS[name], path(BOND_FUNDS[name].benchmark), shock(name))
+        first, second = (weight * path(fund) for fund, weight in BLENDS[name].items())
+        return first + second
+
+    return {name: path(name) for name in series}
 
 
 def _draw_normals(scenarios: Sequence[int], months: int, seed: int) -> Floats:
     """Return normals by [shock, month, scenario]. Each scenario has its own stream, drawn month by month."""
     shocks = RATE_SHOCKS + len(CORRELATIONS)
-    normals, draws = (
-        np.empty((shocks, months, len(scenarios))),
-        np.empty((SCENARIOS_PER_TRANSPOSE, months, shocks)),
-    )
+    normals = np.empty((shocks, months, len(scenarios)))
+    draws = np.empty((SCENARIOS_PER_TRANSPOSE, months, shocks))
     for first in range(0, len(scenarios), SCENARIOS_PER_TRANSPOSE):
         batch = scenarios[first : first + SCENARIOS_PER_TRANSPOSE]
         for draw, scenario in zip(draws, batch, strict=False):
@@ -95,14 +96,12 @@ def sixteen_shocks(months: int) -> tuple[Floats, Floats, Floats]:
 
 
 def sixteen_paths(
-    curve: dict[str, float], months: int, mean_reversion_point: float, series: Iterable[str]
+    curve: Curve, months: int, mean_reversion_point: float, series: Iterable[str]
 ) -> dict[str, Floats]:
     """Return each series of the 16 deterministic scenarios, by [month from 0, scenario]."""
     long_shocks, slope_shocks, equity = sixteen_shocks(months)
     none = np.zeros_like(equity)
     shocks = np.array([long_shocks, slope_shocks, none])
-    long_rate, slope = long_rate_and_slope(curve, shocks, mean_reversion_point)
-    return {
-        name: _path(name, curve, long_rate, slope, lambda fund: equity if fund in EQUITY_FUNDS else none)
-        for name in series
-    }
+    return _paths(
+        series, curve, mean_reversion_point, shocks, lambda fund: equity if fund in EQUITY_FUNDS else none
+    )

@@ -8,24 +8,13 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from seriatim_kernels.assets.accounts import Floats
 
+Curve = Mapping[str, float]
 
-TENORS = {
-    "ust_3m": 0.25,
-    "ust_6m": 0.5,
-    "ust_1y": 1.0,
-    "ust_2y": 2.0,
-    "ust_3y": 3.0,
-    "ust_5y": 5.0,
-    "ust_7y": 7.0,
-    "ust_10y": 10.0,
-    "ust_20y": 20.0,
-    "ust_30y": 30.0,
-}
-
+TENORS = {"ust_3m": 0.25, "ust_6m": 0.5} | {f"ust_{n}y": float(n) for n in (1, 2, 3, 5, 7, 10, 20, 30)}
+"""This gives each Treasury yield's column, and its term in years."""
 
 MEAN_REVERSION_POINT = 0.035  # tau1; the NAIC reset it each January, so this is only a default
 LONG_RATE_REVERSION = 0.00509  # beta1
@@ -59,9 +48,7 @@ def long_rate_volatility(shocks: Floats) -> Floats:
     return volatility
 
 
-def long_rate_and_slope(
-    curve: dict[str, float], shocks: Floats, mean_reversion_point: float
-) -> tuple[Floats, Floats]:
+def long_rate_and_slope(curve: Curve, shocks: Floats, mean_reversion_point: float) -> tuple[Floats, Floats]:
     """Return the 20-year yield and its excess over the 1-year yield, from three normals a month."""
     long_shocks, independent_shocks, volatility_shocks = shocks
     slope_shocks = SLOPE_CORRELATION * long_shocks + math.sqrt(1 - SLOPE_CORRELATION**2) * independent_shocks
@@ -79,12 +66,8 @@ def long_rate_and_slope(
         drifted = level + LONG_RATE_REVERSION * (target - level) + SLOPE_EFFECT_ON_LONG_RATE * flatness
         shocked = np.clip(drifted, lowest, highest) + volatility[month] * long_shocks[month]
         long_rate[month + 1] = np.exp(shocked)
-        slope[month + 1] = (
-            slope[month]
-            + SLOPE_REVERSION * flatness
-            + LONG_RATE_EFFECT_ON_SLOPE * (level - target)
-            + SLOPE_VOLATILITY * long_rate[month] * slope_shocks[month]
-        )
+        reverted = slope[month] + SLOPE_REVERSION * flatness + LONG_RATE_EFFECT_ON_SLOPE * (level - target)
+        slope[month + 1] = reverted + SLOPE_VOLATILITY * long_rate[month] * slope_shocks[month]
     return long_rate, slope
 
 
@@ -106,9 +89,8 @@ def is_generated(months: Floats, yields: Mapping[str, Floats]) -> bool | None:
     """
     first, second, third = (_loading(TENORS[name]) for name in yields)
     rows = np.array(list(yields.values()))
-    informative = (
-        (months >= FADING_MONTHS) & (rows.min(axis=0) > 1.01 * YIELD_FLOOR) & (np.ptp(rows, 0) > 1e-5)
-    )
+    is_above_floor, is_sloped = rows.min(axis=0) > 1.01 * YIELD_FLOOR, np.ptp(rows, 0) > 1e-5
+    informative = (months >= FADING_MONTHS) & is_above_floor & is_sloped
     if not informative.any():
         return None
     misfit = rows[1] - rows[0] - (rows[2] - rows[0]) * (second - first) / (third - first)

@@ -97,7 +97,7 @@ class Branches:
             )
         return self._decided.setdefault(condition, True)
 
-    def is_known(self, condition: int) -> bool:
+    def holds_on_this_path(self, condition: int) -> bool:
         return self._decided.get(condition, False)
 
     def in_users_code(self) -> bool:

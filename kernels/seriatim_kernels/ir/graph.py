@@ -12,7 +12,7 @@ from seriatim_kernels.ir.operations import CLOCKS, OPERATIONS, SOURCES, Family, 
 
 
 class Node(NamedTuple):
-    """An operation has `rules`, and a node without operands has a `source`. Both are in the table."""
+    """One value in a graph: an operation on earlier nodes, or a source of data. operations.py lists both."""
 
     operation: str
     operands: tuple[int, ...] = ()
@@ -110,6 +110,7 @@ class Formulas:
 
     @property
     def traced(self) -> list[str]:
+        """The names of the quantities that a trace shows."""
         return list(dict.fromkeys(name for phase in self.phases[1:] for name in self.named(phase)))
 
     def with_role(self, *roles: InputRole | CashFlowRole) -> list[str]:

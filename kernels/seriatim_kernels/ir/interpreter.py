@@ -9,15 +9,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from seriatim_kernels.exact import AMOUNT_LIMIT, ExactSums
 from seriatim_kernels.ir.graph import Formulas, Node, Phase
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, YEAR_END_ACCOUNT
-from seriatim_kernels.ir.rows import COVER, Floats, Rows, layout_of
+from seriatim_kernels.ir.rows import COVER, Floats, Indices, Rows, layout_of
 
 Pause = Callable[[], None]
 """A back end calls this every second or so. It may raise an exception to stop the work."""
+
+Weights = Mapping[str, Floats]
+"""Any of the totals of `project` may have weights, by period and each of the chosen scenarios."""
 
 
 class EventError(Exception):
@@ -49,11 +51,7 @@ def project(
 
 
 def weighted_sums(
-    formulas: Formulas,
-    rows: Rows,
-    scenarios: NDArray[np.intp],
-    weights: Mapping[str, Floats],
-    pause: Pause = lambda: None,
+    formulas: Formulas, rows: Rows, scenarios: Indices, weights: Weights, pause: Pause = lambda: None
 ) -> dict[str, Floats]:
     sums = {name: np.zeros(rows.count) for name in weights}
     for row in range(rows.count):
@@ -85,8 +83,8 @@ def trace(formulas: Formulas, row: Rows, scenario: int) -> dict[str, Floats]:
     return found
 
 
-def weighted_measures(weights: Mapping[str, Floats]) -> list[str]:
-    """Return the monthly measures to compute for these weights. A failed event shows only in one."""
+def weighted_measures(weights: Weights) -> list[str]:
+    """Return the monthly measures to compute for these weights: at least one, so that a failure shows."""
     return [name for name in weights if name not in (CASH_VALUE, YEAR_END_ACCOUNT)] or [NET_CASHFLOW]
 
 
@@ -96,7 +94,7 @@ def policy_years(rows: Rows) -> int:
 
 
 def _amounts(
-    formulas: Formulas, rows: Rows, row: int, scenarios: NDArray[np.intp], measures: Sequence[str]
+    formulas: Formulas, rows: Rows, row: int, scenarios: Indices, measures: Sequence[str]
 ) -> dict[str, Floats]:
     """Return one row's measures, year-end accounts and cash value, each by period and scenario."""
     periods = dict.fromkeys(measures, rows.months) | {YEAR_END_ACCOUNT: -(-rows.months // 12), CASH_VALUE: 1}
@@ -116,10 +114,11 @@ def _amounts(
 
 
 def interpret(
-    formulas: Formulas, rows: Rows, row: int, scenarios: NDArray[np.intp]
+    formulas: Formulas, rows: Rows, row: int, scenarios: Indices
 ) -> Iterator[tuple[int, Phase, list[Floats]]]:
     """Yield the month, the phase and every node's value for one row's opening, months and maturity."""
-    (months, end_month, data), balances = read_row(formulas, rows, row, scenarios), dict[str, Floats]()
+    months, end_month, data = read_row(formulas, rows, row, scenarios)
+    balances: dict[str, Floats] = {}
     for position, month in enumerate(months):
         sources = {node: by_month[position] for node, by_month in data.items()}
         for phase in [formulas.opening] * (position == 0) + [formulas.monthly] * (month < end_month):
@@ -146,13 +145,13 @@ def evaluate(formulas: Formulas, sources: Mapping[Node, Floats], balances: Mappi
     return values
 
 
-def explain_failure(formulas: Formulas, rows: Rows, row: int, scenarios: NDArray[np.intp]) -> Exception:
+def explain_failure(formulas: Formulas, rows: Rows, row: int, scenarios: Indices) -> Exception:
     """Return the first exception that the row's events raise on any of the scenarios, or NotFiniteError."""
     for month, phase, values in interpret(formulas, rows, row, scenarios):
         for check in phase.checks:
             if (failed := np.flatnonzero(values[check.node])).size:
                 message = check.message
-                for index in re.findall(r"<step (\d+)>", message):  # `Tracer.__format__` writes these.
+                for index in re.findall(r"<step (\d+)>", message):  # See `Tracer.__format__`.
                     value = np.broadcast_to(values[int(index)], len(scenarios))[failed[0]]
                     message = message.replace(f"<step {index}>", f"{value:.10g}")
                 return EventError(message, row, month)
@@ -160,7 +159,7 @@ def explain_failure(formulas: Formulas, rows: Rows, row: int, scenarios: NDArray
 
 
 def read_row(
-    formulas: Formulas, rows: Rows, row: int, scenarios: NDArray[np.intp]
+    formulas: Formulas, rows: Rows, row: int, scenarios: Indices
 ) -> tuple[range, int, dict[Node, Floats]]:
     """Return a row's months, its end month, and the data that each source reads, by month and scenario."""
     layout = layout_of(formulas)

@@ -5,7 +5,6 @@ event in one month, and rounding errors cannot build up into one.
 """
 
 import math
-from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,24 +16,23 @@ from seriatim_kernels.ir.interpreter import EventError, evaluate, read_row
 from seriatim_kernels.ir.proxies import month_proxy, policy_proxy
 from seriatim_kernels.ir.record import Recording
 from seriatim_kernels.ir.rows import Floats, Rows
-from seriatim_kernels.ir.units import pointing_at
+from seriatim_kernels.ir.units import event_message
 
 TOLERANCE = 1e-9
+
+States = dict[int, list[dict[str, Any]]]
+"""For each month that has run, this holds the state at the start and after each event."""
 
 
 def compare_with_python(recording: Recording, rows: Rows, row: int, scenario: int, months: int) -> None:
     """Raise EventError if, in the row's first `months` months, an event raises or its formulas differ."""
     formulas = recording.formulas
     projected, end_month, data = read_row(formulas, rows, row, np.array([scenario]))
-    numbers = {
-        (node.operation, node.name): data[node][:, 0].astype(_type_of(node, formulas)).tolist()
-        for node in data
-    }
-    # For each phase and month that has run, this holds the state at the start and after each event.
-    history: dict[str, dict[int, list[dict[str, Any]]]] = {phase: {} for phase in recording.events}
+    numbers = {node: data[node][:, 0].astype(_type_of(node, formulas)).tolist() for node in data}
+    history: dict[str, States] = {phase: {} for phase in recording.events}
 
     def read(operation: str, name: str) -> Any:
-        return numbers[operation, name][month - projected.start]
+        return numbers[Node(operation, name=name)][month - projected.start]
 
     def run(phase: str, start: dict[str, Any]) -> dict[str, Any]:
         state, states = SimpleNamespace(**start), history[phase].setdefault(month, [start])
@@ -43,7 +41,7 @@ def compare_with_python(recording: Recording, rows: Rows, row: int, scenario: in
             try:
                 each.event(policy, calendar, state)
             except (Exception, SystemExit) as error:
-                message = pointing_at(each.event, formulas.name, *Failure.of(error))
+                message = event_message(each.event, formulas.name, *Failure.of(error))
                 raise EventError(message, row, month) from None
             states.append(vars(state).copy())
         return states[-1]
@@ -62,13 +60,7 @@ def compare_with_python(recording: Recording, rows: Rows, row: int, scenario: in
             _compare(recording, phase, states, sources, row)
 
 
-def _compare(
-    recording: Recording,
-    phase: str,
-    states: Mapping[int, list[dict[str, Any]]],
-    sources: Mapping[Node, Floats],
-    row: int,
-) -> None:
+def _compare(recording: Recording, phase: str, states: States, sources: dict[Node, Floats], row: int) -> None:
     def in_python(after: int, name: str) -> Floats:
         return np.array([_number(month[after].get(name)) for month in states.values()])
 
@@ -86,7 +78,7 @@ def _compare(
                     f"formula gives {recorded[at]:.10g}; compute with arithmetic and comparisons "
                     "alone, without a value's type or identity, and keep what carries on in a balance()"
                 )
-                message = pointing_at(each.event, formulas.name, problem, each.places.get(name))
+                message = event_message(each.event, formulas.name, problem, each.places.get(name))
                 raise EventError(message, row, list(states)[at])
 
 

@@ -24,9 +24,7 @@ _NOW = {"now", "today", "utcnow"}
 
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
 
-_USE_A_BALANCE = (
-    "declare a balance() in the state for what carries on, or use functools.cache for a fixed result"
-)
+_REMEDY = "declare a balance() in the state for what carries on, or use functools.cache for a fixed result"
 
 
 class Surroundings:
@@ -49,7 +47,7 @@ class Surroundings:
             now = _contents(holder)
             is_same = operator.eq if isinstance(now, bytes) else _same_objects
             if not is_same(before, now):
-                raise Refusal(f"it changes {name}, which is outside the state; {_USE_A_BALANCE}", place)
+                raise Refusal(f"it changes {name}, which is outside the state; {_REMEDY}", place)
 
     def _is_own(self, module: object) -> bool:
         return str(module).partition(".")[0] == self._package or not is_library(str(module))
@@ -64,7 +62,7 @@ class Surroundings:
             _require_repeatable("time", name, place)
         inner: list[object] = []
         if issubclass(type(value), Iterator):
-            raise Refusal(f"{name} is an iterator, which remembers its position; {_USE_A_BALANCE}", place)
+            raise Refusal(f"{name} is an iterator, which remembers its position; {_REMEDY}", place)
         if issubclass(type(value), (dict, np.ndarray, *_COLLECTIONS)):
             self._watched.append((value, contents := _contents(value), name, place))
             inner += [] if isinstance(contents, bytes) else contents
@@ -95,7 +93,7 @@ class Surroundings:
         for instruction, place in _instructions(code):
             action, name = instruction.opname, instruction.argval
             if action == "STORE_GLOBAL" or (action == "STORE_DEREF" and name in enclosing):
-                raise Refusal(f"it sets {name}, which is outside the state; {_USE_A_BALANCE}", place)
+                raise Refusal(f"it sets {name}, which is outside the state; {_REMEDY}", place)
             if action in ("LOAD_ATTR", "LOAD_METHOD"):
                 self._attributes.add(name)
             elif action == "IMPORT_NAME":

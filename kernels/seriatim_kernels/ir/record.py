@@ -8,15 +8,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from types import FunctionType
 
-from seriatim_kernels.dsl.inputs import (
-    LINKS,
-    POST_LEVEL_ROLES,
-    Input,
-    InsuredPolicy,
-    groups_of,
-    inputs_of,
-    redeclared_adjustments,
-)
+from seriatim_kernels.dsl.inputs import LINKS, POST_LEVEL_ROLES, Input, InsuredPolicy, groups_of, inputs_of
 from seriatim_kernels.dsl.product import PHASES, Event, Month, Product, ProductError
 from seriatim_kernels.dsl.state import Quantity, State, cash_flows_of, quantities_of
 from seriatim_kernels.ir.branches import Branches, Failure, Place, Refusal, is_built_in
@@ -26,7 +18,7 @@ from seriatim_kernels.ir.proxies import StateProxy, month_proxy, policy_proxy, r
 from seriatim_kernels.ir.purity import Surroundings
 from seriatim_kernels.ir.simplify import netted
 from seriatim_kernels.ir.tracer import FUNCTIONS, Tracer
-from seriatim_kernels.ir.units import RecordedEvent, check_units, pointing_at
+from seriatim_kernels.ir.units import RecordedEvent, check_units, event_message
 
 Values = dict[str, Tracer]
 
@@ -64,7 +56,7 @@ class Recording:
         has_cover = issubclass(product.policy, InsuredPolicy)
         self.policy = policy_proxy(self.inputs, features, self.left_out, self.read)
         self.month = month_proxy(has_cover, earns=True, read=self.read)
-        self.instant = month_proxy(has_cover, earns=False, read=self.read)
+        self.instant = month_proxy(has_cover, earns=False, read=self.read)  # for opening and maturity events
         self.zero = self.read("constant", "0.0")
 
         recorded = self.record_phases()
@@ -113,12 +105,12 @@ class Recording:
         start = dict.fromkeys([*self.balances, CASH_VALUE], self.zero)
         end = self.run("opening", self.instant, start | {"policies": self.policy.policy_count})
         if paid := [name for name in self.totals if name in end]:
-            raise ProductError(
-                f"An opening event of {self.product.name} sets {paid[0]}; use a monthly event."
-            )
+            name = self.product.name
+            raise ProductError(f"An opening event of {name} sets {paid[0]}; use a monthly event.")
         return self.phase("opening", end, {CASH_VALUE: end["policies"] * end[CASH_VALUE]})
 
     def month_of(self, phase: str) -> Phase:
+        """Record the "monthly" or the "maturity" events."""
         matures = phase == "maturity"
         start = {name: self.read("balance", name) for name in self.balances}
         start |= dict.fromkeys(self.totals, self.zero)
@@ -157,42 +149,36 @@ class Recording:
         return Phase(_indices(state), _indices(measures), tuple(self.checks[name]))
 
     def run(self, phase: str, month: Month, values: Values) -> Values:
-        """Run a phase's events along every branch, and return the state that they leave."""
-        name = self.product.name
+        """Run a phase's events in order, and return the state that they leave."""
         for event in getattr(self.product, phase):
-            places: dict[str, Place | None] = {}
-            try:
-                surroundings = None if is_built_in(event) else Surroundings(event)
-                once = partial(self.run_once, event, month, values, surroundings, places)
-                after, failures = self.branches.explore(once)
-            except Exception as error:
-                raise ProductError(pointing_at(event, name, *_problem_in(error))) from None
-            if after is None:
-                raise ProductError(pointing_at(event, name, *list(failures)[-1]))
-            # Formulas are hashed and stored, so they do not say in which folder the file is.
-            self.checks[phase] += [
-                Check(index, pointing_at(event, name, *failure, whole_path=False))
-                for failure, index in failures.items()
-            ]
-            self.events[phase].append(RecordedEvent(event, _indices(values), after, places))
-            values = {key: Tracer(self.branches, index) for key, index in after.items()}
+            values = self.run_event(phase, event, month, values)
         return values
 
-    def run_once(
-        self,
-        event: Event,
-        month: Month,
-        before: Values,
-        surroundings: Surroundings | None,
-        places: dict[str, Place | None],
-    ) -> dict[str, int]:
-        values = dict(before)
-        state = StateProxy(self.quantities, values, places if surroundings else None)
-        if rebound(event, self.called)(self.policy, month, state) is not None:
-            raise Refusal("an event returns nothing; set its result on the state")
-        if surroundings:
-            surroundings.require_unchanged()
-        return _indices(values)
+    def run_event(self, phase: str, event: Event, month: Month, before: Values) -> Values:
+        """Run an event along every branch, keep its checks, and return the state that it leaves."""
+        message = partial(event_message, event, self.product.name)
+        places: dict[str, Place | None] = {}
+
+        def run_once() -> dict[str, int]:
+            values = dict(before)
+            state = StateProxy(self.quantities, values, places if surroundings else None)
+            if rebound(event, self.called)(self.policy, month, state) is not None:
+                raise Refusal("an event returns nothing; set its result on the state")
+            if surroundings:
+                surroundings.require_unchanged()
+            return _indices(values)
+
+        try:
+            surroundings = None if is_built_in(event) else Surroundings(event)
+            after, failures = self.branches.explore(run_once)
+        except Exception as error:
+            raise ProductError(message(*_problem_in(error))) from None
+        if after is None:
+            raise ProductError(message(*list(failures)[-1]))
+        # Formulas are hashed and stored, so they do not say in which folder the file is.
+        self.checks[phase] += [Check(node, message(*how, whole_path=False)) for how, node in failures.items()]
+        self.events[phase].append(RecordedEvent(event, _indices(before), after, places))
+        return {key: Tracer(self.branches, node) for key, node in after.items()}
 
     def unused_balances(self, opening: Phase, months: Sequence[Phase]) -> list[str]:
         """Return the balances that no event sets or reads, such as those of a feature that is left out."""
@@ -208,7 +194,10 @@ class Recording:
 
     def check_adjustments(self) -> None:
         """Refuse a user's own declaration of an adjustment, if a built-in event would apply it as well."""
-        for key in redeclared_adjustments(self.product.policy):
+        policy = self.product.policy
+        declared = [each for ancestor in policy.__mro__ for each in vars(ancestor).items()]
+        adjustments = [(key, rule) for key, rule in declared if isinstance(rule, Input) and rule.adjustment]
+        for key in (key for key, rule in adjustments if getattr(policy, key) is not rule):
             for function in filter(is_built_in, self.called):
                 if key in function.__code__.co_names:
                     raise ProductError(
@@ -259,7 +248,7 @@ def _check_state(product: Product) -> None:
 
 
 def _indices(values: Values) -> dict[str, int]:
-    return {name: quantity.node for name, quantity in values.items()}
+    return {name: tracer.node for name, tracer in values.items()}
 
 
 def _stopping_on_failure(formulas: Formulas) -> Formulas:

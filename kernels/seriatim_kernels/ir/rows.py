@@ -10,6 +10,7 @@ from seriatim_kernels.ir.graph import Formulas, variation
 from seriatim_kernels.ir.operations import Varies
 
 Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
 
 LANES = 256
 """This many scenarios are projected together. Their state fits the L1 cache, and their totals the L2."""

@@ -70,13 +70,9 @@ def without_idle_adjustments(formulas: Formulas, columns: Mapping[str, NDArray[A
         state, measures = ({name: moved[index] for name, index in part.items()} for part in parts)
         return Phase(state, measures)
 
-    return replace(
-        formulas,
-        nodes=tuple(graph.nodes),
-        opening=renumbered(formulas.opening),
-        monthly=renumbered(formulas.monthly),
-        maturity=formulas.maturity and renumbered(formulas.maturity),
-    )
+    opening, monthly = renumbered(formulas.opening), renumbered(formulas.monthly)
+    maturity = formulas.maturity and renumbered(formulas.maturity)
+    return replace(formulas, nodes=tuple(graph.nodes), opening=opening, monthly=monthly, maturity=maturity)
 
 
 def _folded(node: Node, values: Sequence[float | None]) -> float | None:

@@ -38,7 +38,7 @@ def _dividing(operation: str, by_whole_number: str) -> Operator:
         branches, constant = divisor.branches, divisor.constant
         if not branches.in_users_code():
             return dividend.apply(by_whole_number, divisor)
-        if not (constant or branches.is_known((divisor > 0).node)):
+        if not (constant or branches.holds_on_this_path((divisor > 0).node)):
             (divisor == 0).raises(ZeroDivisionError("division by zero"))
         return dividend.apply(by_whole_number if constant and constant.is_integer() else operation, divisor)
 
@@ -107,6 +107,7 @@ class Tracer:
         return self.branches.graph.nodes[self.node].constant
 
     def of(self, value: object) -> "Tracer":
+        """Return a number, or another tracer, as a tracer of the same graph."""
         if type(value) is np.ndarray and not value.ndim:  # This is what np.where returns.
             value = value.item()
         if isinstance(value, Tracer):
@@ -208,7 +209,7 @@ class Tracer:
     def __format__(self, _: str) -> str:
         """Return a placeholder, which is replaced by the value if it appears in the message of a failure."""
         note_text()
-        return f"<step {self.node}>"
+        return f"<step {self.node}>"  # Run folders store this form, in the messages of checks.
 
     def __repr__(self) -> str:
         return format(self)

@@ -6,11 +6,10 @@ annual rate that is applied in every month. The checks read the graph, so they c
 
 import math
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
-from seriatim_kernels.dsl.inputs import Input
 from seriatim_kernels.dsl.product import Event, ProductError
 from seriatim_kernels.dsl.state import FUND_FLOWS
 from seriatim_kernels.ir.branches import Place
@@ -25,6 +24,7 @@ _LONGEST_PERIOD = 0.25
 """A factor up to this is taken to turn an annual rate into the rate for a shorter period."""
 
 _KEEP_PERIOD = (Family.KEEPS_PERIOD, Family.LIMIT)
+_CORE_BALANCES = ("policies", "account")
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class RecordedEvent:
     places: dict[str, Place | None]
 
 
+Nodes = Collection[int]
+
 Events = Mapping[str, Sequence[RecordedEvent]]
 """A product's events by phase: "opening", "monthly" and "maturity"."""
 
@@ -47,21 +49,16 @@ def check_units(formulas: Formulas, events: Events) -> None:
     _check_periods(formulas, events)
 
 
-def pointing_at(
+def event_message(
     event: Event, product: str, problem: str, place: Place | None, whole_path: bool = True
 ) -> str:
+    """Return a message that names the event and its problem, and quotes the line."""
     name = getattr(getattr(event, "func", event), "__name__", type(event).__name__)
     return f"{name} of product {product}: {problem}{place.quoted(whole_path) if place else ''}"
 
 
 def _refuse(
-    formulas: Formulas,
-    events: Events,
-    phase: str,
-    name: str,
-    problem: str,
-    wrong: Collection[int],
-    suspects: Collection[int],
+    formulas: Formulas, events: Events, phase: str, name: str, problem: str, wrong: Nodes, suspects: Nodes
 ) -> NoReturn:
     """Blame the user's line that set one of the `suspects`, and so made a quantity a `wrong` node."""
     run = events[phase]
@@ -72,8 +69,8 @@ def _refuse(
         for key in sorted(each.places.keys() & each.after.keys(), key=lambda key: (key != name, key)):
             index = each.after[key]
             if (index in sources or key in carried) and index in suspects:
-                raise ProductError(pointing_at(each.event, formulas.name, problem, each.places[key]))
-    raise ProductError(pointing_at(run[last].event, formulas.name, problem, None))
+                raise ProductError(event_message(each.event, formulas.name, problem, each.places[key]))
+    raise ProductError(event_message(run[last].event, formulas.name, problem, None))
 
 
 def _check_proportions(formulas: Formulas, events: Events) -> None:
@@ -122,21 +119,17 @@ def _degrees(formulas: Formulas, balances: Mapping[str, Degree]) -> list[Degree]
 
 def _check_periods(formulas: Formulas, events: Events) -> None:
     """Require that an annual rate or amount is made monthly exactly once, or applied once a year."""
-
-    def annual(is_wanted: Callable[[str, Input], object]) -> dict[int, str]:
-        return {
-            index: f"policy.{key}"
-            for index, node in enumerate(formulas.nodes)
-            if (key := node.input)
-            and _ANNUAL.search(formulas.inputs[key].meaning)
-            and is_wanted(key, formulas.inputs[key])
-        }
-
-    nodes = enumerate(formulas.nodes)
-    tables = {index: f"month.q(policy.{node.name})" for index, node in nodes if node.operation == "q"}
-    decrements = tables | annual(lambda key, rule: _DECREMENT.search(f"{key} {rule.meaning}"))
-    rates = tables | annual(lambda key, rule: rule.high <= 1)
-    expenses = annual(lambda key, rule: "expense" in key and rule.high > 1)
+    decrements, rates, expenses = dict[int, str](), dict[int, str](), dict[int, str]()
+    for index, node in enumerate(formulas.nodes):
+        if node.operation == "q":
+            decrements[index] = rates[index] = f"month.q(policy.{node.name})"
+        elif (key := node.input) and _ANNUAL.search((rule := formulas.inputs[key]).meaning):
+            if _DECREMENT.search(f"{key} {rule.meaning}"):
+                decrements[index] = f"policy.{key}"
+            if rule.high <= 1:
+                rates[index] = f"policy.{key}"
+            elif "expense" in key:
+                expenses[index] = f"policy.{key}"
     for name, sources, hint in (
         ("policies", decrements, "monthly(rate)"),
         ("death_benefits", decrements, "monthly(rate)"),
@@ -164,7 +157,7 @@ def _still_annual(formulas: Formulas, sources: Mapping[int, str]) -> dict[int, s
     """Return the nodes that hold all of one of these annual rates in every month, each with its source."""
     selectors, found = _month_selectors(formulas), dict(sources)
     fractions = _year_fractions(formulas, selectors)
-    carried = [name for name in formulas.balances if name not in ("policies", "account")]
+    carried = [name for name in formulas.balances if name not in _CORE_BALANCES]
     while True:
         known = len(found)
         for index, node in enumerate(formulas.nodes):
@@ -177,10 +170,9 @@ def _still_annual(formulas: Formulas, sources: Mapping[int, str]) -> dict[int, s
                 passed += [rate for rate, factor in (operands, operands[::-1]) if factor not in fractions]
             elif node.family is Family.RATIO and _constants(formulas, node)[1] < 1 / _LONGEST_PERIOD:
                 passed += operands[:1]
-            elif node.family is Family.BRANCH and (
-                operands[0] not in selectors or found.keys() >= set(operands[1:])
-            ):
-                passed += operands[1:]
+            elif node.family is Family.BRANCH:
+                condition, *sides = operands
+                passed += sides if condition not in selectors or found.keys() >= set(sides) else []
             if source := next((found[each] for each in passed if each in found), None):
                 found[index] = source
         if len(found) == known:
@@ -190,9 +182,7 @@ def _still_annual(formulas: Formulas, sources: Mapping[int, str]) -> dict[int, s
 def _month_selectors(formulas: Formulas) -> set[int]:
     """Return the nodes that may pick out some months, by the calendar, a counter or a scenario's flag."""
     counters, _ = reached(formulas, lambda node: node.source.varies is Varies.BY_MONTH)
-    amounts, _ = reached(
-        formulas, lambda node: reads_scenario(node) or node.balance in ("policies", "account")
-    )
+    amounts, _ = reached(formulas, lambda node: reads_scenario(node) or node.balance in _CORE_BALANCES)
     found: set[int] = set()
     for index, node in enumerate(formulas.nodes):
         operands = [formulas.nodes[operand] for operand in node.operands]
@@ -208,14 +198,13 @@ def _month_selectors(formulas: Formulas) -> set[int]:
 
 def _picks_years(formulas: Formulas, compared: Sequence[Node]) -> bool:
     """Return whether a clock is compared with a multiple of 12, which selects every month of some years."""
-    factors = [
-        each for node in compared if node.family is Family.PRODUCT for each in _constants(formulas, node)
-    ]
+    products = [node for node in compared if node.family is Family.PRODUCT]
+    factors = [each for node in products for each in _constants(formulas, node)]
     is_whole_years = any(months > 0 and months % 12 == 0 for months in [*map(_constant, compared), *factors])
     return is_whole_years and any(node.operation == "clock" for node in compared)
 
 
-def _year_fractions(formulas: Formulas, selectors: Collection[int]) -> set[int]:
+def _year_fractions(formulas: Formulas, selectors: Nodes) -> set[int]:
     """Return the nodes by which an annual rate may be multiplied to give the rate for a month."""
     found = set(selectors)
     for index, node in enumerate(formulas.nodes):
@@ -223,10 +212,8 @@ def _year_fractions(formulas: Formulas, selectors: Collection[int]) -> set[int]:
         if node.input:
             is_fraction = "month" in f"{node.name} {formulas.inputs[node.name].meaning}".lower()
         elif node.balance:
-            is_fraction = (
-                formulas.opening.state.get(node.name) in found
-                and formulas.nodes[formulas.monthly.state[node.name]] == node
-            )
+            was_fraction = formulas.opening.state.get(node.name) in found
+            is_fraction = was_fraction and formulas.nodes[formulas.monthly.state[node.name]] == node
         elif node.family is Family.PRODUCT:
             is_fraction = any(among)
         elif node.family is Family.RATIO:
@@ -244,7 +231,7 @@ def _year_fractions(formulas: Formulas, selectors: Collection[int]) -> set[int]:
     return found
 
 
-def _made_monthly(formulas: Formulas, annual: Collection[int]) -> tuple[set[int], set[int]]:
+def _made_monthly(formulas: Formulas, annual: Nodes) -> tuple[set[int], set[int]]:
     """Return the nodes that hold an annual rate made monthly, and those that use one made so twice."""
     once, twice = set[int](), set[int]()
     for index, node in enumerate(formulas.nodes):

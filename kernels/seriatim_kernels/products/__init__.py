@@ -16,30 +16,11 @@ from seriatim_kernels.products.variable_life import VariableLifePolicy, Variable
 _PRODUCTS = (factor, term, universal_life, variable_life, variable_annuity, fixed_annuity, payout_annuity)
 BUILT_IN = {product.name: product for product in _PRODUCTS}
 
-__all__ = [
-    "BUILT_IN",
-    "FactorPolicy",
-    "FixedAnnuityPolicy",
-    "FixedAnnuityState",
-    "PayoutAnnuityPolicy",
-    "PayoutAnnuityState",
-    "TermPolicy",
-    "TermState",
-    "UniversalLifePolicy",
-    "UniversalLifeState",
-    "VariableAnnuityPolicy",
-    "VariableAnnuityState",
-    "VariableLifePolicy",
-    "VariableLifeState",
-    "account",
-    "crediting",
-    "factor",
-    "fixed_annuity",
-    "funds",
-    "life",
-    "payout_annuity",
-    "term",
-    "universal_life",
-    "variable_annuity",
-    "variable_life",
-]
+__all__ = ["BUILT_IN", "account", "crediting", "funds", "life"]
+__all__ += ["FactorPolicy", "factor"]
+__all__ += ["TermPolicy", "TermState", "term"]
+__all__ += ["UniversalLifePolicy", "UniversalLifeState", "universal_life"]
+__all__ += ["VariableLifePolicy", "VariableLifeState", "variable_life"]
+__all__ += ["VariableAnnuityPolicy", "VariableAnnuityState", "variable_annuity"]
+__all__ += ["FixedAnnuityPolicy", "FixedAnnuityState", "fixed_annuity"]
+__all__ += ["PayoutAnnuityPolicy", "PayoutAnnuityState", "payout_annuity"]

@@ -1,8 +1,6 @@
 """The factor product, which is the smallest: one payment on the valuation date, scaled by the scenario."""
 
-from seriatim_kernels.dsl.inputs import Policy, rate
-from seriatim_kernels.dsl.product import Month, Product
-from seriatim_kernels.dsl.state import State
+from seriatim_kernels import Month, Policy, Product, State, rate
 
 
 class FactorPolicy(Policy):
@@ -10,9 +8,8 @@ class FactorPolicy(Policy):
 
 
 def pay_factor(policy: FactorPolicy, month: Month, state: State) -> None:
-    state.maturity_benefits = (
-        state.policies * policy.face_amount * (1 - policy.lapse_rate) * month.series("factor")
-    )
+    payable = state.policies * policy.face_amount * (1 - policy.lapse_rate)
+    state.maturity_benefits = payable * month.series("factor")
 
 
 factor = Product(name="factor", standard="pv", policy=FactorPolicy, maturity=[pay_factor])

@@ -92,9 +92,8 @@ def pay_surrenders(policy: FixedAnnuityPolicy, month: Month, state: FixedAnnuity
 
 
 def pay_maturity_benefit(policy: FixedAnnuityPolicy, month: Month, state: FixedAnnuityState) -> None:
-    state.maturity_benefits = state.policies * max(
-        state.account, surrender_value(policy, state, state.account)
-    )
+    benefit = max(state.account, surrender_value(policy, state, state.account))
+    state.maturity_benefits = state.policies * benefit
 
 
 fixed_annuity = Product(

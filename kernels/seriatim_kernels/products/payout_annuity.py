@@ -1,8 +1,6 @@
 """The payout annuity: an income for life, for a period certain, or for the longer of the two."""
 
-from seriatim_kernels.dsl.inputs import choice, flag, number, rate, whole
-from seriatim_kernels.dsl.product import Month, Product
-from seriatim_kernels.dsl.state import balance, output
+from seriatim_kernels import Month, Product, balance, choice, flag, number, output, rate, whole
 from seriatim_kernels.products.features import life
 from seriatim_kernels.products.features.life import MONTHS_BETWEEN_PAYMENTS, CoveredPolicy, LifeState
 

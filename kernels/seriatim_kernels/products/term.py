@@ -26,10 +26,7 @@ class PostLevel:
 
     level_years: float = whole("policy years of level premium", low=1, high=150, role="level period")
     premium_rates: AgeTable = age_table(
-        "a year, per 1,000 of face",
-        high=2000,
-        after_years="level_years",
-        role="current premium rates",
+        "a year, per 1,000 of face", high=2000, after_years="level_years", role="current premium rates"
     )
     guaranteed_premium_rates: AgeTable = age_table(
         "the most that may be charged, which the net premium reserve uses",
@@ -42,12 +39,7 @@ class PostLevel:
     policy_fee: float = number("added to a year's premium", default=0)
     modal_loading: float = rate("share added for instalments", default=0, high=0.5, percent_from=0.25)
     shock_lapse: float = rate("share who leave rather than pay the first higher premium", role="shock lapse")
-    lapse_rate: float = rate(
-        "annual",
-        by_policy_year=True,
-        after_years="level_years",
-        role="lapse rate",
-    )
+    lapse_rate: float = rate("annual", by_policy_year=True, after_years="level_years", role="lapse rate")
     deterioration: float = number(
         "mortality multiple", high=40, by_policy_year=True, after_years="level_years"
     )

@@ -104,10 +104,10 @@ def pay_death_benefit(policy: UniversalLifePolicy, month: Month, state: Universa
 
 def lapse_if_exhausted(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:
     if state.exhausted:
-        shadow = policy.shadow
-        state.lapse_rate = (
-            life.lapsing_share(policy, month, shadow.lapse_rate) if shadow and state.guaranteed else 1
-        )
+        if policy.shadow and state.guaranteed:
+            state.lapse_rate = life.lapsing_share(policy, month, policy.shadow.lapse_rate)
+        else:
+            state.lapse_rate = 1
 
 
 def pay_surrenders(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:

@@ -1,8 +1,6 @@
 """Variable universal life insurance: an account in funds pays for the cover, which lapses when it cannot."""
 
-from seriatim_kernels.dsl.functions import monthly
-from seriatim_kernels.dsl.inputs import Table, group, number, table
-from seriatim_kernels.dsl.product import Month, Product
+from seriatim_kernels import Month, Product, Table, group, monthly, number, table
 from seriatim_kernels.products.features import account, funds, life
 from seriatim_kernels.products.features.account import Corridor, corridor_minimum
 from seriatim_kernels.products.features.funds import FundPolicy, FundState

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from seriatim_kernels.backends.cpu.arithmetic import WIDTH
 from seriatim_kernels.ir.graph import Formulas, Node, reached
 from seriatim_kernels.ir.operations import Varies
-from seriatim_kernels.ir.rows import LANES, Floats, Layout, Rows, layout_of
+from seriatim_kernels.ir.rows import LANES, Floats, Indices, Layout, Rows, layout_of
 
 FEWEST_ROWS = 1000
 """For fewer rows than this, a second kernel is not worth compiling."""
@@ -71,7 +71,7 @@ class Arrangement:
         return WIDTH if self.by_scenario or self.by_policy else 1
 
 
-def bundled(rows: Rows, layout: Layout) -> tuple[Rows, NDArray[np.intp], frozenset[str]] | None:
+def bundled(rows: Rows, layout: Layout) -> tuple[Rows, Indices, frozenset[str]] | None:
     """Sort and pad the rows so that each vector's share a plan and a duration, if enough of them are alike.
 
     Return the rows, their original positions (-1 for a spare lane), and the inputs that differ in a vector.

@@ -129,6 +129,7 @@ def write_kernel(arrangement: Arrangement, measures: Sequence[str], sink: Sink) 
     cash_value = {CASH_VALUE: opening.measures[CASH_VALUE]} if sink.for_reserves else {}
     account = {YEAR_END_ACCOUNT: monthly.measures["separate_account"]} if sink.for_reserves else {}
     stages = {
+        # A future issue's cash value goes one period on, where nothing reads it.
         "opening": stage("opening", cash_value, "(duration <= 0)", opening),
         "year_end": stage("year_end", account, "t // 12"),
         "maturity": stage("maturity", measured(formulas.maturity), "t"),
@@ -204,9 +205,8 @@ class _Stage:
             for index in needed(self._formulas, [wanted], done.__contains__):
                 done.add(index)
                 if self._varies[index] == Varies.BY_SCENARIO and index not in self._conditional:
-                    body.extend(
-                        self._branch(index) if self._is_shared_if(index) else [self._assignment(index)]
-                    )
+                    lines = self._branch(index) if self._is_shared_if(index) else [self._assignment(index)]
+                    body.extend(lines)
 
         old = {self._nodes[index].balance: index for index in self._needed}
         changing = [name for name in self._arrangement.layout.scenario_balances if name in self._balances]
@@ -241,11 +241,8 @@ class _Stage:
     def _branch(self, index: int) -> list[str]:
         """Return a real `if` for a shared condition, so that the months when it is false skip its work."""
         condition, if_true, if_false = self._nodes[index].operands
-        skipped = needed(
-            self._formulas,
-            [if_true],
-            known=lambda other: self._varies[other] < Varies.BY_SCENARIO or other not in self._conditional,
-        )
+        deferred = {other for other in self._conditional if self._varies[other] == Varies.BY_SCENARIO}
+        skipped = needed(self._formulas, [if_true], known=lambda other: other not in deferred)
         value = "broadcast(v{})" if index in self._arrangement.vectors else "v{}"
         return [
             f"if v{condition} != 0.0:",

@@ -4,7 +4,7 @@ All four results come from the same generated loops. Only the `Sink`, which rece
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,9 @@ from seriatim_kernels.backends.cpu.cache import compiled
 from seriatim_kernels.backends.cpu.codegen import Sink, shares_its_fits, write_kernel
 from seriatim_kernels.exact import ExactSums
 from seriatim_kernels.ir.graph import Formulas
-from seriatim_kernels.ir.interpreter import Pause, explain_failure, policy_years, weighted_measures
+from seriatim_kernels.ir.interpreter import Pause, Weights, explain_failure, policy_years, weighted_measures
 from seriatim_kernels.ir.measures import CASH_VALUE, YEAR_END_ACCOUNT
-from seriatim_kernels.ir.rows import Floats, Rows, layout_of
+from seriatim_kernels.ir.rows import Floats, Indices, Rows, layout_of
 from seriatim_kernels.ir.simplify import without_idle_adjustments
 
 FEW_SCENARIOS = WIDTH // 2
@@ -53,11 +53,7 @@ def project(
 
 
 def weighted_sums(
-    formulas: Formulas,
-    rows: Rows,
-    scenarios: NDArray[np.intp],
-    weights: Mapping[str, Floats],
-    pause: Pause = lambda: None,
+    formulas: Formulas, rows: Rows, scenarios: Indices, weights: Weights, pause: Pause = lambda: None
 ) -> dict[str, Floats]:
     # These sums are of floats, so their order over scenarios must not depend on how many rows there are.
     kernel = _Kernel(formulas, rows, weighted_measures(weights), codegen.WEIGHTED, few_scenarios=False)
@@ -89,6 +85,8 @@ def trace(formulas: Formulas, row: Rows, scenario: int) -> dict[str, Floats]:
 
 
 class _Kernel:
+    """A compiled kernel, with the rows arranged for it. `positions` holds each arranged row's origin."""
+
     def __init__(
         self, formulas: Formulas, rows: Rows, measures: Sequence[str], sink: Sink, few_scenarios: bool = False
     ) -> None:
@@ -119,7 +117,7 @@ class _Kernel:
         self.periods = start + 1  # The cash values of future issues go to the last period, which is not read.
         self._starts = np.array([place.start for place in self.places.values()])
 
-    def blocks(self, scenarios: NDArray[np.intp]) -> Iterator[tuple[NDArray[np.intp], Floats]]:
+    def blocks(self, scenarios: Indices) -> Iterator[tuple[Indices, Floats]]:
         """Yield the positions of the scenarios that are projected together, and their series side by side."""
         for first in range(0, len(scenarios) if self.arrangement.layout.reads_scenarios else 1, self.lanes):
             block = np.arange(first, min(first + self.lanes, len(scenarios)))

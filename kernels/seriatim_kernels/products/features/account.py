@@ -1,7 +1,6 @@
 """The inputs and events of a policyholder's account, whether it is in funds or is credited with interest."""
 
-from seriatim_kernels.dsl.inputs import AgeTable, age_table, number, rate
-from seriatim_kernels.dsl.product import Month
+from seriatim_kernels import AgeTable, Month, age_table, number, rate
 from seriatim_kernels.products.features.life import LifePolicy, LifeState
 
 

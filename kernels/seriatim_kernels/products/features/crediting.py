@@ -1,9 +1,6 @@
 """The inputs and events of an account that is credited at a rate which the insurer declares."""
 
-from seriatim_kernels.dsl.functions import monthly_growth
-from seriatim_kernels.dsl.inputs import group, rate, treasury, whole
-from seriatim_kernels.dsl.product import Month
-from seriatim_kernels.dsl.state import balance
+from seriatim_kernels import Month, balance, group, monthly_growth, rate, treasury, whole
 from seriatim_kernels.products.features import account
 from seriatim_kernels.products.features.account import AccountPolicy, AccountState
 

@@ -1,8 +1,6 @@
 """The inputs and events of a separate account in one fund or several, whose mix drifts with their returns."""
 
-from seriatim_kernels.dsl.inputs import Fund, fund, group, number, rate, whole
-from seriatim_kernels.dsl.product import Month
-from seriatim_kernels.dsl.state import balance
+from seriatim_kernels import Fund, Month, balance, fund, group, number, rate, whole
 from seriatim_kernels.products.features import account
 from seriatim_kernels.products.features.account import AccountPolicy, AccountState
 
