@@ -38,7 +38,11 @@ def test_a_seed_draws_the_same_sample_in_batches(tmp_path, monkeypatch):
     block = annuity_block(tmp_path, policies=2_000, scenarios=10)
     whole = seriatim.estimate(block, 200).table
     monkeypatch.setattr("seriatim.analysis.estimate.BATCH_ROWS", 300)
-    assert_frame_equal(seriatim.estimate(block, 200).table, whole, rel_tol=1e-12)
+    (folder := tmp_path / "files").mkdir()
+    rows = pl.read_parquet(block.inforce)
+    for number, some in enumerate([rows[:1], rows[1:700], rows[700:1999], rows[1999:]]):
+        some.write_parquet(folder / f"{number}.parquet")
+    assert_frame_equal(seriatim.estimate(block.replace(inforce=folder), 200).table, whole, rel_tol=1e-12)
 
 
 def test_a_report_connects_once(run, block, tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ from seriatim.analysis.results import (
     require_in_order,
     valuation_date,
 )
-from seriatim.analysis.staging import scan, stage, weighted_quantiles
+from seriatim.analysis.staging import scan, stage
 from seriatim.display import ALL, Exhibit
 from seriatim.errors import InputError
 from seriatim.inputs.inforce.extract import typed_batches
@@ -145,8 +145,9 @@ def stability_index(prior: pl.LazyFrame, current: pl.LazyFrame) -> float:
         bins = value.cast(pl.String).str.to_lowercase()
     else:
         value = value.to_physical().cast(pl.Float64)
-        deciles = weighted_quantiles(then.with_columns(value).drop_nulls(), DECILES)["value"]
-        edges, repeats = np.unique(deciles.to_numpy(), return_counts=True)
+        values, weights = then.select(value, weight).drop_nulls().collect().to_numpy().T
+        deciles = np.quantile(values, DECILES, weights=weights, method="inverted_cdf") if len(values) else []
+        edges, repeats = np.unique(deciles, return_counts=True)
         # A value that fills a decile by itself, such as 0, gets its own bin, so that a move either way shows.
         above = [*(value > edge for edge in edges), *(value >= edge for edge in edges[repeats > 1])]
         bins = pl.when(value.is_not_null()).then(pl.sum_horizontal(0, *above))
@@ -161,9 +162,8 @@ def _checks(title: str, findings: list[_Finding], notes: list[str]) -> Checks:
     table = pl.DataFrame(findings, schema_overrides={"value": pl.Float64}, orient="row")
     failed = sum(finding.result == FAIL for finding in findings)
     verdict = f"{failed} FAILED" if failed else "none failed"
-    return Checks(
-        f"{title}: {verdict}", table.with_columns(pl.col("value").round(4)), notes, {"value": ",.10g"}
-    )
+    rounded = table.with_columns(pl.col("value").round(4))
+    return Checks(f"{title}: {verdict}", rounded, notes, {"value": ",.10g"})
 
 
 def _own_findings(run: Run) -> Iterator[_Finding]:
@@ -193,20 +193,19 @@ def _reserve_changes(run: Run, prior: Run, rise: float | None, fall: float | Non
     limit = "" if rise is None and fall is None else f"{low:g} to {high:g}"
     for name in now | then:
         change, base = now.get(name, 0) - then.get(name, 0), abs(then.get(name, 0))
-        relative = change / base if base else change and change * np.inf
+        relative = change / base if base else np.copysign(np.inf, change) if change else 0.0
         result = UNJUDGED if not limit else PASS if low <= relative <= high else FAIL
         yield _Finding("relative change in the reserve", name, relative, limit, result)
 
 
 def _reserve_drift(run: Run, prior: Run, limit: float | None) -> Iterator[_Finding]:
+    def excess(of: Run, name: str) -> pl.LazyFrame:
+        """Take the cash value out, or any move in account values would look like a new distribution."""
+        reserves = of.segments[name].scenario_reserves
+        return pl.LazyFrame({"value": reserves - cash_value(of, name), "weight": 1.0})
+
     for name in (name for name in run.segments if name in prior.segments):
-        # The cash value is taken out, or any move in account values would look like a new distribution.
-        then, now = (
-            pl.LazyFrame(
-                {"value": each.segments[name].scenario_reserves - cash_value(each, name), "weight": 1.0}
-            )
-            for each in (prior, run)
-        )
+        then, now = excess(prior, name), excess(run, name)
         yield _judged("PSI of scenario reserves", name, stability_index(then, now), limit)
 
 

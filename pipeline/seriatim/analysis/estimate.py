@@ -14,9 +14,9 @@ import polars as pl
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from seriatim.analysis.results import z_score
+from seriatim.analysis.results import with_total, z_score
 from seriatim.analysis.staging import StagedRows, plan_staged, stage, stats_of, total_staged
-from seriatim.display import ALL, Exhibit
+from seriatim.display import Exhibit
 from seriatim.errors import InputError
 from seriatim.inputs.block import Block
 from seriatim.inputs.inforce.extract import BATCH_ROWS, typed_batches
@@ -212,7 +212,7 @@ class Population:
         pieces = []
         for path in self._files:
             with np.load(path) as batch:
-                pieces.append(np.broadcast_to(batch[key], batch["_rows"]))
+                pieces.append(np.broadcast_to(batch[f"input {key}"], batch["rows"]))
         return np.concatenate(pieces)
 
 
@@ -270,7 +270,8 @@ def _save_inputs(policies: Policies, start: int, scratch: Path) -> Path:
     # Single precision is enough to guide the draw.
     columns: dict[str, Any] = {key: values.astype(np.float32) for key, values in numbers.items()}
     columns |= {"policy_count": numbers["policy_count"], "_position": start + policies.positions}
-    np.savez(path := scratch / f"{uuid.uuid4().hex}.npz", _rows=len(policies), **columns)
+    named = {f"input {key}": values for key, values in columns.items()}  # an input may be called `file`
+    np.savez(path := scratch / f"{uuid.uuid4().hex}.npz", rows=len(policies), **named)
     return path
 
 
@@ -279,7 +280,7 @@ def _rows_at(inforce: Sequence[StagedRows], positions: Positions) -> pl.DataFram
     starts = np.cumsum([0, *(batch.rows for batch in inforce)])
     by_batch = np.split(positions, np.searchsorted(positions, starts[1:-1]))
     return pl.concat(
-        pl.read_ipc(batch.path)[own - start]
+        pl.read_ipc(batch.path).select(pl.all().gather(own - start))
         for batch, start, own in zip(inforce, starts, by_batch, strict=False)
     )
 
@@ -349,9 +350,7 @@ def _excess(block: Block, totals: Totals) -> tuple[dict[str, float], dict[str, W
 
 def _exhibit(block: Block, rows: Sequence[tuple[Any, ...]], seed: int) -> Estimate:
     names = ["segment", "rows", "sampled", "cash_value", "estimated_reserve", "variance"]
-    table = pl.DataFrame(rows, names, orient="row")
-    if len(table) > 1:
-        table = table.vstack(table.select(pl.lit(ALL).alias("segment"), pl.exclude("segment").sum()))
+    table = with_total(pl.DataFrame(rows, names, orient="row"))
     reserve, margin = pl.col("estimated_reserve"), z_score(CONFIDENCE) * pl.col("variance").sqrt()
     table = table.with_columns(estimated_low=reserve - margin, estimated_high=reserve + margin)
     *_, cash_value, middle, _, low, high = table.row(-1)

@@ -140,7 +140,7 @@ def trace(
 
 
 def influence(segments: Mapping[str, SegmentReserve], level: float) -> Floats:
-    """Return each scenario's influence on the sum of the CTEs, whose errors the shared scenarios tie."""
+    """Return each scenario's influence on the sum of the segments' CTEs, which gives its standard error."""
     reserves = np.array([segment.scenario_reserves for segment in segments.values()])
     value_at_risk = np.quantile(reserves, level, axis=1, method="inverted_cdf", keepdims=True)
     influences: Floats = np.maximum(reserves - value_at_risk, 0).sum(axis=0) / (1 - level)
@@ -157,6 +157,12 @@ def z_score(confidence: float) -> float:
     if not 0 < confidence < 1:
         raise InputError(f"confidence must be between 0 and 1, such as 0.95, not {confidence}.")
     return NormalDist().inv_cdf((1 + confidence) / 2)
+
+
+def with_total(table: pl.DataFrame) -> pl.DataFrame:
+    """Return the table with a last row that sums its numbers, unless it has only one row."""
+    total = table.select(pl.lit(ALL).alias(table.columns[0]), pl.selectors.numeric().sum())
+    return table if len(table) == 1 else pl.concat([table, total], how="diagonal")
 
 
 def as_run(given: AnyRun) -> Run:

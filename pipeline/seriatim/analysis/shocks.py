@@ -82,7 +82,7 @@ class Shock:
         """Return a number or an array after this shock."""
         if self.times is not None:
             return value * self.times
-        return value + self.plus if self.to is None else value * 0 + self.to
+        return value + self.plus if self.to is None else value * 0 + self.to  # an array keeps its shape
 
 
 def check_shocks(run: Run, shocks: Sequence[Shock], extracts: Callable[[], list[Extract]]) -> set[str]:
@@ -91,7 +91,7 @@ def check_shocks(run: Run, shocks: Sequence[Shock], extracts: Callable[[], list[
     known = {"equity", *NOT_OF_ROWS}.union(*map(_numbers_read, base.basis.products))
     for name in (shock.what for shock in shocks if shock.what not in known):
         raise InputError(f"No product of this run reads an amount or rate {name}; {suggestion(name, known)}")
-    shock_level(run, shocks)
+    shock_level(run, shocks)  # these two are called for what they refuse
     shock_assets(run, shocks)
     series = shock_yields(run.record.scenarios, shocks).series
     moved_yields = {name for name, path in base.series.items() if (path != series[name]).any()}
@@ -110,8 +110,8 @@ def check_shocks(run: Run, shocks: Sequence[Shock], extracts: Callable[[], list[
         for policies in model.groups(rows) if moved_yields else ():
             if moved_yields.intersection(policies.formulas.series):
                 stale.add(policies.segment)
-    for position, shock in enumerate(of_rows):
-        _require_effect(shock, is_read[position], bool(changed[position]))
+    for shock, reached, segments in zip(of_rows, is_read, changed, strict=True):
+        _require_effect(shock, reached, bool(segments))
     return stale.union(*changed)
 
 
@@ -214,6 +214,7 @@ def _require_sound(model: Model, rows: pl.DataFrame) -> None:
 
 
 def _chosen(shock: Shock, names: Collection[str], kind: str) -> list[str]:
+    """Return those of the names that the shock's `only` selects, in any letter case."""
     if shock.only is None:
         return list(names)
     known = {name.casefold(): name for name in names}
@@ -236,6 +237,7 @@ def _shock_ladder(bonds: Bonds, shock: Shock) -> Bonds:
 
 
 def _shock_lists(model: Model, shock: Shock, chosen: Iterable[int]) -> Model:
+    """Return the model with the shock applied to the chosen plans' lists by policy year."""
     basis, plans, key = model.basis, list(model.basis.plans), shock.what
     for position in chosen:
         plan = plans[position]

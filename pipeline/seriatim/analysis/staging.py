@@ -1,4 +1,4 @@
-"""Working copies of an in-force on disk, which keep an analysis's memory from growing with the rows.
+"""Working copies of an in-force on disk, which spare an analysis from holding the rows in memory.
 
 A pass reads staged rows as it reads the in-force's own files.
 """
@@ -24,7 +24,6 @@ from seriatim.projection.passes import Pass, sum_pass, totals_of
 from seriatim.projection.totals import NET, Totals
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
-from seriatim_kernels.assets.accounts import Floats
 
 
 @dataclass(frozen=True)
@@ -83,29 +82,6 @@ def partitions(
             yield pl.concat([empty, *(read(*piece) for piece in pieces[number])], rechunk=True)
 
 
-def weighted_quantiles(rows: pl.LazyFrame, shares: Floats) -> pl.DataFrame:
-    """Return the row that holds each share of the total `weight`, once the rows are sorted by `value`.
-
-    Any further columns break ties. A histogram of truncated values finds the bins that hold those rows, and
-    only the rows of those bins are collected and sorted.
-    """
-    value, keys = pl.col("value"), pl.exclude("weight")
-    mask = -(2 ** (47 - len(shares).bit_length()))  # each power of 2 gets over 32 bins for each share
-    truncated = (value.reinterpret(dtype=pl.Int64) & mask).reinterpret(dtype=pl.Float64)
-
-    def pick(table: pl.DataFrame, among: pl.Expr) -> pl.DataFrame:
-        table = table.sort(keys).with_columns(_end=pl.col("weight").cum_sum())
-        total, table = table["_end"].max(), table.filter(among)
-        found = np.searchsorted(table["_end"].to_numpy() / total, shares).clip(max=len(table) - 1)
-        return table[found].drop("_end")
-
-    if (bins := rows.group_by(truncated).agg(pl.sum("weight")).collect(engine="streaming")).is_empty():
-        return bins
-    is_near = truncated.is_in(pick(bins, pl.lit(True))["value"].implode())
-    near = rows.filter(is_near).group_by(keys).agg(pl.sum("weight")).collect(engine="streaming")
-    return pick(pl.concat([near, bins.filter(~is_near)], how="diagonal"), is_near)
-
-
 def stats_of(model: Model, sources: Sequence[StagedRows]) -> InforceStats:
     """Return the horizons, work and content hashes of staged rows, as the check of an in-force does."""
     stats = InforceStats(model.basis)
@@ -120,14 +96,10 @@ def stats_of(model: Model, sources: Sequence[StagedRows]) -> InforceStats:
 
 
 async def plan_staged(executor: Executor, job: Pass, model: Model, stats: InforceStats) -> list[Chunk]:
+    """Return the chunks of a pass over staged rows."""
     workload = Workload(job.sources, *stats.cells_so_far(model.scenarios), stats.hashes)
-    layout = plan_chunks(
-        workload,
-        job.estimate,
-        await executor.workers(),
-        is_local=executor.is_local,
-        max_concurrency=executor.max_concurrency,
-    )
+    workers, cap = await executor.workers(), executor.max_concurrency
+    layout = plan_chunks(workload, job.estimate, workers, is_local=executor.is_local, max_concurrency=cap)
     return await to_daemon_thread(make_chunks, layout, workload)
 
 
@@ -139,6 +111,7 @@ async def total_staged(
     sources: Sequence[StagedRows],
     stats: InforceStats | None = None,
 ) -> Totals:
+    """Project staged rows in a pass called `name`, and return their totals net of reinsurance."""
     if not sources:
         return {}
     stats = stats or await to_daemon_thread(stats_of, model, sources)

@@ -122,7 +122,8 @@ async def find_walk(
         for position, step in enumerate(STEPS)
     }
     with scratch_folder() as scratch:
-        rows, rewritten = await to_daemon_thread(_match, steps, prior_inforce, inforce, scratch)
+        inforces = (prior, prior_inforce), (current, inforce)
+        rows, rewritten = await to_daemon_thread(_match, steps, inforces, scratch)
         reserves, remarks = await _reserve_steps(executor, steps, rows)
 
     notes = ["The step for continuing policies holds the passing of time and every change in their columns."]
@@ -146,23 +147,16 @@ async def find_walk(
 
 
 def _match(
-    steps: Mapping[str, Ingredients],
-    prior_inforce: storage.Location | None,
-    inforce: storage.Location | None,
-    scratch: Path,
+    steps: Mapping[str, Ingredients], inforces: Sequence[tuple[Run, storage.Location | None]], scratch: Path
 ) -> tuple[dict[str, list[StagedRows]], int]:
     """Stage the rows that each step values, those that `left`, and the new business.
 
     Also return how many policies are in both runs, but count as exits because a step cannot value them.
     """
-    prior, current = steps[EXITS]["assets"], steps["assets"]["assets"]
     models = {step: _model_of(steps[step]) for step in STEPS[1:]}
-    count = math.ceil(max(prior.manifest.policies, current.manifest.policies) / (0.95 * BATCH_ROWS))
+    count = math.ceil(max(run.manifest.policies for run, _ in inforces) / (0.95 * BATCH_ROWS))
     by_id = pl.col("policy_id").hash() % count
-    sides = (
-        partitions(_batches(run, location), by_id, count, scratch)
-        for run, location in ((prior, prior_inforce), (current, inforce))
-    )
+    sides = (partitions(_batches(run, location), by_id, count, scratch) for run, location in inforces)
     staged: dict[str, list[StagedRows]] = defaultdict(list)
     rewritten = 0
     for before, after in zip(*sides, strict=True):
@@ -287,7 +281,8 @@ def _merge_plans(assumed: Basis, modelled: Basis) -> tuple[tuple[Formulas, ...],
         own = assumed.products if plan.product is None else [assumed.products[plan.product]]
         has_products = plan.product is not None and other.product is not None
         if has_products and _differ_only_in_features(own[0], products[other.product or 0]):
-            products.extend([] if own[0] in products else own)
+            if own[0] not in products:
+                products.append(own[0])
             plans.append(replace(plan, product=products.index(own[0])))
         else:
             # An input that only the other formulas have is part of the model, and not an assumption.
@@ -316,9 +311,8 @@ def _segments_of(runs: Ingredients, stats: InforceStats) -> dict[str, SegmentBas
         if years := math.ceil(months / 12):
             standard = basis.products[min(stats.products[name])].standard
             segment = known.get(name, SegmentBasis(standard, None, 0.0, None, 0, 0))
-            segments[name] = replace(
-                segment, months=months, years=min(years, basis.projection_years or years)
-            )
+            years = min(years, basis.projection_years or years)
+            segments[name] = replace(segment, months=months, years=years)
     return segments
 
 
@@ -329,15 +323,13 @@ def _lacking_yields(runs: Ingredients) -> set[str]:
 
 
 def _held_flat(scenarios: Scenarios, needs: Mapping[str, int], funds: Collection[str]) -> Scenarios:
-    """Return the scenarios up to the months needed, with any that a run did not keep as `extend = "flat"`."""
+    """Extend the scenarios to the months needed, as `extend = "flat"` does, if a run kept too few."""
     longer = {}
     for name, month in needs.items():
         if month >= len(path := scenarios.series[name]):
-            last = (
-                bond_equivalent_growth(scenarios.series[ONE_YEAR_YIELD][-1], 0) - 1
-                if name in funds
-                else path[-1]
-            )
+            last = path[-1]
+            if name in funds:
+                last = bond_equivalent_growth(scenarios.series[ONE_YEAR_YIELD][-1], 0) - 1
             longer[name] = np.vstack([path, np.broadcast_to(last, (month + 1 - len(path), len(last)))])
     return replace(scenarios, series=scenarios.series | longer) if longer else scenarios
 

@@ -1,6 +1,6 @@
 """The commands that ask questions of a run."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -16,6 +16,12 @@ MaxRise = Annotated[float | None, Option(help="The most that a reserve may rise:
 MaxFall = Annotated[float | None, Option(help="The most that a reserve may fall.")]
 MaxPsi = Annotated[float | None, Option(help="The highest stability index of an in-force column.")]
 MaxReservePsi = Annotated[float | None, Option(help="The highest stability index of the scenario reserves.")]
+
+
+def _cluster(workers: int | None, scheduler: str | None, max_concurrency: int | None) -> dict[str, Any]:
+    """Return the cluster's options as the keywords that every analysis takes."""
+    given = {"workers": workers, "scheduler": scheduler, "max_concurrency": max_concurrency}
+    return given | {"progress": wants_progress()}
 
 
 def trace(
@@ -43,16 +49,7 @@ def estimate(
     max_concurrency: MaxConcurrency = None,
 ) -> None:
     """Quick mode: estimate the reserve from a sample of the policies. Nothing is written."""
-    quick = seriatim.estimate(
-        valuation,
-        sample,
-        seed,
-        workers=workers,
-        scheduler=scheduler,
-        max_concurrency=max_concurrency,
-        progress=wants_progress(),
-    )
-    show(quick)
+    show(seriatim.estimate(valuation, sample, seed, **_cluster(workers, scheduler, max_concurrency)))
 
 
 def walk(
@@ -65,17 +62,8 @@ def walk(
     max_concurrency: MaxConcurrency = None,
 ) -> None:
     """Explain why the reserve moved since a prior run."""
-    steps = seriatim.walk(
-        prior,
-        folder,
-        inforce=inforce,
-        prior_inforce=prior_inforce,
-        workers=workers,
-        scheduler=scheduler,
-        max_concurrency=max_concurrency,
-        progress=wants_progress(),
-    )
-    show(steps)
+    cluster = _cluster(workers, scheduler, max_concurrency)
+    show(seriatim.walk(prior, folder, inforce=inforce, prior_inforce=prior_inforce, **cluster))
 
 
 def compare(
@@ -134,10 +122,7 @@ def report(
         max_reserve_psi=max_reserve_psi,
         inforce=inforce,
         prior_inforce=prior_inforce,
-        workers=workers,
-        scheduler=scheduler,
-        max_concurrency=max_concurrency,
-        progress=wants_progress(),
+        **_cluster(workers, scheduler, max_concurrency),
     )
     files = [redact(file) for file in (out, workbook) if file]
     lines = [f"Wrote {' and '.join(files)}", checks.title, *checks.notes]

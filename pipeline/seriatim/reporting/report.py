@@ -25,10 +25,11 @@ from seriatim.analysis.results import (
     cte_table,
     tail_scenarios,
     valuation_date,
+    with_total,
 )
 from seriatim.analysis.sensitivities import Sensitivities
 from seriatim.analysis.walk import Walk, find_walk
-from seriatim.display import ALL, SHARE, Exhibit, needs_report_extra
+from seriatim.display import SHARE, Exhibit, needs_report_extra
 from seriatim.errors import InputError
 from seriatim.io import storage
 from seriatim.io.writing import MARK, Output, Signature, is_marked
@@ -182,7 +183,7 @@ def _reserve_section(run: Run) -> Section:
         }
         for name, segment in run.segments.items()
     )
-    return Section("Reserve", [Exhibit("By segment", _with_total(table)), *_filed_exhibits(run.summary())])
+    return Section("Reserve", [Exhibit("By segment", with_total(table)), *_filed_exhibits(run.summary())])
 
 
 def _filed_exhibits(summary: Mapping[str, Any]) -> Iterator[Exhibit]:
@@ -193,12 +194,11 @@ def _filed_exhibits(summary: Mapping[str, Any]) -> Iterator[Exhibit]:
         table = pl.DataFrame({"figure": names, "amount": list(net.values())})
         if gross:
             before = pl.Series([gross.get(key) for key in net], dtype=pl.Float64)
-            table = table.select(
-                "figure", gross=before, reinsurance_credit=before - table["amount"], net="amount"
-            )
+            credit = before - table["amount"]
+            table = table.select("figure", gross=before, reinsurance_credit=credit, net="amount")
         notes = ["Each total is over the segments that have that figure."]
         if gross and net.keys() - gross.keys():
-            notes.append("For a gross figure that is blank, give the gross_ form of each amount given.")
+            notes.append("A gross figure is blank until each amount that you give also has its gross_ form.")
         yield Exhibit("Totals", table, notes)
 
     parts = {
@@ -241,10 +241,8 @@ def _cashflow_section(run: Run) -> Section:
         flows = run.cashflows
         names = [name for name in (*cash_flow_names(run), NET_CASHFLOW) if name in flows.columns]
         means = flows.group_by("segment", maintain_order=True).agg(pl.sum(*names) / len(run.scenario_ids))
-        note = (
-            "Each is the mean over the scenarios, without discounting. An output is not a further cash flow."
-        )
-        exhibits.append(Exhibit("Cash flows and outputs over the projection", _with_total(means), [note]))
+        note = "Each is the undiscounted mean over the scenarios. An output is not a further cash flow."
+        exhibits.append(Exhibit("Cash flows and outputs over the projection", with_total(means), [note]))
     return Section("Cash flows", exhibits, cashflow_chart(run), notes)
 
 
@@ -274,9 +272,8 @@ def _control_section(run: Run) -> Section:
     totals = pl.DataFrame([{"plan": plan, **total} for plan, total in manifest.control_totals.items()])
     lines = disclosures(manifest.control_totals, manifest.cut_short, {}, manifest.unread_columns)
     formats = dict.fromkeys(totals.columns[2:], ",.2f")
-    return Section(
-        "Control totals", [Exhibit("By plan", _with_total(totals), [*lines, *manifest.notes], formats)]
-    )
+    by_plan = Exhibit("By plan", with_total(totals), [*lines, *manifest.notes], formats)
+    return Section("Control totals", [by_plan])
 
 
 def _audit_section(run: Run, prior: Run | None) -> Section:
@@ -290,28 +287,19 @@ def _audit_section(run: Run, prior: Run | None) -> Section:
         "chunks": f"{len(manifest.chunks):,}",
     }
     inputs = pl.DataFrame(manifest.inputs, dict.fromkeys(["role", "location", "sha256"], pl.String))
-    products = pl.DataFrame(
-        [{"product": name, "sha256": p["sha256"]} for name, p in manifest.products.items()]
-    )
+    products = [{"product": name, "sha256": each["sha256"]} for name, each in manifest.products.items()]
     segments = {name: asdict(segment) for name, segment in manifest.segments.items()}
     return Section(
         "Audit record",
         [_key_value_exhibit("Run", record)],
         folded=[
             Exhibit("Inputs", inputs),
-            Exhibit("Products", products),
+            Exhibit("Products", pl.DataFrame(products)),
             _key_value_exhibit("Settings", manifest.settings | {"segments": segments}),
             _key_value_exhibit("Defaults used", manifest.defaults_used),
             _key_value_exhibit("Versions", manifest.environment),
         ],
     )
-
-
-def _with_total(table: pl.DataFrame) -> pl.DataFrame:
-    if len(table) == 1:
-        return table
-    total = table.select(pl.lit(ALL).alias(table.columns[0]), pl.selectors.numeric().sum())
-    return pl.concat([table, total], how="diagonal")
 
 
 def _key_value_exhibit(title: str, values: Mapping[str, Any]) -> Exhibit:
