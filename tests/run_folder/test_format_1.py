@@ -15,6 +15,7 @@ import pytest
 import seriatim
 from cluster.rig import contents, summary_of
 from seriatim import InputError, RunError
+from support import one_plan
 
 FILED = Path(__file__).with_name("stored_filed_run")
 
@@ -78,3 +79,12 @@ def test_an_unfinished_one_starts_again_and_keeps_the_users_files(value, out, di
     assert value(overwrite=True, chunk_rows=None).digest == seriatim.verify(out).digest == digest
     listed = json.loads((out / "manifest.json").read_text())["files"]
     assert contents(out).keys() - listed.keys() == {"manifest.json", "summary.json", "notes.txt"}
+
+
+def test_valuing_faulty_rows_into_a_finished_one_leaves_it_untouched(out):
+    shutil.copytree(FILED, out)
+    before, valuation = contents(out), one_plan()
+    faulty = valuation.replace(inforce=valuation.inforce.with_columns(issue_age=-1))
+    with pytest.raises(InputError, match=r"a finished run of an earlier version.*--overwrite"):
+        seriatim.value(faulty, out)
+    assert contents(out) == before

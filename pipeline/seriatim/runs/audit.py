@@ -184,7 +184,7 @@ class Audit:
 
     async def _check_filing(self, extracts: Sequence[Extract], executor: Executor) -> None:
         """Work out the filed totals and the reserves by policy from the in-force once more."""
-        record, has_moved = self._record, bool(self.method_changes.segments)
+        record, method_differs = self._record, bool(self.method_changes.segments)
         if FILED_TOTALS in self._manifest.files:
             stored = flattened(record.filed_totals)
             again = flattened(await total_for_filing(executor, record, extracts))
@@ -192,10 +192,10 @@ class Audit:
                 periods = max(len(totals[key].coarse) for totals in (stored, again) if key in totals)
                 was, now = (exact_totals.floats_of(totals, *key, periods) for totals in (stored, again))
                 if self.method_changes.explains_net_premium(*key, float(was.sum()), float(now.sum())):
-                    has_moved = True
+                    method_differs = True
                 else:
                     self._compare(f"{FILED_TOTALS} ({', '.join(key)})", was, now)
-        if POLICY_RESERVES in self._manifest.files and not has_moved:
+        if POLICY_RESERVES in self._manifest.files and not method_differs:
             run = await to_daemon_thread(reserve, record)
             with scratch_folder() as scratch:
                 await allocate(executor, record, extracts, run.filed, run.gross, scratch / POLICY_RESERVES)
@@ -246,6 +246,7 @@ class MethodChanges:
         self._moved: list[str] = []
 
     def lines(self) -> list[str]:
+        """Return the lines that `verify` prints about the corrections, or none if no figure has moved."""
         cause = "bonds that outlast the liabilities now bear their gain or loss"
         return [*(f"Segment {name}: {cause}." for name in self.segments), *self._moved] if self._moved else []
 
@@ -276,6 +277,7 @@ class MethodChanges:
         return True
 
     def refuses_net_premiums(self) -> bool:
+        """Return whether the run has net premiums that the current method cannot work out, and note why."""
         for premiums in self._own_premiums:
             if source := not_fixed_at_issue(premiums):
                 self._moved.append(

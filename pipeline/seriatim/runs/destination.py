@@ -22,6 +22,7 @@ from seriatim.runs.record import open_record, parse_manifest
 from seriatim.runs.run import Run, reserve
 from seriatim.runs.schema import CHECKPOINT, MANIFEST, REJECTS, SUMMARY, Manifest, sha256, to_json
 from seriatim.runtime.concurrency import to_daemon_thread
+from seriatim.standards.vm20 import needs_filed_totals
 
 _KEPT_INPUTS = (schema.BASIS, schema.MORTALITY, schema.SCENARIOS)
 _ALWAYS_WRITTEN = (MANIFEST, SUMMARY, schema.RESERVES, schema.TOTALS, *_KEPT_INPUTS)
@@ -56,6 +57,7 @@ class Destination:
         self.working, self.plan = folder, self._earlier
         """The run is built in `working`, where checkpoints of the chunks in `plan` may be already."""
         self.sources = {folder: _run_files(self._earlier, self._names)}
+        """These are the files that earlier runs wrote in each folder, among which checkpoints are sought."""
         if SUMMARY in self._names:
             self.working = folder.replacement()
             self.plan = _manifest_in(self.working) or self._earlier
@@ -63,19 +65,13 @@ class Destination:
 
     @property
     def must_match(self) -> bool:
+        """The new run must be the one that the folder holds, unless the user allowed overwriting."""
         return self._earlier is not None and not self._overwrite
 
     def finished_run(self, wanted: Manifest) -> Run | None:
         """Return the folder's run if it is the one wanted and is whole. Refuse a run of other inputs."""
         if self._earlier is None or self._overwrite:
             return None
-        if self._earlier.format_version < schema.FORMAT_VERSION:
-            state = "a finished" if SUMMARY in self._names else "an unfinished"
-            raise InputError(
-                f"{self.folder} holds {state} run of an earlier version of seriatim, whose checkpoints this "
-                "version cannot reuse. Choose another folder, or give --overwrite to value the block again "
-                "from the start, which replaces only that run's own files."
-            )
         if wanted.identity != self._earlier.identity:
             ours, theirs = _comparable(wanted), _comparable(self._earlier)
             differences = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
@@ -84,7 +80,7 @@ class Destination:
                 "Choose another folder, or give --overwrite to replace it, which keeps the checkpoints that "
                 "are still valid."
             )
-        return _whole_run(self.folder, wanted)
+        return _undamaged_run(self.folder, wanted)
 
     def require_harmless(self, manifest: Manifest, block: Block) -> None:
         """Refuse a run that would replace one of its own inputs, or a file that no run wrote."""
@@ -146,12 +142,19 @@ class Destination:
 
 
 def _earlier_run(folder: Folder, overwrite: bool) -> Manifest | None:
-    """Return the manifest of the run that the folder holds, if any. A folder of other things is refused."""
+    """Return the manifest of the folder's run, if any. Refuse a folder that no valuation could go into."""
     folder = folder.current()
     names = folder.names()
     if all(name in (REJECTS, LOCK, REPLACEMENT) or _LEFTOVER.fullmatch(basename(name)) for name in names):
         return None
     if manifest := _manifest_in(folder):
+        if manifest.format_version < schema.FORMAT_VERSION and not overwrite:
+            state = "a finished" if SUMMARY in names else "an unfinished"
+            raise InputError(
+                f"{folder} holds {state} run of an earlier version of seriatim, whose checkpoints this "
+                "version cannot reuse. Choose another folder, or give --overwrite to value the block again "
+                "from the start, which replaces only that run's own files."
+            )
         return manifest
     # A run whose manifest is damaged still shows by the start of that file, or by a sound checkpoint.
     start = b"".join((folder.read(MANIFEST) or b"")[:64].split())
@@ -188,13 +191,13 @@ def _comparable(manifest: Manifest) -> dict[str, Any]:
     }
 
 
-def _whole_run(folder: Folder, wanted: Manifest) -> Run | None:
+def _undamaged_run(folder: Folder, wanted: Manifest) -> Run | None:
     """Return the folder's run if it is finished and undamaged, and record that its chunks were reused."""
     try:
         record, summary = open_record(folder)
         names = list(record.manifest.files)
-        has_moved = to_json(record.manifest.settings) != to_json(wanted.settings)
-        if has_moved or any(map(record.damage, names, folder.read_each(names))):
+        inputs_moved = to_json(record.manifest.settings) != to_json(wanted.settings)
+        if inputs_moved or any(map(record.damage, names, folder.read_each(names))):
             return None
         # No hash covers the summary, so its figures are worked out again.
         run = reserve(record)
@@ -251,12 +254,12 @@ def _run_files(manifest: Manifest | None, names: Sequence[str]) -> list[str]:
 
 def _planned_files(manifest: Manifest, converted: Iterable[int]) -> set[str]:
     """Return the files that a run will write. `converted` are the in-force files that it keeps copies of."""
-    is_filed = any(segment.has_npr or segment.reserving_category for segment in manifest.segments.values())
+    has_deterministic_scenarios = bool(manifest.settings["deterministic_scenarios"])
     optional = {
         schema.CASHFLOWS: manifest.detail,
         schema.POLICY_RESERVES: manifest.settings["policy_reserves"],
-        schema.FILED_TOTALS: is_filed or manifest.settings["deterministic_scenarios"],
-        schema.DETERMINISTIC_SCENARIOS: manifest.settings["deterministic_scenarios"],
+        schema.FILED_TOTALS: needs_filed_totals(manifest.segments, has_deterministic_scenarios),
+        schema.DETERMINISTIC_SCENARIOS: has_deterministic_scenarios,
     }
     return {
         *_ALWAYS_WRITTEN,

@@ -67,7 +67,10 @@ class Run:
     @property
     def scenario_reserves(self) -> pl.DataFrame:
         """This frame has the `reserve` of each `segment` on each `scenario`."""
-        return reserves.reserves_frame(self.segments, self.scenario_ids)
+        return pl.concat(
+            pl.DataFrame({"segment": name, "scenario": self.scenario_ids, "reserve": each.scenario_reserves})
+            for name, each in self.segments.items()
+        )
 
     @property
     def policy_reserves(self) -> pl.DataFrame:
@@ -162,11 +165,12 @@ class Run:
         """Return the run's figures as plain JSON values, as summary.json holds them."""
         segments = {}
         for name, segment in self.segments.items():
-            segments[name] = StoredReserve.model_validate(segment).model_dump() | _stored(self.filed, name)
+            segments[name] = StoredReserve.model_validate(segment).model_dump()
+            segments[name] |= _stored_figures(self.filed, name)
             if level := segment.facts.capital_level:
                 segments[name]["cte98"] = tail(segment.scenario_reserves, level).cte
             if self.gross:
-                segments[name]["gross"] = _stored(self.gross, name)
+                segments[name]["gross"] = _stored_figures(self.gross, name)
         return {
             **self.filed.summary(),
             **({"gross": self.gross.summary()} if self.gross else {}),
@@ -208,11 +212,10 @@ def recorded_run(record: RunRecord, summary: dict[str, Any]) -> Run:
         segments, net, gross = {}, {}, {}
         for name, stored in summary["segments"].items():
             amounts = table.filter(segment=name)["reserve"].to_numpy()
-            fields = StoredReserve(**stored).model_dump(by_alias=True)
-            segments[name] = SegmentReserve(**fields, scenario_reserves=amounts)
-            net[name] = StoredFigures(**stored).load(SegmentFigures)
+            segments[name] = SegmentReserve(**StoredReserve(**stored).for_engine(), scenario_reserves=amounts)
+            net[name] = SegmentFigures(**StoredFigures(**stored).for_engine())
             if "gross" in summary:
-                gross[name] = StoredFigures(**stored["gross"]).load(SegmentFigures)
+                gross[name] = SegmentFigures(**StoredFigures(**stored["gross"]).for_engine())
         figures = Figures(net), Figures(gross) if gross else None
         run = Run(record, segments, ids, *figures, summary["digest"], summary["chunks"])
         if math.isclose(run.stochastic_reserve, run.cte(), rel_tol=1e-12, abs_tol=1e-9):
@@ -225,7 +228,7 @@ def recorded_run(record: RunRecord, summary: dict[str, Any]) -> Run:
 def reserve(record: RunRecord, computed: int = 0) -> Run:
     """Work out a run's reserves from its totals. `computed` counts the chunks that were just projected."""
     segments = reserves.reserve_segments(record.segments, record.totals, record.scenarios)
-    filed, gross = net_and_gross(record.segments, segments, record)
+    filed, gross = net_and_gross(record, segments)
     chunks = {"total": len(record.chunks), "computed": computed, "reused": len(record.chunks) - computed}
     run = Run(record, segments, record.scenarios.ids, filed, gross, "", chunks)
     return replace(run, digest=run_digest(run))
@@ -241,7 +244,8 @@ def run_digest(run: Run) -> str:
     record = run.record
     digest = reserves.digest_of(record.segments, run.segments, record.totals, record.scenarios)
     if run.gross or run.filed.totals():
-        figures = [[_stored(each, name) for name in each.segments] for each in (run.filed, run.gross) if each]
+        bases = [each for each in (run.filed, run.gross) if each]
+        figures = [[_stored_figures(each, name) for name in each.segments] for each in bases]
         digest = sha256(to_json([digest, figures, totals_hash(record.filed_totals)]))
     if run.manifest.policy_digest:
         digest = sha256(to_json([digest, run.manifest.policy_digest]))
@@ -259,8 +263,7 @@ def result_tables(run: Run, totals: Totals) -> dict[str, pl.DataFrame]:
 
 def require_fileable(run: Run) -> None:
     """Refuse a run whose minimum or aggregate reserve rests on what the Valuation Manual rejects."""
-    record = run.record
-    if problems := list(filing_problems(record.segments, run.segments, run.filed, record.totals_by_basis)):
+    if problems := list(filing_problems(run.record, run.segments, run.filed)):
         raise InputError(*problems)
 
 
@@ -277,5 +280,5 @@ def warn_about_assets(run: Run) -> None:
             )
 
 
-def _stored(figures: Figures, segment: str) -> dict[str, Any]:
+def _stored_figures(figures: Figures, segment: str) -> dict[str, Any]:
     return StoredFigures.model_validate(figures.segments[segment]).model_dump(exclude_none=True)

@@ -51,8 +51,12 @@ class Stored(BaseModel):
 
     model_config = ConfigDict(extra="forbid", from_attributes=True, validate_by_name=True, defer_build=True)
 
+    def for_engine(self) -> dict[str, Any]:
+        """Return the fields under the engine's names."""
+        return self.model_dump(by_alias=True)
+
     def load(self, target: type[Engine]) -> Engine:
-        return _adapter(target).validate_python(self.model_dump(by_alias=True))
+        return _adapter(target).validate_python(self.for_engine())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,9 +102,9 @@ class Manifest:
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Manifest":
-        segments = {name: StoredSegment(**x).load(SegmentBasis) for name, x in stored["segments"].items()}
-        chunks = [StoredChunk(**each).load(Chunk) for each in stored["chunks"]]
-        return TypeAdapter(Manifest).validate_python(stored | {"segments": segments, "chunks": chunks})
+        segments = {name: StoredSegment(**each).for_engine() for name, each in stored["segments"].items()}
+        chunks = [StoredChunk(**each).for_engine() for each in stored["chunks"]]
+        return _adapter(Manifest).validate_python(stored | {"segments": segments, "chunks": chunks})
 
 
 class StoredChunk(Stored):
@@ -275,7 +279,7 @@ class StoredInforceFile(Stored):
         return cls.model_validate(SimpleNamespace(**fields))
 
     def extract_at(self, path: str) -> Extract:
-        fields = self.model_dump(by_alias=True) | {"path": path, "file": self.name}
+        fields = self.for_engine() | {"path": path, "file": self.name}
         return _adapter(Extract).validate_python(fields | {"part": fields, "reader": fields})
 
 

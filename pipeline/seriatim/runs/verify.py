@@ -8,7 +8,7 @@ import polars as pl
 
 from seriatim.display import Exhibit
 from seriatim.errors import InputError
-from seriatim.io import storage
+from seriatim.io.storage import Location
 from seriatim.runs.audit import Audit
 from seriatim.runs.folder import Folder
 from seriatim.runs.record import open_record
@@ -62,11 +62,11 @@ class Verification:
 
 
 def verify(
-    location: storage.Location,
+    location: Location,
     *,
     recompute: bool = False,
     sample: int | None = None,
-    inforce: storage.Location | None = None,
+    inforce: Location | None = None,
     workers: int | None = None,
     scheduler: Scheduler | None = None,
     max_concurrency: int | None = None,
@@ -97,11 +97,11 @@ def verify(
 
 
 async def verify_async(
-    location: storage.Location,
+    location: Location,
     *,
     recompute: bool = False,
     sample: int | None = None,
-    inforce: storage.Location | None = None,
+    inforce: Location | None = None,
     workers: int | None = None,
     scheduler: Scheduler | None = None,
     max_concurrency: int | None = None,
@@ -115,11 +115,7 @@ async def verify_async(
 
 
 async def _verify(
-    location: storage.Location,
-    recompute: bool,
-    sample: int | None,
-    inforce: storage.Location | None,
-    executor: Executor,
+    location: Location, recompute: bool, sample: int | None, inforce: Location | None, executor: Executor
 ) -> Verification:
     if sample is not None and sample < 1:
         raise InputError(f"sample is a number of chunks, and must be at least 1, not {sample}.")

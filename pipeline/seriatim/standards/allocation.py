@@ -13,26 +13,17 @@ import numpy as np
 import polars as pl
 
 from seriatim.inputs.scenarios import Scenarios
-from seriatim.inputs.segments import SegmentBasis
 from seriatim.projection.chunks import ResourceEstimate, RowSource
 from seriatim.projection.model import CASH_VALUE_TODAY, Model, PolicyFigures
 from seriatim.projection.passes import Pass, Result, run_pass
-from seriatim.projection.totals import (
-    GROSS,
-    NET,
-    Totals,
-    TotalsByBasis,
-    add_bases_into,
-    floats_of,
-    sum_policies,
-)
+from seriatim.projection.totals import GROSS, NET, Totals, add_bases_into, floats_of, sum_policies
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
 from seriatim.standards.figures import SHARE_OF_TAIL, Figures, ProjectedBlock
 from seriatim.standards.filing import METHODS
 from seriatim.standards.net_premiums import NET_PREMIUM_RESERVE, net_premium_reserves
 from seriatim.standards.reinsurance import gross_segments, gross_totals, rows_on
-from seriatim.standards.reserves import reserves_of, share_of_tail
+from seriatim.standards.reserves import Segments, reserves_of, share_of_tail
 from seriatim_kernels.ir.measures import CASH_VALUE
 from seriatim_kernels.reserves.cte import RESERVE_LEVEL
 
@@ -44,7 +35,7 @@ COLUMNS = {
     GROSS: pl.col(AMOUNTS).name.prefix("gross_"),
 }
 ROW_GROUP_SIZE = 100_000
-Request = tuple[Mapping[str, SegmentBasis], PolicyFigures]
+Request = tuple[Segments, PolicyFigures]
 """Workers need each basis's segments, and the weights of the figures that their allocation reads."""
 
 
@@ -65,18 +56,18 @@ async def allocate(
     estimate = ResourceEstimate.of(block.model, segments).by_policy(*(each for _, each in requests.values()))
     job = Pass("weigh", partial(_weigh_chunk, block.model, requests), sources, estimate, 2 * len(requests))
 
-    sums: TotalsByBasis = {}
+    sums: dict[str, Totals] = {}
     files = [path.with_name(f"{chunk.index}.arrow") for chunk in block.chunks]
     async with run_pass(executor, job, block.chunks) as results:
         async for result in results:
             add_bases_into(sums, result.totals())
             await to_daemon_thread(files[result.chunk.index].write_bytes, result.arrow)
-    figures = {NET: net, GROSS: gross}
-    rates = {basis: _rates(each.to_allocate(net), sums[basis]) for basis, each in figures.items() if each}
+    figures = {NET: net, GROSS: gross} if gross else {NET: net}
+    rates = {basis: _allocation_rates(each.to_allocate(net), sums[basis]) for basis, each in figures.items()}
     return await to_daemon_thread(_write, files, rates, path)
 
 
-def _request(segments: Mapping[str, SegmentBasis], totals: Totals, scenarios: Scenarios) -> Request:
+def _request(segments: Segments, totals: Totals, scenarios: Scenarios) -> Request:
     """Ask for cash values where there are any, and for shares of the tail where the allocation reads them."""
     tails = {}
     for name, segment in segments.items():
@@ -104,7 +95,7 @@ def _weigh_chunk(model: Model, requests: Mapping[str, Request], frame: pl.DataFr
     return Result(totals, pl.concat(by_basis.values()))
 
 
-def _rates(reserves: Mapping[str, tuple[str, float | None]], sums: Totals) -> pl.DataFrame:
+def _allocation_rates(reserves: Mapping[str, tuple[str, float | None]], sums: Totals) -> pl.DataFrame:
     """Return, by segment, the figure that is allocated, and how much each unit of each weight receives."""
     rates = []
     for name, (figure, reserve) in reserves.items():

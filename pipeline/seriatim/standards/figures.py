@@ -15,6 +15,7 @@ from seriatim.projection.chunks import Chunk, RowSource
 from seriatim.projection.model import Model
 from seriatim.projection.totals import Totals, TotalsByBasis
 from seriatim.runtime.executor import Executor
+from seriatim.standards.reserves import Segments
 from seriatim_kernels.reserves.standards import STANDARDS
 
 EXCLUSION_LIMIT = 0.06  # VM-20 section 6.A.2.a
@@ -22,6 +23,8 @@ SHARE_OF_TAIL = "share_of_tail"  # This column is a policy's own contribution to
 FILED = [facts.filed_figure for facts in STANDARDS.values() if facts.filed_figure]
 TOTALS = ("net_premium_reserve", "deterministic_reserve", *FILED)
 BY_CATEGORY = ("net_premium_reserve", "due_and_deferred_premium", "minimum_reserve")
+
+FiguresBySegment = dict[str, "SegmentFigures"]
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,10 @@ class Figures:
         return {category: Figures(group).totals(BY_CATEGORY) for category, group in sorted(groups.items())}
 
     def to_allocate(self, net: "Figures") -> dict[str, tuple[str, float | None]]:
-        """Return each segment's filed reserve by name, or its stochastic reserve if `net` has none filed."""
+        """Return the name and amount of each segment's filed reserve, or else of its stochastic reserve.
+
+        The `net` figures decide which it is, so that the same figure is allocated on both bases.
+        """
         names = {
             name: next((key for key in FILED if getattr(segment, key) is not None), "stochastic_reserve")
             for name, segment in net.segments.items()
@@ -134,22 +140,18 @@ class Figures:
 
 
 class ProjectedBlock(Protocol):
-    """A run whose stochastic projection is done."""
+    """What the standards read of a run whose stochastic projection is done. `RunRecord` provides it."""
+
+    model: Model
+    scenarios: Scenarios
+    deterministic_scenarios: Scenarios | None
+    totals_by_basis: TotalsByBasis
+    filed_totals: TotalsByBasis
 
     @property
-    def model(self) -> Model: ...
-    @property
-    def segments(self) -> Mapping[str, SegmentBasis]: ...
+    def segments(self) -> Segments: ...
     @property
     def chunks(self) -> Sequence[Chunk]: ...
-    @property
-    def scenarios(self) -> Scenarios: ...
-    @property
-    def deterministic_scenarios(self) -> Scenarios | None: ...
-    @property
-    def totals_by_basis(self) -> TotalsByBasis: ...
-    @property
-    def filed_totals(self) -> TotalsByBasis: ...
 
 
 class Method:
@@ -170,12 +172,10 @@ class Method:
         """Return a segment's figures, with those that depend on it alone. `totals` come from `project`."""
         return figures
 
-    def add_group_figures(
-        self, segments: Mapping[str, SegmentBasis], figures: Mapping[str, SegmentFigures]
-    ) -> Mapping[str, SegmentFigures]:
+    def add_group_figures(self, segments: Segments, figures: FiguresBySegment) -> FiguresBySegment:
         """Return the figures of the standard's segments, with those that they determine together."""
         return figures
 
     def base_and_weight(self, segment: SegmentBasis) -> tuple[pl.Expr, pl.Expr]:
-        """Return what a policy holds of its segment's reserve, and the weight by which it shares the rest."""
+        """Return a policy's base amount of its segment's reserve, and its weight in sharing the rest."""
         return pl.col(SHARE_OF_TAIL), pl.lit(0.0)

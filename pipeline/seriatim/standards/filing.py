@@ -1,6 +1,6 @@
 """The figures of a filing: each standard's method applied to its segments, net and gross of reinsurance."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +9,10 @@ from seriatim.inputs.segments import SegmentBasis, filing_standard
 from seriatim.projection.chunks import RowSource
 from seriatim.projection.totals import GROSS, NET, Totals, TotalsByBasis, add_bases_into, floats_of
 from seriatim.runtime.executor import Executor
-from seriatim.standards.figures import Figures, Method, ProjectedBlock, SegmentFigures
+from seriatim.standards.figures import Figures, FiguresBySegment, Method, ProjectedBlock, SegmentFigures
 from seriatim.standards.net_premiums import DEFERRED_PREMIUM, NET_PREMIUM_RESERVE
 from seriatim.standards.reinsurance import gross_segments, gross_totals
-from seriatim.standards.reserves import COLLAR, SegmentReserve, reserve_segments
+from seriatim.standards.reserves import COLLAR, Reserves, SegmentReserve, Segments, reserve_segments
 from seriatim.standards.vm20 import VM20, cash_value_problems, collar_admits
 from seriatim.standards.vm21 import VM21
 from seriatim.standards.vm22 import VM22
@@ -31,10 +31,9 @@ async def total_for_filing(
     return totals
 
 
-def net_and_gross(
-    segments: Mapping[str, SegmentBasis], reserves: Mapping[str, SegmentReserve], block: ProjectedBlock
-) -> tuple[Figures, Figures | None]:
+def net_and_gross(block: ProjectedBlock, reserves: Reserves) -> tuple[Figures, Figures | None]:
     """Return the figures net of reinsurance and, if anything is ceded, the gross ones."""
+    segments = block.segments
     own = _segment_figures(segments, reserves, block.filed_totals[NET], block)
     net = Figures(_with_group_figures(segments, own))
     if not (ceded := gross_segments(segments, block.totals_by_basis)):
@@ -55,19 +54,14 @@ def net_and_gross(
     return net, Figures({name: replace(figures, **unknown) for name, figures in gross.items()})
 
 
-def filing_problems(
-    segments: Mapping[str, SegmentBasis],
-    reserves: Mapping[str, SegmentReserve],
-    filed: Figures,
-    totals: TotalsByBasis,
-) -> Iterator[str]:
+def filing_problems(block: ProjectedBlock, reserves: Reserves, filed: Figures) -> Iterator[str]:
     """Yield each reason why a segment's minimum or aggregate reserve cannot be given."""
-    for name, segment in segments.items():
+    for name, segment in block.segments.items():
         if filing_standard(segment):
             problems = [
                 *borrowing_problems(segment),  # `Run.with_assets` may have changed the spreads.
                 *_collar_problems(segment, reserves[name], filed.segments[name]),
-                *cash_value_problems(name, segment, totals),
+                *cash_value_problems(name, segment, block.totals_by_basis),
             ]
             yield from (f"segments.{name}.{problem}" for problem in problems)
 
@@ -80,11 +74,8 @@ def is_outside_collar(reserve: SegmentReserve, figures: SegmentFigures) -> bool:
 
 
 def _segment_figures(
-    segments: Mapping[str, SegmentBasis],
-    reserves: Mapping[str, SegmentReserve],
-    totals: Totals,
-    block: ProjectedBlock,
-) -> dict[str, SegmentFigures]:
+    segments: Segments, reserves: Reserves, totals: Totals, block: ProjectedBlock
+) -> FiguresBySegment:
     found = {}
     for name, segment in segments.items():
         # A plan may ask for net premium reserves under any standard. A segment's own amount replaces them.
@@ -97,9 +88,8 @@ def _segment_figures(
     return found
 
 
-def _with_group_figures(
-    segments: Mapping[str, SegmentBasis], figures: Mapping[str, SegmentFigures]
-) -> dict[str, SegmentFigures]:
+def _with_group_figures(segments: Segments, figures: FiguresBySegment) -> FiguresBySegment:
+    """Return the figures with those that a standard's segments determine together."""
     found = dict(figures)
     for standard, method in METHODS.items():
         own = {name: segment for name, segment in segments.items() if segment.standard == standard}

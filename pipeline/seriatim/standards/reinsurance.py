@@ -1,12 +1,12 @@
 """The gross basis: the same block as if nothing had been ceded (VM-20 section 8.D, VM-21 section 5)."""
 
-from collections.abc import Mapping
 from dataclasses import fields, replace
 
 import polars as pl
 
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.projection.totals import CEDED, GROSS, NET, Totals, TotalsByBasis, add_into
+from seriatim.standards.reserves import Segments
 
 GIVEN_AMOUNTS = [each.name.removeprefix("gross_") for each in fields(SegmentBasis) if "gross_" in each.name]
 """A segment gives these amounts net of reinsurance, and may give each gross as well."""
@@ -27,7 +27,7 @@ def gross_totals(totals: TotalsByBasis) -> Totals:
     return gross
 
 
-def gross_segments(segments: Mapping[str, SegmentBasis], totals: TotalsByBasis) -> dict[str, SegmentBasis]:
+def gross_segments(segments: Segments, totals: TotalsByBasis) -> dict[str, SegmentBasis]:
     """Return the gross settings of the segments that cede.
 
     Their starting assets are solved for, since given assets back only what is retained.

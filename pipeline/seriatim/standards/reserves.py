@@ -1,4 +1,4 @@
-"""Each segment's stochastic reserve, from its exact totals, and the tables and digest that record it."""
+"""Each segment's stochastic reserve, from its exact totals, with its cash flows' table and digest."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -31,6 +31,9 @@ from seriatim_kernels.reserves.standards import STANDARDS, StandardFacts
 COLLAR = 0.02  # Starting assets must be this near the reserve: VM-20 section 7.D.3.
 GRADING_YEARS = 3  # Spreads grade from current to long-term values: VM-20 section 7.E.1.d.
 
+Segments = Mapping[str, SegmentBasis]
+Reserves = Mapping[str, "SegmentReserve"]
+
 
 @dataclass(frozen=True, eq=False)
 class SegmentReserve:
@@ -55,9 +58,7 @@ class SegmentReserve:
         return self.starting_assets + self.separate_account - self.pimr
 
 
-def reserve_segments(
-    segments: Mapping[str, SegmentBasis], totals: Totals, scenarios: Scenarios
-) -> dict[str, SegmentReserve]:
+def reserve_segments(segments: Segments, totals: Totals, scenarios: Scenarios) -> dict[str, SegmentReserve]:
     reserves = {}
     for name, segment in segments.items():
         found = reserves_of(name, segment, totals, scenarios)
@@ -118,12 +119,7 @@ def share_of_tail(segment: SegmentBasis, reserves: ScenarioReserves, level: floa
     return Weights(scenarios, weights), from_assets
 
 
-def digest_of(
-    segments: Mapping[str, SegmentBasis],
-    reserves: Mapping[str, SegmentReserve],
-    totals: Totals,
-    scenarios: Scenarios,
-) -> str:
+def digest_of(segments: Segments, reserves: Reserves, totals: Totals, scenarios: Scenarios) -> str:
     """Return the SHA-256 of the stochastic reserves, and of the cash flows behind them."""
     digest = hashlib.sha256(scenarios.ids.astype("<i8").tobytes())
     for name, found in reserves.items():
@@ -135,18 +131,8 @@ def digest_of(
     return digest.hexdigest()
 
 
-def reserves_frame(reserves: Mapping[str, SegmentReserve], ids: NDArray[np.int64]) -> pl.DataFrame:
-    return pl.concat(
-        pl.DataFrame({"segment": name, "scenario": ids, "reserve": found.scenario_reserves})
-        for name, found in reserves.items()
-    )
-
-
 def cashflows_frame(
-    segments: Mapping[str, SegmentBasis],
-    totals: Totals,
-    ids: NDArray[np.int64],
-    measures: Sequence[str],
+    segments: Segments, totals: Totals, ids: NDArray[np.int64], measures: Sequence[str]
 ) -> pl.DataFrame:
     """Return these measures for each `segment`, `scenario` and `month`."""
     frames = []

@@ -33,31 +33,32 @@ from seriatim.projection.totals import (
     sum_policies,
 )
 from seriatim.runtime.executor import Executor
-from seriatim.standards.figures import Method, ProjectedBlock, SegmentFigures
+from seriatim.standards.figures import FiguresBySegment, Method, ProjectedBlock, SegmentFigures
 from seriatim.standards.net_premiums import DEFERRED_PREMIUM, NET_PREMIUM_RESERVE, net_premium_reserves
 from seriatim.standards.reinsurance import ceded_segments, gross_totals, rows_on
-from seriatim.standards.reserves import COLLAR, general_account, liabilities_of
+from seriatim.standards.reserves import COLLAR, Segments, general_account, liabilities_of
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW
 from seriatim_kernels.reserves.scenario_reserves import deterministic_reserves
 
 MOST_PROBLEMS = 20
 SEGMENT_ROUNDING, POLICY_ROUNDING = 0.5, 0.01  # Amounts may be given to the dollar, and to the cent.
-_MINIMUM = (DEFERRED_PREMIUM, "reserving_category", "excluded", "minimum_reserve")
+_MINIMUM_RESERVE_FIGURES = (DEFERRED_PREMIUM, "reserving_category", "excluded", "minimum_reserve")
 
 
 class VM20(Method):
     figures_needing: Mapping[str, Sequence[str]] = {
-        NET_PREMIUM_RESERVE: (NET_PREMIUM_RESERVE, *_MINIMUM),
-        DEFERRED_PREMIUM: _MINIMUM,
+        NET_PREMIUM_RESERVE: (NET_PREMIUM_RESERVE, *_MINIMUM_RESERVE_FIGURES),
+        DEFERRED_PREMIUM: _MINIMUM_RESERVE_FIGURES,
     }
 
     async def project(
         self, executor: Executor, block: ProjectedBlock, sources: Sequence[RowSource]
     ) -> TotalsByBasis:
         """Total the net premium reserves and the cash flows on the deterministic scenarios, if asked for."""
-        model, segments, scenarios = block.model, block.segments, block.deterministic_scenarios
-        if not (scenarios or any(each.has_npr for each in segments.values())):
+        segments, scenarios = block.segments, block.deterministic_scenarios
+        if not needs_filed_totals(segments, has_deterministic_scenarios=scenarios is not None):
             return {}
+        model = block.model
         modelled = [name for name in segments if scenarios and segments[name].facts.has_deterministic_reserve]
         filed = [name for name, each in segments.items() if each.reserving_category]
         # Without deterministic scenarios only cash values are projected, which any one scenario gives.
@@ -110,9 +111,7 @@ class VM20(Method):
             exclusion_ratio=(highest - by_scenario[BASELINE_SCENARIO]) / value if value > 0 else None,
         )
 
-    def add_group_figures(
-        self, segments: Mapping[str, SegmentBasis], figures: Mapping[str, SegmentFigures]
-    ) -> Mapping[str, SegmentFigures]:
+    def add_group_figures(self, segments: Segments, figures: FiguresBySegment) -> FiguresBySegment:
         """Add the minimum reserve: the net premium reserve, plus any excess of the modelled reserve over it.
 
         The segments of a category that exclude the same reserves form one group (section 2.A). The group's
@@ -146,6 +145,11 @@ class VM20(Method):
             return pl.lit(0.0), pl.col(CASH_VALUE)
         own = pl.col(NET_PREMIUM_RESERVE).fill_null(0)
         return own, own
+
+
+def needs_filed_totals(segments: Segments, has_deterministic_scenarios: bool) -> bool:
+    """Return whether a run makes VM-20's further pass over the in-force, and so stores filed totals."""
+    return has_deterministic_scenarios or any(segment.has_npr for segment in segments.values())
 
 
 def cash_value_problems(name: str, segment: SegmentBasis, totals: TotalsByBasis) -> Iterator[str]:
