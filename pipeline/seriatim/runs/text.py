@@ -17,7 +17,7 @@ MOST_LINES_OF_DEFAULTS = 10
 
 TotalsByPlan = Mapping[str, Mapping[str, float]]
 Defaults = Mapping[str, Mapping[str, object]]
-_STANDARDS = {"minimum_reserve": "VM-20 ", "aggregate_reserve": "VM-21 "}
+_PREFIXES = {"minimum_reserve": "VM-20 ", "aggregate_reserve": "VM-21 "}
 _VM20 = ("net_premium_reserve", "due_and_deferred_premium", "deterministic_reserve", "stochastic_reserve")
 
 
@@ -31,8 +31,8 @@ def run_exhibits(manifest: Manifest, summary: Mapping[str, Any], filed: Figures)
         | {key: figures[key] for key in (*error, "starting_assets", "separate_account")}
         for name, figures in segments.items()
     ]
-    on, reserve = manifest.settings["valuation_date"], summary["stochastic_reserve"]
-    exhibits = [_exhibit(rows, f"Stochastic reserve at {on}: {reserve:,.2f}")]
+    valuation_date, reserve = manifest.settings["valuation_date"], summary["stochastic_reserve"]
+    exhibits = [_exhibit(rows, f"Stochastic reserve at {valuation_date}: {reserve:,.2f}")]
     if gross or filed.totals():
         totals = {"stochastic_reserve": reserve} | filed.totals()
         exhibits.append(_exhibit([_total_row(key, net, gross) for key, net in totals.items()]))
@@ -81,7 +81,7 @@ def _exhibit(rows: Sequence[Mapping[str, Any]], title: str = "") -> Exhibit:
 
 
 def _total_row(key: str, net: float, gross: Mapping[str, float] | None) -> dict[str, Any]:
-    name = _STANDARDS.get(key, "") + key.replace("_", " ")
+    name = _PREFIXES.get(key, "") + key.replace("_", " ")
     if gross is None:
         return {"total": name, "amount": net}
     credit = gross[key] - net if key in gross else None

@@ -58,10 +58,10 @@ class VM20(Method):
         segments, scenarios = block.segments, block.deterministic_scenarios
         if not needs_filed_totals(segments, has_deterministic_scenarios=scenarios is not None):
             return {}
-        model = block.model
         modelled = [name for name in segments if scenarios and segments[name].facts.has_deterministic_reserve]
         filed = [name for name, each in segments.items() if each.reserving_category]
         # Without deterministic scenarios only cash values are projected, which any one scenario gives.
+        model = block.model
         first = Scenarios(np.ones(1, np.int64), {name: path[:, :1] for name, path in model.series.items()})
         model = Model.of(model.basis, model.rates, scenarios or first, model.use_cache)
         bases = {NET: list(segments), GROSS: ceded_segments(block.totals_by_basis)}
@@ -205,13 +205,12 @@ def _benefits(model: Model) -> list[str]:
 
 
 def _project_chunk(
-    model: Model,
-    bases: Mapping[str, Collection[str]],
-    modelled: Collection[str],
-    filed: Collection[str],
-    frame: pl.DataFrame,
+    model: Model, bases: dict[str, list[str]], modelled: list[str], filed: list[str], frame: pl.DataFrame
 ) -> Result:
-    """Return a chunk's totals for the segments of each basis, and its policies that break section 3.D."""
+    """Return a chunk's totals for the segments of each basis, and its policies that break section 3.D.
+
+    The `modelled` segments have a deterministic reserve, and the `filed` ones have a minimum reserve.
+    """
     totals, measures = {}, (NET_CASHFLOW, *_benefits(model))
     for basis, segments in bases.items():
         rows = rows_on(basis, model.in_segments(frame, segments))
