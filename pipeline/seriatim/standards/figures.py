@@ -142,16 +142,20 @@ class Figures:
 class ProjectedBlock(Protocol):
     """What the standards read of a run whose stochastic projection is done. `RunRecord` provides it."""
 
-    model: Model
-    scenarios: Scenarios
-    deterministic_scenarios: Scenarios | None
-    totals_by_basis: TotalsByBasis
-    filed_totals: TotalsByBasis
-
+    @property
+    def model(self) -> Model: ...
     @property
     def segments(self) -> Segments: ...
     @property
     def chunks(self) -> Sequence[Chunk]: ...
+    @property
+    def scenarios(self) -> Scenarios: ...
+    @property
+    def deterministic_scenarios(self) -> Scenarios | None: ...
+    @property
+    def totals_by_basis(self) -> TotalsByBasis: ...
+    @property
+    def filed_totals(self) -> TotalsByBasis: ...
 
 
 class Method:
