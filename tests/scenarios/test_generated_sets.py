@@ -195,14 +195,14 @@ def test_nonsense_settings_are_refused(settings, message):
         ScenarioSettings.model_validate(settings)
 
 
-def test_settings_describe_themselves_without_secrets(tmp_path):
-    described = ScenarioSettings(**GENERATOR).relative_to(tmp_path).describe()
-    expected = GENERATOR | {"curve": str(tmp_path / "curve.csv"), "mean_reversion_point": 0.035}
+def test_settings_describe_themselves_without_secrets():
+    described = ScenarioSettings(**GENERATOR).describe()
+    expected = GENERATOR | {"mean_reversion_point": 0.035}
     assert json.loads(json.dumps(described)) == expected
     assert ScenarioSettings.model_validate("s3://me:secret@bucket/a.csv").describe() == {
         "path": "s3://bucket/a.csv"
     }
-    assert ScenarioSettings.model_validate(np.ones(2)).relative_to(tmp_path).describe() == {"path": "frame"}
+    assert ScenarioSettings.model_validate(np.ones(2)).describe() == {"path": "frame"}
 
 
 def test_a_run_on_a_generated_file_is_illustrative(curve, tmp_path):

@@ -30,8 +30,7 @@ class Plan:
     """A plan is a product with values for its inputs, which apply wherever a row gives none."""
 
     name: str
-    product: int | None
-    """This is a position in `Basis.products`, or None if each row names its own product."""
+    product: int | None  # This is a position in `Basis.products`, or None if each row names its own product.
     segment: str | None
     values: dict[str, PlanValue]
     features: dict[str, str] = field(default_factory=dict)
@@ -47,11 +46,9 @@ class Basis:
     valuation_date: date
     new_business: bool
     projection_years: int | None
-    products: tuple[Formulas, ...]
-    """A product appears once for each set of features with which it is used."""
+    products: tuple[Formulas, ...]  # A product appears once for each set of features with which it is used.
     plans: tuple[Plan, ...]
-    segments: tuple[str, ...]
-    """These segments are named by the settings or the products. The in-force may name others."""
+    segments: tuple[str, ...]  # The settings or the products name these. The in-force may name others.
     tables: tuple[str, ...]
     age_tables: tuple[str, ...]
     funds: tuple[str, ...]

@@ -93,8 +93,7 @@ def check_block(valuation: Valuation, scratch: Path) -> Block:
     stats = check_inforce(extracts, valuation, basis, rates, source is not None, scratch, faults)
     # Rows may name products that no plan does, and only now is it known which they are.
     if of_rows := [basis.products[product] for _, product in stats.plans if product >= len(of_plans)]:
-        for problem in columns.misnamed([each.part for each in extracts], [*of_plans, *of_rows]):
-            faults.note(problem)
+        faults.note(*columns.misnamed([each.part for each in extracts], [*of_plans, *of_rows]))
 
     # The in-force decides which series and months of the scenarios are loaded.
     segments = resolve_segments(valuation, basis, stats, faults)
@@ -149,6 +148,7 @@ def unread_columns(block: Block) -> list[str]:
 
 
 def files_named(valuation: Valuation) -> list[str]:
+    """Return every file and folder that a valuation reads, so that no output replaces one."""
     files = [valuation.file] if valuation.file else []
     for _, source in file_settings(valuation):
         files.append(storage.absolute(source))

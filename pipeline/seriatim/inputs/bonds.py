@@ -1,4 +1,4 @@
-"""A segment's bonds: the settings of the ladder that it buys, and the portfolio that it starts with."""
+"""Read a segment's bonds, which are the ladder that it buys and the portfolio that it starts with."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from datetime import date
 from typing import Annotated, Any, Self
 
 import polars as pl
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from seriatim.errors import InputError
 from seriatim.inputs.basis import MAX_MONTHS
@@ -40,26 +40,19 @@ UNMODELLED = {
 """A column with such a name could change what a row means. The text says what the model assumes instead."""
 
 
-class Rung(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class Rung(BaseModel, frozen=True, extra="forbid"):
     years: int = Field(strict=True, ge=1, le=30)
     share: float = Field(strict=True, gt=0, le=1)
-    spread: Spread | None = None
-    """It is earned over the Treasury yield of the same term, and is the segment's by default."""
-    long_term_spread: Spread | None = None
-    """The spread reaches this at the start of the fourth projection year."""
+    spread: Spread | None = None  # This is over the Treasury of the same term. The default is the segment's.
+    long_term_spread: Spread | None = None  # The spread grades to this by the start of projection year 4.
 
 
-class BondSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class BondSettings(BaseModel, frozen=True, extra="forbid"):
     ladder: list[Rung] = Field(min_length=1, max_length=10)
     default_cost: Cost
     investment_expense: Cost
     portfolio: Any = None
-    keep_columns: list[str] = []
-    """The user confirms that these columns of the portfolio have no bearing on the model."""
+    keep_columns: list[str] = []  # The user confirms that these columns have no bearing on the model.
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -89,8 +82,7 @@ class Bonds:
     """A segment's ladder, and its starting portfolio's book value and net income in each month."""
 
     ladder: tuple[Reinvestment, ...]
-    costs: float
-    """Defaults and investment expenses take this share of book value each year."""
+    costs: float  # Defaults and investment expenses take this share of book value each year.
     portfolio_value: tuple[float, ...] = ()
     portfolio_income: tuple[float, ...] = ()
 
@@ -113,10 +105,10 @@ def read_bonds(settings: BondSettings, on: date, format: FileFormat) -> Bonds:
 
 def _read_portfolio(settings: BondSettings, on: date, format: FileFormat) -> pl.DataFrame:
     """Return the checked rows, with the optional columns filled in and the `months` to maturity."""
-    faults = Faults()
+    faults, source, kinds = Faults(), settings.portfolio, REQUIRED | OPTIONAL
     rows = read_table(
-        settings.portfolio,
-        REQUIRED | OPTIONAL,
+        source,
+        kinds,
         label="the portfolio",
         required=REQUIRED,
         faults=faults,
@@ -125,7 +117,7 @@ def _read_portfolio(settings: BondSettings, on: date, format: FileFormat) -> pl.
         other_names=OTHER_NAMES,
     )
     kept = set(map(column_name, settings.keep_columns))
-    for name in read_header(settings.portfolio, label="the portfolio", expect=REQUIRED, format=format):
+    for name in read_header(source, label="the portfolio", expect=REQUIRED, format=format):
         for pattern, assumed in UNMODELLED.items():
             if name not in kept and re.search(pattern, name):
                 faults.note(
@@ -135,24 +127,21 @@ def _read_portfolio(settings: BondSettings, on: date, format: FileFormat) -> pl.
     faults.raise_if_any()
     if rows.is_empty():
         raise InputError("the portfolio has no rows; give a bond in each, or leave it out")
-    book, maturity = pl.col("book_value"), pl.col("maturity_date")
+    book, maturity, coupon, cost = map(pl.col, ["book_value", "maturity_date", "coupon_rate", "default_cost"])
     left_out = {"par_value": book, "default_cost": pl.lit(settings.default_cost)}
     calendar_months = 12 * (maturity.dt.year() - on.year) + maturity.dt.month().cast(pl.Int64) - on.month
     defaults = {name: value for name, value in left_out.items() if name not in rows.columns}
     rows = rows.with_columns(**defaults, months=calendar_months.clip(1))
     far_from_book = (book > 0) & ~(pl.col("par_value") / book).is_between(0.25, 100)
-    percent = "write 4.25% as 0.0425 or with its %"
+    not_a_rate = "must be from 0 to {}; write 4.25% as 0.0425 or with its %"
     rules = [
-        *((name, pl.col(name).is_null(), "is blank; fill it in") for name in REQUIRED | OPTIONAL),
+        *((name, pl.col(name).is_null(), "is blank; fill it in") for name in kinds),
         ("book_value", ~book.is_between(0, 1e15, "none"), "must be above 0"),
         ("par_value", far_from_book, "is far from book_value; give both as amounts held, not as prices"),
-        *(
-            (name, ~pl.col(name).is_between(0, highest), f"must be from 0 to {highest}; {percent}")
-            for name, highest in (("coupon_rate", HIGHEST_COUPON), ("default_cost", HIGHEST_COST))
-        ),
+        ("coupon_rate", ~coupon.is_between(0, HIGHEST_COUPON), not_a_rate.format(HIGHEST_COUPON)),
+        ("default_cost", ~cost.is_between(0, HIGHEST_COST), not_a_rate.format(HIGHEST_COST)),
         ("maturity_date", maturity <= on, "is not after the valuation date; remove the bond"),
         ("maturity_date", pl.col("months") > MAX_MONTHS, f"is over {MAX_MONTHS // 12} years away"),
     ]
-    faults.add_violations(rows, rules)
-    faults.raise_if_any()
+    faults.require(rows, rules)
     return rows

@@ -1,4 +1,4 @@
-"""Loading VM-20's deterministic scenarios, and checking that they have the prescribed patterns.
+"""Load VM-20's deterministic scenarios, and check that they have the prescribed patterns.
 
 Scenario 12 gives the deterministic reserve, and all 16 give the exclusion ratio.
 """
@@ -63,11 +63,9 @@ def load_deterministic(
             f"{source.name} has {len(ids):,} numbered from {ids[0]} to {ids[-1]}. Give the NAIC's scenarios "
             f"1 to 16 or, for the deterministic reserve alone, the one numbered {VALUATION_SCENARIO}"
         )
-    tested = [name for name, segment in segments.items() if segment.stochastic_exclusion == "ratio_test"]
-    if tested and ids != SIXTEEN:
-        raise InputError(
-            f"the ratio test of segment {tested[0]} needs all 16, but {source.name} has only one"
-        )
+    for name, segment in segments.items():
+        if segment.stochastic_exclusion == "ratio_test" and ids != SIXTEEN:
+            raise InputError(f"the ratio test of segment {name} needs all 16, but {source.name} has just one")
     departures = [*_curve_departures(scenarios, stochastic)] if stochastic else []
     if not settings.generator:
         departures += [*_yield_departures(scenarios), *_equity_departures(scenarios, funds)]

@@ -1,4 +1,4 @@
-"""The Valuation Manual's rules that can be checked before anything is projected.
+"""Check those of the Valuation Manual's rules that can be checked before anything is projected.
 
 An exploratory run may use defaults, but a filed reserve may not rest on a default that lowers it. Each
 policy's net premium reserve must have one source: `npr` where term's formula fits, or else a given amount.
@@ -6,7 +6,7 @@ policy's net premium reserve must have one source: `npr` where term's formula fi
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 
 import numpy as np
@@ -42,7 +42,7 @@ _EXPENSES = {
 
 
 class FilingRules:
-    """Checks the in-force batch by batch, and gathers the problems of its plans and segments."""
+    """The rules check the in-force batch by batch, and gather the problems of its plans and segments."""
 
     def __init__(self, valuation: Valuation, basis: Basis, rates: Rates) -> None:
         self._valuation, self._basis, self._rates = valuation, basis, rates
@@ -132,9 +132,7 @@ class FilingRules:
             required["improvement"] = "an income costs more as lives lengthen, so write its table, or false"
         for key, rule in formulas.inputs.items():
             if rule.same_as == "mortality_table":
-                required[key] = (
-                    "name the contract's own table, so that it does not follow the assumed mortality"
-                )
+                required[key] = "name the contract's own table, so that it does not follow assumed mortality"
             if rule.role == "guaranteed premium rates" and NPR_INTEREST in formulas.inputs:
                 required[key] = "name the table of the contract's highest premiums"
             if rule.role == "benefit base" and (policies.numbers["_duration"] > 12).any():
@@ -263,12 +261,8 @@ class FilingRules:
     def _outside_the_formula(self, policies: Policies) -> Iterator[tuple[str, Mask, str]]:
         """Yield each kind of row that term's formula does not fit, with its column and the reason."""
         values = policies.numbers
-        early = values["issue_date"] < (OPERATIVE_DATE - EPOCH).days
-        yield (
-            "issue_date",
-            early,
-            f"is before {OPERATIVE_DATE.year}, so VM-20's npr does not apply to the policy",
-        )
+        too_early = f"is before {OPERATIVE_DATE.year}, so VM-20's npr does not apply to the policy"
+        yield "issue_date", values["issue_date"] < (OPERATIVE_DATE - EPOCH).days, too_early
         for_life = _is_whole_life(policies) | (_expiry_age(policies) > LAST_AGE)
         yield "term_years", for_life, "is cover for life, but npr is VM-20's formula for term"
         rated = "marks a rated life, but npr values standard lives"
@@ -283,12 +277,10 @@ class FilingRules:
             above = multiplier * assumed > prescribed * (1 + 1e-9)
             yield "mortality_multiplier", (multiplier >= LOWEST_RATING) & above, rated
 
-    def _over_years(
-        self, extreme: Callable[[tuple[float, ...]], float], policies: Policies, key: str
-    ) -> Floats:
-        """Return each row's value of a key, or the extreme of its plan's list by policy year."""
+    def _over_years(self, pick: Callable[[Iterable[float]], float], policies: Policies, key: str) -> Floats:
+        """Return each row's value of a key, or what `pick` takes from its plan's list by policy year."""
         planned = policies.classification.map(lambda row: self._basis.plans[row.plan].values.get(key))
-        listed = planned.numbers(lambda value: extreme(value) if isinstance(value, tuple) else None)
+        listed = planned.numbers(lambda value: pick(value) if isinstance(value, tuple) else None)
         return np.where(policies.numbers[key] == PLAN_LIST, listed, policies.numbers[key])
 
     def _rate(self, policies: Policies, key: str, year: Floats) -> Floats:

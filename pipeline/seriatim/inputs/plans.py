@@ -160,9 +160,8 @@ def product_labels(products: Iterable[Formulas]) -> list[str]:
         " + ".join([product.name, *(series or table for table, series in product.features.items())])
         for product in products
     ]
-    return [
-        f"{name} ({names[:i].count(name) + 1})" if name in names[:i] else name for i, name in enumerate(names)
-    ]
+    numbers = [names[: i + 1].count(name) for i, name in enumerate(names)]
+    return [name if n == 1 else f"{name} ({n})" for name, n in zip(names, numbers, strict=True)]
 
 
 def case_clashes(names: Iterable[str]) -> list[str]:
@@ -196,7 +195,8 @@ class _PlanParser:
             return Plan(name, None, None, {}, is_valid=False)
         keys = self.registry.keys(product)
         declined = tuple(key for key in _MAY_BE_DECLINED if key in keys.tables and written.get(key) is False)
-        values, problems = self._values(written, keys, skip=("product", "segment", *declined))
+        inputs = {key: written[key] for key in written if key not in ("product", "segment", *declined)}
+        values, problems = self._values(inputs, keys)
 
         tables = {key: "" for key in keys.tables if isinstance(written.get(key), Mapping)}
         yields = {key: str(value) for key, value in values.items() if keys.inputs[key].kind == "yield"}
@@ -209,18 +209,13 @@ class _PlanParser:
         segment = given.strip() if isinstance(given, str) else None
         if given is not None and not segment:
             problems.append(f"segment: must be a name in quotes, not {given!r}")
-        for problem in problems:
-            self.faults.note(f"{self.prefix}plans.{name}.{problem}")
+        self.faults.note(*(f"{self.prefix}plans.{name}.{problem}" for problem in problems))
         position = self.registry.record(product, features) if product else None
         return Plan(name, position, segment, values, features, not problems, declined)
 
-    def _values(
-        self, written: Mapping[str, Any], keys: PlanKeys, skip: Collection[str]
-    ) -> tuple[dict[str, PlanValue], list[str]]:
+    def _values(self, written: Mapping[str, Any], keys: PlanKeys) -> tuple[dict[str, PlanValue], list[str]]:
         values, problems = {}, []
         for key, given in _flatten(written, keys.tables):
-            if key in skip:
-                continue
             if key not in keys.inputs or (key in written and "." in key):
                 hint = suggestion(key, [*keys.inputs, *keys.tables, "product", "segment"])
                 if key in written and (table := key.partition(".")[0]) in keys.tables:

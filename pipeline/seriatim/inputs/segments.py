@@ -1,4 +1,4 @@
-"""Each segment's reserve settings and horizon, resolved once its rows are known."""
+"""Resolve each segment's reserve settings and horizon, once its rows are known."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -36,14 +36,11 @@ class SegmentBasis:
     starting_assets: float | None
     spread: float
     borrowing_spread: float | None
-    months: int
-    """Cash flows run for this many months, through the last month of cover or the last maturity."""
-    years: int
-    """Assets are measured at the end of each of this many years."""
+    months: int  # Cash flows run for this many months, through the last month of cover or the last maturity.
+    years: int  # Assets are measured at the end of each of this many years.
     bonds: Bonds | None = None
     pimr: float = 0.0
-    has_npr: bool = False
-    """Its rows are read for net premium reserves, which `npr` works out or a column gives."""
+    has_npr: bool = False  # Its rows have net premium reserves, which `npr` works out or a column gives.
     reserving_category: Category | None = None
     stochastic_exclusion: Exclusion | None = None
     deterministic_exclusion: bool = False
@@ -79,8 +76,7 @@ def resolve_segments(
 ) -> dict[str, SegmentBasis]:
     """Return the segments that have rows, and note what is wrong with their settings."""
     segments = {}
-    for problem in _name_problems(valuation, basis, stats):
-        faults.note(problem)
+    faults.note(*_name_problems(valuation, basis, stats))
     for name, months in sorted(stats.months.items()):
         given = valuation.segments.get(name, Segment())
         products = [basis.products[product] for product in stats.products[name]]
@@ -97,8 +93,7 @@ def resolve_segments(
         years = min(years, basis.projection_years or years)
         settings: dict[str, Any] = dict(given) | {"standard": standard, "bonds": bonds}
         segments[name] = SegmentBasis(**settings, months=months, years=years, has_npr=has_npr)
-    for problem in _key_problems(valuation, segments):
-        faults.note(problem)
+    faults.note(*_key_problems(valuation, segments))
     return segments
 
 
@@ -122,7 +117,7 @@ def _name_problems(valuation: Valuation, basis: Basis, stats: InforceStats) -> I
         plan.segment or (basis.products[plan.product].name if plan.product is not None else "")
         for plan in basis.plans
     ]
-    used = {name.casefold() for name in [*stats.months, *planned] if isinstance(name, str)}
+    used = {name.casefold() for name in [*stats.months, *planned]}
     for name in valuation.segments:
         if name.casefold() not in used and all(plan.is_valid for plan in basis.plans):
             known = ", ".join(sorted(stats.months))

@@ -17,7 +17,7 @@ from seriatim.errors import InputError
 from seriatim.inputs.basis import MAX_MONTHS
 from seriatim.inputs.bonds import BondSettings, Spread
 from seriatim.inputs.mortality import soa_identity
-from seriatim.inputs.scenarios import DeterministicSettings, ScenarioSettings
+from seriatim.inputs.scenarios.settings import DeterministicSettings, ScenarioSettings
 from seriatim.io import storage
 from seriatim.io.faults import validation_problems
 from seriatim.io.files import read_text
@@ -40,10 +40,8 @@ _HINTS = {
 _UNCHANGED: Any = ...
 
 
-class Segment(BaseModel):
+class Segment(BaseModel, frozen=True, extra="forbid"):
     """A `[segments.NAME]` table describes policies whose cash flows are netted against one pool of assets."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     standard: Standard | None = None
     starting_assets: Amount | None = None  # If it is left out, the run solves for it.
@@ -241,8 +239,8 @@ class Valuation(BaseModel):
 
     @field_validator("valuation_date", mode="before")
     @classmethod
-    def _not_a_timestamp(cls, given: Any) -> Any:
-        if isinstance(given, int | float) or (isinstance(given, str) and given.strip().isdigit()):
+    def _is_written_as_a_date(cls, given: Any) -> Any:
+        if isinstance(given, int | float) or (isinstance(given, str) and not re.match(r"\d{4}-", given)):
             raise ValueError("must be a date such as 2026-12-31")
         return given
 

@@ -5,7 +5,7 @@ that converts any batch of its rows accordingly.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -65,8 +65,7 @@ class Reader:
     file: str
     kinds: dict[str, Kind] = field(hash=False)
     decimal: DecimalMark = "."
-    date_order: DateOrder | None = None
-    """This is None if no date in the file depends on it."""
+    date_order: DateOrder | None = None  # This is None if no date in the file depends on it.
     two_digit_years_from: int | None = None
     dates_from_1904: bool = False
 
@@ -79,9 +78,7 @@ class Reader:
         ]
         return pl.DataFrame([raw[ROW], *columns])
 
-    def unreadable(
-        self, raw: pl.DataFrame, typed: pl.DataFrame, id_column: str | None = None
-    ) -> pl.DataFrame:
+    def unreadable(self, raw: pl.DataFrame, typed: pl.DataFrame, id_column: str = "") -> pl.DataFrame:
         """Return a fault for each cell that is neither blank nor readable, and for each row of totals."""
         faults = [FAULT_SCHEMA.to_frame()]
         for name, kind in self.kinds.items():
@@ -92,7 +89,7 @@ class Reader:
             cells = cells.filter(typed[name].is_null(), pl.col(name).is_not_null())
             problem = _PROBLEMS[kind].format(self.decimal)
             faults.append(faulty_cells(cells, name, problem, file=self.file, id_column="_id"))
-        if id_column and typed.schema.get(id_column) == pl.String and _may_hold_totals(typed[id_column]):
+        if typed.schema.get(id_column) == pl.String and _may_hold_totals(typed[id_column]):
             totals = typed.filter(pl.col(id_column).str.contains(_TOTAL))
             faults.append(faulty_cells(totals, id_column, "is a row of totals; remove it", file=self.file))
         return pl.concat(faults)
@@ -187,9 +184,10 @@ def _clean_text(cells: pl.Series) -> pl.Series:
         cells = _trimmed(cells)
     if (lengths > CELL_CHARACTERS).any() or any(mark in characters for mark in _SPREADSHEET_MARKS):
         text = pl.col(cells.name)
-        sound = ~text.str.contains(_DAMAGED_TEXT) & (text.str.len_chars() <= CELL_CHARACTERS)
+        intact = ~text.str.contains(_DAMAGED_TEXT) & (text.str.len_chars() <= CELL_CHARACTERS)
         guarded = pl.when(text.str.starts_with('="')).then(text)  # ="007" keeps Excel from dropping zeros.
-        cells = _evaluate(cells, pl.when(sound).then(pl.coalesce(guarded.str.extract(r'^="([^"]+)"$'), text)))
+        unwrapped = guarded.str.extract(r'^="([^"]+)"$').fill_null(text)
+        cells = _evaluate(cells, pl.when(intact).then(unwrapped))
     return cells
 
 
@@ -212,9 +210,7 @@ def _finite(numbers: pl.Series) -> pl.Series:
     return numbers if math.isfinite(numbers.sum()) else numbers.set(~numbers.is_finite(), None)
 
 
-def infer_format(
-    parts: Iterable[Part], kinds: Mapping[str, Kind], format: FileFormat = DETECT
-) -> list[Reader]:
+def infer_format(parts: list[Part], kinds: Mapping[str, Kind], format: FileFormat = DETECT) -> list[Reader]:
     """Return a reader for each part. Each is judged alone, since files may come from different systems."""
     readers, refusals = [], []
     for part in parts:
@@ -263,17 +259,16 @@ def _infer_decimal(evidence: Evidence, separator: str | None, problems: list[str
 
 def _infer_date_order(evidence: Evidence, problems: list[str]) -> DateOrder | None:
     hint = 'set date_order = "day-first" or date_order = "month-first" under [format]'
-    if "day-first" in evidence and "month-first" in evidence:
+    day_first, month_first = evidence.get("day-first"), evidence.get("month-first")
+    if day_first and month_first:
         problems.append(
-            f"{evidence['day-first']} is day-first, but {evidence['month-first']} is month-first; "
+            f"{day_first} is day-first, but {month_first} is month-first; "
             f"use one order, or {hint} to list the cells that cannot be in it"
         )
-    if "day-first" in evidence or "month-first" in evidence:
-        return "day-first" if "day-first" in evidence else "month-first"
-    if "either order" in evidence:
-        problems.append(
-            f"every date, such as {evidence['either order']}, fits both day-first and month-first; {hint}"
-        )
+    if day_first or month_first:
+        return "day-first" if day_first else "month-first"
+    if ambiguous := evidence.get("either order"):
+        problems.append(f"every date, such as {ambiguous}, fits both day-first and month-first; {hint}")
     return None
 
 
@@ -282,12 +277,11 @@ def _gather_evidence(part: Part, kinds: Mapping[str, Kind], settings: FileFormat
     texts = [name for name in kinds if name in schema and _is_text(schema[name])]
     numbers = [name for name in texts if kinds[name] == Kind.NUMBER and not settings.decimal]
     names = numbers + [name for name in texts if kinds[name] in (Kind.DATE, Kind.TIMESTAMP)]
+    trimmed = [as_text(name, schema[name]) for name in names]
     evidence: Evidence = {}
     step = _BATCH_CELLS // max(len(names), 4)
     for offset in range(0, part.rows if names else 0, step):
-        batch = (
-            part.scan(offset, step).select(ROW, *(as_text(name, schema[name]) for name in names)).collect()
-        )
+        batch = part.scan(offset, step).select(ROW, *trimmed).collect()
         for name in names:
             cells = batch.select(ROW, text=name, column=pl.lit(name))
             found = _number_evidence(cells, "point" in evidence) if name in numbers else _date_evidence(cells)
@@ -328,8 +322,6 @@ def _first_matches(cells: pl.DataFrame, bare: pl.Expr, tests: dict[str, pl.Expr]
     if cells.is_empty():
         return {}
     cells = cells.unique("text", keep="first", maintain_order=True).with_columns(bare=bare)
-    firsts = (
-        cells.lazy().select(test.arg_true().first().alias(name) for name, test in tests.items()).collect()
-    )
+    firsts = cells.lazy().select(test.arg_true().first().alias(key) for key, test in tests.items()).collect()
     found = {name: cells.row(at) for name, at in firsts.row(0, named=True).items() if at is not None}
     return {name: f'"{text}" (row {row}, column {column})' for name, (row, text, column, _) in found.items()}

@@ -1,4 +1,4 @@
-"""CSV and other delimited text, read a block at a time with every cell as text.
+"""Read CSV and other delimited text, a block at a time and with every cell as text.
 
 CleverCSV detects the separator, and chardet the encoding. The text means what Python's strict `csv` reader
 makes of it. That reader is slow, so Arrow reads the blocks in which every line is one well-formed row.
@@ -97,7 +97,7 @@ class DelimitedText:
         return dialect.delimiter
 
     def _detect_encoding(self) -> str:
-        """The first accent may come a million rows in, so the block that holds it is the one judged."""
+        """Return the encoding of the first block that is not ASCII, which may be a million rows in."""
         with self._open() as stream:
             blocks = iter(lambda: stream.read(_ENCODING_SAMPLE_BYTES), b"")
             sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
@@ -121,7 +121,7 @@ class DelimitedText:
         return titles + int(records.line_num)
 
     def _read_rows(self, lines: Iterator[str], done: int, count: int) -> tuple[pl.DataFrame, int]:
-        """Return the rows that start in the next `count` lines, and the number of lines that they take."""
+        """Return the rows that start in the `count` lines after line `done`, and how many lines they take."""
         records, rows = self._records(lines, strict=True), []
         while records.line_num < count:
             row = done + records.line_num + 1
@@ -152,10 +152,8 @@ class DelimitedText:
             )
         lines = self.separator.join(cells).split("\n") if spans_lines else []
         if lines and all(line.count(self.separator) == len(cells) - 1 for line in lines):
-            raise InputError(
-                f"{self.file.name}, row {row}: a stray quotation mark joins {len(lines)} rows into one; "
-                "remove it"
-            )
+            problem = f"a stray quotation mark joins {len(lines)} rows into one; remove it"
+            raise InputError(f"{self.file.name}, row {row}: {problem}")
 
     def _read_regular_block(self, block: str, done: int, count: int) -> pl.DataFrame | None:
         """Return what `_read_rows` would, or None unless each line is one row of the usual width."""
@@ -167,15 +165,12 @@ class DelimitedText:
         positions = [str(position) for position in range(self._width)]
         margins = [position for position in positions if int(position) not in self._names]
         wanted = {str(position): name for position, name in self._wanted.items()}
+        strings = dict.fromkeys(positions, pa.string())
+        read = pyarrow.csv.ReadOptions(column_names=positions, block_size=1 << 26, use_threads=False)
+        parse = pyarrow.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False)
+        convert = pyarrow.csv.ConvertOptions(column_types=strings, include_columns=[*wanted, *margins])
         try:
-            table = pyarrow.csv.read_csv(
-                pa.py_buffer(block.encode()),
-                pyarrow.csv.ReadOptions(column_names=positions, block_size=1 << 26, use_threads=False),
-                pyarrow.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(positions, pa.string()), include_columns=[*wanted, *margins]
-                ),
-            )
+            table = pyarrow.csv.read_csv(pa.py_buffer(block.encode()), read, parse, convert)
         except pa.ArrowInvalid:
             return None
         cells = pl.DataFrame(table)
@@ -195,9 +190,7 @@ class DelimitedText:
     def _lines(self, text: IO[str]) -> Iterator[str]:
         while line := text.readline(LINE_CHARACTERS):
             if len(line) == LINE_CHARACTERS:
-                raise InputError(
-                    f"{self.file.name}: a line is over the limit of {LINE_CHARACTERS:,} characters"
-                )
+                raise InputError(f"{self.file.name}: a line is over the limit of {len(line):,} characters")
             yield line.removeprefix("\ufeff")
 
     @contextmanager

@@ -20,7 +20,6 @@ MAX_LINES = 50
 EXAMPLES = 3
 _IN_MEMORY_BYTES = 1 << 22
 
-
 Rule = tuple[str, pl.Expr, str]
 """A rule is a column, a condition that is true in the rows that break it, and the problem with those rows."""
 
@@ -43,9 +42,9 @@ class Faults:
     def __bool__(self) -> bool:
         return bool(self._notes or self._counts)
 
-    def note(self, message: str) -> None:
-        """Add a problem that is not about particular rows."""
-        self._notes[message] = None
+    def note(self, *problems: str) -> None:
+        """Add problems that are not about particular rows."""
+        self._notes |= dict.fromkeys(problems)
 
     def add(self, frame: pl.DataFrame) -> None:
         """Add the frame that `faulty_cells` returns."""
@@ -58,10 +57,11 @@ class Faults:
             packed = batch.write_ipc(None, compression="zstd").getvalue()
             self._batch_sizes.append(self._spill.write(packed))
 
-    def add_violations(self, rows: pl.DataFrame, rules: Iterable[Rule], id_column: str | None = None) -> None:
-        """Add a fault for each row that breaks a rule. The rows have the columns `_file` and `_row`."""
+    def require(self, rows: pl.DataFrame, rules: Iterable[Rule]) -> None:
+        """Add a fault for each row that breaks a rule, and raise if any. The rows have `_file` and `_row`."""
         for column, broken, problem in rules:
-            self.add(faulty_cells(rows.filter(broken), column, problem, id_column=id_column))
+            self.add(faulty_cells(rows.filter(broken), column, problem))
+        self.raise_if_any()
 
     @contextmanager
     def collecting(self, prefix: str = "") -> Iterator[None]:
@@ -69,11 +69,11 @@ class Faults:
         try:
             yield
         except RejectedRows as error:
-            self._notes |= dict.fromkeys(prefix + note for note in error.faults._notes)
+            self.note(*(prefix + note for note in error.faults._notes))
             for batch in error.faults._batches():
                 self.add(batch)
         except InputError as error:
-            self._notes |= dict.fromkeys(prefix + problem for problem in error.problems)
+            self.note(*(prefix + problem for problem in error.problems))
 
     def problems(self) -> list[str]:
         """Return a message for each note, and for each problem in each column of each file."""
@@ -162,16 +162,9 @@ def faulty_cells(
 
 
 def validation_problems(
-    error: ValidationError,
-    model: type[BaseModel],
-    *,
-    hints: Mapping[str, str] | None = None,
-    show_values: bool = True,
+    error: ValidationError, model: type[BaseModel], hints: Mapping[str, str] = {}, show_values: bool = True
 ) -> list[str]:
-    """Return a message for each setting that a pydantic model has refused.
-
-    Each of the `hints` is added to the message about any key that ends with its name.
-    """
+    """Return a message for each setting that a model refused, with the hint for the end of its key."""
     problems = []
     for detail in error.errors():
         path, given = detail["loc"], detail["input"]
@@ -185,7 +178,7 @@ def validation_problems(
             message = detail["msg"].removeprefix("Value error, ")
             if show_values and isinstance(given, str | int | float):
                 message += f", not {storage.redact(repr(given))[:60]}"
-            message += "".join(f" ({hint})" for end, hint in (hints or {}).items() if key.endswith(end))
+            message += "".join(f" ({hint})" for end, hint in hints.items() if key.endswith(end))
             problems.append(f"{key}: {message}" if key else message)
     return problems
 

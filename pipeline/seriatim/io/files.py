@@ -23,14 +23,11 @@ from seriatim.io.storage import is_storage_error, redact
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
-
 _HOUSEKEEPING = re.compile(
     r"\..*|~\$.*|_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|.*_\$folder\$"
     r"|Thumbs\.db|desktop\.ini|__MACOSX"
 )
-_TABLE_NAME = re.compile(
-    r"[^.]*|.*\.(parquet|parq|pq|csv|tsv|tab|txt|psv|dat|xls[xmb]?|ods)(\.gz)?", re.IGNORECASE
-)
+_TABLE_NAME = re.compile(r"(?i)[^.]*|.*\.(parquet|parq|pq|csv|tsv|tab|txt|psv|dat|xls[xmb]?|ods)(\.gz)?")
 _TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 _CREDENTIAL = re.compile(r"\w+://[^/@:]*:[^@]*@|\w+://.*\?.*=")
 
@@ -100,9 +97,8 @@ def read_text(location: storage.Location) -> str:
 def encoding_of(sample: bytes) -> str:
     import chardet
 
-    return (
-        chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
-    )
+    detected = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)
+    return detected["encoding"] or "utf-8"
 
 
 @contextmanager
@@ -158,19 +154,15 @@ def _entries(filesystem: "AbstractFileSystem", folder: str) -> dict[str, bool | 
     return {path: kind == "directory" for path, kind in entries.items() if path != folder.rstrip("/")}
 
 
-def _refuse_versioned_tables(
-    filesystem: "AbstractFileSystem", files: Sequence[str], root: PurePosixPath
-) -> None:
+def _refuse_versioned_tables(filesystem: "AbstractFileSystem", files: list[str], root: PurePosixPath) -> None:
     """Refuse a Delta or Hudi table, whose log lies beside its files or above its partitions."""
     above = list(takewhile(lambda folder: "=" in folder.name, [root, *root.parents]))
     tops = {root, *(folder.parent for folder in above)}
     folders = {folder for file in files for folder in PurePosixPath(file).parents}
     tops |= {folder for folder in folders if root in folder.parents and "=" not in folder.name}
-    for folder, (log, kind) in product(sorted(tops), _TABLE_LOGS.items()):
-        if filesystem.exists(str(folder / log)):
-            raise InputError(
-                f"{folder}: a {kind} table keeps deleted rows in its files; export it as Parquet"
-            )
+    for top, (log, kind) in product(sorted(tops), _TABLE_LOGS.items()):
+        if filesystem.exists(str(top / log)):
+            raise InputError(f"{top}: a {kind} table keeps deleted rows in its files; export it as Parquet")
 
 
 def _is_pattern(path: PurePosixPath) -> bool:

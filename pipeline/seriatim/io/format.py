@@ -1,9 +1,9 @@
-"""The `[format]` settings, which say how to read an ambiguous file, and the limits on any file."""
+"""The `[format]` settings say how to read an ambiguous file. The limits here apply to every file."""
 
 import io
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 CELL_CHARACTERS = 32_767  # This is Excel's limit.
 LINE_CHARACTERS = 4_000_000
@@ -17,7 +17,7 @@ DateOrder = Literal["day-first", "month-first"]
 DecimalMark = Literal[".", ","]
 
 
-class FileFormat(BaseModel):
+class FileFormat(BaseModel, frozen=True, extra="forbid"):
     """The `[format]` table of a valuation file, which says how to read files that are ambiguous.
 
     A setting that is left out is inferred from each file. If a file does not settle it, the file is refused
@@ -39,8 +39,6 @@ class FileFormat(BaseModel):
         >>> format.for_file("extracts/germany.csv").decimal
         ','
     """
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     date_order: DateOrder | None = None
     decimal: DecimalMark | None = None

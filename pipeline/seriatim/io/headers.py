@@ -1,4 +1,4 @@
-"""Column names: find the header under any title rows, spell its names one way, and notice near misses."""
+"""Find a table's header under any title rows, spell its names one way, and notice near misses."""
 
 import re
 import unicodedata
@@ -49,9 +49,8 @@ class ColumnRequest:
         return (self.format.header_row or TITLE_ROWS) + 50
 
     def wants(self, name: str) -> bool:
-        return (
-            self.keep is None or name in self.keep or bool(self.keep_like and re.search(self.keep_like, name))
-        )
+        is_named = self.keep is None or name in self.keep
+        return is_named or bool(self.keep_like and re.search(self.keep_like, name))
 
     def names(self, file: str, headers: Sequence[str]) -> list[str]:
         """Return each header's name, spelt as the caller spells it. A blank third header gives `column_3`."""
@@ -63,10 +62,8 @@ class ColumnRequest:
         for position, header in enumerate(headers, 1):
             name = spellings.get(comparable_name(header)) or column_name(header) or f"column_{position}"
             if name in seen and self.wants(name):
-                raise InputError(
-                    f'{file}: the headers "{seen[name]}" and "{header}" both mean {name}; '
-                    "rename or remove one"
-                )
+                both = f'"{seen[name]}" and "{header}"'
+                raise InputError(f"{file}: the headers {both} both mean {name}; rename or remove one")
             seen[name] = header
             names.append(name)
         return names
@@ -129,14 +126,11 @@ def _shape(cells: Sequence[str]) -> str:
 
 
 def near_miss(
-    name: str,
-    known: Collection[str],
-    keep: Collection[str] = (),
-    other_names: Mapping[str, str] | None = None,
+    name: str, known: Collection[str], keep: Collection[str] = (), synonyms: Mapping[str, str] | None = None
 ) -> str | None:
     """Return the known column of which an unread column's name is a typo, abbreviation or synonym, if any.
 
-    `other_names` holds a regular expression for each known column's synonyms. A name in `keep` is no miss.
+    `synonyms` holds a regular expression for each known column's other names. A name in `keep` is no miss.
     """
     if comparable_name(name) in {comparable_name(other) for other in [*known, *keep]}:
         return None
@@ -145,7 +139,7 @@ def near_miss(
         for candidate in sorted(known):
             if test(name, column_name(candidate)):
                 return candidate
-    for candidate, pattern in (other_names or {}).items():
+    for candidate, pattern in (synonyms or {}).items():
         if candidate in known and re.search(pattern, name):
             return candidate
     return None

@@ -31,9 +31,8 @@ def plain_number(text: pl.Expr, decimal: DecimalMark) -> pl.Expr:
     """Return a number that has only a sign, digits, the decimal mark and an exponent, or else null."""
     if decimal == ".":
         return text.cast(pl.Float64, strict=False)
-    return pl.when(~text.str.contains(".", literal=True)).then(
-        text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-    )
+    number = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    return pl.when(~text.str.contains(".", literal=True)).then(number)
 
 
 def parse_number(text: pl.Expr, decimal: DecimalMark) -> pl.Expr:
@@ -72,9 +71,7 @@ def _grouping(decimal: DecimalMark) -> str:
     return rf"[{',' if decimal == '.' else '.'}'\u2019 \u00a0\u2009\u202f]"
 
 
-def parse_date(
-    text: pl.Expr, order: DateOrder | None, years_from: int | None, from_1904: bool = False
-) -> pl.Expr:
+def parse_date(text: pl.Expr, order: DateOrder | None, years_from: int | None, from_1904: bool) -> pl.Expr:
     """Return the day that is written, whatever time and zone follow it, or null."""
     is_iso = text.str.contains(_ISO_DATE)
     other = pl.when(~is_iso).then(text)
@@ -89,7 +86,7 @@ def parse_date(
 
 
 def parse_timestamp(
-    text: pl.Expr, order: DateOrder | None, years_from: int | None, from_1904: bool = False
+    text: pl.Expr, order: DateOrder | None, years_from: int | None, from_1904: bool
 ) -> pl.Expr:
     """Return the moment in UTC, or null. A time without a zone is taken as it stands."""
     clock = text.str.to_lowercase().str.extract_groups(_TIME_OF_DAY).struct
@@ -101,10 +98,8 @@ def parse_timestamp(
         minutes=clock["minute"].cast(pl.Int64).fill_null(0) - zone_minutes.fill_null(0),
         microseconds=(clock["second"].cast(pl.Float64).fill_null(0) * 1e6).round().cast(pl.Int64),
     )
-    return pl.coalesce(
-        _from_serial(text, from_1904),
-        parse_date(text, order, years_from, from_1904).cast(pl.Datetime("us")) + time,
-    )
+    midnight = parse_date(text, order, years_from, from_1904).cast(pl.Datetime("us"))
+    return pl.coalesce(_from_serial(text, from_1904), midnight + time)
 
 
 def strip_time(text: pl.Expr) -> pl.Expr:

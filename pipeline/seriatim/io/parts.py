@@ -1,7 +1,7 @@
-"""One file or frame of an input, as Parquet that any worker can read a range of rows from."""
+"""A part is one file or frame of an input, as Parquet from which any worker can read a range of rows."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from seriatim.io import storage
-from seriatim.io.files import File, damaged
+from seriatim.io.files import File, damaged, reading
 from seriatim.io.headers import ColumnRequest
 
 ROW = "_row"
@@ -23,15 +23,15 @@ class Part:
     name: str  # Messages call the file this.
     path: str  # This is the absolute path or URL of the Parquet.
     rows: int
+    columns: tuple[str, ...]
+    source_columns: tuple[str, ...]  # These are all of the file's columns, whether or not they are read.
     converted: bool
     origin: str | None  # This is the location of the user's file. A frame has none.
-    columns: tuple[str, ...]
     headers: dict[str, str] = field(default_factory=dict, hash=False)
     """This gives the Parquet's own name for each column that it spells differently."""
     partition: dict[str, str | None] = field(default_factory=dict, hash=False)
     """These columns take their one value from a folder's name, such as plan=T20."""
     separator: str | None = None
-    source_columns: tuple[str, ...] = ()  # These are all of the file's columns, whether or not they are read.
     dates_from_1904: bool = False
     needs_arrow: bool = False  # The Parquet has timestamps that Polars misreads or cannot open.
 
@@ -45,6 +45,16 @@ class Part:
         if not self.converted:
             stored = stored.with_row_index(row, offset + 1)
         return stored.select(pl.col(row).cast(pl.Int64).alias(ROW), *map(self._column, self.columns))
+
+    def read(self, columns: Collection[str], offset: int = 0, length: int | None = None) -> pl.DataFrame:
+        """Return a range of rows, with `_row` and those of the columns that the part has."""
+        present = [name for name in columns if name in self.columns]
+        return self.scan(offset, length).select(ROW, *present).collect(engine="in-memory").rechunk()
+
+    def batches(self, columns: Collection[str], size: int) -> Iterator[pl.DataFrame]:
+        for offset in range(0, self.rows, size):
+            with reading(self.name):
+                yield self.read(columns, offset, size)
 
     def _column(self, name: str) -> pl.Expr:
         if name in self.partition:
@@ -67,17 +77,10 @@ def open_parquet(file: File, request: ColumnRequest) -> Part:
     stored = footer.schema_arrow
     names = request.names(file.name, stored.names)
     headers = {name: header for name, header in zip(names, stored.names, strict=True) if request.wants(name)}
-    return Part(
-        file.name,
-        file.location,
-        footer.metadata.num_rows,
-        converted=False,
-        origin=file.location,
-        columns=tuple(headers),
-        headers={name: header for name, header in headers.items() if name != header},
-        source_columns=tuple(names),
-        needs_arrow=has_int96 or any(map(_has_offset_zone, stored.types)),
-    )
+    rows, path = footer.metadata.num_rows, file.location
+    part = Part(file.name, path, rows, tuple(headers), tuple(names), converted=False, origin=path)
+    respelt = {name: header for name, header in headers.items() if name != header}
+    return replace(part, headers=respelt, needs_arrow=has_int96 or any(map(_has_offset_zone, stored.types)))
 
 
 def _scan_with_arrow(url: str, start: int, stop: int) -> pl.LazyFrame:
@@ -143,9 +146,5 @@ def _from_pandas(column: Any) -> pl.Series:
         cells = pa.array(column, from_pandas=True)
         return pl.Series(cells.cast(pa.string()) if _has_offset_zone(cells.type) else cells)
     except (pa.ArrowException, OverflowError):  # read_excel mixes numbers and text in one column.
-        cells = zip(column, column.isna(), strict=True)
-        return pl.Series([None if blank else _as_text(cell) for cell, blank in cells], dtype=pl.String)
-
-
-def _as_text(cell: object) -> str:
-    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+        texts = [str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in column]
+        return pl.Series(texts, dtype=pl.String).scatter(column.isna().to_numpy().nonzero()[0], None)

@@ -17,7 +17,6 @@ from seriatim.errors import InputError, SeriatimError
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
-
 Location = str | os.PathLike[str]
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")

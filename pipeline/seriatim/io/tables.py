@@ -1,4 +1,4 @@
-"""The way in for every table, whether it is a file, a folder, a URL or a frame.
+"""Read any table, whether it is a file, a folder, a URL or a frame.
 
 `read_table` reads a small table whole, such as a mortality table, a curve or a day's claims. `open_parts`
 opens a large one as Parquet parts that can be read in batches, and converts the files that are not Parquet.
@@ -62,16 +62,21 @@ def read_table(
     """
     with scratch_folder() as staging:
         parts = open_parts(source, label=label, staging=staging, expect=kinds, format=format, keep=kinds)
-        problems = (_header_problems(part, kinds, required, keep, other_names) for part in parts)
-        if found := list(chain.from_iterable(problems)):
-            raise InputError(*found)
+        problems: list[str] = []
+        for part in parts:
+            absent = [name for name in kinds if name not in part.columns]
+            unread = [name for name in part.source_columns if name not in kinds]
+            misses = {name: meant for name in unread if (meant := near_miss(name, absent, keep, other_names))}
+            problems += _header_problems(part, required, misses)
+        if problems:
+            raise InputError(*problems)
         present = {name: kind for name, kind in kinds.items() if any(name in part.columns for part in parts)}
         tables = []
         for part, reader in zip(parts, infer_format(parts, present, format), strict=True):
             with reading(part.name):
-                raw = part.scan().select(ROW, *(name for name in present if name in part.columns)).collect()
+                raw = part.read(present)
                 typed = reader.typed(raw)
-            faults.add(reader.unreadable(raw, typed, id_column))
+            faults.add(reader.unreadable(raw, typed, id_column or ""))
             tables.append(typed.select(*present, pl.lit(part.name).alias("_file"), ROW))
     return pl.concat(tables)
 
@@ -99,7 +104,7 @@ def open_parts(
     *,
     label: str,
     staging: Path,
-    expect: Collection[str],
+    expect: Collection[str] = (),
     format: FileFormat = DETECT,
     header: bool = True,
     keep: Collection[str] | None = None,
@@ -168,17 +173,9 @@ def _convert_file(table: Workbook | DelimitedText, staging: Path) -> Part:
     file = table.file
     batches = (_check_lengths(file.name, batch) for batch in table.batches())
     path, rows = _stage(batches, table.columns, staging)
-    return Part(
-        file.name,
-        path,
-        rows,
-        converted=True,
-        origin=file.location,
-        columns=tuple(table.columns),
-        separator=table.separator,
-        source_columns=tuple(table.source_columns),
-        dates_from_1904=table.dates_from_1904,
-    )
+    columns, source_columns = tuple(table.columns), tuple(table.source_columns)
+    part = Part(file.name, path, rows, columns, source_columns, converted=True, origin=file.location)
+    return replace(part, separator=table.separator, dates_from_1904=table.dates_from_1904)
 
 
 def _check_lengths(file: str, batch: pl.DataFrame) -> pl.DataFrame:
@@ -201,13 +198,12 @@ def _convert_frame(source: Source, label: str, staging: Path, request: ColumnReq
         raise InputError(f"{label}: column {objects[0]} holds Python objects; make it text, numbers or dates")
     if not names:
         raise InputError(f"{label} is empty")
-    frame = frame.with_row_index("_seriatim_row", 1).select(
-        pl.first().cast(pl.Int64).alias(ROW), *(pl.nth(i + 1).alias(name) for name, i in kept.items())
-    )
+    columns = [pl.nth(position + 1).alias(name) for name, position in kept.items()]
+    frame = frame.with_row_index("_seriatim_row", 1).select(pl.first().cast(pl.Int64).alias(ROW), *columns)
     with _staged_file(staging) as path:
         frame.sink_parquet(path, row_group_size=ROW_GROUP)
     rows = pl.scan_parquet(path, glob=False, hive_partitioning=False).select(pl.len()).collect().item()
-    return Part(label, path, rows, True, None, tuple(kept), source_columns=tuple(names))
+    return Part(label, path, rows, tuple(kept), tuple(names), converted=True, origin=None)
 
 
 def _stage(batches: Iterable[pl.DataFrame], columns: list[str], staging: Path) -> tuple[str, int]:
@@ -239,22 +235,12 @@ def _staged_file(staging: Path) -> Iterator[str]:
         ) from None
 
 
-def _header_problems(
-    part: Part,
-    known: Collection[str],
-    required: Collection[str],
-    keep: Collection[str],
-    other_names: Mapping[str, str] | None,
-) -> list[str]:
-    absent = [name for name in known if name not in part.columns]
-    unread = [name for name in part.source_columns if name not in known]
-    misses = {name: meant for name in unread if (meant := near_miss(name, absent, keep, other_names))}
-    problems = [
-        f"{part.name}: column {name} is not known; did you mean {meant}? "
-        f"Rename it {meant} or, if it holds something else, remove it or add a column {meant}"
-        for name, meant in misses.items()
-    ]
+def _header_problems(part: Part, required: Collection[str], misses: Mapping[str, str]) -> Iterator[str]:
+    for name, meant in misses.items():
+        yield (
+            f"{part.name}: column {name} is not known; did you mean {meant}? "
+            f"Rename it {meant} or, if it holds something else, remove it or add a column {meant}"
+        )
     if missing := [name for name in required if name not in part.columns and name not in misses.values()]:
         found = listed((name[:40] for name in part.source_columns), 20)
-        problems.append(f"{part.name} has no column {', '.join(missing)}; its columns are {found}")
-    return problems
+        yield f"{part.name} has no column {', '.join(missing)}; its columns are {found}"

@@ -19,10 +19,8 @@ from seriatim.io.parts import ROW
 if TYPE_CHECKING:
     from fastexcel import ExcelSheet
 
-
 UNCALCULATED = "#UNCALCULATED "
 """This starts the text that stands in for a formula with no result. The cell's address follows."""
-
 
 # Some programs put a namespace before each tag, as in <x:c>.
 _FORMULA_CELL = re.compile(
@@ -34,8 +32,6 @@ _FROM_1904 = {
     "xl/workbook.xml": rb"""\bdate1904=["'](1|true)""",
     "content.xml": rb'null-date[^>]*"1904-01-01',
 }
-
-
 _ERRORS = {"Div0": "DIV/0!", "NA": "N/A", "Name": "NAME?", "Null": "NULL!", "Num": "NUM!", "Ref": "REF!"}
 
 
@@ -49,8 +45,7 @@ class Workbook:
 
         self.file, self.request = file, request
         with storage.open_binary(file.location) as stream:
-            content = stream.read(WORKBOOK_BYTES + 1)
-        content = _prepare(file.name, content)
+            content = _prepare(file.name, stream.read(WORKBOOK_BYTES + 1))
         self.dates_from_1904 = _counts_from_1904(content)
         try:
             self.book = fastexcel.read_excel(content)

@@ -51,17 +51,16 @@ class Output:
     def check(self) -> None:
         """Raise InputError unless the file is new, empty, or an earlier output of the same kind."""
         if file_identity(self.location) in map(file_identity, self.inputs):
-            raise InputError(
-                f"{self} is another of this command's files. Name a different file for the {self.role}."
-            )
+            remedy = f"Name a different file for the {self.role}."
+            raise InputError(f"{self} is another of this command's files. {remedy}")
         with self._storage_errors_as(InputError):
             filesystem, path = storage.resolve(self.location)
             if not storage.is_remote(self.location):
                 _require_writable(Path(path))
-            if filesystem.isfile(path) and filesystem.size(path):
-                with filesystem.open(path) as stream:
-                    is_ours = self.signature(stream)
-                if not is_ours:
+            if not (filesystem.isfile(path) and filesystem.size(path)):
+                return
+            with filesystem.open(path) as stream:
+                if not self.signature(stream):
                     raise InputError(
                         f"{self} exists, and Seriatim did not write it as a {self.role}, so it is left as it "
                         "is. Name another file, or remove that one."
@@ -82,10 +81,6 @@ class Output:
             raise failure(storage.redact(f"{self} cannot be written: {cause_of(error)}.")) from None
 
 
-def starts_with(start: bytes) -> Signature:
-    return lambda stream: stream.read(len(start)) == start
-
-
 def is_marked(stream: IO[bytes]) -> bool:
     """Return whether a file ends with MARK, which any program that saves it again will drop."""
     stream.seek(max(stream.seek(0, os.SEEK_END) - len(MARK), 0))
@@ -94,7 +89,8 @@ def is_marked(stream: IO[bytes]) -> bool:
 
 def has_header(columns: Iterable[str]) -> Signature:
     """Return the signature of a CSV file as Seriatim writes it, with these columns."""
-    return starts_with(f"{','.join(columns)}\n".encode())
+    header = f"{','.join(columns)}\n".encode()
+    return lambda stream: stream.read(len(header)) == header
 
 
 def file_identity(location: storage.Location) -> object:

@@ -45,8 +45,7 @@ def open_inforce(
         keep_like=INDICATOR_HEADERS,
     )
     headers, kinds = columns.match(parts)
-    for problem in columns.misnamed(parts, basis.products):
-        faults.note(problem)
+    faults.note(*columns.misnamed(parts, basis.products))
     problems = list(columns.problems(parts, headers))
     if not (rows := sum(part.rows for part in parts)):
         problems.append(f"{parts[0].name}: the in-force has no rows")
@@ -67,8 +66,7 @@ def open_inforce(
             is_kept = condition.rows_kept(whole, valuation.format, faults)
             kept = subset(whole, whole.columns, scratch, is_kept)
             left_out = subset(whole, kinds, scratch, ~is_kept)
-        for problem in unread_indicators(kept, used, "policy_count" in headers, valuation):
-            faults.note(problem)
+        faults.note(*unread_indicators(kept, used, "policy_count" in headers, valuation))
         try:
             reader = _infer_reader(whole, kept, kinds, valuation.format)
         except InputError as error:
@@ -110,11 +108,9 @@ def check_inforce(
                 rows = policies.frame.select(file="_file", row=ROW)
                 inputs = unreadable.filter(pl.col("column").is_in(list(policies.formulas.inputs)))
                 needed.append(inputs.join(rows, on=["file", "row"], how="semi"))
-            violations = [
-                *rules.input_violations(policies, basis, funds_known),
-                *rules.coverage_violations(policies, basis, rates),
-                *filing.violations(policies),
-            ]
+            violations = rules.input_violations(policies, basis, funds_known)
+            violations += rules.coverage_violations(policies, basis, rates)
+            violations += filing.violations(policies)
             broken += [_faults(policies.frame, violation) for violation in violations]
             stats.add(policies, rules.rows_at_fault(violations))
         stats.end_batch(len(cells))
@@ -122,8 +118,7 @@ def check_inforce(
             faults.add(_merge_faults(needed, broken).with_columns(as_header))
     for hashes in ids.repeated():
         faults.add(_repeated_ids(extracts, hashes).with_columns(as_header))
-    for problem in filing.problems():
-        faults.note(problem)
+    faults.note(*filing.problems())
     return stats
 
 
@@ -137,9 +132,7 @@ def _infer_reader(whole: Part, kept: Part, kinds: Mapping[str, Kind], format: Fi
         return infer_format([kept], kinds, format)[0]
 
 
-def _read_batches(
-    extracts: Sequence[Extract], stats: InforceStats
-) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+def _read_batches(extracts: Sequence[Extract], stats: InforceStats) -> Iterator[tuple[pl.DataFrame, ...]]:
     """Yield typed cells with the faults of parsing them. Small files share a batch, and its fixed cost."""
     typed: list[pl.DataFrame] = []
     unreadable: list[pl.DataFrame] = []

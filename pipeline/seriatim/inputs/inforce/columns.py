@@ -13,7 +13,7 @@ import polars as pl
 
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs.basis import Basis, Plan, template_fields
-from seriatim.inputs.inforce.extract import raw_batches
+from seriatim.inputs.inforce.extract import BATCH_ROWS
 from seriatim.inputs.inforce.where import columns_named
 from seriatim.inputs.plans import ProductRegistry
 from seriatim.inputs.valuation import Valuation
@@ -237,7 +237,7 @@ class _Indicator:
             [reader] = infer_format([part], {name: self.kind}, valuation.format)
         except InputError as error:
             return error.problems[0].removeprefix(f"{part.name}: ")
-        for raw in raw_batches(part, [name]):
+        for raw in part.batches([name], BATCH_ROWS):
             distinct = raw.unique(name, keep="first", maintain_order=True)
             harmless = reader.typed(distinct).select(self.is_harmless(pl.col(name), valuation)).to_series()
             examples = distinct.select(ROW, as_text(name, raw.schema[name])).remove(harmless)

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -42,10 +42,10 @@ class Extract:
 
     def read(self, offset: int, length: int) -> pl.DataFrame:
         """Return the typed cells of some rows. A blank or unreadable cell is null."""
-        return self.typed(_read_raw(self.part, self.reader.kinds, offset, length))
+        return self.typed(self.part.read(self.reader.kinds, offset, length))
 
     def batches(self) -> Iterator[pl.DataFrame]:
-        return raw_batches(self.part, self.reader.kinds)
+        return self.part.batches(self.reader.kinds, BATCH_ROWS)
 
     def typed(self, raw: pl.DataFrame) -> pl.DataFrame:
         cells = self.reader.typed(raw)
@@ -74,12 +74,6 @@ def typed_batches(extracts: Sequence[Extract]) -> Iterator[pl.DataFrame]:
             yield from map(extract.typed, extract.batches())
 
 
-def raw_batches(part: Part, headers: Collection[str]) -> Iterator[pl.DataFrame]:
-    for offset in range(0, part.rows, BATCH_ROWS):
-        with reading(part.name):
-            yield _read_raw(part, headers, offset, BATCH_ROWS)
-
-
 def content_hash(typed: pl.DataFrame) -> str:
     """Return the SHA-256 of typed cells, which depends on neither the file's format nor any library."""
     digest = hashlib.sha256()
@@ -99,11 +93,6 @@ def content_hash(typed: pl.DataFrame) -> str:
 
 def has_percent_sign(raw: pl.DataFrame, header: str) -> pl.Series:
     return raw.select(as_text(header, raw.schema[header]).str.contains("%")).to_series()
-
-
-def _read_raw(part: Part, headers: Collection[str], offset: int, length: int) -> pl.DataFrame:
-    present = [header for header in headers if header in part.columns]
-    return part.scan(offset, length).select(ROW, *present).collect(engine="in-memory").rechunk()
 
 
 def _hundredths(header: str) -> pl.Expr:

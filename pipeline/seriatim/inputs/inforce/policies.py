@@ -27,7 +27,8 @@ CATEGORICAL_KINDS = ("choice", "table", "age table", "fund")  # These inputs are
 PLAN_LIST = math.inf  # A row with this number takes its plan's list by policy year. No cell can hold it.
 FUTURE_YEARS = "improvement.future_years"
 
-Names = Categorical[str | None]
+Name = str | None
+Names = Categorical[Name]
 
 
 class Classification(NamedTuple):
@@ -43,6 +44,9 @@ class Unclassified(NamedTuple):
 
     plan: int | None
     column: str | None
+
+
+Classified = Categorical[Classification | Unclassified]
 
 
 @dataclass(frozen=True)
@@ -103,10 +107,7 @@ class Policies:
 
 
 def policies_by_product(
-    cells: pl.DataFrame,
-    basis: Basis,
-    rates: Rates,
-    classified: Categorical[Classification | Unclassified] | None = None,
+    cells: pl.DataFrame, basis: Basis, rates: Rates, classified: Classified | None = None
 ) -> Iterator[Policies]:
     """Yield the rows of each product with their inputs resolved. Unclassified rows are left out."""
     if cells.is_empty():
@@ -123,7 +124,7 @@ def policies_by_product(
         yield Policies(product, formulas, cells, positions, own, categoricals, numbers)
 
 
-def classify(cells: pl.DataFrame, basis: Basis) -> Categorical[Classification | Unclassified]:
+def classify(cells: pl.DataFrame, basis: Basis) -> Classified:
     """Return each row's plan, product and segment. A row's own product or segment wins over its plan's."""
     plans = {plan.name.strip().casefold(): position for position, plan in enumerate(basis.plans)}
     segments = {name.casefold(): name for name in basis.segments}
@@ -140,10 +141,7 @@ def classify(cells: pl.DataFrame, basis: Basis) -> Categorical[Classification | 
         fitting = [position for position in features if features[position].items() <= plan.features.items()]
         return max(reversed(fitting), key=lambda position: len(features[position]), default=None)
 
-    def classify_row(
-        names: tuple[tuple[str | None, str | None], str | None],
-    ) -> Classification | Unclassified:
-        (plan_name, product_name), segment = names
+    def classify_row(plan_name: Name, product_name: Name, segment: Name) -> Classification | Unclassified:
         position = plans.get((plan_name or "").casefold()) if "plan" in columns else 0
         if position is None:
             return Unclassified(None, "plan")
@@ -158,7 +156,8 @@ def classify(cells: pl.DataFrame, basis: Basis) -> Categorical[Classification | 
         return Classification(position, product, segments.get(segment.casefold(), segment))
 
     column = partial(Categorical.from_column, cells)
-    return column("plan").zip(column("product")).zip(column("segment")).map(classify_row)
+    names = column("plan").zip(column("product")).zip(column("segment"))
+    return names.map(lambda row: classify_row(*row[0], row[1]))
 
 
 def with_plan_and_segment(cells: pl.DataFrame, basis: Basis) -> pl.DataFrame:
@@ -184,7 +183,7 @@ def policy_month_of(key: str, numbers: Mapping[str, Floats]) -> Floats:
     return fill_nan(_months_begun(numbers["issue_date"], numbers[key] - 1), numbers["_duration"])
 
 
-def _plan_and_segment(classified: Categorical[Classification | Unclassified]) -> dict[str, pl.Expr]:
+def _plan_and_segment(classified: Classified) -> dict[str, pl.Expr]:
     segments = classified.map(lambda row: row.segment if isinstance(row, Classification) else None)
     plans = classified.map(lambda row: row.plan)
     return {"_plan": plans.column(pl.Int64), "_segment": segments.column(pl.String)}

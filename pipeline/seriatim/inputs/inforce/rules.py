@@ -23,6 +23,7 @@ from seriatim.inputs.inforce.policies import (
     FUTURE_YEARS,
     PLAN_LIST,
     Classification,
+    Classified,
     Names,
     Policies,
     Unclassified,
@@ -83,9 +84,7 @@ def list_broken(rules: Callable[Parameters, Iterator[Violation]]) -> Callable[Pa
 
 
 @list_broken
-def identity_violations(
-    cells: pl.DataFrame, classified: Categorical[Classification | Unclassified], basis: Basis
-) -> Iterator[Violation]:
+def identity_violations(cells: pl.DataFrame, classified: Classified, basis: Basis) -> Iterator[Violation]:
     """Check each row's id, plan, product, segment and valuation date."""
     ids = cells["policy_id"]
     if ids.has_nulls():

@@ -110,9 +110,8 @@ class InforceStats:
             shares = segments.maxima(np.where(projected, values["quota_share"], 0))
             self.ceding.update(segment for segment, share in shares if share > 0)
         for key in (key for key, rule in formulas.inputs.items() if rule.kind == "fund"):
-            funds = Categorical.from_codes(
-                fill_nan(values[key] + 1, 0), [None, *self.basis.funds].__getitem__
-            )
+            codes = fill_nan(values[key] + 1, 0)  # Code 0 is for the rows without a fund.
+            funds = Categorical.from_codes(codes, [None, *self.basis.funds].__getitem__)
             for fund, end in funds.maxima(np.where(projected, values["_end_month"], -1)):
                 if fund is not None and end >= 0:
                     self.funds.add(fund)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import polars as pl
 
 from seriatim.errors import InputError
-from seriatim.inputs.inforce.extract import raw_batches
+from seriatim.inputs.inforce.extract import BATCH_ROWS
 from seriatim.io.cells import Kind, Reader, infer_format
 from seriatim.io.faults import Faults, faulty_cells
 from seriatim.io.format import FileFormat
@@ -65,7 +65,7 @@ class Condition:
     """A condition is rewritten so that each use of a column reads an operand of its own."""
 
     def __init__(self, sql: str, headers: Mapping[str, str], known_kinds: Mapping[str, Kind]) -> None:
-        """`headers` gives the file's header for each of `columns_named`."""
+        """Rewrite the SQL. `headers` gives the file's header for each of `columns_named`."""
         self._operands: dict[str, _Operand] = {}
         tokens, rewritten = _tokens(sql), []
         quoted = [token.text[1:-1].replace("''", "'") for token in tokens if token.kind == "text"]
@@ -88,18 +88,13 @@ class Condition:
         for kind in _BLANK_AS:
             kinds = {operand.column: kind for operand in self._operands.values() if operand.kind == kind}
             [readers[kind]] = infer_format([part], kinds, format)
-        batches = raw_batches(part, {operand.column for operand in self._operands.values()})
+        batches = part.batches({operand.column for operand in self._operands.values()}, BATCH_ROWS)
         kept = [self._decide(raw, readers, part.name, faults) for raw in batches]
         return pl.concat([pl.Series(dtype=pl.Boolean), *kept])
 
-    def _decide(
-        self, raw: pl.DataFrame, readers: Mapping[Kind, Reader], file: str, faults: Faults
-    ) -> pl.Series:
-        flags_as_numbers = raw.with_columns(pl.col(pl.Boolean).cast(pl.Int8))
-        typed = {
-            kind: reader.typed(flags_as_numbers if kind == Kind.NUMBER else raw)
-            for kind, reader in readers.items()
-        }
+    def _decide(self, raw: pl.DataFrame, readers: dict[Kind, Reader], file: str, faults: Faults) -> pl.Series:
+        numeric = raw.with_columns(pl.col(pl.Boolean).cast(pl.Int8))  # A flag may be compared with 0 or 1.
+        typed = {kind: readers[kind].typed(numeric if kind == Kind.NUMBER else raw) for kind in readers}
         cells = raw.select(ROW).with_columns(
             typed[operand.kind][operand.column].alias(alias) for alias, operand in self._operands.items()
         )
@@ -178,9 +173,7 @@ def _tokens(sql: str) -> list[_Token]:
     if re.search(r"\(\s*(select|from|with|table|values)\b", bare) or re.search(r"(?i)\bread_\w+\W*\(", sql):
         raise InputError("where: it may use only the in-force's own columns, and no subquery or other file.")
     if re.search(r"\b(current_(date|time|timestamp)|localtime(stamp)?)\b|\b(now|today|random)\s*\(", bare):
-        raise InputError(
-            "where: it must give the same rows on any day, so write a date such as '2026-12-31'."
-        )
+        raise InputError("where: it must give the same rows on any day, so write a date as '2026-12-31'.")
     if re.search(r"\b\d+/\d+/\d+\b", bare):
         raise InputError("where: write a date as '2026-12-31'.")
     return tokens

@@ -21,6 +21,8 @@ from seriatim.io.files import read_text
 from seriatim.io.format import DETECT, FileFormat
 from seriatim.io.tables import Source, is_source
 
+_BANDS = "{ 60 = 0.04, 65 = 0.05 }"  # Messages give this example of rates by age.
+
 # Internal Revenue Code 7702(d)(2): the percentage falls evenly between these attained ages.
 _CORRIDOR = {40: 250, 45: 215, 50: 185, 55: 150, 60: 130, 65: 120, 70: 115, 75: 105, 90: 105, 95: 100}
 
@@ -77,7 +79,7 @@ def soa_identity(source: object) -> str | None:
 
 @functools.lru_cache(maxsize=64)
 def _soa_table(identity: str) -> MortalityTable:
-    """The SOA's tables are cached, since they never change and parsing them is much of a small valuation."""
+    """Return an SOA table. They are cached, since they never change and parsing them is slow."""
     return read_xtbml(soa_document(identity), f"soa:{int(identity)}")
 
 
@@ -85,9 +87,7 @@ def _read_age_table(source: Any, format: FileFormat) -> tuple[Ultimate, Select]:
     if isinstance(source, Mapping):
         return _expand_bands(source), {}
     if not is_source(source):
-        raise InputError(
-            f'must be an id ("soa:2583"), a file, a frame or {{ 60 = 0.04, 65 = 0.05 }}, not {source!r:.60}'
-        )
+        raise InputError(f'must be an id ("soa:2583"), a file, a frame or {_BANDS}, not {source!r:.60}')
     if (identity := soa_identity(source)) is not None:
         return read_xtbml_scale(soa_document(identity), f"soa:{int(identity)}"), {}
     name = _file_name(source) or "the frame"
@@ -109,9 +109,7 @@ def _expand_bands(given: Mapping[Any, Any]) -> Ultimate:
     starts = {}
     for age, rate in given.items():
         if not (str(age).isdecimal() and int(age) <= OLDEST_AGE) or int(age) in starts:
-            raise InputError(
-                f"{age} is not a new whole age from 0 to {OLDEST_AGE}; write {{ 60 = 0.04, 65 = 0.05 }}"
-            )
+            raise InputError(f"{age} is not a new whole age from 0 to {OLDEST_AGE}; write {_BANDS}")
         if not isinstance(rate, Real) or isinstance(rate, bool) or not math.isfinite(rate):
             raise InputError(f"the rate at age {age} must be a number, not {rate!r:.60}")
         starts[int(age)] = float(rate)

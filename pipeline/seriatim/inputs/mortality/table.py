@@ -1,4 +1,4 @@
-"""The mortality table, and the reader of plain tables of age, policy_year and rate."""
+"""Define the mortality table, and read plain tables of age, policy_year and rate."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -14,17 +14,10 @@ from seriatim.io.format import FileFormat
 from seriatim.io.tables import Source, read_table
 
 OLDEST_AGE = 200
+CLOSING_AGE = 100  # A table that reaches this age covers the whole of life, even if its last rate is below 1.
 
-CLOSING_AGE = 100
-"""A table that reaches this age covers the whole of life, even if its last rate is below 1."""
-
-
-Ultimate = dict[int, float]
-"""Ultimate rates are keyed by attained age."""
-
-Select = dict[tuple[int, int], float]
-"""Select rates are keyed by attained age and policy year, counted from 1."""
-
+Ultimate = dict[int, float]  # Ultimate rates are keyed by attained age.
+Select = dict[tuple[int, int], float]  # Select rates are keyed by attained age and policy year, from 1.
 
 _OTHER_NAMES = {
     "policy_year": r"(^|_)dur(ation)?s?(_|$)|^select_(year|period)|^pol(icy)?_?y(ea)?r|^years_since"
@@ -70,12 +63,10 @@ class MortalityTable:
 
     def q(self, issue_age: int, policy_year: int = 1) -> float:
         """Return the probability of death in a policy year, counted from 1, or raise InputError."""
-        if issue_age < 0 or policy_year < 1:
-            raise InputError(
-                f"{self.source}: issue ages start at 0 and policy years at 1, "
-                f"so there is no rate for issue age {issue_age} in policy year {policy_year}"
-            )
         age = issue_age + policy_year - 1
+        no_rate = f"no rate for issue age {issue_age} in policy year {policy_year}"
+        if issue_age < 0 or policy_year < 1:
+            raise InputError(f"{self.source} has {no_rate}; ages start at 0 and policy years at 1")
         if not self.first_age <= age <= self.last_age:
             raise InputError(
                 f"{self.source} covers ages {self.first_age} to {self.last_age}, "
@@ -83,9 +74,7 @@ class MortalityTable:
             )
         rate = float(self.rates[age, min(policy_year - 1, self.select_years)])
         if np.isnan(rate):
-            raise InputError(
-                f"{self.source} has no rate for issue age {issue_age} in policy year {policy_year}"
-            )
+            raise InputError(f"{self.source} has {no_rate}")
         return rate
 
     def __repr__(self) -> str:
@@ -179,8 +168,7 @@ def _check_rows(rows: pl.DataFrame, rate: str, faults: Faults) -> None:
         ("q", q > 1, "is above 1; give probabilities, so divide rates per 1,000 by 1,000, percents by 100"),
         ("age", is_repeated, f"{repeated}, and give each sex or class a table of its own"),
     ]
-    faults.add_violations(rows, [rule for rule in rules if rule[0] in rows.columns])
-    faults.raise_if_any()
+    faults.require(rows, [rule for rule in rules if rule[0] in rows.columns])
 
 
 def _is_whole(number: pl.Expr, least: int) -> pl.Expr:

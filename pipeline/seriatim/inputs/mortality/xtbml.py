@@ -12,8 +12,7 @@ from seriatim.inputs.mortality.table import OLDEST_AGE, MortalityTable, Select, 
 
 _MISTYPED = "its rate at {} is so far from both of its neighbours that it seems mistyped"
 
-
-# The tables with these ids look like sound mortality tables, but would give wrong rates.
+# The tables with these ids look like valid mortality tables, but would give wrong rates.
 MISLEADING = {
     str(identity): reason
     for identities, reason in [
@@ -30,7 +29,6 @@ MISLEADING = {
     ]
     for identity in identities
 }
-
 
 # These ContentType codes are rates of death from all causes: healthy, disabled, generational, insured,
 # annuitant, group life, population and CSO/CET. Life tables (57) are tried too, as they may hold rates.
@@ -61,7 +59,11 @@ class _Unusable(Exception):
 
 def read_xtbml(document: bytes | str, source: str) -> MortalityTable:
     with _parse(document, source, "a mortality table", "age, policy_year and q") as (root, title):
-        _check_content(root)
+        content = root.find("ContentClassification/ContentType")
+        if content is not None and content.get("tc", "1") not in MORTALITY_CONTENT:
+            raise _Unusable(f"it is classed as {content.text}, not as rates of death from all causes")
+        if reason := MISLEADING.get(root.findtext("ContentClassification/TableIdentity", "").strip()):
+            raise _Unusable(reason)
         ultimate, select = _without_padding(*_read_parts(root))
         _check_rates(ultimate, select)
     return MortalityTable.from_rates(source, title, ultimate, select)
@@ -96,14 +98,6 @@ def _parse(document: bytes | str, source: str, role: str, columns: str) -> Itera
         raise InputError(f"{source} ({title}) cannot be used as {role}: {reason}. {remedy}") from None
 
 
-def _check_content(root: Element) -> None:
-    content = root.find("ContentClassification/ContentType")
-    if content is not None and content.get("tc", "1") not in MORTALITY_CONTENT:
-        raise _Unusable(f"it is classed as {content.text}, not as rates of death from all causes")
-    if reason := MISLEADING.get(root.findtext("ContentClassification/TableIdentity", "").strip()):
-        raise _Unusable(reason)
-
-
 def _read_parts(root: Element) -> tuple[Ultimate, Select]:
     for scaling in root.iterfind("Table/MetaData/ScalingFactor"):
         if _number(scaling.text or "0") != 0:
@@ -116,19 +110,16 @@ def _read_parts(root: Element) -> tuple[Ultimate, Select]:
     if two_way == [True, False] and _axes(parts[0]) in SELECT_AXES and _axes(parts[1])[:1] == ["age"]:
         return _cells(parts[1]), _select_rates(parts[0])
     layout = "; ".join(dict.fromkeys(f"by {' and '.join(_axes(part)) or 'no axis'}" for part in parts))
+    steps = [step.text for step in root.iterfind("Table/MetaData/AxisDef/Increment")]
+    grouping = " with five-year steps" if "5" in steps else ""
     raise _Unusable(
-        f"it has {len(parts)} part{'' if len(parts) == 1 else 's'} ({layout}){_grouping(parts)}, "
+        f"it has {len(parts)} part{'' if len(parts) == 1 else 's'} ({layout}){grouping}, "
         "not one part by single ages or a select part and its ultimate part"
     )
 
 
 def _axes(part: Element) -> list[str]:
     return [axis.findtext("AxisName", "").strip().lower() for axis in part.iterfind("MetaData/AxisDef")]
-
-
-def _grouping(parts: list[Element]) -> str:
-    steps = (axis.findtext("Increment") for part in parts for axis in part.iterfind("MetaData/AxisDef"))
-    return " with five-year steps" if "5" in steps else ""
 
 
 def _select_rates(part: Element) -> Select:
@@ -179,10 +170,8 @@ def _without_padding(ultimate: Ultimate, select: Select) -> tuple[Ultimate, Sele
     end = min((age for age, q in ultimate.items() if NEARLY_CERTAIN <= q <= 1), default=OLDEST_AGE)
     if not any(q == 0 and age > end for age, q in _by_age(ultimate, select)):
         return ultimate, select
-    return (
-        {age: q for age, q in ultimate.items() if age <= end},
-        {(age, year): q for (age, year), q in select.items() if age <= end},
-    )
+    ultimate = {age: q for age, q in ultimate.items() if age <= end}
+    return ultimate, {(age, year): q for (age, year), q in select.items() if age <= end}
 
 
 def _check_rates(ultimate: Ultimate, select: Select) -> None:

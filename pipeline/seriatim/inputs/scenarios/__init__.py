@@ -5,22 +5,14 @@ from pathlib import PurePath
 from seriatim.errors import InputError
 from seriatim.inputs.scenarios.academy_folder import AcademyFolder, is_academy_folder
 from seriatim.inputs.scenarios.generated import GeneratedScenarios, generate_scenarios, write_scenarios
-from seriatim.inputs.scenarios.settings import DeterministicSettings, ScenarioSettings
+from seriatim.inputs.scenarios.settings import ScenarioSettings
 from seriatim.inputs.scenarios.source import Scenarios, ScenarioSource
 from seriatim.inputs.scenarios.tables import open_table
 from seriatim.io import storage
 from seriatim.io.files import locate
 from seriatim.io.format import DETECT, FileFormat
 
-__all__ = [
-    "DeterministicSettings",
-    "ScenarioSettings",
-    "ScenarioSource",
-    "Scenarios",
-    "generate_scenarios",
-    "open_scenarios",
-    "write_scenarios",
-]
+__all__ = ["ScenarioSettings", "Scenarios", "generate_scenarios", "open_scenarios", "write_scenarios"]
 
 
 def open_scenarios(settings: ScenarioSettings, format: FileFormat = DETECT) -> ScenarioSource:

@@ -1,6 +1,6 @@
 """Read the Academy's layout: a file for each series, a row for each scenario and a column for each step."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePath
 
 import numpy as np
@@ -79,11 +79,9 @@ class AcademyFolder(ScenarioSource):
 
     def _read_file(self, name: str, columns: list[str], faults: Faults) -> Floats:
         """Return the first columns of a file, by [step, scenario]."""
-        path, format = self._files[name].location, self._format
+        path, format, keep = self._files[name].location, self._format, set(columns)
         with scratch_folder() as staging:
-            [part] = open_parts(
-                path, label=name, staging=staging, expect=(), format=format, header=False, keep={*columns}
-            )
+            [part] = open_parts(path, label=name, staging=staging, format=format, header=False, keep=keep)
             if part.rows > MAX_SCENARIOS:
                 raise InputError(f"{part.name} has more than the limit of {MAX_SCENARIOS:,} scenarios")
             if not part.rows:
@@ -98,9 +96,8 @@ class AcademyFolder(ScenarioSource):
             if is_yield(name):
                 rules = source.impossible_values(name, False, cells)
             elif column == columns[0]:
-                rules = [
-                    (abs(cells - 1) > 0, "is not 1, as a fund's first column is; remove any header or ids")
-                ]
+                problem = "is not 1, as a fund's first column is; remove any header or ids"
+                rules = [(abs(cells - 1) > 0, problem)]
             elif self._cumulative:
                 rules = [(cells <= 0, "is not above 0, as a cumulative factor is")]
             else:
@@ -114,9 +111,7 @@ def _series_name(file: str) -> str:
     return column_name(PurePath(file).name.partition(".")[0])
 
 
-def _files_by_series(
-    folder: str, files: list[File], mapping: Mapping[str, tuple[str, ...]]
-) -> dict[str, File]:
+def _files_by_series(folder: str, files: list[File], mapping: Mapping[str, Sequence[str]]) -> dict[str, File]:
     stems: dict[str, File] = {}
     for file in files:
         if (other := stems.setdefault(_series_name(file.name), file)) is not file:

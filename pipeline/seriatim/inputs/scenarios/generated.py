@@ -24,10 +24,17 @@ from seriatim.io.writing import Output
 from seriatim_kernels.esg.paths import SERIES, generate_paths, sixteen_paths
 from seriatim_kernels.esg.rates import MEAN_REVERSION_POINT, TENORS, YIELD_FLOOR, is_generated
 
-LONGEST_TENOR = 100
-CURVE_YIELD_RANGE = (-0.05, 0.25)
 BATCH_ROWS = 250_000  # A row is one scenario's month, and takes 14 random numbers.
 ROWS_TO_RECOGNISE = 500
+
+_TENOR, _YIELD = pl.col("tenor_years"), pl.col("yield")
+_CURVE_RULES = [
+    ("tenor_years", _TENOR.is_null(), "is blank; give the tenor"),
+    ("tenor_years", ~_TENOR.is_between(0, 100, "right"), "is not a tenor in years, such as 0.25 or 30"),
+    ("tenor_years", _TENOR.is_not_null() & _TENOR.is_duplicated(), "is given more than once; keep one"),
+    ("yield", _YIELD.is_null(), "is blank; give the yield, or remove the row"),
+    ("yield", ~_YIELD.is_between(-0.05, 0.25), "looks like a percent; write 4.25% as 0.0425 or with its %"),
+]
 
 
 def generate_scenarios(
@@ -93,22 +100,10 @@ def write_scenarios(
         250
     """
     generator = _generator(curve, count, years, seed, mean_reversion_point, format)
-    formats = {".parquet": (_write_parquet, _first_parquet_rows), ".csv": (_write_csv, _first_csv_rows)}
-    if (suffix := PurePath(out).suffix.lower()) not in formats:
+    if (suffix := PurePath(out).suffix.lower()) not in (".parquet", ".csv"):
         raise InputError(f"{storage.redact(os.fspath(out))}: name a file that ends in .parquet or .csv")
-    write, first_rows = formats[suffix]
-
-    def is_generated_set(stream: IO[bytes]) -> bool:
-        try:
-            rows = first_rows(stream)
-        except (ValueError, StopIteration, pl.exceptions.PolarsError):
-            return False
-        if rows.schema != pl.Schema(dict.fromkeys(KEYS, pl.Int64) | dict.fromkeys(SERIES, pl.Float64)):
-            return False
-        yields = {name: rows[name].to_numpy() for name in list(TENORS)[-3:]}
-        return bool(is_generated(rows["month"].to_numpy(), yields))
-
-    output = Output(out, "set of scenarios", is_generated_set, inputs=generator.files())
+    write = _write_csv if suffix == ".csv" else _write_parquet
+    output = Output(out, "set of scenarios", functools.partial(_is_generated_set, suffix), generator.files())
     output.write(lambda stream: write(_frames(generator), stream))
     return tuple(generator.notes)
 
@@ -121,9 +116,8 @@ class GeneratedScenarios(ScenarioSource):
         self._curve, self.notes = _read_curve(settings.curve, format)
         self._mean_reversion_point = settings.mean_reversion_point or MEAN_REVERSION_POINT
         if settings.mean_reversion_point is None:
-            self.notes.append(
-                f"The 20-year yield reverts to {MEAN_REVERSION_POINT:.2%}, the default mean_reversion_point."
-            )
+            default = f"{MEAN_REVERSION_POINT:.2%}, the default mean_reversion_point"
+            self.notes.append(f"The 20-year yield reverts to {default}.")
 
     def batches(self, series: Iterable[str], months: int) -> Iterator[tuple[range, dict[str, Floats]]]:
         """Yield the numbers and paths of a few scenarios at a time."""
@@ -178,7 +172,7 @@ def _read_curve(source: Source, format: FileFormat) -> tuple[dict[str, float], l
     if rows.is_empty():
         name = storage.redact(source) if isinstance(source, str) else "the curve"
         raise InputError(f"{name} has no rows; give a tenor_years and a yield in each")
-    _check_curve(rows, faults)
+    faults.require(rows, _CURVE_RULES)
 
     tenors, yields = rows.sort("tenor_years").select(*kinds).to_numpy().T
     curve = {name: float(np.interp(tenor, tenors, yields)) for name, tenor in TENORS.items()}
@@ -196,20 +190,6 @@ def _read_curve(source: Source, format: FileFormat) -> tuple[dict[str, float], l
     if min(curve.values()) < YIELD_FLOOR:
         notes.append(f"The generator floors yields at {YIELD_FLOOR:.2%}, those of the starting curve too.")
     return curve, notes
-
-
-def _check_curve(rows: pl.DataFrame, faults: Faults) -> None:
-    tenor, rate = pl.col("tenor_years"), pl.col("yield")
-    is_tenor, is_yield = (tenor > 0) & (tenor <= LONGEST_TENOR), rate.is_between(*CURVE_YIELD_RANGE)
-    rules = [
-        ("tenor_years", tenor.is_null(), "is blank; give the tenor"),
-        ("tenor_years", ~is_tenor, "is not a tenor in years, such as 0.25 or 30"),
-        ("tenor_years", tenor.is_not_null() & tenor.is_duplicated(), "is given more than once; keep one"),
-        ("yield", rate.is_null(), "is blank; give the yield, or remove the row"),
-        ("yield", ~is_yield, "looks like a percent; write 4.25% as 0.0425 or with its %"),
-    ]
-    faults.add_violations(rows, rules)
-    faults.raise_if_any()
 
 
 def _generator(
@@ -239,16 +219,23 @@ def _write_parquet(frames: Iterator[pl.DataFrame], stream: IO[bytes]) -> None:
             writer.write_table(frame.to_arrow())
 
 
-def _first_parquet_rows(stream: IO[bytes]) -> pl.DataFrame:
-    import pyarrow.parquet as pq
-
-    return pl.DataFrame(next(pq.ParquetFile(stream).iter_batches(ROWS_TO_RECOGNISE)))
-
-
-def _first_csv_rows(stream: IO[bytes]) -> pl.DataFrame:
-    return pl.read_csv(b"".join(islice(stream, ROWS_TO_RECOGNISE)), infer_schema_length=None)
-
-
 def _write_csv(frames: Iterator[pl.DataFrame], stream: IO[bytes]) -> None:
     for position, frame in enumerate(frames):
         stream.write(frame.write_csv(include_header=position == 0).encode())
+
+
+def _is_generated_set(suffix: str, stream: IO[bytes]) -> bool:
+    """Return whether a file's first rows are the generator's, so that it may be replaced."""
+    import pyarrow.parquet as pq
+
+    try:
+        if suffix == ".csv":
+            rows = pl.read_csv(b"".join(islice(stream, ROWS_TO_RECOGNISE)), infer_schema_length=None)
+        else:
+            rows = pl.DataFrame(next(pq.ParquetFile(stream).iter_batches(ROWS_TO_RECOGNISE)))
+    except (ValueError, StopIteration, pl.exceptions.PolarsError):
+        return False
+    if rows.schema != pl.Schema(dict.fromkeys(KEYS, pl.Int64) | dict.fromkeys(SERIES, pl.Float64)):
+        return False
+    yields = {name: rows[name].to_numpy() for name in list(TENORS)[-3:]}
+    return bool(is_generated(rows["month"].to_numpy(), yields))

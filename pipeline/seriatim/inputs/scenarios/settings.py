@@ -1,12 +1,11 @@
-"""The settings in the `[scenarios]` and `[deterministic_scenarios]` tables of a valuation file."""
+"""These are the settings of the `[scenarios]` and `[deterministic_scenarios]` tables."""
 
 import os
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import polars as pl
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, Strict, field_validator, model_validator
 
 from seriatim.io import storage
 from seriatim.io.headers import column_name
@@ -35,10 +34,9 @@ GivenSource = Annotated[Any, BeforeValidator(_as_source)]
 Whole = Annotated[int, Strict(), BeforeValidator(lambda n: int(n) if isinstance(n, np.integer) else n)]
 
 
-class ScenarioSettings(BaseModel):
+class ScenarioSettings(BaseModel, frozen=True, extra="forbid"):
     """The settings give either a `path`, or a `generator` with `count`, `years`, `seed` and `curve`."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
     generator_keys: ClassVar[tuple[str, ...]] = GENERATOR_KEYS
 
     path: GivenSource = None
@@ -56,11 +54,6 @@ class ScenarioSettings(BaseModel):
     mean_reversion_point: Annotated[float, Strict()] | None = None
 
     extend: Literal["flat"] | None = None
-
-    def relative_to(self, base: Path | str) -> Self:
-        """Return these settings with absolute paths."""
-        paths = {key: value for key in ("path", "curve") if isinstance(value := getattr(self, key), str)}
-        return self.model_copy(update={key: storage.absolute(path, base) for key, path in paths.items()})
 
     def describe(self) -> dict[str, Any]:
         """Return the settings in force, for the manifest."""
@@ -112,13 +105,12 @@ class ScenarioSettings(BaseModel):
         others = not_generating if self.generator else (*GENERATOR_KEYS, "mean_reversion_point")
         given = {key for key, value in self if value is not None and (key != "series" or value)}
         if unused := [key for key in others if key in given]:
-            raise ValueError(
-                f"remove {', '.join(unused)}: not used with {'generator' if self.generator else 'path'}"
-            )
+            origin = "generator" if self.generator else "path"
+            raise ValueError(f"remove {', '.join(unused)}: not used with {origin}")
         return self
 
 
-class DeterministicSettings(ScenarioSettings):
+class DeterministicSettings(ScenarioSettings, frozen=True):
     """The generator needs no count or seed for the deterministic scenarios, which are 16 fixed paths."""
 
     generator_keys = ("years", "curve")

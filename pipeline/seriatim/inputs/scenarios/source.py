@@ -1,4 +1,4 @@
-"""A set of scenarios, the interface of its sources, and the checks that those sources share.
+"""Define a set of scenarios, the interface of its sources, and the checks that those sources share.
 
 The checks catch values in the wrong units, while they let through any stress that someone might intend.
 """
@@ -16,7 +16,7 @@ from seriatim.errors import InputError, suggestion
 from seriatim.inputs.scenarios.settings import MAX_MONTHS, ScenarioSettings
 from seriatim.io.cells import Kind, Reader
 from seriatim.io.faults import Faults, faulty_cells
-from seriatim.io.files import locate, reading
+from seriatim.io.files import locate
 from seriatim.io.parts import ROW, Part
 
 Floats = NDArray[np.float64]
@@ -95,16 +95,14 @@ class ScenarioSource(ABC):
         return monthly
 
     def _check_needs(self, needs: Mapping[str, int], funds: Collection[str]) -> None:
-        problems = [
-            f"{self.name} has no series {name}, which the valuation needs: {self._hint(name)}"
-            for name in needs
-            if name not in self.series
-        ]
-        problems += [
-            f"{name} is a Treasury yield, not a fund's monthly return: name a fund of {self.name}"
-            for name in funds
-            if is_yield(name)
-        ]
+        problems = []
+        for name in (name for name in needs if name not in self.series):
+            hint = suggestion(name, self.series)
+            if is_yield(name):  # ust_10y is the nearest spelling of ust_1y, but no substitute for it.
+                hint = "add it, or say where it is under [scenarios.series]"
+            problems.append(f"{self.name} has no series {name}, which the valuation needs: {hint}")
+        for name in filter(is_yield, funds):
+            problems.append(f"{name} is a Treasury yield, not a fund's return: name a fund of {self.name}")
         if (months := max(needs.values(), default=0)) > MAX_MONTHS:
             problems.append(
                 f"the valuation needs {months:,} months of scenarios, past the limit of {MAX_MONTHS:,}: "
@@ -112,12 +110,6 @@ class ScenarioSource(ABC):
             )
         if problems:
             raise InputError(*problems)
-
-    def _hint(self, name: str) -> str:
-        # ust_10y is the nearest spelling of ust_1y, but no substitute for it.
-        if is_yield(name):
-            return "add it, or say where it is under [scenarios.series]"
-        return suggestion(name, self.series)
 
     def _check_length(self, needs: Mapping[str, int], last: int) -> None:
         months = max(needs.values(), default=0)
@@ -164,10 +156,7 @@ class RawRows:
 
 def read_batches(part: Part, reader: Reader, columns: Sequence[str], faults: Faults) -> Iterator[RawRows]:
     size = max(BATCH_CELLS // len(columns), 50_000)
-    for offset in range(0, part.rows, size):
-        with reading(part.name):
-            cells = part.scan(offset, size).select(ROW, *columns).collect()
-        yield RawRows(reader, cells, faults)
+    return (RawRows(reader, cells, faults) for cells in part.batches(columns, size))
 
 
 def impossible_values(name: str, is_fund: bool, values: Floats) -> list[tuple[Mask, str]]:

@@ -30,12 +30,9 @@ KEYS = ("scenario", "month")
 LARGEST_ID = 10**15
 WEIGHT = re.compile(r"((scenario|scen|path)_)?(weight|wt|wgt|prob|probability|likelihood|count)s?")
 INCOME = re.compile(r"(.+?)_(income|div|dividends?)(_yield|_return)?")
-
-
-Columns = dict[str, tuple[str, ...]]
-"""Each key and series is the sum of these columns."""
-
 PAR_YIELD = re.compile(r"us_treasury_(\d+)_(m|y)(?:onth|ear)_yield_coupon")
+
+Columns = dict[str, tuple[str, ...]]  # Each key and series is the sum of these columns.
 
 # With these names, one in-force file serves for both GOES and the Academy generator.
 ACADEMY_NAMES = {
@@ -73,13 +70,9 @@ def open_table(name: str, settings: ScenarioSettings, format: FileFormat) -> "Sc
             'those columns or map them under [scenarios.series]; for Academy files, set layout = "academy"'
         )
     if settings.fund_values:
-        problems.append(
-            f"scenarios.fund_values is for the Academy's folders, and {name} holds returns: remove it"
-        )
+        problems.append(f"scenarios.fund_values is for Academy folders, and {name} holds returns: remove it")
     if settings.step not in (None, "monthly"):
-        problems.append(
-            f"scenarios.step: only the Academy's folders may be {settings.step}; give monthly rows"
-        )
+        problems.append(f"scenarios.step: only Academy folders may be {settings.step}; give monthly rows")
     if problems:
         raise InputError(*problems)
     return (GoesTable if is_goes else ScenarioTable)(name, settings, format, columns)
@@ -189,10 +182,8 @@ class ScenarioTable(ScenarioSource):
 
     def _open(self, columns: list[str], others: list[str], staging: Path) -> list[Part]:
         expect = {column for summed in self._columns.values() for column in summed}
-        path, keep = self._settings.path, {*columns, *others}
-        parts = open_parts(
-            path, label=self.name, staging=staging, expect=expect, format=self._format, keep=keep
-        )
+        path, keep, format = self._settings.path, {*columns, *others}, self._format
+        parts = open_parts(path, label=self.name, staging=staging, expect=expect, format=format, keep=keep)
         if problems := [
             f"{part.name} has no column {', '.join(absent)}; give every scenario file the same columns"
             for part in parts
@@ -286,9 +277,8 @@ class _Grid:
         if seen.all():
             return
         incomplete = np.flatnonzero(~seen.all(axis=0))
-        examples = [
-            f"scenario {self.ids[i]} month {seen[:, i].argmin() + first_month}" for i in incomplete[:3]
-        ]
+        first_gaps = {self.ids[i]: seen[:, i].argmin() + first_month for i in incomplete[:3]}
+        examples = [f"scenario {scenario} month {month}" for scenario, month in first_gaps.items()]
         missing = seen.size - np.count_nonzero(seen)
         more = ", ..." if missing > len(examples) else ""
         faults.note(
