@@ -73,6 +73,7 @@ class Categorical(Generic[Value]):
         return np.asarray(np.array(numbers.values, np.float64).take(numbers.codes))
 
     def where(self, test: Callable[[Value], bool]) -> Mask:
+        """Return whether each row's value passes the test."""
         passed = self.map(test)
         return np.asarray(np.array(passed.values, np.bool_).take(passed.codes))
 

@@ -27,6 +27,7 @@ from seriatim_kernels.esg.rates import MEAN_REVERSION_POINT, TENORS, YIELD_FLOOR
 BATCH_ROWS = 250_000  # A row is one scenario's month, and takes 14 random numbers.
 ROWS_TO_RECOGNISE = 500
 
+_Curve = tuple[tuple[str, float], ...]  # Unlike a dict of tenors and yields, this can be the key of a cache.
 _TENOR, _YIELD = pl.col("tenor_years"), pl.col("yield")
 _CURVE_RULES = [
     ("tenor_years", _TENOR.is_null(), "is blank; give the tenor"),
@@ -150,12 +151,7 @@ class SixteenScenarios(GeneratedScenarios):
 
 @functools.lru_cache(maxsize=2)
 def _paths(
-    curve: tuple[tuple[str, float], ...],
-    ids: range,
-    months: int,
-    seed: int,
-    mean_reversion_point: float,
-    series: tuple[str, ...],
+    curve: _Curve, ids: range, months: int, seed: int, mean_reversion_point: float, series: tuple[str, ...]
 ) -> dict[str, Floats]:
     """Return read-only paths. They are cached, since a notebook uses the same scenarios again and again."""
     paths = generate_paths(dict(curve), ids, months, seed, mean_reversion_point, series)
