@@ -1,4 +1,4 @@
-"""Verifying a ledger and explaining a decision. Both make every decision again from its stored facts."""
+"""Verify a ledger, or explain a decision. Both make every decision again from its stored facts."""
 
 import asyncio
 from collections import defaultdict
@@ -107,7 +107,7 @@ class Candidate(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """An explanation is of the last entry in `history`. Its `snapshot` is None if a look-up failed."""
+    """This explains the last entry in `history`. Its `snapshot` is None if a look-up failed."""
 
     history: list[Entry]
     claim: Claim
@@ -127,9 +127,9 @@ class Explanation:
             "exclusions": self.exclusions,
         }
 
-    def describe(self, most: int | None = 5) -> str:
-        """Return the explanation as text, naming at most this many adjusters in each list."""
-        return "\n\n".join(map(repr, self._exhibits(most)))
+    def describe(self, limit: int | None = 5) -> str:
+        """Return the explanation as text, naming at most `limit` adjusters in each list."""
+        return "\n\n".join(map(repr, self._exhibits(limit)))
 
     def __repr__(self) -> str:
         return self.describe()
@@ -137,11 +137,11 @@ class Explanation:
     def _repr_html_(self) -> str:
         return "".join(exhibit._repr_html_() for exhibit in self._exhibits(5))
 
-    def _exhibits(self, most: int | None) -> Iterator[Exhibit]:
+    def _exhibits(self, limit: int | None) -> Iterator[Exhibit]:
         rows = [(e.entry, e.recorded_at, e.adjuster_id or e.queue, e.rationale) for e in self.history]
         history = pl.DataFrame(rows, ["entry", "recorded_at", "outcome", "rationale"], orient="row")
         details = [f"{key} {_as_text(value)}" for key, value in self.claim.to_dict().items() if value]
-        notes = [f"The claim has {', '.join(details[1:])}."]
+        notes = [f"The claim has {', '.join(details[1:])}."]  # the title gives its id
         if snapshot := self.snapshot:
             as_of = f", with licences as of {snapshot.licenses_as_of}" if snapshot.licenses_as_of else ""
             notes.append(
@@ -153,7 +153,7 @@ class Explanation:
         yield Exhibit(f"Claim {last.claim_id}: {outcome}", history, notes, {"entry": "d"})
 
         if self.ranking:
-            ranking = pl.DataFrame(self.ranking[:most], Candidate._fields, orient="row")
+            ranking = pl.DataFrame(self.ranking[:limit], Candidate._fields, orient="row")
             yield Exhibit(f"Eligible, best first: {len(self.ranking):,}", ranking)
         if self.exclusions:
             by_reason = defaultdict(list)
@@ -161,7 +161,7 @@ class Explanation:
                 for reason in reasons:
                     by_reason[reason].append(adjuster_id)
             groups = [
-                (reason, len(ids), ", ".join(ids[:most]) + (", ..." if most and len(ids) > most else ""))
+                (reason, len(ids), ", ".join(ids[:limit]) + (", ..." if limit and len(ids) > limit else ""))
                 for reason, ids in sorted(by_reason.items())
             ]
             excluded = pl.DataFrame(groups, ["reason", "count", "adjusters"], orient="row")
@@ -173,8 +173,9 @@ def _replay(ledger: Ledger, state: LedgerState) -> Iterator[tuple[Entry, Adjuste
     pool_of = lru_cache(_CACHED_POOLS)(lambda snapshot_hash: AdjusterPool(ledger.snapshot(snapshot_hash)))
     rounds_and_owners: dict[str, tuple[int, str | None]] = {}
     for entry in ledger.entries():
-        rounds, owner = rounds_and_owners.get(entry.claim_id, (0, None))
-        if (entry.round, entry.previous_adjuster_id) != (rounds + 1, owner) or (owner and not entry.actor):
+        last_round, owner = rounds_and_owners.get(entry.claim_id, (0, None))
+        is_next = (entry.round, entry.previous_adjuster_id) == (last_round + 1, owner)
+        if not is_next or (owner and not entry.actor):  # only a manager can move an owned claim
             raise ledger.broken(f"entry {entry.entry} does not follow from its claim's earlier entries")
         try:
             pool = None if entry.snapshot is None else pool_of(entry.snapshot)

@@ -1,4 +1,4 @@
-"""`assign` and `reassign` from end to end: read, look facts up, decide in order, record and publish."""
+"""Assign and reassign claims: read them, look their facts up, decide in order, record and publish."""
 
 import asyncio
 import contextlib
@@ -178,26 +178,27 @@ async def assign_async(
     claim_ids = {claim.claim_id for claim in intake.claims}
     inputs = [ledger, settings, *(source.files if isinstance(source, Roster) else ())]
     out_file, rejects_file = await asyncio.to_thread(_check_outputs, claims, inputs, out, rejects, receiver)
-    if isinstance(source, Roster):
-        await asyncio.to_thread(source.check_claim_ids, claim_ids, ledger)
     if rejects is None:
         intake.faults.raise_if_any()
 
     async with contextlib.AsyncExitStack() as stack:
         lookups = await stack.enter_async_context(open_lookups(source, day, config, scheduler))
         try:
-            opening = open_ledger(ledger, create=create_ledger and not dry_run)
-            opened = await asyncio.to_thread(stack.enter_context, opening)
+            opened = await asyncio.to_thread(stack.enter_context, open_ledger(ledger))
             state = await asyncio.to_thread(LedgerState.read, opened, claim_ids)
         except LedgerNotFound:
             if not create_ledger:
                 raise
-            opened, state = None, LedgerState(claim_ids)  # a dry run creates no ledger
+            opened, state = None, LedgerState(claim_ids)
+        if isinstance(source, Roster):
+            await asyncio.to_thread(source.check_claim_ids, claim_ids, state.claim_ids)
         await asyncio.to_thread(intake.check_against, state)
         if rejects_file:
             await asyncio.to_thread(write_csv, intake.rejects(), rejects_file)
         else:
             intake.faults.raise_if_any()
+        if opened is None and not dry_run:  # a batch that is refused leaves no new ledger behind
+            opened = await asyncio.to_thread(stack.enter_context, open_ledger(ledger, create=True))
 
         committer = Committer(opened, state, intake.claims, dry_run)
         await _decide_all(committer.pending(day), lookups, committer, config.max_concurrency, progress)
@@ -242,13 +243,11 @@ def reassign(
     """Move an owned or queued claim to one adjuster, on fresh facts, and return the entry that records it.
 
     A manager may override capacity, skills, authority and leave, but not the licence and conflict rules.
-    The arguments from `on` onwards are those of `assign`.
+    The arguments that are not listed here are those of `assign`.
 
     Args:
-        ledger: An SQLite file, or a `postgresql://` URL.
         claim_id: A claim that is on the ledger.
         adjuster_id: The new owner. If they own the claim already, nothing is recorded.
-        roster: A roster folder, the URL of the services, a `Roster`, or any other `FactSource`.
         by: Who decided the move.
         reason: Why the claim is moved.
         replaces: The adjuster who must still own the claim for it to be moved.
@@ -296,11 +295,11 @@ async def reassign_async(
     by, reason = " ".join(by.split()), " ".join(reason.split())
     if not all(0 < len(text) <= MAX_TEXT_LENGTH and text.isprintable() for text in (by, reason)):
         raise InputError(f"Say who moves the claim and why, each in up to {MAX_TEXT_LENGTH:,} characters.")
-    if isinstance(source, Roster):
-        await asyncio.to_thread(source.check_claim_ids, [claim_id], ledger)
     with contextlib.ExitStack() as stack:
         opened = await asyncio.to_thread(stack.enter_context, open_ledger(ledger))
         state = await asyncio.to_thread(LedgerState.read, opened, [claim_id])
+        if isinstance(source, Roster):
+            await asyncio.to_thread(source.check_claim_ids, [claim_id], state.claim_ids)
         if (current := state.latest.get(claim_id)) is None:
             raise InputError(f"The ledger {opened.name} holds no claim {claim_id}. Assign it first.")
         if current.adjuster_id == adjuster_id:
@@ -327,7 +326,8 @@ async def _decide_all(
         async with ordered_map(lookups.fetch, claims, concurrency=concurrency) as results:
             async for facts in results:
                 group.append(facts)
-                if len(group) in (COMMIT_CLAIMS, len(claims) - decided) or time.monotonic() > due:
+                is_last = decided + len(group) == len(claims)
+                if is_last or len(group) == COMMIT_CLAIMS or time.monotonic() > due:
                     await asyncio.to_thread(committer.commit, group)  # the look-ups go on meanwhile
                     decided += len(group)
                     bar.update(len(group))

@@ -1,4 +1,4 @@
-"""The single committer: it decides claims in order against the running load, and writes their entries."""
+"""A single committer decides claims in order against the running load, and writes their entries."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -52,7 +52,8 @@ class Committer:
     def reassign(self, facts: ClaimFacts, adjuster_id: str, by: str, reason: str) -> Entry:
         """Record a manager's choice of owner, unless a licence or conflict rule forbids it."""
         current = self._state.latest[facts.claim.claim_id]
-        claim, pool, screening, failure = facts = _with_earlier_conflicts(facts, current)
+        facts = _with_earlier_conflicts(facts, current)
+        claim, pool, screening, failure = facts
         if pool is None:
             raise RunError(f"Claim {claim.claim_id} was not moved, because a look-up failed ({failure}).")
         if adjuster_id not in pool.index:
@@ -106,10 +107,10 @@ class Committer:
 
     def _decide(self, facts: ClaimFacts) -> Entry | None:
         claim_id = facts.claim.claim_id
-        previous, in_backlog = self._state.latest.get(claim_id), self._backlog.get(claim_id)
-        if previous and (previous.adjuster_id or (in_backlog and previous is not in_backlog)):
+        previous, backlog_entry = self._state.latest.get(claim_id), self._backlog.get(claim_id)
+        if previous and (previous.adjuster_id or (backlog_entry and previous is not backlog_entry)):
             return None  # another batch or a manager has decided it meanwhile
-        if previous and (in_backlog or facts.pool is None):
+        if previous and (backlog_entry or facts.pool is None):
             facts = _with_earlier_conflicts(facts, previous)
 
         claim, pool, screening, failure = facts

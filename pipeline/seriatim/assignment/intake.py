@@ -1,4 +1,4 @@
-"""Reading and checking input: a batch of claims, and the checks that it shares with the roster's tables."""
+"""Read and check a batch of claims. The roster's tables share the checks of `InputTable`."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -18,10 +18,11 @@ from seriatim.io.format import FileFormat
 from seriatim.io.tables import Source, read_header, read_table
 
 MAX_TEXT_LENGTH = 1000
+MAX_SEVERITY = 10**9
 CATASTROPHE_HEADERS = r"catastroph|disaster|hurricane|^cat(_|$)|^(event|storm)(_(id|code|name|no|number))?$"
 _DTYPES = {Kind.TEXT: pl.String, Kind.NUMBER: pl.Float64, Kind.DATE: pl.Date}
-MAX_SEVERITY = 10**9
 _ID = pl.col("claim_id")
+# A header that matches one of these patterns was probably meant as that column.
 _OTHER_NAMES = {
     "severity": r"severit|priorit|urgen|^sev(_|$)",
     "estimate": r"^(?!.*(paid|payment|deductible|limit|coverage|insured|mortgage|premium|cent(er|re)|code"
@@ -119,8 +120,8 @@ def _changed_columns(claim: Claim, entry: Entry) -> list[str]:
 class InputTable:
     """An input table adds each cell that fails a check to `faults`.
 
-    The first of `columns` identifies a row, and one that the file lacks is blank. A header that matches the
-    `other_names` of an absent column is refused, because passing over it would switch a rule off.
+    The first of `columns` identifies a row, and a column that the file lacks is blank. A header that matches
+    the `other_names` of an absent column is refused, because passing over it would switch a rule off.
     """
 
     def __init__(

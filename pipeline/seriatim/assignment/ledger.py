@@ -75,7 +75,7 @@ def open_ledger(location: Location, *, create: bool = False) -> Iterator["Ledger
 
 
 class Ledger:
-    """A ledger's database. `name` is safe to print, and `path` is None unless it is an SQLite file."""
+    """This is a ledger's database. `name` is safe to print, and `path` is set only for an SQLite file."""
 
     def __init__(self, location: Location) -> None:
         text = os.fspath(location)
@@ -114,11 +114,7 @@ class Ledger:
         stored = set(connection.scalars(sql.select(FACTS.c.hash).where(FACTS.c.hash.in_(documents))))
         for hash in documents.keys() - stored:
             connection.execute(FACTS.insert().values(hash=hash, body=documents[hash]))
-        columns = ENTRIES.columns.keys()
-        connection.execute(ENTRIES.insert(), [dict(zip(columns, entry, strict=True)) for entry in entries])
-
-    def has_claim(self, claim_id: str) -> bool:
-        return self._scalar(sql.select(ENTRIES.c.entry).where(ENTRIES.c.claim_id == claim_id)) is not None
+        connection.execute(ENTRIES.insert(), [entry._asdict() for entry in entries])
 
     def snapshot(self, hash: str) -> Snapshot:
         self.require_known_rules(hash)
@@ -253,7 +249,7 @@ class LedgerState:
         self.last_snapshot: str | None = None
         # For each adjuster, these hold the snapshot of their last assignment, and the numbers of the entries
         # that gave them a claim or took one away.
-        self._last_assigned_on: dict[str, str] = {}
+        self._snapshot_of: dict[str, str] = {}
         self._gained: dict[str, list[int]] = defaultdict(list)
         self._lost: dict[str, list[int]] = defaultdict(list)
         # The load is kept up to date for the pool that was last asked about.
@@ -276,7 +272,7 @@ class LedgerState:
         self.last_snapshot = entry.snapshot or self.last_snapshot
         self.claim_ids.add(entry.claim_id)
         if entry.adjuster_id and entry.snapshot:
-            self._last_assigned_on[entry.adjuster_id] = entry.snapshot
+            self._snapshot_of[entry.adjuster_id] = entry.snapshot
         if entry.queue or entry.claim_id in self.tracked:
             self.latest[entry.claim_id] = entry
         else:
@@ -315,19 +311,19 @@ class LedgerState:
         def workloads_in(snapshot_hash: str) -> dict[str, AdjusterWorkload]:
             return {workload.adjuster_id: workload for workload in ledger.snapshot(snapshot_hash).workloads}
 
-        assigned_on = self._last_assigned_on
         if problems := [
             f"The roster has adjuster {new}, but the ledger has {old}. Write the id as the ledger does."
-            for old, new in lookalike_ids(assigned_on.keys(), pool.index.keys()).items()
-            if new not in workloads_in(assigned_on[old])  # two ids on one roster belong to two people
+            for old, new in lookalike_ids(self._snapshot_of, pool.index).items()
+            if new not in workloads_in(self._snapshot_of[old])  # two ids on one roster are two people
         ]:
             raise InputError(*problems[:10])
 
+        # Without ledger_through, open_claims must stay as it was, or it may include the ledger's assignments.
         unmarked = {id: now for id, now in pool.workloads.items() if now.ledger_through is None}
-        if not (last := self.last_snapshot) or unmarked.keys().isdisjoint(assigned_on):
+        if not (last := self.last_snapshot) or unmarked.keys().isdisjoint(self._snapshot_of):
             return
         for id, now in unmarked.items():
-            before = workloads_in(last).get(id) or workloads_in(assigned_on.get(id, last)).get(id)
+            before = workloads_in(last).get(id) or workloads_in(self._snapshot_of.get(id, last)).get(id)
             if before and (before.open_claims != now.open_claims or before.ledger_through):
                 raise InputError(
                     f"The workload has changed since the last batch (adjuster {id} had open_claims "

@@ -1,4 +1,4 @@
-"""The four look-ups of a claim. They run together, and the claim gets either all of its facts or none.
+"""A claim's four look-ups run together, and the claim gets either all of its facts or none.
 
 Every call is guarded by a concurrency limit, a timeout, retries, a deadline and a circuit breaker.
 """
@@ -39,6 +39,7 @@ _TRANSIENT_ERRORS = (Unavailable, OSError)
 # A bug in a source would fail every claim alike, and its author needs the traceback.
 _BUGS = (TypeError, AttributeError, NameError, ImportError, AssertionError, NotImplementedError)
 
+_Method = Callable[..., Any]
 _Limiter = contextlib.AbstractAsyncContextManager[Any]
 _Model = TypeVar("_Model", bound=facts.Fact)
 
@@ -55,7 +56,7 @@ class ClaimFacts(NamedTuple):
 def load_source(
     roster: FactSource | Location, settings: Settings | Location | None, overrides: Mapping[str, Any]
 ) -> tuple[FactSource, Settings]:
-    """Return the source of facts that the user has named as the roster, and the settings to use with it."""
+    """Return the source of facts that `roster` names, and the settings with any `overrides` applied."""
     folder = Path(roster) if isinstance(roster, str | os.PathLike) and not is_address(roster) else None
     settings = load_settings(settings, folder, overrides)
     if folder:
@@ -86,7 +87,7 @@ async def open_lookups(
 
 
 class Lookups:
-    """Conflicts are looked up for each claim. The other three cover the roster, so all claims share them."""
+    """Conflicts are fetched for each claim. Skills, workload and licences are fetched once, and shared."""
 
     def __init__(self, source: FactSource, day: date, settings: Settings, limiter: _Limiter) -> None:
         self._day, self._settings = day, settings
@@ -158,12 +159,7 @@ class _Service(Generic[_Model]):
     """A service calls one look-up of a source under all the guards, and validates the reply."""
 
     def __init__(
-        self,
-        name: str,
-        method: Callable[..., Any],
-        model: type[_Model],
-        limiter: _Limiter,
-        settings: Settings,
+        self, name: str, method: _Method, model: type[_Model], limiter: _Limiter, settings: Settings
     ) -> None:
         self._name, self._method, self._model = name, method, model
         self._limiter, self._settings = limiter, settings

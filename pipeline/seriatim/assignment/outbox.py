@@ -1,4 +1,4 @@
-"""Publishing decisions. A message is sent after its entry is written, and again until it is confirmed."""
+"""Publish decisions. A message is sent after its entry is written, and again until it is confirmed."""
 
 import asyncio
 import contextlib

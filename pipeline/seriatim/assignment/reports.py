@@ -1,7 +1,7 @@
 """Reports of where a ledger stands: a summary of its queues and load, and a table of every decision."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -135,13 +135,11 @@ def export(ledger: Location, out: Location | None = None) -> pl.DataFrame:
 
 def summarize_state(state: LedgerState, ledger: Ledger | None, pool: AdjusterPool | None = None) -> Summary:
     """Return the summary of a state. Without `pool`, the load rests on the ledger's newest snapshot."""
-    queues: dict[str, Queue] = {}
-    shortfalls: Counter[str] = Counter()
+    report_times = defaultdict(list)
     for entry in state.queued():
-        reported_at = Claim.from_json(entry.claim).reported_at
-        claims, oldest = queues.get(str(entry.queue), Queue(0, reported_at))
-        queues[str(entry.queue)] = Queue(claims + 1, min(oldest, reported_at))
-        shortfalls[entry.rationale.removeprefix("Lacks ")] += 1
+        report_times[str(entry.queue)].append(Claim.from_json(entry.claim).reported_at)
+    queues = {name: Queue(len(times), min(times)) for name, times in sorted(report_times.items())}
+    shortfalls = Counter(sorted(entry.rationale.removeprefix("Lacks ") for entry in state.queued()))
 
     if pool is None and ledger and state.last_snapshot:
         pool = AdjusterPool(ledger.snapshot(state.last_snapshot))
@@ -149,9 +147,8 @@ def summarize_state(state: LedgerState, ledger: Ledger | None, pool: AdjusterPoo
     if pool:
         load = pl.DataFrame([pool.ids, state.load(pool), pool.capacity], load.schema, orient="col")
         load = load.filter(pool.workload_known)
-    by_count = dict(sorted(shortfalls.items(), key=lambda shortfall: (-shortfall[1], shortfall[0])))
     unpublished = max(state.head.entry - (ledger.published_head().entry if ledger else 0), 0)
-    return Summary(state.head, state.owned, dict(sorted(queues.items())), by_count, load, unpublished)
+    return Summary(state.head, state.owned, queues, dict(shortfalls.most_common()), load, unpublished)
 
 
 def decisions_frame(entries: Iterable[Entry]) -> pl.DataFrame:
@@ -163,6 +160,7 @@ def decisions_frame(entries: Iterable[Entry]) -> pl.DataFrame:
 def csv_output(
     location: Location | None, role: str, columns: Iterable[str], other_files: Collection[Location]
 ) -> Output | None:
+    """Return the CSV file to write, if one is named, after checking that it may be written."""
     if location is None:
         return None
     if is_address(location):

@@ -1,6 +1,5 @@
 """The default source of facts: a roster of adjusters, licences, conflicts and leave, in files or frames."""
 
-import contextlib
 import os
 import re
 from collections import defaultdict
@@ -14,7 +13,6 @@ import polars as pl
 from seriatim.assignment import facts
 from seriatim.assignment.facts import MAX_CAPACITY, Claim, ConflictsReply, License, Reply, lookalike_ids
 from seriatim.assignment.intake import CATASTROPHE_HEADERS, InputTable, split_list
-from seriatim.assignment.ledger import LedgerNotFound, open_ledger
 from seriatim.assignment.settings import SETTINGS_FILE
 from seriatim.errors import InputError
 from seriatim.io.cells import Kind
@@ -113,14 +111,12 @@ class Roster:
         conflicted = frozenset(self._conflicted.get(claim.claim_id, ()))
         return ConflictsReply.model_construct(claim_id=claim.claim_id, clear=self._ids, conflicted=conflicted)
 
-    def check_claim_ids(self, claim_ids: Collection[str], ledger: Location) -> None:
+    def check_claim_ids(self, submitted: Collection[str], on_ledger: Collection[str]) -> None:
         """Refuse a conflict on claim `7` when the claim is `007`, unless the ledger has a claim `7` too."""
-        if lookalikes := lookalike_ids(self._conflicted, claim_ids):
-            with contextlib.suppress(LedgerNotFound), open_ledger(ledger) as opened:
-                lookalikes = {id: meant for id, meant in lookalikes.items() if not opened.has_claim(id)}
         if problems := [
             f"The roster's conflicts name claim {written}, but the claims have {meant}. Write the id exactly."
-            for written, meant in lookalikes.items()
+            for written, meant in lookalike_ids(self._conflicted, submitted).items()
+            if written not in on_ledger
         ]:
             raise InputError(*problems[:10])
 
@@ -264,6 +260,7 @@ def _is_reinstated(grant: License, withdrawal: License, status: str) -> bool:
 
 
 def _outside(held: License, first: date | None, last: date | None) -> Iterator[License]:
+    """Yield the parts of a licence that lie before and after a period, whose missing ends are open."""
     starts, expires = held.starts or date.min, held.expires or date.max
     if first and starts < first:
         yield held.model_copy(update={"expires": min(expires, first - timedelta(1))})

@@ -11,7 +11,7 @@ from datetime import UTC, date, datetime
 from typing import Any, NamedTuple
 
 import sqlalchemy as sql
-from sqlalchemy import Column, Integer, Text
+from sqlalchemy import Column, Integer, Table, Text
 
 from seriatim.assignment.facts import Adjuster, AdjusterWorkload, Fact, License, Screening, Snapshot
 
@@ -19,13 +19,11 @@ FORMAT = 1
 
 TABLES = sql.MetaData()
 _ENTRY_NUMBER = sql.BigInteger().with_variant(Integer, "sqlite")
-HEADER = sql.Table(
-    "seriatim_ledger", TABLES, Column("format", Integer, primary_key=True, autoincrement=False)
-)
-FACTS = sql.Table(
+HEADER = Table("seriatim_ledger", TABLES, Column("format", Integer, primary_key=True, autoincrement=False))
+FACTS = Table(
     "seriatim_facts", TABLES, Column("hash", Text, primary_key=True), Column("body", Text, nullable=False)
 )
-ENTRIES = sql.Table(
+ENTRIES = Table(
     "seriatim_entries",
     TABLES,
     Column("entry", _ENTRY_NUMBER, sql.CheckConstraint("entry > 0"), primary_key=True, autoincrement=False),
@@ -46,7 +44,7 @@ ENTRIES = sql.Table(
     sql.CheckConstraint("(adjuster_id IS NULL) <> (queue IS NULL)"),
 )
 # Each entry is its own message, so the outbox needs only the number of the last one that was published.
-OUTBOX = sql.Table("seriatim_outbox", TABLES, Column("published_through", _ENTRY_NUMBER, nullable=False))
+OUTBOX = Table("seriatim_outbox", TABLES, Column("published_through", _ENTRY_NUMBER, nullable=False))
 
 # With `default`, a cell that someone has edited into a blob fails its hash, and does not crash the reader.
 canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=repr).encode
@@ -64,7 +62,7 @@ EMPTY_HEAD = Head(0, "0" * 64)
 
 
 class Entry(NamedTuple):
-    """An entry records one decision. Its fields are the columns of `seriatim_entries`, in order.
+    """An entry records one decision. Its fields are the columns of `seriatim_entries`, by name and in order.
 
     `claim`, `conflicted` and `unscreened` are JSON text. `actor` is set only on a reassignment.
     """
@@ -97,9 +95,8 @@ class Entry(NamedTuple):
 
     def to_message(self) -> dict[str, Any]:
         """Return the message that is published for this entry, as plain JSON values."""
-        row = dict(zip(ENTRIES.columns.keys(), self, strict=True))
         keys = "entry", "recorded_at", "claim_id", "adjuster_id", "queue", "previous_adjuster_id", "rationale"
-        return {"id": self.hash} | {key: row[key] for key in keys}
+        return {"id": self.hash} | {key: getattr(self, key) for key in keys}
 
 
 def encode_snapshot(snapshot: Snapshot) -> tuple[str, dict[str, str]]:

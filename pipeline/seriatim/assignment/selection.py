@@ -1,4 +1,4 @@
-"""The selection rules. `select` is a pure function of the snapshot, the load, the claim and its screening."""
+"""`select` chooses an owner or a queue, as a pure function of the adjusters, their load and the claim."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -59,12 +59,12 @@ def apply_rules(pool: "AdjusterPool", load: Integers, claim: Claim, screening: S
         licensed=licensed,
         skilled=reduce(np.logical_and, map(pool.skilled, claim.required_skills), pool.everyone),
         authorized=pool.everyone if claim.estimate is None else pool.authority >= claim.estimate,
-        unconflicted=pool.without(screening.conflicted),
+        unconflicted=pool.all_except(screening.conflicted),
         at_work=pool.at_work,
         license_confirmed=license_confirmed,
-        screened=pool.without(screening.unscreened),
+        screened=pool.all_except(screening.unscreened),
         workload_known=pool.workload_known,
-        below_capacity=(load < pool.capacity) | ~pool.workload_known,
+        below_capacity=(load < pool.capacity) | ~pool.workload_known,  # an unknown load fails only once
     )
 
 
@@ -154,19 +154,19 @@ class AdjusterPool:
         for adjuster in adjusters:
             for skill in adjuster.skills:
                 by_skill[skill].append(adjuster.adjuster_id)
-        self._skilled = {skill: self.only(ids) for skill, ids in by_skill.items()}
+        self._skilled = {skill: self.mask_of(ids) for skill, ids in by_skill.items()}
 
         self.workloads = {w.adjuster_id: w for w in snapshot.workloads if w.adjuster_id in self.index}
         capacities = {adjuster_id: workload.capacity for adjuster_id, workload in self.workloads.items()}
         self.capacity = np.array([capacities.get(id, 0) for id in self.ids], dtype=np.int64)
-        self.workload_known = self.only(self.workloads)
-        self.at_work = self.without(
+        self.workload_known = self.mask_of(self.workloads)
+        self.at_work = self.all_except(
             adjuster_id
             for adjuster_id, workload in self.workloads.items()
             if any(is_within(snapshot.on, leave.starts, leave.ends) for leave in workload.leave)
         )
 
-        # Licences are taken in order of expiry, so that a rationale cites the latest renewal.
+        # Licences are taken in order of expiry, "never" last, so that a rationale cites the latest renewal.
         self._licenses: dict[_Scope, dict[str, License]] = defaultdict(dict)
         in_force: dict[_Scope, list[str]] = defaultdict(list)
         for held in sorted(snapshot.licenses, key=lambda held: str(held.expires or "never")):
@@ -174,17 +174,17 @@ class AdjusterPool:
                 in_force[held.state, held.catastrophe].append(held.adjuster_id)
                 if not _is_stale(snapshot, held):
                     self._licenses[held.state, held.catastrophe][held.adjuster_id] = held
-        self._in_force = {scope: self.only(ids) for scope, ids in in_force.items()}
-        self._confirmed = {scope: self.only(ids) for scope, ids in self._licenses.items()}
+        self._in_force = {scope: self.mask_of(ids) for scope, ids in in_force.items()}
+        self._confirmed = {scope: self.mask_of(ids) for scope, ids in self._licenses.items()}
         self._licensing: dict[_Scope, tuple[Mask, Mask]] = {}
 
-    def only(self, ids: Iterable[str]) -> Mask:
+    def mask_of(self, ids: Iterable[str]) -> Mask:
         mask = self.nobody.copy()
         mask[[self.index[adjuster_id] for adjuster_id in ids if adjuster_id in self.index]] = True
         return mask
 
-    def without(self, ids: Iterable[str]) -> Mask:
-        return ~self.only(ids) if ids else self.everyone
+    def all_except(self, ids: Iterable[str]) -> Mask:
+        return ~self.mask_of(ids) if ids else self.everyone
 
     def skilled(self, skill: str) -> Mask:
         return self._skilled.get(skill, self.nobody)
@@ -198,7 +198,7 @@ class AdjusterPool:
                 holders.get((state, None), self.nobody) | holders.get(scope, self.nobody)
                 for holders in (self._in_force, self._confirmed)
             )
-            self._licensing[scope] = licensed, confirmed | ~licensed
+            self._licensing[scope] = licensed, confirmed | ~licensed  # the unlicensed fail only once
         return self._licensing[scope]
 
     def describe_license(self, claim: Claim, adjuster_id: str) -> str:

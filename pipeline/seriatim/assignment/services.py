@@ -10,7 +10,7 @@ import urllib.request
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Any, Self
+from typing import Any
 
 import certifi
 import httpx
@@ -32,7 +32,7 @@ _PAGING_HEADERS = {
 }
 
 
-class HttpServices:
+class HttpServices(contextlib.AbstractAsyncContextManager["HttpServices"]):
     """This source takes its facts from four HTTP services. It serves one batch at a time.
 
     Args:
@@ -42,9 +42,6 @@ class HttpServices:
 
     def __init__(self, url: str, token: str | None = None) -> None:
         self._endpoint = Endpoint(url, token, "service")
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *failure: object) -> None:
         await self._endpoint.aclose()

@@ -10,12 +10,14 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from seriatim import assignment  # its modules are imported only when a command uses them
 from seriatim.cli.console import command_line, show, tell, wants_progress
 from seriatim.errors import InputError, RunError
 
 _LEDGER_HELP = "An SQLite file, or a postgresql:// URL."
 LedgerArgument = Annotated[str, Argument(metavar="LEDGER", help=_LEDGER_HELP)]
 ClaimArgument = Annotated[str, Argument(metavar="CLAIM_ID", help="A claim that is on the ledger.")]
+OutOption = Annotated[str, Option(metavar="FILE.csv", help="Where to write the decisions.")]
 RosterOption = Annotated[str, Option(metavar="DIR", help="A roster folder, or the URL of the services.")]
 DayOption = Annotated[
     str | None, Option(metavar="DATE", help="The day of assignment, as 2026-03-31.", show_default="today")
@@ -26,9 +28,7 @@ SettingsOption = Annotated[
 DateOrderOption = Annotated[
     Literal["day-first", "month-first"] | None, Option(help="How to read 01/02/2026.")
 ]
-DecimalOption = Annotated[
-    Literal[".", ","] | None, Option(help="The decimal mark, where 1,234 leaves doubt.")
-]
+DecimalOption = Annotated[Literal[".", ","] | None, Option(help="The decimal mark, for reading 1,234.")]
 
 
 def register(app: typer.Typer, demo: typer.Typer) -> None:
@@ -45,11 +45,9 @@ def assign(
     claims: Annotated[str, Argument(metavar="CLAIMS", help="A CSV, TSV, xlsx or Parquet file of claims.")],
     roster: RosterOption,
     ledger: Annotated[str, Option(metavar="FILE", envvar="SERIATIM_LEDGER", help=_LEDGER_HELP)],
-    out: Annotated[str, Option(metavar="FILE.csv", help="Where to write the decisions.")],
+    out: OutOption,
     on: DayOption = None,
-    create_ledger: Annotated[
-        bool, Option("--create-ledger", help="Start the ledger, if there is none there yet.")
-    ] = False,
+    create_ledger: Annotated[bool, Option("--create-ledger", help="Start the ledger if it is new.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Decide, but record and publish nothing.")] = False,
     rejects: Annotated[
         str | None, Option(metavar="FILE.csv", help="List faulty rows here and go on, instead of refusing.")
@@ -67,10 +65,7 @@ def assign(
     decimal: DecimalOption = None,
 ) -> None:
     """Give each claim an adjuster or a queue, and record it on the ledger."""
-    options = dict(locals())
-    from seriatim import assignment
-
-    batch = assignment.assign(**options, progress=wants_progress())
+    batch = assignment.assign(**locals(), progress=wants_progress())
     for warning in batch.warnings:
         tell(f"Warning: {warning}", logging.WARNING)
     show(batch, batch.to_dict())
@@ -84,8 +79,6 @@ def assign(
 
 def summary(ledger: LedgerArgument) -> None:
     """Show the load, queues and shortfalls, and the entry to put in ledger_through."""
-    from seriatim import assignment
-
     result = assignment.summarize(ledger)
     show(result, result.to_dict())
 
@@ -97,8 +90,6 @@ def explain(
     everyone: Annotated[bool, Option("--all", help="Name every adjuster, not only the first few.")] = False,
 ) -> None:
     """Verify the ledger, and say who got a claim, who else was eligible, and who was excluded and why."""
-    from seriatim import assignment
-
     explanation = assignment.explain(ledger, claim_id, entry)
     show(explanation.describe(None) if everyone else explanation, explanation.to_dict())
 
@@ -108,8 +99,6 @@ def verify(
     head: Annotated[str | None, Option(metavar="HASH", help="A head hash that you kept earlier.")] = None,
 ) -> None:
     """Check the chain of hashes, and make every decision again from its stored facts."""
-    from seriatim import assignment
-
     entry, hash = assignment.verify_ledger(ledger, head)
     text = f"Verified through entry {entry}: the chain holds, and every decision replays.\nHead hash {hash}"
     if head is None:
@@ -133,10 +122,7 @@ def reassign(
     decimal: DecimalOption = None,
 ) -> None:
     """Move a claim by hand. Licence and conflict rules still hold."""
-    options = dict(locals())
-    from seriatim import assignment
-
-    entry = assignment.reassign(**options)
+    entry = assignment.reassign(**locals())
     text = f"Claim {claim_id} is with {entry.adjuster_id}, by entry {entry.entry}: {entry.rationale}"
     show(text, entry.to_message())
 
@@ -146,36 +132,27 @@ def publish(
     to: Annotated[str, Option(metavar="FILE|URL", help="A JSON lines file, or a webhook.")],
 ) -> None:
     """Send the decisions that no receiver has confirmed yet."""
-    from seriatim import assignment
-
     count = assignment.publish(ledger, to)
     show(f"Messages published: {count:,}", {"published": count})
 
 
-def export(
-    ledger: LedgerArgument, out: Annotated[str, Option(metavar="FILE.csv", help="Where to write the table.")]
-) -> None:
+def export(ledger: LedgerArgument, out: OutOption) -> None:
     """Write the owner or queue of every claim on the ledger."""
-    from seriatim import assignment
-
     count = assignment.export(ledger, out).height
     show(f"Claims written to {out}: {count:,}", {"claims": count, "out": out})
 
 
 def serve_roster(
     roster: Annotated[Path, Argument(metavar="DIR", help="A roster folder.")],
-    port: Annotated[
-        int, Option(min=0, max=65535, help="The port to listen on; 0 takes any free one.")
-    ] = 8750,
+    port: Annotated[int, Option(min=0, max=65535, help="The port, or 0 for any free one.")] = 8750,
     delay: Annotated[float, Option(min=0, help="Seconds that each call takes.")] = 0,
 ) -> None:
     """Serve a roster folder as the four HTTP services, on this machine only."""
     from seriatim.assignment.example import ReferenceServer
-    from seriatim.assignment.roster import Roster
     from seriatim.assignment.services import TOKEN_VARIABLE
     from seriatim.assignment.settings import load_settings
 
-    source = Roster.from_folder(roster, load_settings(None, roster, {}).format)
+    source = assignment.Roster.from_folder(roster, load_settings(None, roster, {}).format)
     given = os.environ.get(TOKEN_VARIABLE, "").strip()
     with ReferenceServer(source, given or secrets.token_urlsafe(), port, delay) as server:
         # Windows has two shells, cmd.exe and PowerShell.
@@ -194,13 +171,11 @@ def demo_assign(
     from seriatim.assignment.example import DAY, write_example
 
     write_example(out)
-    claims, roster, ledger, decisions = (
-        str(out / name) for name in ("claims.csv", "roster", "ledger.db", "assignments.csv")
-    )
+    names = "claims.csv", "roster", "ledger.db", "assignments.csv"
+    claims, roster, ledger, decisions = (str(out / name) for name in names)
     options = ["--roster", roster, "--ledger", ledger, "--create-ledger", "--out", decisions, "--on", DAY]
-    tell(
-        f"Wrote synthetic claims and a roster to {out}.\n$ seriatim assign {command_line([claims, *options])}"
-    )
+    tell(f"Wrote synthetic claims and a roster to {out}.")
+    tell(f"$ seriatim assign {command_line([claims, *options])}")
     assign(claims, roster, ledger, decisions, str(DAY), create_ledger=True)
     steps = ["ledger", "explain", ledger, "C000001"], ["ledger", "verify", ledger], ["serve-roster", roster]
     tell("\n  ".join(["\nTry these next:", *(f"seriatim {command_line(step)}" for step in steps)]))
