@@ -105,7 +105,9 @@ def test_json_prints_one_document_and_quiet_prints_nothing(valued):
     folder, _ = valued
     value = ("value", folder / "valuation.toml", "--out", folder / "run")
     printed = json.loads(run_command(*value, "--json").stdout)
-    assert printed == json.loads((folder / "run" / "summary.json").read_text())
+    stored = json.loads((folder / "run" / "summary.json").read_text())
+    del stored["manifest_sha256"]
+    assert printed == stored
     assert json.loads(run_command("verify", folder / "run", "--json").stdout)["digest"] == printed["digest"]
     checked = json.loads(run_command("check", folder / "valuation.toml", "--json").stdout)
     assert sum(plan["rows"] for plan in checked["control_totals"]) == printed["policies"]

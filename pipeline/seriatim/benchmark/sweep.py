@@ -1,26 +1,48 @@
 """Timing a workload over several numbers of workers, chunk sizes and caps on concurrency."""
 
+import asyncio
+import contextlib
 import itertools
+import logging
 import os
-from collections.abc import Sequence
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
+import psutil
+from distributed import Client, performance_report
 
-from seriatim.benchmark.timing import PHASES, measure
 from seriatim.benchmark.workloads import WORKLOADS, valuation_of
 from seriatim.display import Exhibit, needs_report_extra
 from seriatim.errors import InputError, RunError, suggestion
+from seriatim.inputs.valuation import Valuation
 from seriatim.io.writing import MARK, Output, is_marked, scratch_folder
-from seriatim.runtime.cluster import Scheduler, default_client
-from seriatim.runtime.concurrency import run_sync
+from seriatim.runtime.cluster import Scheduler, connect, default_client
+from seriatim.runtime.concurrency import background, run_sync
+from seriatim.runtime.dask_internals import worker_info
 from seriatim.runtime.environment import environment
+from seriatim.valuation import value_async
 
 if TYPE_CHECKING:
     import altair as alt
+
+PHASES = {
+    "start": ("checking", "planning"),
+    "compile": ("compile",),
+    "read": ("read",),
+    "kernel": ("kernel",),
+    "checkpoint": ("checkpoint", "writing"),
+    "scheduler": ("transfer",),
+    "reduce": ("reserving",),
+}
+"""Each reported phase is the sum of these timings in the run's events."""
+
+SAMPLE_SECONDS = 0.2
 
 
 @dataclass(frozen=True, repr=False)
@@ -153,7 +175,7 @@ def bench(
             valuation = valuation_of(standard, rows, scenarios, years, next(names))
             if scheduler is not None and folder is None:
                 valuation = valuation.replace(inforce=pl.scan_parquet(valuation.inforce))
-            return run_sync(measure(valuation, scheduler, threads, report, **options))
+            return run_sync(_measure(valuation, scheduler, threads, report, **options))
 
         # A small run compiles first. It has enough rows for term to use the same kernel as a large one.
         few = min(policies, standard.rows // 100)
@@ -182,3 +204,68 @@ def bench(
     table = table.with_columns(efficiency=per_thread / per_thread.first())
     settings = {"workload": workload, "scenarios": scenarios, "years": years, "scaling": scaling}
     return Benchmark(settings | {"first_compile_seconds": warming["compile_seconds"]}, table)
+
+
+async def _measure(
+    block: Valuation, scheduler: Scheduler | None, threads: int | None, report: Path | None, **options: Any
+) -> dict[str, Any]:
+    """Value a block, and return its figures. Each phase's seconds are summed over all threads."""
+    peaks: Counter[str] = Counter()
+    async with (
+        connect(scheduler, threads) as client,
+        background(_watch_memory(client, peaks)),
+        contextlib.AsyncExitStack() as stack,
+    ):
+        seconds = stack.enter_context(_summing_timings())
+        if report:
+            stack.enter_context(client.as_current())
+            await stack.enter_async_context(performance_report(str(report)))
+        started, cpu = time.perf_counter(), time.process_time()
+        run = await value_async(block, scheduler=client, **options)
+        wall, cpu = time.perf_counter() - started, time.process_time() - cpu
+    execution = run.manifest.execution
+    return {
+        "policies": run.manifest.policies,
+        "threads": execution["max_concurrency"],
+        "chunks": run.chunks["total"],
+        "chunk_rows": execution["chunk_rows"],
+        "cells": run.manifest.cells,
+        "seconds": wall,
+        "cells_per_second": run.manifest.cells / wall,
+        "client_cpu_seconds": cpu,
+        "client_peak_bytes": peaks["client"],
+        "worker_peak_bytes": peaks["worker"] if scheduler else peaks["client"],
+        **{f"{phase}_seconds": sum(seconds[part] for part in parts) for phase, parts in PHASES.items()},
+        "digest": run.digest,
+    }
+
+
+async def _watch_memory(client: Client, peaks: Counter[str]) -> None:
+    """Note the peak resident memory of this process, and of the largest worker as its heartbeats give it."""
+    while True:
+        peaks["client"] = max(peaks["client"], psutil.Process().memory_info().rss)
+        with contextlib.suppress(OSError, AssertionError):  # the run itself reports a lost scheduler
+            for worker in (await worker_info(client)).values():
+                peaks["worker"] = max(peaks["worker"], worker["metrics"].get("memory", 0))
+        await asyncio.sleep(SAMPLE_SECONDS)
+
+
+@contextlib.contextmanager
+def _summing_timings() -> Iterator[dict[str, float]]:
+    """Yield the sum of each timing in the events that are logged meanwhile."""
+    logger, seconds = logging.getLogger("seriatim"), defaultdict[str, float](float)
+
+    def add(record: logging.LogRecord) -> bool:
+        for name, value in vars(record).items():
+            if name.endswith("_seconds"):
+                seconds[name.removesuffix("_seconds")] += value
+        return True
+
+    level = logger.level
+    logger.addFilter(add)
+    logger.setLevel(logging.INFO)
+    try:
+        yield seconds
+    finally:
+        logger.removeFilter(add)
+        logger.setLevel(level)

@@ -17,12 +17,11 @@ def _print_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
+_VERSION = typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+
+
 @app.callback()
-def seriatim(
-    version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
-    ] = False,
-) -> None:
+def seriatim(version: Annotated[bool, _VERSION] = False) -> None:
     """Work out stochastic reserves for life and annuity blocks, and assign claims to adjusters."""
 
 

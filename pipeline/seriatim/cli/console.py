@@ -20,21 +20,15 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-_PANEL = "Output"
+_option = functools.partial(typer.Option, rich_help_panel="Output")
+LogStyle = Literal["text", "json"]
 
 
 @dataclass
 class OutputOptions:
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print the result as JSON.", rich_help_panel=_PANEL)
-    ] = False
-    quiet: Annotated[
-        bool, typer.Option("--quiet", help="Print only warnings and errors.", rich_help_panel=_PANEL)
-    ] = False
-    log: Annotated[
-        Literal["text", "json"] | None,
-        typer.Option(help="Log each event instead of drawing a progress bar.", rich_help_panel=_PANEL),
-    ] = None
+    as_json: Annotated[bool, _option("--json", help="Print the result as JSON.")] = False
+    quiet: Annotated[bool, _option("--quiet", help="Print only warnings and errors.")] = False
+    log: Annotated[LogStyle | None, _option(help="Log each event instead of drawing a progress bar.")] = None
 
 
 _options = OutputOptions()
@@ -130,7 +124,7 @@ def _with_output_options(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def _start_log(style: Literal["text", "json"]) -> None:
+def _start_log(style: LogStyle) -> None:
     from structlog.contextvars import bind_contextvars
 
     from seriatim.events import current_run_id, show_events

@@ -10,10 +10,8 @@ import seriatim
 from seriatim.cli.console import command_line, importing, show, tell, wants_progress
 from seriatim.errors import InputError
 
-ValuationFile = Annotated[
-    str, Argument(metavar="VALUATION.toml", help="A valuation file.", show_default=False)
-]
-RunFolder = Annotated[str, Argument(metavar="DIR", help="A run folder.", show_default=False)]
+ValuationFile = Annotated[str, Argument(metavar="VALUATION.toml", help="A valuation file.")]
+RunFolder = Annotated[str, Argument(metavar="DIR", help="A run folder.")]
 Detail = Annotated[bool, Option("--detail", help="Keep every cash flow by month and scenario.")]
 Workers = Annotated[int | None, Option(help="Threads of the local cluster; by default, every core.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask scheduler instead.")]
@@ -32,7 +30,7 @@ def value(
     workers: Workers = None,
     scheduler: Scheduler = None,
     max_concurrency: MaxConcurrency = None,
-    semaphore: Annotated[str | None, Option(metavar="NAME", help="Share that cap with other runs.")] = None,
+    semaphore: Annotated[str | None, Option(metavar="NAME", help="Share --max-concurrency by name.")] = None,
     patience: Patience = 60,
 ) -> None:
     """Project a block over its scenarios, and give its reserves."""
@@ -136,9 +134,7 @@ def bench(
     workers: Annotated[str, Option(metavar="N,N,...", help="Threads to use.")] = "",
     chunk_rows: Annotated[str, Option(metavar="N,N,...", help="Rows in a chunk.")] = "",
     max_concurrency: Annotated[str, Option(metavar="N,N,...", help="Most chunks in flight.")] = "",
-    scaling: Annotated[
-        Literal["strong", "weak"], Option(help="Weak scaling grows the block with the threads.")
-    ] = "strong",
+    scaling: Annotated[Literal["strong", "weak"], Option(help="If weak, rows grow with threads.")] = "strong",
     scheduler: Scheduler = None,
     folder: Annotated[Path | None, Option(help="Where workers can read the in-force from.")] = None,
     chart: Annotated[Path | None, Option(metavar="FILE.png", help="Also draw it: png, svg or pdf.")] = None,

@@ -18,7 +18,7 @@ from seriatim_kernels.ir.measures import conflicting_measures
 from seriatim_kernels.ir.plain_python import compare_with_python
 from seriatim_kernels.ir.rows import Rows
 
-MOST_ROWS = 8
+SAMPLE_ROWS = 8
 """This many rows, among all the products, have their first months compared."""
 
 FIRST_MONTHS = 26
@@ -44,7 +44,7 @@ def checked_block(valuation: Valuation, scratch: Path) -> Block:
         scenarios = _extreme_scenarios(rows)
         lengths = np.broadcast_to(rows.cover["stop_month"] - rows.cover["first_month"], rows.count)
         trials = [(int(lengths.argmax()), max(LONGEST_MONTHS // len(own), FIRST_MONTHS))]
-        trials += [(row, FIRST_MONTHS) for row in _extreme_rows(rows, max(MOST_ROWS // len(own), 1))]
+        trials += [(row, FIRST_MONTHS) for row in _extreme_rows(rows, max(SAMPLE_ROWS // len(own), 1))]
         for position, (row, months) in enumerate(trials):
             scenario = scenarios[position % len(scenarios)]
             with naming_the_policy(policies, f" on scenario {block.scenarios.ids[scenario]}"):
