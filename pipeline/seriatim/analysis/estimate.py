@@ -51,6 +51,7 @@ RIDGE = 1e-3
 
 Singles = NDArray[np.float32]
 Positions = NDArray[np.intp]
+SavedInputs = dict[str, Path | NDArray[Any]]
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -131,8 +132,8 @@ def draw(sizes: Floats, order: NDArray[np.floating], count: int, random: Generat
 class Population:
     """One product's rows in one segment. Their inputs wait on disk, and are read a column at a time."""
 
-    def __init__(self, segment: str, formulas: Formulas, files: Sequence[Path]) -> None:
-        self.segment, self.formulas, self._files = segment, formulas, files
+    def __init__(self, segment: str, formulas: Formulas, batches: Sequence[SavedInputs]) -> None:
+        self.segment, self.formulas, self._batches = segment, formulas, batches
         self.positions, self.policy_counts = self._column("_position"), self._column("policy_count")
         self._amounts = [
             key
@@ -147,12 +148,12 @@ class Population:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def forecast(self, pilot: Draw, figures: Floats) -> Singles:
+    def forecast(self, pilot: Draw, figures: Floats, scratch: Path) -> Singles:
         """Return each row's figure for a unit of size, from a quadratic that is fitted to a pilot's figures.
 
         It only puts like rows side by side. A poor fit widens the interval, but cannot bias the estimate.
         """
-        path, of_pilot = self._files[0].with_suffix(".predictors"), []
+        path, of_pilot = scratch / uuid.uuid4().hex, []
         with path.open("wb") as file:
             for column in self._standardized_predictors():
                 column.tofile(file)
@@ -209,11 +210,8 @@ class Population:
         return column
 
     def _column(self, key: str) -> NDArray[Any]:
-        pieces = []
-        for path in self._files:
-            with np.load(path) as batch:
-                pieces.append(np.broadcast_to(batch[f"input {key}"], batch["rows"]))
-        return np.concatenate(pieces)
+        pieces = (batch[key] for batch in self._batches)
+        return np.concatenate([np.load(piece) if isinstance(piece, Path) else piece for piece in pieces])
 
 
 async def _estimate(executor: Executor, block: Block, sample: int, seed: int, scratch: Path) -> Estimate:
@@ -230,7 +228,9 @@ async def _estimate(executor: Executor, block: Block, sample: int, seed: int, sc
         return draw(group.sizes, random.random(len(group)), round(PILOT_SHARE * counts[group]), random)
 
     def draw_sample(group: Population) -> Draw:
-        return draw(group.sizes, group.forecast(pilots[group], figures[group]), counts[group], random)
+        return draw(
+            group.sizes, group.forecast(pilots[group], figures[group], scratch), counts[group], random
+        )
 
     value_sample = partial(_value_sample, executor, block, model, scratch, inforce, groups)
     pilots = {group: await to_daemon_thread(draw_pilot, group) for group in counts}
@@ -251,28 +251,32 @@ def _populations(
     block: Block, model: Model, scratch: Path
 ) -> tuple[list[StagedRows], list[Population], dict[str, float]]:
     """Return a copy of the in-force, its rows by segment and product, and each segment's exact cash value."""
-    files: dict[tuple[str, int], list[Path]] = defaultdict(list)
+    saved: dict[tuple[str, int], list[SavedInputs]] = defaultdict(list)
     inforce, start, cash_values = [], 0, dict.fromkeys(block.segments, 0.0)
     for batch in typed_batches(block.extracts):
         for policies in model.groups(batch):
             cash_values[policies.segment] += _cash_value(model, policies)
-            files[policies.segment, policies.product].append(_save_inputs(policies, start, scratch))
+            saved[policies.segment, policies.product].append(_save_inputs(policies, start, scratch))
         inforce += stage([batch], scratch, compression="uncompressed")  # picking rows then decodes nothing
         start += len(batch)
     products = block.basis.products
-    groups = [Population(name, products[product], files[name, product]) for name, product in sorted(files)]
+    groups = [Population(name, products[product], saved[name, product]) for name, product in sorted(saved)]
     return inforce, groups, cash_values
 
 
-def _save_inputs(policies: Policies, start: int, scratch: Path) -> Path:
-    """Write the inputs of some rows to a file. One that is the same on all of them takes a single number."""
+def _save_inputs(policies: Policies, start: int, scratch: Path) -> SavedInputs:
+    """Write each input of some rows to a file, unless one number stands for all of them."""
     numbers = policies.numbers | {"_plan": policies.classification.numbers(lambda row: row.plan)}
     # Single precision is enough to guide the draw.
     columns: dict[str, Any] = {key: values.astype(np.float32) for key, values in numbers.items()}
     columns |= {"policy_count": numbers["policy_count"], "_position": start + policies.positions}
-    named = {f"input {key}": values for key, values in columns.items()}  # an input may be called `file`
-    np.savez(path := scratch / f"{uuid.uuid4().hex}.npz", rows=len(policies), **named)
-    return path
+    for key, values in columns.items():
+        if values.ndim:
+            columns[key] = scratch / f"{uuid.uuid4().hex}.npy"
+            np.save(columns[key], values)
+        else:
+            columns[key] = np.broadcast_to(values, len(policies))
+    return columns
 
 
 def _rows_at(inforce: Sequence[StagedRows], positions: Positions) -> pl.DataFrame:
