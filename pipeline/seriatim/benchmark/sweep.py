@@ -186,8 +186,8 @@ def bench(
                 raise InputError(f"workers asks for {max(workers)} threads; the cluster has {all_threads}.")
             # Each worker compiles for itself, which the first run must not pay for.
             timed(few * all_threads, None, None, chunk_rows=few, progress=False)
-        swept = ([*values] or [None] for values in (workers, chunk_rows, max_concurrency))
-        points: list[tuple[Any, ...]] = list(itertools.product(*swept))
+        swept: list[Sequence[Any]] = [[*each] or [None] for each in (workers, chunk_rows, max_concurrency)]
+        points = list(itertools.product(*swept))
         for number, (threads, rows, cap) in enumerate(points, 1):
             if scheduler is not None and threads:
                 cap = min(cap or threads, threads)
