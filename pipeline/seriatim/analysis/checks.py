@@ -146,8 +146,9 @@ def stability_index(prior: pl.LazyFrame, current: pl.LazyFrame) -> float:
     else:
         value = value.to_physical().cast(pl.Float64)
         values, weights = then.select(value, weight).drop_nulls().collect().to_numpy().T
-        deciles = np.quantile(values, DECILES, weights=weights, method="inverted_cdf") if len(values) else []
-        edges, repeats = np.unique(deciles, return_counts=True)
+        if len(values):  # a column may be blank on every prior row
+            values = np.quantile(values, DECILES, weights=weights, method="inverted_cdf")
+        edges, repeats = np.unique(values, return_counts=True)
         # A value that fills a decile by itself, such as 0, gets its own bin, so that a move either way shows.
         above = [*(value > edge for edge in edges), *(value >= edge for edge in edges[repeats > 1])]
         bins = pl.when(value.is_not_null()).then(pl.sum_horizontal(0, *above))
