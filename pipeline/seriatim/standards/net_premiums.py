@@ -18,7 +18,7 @@ from seriatim.inputs.inforce.policies import (
     with_plan_and_segment,
 )
 from seriatim.inputs.segments import NPR_INTEREST
-from seriatim.projection.model import Model, retained_count
+from seriatim.projection.model import Model, naming_the_policy, retained_count
 from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.backends import backend
 from seriatim_kernels.products.features.life import SINGLE
@@ -132,7 +132,9 @@ def _guaranteed_premiums(model: Model, policies: Policies, cover: Integers) -> F
         _end_month=months,
         _stop_month=months,
     )
-    return backend.sums_by_policy_year(formulas, model.rows(from_issue), "premiums")
+    rows = model.rows(from_issue)
+    with naming_the_policy(from_issue):
+        return backend.sums_by_policy_year(formulas, rows, "premiums")
 
 
 def _years_since_issue(rows: pl.DataFrame, on: date) -> Floats:
