@@ -80,6 +80,20 @@ class Exhibit:
         return f"<p><strong>{escape(self.title)}</strong></p>{self.html_table()}{notes}"
 
 
+class Printable:
+    """A result that prints as its exhibit, in a terminal and in a notebook."""
+
+    def exhibit(self) -> Exhibit:
+        """Return the table that this result prints as."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return repr(self.exhibit())
+
+    def _repr_html_(self) -> str:
+        return self.exhibit()._repr_html_()
+
+
 def _shown(value: Any, spec: str) -> str:
     if value is None:
         return ""

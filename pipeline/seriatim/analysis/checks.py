@@ -7,15 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from seriatim.analysis.results import (
-    AnyRun,
-    InforceMissing,
-    as_run,
-    cash_value,
-    extracts_of,
-    require_in_order,
-    valuation_date,
-)
+from seriatim.analysis import results
+from seriatim.analysis.results import AnyRun, InforceMissing, as_run, extracts_of, valuation_date
 from seriatim.analysis.staging import scan, stage
 from seriatim.display import ALL, Exhibit
 from seriatim.errors import InputError
@@ -112,7 +105,7 @@ def compare(
             hint = "from 0 to 1: write 10% as 0.1" if name in shares else "0 or more, such as 0.25"
             raise InputError(f"{name} is {limit:g}, but must be {hint}.")
     run, prior = as_run(run), as_run(prior)
-    require_in_order(prior, run)
+    results.require_in_order(prior, run)
     findings = [
         *_own_findings(run),
         *_reserve_changes(run, prior, max_rise, max_fall),
@@ -175,7 +168,7 @@ def _own_findings(run: Run) -> Iterator[_Finding]:
         if not segment.facts.holds_assets:  # a present value may have either sign
             continue
         if segment.facts.cash_value_floor:
-            floor, least = cash_value(run, name), "the cash value"
+            floor, least = results.cash_value(run, name), "the cash value"
         else:
             floor, least = -segment.pimr, "zero less the PIMR" if segment.pimr else "zero"
         below = int((reserves < floor - 1e-12 * (abs(floor) + abs(segment.pimr))).sum())
@@ -203,7 +196,7 @@ def _reserve_drift(run: Run, prior: Run, limit: float | None) -> Iterator[_Findi
     def excess(of: Run, name: str) -> pl.LazyFrame:
         """Take the cash value out, or any move in account values would look like a new distribution."""
         reserves = of.segments[name].scenario_reserves
-        return pl.LazyFrame({"value": reserves - cash_value(of, name), "weight": 1.0})
+        return pl.LazyFrame({"value": reserves - results.cash_value(of, name), "weight": 1.0})
 
     for name in (name for name in run.segments if name in prior.segments):
         then, now = excess(prior, name), excess(run, name)

@@ -8,15 +8,8 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from seriatim.analysis.results import (
-    AnyRun,
-    as_run,
-    extracts_of,
-    influence,
-    on_current_method,
-    standard_error,
-    valuation_date,
-)
+from seriatim.analysis import results
+from seriatim.analysis.results import AnyRun, as_run, extracts_of, valuation_date
 from seriatim.analysis.shocks import (
     Shock,
     check_shocks,
@@ -97,7 +90,7 @@ def sensitivities(
         cases[str(name)] = together = list(given) if isinstance(given, Sequence) else [given]
         if not together or not all(isinstance(shock, Shock) for shock in together):
             raise InputError(f"{name} is not a Shock or a list of them. {_USAGE}")
-    return executor.run(_sensitivities(executor, on_current_method(as_run(run)), cases, inforce))
+    return executor.run(_sensitivities(executor, results.on_current_method(as_run(run)), cases, inforce))
 
 
 async def _sensitivities(
@@ -130,7 +123,11 @@ async def _sensitivities(
             # A present value of general account cash flows never held the separate account.
             separate = found.separate_account - base.separate_account if found.facts.holds_assets else 0
             rows.append((name, segment, reserve, change, change - separate))
-        errors.append(standard_error(influence(reserves, level) - influence(run.segments, RESERVE_LEVEL)))
+        errors.append(
+            results.standard_error(
+                results.influence(reserves, level) - results.influence(run.segments, RESERVE_LEVEL)
+            )
+        )
 
     amounts = ["reserve", "change", "general_account_change"]
     by_segment = pl.DataFrame(rows, ["shock", "segment", *amounts], orient="row")

@@ -14,14 +14,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from seriatim.analysis.results import (
-    AnyRun,
-    as_run,
-    extracts_of,
-    on_current_method,
-    require_in_order,
-    valuation_date,
-)
+from seriatim.analysis import results
+from seriatim.analysis.results import AnyRun, as_run, extracts_of, valuation_date
 from seriatim.analysis.staging import StagedRows, partitions, stage, stats_of, total_staged
 from seriatim.display import Exhibit
 from seriatim.inputs.basis import AGE_TABLES, Basis, Plan, template_fields
@@ -116,7 +110,7 @@ async def find_walk(
     inforce: storage.Location | None,
     prior_inforce: storage.Location | None,
 ) -> Walk:
-    require_in_order(prior, current)
+    results.require_in_order(prior, current)
     steps = {
         step: dict.fromkeys(STEPS, prior) | dict.fromkeys(STEPS[1 : position + 1], current)
         for position, step in enumerate(STEPS)
@@ -132,7 +126,7 @@ async def find_walk(
             f"{rewritten:,} rows that are in both runs count as exits and as new business, as one run lacks "
             "the plan, fund, yield or value that they have in the other."
         )
-    start, end = on_current_method(prior), on_current_method(current)
+    start, end = results.on_current_method(prior), results.on_current_method(current)
     first = {} if start is prior else {"method": start.segments}
     last = {} if end is current else {"recorded method": current.segments}
     by_segment = _changes({PRIOR: prior.segments, **first, **reserves, NEW: end.segments, **last})

@@ -25,7 +25,7 @@ from seriatim.assignment.reports import Summary, count_of, csv_output, write_csv
 from seriatim.assignment.roster import Roster
 from seriatim.assignment.schema import Entry
 from seriatim.assignment.settings import Exemption, Settings, day_of_assignment
-from seriatim.display import Exhibit
+from seriatim.display import Exhibit, Printable
 from seriatim.errors import InputError
 from seriatim.events import log
 from seriatim.io.faults import FAULT_SCHEMA
@@ -45,7 +45,7 @@ COMMIT_SECONDS = 1.0
 
 
 @dataclass(frozen=True, repr=False)
-class Batch:
+class Batch(Printable):
     """A batch holds the result of `assign`. Its `summary` describes the whole ledger afterwards."""
 
     decisions: pl.DataFrame
@@ -74,13 +74,7 @@ class Batch:
             "ledger": None if self.dry_run else self.summary.to_dict(),
         }
 
-    def __repr__(self) -> str:
-        return repr(self._exhibit())
-
-    def _repr_html_(self) -> str:
-        return self._exhibit()._repr_html_()
-
-    def _exhibit(self) -> Exhibit:
+    def exhibit(self) -> Exhibit:
         title = "{assigned:,} assigned, {queued:,} queued, {already_owned:,} already owned."
         title = f"{count_of(self.decisions.height, 'claim')}: {title.format_map(self.to_dict())}"
         return replace(self.summary.exhibit(self.dry_run), title=title)

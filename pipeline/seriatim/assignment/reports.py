@@ -14,7 +14,7 @@ from seriatim.assignment.facts import Claim
 from seriatim.assignment.ledger import Ledger, LedgerState, open_ledger
 from seriatim.assignment.schema import Entry, Head
 from seriatim.assignment.selection import AdjusterPool
-from seriatim.display import Exhibit
+from seriatim.display import Exhibit, Printable
 from seriatim.errors import InputError
 from seriatim.io.faults import spreadsheet_text
 from seriatim.io.storage import Location, is_address
@@ -32,7 +32,7 @@ class Queue(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Summary:
+class Summary(Printable):
     """A summary describes a whole ledger. The number of its `head` is the next `ledger_through`."""
 
     head: Head
@@ -84,12 +84,6 @@ class Summary:
             ]
         queued = sum(queue.claims for queue in self.queues.values())
         return Exhibit(f"{count_of(self.owned, 'claim')} with an owner, {queued:,} queued.", table, notes)
-
-    def __repr__(self) -> str:
-        return repr(self.exhibit())
-
-    def _repr_html_(self) -> str:
-        return self.exhibit()._repr_html_()
 
 
 def summarize(ledger: Location) -> Summary:

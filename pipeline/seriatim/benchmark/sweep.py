@@ -18,7 +18,7 @@ import psutil
 from distributed import Client, performance_report
 
 from seriatim.benchmark.workloads import WORKLOADS, valuation_of
-from seriatim.display import Exhibit, needs_report_extra
+from seriatim.display import Exhibit, Printable, needs_report_extra
 from seriatim.errors import InputError, RunError, suggestion
 from seriatim.inputs.valuation import Valuation
 from seriatim.io.writing import MARK, Output, is_marked, scratch_folder
@@ -46,7 +46,7 @@ SAMPLE_SECONDS = 0.2
 
 
 @dataclass(frozen=True, repr=False)
-class Benchmark:
+class Benchmark(Printable):
     """The timings that `bench` measured."""
 
     settings: dict[str, Any]
@@ -98,12 +98,6 @@ class Benchmark:
         )
         charts = [alt.Chart(runs).encode(speed, each_run).mark_bar(), shares.mark_bar()]
         return alt.HConcatChart(hconcat=charts, title=self.exhibit().title)
-
-    def __repr__(self) -> str:
-        return repr(self.exhibit())
-
-    def _repr_html_(self) -> str:
-        return self.exhibit()._repr_html_()
 
 
 def bench(

@@ -1,4 +1,7 @@
-"""The command line, which only parses and prints. Commands import what they need, to keep --help quick."""
+"""The command line, which only parses and prints. Commands import what they need, to keep --help quick.
+
+A command's parameters are named as those of the function that it calls, so `locals()` passes them on.
+"""
 
 import contextlib
 import logging

@@ -1,6 +1,6 @@
 """The commands that ask questions of a run."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Option
@@ -8,6 +8,7 @@ from typer import Option
 import seriatim
 from seriatim.cli.console import show, wants_progress
 from seriatim.cli.valuation import MaxConcurrency, RunFolder, Scheduler, ValuationFile, Workers
+from seriatim.io.storage import redact
 
 Inforce = Annotated[str | None, Option(metavar="PATH", help="Where the in-force has moved to.")]
 PriorInforce = Annotated[str | None, Option(metavar="PATH", help="Where the prior in-force has moved to.")]
@@ -16,12 +17,6 @@ MaxRise = Annotated[float | None, Option(help="The most that a reserve may rise:
 MaxFall = Annotated[float | None, Option(help="The most that a reserve may fall.")]
 MaxPsi = Annotated[float | None, Option(help="The highest stability index of an in-force column.")]
 MaxReservePsi = Annotated[float | None, Option(help="The highest stability index of the scenario reserves.")]
-
-
-def _cluster(workers: int | None, scheduler: str | None, max_concurrency: int | None) -> dict[str, Any]:
-    """Return the cluster's options as the keywords that every analysis takes."""
-    given = {"workers": workers, "scheduler": scheduler, "max_concurrency": max_concurrency}
-    return given | {"progress": wants_progress()}
 
 
 def trace(
@@ -49,11 +44,11 @@ def estimate(
     max_concurrency: MaxConcurrency = None,
 ) -> None:
     """Quick mode: estimate the reserve from a sample of the policies. Nothing is written."""
-    show(seriatim.estimate(valuation, sample, seed, **_cluster(workers, scheduler, max_concurrency)))
+    show(seriatim.estimate(**locals(), progress=wants_progress()))
 
 
 def walk(
-    folder: RunFolder,
+    current: RunFolder,
     prior: Prior,
     inforce: Inforce = None,
     prior_inforce: PriorInforce = None,
@@ -62,12 +57,11 @@ def walk(
     max_concurrency: MaxConcurrency = None,
 ) -> None:
     """Explain why the reserve moved since a prior run."""
-    cluster = _cluster(workers, scheduler, max_concurrency)
-    show(seriatim.walk(prior, folder, inforce=inforce, prior_inforce=prior_inforce, **cluster))
+    show(seriatim.walk(**locals(), progress=wants_progress()))
 
 
 def compare(
-    folder: RunFolder,
+    run: RunFolder,
     prior: Prior,
     max_rise: MaxRise = None,
     max_fall: MaxFall = None,
@@ -77,22 +71,13 @@ def compare(
     prior_inforce: PriorInforce = None,
 ) -> None:
     """Check a run against a prior one. The exit status is 1 if a limit is breached."""
-    checks = seriatim.compare(
-        folder,
-        prior,
-        max_rise=max_rise,
-        max_fall=max_fall,
-        max_psi=max_psi,
-        max_reserve_psi=max_reserve_psi,
-        inforce=inforce,
-        prior_inforce=prior_inforce,
-    )
+    checks = seriatim.compare(**locals())
     show(checks)
     raise typer.Exit(not checks.passed)
 
 
 def report(
-    folder: RunFolder,
+    run: RunFolder,
     out: Annotated[str, Option(metavar="FILE.html", help="The page to write.", show_default=False)],
     prior: Annotated[str | None, Option(metavar="DIR", help="Add the walk from this run.")] = None,
     workbook: Annotated[str | None, Option(metavar="FILE.xlsx", help="Write the tables here too.")] = None,
@@ -108,22 +93,7 @@ def report(
     max_concurrency: MaxConcurrency = None,
 ) -> None:
     """Write a run's report as one HTML file. The exit status is 1 if a check in it failed."""
-    from seriatim.io.storage import redact
-
-    checks = seriatim.report(
-        folder,
-        out,
-        prior=prior,
-        workbook=workbook,
-        by=by,
-        max_rise=max_rise,
-        max_fall=max_fall,
-        max_psi=max_psi,
-        max_reserve_psi=max_reserve_psi,
-        inforce=inforce,
-        prior_inforce=prior_inforce,
-        **_cluster(workers, scheduler, max_concurrency),
-    )
+    checks = seriatim.report(**locals(), progress=wants_progress())
     files = [redact(file) for file in (out, workbook) if file]
     lines = [f"Wrote {' and '.join(files)}", checks.title, *checks.notes]
     show("\n".join(lines), {"files": files} | checks.summary())

@@ -6,6 +6,7 @@
 import contextlib
 import functools
 import gc
+import importlib
 import inspect
 import io
 import json
@@ -14,7 +15,7 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -88,18 +89,12 @@ def prepare_streams() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-@contextlib.contextmanager
-def importing() -> Iterator[None]:
-    """Speed up the import of the engine, which is most of a small command's time.
-
-    Modules last until the exit, so the garbage collector need never search them.
-    """
+def import_engine() -> None:
+    """Import the engine, which is most of a small command's time, without searching it for garbage."""
     gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
+    importlib.import_module("seriatim.valuation")
+    gc.freeze()  # modules last until the exit
+    gc.enable()
 
 
 def _with_output_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -7,8 +7,9 @@ import typer
 from typer import Argument, BadParameter, Option
 
 import seriatim
-from seriatim.cli.console import command_line, importing, show, tell, wants_progress
+from seriatim.cli.console import command_line, import_engine, show, tell, wants_progress
 from seriatim.errors import InputError
+from seriatim.io.storage import redact
 
 ValuationFile = Annotated[str, Argument(metavar="VALUATION.toml", help="A valuation file.")]
 RunFolder = Annotated[str, Argument(metavar="DIR", help="A run folder.")]
@@ -34,22 +35,8 @@ def value(
     patience: Patience = 60,
 ) -> None:
     """Project a block over its scenarios, and give its reserves."""
-    with importing():
-        from seriatim import value
-    run = value(
-        valuation,
-        out,
-        detail=detail,
-        overwrite=overwrite,
-        chunk_rows=chunk_rows,
-        workers=workers,
-        scheduler=scheduler,
-        max_concurrency=max_concurrency,
-        semaphore=semaphore,
-        patience=patience,
-        progress=wants_progress(),
-    )
-    show(run)
+    import_engine()
+    show(seriatim.value(**locals(), progress=wants_progress()))
 
 
 def check(
@@ -58,13 +45,12 @@ def check(
     rejects: Annotated[str | None, Option(metavar="FILE.csv", help="List the rows at fault here.")] = None,
 ) -> None:
     """Check the inputs without projecting, and give control totals and the work ahead."""
-    with importing():
-        from seriatim import check
-    show(check(valuation, detail=detail, rejects=rejects))
+    import_engine()
+    show(seriatim.check(**locals()))
 
 
 def verify(
-    folder: RunFolder,
+    location: RunFolder,
     recompute: Annotated[bool, Option("--recompute", help="Also project every chunk again.")] = False,
     sample: Annotated[int | None, Option(help="Project only this many, chosen at random.")] = None,
     inforce: Annotated[str | None, Option(metavar="PATH", help="Where the in-force has moved to.")] = None,
@@ -74,20 +60,8 @@ def verify(
     patience: Patience = 60,
 ) -> None:
     """Check a run's hashes, and rebuild its reserve from its checkpoints."""
-    with importing():
-        from seriatim import verify
-    verification = verify(
-        folder,
-        recompute=recompute,
-        sample=sample,
-        inforce=inforce,
-        workers=workers,
-        scheduler=scheduler,
-        max_concurrency=max_concurrency,
-        patience=patience,
-        progress=wants_progress(),
-    )
-    show(verification)
+    import_engine()
+    show(seriatim.verify(**locals(), progress=wants_progress()))
 
 
 def demo(
@@ -96,9 +70,8 @@ def demo(
 ) -> None:
     """Write an editable example folder, then value it."""
     if context.invoked_subcommand is None:
-        with importing():
-            from seriatim import demo
-        show(demo(out, progress=wants_progress()))
+        import_engine()
+        show(seriatim.demo(out, progress=wants_progress()))
         valuation = Path(out, "valuation.toml")
         again = command_line(["seriatim", "value", valuation, "--out", Path(out, "run"), "--overwrite"])
         tell(f"\nEdit {valuation}, then run: {again}")
@@ -115,8 +88,6 @@ def scenarios(
     ] = None,
 ) -> None:
     """Generate Treasury yields and fund returns with the Academy generator."""
-    from seriatim.io.storage import redact
-
     notes = seriatim.write_scenarios(
         curve, count=count, years=years, seed=seed, out=out, mean_reversion_point=mean_reversion_point
     )

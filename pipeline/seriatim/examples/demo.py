@@ -39,19 +39,8 @@ def demo(
         >>> seriatim.demo().chunks["total"] > 0
         True
     """
-    return value(
-        write_demo(out),
-        Path(out, "run"),
-        detail=detail,
-        overwrite=overwrite,
-        chunk_rows=chunk_rows,
-        workers=workers,
-        scheduler=scheduler,
-        max_concurrency=max_concurrency,
-        semaphore=semaphore,
-        patience=patience,
-        progress=progress,
-    )
+    options = locals() | {"out": Path(out, "run")}
+    return value(write_demo(out), **options)
 
 
 def write_demo(out: storage.Location, scale: float = 1) -> Path:

@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, field_validator
 
-from seriatim.display import Exhibit
+from seriatim.display import Exhibit, Printable
 from seriatim.errors import InputError
 from seriatim.inputs.basis import MAX_MONTHS
 from seriatim.inputs.bonds import BondSettings, Spread
@@ -71,7 +71,7 @@ class Segment(BaseModel, frozen=True, extra="forbid"):
             raise InputError(*validation_problems(error, cls, hints=_HINTS)) from None
 
 
-class Valuation(BaseModel):
+class Valuation(Printable, BaseModel):
     """A valuation holds everything that a reserve depends on, under the keys of the valuation file.
 
     Wherever a file is named, a Polars or pandas frame will do. No file is read until the valuation is
@@ -244,18 +244,12 @@ class Valuation(BaseModel):
             raise ValueError("must be a date such as 2026-12-31")
         return given
 
-    def _exhibit(self) -> Exhibit:
+    def exhibit(self) -> Exhibit:
         rows = [(key, text) for key, value in self if key != "valuation_date" and (text := _describe(value))]
         table = pl.DataFrame(rows, ["setting", "value"], orient="row")
         return Exhibit(f"Valuation at {self.valuation_date}", table)
 
-    def __repr__(self) -> str:
-        return repr(self._exhibit())
-
-    __str__ = __repr__
-
-    def _repr_html_(self) -> str:
-        return self._exhibit()._repr_html_()
+    __str__ = Printable.__repr__
 
 
 def as_valuation(given: Valuation | storage.Location) -> Valuation:

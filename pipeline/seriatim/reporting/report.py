@@ -13,20 +13,11 @@ from typing import IO, Any
 
 import polars as pl
 
+from seriatim.analysis import results
 from seriatim.analysis.charts import MOST_PANELS, cashflow_chart, distribution_chart
 from seriatim.analysis.checks import Checks, compare, run_checks
 from seriatim.analysis.contributions import Grouping, find_contributions
-from seriatim.analysis.results import (
-    AnyRun,
-    InforceMissing,
-    as_run,
-    cash_flow_names,
-    cash_value,
-    cte_table,
-    tail_scenarios,
-    valuation_date,
-    with_total,
-)
+from seriatim.analysis.results import AnyRun, InforceMissing, as_run, cte_table, valuation_date, with_total
 from seriatim.analysis.sensitivities import Sensitivities
 from seriatim.analysis.walk import Walk, find_walk
 from seriatim.display import SHARE, Exhibit, needs_report_extra
@@ -177,7 +168,7 @@ def _reserve_section(run: Run) -> Section:
             "segment": name,
             "standard": segment.standard,
             "stochastic_reserve": segment.stochastic_reserve,
-            "cash_value": cash_value(run, name),
+            "cash_value": results.cash_value(run, name),
             "separate_account": segment.separate_account,
             "starting_assets": segment.starting_assets,
         }
@@ -225,7 +216,7 @@ def _amounts(figures: Mapping[str, Any]) -> dict[str, float]:
 
 
 def _distribution_section(run: Run) -> Section:
-    worst = tail_scenarios(run).filter(pl.col("rank") <= WORST_SHOWN).drop("weight", "at_cash_value")
+    worst = results.tail_scenarios(run).filter(pl.col("rank") <= WORST_SHOWN).drop("weight", "at_cash_value")
     return Section(
         "Distribution",
         [replace(cte_table(run), title="CTE by level")],
@@ -239,7 +230,7 @@ def _cashflow_section(run: Run) -> Section:
     notes, exhibits = ["The net cash flow is what the general account receives."], []
     if run.manifest.detail:
         flows = run.cashflows
-        names = [name for name in (*cash_flow_names(run), NET_CASHFLOW) if name in flows.columns]
+        names = [name for name in (*results.cash_flow_names(run), NET_CASHFLOW) if name in flows.columns]
         means = flows.group_by("segment", maintain_order=True).agg(pl.sum(*names) / len(run.scenario_ids))
         note = "Each is the undiscounted mean over the scenarios. An output is not a further cash flow."
         exhibits.append(Exhibit("Cash flows and outputs over the projection", with_total(means), [note]))

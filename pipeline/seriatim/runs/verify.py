@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from seriatim.display import Exhibit
+from seriatim.display import Exhibit, Printable
 from seriatim.errors import InputError
 from seriatim.io.storage import Location
 from seriatim.runs.audit import Audit
@@ -18,7 +18,7 @@ from seriatim.runtime.executor import Executor
 
 
 @dataclass(frozen=True, repr=False)
-class Verification:
+class Verification(Printable):
     """What `verify` checked in a run that passed, with the reserve and digest that the run recorded."""
 
     stochastic_reserve: float
@@ -37,7 +37,7 @@ class Verification:
         """Return the attributes as plain JSON values."""
         return asdict(self)
 
-    def _exhibit(self) -> Exhibit:
+    def exhibit(self) -> Exhibit:
         if self.method_changes:
             outcome = "is as it was recorded, but the method has changed since"
         elif self.largest_gap:
@@ -53,12 +53,6 @@ class Verification:
         table = pl.DataFrame({"check": list(counts), "number": list(counts.values())})
         others = [f"{name} is in the folder, but is no part of the run." for name in self.other_files]
         return Exhibit(title, table, [*self.method_changes, *others, f"Digest {self.digest}"])
-
-    def __repr__(self) -> str:
-        return repr(self._exhibit())
-
-    def _repr_html_(self) -> str:
-        return self._exhibit()._repr_html_()
 
 
 def verify(
@@ -92,8 +86,7 @@ def verify(
         >>> verified.digest == seriatim.open_run("seriatim-demo/run").digest
         True
     """
-    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
-    return run_sync(_verify(location, recompute, sample, inforce, executor))
+    return run_sync(verify_async(**locals()))
 
 
 async def verify_async(
@@ -111,12 +104,6 @@ async def verify_async(
 ) -> Verification:
     """Do what `verify` does, as a coroutine."""
     executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
-    return await _verify(location, recompute, sample, inforce, executor)
-
-
-async def _verify(
-    location: Location, recompute: bool, sample: int | None, inforce: Location | None, executor: Executor
-) -> Verification:
     if sample is not None and sample < 1:
         raise InputError(f"sample is a number of chunks, and must be at least 1, not {sample}.")
     record, summary = await to_daemon_thread(open_record, Folder(location))

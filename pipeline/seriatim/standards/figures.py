@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import polars as pl
 
-from seriatim.display import ALL, Exhibit
+from seriatim.display import ALL, Exhibit, Printable
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.inputs.valuation import Category
@@ -53,7 +53,7 @@ class SegmentFigures:
 
 
 @dataclass(frozen=True, repr=False)
-class Figures:
+class Figures(Printable):
     """A run's figures on one basis: `Run.filed` is net of reinsurance, and `Run.gross` is before it.
 
     Each total is over the segments that have the figure, and is None if none has.
@@ -125,18 +125,12 @@ class Figures:
         categories = {"categories": self.categories} if self.categories else {}
         return {"stochastic_reserve": self.stochastic_reserve, **self.totals(), **categories}
 
-    def _exhibit(self) -> Exhibit:
+    def exhibit(self) -> Exhibit:
         totals = self.totals(("stochastic_reserve", *TOTALS))
         rows = [[name, *(getattr(each, key) for key in totals)] for name, each in self.segments.items()]
         schema = {"segment": str} | dict.fromkeys(totals, float)
         table = pl.DataFrame([*rows, [ALL, *totals.values()]], schema, orient="row")
         return Exhibit("Reserves by segment", table)
-
-    def __repr__(self) -> str:
-        return repr(self._exhibit())
-
-    def _repr_html_(self) -> str:
-        return self._exhibit()._repr_html_()
 
 
 class ProjectedBlock(Protocol):
