@@ -17,7 +17,7 @@ from pathlib import Path
 import polars as pl
 
 import seriatim
-from seriatim.benchmark.workloads import WORKLOADS, valuation_of
+from seriatim.benchmark import WORKLOADS, valuation_of
 
 
 def command(title: str, *arguments: object, **environment: str) -> None:

@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 
 import seriatim
-from seriatim.benchmark.workloads import WORKLOADS, valuation_of
+from seriatim.benchmark import WORKLOADS, valuation_of
 from seriatim.projection.chunks import CELLS_PER_ROW, MOST_ROWS, SECONDS_PER_CELL, chunk_count
 from seriatim.runtime.executor import MOST_IN_FLIGHT
 from simulated_cluster import Cluster, alike, simulated_cluster

@@ -23,7 +23,7 @@ import polars as pl
 import psutil
 
 import seriatim
-from seriatim.benchmark.workloads import WORKLOADS, valuation_of
+from seriatim.benchmark import WORKLOADS, valuation_of
 from seriatim.projection.passes import ChunkJob
 from seriatim.projection.totals import put_seal
 

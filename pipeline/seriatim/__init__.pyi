@@ -16,8 +16,8 @@ from .analysis.walk import Walk as Walk
 from .analysis.walk import walk as walk
 from .assignment import assign as assign
 from .assignment import assign_async as assign_async
-from .benchmark.sweep import Benchmark as Benchmark
-from .benchmark.sweep import bench as bench
+from .benchmark import Benchmark as Benchmark
+from .benchmark import bench as bench
 from .display import Exhibit as Exhibit
 from .errors import InputError as InputError
 from .errors import RunError as RunError

@@ -1,6 +1,7 @@
 """Tables for people to read, in a terminal, a notebook, the report or its workbook."""
 
 import json
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -92,6 +93,25 @@ class Printable:
 
     def _repr_html_(self) -> str:
         return self.exhibit()._repr_html_()
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def is_watched() -> bool:
+    """Return whether standard error is a terminal or a notebook. A progress bar would only clutter a file."""
+    is_open = sys.stderr is not None and not getattr(sys.stderr, "closed", False)
+    return is_open and ("ipykernel" in sys.modules or sys.stderr.isatty())
+
+
+def leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each value of nested mappings, under its keys joined by dots."""
+    for key, value in tree.items():
+        if isinstance(value, Mapping) and value:
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
 
 
 def _shown(value: Any, spec: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from seriatim.display import Exhibit
+from seriatim.display import Exhibit, Printable, count_of
 from seriatim.errors import InputError, SeriatimError
 from seriatim.events import log
 from seriatim.inputs.block import Block, defaults_used, files_named, require_unchanged, unread_columns
@@ -21,21 +21,13 @@ from seriatim.projection.chunks import ResourceEstimate, Workload, format_bytes
 from seriatim.projection.model import Model
 from seriatim.projection.own_products import checked_block
 from seriatim.projection.passes import Pass, run_pass, valuation_pass
-from seriatim.projection.totals import NET, TotalsByBasis, to_parquet
-from seriatim.runs import schema
+from seriatim.projection.totals import NET, TotalsByBasis
 from seriatim.runs.checkpoints import Checkpoints, with_measures
 from seriatim.runs.destination import Destination, open_destination
 from seriatim.runs.record import RunRecord, keep_inputs, new_manifest
-from seriatim.runs.run import (
-    Run,
-    require_fileable,
-    reserve,
-    result_tables,
-    warn_about_assets,
-    with_policy_digest,
-)
+from seriatim.runs.run import Run, require_fileable, reserve, warn_about_assets, with_policy_digest
 from seriatim.runs.schema import FILED_TOTALS, POLICY_RESERVES, REJECTS, TOTALS, Manifest
-from seriatim.runs.text import control_table, disclosures
+from seriatim.runs.text import control_exhibit, disclosures
 from seriatim.runtime.cluster import THIS_MACHINE, Scheduler, Worker
 from seriatim.runtime.concurrency import run_sync, to_daemon_thread
 from seriatim.runtime.executor import Executor
@@ -43,8 +35,6 @@ from seriatim.runtime.worker import Stopwatch
 from seriatim.standards.allocation import allocate
 from seriatim.standards.filing import total_for_filing
 from seriatim_kernels.ir.measures import FOR_RESERVES
-
-_CHECK_PASSED = "The inputs are sound."
 
 
 def value(
@@ -258,16 +248,12 @@ async def _reserve(
             await to_daemon_thread(folder.copy_in, POLICY_RESERVES, path)
             files[POLICY_RESERVES] = await to_daemon_thread(storage.sha256, path)
 
-    def encode() -> dict[str, bytes]:
-        tables = {name: schema.to_parquet(table) for name, table in result_tables(run, totals[NET]).items()}
-        return {name: to_parquet(each, {}) for name, each in stored.items()} | tables
-
-    await to_daemon_thread(destination.finish, run, await to_daemon_thread(encode))
+    await to_daemon_thread(destination.finish, run, stored, totals[NET])
     return run
 
 
 @dataclass(frozen=True, repr=False)
-class Check:
+class Check(Printable):
     """The control totals of sound inputs, and the resources that a run would take on this machine."""
 
     control_totals: pl.DataFrame
@@ -286,13 +272,9 @@ class Check:
         """Return the figures as plain JSON values."""
         return vars(self) | {"control_totals": self.control_totals.to_dicts()}
 
-    def __repr__(self) -> str:
-        totals = self.control_totals.rows_by_key("plan", named=True, unique=True)
-        return "\n".join([_CHECK_PASSED, "", *control_table(totals, self.left_out), "", *self.notes])
-
-    def _repr_html_(self) -> str:
-        formats = dict.fromkeys(["policies", "face_amount", "account_value"], ",.2f")
-        return Exhibit(_CHECK_PASSED, self.control_totals, self.notes, formats)._repr_html_()
+    def exhibit(self) -> Exhibit:
+        exhibit = control_exhibit("The inputs are sound.", self.control_totals, self.left_out)
+        return replace(exhibit, notes=self.notes)
 
 
 def check(
@@ -329,7 +311,7 @@ def check(
     cut_short = block.stats.control_totals(cut_short_only=True)
     notes = [
         f"Work: {cells:,} cells over {scenarios:,} scenarios and {months:,} months, "
-        f"roughly {seconds:,.0f} CPU seconds in {len(layout):,} chunks",
+        f"roughly {seconds:,.0f} CPU seconds in {count_of(len(layout), 'chunk')}",
         f"Memory: up to about {format_bytes(memory)} on {threads} of this machine's threads. "
         f"Disk: up to {format_bytes(disk)}",
         *disclosures(totals, cut_short, defaults_used(block), unread_columns(block)),

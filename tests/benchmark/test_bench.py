@@ -5,7 +5,7 @@ from distributed import LocalCluster
 
 import seriatim
 from cluster.rig import local_cluster
-from seriatim.benchmark.workloads import WORKLOADS
+from seriatim.benchmark import WORKLOADS
 from support import run_command
 
 SMALL = {"policies": 40, "scenarios": 8, "years": 2, "progress": False}

@@ -1,19 +1,7 @@
 """Term life insurance: the face amount on death, for a level premium and then perhaps a rising one."""
 
-from seriatim_kernels.dsl.inputs import (
-    AgeTable,
-    Table,
-    age_table,
-    day,
-    flag,
-    group,
-    number,
-    rate,
-    table,
-    whole,
-)
-from seriatim_kernels.dsl.product import Month, Product
-from seriatim_kernels.dsl.state import balance
+from seriatim_kernels import AgeTable, Month, Product, Table, balance
+from seriatim_kernels.dsl.inputs import age_table, day, flag, group, number, rate, table, whole
 from seriatim_kernels.products.features import life
 from seriatim_kernels.products.features.life import SINGLE, LifePolicy, LifeState
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,11 +20,11 @@ from seriatim.assignment.intake import MAX_TEXT_LENGTH, Intake
 from seriatim.assignment.ledger import LedgerNotFound, LedgerState, open_ledger
 from seriatim.assignment.lookups import ClaimFacts, Lookups, load_source, open_lookups
 from seriatim.assignment.outbox import JsonLines, Receiver, as_receiver, publish_async
-from seriatim.assignment.reports import Summary, count_of, csv_output, write_csv
+from seriatim.assignment.reports import Summary, csv_output, write_csv
 from seriatim.assignment.roster import Roster
 from seriatim.assignment.schema import Entry
 from seriatim.assignment.settings import Exemption, Settings, day_of_assignment
-from seriatim.display import Exhibit, Printable
+from seriatim.display import Exhibit, Printable, count_of, is_watched
 from seriatim.errors import InputError
 from seriatim.events import log
 from seriatim.io.faults import FAULT_SCHEMA
@@ -315,7 +314,7 @@ async def _decide_all(
     """Look the claims' facts up concurrently, and hand them to the committer in the claims' order."""
     group: list[ClaimFacts] = []
     decided, due = 0, time.monotonic() + COMMIT_SECONDS
-    is_drawn = progress and hasattr(sys.stderr, "isatty") and sys.stderr.isatty()
+    is_drawn = progress and is_watched()
     with tqdm(total=len(claims), unit=" claims", delay=2, leave=False, disable=not is_drawn) as bar:
         async with ordered_map(lookups.fetch, claims, concurrency=concurrency) as results:
             async for facts in results:

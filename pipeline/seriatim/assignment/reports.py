@@ -14,7 +14,7 @@ from seriatim.assignment.facts import Claim
 from seriatim.assignment.ledger import Ledger, LedgerState, open_ledger
 from seriatim.assignment.schema import Entry, Head
 from seriatim.assignment.selection import AdjusterPool
-from seriatim.display import Exhibit, Printable
+from seriatim.display import Exhibit, Printable, count_of
 from seriatim.errors import InputError
 from seriatim.io.faults import spreadsheet_text
 from seriatim.io.storage import Location, is_address
@@ -170,7 +170,3 @@ def write_csv(frame: pl.DataFrame, output: Output) -> None:
     """Write a table whose text a spreadsheet will not run as a formula."""
     text = frame.with_columns(spreadsheet_text(pl.col(pl.String)).name.keep()).write_csv()
     output.write(lambda stream: stream.write(text.encode()))
-
-
-def count_of(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

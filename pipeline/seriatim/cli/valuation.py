@@ -114,6 +114,7 @@ def bench(
     ] = None,
 ) -> None:
     """Measure throughput on a synthetic block, for each combination of the swept options."""
+    options = dict(locals())
     from seriatim.io.writing import MARK, Output, is_marked, scratch_folder
 
     if chart and chart.suffix not in CHART_FORMATS:
@@ -121,21 +122,9 @@ def bench(
     picture = Output(chart, "chart", is_marked) if chart else None
     if picture:
         picture.check()
-    result = seriatim.bench(
-        workload,
-        policies=policies,
-        scenarios=scenarios,
-        years=years,
-        workers=_numbers(workers),
-        chunk_rows=_numbers(chunk_rows),
-        max_concurrency=_numbers(max_concurrency),
-        scaling=scaling,
-        scheduler=scheduler,
-        folder=folder,
-        performance_report=performance_report,
-        progress=wants_progress(),
-    )
-    show(result)
+    del options["chart"]
+    options |= {name: _numbers(options[name]) for name in ("workers", "chunk_rows", "max_concurrency")}
+    show(result := seriatim.bench(**options, progress=wants_progress()))
     if chart and picture:
         with scratch_folder() as scratch:
             result.chart().save(drawn := scratch / chart.name)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -39,7 +40,7 @@ def demo(
         >>> seriatim.demo().chunks["total"] > 0
         True
     """
-    options = locals() | {"out": Path(out, "run")}
+    options: dict[str, Any] = locals() | {"out": Path(out, "run")}
     return value(write_demo(out), **options)
 
 

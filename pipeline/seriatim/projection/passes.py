@@ -5,7 +5,6 @@ Valuing, verifying, filing, allocating and the analyses differ only in that func
 
 import contextlib
 import io
-import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,6 +13,7 @@ from typing import Any
 import polars as pl
 from tqdm import tqdm
 
+from seriatim.display import is_watched
 from seriatim.errors import RunError
 from seriatim.events import log
 from seriatim.inputs.inforce.extract import content_hash
@@ -229,8 +229,6 @@ def _peek(location: str) -> None:
 
 
 def _progress_bar(cells: int, is_wanted: bool) -> "tqdm[Any]":
-    """Return a bar that is drawn only in a terminal or a notebook. It would just clutter a file."""
-    is_open = sys.stderr is not None and not getattr(sys.stderr, "closed", False)
     return tqdm(
         total=cells,
         unit=" cells",
@@ -240,5 +238,5 @@ def _progress_bar(cells: int, is_wanted: bool) -> "tqdm[Any]":
         mininterval=0.2,
         bar_format="Projecting {percentage:3.0f}% |{bar:24}| "
         "{rate_noinv_fmt}, {remaining} left, {elapsed} so far",
-        disable=not (is_wanted and cells and is_open and ("ipykernel" in sys.modules or sys.stderr.isatty())),
+        disable=not (is_wanted and cells and is_watched()),
     )

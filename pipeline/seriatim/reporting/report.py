@@ -20,7 +20,7 @@ from seriatim.analysis.contributions import Grouping, find_contributions
 from seriatim.analysis.results import AnyRun, InforceMissing, as_run, cte_table, valuation_date, with_total
 from seriatim.analysis.sensitivities import Sensitivities
 from seriatim.analysis.walk import Walk, find_walk
-from seriatim.display import SHARE, Exhibit, needs_report_extra
+from seriatim.display import SHARE, Exhibit, leaves, needs_report_extra
 from seriatim.errors import InputError
 from seriatim.io import storage
 from seriatim.io.writing import MARK, Output, Signature, is_marked
@@ -296,19 +296,11 @@ def _audit_section(run: Run, prior: Run | None) -> Section:
 def _key_value_exhibit(title: str, values: Mapping[str, Any]) -> Exhibit:
     """Return nested values as rows. A portfolio's monthly amounts are left out, as their file is hashed."""
     rows = [
-        (".".join(path), value if isinstance(value, str) else json.dumps(value, default=str))
-        for path, value in _leaves(values)
-        if value is not None and not path[-1].startswith("portfolio_")
+        (key, value if isinstance(value, str) else json.dumps(value, default=str))
+        for key, value in leaves(values)
+        if value not in (None, {}) and ".bonds.portfolio_" not in key
     ]
     return Exhibit(title, pl.DataFrame(rows, {"item": pl.String, "value": pl.String}, orient="row"))
-
-
-def _leaves(values: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from _leaves(value, (*path, key))
-        else:
-            yield (*path, key), value
 
 
 def _page(run: Run, prior: Run | None, checks: Checks, sections: Sequence[Section], workbook: bytes) -> bytes:

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
+from seriatim.display import leaves
 from seriatim.errors import RunError
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.segments import NPR_INTEREST
@@ -136,7 +137,7 @@ class Audit:
         counts, total = self._summary.get("chunks"), len(self._manifest.chunks)
         if not any(counts == {"total": total, "computed": n, "reused": total - n} for n in range(total + 1)):
             self._fail(f"{SUMMARY} (chunks) is {counts}, but the run has {total:,} chunks.")
-        written, rebuilt = dict(_leaves(self._summary)), dict(_leaves(run.summary() | {"chunks": counts}))
+        written, rebuilt = dict(leaves(self._summary)), dict(leaves(run.summary() | {"chunks": counts}))
         scale = np.abs(run.scenario_reserves["reserve"].to_numpy()).max()
         for key in sorted((written | rebuilt).keys() - {"digest"}):
             was, now = written.get(key), rebuilt.get(key)
@@ -150,8 +151,8 @@ class Audit:
     def _check_recorded_figures(self) -> None:
         """Check that the digest and totals follow exactly from the recorded figures, whatever made those."""
         run = recorded_run(self._record, self._summary)
-        implied = dict(_leaves(run.summary() | {"digest": run_digest(run)}))
-        for key, value in _leaves(self._summary):
+        implied = dict(leaves(run.summary() | {"digest": run_digest(run)}))
+        for key, value in leaves(self._summary):
             if implied.get(key) != value:
                 self._fail(f"{SUMMARY} ({key}) does not follow from the run's other figures.")
         for column, figures in {"reserve": run.filed, "gross_reserve": run.gross}.items():
@@ -294,11 +295,3 @@ class MethodChanges:
         pairs = [(x, record_product(term, x.features)[0]) for x in products if NPR_INTEREST in x.inputs]
         premiums = [(premium_formulas(own), premium_formulas(built_in)) for own, built_in in pairs]
         return [own for own, built_in in premiums if own.nodes != built_in.nodes]
-
-
-def _leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        if isinstance(value, dict) and value:
-            yield from _leaves(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value

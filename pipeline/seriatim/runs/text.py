@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from seriatim.display import Exhibit, table
+from seriatim.display import Exhibit
 from seriatim.runs.schema import Manifest
 from seriatim.standards.figures import EXCLUSION_LIMIT, Figures
 
@@ -63,15 +63,14 @@ def disclosures(
         )
 
 
-def control_table(totals: TotalsByPlan, left_out: Mapping[str, float]) -> list[str]:
-    valued = _grand_total(totals)
-    lines = [*totals.items(), ("total", valued)]
+def control_exhibit(title: str, by_plan: pl.DataFrame, left_out: Mapping[str, float]) -> Exhibit:
+    """Return the control totals of each plan, of all of them, and of the rows that `where` left out."""
+    valued = by_plan.drop("plan").sum().row(0, named=True)
+    sums: dict[str, Mapping[str, float]] = {"total": valued}
     if left_out:
-        in_files = {key: valued[key] + left_out[key] for key in valued}
-        lines += [("left out", left_out), ("in the files", in_files)]
-    amounts = ("policies", "face_amount", "account_value")
-    rows = [[plan, f"{each['rows']:,.0f}", *(f"{each[key]:,.2f}" for key in amounts)] for plan, each in lines]
-    return table(["plan", "rows", "policies", "face amount", "account value"], rows)
+        sums |= {"left out": left_out, "in the files": {key: valued[key] + left_out[key] for key in valued}}
+    rows = [*by_plan.to_dicts(), *({"plan": name, **each} for name, each in sums.items())]
+    return Exhibit(title, pl.DataFrame(rows), formats=dict.fromkeys(by_plan.columns[2:], ",.2f"))
 
 
 def _exhibit(rows: Sequence[Mapping[str, Any]], title: str = "") -> Exhibit:

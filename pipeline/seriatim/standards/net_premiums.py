@@ -23,12 +23,7 @@ from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.backends import backend
 from seriatim_kernels.products.features.life import SINGLE
 from seriatim_kernels.products.term import MONTHS_OF_ARREARS
-from seriatim_kernels.reserves.net_premium import (
-    NetPremiumBasis,
-    net_premium_basis,
-    not_fixed_at_issue,
-    premium_formulas,
-)
+from seriatim_kernels.reserves import net_premium as npr
 
 Integers = NDArray[np.int64]
 
@@ -86,7 +81,7 @@ def net_premium_schedule(model: Model, frame: pl.DataFrame) -> pl.DataFrame:
     return schedule.with_row_index("policy_year", 1).head(_years_of_cover(model, row)[0])
 
 
-def _net_premium_basis(model: Model, policies: Policies) -> NetPremiumBasis:
+def _net_premium_basis(model: Model, policies: Policies) -> npr.NetPremiumBasis:
     """Return the basis over every year of cover from issue, whatever `projection_years` is."""
     rows, cover = policies.values, _years_of_cover(model, policies.values)
     positions, issue_age = _integers(rows[NPR_TABLE]), _integers(rows["issue_age"])
@@ -107,7 +102,7 @@ def _net_premium_basis(model: Model, policies: Policies) -> NetPremiumBasis:
             f"issue, but there is no {lacking} for age {issue_age[row] + first}"
         )
     face = rows["face_amount"].to_numpy()
-    return net_premium_basis(q, premium / np.where(face > 0, face, 1), rows[NPR_INTEREST].to_numpy())
+    return npr.net_premium_basis(q, premium / np.where(face > 0, face, 1), rows[NPR_INTEREST].to_numpy())
 
 
 def _years_of_cover(model: Model, rows: pl.DataFrame) -> Integers:
@@ -118,8 +113,8 @@ def _years_of_cover(model: Model, rows: pl.DataFrame) -> Integers:
 
 def _guaranteed_premiums(model: Model, policies: Policies, cover: Integers) -> Floats:
     """Return the premiums that the product collects from issue, by policy year, at its guaranteed rates."""
-    formulas, values = premium_formulas(policies.formulas), policies.numbers
-    if source := not_fixed_at_issue(formulas):
+    formulas, values = npr.premium_formulas(policies.formulas), policies.numbers
+    if source := npr.not_fixed_at_issue(formulas):
         raise RunError(f"npr cannot value product {formulas.name}, whose premiums depend on {source}.")
     numbers = {key: each for key, each in values.items() if key in formulas.inputs or key.startswith("_")}
     for guaranteed in policies.formulas.with_role("guaranteed premium rates"):

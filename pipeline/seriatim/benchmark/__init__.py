@@ -1,1 +1,0 @@
-"""Measuring throughput on standard synthetic blocks, here or on a cluster."""
