@@ -53,7 +53,6 @@ _SECOND_PASSES = ("post_level", "quota_share", "npr")  # left out, so that each 
 @dataclass(frozen=True)
 class StandardBlock:
     plan: str
-    """It is the name of one of the demo's plans."""
     policies: Callable[[int, Generator], pl.DataFrame]
     rows: int
     years: int
@@ -156,10 +155,6 @@ def bench(
             the rows.
         performance_report: An HTML file for Dask's own report of the last run.
         progress: Whether to draw a progress bar in a terminal or notebook.
-
-    Raises:
-        InputError: An option is at fault.
-        RunError: A run failed, or two runs of one block gave different digests.
 
     Examples:
         >>> seriatim.bench("annuity", policies=200, scenarios=16, workers=[1, 2]).runs["threads"].to_list()

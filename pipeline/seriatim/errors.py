@@ -11,13 +11,6 @@ class SeriatimError(Exception):
 
     Attributes:
         exit_status: The status with which the command line exits.
-
-    Examples:
-        >>> try:
-        ...     seriatim.value("missing.toml")
-        ... except seriatim.SeriatimError as error:
-        ...     print(type(error).__name__, error.exit_status)
-        InputError 2
     """
 
     exit_status = 1

@@ -1,9 +1,7 @@
 """The variable annuity: an account in funds, with optional guarantees on death, for life and at maturity."""
 
-from seriatim_kernels.dsl.functions import clamp, monthly, monthly_growth
+from seriatim_kernels import Month, Product, balance, clamp, monthly, monthly_growth, output
 from seriatim_kernels.dsl.inputs import AgeTable, age_table, choice, flag, group, number, rate, whole
-from seriatim_kernels.dsl.product import Month, Product
-from seriatim_kernels.dsl.state import balance, output
 from seriatim_kernels.products.features import account, funds, life
 
 

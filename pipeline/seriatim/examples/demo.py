@@ -51,9 +51,6 @@ def write_demo(out: storage.Location, scale: float = 1) -> Path:
         out: An empty folder, or one that holds the example already. Files that are there are kept.
         scale: A multiplier of the number of policies, which is 123,700 by default.
 
-    Raises:
-        InputError: The folder holds other files, or cannot be written.
-
     Examples:
         >>> seriatim.write_demo("small-demo", scale=0.01).name
         'valuation.toml'

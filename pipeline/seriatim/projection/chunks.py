@@ -38,7 +38,7 @@ CHECKPOINT_BUDGET = 20_000_000_000
 
 
 class RowSource(Protocol):
-    """A file of rows under the model's names: one of the in-force's, or rows that an analysis has staged."""
+    """A source reads rows under the model's names, from the in-force or from an analysis's staged copy."""
 
     @property
     def name(self) -> str: ...
@@ -63,7 +63,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Chunk:
-    """The rows of one task. It has several spans where small files are packed together."""
+    """A chunk is the rows of one task. It has several spans where small files are packed together."""
 
     index: int
     spans: tuple[Span, ...]
@@ -71,8 +71,7 @@ class Chunk:
     """Policies times months times scenarios, roughly. It serves for deadlines and progress."""
     input_hash: str
     output_hash: str | None = None
-    platform: str | None = None
-    """The machine that projected it."""
+    platform: str | None = None  # of the worker that projected it
 
     @property
     def rows(self) -> int:
@@ -89,13 +88,13 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Workload:
-    """The work in some sources, as a cumulative curve: the first `rows[i]` rows hold `cells[i]` cells."""
+    """A workload is a cumulative curve over some sources: the first `rows[i]` rows hold `cells[i]` cells."""
 
     sources: Sequence[RowSource]
     rows: NDArray[np.float64]
     cells: NDArray[np.float64]
     hashes: Mapping[tuple[int, int, int], str] = field(default_factory=dict)
-    """The content hash of each span that has been read already."""
+    """This holds the content hash of each span that has been read already."""
 
     @classmethod
     def of(cls, block: Block) -> Self:
@@ -109,18 +108,13 @@ class Workload:
 
 @dataclass(frozen=True)
 class ResourceEstimate:
-    """The memory and disk that a pass needs, in bytes."""
+    """An estimate gives the memory and disk that a pass needs, from the sizes in bytes of its parts."""
 
-    shared: int
-    """The scenarios and weights, which the client and each worker hold once."""
-    totals: int
-    """One chunk's totals, at most."""
-    workspace: int
-    """The kernel's own arrays."""
-    detail: int = 0
-    """The table of every cash flow, if the client builds one."""
-    per_policy: int = 0
-    """What a result holds for each row."""
+    shared: int  # the scenarios and weights, which the client and each worker hold once
+    totals: int  # one chunk's totals, at most
+    workspace: int  # the kernel's own arrays
+    detail: int = 0  # the table of every cash flow, if the client builds one
+    per_policy: int = 0  # what a result holds for each row
 
     @classmethod
     def of(

@@ -38,7 +38,7 @@ _UNREADABLE = (FileNotFoundError, ValueError, pl.exceptions.PolarsError, pl.exce
 
 @dataclass(frozen=True)
 class Result:
-    """What a pass makes of one chunk's rows: totals, and perhaps a row of figures for each policy."""
+    """A pass makes totals of one chunk's rows, and perhaps a row of figures for each policy."""
 
     totals: TotalsByBasis = field(default_factory=dict)
     policies: pl.DataFrame | None = None
@@ -46,10 +46,10 @@ class Result:
 
 @dataclass(frozen=True)
 class Pass:
-    """A function to map over the chunks of some sources, and the resources that it needs."""
+    """A pass maps a function over the chunks of some sources."""
 
     name: str
-    """The word that names its tasks on Dask's dashboard."""
+    """This word names its tasks on Dask's dashboard."""
     function: Callable[[pl.DataFrame], Result]
     """It is pickled once for each worker, and called there with each chunk's rows."""
     sources: Sequence[RowSource]
@@ -62,11 +62,11 @@ class Pass:
 
 @dataclass(frozen=True)
 class ChunkResult:
-    """A chunk's `Result` as it reaches the client."""
+    """A chunk's `Result` reaches the client in this form."""
 
     chunk: Chunk
     parquet: bytes
-    """The totals, sealed and labelled. A checkpoint is these very bytes."""
+    """These are the totals, sealed and labelled. A checkpoint is these very bytes."""
     arrow: bytes
     worker: str
     tries: int
@@ -153,7 +153,7 @@ def figures_of(model: Model, figures: PolicyFigures, frame: pl.DataFrame) -> Res
 
 @dataclass(frozen=True)
 class ChunkJob:
-    """A pass as the executor sees it: how a chunk is sent, read, checked, computed and encoded."""
+    """This tells the executor how each chunk of a pass is sent, read, checked, computed and encoded."""
 
     job: Pass
     memory: MemoryUse

@@ -33,7 +33,7 @@ class Worker:
     address: str
     threads: int
     memory: int
-    """The limit in bytes. A worker without one is taken to have what this machine or container has."""
+    """This is its limit in bytes. A worker without one is taken to have what this machine has."""
     last_seen: float = 0.0
     is_compiling: bool = False
 
@@ -99,7 +99,7 @@ async def list_workers(client: Client, patience: float) -> list[Worker]:
 
 @dataclass
 class Watch:
-    """A regular look at the cluster while a job runs on it."""
+    """A watch looks at the cluster regularly while a job runs on it."""
 
     client: Client
     patience: float
@@ -151,9 +151,9 @@ async def open_semaphore(client: Client, leases: int, name: str | None = None) -
 
 
 class Leases:
-    """The leases of a Dask semaphore: `async with` takes one, and is safe to cancel.
+    """`async with` takes one lease of a Dask semaphore, and is safe to cancel.
 
-    They are held on the client, so that no worker's thread waits for one and no dead worker keeps one.
+    Leases are held on the client, so that no worker's thread waits for one and no dead worker keeps one.
     """
 
     def __init__(self, client: Client, semaphore: Semaphore) -> None:

@@ -46,18 +46,18 @@ _BYTES_PER_SECOND = 10_000_000  # deadlines allow for a network this slow
 
 @dataclass(frozen=True)
 class Completed(Generic[Item]):
-    """A task's result, and how it was reached."""
+    """This holds a task's result, and says how it was reached."""
 
     item: Item
     result: Any
     worker: str
     tries: int
     seconds: dict[str, float]
-    """The last try's time by phase: the worker's own phases, `waiting` and `transfer`."""
+    """The last try spent these in the worker's own phases, in `waiting` and in `transfer`."""
 
 
 class Executor:
-    """One command's connection to a cluster. It is opened when it is first needed.
+    """An executor holds one command's connection to a cluster, which it opens when first needed.
 
     With neither `scheduler` nor `workers`, the user's default Dask client is used if there is one, and
     otherwise a cluster of threads in this process.
@@ -144,7 +144,7 @@ class Executor:
 
 @dataclass
 class _Task(Generic[Item]):
-    """An item, and the tries that it has had."""
+    """A task holds an item and the tries that it has had."""
 
     number: int
     item: Item
@@ -152,13 +152,13 @@ class _Task(Generic[Item]):
     tries: int = 0
     failed_on: set[str] = field(default_factory=set)
     pending: dict[_Wait, Future[Any]] = field(default_factory=dict)
-    """The tries that have not ended, each by a wait for its end. An overdue one may still finish first."""
+    """These tries have not ended. Each is keyed by a wait for it, and an overdue one may yet finish."""
     finished: Future[Any] | None = None
     stopwatch: Stopwatch = field(default_factory=lambda: Stopwatch("waiting"))
 
 
 class _Submitter(Generic[Item]):
-    """The tasks of one job, from their submission to the fetching of their results."""
+    """A submitter sees one job's tasks through, from their submission to the fetching of their results."""
 
     def __init__(
         self, executor: Executor, watch: Watch, job: Job[Item], leases: Leases, running: int

@@ -27,17 +27,15 @@ _SHORTEST_COMPILE, _LONGEST_COMPILE = 0.5, 900
 
 
 class TransientError(Exception):
-    """A failure that another try, or another worker, may not meet."""
+    """Another try, or another worker, may not meet this failure."""
 
 
 @dataclass(frozen=True)
 class MemoryUse:
-    """The memory that a job needs, in bytes."""
+    """A worker holds `job` bytes however many tasks it runs, and each running task adds `task` bytes."""
 
     job: int
-    """What a worker holds however many tasks it runs."""
     task: int
-    """What each running task adds."""
     payload: int
     result: int
 
@@ -47,11 +45,11 @@ class MemoryUse:
 
 
 class Job(Protocol[Item]):
-    """What a set of tasks share. It is sent to each worker once."""
+    """A job holds what a set of tasks share. It is sent to each worker once."""
 
     @property
     def name(self) -> str:
-        """The word that names its tasks on Dask's dashboard."""
+        """This word names its tasks on Dask's dashboard."""
 
     @property
     def memory(self) -> MemoryUse: ...
@@ -73,7 +71,7 @@ class Job(Protocol[Item]):
 
 
 class Stopwatch:
-    """Seconds by phase. Each phase lasts until the next begins, so together they cover all the time."""
+    """A stopwatch counts seconds by phase. Each phase lasts until the next begins, so none is lost."""
 
     def __init__(self, first: str) -> None:
         self.seconds: dict[str, float] = defaultdict(float)
@@ -94,15 +92,15 @@ class Stopwatch:
 
 
 LOCAL_JOBS: dict[str, Job[Any]] = {}
-"""The jobs whose cluster is in this very process. Their packages hold only their keys."""
+"""These jobs have their cluster in this very process. Their packages hold only their keys."""
 
 
 class _UnfitError(Exception):
-    """The reason that this worker can never do the job."""
+    """This worker can never do the job, for the reason given."""
 
 
 class _Package:
-    """A job as one worker has received it. The first task checks the worker and unpacks the job."""
+    """A package is one worker's copy of a job. The first task checks the worker and unpacks it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

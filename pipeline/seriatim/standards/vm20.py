@@ -20,18 +20,11 @@ from seriatim.inputs.filing_rules import given_reserves
 from seriatim.inputs.inforce.policies import policies_by_product
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.segments import SegmentBasis
+from seriatim.projection import totals as exact_totals
 from seriatim.projection.chunks import ResourceEstimate, RowSource
 from seriatim.projection.model import CASH_VALUE_TODAY, Model
 from seriatim.projection.passes import Pass, Result, run_pass
-from seriatim.projection.totals import (
-    GROSS,
-    NET,
-    Totals,
-    TotalsByBasis,
-    add_bases_into,
-    floats_of,
-    sum_policies,
-)
+from seriatim.projection.totals import GROSS, NET, Totals, TotalsByBasis, floats_of
 from seriatim.runtime.executor import Executor
 from seriatim.standards.figures import FiguresBySegment, Method, ProjectedBlock, SegmentFigures
 from seriatim.standards.net_premiums import DEFERRED_PREMIUM, NET_PREMIUM_RESERVE, net_premium_reserves
@@ -73,7 +66,7 @@ class VM20(Method):
         problems: list[str] = []
         async with run_pass(executor, job, block.chunks) as results:
             async for result in results:
-                add_bases_into(totals, result.totals())
+                exact_totals.add_bases_into(totals, result.totals())
                 too_low = result.policies().head(MOST_PROBLEMS - len(problems))
                 problems += [
                     f"policy {policy}: {NET_PREMIUM_RESERVE} is {reserve:,.2f}, but cannot be below its cash "
@@ -216,7 +209,7 @@ def _project_chunk(
         rows = rows_on(basis, model.in_segments(frame, segments))
         reserves = net_premium_reserves(model, rows, filed)
         totals[basis] = model.totals(model.in_segments(rows, modelled), measures)[NET]
-        totals[basis] |= sum_policies(reserves, (NET_PREMIUM_RESERVE, DEFERRED_PREMIUM))
+        totals[basis] |= exact_totals.sum_policies(reserves, (NET_PREMIUM_RESERVE, DEFERRED_PREMIUM))
     return Result(totals, _below_cash_value(model, model.in_segments(frame, filed), filed))
 
 

@@ -1,9 +1,7 @@
 """The inputs and events that all cover on a life shares: premiums, expenses, deaths and lapses."""
 
-from seriatim_kernels.dsl.functions import clamp, monthly
+from seriatim_kernels import Month, State, balance, clamp, monthly
 from seriatim_kernels.dsl.inputs import AgeTable, InsuredPolicy, age_table, choice, group, number, rate, whole
-from seriatim_kernels.dsl.product import Month
-from seriatim_kernels.dsl.state import State, balance
 
 SINGLE = 0
 MONTHS_BETWEEN_PAYMENTS = {"monthly": 1, "quarterly": 3, "semiannual": 6, "annual": 12}
