@@ -43,18 +43,19 @@ def _paths(
     series: Iterable[str], curve: Curve, reversion_point: float, rate_shocks: Floats, shock: ShockByName
 ) -> dict[str, Floats]:
     long_rate, slope = long_rate_and_slope(curve, rate_shocks, reversion_point)
+    return {name: _path(name, curve, long_rate, slope, shock) for name in series}
 
-    def path(name: str) -> Floats:
-        if name in TENORS:
-            return treasury_yields(TENORS[name], curve[name], long_rate, slope)
-        if name in EQUITY_FUNDS:
-            return funds.equity_returns(EQUITY_FUNDS[name], shock(f"{name} volatility"), shock(name))
-        if name in BOND_FUNDS:
-            return funds.bond_returns(BOND_FUNDS[name], path(BOND_FUNDS[name].benchmark), shock(name))
-        first, second = (weight * path(fund) for fund, weight in BLENDS[name].items())
-        return first + second
 
-    return {name: path(name) for name in series}
+def _path(name: str, curve: Curve, long_rate: Floats, slope: Floats, shock: ShockByName) -> Floats:
+    path = partial(_path, curve=curve, long_rate=long_rate, slope=slope, shock=shock)
+    if name in TENORS:
+        return treasury_yields(TENORS[name], curve[name], long_rate, slope)
+    if name in EQUITY_FUNDS:
+        return funds.equity_returns(EQUITY_FUNDS[name], shock(f"{name} volatility"), shock(name))
+    if name in BOND_FUNDS:
+        return funds.bond_returns(BOND_FUNDS[name], path(BOND_FUNDS[name].benchmark), shock(name))
+    first, second = (weight * path(fund) for fund, weight in BLENDS[name].items())
+    return first + second
 
 
 def _draw_normals(scenarios: Sequence[int], months: int, seed: int) -> Floats:
