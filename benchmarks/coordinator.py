@@ -57,8 +57,6 @@ class Model:
 
     chunk: float
     """The coordinator's, for each chunk."""
-    admission: float
-    """For each thread."""
     check: float
     """For each policy."""
     cell: float
@@ -78,7 +76,7 @@ class Model:
         keeping_up = (
             math.ceil(chunks / cores) * (work / chunks + self.chunk) + min(chunks, cores) * self.chunk
         )
-        projecting = cores * self.admission + max(keeping_up, work / chunks + chunks * self.chunk)
+        projecting = max(keeping_up, work / chunks + chunks * self.chunk)
         return work / cores / (projecting + with_check * policies * self.check)
 
     def most_cores(self, policies: int, with_check: bool) -> int:
@@ -96,7 +94,7 @@ def simulate(cluster: Cluster, chunks: int, seconds: float) -> Readings:
     return readings
 
 
-def check_seconds(policies: int = 1_000_000) -> float:
+def check_seconds(policies: int = 4_000_000) -> float:
     """For each policy: what the client does alone, before any chunk is sent."""
     readings = Readings({})
     with tempfile.TemporaryDirectory() as folder:
@@ -112,21 +110,19 @@ def cell_seconds() -> float:
 
 def measure(cluster: Cluster, workers: int, threads: int) -> dict[str, Model]:
     simulate(cluster, 1, 0)  # the one real projection
-    admitting = simulate(cluster, 1, 2 + workers / 20)
     chunks = 2 * workers * threads
-    a_worker = admitting.until("worker ready", workers)
-    a_chunk = simulate(cluster, chunks, 0).until("run finished", chunks)
+    readings = simulate(cluster, chunks, 0)
+    a_chunk = readings.until("run finished", chunks)
 
     print(f"Measured, on {workers} simulated workers of {threads} threads. Wall time, then CPU time:")
     print(f"{'':44}", *(f"{name:>10}" for name in a_chunk))
-    print(f"{'ms to admit a worker':44}", *(f"{1e3 * spent:10.1f}" for spent in a_worker.values()))
     print(f"{'ms a chunk that returns at once':44}", *(f"{1e3 * spent:10.1f}" for spent in a_chunk.values()))
     print(
         f"{'chunks a second, observed or allowed by CPU':44}", *(f"{1 / s:10.0f}" for s in a_chunk.values())
     )
-    chunk, admission = (max(spent["client"], spent["scheduler"]) for spent in (a_chunk, a_worker))
-    totals_bytes = admitting.latest["run planned"].checkpoint_bytes
-    model = Model(chunk, admission / threads, check_seconds(), cell_seconds(), totals_bytes)
+    chunk = max(a_chunk["client"], a_chunk["scheduler"])
+    totals_bytes = readings.latest["run planned"].checkpoint_bytes
+    model = Model(chunk, check_seconds(), cell_seconds(), totals_bytes)
     print(f"A cell takes {1e9 * model.cell:.1f} ns, and checking a policy {1e9 * model.check:.0f} ns.")
     return {
         "with a core each for the client and the scheduler": model,

@@ -3,6 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from seriatim.errors import RunError
 from seriatim.events import log
@@ -50,8 +51,8 @@ class Checkpoints:
                     yield first if first and first.chunk is chunk else await anext(rest)
 
         totals: TotalsByBasis = {}
-        storing = ordered_map(self._totals_of, in_order(), concurrency=self._at_once, lookahead=self._at_once)
-        async with storing as stored:
+        load, at_once = partial(to_daemon_thread, self._totals_of), self._at_once
+        async with ordered_map(load, in_order(), concurrency=at_once, lookahead=at_once) as stored:
             async for chunk, more in stored:
                 try:
                     await to_daemon_thread(add_bases_into, totals, more)
@@ -69,27 +70,27 @@ class Checkpoints:
         else:
             log.info("checkpoint is stale or damaged", chunk=chunk.index)
 
-    async def _totals_of(self, item: Chunk | ChunkResult) -> tuple[Chunk, TotalsByBasis]:
-        if isinstance(item, Chunk):
-            return item, await to_daemon_thread(self._read, item)
-        began = time.monotonic()
-        await to_daemon_thread(self._store, item)
-        item.seconds["writing"] = time.monotonic() - began
-        item.log(self._job, output_hash=str(self.chunks[item.chunk.index].output_hash))
-        return item.chunk, await to_daemon_thread(self._read, item.chunk)
+    def _totals_of(self, item: Chunk | ChunkResult) -> tuple[Chunk, TotalsByBasis]:
+        """Return a checkpoint's totals. A new one is read back, so that what is added is what is stored."""
+        if isinstance(item, ChunkResult):
+            self._store(item)
+            chunk, content = item.chunk, self._folder.read(item.chunk.file) or b""
+            is_whole = content == item.parquet
+        else:
+            chunk, content = item, self.reused[item.file].read(item.file) or b""
+            is_whole = sha256(content) == self.files[chunk.file]
+        if not is_whole:
+            raise RunError(f"{self._folder}/{chunk.file} was lost or damaged after it was written.")
+        return chunk, with_measures(self._measures, from_parquet(content))
 
     def _store(self, result: ChunkResult) -> None:
+        began = time.monotonic()
         if not self._accept(result.chunk, result.parquet):
             name = describe_chunk(result.chunk, self._job.sources)
             raise RunError(f"{name} was damaged on its way from worker {result.worker}.")
         self._folder.write(result.chunk.file, result.parquet)
-
-    def _read(self, chunk: Chunk) -> TotalsByBasis:
-        """Read a checkpoint back, so that what is added up is what is stored."""
-        content = self.reused.get(chunk.file, self._folder).read(chunk.file)
-        if content is None or sha256(content) != self.files[chunk.file]:
-            raise RunError(f"{self._folder}/{chunk.file} was lost or damaged after it was written.")
-        return with_measures(self._measures, from_parquet(content))
+        result.seconds["writing"] = time.monotonic() - began
+        result.log(self._job, output_hash=str(self.chunks[result.chunk.index].output_hash))
 
     def _accept(self, chunk: Chunk, content: bytes | None) -> bool:
         """Take a checkpoint if it is whole, is of these rows and this model, and has the measures wanted."""

@@ -148,13 +148,17 @@ class _Task(Generic[Item]):
 
     number: int
     item: Item
-    name: str
+    describe: Callable[[Item], str]
     tries: int = 0
     failed_on: set[str] = field(default_factory=set)
     pending: dict[_Wait, Future[Any]] = field(default_factory=dict)
     """These tries have not ended. Each is keyed by a wait for it, and an overdue one may yet finish."""
     finished: Future[Any] | None = None
     stopwatch: Stopwatch = field(default_factory=lambda: Stopwatch("waiting"))
+
+    @property
+    def name(self) -> str:
+        return self.describe(self.item)
 
 
 class _Submitter(Generic[Item]):
@@ -187,7 +191,7 @@ class _Submitter(Generic[Item]):
             self._content = array("B", content)
             del content
             if has_tasks:
-                await self._retry(self._try_sending, _Task[Any](0, None, "Sending the scenarios to a worker"))
+                await self._retry(self._try_sending, _Task[Any](0, "Sending the scenarios to a worker", str))
             yield self
         finally:
             LOCAL_JOBS.pop(self._id, None)
@@ -198,8 +202,7 @@ class _Submitter(Generic[Item]):
 
     async def compute(self, numbered: tuple[int, Item]) -> _Task[Item]:
         """Return an item's task once a worker holds its result."""
-        number, item = numbered
-        task = _Task(number, item, self._job.describe(item))
+        task = _Task(*numbered, self._job.describe)
         await self._retry(self._try_computing, task)
         return task
 
@@ -264,9 +267,12 @@ class _Submitter(Generic[Item]):
             self._handle_failure(task, outcome)  # its worker died, and Dask's own second try failed
 
     async def _submit(self, task: _Task[Item]) -> None:
+        def pack() -> bytes:
+            return pickle.dumps(self._job.payload(task.item))
+
         async with self._pickling:
             task.stopwatch.begin("transfer")
-            payload = await to_daemon_thread(lambda: pickle.dumps(self._job.payload(task.item)))
+            payload = await to_daemon_thread(pack) if self._job.memory.payload else pack()
         task.stopwatch.begin("waiting")
         allowed, silent = await self._allowed_workers(task)
         if silent not in self._packages:  # a silent worker may hold the only copy
