@@ -3,21 +3,14 @@
 import logging
 import sys
 import uuid
+from contextvars import ContextVar
 from typing import Literal
 
-import structlog
-from structlog.processors import JSONRenderer, TimeStamper
-from structlog.stdlib import ExtraAdder, ProcessorFormatter, add_log_level
+RUN_ID: ContextVar[str] = ContextVar("run_id", default="")
 
-log: structlog.stdlib.BoundLogger = structlog.wrap_logger(
-    logging.getLogger("seriatim"),
-    processors=[
-        structlog.stdlib.filter_by_level,
-        structlog.contextvars.merge_contextvars,
-        structlog.stdlib.render_to_log_kwargs,
-    ],
-    wrapper_class=structlog.stdlib.BoundLogger,
-)
+
+def log_event(event: str, level: int = logging.INFO, /, **fields: object) -> None:
+    logging.getLogger("seriatim").log(level, event, extra={"run_id": RUN_ID.get(), **fields})
 
 
 def show_events(style: Literal["text", "json"] = "text") -> None:
@@ -29,10 +22,12 @@ def show_events(style: Literal["text", "json"] = "text") -> None:
     Examples:
         >>> seriatim.show_events("json")  # doctest: +SKIP
     """
-    renderer = JSONRenderer() if style == "json" else structlog.dev.ConsoleRenderer(colors=False)
-    details = [ExtraAdder(), add_log_level, TimeStamper("iso")]
+    from structlog import dev, processors, stdlib  # it takes 50 ms to import
+
+    renderer = processors.JSONRenderer() if style == "json" else dev.ConsoleRenderer(colors=False)
+    details = [stdlib.ExtraAdder(), stdlib.add_log_level, processors.TimeStamper("iso")]
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(ProcessorFormatter(processor=renderer, foreign_pre_chain=details))  # type: ignore[arg-type]
+    handler.setFormatter(stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=details))  # type: ignore[arg-type]
     logger = logging.getLogger("seriatim")
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
@@ -40,4 +35,4 @@ def show_events(style: Literal["text", "json"] = "text") -> None:
 
 def current_run_id() -> str:
     """Return the id that this context's events carry, or a new one if they carry none."""
-    return str(structlog.contextvars.get_contextvars().get("run_id") or uuid.uuid4().hex[:8])
+    return RUN_ID.get() or uuid.uuid4().hex[:8]

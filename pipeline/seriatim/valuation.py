@@ -10,7 +10,7 @@ import polars as pl
 
 from seriatim.display import Exhibit, Printable, count_of
 from seriatim.errors import InputError, SeriatimError
-from seriatim.events import log
+from seriatim.events import log_event
 from seriatim.inputs.block import Block, defaults_used, files_named, require_unchanged, unread_columns
 from seriatim.inputs.valuation import Valuation, as_valuation
 from seriatim.io import storage
@@ -140,7 +140,7 @@ async def _value(
                 with destination.explaining_how_to_resume():
                     run = await _reserve(executor, block, manifest, checkpoints, totals, destination)
         seconds = {f"{phase}_seconds": round(spent, 6) for phase, spent in stopwatch.stop().items()}
-        log.info("run finished", digest=run.digest, **run.chunks, **seconds)
+        log_event("run finished", digest=run.digest, **run.chunks, **seconds)
     return run
 
 
@@ -213,7 +213,7 @@ async def _project(
     missing = await checkpoints.find(destination.sources)
     await to_daemon_thread(destination.require_disk, job.estimate.disk(len(missing)), checkpoints.reused)
     counts = {"chunks": len(manifest.chunks), "reusable": len(checkpoints.reused)}
-    log.info("run planned", **counts, **manifest.execution)
+    log_event("run planned", **counts, **manifest.execution)
     with destination.explaining_how_to_resume():
         async with run_pass(executor, job, missing, logs=False) as results:
             first = await anext(results, None)  # a run that fails before this leaves the folder as it was

@@ -26,7 +26,7 @@ from seriatim.assignment.schema import Entry
 from seriatim.assignment.settings import Exemption, Settings, day_of_assignment
 from seriatim.display import Exhibit, Printable, count_of, is_watched
 from seriatim.errors import InputError
-from seriatim.events import log
+from seriatim.events import log_event
 from seriatim.io.faults import FAULT_SCHEMA
 from seriatim.io.files import locate
 from seriatim.io.format import DateOrder, DecimalMark, FileFormat
@@ -205,7 +205,7 @@ async def assign_async(
         summary = replace(summary, unpublished=0)
     warnings = [*(source.warnings if isinstance(source, Roster) else ()), *intake.warnings]
     warnings += [f"set aside: {problem}" for problem in intake.faults.problems()]
-    log.info("batch finished", claims=decisions.height, assigned=committer.assigned, dry_run=dry_run)
+    log_event("batch finished", claims=decisions.height, assigned=committer.assigned, dry_run=dry_run)
     counts = committer.assigned, committer.failed_lookups
     return Batch(decisions, intake.rejects(), *counts, summary, warnings, dry_run)
 
@@ -324,7 +324,7 @@ async def _decide_all(
                     await asyncio.to_thread(committer.commit, group)  # the look-ups go on meanwhile
                     decided += len(group)
                     bar.update(len(group))
-                    log.info("claims decided", decided=decided, total=len(claims))
+                    log_event("claims decided", decided=decided, total=len(claims))
                     group, due = [], time.monotonic() + COMMIT_SECONDS
 
 

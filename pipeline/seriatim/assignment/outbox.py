@@ -14,7 +14,7 @@ from seriatim.assignment.facts import Refused, Unavailable
 from seriatim.assignment.ledger import open_ledger
 from seriatim.assignment.services import Endpoint
 from seriatim.errors import InputError, RunError
-from seriatim.events import log
+from seriatim.events import log_event
 from seriatim.io.storage import Location, absolute, is_address
 from seriatim.io.writing import Output
 from seriatim.runtime.concurrency import retrying, run_sync
@@ -66,7 +66,7 @@ async def publish_async(ledger: Location, to: "JsonLines | Webhook | Location") 
             f"Publishing to {receiver.name} failed: {error}. The decisions stand, and their messages wait "
             "in the outbox for `seriatim ledger publish`."
         ) from None
-    log.info("messages published", messages=sent)
+    log_event("messages published", messages=sent)
     return sent
 
 

@@ -21,6 +21,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from seriatim.events import RUN_ID, current_run_id, show_events
+
 _option = functools.partial(typer.Option, rich_help_panel="Output")
 LogStyle = Literal["text", "json"]
 
@@ -120,12 +122,8 @@ def _with_output_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _start_log(style: LogStyle) -> None:
-    from structlog.contextvars import bind_contextvars
-
-    from seriatim.events import current_run_id, show_events
-
     show_events(style)
-    bind_contextvars(run_id=(run_id := current_run_id()))
+    RUN_ID.set(run_id := current_run_id())
     if style == "json":
         _log_fields["run_id"] = run_id
         sys.stderr = _LoggedStream()

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from seriatim.display import is_watched
 from seriatim.errors import RunError
-from seriatim.events import log
+from seriatim.events import log_event
 from seriatim.inputs.inforce.extract import content_hash
 from seriatim.io import storage
 from seriatim.projection.chunks import Chunk, ResourceEstimate, RowSource, chunk_hash, require_memory
@@ -79,7 +79,7 @@ class ChunkResult:
         return pl.read_ipc(io.BytesIO(self.arrow))
 
     def log(self, job: Pass, **details: str) -> None:
-        log.info(
+        log_event(
             f"chunk {_EVENT_VERBS.get(job.name, 'analysed')}",
             chunk=self.chunk.index,
             rows=self.chunk.rows,

@@ -3,10 +3,9 @@
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 from seriatim.errors import RunError
-from seriatim.events import log
+from seriatim.events import log_event
 from seriatim.projection.chunks import Chunk
 from seriatim.projection.passes import ChunkResult, Pass, describe_chunk
 from seriatim.projection.totals import TotalsByBasis, add_bases_into, from_parquet, labels_of
@@ -51,8 +50,8 @@ class Checkpoints:
                     yield first if first and first.chunk is chunk else await anext(rest)
 
         totals: TotalsByBasis = {}
-        load, at_once = partial(to_daemon_thread, self._totals_of), self._at_once
-        async with ordered_map(load, in_order(), concurrency=at_once, lookahead=at_once) as stored:
+        storing = ordered_map(self._load, in_order(), concurrency=self._at_once, lookahead=self._at_once)
+        async with storing as stored:
             async for chunk, more in stored:
                 try:
                     await to_daemon_thread(add_bases_into, totals, more)
@@ -66,9 +65,12 @@ class Checkpoints:
         if await to_daemon_thread(lambda: self._accept(chunk, folder.read(chunk.file))):
             self.reused[chunk.file] = folder
             hashes = {"input_hash": chunk.input_hash, "output_hash": self.chunks[chunk.index].output_hash}
-            log.info("chunk reused", chunk=chunk.index, rows=chunk.rows, **hashes)
+            log_event("chunk reused", chunk=chunk.index, rows=chunk.rows, **hashes)
         else:
-            log.info("checkpoint is stale or damaged", chunk=chunk.index)
+            log_event("checkpoint is stale or damaged", chunk=chunk.index)
+
+    async def _load(self, item: Chunk | ChunkResult) -> tuple[Chunk, TotalsByBasis]:
+        return await to_daemon_thread(self._totals_of, item)
 
     def _totals_of(self, item: Chunk | ChunkResult) -> tuple[Chunk, TotalsByBasis]:
         """Return a checkpoint's totals. A new one is read back, so that what is added is what is stored."""

@@ -14,15 +14,15 @@ import warnings
 from array import array
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass, field
+from logging import WARNING
 from typing import Any, Generic, Self, TypeVar, cast
 
 from dask.base import get_annotations
 from dask.delayed import Delayed, delayed
 from distributed import Client, Future, KilledWorker
-from structlog.contextvars import bound_contextvars
 
 from seriatim.errors import InputError, RunError
-from seriatim.events import current_run_id, log
+from seriatim.events import RUN_ID, current_run_id, log_event
 from seriatim.runtime import cluster, concurrency, dask_internals
 from seriatim.runtime.cluster import THIS_MACHINE, Leases, Scheduler, Watch, Worker, connect
 from seriatim.runtime.concurrency import TRIES, awake_sleep, ordered_map, to_daemon_thread
@@ -96,7 +96,7 @@ class Executor:
         self._client: Client | None = None
 
     async def __aenter__(self) -> Self:
-        self._stack.enter_context(bound_contextvars(run_id=self.run_id))
+        self._stack.callback(RUN_ID.reset, RUN_ID.set(self.run_id))
         return self
 
     async def __aexit__(self, *failure: object) -> None:
@@ -148,17 +148,13 @@ class _Task(Generic[Item]):
 
     number: int
     item: Item
-    describe: Callable[[Item], str]
+    name: Callable[[], str]  # it is worked out only for a message
     tries: int = 0
     failed_on: set[str] = field(default_factory=set)
     pending: dict[_Wait, Future[Any]] = field(default_factory=dict)
     """These tries have not ended. Each is keyed by a wait for it, and an overdue one may yet finish."""
     finished: Future[Any] | None = None
     stopwatch: Stopwatch = field(default_factory=lambda: Stopwatch("waiting"))
-
-    @property
-    def name(self) -> str:
-        return self.describe(self.item)
 
 
 class _Submitter(Generic[Item]):
@@ -191,7 +187,7 @@ class _Submitter(Generic[Item]):
             self._content = array("B", content)
             del content
             if has_tasks:
-                await self._retry(self._try_sending, _Task[Any](0, "Sending the scenarios to a worker", str))
+                await self._retry(self._try_sending, _Task[Any](0, None, lambda: "Sending the scenarios"))
             yield self
         finally:
             LOCAL_JOBS.pop(self._id, None)
@@ -202,7 +198,7 @@ class _Submitter(Generic[Item]):
 
     async def compute(self, numbered: tuple[int, Item]) -> _Task[Item]:
         """Return an item's task once a worker holds its result."""
-        task = _Task(*numbered, self._job.describe)
+        task = _Task(*numbered, lambda: self._job.describe(numbered[1]))
         await self._retry(self._try_computing, task)
         return task
 
@@ -215,7 +211,7 @@ class _Submitter(Generic[Item]):
         loading = on_worker.pop("loading")
         if worker not in self._ready:
             self._ready.add(worker)
-            log.info("worker ready", worker=worker, slots=slots, seconds=loading)
+            log_event("worker ready", worker=worker, slots=slots, seconds=loading)
         queueing = on_worker.pop("waiting")
         seconds = task.stopwatch.stop() | on_worker
         seconds["waiting"] = max(seconds["waiting"] - sum(on_worker.values()), queueing)
@@ -230,10 +226,12 @@ class _Submitter(Generic[Item]):
                         return await attempt(task)
                     except (TransientError, OSError) as error:
                         cluster.require_scheduler(self._client)
-                        log.warning(f"{task.name}, try {task.tries} of {TRIES}: {error}", tries=task.tries)
+                        log_event(
+                            f"{task.name()}, try {task.tries} of {TRIES}: {error}", WARNING, tries=task.tries
+                        )
                         raise TransientError(error) from None
         except TransientError as error:
-            raise RunError(f"{task.name} failed {TRIES} times; the last time, {error}.") from None
+            raise RunError(f"{task.name()} failed {TRIES} times; the last time, {error}.") from None
 
     async def _try_sending(self, task: _Task[Item]) -> None:
         task.tries += 1
@@ -338,11 +336,11 @@ class _Submitter(Generic[Item]):
             raise TransientError("Dask cancelled it")
         if isinstance(error := wait.result(), KilledWorker):
             raise RunError(
-                f"{task.name} was running on each of {error.allowed_failures + 1} workers when it died. "
+                f"{task.name()} was running on each of {error.allowed_failures + 1} workers when it died. "
                 "If they lack memory, give them more, or give chunks fewer rows."
             )
         if error:
-            raise RunError(f"{task.name} failed: {error!r}")
+            raise RunError(f"{task.name()} failed: {error!r}")
         return future
 
     async def _download(self, task: _Task[Item], future: Future[Any]) -> Any:
@@ -368,10 +366,10 @@ class _Submitter(Generic[Item]):
         if kind == "transient":
             raise TransientError(f"{message}, on worker {worker}")
         if kind == "run" or is_stuck:
-            raise RunError(f"{task.name} failed on worker {worker}: {message}")
+            raise RunError(f"{task.name()} failed on worker {worker}: {message}")
         if worker not in self._unfit:
             self._unfit[worker] = f"Worker {worker} {message}"
-            log.warning(f"{self._unfit[worker]} It is left out.", worker=worker)
+            log_event(f"{self._unfit[worker]} It is left out.", WARNING, worker=worker)
 
     def _release(self, future: Future[Any]) -> None:
         self._held.discard(future)
