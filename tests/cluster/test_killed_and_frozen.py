@@ -55,7 +55,7 @@ def test_the_only_worker_is_killed_and_another_joins_late(processes, value, even
         ("scheduler", signal.SIGKILL, "The connection to the Dask scheduler was lost."),
         ("scheduler", signal.SIGSTOP, "The Dask scheduler has not answered for 4 s."),
         pytest.param("worker", signal.SIGKILL, "The Dask cluster has had no worker", marks=full_only),
-        pytest.param("worker", signal.SIGSTOP, "Chunk ", marks=full_only),
+        pytest.param("worker", signal.SIGSTOP, "The Dask cluster has had no worker", marks=full_only),
     ],
 )
 def test_a_run_that_cannot_go_on_says_so_and_resumes(

@@ -84,7 +84,7 @@ def test_no_deadline_passes_while_a_worker_compiles(before_chunk, value, events,
 
 def test_a_worker_that_froze_while_compiling_stops_no_clock(monkeypatch):
     async def frozen(*_):
-        return [Worker("frozen", 1, 10**9, last_seen=1.0, is_compiling=True)]
+        return [Worker("frozen", 1, 10**9, 1.0, True), Worker("idle", 1, 10**9, last_seen=time.time())]
 
     async def main():
         watch = Watch(None, patience=0.08)

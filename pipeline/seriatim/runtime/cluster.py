@@ -106,16 +106,17 @@ class Watch:
     _compiling_at: float = -math.inf
 
     async def run(self) -> None:
-        """Raise once the scheduler stops answering or has no workers. Dask would wait for ever on either."""
+        """Raise once the scheduler or every worker is gone or silent. Dask would wait for ever."""
         checks, without_workers, workers = 8, 0, set[Worker]()
         while without_workers <= checks:
             earlier, workers = workers, set(await list_workers(self.client, self.patience))
-            if any(worker.is_compiling for worker in workers - earlier):  # a frozen one's entry is as it was
+            alive = workers - earlier  # a frozen worker's entry is as it was
+            if any(worker.is_compiling for worker in alive):
                 self._compiling_at = time.monotonic()
-            without_workers = 0 if workers else without_workers + 1
+            without_workers = 0 if alive else without_workers + 1
             await asyncio.sleep(self.patience / checks)
-        hint = "Start one, or raise the patience."
-        raise RunError(f"The Dask cluster has had no worker for {self.patience:g} s. {hint}")
+        hint = "or none that answers. Start one, or raise the patience."
+        raise RunError(f"The Dask cluster has had no worker for {self.patience:g} s, {hint}")
 
     async def sleep_past_compiling(self, seconds: float) -> None:
         """Sleep until this long has passed in which no worker was seen compiling."""
