@@ -13,7 +13,7 @@ import pytest
 import seriatim
 from cluster.rig import summary_of, write_block
 from seriatim.cli import console
-from seriatim.runtime.concurrency import run_sync
+from seriatim.runtime.concurrency import run_sync, to_daemon_thread
 from support import SERIATIM, one_plan
 
 
@@ -82,3 +82,11 @@ def test_dask_never_runs_on_the_systems_default_loop(monkeypatch):
 
     monkeypatch.setattr(asyncio.events, "new_event_loop", lambda: pytest.fail("this is Proactor on Windows"))
     assert isinstance(run_sync(loop()), asyncio.SelectorEventLoop)
+
+
+def test_ctrl_c_that_polars_raises_in_a_thread_does_not_stop_the_event_loop():
+    def interrupted():
+        raise KeyboardInterrupt
+
+    with pytest.raises(seriatim.RunError, match="interrupted"):
+        run_sync(to_daemon_thread(interrupted))

@@ -10,6 +10,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import tenacity
 
+from seriatim.errors import RunError
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
@@ -91,6 +93,8 @@ async def to_daemon_thread(
         if outcome.set_running_or_notify_cancel():
             try:
                 outcome.set_result(function(*arguments, **keywords))
+            except KeyboardInterrupt:  # Polars raises it in any thread, and it would stop the event loop
+                outcome.set_exception(RunError("The work was interrupted."))
             except BaseException as error:
                 outcome.set_exception(error)
 
