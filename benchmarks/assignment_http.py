@@ -1,4 +1,4 @@
-"""Concurrent against sequential look-ups, over HTTP to the reference server in another process.
+"""Time concurrent and sequential look-ups over HTTP, against the reference server in another process.
 
 python benchmarks/assignment_http.py [--claims N] [--delay SECONDS] [--cap N]
 
@@ -9,9 +9,9 @@ is about four times as fast as a client that makes all four calls for every clai
 import argparse
 import os
 import secrets
-import subprocess
 import time
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 from tempfile import TemporaryDirectory
 
 import httpx
@@ -26,24 +26,15 @@ def measure(folder, claims, cap, delay):
     token = secrets.token_urlsafe()
     serve = [*SERIATIM, "serve-roster", folder / "roster", "--port", "0", "--delay", str(delay)]
     environment = os.environ | {"SERIATIM_SERVICE_TOKEN": token}
-    with subprocess.Popen(
-        serve, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    ) as server:
+    with Popen(serve, env=environment, stdout=PIPE, stderr=DEVNULL) as server:
         try:
             url = server.stdout.readline().decode().strip()
             wall, cpu = time.perf_counter(), time.process_time()
-            batch = assign(
-                claims,
-                HttpServices(url, token),
-                folder / f"{cap}.db",
-                create_ledger=True,
-                on=DAY,
-                max_concurrency=cap,
-            )
+            services, ledger = HttpServices(url, token), folder / f"{cap}.db"
+            batch = assign(claims, services, ledger, create_ledger=True, on=DAY, max_concurrency=cap)
             wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-            seen = httpx.get(
-                f"{url}/stats", headers={"Authorization": f"Bearer {token}"}, trust_env=False
-            ).json()
+            headers = {"Authorization": f"Bearer {token}"}
+            seen = httpx.get(f"{url}/stats", headers=headers, trust_env=False).json()
         finally:
             server.terminate()
     assert not batch.failed_lookups and seen["most_in_flight"] <= cap, (batch, seen)
@@ -61,16 +52,16 @@ def main():
     parser.add_argument("--adjusters", type=int, default=500)
     parser.add_argument("--delay", type=float, default=0.2)
     parser.add_argument("--cap", type=int, default=64)
-    asked = parser.parse_args()
+    options = parser.parse_args()
     with TemporaryDirectory() as name:
         folder = Path(name)
-        write_example(folder, asked.claims, asked.adjusters)
+        write_example(folder, options.claims, options.adjusters)
         claims = pl.read_csv(folder / "claims.csv")
         # Both have as many claims for each concurrent call, so that start-up weighs alike on both.
-        sequential = measure(folder, claims.head(max(asked.claims // asked.cap, 1)), 1, asked.delay)
-        concurrent = measure(folder, claims, asked.cap, asked.delay)
+        sequential = measure(folder, claims.head(max(options.claims // options.cap, 1)), 1, options.delay)
+        concurrent = measure(folder, claims, options.cap, options.delay)
     print(
-        f"{concurrent / sequential:.1f} times the sequential run, and {concurrent * asked.delay:.1f} times "
+        f"{concurrent / sequential:.1f} times the sequential run, and {concurrent * options.delay:.1f} times "
         "the most that one call after another could do"
     )
 

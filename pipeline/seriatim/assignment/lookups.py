@@ -9,7 +9,7 @@ import inspect
 import os
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from datetime import date
 from functools import lru_cache
 from itertools import count
@@ -33,19 +33,18 @@ from seriatim.runtime.concurrency import gather, retrying, to_daemon_thread
 if TYPE_CHECKING:
     from seriatim.runtime.cluster import Scheduler
 
-BREAKER_FAILURES = 16  # after this many look-ups in a row have used up their tries, the service is down
+BREAKER_FAILURES = 16  # a service is down once this many look-ups in a row have used up their tries
 _YIELD_EVERY = 256  # a roster in memory never waits, so it would keep the caller's event loop to itself
 _TRANSIENT_ERRORS = (Unavailable, OSError)
 # A bug in a source would fail every claim alike, and its author needs the traceback.
 _BUGS = (TypeError, AttributeError, NameError, ImportError, AssertionError, NotImplementedError)
 
-_Method = Callable[..., Any]
 _Limiter = contextlib.AbstractAsyncContextManager[Any]
 _Model = TypeVar("_Model", bound=facts.Fact)
 
 
 class ClaimFacts(NamedTuple):
-    """These are a claim's facts. If a look-up failed, `pool` is None and `failure` gives the cause."""
+    """If one of a claim's look-ups failed, `pool` is None and `failure` gives the cause."""
 
     claim: Claim
     pool: AdjusterPool | None = None
@@ -91,10 +90,10 @@ class Lookups:
 
     def __init__(self, source: FactSource, day: date, settings: Settings, limiter: _Limiter) -> None:
         self._day, self._settings = day, settings
-        self._skills = _Service("skills", source.skills, facts.SkillsReply, limiter, settings)
-        self._workload = _Service("workload", source.workload, facts.WorkloadReply, limiter, settings)
-        self._licenses = _Service("licenses", source.licenses, facts.LicensesReply, limiter, settings)
-        self._conflicts = _Service("conflicts", source.conflicts, facts.ConflictsReply, limiter, settings)
+        self._skills = _Service(source, "skills", facts.SkillsReply, limiter, settings)
+        self._workload = _Service(source, "workload", facts.WorkloadReply, limiter, settings)
+        self._licenses = _Service(source, "licenses", facts.LicensesReply, limiter, settings)
+        self._conflicts = _Service(source, "conflicts", facts.ConflictsReply, limiter, settings)
         self._claim_count = count(1)
         self._pool_task: asyncio.Task[AdjusterPool | str] | None = None
 
@@ -159,12 +158,12 @@ class _Service(Generic[_Model]):
     """A service calls one look-up of a source under all the guards, and validates the reply."""
 
     def __init__(
-        self, name: str, method: _Method, model: type[_Model], limiter: _Limiter, settings: Settings
+        self, source: FactSource, name: str, model: type[_Model], limiter: _Limiter, settings: Settings
     ) -> None:
-        self._name, self._method, self._model = name, method, model
+        self._name, self._method, self._model = name, getattr(source, name), model
         self._limiter, self._settings = limiter, settings
         # Roster's own methods return at once, so they need no guard. A subclass's overrides do.
-        self._is_in_memory = getattr(method, "__func__", None) is getattr(Roster, name)
+        self._is_in_memory = getattr(self._method, "__func__", None) is getattr(Roster, name)
         self._threads = threading.Semaphore(settings.max_concurrency)
         self._paused_until = 0.0
         self._failures_in_a_row, self._last_cause = 0, ""
@@ -182,7 +181,7 @@ class _Service(Generic[_Model]):
             raise self.failure(self._last_cause) from None
         except _BUGS:
             raise
-        except RunError as error:  # the scheduler is lost, which is no service's fault
+        except RunError as error:  # losing the scheduler is no service's fault
             error.add_note("What was recorded stands, and the same command carries on from there.")
             raise
         except Exception as error:

@@ -24,7 +24,7 @@ WEBHOOK_SECONDS = 10
 MAX_RETRY_AFTER_SECONDS = 60
 
 
-def publish(ledger: Location, to: "JsonLines | Webhook | Location") -> int:
+def publish(ledger: Location, to: "Receiver | Location") -> int:
     """Send every message that no receiver has confirmed yet, in order, and return how many were sent.
 
     Args:
@@ -42,7 +42,7 @@ def publish(ledger: Location, to: "JsonLines | Webhook | Location") -> int:
     return run_sync(publish_async(ledger, to))
 
 
-async def publish_async(ledger: Location, to: "JsonLines | Webhook | Location") -> int:
+async def publish_async(ledger: Location, to: "Receiver | Location") -> int:
     """Do what `publish` does, as a coroutine."""
     receiver, sent = as_receiver(to), 0
     if isinstance(receiver, JsonLines):

@@ -1,4 +1,4 @@
-"""HTTP clients: `HttpServices` is a source of facts, and `Endpoint` makes its calls and a webhook's."""
+"""The HTTP clients of the look-up services and of webhooks."""
 
 import contextlib
 import ipaddress
