@@ -27,13 +27,10 @@ since the year 0.
 class Layout:
     """Which arrays a product's kernel reads, and how often each of its nodes changes."""
 
-    columns: list[str]
-    """Each of these inputs has a column. A table or a fund is held as its position in `Rows`."""
-    schedules: list[str]
-    """A plan may give these inputs as lists by policy year."""
+    columns: list[str]  # Each of these inputs has a column. A table or a fund is held as its position.
+    schedules: list[str]  # A plan may give these inputs as lists by policy year.
     varies: list[Varies]
-    scenario_balances: list[str]
-    """These balances differ from one scenario to another."""
+    scenario_balances: list[str]  # These balances differ by scenario.
 
     @property
     def reads_scenarios(self) -> bool:
@@ -52,18 +49,12 @@ class Rows:
     """The arrays for some rows of one product. A column that is the same on every row may be one number."""
 
     count: int
-    cover: Mapping[str, Floats]
-    """This has a column for each name in COVER."""
-    inputs: Sequence[Floats]
-    """These are the layout's columns. They hold NaN where the plan's schedule applies."""
-    schedules: Floats
-    """The plans' lists are indexed by plan, the layout's schedule and policy year."""
-    tables: Floats
-    """The rates are indexed by table, attained age and policy year. The last year is the ultimate rate."""
-    series: Sequence[Floats]
-    """The series that the formulas name come first, and then the funds. Each is by month and scenario."""
-    use_cache: bool = True
-    """This says whether the kernel that projects the rows may come from the compile cache."""
+    cover: Mapping[str, Floats]  # There is a column for each name in COVER.
+    inputs: Sequence[Floats]  # The layout's columns hold NaN where the plan's schedule applies.
+    schedules: Floats  # The axes are plan, the layout's schedule and policy year.
+    tables: Floats  # The axes are table, attained age and policy year. The last year is the ultimate rate.
+    series: Sequence[Floats]  # The formulas' series come before the funds. Each is by month and scenario.
+    use_cache: bool = True  # The kernel may come from the compile cache.
 
     @property
     def months(self) -> int:

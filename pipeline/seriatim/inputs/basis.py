@@ -30,15 +30,13 @@ class Plan:
     """A plan is a product with values for its inputs, which apply wherever a row gives none."""
 
     name: str
-    product: int | None  # This is a position in `Basis.products`, or None if each row names its own product.
+    product: int | None  # It is a position in `Basis.products`, or None if each row names its own.
     segment: str | None
     values: dict[str, PlanValue]
     features: dict[str, str] = field(default_factory=dict)
     """The tables that the plan writes and the yields that it names decide its product's formulas."""
-    is_valid: bool = True
-    """This is false once a problem with the plan has been reported, so that its rows do not repeat it."""
-    declined: tuple[str, ...] = ()
-    """The plan writes these tables as false, to say that it has none and has not forgotten them."""
+    is_valid: bool = True  # The rows of an invalid plan do not repeat its problem.
+    declined: tuple[str, ...] = ()  # The plan writes these features as false, so it has not forgotten them.
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class Basis:
     age_tables: tuple[str, ...]
     funds: tuple[str, ...]
     standards: dict[str, Standard] | None = None
-    """This gives the standard of each segment that names one. It is None if no cash flow depends on it."""
+    """The segments' standards are kept only if a cash flow depends on them."""
 
     def names(self, kind: str) -> tuple[str, ...]:
         return {"table": self.tables, "age table": self.age_tables, "fund": self.funds}[kind]

@@ -1,4 +1,4 @@
-"""This module finds each plan's product, checks the plan against its inputs, and builds the basis."""
+"""Find each plan's product, check the plan against its inputs, and build the basis."""
 
 import linecache
 import re
@@ -35,7 +35,7 @@ _UNDER = {"table": " under [mortality_tables]", "age table": " under [age_tables
 
 
 class PlanKeys(NamedTuple):
-    """These are the keys that a plan may write. An input in a table is named `table.input`."""
+    """The keys that a plan may write. An input in a table is named `table.input`."""
 
     inputs: dict[str, Input]
     tables: set[str]
@@ -201,9 +201,10 @@ class _PlanParser:
         tables = {key: "" for key in keys.tables if isinstance(written.get(key), Mapping)}
         yields = {key: str(value) for key, value in values.items() if keys.inputs[key].kind == "yield"}
         features = dict(sorted((tables | yields).items()))
-        for key in self.registry.missing_yields(product, features) if product else ():
-            if key not in dict(_flatten(written, keys.tables)):
-                problems.append(f"{key} is required")
+        missing = self.registry.missing_yields(product, features) if product else ()
+        problems += [
+            f"{key} is required" for key in missing if key not in dict(_flatten(written, keys.tables))
+        ]
 
         given = written.get("segment")
         segment = given.strip() if isinstance(given, str) else None

@@ -1,8 +1,7 @@
-"""This module turns rows of the in-force into policies that are ready to project.
+"""Turn rows of the in-force into policies that are ready to project.
 
-It classifies each row by plan, product and segment, resolves each input from the cell, the plan or the
-default, and works out the months of coverage. Workers run it, so checkpoints depend on its source.
-It raises nothing: what cannot be resolved is left missing, for `rules.py` to report.
+Each row is classified, takes each input from its cell, its plan or the default, and gets its months of cover.
+Nothing is raised: what cannot be resolved is left missing, for `rules.py` to report.
 """
 
 import math
@@ -23,7 +22,7 @@ from seriatim_kernels.dsl.inputs import Input
 from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.reserves.standards import STANDARDS
 
-CATEGORICAL_KINDS = ("choice", "table", "age table", "fund")  # These inputs are given as names.
+CATEGORICAL_KINDS = ("choice", "table", "age table", "fund")
 PLAN_LIST = math.inf  # A row with this number takes its plan's list by policy year. No cell can hold it.
 FUTURE_YEARS = "improvement.future_years"
 
@@ -51,23 +50,22 @@ Classified = Categorical[Classification | Unclassified]
 
 @dataclass(frozen=True)
 class Policies:
-    """These are rows of one product, with every input resolved."""
+    """Rows of one product, with every input resolved."""
 
     product: int
     formulas: Formulas
     batch: pl.DataFrame  # The batch holds the typed cells of these rows, and perhaps of others.
     positions: NDArray[np.intp]
     classification: Categorical[Classification]
-    categoricals: dict[str, Names]  # These are the inputs that are given as names.
-    numbers: dict[str, Floats]
-    """This holds every input as a number, and the results of `_coverage`. NaN means that one is missing."""
+    categoricals: dict[str, Names]  # These inputs are given as names.
+    numbers: dict[str, Floats]  # Every input is here, with the results of `_coverage`. NaN means missing.
 
     def __len__(self) -> int:
         return len(self.positions)
 
     @property
     def segment(self) -> str:
-        """This is the segment of rows that all have the same one."""
+        """The segment that the rows share."""
         return self.classification.values[0].segment
 
     def where(self, chosen: Mask) -> NDArray[np.intp]:
@@ -95,7 +93,7 @@ class Policies:
 
     @cached_property
     def values(self) -> pl.DataFrame:
-        """This frame holds `numbers`, `_plan` and `_segment`. Null is missing, and NaN is the plan's list."""
+        """A frame of `numbers`, `_plan` and `_segment`. Null is missing, and NaN is the plan's list."""
         columns = {}
         for key, numbers in self.numbers.items():
             column = pl.Series(np.atleast_1d(numbers), nan_to_null=True)
@@ -304,7 +302,7 @@ def _coverage(inputs: Mapping[str, Floats], formulas: Formulas, basis: Basis, ra
 
 
 def _last_age(table: Floats) -> int:
-    """Return the age at which a table ends all coverage. An open table ends none, so its age has no rate."""
+    """Return the age at which a closed table ends all cover. For an open one, return an age past its end."""
     return len(table) - 1 if is_closed(table) else len(table) + 1
 
 

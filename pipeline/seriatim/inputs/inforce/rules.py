@@ -1,4 +1,4 @@
-"""These are the rules that a row of the in-force must satisfy before it is projected.
+"""The rules that a row of the in-force must satisfy before it is projected.
 
 A missing input is NaN, which fails every comparison, so only the rule about missing inputs reports it.
 """
@@ -87,8 +87,7 @@ def list_broken(rules: Callable[Parameters, Iterator[Violation]]) -> Callable[Pa
 def identity_violations(cells: pl.DataFrame, classified: Classified, basis: Basis) -> Iterator[Violation]:
     """Check each row's id, plan, product, segment and valuation date."""
     ids = cells["policy_id"]
-    if ids.has_nulls():
-        yield Violation("policy_id", ids.is_null().to_numpy(), "is blank; every row needs an id of its own")
+    yield Violation("policy_id", ids.is_null().to_numpy(), "is blank; every row needs an id of its own")
     unprintable = ids.str.contains(CONTROL_CHARACTER).fill_null(False).to_numpy()
     yield Violation("policy_id", unprintable, _UNPRINTABLE)
     segments = classified.map(lambda row: row.segment if isinstance(row, Classification) else "")
@@ -150,8 +149,7 @@ def input_violations(policies: Policies, basis: Basis, funds_known: bool) -> Ite
     for key, rule in formulas.inputs.items():
         if rule.optional:
             continue
-        value = values[key]
-        if np.isnan(value).any():
+        if np.isnan(value := values[key]).any():
             yield from _missing_input(policies, key, basis, funds_known)
         if rule.kind in ("number", "whole"):
             yield from _range_violations(key, rule, value, values["policy_count"])
@@ -302,8 +300,7 @@ def _table_violations(
     for code, (name, table) in enumerate(zip(used.values, tables, strict=True)):
         if table is None:
             continue
-        if has_gap.any():
-            rows = has_gap & (used.codes == code)
+        if (rows := has_gap & (used.codes == code)).any():
             yield from _age_violations(rule, name, table, rows, issue_age + gap_year)
         if rule.kind == "age table" and len(invalid := table[(table < rule.low) | (table > rule.high)]):
             problem = f"holds {invalid[0]:g}, but each of its rates must be {describe_range(rule)}"
