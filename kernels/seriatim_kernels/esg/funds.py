@@ -13,7 +13,7 @@ from seriatim_kernels.assets.accounts import Floats
 
 
 class EquityFund(NamedTuple):
-    """Volatilities are annual. The annual drift is 5.5% + reward * volatility + drag * volatility^2."""
+    """A fund's annual drift is 5.5% + reward * volatility + drag * volatility^2. Volatilities are annual."""
 
     target_volatility: float
     reversion: float

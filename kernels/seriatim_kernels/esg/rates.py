@@ -13,8 +13,8 @@ from seriatim_kernels.assets.accounts import Floats
 
 Curve = Mapping[str, float]
 
+# The values are terms in years.
 TENORS = {"ust_3m": 0.25, "ust_6m": 0.5} | {f"ust_{n}y": float(n) for n in (1, 2, 3, 5, 7, 10, 20, 30)}
-"""This gives each Treasury yield's column, and its term in years."""
 
 MEAN_REVERSION_POINT = 0.035  # tau1; the NAIC reset it each January, so this is only a default
 LONG_RATE_REVERSION = 0.00509  # beta1

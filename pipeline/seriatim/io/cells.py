@@ -54,8 +54,7 @@ _FURTHEST_DAY = 95_000_000  # Polars can name no day much further from 1970.
 _BATCH_CELLS = 2_000_000
 _PADDING = " \t\r\n\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
 
-Evidence = dict[str, str]
-"""For each convention or ambiguity that a file shows, this describes the first cell that shows it."""
+Evidence = dict[str, str]  # The first cell that shows each convention or ambiguity, described for a message.
 
 
 @dataclass(frozen=True)
@@ -192,6 +191,7 @@ def _clean_text(cells: pl.Series) -> pl.Series:
 
 
 def _may_hold_totals(ids: pl.Series) -> bool:
+    """Return False, quickly, if the ids lack a letter of the word "total"."""
     characters = _concatenated(ids)
     return all(letter in characters or letter.upper() in characters for letter in "total")
 

@@ -38,11 +38,9 @@ _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
 
 @dataclass(frozen=True)
 class File:
-    """A file has a name for messages, an absolute location, and the values of its Hive partitions."""
-
-    name: str
+    name: str  # Messages call the file this.
     location: str
-    partition: dict[str, str | None]
+    partition: dict[str, str | None]  # Hive folders, such as plan=T20, give these values.
 
 
 def locate(source: storage.Location) -> list[File]:

@@ -5,9 +5,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
-CELL_CHARACTERS = 32_767  # This is Excel's limit.
+CELL_CHARACTERS, COLUMNS = 32_767, 16_384  # These are Excel's limits.
 LINE_CHARACTERS = 4_000_000
-COLUMNS = 16_384  # This is Excel's limit.
 TITLE_ROWS = 100
 WORKBOOK_BYTES = 1_000_000_000  # The limit applies unzipped, since a sheet is held in memory whole.
 SHEET_CELLS = 50_000_000

@@ -13,8 +13,7 @@ from seriatim.io.format import COLUMNS, TITLE_ROWS, FileFormat
 CONTROL_CHARACTER = r"[\x00-\x1f\x7f-\x9f\ufffe\uffff]"
 """No name may hold one of these, since a terminal would act on it and a workbook cannot store it."""
 
-FirstRows = dict[int, list[str]]
-"""The keys are the numbers of a table's first rows that are not empty, and the values are their cells."""
+FirstRows = dict[int, list[str]]  # The cells of a table's first rows that are not empty, by row number.
 
 _UNITS = {"percent", "pct", "bp", "bps", "000", "000s", "thousands", "k", "usd"}
 _DISTINCT_WORDS = ({"date", "rate"}, {"date", "age"}, {"mode", "code"}, {"rate", "state"})
@@ -36,7 +35,7 @@ def comparable_name(header: object) -> str:
 
 @dataclass(frozen=True)
 class ColumnRequest:
-    """This is what a caller knows of a table and wants from it. `open_parts` describes the fields."""
+    """What a caller knows of a table and wants from it. `open_parts` describes the fields."""
 
     expect: Collection[str]
     format: FileFormat
@@ -132,17 +131,15 @@ def near_miss(
 
     `synonyms` holds a regular expression for each known column's other names. A name in `keep` is no miss.
     """
-    if comparable_name(name) in {comparable_name(other) for other in [*known, *keep]}:
+    if comparable_name(name) in map(comparable_name, [*known, *keep]):
         return None
     name = column_name(name)
     for test in (_is_typo, _is_rewording):
         for candidate in sorted(known):
             if test(name, column_name(candidate)):
                 return candidate
-    for candidate, pattern in (synonyms or {}).items():
-        if candidate in known and re.search(pattern, name):
-            return candidate
-    return None
+    patterns = (synonyms or {}).items()
+    return next((meant for meant, pattern in patterns if meant in known and re.search(pattern, name)), None)
 
 
 def _is_typo(name: str, known: str) -> bool:

@@ -19,8 +19,7 @@ from seriatim.io.parts import ROW
 if TYPE_CHECKING:
     from fastexcel import ExcelSheet
 
-UNCALCULATED = "#UNCALCULATED "
-"""This starts the text that stands in for a formula with no result. The cell's address follows."""
+UNCALCULATED = "#UNCALCULATED "  # A formula with no result is replaced with this and the cell's address.
 
 # Some programs put a namespace before each tag, as in <x:c>.
 _FORMULA_CELL = re.compile(

@@ -32,13 +32,13 @@ _INDUSTRY_MARGINS = (
     146, 141, 136, 130, 125, 119, 113, 107, 101, 94, 88, 81, 74, 67, 60, 53,
 )  # fmt: skip
 
+# Any plan may name these age tables without declaring them.
 PRESCRIBED = {
     "irc_7702": dict(enumerate(np.interp(range(96), list(_CORRIDOR), list(_CORRIDOR.values())) / 100)),
     "vm20_industry": {
         age: margin / 1000 for age, margin in zip([0, *range(46, 107, 2)], _INDUSTRY_MARGINS, strict=True)
     },
 }
-"""Any plan may name these age tables without declaring them."""
 
 
 def load_mortality_table(source: Source, format: FileFormat = DETECT) -> MortalityTable:

@@ -11,6 +11,7 @@ from seriatim.errors import InputError
 from seriatim.inputs.mortality.table import OLDEST_AGE, MortalityTable, Select, Ultimate, missing_ages
 
 _MISTYPED = "its rate at {} is so far from both of its neighbours that it seems mistyped"
+_MISTYPED_AGES = {210: 16, 646: 57, 895: 64, 896: 64, 959: 39, 2783: 19}  # The keys are table ids.
 
 # The tables with these ids look like valid mortality tables, but would give wrong rates.
 MISLEADING = {
@@ -20,12 +21,8 @@ MISLEADING = {
         ([950], "it holds rates of remarriage, not of death"),
         (range(2360, 2364), "its select rates are listed by attained age, where XTbML has issue age"),
         ([2835, 2855, 3139, 3140], "it holds factors to apply to rates of death, not the rates"),
-        ([210], _MISTYPED.format("age 16")),
-        ([646], _MISTYPED.format("age 57")),
-        ([895, 896], _MISTYPED.format("age 64")),
-        ([959], _MISTYPED.format("age 39")),
         ([1601], _MISTYPED.format("issue age 48 in policy year 3")),
-        ([2783], _MISTYPED.format("age 19")),
+        *(([identity], _MISTYPED.format(f"age {age}")) for identity, age in _MISTYPED_AGES.items()),
     ]
     for identity in identities
 }

@@ -31,7 +31,7 @@ def is_academy_folder(path: str, files: list[File]) -> bool:
 
 
 class AcademyFolder(ScenarioSource):
-    """The files have no headers or ids, and give funds as growth factors."""
+    """A folder of files that have no headers or ids, and give funds as growth factors."""
 
     def __init__(self, name: str, settings: ScenarioSettings, format: FileFormat, files: list[File]) -> None:
         self._files = _files_by_series(name, files, settings.series)
@@ -68,14 +68,12 @@ class AcademyFolder(ScenarioSource):
             faults.note(f"{self.name}: the files differ in rows or columns ({sizes}); take all from one run")
         faults.raise_if_any()
 
-        notes = []
-        if self._step > 1:
-            notes.append(
-                f"The scenarios step {self._step} months at a time. Within a step, yields move in a straight "
-                "line and funds grow evenly, so the swings between steps are missed."
-            )
+        note = (
+            f"The scenarios step {self._step} months at a time. Within a step, yields move in a straight "
+            "line and funds grow evenly, so the swings between steps are missed."
+        )
         count, _ = next(iter(shapes.values()))
-        return Scenarios(np.arange(1, count + 1, dtype=np.int64), series, tuple(notes))
+        return Scenarios(np.arange(1, count + 1, dtype=np.int64), series, (note,) if self._step > 1 else ())
 
     def _read_file(self, name: str, columns: list[str], faults: Faults) -> Floats:
         """Return the first columns of a file, by [step, scenario]."""

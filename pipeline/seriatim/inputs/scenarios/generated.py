@@ -140,7 +140,7 @@ class GeneratedScenarios(ScenarioSource):
 
 
 class SixteenScenarios(GeneratedScenarios):
-    """This source gives illustrative paths in the patterns of VM-20's exclusion test."""
+    """Illustrative paths in the patterns of VM-20's exclusion test."""
 
     def __init__(self, settings: ScenarioSettings, format: FileFormat) -> None:
         super().__init__(settings.model_copy(update={"count": 16}), format)

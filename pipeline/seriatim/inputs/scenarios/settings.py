@@ -1,4 +1,4 @@
-"""These are the settings of the `[scenarios]` and `[deterministic_scenarios]` tables."""
+"""Define the settings of the `[scenarios]` and `[deterministic_scenarios]` tables."""
 
 import os
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -43,8 +43,7 @@ class ScenarioSettings(BaseModel, frozen=True, extra="forbid"):
     layout: Literal["seriatim", "academy", "goes"] | None = None
     fund_values: Literal["monthly", "cumulative"] | None = None
     step: Literal["monthly", "quarterly", "semiannual", "annual"] | None = None
-    series: dict[str, tuple[str, ...]] = {}
-    """A series is found in one column, in the sum of several, or in a file of an Academy folder."""
+    series: dict[str, tuple[str, ...]] = {}  # Each is a sum of columns, or a file of an Academy folder.
 
     generator: Literal["academy"] | None = None
     count: Whole | None = Field(None, ge=1, le=MAX_SCENARIOS)

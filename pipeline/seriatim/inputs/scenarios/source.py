@@ -37,12 +37,12 @@ def is_yield(series: str) -> bool:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scenarios:
-    """The scenarios are equally likely. Each series is by [month from 0, position in `ids`]."""
+    """A set of equally likely scenarios. Each series is indexed by [month from 0, position in `ids`]."""
 
     ids: NDArray[np.int64]
     series: dict[str, Floats]
     notes: tuple[str, ...] = ()  # These say what was assumed, for the run to print.
-    illustrative: bool = False  # They are known not to be the NAIC's, as those of our generator are.
+    illustrative: bool = False  # The scenarios are known not to be the NAIC's.
 
     def __repr__(self) -> str:
         held = ", ".join(f"{name} to month {len(path) - 1}" for name, path in self.series.items())
@@ -50,7 +50,7 @@ class Scenarios:
 
 
 class ScenarioSource(ABC):
-    """A source has been opened but not yet read. `series` holds the names of the series that it offers."""
+    """Scenarios that have been opened but not yet read. `series` names the series that they offer."""
 
     def __init__(self, name: str, series: tuple[str, ...], settings: ScenarioSettings) -> None:
         self.name, self.series, self._settings = name, series, settings

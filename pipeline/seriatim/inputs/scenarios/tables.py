@@ -79,7 +79,7 @@ def open_table(name: str, settings: ScenarioSettings, format: FileFormat) -> "Sc
 
 
 class ScenarioTable(ScenarioSource):
-    """The rows may be in any order, so a table is read twice: first for its size, and then for its values."""
+    """A table of scenarios. Its rows may be in any order, so it is read for its size and then its values."""
 
     def __init__(self, name: str, settings: ScenarioSettings, format: FileFormat, columns: Columns) -> None:
         super().__init__(name, tuple(series for series in columns if series not in KEYS), settings)
@@ -203,7 +203,7 @@ class ScenarioTable(ScenarioSource):
 
 
 class GoesTable(ScenarioTable):
-    """A GOES file states neither its units nor whether TIME counts months."""
+    """A table from GOES, which states neither its units nor whether TIME counts months."""
 
     def _check_step(self, last_month: int) -> None:
         if 0 < last_month <= MAX_YEARS and self._settings.step is None:
@@ -272,7 +272,7 @@ class _Grid:
         return months, positions
 
     def check_gaps(self, first_month: int, faults: Faults) -> None:
-        """Report missing rows, even in months that are not needed: a file cut short has lost scenarios."""
+        """Report missing rows, even in months that are not needed, since whole scenarios may be lost too."""
         seen = self._seen[first_month:]
         if seen.all():
             return
