@@ -24,7 +24,7 @@ import psutil
 
 import seriatim
 from seriatim.benchmark import WORKLOADS, valuation_of
-from seriatim.projection.passes import ChunkJob
+from seriatim.projection.passes import Pass
 from seriatim.projection.totals import put_seal
 
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
@@ -47,9 +47,9 @@ def alike(rows: int, scenarios: int, years: int, folder: Path) -> seriatim.Valua
     return valuation
 
 
-def simulation(seconds: c_double) -> Callable[[ChunkJob, Any], tuple[bytes, bytes]]:
-    """Return a stand-in for `ChunkJob.run`, for chunks of one row of `alike`."""
-    project, first = ChunkJob.run, {}
+def simulation(seconds: c_double) -> Callable[[Pass, Any], tuple[bytes, bytes]]:
+    """Return a stand-in for `Pass.run`, for chunks of one row of `alike`."""
+    project, first = Pass.run, {}
     # One thread sleeps for all in turn: a thousand that woke together would do nothing but fight for the GIL.
     sleeper = ThreadPoolExecutor(1)
 
@@ -61,7 +61,7 @@ def simulation(seconds: c_double) -> Callable[[ChunkJob, Any], tuple[bytes, byte
         put_seal(memoryview(content))
         return bytes(content), policies
 
-    def simulate(job: ChunkJob, payload: Any) -> tuple[bytes, bytes]:
+    def simulate(job: Pass, payload: Any) -> tuple[bytes, bytes]:
         input_hash = payload[0].input_hash.encode()
         if not first:
             first["chunk"] = input_hash, project(job, payload)
@@ -105,7 +105,7 @@ async def _schedule(addresses: Any) -> None:
 
 
 async def _work(address: str, workers: int, threads: int, seconds: c_double) -> None:
-    ChunkJob.run = simulation(seconds)
+    Pass.run = simulation(seconds)
     # So many workers in one process would spend it on watching themselves.
     dask.config.set({f"distributed.admin.{watch}.interval": "10s" for watch in ("tick", "system-monitor")})
     for _ in range(workers):

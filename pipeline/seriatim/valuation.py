@@ -258,7 +258,7 @@ class Check(Printable):
 
     control_totals: pl.DataFrame
     left_out: dict[str, float]
-    """These are the control totals of the rows that `where` leaves out."""
+    """The control totals of the rows that `where` leaves out."""
     scenarios: int
     cells: int
     chunks: int
@@ -266,7 +266,7 @@ class Check(Printable):
     memory_bytes: int
     disk_bytes: int
     notes: list[str]
-    """These say what work lies ahead, which defaults are used, and which columns are not read."""
+    """The work that lies ahead, the defaults that are used, and the columns that are not read."""
 
     def summary(self) -> dict[str, Any]:
         """Return the figures as plain JSON values."""

@@ -7,7 +7,7 @@ import pytest
 
 import seriatim
 from seriatim.projection.chunks import chunk_count
-from seriatim.projection.passes import ChunkJob
+from seriatim.projection.passes import Pass
 from simulated_cluster import alike, simulation
 
 TOTALS_BYTES = 2_000_000
@@ -16,7 +16,7 @@ TOTALS_BYTES = 2_000_000
 def test_simulated_chunks_give_the_run_that_real_ones_do(tmp_path, monkeypatch):
     valuation = alike(6, 8, 2, tmp_path / "inforce")
     real = seriatim.value(valuation, chunk_rows=1, progress=False)
-    monkeypatch.setattr(ChunkJob, "run", simulation(c_double(0)))
+    monkeypatch.setattr(Pass, "run", simulation(c_double(0)))
     simulated = seriatim.value(valuation, chunk_rows=1, progress=False)
     assert (simulated.digest, simulated.manifest.chunks) == (real.digest, real.manifest.chunks)
 

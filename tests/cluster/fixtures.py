@@ -7,7 +7,7 @@ import pytest
 
 import seriatim
 from cluster.rig import CHUNK_ROWS, Events, Processes, write_block
-from seriatim.projection.passes import ChunkJob
+from seriatim.projection.passes import Pass
 
 
 @pytest.fixture(scope="session")
@@ -57,14 +57,14 @@ def before_chunk(monkeypatch):
     """Has workers in this process call `action(chunk index, try)` first. Gives the tries by chunk."""
 
     def install(action):
-        tries, read = Counter(), ChunkJob.read
+        tries, read = Counter(), Pass.read
 
         def patched(job, chunk, sent):
             tries[chunk.index] += 1
             action(chunk.index, tries[chunk.index])
             return read(job, chunk, sent)
 
-        monkeypatch.setattr(ChunkJob, "read", patched)
+        monkeypatch.setattr(Pass, "read", patched)
         return tries
 
     return install

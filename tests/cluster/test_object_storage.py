@@ -12,7 +12,7 @@ import seriatim
 from cluster.rig import CHUNKS, KEY, SECRET, Storage, write_block
 from seriatim import InputError, RunError
 from seriatim.io import storage
-from seriatim.projection.passes import ChunkJob
+from seriatim.projection.passes import Pass
 from seriatim.runs import folder as lock
 
 
@@ -95,7 +95,7 @@ def test_lasting_503s_end_in_an_error_and_a_resume(down, message, server, value,
 
 def test_a_second_run_is_refused_while_the_lease_is_renewed(value, events, out, digest, monkeypatch):
     monkeypatch.setattr(lock, "RENEW_SECONDS", 0.1)
-    refusals, preflight = [], ChunkJob.preflight
+    refusals, preflight = [], Pass.preflight
 
     def meanwhile(job):
         with pytest.raises(InputError, match="Another run is writing to s3://") as refusal:
@@ -103,7 +103,7 @@ def test_a_second_run_is_refused_while_the_lease_is_renewed(value, events, out, 
         refusals.append(refusal)
         return preflight(job)
 
-    monkeypatch.setattr(ChunkJob, "preflight", meanwhile)
+    monkeypatch.setattr(Pass, "preflight", meanwhile)
     assert value().digest == digest
     assert len(refusals) == 1
 

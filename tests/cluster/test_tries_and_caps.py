@@ -98,8 +98,8 @@ def test_a_worker_that_froze_while_compiling_stops_no_clock(monkeypatch):
 
 def test_a_chunk_that_always_hangs_ends_the_command(processes, valuation, out):
     hanging = (
-        "import threading; from seriatim.projection.passes import ChunkJob; from seriatim.cli import main; "
-        "ChunkJob.read = lambda *_: threading.Event().wait(); main()"
+        "import threading; from seriatim.projection.passes import Pass; from seriatim.cli import main; "
+        "Pass.read = lambda *_: threading.Event().wait(); main()"
     )
     arguments = "value", valuation, "--out", out, "--workers", 1, "--patience", 2, "--log", "json"
     status, said = Command(

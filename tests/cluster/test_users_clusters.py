@@ -12,7 +12,7 @@ import seriatim
 from cluster.rig import CHUNKS, local_cluster, until
 from filed.test_filing_rules import filing
 from seriatim import InputError, RunError
-from seriatim.projection.passes import ChunkJob
+from seriatim.projection.passes import Pass
 from seriatim.runtime import executor
 
 
@@ -67,7 +67,7 @@ def test_scenarios_reach_each_worker_once(value, events, monkeypatch, before_chu
         arrivals.append(state)
         vars(job).update(state)
 
-    monkeypatch.setattr(ChunkJob, "__setstate__", arrive, raising=False)
+    monkeypatch.setattr(Pass, "__setstate__", arrive, raising=False)
     with local_cluster(3) as cluster:
         value(scheduler=cluster)
     assert len(arrivals) == len({event.worker for event in events.named("chunk computed")}) == 3

@@ -12,7 +12,7 @@ from fsspec.implementations.local import LocalFileSystem
 import seriatim
 from cluster.rig import CHUNKS, change_policy, contents, summary_of
 from seriatim import InputError, RunError
-from seriatim.projection.passes import ChunkJob
+from seriatim.projection.passes import Pass
 from seriatim.runs.folder import Folder
 from support import one_plan
 
@@ -139,7 +139,7 @@ def test_an_overwrite_that_projects_nothing_leaves_the_old_run(value, valuation,
     value()
     before = contents(out)
     add_settings(valuation, "mortality_multiplier = 1.1")
-    monkeypatch.setattr(ChunkJob, "run", lambda *_: 1 / 0)
+    monkeypatch.setattr(Pass, "run", lambda *_: 1 / 0)
     with pytest.raises(RunError, match="ZeroDivisionError"):
         value(overwrite=True)
     assert contents(out) == before

@@ -93,12 +93,10 @@ class Workload:
     sources: Sequence[RowSource]
     rows: NDArray[np.float64]
     cells: NDArray[np.float64]
-    hashes: Mapping[tuple[int, int, int], str] = field(default_factory=dict)
-    """This holds the content hash of each span that has been read already."""
+    hashes: Mapping[tuple[int, int, int], str] = field(default_factory=dict)  # of the spans already read
 
     @classmethod
     def of(cls, block: Block) -> Self:
-        """Return the workload that the check of the in-force found."""
         return cls(block.extracts, *block.stats.cells_so_far(len(block.scenarios.ids)), block.stats.hashes)
 
     @property
@@ -108,7 +106,7 @@ class Workload:
 
 @dataclass(frozen=True)
 class ResourceEstimate:
-    """An estimate gives the memory and disk that a pass needs, from the sizes in bytes of its parts."""
+    """The sizes in bytes of a pass's parts, from which its memory and disk follow."""
 
     shared: int  # the scenarios and weights, which the client and each worker hold once
     totals: int  # one chunk's totals, at most
@@ -239,7 +237,7 @@ def make_chunks(layout: Sequence[tuple[Span, ...]], workload: Workload) -> list[
 
 
 def chunk_hash(hashes: Sequence[str]) -> str:
-    """Return a chunk's input hash, from the `hashes` of its spans."""
+    """Return a chunk's input hash, from those of its spans."""
     return hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
 
 

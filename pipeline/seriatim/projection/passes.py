@@ -6,7 +6,7 @@ Valuing, verifying, filing, allocating and the analyses differ only in that func
 import contextlib
 import io
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -38,7 +38,7 @@ _UNREADABLE = (FileNotFoundError, ValueError, pl.exceptions.PolarsError, pl.exce
 
 @dataclass(frozen=True)
 class Result:
-    """A pass makes totals of one chunk's rows, and perhaps a row of figures for each policy."""
+    """The totals of one chunk's rows, and perhaps a row of figures for each policy."""
 
     totals: TotalsByBasis = field(default_factory=dict)
     policies: pl.DataFrame | None = None
@@ -46,27 +46,76 @@ class Result:
 
 @dataclass(frozen=True)
 class Pass:
-    """A pass maps a function over the chunks of some sources."""
+    """A pass is the job that the executor runs for a block: it maps a function over chunks of rows."""
 
     name: str
-    """This word names its tasks on Dask's dashboard."""
     function: Callable[[pl.DataFrame], Result]
     """It is pickled once for each worker, and called there with each chunk's rows."""
     sources: Sequence[RowSource]
     estimate: ResourceEstimate
-    repeats: int = 1
-    """How many times the function projects each row."""
+    repeats: int = 1  # The function projects each row this many times.
     labels: Mapping[str, str] = field(default_factory=dict)
     """These are written into each result, so that a stored one says what made it."""
+    memory: MemoryUse = MemoryUse(0, 0, 0, 0)  # noqa: RUF009  # `run_pass` works it out from the chunks.
+
+    def describe(self, chunk: Chunk) -> str:
+        return describe_chunk(chunk, self.sources)
+
+    def expected_seconds(self, chunk: Chunk) -> float:
+        return chunk.expected_seconds(self.repeats, self.memory.result)
+
+    def payload(self, chunk: Chunk) -> tuple[Chunk, dict[int, pl.DataFrame]]:
+        """Return the chunk, with the rows of those sources that its worker cannot read for itself."""
+        sources, spans = self.sources, chunk.spans if self.memory.payload else ()
+        local = (span for span in spans if not sources[span.part].shared_location)
+        return chunk, {part: sources[part].read(offset, rows) for part, offset, rows in local}
+
+    def preflight(self) -> str | None:
+        shared = [source.shared_location for source in self.sources if source.shared_location]
+        for location in shared[:: max(len(shared) // _FILES_TRIED, 1)]:
+            try:
+                retry_blocking(partial(_peek, location), storage.is_transient)
+            except Exception as error:  # storage clients have errors of their own
+                return (
+                    f"cannot see the in-force {location} ({error!r}). Put it on storage that every worker "
+                    "reaches by the same path or URL, with credentials of its own."
+                )
+        return None
+
+    def run(self, payload: tuple[Chunk, dict[int, pl.DataFrame]]) -> tuple[bytes, bytes]:
+        chunk, sent = payload
+        try:
+            result = self.function(self.read(chunk, sent))
+        except (OverflowError, MemoryError) as error:
+            raise RunError(str(error) or "it ran out of memory") from None
+        begin_phase("checkpoint")
+        hashes = {"input_hash": chunk.input_hash, "output_hash": totals_hash(result.totals)}
+        arrow = b"" if result.policies is None else result.policies.write_ipc(None).getvalue()
+        return to_parquet(result.totals, {**self.labels, **hashes, "platform": arithmetic()}), arrow
+
+    def read(self, chunk: Chunk, sent: Mapping[int, pl.DataFrame]) -> pl.DataFrame:
+        """Return a chunk's rows, once it is clear that they are the ones that were checked."""
+        try:
+            frames = [
+                sent[part] if part in sent else self.sources[part].read(offset, rows)
+                for part, offset, rows in chunk.spans
+            ]
+        except _UNREADABLE as error:
+            raise RunError(f"{_CHANGED} ({error!r:.200}).") from None
+        except Exception as error:  # storage clients have errors of their own
+            raise TransientError(f"the in-force could not be read: {error!r}") from None
+        may_have_changed = any(self.sources[span.part].shared_location for span in chunk.spans)
+        if may_have_changed and chunk_hash(list(map(content_hash, frames))) != chunk.input_hash:
+            raise RunError(f"{_CHANGED}.")
+        return pl.concat(frames, rechunk=len(frames) > 1)
 
 
 @dataclass(frozen=True)
 class ChunkResult:
-    """A chunk's `Result` reaches the client in this form."""
+    """A chunk's `Result` as it reaches the client: sealed totals, and any policies' figures."""
 
     chunk: Chunk
-    parquet: bytes
-    """These are the totals, sealed and labelled. A checkpoint is these very bytes."""
+    parquet: bytes  # A checkpoint is these very bytes.
     arrow: bytes
     worker: str
     tries: int
@@ -112,7 +161,7 @@ async def run_pass(
     most_rows = max((chunk.rows for chunk in chunks), default=1)
     memory = job.estimate.on_worker(most_rows, executor.is_local, sends_rows)
     require_memory(job.estimate, memory, await executor.workers())
-    async with executor.map(ChunkJob(job, memory, sends_rows), chunks) as completed:
+    async with executor.map(replace(job, memory=memory), chunks) as completed:
         with _progress_bar(sum(chunk.cells for chunk in chunks), executor.progress) as bar:
             async with contextlib.aclosing(results()) as stream:  # type: ignore[type-var]
                 yield stream
@@ -149,70 +198,6 @@ def totals_of(model: Model, measures: Sequence[str], frame: pl.DataFrame, *, ced
 def figures_of(model: Model, figures: PolicyFigures, frame: pl.DataFrame) -> Result:
     """Project a chunk to a row of figures for each policy."""
     return Result(policies=model.policy_figures(frame, figures))
-
-
-@dataclass(frozen=True)
-class ChunkJob:
-    """This tells the executor how each chunk of a pass is sent, read, checked, computed and encoded."""
-
-    job: Pass
-    memory: MemoryUse
-    sends_rows: bool
-
-    @property
-    def name(self) -> str:
-        return self.job.name
-
-    def describe(self, chunk: Chunk) -> str:
-        return describe_chunk(chunk, self.job.sources)
-
-    def expected_seconds(self, chunk: Chunk) -> float:
-        return chunk.expected_seconds(self.job.repeats, self.memory.result)
-
-    def payload(self, chunk: Chunk) -> tuple[Chunk, dict[int, pl.DataFrame]]:
-        """Return the chunk, with the rows of those sources that its worker cannot read for itself."""
-        sources = self.job.sources
-        local = (span for span in chunk.spans if self.sends_rows and not sources[span.part].shared_location)
-        return chunk, {part: sources[part].read(offset, rows) for part, offset, rows in local}
-
-    def preflight(self) -> str | None:
-        shared = [source.shared_location for source in self.job.sources if source.shared_location]
-        for location in shared[:: max(len(shared) // _FILES_TRIED, 1)]:
-            try:
-                retry_blocking(partial(_peek, location), storage.is_transient)
-            except Exception as error:  # storage clients have errors of their own
-                return (
-                    f"cannot see the in-force {location} ({error!r}). Put it on storage that every worker "
-                    "reaches by the same path or URL, with credentials of its own."
-                )
-        return None
-
-    def run(self, payload: tuple[Chunk, dict[int, pl.DataFrame]]) -> tuple[bytes, bytes]:
-        chunk, sent = payload
-        try:
-            result = self.job.function(self.read(chunk, sent))
-        except (OverflowError, MemoryError) as error:
-            raise RunError(str(error) or "it ran out of memory") from None
-        begin_phase("checkpoint")
-        hashes = {"input_hash": chunk.input_hash, "output_hash": totals_hash(result.totals)}
-        arrow = b"" if result.policies is None else result.policies.write_ipc(None).getvalue()
-        return to_parquet(result.totals, {**self.job.labels, **hashes, "platform": arithmetic()}), arrow
-
-    def read(self, chunk: Chunk, sent: Mapping[int, pl.DataFrame]) -> pl.DataFrame:
-        """Return a chunk's rows, once it is clear that they are the ones that were checked."""
-        try:
-            frames = [
-                sent[part] if part in sent else self.job.sources[part].read(offset, rows)
-                for part, offset, rows in chunk.spans
-            ]
-        except _UNREADABLE as error:
-            raise RunError(f"{_CHANGED} ({error!r:.200}).") from None
-        except Exception as error:  # storage clients have errors of their own
-            raise TransientError(f"the in-force could not be read: {error!r}") from None
-        may_have_changed = any(self.job.sources[span.part].shared_location for span in chunk.spans)
-        if may_have_changed and chunk_hash(list(map(content_hash, frames))) != chunk.input_hash:
-            raise RunError(f"{_CHANGED}.")
-        return pl.concat(frames, rechunk=len(frames) > 1)
 
 
 def describe_chunk(chunk: Chunk, sources: Sequence[RowSource]) -> str:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from seriatim_kernels.exact import FINE_BITS, ExactSums
 
 Totals = dict[tuple[str, str], ExactSums]
-"""These are the sums over policies, keyed by segment and measure. Each is by period and scenario."""
+"""Sums over policies are keyed by segment and measure. Each is by period and scenario."""
 TotalsByBasis = dict[str, Totals]
 """A basis is one way of valuing the rows: net of reinsurance, ceded, gross, or under a shock."""
 NET, CEDED, GROSS = "net", "ceded", "gross"
@@ -35,13 +35,11 @@ _SCHEMA: dict[str, Any] = {
 
 
 def add_into(totals: Totals, more: Totals) -> None:
-    """Add `more` to `totals`, in place."""
     for key, sums in more.items():
         totals[key] = totals[key] + sums if key in totals else sums
 
 
 def add_bases_into(totals: TotalsByBasis, more: TotalsByBasis) -> None:
-    """Add each basis of `more` to that of `totals`, in place."""
     for basis, each in more.items():
         add_into(totals.setdefault(basis, {}), each)
 

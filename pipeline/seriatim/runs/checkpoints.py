@@ -26,8 +26,7 @@ class Checkpoints:
         self.chunks = list(chunks)
         """Each chunk gains its output hash and platform when its checkpoint is found or stored."""
         self.files: dict[str, str] = {}
-        self.reused: dict[str, Folder] = {}
-        """This holds the folder of each checkpoint that was there already, by file name."""
+        self.reused: dict[str, Folder] = {}  # Each file that was there already is in this folder.
 
     async def find(self, sources: Mapping[Folder, Sequence[str]]) -> list[Chunk]:
         """Look for valid checkpoints in these folders, and return the chunks that still lack one."""

@@ -93,12 +93,11 @@ class RunRecord:
 
     @property
     def totals(self) -> Totals:
-        """These are the totals net of reinsurance."""
         return self.totals_by_basis[NET]
 
     @cached_property
     def filed_totals(self) -> TotalsByBasis:
-        """These are the cash flows on the deterministic scenarios and the net premium reserves, if any."""
+        """Return the cash flows on the deterministic scenarios and the net premium reserves, if any."""
         is_kept = schema.FILED_TOTALS in self.manifest.files
         return from_parquet(self.read(schema.FILED_TOTALS)) if is_kept else {NET: {}}
 

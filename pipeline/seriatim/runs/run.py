@@ -66,7 +66,7 @@ class Run:
 
     @property
     def scenario_reserves(self) -> pl.DataFrame:
-        """This frame has the `reserve` of each `segment` on each `scenario`."""
+        """The frame has a `reserve` for each `segment` and `scenario`."""
         return pl.concat(
             pl.DataFrame({"segment": name, "scenario": self.scenario_ids, "reserve": each.scenario_reserves})
             for name, each in self.segments.items()
@@ -74,14 +74,14 @@ class Run:
 
     @property
     def policy_reserves(self) -> pl.DataFrame:
-        """This frame has each in-force row's share of its segment's reserve, if that was asked for."""
+        """Each in-force row has a share of its segment's reserve, if that was asked for."""
         if not self.manifest.policy_digest:
             raise InputError("This run has no reserves by policy. Value it with policy_reserves = true.")
         return self.record.table(schema.POLICY_RESERVES)
 
     @property
     def cashflows(self) -> pl.DataFrame:
-        """This frame has the cash flows by segment, scenario and month: without detail, only the net one."""
+        """Cash flows are by segment, scenario and month. Without detail, there is only the net one."""
         if (record := self.record).manifest.detail:
             return record.table(schema.CASHFLOWS)
         return reserves.cashflows_frame(record.segments, record.totals, self.scenario_ids, ("net_cashflow",))

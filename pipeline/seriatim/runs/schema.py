@@ -64,13 +64,10 @@ class Manifest:
     """The keys of manifest.json: what a run was made from, its chunks, and the hash of each file."""
 
     format: str = FORMAT
-    format_version: int = FORMAT_VERSION
-    """This is the version on disk. In memory, a manifest always has the current fields."""
+    format_version: int = FORMAT_VERSION  # as on disk: in memory, every manifest has the current fields
     method_version: int
-    identity: str
-    """This hash changes with any input, setting or formula."""
-    projection: str
-    """This is the part of the identity that every checkpoint depends on."""
+    identity: str  # a hash that changes with any input, setting or formula
+    projection: str  # the part of the identity that every checkpoint depends on
     detail: bool
     policies: int
     scenarios: int
@@ -80,19 +77,16 @@ class Manifest:
     products: dict[str, dict[str, str]]
     environment: dict[str, str]
     control_totals: dict[str, ControlTotals]
-    cut_short: dict[str, ControlTotals]
-    """These are the control totals of the rows whose cover outlasts the projection."""
+    cut_short: dict[str, ControlTotals]  # of the rows whose cover outlasts the projection
     left_out: ControlTotals
     defaults_used: dict[str, dict[str, bool | int | float | str]]
     unread_columns: list[str]
     notes: list[str]
-    illustrative: list[str]
-    """This names the scenario sets that are not the NAIC's."""
+    illustrative: list[str]  # the scenario sets that are not the NAIC's
     cells: int = 0
     execution: dict[str, int] = field(default_factory=dict)
     chunks: list[Chunk] = field(default_factory=list)
-    files: dict[str, str] = field(default_factory=dict)
-    """This holds the SHA-256 of each file. It is empty until the run has finished."""
+    files: dict[str, str] = field(default_factory=dict)  # the SHA-256 of each, once the run has finished
     policy_digest: str = ""
 
     def to_json(self) -> bytes:
@@ -253,8 +247,7 @@ class StoredPlan(Stored):
 
 class StoredInforceFile(Stored):
     name: str
-    path: str
-    """This is relative to the run folder if the file was `converted`."""
+    path: str  # relative to the run folder if the file was converted
     rows: int
     converted: bool
     origin: str | None
@@ -301,8 +294,7 @@ class StoredInputs(Stored):
 
     basis: StoredBasis
     inforce: list[StoredInforceFile]
-    written_to: str
-    """This is where the run was written, so that an in-force that has moved with it can be found."""
+    written_to: str  # where the run was written, so that an in-force that moved with it can be found
 
 
 def store_rates(rates: Rates) -> bytes:

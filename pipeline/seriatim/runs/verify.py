@@ -27,11 +27,11 @@ class Verification(Printable):
     chunks: int
     recomputed: int
     largest_gap: float
-    """This is the largest relative difference that was accepted. It is 0 if all agreed bit for bit."""
+    """The largest relative difference that was accepted, or 0 if all agreed bit for bit."""
     method_changes: list[str]
-    """These lines name the corrections since the run was made that move its figures, and say how far."""
+    """The corrections since the run was made that move its figures, and how far."""
     other_files: list[str]
-    """These files in the folder have the names of results, but are no part of the run."""
+    """Files in the folder that have the names of results, but are no part of the run."""
 
     def summary(self) -> dict[str, Any]:
         """Return the attributes as plain JSON values."""

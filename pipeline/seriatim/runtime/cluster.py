@@ -32,8 +32,7 @@ _CALLS_AT_ONCE = 32  # each call holds one of the client's 512 connections, so u
 class Worker:
     address: str
     threads: int
-    memory: int
-    """This is its limit in bytes. A worker without one is taken to have what this machine has."""
+    memory: int  # A worker without a limit is taken to have as many bytes as this machine.
     last_seen: float = 0.0
     is_compiling: bool = False
 
@@ -99,7 +98,7 @@ async def list_workers(client: Client, patience: float) -> list[Worker]:
 
 @dataclass
 class Watch:
-    """A watch looks at the cluster regularly while a job runs on it."""
+    """A watchdog for the scheduler and the workers, which polls them while a job runs."""
 
     client: Client
     patience: float

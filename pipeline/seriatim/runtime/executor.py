@@ -46,7 +46,7 @@ _BYTES_PER_SECOND = 10_000_000  # deadlines allow for a network this slow
 
 @dataclass(frozen=True)
 class Completed(Generic[Item]):
-    """This holds a task's result, and says how it was reached."""
+    """A task's result, with the worker, tries and time that it took."""
 
     item: Item
     result: Any
@@ -90,8 +90,7 @@ class Executor:
         self.is_local = self._scheduler is None
         self._threads, self._semaphore = workers, semaphore
         self.max_concurrency, self.patience, self.progress = max_concurrency, patience, progress
-        self.run_id = current_run_id()
-        """It names this command's tasks on the dashboard, and its events in the log."""
+        self.run_id = current_run_id()  # It names the tasks on the dashboard, and the events in the log.
         self._stack = contextlib.AsyncExitStack()
         self._client: Client | None = None
 
@@ -144,8 +143,6 @@ class Executor:
 
 @dataclass
 class _Task(Generic[Item]):
-    """A task holds an item and the tries that it has had."""
-
     number: int
     item: Item
     name: Callable[[], str]  # it is worked out only for a message
