@@ -13,8 +13,7 @@ import polars as pl
 from seriatim.errors import InputError
 
 MONEY, SHARE = ",.0f", ".2%"
-ALL = "(all)"
-"""It names the row that sums the others."""
+ALL = "(all)"  # the label of a row of totals
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
@@ -33,8 +32,7 @@ class Exhibit:
     title: str
     table: pl.DataFrame
     notes: Sequence[str] = ()
-    formats: Mapping[str, str] = field(default_factory=dict)
-    """It gives the format of each column of numbers that are not money."""
+    formats: Mapping[str, str] = field(default_factory=dict)  # Other columns of numbers are money.
 
     def summary(self) -> dict[str, Any]:
         """Return the title, rows and notes as plain JSON values. A number that is not finite is None."""
@@ -85,7 +83,6 @@ class Printable:
     """A result that prints as its exhibit, in a terminal and in a notebook."""
 
     def exhibit(self) -> Exhibit:
-        """Return the table that this result prints as."""
         raise NotImplementedError
 
     def __repr__(self) -> str:

@@ -5,13 +5,7 @@ from difflib import get_close_matches
 
 
 class SeriatimError(Exception):
-    """The base class of `InputError` and `RunError`.
-
-    Its message is enough to act on, so the command line prints it without a traceback.
-
-    Attributes:
-        exit_status: The status with which the command line exits.
-    """
+    """The base class of `InputError` and `RunError`. The command line prints it without a traceback."""
 
     exit_status = 1
 

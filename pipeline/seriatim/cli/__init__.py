@@ -22,18 +22,18 @@ INTERRUPTED = 130
 def main() -> None:
     """Run the command in `sys.argv`, and turn each expected failure into a message and an exit status."""
     prepare_streams()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # how a batch system says Ctrl-C
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Batch systems stop a job this way.
     warnings.showwarning = lambda message, *_, **__: tell(f"\nWARNING: {message}\n", logging.WARNING)
-    # Dask logs a traceback for each connection that a fault breaks. We say what happened, once.
+    # Dask logs a traceback for each connection that a fault breaks. The fault is reported once, below.
     logging.getLogger().addHandler(logging.NullHandler())
     logging.getLogger("seriatim").addHandler(logging.lastResort or logging.NullHandler())
     try:
         from seriatim.cli.app import app
 
         try:
-            app(windows_expand_args=False)  # a quoted pattern is ours to expand
+            app(windows_expand_args=False)  # Seriatim expands patterns itself.
         finally:
-            print(end="", flush=True)  # so that a result which cannot be written is reported
+            print(end="", flush=True)  # This raises if the result cannot be written.
     except OSError as error:
         tell(redact(f"The system refused an operation: {error}"), logging.ERROR)
         _leave(1)

@@ -7,12 +7,11 @@ from typer import Option
 
 import seriatim
 from seriatim.cli.console import show, wants_progress
-from seriatim.cli.valuation import MaxConcurrency, RunFolder, Scheduler, ValuationFile, Workers
+from seriatim.cli.valuation import Inforce, MaxConcurrency, RunFolder, Scheduler, ValuationFile, Workers
 from seriatim.io.storage import redact
 
-Inforce = Annotated[str | None, Option(metavar="PATH", help="Where the in-force has moved to.")]
 PriorInforce = Annotated[str | None, Option(metavar="PATH", help="Where the prior in-force has moved to.")]
-Prior = Annotated[str, Option(metavar="DIR", help="The prior run's folder.", show_default=False)]
+Prior = Annotated[str, Option(metavar="DIR", help="The prior run's folder.")]
 MaxRise = Annotated[float | None, Option(help="The most that a reserve may rise: 0.1 is 10%.")]
 MaxFall = Annotated[float | None, Option(help="The most that a reserve may fall.")]
 MaxPsi = Annotated[float | None, Option(help="The highest stability index of an in-force column.")]
@@ -21,8 +20,8 @@ MaxReservePsi = Annotated[float | None, Option(help="The highest stability index
 
 def trace(
     folder: RunFolder,
-    policy: Annotated[str, Option(metavar="ID", help="The policy's id.", show_default=False)],
-    scenario: Annotated[int, Option(metavar="N", help="The scenario's number.", show_default=False)],
+    policy: Annotated[str, Option(metavar="ID", help="The policy's id.")],
+    scenario: Annotated[int, Option(metavar="N", help="The scenario's number.")],
     csv: Annotated[bool, Option("--csv", help="Print CSV, with every digit.")] = False,
     inforce: Inforce = None,
 ) -> None:
@@ -78,7 +77,7 @@ def compare(
 
 def report(
     run: RunFolder,
-    out: Annotated[str, Option(metavar="FILE.html", help="The page to write.", show_default=False)],
+    out: Annotated[str, Option(metavar="FILE.html", help="The page to write.")],
     prior: Annotated[str | None, Option(metavar="DIR", help="Add the walk from this run.")] = None,
     workbook: Annotated[str | None, Option(metavar="FILE.xlsx", help="Write the tables here too.")] = None,
     by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Add contributions by this.")] = None,

@@ -35,8 +35,7 @@ class OutputOptions:
 
 
 _options = OutputOptions()
-_log_fields: dict[str, str] = {}
-"""Under `--log json`, this holds the run id that every line carries. Otherwise it is empty."""
+_log_fields: dict[str, str] = {}  # Under `--log json`, every line carries the run id.
 
 
 def show(result: Any, document: Any = None) -> None:

@@ -13,6 +13,7 @@ from seriatim.io.storage import redact
 
 ValuationFile = Annotated[str, Argument(metavar="VALUATION.toml", help="A valuation file.")]
 RunFolder = Annotated[str, Argument(metavar="DIR", help="A run folder.")]
+Inforce = Annotated[str | None, Option(metavar="PATH", help="Where the in-force has moved to.")]
 Detail = Annotated[bool, Option("--detail", help="Keep every cash flow by month and scenario.")]
 Workers = Annotated[int | None, Option(help="Threads of the local cluster; by default, every core.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask scheduler instead.")]
@@ -53,7 +54,7 @@ def verify(
     location: RunFolder,
     recompute: Annotated[bool, Option("--recompute", help="Also project every chunk again.")] = False,
     sample: Annotated[int | None, Option(help="Project only this many, chosen at random.")] = None,
-    inforce: Annotated[str | None, Option(metavar="PATH", help="Where the in-force has moved to.")] = None,
+    inforce: Inforce = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     max_concurrency: MaxConcurrency = None,
@@ -117,12 +118,11 @@ def bench(
     options = dict(locals())
     from seriatim.io.writing import MARK, Output, is_marked, scratch_folder
 
+    del options["chart"]
     if chart and chart.suffix not in CHART_FORMATS:
         raise InputError(f"--chart must end in one of {', '.join(CHART_FORMATS)}.")
-    picture = Output(chart, "chart", is_marked) if chart else None
-    if picture:
+    if picture := chart and Output(chart, "chart", is_marked):
         picture.check()
-    del options["chart"]
     options |= {name: _numbers(options[name]) for name in ("workers", "chunk_rows", "max_concurrency")}
     show(result := seriatim.bench(**options, progress=wants_progress()))
     if chart and picture:

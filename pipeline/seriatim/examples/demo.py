@@ -65,13 +65,13 @@ def write_demo(out: storage.Location, scale: float = 1) -> Path:
             if not (folder / name).exists():
                 (folder / name).write_bytes(files(__package__).joinpath(name).read_bytes())
         if not (folder / "inforce.parquet").exists():
-            demo_inforce(scale).write_parquet(folder / "inforce.parquet", row_group_size=50_000)
+            _demo_inforce(scale).write_parquet(folder / "inforce.parquet", row_group_size=50_000)
     except OSError as error:
         raise InputError(f"The demo cannot be written to {folder}: {error.strerror}.") from None
     return valuation
 
 
-def demo_inforce(scale: float = 1) -> pl.DataFrame:
+def _demo_inforce(scale: float) -> pl.DataFrame:
     random = np.random.default_rng(2026)
     blocks: dict[Callable[[int, np.random.Generator], pl.DataFrame], int] = {
         # VM-20's net premium reserve is for policies issued from 2017.

@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 from typing import Annotated, Any, Self
 
 import polars as pl
@@ -106,18 +107,10 @@ def read_bonds(settings: BondSettings, on: date, format: FileFormat) -> Bonds:
 def _read_portfolio(settings: BondSettings, on: date, format: FileFormat) -> pl.DataFrame:
     """Return the checked rows, with the optional columns filled in and the `months` to maturity."""
     faults, source, kinds = Faults(), settings.portfolio, REQUIRED | OPTIONAL
-    rows = read_table(
-        source,
-        kinds,
-        label="the portfolio",
-        required=REQUIRED,
-        faults=faults,
-        format=format,
-        keep=settings.keep_columns,
-        other_names=OTHER_NAMES,
-    )
-    kept = set(map(column_name, settings.keep_columns))
-    for name in read_header(source, label="the portfolio", expect=REQUIRED, format=format):
+    label, kept = "the portfolio", set(map(column_name, settings.keep_columns))
+    read = partial(read_table, label=label, required=REQUIRED, keep=kept, other_names=OTHER_NAMES)
+    rows = read(source, kinds, faults=faults, format=format)
+    for name in read_header(source, label=label, expect=REQUIRED, format=format):
         for pattern, assumed in UNMODELLED.items():
             if name not in kept and re.search(pattern, name):
                 faults.note(

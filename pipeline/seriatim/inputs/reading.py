@@ -1,4 +1,4 @@
-"""This is where Python programs import `FileFormat`, the `[format]` table of a valuation file."""
+"""The public import path of `FileFormat`."""
 
 from seriatim.io.format import FileFormat
 

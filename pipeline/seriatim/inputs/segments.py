@@ -62,7 +62,7 @@ class SegmentBasis:
 
     @property
     def last_yield_month(self) -> int:
-        """Yields are read through this month, which is negative if none is read."""
+        """The last month whose yields are read, which is negative if none is."""
         return 12 * self.years - 1 if self.facts.holds_assets else self.months - 2
 
     @property

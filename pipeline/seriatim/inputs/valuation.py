@@ -48,7 +48,7 @@ class Segment(BaseModel, frozen=True, extra="forbid"):
     spread: Spread = 0.0
     borrowing_spread: Spread | None = None
     bonds: BondSettings | None = None
-    pimr: Amount = 0.0  # This is the pre-tax interest maintenance reserve.
+    pimr: Amount = 0.0  # pre-tax interest maintenance reserve
 
     reserving_category: Category | None = None  # A category asks for VM-20's minimum reserve.
     stochastic_exclusion: Exclusion | None = None
@@ -72,7 +72,7 @@ class Segment(BaseModel, frozen=True, extra="forbid"):
 
 
 class Valuation(Printable, BaseModel):
-    """A valuation holds everything that a reserve depends on, under the keys of the valuation file.
+    """Everything that a reserve depends on, under the keys of the valuation file.
 
     Wherever a file is named, a Polars or pandas frame will do. No file is read until the valuation is
     passed to `check` or `value`.
@@ -199,7 +199,7 @@ class Valuation(Printable, BaseModel):
 
     @property
     def file(self) -> str | None:
-        """This is the location of the valuation file, or None if the settings came from Python."""
+        """The location of the valuation file, or None if the settings came from Python."""
         return self._file
 
     def replace(

@@ -1,4 +1,4 @@
-"""This module matches the in-force's headers with the names that the model reads.
+"""Match the in-force's headers with the names that the model reads.
 
 A column that is not read is refused if ignoring it would change the result. It may be an input under another
 name, or a count, status or end date whose cells show that a row is not one policy in force.
@@ -30,7 +30,7 @@ _CODE_TYPES: dict[Kind, type] = {Kind.TEXT: str, Kind.FLAG: bool, Kind.NUMBER: f
 
 
 class Columns:
-    """These are the in-force columns that a valuation refers to, or that any of its products could read."""
+    """The in-force columns that a valuation refers to, or that any of its products could read."""
 
     def __init__(self, valuation: Valuation, basis: Basis, registry: ProductRegistry) -> None:
         self._valuation, self._basis, self._registry = valuation, basis, registry
@@ -223,7 +223,7 @@ _SYNONYMS = {
 
 @dataclass(frozen=True)
 class _Indicator:
-    """An indicator is a kind of column that may show that a row is not one policy in force."""
+    """A kind of column that may show that a row is not one policy in force."""
 
     header_pattern: str
     is_harmless: Callable[[pl.Expr, Valuation], pl.Expr]

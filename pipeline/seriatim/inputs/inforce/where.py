@@ -46,7 +46,7 @@ class _Token(NamedTuple):
 
 
 class _Operand(NamedTuple):
-    """An operand is a column as one comparison reads it."""
+    """A column, as one comparison reads it."""
 
     column: str
     kind: Kind
@@ -62,7 +62,7 @@ def columns_named(sql: str) -> list[str]:
 
 
 class Condition:
-    """A condition is rewritten so that each use of a column reads an operand of its own."""
+    """A `where` condition, rewritten so that each use of a column reads an operand of its own."""
 
     def __init__(self, sql: str, headers: Mapping[str, str], known_kinds: Mapping[str, Kind]) -> None:
         """Rewrite the SQL. `headers` gives the file's header for each of `columns_named`."""
