@@ -53,10 +53,8 @@ class Race:
         theirs, seconds = timed(peer)
         ours = self.answer if answer is None else answer
         gap, per_cell = np.abs(theirs - ours).max() / np.abs(ours).max(), seconds / (cells or self.cells)
-        print(
-            f"{name:44}{seconds:8.1f}{1e9 * per_cell:11.2f}{per_cell / self.per_cell:12.2f}{gap:12.0e}",
-            flush=True,
-        )
+        ratio = per_cell / self.per_cell
+        print(f"{name:44}{seconds:8.1f}{1e9 * per_cell:11.2f}{ratio:12.2f}{gap:12.0e}", flush=True)
         if not gap < AGREEMENT:
             raise SystemExit(f"{name} does not agree with Seriatim.")
 
@@ -167,9 +165,7 @@ def universal(scale: float) -> None:
 RACES = {race.__name__: race for race in (annuity, withdrawal, universal, term)}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("races", nargs="*", metavar="|".join(RACES))
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of policies")
     arguments = parser.parse_args()

@@ -97,17 +97,13 @@ async def find_contributions(
     assets = pl.DataFrame({"segment": list(from_assets), "contribution": list(from_assets.values())})
     if "segment" not in shares.columns:
         assets = assets.select(pl.sum("contribution"))
-    sources = {"policies": shares, "starting assets": assets}
-    labelled = [rows.with_columns(source=pl.lit(name)) for name, rows in sources.items()]
-    return pl.concat(labelled, how="diagonal")
+    sources = {"policies": shares, "starting assets": assets}.items()
+    return pl.concat([rows.with_columns(source=pl.lit(name)) for name, rows in sources], how="diagonal")
 
 
 def _group_keys(by: Grouping | Sequence[Grouping], extracts: Sequence[Extract]) -> list[pl.Expr]:
-    known = {
-        *BY_POLICY,
-        *extracts[0].names,
-        *(name for each in extracts for name in (*each.part.columns, *each.part.source_columns)),
-    }
+    in_files = (name for each in extracts for name in (*each.part.columns, *each.part.source_columns))
+    known = {*BY_POLICY, *extracts[0].names, *in_files}
     given = [by] if isinstance(by, Grouping) else by
     if not len(given):
         raise InputError("by names no column; leave it out for a row for each policy.")
@@ -180,11 +176,9 @@ def _with_columns(
     for position, offset, count in result.chunk.spans:
         extract, shares, remaining = extracts[position], remaining[:count], remaining[count:]
         if names:
+            others = [name for name in names if name not in extract.names and name in extract.part.columns]
             with reading(extract.name):
                 read = extract.read(offset, count)
-                others = [
-                    name for name in names if name not in extract.names and name in extract.part.columns
-                ]
                 columns = [*extract.part.scan(offset, count).select(others).collect(), *read]
             if position in unstored:
                 nearby = unstored[position].filter(pl.col(ROW).is_between(read[ROW][0], read[ROW][-1]))

@@ -110,8 +110,7 @@ def estimate(
 class Draw:
     """Two draws from each stratum. A row may be drawn more than once, and a very large one always is."""
 
-    rows: Positions
-    """These are positions within the population."""
+    rows: Positions  # within the population
     weights: Floats
 
     def variance(self, figures: Floats) -> float:
@@ -218,19 +217,18 @@ async def _estimate(executor: Executor, block: Block, sample: int, seed: int, sc
     model, random = Model.of(block.basis, block.rates, block.scenarios), np.random.default_rng(seed)
     inforce, groups, cash_values = await to_daemon_thread(_populations, block, model, scratch)
     share = max(sample // max(len(groups), 1), min(sample, LEAST_FOR_A_GROUP))
-    counts = {
-        group: share * (1 if layout_of(group.formulas).reads_scenarios else MULTIPLE_WITHOUT_SCENARIOS)
-        for group in groups
-    }
-    counts = {group: count for group, count in counts.items() if len(group) > count}
+    counts = {}  # A group that has no more rows than its share is taken whole.
+    for group in groups:
+        count = share * (1 if layout_of(group.formulas).reads_scenarios else MULTIPLE_WITHOUT_SCENARIOS)
+        if len(group) > count:
+            counts[group] = count
 
     def draw_pilot(group: Population) -> Draw:
         return draw(group.sizes, random.random(len(group)), round(PILOT_SHARE * counts[group]), random)
 
     def draw_sample(group: Population) -> Draw:
-        return draw(
-            group.sizes, group.forecast(pilots[group], figures[group], scratch), counts[group], random
-        )
+        forecast = group.forecast(pilots[group], figures[group], scratch)
+        return draw(group.sizes, forecast, counts[group], random)
 
     value_sample = partial(_value_sample, executor, block, model, scratch, inforce, groups)
     pilots = {group: await to_daemon_thread(draw_pilot, group) for group in counts}

@@ -1,7 +1,4 @@
-"""What a finished run shows without a pass over its block: the CTE, the tail, and one policy's trace.
-
-This module also holds the small questions that every analysis asks of a run.
-"""
+"""The CTE, the tail and a policy's trace, which need no pass over the block, and what all analyses share."""
 
 import math
 import os
@@ -45,12 +42,11 @@ def cte_table(
     rows = []
     for level in levels if isinstance(levels, Iterable) else [levels]:
         tails = run.tails(level)
-        errors = {name: found.standard_error for name, found in tails.items()}
-        ctes = {name: found.cte for name, found in tails.items()}
+        found = [(name, tail.cte, tail.standard_error) for name, tail in tails.items()]
         if len(tails) > 1:
-            ctes[ALL], errors[ALL] = run.cte(level), standard_error(influence(run.segments, level))
+            found.append((ALL, run.cte(level), standard_error(influence(run.segments, level))))
         measurable = round((1 - level) * len(run.scenario_ids), 9) > 1
-        rows += [(name, level, cte, errors[name] if measurable else None) for name, cte in ctes.items()]
+        rows += [(name, level, cte, error if measurable else None) for name, cte, error in found]
     schema = {"segment": pl.String, **dict.fromkeys(["level", "cte", "standard_error"], pl.Float64)}
     cte = pl.col("cte")
     return Exhibit(
@@ -167,9 +163,8 @@ def with_total(table: pl.DataFrame) -> pl.DataFrame:
 
 def as_run(given: AnyRun) -> Run:
     if not isinstance(given, Run | str | os.PathLike):
-        raise InputError(
-            f"This needs a full run, from seriatim.value, or its folder; not {type(given).__name__}."
-        )
+        kind = type(given).__name__
+        raise InputError(f"This needs a full run, from seriatim.value, or its folder; not {kind}.")
     return given if isinstance(given, Run) else open_run(given)
 
 
@@ -187,11 +182,8 @@ def on_current_method(run: Run) -> Run:
 
 
 def require_in_order(prior: Run, current: Run) -> None:
-    if valuation_date(prior) > valuation_date(current):
-        raise InputError(
-            f"The prior run, at {valuation_date(prior)}, is later than the current one, at "
-            f"{valuation_date(current)}. Swap them."
-        )
+    if (then := valuation_date(prior)) > (now := valuation_date(current)):
+        raise InputError(f"The prior run, at {then}, is later than the current one, at {now}. Swap them.")
 
 
 def valuation_date(run: Run) -> str:

@@ -43,8 +43,7 @@ class Sensitivities(Exhibit):
     """The stochastic reserve under each shock: in `table`, and `by_segment`."""
 
     by_segment: pl.DataFrame
-    digest: str
-    """This is the digest of the run that was shocked."""
+    digest: str  # of the run that was shocked
 
     def chart(self) -> "alt.TopLevelMixin":
         """Return a tornado chart of the changes in the general account."""
@@ -123,11 +122,8 @@ async def _sensitivities(
             # A present value of general account cash flows never held the separate account.
             separate = found.separate_account - base.separate_account if found.facts.holds_assets else 0
             rows.append((name, segment, reserve, change, change - separate))
-        errors.append(
-            results.standard_error(
-                results.influence(reserves, level) - results.influence(run.segments, RESERVE_LEVEL)
-            )
-        )
+        influence = results.influence(reserves, level) - results.influence(run.segments, RESERVE_LEVEL)
+        errors.append(results.standard_error(influence))
 
     amounts = ["reserve", "change", "general_account_change"]
     by_segment = pl.DataFrame(rows, ["shock", "segment", *amounts], orient="row")

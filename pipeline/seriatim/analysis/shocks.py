@@ -1,7 +1,4 @@
-"""Shocks, and what each one does to a run's CTE level, assets, scenarios, plans and rows.
-
-Nothing here changes the run itself. Every function returns a shocked copy of what it was given.
-"""
+"""Shocks, and the shocked copies that they make of a run's CTE level, assets, scenarios, plans and rows."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence

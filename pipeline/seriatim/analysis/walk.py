@@ -52,7 +52,7 @@ STEPS = (EXITS, CONTINUING, "markets", "assumptions", "model", "assets")
 """These steps value the policies that are in both runs. Each takes what it names from the current run."""
 
 Ingredients = Mapping[str, Run]
-"""This holds, for the name of each step, the run from which its ingredient is taken."""
+"""Each step's name maps to the run from which its ingredient is taken."""
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -200,10 +200,8 @@ def _can_value(model: Model, rows: pl.DataFrame) -> np.ndarray:
     basis, sound = model.basis, np.zeros(len(rows), bool)
     for policies in policies_by_product(rows, basis, model.rates):
         if model.series.keys() >= set(policies.formulas.series):
-            violations = [
-                *input_violations(policies, basis, funds_known=True),
-                *coverage_violations(policies, basis, model.rates),
-            ]
+            violations = input_violations(policies, basis, funds_known=True)
+            violations += coverage_violations(policies, basis, model.rates)
             sound[policies.positions] = ~rows_at_fault(violations)
     return sound
 

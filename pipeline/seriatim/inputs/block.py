@@ -25,7 +25,7 @@ from seriatim.io.files import locate, reading
 from seriatim.io.tables import is_source
 
 SETTINGS, INFORCE, SCENARIOS = "valuation file", "inforce", "scenarios"
-"""These are roles of input files. Most other files take the key that names them as their role."""
+"""The role of most other input files is the key that names them."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class InputFile:
 
 @dataclass(frozen=True)
 class Block:
-    """A block holds the checked inputs. The in-force's rows stay in their files, which `extracts` read."""
+    """The checked inputs. The in-force's rows stay in their files, which `extracts` read."""
 
     valuation: Valuation
     basis: Basis
@@ -53,7 +53,7 @@ class Block:
 
     @property
     def left_out(self) -> dict[str, float]:
-        """These are the control totals of the rows that `where` leaves out. Without it, there are none."""
+        """The control totals of the rows that `where` leaves out, which are empty without it."""
         return {key: sum(each.left_out[key] for each in self.extracts) for key in self.extracts[0].left_out}
 
     @property

@@ -13,22 +13,22 @@ from seriatim.io.files import File, damaged, reading
 from seriatim.io.headers import ColumnRequest
 
 ROW = "_row"
-"""This column holds the number by which the user knows a row: its line, its row or its position."""
+"""The column of the number by which the user knows a row: its line, its row or its position."""
 
 
 @dataclass(frozen=True)
 class Part:
     """A part is the user's own Parquet file, or a Parquet copy of their text, workbook or frame."""
 
-    name: str  # Messages call the file this.
-    path: str  # This is the absolute path or URL of the Parquet.
+    name: str  # as messages give it
+    path: str  # the absolute path or URL of the Parquet
     rows: int
     columns: tuple[str, ...]
-    source_columns: tuple[str, ...]  # These are all of the file's columns, whether or not they are read.
+    source_columns: tuple[str, ...]  # all of the file's columns, whether or not they are read
     converted: bool
-    origin: str | None  # This is the location of the user's file. A frame has none.
+    origin: str | None  # the location of the user's file, or None for a frame
     headers: dict[str, str] = field(default_factory=dict, hash=False)
-    """This gives the Parquet's own name for each column that it spells differently."""
+    """The Parquet's own name for each column that it spells differently."""
     partition: dict[str, str | None] = field(default_factory=dict, hash=False)
     """These columns take their one value from a folder's name, such as plan=T20."""
     separator: str | None = None

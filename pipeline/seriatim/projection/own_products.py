@@ -10,22 +10,17 @@ import numpy as np
 
 from seriatim.errors import InputError
 from seriatim.inputs.block import Block, check_block
+from seriatim.inputs.inforce.extract import typed_batches
 from seriatim.inputs.inforce.policies import Policies
 from seriatim.inputs.valuation import Valuation
-from seriatim.io.files import reading
 from seriatim.projection.model import Model, naming_the_policy
 from seriatim_kernels.ir.measures import conflicting_measures
 from seriatim_kernels.ir.plain_python import compare_with_python
 from seriatim_kernels.ir.rows import Rows
 
-SAMPLE_ROWS = 8
-"""This many rows, among all the products, have their first months compared."""
-
-FIRST_MONTHS = 26
-"""Each of those rows is compared for this many months, which include two anniversaries."""
-
-LONGEST_MONTHS = 600
-"""The longest rows are compared for this many months, which the products share."""
+SAMPLE_ROWS = 8  # The products share this many rows.
+FIRST_MONTHS = 26  # Each of those rows is compared for this many months, which include two anniversaries.
+LONGEST_MONTHS = 600  # The products' longest rows share this many months.
 
 
 def checked_block(valuation: Valuation, scratch: Path) -> Block:
@@ -55,15 +50,13 @@ def checked_block(valuation: Valuation, scratch: Path) -> Block:
 def _first_rows_of(products: Collection[int], block: Block, model: Model) -> Iterator[Policies]:
     """Yield each product's rows in the first batch that has any, and read no further than that."""
     wanted = set(products)
-    for extract in block.extracts if wanted else ():
-        with reading(extract.part.name):
-            for frame in map(extract.typed, extract.batches()):
-                for policies in model.groups(frame):
-                    if policies.product in wanted:
-                        wanted.remove(policies.product)
-                        yield policies
-                if not wanted:
-                    return
+    for batch in typed_batches(block.extracts) if wanted else ():
+        for policies in model.groups(batch):
+            if policies.product in wanted:
+                wanted.remove(policies.product)
+                yield policies
+        if not wanted:
+            return
 
 
 def _extreme_rows(rows: Rows, count: int) -> list[int]:

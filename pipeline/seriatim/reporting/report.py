@@ -55,8 +55,7 @@ class Section:
     exhibits: list[Exhibit] = field(default_factory=list)
     chart: Any = None
     notes: list[str] = field(default_factory=list)
-    folded: list[Exhibit] = field(default_factory=list)
-    """The page shows these only on a click."""
+    folded: list[Exhibit] = field(default_factory=list)  # The page shows these only on a click.
 
 
 def report(

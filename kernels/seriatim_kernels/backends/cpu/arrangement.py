@@ -35,10 +35,8 @@ class Arrangement:
     layout: Layout
     vectors: Collection[int] = ()
     vector_balances: Sequence[str] = ()
-    lanes: int = 1
-    """This many scenarios are projected together."""
-    differing: frozenset[str] | None = None
-    """With policies in the lanes, these inputs may differ among them."""
+    lanes: int = 1  # This many scenarios are projected together.
+    differing: frozenset[str] | None = None  # With policies in the lanes, these inputs may differ among them.
 
     @classmethod
     def of_scenarios(cls, formulas: Formulas) -> "Arrangement":

@@ -21,11 +21,10 @@ class Extract:
 
     part: Part
     reader: Reader
-    names: dict[str, str]  # This gives the file's header for each key that the model reads.
+    names: dict[str, str]  # Each key that the model reads maps to its header.
     codes: dict[str, dict[str, str | bool | float]]  # Each header's codes are in lower case.
     percents: tuple[str, ...]  # Under these headers, 5 means 5%.
-    left_out: dict[str, float] = field(default_factory=dict)
-    """These are the control totals of the rows that `where` left out, which `part` does not hold."""
+    left_out: dict[str, float] = field(default_factory=dict)  # The rows that `where` left out total this.
 
     @property
     def name(self) -> str:
@@ -37,7 +36,7 @@ class Extract:
 
     @property
     def shared_location(self) -> str | None:
-        """Workers read the file here. It is None if the file was converted, and so is only on the client."""
+        """Where workers read the file, or None if it was converted and so is only on the client."""
         return None if self.part.converted else self.part.path
 
     def read(self, offset: int, length: int) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""This module adds up the in-force as it is checked: its control totals, its horizons and its work."""
+"""Add up the in-force as it is checked: its control totals, its horizons and its work."""
 
 import math
 from collections import Counter, defaultdict
@@ -23,7 +23,7 @@ _SPLIT = 2**34  # A batch's whole numbers are added in two parts, each small eno
 
 
 class InforceStats:
-    """This is all that is kept of the in-force after its check, and all that planning a run needs."""
+    """What is kept of the in-force after its check, which is all that planning a run needs."""
 
     def __init__(self, basis: Basis) -> None:
         self.basis = basis
