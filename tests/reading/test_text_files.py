@@ -120,6 +120,7 @@ def test_a_named_encoding_and_header_row_are_obeyed(read, save):
 @pytest.mark.parametrize("block", [1, 20, 1000])
 def test_rows_are_numbered_by_line_wherever_blocks_end(read, save, monkeypatch, block):
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(delimited, "BATCH_CELLS", block // 4)
     path = save('Title\n\npolicy_id,note\na,x\n\nb,"two\nlines"\nc,5" pipe\n,\nd,y\n')
     assert read(path).select("policy_id", "_row").rows() == [("a", 4), ("b", 6), ("c", 8), ("d", 10)]
 
@@ -171,22 +172,14 @@ def test_marks_within_cells_are_not_taken_for_the_separator(save, separator):
     assert read_header(path, expect=rows[0]) == rows[0]
 
 
-CELLS = st.sampled_from(["", " ", "x", '"x"', '""', ' "x"', '"x" ', '"x,y"', '"x""y"', '"x\ny"', '5"', '"'])
+CELLS = {"x": "x", '"x"': "x", ' "x,y"': "x,y", '"x""y"': 'x"y', '"x\ny"': "x\ny", '5"': '5"'}
 
 
 @settings(deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.lists(st.lists(CELLS, min_size=2, max_size=2) | st.lists(CELLS, max_size=3), max_size=3))
-def test_arrow_reads_a_block_as_the_csv_module_does(save, tmp_path, monkeypatch, rows):
-    path = save("a,b\n1,2\n" + "".join(",".join(row) + "\n" for row in rows))
-
-    def outcome():
-        try:
-            [part] = open_parts(path, label="", staging=tmp_path / "s", expect=["a", "b"])
-        except InputError as error:
-            return error.problems
-        return part.scan().select("_row", pl.col("a", "b").str.strip_chars()).collect().rows()
-
-    with monkeypatch.context() as patch:
-        patch.setattr(delimited.DelimitedText, "_read_regular_block", lambda *_: None)
-        expected = outcome()
-    assert outcome() == expected
+@given(
+    st.lists(st.tuples(*[st.sampled_from(list(CELLS))] * 2, st.sampled_from(["", ",", ", ,"])), max_size=3)
+)
+def test_cells_mean_the_same_however_they_are_quoted_or_padded(save, tmp_path, rows):
+    path = save("a,b\n" + "".join(f"{a},{b}{margin}\n" for a, b, margin in rows))
+    [part] = open_parts(path, label="", staging=tmp_path / "s", expect=["a", "b"])
+    assert part.scan().select("a", "b").collect().rows() == [(CELLS[a], CELLS[b]) for a, b, _ in rows]

@@ -1,7 +1,7 @@
-"""Read CSV and other delimited text, a block at a time and with every cell as text.
+"""Read CSV and other delimited text, a batch at a time and with every cell as text.
 
-CleverCSV detects the separator, and chardet the encoding. The text means what Python's strict `csv` reader
-makes of it. That reader is slow, so Arrow reads the blocks in which every line is one well-formed row.
+CleverCSV detects the separator, chardet detects the encoding, and Python's strict `csv` reader parses the
+rows. Faster parsers either swallow the rows after a stray quotation mark or cannot name their lines.
 """
 
 import csv
@@ -23,10 +23,11 @@ from seriatim.io.headers import ColumnRequest, FirstRows, check_header, find_hea
 from seriatim.io.parts import ROW
 
 SEPARATORS = ",;\t|"
-BLOCK_CHARACTERS = 1 << 22
+BLOCK_CHARACTERS = 1 << 20
+BATCH_CELLS = 1 << 19
 _ENCODING_SAMPLE_BYTES = 1 << 18
 _SEPARATOR_SAMPLE_CHARACTERS = 1 << 15
-_CTRL_Z = "\x1a"  # Old Windows programs end a file with it.
+_CONTENT = r"[^\s\x00\x1a]"  # Old Windows programs end a file with Ctrl-Z, which is 1a.
 
 
 class DelimitedText:
@@ -41,8 +42,6 @@ class DelimitedText:
             stream.seek(0)
             text = io.TextIOWrapper(stream, encoding, errors="replace")
             lines = list(islice(self._lines(text), request.rows_to_search))
-        if any("\0" in line for line in lines):
-            raise InputError(f"{file.name} is not text, Parquet or a workbook; export it as one of those")
 
         self.separator = request.format.separator or self._detect_separator(lines)
         rows = self._first_rows(lines)
@@ -55,25 +54,23 @@ class DelimitedText:
         names = request.names(file.name, self._header.cells)
         self._names = {i: name for i, name in enumerate(names) if self._header.cells[i] or i in used}
         self._wanted = {i: name for i, name in self._names.items() if request.wants(name)}
-        self._width = max(len(names), len(body[0]) if body else 0)
         self.source_columns, self.columns = list(self._names.values()), list(self._wanted.values())
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """Yield the wanted columns of the rows that are not empty, with the line on which each row starts."""
         encoding = self.request.format.encoding or self._detect_encoding()
         with self._open() as stream:
-            text = io.TextIOWrapper(stream, encoding)
-            lines = self._lines(text)
+            lines = self._lines(io.TextIOWrapper(stream, encoding))
             done = self._skip_header(lines)
-            while block := text.read(BLOCK_CHARACTERS):
-                block = (block + next(lines, "")).removesuffix("\n") + "\n"
-                block = block if done else block.removeprefix("\ufeff")
-                count = block.count("\n")
-                batch = self._read_regular_block(block, done, count)
-                if batch is None:
-                    batch, count = self._read_rows(chain(io.StringIO(block), lines), done, count)
-                done += count
-                yield batch
+            # A batch holds each row as one string, joined by NUL, since lists would cost twice the time.
+            records = map("\0".join, self._records(lines, strict=True))
+            while rows := self._next_rows(records, done):
+                text = pl.Series(rows)
+                breaks = text.str.count_matches("\n", literal=True).cast(pl.Int64)
+                last_lines = done + (breaks + 1).cum_sum()
+                batch = pl.DataFrame({ROW: last_lines - breaks, "text": text, "breaks": breaks})
+                yield self._wanted_cells(batch.filter(text.str.contains(_CONTENT)))
+                done = last_lines[-1]
 
     def _detect_separator(self, lines: list[str]) -> str:
         """Return the separator. The header must hold it, which rules out the | of a list in the cells."""
@@ -120,25 +117,31 @@ class DelimitedText:
         next(records := self._records(lines))
         return titles + int(records.line_num)
 
-    def _read_rows(self, lines: Iterator[str], done: int, count: int) -> tuple[pl.DataFrame, int]:
-        """Return the rows that start in the `count` lines after line `done`, and how many lines they take."""
-        records, rows = self._records(lines, strict=True), []
-        while records.line_num < count:
-            row = done + records.line_num + 1
-            try:
-                cells = next(records)
-            except csv.Error as error:
-                raise InputError(
-                    f"{self.file.name}, row {row}: a quotation mark is stray or unclosed, or a cell is "
-                    f"over the limit of {CELL_CHARACTERS:,} characters ({error}); correct the row"
-                ) from None
-            if "".join(cells).replace(_CTRL_Z, "").strip():
-                self._check_row(row, cells, spans_lines=done + records.line_num > row)
-                rows.append([row, *(cells[position] for position in self._wanted)])
-        schema = {ROW: pl.Int64} | dict.fromkeys(self.columns, pl.String)
-        return pl.DataFrame(rows, schema, orient="row"), records.line_num
+    def _next_rows(self, records: Iterator[str], done: int) -> list[str]:
+        """Return the next batch of rows, which follows line `done`."""
+        rows: list[str] = []
+        try:
+            rows.extend(islice(records, BATCH_CELLS // (len(self._header.cells) + 1) + 1))
+        except csv.Error as error:
+            row = done + sum(text.count("\n") + 1 for text in rows) + 1
+            raise InputError(
+                f"{self.file.name}, row {row}: a quotation mark is stray or unclosed, or a cell is "
+                f"over the limit of {CELL_CHARACTERS:,} characters ({error}); correct the row"
+            ) from None
+        return rows
 
-    def _check_row(self, row: int, cells: list[str], spans_lines: bool) -> None:
+    def _wanted_cells(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Split the rows into their columns, or refuse the first that does not fit the header."""
+        width = len(self._header.cells)
+        rows = rows.hstack(rows["text"].str.splitn("\0", width + 1).struct.unnest())
+        cells = [pl.col(f"field_{position}") for position in range(width + 1)]
+        margins = (cell.str.contains(_CONTENT) for i, cell in enumerate(cells) if i not in self._names)
+        is_suspect = pl.any_horizontal(cells[width - 1].is_null(), pl.col("breaks") > 0, *margins)
+        for row, text in rows.filter(is_suspect).select(ROW, "text").iter_rows():
+            self._check_row(row, text.split("\0"))
+        return rows.select(ROW, *(cells[position].alias(name) for position, name in self._wanted.items()))
+
+    def _check_row(self, row: int, cells: list[str]) -> None:
         is_short = len(cells) < len(self._header.cells)
         if is_short or any(cell.strip() for i, cell in enumerate(cells) if i not in self._names):
             remedy = (
@@ -150,48 +153,28 @@ class DelimitedText:
                 f"{self.file.name}, row {row} has {len(cells)} cell{'s' * (len(cells) > 1)} "
                 f"for {len(self._names)} columns ({self.separator.join(cells)[:60]!r}); {remedy}"
             )
-        lines = self.separator.join(cells).split("\n") if spans_lines else []
-        if lines and all(line.count(self.separator) == len(cells) - 1 for line in lines):
+        lines = self.separator.join(cells).split("\n")
+        if len(lines) > 1 and all(line.count(self.separator) == len(cells) - 1 for line in lines):
             problem = f"a stray quotation mark joins {len(lines)} rows into one; remove it"
             raise InputError(f"{self.file.name}, row {row}: {problem}")
-
-    def _read_regular_block(self, block: str, done: int, count: int) -> pl.DataFrame | None:
-        """Return what `_read_rows` would, or None unless each line is one row of the usual width."""
-        import pyarrow as pa
-        import pyarrow.csv
-
-        if _CTRL_Z in block or ('"' in block and not _is_plainly_quoted(block, self.separator)):
-            return None
-        positions = [str(position) for position in range(self._width)]
-        margins = [position for position in positions if int(position) not in self._names]
-        wanted = {str(position): name for position, name in self._wanted.items()}
-        strings = dict.fromkeys(positions, pa.string())
-        read = pyarrow.csv.ReadOptions(column_names=positions, block_size=1 << 26, use_threads=False)
-        parse = pyarrow.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False)
-        convert = pyarrow.csv.ConvertOptions(column_types=strings, include_columns=[*wanted, *margins])
-        try:
-            table = pyarrow.csv.read_csv(pa.py_buffer(block.encode()), read, parse, convert)
-        except pa.ArrowInvalid:
-            return None
-        cells = pl.DataFrame(table)
-        if cells.height != count or any((cells[margin].str.strip_chars() != "").any() for margin in margins):
-            return None
-        rows = pl.int_range(done + 1, done + count + 1).alias(ROW)
-        batch = cells.select(rows, *(pl.col(position).alias(name) for position, name in wanted.items()))
-        # A row is empty only if the columns that are not wanted are empty too.
-        if all((column.str.strip_chars() == "").any() for column in cells):
-            filler = f' \t\xa0"{self.separator}'
-            batch = batch.filter(pl.Series(block.split("\n")[:-1]).str.strip_chars(filler) != "")
-        return batch
 
     def _records(self, lines: Iterable[str], strict: bool = False) -> Any:
         return csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=strict)
 
     def _lines(self, text: IO[str]) -> Iterator[str]:
-        while line := text.readline(LINE_CHARACTERS):
-            if len(line) == LINE_CHARACTERS:
-                raise InputError(f"{self.file.name}: a line is over the limit of {len(line):,} characters")
-            yield line.removeprefix("\ufeff")
+        return chain.from_iterable(map(io.StringIO, self._blocks(text)))
+
+    def _blocks(self, text: IO[str]) -> Iterator[str]:
+        """Yield whole lines, many at a time, once it is clear that they are text."""
+        while block := text.read(BLOCK_CHARACTERS):
+            block += text.readline(LINE_CHARACTERS)
+            if "\0" in block:
+                problem = "is not text, Parquet or a workbook; export it as one of those"
+                raise InputError(f"{self.file.name} {problem}")
+            if len(block.removesuffix("\n").rpartition("\n")[2]) >= LINE_CHARACTERS:
+                problem = f"a line is over the limit of {LINE_CHARACTERS:,} characters"
+                raise InputError(f"{self.file.name}: {problem}")
+            yield block.replace("\ufeff", "")
 
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
@@ -199,10 +182,3 @@ class DelimitedText:
             is_zipped = stream.read(2) == b"\x1f\x8b"
             stream.seek(0)
             yield gzip.GzipFile(fileobj=stream) if is_zipped else stream  # type: ignore[misc]
-
-
-def _is_plainly_quoted(block: str, separator: str) -> bool:
-    """Return whether each quoted cell is quoted from end to end, on one line. Arrow would let others pass."""
-    end = rf"\x{ord(separator):02x}\n"
-    cell = rf'"(?:[^"\n]|"")*"| *(?:[^ "{end}][^{end}]*)?'
-    return bool(pl.Series([block]).str.contains(rf"\A(?:(?:{cell})[{end}])*\z").item())
