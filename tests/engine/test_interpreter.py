@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import seriatim
 from interface.snippets import checked_rows
-from seriatim_kernels.backends import BACKENDS, NotFiniteError
+from seriatim_kernels.backends import NotFiniteError, get_backend
 from seriatim_kernels.backends.cpu import arrangement
 from seriatim_kernels.dsl.inputs import Input
 from seriatim_kernels.ir import interpreter
@@ -25,6 +25,7 @@ from seriatim_kernels.ir.rows import Rows
 from seriatim_kernels.products import BUILT_IN
 from support import small_demo
 
+BACKENDS = {"cpu": get_backend(), "reference": interpreter}
 COMPILED = [name for name, backend in BACKENDS.items() if backend is not interpreter]
 
 # Run folders store these names, so none may be removed or change its meaning.

@@ -7,7 +7,7 @@ import numpy as np
 
 from seriatim.inputs.block import check_block
 from seriatim.projection.model import Model
-from seriatim_kernels.backends import backend
+from seriatim_kernels.backends import get_backend
 
 
 def traces(valuation, scenario=0):
@@ -18,7 +18,7 @@ def traces(valuation, scenario=0):
     model, found = Model.of(block.basis, block.rates, block.scenarios), {}
     for policies in model.groups(cells):
         for position, policy in enumerate(policies.frame["policy_id"]):
-            named = backend.trace(
+            named = get_backend().trace(
                 policies.formulas, model.rows(policies.take(np.array([position]))), scenario
             )
             found[policy] = {name: np.nan_to_num(by_month) for name, by_month in named.items()}

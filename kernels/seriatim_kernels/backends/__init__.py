@@ -1,21 +1,18 @@
 """The back ends, which run a product's formulas over rows and scenarios.
 
-The rest of Seriatim calls `backend`. To add a back end, give `Operation` a field for its code, write
-a module with the functions of `Backend`, list it in BACKENDS, and select it here. The tests hold everything
-in BACKENDS against the reference interpreter.
+To add a back end, give `Operation` a field for its code, write a module with the functions of `Backend`, and
+select it in `get_backend`. The tests hold each one against the reference interpreter.
 """
 
 from collections.abc import Sequence
 from typing import Protocol
 
-from seriatim_kernels.backends.cpu import kernel
 from seriatim_kernels.exact import ExactSums
-from seriatim_kernels.ir import interpreter
 from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.ir.interpreter import EventError, NotFiniteError, Pause, Weights
 from seriatim_kernels.ir.rows import Floats, Indices, Rows
 
-__all__ = ["BACKENDS", "Backend", "EventError", "NotFiniteError", "backend"]
+__all__ = ["Backend", "EventError", "NotFiniteError", "get_backend"]
 
 
 class Backend(Protocol):
@@ -42,6 +39,8 @@ class Backend(Protocol):
         """Return every named quantity of one row on one scenario, by month. It is NaN where it is not set."""
 
 
-BACKENDS: dict[str, Backend] = {"cpu": kernel, "reference": interpreter}
+def get_backend() -> Backend:
+    """Return the back end. It is imported on first use, because only projecting needs a compiler."""
+    from seriatim_kernels.backends.cpu import kernel
 
-backend = kernel
+    return kernel

@@ -34,7 +34,7 @@ from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
 from seriatim.standards.reserves import liabilities_of, reserves_of, share_of_tail
 from seriatim_kernels.assets.accounts import Floats
-from seriatim_kernels.backends import backend
+from seriatim_kernels.backends import get_backend
 from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT
 from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.ir.measures import CASH_VALUE
@@ -294,7 +294,7 @@ def _cash_value(model: Model, policies: Policies) -> float:
     ends = {key: np.minimum(policies.numbers[key], 1) for key in ("_end_month", "_stop_month")}
     opening = policies.with_numbers(**ends).take(rows)
     with naming_the_policy(opening):
-        totals = backend.project(opening.formulas, model.rows(opening), 1, model.measures(detail=False))
+        totals = get_backend().project(opening.formulas, model.rows(opening), 1, model.measures(detail=False))
     return float(totals[CASH_VALUE].floats()[0, 0])
 
 

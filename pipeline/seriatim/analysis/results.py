@@ -18,7 +18,7 @@ from seriatim.runs.record import METHOD_VERSION
 from seriatim.runs.run import Run, open_run, reserve
 from seriatim.standards.reserves import SegmentReserve, liabilities_of, reserves_of
 from seriatim_kernels.assets.accounts import Floats
-from seriatim_kernels.backends import backend
+from seriatim_kernels.backends import get_backend
 from seriatim_kernels.reserves.cte import RESERVE_LEVEL, tail_shares
 
 AnyRun = Run | storage.Location
@@ -117,7 +117,7 @@ def trace(
 
     formulas, position = policies.formulas, ids.index(scenario)
     with naming_the_policy(policies):
-        quantities = backend.trace(formulas, model.rows(policies), position)
+        quantities = get_backend().trace(formulas, model.rows(policies), position)
     inputs = policies.values.row(0, named=True)
     months = np.arange(int(inputs["_first_month"]), int(inputs["_stop_month"]))
     years = (int(inputs["_duration"]) + months) // 12

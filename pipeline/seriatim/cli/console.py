@@ -90,10 +90,12 @@ def prepare_streams() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def import_engine() -> None:
+def import_engine(projects: bool = True) -> None:
     """Import the engine, which is most of a small command's time, without searching it for garbage."""
     gc.disable()
     importlib.import_module("seriatim.valuation")
+    if projects:
+        importlib.import_module("seriatim_kernels.backends").get_backend()
     gc.freeze()  # modules last until the exit
     gc.enable()
 

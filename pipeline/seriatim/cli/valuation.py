@@ -46,7 +46,7 @@ def check(
     rejects: Annotated[str | None, Option(metavar="FILE.csv", help="List the rows at fault here.")] = None,
 ) -> None:
     """Check the inputs without projecting, and give control totals and the work ahead."""
-    import_engine()
+    import_engine(projects=False)
     show(seriatim.check(**locals()))
 
 

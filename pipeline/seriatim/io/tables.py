@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol
@@ -213,7 +214,8 @@ def _stage(batches: Iterable[pl.DataFrame], columns: list[str], staging: Path) -
     batches, rows = iter(batches), 0
     first = next(batches, pl.DataFrame(schema={ROW: pl.Int64} | dict.fromkeys(columns, pl.String)))
     schema = first.head(0).to_arrow().schema
-    with _staged_file(staging) as path, pq.ParquetWriter(path, schema, write_statistics=False) as writer:
+    quick = partial(pq.ParquetWriter, write_statistics=False, use_dictionary=False)
+    with _staged_file(staging) as path, quick(path, schema) as writer:
         for batch in chain([first], batches):
             writer.write_table(batch.to_arrow(), ROW_GROUP)
             rows += batch.height

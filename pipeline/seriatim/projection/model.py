@@ -29,7 +29,7 @@ from seriatim.inputs.scenarios import Scenarios
 from seriatim.projection.totals import CEDED, NET, Totals, TotalsByBasis, add_into
 from seriatim.runtime.environment import environment, source_hash
 from seriatim.runtime.worker import begin_phase, stop_if_cancelled
-from seriatim_kernels.backends import EventError, NotFiniteError, backend
+from seriatim_kernels.backends import EventError, NotFiniteError, get_backend
 from seriatim_kernels.dsl.inputs import POST_LEVEL_ROLES
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, detail_measures
 from seriatim_kernels.ir.rows import COVER, Floats, Rows, layout_of
@@ -109,7 +109,7 @@ class Model:
         formulas, rows = policies.formulas, self.rows(policies)
         measures = [name for name in measures if name in formulas.monthly.measures]
         with naming_the_policy(policies):
-            sums = backend.project(formulas, rows, self.scenarios, measures, _between_slices)
+            sums = get_backend().project(formulas, rows, self.scenarios, measures, _between_slices)
         return {(policies.segment, measure): each for measure, each in sums.items()}
 
     def policy_figures(self, frame: pl.DataFrame, figures: PolicyFigures) -> pl.DataFrame:
@@ -280,7 +280,7 @@ def naming_the_policy(policies: Policies, scenario: str = "") -> Iterator[None]:
 def _weighted_sums(policies: Policies, rows: Rows, weights: Weights) -> Floats:
     with naming_the_policy(policies):
         formulas, scenarios = policies.formulas, weights.scenarios
-        sums = backend.weighted_sums(formulas, rows, scenarios, weights.by_measure, _between_slices)
+        sums = get_backend().weighted_sums(formulas, rows, scenarios, weights.by_measure, _between_slices)
     return np.asarray(sum(sums.values()))
 
 

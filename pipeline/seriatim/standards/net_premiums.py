@@ -20,7 +20,7 @@ from seriatim.inputs.inforce.policies import (
 from seriatim.inputs.segments import NPR_INTEREST
 from seriatim.projection.model import Model, naming_the_policy, retained_count
 from seriatim_kernels.assets.accounts import Floats
-from seriatim_kernels.backends import backend
+from seriatim_kernels.backends import get_backend
 from seriatim_kernels.products.features.life import SINGLE
 from seriatim_kernels.products.term import MONTHS_OF_ARREARS
 from seriatim_kernels.reserves import net_premium as npr
@@ -129,7 +129,7 @@ def _guaranteed_premiums(model: Model, policies: Policies, cover: Integers) -> F
     )
     rows = model.rows(from_issue)
     with naming_the_policy(from_issue):
-        return backend.sums_by_policy_year(formulas, rows, "premiums")
+        return get_backend().sums_by_policy_year(formulas, rows, "premiums")
 
 
 def _years_since_issue(rows: pl.DataFrame, on: date) -> Floats:
