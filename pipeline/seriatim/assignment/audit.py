@@ -56,8 +56,6 @@ def explain(ledger: Location, claim_id: str, entry: int | None = None) -> "Expla
     """Verify the ledger, and return who got a claim, who else was eligible, and why the rest were not.
 
     Args:
-        ledger: An SQLite file, or a `postgresql://` URL.
-        claim_id: The claim to explain.
         entry: Explain the decision that stood at this entry. By default, the latest is explained.
 
     Examples:
@@ -97,7 +95,7 @@ async def explain_async(ledger: Location, claim_id: str, entry: int | None = Non
 
 
 class Candidate(NamedTuple):
-    """A candidate is an eligible adjuster, with the figures by which they were ranked."""
+    """An eligible adjuster, with the figures by which they were ranked."""
 
     adjuster_id: str
     load: int
@@ -107,15 +105,16 @@ class Candidate(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """This explains the last entry in `history`. Its `snapshot` is None if a look-up failed."""
+    """The reasons for the last entry in `history`. `snapshot` is None if a look-up failed.
+
+    `ranking` lists the eligible adjusters, best first, and `exclusions` the rules that each other one failed.
+    """
 
     history: list[Entry]
     claim: Claim
     snapshot: Snapshot | None
     ranking: list[Candidate]
-    """It lists the eligible adjusters, with the best first."""
     exclusions: dict[str, list[str]]
-    """It gives every rule that each of the other adjusters failed."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the explanation as plain JSON values."""

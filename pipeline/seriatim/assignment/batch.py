@@ -45,14 +45,14 @@ COMMIT_SECONDS = 1.0
 
 @dataclass(frozen=True, repr=False)
 class Batch(Printable):
-    """A batch holds the result of `assign`. Its `summary` describes the whole ledger afterwards."""
+    """The result of `assign`. Its `summary` describes the whole ledger afterwards."""
 
     decisions: pl.DataFrame
-    """It gives each claim's `claim_id`, `adjuster_id`, `queue` and `rationale`, in order of decision."""
+    """Each claim's `claim_id`, `adjuster_id`, `queue` and `rationale`, in order of decision."""
     rejects: pl.DataFrame
-    """It lists the cells at fault in the rows that were set aside."""
+    """The cells at fault in the rows that were set aside."""
     assigned: int
-    """It counts the claims that this batch gave an owner, and not those that had one already."""
+    """The number of claims that had no owner before this batch, and have one now."""
     failed_lookups: int
     summary: Summary
     warnings: list[str]
@@ -74,8 +74,8 @@ class Batch(Printable):
         }
 
     def exhibit(self) -> Exhibit:
-        title = "{assigned:,} assigned, {queued:,} queued, {already_owned:,} already owned."
-        title = f"{count_of(self.decisions.height, 'claim')}: {title.format_map(self.to_dict())}"
+        counts = "{assigned:,} assigned, {queued:,} queued, {already_owned:,} already owned."
+        title = f"{count_of(self.decisions.height, 'claim')}: {counts.format_map(self.to_dict())}"
         return replace(self.summary.exhibit(self.dry_run), title=title)
 
 
@@ -239,7 +239,6 @@ def reassign(
     The arguments that are not listed here are those of `assign`.
 
     Args:
-        claim_id: A claim that is on the ledger.
         adjuster_id: The new owner. If they own the claim already, nothing is recorded.
         by: Who decided the move.
         reason: Why the claim is moved.

@@ -14,7 +14,7 @@ from seriatim.errors import InputError, RunError
 
 
 class Committer:
-    """A committer decides the claims that were submitted, and the backlog of queued claims that were not.
+    """Decide the claims that were submitted, and the backlog of queued claims that were not.
 
     `ledger` is None only in a dry run for a ledger that does not exist yet.
     """

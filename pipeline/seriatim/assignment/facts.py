@@ -28,7 +28,7 @@ _STATES = (
 STATE_NAMES = {state[:2]: state[3:] for state in _STATES.split(",")}
 _STATE_CODES = {name.upper(): code for code, name in STATE_NAMES.items()}
 
-# These are the columns of a claims file and the keys of a stored claim, in the order of Claim's fields.
+# The columns of a claims file and the keys of a stored claim, in the order of Claim's fields.
 CLAIM_COLUMNS = {
     "claim_id": Kind.TEXT,
     "loss_state": Kind.TEXT,
@@ -147,7 +147,7 @@ ClaimCount = Annotated[StrictInt, Field(ge=0, le=MAX_CAPACITY)]
 
 
 class Fact(BaseModel, frozen=True, extra="forbid"):
-    """These models are the JSON schema of the services and of stored facts, so their keys must never change.
+    """The JSON schema of the services and of stored facts, whose keys must never change.
 
     Unknown keys are refused, because a misspelt `expires` must not make a licence last for ever.
     """
@@ -175,7 +175,7 @@ class AdjusterWorkload(Fact, frozen=True):
     open_claims: ClaimCount
     capacity: ClaimCount
     ledger_through: Annotated[StrictInt, Field(ge=0)] | None = None
-    """This is the last ledger entry that `open_claims` includes. If it is None, no entry is included."""
+    """The last ledger entry that `open_claims` includes, or None if it includes no entry."""
     leave: tuple[Leave, ...] = ()
 
 
@@ -195,7 +195,7 @@ def _require_unique(rows: tuple[Adjuster | AdjusterWorkload, ...]) -> tuple[Adju
 
 
 class SkillsReply(Fact, frozen=True):
-    """This reply defines the roster: an adjuster whom it leaves out is never a candidate."""
+    """The roster. An adjuster who is left out is never a candidate."""
 
     adjusters: Annotated[tuple[Adjuster, ...], AfterValidator(_require_unique)]
 
@@ -224,7 +224,7 @@ class ConflictsReply(Fact, frozen=True):
 
 
 class Screening(NamedTuple):
-    """The conflicts look-up bars these adjusters from one claim."""
+    """The adjusters whom the conflicts look-up bars from one claim."""
 
     conflicted: tuple[str, ...] = ()
     unscreened: tuple[str, ...] = ()
@@ -232,7 +232,7 @@ class Screening(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """A snapshot holds the roster-wide facts of one batch, and the version of the rules applied to them."""
+    """The roster-wide facts of one batch, and the version of the rules applied to them."""
 
     rules: int
     on: date

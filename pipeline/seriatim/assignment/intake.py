@@ -41,7 +41,7 @@ _OPEN_STATUS = (
 
 
 class Intake:
-    """An intake holds the sound rows of a batch in `claims`, and the problems of the others in `faults`."""
+    """The sound rows of a batch, in `claims`, and the problems of the others, in `faults`."""
 
     def __init__(self, source: Source, format: FileFormat, day: date) -> None:
         self.faults = Faults()
@@ -118,7 +118,7 @@ def _changed_columns(claim: Claim, entry: Entry) -> list[str]:
 
 
 class InputTable:
-    """An input table adds each cell that fails a check to `faults`.
+    """A table whose checks add each faulty cell to `faults`.
 
     The first of `columns` identifies a row, and a column that the file lacks is blank. A header that matches
     the `other_names` of an absent column is refused, because passing over it would switch a rule off.

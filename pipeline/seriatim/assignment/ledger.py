@@ -75,7 +75,7 @@ def open_ledger(location: Location, *, create: bool = False) -> Iterator["Ledger
 
 
 class Ledger:
-    """This is a ledger's database. `name` is safe to print, and `path` is set only for an SQLite file."""
+    """A ledger's database. `name` is safe to print, and `path` is set only for an SQLite file."""
 
     def __init__(self, location: Location) -> None:
         text = os.fspath(location)
@@ -235,7 +235,7 @@ def _postgres_engine(text: str) -> sql.Engine:
 
 
 class LedgerState:
-    """The state is what a ledger's entries add up to: each claim's owner or queue, and each adjuster's load.
+    """Each claim's owner or queue, and each adjuster's load, as the entries so far give them.
 
     To save memory, `latest` holds a claim's newest entry only if the claim is queued or is in `tracked`.
     """
@@ -247,8 +247,7 @@ class LedgerState:
         self.claim_ids: set[str] = set()
         self.owned = 0
         self.last_snapshot: str | None = None
-        # For each adjuster, these hold the snapshot of their last assignment, and the numbers of the entries
-        # that gave them a claim or took one away.
+        # By adjuster: the snapshot of their last assignment, and the entries that gave or took a claim.
         self._snapshot_of: dict[str, str] = {}
         self._gained: dict[str, list[int]] = defaultdict(list)
         self._lost: dict[str, list[int]] = defaultdict(list)

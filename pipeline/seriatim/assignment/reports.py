@@ -25,7 +25,7 @@ _SHORTFALLS_SHOWN = 10
 
 
 class Queue(NamedTuple):
-    """This is how many claims wait in one queue, and when the oldest of them was reported."""
+    """The number of claims in one queue, and when the oldest of them was reported."""
 
     claims: int
     oldest: datetime
@@ -33,15 +33,15 @@ class Queue(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Summary(Printable):
-    """A summary describes a whole ledger. The number of its `head` is the next `ledger_through`."""
+    """The state of a whole ledger. The number of its `head` is the next `ledger_through`."""
 
     head: Head
     owned: int
     queues: dict[str, Queue]
     shortfalls: dict[str, int]
-    """It gives what the queued claims lack, and how many lack it, with the most common first."""
+    """What the queued claims lack, and how many lack it, most common first."""
     load: pl.DataFrame
-    """It gives each adjuster's `load` and `capacity`, on the newest facts."""
+    """Each adjuster's `load` and `capacity`, on the newest facts."""
     unpublished: int
 
     def to_dict(self) -> dict[str, Any]:
@@ -88,9 +88,6 @@ class Summary(Printable):
 
 def summarize(ledger: Location) -> Summary:
     """Return a ledger's queues, shortfalls and load, and the entry to give as `ledger_through`.
-
-    Args:
-        ledger: An SQLite file, or a `postgresql://` URL.
 
     Examples:
         >>> from seriatim.assignment import summarize

@@ -48,7 +48,7 @@ _TABLE_WORDS = {
 
 
 class Roster:
-    """A roster is read and checked whole. To take one of the four facts from elsewhere, override its method.
+    """The four facts, from files or frames. To take one of them from elsewhere, override its method.
 
     Args:
         adjusters: A file or frame with `adjuster_id`, `open_claims` and `capacity`.

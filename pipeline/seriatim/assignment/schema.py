@@ -52,7 +52,7 @@ _REFUSAL = "'the ledger is append-only'"
 
 
 class Head(NamedTuple):
-    """The head is the end of the chain. A copy that is kept elsewhere vouches for every entry up to it."""
+    """The end of the chain. A copy that is kept elsewhere vouches for every entry up to it."""
 
     entry: int
     hash: str
@@ -62,7 +62,7 @@ EMPTY_HEAD = Head(0, "0" * 64)
 
 
 class Entry(NamedTuple):
-    """An entry records one decision. Its fields are the columns of `seriatim_entries`, by name and in order.
+    """One decision. Its fields are the columns of `seriatim_entries`, by name and in order.
 
     `claim`, `conflicted` and `unscreened` are JSON text. `actor` is set only on a reassignment.
     """

@@ -86,7 +86,7 @@ def queued(queue: str, shortfall: str) -> Decision:
 
 
 class Eligibility(NamedTuple):
-    """Each field marks the adjusters who pass one rule for a claim."""
+    """A mask for each rule, of the adjusters who pass it for one claim."""
 
     licensed: Mask
     skilled: Mask
@@ -104,7 +104,7 @@ class Eligibility(NamedTuple):
 
     @property
     def lawful(self) -> Mask:
-        """These adjusters pass the rules that not even a manager can override."""
+        """The adjusters who pass the rules that not even a manager can override."""
         return self.licensed & self.license_confirmed & self.unconflicted & self.screened
 
     def failures(self, index: int) -> list[str]:
@@ -122,7 +122,7 @@ _EXCLUSIONS = {
     "workload_known": "workload unknown",
     "below_capacity": "at capacity",
 }
-# When a rule leaves nobody, these are the claim's queue and the end of its rationale.
+# The queue, and the end of the rationale, when a rule leaves nobody.
 _SHORTFALLS = {
     "licensed": (NO_ELIGIBLE_ADJUSTER, ""),
     "skilled": (NO_ELIGIBLE_ADJUSTER, " skilled in {skills}"),
@@ -139,7 +139,7 @@ _Scope = tuple[str, str | None]  # a licence covers one state, and may be limite
 
 
 class AdjusterPool:
-    """A pool holds a snapshot as arrays, with one element for each adjuster in order of id."""
+    """A snapshot as arrays, with one element for each adjuster in order of id."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
