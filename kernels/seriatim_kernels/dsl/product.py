@@ -136,9 +136,9 @@ class Month(Protocol):
     """What an event can read of the time, the tables and the scenario, through its `month` argument."""
 
     index: float
-    """This counts the months since the valuation date, and is 0 in the first month of the projection."""
+    """The months since the valuation date count from 0."""
     policy_month: float
-    """This counts the whole months since issue, and is 0 in the month of issue."""
+    """The whole months since issue count from 0."""
     policy_year: float
     """The policy year is 1 in the first year after issue."""
     age: float
@@ -175,8 +175,8 @@ def _help_text(product: Product) -> str:
     lines = ["Events:", *(f"  {line}" for line in repr(product).splitlines()[1:]), ""]
     lines += ["Keys (a dot marks the key of a feature, which a plan writes as a table):"]
     for key, rule in inputs_of(product.policy).items():
-        facts = [*filter(None, [" | ".join(rule.choices), "by policy year" * rule.by_policy_year])]
-        lines.append(f"    {key} ({', '.join([*facts, _default(rule)])}): {rule.meaning}")
+        facts = " | ".join(rule.choices), "by policy year" * rule.by_policy_year, _default(rule)
+        lines.append(f"    {key} ({', '.join(filter(None, facts))}): {rule.meaning}")
     lines += ["", "State:"]
     for name, quantity in quantities_of(product.state).items():
         kind: str = quantity.kind

@@ -18,10 +18,9 @@ FUND_FLOWS = ("fund_income", "fund_manager_fees")
 
 @dataclass(frozen=True)
 class CashFlow:
-    """How a cash flow counts in the reserves, as plain data. `cash_flow` describes the fields."""
+    """How a cash flow counts in the reserves. Its sign is 1 if the insurer receives it, and otherwise -1."""
 
     sign: int
-    """It is 1 for what the insurer receives, and -1 for what it pays."""
     timing: Timing = "start"
     role: CashFlowRole | None = None
 

@@ -18,16 +18,11 @@ from typing import NamedTuple
 
 from seriatim_kernels.ir.graph import Graph
 
+MOST_PATHS, MOST_CONDITIONS = 4096, 200
+
 BUILT_IN_PACKAGE = "seriatim_kernels.products."
-
-MOST_PATHS = 4096
-
-MOST_CONDITIONS = 200
-
-_TRACER = ("seriatim_kernels.ir.", "seriatim_kernels.dsl.", "seriatim_kernels.backends.")
-
+_TRACER = ("seriatim_kernels.ir.", "seriatim_kernels.dsl.")
 _OURS = ("seriatim", "seriatim_kernels")
-
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 _DUE_TO_VALUES = (ArithmeticError, ValueError, LookupError, StopIteration, UnboundLocalError, SystemExit)
@@ -56,10 +51,10 @@ class Failure(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """The node of each quantity, unless the event always fails, and of each failure's condition."""
+
     state: dict[str, int] | None
-    """This is the node of each quantity, or None if the event always fails."""
     failures: dict[Failure, int]
-    """Each failure has a node that is 1 where it happens."""
 
 
 class Refusal(TypeError):
@@ -73,15 +68,13 @@ class Refusal(TypeError):
 
 
 class Branches:
-    """This runs an event once for each path, by choosing the answer to each condition that it tests."""
+    """An explorer that runs an event once for each path, by choosing the answer to each condition."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.refusal: Refusal | None = None
-        self.text_at: Place | None = None
-        """This is where the current path first turned a tracer into text."""
-        self.may_hold_nan = False
-        """Whether an event has used a function of NumPy's that gives NaN in place of an exception."""
+        self.text_at: Place | None = None  # The current path first turned a tracer into text here.
+        self.may_hold_nan = False  # NumPy's functions set this, since they give NaN where `math` raises.
         self._decided: dict[int, bool] = {}
         self._failures: dict[Failure, int] = {}
         self._paths = 0

@@ -57,8 +57,7 @@ class Phase:
     """The nodes that hold the results of the opening, monthly or maturity events."""
 
     state: dict[str, int]
-    measures: dict[str, int]
-    """These are the amounts that a back end can total over policies."""
+    measures: dict[str, int]  # A back end can total these amounts over policies.
     checks: tuple[Check, ...] = ()
     """Where one fails, the phase's net cash flow or cash value is NaN, which stops a kernel."""
 
@@ -71,8 +70,7 @@ class Formulas:
     standard: Standard
     features: dict[str, str]
     """The formulas are for plans that have these optional tables, and that name these yields."""
-    left_out: tuple[str, ...]
-    """These are the product's other optional tables."""
+    left_out: tuple[str, ...]  # These are the product's other optional tables.
     inputs: dict[str, Input]
     balances: tuple[str, ...]
     nodes: tuple[Node, ...]
@@ -80,9 +78,7 @@ class Formulas:
     monthly: Phase
     maturity: Phase | None
     cash_flows: dict[str, CashFlow] = field(default_factory=lambda: cash_flows_of(State))
-    """These measures make up the net cash flow."""
-    outputs: tuple[str, ...] = ()
-    """These measures are reported beside the cash flows, but do not count in the net cash flow."""
+    outputs: tuple[str, ...] = ()  # Unlike the cash flows, these do not count in the net cash flow.
 
     @property
     def phases(self) -> list[Phase]:

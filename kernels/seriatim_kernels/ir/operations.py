@@ -45,8 +45,7 @@ class Operation(NamedTuple):
     degree: Callable[..., Degree]
     """The unit rule gives the result's degree from a `Unit` for each operand."""
     family: Family = Family.OTHER
-    result: type[float] | type[bool] = float
-    """Every value is held as a float, so a bool is 1 or 0."""
+    result: type[float] | type[bool] = float  # Every value is held as a float, so a bool is 1 or 0.
     bounds: Callable[..., tuple[Any, Any] | None] | None = None
     """This bounds the result, given a function that applies an operation and each operand's `Interval`."""
     # These three take each operand's value, or None for one that is not a known constant.
@@ -210,8 +209,7 @@ class Source(NamedTuple):
     varies: Varies
     """This is the least that it varies: an input may be by policy year, and a balance by scenario."""
     by_age: bool = False
-    names_input: bool = False
-    """Whether the node's name is the key of one of the product's inputs."""
+    names_input: bool = False  # The node's name is then the key of one of the product's inputs.
     result: type[float] | type[bool] = float
 
 

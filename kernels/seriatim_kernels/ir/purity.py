@@ -19,11 +19,8 @@ import numpy as np
 from seriatim_kernels.ir.branches import Place, Refusal, is_library
 
 _UNREPEATABLE = ("random", "_random", "numpy.random", "secrets", "uuid", "time")
-
 _NOW = {"now", "today", "utcnow"}
-
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
-
 _REMEDY = "declare a balance() in the state for what carries on, or use functools.cache for a fixed result"
 
 

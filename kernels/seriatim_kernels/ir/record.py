@@ -46,8 +46,7 @@ class Recording:
         self.balances = [name for name, each in self.quantities.items() if each.kind == "balance"]
         self.outputs = [name for name, each in self.quantities.items() if each.kind == "output"]
         self.totals = [name for name, each in self.quantities.items() if each.is_total]
-        self.due: dict[str, str] = {}
-        """For each cash flow that falls at the end of the month, a balance carries it into the next."""
+        self.due: dict[str, str] = {}  # These balances carry end-of-month cash flows into the next month.
 
         self.branches = Branches(Graph())
         self.called: list[FunctionType] = []

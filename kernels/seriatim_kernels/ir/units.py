@@ -17,7 +17,6 @@ from seriatim_kernels.ir.graph import Formulas, Node, needed, reached, reads_sce
 from seriatim_kernels.ir.operations import Degree, Family, Unit, Varies, common_degree
 
 _ANNUAL = re.compile(r"^(annual|yearly)\b|\b(a year|per year|per annum)$", re.IGNORECASE)
-
 _DECREMENT = re.compile(r"lapse|surrender|mortality|death|decrement", re.IGNORECASE)
 
 _LONGEST_PERIOD = 0.25
@@ -38,9 +37,7 @@ class RecordedEvent:
 
 
 Nodes = Collection[int]
-
-Events = Mapping[str, Sequence[RecordedEvent]]
-"""A product's events by phase: "opening", "monthly" and "maturity"."""
+Events = Mapping[str, Sequence[RecordedEvent]]  # The keys are "opening", "monthly" and "maturity".
 
 
 def check_units(formulas: Formulas, events: Events) -> None:
@@ -85,10 +82,8 @@ def _check_proportions(formulas: Formulas, events: Events) -> None:
     while True:
         degrees = _degrees(formulas, balances)
         for phase, name in ((phase, name) for phase in phases for name in wanted):
-            if phase != "opening" and name == "cash_value":
-                continue
             wrong = {index for index, degree in enumerate(degrees) if degree not in (None, wanted[name])}
-            if phases[phase].state.get(name) in wrong:
+            if phases[phase].state.get(name) in wrong and (phase == "opening" or name != "cash_value"):
                 problem = (
                     f"state.{name} is not in proportion to state.policies, so policy_count and reinsurance "
                     "would not scale it; multiply each amount per policy by state.policies, or by a part "

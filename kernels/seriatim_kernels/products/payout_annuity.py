@@ -23,7 +23,7 @@ class PayoutAnnuityState(LifeState):
     vested: float = balance("the policies that lived to the first period, and so get the payments certain")
     annuity_payments: float = output("paid to annuitants and heirs; they count among maturity_benefits")
     payees: float
-    """These are the living annuitants and, in the period certain, the heirs of the others."""
+    """The living annuitants are paid and, in the period certain, so are the heirs of the others."""
 
 
 def open_payments(policy: PayoutAnnuityPolicy, month: Month, state: PayoutAnnuityState) -> None:

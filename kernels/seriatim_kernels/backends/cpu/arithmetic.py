@@ -147,8 +147,7 @@ load = instruction(2, lambda builder, array, at: read(builder, array, at, _DOUBL
 load_like = instruction(3, lambda builder, array, at, like: read(builder, array, at, like.type), _widest)
 store = instruction(3, write)
 all_true = instruction(1, _all_true, lambda _: types.boolean)
-look_up = instruction(2, _look_up, _widest)
-"""This reads the array at each lane's own position."""
+look_up = instruction(2, _look_up, _widest)  # Each lane reads the array at its own position.
 
 njit: Callable[..., Callable[[Any], Any]] = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
 """With NumPy's error model, division by zero gives infinity or NaN, which the totals catch."""
@@ -306,12 +305,8 @@ def _flag(builder: Any, flags: Any, at: Any, amount: Any) -> None:
     write(builder, flags, at, builder.or_(read(builder, flags, at, changed.type), changed))
 
 
-add_exactly = instruction(4, partial(_add, together=False))
-"""This adds each lane to a total of its own."""
-
-add_together = instruction(4, partial(_add, together=True))
-"""This adds all of a vector's lanes to one total."""
-
+add_exactly = instruction(4, partial(_add, together=False))  # Each lane has a total of its own.
+add_together = instruction(4, partial(_add, together=True))  # All the lanes go into one total.
 flag_if_inexact = instruction(3, _flag)
 
 FLAGGED = 2**4

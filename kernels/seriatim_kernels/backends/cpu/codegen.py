@@ -22,8 +22,7 @@ class Sink:
     array_types: str
     each_amount: tuple[str, ...]
     each_period: tuple[str, ...] = ()
-    for_reserves: bool = True
-    """Whether it takes many scenarios at once, and also receives the year-end account and the cash value."""
+    for_reserves: bool = True  # It then takes many scenarios, the year-end account and the cash value.
 
 
 TOTALS = Sink(
