@@ -8,6 +8,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import pairwise
 
 import polars as pl
 
@@ -277,11 +278,11 @@ def _gather_evidence(part: Part, kinds: Mapping[str, Kind], settings: FileFormat
     texts = [name for name in kinds if name in schema and _is_text(schema[name])]
     numbers = [name for name in texts if kinds[name] == Kind.NUMBER and not settings.decimal]
     names = numbers + [name for name in texts if kinds[name] in (Kind.DATE, Kind.TIMESTAMP)]
-    trimmed = [as_text(name, schema[name]) for name in names]
     evidence: Evidence = {}
     step = _BATCH_CELLS // max(len(names), 4)
-    for offset in range(0, part.rows if names else 0, step):
-        batch = part.scan(offset, step).select(ROW, *trimmed).collect()
+    # A few rows usually show a decimal point, after which most cells can be passed over.
+    for start, stop in pairwise([0, *range(1000, part.rows, step), part.rows] if names else []):
+        batch = part.scan(start, stop - start).select(ROW, pl.col(names).cast(pl.String)).collect()
         for name in names:
             cells = batch.select(ROW, text=name, column=pl.lit(name))
             found = _number_evidence(cells, "point" in evidence) if name in numbers else _date_evidence(cells)
@@ -315,13 +316,16 @@ def _date_evidence(cells: pl.DataFrame) -> Evidence:
         "either order": first.is_between(1, 12) & second.is_between(1, 12) & (first != second),
         "short year": parsers.year_first(bare, None).str.contains(parsers.SHORT_YEAR),
     }
-    return _first_matches(cells.filter(~text.str.contains(r"^[0-9]{4}")), parsers.strip_time(text), tests)
+    return _first_matches(
+        cells.filter(~text.str.contains(rf"^[{_PADDING}]*[0-9]{{4}}")), parsers.strip_time(text), tests
+    )
 
 
 def _first_matches(cells: pl.DataFrame, bare: pl.Expr, tests: dict[str, pl.Expr]) -> Evidence:
     if cells.is_empty():
         return {}
-    cells = cells.unique("text", keep="first", maintain_order=True).with_columns(bare=bare)
+    cells = cells.unique("text", keep="first", maintain_order=True)
+    cells = cells.with_columns(as_text("text", pl.String())).with_columns(bare=bare)
     firsts = cells.lazy().select(test.arg_true().first().alias(key) for key, test in tests.items()).collect()
     found = {name: cells.row(at) for name, at in firsts.row(0, named=True).items() if at is not None}
     return {name: f'"{text}" (row {row}, column {column})' for name, (row, text, column, _) in found.items()}

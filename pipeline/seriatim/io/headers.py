@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import multimode
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ def column_name(header: object) -> str:
     return re.sub(r"[\W_]+", "_", text.lower()).strip("_")
 
 
+@lru_cache(maxsize=4096, typed=True)
 def comparable_name(header: object) -> str:
     """Return the form in which names are compared, which has no separators except between digits."""
     return re.sub(r"(?<!\d)_|_(?!\d)", "", column_name(header))

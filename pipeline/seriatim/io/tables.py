@@ -211,13 +211,14 @@ def _stage(batches: Iterable[pl.DataFrame], columns: list[str], staging: Path) -
     """Write batches to a new Parquet file, and return its path and its number of rows."""
     import pyarrow.parquet as pq
 
+    as_arrow = partial(pl.DataFrame.to_arrow, compat_level=pl.CompatLevel.newest())  # It copies no text.
     batches, rows = iter(batches), 0
     first = next(batches, pl.DataFrame(schema={ROW: pl.Int64} | dict.fromkeys(columns, pl.String)))
-    schema = first.head(0).to_arrow().schema
+    schema = as_arrow(first.head(0)).schema
     quick = partial(pq.ParquetWriter, write_statistics=False, use_dictionary=False)
     with _staged_file(staging) as path, quick(path, schema) as writer:
         for batch in chain([first], batches):
-            writer.write_table(batch.to_arrow(), ROW_GROUP)
+            writer.write_table(as_arrow(batch), ROW_GROUP)
             rows += batch.height
     return path, rows
 
