@@ -1,7 +1,6 @@
 """Verify a ledger, or explain a decision. Both make every decision again from its stored facts."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,7 +14,7 @@ from seriatim.assignment.ledger import Ledger, LedgerState, open_ledger
 from seriatim.assignment.schema import EMPTY_HEAD, Entry, Head
 from seriatim.assignment.selection import FACTS_UNAVAILABLE, AdjusterPool, apply_rules, count_missing_skills
 from seriatim.display import Exhibit
-from seriatim.errors import InputError
+from seriatim.errors import InputError, listed
 from seriatim.io.storage import Location
 
 _CACHED_POOLS = 8  # batches that run at the same time interleave their entries
@@ -155,14 +154,10 @@ class Explanation:
             ranking = pl.DataFrame(self.ranking[:limit], Candidate._fields, orient="row")
             yield Exhibit(f"Eligible, best first: {len(self.ranking):,}", ranking)
         if self.exclusions:
-            by_reason = defaultdict(list)
-            for adjuster_id, reasons in self.exclusions.items():
-                for reason in reasons:
-                    by_reason[reason].append(adjuster_id)
-            groups = [
-                (reason, len(ids), ", ".join(ids[:limit]) + (", ..." if limit and len(ids) > limit else ""))
-                for reason, ids in sorted(by_reason.items())
-            ]
+            groups = []
+            for reason in sorted(set().union(*self.exclusions.values())):
+                ids = [id for id, reasons in self.exclusions.items() if reason in reasons]
+                groups.append((reason, len(ids), listed(ids, limit or len(ids))))
             excluded = pl.DataFrame(groups, ["reason", "count", "adjusters"], orient="row")
             yield Exhibit(f"Excluded: {len(self.exclusions):,}", excluded)
 

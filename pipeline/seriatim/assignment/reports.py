@@ -106,9 +106,7 @@ async def summarize_async(ledger: Location) -> Summary:
 def export(ledger: Location, out: Location | None = None) -> pl.DataFrame:
     """Return the present owner or queue of every claim on the ledger, with its rationale.
 
-    Args:
-        ledger: An SQLite file, or a `postgresql://` URL.
-        out: A CSV file in which to write the table as well.
+    If `out` names a CSV file, the table is written there as well.
 
     Examples:
         >>> from seriatim.assignment import export

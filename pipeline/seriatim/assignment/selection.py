@@ -69,7 +69,7 @@ def apply_rules(pool: "AdjusterPool", load: Integers, claim: Claim, screening: S
 
 
 def count_missing_skills(pool: "AdjusterPool", claim: Claim, indices: Integers) -> Integers:
-    missing = np.zeros(len(indices), dtype=np.int64)
+    missing = np.zeros_like(indices)
     for skill in claim.preferred_skills:
         missing += ~pool.skilled(skill)[indices]
     return missing
@@ -157,7 +157,7 @@ class AdjusterPool:
         self._skilled = {skill: self.mask_of(ids) for skill, ids in by_skill.items()}
 
         self.workloads = {w.adjuster_id: w for w in snapshot.workloads if w.adjuster_id in self.index}
-        capacities = {adjuster_id: workload.capacity for adjuster_id, workload in self.workloads.items()}
+        capacities = {id: workload.capacity for id, workload in self.workloads.items()}
         self.capacity = np.array([capacities.get(id, 0) for id in self.ids], dtype=np.int64)
         self.workload_known = self.mask_of(self.workloads)
         self.at_work = self.all_except(
