@@ -10,7 +10,8 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain, islice
+from itertools import chain, compress, islice
+from statistics import mode
 from typing import IO, Any
 
 import polars as pl
@@ -21,6 +22,7 @@ from seriatim.io.files import File, encoding_of
 from seriatim.io.format import CELL_CHARACTERS, LINE_CHARACTERS
 from seriatim.io.headers import ColumnRequest, FirstRows, check_header, find_header
 from seriatim.io.parts import ROW
+from seriatim.io.ranges import parse_range
 
 SEPARATORS = ",;\t|"
 BLOCK_CHARACTERS = 1 << 20
@@ -28,6 +30,7 @@ BATCH_CELLS = 1 << 19
 _ENCODING_SAMPLE_BYTES = 1 << 18
 _SEPARATOR_SAMPLE_CHARACTERS = 1 << 15
 _CONTENT = r"[^\s\x00\x1a]"  # Old Windows programs end a file with Ctrl-Z, which is 1a.
+_ALIGNED = re.compile(r"(?=.*\d\S* +[-+.]?\d\S*\s*$)(?:[^,;\t|]|(?<=\d),(?=\d))*")
 
 
 class DelimitedText:
@@ -37,14 +40,18 @@ class DelimitedText:
 
     def __init__(self, file: File, request: ColumnRequest) -> None:
         self.file, self.request = file, request
+        self._range = parse_range(request.format.range or "")
+        if request.format.range and (self._range is None or self._range.sheet):
+            problem = f'it has no range {request.format.range}; write its cells, as in "B4:F60"'
+            raise InputError(f"{file.name} is text and not a workbook, so {problem}")
         with self._open() as stream:
             encoding = request.format.encoding or encoding_of(stream.read(_ENCODING_SAMPLE_BYTES))
             stream.seek(0)
             text = io.TextIOWrapper(stream, encoding, errors="replace")
-            lines = list(islice(self._lines(text), request.rows_to_search))
+            lines = list(islice(self._lines(text), self._first_row - 1 + request.rows_to_search))
 
         self.separator = request.format.separator or self._detect_separator(lines)
-        rows = self._first_rows(lines)
+        self._rows = rows = self._parse_sample(lines)
         self._header = find_header(rows, request)
         check_header(file.name, rows, self._header, request)
 
@@ -56,6 +63,13 @@ class DelimitedText:
         self._wanted = {i: name for i, name in self._names.items() if request.wants(name)}
         self.source_columns, self.columns = list(self._names.values()), list(self._wanted.values())
 
+    @property
+    def _first_row(self) -> int:
+        return self._range.first_row if self._range else 1
+
+    def first_rows(self) -> FirstRows:
+        return self._rows
+
     def batches(self) -> Iterator[pl.DataFrame]:
         """Yield the wanted columns of the rows that are not empty, with the line on which each row starts."""
         encoding = self.request.format.encoding or self._detect_encoding()
@@ -63,7 +77,8 @@ class DelimitedText:
             lines = self._lines(io.TextIOWrapper(stream, encoding))
             done = self._skip_header(lines)
             # A batch holds each row as one string, joined by NUL, since lists would cost twice the time.
-            records = map("\0".join, self._records(lines, strict=True))
+            cells = self._records(lines, strict=True)
+            records = map("\0".join, map(self._range.cut, cells) if self._range else cells)
             while rows := self._next_rows(records, done):
                 text = pl.Series(rows)
                 breaks = text.str.count_matches("\n", literal=True).cast(pl.Int64)
@@ -74,6 +89,8 @@ class DelimitedText:
 
     def _detect_separator(self, lines: list[str]) -> str:
         """Return the separator. The header must hold it, which rules out the | of a list in the cells."""
+        if _is_aligned(lines):
+            return " "
         words = {row: re.split(f"[{SEPARATORS}]", line) for row, line in enumerate(lines, 1)}
         filled = {row: cells for row, cells in words.items() if "".join(cells).strip()}
         row = find_header(filled, self.request).row
@@ -100,19 +117,25 @@ class DelimitedText:
             sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
             return encoding_of(sample + stream.read(1024))
 
-    def _first_rows(self, lines: list[str]) -> FirstRows:
+    def _parse_sample(self, lines: list[str]) -> FirstRows:
         records, rows, row = self._records(lines), {}, 1
         with suppress(csv.Error):  # `batches` meets the same error, and names its line.
             for cells in records:
                 if "".join(cells).strip():
                     rows[row] = cells
                 row = records.line_num + 1
-        return rows
+        if self.separator == " " and rows:  # One space joins the words of a title or a header.
+            width = mode(len(lines[row - 1].split()) for row in reversed(rows))
+            spaced = {row: re.split(r"\s{2,}", lines[row - 1].strip()) for row in rows}
+            rows |= {row: cells for row, cells in spaced.items() if len(lines[row - 1].split()) != width}
+        if self._range:
+            rows = {row: self._range.cut(cells) for row, cells in rows.items() if row >= self._first_row}
+        return {row: cells for row, cells in rows.items() if "".join(cells).strip()}
 
     def _skip_header(self, lines: Iterator[str]) -> int:
         """Consume the titles and the header, and return how many lines they take."""
         if not self._header.row:
-            return 0
+            return sum(1 for _ in islice(lines, self._first_row - 1))
         titles = sum(1 for _ in islice(lines, self._header.row - 1))
         next(records := self._records(lines))
         return titles + int(records.line_num)
@@ -162,7 +185,8 @@ class DelimitedText:
         return csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=strict)
 
     def _lines(self, text: IO[str]) -> Iterator[str]:
-        return chain.from_iterable(map(io.StringIO, self._blocks(text)))
+        lines = chain.from_iterable(map(io.StringIO, self._blocks(text)))
+        return islice(lines, self._range.last_row) if self._range else lines
 
     def _blocks(self, text: IO[str]) -> Iterator[str]:
         """Yield whole lines, many at a time, once it is clear that they are text."""
@@ -182,3 +206,14 @@ class DelimitedText:
             is_zipped = stream.read(2) == b"\x1f\x8b"
             stream.seek(0)
             yield gzip.GzipFile(fileobj=stream) if is_zipped else stream  # type: ignore[misc]
+
+
+def _is_aligned(lines: list[str]) -> bool:
+    """Return whether a table's rows end in numbers with spaces between them, and have no other separator."""
+    filled = [line for line in lines if line.strip()]
+    fits = [bool(_ALIGNED.fullmatch(line[:1000])) for line in filled]
+    if not fits or 2 * sum(fits[len(fits) // 2 :]) <= len(fits[len(fits) // 2 :]):
+        return False
+    # A comma within the numbers sets off decimals or thousands only if the header has none.
+    above = filled[max(fits.index(True) - 1, 0)]
+    return "," not in above or not any("," in line for line in compress(filled, fits))

@@ -27,8 +27,9 @@ class FileFormat(BaseModel, frozen=True, extra="forbid"):
         decimal: The decimal mark, which is "." or ",".
         two_digit_years_from: The first year that two digits can mean. With 1950, they mean 1950 to 2049.
         encoding: The encoding of text that is not UTF-8, UTF-16 or Windows-1252.
-        separator: The character between the cells of a text file.
+        separator: The character between the cells of a text file. A space stands for any run of spaces.
         sheet: The sheet of a workbook that holds the table.
+        range: The table's cells with their header, such as "B4:F60", or a name that the workbook defines.
         header_row: The header's row, counted from 1. All the rows above it are skipped.
         files: Settings for the files whose paths end with each name, which override the others.
 
@@ -45,6 +46,7 @@ class FileFormat(BaseModel, frozen=True, extra="forbid"):
     encoding: str | None = None
     separator: str | None = Field(default=None, pattern=r"^[\t !#-~]$")
     sheet: str | None = None
+    range: str | None = Field(default=None, min_length=1, max_length=500)
     header_row: int | None = Field(default=None, ge=1, le=10_000)
     files: dict[str, "FileFormat"] = {}
 
@@ -56,6 +58,18 @@ class FileFormat(BaseModel, frozen=True, extra="forbid"):
             if path.endswith("/" + key.replace("\\", "/").removeprefix("./").lstrip("/").casefold()):
                 changes |= self.files[key].model_dump(exclude_none=True, exclude={"files"})
         return self.model_copy(update=changes)
+
+    def at(self, sheet: str | None = None, range: str | None = None) -> Self:
+        """Return the settings for one table of a file, whose sheet or range replaces any that is set here."""
+        if sheet is None and range is None:
+            return self
+
+        def place(format: FileFormat) -> dict[str, Any]:
+            header_row = None if range else format.header_row
+            return {"sheet": sheet or format.sheet, "range": range, "header_row": header_row}
+
+        files = {name: format.model_copy(update=place(format)) for name, format in self.files.items()}
+        return self.model_copy(update=place(self) | {"files": files})
 
     @model_validator(mode="before")
     @classmethod

@@ -44,10 +44,12 @@ class ColumnRequest:
     header: bool
     keep: Collection[str] | None = None
     keep_like: str | None = None
+    verbatim: bool = False
+    sample_rows: int = 50  # This many rows past the titles are read to find the header.
 
     @property
     def rows_to_search(self) -> int:
-        return (self.format.header_row or TITLE_ROWS) + 50
+        return (self.format.header_row or TITLE_ROWS) + self.sample_rows
 
     def wants(self, name: str) -> bool:
         is_named = self.keep is None or name in self.keep
@@ -61,10 +63,12 @@ class ColumnRequest:
         seen: dict[str, str] = {}
         names = []
         for position, header in enumerate(headers, 1):
-            name = spellings.get(comparable_name(header)) or column_name(header) or f"column_{position}"
+            own = header.strip() if self.verbatim else column_name(header)
+            name = spellings.get(comparable_name(header)) or own or f"column_{position}"
             if name in seen and self.wants(name):
                 both = f'"{seen[name]}" and "{header}"'
-                raise InputError(f"{file}: the headers {both} both mean {name}; rename or remove one")
+                remedy = "rename or remove one, or set a range that leaves it out"
+                raise InputError(f"{file}: the headers {both} both mean {name}; {remedy}")
             seen[name] = header
             names.append(name)
         return names

@@ -23,7 +23,7 @@ from seriatim.io.delimited import DelimitedText
 from seriatim.io.faults import Faults
 from seriatim.io.files import File, damaged, locate, reading
 from seriatim.io.format import CELL_CHARACTERS, DETECT, FileFormat
-from seriatim.io.headers import ColumnRequest, near_miss
+from seriatim.io.headers import ColumnRequest, FirstRows, near_miss
 from seriatim.io.parts import ROW, Part, as_polars, open_parquet
 from seriatim.io.workbook import Workbook
 from seriatim.io.writing import is_disk_full, scratch_folder
@@ -89,15 +89,29 @@ def read_header(
     expect: Collection[str] = (),
     format: FileFormat = DETECT,
     header: bool = True,
+    verbatim: bool = False,
 ) -> list[str]:
-    """Return the column names of a frame, or of a source's first file, without converting it."""
+    """Return the column names of a frame, or of a source's first file, without converting it.
+
+    The arguments are those of `open_parts`. Only `verbatim` names may repeat.
+    """
+    request = ColumnRequest(expect, format, header, keep=() if verbatim else None, verbatim=verbatim)
     if not isinstance(source, str | os.PathLike):
-        return ColumnRequest(expect, format, header).names(label, as_polars(source).collect_schema().names())
+        return request.names(label, as_polars(source).collect_schema().names())
     file = locate(source)[0]
-    request = ColumnRequest(expect, format.for_file(file.location), header)
+    request = replace(request, format=format.for_file(file.location))
     with reading(file.name):
-        columns = _open(file, request).columns
+        columns = _open(file, request).source_columns
     return [*columns, *_partition(file, request, columns)]
+
+
+def read_rows(source: storage.Location, format: FileFormat, count: int) -> FirstRows:
+    """Return the text of about `count` first rows, whatever their layout. Parquet gives none."""
+    file = locate(source)[0]
+    request = ColumnRequest((), format.for_file(file.location), header=False, sample_rows=count)
+    with reading(file.name):
+        table = _open(file, request)
+        return {} if isinstance(table, Part) else table.first_rows()
 
 
 def open_parts(
@@ -110,14 +124,16 @@ def open_parts(
     header: bool = True,
     keep: Collection[str] | None = None,
     keep_like: str | None = None,
+    verbatim: bool = False,
 ) -> list[Part]:
     """Return a part for each of the source's files, in the order of their names.
 
     Text, workbooks and frames are written to `staging` as Parquet. `label` is what messages call a frame.
     The names in `expect` locate the header and the sheet. `keep` limits the columns that are read to those
-    that it names and those that the regular expression `keep_like` finds.
+    that it names and those that the regular expression `keep_like` finds. With `verbatim`, any other
+    header keeps its own spelling, as a grid's "25+" must.
     """
-    general = ColumnRequest(expect, format, header, keep, keep_like)
+    general = ColumnRequest(expect, format, header, keep, keep_like, verbatim)
     if not isinstance(source, str | os.PathLike):
         return [_convert_frame(source, label, staging, general)]
     parts = []
@@ -156,12 +172,18 @@ def _open(file: File, request: ColumnRequest) -> Part | Workbook | DelimitedText
     if not magic:
         raise InputError(f"{file.name} is empty")
     if magic == b"PAR1":
+        _refuse_range(file.name, request.format)
         return open_parquet(file, request)
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         return Workbook(file, request)
     if file.name.lower().endswith(".parquet"):
         raise damaged(file.name, "it does not begin as Parquet does")
     return DelimitedText(file, request)
+
+
+def _refuse_range(name: str, format: FileFormat) -> None:
+    if format.range:
+        raise InputError(f"{name} is neither a workbook nor text, so it has no range {format.range}")
 
 
 def _partition(file: File, request: ColumnRequest, columns: Collection[str]) -> dict[str, str | None]:
@@ -191,6 +213,7 @@ def _check_lengths(file: str, batch: pl.DataFrame) -> pl.DataFrame:
 
 
 def _convert_frame(source: Source, label: str, staging: Path, request: ColumnRequest) -> Part:
+    _refuse_range(label, request.format)
     frame = as_polars(source)
     schema = frame.collect_schema()
     names = request.names(label, schema.names())

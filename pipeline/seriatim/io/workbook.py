@@ -4,17 +4,19 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 import polars as pl
 
-from seriatim.errors import InputError
+from seriatim.errors import InputError, listed
 from seriatim.io import storage
 from seriatim.io.files import File, damaged
 from seriatim.io.format import SHEET_CELLS, WORKBOOK_BYTES
 from seriatim.io.headers import ColumnRequest, FirstRows, check_header, find_header
 from seriatim.io.parts import ROW
+from seriatim.io.ranges import CellRange, column_number, parse_range
 
 if TYPE_CHECKING:
     from fastexcel import ExcelSheet
@@ -48,14 +50,18 @@ class Workbook:
         self.dates_from_1904 = _counts_from_1904(content)
         try:
             self.book = fastexcel.read_excel(content)
+            self.range = self._find_range(request.format.range) if request.format.range else None
             self.sheet, self.text, rows = self._choose_sheet()
         except fastexcel.FastExcelError as error:
             raise damaged(file.name, f"it may also have a password: {error}") from None
+        if place := "!".join(filter(None, [request.format.sheet, request.format.range])):
+            self.file = file = replace(file, name=f"{file.name} ({place})")
         self.header = find_header(rows, request)
         check_header(file.name, rows, self.header, request)
 
         headers = self.header.cells + [""] * (self.text.width - len(self.header.cells))
-        body = self.text[self.header.row :]
+        self.start = self.header.row or min(rows) - 1
+        body = self.text[self.start :]
         self._refuse_uncalculated(pl.Series(headers))
         names = {
             position: name
@@ -68,12 +74,12 @@ class Workbook:
     def batches(self) -> Iterator[pl.DataFrame]:
         """Yield the wanted columns of the rows that are not empty, with their row numbers."""
         # fastexcel rounds a number that it reads as text. Only a true number can be read as a flag.
-        start = self.header.row
+        start = self.start
         text = self.text[start:]
         for position in self.names:
             self._refuse_uncalculated(text.to_series(position))
-        numbers = self._load(self.sheet, "float").to_polars()[start:]
-        flags = self._load(self.sheet, "boolean").to_polars()[start:]
+        numbers = self._cells(self.sheet, "float")[start:]
+        flags = self._cells(self.sheet, "boolean")[start:]
         rows = pl.int_range(start + 1, self.text.height + 1, eager=True).alias(ROW)
         columns = [
             _column(text.to_series(i), numbers.to_series(i), flags.to_series(i)).alias(name)
@@ -82,6 +88,10 @@ class Workbook:
         filled = pl.DataFrame(map(_is_filled, text)).select(pl.any_horizontal(pl.all())).to_series()
         yield pl.DataFrame([rows, *columns]).filter(filled)
 
+    def first_rows(self) -> FirstRows:
+        rows = next(self.batches()).head(self.request.rows_to_search).cast(pl.String).fill_null("")
+        return {int(row): cells for row, *cells in rows.iter_rows()}
+
     def _refuse_uncalculated(self, cells: pl.Series) -> None:
         if len(formulas := cells.filter(cells.str.starts_with(UNCALCULATED))):
             raise InputError(
@@ -89,31 +99,71 @@ class Workbook:
                 "calculated; open the workbook in Excel and save it"
             )
 
+    def _find_range(self, written: str) -> CellRange:
+        """Return the cells that A1 notation or a defined name stands for."""
+        if cells := parse_range(written):
+            return cells
+        wanted, sheet = written.strip().casefold(), self.request.format.sheet
+        defined = [each for each in self.book.defined_names() if not each.name.startswith("_xl")]
+        formulas = [each.formula for each in defined if each.name.casefold() == wanted]
+        found = [parse_range(formula) for formula in formulas]
+        if len(found) > 1 and sheet:  # Each sheet may define the name for itself.
+            found = [cells for cells in found if cells and _is_named(cells.sheet or "", sheet)]
+        if len(found) == 1 and found[0]:
+            return found[0]
+        if formulas:
+            raise InputError(
+                f"{self.file.name}: {written} stands for {listed(formulas, 5)}, which is not one block of "
+                'cells; give its sheet, or write the cells as in range = "B4:F60"'
+            )
+        raise InputError(
+            f'{self.file.name} has no range {written}; write its cells, as in "B4:F60", or a name that the '
+            f"workbook defines ({listed((each.name for each in defined), 20) or 'it has none'})"
+        )
+
     def _choose_sheet(self) -> tuple[str, pl.DataFrame, FirstRows]:
         """Return the name, cells and first rows of the sheet that is named or that looks like the table."""
         names, wanted = self.book.sheet_names, self.request.format.sheet
+        if self.range and (own := self.range.sheet):
+            if wanted and not _is_named(own, wanted):
+                problem = f'range {self.request.format.range} is on sheet "{own}", not "{wanted}"'
+                raise InputError(f"{self.file.name}: {problem}; remove the sheet, or correct the range")
+            wanted = own
         if wanted is not None:
-            names = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
+            names = [name for name in names if _is_named(name, wanted)]
             if not names:
                 sheets = ", ".join(self.book.sheet_names)
                 raise InputError(f'{self.file.name} has no sheet "{wanted}"; its sheets are {sheets}')
-        texts = {name: _text(self._load(name, "string")) for name in names}
-        rows = {name: _first_rows(text, self.request.rows_to_search) for name, text in texts.items()}
+        texts = {name: self._cells(name, "string") for name in names}
+        first, count = self.range.first_row if self.range else 1, self.request.rows_to_search
+        rows = {name: _first_rows(text, first, count) for name, text in texts.items()}
         matches = {name: find_header(rows[name], self.request).matches for name in names if rows[name]}
         if not matches:
-            raise InputError(f"{self.file.name} is empty")
+            place = self.request.format.range or wanted
+            raise InputError(f"{self.file.name} is empty{f' in {place}' if place else ''}")
         best = max(matches.values())
         candidates = [name for name in matches if matches[name] == best or 2 * matches[name] > best]
         if len(candidates) > 1:
             raise InputError(
                 f"{self.file.name}: the table could be on any of the sheets {', '.join(candidates)}; "
-                f'set sheet = "{candidates[0]}" under [format."{self.file.name}"], '
-                "or save each as its own file"
+                f'set sheet = "{candidates[0]}" beside the file in the table\'s settings, '
+                f'or under [format."{self.file.name}"]'
             )
         return candidates[0], texts[candidates[0]], rows[candidates[0]]
 
-    def _load(self, sheet: str, dtype: Literal["string", "float", "boolean"]) -> "ExcelSheet":
-        return self.book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype)
+    def _cells(self, name: str, dtype: Literal["string", "float", "boolean"]) -> pl.DataFrame:
+        """Return a sheet's cells from its first row, within any range's columns and last row."""
+        sheet = self.book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype)
+        cells = _text(sheet) if dtype == "string" else sheet.to_polars()
+        if not self.range:
+            return cells
+        wanted = set(self.range.columns)
+        columns = [column.index for column in sheet.selected_columns if column.absolute_index in wanted]
+        return cells[: self.range.last_row, columns]
+
+
+def _is_named(sheet: str, name: str) -> bool:
+    return sheet.strip().casefold() == name.strip().casefold()
 
 
 def _text(sheet: "ExcelSheet") -> pl.DataFrame:
@@ -132,8 +182,8 @@ def _text(sheet: "ExcelSheet") -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def _first_rows(text: pl.DataFrame, count: int) -> FirstRows:
-    rows = enumerate(text.head(count).fill_null("").iter_rows(), 1)
+def _first_rows(text: pl.DataFrame, first: int, count: int) -> FirstRows:
+    rows = enumerate(text.slice(first - 1, count).fill_null("").iter_rows(), first)
     return {row: list(cells) for row, cells in rows if "".join(cells).strip()}
 
 
@@ -169,11 +219,10 @@ def _prepare(name: str, content: bytes) -> bytes:
         changed = {}
         for member in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, members):
             xml = archive.read(member)
-            if extent := re.search(rb'dimension ref="\w+:([A-Z]+)(\d+)"', xml[:4096]):
-                width = sum((letter - 64) * 26**i for i, letter in enumerate(reversed(extent[1])))
-                if width * int(extent[2]) > SHEET_CELLS:
-                    corner = (extent[1] + extent[2]).decode()
-                    raise InputError(too_large.format(f"{SHEET_CELLS:,} cells (it reaches {corner})"))
+            extent = re.search(rb'dimension ref="\w+:([A-Z]+)(\d+)"', xml[:4096])
+            if extent and column_number(extent[1].decode()) * int(extent[2]) > SHEET_CELLS:
+                corner = (extent[1] + extent[2]).decode()
+                raise InputError(too_large.format(f"{SHEET_CELLS:,} cells (it reaches {corner})"))
             marked = xml.replace(b' t="e"', b' t="str"')  # fastexcel fails on newer errors, such as #SPILL!
             if re.search(rb"[<:]f[\s/>]", xml):
                 marked = _FORMULA_CELL.sub(partial(_mark_if_uncalculated, zero_is_unknown), marked)
