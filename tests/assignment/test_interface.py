@@ -18,7 +18,9 @@ def test_a_function_and_its_coroutine_have_the_same_named_parameters(name):
     assert all(each.kind != each.VAR_KEYWORD for each in plain.parameters.values())
 
 
-@pytest.mark.parametrize("key", [*assignment.Settings.model_fields, "date_order", "decimal"])
+@pytest.mark.parametrize(
+    "key", sorted({*assignment.Settings.model_fields, "date_order", "decimal"} - {"cache_seconds"})
+)
 def test_every_setting_is_a_parameter_that_is_checked(key, ledger):
     with pytest.raises(InputError, match=f"Option .*{key}"):
         run([claim("1")], roster("a"), ledger, **{key: -1})

@@ -1,7 +1,10 @@
 """Facts over real HTTP, on loopback."""
 
+import asyncio
 import json
+import selectors
 import threading
+from base64 import b64encode
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 
@@ -10,6 +13,7 @@ import pytest
 
 from assignment.support import (
     DAY,
+    Remote,
     claim,
     claims,
     outcomes,
@@ -20,10 +24,12 @@ from assignment.support import (
     serving,
     shares,
 )
-from seriatim.assignment import HttpServices, Roster, Unavailable, assign
+from seriatim.assignment import HttpServices, Roster, Settings, Throttled, Unavailable, assign
 from seriatim.assignment.example import ReferenceServer, write_example
+from seriatim.assignment.guards import Guard
 from seriatim.assignment.services import raise_for_status
 from seriatim.errors import InputError
+from seriatim.runtime.concurrency import ordered_map
 
 TOKEN = "s3cret-token"
 DOCUMENTED = {
@@ -82,10 +88,12 @@ def test_the_token_comes_from_the_environment_and_a_wrong_one_gets_nothing(ledge
         (lambda sound: (404, sound, {}), "HTTP 404", 1),
         (lambda sound: (307, sound, {"Location": "/v1/skills"}), "HTTP 307", 1),
         (lambda sound: (206, sound, {}), "one page of several", 1),
-        (lambda sound: (200, sound, {"Link": '</a>; rel="prev", </b>; rel="next"'}), "one page", 1),
-        (lambda sound: (200, sound, {"Link": "</b?page=2>;REL=Next"}), "one page", 1),
+        (lambda sound: (200, sound, {"Link": '</a>; rel="prev", </b>; rel="next"'}), "pages never end", 2),
+        (lambda sound: (200, sound, {"Link": "</b?page=2>;REL=Next"}), "pages never end", 2),
         (lambda sound: (200, sound, {"Content-Range": "items 0-24/26"}), "one page", 1),
-        (lambda sound: (200, sound, {"X-Next-Page": 2}), "one page", 1),
+        (lambda sound: (200, sound, {"X-Next-Page": 2}), "pages never end", 2),
+        (lambda sound: (200, sound[:-1] + b', "meta": {"hasMore": true}}', {}), "one page", 1),
+        (lambda sound: (200, sound[:-1] + b', "total": 2}', {}), "one page", 1),
         (lambda sound: (429, sound, {"Retry-After": 3600}), "pause longer than the deadline", 1),
     ],
 )
@@ -98,17 +106,158 @@ def test_a_broken_reply_fails_closed(send, cause, tries, ledger):
     assert len(calls) == tries
 
 
-def test_a_paged_roster_is_not_taken_for_the_whole(ledger):
-    def first_page(request, body):
-        if request.path not in DOCUMENTED:
-            return 200, b'{"claim_id": "C0000", "clear": ["a"], "conflicted": []}', {}
-        return 200, json.dumps(DOCUMENTED[request.path]).encode(), headers if "skills" in request.path else {}
+def paged(sign):
+    """Serve the adjusters a, b and c one to a page. `sign(page)` gives the keys and headers that lead on."""
 
-    with scripted(first_page) as url:
-        headers = {"Link": '</v1/skills?page=2>; rel="next"'}
-        assert shares(run(claims(1), f"{url}/v1", ledger)) == {"facts_unavailable": 1}
-        headers = {"Link": '</next>; rel="last"', "X-Total-Pages": 1, "Content-Range": "items 0-0/1"}
-        assert shares(run(claims(1), f"{url}/v1", ledger)) == {"a": 1}
+    def answer(request, body):
+        url, heard = httpx.URL(request.path), request.headers["Authorization"]
+        assert heard == f"Bearer {TOKEN}"
+        page = int(next(iter(url.params.values()), 0))
+        row = {"adjuster_id": "abc"[page]}
+        reply = {
+            "/skills": {"adjusters": [row]},
+            "/workload": {"adjusters": [row | {"open_claims": 0, "capacity": 1}]},
+            "/licenses": {"as_of": None, "licenses": [row | {"state": "TX"}]},
+            "/conflicts": {"clear": ["abc"[page]], "conflicted": []} | json.loads(body or "{}"),
+        }[url.path]
+        keys, headers = sign(page + 1) if page < 2 else ({"next": None}, {})
+        asked.update(url.params)
+        return 200, json.dumps(reply | keys).encode(), headers
+
+    asked = {}
+    return scripted(answer), asked
+
+
+@pytest.mark.parametrize(
+    ("sign", "parameter"),
+    [
+        (lambda page: ({}, {"Link": f'</next>; rel="last", <?p={page}>; rel="next"'}), "p"),
+        (lambda page: ({"next": f"?p={page}", "total": 3}, {}), "p"),
+        (lambda page: ({"_links": {"next": {"href": f"?p={page}"}}}, {}), "p"),
+        (lambda page: ({"@odata.nextLink": f"?p={page}"}, {}), "p"),
+        (lambda page: ({"meta": {"next_cursor": str(page)}, "has_more": True}, {}), "cursor"),
+        (lambda page: ({"nextPageToken": str(page)}, {}), "pageToken"),
+        (lambda page: ({}, {"X-Next-Page": page, "X-Total-Pages": 3}), "page"),
+    ],
+)
+def test_every_page_of_a_reply_is_read(sign, parameter, ledger):
+    server, asked = paged(sign)
+    with server as url:
+        batch = run(claims(3), HttpServices(url, TOKEN), ledger, timeout=30)
+    assert shares(batch) == {"a": 1, "b": 1, "c": 1}
+    assert list(asked) == [parameter]
+
+
+def test_a_link_to_another_host_is_not_followed(ledger):
+    heard = []
+    with scripted(lambda request, body: heard.append(request) or (200, b"{}", {})) as other:
+        server, _ = paged(lambda page: ({"next": f"{other}/skills?p={page}"}, {}))
+        with server as url:
+            (rationale,) = rationales(run(claims(1), HttpServices(url, TOKEN), ledger, timeout=30))
+    assert "another host" in rationale and not heard
+
+
+def test_a_service_of_its_own_gets_only_its_own_token(ledger, monkeypatch):
+    heard = []
+
+    def screen(request, body):
+        heard.append((request.path, request.headers["Authorization"]))
+        return (
+            200,
+            json.dumps(json.loads(body) | {"clear": ["a", "b", "c"], "conflicted": ["b"]}).encode(),
+            {},
+        )
+
+    monkeypatch.setenv("SERIATIM_SERVICE_TOKEN", TOKEN)
+    facts = roster("a", "b", "c", conflicts=[("D0000", "a")])
+    with serving(ReferenceServer(facts, TOKEN)) as server, scripted(screen) as url:
+        options = {"services": {"conflicts": f"{url}/v2/screen"}, "timeout": 30}
+        assert shares(run(claims(1), server.url, ledger, **options)) == {"a": 1}
+        monkeypatch.setenv("SERIATIM_CONFLICTS_TOKEN", "its-own")
+        assert shares(run(claims(1, "D"), facts, ledger.with_name("other.db"), **options)) == {"c": 1}
+    assert heard == [("/v2/screen", None), ("/v2/screen", "Bearer its-own")]
+
+
+def test_an_expired_token_is_renewed_once_for_all_the_calls_in_flight(ledger, monkeypatch):
+    issued = []
+
+    def issue(request, body):
+        issued.append((request.headers["Authorization"], body))
+        return 200, json.dumps({"access_token": f"token-{len(issued)}", "token_type": "Bearer"}).encode(), {}
+
+    with serving(ReferenceServer(roster("a"), "token-2")) as server, scripted(issue) as login:
+        for name, value in {"TOKEN_URL": login, "CLIENT_ID": "me", "CLIENT_SECRET": "a:b"}.items():
+            monkeypatch.setenv(f"SERIATIM_SERVICE_{name}", value)
+        assert shares(run(claims(20), server.url, ledger, timeout=30)) == {"a": 20}
+    assert issued == [(f"Basic {b64encode(b'me:a%3Ab').decode()}", b"grant_type=client_credentials")] * 2
+
+
+def test_a_token_file_is_read_again_when_its_token_is_refused(ledger, tmp_path, monkeypatch):
+    (file := tmp_path / "token").write_text("old\n")
+    monkeypatch.setenv("SERIATIM_CONFLICTS_TOKEN_FILE", str(file))
+
+    def screen(request, body):
+        file.write_text("new\n")
+        reply = json.dumps(json.loads(body) | {"clear": ["a"], "conflicted": []}).encode()
+        return 200 if request.headers["Authorization"] == "Bearer new" else 401, reply, {}
+
+    with scripted(screen) as url:
+        assert shares(run(claims(1), roster("a"), ledger, services={"conflicts": url}, timeout=30)) == {
+            "a": 1
+        }
+
+
+@pytest.mark.parametrize(
+    ("extra", "outcome"),
+    [
+        ({"npn": "123", "issued_by": {"name": "TDI"}, "status": "Active", "revoked": False}, "a"),
+        ({"expires": "2027-01-01", "expiry_notice_sent": True}, "a"),
+        ({"expirationDate": "2020-01-01"}, "send it as expires"),
+        ({"Expires": "2020-01-01"}, "send it as expires"),
+        ({"status": "revoked"}, "status may withdraw a row"),
+        ({"suspended": True}, "suspended may withdraw a row"),
+    ],
+)
+def test_an_unknown_key_is_ignored_unless_it_would_change_a_decision(extra, outcome, ledger):
+    reply = {"as_of": None, "status": "success", "licenses": [{"adjuster_id": "a", "state": "TX"} | extra]}
+    ((_, owner, _, rationale),) = run(
+        claims(1), Remote(roster("a"), licenses=lambda: reply), ledger
+    ).decisions.rows()
+    assert owner == outcome or (owner is None and outcome != "a" and outcome in rationale)
+
+
+@pytest.mark.parametrize("retry_after", [0, 1])
+@pytest.mark.parametrize(("rate", "burst"), [(10, 10), (10, 1), (1, 1), (100, 100)])
+def test_a_rate_limited_service_leaves_no_claim_queued(rate, burst, retry_after, monkeypatch):
+    """The service is a token bucket, and the event loop's clock skips every wait."""
+    now, bucket, refilled, refusals = 0.0, burst, 0.0, 0
+
+    class Skipping(selectors.DefaultSelector):
+        def select(self, timeout=None):
+            nonlocal now
+            now += (timeout or 0) + 1e-6
+            return super().select(0)
+
+    async def service():
+        nonlocal bucket, refilled, refusals
+        bucket, refilled = min(bucket + (now - refilled) * rate, burst), now
+        bucket -= (is_admitted := bucket >= 1)
+        await asyncio.sleep(0.02)
+        if not is_admitted:
+            refusals += 1
+            raise Throttled("HTTP 429", retry_after)
+        return "answered"
+
+    async def main():
+        guard = Guard(asyncio.Semaphore(64), Settings(), patient=True)
+        async with ordered_map(lambda _: guard.call(service), range(200), concurrency=64) as replies:
+            return [reply async for reply in replies]
+
+    with monkeypatch.context() as clock:
+        clock.setattr("time.monotonic", lambda: now)
+        with asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(Skipping())) as runner:
+            assert runner.run(main()) == ["answered"] * 200
+    assert refusals < 100 and now < 1.5 * 200 / rate + 3
 
 
 def test_a_hung_service_times_out(ledger):

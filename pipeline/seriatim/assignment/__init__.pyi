@@ -27,6 +27,8 @@ from .reports import summarize_async as summarize_async
 from .roster import Roster as Roster
 from .schema import Entry as Entry
 from .schema import Head as Head
+from .services import ClientCredentials as ClientCredentials
 from .services import HttpServices as HttpServices
+from .services import Throttled as Throttled
 from .settings import Exemption as Exemption
 from .settings import Settings as Settings

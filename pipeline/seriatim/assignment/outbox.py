@@ -119,7 +119,7 @@ class Webhook:
             async with (
                 contextlib.aclosing(self._endpoint),
                 asyncio.timeout(WEBHOOK_SECONDS),
-                self._endpoint.request("POST", self._endpoint.url, body),
+                self._endpoint.request(self._endpoint.url, json.dumps(body).encode()),
             ):
                 pass
         except TimeoutError:

@@ -1,16 +1,22 @@
 """The HTTP clients of the look-up services and of webhooks."""
 
+import asyncio
 import contextlib
 import ipaddress
+import json
 import os
 import re
 import ssl
 import sys
 import urllib.request
-from collections.abc import AsyncIterator
+from base64 import b64encode
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from functools import partial
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote_plus, urlencode
 
 import certifi
 import httpx
@@ -18,66 +24,152 @@ import socksio
 import truststore
 
 from seriatim.assignment.facts import Claim, Refused, Unavailable
-from seriatim.errors import InputError
+from seriatim.assignment.replies import Document, MorePages, join_pages, next_page, parse
+from seriatim.errors import InputError, suggestion
+from seriatim.runtime.concurrency import to_daemon_thread
 
 TOKEN_VARIABLE = "SERIATIM_SERVICE_TOKEN"
+LOOKUPS = ("skills", "workload", "licenses", "conflicts")
 MAX_REPLY_BYTES = 64 * 2**20
+MAX_PAGES = 10_000
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_TRANSIENT_STATUSES = (408, 425, 429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (408, 425, 500, 502, 503, 504)
 _HEADERS = {"User-Agent": "seriatim", "Accept": "application/json, */*", "Accept-Encoding": "gzip"}
-# A header that matches one of these patterns announces more pages, unless it has one of the listed values.
-_PAGING_HEADERS = {
-    r"next-?(page|cursor|token|link)|continuation|has-more": ("0",),
-    r"total-pages|page-count": ("0", "1"),
-}
+
+Token = str | Callable[[], str | Awaitable[str]]
+"""A token is text, or a function that is asked for one at first and again whenever it has been refused."""
+
+
+class Throttled(Unavailable):
+    """A service asked for fewer calls. The rate is lowered, and the call is repeated until its deadline."""
+
+
+class Rejected(Refused):
+    """A server refused a request with this HTTP status."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(f"HTTP {status}" + ", check the token" * (status in (401, 403)))
+        self.status = status
 
 
 class HttpServices(contextlib.AbstractAsyncContextManager["HttpServices"]):
-    """This source takes its facts from four HTTP services. It serves one batch at a time.
+    """This source takes its facts from four HTTP services. It serves one batch or router at a time.
 
     Args:
         url: The URL under which `skills`, `workload` and `licenses` answer a GET, and `conflicts` a POST.
-        token: A bearer token. It needs an `https://` URL, except on loopback.
+        token: The bearer token for that URL, or a function that returns a fresh one.
+        services: The whole URL and the token of each look-up that is served elsewhere.
+
+    Examples:
+        >>> from seriatim.assignment import HttpServices
+        >>> screening = "https://compliance.example.com/v2/screen", lambda: "a-fresh-token"
+        >>> roster = HttpServices("https://hr.example.com/api", "a-token", {"conflicts": screening})
     """
 
-    def __init__(self, url: str, token: str | None = None) -> None:
-        self._endpoint = Endpoint(url, token, "service")
+    def __init__(
+        self,
+        url: str | None = None,
+        token: Token | None = None,
+        services: Mapping[str, tuple[str, Token | None]] | None = None,
+    ) -> None:
+        self._routes: dict[str, tuple[Endpoint, httpx.URL]] = {}
+        if url is not None:
+            shared = Endpoint(url, token, "service")
+            for name in LOOKUPS:
+                self._routes[name] = (
+                    shared,
+                    shared.url.copy_with(path=f"{shared.url.path.rstrip('/')}/{name}"),
+                )
+        for name, (address, own_token) in (services or {}).items():
+            if name not in LOOKUPS:
+                raise InputError(f"{name} is not a look-up; {suggestion(name, LOOKUPS)}")
+            endpoint = Endpoint(address, own_token, f"{name} service")
+            self._routes[name] = endpoint, endpoint.url
 
     async def __aexit__(self, *failure: object) -> None:
-        await self._endpoint.aclose()
+        for endpoint, _ in self._routes.values():
+            await endpoint.aclose()
 
-    async def skills(self) -> bytes:
-        return await self._call("GET", "skills")
+    async def skills(self) -> Any:
+        return await self._call("skills")
 
-    async def workload(self) -> bytes:
-        return await self._call("GET", "workload")
+    async def workload(self) -> Any:
+        return await self._call("workload")
 
-    async def licenses(self) -> bytes:
-        return await self._call("GET", "licenses")
+    async def licenses(self) -> Any:
+        return await self._call("licenses")
 
-    async def conflicts(self, claim: Claim) -> bytes:
-        return await self._call("POST", "conflicts", claim.to_dict())
+    async def conflicts(self, claim: Claim) -> Any:
+        return await self._call("conflicts", json.dumps(claim.to_dict()).encode())
 
-    async def _call(self, method: str, name: str, body: Any = None) -> bytes:
-        base, reply = self._endpoint.url, bytearray()
-        url = base.copy_with(path=f"{base.path.rstrip('/')}/{name}")
-        async with self._endpoint.request(method, url, body) as response:
-            if _has_more_pages(response):
-                raise Refused("the reply is one page of several; it must be sent whole")
-            async for piece in response.aiter_bytes():
-                reply += piece
-                if len(reply) > MAX_REPLY_BYTES:
-                    raise Refused(f"the reply is over {MAX_REPLY_BYTES // 2**20} MiB")
-        return bytes(reply)
+    async def _call(self, name: str, body: bytes | None = None) -> Document | MorePages:
+        if name not in self._routes:
+            raise Refused("it has no URL")
+        endpoint, first = self._routes[name]
+
+        async def fetch(urls: list[httpx.URL], pages: list[Document], size: int) -> Document | MorePages:
+            async with endpoint.request(urls[-1], body) as response:
+                content = await _read(response, MAX_REPLY_BYTES - size)
+            pages = [*pages, parse(content)]
+            if (following := next_page(urls[-1], response, pages)) is None:
+                return join_pages(pages)
+            if following in urls or len(pages) == MAX_PAGES:
+                raise Refused("its pages never end")
+            return MorePages(partial(fetch, [*urls, following], pages, size + len(content)))
+
+        return await fetch([first], [], 0)
+
+
+class ClientCredentials:
+    """This is a token that an OAuth 2.0 server issues to a client, and issues again when it has expired.
+
+    Examples:
+        >>> from seriatim.assignment import ClientCredentials, HttpServices
+        >>> token = ClientCredentials("https://login.example.com/token", "router", "a-secret", "roster.read")
+        >>> roster = HttpServices("https://hr.example.com/api", token)
+    """
+
+    def __init__(self, url: str, client_id: str, client_secret: str, scope: str | None = None) -> None:
+        # RFC 6749, section 2.3.1, has both parts form-encoded before they are joined.
+        pair = f"{quote_plus(client_id)}:{quote_plus(client_secret)}"
+        self._endpoint = Endpoint(url, b64encode(pair.encode()).decode(), "OAuth", scheme="Basic")
+        self._form = urlencode({"grant_type": "client_credentials"} | ({"scope": scope} if scope else {}))
+
+    async def __call__(self) -> str:
+        endpoint, headers = self._endpoint, {"Content-Type": "application/x-www-form-urlencoded"}
+        try:
+            async with endpoint.request(endpoint.url, self._form.encode(), headers) as response:
+                return str(parse(await _read(response, MAX_REPLY_BYTES)).get("access_token") or "")
+        except Refused as error:
+            raise Refused(f"the OAuth server gave no token ({error})") from None
+        finally:
+            await endpoint.aclose()
+
+
+def token_from_environment(name: str) -> Token | None:
+    """Return the token that the variables `SERIATIM_<NAME>_*` give, in one of their three ways."""
+    prefix = f"SERIATIM_{name.upper()}_"
+    given = {key.removeprefix(prefix): text for key, text in os.environ.items() if key.startswith(prefix)}
+    if len(ways := [prefix + way for way in ("TOKEN", "TOKEN_FILE", "TOKEN_URL") if given.get(way)]) > 1:
+        raise InputError(f"{' and '.join(ways)} are both set. Keep one.")
+    if file := given.get("TOKEN_FILE"):
+        if not os.access(file, os.R_OK):
+            raise InputError(f"{prefix}TOKEN_FILE does not name a file that can be read.")
+        return partial(Path(file).read_text, "utf-8-sig")
+    if url := given.get("TOKEN_URL"):
+        if not (given.get("CLIENT_ID") and given.get("CLIENT_SECRET")):
+            raise InputError(f"{prefix}TOKEN_URL needs {prefix}CLIENT_ID and {prefix}CLIENT_SECRET too.")
+        return ClientCredentials(url, given["CLIENT_ID"], given["CLIENT_SECRET"], given.get("SCOPE"))
+    return given.get("TOKEN")
 
 
 class Endpoint:
-    """An endpoint is a checked URL. It is never quoted or logged, since it may hold a secret.
+    """An endpoint is a checked URL and its token. Neither is ever quoted or logged.
 
     Requests go straight to httpx's transports, because its clients log every URL at INFO.
     """
 
-    def __init__(self, address: str, token: str | None, role: str) -> None:
+    def __init__(self, address: str, token: Token | None, role: str, scheme: str = "Bearer") -> None:
         try:
             url = httpx.URL(address)
         except httpx.InvalidURL:
@@ -86,25 +178,32 @@ class Endpoint:
             raise InputError(f"The {role} address must be a URL like https://claims.example.com/path.")
         if url.userinfo:
             raise InputError(f"The {role} address holds a user name or password. Give a token instead.")
-        token = (token or "").strip()
-        if token and url.scheme == "http" and url.host not in LOOPBACK:
+        self._issue, self._token = (token, "") if callable(token) else (None, (token or "").strip())
+        if (self._issue or self._token) and url.scheme == "http" and url.host not in LOOPBACK:
             raise InputError(f"The {role} token would cross the network unencrypted. Use an https:// URL.")
-        if not re.fullmatch(r"[!-~]*", token):
+        if self._token and not is_token(self._token):
             raise InputError(f"The {role} token must be printable ASCII without spaces.")
-        self.url = url
+        self.url, self._scheme = url, scheme
         self.proxy = None if url.host in LOOPBACK else _proxy_for(url)
-        self._headers = _HEADERS | ({"Authorization": f"Bearer {token}"} if token else {})
         self._ssl = _ssl_context() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._refreshing = asyncio.Lock()
         # Each call in flight has its own transport, since a shared pool's work grows with its size squared.
         self._idle: list[httpx.AsyncHTTPTransport] = []
 
     @contextlib.asynccontextmanager
-    async def request(self, method: str, url: httpx.URL, body: Any = None) -> AsyncIterator[httpx.Response]:
-        """Yield a successful response, still unread, or raise Unavailable or Refused."""
-        request = httpx.Request(method, url, headers=self._headers, json=body)
+    async def request(
+        self, url: httpx.URL, body: bytes | None = None, headers: Mapping[str, str] = {}
+    ) -> AsyncIterator[httpx.Response]:
+        """Yield the unread response to a GET, or to a POST of `body`, or raise Unavailable or Refused."""
+        token = self._token or await self._refresh("")
+        usual = _HEADERS | ({"Authorization": f"{self._scheme} {token}"} if token else {})
+        usual |= {"Content-Type": "application/json"} if body else {}
+        request = httpx.Request("POST" if body else "GET", url, headers={**usual, **headers}, content=body)
         transport = self._idle.pop() if self._idle else httpx.AsyncHTTPTransport(self._ssl, proxy=self.proxy)
         try:
             async with contextlib.aclosing(await transport.handle_async_request(request)) as response:
+                if response.status_code == httpx.codes.UNAUTHORIZED and await self._refresh(token) != token:
+                    raise Unavailable("HTTP 401, check the token")  # the next try has the new one
                 raise_for_status(response)
                 yield response
         except (httpx.RequestError, socksio.SOCKSError, ssl.SSLError) as error:
@@ -115,32 +214,43 @@ class Endpoint:
             self._idle.append(transport)
 
     async def aclose(self) -> None:
+        self._refreshing = asyncio.Lock()  # the next call may come from another event loop
         while self._idle:
             await self._idle.pop().aclose()
+
+    async def _refresh(self, refused: str) -> str:
+        """Return the current token. Of the calls that one token failed, only the first renews it."""
+        async with self._refreshing:
+            if self._issue and self._token == refused:
+                issued = await to_daemon_thread(self._issue)
+                token = (issued if isinstance(issued, str) else await issued).strip()
+                if not is_token(token):
+                    raise Unavailable("its new token is empty, or is not printable ASCII without spaces")
+                self._token = token
+        return self._token
+
+
+def is_token(text: str) -> bool:
+    return bool(re.fullmatch(r"[!-~]+", text))
 
 
 def raise_for_status(response: httpx.Response) -> None:
     """Raise unless the status is a success. Following a redirect could hand claims to another host."""
-    status = f"HTTP {response.status_code}"
-    if response.status_code in _TRANSIENT_STATUSES:
-        raise Unavailable(status, _retry_after_seconds(response.headers.get("Retry-After", "")))
+    status = response.status_code
+    if status == httpx.codes.TOO_MANY_REQUESTS or status in _TRANSIENT_STATUSES:
+        kind = Unavailable if status in _TRANSIENT_STATUSES else Throttled
+        raise kind(f"HTTP {status}", _retry_after_seconds(response.headers.get("Retry-After", "")))
     if not response.is_success:
-        raise Refused(f"{status}, check the token" if response.status_code in (401, 403) else status)
+        raise Rejected(status)
 
 
-def _has_more_pages(response: httpx.Response) -> bool:
-    """Return whether the status or a header says that there is more. A key in the body is refused later."""
-    headers = response.headers
-    if span := re.search(r"(\d{1,18})-(\d{1,18})/(\d{1,18})", headers.get("Content-Range", "")):
-        first, last, total = map(int, span.groups())
-        if last - first + 1 < total:
-            return True
-    for pattern, single_page in _PAGING_HEADERS.items():
-        values = {value.lower() for name, value in headers.items() if re.search(pattern, name)}
-        if values - {"", "null", "false", *single_page}:
-            return True
-    has_next_link = re.search(r"""(?i)\brel\s*=\s*["']?[\w ]*\bnext\b""", headers.get("Link", ""))
-    return response.status_code == httpx.codes.PARTIAL_CONTENT or bool(has_next_link)
+async def _read(response: httpx.Response, limit: int) -> bytearray:
+    content = bytearray()
+    async for piece in response.aiter_bytes():
+        content += piece
+        if len(content) > limit:
+            raise Refused(f"the reply is over {MAX_REPLY_BYTES // 2**20} MiB")
+    return content
 
 
 def _ssl_context() -> ssl.SSLContext:

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Mapping
 from datetime import date, datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 
@@ -48,6 +48,8 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
 
     Times are in seconds: `timeout` limits one call, `deadline` limits a look-up with all its retries, and
     `retry_wait` is the longest first wait. On a Dask scheduler, `semaphore` names the shared limit.
+    `services` gives the URL of each look-up that has a service of its own. A router keeps roster-wide facts
+    for at most `cache_seconds`.
     """
 
     exempt_states: tuple[Exemption, ...] = ()
@@ -57,6 +59,8 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     deadline: _Seconds = 30.0
     retry_wait: _Seconds = 0.25
     semaphore: Annotated[str, Field(min_length=1)] = "seriatim-lookups"
+    services: dict[Literal["skills", "workload", "licenses", "conflicts"], str] = Field({}, repr=False)
+    cache_seconds: _Seconds = 60.0
     format: FileFormat = DETECT
 
     def exempt_on(self, day: date) -> frozenset[str]:
