@@ -137,7 +137,7 @@ class Pacer:
                 except Unavailable as error:
                     self._paused_until = max(self._paused_until, time.monotonic() + error.retry_after)
                     # The calls that were in flight together say only once that the rate is too high.
-                    if isinstance(error, Throttled) and admitted >= self._slowed_at:
+                    if isinstance(error, Throttled) and admitted > self._slowed_at:
                         self._slow_down()
                     raise
                 self._speed_up()
