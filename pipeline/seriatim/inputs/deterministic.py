@@ -55,7 +55,8 @@ def load_deterministic(
     if not any(segment.facts.has_deterministic_reserve for segment in segments.values()):
         users = " and ".join(name for name, facts in STANDARDS.items() if facts.has_deterministic_reserve)
         raise InputError(f"only {users} segments use them, and there is none; remove the table")
-    source = (SixteenScenarios if settings.generator else open_scenarios)(settings, valuation.format)
+    open_source = SixteenScenarios if settings.generator else open_scenarios
+    source = open_source(settings, valuation.format, valuation.valuation_date)
     scenarios = source.load(needs, funds)
     ids = scenarios.ids.tolist()
     if ids not in (SIXTEEN, [VALUATION_SCENARIO]):

@@ -3,39 +3,32 @@
 import functools
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from datetime import date
 from itertools import chain, islice
 from pathlib import PurePath
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import polars as pl
 from pydantic import ValidationError
 
 from seriatim.errors import InputError
-from seriatim.inputs.scenarios.settings import ScenarioSettings
+from seriatim.inputs.scenarios.curves import read_curve
+from seriatim.inputs.scenarios.settings import GENERATOR_KEYS, GENERATOR_OPTIONS, ScenarioSettings
 from seriatim.inputs.scenarios.source import Floats, Scenarios, ScenarioSource
 from seriatim.inputs.scenarios.tables import KEYS
 from seriatim.io import storage
-from seriatim.io.cells import Kind
-from seriatim.io.faults import Faults, validation_problems
+from seriatim.io.faults import validation_problems
 from seriatim.io.format import DETECT, FileFormat
-from seriatim.io.tables import Source, read_table
+from seriatim.io.tables import Source
 from seriatim.io.writing import Output
 from seriatim_kernels.esg.paths import SERIES, generate_paths, sixteen_paths
-from seriatim_kernels.esg.rates import MEAN_REVERSION_POINT, TENORS, YIELD_FLOOR, is_generated
+from seriatim_kernels.esg.rates import MEAN_REVERSION_POINT, TENORS, is_generated
 
 BATCH_ROWS = 250_000  # A row is one scenario's month, and takes 14 random numbers.
 ROWS_TO_RECOGNISE = 500
 
 _Curve = tuple[tuple[str, float], ...]  # Unlike a dict of tenors and yields, this can be the key of a cache.
-_TENOR, _YIELD = pl.col("tenor_years"), pl.col("yield")
-_CURVE_RULES = [
-    ("tenor_years", _TENOR.is_null(), "is blank; give the tenor"),
-    ("tenor_years", ~_TENOR.is_between(0, 100, "right"), "is not a tenor in years, such as 0.25 or 30"),
-    ("tenor_years", _TENOR.is_not_null() & _TENOR.is_duplicated(), "is given more than once; keep one"),
-    ("yield", _YIELD.is_null(), "is blank; give the yield, or remove the row"),
-    ("yield", ~_YIELD.is_between(-0.05, 0.25), "looks like a percent; write 4.25% as 0.0425 or with its %"),
-]
 
 
 def generate_scenarios(
@@ -44,6 +37,7 @@ def generate_scenarios(
     count: int,
     years: int,
     seed: int,
+    curve_date: date | str | None = None,
     mean_reversion_point: float | None = None,
     format: FileFormat = DETECT,
 ) -> pl.DataFrame:
@@ -52,11 +46,12 @@ def generate_scenarios(
     The scenarios are illustrative. A filing needs the ones that the NAIC publishes.
 
     Args:
-        curve: The starting Treasury curve, as a file or frame with the columns `tenor_years` and `yield`.
-            Yields are bond-equivalent decimals.
+        curve: The starting Treasury curve, as a file or frame with the columns `tenor_years` and `yield`
+            in bond-equivalent decimals, or as the daily yields that the Treasury and FRED publish.
         count: The number of scenarios, up to 100,000.
         years: Their length, up to 150 years.
         seed: The seed of the random numbers. More scenarios or years leave the earlier ones unchanged.
+        curve_date: The day to take from daily yields. A weekend or holiday gives the business day before.
         mean_reversion_point: The long-run 20-year yield. The default is 0.035.
         format: How to read a curve file that is ambiguous.
 
@@ -70,7 +65,7 @@ def generate_scenarios(
         >>> scenarios.height, scenarios["ust_1y"][0]
         (250, 0.041)
     """
-    return pl.concat(_frames(_generator(curve, count, years, seed, mean_reversion_point, format)))
+    return pl.concat(_frames(_generator(locals())))
 
 
 def write_scenarios(
@@ -80,6 +75,7 @@ def write_scenarios(
     years: int,
     seed: int,
     out: storage.Location,
+    curve_date: date | str | None = None,
     mean_reversion_point: float | None = None,
     format: FileFormat = DETECT,
 ) -> tuple[str, ...]:
@@ -100,7 +96,7 @@ def write_scenarios(
         >>> pl.read_parquet("generated.parquet").height
         250
     """
-    generator = _generator(curve, count, years, seed, mean_reversion_point, format)
+    generator = _generator(locals())
     if (suffix := PurePath(out).suffix.lower()) not in (".parquet", ".csv"):
         raise InputError(f"{storage.redact(os.fspath(out))}: name a file that ends in .parquet or .csv")
     write = _write_csv if suffix == ".csv" else _write_parquet
@@ -110,11 +106,11 @@ def write_scenarios(
 
 
 class GeneratedScenarios(ScenarioSource):
-    def __init__(self, settings: ScenarioSettings, format: FileFormat) -> None:
+    def __init__(self, settings: ScenarioSettings, format: FileFormat, on: date | None = None) -> None:
         assert settings.years
         super().__init__(f"the generated set (years = {settings.years})", SERIES, settings)
         self._count, self._seed, self.months = settings.count or 0, settings.seed or 0, 12 * settings.years
-        self._curve, self.notes = _read_curve(settings.curve, format)
+        self._curve, self.notes = read_curve(settings.curve, format, settings.curve_date or on)
         self._mean_reversion_point = settings.mean_reversion_point or MEAN_REVERSION_POINT
         if settings.mean_reversion_point is None:
             default = f"{MEAN_REVERSION_POINT:.2%}, the default mean_reversion_point"
@@ -142,8 +138,8 @@ class GeneratedScenarios(ScenarioSource):
 class SixteenScenarios(GeneratedScenarios):
     """Illustrative paths in the patterns of VM-20's exclusion test."""
 
-    def __init__(self, settings: ScenarioSettings, format: FileFormat) -> None:
-        super().__init__(settings.model_copy(update={"count": 16}), format)
+    def __init__(self, settings: ScenarioSettings, format: FileFormat, on: date | None = None) -> None:
+        super().__init__(settings.model_copy(update={"count": 16}), format, on)
 
     def batches(self, series: Iterable[str], months: int) -> Iterator[tuple[range, dict[str, Floats]]]:
         yield range(1, 17), sixteen_paths(self._curve, months, self._mean_reversion_point, series)
@@ -160,43 +156,14 @@ def _paths(
     return paths
 
 
-def _read_curve(source: Source, format: FileFormat) -> tuple[dict[str, float], list[str]]:
-    """Return the yield at each of the generator's tenors, and notes on any that the curve did not give."""
-    faults, kinds = Faults(), dict.fromkeys(["tenor_years", "yield"], Kind.NUMBER)
-    rows = read_table(source, kinds, label="the curve", required=kinds, faults=faults, format=format)
-    faults.raise_if_any()
-    if rows.is_empty():
-        name = storage.redact(source) if isinstance(source, str) else "the curve"
-        raise InputError(f"{name} has no rows; give a tenor_years and a yield in each")
-    faults.require(rows, _CURVE_RULES)
-
-    tenors, yields = rows.sort("tenor_years").select(*kinds).to_numpy().T
-    curve = {name: float(np.interp(tenor, tenors, yields)) for name, tenor in TENORS.items()}
-    if curve["ust_20y"] <= 0:
-        raise InputError(
-            f"{rows['_file'][0]}: the 20-year yield is {curve['ust_20y']:g}, but the Academy generator "
-            "takes its logarithm; give one above 0, or use a scenario file"
-        )
-    notes = []
-    if absent := [f"{tenor:g}" for tenor in TENORS.values() if tenor not in tenors]:
-        notes.append(
-            f"The curve has no yield at {', '.join(absent)} years: "
-            "it is taken as straight between its tenors, and flat beyond them."
-        )
-    if min(curve.values()) < YIELD_FLOOR:
-        notes.append(f"The generator floors yields at {YIELD_FLOOR:.2%}, those of the starting curve too.")
-    return curve, notes
-
-
-def _generator(
-    curve: Source, count: int, years: int, seed: int, point: float | None, format: FileFormat
-) -> GeneratedScenarios:
-    given = {"curve": curve, "count": count, "years": years, "seed": seed, "mean_reversion_point": point}
+def _generator(arguments: Mapping[str, Any]) -> GeneratedScenarios:
+    """Return the generator that the arguments of `generate_scenarios` describe."""
+    given = {key: arguments[key] for key in (*GENERATOR_KEYS, *GENERATOR_OPTIONS)}
     try:
         settings = ScenarioSettings.model_validate(given | {"generator": "academy"})
     except ValidationError as error:
         raise InputError(*validation_problems(error, ScenarioSettings)) from None
-    return GeneratedScenarios(settings, format)
+    return GeneratedScenarios(settings, arguments["format"])
 
 
 def _frames(generator: GeneratedScenarios) -> Iterator[pl.DataFrame]:

@@ -1,6 +1,7 @@
 """Define the settings of the `[scenarios]` and `[deterministic_scenarios]` tables."""
 
 import os
+from datetime import date
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ MAX_YEARS = 150
 MAX_MONTHS = 12 * MAX_YEARS
 FILE_KEYS = ("layout", "fund_values", "step", "series")
 GENERATOR_KEYS = ("count", "years", "seed", "curve")
+GENERATOR_OPTIONS = ("curve_date", "mean_reversion_point")
 
 
 def _as_source(given: Any) -> Any:
@@ -30,12 +32,25 @@ def _as_source(given: Any) -> Any:
     return os.fspath(given) if isinstance(given, os.PathLike) else given
 
 
+def _as_paths(name: str, given: Any) -> Any:
+    """Return a read-only copy of an array, so that a later change to the user's cannot alter a valuation."""
+    array = np.ma.asarray(given)
+    if array.ndim != 2 or not array.size or array.dtype.kind not in "iuf":
+        shape = f"{array.dtype} in the shape {array.shape}"
+        raise ValueError(f"{name} must be numbers by scenario and projection month, not {shape}")
+    if len(array) > MAX_SCENARIOS:
+        raise ValueError(f"{name} has more than the limit of {MAX_SCENARIOS:,} scenarios")
+    paths = array.astype(np.float64).filled(np.nan)
+    paths.flags.writeable = False
+    return paths
+
+
 GivenSource = Annotated[Any, BeforeValidator(_as_source)]
 Whole = Annotated[int, Strict(), BeforeValidator(lambda n: int(n) if isinstance(n, np.integer) else n)]
 
 
 class ScenarioSettings(BaseModel, frozen=True, extra="forbid"):
-    """The settings give either a `path`, or a `generator` with `count`, `years`, `seed` and `curve`."""
+    """The settings give a `path`, `arrays`, or a `generator` with `count`, `years`, `seed` and `curve`."""
 
     generator_keys: ClassVar[tuple[str, ...]] = GENERATOR_KEYS
 
@@ -45,21 +60,26 @@ class ScenarioSettings(BaseModel, frozen=True, extra="forbid"):
     step: Literal["monthly", "quarterly", "semiannual", "annual"] | None = None
     series: dict[str, tuple[str, ...]] = {}  # Each is a sum of columns, or a file of an Academy folder.
 
+    arrays: dict[str, Any] | None = Field(None, min_length=1)  # Each is by [scenario, projection month].
+
     generator: Literal["academy"] | None = None
     count: Whole | None = Field(None, ge=1, le=MAX_SCENARIOS)
     years: Whole | None = Field(None, ge=1, le=MAX_YEARS)
     seed: Whole | None = Field(None, ge=0)
     curve: GivenSource = None
+    curve_date: date | None = None
     mean_reversion_point: Annotated[float, Strict()] | None = None
 
     extend: Literal["flat"] | None = None
 
     def describe(self) -> dict[str, Any]:
         """Return the settings in force, for the manifest."""
-        described = self.model_dump(mode="json", exclude={"path", "curve"}, exclude_defaults=True)
+        described = self.model_dump(mode="json", exclude={"path", "curve", "arrays"}, exclude_defaults=True)
         for key in ("path", "curve"):
             if (source := getattr(self, key)) is not None:
                 described[key] = storage.redact(source) if isinstance(source, str) else "frame"
+        if self.arrays:
+            described["arrays"] = {name: list(array.shape) for name, array in self.arrays.items()}
         if self.generator:
             described.setdefault("mean_reversion_point", MEAN_REVERSION_POINT)
         return described
@@ -86,6 +106,19 @@ class ScenarioSettings(BaseModel, frozen=True, extra="forbid"):
             raise ValueError("give each series at least one column")
         return named
 
+    @field_validator("arrays")
+    @classmethod
+    def _copy_arrays(cls, given: dict[str, Any] | None) -> dict[str, Any] | None:
+        if given is None:
+            return None
+        arrays = {column_name(name): _as_paths(name, array) for name, array in given.items()}
+        if len(arrays) < len(given):
+            raise ValueError("two keys differ only in case or spacing; keep one")
+        if len({len(array) for array in arrays.values()}) > 1:
+            rows = ", ".join(f"{name} has {len(array):,}" for name, array in arrays.items())
+            raise ValueError(f"every array needs one row for each scenario, but {rows}")
+        return arrays
+
     @field_validator("mean_reversion_point")
     @classmethod
     def _is_a_yield(cls, point: float | None) -> float | None:
@@ -95,17 +128,20 @@ class ScenarioSettings(BaseModel, frozen=True, extra="forbid"):
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
-        if (self.path is None) == (self.generator is None):
+        origins = [key for key in ("path", "generator", "arrays") if getattr(self, key) is not None]
+        if len(origins) != 1:
             *first, last = self.generator_keys
-            raise ValueError(f'give either path, or generator = "academy" with {", ".join(first)} and {last}')
+            generator = f'generator = "academy" with {", ".join(first)} and {last}'
+            raise ValueError(f"give either path, or {generator}, or arrays from Python")
         if self.generator and (missing := [key for key in self.generator_keys if getattr(self, key) is None]):
             raise ValueError(f"the generator also needs {', '.join(missing)}")
-        not_generating = (*FILE_KEYS, *(key for key in GENERATOR_KEYS if key not in self.generator_keys))
-        others = not_generating if self.generator else (*GENERATOR_KEYS, "mean_reversion_point")
+        used = {"path": FILE_KEYS, "generator": (*self.generator_keys, *GENERATOR_OPTIONS), "arrays": ()}
+        others = [
+            key for key in (*FILE_KEYS, *GENERATOR_KEYS, *GENERATOR_OPTIONS) if key not in used[origins[0]]
+        ]
         given = {key for key, value in self if value is not None and (key != "series" or value)}
         if unused := [key for key in others if key in given]:
-            origin = "generator" if self.generator else "path"
-            raise ValueError(f"remove {', '.join(unused)}: not used with {origin}")
+            raise ValueError(f"remove {', '.join(unused)}: not used with {origins[0]}")
         return self
 
 

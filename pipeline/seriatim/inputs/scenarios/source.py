@@ -77,13 +77,13 @@ class ScenarioSource(ABC):
         short = [name for name, month in needs.items() if len(series[name]) <= month]
         if not short:
             return replace(read, series=series)
-        last = len(series[short[0]]) - 1
-        self._check_length(needs, last)
-        for name in short:
+        ends = {name: len(series[name]) - 1 for name in short}
+        self._check_length({name: needs[name] for name in short}, end := min(ends.values()))
+        for name, last in ends.items():
             held = self._last_monthly_yield(read) if name in funds else series[name][last]
             series[name] = np.vstack([series[name], np.broadcast_to(held, (needs[name] - last, len(held)))])
         extension = (
-            f"The scenarios end at month {last:,} and are extended to month {max(needs.values()):,}: "
+            f"The scenarios end at month {end:,} and are extended to month {max(needs.values()):,}: "
             "yields stay at their last values, and funds earn the last 1-year yield."
         )
         return replace(read, series=series, notes=(*read.notes, extension))
