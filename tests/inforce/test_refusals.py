@@ -107,7 +107,7 @@ def test_a_future_issue_has_no_account():
 
 
 def test_duplicate_ids_are_found_across_files_and_piles(tmp_path, monkeypatch):
-    monkeypatch.setattr("seriatim.inputs.inforce.check.HASHES_AT_ONCE", 3)
+    monkeypatch.setattr("seriatim.inputs.inforce.duplicates.HASHES_AT_ONCE", 3)
     row = one_plan().inforce.drop("policy_id")
     for name, ids in {"a": ["007", *"ABCDEFGH"], "b": ["7", *"HIJKBCDE"]}.items():
         pl.DataFrame({"policy_id": ids}).join(row, how="cross").write_parquet(tmp_path / f"{name}.parquet")

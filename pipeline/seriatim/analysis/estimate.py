@@ -24,6 +24,7 @@ from seriatim.inputs.inforce.policies import CATEGORICAL_KINDS, Policies
 from seriatim.inputs.valuation import Valuation, as_valuation
 from seriatim.io import storage
 from seriatim.io.writing import scratch_folder
+from seriatim.projection.checking import with_runner
 from seriatim.projection.chunks import ResourceEstimate
 from seriatim.projection.model import Model, Weights, naming_the_policy
 from seriatim.projection.own_products import checked_block
@@ -102,8 +103,7 @@ def estimate(
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"seed must be a whole number of 0 or more, not {seed!r}.")
     with scratch_folder() as scratch:
-        block = checked_block(as_valuation(valuation), scratch)
-        return executor.run(_estimate(executor, block, sample, seed, scratch))
+        return executor.run(_estimate(executor, as_valuation(valuation), sample, seed, scratch))
 
 
 @dataclass(frozen=True)
@@ -213,7 +213,8 @@ class Population:
         return np.concatenate([np.load(piece) if isinstance(piece, Path) else piece for piece in pieces])
 
 
-async def _estimate(executor: Executor, block: Block, sample: int, seed: int, scratch: Path) -> Estimate:
+async def _estimate(executor: Executor, given: Valuation, sample: int, seed: int, scratch: Path) -> Estimate:
+    block = await with_runner(executor, partial(checked_block, given, scratch))
     model, random = Model.of(block.basis, block.rates, block.scenarios), np.random.default_rng(seed)
     inforce, groups, cash_values = await to_daemon_thread(_populations, block, model, scratch)
     share = max(sample // max(len(groups), 1), min(sample, LEAST_FOR_A_GROUP))

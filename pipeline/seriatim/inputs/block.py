@@ -1,18 +1,20 @@
 """A block is a valuation whose inputs have all been read and checked, so that it is ready to project."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from seriatim.errors import InputError, RunError, suggestion
 from seriatim.inputs.basis import AGE_TABLES, Basis, Rates, name_key
 from seriatim.inputs.deterministic import load_deterministic
-from seriatim.inputs.inforce.check import check_inforce, open_inforce
+from seriatim.inputs.inforce.check import check_inforce
 from seriatim.inputs.inforce.columns import IDENTIFYING, Columns, template_columns
 from seriatim.inputs.inforce.extract import Extract
+from seriatim.inputs.inforce.opening import open_inforce
 from seriatim.inputs.inforce.policies import FUTURE_YEARS
 from seriatim.inputs.inforce.stats import InforceStats
+from seriatim.inputs.inforce.tasks import IN_THIS_THREAD, FileHash, Runner, stamp
 from seriatim.inputs.mortality import PRESCRIBED, load_age_table, load_mortality_table
 from seriatim.inputs.plans import ProductRegistry, resolve_basis
 from seriatim.inputs.scenarios import Scenarios, open_scenarios
@@ -21,7 +23,7 @@ from seriatim.inputs.segments import SegmentBasis, resolve_segments, with_yields
 from seriatim.inputs.valuation import Segment, Valuation, file_settings
 from seriatim.io import storage
 from seriatim.io.faults import Faults, RejectedRows
-from seriatim.io.files import locate, reading
+from seriatim.io.files import locate
 from seriatim.io.tables import is_source
 
 SETTINGS, INFORCE, SCENARIOS = "valuation file", "inforce", "scenarios"
@@ -29,11 +31,8 @@ SETTINGS, INFORCE, SCENARIOS = "valuation file", "inforce", "scenarios"
 
 
 @dataclass(frozen=True)
-class InputFile:
+class InputFile(FileHash):
     role: str
-    location: str
-    sha256: str
-    stamp: str  # The file's size and time of change are quicker to compare than its hash.
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ class Block:
         return [left_out.format(where=" ".join(self.valuation.where.split()), **self.left_out), *notes]
 
 
-def check_block(valuation: Valuation, scratch: Path) -> Block:
+def check_block(valuation: Valuation, scratch: Path, runner: Runner = IN_THIS_THREAD) -> Block:
     """Read and check every input, and raise all of their problems together.
 
     An in-force that is not Parquet is converted into the folder `scratch`, which must outlive the block.
@@ -84,13 +83,12 @@ def check_block(valuation: Valuation, scratch: Path) -> Block:
 
     with faults.collecting():
         columns = Columns(valuation, basis, registry)
-        extracts = open_inforce(valuation, basis, columns, scratch, faults)
+        extracts, hashes = open_inforce(valuation, basis, columns, scratch, faults, runner)
     if extracts is None:
         raise RejectedRows(faults)
     of_plans, basis = basis.products, replace(basis, products=registry.formulas)
-    # Files are hashed before they are read, so that a change during the check is noticed.
-    files = [] if faults or source is None else list(_hash_files(valuation, extracts, source.files()))
-    stats = check_inforce(extracts, valuation, basis, rates, source is not None, scratch, faults)
+    files = [] if faults or source is None else _hash_files(valuation, hashes, source.files())
+    stats = check_inforce(extracts, valuation, basis, rates, source is not None, scratch, faults, runner)
     # Rows may name products that no plan does, and only now is it known which they are.
     if of_rows := [basis.products[product] for _, product in stats.plans if product >= len(of_plans)]:
         faults.note(*columns.misnamed([each.part for each in extracts], [*of_plans, *of_rows]))
@@ -159,10 +157,8 @@ def files_named(valuation: Valuation) -> list[str]:
 
 def require_unchanged(files: Sequence[InputFile]) -> None:
     for file in files:
-        with reading(file.location):
-            if file.role == INFORCE and _stamp(file.location) != file.stamp:
-                location = storage.redact(file.location)
-                raise RunError(f"{location} changed while it was being checked; run again.")
+        if file.role == INFORCE and stamp(file.location) != file.stamp:
+            raise RunError(f"{storage.redact(file.location)} changed while it was being checked; run again.")
 
 
 def _load_rates(valuation: Valuation, basis: Basis, faults: Faults) -> Rates:
@@ -186,20 +182,11 @@ def _load_rates(valuation: Valuation, basis: Basis, faults: Faults) -> Rates:
     return rates
 
 
-def _hash_files(valuation: Valuation, extracts: list[Extract], scenarios: list[str]) -> Iterator[InputFile]:
-    files = [(SETTINGS, valuation.file)] if valuation.file else []
-    files += [(INFORCE, extract.part.origin or extract.part.path) for extract in extracts]
-    files += [(SCENARIOS, location) for location in scenarios]
+def _hash_files(valuation: Valuation, inforce: list[FileHash], scenarios: list[str]) -> list[InputFile]:
+    files = [(SETTINGS, FileHash.of(valuation.file))] if valuation.file else []
+    files += [(INFORCE, file) for file in inforce]
+    files += [(SCENARIOS, FileHash.of(location)) for location in scenarios]
     for role, source in file_settings(valuation):
         if role not in (INFORCE, SCENARIOS):
-            files += [(role, file.location) for file in locate(source)]
-    for role, location in files:
-        with reading(location):
-            stamp = _stamp(location)
-            yield InputFile(role, location, storage.sha256(location), stamp)
-
-
-def _stamp(location: str) -> str:
-    filesystem, path = storage.resolve(location)
-    info = filesystem.info(path)
-    return repr([info.get(key) for key in ("size", "mtime", "ino", "ETag")])
+            files += [(role, FileHash.of(file.location)) for file in locate(source)]
+    return [InputFile(**vars(file), role=role) for role, file in files]

@@ -8,6 +8,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date
+from typing import Any
 
 import numpy as np
 
@@ -53,6 +54,22 @@ class FilingRules:
         self._given_counts: Counter[str] = Counter()
         self._has_guarantee = False
         self._ulsg_plans_without_guarantee: set[str] = set()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the inputs, which `merge` does not read, so that a worker sends back little."""
+        inputs = ("_valuation", "_basis", "_rates", "_segments")
+        return {name: value for name, value in vars(self).items() if name not in inputs}
+
+    def merge(self, later: "FilingRules") -> None:
+        """Add what the rules found in later rows."""
+        self._filed |= later._filed
+        self._has_guarantee |= later._has_guarantee
+        self._ulsg_plans_without_guarantee |= later._ulsg_plans_without_guarantee
+        self._given_counts.update(later._given_counts)
+        for name, total in later._given_totals.items():
+            self._given_totals[name] += total
+        for problem, places in later._problems.items():
+            self._note(problem, *places)
 
     @list_broken
     def violations(self, policies: Policies) -> Iterator[Violation]:

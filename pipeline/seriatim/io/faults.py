@@ -42,6 +42,15 @@ class Faults:
     def __bool__(self) -> bool:
         return bool(self._notes or self._counts)
 
+    def __getstate__(self) -> tuple[list[str], list[bytes]]:
+        return list(self._notes), list(self._packed())
+
+    def __setstate__(self, state: tuple[list[str], list[bytes]]) -> None:
+        Faults.__init__(self)
+        self.note(*state[0])
+        for packed in state[1]:
+            self.add(pl.read_ipc(io.BytesIO(packed)))
+
     def note(self, *problems: str) -> None:
         """Add problems that are not about particular rows."""
         self._notes |= dict.fromkeys(problems)
@@ -57,6 +66,11 @@ class Faults:
             packed = batch.write_ipc(None, compression="zstd").getvalue()
             self._batch_sizes.append(self._spill.write(packed))
 
+    def merge(self, other: "Faults", prefix: str = "") -> None:
+        self.note(*(prefix + note for note in other._notes))
+        for batch in other._batches():
+            self.add(batch)
+
     def require(self, rows: pl.DataFrame, rules: Iterable[Rule]) -> None:
         """Add a fault for each row that breaks a rule, and raise if any. The rows have `_file` and `_row`."""
         for column, broken, problem in rules:
@@ -69,9 +83,7 @@ class Faults:
         try:
             yield
         except RejectedRows as error:
-            self.note(*(prefix + note for note in error.faults._notes))
-            for batch in error.faults._batches():
-                self.add(batch)
+            self.merge(error.faults, prefix)
         except InputError as error:
             self.note(*(prefix + problem for problem in error.problems))
 
@@ -114,9 +126,11 @@ class Faults:
                 self._unlisted += count
 
     def _batches(self) -> Iterator[pl.DataFrame]:
+        return (pl.read_ipc(io.BytesIO(packed)) for packed in self._packed())
+
+    def _packed(self) -> Iterator[bytes]:
         self._spill.seek(0)
-        for size in self._batch_sizes:
-            yield pl.read_ipc(io.BytesIO(self._spill.read(size)))
+        return map(self._spill.read, self._batch_sizes)
 
 
 class RejectedRows(InputError):
@@ -131,7 +145,7 @@ class RejectedRows(InputError):
         return self.faults.rejects()
 
     def __reduce__(self) -> tuple[type[InputError], tuple[str, ...]]:
-        # The temporary file cannot leave this process, but the messages can.
+        # The list of cells may be very long, so only the messages leave this process.
         return InputError, tuple(self.problems)
 
 

@@ -1,11 +1,15 @@
 """A part is one file or frame of an input, as Parquet from which any worker can read a range of rows."""
 
+import base64
+import zlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from polars.io.plugins import register_io_source
 
 from seriatim.io import storage
@@ -14,6 +18,8 @@ from seriatim.io.headers import ColumnRequest
 
 ROW = "_row"
 """The column of the number by which the user knows a row: its line, its row or its position."""
+
+_MASK_ROWS = 100_000  # Stored runs depend on this number.
 
 
 @dataclass(frozen=True)
@@ -34,11 +40,34 @@ class Part:
     separator: str | None = None
     dates_from_1904: bool = False
     needs_arrow: bool = False  # The Parquet has timestamps that Polars misreads or cannot open.
+    mask: tuple[tuple[int, str], ...] = ()
+    """If only some of the file's rows count, each 100,000 have the number that do and a compressed bitmap."""
+
+    @property
+    def shared_location(self) -> str | None:
+        """Where workers read the file, or None if it was converted and so is only on the client."""
+        return None if self.converted else self.path
+
+    def filtered(self, rows: pl.Series) -> "Part":
+        """Return the flagged rows of a user's Parquet file, which stay in it and keep their numbers."""
+        mask = []
+        for offset in range(0, 0 if rows.all() else len(rows), _MASK_ROWS):
+            flags = rows.slice(offset, _MASK_ROWS).to_numpy()
+            mask.append((int(flags.sum()), base64.b64encode(zlib.compress(np.packbits(flags).data)).decode()))
+        return replace(self, rows=int(rows.sum()), mask=tuple(mask))
 
     def scan(self, offset: int = 0, length: int | None = None) -> pl.LazyFrame:
         """Return a range of rows, with `_row` and the cells as they are stored."""
+        stop = self.rows if length is None else min(offset + length, self.rows)
+        if not self.mask or offset >= stop:
+            return self._scan_file(offset, max(stop - offset, 0))
+        first, last = self._position_in_file(offset), self._position_in_file(stop - 1)
+        is_kept = pl.col(ROW).map_batches(self._is_kept, pl.Boolean, is_elementwise=True)
+        return self._scan_file(first, last + 1 - first).filter(is_kept)
+
+    def _scan_file(self, offset: int, length: int) -> pl.LazyFrame:
         if self.needs_arrow or storage.is_remote(self.path):
-            stored = _scan_with_arrow(self.path, offset, self.rows if length is None else offset + length)
+            stored = _scan_with_arrow(self.path, offset, offset + length)
         else:
             stored = pl.scan_parquet(self.path, glob=False, hive_partitioning=False).slice(offset, length)
         row = ROW if self.converted else "_seriatim_row"
@@ -49,12 +78,30 @@ class Part:
     def read(self, columns: Collection[str], offset: int = 0, length: int | None = None) -> pl.DataFrame:
         """Return a range of rows, with `_row` and those of the columns that the part has."""
         present = [name for name in columns if name in self.columns]
-        return self.scan(offset, length).select(ROW, *present).collect(engine="in-memory").rechunk()
+        rows = self.scan(offset, length).select(ROW, *present)
+        # Under a mask, a few rows may be spread over much of the file.
+        return rows.collect(engine="streaming" if self.mask else "in-memory").rechunk()
 
     def batches(self, columns: Collection[str], size: int) -> Iterator[pl.DataFrame]:
         for offset in range(0, self.rows, size):
             with reading(self.name):
                 yield self.read(columns, offset, size)
+
+    def _flags(self, block: int) -> NDArray[np.bool_]:
+        bitmap = np.frombuffer(zlib.decompress(base64.b64decode(self.mask[block][1])), np.uint8)
+        return np.unpackbits(bitmap).view(np.bool_)
+
+    def _position_in_file(self, row: int) -> int:
+        ends = np.cumsum([count for count, _ in self.mask])
+        block = int(np.searchsorted(ends, row, side="right"))
+        return block * _MASK_ROWS + int(np.flatnonzero(self._flags(block))[row - ends[block]])
+
+    def _is_kept(self, numbers: pl.Series) -> pl.Series:
+        if not len(positions := numbers.to_numpy() - 1):
+            return pl.Series(dtype=pl.Boolean)
+        first, last = positions.min() // _MASK_ROWS, positions.max() // _MASK_ROWS
+        flags = np.concatenate([self._flags(block) for block in range(first, last + 1)])
+        return pl.Series(flags.take(positions - first * _MASK_ROWS))
 
     def _column(self, name: str) -> pl.Expr:
         if name in self.partition:

@@ -12,6 +12,7 @@ from seriatim.errors import InputError
 from seriatim.inputs.block import Block, check_block
 from seriatim.inputs.inforce.extract import typed_batches
 from seriatim.inputs.inforce.policies import Policies
+from seriatim.inputs.inforce.tasks import IN_THIS_THREAD, Runner
 from seriatim.inputs.valuation import Valuation
 from seriatim.projection.model import Model, naming_the_policy
 from seriatim_kernels.ir.measures import conflicting_measures
@@ -23,9 +24,9 @@ FIRST_MONTHS = 26  # Each of those rows is compared for this many months, which 
 LONGEST_MONTHS = 600  # The products' longest rows share this many months.
 
 
-def checked_block(valuation: Valuation, scratch: Path) -> Block:
+def checked_block(valuation: Valuation, scratch: Path, runner: Runner = IN_THIS_THREAD) -> Block:
     """Return the block once its inputs have passed every check."""
-    block = check_block(valuation, scratch)
+    block = check_block(valuation, scratch, runner)
     if names := conflicting_measures(block.basis.products):
         raise InputError(
             f"Two products declare {', '.join(names)} with different directions or roles, or only one "

@@ -4,10 +4,14 @@ import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, groupby
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from seriatim.inputs.inforce.tasks import Batch, Runner, Source, Task, as_tasks
 from seriatim.io.cells import Reader, as_text
 from seriatim.io.files import reading
 from seriatim.io.parts import ROW, Part
@@ -36,15 +40,14 @@ class Extract:
 
     @property
     def shared_location(self) -> str | None:
-        """Where workers read the file, or None if it was converted and so is only on the client."""
-        return None if self.part.converted else self.part.path
+        return self.part.shared_location
 
     def read(self, offset: int, length: int) -> pl.DataFrame:
         """Return the typed cells of some rows. A blank or unreadable cell is null."""
-        return self.typed(self.part.read(self.reader.kinds, offset, length))
+        return self.typed(self.raw(offset, length))
 
-    def batches(self) -> Iterator[pl.DataFrame]:
-        return self.part.batches(self.reader.kinds, BATCH_ROWS)
+    def raw(self, offset: int, length: int) -> pl.DataFrame:
+        return self.part.read(self.reader.kinds, offset, length)
 
     def typed(self, raw: pl.DataFrame) -> pl.DataFrame:
         cells = self.reader.typed(raw)
@@ -70,7 +73,7 @@ def typed_batches(extracts: Sequence[Extract]) -> Iterator[pl.DataFrame]:
     """Yield the typed cells of the whole in-force, a batch at a time."""
     for extract in extracts:
         with reading(extract.name):
-            yield from map(extract.typed, extract.batches())
+            yield from (extract.read(offset, BATCH_ROWS) for offset in range(0, extract.rows, BATCH_ROWS))
 
 
 def content_hash(typed: pl.DataFrame) -> str:
@@ -88,6 +91,25 @@ def content_hash(typed: pl.DataFrame) -> str:
             numbers = numbers.fill_null(math.inf) if numbers.has_nulls() else numbers
             digest.update(np.ascontiguousarray(numbers.to_numpy(), "<f8").data)
     return digest.hexdigest()
+
+
+def content_hashes(sources: Sequence[Source], batches: Sequence[Batch], runner: Runner) -> dict[Batch, str]:
+    """Return the content hash of each of these batches of the sources' rows."""
+    tasks = as_tasks([[batch] for batch in batches])
+    hashes = runner.map("hash", partial(_hash_batches, sources), tasks, sources)
+    return dict(zip(batches, chain.from_iterable(hashes), strict=True))
+
+
+def _hash_batches(sources: Sequence[Any], task: Task) -> list[str]:
+    """Small batches are read several at a time, as each read has a fixed cost."""
+    hashes = []
+    for (position, _), neighbours in groupby(task, lambda batch: (batch[0], batch[1] // BATCH_ROWS)):
+        ranges = [(offset, offset + rows) for _, offset, rows in neighbours]
+        first, last = ranges[0][0], ranges[-1][1]
+        with reading(sources[position].name):
+            cells = sources[position].read(first, last - first)
+        hashes += [content_hash(cells[start - first : stop - first]) for start, stop in ranges]
+    return hashes
 
 
 def has_percent_sign(raw: pl.DataFrame, header: str) -> pl.Series:

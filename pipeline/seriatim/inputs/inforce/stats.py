@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,7 +18,7 @@ from seriatim_kernels.ir.rows import layout_of
 
 MAX_SEGMENTS = 1_000
 
-_STRIDE = 32  # The running total of work is kept only once in this many rows, to save memory.
+_SHORTEST_STRIDE, _STRIDES = 32, 20_000  # The work is kept by strides of rows, so its size is bounded.
 _MILLIONTHS = 10**6  # Control totals are added as whole numbers, so that their order does not matter.
 _SPLIT = 2**34  # A batch's whole numbers are added in two parts, each small enough for floats to add exactly.
 
@@ -25,8 +26,9 @@ _SPLIT = 2**34  # A batch's whole numbers are added in two parts, each small eno
 class InforceStats:
     """What is kept of the in-force after its check, which is all that planning a run needs."""
 
-    def __init__(self, basis: Basis) -> None:
-        self.basis = basis
+    def __init__(self, basis: Basis, all_rows: int = 0) -> None:
+        """`all_rows` is the size of the whole in-force, of which these statistics may cover only a part."""
+        self.basis, self._stride = basis, max(all_rows // _STRIDES, _SHORTEST_STRIDE)
         self.rows = 0
         self.months: dict[str, int] = {}  # Each segment's cash flows last this long.
         self.products: dict[str, set[int]] = defaultdict(set)  # Each segment has these products.
@@ -39,7 +41,28 @@ class InforceStats:
         self._totals: dict[tuple[int, bool], Counter[str]] = defaultdict(Counter)
         # The months of each row are counted apart for products that are projected once and by scenario.
         self._batch_months = np.zeros((2, 2 * BATCH_ROWS))
-        self._running_totals = [np.zeros((3, 1))]
+        self._work = [np.zeros((3, 1))]  # Each stride has its rows, and those two counts of months.
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what `merge` does not read, so that a worker sends back little."""
+        return {name: value for name, value in vars(self).items() if name not in ("basis", "_batch_months")}
+
+    def merge(self, later: "InforceStats") -> None:
+        """Add the statistics of the rows that follow these."""
+        self.rows += later.rows
+        self.plans |= later.plans
+        self.funds |= later.funds
+        self.ceding |= later.ceding
+        self.improvement_limits |= later.improvement_limits
+        self.hashes |= later.hashes
+        self._work += later._work[1:]
+        for ours, theirs in (self.months, later.months), (self.last_months, later.last_months):
+            ours |= {name: max(month, ours.get(name, 0)) for name, month in theirs.items()}
+        for segment, products in later.products.items():
+            self.products[segment] |= products
+        for group, totals in later._totals.items():
+            self._totals[group].update(totals)
+        self._require_few_segments()
 
     def add(self, policies: Policies, at_fault: Mask) -> None:
         """Add one product's rows of the current batch. Rows at fault add only their plans and segments."""
@@ -49,8 +72,7 @@ class InforceStats:
             self.months.setdefault(row.segment, 0)
             if FUTURE_YEARS in policies.numbers and (limit := improvement_limit(row, self.basis)):
                 self.improvement_limits[row.plan] = limit
-        if len(self.months) > MAX_SEGMENTS:
-            raise InputError(f"The in-force has more than the limit of {MAX_SEGMENTS:,} segments.")
+        self._require_few_segments()
         if not at_fault.all():
             valid = policies.take(policies.where(~at_fault)) if at_fault.any() else policies
             self._add_control_totals(valid)
@@ -58,16 +80,15 @@ class InforceStats:
                 self._add_work(valid, projected)
 
     def end_batch(self, rows: int) -> None:
-        starts = np.arange(0, rows, _STRIDE)
-        months = np.add.reduceat(self._batch_months[:, :rows], starts, axis=1).cumsum(axis=1)
-        in_batch = np.vstack([np.minimum(starts + _STRIDE, rows), months])
-        self._running_totals.append(self._running_totals[-1][:, -1:] + in_batch)
+        starts = np.arange(0, rows, self._stride)
+        months = np.add.reduceat(self._batch_months[:, :rows], starts, axis=1)
+        self._work.append(np.vstack([np.diff(starts, append=rows), months]))
         self._batch_months[:, :rows] = 0
         self.rows += rows
 
     def cells_so_far(self, scenarios: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Return row counts along the in-force, and the policy months times scenarios up to each."""
-        rows, months_once, months_by_scenario = np.hstack(self._running_totals)
+        rows, months_once, months_by_scenario = np.hstack(self._work).cumsum(axis=1)
         return rows, months_once + scenarios * months_by_scenario
 
     def control_totals(self, cut_short_only: bool = False) -> dict[str, dict[str, float]]:
@@ -80,6 +101,10 @@ class InforceStats:
             plan: {name: total if name == "rows" else total / _MILLIONTHS for name, total in totals.items()}
             for plan, totals in by_plan.items()
         }
+
+    def _require_few_segments(self) -> None:
+        if len(self.months) > MAX_SEGMENTS:
+            raise InputError(f"The in-force has more than the limit of {MAX_SEGMENTS:,} segments.")
 
     def _add_control_totals(self, policies: Policies) -> None:
         values, rows = policies.numbers, len(policies)
