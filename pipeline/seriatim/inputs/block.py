@@ -76,7 +76,7 @@ def check_block(valuation: Valuation, scratch: Path, runner: Runner = IN_THIS_TH
     faults, registry = Faults(), ProductRegistry()
     source = extracts = scenarios = deterministic = None
     with faults.collecting():
-        source = open_scenarios(valuation.scenarios, valuation.format)
+        source = open_scenarios(valuation.scenarios, valuation.format, valuation.valuation_date)
     funds = None if source is None else [name for name in source.series if not is_yield(name)]
     basis = resolve_basis(valuation, registry, funds, faults)
     rates = _load_rates(valuation, basis, faults)
