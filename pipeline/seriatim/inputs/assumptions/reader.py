@@ -1,0 +1,282 @@
+"""Read a table of rates or amounts, whether long or a grid, as one row for each value and its keys."""
+
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self
+
+import polars as pl
+from pydantic import BaseModel, ValidationError, field_validator
+
+from seriatim.errors import InputError, listed
+from seriatim.inputs.assumptions.labels import band_of, comparable_label, parse_band
+from seriatim.io.cells import Kind, as_text, infer_format
+from seriatim.io.faults import Faults, validation_problems
+from seriatim.io.files import reading
+from seriatim.io.format import DETECT, DecimalMark, FileFormat
+from seriatim.io.headers import column_name
+from seriatim.io.parts import ROW, Part
+from seriatim.io.percent_cells import has_percent_cells
+from seriatim.io.tables import is_source, open_parts
+from seriatim.io.writing import scratch_folder
+
+Unit = Literal["decimal", "percent", "per 1000", "basis points"]
+Label = str | bool | float
+
+DECIMAL_PLACES = {"decimal": 0, "percent": 2, "per 1000": 3, "basis points": 4}
+"""Each unit moves the decimal point this many places."""
+
+_ENDS = {"first": ("from", "min"), "last": ("to", "max"), "after": ("below",)}
+_UNIT_IN_HEADER = r"(^|_)(percent|pct|bps?|basis_points|per_?(1_?000|thousand|mille))(_|$)"
+_HINTS = {"where": 'write where = { basis = "best estimate" }', "by": 'write by = ["risk", "policy_year"]'}
+
+
+class TableReference(BaseModel, frozen=True, extra="forbid"):
+    """Where a table is, and how it is laid out. docs/assumptions.md describes the settings."""
+
+    file: Any
+    by: tuple[str, ...] = ()
+    column: str | None = None
+    across: str | None = None
+    columns: dict[str, str] = {}
+    where: dict[str, Label | list[Label]] = {}
+    unit: Unit | None = None
+    sheet: str | None = None
+    range: str | None = None
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Self:
+        try:
+            reference = cls.model_validate(given)
+        except ValidationError as error:
+            raise InputError(*validation_problems(error, cls, _HINTS)) from None
+        if len(set(reference.by)) < len(reference.by):
+            raise InputError(f"by names a key twice: {', '.join(reference.by)}")
+        for key in filter(None, [reference.across, *reference.columns]):
+            if key not in reference.by:
+                raise InputError(f"{key} is not one of the table's keys; add it to by = [...]")
+        if reference.across and reference.column:
+            raise InputError("a grid has a column for each label of its key, so give column or across")
+        return reference
+
+    @field_validator("file")
+    @classmethod
+    def _is_source(cls, given: Any) -> Any:
+        if not is_source(given):
+            raise ValueError("must be a file or a frame")
+        return given
+
+    @field_validator("by", "across", "columns", mode="before")
+    @classmethod
+    def _spell_keys(cls, given: Any, field: Any) -> Any:
+        if isinstance(given, str):
+            return [column_name(given)] if field.field_name == "by" else column_name(given)
+        if isinstance(given, Mapping):
+            return {column_name(key): header for key, header in given.items()}
+        return list(map(column_name, given)) if isinstance(given, list | tuple) else given
+
+    @field_validator("unit", mode="before")
+    @classmethod
+    def _spell_unit(cls, given: Any) -> Any:
+        spelt = column_name(given).replace("_000", "000").replace("_", " ")
+        return {"per thousand": "per 1000", "bp": "basis points", "bps": "basis points"}.get(
+            spelt, given and spelt
+        )
+
+
+def read_keyed(reference: TableReference, name: str, format: FileFormat = DETECT) -> pl.DataFrame:
+    """Return a row for each of a table's values, which are in the column `name` unless the reference says.
+
+    The frame has `_file`, `_row`, `value` in decimals, and `_is_percent` for a cell with a percent sign. Each
+    key `k` has its label as written, and the band that the label stands for in `k_low` and `k_high`. A blank
+    cell, or a label that is no band, gives null. Keys are not checked.
+    """
+    format, faults = format.at(reference.sheet, reference.range), Faults()
+    headers = [reference.columns.get(key, key) for key in reference.by if key != reference.across]
+    ends = [name for header in headers for names in _end_names(header).values() for name in names]
+    expect = [*headers, *ends, *reference.where, reference.column or name]
+    with scratch_folder() as staging:
+        label = f"the frame of {name}"
+        parts = open_parts(
+            reference.file, label=label, staging=staging, expect=expect, format=format, verbatim=True
+        )
+        rows = pl.concat(_read_part(part, reference, name, format, faults) for part in parts)
+    faults.raise_if_any()
+    if rows["value"].is_null().all():
+        chosen = " in the rows that where chooses" if reference.where else ""
+        raise InputError(f"{parts[0].name} has no values{chosen}")
+    is_percent, places = pl.col("_is_percent"), DECIMAL_PLACES[reference.unit or "decimal"]
+    if rows["_is_percent"].any() and reference.unit != "percent":
+        lacks_sign = ~is_percent & (pl.col("value") != 0)
+        problem = 'has no percent sign, though other cells do; add it, or write unit = "percent"'
+        rule = (
+            (is_percent, f"has a percent sign, but the unit is {reference.unit}")
+            if places
+            else (lacks_sign, problem)
+        )
+        faults.require(rows, [("value", *rule)])
+    return rows.with_columns(pl.when(is_percent).then("value").otherwise(shifted(pl.col("value"), places)))
+
+
+def shifted(number: pl.Expr, places: int) -> pl.Expr:
+    """Move the decimal point to the left, so that 5.1 percent is the very float that 0.051 is."""
+    return (
+        (number.cast(pl.String) + f"e{-places}").cast(pl.Float64, strict=False).fill_null(number / 10**places)
+    )
+
+
+def _read_part(
+    part: Part, reference: TableReference, name: str, format: FileFormat, faults: Faults
+) -> pl.DataFrame:
+    labelled, banded, across, values = _find_columns(part, reference, name)
+    numbers = [*values, *(header for ends in banded.values() for header in ends.values())]
+    kinds = dict.fromkeys([*labelled.values(), *reference.where], Kind.TEXT) | dict.fromkeys(
+        numbers, Kind.NUMBER
+    )
+    [reader] = infer_format([part], kinds, format)
+    with reading(part.name):
+        raw = part.read(kinds)
+    for header, wanted in reference.where.items():
+        raw = raw.filter(_matching(part.name, reader.typed(raw)[header], wanted))
+    cells = reader.typed(raw)
+    faults.add(reader.unreadable(raw, cells))
+
+    keys = [cells[ROW]]
+    for key, header in labelled.items():
+        # A number that the file holds as one has a decimal point, whatever its text has.
+        keys += _labels(key, cells[header], "." if raw.schema[header].is_numeric() else reader.decimal)
+    for key, ends in banded.items():
+        keys += _bands_from_ends(key, cells.select(**{end: pl.col(header) for end, header in ends.items()}))
+    columns = []
+    for header in values:
+        signs = raw.select(as_text(header, raw.schema[header]).str.contains("%").fill_null(False)).to_series()
+        label = _labels(across, pl.repeat(header, len(raw), eager=True), reader.decimal) if across else []
+        columns.append(
+            pl.DataFrame([*keys, *label, cells[header].alias("value"), signs.alias("_is_percent")])
+        )
+    names = [f"{key}{suffix}" for key in reference.by for suffix in ("", "_low", "_high")]
+    rows = pl.concat(columns).select(pl.lit(part.name).alias("_file"), ROW, "value", "_is_percent", *names)
+
+    has_unit = not across and re.search(_UNIT_IN_HEADER, column_name(values[0]))
+    if has_unit and not reference.unit and not rows["_is_percent"].any() and values[0] != name:
+        raise InputError(
+            f"{part.name}: the header {values[0]} names a unit, so write one of "
+            + ", ".join(f'unit = "{unit}"' for unit in DECIMAL_PLACES)
+        )
+    if reference.unit == "percent" and isinstance(reference.file, str | os.PathLike) and part.origin:
+        unsigned = rows.filter(~pl.col("_is_percent"), pl.col("value") != 0)
+        if has_percent_cells(part.origin, set(unsigned.select(ROW, "value").iter_rows())):
+            raise InputError(
+                f"{part.name}: the cells seem to be formatted as percents, so the workbook holds them as "
+                'decimals already, with 5% as 0.05; remove unit = "percent"'
+            )
+    return rows.sort(ROW, maintain_order=True)
+
+
+def _find_columns(
+    part: Part, reference: TableReference, name: str
+) -> tuple[dict[str, str], dict[str, dict[str, str]], str | None, list[str]]:
+    """Return the header of each key's labels or of its bands' ends, a grid's key, and the values' headers."""
+    labelled, banded, absent = {}, {}, []
+    for key in (key for key in reference.by if key != reference.across):
+        header = reference.columns.get(key, key)
+        ends = {
+            end: each for end, names in _end_names(header).items() for each in names if each in part.columns
+        }
+        if header in part.columns:
+            labelled[key] = header
+        elif "first" in ends and len(ends) == 2:
+            banded[key] = ends
+        else:
+            absent.append(key)
+    used = {
+        *labelled.values(),
+        *reference.where,
+        *(each for ends in banded.values() for each in ends.values()),
+    }
+    others = [header for header in part.columns if header not in used]
+    found = f"its columns are {listed((header[:40] for header in part.columns), 20)}"
+
+    across, column = reference.across, reference.column or name
+    if (
+        across
+        and len(absent) == 1
+        and others
+        and re.search(r"^column_\d+$|[a-zA-Z] ?[\\/] ?[a-zA-Z]", others[0])
+    ):
+        labelled[absent.pop()] = others.pop(0)  # A grid's corner is blank, or names both keys.
+    elif (
+        not across
+        and len(absent) == 1
+        and not reference.column
+        and len(others) > 1
+        and all(map(parse_band, others))
+    ):
+        across = absent.pop()
+    if absent:
+        grid = "" if across else f', or write across = "{absent[-1]}" if it runs across the top of a grid'
+        raise InputError(
+            f"{part.name} has no column {', '.join(absent)}; name its header, as in columns = "
+            f'{{ {absent[0]} = "..." }}{grid}. Check that the first row is the header: {found}'
+        )
+    for header in (*reference.where, *([] if across else [column])):
+        if header not in part.columns:
+            hint = '; name the values\' header with column = "..."' if header == column else ""
+            raise InputError(f"{part.name} has no column {header}{hint}; {found}")
+    if across and (not others or any(re.fullmatch(r"column_\d+", header) for header in others)):
+        raise InputError(f"{part.name}: each column of the grid needs a {across} above it; {found}")
+    return labelled, banded, across, others if across else [column]
+
+
+def _end_names(header: str) -> dict[str, list[str]]:
+    """Return the headers that each end of a band may have, such as `issue_age_from` and `min_issue_age`."""
+    return {
+        end: [f(word, header) for word in words for f in ("{1}_{0}".format, "{0}_{1}".format)]
+        for end, words in _ENDS.items()
+    }
+
+
+def _matching(file: str, cells: pl.Series, wanted: Label | Sequence[Label]) -> pl.Series:
+    """Return whether each cell has one of the labels. A blank may be merged with the cell above it."""
+    labels = {cell: comparable_label(cell) for cell in cells.drop_nulls().unique(maintain_order=True)}
+    if cells.has_nulls():
+        raise InputError(
+            f"{file}: column {cells.name} has blank cells, so where cannot tell which rows to choose; "
+            "unmerge and fill them in, or leave them out with range"
+        )
+    chosen = {comparable_label(str(each)) for each in (wanted if isinstance(wanted, list) else [wanted])}
+    if unknown := sorted(chosen - set(labels.values())):
+        raise InputError(
+            f"{file}: no row has {unknown[0]} in column {cells.name}; it has {listed(labels, 20)}"
+        )
+    return cells.is_in([cell for cell, label in labels.items() if label in chosen])
+
+
+def _labels(key: str, labels: pl.Series, decimal: DecimalMark) -> list[pl.Series]:
+    """Return the key's labels, and the ends of the bands that they stand for."""
+    bands = {label: band for label in labels.drop_nulls().unique() if (band := parse_band(label, decimal))}
+    ends = [
+        labels.replace_strict(
+            {label: band[i] for label, band in bands.items()}, default=None, return_dtype=pl.Float64
+        )
+        .cast(pl.Float64)
+        .alias(f"{key}_{end}")
+        for i, end in enumerate(("low", "high"))
+    ]
+    return [labels.alias(key), *ends]
+
+
+def _bands_from_ends(key: str, ends: pl.DataFrame) -> list[pl.Series]:
+    """Return labels and bands from two columns of ends. A band without an upper end is open."""
+    rows: list[tuple[str | None, float | None, float | None]] = []
+    between = " to under " if "after" in ends.columns else "-"
+    for first, last in ends.iter_rows():
+        if first is None:
+            rows.append((None, None, None))
+            continue
+        band = band_of(first=first, **{ends.columns[1]: math.inf if last is None else last})
+        label = f"{first:.15g}+" if last is None else f"{first:.15g}{between}{last:.15g}"
+        rows.append((label, *band) if band.low < band.high else (label, None, None))
+    schema = {key: pl.String, f"{key}_low": pl.Float64, f"{key}_high": pl.Float64}
+    return pl.DataFrame(rows, schema, orient="row").get_columns()
