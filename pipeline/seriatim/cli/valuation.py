@@ -79,18 +79,29 @@ def demo(
 
 
 def scenarios(
-    curve: Annotated[str, Option(metavar="FILE", help="Treasury curve, as columns tenor_years and yield.")],
+    curve: Annotated[
+        str, Option(metavar="FILE", help="Treasury curve: tenor_years and yield, or daily yields.")
+    ],
     count: Annotated[int, Option(help="Number of scenarios.")],
     years: Annotated[int, Option(help="Length of each scenario.")],
     seed: Annotated[int, Option(help="The same seed gives the same scenarios.")],
     out: Annotated[str, Option(metavar="FILE", help="File to write, ending in .parquet or .csv.")],
+    date: Annotated[
+        str | None, Option(metavar="YYYY-MM-DD", help="The day to take from daily yields.")
+    ] = None,
     mean_reversion_point: Annotated[
         float | None, Option(help="Long-run 20-year yield, as a decimal.", show_default="0.035")
     ] = None,
 ) -> None:
     """Generate Treasury yields and fund returns with the Academy generator."""
     notes = seriatim.write_scenarios(
-        curve, count=count, years=years, seed=seed, out=out, mean_reversion_point=mean_reversion_point
+        curve,
+        count=count,
+        years=years,
+        seed=seed,
+        out=out,
+        curve_date=date,
+        mean_reversion_point=mean_reversion_point,
     )
     for note in notes:
         tell(note)
