@@ -21,7 +21,7 @@ from seriatim_kernels.dsl.inputs import Input
 from seriatim_kernels.ir import interpreter
 from seriatim_kernels.ir.graph import Formulas, Graph, Phase
 from seriatim_kernels.ir.operations import CLOCKS, MIXED, OPERATIONS, SOURCES, Interval, Unit
-from seriatim_kernels.ir.rows import Rows
+from seriatim_kernels.ir.rows import IN_TABLE, Lookup, Rows
 from seriatim_kernels.products import BUILT_IN
 from support import small_demo
 
@@ -114,7 +114,7 @@ def random_rows(seed, scenarios, count=12):
     inputs = [
         rng.uniform(0, 3, count),
         rng.integers(2, size=count),
-        rng.choice([np.nan, 0.3], count),
+        rng.choice([IN_TABLE, IN_TABLE + 1, 0.3], count),
         rng.uniform(0, 1, count) if seed % 2 else np.array(0),
         rng.integers(2, size=count),
         np.array(1),
@@ -124,8 +124,11 @@ def random_rows(seed, scenarios, count=12):
         count,
         {name: column.astype(float) for name, column in cover.items()},
         [column.astype(float) for column in inputs],
-        schedules=rng.uniform(size=(2, 1, 3)),
-        tables=rng.uniform(size=(2, 6, 2)),
+        tables={
+            "load": Lookup(rng.uniform(size=(2, 1 + 3 * (seed % 2), 3, 1 + seed % 3)), first_calendar_year=2),
+            "deaths": Lookup(rng.uniform(size=(2, 6, 2, 1))),
+            "charges": Lookup(rng.uniform(size=(2, 5, 3, 1))),
+        },
         series=list(rng.normal(size=(3, MONTHS + 1, scenarios)).round(1)),
     )
 

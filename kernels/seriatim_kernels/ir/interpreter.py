@@ -13,7 +13,7 @@ import numpy as np
 from seriatim_kernels.exact import AMOUNT_LIMIT, ExactSums
 from seriatim_kernels.ir.graph import Formulas, Node, Phase
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, YEAR_END_ACCOUNT
-from seriatim_kernels.ir.rows import COVER, Floats, Indices, Rows, layout_of
+from seriatim_kernels.ir.rows import COVER, IN_TABLE, Floats, Indices, Rows, layout_of
 
 Pause = Callable[[], None]
 """A back end calls this every second or so. It may raise an exception to stop the work."""
@@ -165,7 +165,7 @@ def read_row(
     layout = layout_of(formulas)
     columns = [*(rows.cover[name] for name in COVER), *rows.inputs]
     cells = [float(column[row] if column.ndim else column) for column in columns]
-    plan, duration, issue_age, last_age, first, end, stop, calendar = map(int, cells[: len(COVER)])
+    _, duration, issue_age, last_age, first, end, stop, calendar = map(int, cells[: len(COVER)])
     inputs = dict(zip(layout.columns, cells[len(COVER) :], strict=True))
     t = np.arange(first, stop)[:, None]
     year = np.maximum(duration + t, 0) // 12
@@ -179,18 +179,17 @@ def read_row(
         "anniversary_time": (calendar - duration) / 12 + year,
     }
 
-    def rate(key: str, year: Any) -> Any:
-        rates = rows.tables[int(inputs[key])]
-        return rates[np.minimum(issue_age + year, len(rates) - 1), np.minimum(year, rates.shape[1] - 1)]
+    def rate(key: str, year: Any, years_skipped: float = 0) -> Any:
+        table, calendar_year = int(inputs[key] % IN_TABLE), (calendar + t) // 12
+        return rows.tables[key].at(table, issue_age + year, year - int(years_skipped), calendar_year)
 
     def read(operation: str, name: str) -> Any:
         match operation:
             case "clock":
                 return clocks[name]
-            case "input" if name in layout.schedules and np.isnan(inputs[name]):
+            case "input" if name in rows.tables and inputs[name] >= IN_TABLE:
                 after = formulas.inputs[name].after_years
-                schedule = rows.schedules[plan, layout.schedules.index(name)]
-                return schedule.take(year - int(inputs[after] if after else 0), mode="clip")
+                return rate(name, year, inputs[after] if after else 0)
             case "input":
                 return inputs[name]
             case "q" | "at_age":

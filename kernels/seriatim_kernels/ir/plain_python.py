@@ -48,7 +48,8 @@ def compare_with_python(recording: Recording, rows: Rows, row: int, scenario: in
 
     state = dict.fromkeys([*recording.balances, "cash_value"], 0.0)
     for month in projected[:months]:
-        if month == projected.start or read("clock", "policy_month") % 12 == 0:
+        is_january = (rows.cover["calendar"] + month) % 12 == 0
+        if month == projected.start or read("clock", "policy_month") % 12 == 0 or is_january.any():
             policy = policy_proxy(formulas.inputs, formulas.features, recording.left_out, read)
         if month == projected.start:
             state = run("opening", state | {"policies": policy.policy_count})

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,13 +23,31 @@ The row matures in its end month if its stop month is later. `calendar` is the v
 since the year 0.
 """
 
+IN_TABLE = 2.0**52
+"""An input that is a number holds this plus a table's position, where the row takes it from that table."""
+
+
+class Lookup(NamedTuple):
+    """The tables from which rows read one input. The cell at either end of an axis holds beyond it too."""
+
+    rates: Floats  # The axes are table, attained age, policy year from 0 and calendar year.
+    first_calendar_year: int = 0
+
+    def at(self, table: Any, age: Any, year: Any, calendar_year: Any) -> Any:
+        cell = table, age, year, calendar_year - self.first_calendar_year
+        return self.rates.take(np.ravel_multi_index(cell, self.rates.shape, mode="clip"))
+
+
+SHAPE = ("start", "per_table", "per_age", "per_year", "oldest", "last_year", "earliest", "latest")
+"""These numbers place a lookup in the packed rates: its offset, its strides and the ends of its axes."""
+
 
 @dataclass(frozen=True)
 class Layout:
     """Which arrays a product's kernel reads, and how often each of its nodes changes."""
 
     columns: list[str]  # Each of these inputs has a column. A table or a fund is held as its position.
-    schedules: list[str]  # A plan may give these inputs as lists by policy year.
+    schedules: list[str]  # These numbers may change from year to year.
     varies: list[Varies]
     scenario_balances: list[str]  # These balances differ by scenario.
 
@@ -50,9 +69,8 @@ class Rows:
 
     count: int
     cover: Mapping[str, Floats]  # There is a column for each name in COVER.
-    inputs: Sequence[Floats]  # The layout's columns hold NaN where the plan's schedule applies.
-    schedules: Floats  # The axes are plan, the layout's schedule and policy year.
-    tables: Floats  # The axes are table, attained age and policy year. The last year is the ultimate rate.
+    inputs: Sequence[Floats]  # These are the layout's columns.
+    tables: Mapping[str, Lookup]  # There is one for each input that any row reads from a table.
     series: Sequence[Floats]  # The formulas' series come before the funds. Each is by month and scenario.
     use_cache: bool = True  # The kernel may come from the compile cache.
 
@@ -60,31 +78,50 @@ class Rows:
     def months(self) -> int:
         return int(self.cover["stop_month"].max())
 
-    def packed(self) -> tuple[Floats, NDArray[np.int64]]:
-        """Return the cover and the inputs in one array, and each column's offset and stride in it."""
+    def by_age(self, layout: Layout) -> list[str]:
+        """Return the inputs that are numbers, and that a table gives by attained age."""
+        return [key for key in layout.schedules if key in self.tables and self.tables[key].rates.shape[1] > 1]
+
+    def packed(self, layout: Layout) -> tuple[Floats, NDArray[np.int64], Floats, Floats, bool]:
+        """Return the arguments of a kernel.
+
+        They are the cover and the inputs in one array, with each column's offset and stride in it; all the
+        tables in another, with each input's SHAPE; and whether any table changes with the calendar year.
+        """
         columns = [*(self.cover[name] for name in COVER), *self.inputs]
         starts = np.cumsum([0, *(column.size for column in columns[:-1])])
         places = np.column_stack([starts, [column.ndim for column in columns]])
-        return np.concatenate(columns, axis=None, dtype=np.float64), places
+        rates, shapes = [np.zeros(1)], np.zeros((len(layout.columns), len(SHAPE)))
+        for key, (table, first) in self.tables.items():
+            _, ages, years, calendar_years = table.shape
+            strides = ages * years * calendar_years, years * calendar_years, calendar_years
+            ends = ages - 1, years - 1, first, first + calendar_years - 1
+            shapes[layout.columns.index(key)] = sum(map(len, rates)), *strides, *ends
+            rates.append(table.ravel())
+        numbers = np.concatenate(columns, axis=None, dtype=np.float64)
+        by_calendar_year = any(table.shape[3] > 1 for table, _ in self.tables.values())
+        return numbers, places, np.concatenate(rates), shapes, by_calendar_year
 
     def check_bounds(self, formulas: Formulas, layout: Layout) -> None:
         """Raise an IndexError if a row would read outside an array, which compiled code does not check.
 
         This is a last defence: the checks of the in-force refuse such a row first.
         """
-        plan, duration, issue_age, _, first, end, stop, _ = (self.cover[name] for name in COVER)
-        tests = [plan >= 0, plan < len(self.schedules), np.isfinite(duration), issue_age >= 0]
-        tests += [first >= 0, first < stop, end <= stop]
+        _, duration, issue_age, _, first, end, stop, _ = (self.cover[name] for name in COVER)
+        tests = [np.isfinite(duration), issue_age >= 0, first >= 0, first < stop, end <= stop]
         tests += [stop <= len(series) for series in self.series[: len(formulas.series)]]
         for name, position in zip(layout.columns, self.inputs, strict=True):
             kind, after = formulas.inputs[name].kind, formulas.inputs[name].after_years
             tests.append(np.array(position.shape in ((), (self.count,))))
             if after:
                 tests.append(np.isfinite(self.inputs[layout.columns.index(after)]))
+            tables = len(self.tables[name].rates) if name in self.tables else 0
             if kind in ("table", "age table", "fund"):
-                tests += [position >= 0, position < len(self.series if kind == "fund" else self.tables)]
+                tests += [position >= 0, position < (len(self.series) if kind == "fund" else tables)]
+            elif name in layout.schedules:
+                tests.append(position < IN_TABLE + tables)
             if kind == "fund" and tests[-2].all() and tests[-1].all():
                 tests.append(end < np.array([len(series) for series in self.series])[position.astype(int)])
         for passed in tests:
             if not passed.all():
-                raise IndexError(f"row {np.argmin(passed)} lies outside its plan, table or scenarios")
+                raise IndexError(f"row {np.argmin(passed)} lies outside its table or scenarios")

@@ -32,7 +32,7 @@ from seriatim.runtime.worker import begin_phase, stop_if_cancelled
 from seriatim_kernels.backends import EventError, NotFiniteError, get_backend
 from seriatim_kernels.dsl.inputs import POST_LEVEL_ROLES
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, detail_measures
-from seriatim_kernels.ir.rows import COVER, Floats, Rows, layout_of
+from seriatim_kernels.ir.rows import COVER, IN_TABLE, Floats, Lookup, Rows, layout_of
 
 PROJECTION_CODE = (
     "seriatim.inputs.basis",
@@ -173,38 +173,37 @@ class Model:
         # The funds follow the named series, and the age tables follow the mortality tables.
         offsets = {"fund": len(formulas.series), "age table": len(self.basis.tables)}
 
+        lists = {key: self._schedules(key) for key in layout.schedules if (values[key] == PLAN_LIST).any()}
+
         def column(key: str) -> Floats:
             if kinds[key] == "date":
                 return policy_month_of(key, values)
             # A value that is still missing is not needed, such as the mode of a premium of 0.
             numbers = fill_nan(values[key] + offsets[kinds[key]] if kinds[key] in offsets else values[key], 0)
-            return np.where(numbers == PLAN_LIST, np.nan, numbers) if key in layout.schedules else numbers
+            return (
+                np.where(numbers == PLAN_LIST, IN_TABLE + cover["plan"], numbers) if key in lists else numbers
+            )
 
         funds = self.basis.funds if "fund" in kinds.values() else ()
         age_tables = self.basis.age_tables if "age table" in kinds.values() else ()
+        tables = Lookup(
+            self._tables([*self.basis.tables, *(AGE_TABLES + name for name in age_tables)])[..., None]
+        )
         return Rows(
             len(policies),
             cover,
             [column(key) for key in layout.columns],
-            self._schedules(layout.schedules),
-            self._tables([*self.basis.tables, *(AGE_TABLES + name for name in age_tables)]),
+            lists | {key: tables for key in kinds if kinds[key] in ("table", "age table")},
             [self.series[name] for name in (*formulas.series, *funds)],
             self.use_cache,
         )
 
-    def _schedules(self, keys: Sequence[str]) -> Floats:
-        """Return the plans' lists by plan, key and policy year, each padded with its last value."""
-        lists = {
-            (position, index): value
-            for position, plan in enumerate(self.basis.plans)
-            for index, key in enumerate(keys)
-            if isinstance(value := plan.values.get(key), tuple)
-        }
-        years = max(map(len, lists.values()), default=1)
-        schedules = np.full((len(self.basis.plans), len(keys), years), np.nan)
-        for place, values in lists.items():
-            schedules[place] = values + values[-1:] * (years - len(values))
-        return schedules
+    def _schedules(self, key: str) -> Lookup:
+        """Return each plan's list by policy year, padded with its last value."""
+        given = [plan.values.get(key) for plan in self.basis.plans]
+        lists = [each if isinstance(each, tuple) else (np.nan,) for each in given]
+        years = range(max(map(len, lists)))
+        return Lookup(np.array([np.take(each, years, mode="clip") for each in lists])[:, None, :, None])
 
     def _tables(self, names: Sequence[str]) -> Floats:
         """Return the rates by table, attained age and policy year, each padded with its last rates."""

@@ -102,11 +102,9 @@ def bundled(rows: Rows, layout: Layout) -> tuple[Rows, Indices, frozenset[str]] 
 
     cover = {name: in_order(column, name not in _SHARED) for name, column in cover.items()}
     cover["end_month"][is_spare] = cover["stop_month"][is_spare] = 0  # A spare lane is never in force.
-    inputs = {
-        name: in_order(column, name in USUALLY_DIFFER)
-        for name, column in zip(layout.columns, rows.inputs, strict=True)
-    }
-    differing = frozenset(name for name in inputs if name in USUALLY_DIFFER or _differs(inputs[name]))
+    in_lanes, columns = {*USUALLY_DIFFER, *rows.by_age(layout)}, zip(layout.columns, rows.inputs, strict=True)
+    inputs = {name: in_order(column, name in in_lanes) for name, column in columns}
+    differing = frozenset(name for name in inputs if name in in_lanes or _differs(inputs[name]))
     rows = replace(rows, count=len(positions), cover=cover, inputs=list(inputs.values()))
     return rows, np.where(is_spare, -1, positions), differing
 

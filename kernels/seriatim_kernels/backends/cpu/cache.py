@@ -35,7 +35,7 @@ _one_at_a_time = threading.Lock()
 
 
 def signature(sink: Sink) -> str:
-    rows = "i8, i8, f8[::1], i8[:, ::1], f8[:, :, ::1], f8[:, :, ::1]"
+    rows = "i8, i8, f8[::1], i8[:, ::1], f8[::1], f8[:, ::1], b1"
     return f"void({rows}, f8[:, :, ::1], i8, f8[::1], i8[::1], {sink.array_types}, u2[:, ::1])"
 
 

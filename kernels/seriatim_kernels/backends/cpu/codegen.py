@@ -12,7 +12,7 @@ from seriatim_kernels.backends.cpu.arrangement import Arrangement
 from seriatim_kernels.ir.graph import Node, Phase, needed
 from seriatim_kernels.ir.measures import CASH_VALUE, YEAR_END_ACCOUNT
 from seriatim_kernels.ir.operations import OPERATIONS, Family, Interval, Varies
-from seriatim_kernels.ir.rows import COVER, LANES
+from seriatim_kernels.ir.rows import COVER, IN_TABLE, LANES, SHAPE
 
 
 @dataclass(frozen=True)
@@ -65,11 +65,10 @@ globals().update(INTRINSICS)
 
 
 def project(
-    first_row, units, numbers, places, schedules, tables, market,
+    first_row, units, numbers, places, rates, shapes, by_calendar_year, market,
     lanes, scratch, starts, by_period, tally, flags,
 ):
-    listed, months, lane = schedules.shape[2], market.shape[1], 0
-    oldest, ultimate = tables.shape[1] - 1.0, tables.shape[2] - 1.0
+    months, lane = market.shape[1], 0
     for unit in range(units):
         row = first_row + {rows} * unit
 {by_policy}
@@ -78,7 +77,9 @@ def project(
         while start < stop_month:
             year = max(duration + start, 0) // 12
             anniversary = min(12 * year + 12 - duration, stop_month)
-            age = add(issue_ages, float(year))
+            if by_calendar_year:  # The year's work is then done again in January.
+                anniversary = min(anniversary, start + 12 - (calendar + start) % 12)
+            age, calendar_year = add(issue_ages, float(year)), float((calendar + start) // 12)
 {by_year}
             for t in range(start, anniversary):
                 if t == first_month:
@@ -363,9 +364,10 @@ def _read(node: Node, arrangement: Arrangement) -> str:
         case "input":
             return _input(node.name, arrangement)
         case "q" | "at_age":
-            return _rate(node.name, "0", arrangement)
+            return _rate(node.name, "age", "float(year)", arrangement)
         case "at_previous_age":
-            previous, now = (_rate(node.name, ago, arrangement) for ago in ("min(year, 1)", "0"))
+            now, before = _rate(node.name, "age", "float(year)", arrangement), "max(year - 1.0, 0.0)"
+            previous = _rate(node.name, f"add(issue_ages, {before})", before, arrangement)
             return f"choose(equal({previous}, {previous}), {previous}, {now})"
         case "series":
             return _market(f"{arrangement.formulas.series.index(node.name)}.0", "t", arrangement)
@@ -379,20 +381,26 @@ def _input(key: str, arrangement: Arrangement) -> str:
 
 
 def _scheduled(key: str, arrangement: Arrangement) -> str:
-    """Return the code that reads the row's own value or, where that is NaN, its plan's list."""
-    own, schedules, year = _input(key, arrangement), arrangement.layout.schedules, "float(year)"
+    """Return the code that reads the row's own value, or else the table whose position it holds."""
+    own, year = _input(key, arrangement), "float(year)"
     if after := arrangement.formulas.inputs[key].after_years:
         year = f"larger(subtract({year}, {_input(after, arrangement)}), 0.0)"
-    start = f"float((plan * {len(schedules)} + {schedules.index(key)}) * listed)"
-    planned = f"look_up(schedules, add({start}, smaller({year}, listed - 1.0)))"
-    return f"choose(equal({own}, {own}), {own}, {planned})"
+    # An input that is by age always counts as differing, so one that all lanes share needs no age.
+    age = "age" if arrangement.differing is None or key in arrangement.differing else "0.0"
+    table = f"larger(subtract({own}, {IN_TABLE}), 0.0)"
+    return f"choose(less({own}, {IN_TABLE}), {own}, {_rate(key, age, year, arrangement, table)})"
 
 
-def _rate(key: str, years_ago: str, arrangement: Arrangement) -> str:
-    # A row that only matures may be past the end of its table, and is given the last age's rate.
-    age = f"smaller(subtract(age, float({years_ago})), oldest)"
-    row = f"multiply_add({_input(key, arrangement)}, oldest + 1, {age})"
-    return f"look_up(tables, multiply_add({row}, ultimate + 1, min(year - {years_ago}, ultimate)))"
+def _rate(key: str, age: str, year: str, arrangement: Arrangement, table: str = "") -> str:
+    """Return the code of `Lookup.at`. The table's position is, by default, the input itself."""
+    position = arrangement.layout.columns.index(key)
+    start, per_table, per_age, per_year, oldest, last_year, earliest, latest = (
+        f"shapes[{position}, {column}]" for column in range(len(SHAPE))
+    )
+    at = f"{start} + min(max(calendar_year, {earliest}), {latest}) - {earliest}"
+    at = f"multiply_add(smaller({year}, {last_year}), {per_year}, {at})"
+    at = f"multiply_add({table or _input(key, arrangement)}, {per_table}, {at})"
+    return f"look_up(rates, multiply_add(smaller({age}, {oldest}), {per_age}, {at}))"
 
 
 def _market(series: str, month: str, arrangement: Arrangement) -> str:

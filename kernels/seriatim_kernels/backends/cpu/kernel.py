@@ -103,7 +103,7 @@ class _Kernel:
             if shares_its_fits(of_policies):
                 self.arrangement, (rows, self.positions, _) = of_policies, bundles
         self._run = compiled(write_kernel(self.arrangement, measures, sink), sink, rows.use_cache)
-        self._rows, self._packed, self.lanes = rows, rows.packed(), self.arrangement.lanes
+        self._rows, self._packed, self.lanes = rows, rows.packed(layout), self.arrangement.lanes
         self._scratch = _aligned((len(self.arrangement.vector_balances) * self.lanes,), np.float64)
 
         lengths = dict.fromkeys(measures, self._months)
@@ -141,7 +141,7 @@ class _Kernel:
         """Project some rows into the sink's two arrays. Return the first that it flagged, if there is one."""
         units = self.positions[some].reshape(-1, self.arrangement.rows)
         flags = np.zeros((len(units), self.arrangement.width), np.uint16)
-        given = some.start, len(units), *self._packed, self._rows.schedules, self._rows.tables, market
+        given = some.start, len(units), *self._packed, market
         self._run(*given, lanes, self._scratch, self._starts, by_period, tally, flags)
         failed = flags >= FLAGGED
         return int(np.broadcast_to(units, failed.shape)[failed].min()) if failed.any() else None
