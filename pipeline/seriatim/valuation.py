@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,13 @@ from seriatim.display import Exhibit, Printable, count_of
 from seriatim.errors import InputError, SeriatimError
 from seriatim.events import log_event
 from seriatim.inputs.block import Block, defaults_used, files_named, require_unchanged, unread_columns
+from seriatim.inputs.inforce.tasks import Runner
 from seriatim.inputs.valuation import Valuation, as_valuation
 from seriatim.io import storage
 from seriatim.io.faults import RejectedRows, rejects_file
 from seriatim.io.writing import scratch_folder
 from seriatim.projection import chunks
+from seriatim.projection.checking import with_runner
 from seriatim.projection.chunks import ResourceEstimate, Workload, format_bytes
 from seriatim.projection.model import Model
 from seriatim.projection.own_products import checked_block
@@ -118,7 +121,7 @@ async def _value(
     async with executor, open_destination(out, overwrite) as destination:
         with scratch_folder() as scratch:
             rejects = None if out is None else destination.folder.location_of(REJECTS)
-            block = await to_daemon_thread(_check, valuation, scratch, rejects)
+            block = await with_runner(executor, partial(_check, valuation, scratch, rejects))
 
             stopwatch.begin("planning")
             model = Model.of(block.basis, block.rates, block.scenarios)
@@ -127,9 +130,8 @@ async def _value(
             if (run := await to_daemon_thread(destination.finished_run, manifest)) is None:
                 estimate = ResourceEstimate.of_valuation(model, block, detail)
                 workers = await executor.workers()
-                manifest = await to_daemon_thread(
-                    _plan, manifest, block, estimate, destination, executor, workers, chunk_rows
-                )
+                plan = partial(_plan, manifest, block, estimate, destination, executor, workers, chunk_rows)
+                manifest = await with_runner(executor, plan)
 
                 stopwatch.begin("projecting")
                 job = valuation_pass("value", model, identity, detail, block.extracts, estimate)
@@ -144,10 +146,10 @@ async def _value(
     return run
 
 
-def _check(valuation: Valuation, scratch: Path, rejects: storage.Location | None) -> Block:
+def _check(valuation: Valuation, scratch: Path, rejects: storage.Location | None, runner: Runner) -> Block:
     """Return the checked block, or raise every problem and list the rows at fault in `rejects`."""
     try:
-        return checked_block(valuation, scratch)
+        return checked_block(valuation, scratch, runner)
     except RejectedRows as error:
         if rejects is not None:
             try:
@@ -166,6 +168,7 @@ def _plan(
     executor: Executor,
     workers: Sequence[Worker],
     chunk_rows: int | None,
+    runner: Runner,
 ) -> Manifest:
     """Return the manifest with its chunks: those of the run in the folder, if its checkpoints may serve."""
     workload, earlier = Workload.of(block), destination.plan
@@ -198,7 +201,7 @@ def _plan(
         "checkpoint_bytes": estimate.totals,
         "disk_bytes": estimate.disk(len(layout)),
     }
-    planned = chunks.make_chunks(layout, workload)
+    planned = chunks.make_chunks(layout, workload, runner)
     cells = sum(chunk.cells for chunk in planned)
     manifest = replace(manifest, chunks=planned, cells=cells, execution=execution)
     require_unchanged(block.files)
@@ -278,9 +281,17 @@ class Check(Printable):
 
 
 def check(
-    valuation: Valuation | storage.Location, *, detail: bool = False, rejects: storage.Location | None = None
+    valuation: Valuation | storage.Location,
+    *,
+    detail: bool = False,
+    rejects: storage.Location | None = None,
+    workers: int | None = None,
+    scheduler: Scheduler | None = None,
+    patience: float = 60,
 ) -> Check:
     """Check a valuation without projecting it, and return its control totals and the work ahead.
+
+    The cluster's options are those of `seriatim.value`. Only an in-force of over a million rows uses them.
 
     Args:
         valuation: A `Valuation`, or the path of a valuation file.
@@ -294,11 +305,11 @@ def check(
         >>> seriatim.check("seriatim-demo/valuation.toml").control_totals.columns
         ['plan', 'rows', 'policies', 'face_amount', 'account_value']
     """
-    valuation = as_valuation(valuation)
+    executor, valuation = Executor(workers, scheduler, patience=patience), as_valuation(valuation)
     if rejects is not None:
         rejects_file(rejects, files_named(valuation)).check()
     with scratch_folder() as scratch:
-        block = _check(valuation, scratch, rejects)
+        block = executor.run(with_runner(executor, partial(_check, valuation, scratch, rejects)))
     workload, model = Workload.of(block), Model.of(block.basis, block.rates, block.scenarios)
     estimate = ResourceEstimate.of_valuation(model, block, detail)
     layout = chunks.plan_chunks(workload, estimate, [THIS_MACHINE], is_local=True)

@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby, pairwise
+from itertools import pairwise
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from seriatim.errors import InputError
 from seriatim.inputs.block import Block
-from seriatim.inputs.inforce.extract import BATCH_ROWS, content_hash
+from seriatim.inputs.inforce.extract import BATCH_ROWS, content_hashes
+from seriatim.inputs.inforce.tasks import IN_THIS_THREAD, Runner
 from seriatim.inputs.segments import SegmentBasis
-from seriatim.io.files import reading
 from seriatim.projection.model import Model, PolicyFigures
 from seriatim.runtime.cluster import THIS_MACHINE, Worker
 from seriatim.runtime.executor import fetches_at_once
@@ -223,11 +223,12 @@ def chunk_count(work: float, totals_bytes: int, threads: int, free_disk: float) 
     return threads * round(chunks / threads) if chunks > threads else chunks
 
 
-def make_chunks(layout: Sequence[tuple[Span, ...]], workload: Workload) -> list[Chunk]:
+def make_chunks(
+    layout: Sequence[tuple[Span, ...]], workload: Workload, runner: Runner = IN_THIS_THREAD
+) -> list[Chunk]:
     """Return the chunks of a layout, each tied to its rows by a hash."""
     unread = [span for spans in layout for span in spans if span not in workload.hashes]
-    hashes = dict(workload.hashes)
-    hashes.update(zip(unread, map(content_hash, _read(unread, workload)), strict=True))
+    hashes = {**workload.hashes, **content_hashes(workload.sources, unread, runner)}
     rows = np.cumsum([0, *(sum(span.rows for span in spans) for spans in layout)])
     cells = np.diff(np.interp(rows, workload.rows, workload.cells).round())
     return [
@@ -305,12 +306,3 @@ def _pack_files(
         if is_full or spans[position].part == spans[position - 1].part:
             starts.append(position)
     return [tuple(spans[first:last]) for first, last in pairwise([*starts, len(spans)]) if first < last]
-
-
-def _read(spans: Sequence[Span], workload: Workload) -> Iterator[pl.DataFrame]:
-    """Yield each span's rows. Small ones are read several at a time, as each read has a fixed cost."""
-    for (part, _), neighbours in groupby(spans, lambda span: (span.part, span.offset // BATCH_ROWS)):
-        group, source = list(neighbours), workload.sources[part]
-        with reading(source.name):
-            batch = source.read(group[0].offset, group[-1].offset + group[-1].rows - group[0].offset)
-        yield from (batch.slice(span.offset - group[0].offset, span.rows) for span in group)

@@ -39,6 +39,7 @@ CHECKPOINT = re.compile(r"chunks/chunk_\d{6,}\.parquet")
 Engine = TypeVar("Engine")
 StoredStandard = Literal["vm20", "vm21", "vm22", "pv"]
 StoredCategory = Literal["term", "ulsg", "other"]
+StoredKind = Literal["text", "number", "date", "timestamp", "flag"]
 ControlTotals = dict[str, int | float]
 _adapter: Callable[[type[Engine]], TypeAdapter[Engine]] = cache(TypeAdapter)  # type: ignore[assignment]
 
@@ -245,6 +246,25 @@ class StoredPlan(Stored):
     declined: tuple[str, ...]
 
 
+class StoredOperand(Stored):
+    column: str
+    kind: StoredKind
+    blank_is_empty: bool
+    expects_blanks: bool
+
+
+class StoredExpression(Stored):
+    key: str
+    sql: str
+    operands: dict[str, StoredOperand]
+
+
+class StoredDerivedColumn(Stored):
+    name: str
+    kind: StoredKind | None
+    expression: StoredExpression
+
+
 class StoredInforceFile(Stored):
     name: str
     path: str  # relative to the run folder if the file was converted
@@ -256,7 +276,8 @@ class StoredInforceFile(Stored):
     headers: dict[str, str]
     partition: dict[str, str | None]
     needs_arrow: bool
-    kinds: dict[str, Literal["text", "number", "date", "timestamp", "flag"]]
+    mask: tuple[tuple[int, str], ...] = ()
+    kinds: dict[str, StoredKind]
     decimal: Literal[".", ","]
     date_order: Literal["day-first", "month-first"] | None
     two_digit_years_from: int | None
@@ -265,6 +286,7 @@ class StoredInforceFile(Stored):
     codes: dict[str, dict[str, str | bool | float]]
     percents: tuple[str, ...]
     left_out: dict[str, float]
+    derived: list[StoredDerivedColumn] = []
 
     @classmethod
     def of(cls, extract: Extract) -> Self:

@@ -18,6 +18,7 @@ from seriatim.errors import InputError, RunError
 from seriatim.io import storage
 from seriatim.runtime import dask_internals
 from seriatim.runtime.concurrency import CLEANUP_TASK, awake_sleep, awake_timeout
+from seriatim.runtime.threads import LastingThreadPoolExecutor
 
 Scheduler = str | Client | Cluster
 
@@ -203,6 +204,7 @@ async def _local_cluster(threads: int) -> AsyncIterator[LocalCluster]:
     cluster = LocalCluster(
         n_workers=1,
         threads_per_worker=threads,
+        executor=LastingThreadPoolExecutor(),
         processes=False,
         asynchronous=True,
         host="127.0.0.1",

@@ -6,11 +6,13 @@ import contextvars
 import threading
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
 import tenacity
 
 from seriatim.errors import RunError
+from seriatim.runtime.threads import CLIENT_THREADS
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -87,19 +89,14 @@ async def to_daemon_thread(
     function: Callable[Arguments, Result], *arguments: Arguments.args, **keywords: Arguments.kwargs
 ) -> Result:
     """Call a blocking function in a thread. Unlike `asyncio.to_thread`, Ctrl-C does not wait for it."""
-    outcome: Future[Result] = Future()
 
-    def work() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(function(*arguments, **keywords))
-            except KeyboardInterrupt:  # Polars raises it in any thread, and it would stop the event loop
-                outcome.set_exception(RunError("The work was interrupted."))
-            except BaseException as error:
-                outcome.set_exception(error)
+    def work() -> Result:
+        try:
+            return function(*arguments, **keywords)
+        except KeyboardInterrupt:  # Polars raises it in any thread, and it would stop the event loop
+            raise RunError("The work was interrupted.") from None
 
-    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
-    return await asyncio.wrap_future(outcome)
+    return await asyncio.wrap_future(CLIENT_THREADS.submit(partial(contextvars.copy_context().run, work)))
 
 
 async def awake_sleep(seconds: float) -> None:

@@ -110,21 +110,22 @@ class Executor:
 
         return concurrency.run_sync(main())
 
-    async def _connected(self) -> Client:
+    async def client(self) -> Client:
+        """Return the client, connecting to the cluster or starting one if this is its first use."""
         if self._client is None:
             self._client = await self._stack.enter_async_context(connect(self._scheduler, self._threads))
         return self._client
 
     async def workers(self) -> list[Worker]:
         """Return the workers to plan for. A cluster that has none yet is taken to be like this machine."""
-        return await cluster.list_workers(await self._connected(), self.patience) or [THIS_MACHINE]
+        return await cluster.list_workers(await self.client(), self.patience) or [THIS_MACHINE]
 
     @contextlib.asynccontextmanager
     async def map(
         self, job: Job[Item], items: Sequence[Item]
     ) -> AsyncIterator[AsyncIterator[Completed[Item]]]:
         """Run the job on each item, and stream the results in the items' order."""
-        client, workers = await self._connected(), await self.workers()
+        client, workers = await self.client(), await self.workers()
         running = max(sum(map(job.memory.slots, workers)), 1)
         backlog = running if self.is_local else _backlog(job.memory, workers, running)
         leases = self.max_concurrency or min(running + backlog, MOST_IN_FLIGHT)

@@ -19,7 +19,7 @@ _LONGEST_SHUTDOWN = 30  # seconds
 
 
 class DaemonThreads:
-    """Each call goes to the oldest idle thread, or else to a new one. No call waits, and neither does exit."""
+    """Each call goes to the oldest idle thread, or else to a new one. Exit does not wait for any."""
 
     def __init__(self) -> None:
         self._numbers = itertools.count()

@@ -134,7 +134,7 @@ class _Opener:
 
     def _filtered(self, part: Part, rows: pl.Series) -> Part:
         """Return the flagged rows. A user's Parquet is not copied, so that workers can still read it."""
-        return subset(part, part.columns, self.scratch, rows)
+        return subset(part, part.columns, self.scratch, rows) if part.converted else part.filtered(rows)
 
 
 def _infer_reader(whole: Part, kept: Part, kinds: Mapping[str, Kind], format: FileFormat) -> Reader:
