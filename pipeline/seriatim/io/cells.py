@@ -50,7 +50,7 @@ _FLAGS |= dict.fromkeys(["false", "f", "no", "n", "0", "0.0"], False)
 # A spreadsheet can replace text with an error, or cut a long id down to 1.23457E+11.
 _DAMAGED_TEXT = r"^(?:#(?:N/A|[A-Z/0]{3,}!|NAME\?|GETTING_DATA|##+)|[0-9][.,][0-9]+[Ee]\+[0-9]{2})$"
 _SPREADSHEET_MARKS = "#+="  # Damaged text holds one of these, and so does ="007".
-_TOTAL = r"(?i)^(?:grand |sub[- ]?)?totals?:?$"
+TOTAL_LABEL = r"(?i)^(?:grand |sub[- ]?)?totals?:?$"
 _FURTHEST_DAY = 95_000_000  # Polars can name no day much further from 1970.
 _BATCH_CELLS = 2_000_000
 _PADDING = " \t\r\n\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
@@ -90,7 +90,7 @@ class Reader:
             problem = _PROBLEMS[kind].format(self.decimal)
             faults.append(faulty_cells(cells, name, problem, file=self.file, id_column="_id"))
         if typed.schema.get(id_column) == pl.String and _may_hold_totals(typed[id_column]):
-            totals = typed.filter(pl.col(id_column).str.contains(_TOTAL))
+            totals = typed.filter(pl.col(id_column).str.contains(TOTAL_LABEL))
             faults.append(faulty_cells(totals, id_column, "is a row of totals; remove it", file=self.file))
         return pl.concat(faults)
 

@@ -22,6 +22,7 @@ from seriatim.io.files import File, encoding_of
 from seriatim.io.format import CELL_CHARACTERS, LINE_CHARACTERS
 from seriatim.io.headers import ColumnRequest, FirstRows, check_header, find_header
 from seriatim.io.parts import ROW
+from seriatim.io.prophet import unmarked
 from seriatim.io.ranges import parse_range
 
 SEPARATORS = ",;\t|"
@@ -185,7 +186,7 @@ class DelimitedText:
         return csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=strict)
 
     def _lines(self, text: IO[str]) -> Iterator[str]:
-        lines = chain.from_iterable(map(io.StringIO, self._blocks(text)))
+        lines = chain.from_iterable(map(io.StringIO, unmarked(self._blocks(text), self.file.name)))
         return islice(lines, self._range.last_row) if self._range else lines
 
     def _blocks(self, text: IO[str]) -> Iterator[str]:

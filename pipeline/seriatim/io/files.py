@@ -27,7 +27,9 @@ _HOUSEKEEPING = re.compile(
     r"\..*|~\$.*|_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|.*_\$folder\$"
     r"|Thumbs\.db|desktop\.ini|__MACOSX"
 )
-_TABLE_NAME = re.compile(r"(?i)[^.]*|.*\.(parquet|parq|pq|csv|tsv|tab|txt|psv|dat|xls[xmb]?|ods)(\.gz)?")
+_TABLE_NAME = re.compile(
+    r"(?i)[^.]*|.*\.(parquet|parq|pq|csv|tsv|tab|txt|psv|dat|rpt|pro|mpf|xls[xmb]?|ods)(\.gz)?"
+)
 _TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 _CREDENTIAL = re.compile(r"\w+://[^/@:]*:[^@]*@|\w+://.*\?.*=")
 

@@ -31,6 +31,8 @@ class FileFormat(BaseModel, frozen=True, extra="forbid"):
         sheet: The sheet of a workbook that holds the table.
         range: The table's cells with their header, such as "B4:F60", or a name that the workbook defines.
         header_row: The header's row, counted from 1. All the rows above it are skipped.
+        columns: One file's header for each column that it does not call by Seriatim's name.
+        derived: A Polars SQL expression for each column that is worked out from one file's others.
         files: Settings for the files whose paths end with each name, which override the others.
 
     Examples:
@@ -48,6 +50,8 @@ class FileFormat(BaseModel, frozen=True, extra="forbid"):
     sheet: str | None = None
     range: str | None = Field(default=None, min_length=1, max_length=500)
     header_row: int | None = Field(default=None, ge=1, le=10_000)
+    columns: dict[str, str] | None = None
+    derived: dict[str, str] | None = None
     files: dict[str, "FileFormat"] = {}
 
     def for_file(self, name: str) -> Self:

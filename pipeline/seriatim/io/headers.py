@@ -60,11 +60,19 @@ class ColumnRequest:
         if len(headers) > COLUMNS:
             raise InputError(f"{file} has {len(headers):,} columns; the limit is {COLUMNS:,}")
         spellings = {comparable_name(name): name for name in [*(self.keep or ()), *self.expect]}
+        renames = {}
+        for name, header in (self.format.columns or {}).items():
+            known = spellings.get(comparable_name(name)) or column_name(name)
+            renames[comparable_name(header)] = known
         seen: dict[str, str] = {}
         names = []
         for position, header in enumerate(headers, 1):
             own = header.strip() if self.verbatim else column_name(header)
             name = spellings.get(comparable_name(header)) or own or f"column_{position}"
+            # A header that has a mapped column's name, but is not the one mapped, holds something else.
+            name = renames.get(
+                comparable_name(header), f"column_{position}" if name in renames.values() else name
+            )
             if name in seen and self.wants(name):
                 both = f'"{seen[name]}" and "{header}"'
                 remedy = "rename or remove one, or set a range that leaves it out"
@@ -86,7 +94,7 @@ def find_header(rows: FirstRows, request: ColumnRequest) -> Header:
         return Header(0, [], 0)
     if not request.header:
         return Header(0, [""] * max(map(_width, rows.values())), 0)
-    expected = set(map(comparable_name, request.expect))
+    expected = set(map(comparable_name, [*request.expect, *(request.format.columns or {}).values()]))
 
     def header_at(row: int) -> Header:
         cells = [cell.strip() for cell in rows.get(row, [])]

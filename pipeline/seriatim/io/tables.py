@@ -12,7 +12,6 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, Protocol
 
 import polars as pl
 
@@ -20,27 +19,23 @@ from seriatim.errors import InputError, RunError, listed
 from seriatim.io import storage
 from seriatim.io.cells import Kind, infer_format
 from seriatim.io.delimited import DelimitedText
+from seriatim.io.derived import headers_named, read_derived
 from seriatim.io.faults import Faults
 from seriatim.io.files import File, damaged, locate, reading
 from seriatim.io.format import CELL_CHARACTERS, DETECT, FileFormat
+from seriatim.io.frames import Frame, as_polars, is_frame
 from seriatim.io.headers import ColumnRequest, FirstRows, near_miss
-from seriatim.io.parts import ROW, Part, as_polars, open_parquet
+from seriatim.io.parts import ROW, Part, open_parquet
 from seriatim.io.workbook import Workbook
 from seriatim.io.writing import is_disk_full, scratch_folder
 
 ROW_GROUP = 50_000
 
-
-class PandasFrame(Protocol):
-    @property
-    def iloc(self) -> Any: ...
-
-
-Source = str | os.PathLike[str] | pl.DataFrame | pl.LazyFrame | PandasFrame
+Source = str | os.PathLike[str] | Frame
 
 
 def is_source(given: object) -> bool:
-    return isinstance(given, str | os.PathLike | pl.DataFrame | pl.LazyFrame) or hasattr(given, "iloc")
+    return isinstance(given, str | os.PathLike) or is_frame(given)
 
 
 def read_table(
@@ -62,7 +57,9 @@ def read_table(
     are passed to `near_miss`, and `label` is what messages call a frame.
     """
     with scratch_folder() as staging:
-        parts = open_parts(source, label=label, staging=staging, expect=kinds, format=format, keep=kinds)
+        names = [*headers_named(format), *kinds]
+        parts = open_parts(source, label=label, staging=staging, expect=names, format=format, keep=names)
+        parts = [read_derived(part, format, kinds, staging, faults) for part in parts]
         problems: list[str] = []
         for part in parts:
             absent = [name for name in kinds if name not in part.columns]
