@@ -25,6 +25,7 @@ from .errors import SeriatimError as SeriatimError
 from .events import show_events as show_events
 from .examples.demo import demo as demo
 from .examples.demo import write_demo as write_demo
+from .inputs.draft import init as init
 from .inputs.mortality import load_mortality_table as load_mortality_table
 from .inputs.scenarios import generate_scenarios as generate_scenarios
 from .inputs.scenarios import write_scenarios as write_scenarios

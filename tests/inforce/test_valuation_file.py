@@ -93,3 +93,29 @@ def test_a_valuation_prints_briefly_without_rows_or_secrets():
         assert "private" not in text and "secret" not in text
     assert len(repr(valuation).splitlines()) == 8
     assert "<b>" not in valuation._repr_html_()
+
+
+def test_one_call_changes_one_nested_setting_and_leaves_the_original():
+    valuation = one_plan(plan={"npr": {"mortality_table": "table", "interest": 0.04}})
+    changes = {"plans.PLAN.npr.interest": 0.03, "plans.plan.premium": None, "segments.term.spread": 0.01}
+    changed = valuation.replace(changes | {"scenarios.extend": "flat"})
+    assert changed.plans["plan"]["npr"] == {"mortality_table": "table", "interest": 0.03}
+    assert (changed.segments["term"].spread, changed.scenarios.extend) == (0.01, "flat")
+    assert changed.scenarios.path.equals(valuation.scenarios.path)
+    assert ("premium" in changed.plans["plan"], valuation.plans["plan"]["npr"]["interest"]) == (False, 0.04)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("plans.plam.lapse_rate", 0.1, "no plans.plam; did you mean plan"),
+        ("mortality_tables.tabel", "soa:3265", "did you mean table"),
+        ("plans.plan.lapse_rte", None, "did you mean lapse_rate"),
+        ("plans.plan.lapse_rate.file", "rates.csv", "not a table of keys"),
+        ("segments.term.sprad", 0.01, "did you mean spread"),
+        ("new_busines", True, "did you mean new_business"),
+    ],
+)
+def test_a_nested_change_that_would_change_nothing_is_refused(key, value, message):
+    with pytest.raises(seriatim.InputError, match=message):
+        one_plan().replace({key: value})

@@ -131,7 +131,7 @@ def test_every_use_of_a_run_sees_only_the_rows_kept(tmp_path):
     assert run.stochastic_reserve == pytest.approx(400_900 * dying)
     assert "Left out by where (code = '01'): 2 rows, 2.00 policies, face amount 32,000.00" in repr(run)
     assert seriatim.value(valuation, tmp_path / "run").chunks["computed"] == 0
-    assert run.manifest.left_out == {"rows": 2, "policies": 2, "face_amount": 32_000, "account_value": 0}
+    assert run.manifest.left_out.items() >= {"rows": 2, "policies": 2, "face_amount": 32_000}.items()
     with pytest.raises(seriatim.InputError, match="where"):
         seriatim.value(valuation.replace(where="code = '02'"), tmp_path / "run")
     assert seriatim.verify(tmp_path / "run", recompute=True).recomputed == 1

@@ -25,6 +25,7 @@ def seriatim(version: Annotated[bool, _VERSION] = False) -> None:
     """Work out stochastic reserves for life and annuity blocks, and assign claims to adjusters."""
 
 
+app.command()(valuation.init)
 for command in (valuation.value, valuation.check, valuation.verify, valuation.scenarios, valuation.bench):
     app.command()(command)
 for question in (analysis.estimate, analysis.trace, analysis.walk, analysis.compare, analysis.report):

@@ -23,6 +23,17 @@ Patience = Annotated[float, Option(help="Seconds to wait on a silent worker or s
 CHART_FORMATS = (".png", ".svg", ".pdf")
 
 
+def init(
+    extract: Annotated[str, Argument(metavar="EXTRACT", help="The in-force: a file, folder or pattern.")],
+    out: Annotated[str, Option(metavar="FILE.toml", help="A new file to write.")] = "valuation.toml",
+    sheet: Annotated[str | None, Option(help="The workbook's sheet that holds the in-force.")] = None,
+) -> None:
+    """Draft a valuation file for an extract, with its column map and what is left for you to decide."""
+    path = seriatim.init(**locals())
+    show(f"Wrote {path}", {"file": path})
+    tell(f"Settle each line marked DECIDE, then run: {command_line(['seriatim', 'check', path])}")
+
+
 def value(
     valuation: ValuationFile,
     out: Annotated[str, Option(metavar="DIR", help="The run folder; an unfinished one is resumed.")],
@@ -44,6 +55,9 @@ def check(
     valuation: ValuationFile,
     detail: Detail = False,
     rejects: Annotated[str | None, Option(metavar="FILE.csv", help="List the rows at fault here.")] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    patience: Patience = 60,
 ) -> None:
     """Check the inputs without projecting, and give control totals and the work ahead."""
     import_engine(projects=False)

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, model_validator
 from seriatim.errors import InputError
 from seriatim.inputs.basis import MAX_MONTHS
 from seriatim.io.cells import Kind
+from seriatim.io.derived import headers_named
 from seriatim.io.faults import Faults
 from seriatim.io.format import FileFormat
 from seriatim.io.headers import column_name
@@ -107,7 +108,7 @@ def read_bonds(settings: BondSettings, on: date, format: FileFormat) -> Bonds:
 def _read_portfolio(settings: BondSettings, on: date, format: FileFormat) -> pl.DataFrame:
     """Return the checked rows, with the optional columns filled in and the `months` to maturity."""
     faults, source, kinds = Faults(), settings.portfolio, REQUIRED | OPTIONAL
-    label, kept = "the portfolio", set(map(column_name, settings.keep_columns))
+    label, kept = "the portfolio", {*map(column_name, settings.keep_columns), *headers_named(format)}
     read = partial(read_table, label=label, required=REQUIRED, keep=kept, other_names=OTHER_NAMES)
     rows = read(source, kinds, faults=faults, format=format)
     for name in read_header(source, label=label, expect=REQUIRED, format=format):

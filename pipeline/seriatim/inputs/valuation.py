@@ -10,10 +10,18 @@ from typing import Annotated, Any, Literal, Never, Self, cast
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from seriatim.display import Exhibit, Printable
-from seriatim.errors import InputError
+from seriatim.errors import InputError, suggestion
 from seriatim.inputs.basis import MAX_MONTHS
 from seriatim.inputs.bonds import BondSettings, Spread
 from seriatim.inputs.mortality import soa_identity
@@ -22,8 +30,9 @@ from seriatim.io import storage
 from seriatim.io.faults import validation_problems
 from seriatim.io.files import read_text
 from seriatim.io.format import FileFormat
+from seriatim.io.frames import is_frame, is_lazy
 from seriatim.io.headers import CONTROL_CHARACTER
-from seriatim.io.tables import Source, is_source
+from seriatim.io.tables import Source
 from seriatim_kernels.dsl.product import Standard
 
 MAX_PLANS = 10_000
@@ -74,8 +83,8 @@ class Segment(BaseModel, frozen=True, extra="forbid"):
 class Valuation(Printable, BaseModel):
     """Everything that a reserve depends on, under the keys of the valuation file.
 
-    Wherever a file is named, a Polars or pandas frame will do. No file is read until the valuation is
-    passed to `check` or `value`.
+    Wherever a file is named, a Polars, pandas or Dask frame or an Arrow table will do. No file is read
+    until the valuation is passed to `check` or `value`.
 
     Args:
         valuation_date: The day on which month 0 of the projection starts.
@@ -92,6 +101,7 @@ class Valuation(Printable, BaseModel):
         projection_years: The years after which the projection stops. By default, it runs off the block.
         where: A Polars SQL condition on the in-force's own columns, which chooses the rows to value.
         columns: The in-force's header for each column that it does not call by Seriatim's name.
+        derived: A Polars SQL expression for each column that is worked out from the in-force's others.
         codes: For each coded column, the value that each code stands for.
         percent_columns: The in-force columns in which 5 means 5%.
         keep_columns: The in-force columns that a run stores, but that the model must not read.
@@ -128,6 +138,7 @@ class Valuation(Printable, BaseModel):
     projection_years: int | None = Field(None, strict=True, ge=1, le=MAX_MONTHS // 12)
     where: str | None = None
     columns: dict[str, str] = {}
+    derived: dict[str, str] = {}
     codes: dict[str, dict[str, str | bool | float]] = {}
     percent_columns: list[str] = []
     keep_columns: list[str] = []
@@ -143,9 +154,9 @@ class Valuation(Printable, BaseModel):
         inforce: Source,
         scenarios: Source | NDArray[Any] | Mapping[str, Any] | ScenarioSettings,
         plans: Mapping[str, Mapping[str, Any]],
-        mortality_tables: Mapping[str, Source] | None = None,
+        mortality_tables: Mapping[str, Source | Mapping[str, Any]] | None = None,
         close_tables: Sequence[str] | None = None,
-        age_tables: Mapping[str, Source | Mapping[Any, float]] | None = None,
+        age_tables: Mapping[str, Source | Mapping[Any, Any]] | None = None,
         segments: Mapping[str, Mapping[str, Any] | Segment] | None = None,
         deterministic_scenarios: Source | Mapping[str, Any] | DeterministicSettings | None = None,
         policy_reserves: bool = False,
@@ -153,6 +164,7 @@ class Valuation(Printable, BaseModel):
         projection_years: int | None = None,
         where: str | None = None,
         columns: Mapping[str, str] | None = None,
+        derived: Mapping[str, str] | None = None,
         codes: Mapping[str, Mapping[str, str | bool | float]] | None = None,
         percent_columns: Sequence[str] | None = None,
         keep_columns: Sequence[str] | None = None,
@@ -161,7 +173,7 @@ class Valuation(Printable, BaseModel):
     ) -> None:
         given = locals()
         settings = {key: given[key] for key in Valuation.model_fields if given[key] is not None} | unknown
-        if problems := list(_control_characters(settings | {"where": None, "format": None})):
+        if problems := list(_control_characters(settings | dict.fromkeys(["where", "derived", "format"]))):
             raise InputError(*problems)
         try:
             super().__init__(**settings)
@@ -204,14 +216,16 @@ class Valuation(Printable, BaseModel):
 
     def replace(
         self,
+        changes: Mapping[str, Any] | None = None,
+        /,
         *,
         valuation_date: date | str = _UNCHANGED,
         inforce: Source = _UNCHANGED,
         scenarios: Source | NDArray[Any] | Mapping[str, Any] | ScenarioSettings = _UNCHANGED,
         plans: Mapping[str, Mapping[str, Any]] = _UNCHANGED,
-        mortality_tables: Mapping[str, Source] | None = _UNCHANGED,
+        mortality_tables: Mapping[str, Source | Mapping[str, Any]] | None = _UNCHANGED,
         close_tables: Sequence[str] | None = _UNCHANGED,
-        age_tables: Mapping[str, Source | Mapping[Any, float]] | None = _UNCHANGED,
+        age_tables: Mapping[str, Source | Mapping[Any, Any]] | None = _UNCHANGED,
         segments: Mapping[str, Mapping[str, Any] | Segment] | None = _UNCHANGED,
         deterministic_scenarios: Source | Mapping[str, Any] | DeterministicSettings | None = _UNCHANGED,
         policy_reserves: bool = _UNCHANGED,
@@ -219,6 +233,7 @@ class Valuation(Printable, BaseModel):
         projection_years: int | None = _UNCHANGED,
         where: str | None = _UNCHANGED,
         columns: Mapping[str, str] | None = _UNCHANGED,
+        derived: Mapping[str, str] | None = _UNCHANGED,
         codes: Mapping[str, Mapping[str, str | bool | float]] | None = _UNCHANGED,
         percent_columns: Sequence[str] | None = _UNCHANGED,
         keep_columns: Sequence[str] | None = _UNCHANGED,
@@ -226,15 +241,23 @@ class Valuation(Printable, BaseModel):
     ) -> Self:
         """Return a copy with other values for some settings. Editing the copy leaves this one as it is.
 
-        The parameters are those of `Valuation`. Each replaces its whole setting, and None removes one.
+        Each named parameter is one of `Valuation`'s, and replaces its whole setting. None removes a setting.
+
+        Args:
+            changes: Values for nested settings, under keys with dots as the valuation file would write them.
 
         Examples:
             >>> valuation = seriatim.Valuation.read("seriatim-demo/valuation.toml")
             >>> valuation.replace(projection_years=30).projection_years
             30
+            >>> valuation.replace({"plans.term.npr.interest": 0.04}).plans["term"]["npr"]
+            {'mortality_table': 'cso_{sex}_{smoker}', 'interest': 0.04}
         """
         arguments = locals()
         settings = {key: old if arguments[key] is _UNCHANGED else arguments[key] for key, old in self}
+        for key, value in (changes or {}).items():
+            settings = _with_setting(settings, _split_key(key), value)
+        settings = dict.fromkeys(type(self).model_fields) | settings
         return type(self)(**_map_settings(settings, lambda _, value: _copy(value)))
 
     @field_validator("valuation_date", mode="before")
@@ -242,6 +265,18 @@ class Valuation(Printable, BaseModel):
     def _is_written_as_a_date(cls, given: Any) -> Any:
         if isinstance(given, int | float) or (isinstance(given, str) and not re.match(r"\d{4}-", given)):
             raise ValueError("must be a date such as 2026-12-31")
+        return given
+
+    @field_validator("columns", "derived", "format", mode="before")
+    @classmethod
+    def _maps_are_in_their_places(cls, given: Any, info: ValidationInfo) -> Any:
+        if info.field_name == "format":
+            if {"columns", "derived"} & _as_table(given).keys():
+                raise ValueError(
+                    'columns and derived are for one file here, as in [format."west.csv".columns]'
+                )
+        elif files := [key for key, value in _as_table(given).items() if isinstance(value, Mapping)]:
+            raise ValueError(f'write the map of one file under [format."{files[0]}".{info.field_name}]')
         return given
 
     def exhibit(self) -> Exhibit:
@@ -276,7 +311,12 @@ def _file_at(keys: tuple[str, ...], value: Any) -> tuple[str, str] | None:
     match keys:
         case ("plans", _, "product") if in_file := parse_product_file(value):
             return "product file", in_file[0]
-        case ("scenarios" | "deterministic_scenarios", "path" | "curve") | ("plans", _, *_, "file"):
+        case ("scenarios" | "deterministic_scenarios", "path" | "curve") | (
+            "plans" | "mortality_tables" | "age_tables",
+            _,
+            *_,
+            "file",
+        ):
             return ".".join(keys[:-1]), os.fspath(value)
         case ("inforce",) | ("mortality_tables" | "age_tables", _) | ("segments", _, "bonds", "portfolio"):
             return (".".join(keys), os.fspath(value)) if soa_identity(value) is None else None
@@ -292,6 +332,36 @@ def _map_settings(value: Any, change: Callable[[tuple[str, ...], Any], Any], *ke
         vars(copy).update(_map_settings(vars(value), change, *keys))
         return copy
     return change(keys, value)
+
+
+def _split_key(dotted: str) -> list[str]:
+    """Split a key at each dot that is not within quotes."""
+    return [quoted or bare.strip() for _, quoted, bare in re.findall(r"""(["'])(.*?)\1|([^."']+)""", dotted)]
+
+
+def _with_setting(table: Any, keys: Sequence[str], value: Any, *above: str) -> dict[str, Any]:
+    """Return a copy of nested settings in which the keys lead to a value, or to nothing if that is None."""
+    if not keys or not isinstance(table, Mapping | BaseModel | None):
+        raise InputError(f"{'.'.join(above) or 'A blank key'} is not a table of keys; replace it whole.")
+    settings = _as_table(table)
+    key = next((name for name in settings if str(name).casefold() == keys[0].casefold()), keys[0])
+    # A misspelt name would add a plan or table that nothing uses, or remove nothing, and so change nothing.
+    is_removal = value is None and len(keys) == 1
+    if key not in settings and (is_removal or above in [("plans",), ("mortality_tables",), ("age_tables",)]):
+        raise InputError(
+            f"The valuation has no {'.'.join([*above, key])}; {suggestion(key, map(str, settings))}"
+        )
+    if is_removal:
+        return {name: each for name, each in settings.items() if name != key}
+    inner = _with_setting(settings.get(key), keys[1:], value, *above, key) if keys[1:] else value
+    return settings | {key: inner}
+
+
+def _as_table(value: Any) -> dict[str, Any]:
+    """Return the keys that a table of settings was given. Anything else has none."""
+    if isinstance(value, BaseModel):
+        return {key: each for key, each in value if key in value.model_fields_set and each is not None}
+    return dict(value) if isinstance(value, Mapping) else {}
 
 
 def _copy(value: Any) -> Any:
@@ -322,6 +392,6 @@ def _describe(value: Any) -> str:
     if isinstance(value, dict | list):
         more = f" and {len(value) - 6:,} more" if len(value) > 6 else ""
         return ", ".join(map(str, list(value)[:6])) + more
-    if is_source(value) and not isinstance(value, str | os.PathLike):
-        return "a lazy frame" if isinstance(value, pl.LazyFrame) else f"a frame of {len(value):,} rows"
+    if is_frame(value):
+        return "a lazy frame" if is_lazy(value) else f"a frame of {len(value):,} rows"
     return "" if value is None or value is False else " ".join(storage.redact(str(value)).split())[:200]

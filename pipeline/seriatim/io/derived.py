@@ -177,7 +177,7 @@ def _problems(
         is_blank = cells.with_columns(_is=pl.all_horizontal(blanks))["_is"] & value.is_null()
         expected = {each.column for each in expression.operands.values() if each.expects_blanks}
         for name in dict.fromkeys(each.column for each in gaps.values() if each.column not in expected):
-            why = f"{name} is blank; say what a blank means, as COALESCE({name}, 0) or {name} IS NULL does"
+            why = f"{name} is blank; say what a blank means, as COALESCE({name}, ...) or {name} IS NULL does"
             yield problem(_depends_on_blanks(expression, name, cells, value, ~is_blank), why)
         if not expression.words & {"null", "nullif"}:
             why = "its expression gives no value; correct the row, or write ELSE NULL if a blank is meant"

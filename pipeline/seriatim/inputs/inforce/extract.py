@@ -13,6 +13,7 @@ import polars as pl
 
 from seriatim.inputs.inforce.tasks import Batch, Runner, Source, Task, as_tasks
 from seriatim.io.cells import Reader, as_text
+from seriatim.io.derived import DerivedColumn, derive, derived_faults, source_kinds
 from seriatim.io.files import reading
 from seriatim.io.parts import ROW, Part
 
@@ -28,6 +29,7 @@ class Extract:
     names: dict[str, str]  # Each key that the model reads maps to its header.
     codes: dict[str, dict[str, str | bool | float]]  # Each header's codes are in lower case.
     percents: tuple[str, ...]  # Under these headers, 5 means 5%.
+    derived: tuple[DerivedColumn, ...] = ()
     left_out: dict[str, float] = field(default_factory=dict)  # The rows that `where` left out total this.
 
     @property
@@ -47,7 +49,9 @@ class Extract:
         return self.typed(self.raw(offset, length))
 
     def raw(self, offset: int, length: int) -> pl.DataFrame:
-        return self.part.read(self.reader.kinds, offset, length)
+        """Return the raw cells of some rows, with their derived columns."""
+        stored = self.part.read(source_kinds(self.derived, self.reader.kinds), offset, length)
+        return derive(stored, self.derived, self.reader)
 
     def typed(self, raw: pl.DataFrame) -> pl.DataFrame:
         cells = self.reader.typed(raw)
@@ -66,6 +70,8 @@ class Extract:
         keys = {header: key for key, header in self.names.items()}
         cells = pl.DataFrame([typed[ROW], *(typed[key].alias(header) for header, key in keys.items())])
         faults = self.reader.unreadable(raw, cells, self.names["policy_id"])
+        if self.derived:
+            faults = pl.concat([faults, derived_faults(raw, list(keys), self.name, typed["policy_id"])])
         return faults.with_columns(pl.col("column").replace(keys)) if len(faults) else faults
 
 

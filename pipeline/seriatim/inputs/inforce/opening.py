@@ -8,13 +8,15 @@ import polars as pl
 
 from seriatim.errors import InputError
 from seriatim.inputs.basis import Basis
-from seriatim.inputs.inforce.columns import INDICATOR_HEADERS, Columns, unread_indicators
+from seriatim.inputs.inforce.columns import Columns
+from seriatim.inputs.inforce.control_totals import left_out_totals
 from seriatim.inputs.inforce.extract import Extract
-from seriatim.inputs.inforce.stats import left_out_totals
 from seriatim.inputs.inforce.tasks import FileHash, Runner, Task, as_tasks
+from seriatim.inputs.inforce.unread import INDICATOR_HEADERS, unread_indicators
 from seriatim.inputs.inforce.where import Condition
 from seriatim.inputs.valuation import Valuation
 from seriatim.io.cells import Kind, Reader, infer_format
+from seriatim.io.derived import DerivedColumn, plan_derived, source_kinds
 from seriatim.io.faults import Faults
 from seriatim.io.format import FileFormat
 from seriatim.io.parts import Part
@@ -32,7 +34,7 @@ def open_inforce(
         label="inforce",
         staging=scratch,
         expect=columns.expected,
-        format=valuation.format,
+        format=columns.format,
         keep=set(columns.expected),  # Other columns may hold personal data, so they are never copied.
         keep_like=INDICATOR_HEADERS,
     )
@@ -49,9 +51,11 @@ def open_inforce(
         for name, table in valuation.codes.items()
     }
     percents = tuple(columns.mapped.get(name, name) for name in valuation.percent_columns)
-    used = {*headers.values(), *columns.kept, *columns.in_where.values()}
+    used = {*headers.values(), *columns.kept, *columns.in_expressions}
+    on, sql = valuation.valuation_date, valuation.where
     opener = _Opener(
         parts,
+        [plan_derived(part, columns.format_of(part), kinds, on) for part in parts],
         settings_for_workers(valuation),
         basis,
         headers,
@@ -59,7 +63,7 @@ def open_inforce(
         codes,
         percents,
         used,
-        columns.in_where,
+        None if sql is None else Condition(sql, columns.in_where, kinds, on),
         scratch,
     )
     tasks = as_tasks([[(position, 0, part.rows)] for position, part in enumerate(parts)])
@@ -96,6 +100,7 @@ class _Opener:
     """An opener holds what a worker needs to turn any of the in-force's files into an extract."""
 
     parts: Sequence[Part]
+    derived: Sequence[tuple[DerivedColumn, ...]]  # Each part has its own.
     valuation: Valuation
     basis: Basis
     headers: dict[str, str]
@@ -103,31 +108,32 @@ class _Opener:
     codes: dict[str, dict[str, str | bool | float]]
     percents: tuple[str, ...]
     used: set[str]
-    in_where: dict[str, str]
+    condition: Condition | None
     scratch: Path
 
     def open_files(self, task: Task) -> _Opened:
         opened = _Opened([], [], [], Faults())
         for position, _, _ in task:
-            self._open(self.parts[position], opened)
+            self._open(self.parts[position], self.derived[position], opened)
         return opened
 
-    def _open(self, whole: Part, opened: _Opened) -> None:
+    def _open(self, whole: Part, derived: tuple[DerivedColumn, ...], opened: _Opened) -> None:
         # A file is hashed before its rows are read, so that a change during the check is noticed.
         opened.hashes.append(FileHash.of(whole.origin or whole.path))
         valuation, kept, left_out = self.valuation, whole, None
-        if valuation.where is not None:
-            condition = Condition(valuation.where, self.in_where, self.kinds)
-            is_kept = condition.rows_kept(whole, valuation.format, opened.faults)
+        if self.condition:
+            is_kept = self.condition.rows_kept(whole, valuation.format, opened.faults)
             kept, left_out = self._filtered(whole, is_kept), self._filtered(whole, ~is_kept)
         opened.faults.note(*unread_indicators(kept, self.used, "policy_count" in self.headers, valuation))
         try:
-            reader = _infer_reader(whole, kept, self.kinds, valuation.format)
+            reader = _infer_reader(whole, kept, source_kinds(derived, self.kinds), valuation.format)
         except InputError as error:
             opened.problems.extend(error.problems)
             return
         part = subset(kept, self.used, self.scratch)
-        extract = Extract(part, reader, self.headers, self.codes, self.percents)
+        extract = Extract(
+            part, replace(reader, kinds=self.kinds), self.headers, self.codes, self.percents, derived
+        )
         if left_out:
             extract = replace(extract, left_out=left_out_totals(replace(extract, part=left_out), self.basis))
         opened.extracts.append(extract)

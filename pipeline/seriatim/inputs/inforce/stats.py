@@ -1,19 +1,17 @@
 """Add up the in-force as it is checked: its control totals, its horizons and its work."""
 
-import math
 from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from seriatim.errors import InputError
 from seriatim.inputs.basis import Basis
 from seriatim.inputs.inforce.categoricals import Categorical, Mask, fill_nan
-from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract, typed_batches
+from seriatim.inputs.inforce.control_totals import control_amounts
+from seriatim.inputs.inforce.extract import BATCH_ROWS
 from seriatim.inputs.inforce.policies import FUTURE_YEARS, Policies, improvement_limit, is_projected
-from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT
 from seriatim_kernels.ir.rows import layout_of
 
 MAX_SEGMENTS = 1_000
@@ -92,7 +90,7 @@ class InforceStats:
         return rows, months_once + scenarios * months_by_scenario
 
     def control_totals(self, cut_short_only: bool = False) -> dict[str, dict[str, float]]:
-        """Return each plan's rows, policies, face amount and account value, with amounts times counts."""
+        """Return each plan's rows, policies and amounts, with each amount times its row's count."""
         by_plan: dict[str, Counter[str]] = defaultdict(Counter)
         for (plan, cut_short), totals in sorted(self._totals.items()):
             if cut_short or not cut_short_only:
@@ -112,14 +110,8 @@ class InforceStats:
         groups = policies.classification.map(lambda row: row.plan).zip(cut_short)
         for group, total in groups.sums(np.array(1.0), rows):
             self._totals[group]["rows"] += int(total)
-        count = values["policy_count"]
-        amounts = {
-            "policies": count,
-            "face_amount": count * values["face_amount"],
-            "account_value": count * values["account_value"] if "account_value" in values else np.array(0.0),
-        }
-        for name, amount in amounts.items():
-            millionths = np.rint(fill_nan(amount, 0) * _MILLIONTHS)
+        for name, amount in control_amounts(policies.formulas.inputs, values.__getitem__).items():
+            millionths = np.rint(amount * _MILLIONTHS)
             high = np.floor(millionths * (1 / _SPLIT))
             for part, unit in ((high, _SPLIT), (millionths - high * _SPLIT, 1)):
                 for group, total in groups.sums(part, rows):
@@ -145,22 +137,3 @@ class InforceStats:
             self.last_months[series] = max(self.last_months.get(series, 0), int(stops.max()) - 1)
         months = fill_nan(np.maximum(stops - values["_first_month"], 0), 0)
         self._batch_months[int(layout_of(formulas).reads_scenarios)][policies.positions] = months
-
-
-def left_out_totals(extract: Extract, basis: Basis) -> dict[str, float]:
-    """Return the control totals of rows that are never checked. A missing count is 1, and an amount 0."""
-
-    def value(key: str, default: float) -> pl.Expr:
-        plans = pl.col("plan") if "plan" in extract.names else pl.lit(basis.plans[0].name)
-        written = {plan.name.strip().lower(): plan.values.get(key) for plan in basis.plans}
-        of_plan = plans.str.to_lowercase().replace_strict(written, default=None, return_dtype=pl.Float64)
-        cell = pl.col(key) if key in extract.names else pl.lit(None, pl.Float64)
-        return pl.coalesce(pl.when(cell.abs() <= LARGEST_AMOUNT).then(cell), of_plan, default)
-
-    count = value("policy_count", 1.0)
-    amounts = {"policies": count} | {key: count * value(key, 0.0) for key in ("face_amount", "account_value")}
-    sums: dict[str, list[float]] = {name: [] for name in amounts}
-    for cells in typed_batches([extract]):
-        for column in cells.with_columns(**amounts).select(*amounts):
-            sums[column.name].append(math.fsum(column.to_numpy()))
-    return {"rows": extract.rows} | {name: math.fsum(each) for name, each in sums.items()}
