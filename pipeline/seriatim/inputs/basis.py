@@ -3,26 +3,33 @@
 Workers use this module, so checkpoints depend on its source. `plans.py` builds and checks a basis.
 """
 
-from dataclasses import dataclass, field
+from bisect import bisect_right
+from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import cached_property
+from itertools import accumulate
 from string import Formatter
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import InstanceOf
 
+from seriatim.inputs.assumptions.table import Assumption
 from seriatim.io.headers import column_name, comparable_name
 from seriatim_kernels.dsl.product import Standard
 from seriatim_kernels.ir.graph import Formulas
+from seriatim_kernels.ir.rows import IN_TABLE, Floats
 
 MAX_MONTHS = 1_800
 EPOCH = date(1970, 1, 1)  # A date is held as its number of days after this one.
 
-PlanValue = float | str | tuple[float, ...]
-"""A plan gives an input a number, a name that may be a template, or a list by policy year."""
+PlanValue = float | str | tuple[float, ...] | InstanceOf[Assumption]
+"""A plan gives an input a number, a name that may be a template, a list by policy year, or a table."""
 
 Rates = dict[str, NDArray[np.float64]]
 """A table is indexed by attained age and policy year. An age table's key starts with AGE_TABLES."""
 AGE_TABLES = "age_tables."
+TABLE_KINDS = ("table", "age table")
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,22 @@ class Plan:
     """The tables that the plan writes and the yields that it names decide its product's formulas."""
     is_valid: bool = True  # The rows of an invalid plan do not repeat its problem.
     declined: tuple[str, ...] = ()  # The plan writes these features as false, so it has not forgotten them.
+
+    @cached_property
+    def tables(self) -> dict[str, Assumption]:
+        """The values that are lists or tables, all as tables."""
+        return {
+            key: Assumption.of_list(value) if isinstance(value, tuple) else value
+            for key, value in self.values.items()
+            if not isinstance(value, float | str)
+        }
+
+    @property
+    def plain_values(self) -> dict[str, float | str | tuple[float, ...]]:
+        """The values, with a table's digest in its place."""
+        return {
+            key: repr(each) if isinstance(each, Assumption) else each for key, each in self.values.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -55,6 +78,41 @@ class Basis:
 
     def names(self, kind: str) -> tuple[str, ...]:
         return {"table": self.tables, "age table": self.age_tables, "fund": self.funds}[kind]
+
+    @cached_property
+    def entries(self) -> dict[Assumption, int]:
+        """The number of each table's first combination, when those of all the plans' tables are numbered.
+
+        A row that reads a table year by year holds IN_TABLE plus its combination's number as its input.
+        """
+        by_key = sorted(
+            (each for plan in self.plans for each in plan.tables.items()), key=lambda each: each[0]
+        )
+        tables = dict.fromkeys(table for _, table in by_key)
+        return dict(zip(tables, accumulate((len(table.rates) for table in tables), initial=0), strict=False))
+
+    def assumptions_at(self, numbers: Floats) -> tuple[list[Assumption], Floats]:
+        """Return the tables to which an input's numbers refer, and each row's position in them, or NaN."""
+        entries = np.where(numbers >= IN_TABLE, numbers - IN_TABLE, np.nan)
+        starts = list(self.entries.values())
+        first, last = (
+            bisect_right(starts, pick.reduce(entries, axis=None)) - 1 for pick in (np.fmin, np.fmax)
+        )
+        return list(self.entries)[first : last + 1], entries - starts[first]
+
+    def formulas(self, product: int) -> Formulas:
+        """Return a product's formulas, with each number that a plan varies over time as by policy year."""
+        formulas, varying = self.products[product], set(self._varying)
+        inputs = dict(formulas.inputs)
+        for key, rule in formulas.inputs.items():
+            if rule.kind in ("number", "whole") and (key in varying or rule.same_as in varying):
+                inputs[key] = replace(rule, by_policy_year=True)
+                varying.add(key)
+        return replace(formulas, inputs=inputs)
+
+    @cached_property
+    def _varying(self) -> set[str]:
+        return {key for plan in self.plans for key, table in plan.tables.items() if table.is_by_time}
 
 
 def name_key(kind: str, name: str) -> str:

@@ -1,28 +1,29 @@
 """Find each plan's product, check the plan against its inputs, and build the basis."""
 
 import linecache
+import os
 import re
 import traceback
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
-from functools import cache
+from functools import cache, reduce
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from seriatim.errors import InputError, suggestion
-from seriatim.inputs.basis import EPOCH, Basis, Plan, PlanValue, name_key, template_fields
+from seriatim.inputs.assumptions.building import load_assumption
+from seriatim.inputs.assumptions.reader import TableReference
+from seriatim.inputs.basis import EPOCH, TABLE_KINDS, Basis, Plan, PlanValue, name_key, template_fields
 from seriatim.inputs.mortality import PRESCRIBED
 from seriatim.inputs.valuation import Valuation, parse_product_file
 from seriatim.io import storage
-from seriatim.io.cells import Kind
 from seriatim.io.faults import Faults
 from seriatim.io.files import read_text
 from seriatim.io.format import FileFormat
-from seriatim.io.headers import column_name
-from seriatim.io.tables import is_source, read_table
 from seriatim_kernels import Product, ProductError
 from seriatim_kernels.dsl.inputs import Input, groups_of, inputs_of
 from seriatim_kernels.ir.graph import Formulas
@@ -122,8 +123,8 @@ def resolve_basis(
     """Return the basis, and add its problems to `faults`. `funds` is None if the scenarios did not open."""
     prefix = f"{valuation.file.rpartition('/')[2]}: " if valuation.file else ""
     # Products are found first, since a plan that names none may write the keys of any of them.
-    products = {}
-    for name, written in valuation.plans.items():
+    products, extended = {}, _extended(valuation.plans, faults, prefix)
+    for name, written in extended.items():
         if written.get("product") is not None:
             with faults.collecting(f"{prefix}plans.{name}.product: "):
                 products[name] = registry.find(written["product"])
@@ -132,7 +133,7 @@ def resolve_basis(
     age_tables = (*valuation.age_tables, *(name for name in PRESCRIBED if name not in own))
     names = {"table": valuation.mortality_tables, "age table": age_tables, "fund": funds}
     parser = _PlanParser(registry, names, valuation.format, faults, prefix)
-    plans = [parser.plan(name, written, products.get(name)) for name, written in valuation.plans.items()]
+    plans = [parser.plan(name, written, products.get(name)) for name, written in extended.items()]
 
     for table in ("plans", "mortality_tables", "age_tables", "segments"):
         for clash in case_clashes(getattr(valuation, table)):
@@ -189,14 +190,16 @@ class _PlanParser:
     format: FileFormat
     faults: Faults
     prefix: str
+    loaded: dict[object, PlanValue | None] = field(default_factory=dict)
 
     def plan(self, name: str, written: Mapping[str, Any], product: Product | None) -> Plan:
         if product is None and "product" in written:
             return Plan(name, None, None, {}, is_valid=False)
         keys = self.registry.keys(product)
         declined = tuple(key for key in _MAY_BE_DECLINED if key in keys.tables and written.get(key) is False)
-        inputs = {key: written[key] for key in written if key not in ("product", "segment", *declined)}
-        values, problems = self._values(inputs, keys)
+        removed = [key for key in keys.tables if written.get(key) is False]  # It may have been inherited.
+        inputs = {key: written[key] for key in written if key not in ("product", "segment", *removed)}
+        values, problems = self._values(name, inputs, keys)
 
         tables = {key: "" for key in keys.tables if isinstance(written.get(key), Mapping)}
         yields = {key: str(value) for key, value in values.items() if keys.inputs[key].kind == "yield"}
@@ -214,17 +217,23 @@ class _PlanParser:
         position = self.registry.record(product, features) if product else None
         return Plan(name, position, segment, values, features, not problems, declined)
 
-    def _values(self, written: Mapping[str, Any], keys: PlanKeys) -> tuple[dict[str, PlanValue], list[str]]:
+    def _values(
+        self, plan: str, written: Mapping[str, Any], keys: PlanKeys
+    ) -> tuple[dict[str, PlanValue], list[str]]:
         values, problems = {}, []
         for key, given in _flatten(written, keys.tables):
             if key not in keys.inputs or (key in written and "." in key):
-                hint = suggestion(key, [*keys.inputs, *keys.tables, "product", "segment"])
+                hint = suggestion(key, [*keys.inputs, *keys.tables, "product", "segment", "extends"])
                 if key in written and (table := key.partition(".")[0]) in keys.tables:
                     hint = f"write it as a table, {table} = {{ ... }}"
                 problems.append(f"{key} is not a key of this product; {hint}")
                 continue
             try:
-                values[key] = self._value(key, given, keys.inputs[key])
+                rule = keys.inputs[key]
+                is_table = isinstance(given, Mapping) and rule.kind in ("number", "whole", *TABLE_KINDS)
+                values[key] = (
+                    self._table(plan, key, given, keys.inputs) if is_table else self._value(given, rule)
+                )
             except InputError as error:
                 problems += [f"{key}: {problem}" for problem in error.problems]
         for key, value in values.items():
@@ -233,7 +242,7 @@ class _PlanParser:
                 problems.append(f"{key} is {value:g}, but cannot be below {other.split('.')[-1]}, {least:g}")
         return values, problems
 
-    def _value(self, key: str, given: Any, rule: Input) -> PlanValue:
+    def _value(self, given: Any, rule: Input) -> PlanValue:
         match rule.kind:
             case "flag":
                 if not isinstance(given, bool | np.bool_):
@@ -249,26 +258,58 @@ class _PlanParser:
                 return given.strip().lower()
             case "choice" | "table" | "age table" | "fund":
                 return _parse_name(given, rule, self.names.get(rule.kind))
-        if isinstance(given, Mapping) and rule.by_policy_year:
-            given = self._read_schedule(key.rpartition(".")[2], given)
         return _parse_numbers(given, rule)
 
-    def _read_schedule(self, key: str, given: Mapping[str, Any]) -> list[float]:
-        """Return the values by policy year from a file's column, which by default is named like the key."""
-        if not is_source(given.get("file")) or set(given) - {"file", "column"}:
-            raise InputError('a table in a file is written { file = "rates.csv", column = "name" }')
-        column = column_name(given.get("column", key))
-        kinds = {"policy_year": Kind.NUMBER, column: Kind.NUMBER}
-        table = read_table(
-            given["file"], kinds, label=key, required=kinds, faults=self.faults, format=self.format
-        ).sort("policy_year", nulls_last=True)
-        for year, row in enumerate(table.iter_rows(named=True), 1):
-            at = f"{row['_file']}, row {row['_row']}"
-            if row["policy_year"] != year:
-                raise InputError(f"{at}: policy year {year} was expected; count from 1, with each year once")
-            if row[column] is None:
-                raise InputError(f"{at}: {column} has no number; fill it in, or end the table before it")
-        return table[column].to_list()
+    def _table(self, plan: str, key: str, given: Mapping[str, Any], inputs: Mapping[str, Input]) -> PlanValue:
+        """Return a table from a file or a frame. It is read once, however many plans give it."""
+        reference, rule = TableReference.parse(given), inputs[key]
+        file = reference.file if isinstance(reference.file, str | os.PathLike) else id(reference.file)
+        identity = key, repr(rule), file, repr(reference.model_dump(exclude={"file"}))
+        if identity not in self.loaded:
+            allowed = "a probability from 0 to 1" if rule.kind == "table" else describe_range(rule)
+            self.loaded[identity] = None
+            with self.faults.collecting(f"{self.prefix}plans.{plan}.{key}: "):
+                self.loaded[identity] = load_assumption(key, reference, inputs, self.format, allowed)
+        if (table := self.loaded[identity]) is None:
+            raise InputError("its table cannot be used until the problems with it are corrected")
+        return table
+
+
+def _extended(
+    plans: Mapping[str, Mapping[str, Any]], faults: Faults, prefix: str
+) -> dict[str, dict[str, Any]]:
+    """Return the plans, each with the keys that it takes from the plan that it `extends`.
+
+    A plan without a product is left out if it only serves plans that name theirs.
+    """
+    names = {name.strip().casefold(): name for name in plans}
+    found, bases = {}, defaultdict(list)
+    for name in plans:
+        chain = [name]
+        while (given := plans[chain[-1]].get("extends")) is not None:
+            parent = names.get(str(given).strip().casefold())
+            if parent is None or parent in chain:
+                circle = f"{' extends '.join([*chain, str(parent)])}, which goes round in a circle"
+                problem = circle if parent else f"there is no plan {given}; {suggestion(str(given), plans)}"
+                faults.note(f"{prefix}plans.{chain[-1]}.extends: {problem}")
+                found[name] = {"product": None}  # This marks it as invalid.
+                break
+            chain.append(parent)
+            bases[parent].append(name)
+        else:
+            found[name] = reduce(_overridden, (plans[each] for each in reversed(chain)), {})
+            found[name].pop("extends", None)
+    unused = {name for name, heirs in bases.items() if any("product" in found[heir] for heir in heirs)}
+    return {name: plan for name, plan in found.items() if "product" in plan or name not in unused}
+
+
+def _overridden(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the base with the changes. A feature changes key by key, and anything else as a whole."""
+    merged = dict(base)
+    for key, given in changes.items():
+        is_feature = all(isinstance(each, Mapping) and "file" not in each for each in (base.get(key), given))
+        merged[key] = {**base[key], **given} if is_feature else given
+    return merged
 
 
 def _flatten(written: Mapping[str, Any], tables: Collection[str]) -> Iterator[tuple[str, Any]]:

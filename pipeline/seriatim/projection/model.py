@@ -8,17 +8,18 @@ import hashlib
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from seriatim.errors import InputError, RunError
-from seriatim.inputs.basis import AGE_TABLES, MAX_MONTHS, Basis, Rates
+from seriatim.inputs.assumptions.table import stack
+from seriatim.inputs.basis import MAX_MONTHS, TABLE_KINDS, Basis, Rates
 from seriatim.inputs.inforce.categoricals import fill_nan
+from seriatim.inputs.inforce.lookups import RowTables, is_tabled
 from seriatim.inputs.inforce.policies import (
-    PLAN_LIST,
     Policies,
     is_projected,
     policies_by_product,
@@ -32,11 +33,14 @@ from seriatim.runtime.worker import begin_phase, stop_if_cancelled
 from seriatim_kernels.backends import EventError, NotFiniteError, get_backend
 from seriatim_kernels.dsl.inputs import POST_LEVEL_ROLES
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, detail_measures
-from seriatim_kernels.ir.rows import COVER, IN_TABLE, Floats, Lookup, Rows, layout_of
+from seriatim_kernels.ir.rows import COVER, IN_TABLE, Floats, Rows, layout_of
 
 PROJECTION_CODE = (
+    "seriatim.inputs.assumptions.labels",
+    "seriatim.inputs.assumptions.table",
     "seriatim.inputs.basis",
     "seriatim.inputs.inforce.categoricals",
+    "seriatim.inputs.inforce.lookups",
     "seriatim.inputs.inforce.policies",
     "seriatim.projection.model",
     "seriatim.projection.totals",
@@ -131,7 +135,9 @@ class Model:
     def identity(self) -> str:
         """Return a hash that changes with anything, other than the rows, that can change their totals."""
         engine = [source_hash(*PROJECTION_CODE), environment()["numba"], environment()["llvmlite"]]
-        settings = json.dumps([asdict(self.basis), self.scenarios, engine], default=str, sort_keys=True)
+        plans = tuple(replace(plan, values=dict(plan.plain_values)) for plan in self.basis.plans)
+        basis = asdict(replace(self.basis, plans=plans))
+        settings = json.dumps([basis, self.scenarios, engine], default=str, sort_keys=True)
         digest = hashlib.sha256(settings.encode())
         for name, array in [*self.rates.items(), *self.series.items()]:
             digest.update(repr((name, array.shape)).encode())
@@ -162,57 +168,30 @@ class Model:
 
     def contract_rows(self, policies: Policies) -> Rows:
         """Return the kernel's arrays for the rows on the contracts' own terms, without projecting them."""
-        formulas, values, on = policies.formulas, policies.numbers, self.basis.valuation_date
-        layout = layout_of(formulas)
+        formulas, values = policies.formulas, policies.numbers
         cover = {name: values[f"_{name}"] for name in COVER if f"_{name}" in values} | {
             "plan": policies.classification.numbers(lambda row: row.plan),
             "issue_age": values["issue_age"] if formulas.has_cover else np.array(0.0),
-            "calendar": np.array(12.0 * on.year + on.month - (on.day <= 15)),
         }
-        kinds = {key: formulas.inputs[key].kind for key in layout.columns}
-        # The funds follow the named series, and the age tables follow the mortality tables.
-        offsets = {"fund": len(formulas.series), "age table": len(self.basis.tables)}
-
-        lists = {key: self._schedules(key) for key in layout.schedules if (values[key] == PLAN_LIST).any()}
-
-        def column(key: str) -> Floats:
-            if kinds[key] == "date":
-                return policy_month_of(key, values)
-            # A value that is still missing is not needed, such as the mode of a premium of 0.
-            numbers = fill_nan(values[key] + offsets[kinds[key]] if kinds[key] in offsets else values[key], 0)
-            return (
-                np.where(numbers == PLAN_LIST, IN_TABLE + cover["plan"], numbers) if key in lists else numbers
-            )
-
-        funds = self.basis.funds if "fund" in kinds.values() else ()
-        age_tables = self.basis.age_tables if "age table" in kinds.values() else ()
-        tables = Lookup(
-            self._tables([*self.basis.tables, *(AGE_TABLES + name for name in age_tables)])[..., None]
-        )
+        columns, tables, series = [], {}, list(formulas.series)
+        for key in layout_of(formulas).columns:
+            kind, numbers = formulas.inputs[key].kind, values[key]
+            if kind == "date":
+                numbers = policy_month_of(key, values)
+            elif kind == "fund":
+                numbers, series = numbers + len(formulas.series), [*formulas.series, *self.basis.funds]
+            elif kind in TABLE_KINDS or is_tabled(policies, key):
+                found = RowTables.of(policies, key)
+                tables[key] = stack(found.tables)
+                numbers = (
+                    found.positions if kind in TABLE_KINDS else fill_nan(IN_TABLE + found.positions, numbers)
+                )
+            columns.append(
+                fill_nan(numbers, 0)
+            )  # What is missing is not needed, as a premium of 0 has no mode.
         return Rows(
-            len(policies),
-            cover,
-            [column(key) for key in layout.columns],
-            lists | {key: tables for key in kinds if kinds[key] in ("table", "age table")},
-            [self.series[name] for name in (*formulas.series, *funds)],
-            self.use_cache,
+            len(policies), cover, columns, tables, [self.series[name] for name in series], self.use_cache
         )
-
-    def _schedules(self, key: str) -> Lookup:
-        """Return each plan's list by policy year, padded with its last value."""
-        given = [plan.values.get(key) for plan in self.basis.plans]
-        lists = [each if isinstance(each, tuple) else (np.nan,) for each in given]
-        years = range(max(map(len, lists)))
-        return Lookup(np.array([np.take(each, years, mode="clip") for each in lists])[:, None, :, None])
-
-    def _tables(self, names: Sequence[str]) -> Floats:
-        """Return the rates by table, attained age and policy year, each padded with its last rates."""
-        tables = [self.rates[name] for name in names]
-        ages, years = (max((table.shape[axis] for table in tables), default=1) for axis in (0, 1))
-        stacked = np.full((len(tables), ages, years), np.nan)
-        for position, table in enumerate(tables):
-            stacked[position] = np.pad(table, ((0, ages - len(table)), (0, years - table.shape[1])), "edge")
-        return stacked
 
     def _without_post_level_profit(self, policies: Policies) -> Policies:
         """Return the rows, of which those that would make a profit after their level period lapse at its end.

@@ -15,15 +15,27 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from seriatim.inputs.basis import EPOCH, Basis, Plan, Rates, is_closed, name_key, template_fields
+from seriatim.inputs.assumptions.labels import comparable_label
+from seriatim.inputs.assumptions.table import Assumption, Key
+from seriatim.inputs.basis import EPOCH, TABLE_KINDS, Basis, Plan, Rates, is_closed, name_key, template_fields
 from seriatim.inputs.inforce.categoricals import Categorical, Floats, Mask, fill_nan
 from seriatim.io.headers import column_name
 from seriatim_kernels.dsl.inputs import Input
 from seriatim_kernels.ir.graph import Formulas
+from seriatim_kernels.ir.rows import IN_TABLE
 from seriatim_kernels.reserves.standards import STANDARDS
 
 CATEGORICAL_KINDS = ("choice", "table", "age table", "fund")
-PLAN_LIST = math.inf  # A row with this number takes its plan's list by policy year. No cell can hold it.
+
+
+class _AnyTable:
+    __array_ufunc__ = None
+
+    def __eq__(self, numbers):
+        return numbers >= IN_TABLE
+
+
+PLAN_LIST = _AnyTable()  # This goes once the filing rules call `extreme_value`.
 FUTURE_YEARS = "improvement.future_years"
 
 Name = str | None
@@ -52,6 +64,8 @@ Classified = Categorical[Classification | Unclassified]
 class Policies:
     """Rows of one product, with every input resolved."""
 
+    basis: Basis
+    rates: Rates
     product: int
     formulas: Formulas
     batch: pl.DataFrame  # The batch holds the typed cells of these rows, and perhaps of others.
@@ -93,12 +107,12 @@ class Policies:
 
     @cached_property
     def values(self) -> pl.DataFrame:
-        """A frame of `numbers`, `_plan` and `_segment`. Null is missing, and NaN is the plan's list."""
+        """A frame of `numbers`, `_plan` and `_segment`. Null is missing, and NaN is a table by time."""
         columns = {}
         for key, numbers in self.numbers.items():
             column = pl.Series(np.atleast_1d(numbers), nan_to_null=True)
             if key in self.formulas.inputs and self.formulas.inputs[key].by_policy_year:
-                column = column.set(column == PLAN_LIST, math.nan)
+                column = column.set(column >= IN_TABLE, math.nan)
             columns[key] = pl.lit(column) if numbers.ndim else pl.lit(column.item(), column.dtype)
         columns |= _plan_and_segment(self.classification)
         return self.frame.with_columns(**columns).select(list(columns))
@@ -116,10 +130,16 @@ def policies_by_product(
         positions = np.flatnonzero(products == product) if products.ndim else np.arange(len(cells))
         own_cells = cells if len(positions) == len(cells) else cells[positions]
         own = cast(Categorical[Classification], classified.take(positions))
-        formulas = basis.products[product]
+        formulas = basis.formulas(product)
         categoricals, numbers = _resolve_inputs(own_cells, own, formulas, basis)
+        policies = Policies(basis, rates, product, formulas, cells, positions, own, categoricals, numbers)
+        _resolve_tables(policies)
+        for key, rule in formulas.inputs.items():
+            if other := rule.instead_of:
+                numbers[other] = np.where(np.isnan(numbers[key]), numbers[other], 0.0)
+                numbers[key] = fill_nan(numbers[key], 0.0)
         numbers |= _coverage(numbers, formulas, basis, rates)
-        yield Policies(product, formulas, cells, positions, own, categoricals, numbers)
+        yield policies
 
 
 def classify(cells: pl.DataFrame, basis: Basis) -> Classified:
@@ -211,27 +231,107 @@ def _resolve_inputs(
             numbers[key] = np.array(0.0)
         elif key in columns:
             numbers[key] = cells[key].cast(pl.Float64).to_numpy()
+            if rule.by_policy_year:  # No cell may pass for a table's number.
+                numbers[key] = np.minimum(numbers[key], IN_TABLE - 1)
             if cells[key].has_nulls():
-                numbers[key] = fill_nan(numbers[key], _plan_numbers(plans, key, rule))
+                numbers[key] = fill_nan(numbers[key], _plan_numbers(plans, key))
         else:
             default = numbers[rule.same_as] if rule.same_as else np.array(rule.default, np.float64)
             if key == FUTURE_YEARS:
                 default = fill_nan(classified.numbers(partial(improvement_limit, basis=basis)), default)
-            numbers[key] = fill_nan(_plan_numbers(plans, key, rule), default)
-    for key, rule in formulas.inputs.items():
-        if other := rule.instead_of:
-            numbers[other] = np.where(np.isnan(numbers[key]), numbers[other], 0.0)
-            numbers[key] = fill_nan(numbers[key], 0.0)
+            numbers[key] = fill_nan(_plan_numbers(plans, key), default)
     return names, numbers
 
 
-def _plan_numbers(plans: Categorical[Plan], key: str, rule: Input) -> Floats:
-    def number(plan: Plan) -> float | None:
-        if isinstance(value := plan.values.get(key), tuple):
-            return PLAN_LIST if rule.by_policy_year else None
-        return value if isinstance(value, float) else None
+def _plan_numbers(plans: Categorical[Plan], key: str) -> Floats:
+    return plans.numbers(lambda plan: value if isinstance(value := plan.values.get(key), float) else None)
 
-    return plans.numbers(number)
+
+def _resolve_tables(policies: Policies) -> None:
+    """Give each row the value in its plan's table or, if that changes over time, its combination's number."""
+    basis, numbers, inputs = policies.basis, policies.numbers, policies.formulas.inputs
+    plans = policies.classification.map(lambda row: basis.plans[row.plan])
+    tabled = {key for plan in plans.values for key in plan.tables}
+    keys = {key.column for plan in plans.values for table in plan.tables.values() for key in table.keys}
+    # An input that is another's key is resolved first.
+    for key in sorted(inputs, key=lambda key: key.replace(".", "_") not in keys) if tabled else ():
+        if (leader := inputs[key].same_as) in tabled and key not in policies.batch.columns:
+            follows = plans.where(lambda plan: key not in plan.values)  # noqa: B023
+            numbers[key] = np.where(follows, numbers[leader], numbers[key])
+            tabled.add(key)
+        if key in tabled:
+            tables, rows = plan_tables(policies, key)
+            found = _table_numbers(policies, tables, inputs[key].kind in TABLE_KINDS)
+            numbers[key] = found if rows.all() else np.where(rows, found, numbers[key])
+
+
+def plan_tables(policies: Policies, key: str) -> tuple[Categorical[Assumption | None], Mask]:
+    """Return each row's plan's table for an input, and whether the row takes it, as it has no cell."""
+    tables = policies.classification.map(lambda row: policies.basis.plans[row.plan].tables.get(key))
+    rows = tables.where(bool)
+    if key in policies.batch.columns and rows.any():
+        rows = rows & policies.frame[key].is_null().to_numpy()
+    return tables, rows
+
+
+def key_cells(policies: Policies, column: str) -> Floats | Names:
+    """Return each row's value of a table's key, which is an input, a part of its class, or a column."""
+    basis, key = policies.basis, {key.replace(".", "_"): key for key in policies.formulas.inputs}.get(column)
+    if column in ("plan", "product", "segment"):
+        return policies.classification.map(
+            lambda row: {"plan": basis.plans[row.plan].name, "segment": row.segment}.get(
+                column, policies.formulas.name
+            )
+        )
+    if key in policies.categoricals:
+        return policies.categoricals[key]
+    if key:
+        numbers = policies.numbers[key]
+        return (
+            np.where(numbers < IN_TABLE, numbers, np.nan)
+            if policies.formulas.inputs[key].by_policy_year
+            else numbers
+        )
+    cells = policies.batch.select(pl.selectors.by_name(column, require_all=False))
+    cells = cells[policies.positions] if cells.width and len(policies) < len(cells) else cells
+    if cells.width and cells[column].dtype != pl.String:
+        return cells[column].cast(pl.Float64).to_numpy()
+    return Categorical.from_column(cells, column)
+
+
+def _table_numbers(policies: Policies, tables: Categorical[Assumption | None], is_by_age: bool) -> Floats:
+    def numbers(table: Assumption) -> Floats:
+        """Return the number for each of the table's combinations, and then NaN for a row that has none."""
+        entries = IN_TABLE + policies.basis.entries[table] + np.arange(len(table.rates))
+        return np.append(entries if table.is_by_time or is_by_age else table.rates, np.nan)
+
+    found = tables.numbers(lambda table: float(numbers(table)[0]) if table and not table.keys else None)
+    cells = cache(partial(key_cells, policies))
+    for table in (table for table in dict.fromkeys(tables.values) if table and table.keys):
+        rows = policies.where(tables.where(table.__eq__)) if tables.codes.ndim else None
+        combination = np.zeros((), np.intp)
+        for key, size in zip(table.keys, table.combinations.shape, strict=True):
+            combination = combination * size + _levels(key, cells(key.column), rows)
+        own = np.asarray(numbers(table).take(table.combinations.take(combination)))
+        if rows is None:
+            return own
+        found = found if found.ndim else np.full(len(policies), found)
+        found[rows] = own
+    return found
+
+
+def _levels(key: Key, cells: Floats | Names, rows: NDArray[np.intp] | None) -> NDArray[np.intp]:
+    """Return the key's level on some rows or on all. Text matches a label, and a number falls in a band."""
+    if not isinstance(cells, Categorical):
+        cells = cells.take(rows) if rows is not None and cells.ndim else cells
+        if key.edges:
+            return np.asarray(np.searchsorted(key.edges, cells, "right"))
+        distinct, codes = np.unique(cells, return_inverse=True)
+        cells = Categorical([f"{number:.15g}" for number in distinct], codes.reshape(cells.shape))
+    elif rows is not None:
+        cells = cells.take(rows)
+    levels = [0 if text is None else key.labels.get(comparable_label(text), 0) for text in cells.values]
+    return np.asarray(np.take(levels, cells.codes))
 
 
 def _plan_names(plans: Categorical[Plan], key: str, column: Callable[[str], Names]) -> Names:
@@ -276,13 +376,15 @@ def _coverage(inputs: Mapping[str, Floats], formulas: Formulas, basis: Basis, ra
     term, at the mortality table's `_last_age`, or at `projection_years`, which sets `_cut_short`.
     """
     duration = _months_begun(inputs["issue_date"], np.array(float((basis.valuation_date - EPOCH).days)))
+    on = basis.valuation_date
+    calendar = 12.0 * on.year + on.month - (on.day <= 15)
     if not formulas.has_cover:
         months = {"_last_age": -1.0, "_first_month": 0.0, "_end_month": 0.0, "_stop_month": 1.0}
+        months["_calendar"] = calendar
         constants = {name: np.array(month) for name, month in months.items()}
         return {"_duration": duration, **constants, "_cut_short": np.array(False)}
 
-    last_ages = [_last_age(rates[name]) if name in rates else math.nan for name in basis.tables]
-    last_age = np.array([*last_ages, math.nan]).take(fill_nan(inputs["mortality_table"], -1).astype(np.intp))
+    last_age = _last_ages(inputs["mortality_table"], basis, rates)
     term = 12 * inputs["term_years"]
     first_month_at_last_age = np.fmax(np.fmax(12 * (last_age - inputs["issue_age"]), duration), 0)
     first, end = np.maximum(-duration, 0), np.fmin(term, first_month_at_last_age + 1) - duration
@@ -293,6 +395,7 @@ def _coverage(inputs: Mapping[str, Floats], formulas: Formulas, basis: Basis, ra
     matures = ((term <= first_month_at_last_age) | cut_short) & (first < horizon)
     return {
         "_duration": duration,
+        "_calendar": np.array(calendar),
         "_last_age": last_age,
         "_first_month": first,
         "_end_month": end,
@@ -301,9 +404,17 @@ def _coverage(inputs: Mapping[str, Floats], formulas: Formulas, basis: Basis, ra
     }
 
 
-def _last_age(table: Floats) -> int:
-    """Return the age at which a closed table ends all cover. For an open one, return an age past its end."""
-    return len(table) - 1 if is_closed(table) else len(table) + 1
+def _last_ages(tables: Floats, basis: Basis, rates: Rates) -> Floats:
+    """Return the age at which each row's closed table ends all cover, or an age past an open one's end."""
+    ages = [
+        len(rates[name]) + (-1 if is_closed(rates[name]) else 1) if name in rates else math.nan
+        for name in basis.tables
+    ]
+    if (tables >= IN_TABLE).any():
+        own, positions = basis.assumptions_at(tables)
+        tables = fill_nan(positions + len(ages), tables)
+        ages += np.concatenate([table.last_ages for table in own]).tolist()
+    return np.asarray(np.array([*ages, math.nan]).take(fill_nan(tables, -1).astype(np.intp)))
 
 
 def _months_begun(issued: Floats, on: Floats) -> Floats:

@@ -1,0 +1,239 @@
+"""Check a table that a plan gives for an input, and index it by its keys."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from seriatim.errors import InputError
+from seriatim.inputs.assumptions.labels import comparable_label
+from seriatim.inputs.assumptions.reader import TableReference, read_keyed, shifted
+from seriatim.inputs.assumptions.table import Assumption, Key
+from seriatim.inputs.mortality.table import CLOSING_AGE, OLDEST_AGE
+from seriatim.io.cells import Kind, Reader
+from seriatim.io.faults import Faults, Rule, faulty_cells
+from seriatim.io.format import FileFormat
+from seriatim_kernels.dsl.inputs import Input
+from seriatim_kernels.ir.rows import Floats
+
+MAX_CELLS = 10_000_000
+
+_TIME_KEYS = {
+    "attained_age": (0, OLDEST_AGE),
+    "policy_year": (1, OLDEST_AGE),
+    "year_after": (1, OLDEST_AGE),
+    "calendar_year": (1800, 2400),
+}
+"""These keys change as a policy is projected. A band that passes one's last value is open."""
+
+_FIXED = ("face_amount", "policy_count", "quota_share", "net_premium_reserve")  # The engine reads these.
+
+
+class _Axis(NamedTuple):
+    """A key's number of levels, and those that each row of the table covers: from `start` until `stop`."""
+
+    size: int
+    start: NDArray[np.intp]
+    stop: NDArray[np.intp]
+    origin: int = 0  # On an axis of time, level 0 stands for this age or year.
+
+
+def load_assumption(
+    key: str, reference: TableReference, inputs: Mapping[str, Input], format: FileFormat, allowed: str
+) -> Assumption | tuple[float, ...]:
+    """Return the table for an input, or a list if the reference has no keys. `allowed` gives its range."""
+    rule, faults = inputs[key], Faults()
+    if not reference.by and not rule.by_policy_year:
+        raise InputError('a table needs its keys, as in { file = "rates.csv", by = ["risk", "policy_year"] }')
+    _check_keys(rule, key, reference.by)
+    keyed = reference if reference.by else reference.model_copy(update={"by": ("policy_year",)})
+    rows = _in_the_inputs_unit(read_keyed(keyed, key.rpartition(".")[2], format), reference, rule)
+    value, (low, high) = pl.col("value"), (0, 1) if rule.kind == "table" else (rule.low, rule.high)
+    is_invalid = ~value.is_between(low, high) | ((value % 1 != 0) & (rule.kind == "whole"))
+    problem = f'must be {allowed}; if the table has another unit, write unit = "percent" or "per 1000"'
+    faults.require(rows, [("value", is_invalid, problem)])
+    if not reference.by:
+        return _as_list(rows)
+
+    rows = rows.drop_nulls("value")
+    if not reference.unit:
+        _refuse_likely_percents(rows, rule)
+    kinds = {name.replace(".", "_"): each.kind for name, each in inputs.items()}
+    for name in (name for name in reference.by if kinds.get(name) == "flag"):
+        flags = Reader("", {name: Kind.FLAG}).typed(rows)[name].cast(pl.Float64)
+        rows = rows.with_columns(flags.alias(f"{name}_low"), (flags + 1).alias(f"{name}_high"))
+    numeric = [name for name in reference.by if kinds.get(name) in ("number", "whole", "flag", "date")]
+    faults.require(rows, _label_rules(reference.by, numeric))
+    return _indexed(rows, reference.by, numeric, closes=rule.kind == "table")
+
+
+def _check_keys(rule: Input, key: str, by: Sequence[str]) -> None:
+    if "age" in by:
+        raise InputError(
+            'age could be either age; write by = ["attained_age"] or ["issue_age"], '
+            'and name its header, as in columns = { attained_age = "age" }'
+        )
+    if key.replace(".", "_") in by:
+        raise InputError(f"a table of {key} cannot also be by it")
+    times = [name for name in by if name in _TIME_KEYS]
+    is_fixed = (
+        rule.kind == "whole" or key in _FIXED or rule.zero_before_issue or rule.part_of or rule.invested_in
+    )
+    if times and is_fixed and not rule.by_policy_year:
+        raise InputError(f"has one value for the life of a policy, so it cannot vary by {times[0]}")
+    counts_from = rule.after_years if rule.kind in ("number", "whole") else None
+    if counts_from and "policy_year" in by:
+        raise InputError(
+            f"counts its years from the end of {counts_from}, so key it by year_after, which is 1 in the "
+            'first of them. To keep the table\'s header, write columns = { year_after = "policy_year" }'
+        )
+    if "year_after" in by and not counts_from:
+        raise InputError("counts its years from issue, so key it by policy_year and not by year_after")
+
+
+def _in_the_inputs_unit(rows: pl.DataFrame, reference: TableReference, rule: Input) -> pl.DataFrame:
+    """Undo the unit for an input that is itself per 1,000, as its meaning says."""
+    if "per 1,000" not in rule.meaning.replace("per 1000", "per 1,000"):
+        return rows
+    is_share = pl.col("_is_percent") | (reference.unit not in (None, "decimal"))
+    return rows.with_columns(value=pl.when(is_share).then(shifted(pl.col("value"), -3)).otherwise("value"))
+
+
+def _refuse_likely_percents(rows: pl.DataFrame, rule: Input) -> None:
+    """Refuse rates that are in range but unlikely. One year may stand out, as a first commission does."""
+    rates = rows.filter(~pl.col("_is_percent"), pl.col("value") != 0)["value"].abs()
+    large = rates >= (rule.percent_from or math.inf)
+    if large.any() and (large.all() or not rule.by_policy_year):
+        rate = rates.filter(large)[0]
+        raise InputError(
+            f"{rows['_file'][0]}: {rate:g} means {100 * rate:g}%, which is unlikely. If the table is in "
+            'percent, write unit = "percent"; if the rate is meant, write unit = "decimal"'
+        )
+
+
+def _as_list(rows: pl.DataFrame) -> tuple[float, ...]:
+    rows = rows.sort("policy_year_low", nulls_last=True)
+    for year, row in enumerate(rows.iter_rows(named=True), 1):
+        at = f"{row['_file']}, row {row['_row']}"
+        if row["policy_year_low"] != year:
+            raise InputError(
+                f"{at}: policy year {year} was expected; count from 1, with each year once, or give the "
+                'table\'s keys, as in by = ["risk", "policy_year"]'
+            )
+        if row["value"] is None:
+            raise InputError(f"{at}: the value is blank; fill it in, or end the table before it")
+    return tuple(rows["value"])
+
+
+def _label_rules(by: Sequence[str], numeric: Sequence[str]) -> Iterator[Rule]:
+    for name in by:
+        label, low, high = pl.col(name), pl.col(f"{name}_low"), pl.col(f"{name}_high")
+        yield (
+            name,
+            label.is_null(),
+            "is blank; unmerge any merged cells and fill in every row, and remove any totals",
+        )
+        if name in numeric or name in _TIME_KEYS:
+            problem = (
+                "is not a number or a band such as 0-39 or 40+; remove any totals and notes, and type a band "
+                "as text if a spreadsheet has made it a date"
+            )
+            yield name, label.is_not_null() & low.is_null(), problem
+        if name in _TIME_KEYS:
+            first, last = _TIME_KEYS[name]
+            is_fractional = pl.any_horizontal(
+                end.is_finite() & ((end - end.round()).abs() > 1e-6) for end in (low, high)
+            )
+            is_outside = (low.is_finite() & ~low.ceil().is_between(first, last)) | (high <= first)
+            yield (
+                name,
+                is_fractional | is_outside,
+                f"must be in whole numbers, counted from {first} up to {last}",
+            )
+
+
+def _indexed(rows: pl.DataFrame, by: Sequence[str], numeric: Sequence[str], closes: bool) -> Assumption:
+    """Return the table with each of its bands spread over the cells that it covers."""
+    source = rows["_file"][0]
+    fixed = [_fixed_key(rows, name, name in numeric) for name in by if name not in _TIME_KEYS]
+    names = "attained_age", "year_after" if "year_after" in by else "policy_year", "calendar_year"
+    times = [_time_axis(rows, name) if name in by else _single_level(len(rows)) for name in names]
+    levels, shape = [axis.size for _, axis in fixed], [axis.size for axis in times]
+    _require_few(source, math.prod(levels))
+
+    origins, cells = np.arange(len(rows)), np.zeros(len(rows), np.int64)
+    for axis in [*(axis for _, axis in fixed), *times]:
+        widths = (axis.stop - axis.start)[origins]
+        _require_few(source, int(widths.sum()))
+        within = np.arange(widths.sum()) - np.repeat(np.cumsum(widths) - widths, widths)
+        cells = np.repeat(cells * axis.size + axis.start[origins], widths) + within
+        origins = np.repeat(origins, widths)
+    if len(repeated := np.unique(origins[pl.Series(cells).is_duplicated().to_numpy()])):
+        _refuse_repeats(rows[repeated], by)
+
+    used, positions = np.unique(cells // math.prod(shape), return_inverse=True)
+    _require_few(source, len(used) * math.prod(shape))
+    rates = np.full((len(used), *shape), np.nan)
+    rates.reshape(len(used), -1)[positions, cells % math.prod(shape)] = rows["value"].to_numpy()[origins]
+    combinations = np.full(levels, -1, np.int32)
+    combinations.put(used, np.arange(len(used)))
+    if closes:
+        _close(rates)
+    return Assumption(rates, times[2].origin, tuple(key for key, _ in fixed), combinations, source)
+
+
+def _fixed_key(rows: pl.DataFrame, name: str, is_numeric: bool) -> tuple[Key, _Axis]:
+    """Return a key and its axis. Its labels are bands if they all can be, and one holds many numbers."""
+    low, high = rows[f"{name}_low"].to_numpy(), rows[f"{name}_high"].to_numpy()
+    labels = {label: comparable_label(label) for label in rows[name].unique()}
+    if is_numeric or (not np.isnan(low).any() and (np.nextafter(low, np.inf) < high).any()):
+        edges = np.unique([low, high])
+        start, stop = (np.searchsorted(edges, ends, "right") for ends in (low, high))
+        levels = dict(
+            sorted({(labels[label], level) for label, level in zip(rows[name], start.tolist(), strict=True)})
+        )
+        return Key(name, levels, tuple(edges.tolist())), _Axis(len(edges) + 1, start, stop)
+    levels = {label: level for level, label in enumerate(sorted(set(labels.values())), 1)}
+    start = rows[name].replace_strict({label: levels[each] for label, each in labels.items()}).to_numpy()
+    return Key(name, levels), _Axis(len(levels) + 1, start, start + 1)
+
+
+def _time_axis(rows: pl.DataFrame, name: str) -> _Axis:
+    """Return an axis whose last level stands for all later years, as a calendar's first does for earlier."""
+    first, last = _TIME_KEYS[name]
+    start, stop = (np.ceil(rows[f"{name}_{end}"].to_numpy()) for end in ("low", "high"))
+    stop[stop > last] = np.inf
+    ends = [int(end) for end in np.unique([start, stop]) if np.isfinite(end)] or [first]
+    origin = ends[0] - 1 if name == "calendar_year" else first
+    size = ends[-1] - origin + 1
+    return _Axis(size, *((each - origin).clip(0, size).astype(np.intp) for each in (start, stop)), origin)
+
+
+def _single_level(rows: int) -> _Axis:
+    return _Axis(1, np.zeros(rows, np.intp), np.ones(rows, np.intp))
+
+
+def _close(rates: Floats) -> None:
+    """Make death certain from the last age of each mortality table that covers the whole of life."""
+    for table in rates:
+        last_age = np.flatnonzero(~np.isnan(table).all(axis=(1, 2)))[-1]
+        if last_age >= CLOSING_AGE or (last_age and np.nanmin(table[last_age]) == 1):
+            table[last_age:] = 1
+
+
+def _require_few(source: str, cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise InputError(f"{source}: its keys span more than the limit of {MAX_CELLS:,} cells; use fewer")
+
+
+def _refuse_repeats(rows: pl.DataFrame, by: Sequence[str]) -> None:
+    problem = (
+        f"more than one value has the same {' and '.join(by)}. Remove the repeats, end each band before the "
+        "next starts, or tell the rows apart with by or where"
+    )
+    faults = Faults()
+    faults.add(faulty_cells(rows, "", problem, value=pl.concat_str(by, separator=", ")))
+    faults.raise_if_any()
