@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import InstanceOf
 
-from seriatim.inputs.assumptions.table import Assumption
+from seriatim.inputs.assumptions.table import Assumption, Key
 from seriatim.io.headers import column_name, comparable_name
 from seriatim_kernels.dsl.product import Standard
 from seriatim_kernels.ir.graph import Formulas
@@ -78,6 +78,11 @@ class Basis:
 
     def names(self, kind: str) -> tuple[str, ...]:
         return {"table": self.tables, "age table": self.age_tables, "fund": self.funds}[kind]
+
+    @property
+    def table_keys(self) -> list[Key]:
+        """The keys of the plans' tables, other than those of time."""
+        return [key for table in self.entries for key in table.keys]
 
     @cached_property
     def entries(self) -> dict[Assumption, int]:

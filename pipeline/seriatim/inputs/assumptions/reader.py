@@ -107,7 +107,7 @@ def read_keyed(reference: TableReference, name: str, format: FileFormat = DETECT
         chosen = " in the rows that where chooses" if reference.where else ""
         raise InputError(f"{parts[0].name} has no values{chosen}")
     is_percent, places = pl.col("_is_percent"), DECIMAL_PLACES[reference.unit or "decimal"]
-    if rows["_is_percent"].any() and reference.unit != "percent":
+    if rows["_is_percent"].any() and reference.unit not in ("percent", "decimal"):
         lacks_sign = ~is_percent & (pl.col("value") != 0)
         problem = 'has no percent sign, though other cells do; add it, or write unit = "percent"'
         rule = (

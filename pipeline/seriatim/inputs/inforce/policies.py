@@ -194,6 +194,16 @@ def improvement_limit(row: Classification, basis: Basis) -> int | None:
     return STANDARDS[basis.standards.get(row.segment, basis.products[row.product].standard)].improvement_limit
 
 
+def blank_means_none(key: str, formulas: Formulas, basis: Basis) -> bool:
+    """Return whether a blank takes an input's default, because another product may be why it has a column.
+
+    The default must mean that there is none. A count or a guarantee, such as `gmdb`, never qualifies.
+    """
+    rule = formulas.inputs[key]
+    is_shared = any(key in other.inputs for other in basis.products if other.name != formulas.name)
+    return is_shared and rule.kind == "number" and not rule.role and (rule.default == 0 or rule.adjustment)
+
+
 def policy_month_of(key: str, numbers: Mapping[str, Floats]) -> Floats:
     """Return the first policy month that starts on or after a date. A blank gives the first one projected."""
     if np.isnan(numbers[key]).all():
@@ -212,7 +222,8 @@ def _resolve_inputs(
 ) -> tuple[dict[str, Names], dict[str, Floats]]:
     """Return the inputs that are names, and every input as a number.
 
-    An input with a column takes the cell, or else the plan's value. Only one without may take its default.
+    An input with a column takes the cell, or else the plan's value. It takes its default only if it
+    has no column, or if `blank_means_none`.
     """
     plans = classified.map(lambda row: basis.plans[row.plan])
     columns, column = set(cells.columns), cache(partial(Categorical.from_column, cells))
@@ -234,7 +245,8 @@ def _resolve_inputs(
             if rule.by_policy_year:  # No cell may pass for a table's number.
                 numbers[key] = np.minimum(numbers[key], IN_TABLE - 1)
             if cells[key].has_nulls():
-                numbers[key] = fill_nan(numbers[key], _plan_numbers(plans, key))
+                none = rule.default_number if blank_means_none(key, formulas, basis) else math.nan
+                numbers[key] = fill_nan(numbers[key], fill_nan(_plan_numbers(plans, key), none))
         else:
             default = numbers[rule.same_as] if rule.same_as else np.array(rule.default, np.float64)
             if key == FUTURE_YEARS:
