@@ -298,7 +298,7 @@ MOVE = "ledger reassign ledger.db 007 --to A01 --roster roster --by lead --reaso
 def test_every_command_can_print_json_or_nothing(cli):
     expected = {
         ASSIGN: {"claims": 2, "assigned": 2, "queued": 0, "already_owned": 0, "rejected_rows": 0},
-        "ledger explain ledger.db 007": {"rules": 2, "exclusions": {"A01": ["authority below the estimate"]}},
+        "ledger explain ledger.db 007": {"rules": 3, "exclusions": {"A01": ["authority below the estimate"]}},
         MOVE: {"entry": 3, "adjuster_id": "A01", "previous_adjuster_id": "A02"},
         "ledger summary ledger.db": {"ledger_through": 3, "owned": 2, "queues": {}},
         "ledger verify ledger.db": {"entry": 3},

@@ -86,7 +86,7 @@ def test_a_waiting_claims_conflict_outlives_the_file_that_named_it(ledger):
 
 def test_a_waiting_claim_whose_new_row_is_set_aside_keeps_its_conflict(ledger, tmp_path):
     run([claim("1")], roster("a", conflicts=[("1", "a")]), ledger)
-    batch = run([claim("1", status="unknown")], roster("a", "b"), ledger, rejects=tmp_path / "rejects.csv")
+    batch = run([claim("1", severity="high")], roster("a", "b"), ledger, rejects=tmp_path / "rejects.csv")
     assert outcomes(batch) == {"1": "b"}
     assert explain(ledger, "1").exclusions == {"a": ["conflict of interest"]}
 
@@ -95,7 +95,7 @@ def test_facts_are_stored_once(ledger):
     run(claims(50), roster("a", "b"), ledger)
     assert sql(ledger, "SELECT count(*) FROM seriatim_facts") == [(4,)]
     run(claims(50, "D"), roster(adjuster("b", capacity=99), "a"), ledger)
-    assert sql(ledger, "SELECT count(*) FROM seriatim_facts") == [(6,)]  # a workload and a snapshot
+    assert sql(ledger, "SELECT count(*) FROM seriatim_facts") == [(5,)]  # a revision of the snapshot
 
 
 def test_a_dry_run_decides_the_same_and_leaves_no_trace(ledger, tmp_path):
@@ -110,7 +110,7 @@ def test_a_dry_run_decides_the_same_and_leaves_no_trace(ledger, tmp_path):
 
 
 def test_two_routers_at_once_give_one_owner_each_and_respect_capacity(any_ledger, monkeypatch):
-    monkeypatch.setattr("seriatim.assignment.batch.COMMIT_CLAIMS", 10)
+    monkeypatch.setattr("seriatim.assignment.lifecycle.COMMIT_CLAIMS", 10)
     staff, both_have_read = roster(*(adjuster(id, 0, 60) for id in "abcd")), threading.Barrier(2, timeout=60)
 
     def workload():

@@ -9,9 +9,19 @@ from pathlib import Path
 import pytest
 
 from assignment.support import DAY, claim, claims, outcomes, roster, run, sql, tamper
-from seriatim.assignment import Claim, LedgerBroken, explain, publish, reassign, summarize, verify_ledger
+from seriatim.assignment import (
+    Claim,
+    LedgerBroken,
+    explain,
+    publish,
+    reassign,
+    reindex,
+    summarize,
+    verify_ledger,
+)
 from seriatim.assignment.ledger import open_ledger
-from seriatim.assignment.schema import canonical_json, encode_snapshot
+from seriatim.assignment.schema import canonical_json
+from seriatim.assignment.snapshots import Snapshots
 from seriatim.errors import InputError
 
 FORMAT_1_HEAD = "d05765d44812a618e1fec3c53d0913c16c0fce2f8976df6678039823f4239de6"
@@ -119,10 +129,12 @@ def test_a_deleted_row_and_edited_facts_show(statement, cause, ledger, head):
         verify_ledger(ledger)
 
 
-def test_nothing_is_decided_explained_or_published_from_an_edited_ledger(ledger, head, tmp_path):
+def test_nothing_is_decided_explained_or_published_from_an_edited_entry(ledger, head, tmp_path):
     tamper(ledger, "UPDATE seriatim_entries SET adjuster_id = 'z' WHERE entry = 2")
     for use in (
-        lambda: run([claim("new")], roster("a"), ledger),
+        lambda: run(claims(2), roster("a"), ledger),
+        lambda: reassign(ledger, "C0001", "a", roster=roster("a"), by="lead", reason="asked", on=DAY),
+        lambda: reindex(ledger),
         lambda: explain(ledger, "C0001"),
         lambda: publish(ledger, tmp_path / "messages"),
     ):
@@ -151,7 +163,10 @@ def test_replay_catches_a_wrong_decision_under_sound_hashes(change, cause, ledge
 )
 def test_only_a_kept_head_shows_a_cut_or_rewritten_chain(statement, ledger, head):
     forge(ledger, statement)
-    assert verify_ledger(ledger) != head
+    for use in lambda: verify_ledger(ledger), lambda: run([claim("new")], roster("a"), ledger):
+        with pytest.raises(LedgerBroken, match=r"seriatim_\w+ does not match|do not end where its index"):
+            use()
+    assert reindex(ledger) == verify_ledger(ledger) != head
     with pytest.raises(LedgerBroken, match="cut off or written again"):
         verify_ledger(ledger, head.hash)
 
@@ -162,8 +177,8 @@ def test_a_kept_head_still_verifies_after_the_ledger_has_grown(ledger, head):
 
 
 def test_a_newer_format_is_refused(ledger, head):
-    sql(ledger, "UPDATE seriatim_ledger SET format = 2")
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+    sql(ledger, "UPDATE seriatim_ledger SET format = 3")
+    with pytest.raises(InputError, match=r"format 3.*Upgrade"):
         run([claim("new")], roster("a"), ledger)
 
 
@@ -187,7 +202,7 @@ def test_a_ledger_of_format_1_still_verifies_and_grows(ledger):
     assert explain(ledger, "007").history[-1].actor == "supervisor"
     assert outcomes(run([claim("new")], roster("z"), ledger))["new"] == "z"
     assert verify_ledger(ledger, FORMAT_1_HEAD).hash != FORMAT_1_HEAD
-    assert [explain(ledger, id).snapshot.rules for id in ("007", "tx", "new")] == [1, 1, 2]
+    assert [explain(ledger, id).snapshot.rules for id in ("007", "tx", "new")] == [1, 1, 3]
 
 
 def test_a_ledger_of_format_1_is_reassigned_and_published_from_where_it_stopped(ledger, tmp_path):
@@ -198,7 +213,9 @@ def test_a_ledger_of_format_1_is_reassigned_and_published_from_where_it_stopped(
     keys = "entry, recorded_at, claim_id, adjuster_id, queue, previous_adjuster_id, rationale"
     rows = sql(ledger, f"SELECT hash, {keys} FROM seriatim_entries WHERE entry > ? ORDER BY entry", through)
     sent = [json.loads(line) for line in (tmp_path / "messages").read_text().splitlines()]
+    actions = [message.pop("action") for message in sent]
     assert sent == [dict(zip(["id", *keys.split(", ")], row, strict=True)) for row in rows]
+    assert actions == ["assign"] * 3 + ["reassign"] + ["assign"] * 3 + ["reassign"]
     assert verify_ledger(ledger, FORMAT_1_HEAD).entry == 14
 
 
@@ -209,15 +226,16 @@ def test_claims_and_facts_are_still_written_as_format_1_wrote_them(ledger):
     stored = dict(sql(ledger, "SELECT hash, body FROM seriatim_facts"))
     with open_ledger(ledger) as opened:
         for (hash,) in sql(ledger, "SELECT DISTINCT snapshot FROM seriatim_entries WHERE snapshot NOT NULL"):
-            root_hash, documents = encode_snapshot(opened.snapshot(hash))
-            root = json.loads(documents.pop(root_hash))
-            assert root == json.loads(stored[hash]) | {"max_license_age_days": None}
-            assert documents.items() <= stored.items()
+            written = Snapshots(None)
+            root = json.loads(written.unsaved.pop(written.write(Snapshots(opened).read(hash), None)))
+            assert root == json.loads(stored[hash]) | {"max_license_age_days": None, "routing": {}}
+            assert written.unsaved.items() <= stored.items()
 
 
 def test_a_later_version_of_the_rules_is_refused_and_not_called_tampering(ledger, monkeypatch):
     with monkeypatch.context() as later_release:
-        later_release.setattr("seriatim.assignment.lookups.RULES_VERSION", 3)
+        later_release.setattr("seriatim.assignment.lookups.RULES_VERSION", 4)
+        later_release.setattr("seriatim.assignment.snapshots.RULES_VERSION", 4)
         run(claims(1), roster("a"), ledger)
     for use in (
         lambda: verify_ledger(ledger),
@@ -226,7 +244,7 @@ def test_a_later_version_of_the_rules_is_refused_and_not_called_tampering(ledger
         lambda: run([claim("new")], roster("z"), ledger),
         lambda: reassign(ledger, "C0000", "z", roster=roster("z"), by="lead", reason="asked", on=DAY),
     ):
-        with pytest.raises(InputError, match=r"version 3 of the selection rules.*versions 1 to 2. Upgrade"):
+        with pytest.raises(InputError, match=r"version 4 of the selection rules.*versions 1 to 3. Upgrade"):
             use()
     assert sql(ledger, "SELECT count(*) FROM seriatim_entries") == [(1,)]
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -14,15 +13,19 @@ import polars as pl
 from tqdm import tqdm
 
 from seriatim.assignment import reports
-from seriatim.assignment.committer import Committer, require_reported
+from seriatim.assignment.actions import is_superseded
+from seriatim.assignment.committer import Backlog, Committer, in_order_of_decision, require_reported
 from seriatim.assignment.facts import Claim, FactSource
-from seriatim.assignment.intake import MAX_TEXT_LENGTH, Intake
-from seriatim.assignment.ledger import LedgerNotFound, LedgerState, open_ledger
-from seriatim.assignment.lookups import ClaimFacts, Lookups, load_source, open_lookups
+from seriatim.assignment.intake import Intake
+from seriatim.assignment.ledger import LedgerNotFound, open_ledger
+from seriatim.assignment.lifecycle import SENT_CLOSED, looked_up
+from seriatim.assignment.lookups import LookupFailed, Lookups, load_source, open_lookups
+from seriatim.assignment.operations import check_against_ledger, open_lifecycle
 from seriatim.assignment.outbox import JsonLines, Receiver, as_receiver, publish_async
 from seriatim.assignment.reports import Summary, csv_output, write_csv
 from seriatim.assignment.roster import Roster
-from seriatim.assignment.schema import Entry
+from seriatim.assignment.routing import Routing
+from seriatim.assignment.schema import ENDINGS, Action, Entry
 from seriatim.assignment.settings import Exemption, Settings, day_of_assignment
 from seriatim.display import Exhibit, Printable, count_of, is_watched
 from seriatim.errors import InputError
@@ -33,14 +36,10 @@ from seriatim.io.format import DateOrder, DecimalMark, FileFormat
 from seriatim.io.storage import Location, absolute
 from seriatim.io.tables import Source
 from seriatim.io.writing import Output, file_identity
-from seriatim.runtime.concurrency import ordered_map, run_sync
+from seriatim.runtime.concurrency import run_sync
 
 if TYPE_CHECKING:
     from seriatim.runtime.cluster import Scheduler
-
-# A transaction holds enough claims to spread its cost, and few enough that other processes get a turn.
-COMMIT_CLAIMS = 2000
-COMMIT_SECONDS = 1.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,12 +59,14 @@ class Batch(Printable):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the batch's counts and the ledger's summary, as plain JSON values."""
-        queued = self.decisions["queue"].count()
+        closed = int(self.decisions["queue"].is_in(list(ENDINGS.values())).sum())
+        queued = self.decisions["queue"].count() - closed
         return {
             "claims": self.decisions.height,
             "assigned": self.assigned,
             "queued": queued,
-            "already_owned": self.decisions.height - queued - self.assigned,
+            "already_owned": self.decisions.height - queued - closed - self.assigned,
+            "closed": closed,
             "failed_lookups": self.failed_lookups,
             "rejected_rows": self.rejects.n_unique(["file", "row"]),
             "dry_run": self.dry_run,
@@ -74,8 +75,10 @@ class Batch(Printable):
         }
 
     def exhibit(self) -> Exhibit:
-        counts = "{assigned:,} assigned, {queued:,} queued, {already_owned:,} already owned."
-        title = f"{count_of(self.decisions.height, 'claim')}: {counts.format_map(self.to_dict())}"
+        counts = self.to_dict()
+        text = "{assigned:,} assigned, {queued:,} queued, {already_owned:,} already owned"
+        text += ", {closed:,} closed." if counts["closed"] else "."
+        title = f"{count_of(self.decisions.height, 'claim')}: {text.format_map(counts)}"
         return replace(self.summary.exhibit(self.dry_run), title=title)
 
 
@@ -101,6 +104,7 @@ def assign(
     retry_wait: float | None = None,
     semaphore: str | None = None,
     services: Mapping[str, str] | None = None,
+    routing: Routing | Mapping[str, Any] | None = None,
     format: FileFormat | Mapping[str, Any] | None = None,
     date_order: DateOrder | None = None,
     decimal: DecimalMark | None = None,
@@ -162,6 +166,7 @@ async def assign_async(
     retry_wait: float | None = None,
     semaphore: str | None = None,
     services: Mapping[str, str] | None = None,
+    routing: Routing | Mapping[str, Any] | None = None,
     format: FileFormat | Mapping[str, Any] | None = None,
     date_order: DateOrder | None = None,
     decimal: DecimalMark | None = None,
@@ -169,8 +174,7 @@ async def assign_async(
     """Do what `assign` does, as a coroutine. Cancelling it keeps what has been recorded."""
     source, config = await asyncio.to_thread(load_source, roster, settings, overrides=dict(locals()))
     day, receiver = day_of_assignment(on), None if publish is None else as_receiver(publish)
-    intake = await asyncio.to_thread(Intake, claims, config.format, day)
-    claim_ids = {claim.claim_id for claim in intake.claims}
+    intake = await asyncio.to_thread(Intake, claims, config, day)
     inputs = [ledger, settings, *(source.files if isinstance(source, Roster) else ())]
     out_file, rejects_file = await asyncio.to_thread(_check_outputs, claims, inputs, out, rejects, receiver)
     if rejects is None:
@@ -180,26 +184,23 @@ async def assign_async(
         lookups = await stack.enter_async_context(open_lookups(source, day, config, scheduler))
         try:
             opened = await asyncio.to_thread(stack.enter_context, open_ledger(ledger))
-            state = await asyncio.to_thread(LedgerState.read, opened, claim_ids)
         except LedgerNotFound:
             if not create_ledger:
                 raise
-            opened, state = None, LedgerState(claim_ids)
-        if isinstance(source, Roster):
-            await asyncio.to_thread(source.check_claim_ids, claim_ids, state.claim_ids)
-        await asyncio.to_thread(intake.check_against, state)
+            opened = None
+        committer = await asyncio.to_thread(Committer, opened, dry_run)
+        histories = await asyncio.to_thread(check_against_ledger, intake, committer, source)
         if rejects_file:
             await asyncio.to_thread(write_csv, intake.rejects(), rejects_file)
         else:
             intake.faults.raise_if_any()
         if opened is None and not dry_run:  # a batch that is refused leaves no new ledger behind
             opened = await asyncio.to_thread(stack.enter_context, open_ledger(ledger, create=True))
+            committer = await asyncio.to_thread(Committer, opened)
+        outcomes = await _decide_all(intake, histories, lookups, committer, progress)
+        summary = await asyncio.to_thread(committer.summary)
 
-        committer = Committer(opened, state, intake.claims, dry_run)
-        await _decide_all(committer.pending(day), lookups, committer, config.max_concurrency, progress)
-        summary = await asyncio.to_thread(reports.summarize_state, state, opened, committer.pool)
-
-    decisions = reports.decisions_frame(committer.outcomes())
+    decisions = reports.decisions_frame(outcomes)
     if out_file:
         await asyncio.to_thread(write_csv, decisions, out_file)
     if receiver and not dry_run:
@@ -232,6 +233,7 @@ def reassign(
     retry_wait: float | None = None,
     semaphore: str | None = None,
     services: Mapping[str, str] | None = None,
+    routing: Routing | Mapping[str, Any] | None = None,
     format: FileFormat | Mapping[str, Any] | None = None,
     date_order: DateOrder | None = None,
     decimal: DecimalMark | None = None,
@@ -282,53 +284,61 @@ async def reassign_async(
     retry_wait: float | None = None,
     semaphore: str | None = None,
     services: Mapping[str, str] | None = None,
+    routing: Routing | Mapping[str, Any] | None = None,
     format: FileFormat | Mapping[str, Any] | None = None,
     date_order: DateOrder | None = None,
     decimal: DecimalMark | None = None,
 ) -> Entry:
     """Do what `reassign` does, as a coroutine."""
     source, config = await asyncio.to_thread(load_source, roster, settings, overrides=dict(locals()))
-    by, reason = " ".join(by.split()), " ".join(reason.split())
-    if not all(0 < len(text) <= MAX_TEXT_LENGTH and text.isprintable() for text in (by, reason)):
-        raise InputError(f"Say who moves the claim and why, each in up to {MAX_TEXT_LENGTH:,} characters.")
-    with contextlib.ExitStack() as stack:
-        opened = await asyncio.to_thread(stack.enter_context, open_ledger(ledger))
-        state = await asyncio.to_thread(LedgerState.read, opened, [claim_id])
-        if isinstance(source, Roster):
-            await asyncio.to_thread(source.check_claim_ids, [claim_id], state.claim_ids)
-        if (current := state.latest.get(claim_id)) is None:
-            raise InputError(f"The ledger {opened.name} holds no claim {claim_id}. Assign it first.")
-        if current.adjuster_id == adjuster_id:
-            return current
-        if replaces is not None and replaces != current.adjuster_id:
-            holder = current.adjuster_id or current.queue
-            raise InputError(f"Claim {claim_id} is with {holder}, not {replaces}.")
-        claim, day = Claim.from_json(current.claim), day_of_assignment(on)
-        require_reported(claim, day)
-        committer = Committer(opened, state, [claim], dry_run=False)
-        async with open_lookups(source, day, config, scheduler) as lookups:
-            facts = await lookups.fetch(claim)
-        return await asyncio.to_thread(committer.reassign, facts, adjuster_id, by, reason)
+    async with open_lifecycle(ledger, source, config, on, scheduler, claim_id) as lifecycle:
+        return await lifecycle.reassign(claim_id, adjuster_id, by=by, reason=reason, replaces=replaces)
 
 
 async def _decide_all(
-    claims: list[Claim], lookups: Lookups, committer: Committer, concurrency: int, progress: bool
-) -> None:
-    """Look the claims' facts up concurrently, and hand them to the committer in the claims' order."""
-    group: list[ClaimFacts] = []
-    decided, due = 0, time.monotonic() + COMMIT_SECONDS
+    intake: Intake, histories: dict[str, list[Entry]], lookups: Lookups, committer: Committer, progress: bool
+) -> list[Entry]:
+    """Decide a batch and the backlog. Return the entries of the batch, and of others that found an owner."""
+    standing = {id: history[-1] for id, history in histories.items()}
+    if closing := [id for id in intake.closed if id in standing and standing[id].shortfall]:
+        standing |= await asyncio.to_thread(committer.end, Action.CLOSE, closing, None, SENT_CLOSED, True)
+    submitted = []
+    for claim in intake.claims:
+        if (latest := standing.get(claim.claim_id)) is None:
+            submitted.append(claim)
+        elif latest.shortfall and not is_superseded(claim, histories[claim.claim_id]):
+            submitted.append(claim.keeping_place_of(Claim.from_json(latest.claim)))
+
+    backlog = await _read_backlog(lookups, committer)
+    passed_over = intake.not_open.union(claim.claim_id for claim in submitted)
+    retried = {id: entry for id, entry in backlog.entries.items() if id not in passed_over}
+    waiting = [claim for claim in backlog.claims if claim.claim_id in retried]
+    pending, decided = in_order_of_decision([*submitted, *waiting]), 0
+    for claim in pending:
+        require_reported(claim, lookups.today())
+
     is_drawn = progress and is_watched()
-    with tqdm(total=len(claims), unit=" claims", delay=2, leave=False, disable=not is_drawn) as bar:
-        async with ordered_map(lookups.fetch, claims, concurrency=concurrency) as results:
-            async for facts in results:
-                group.append(facts)
-                is_last = decided + len(group) == len(claims)
-                if is_last or len(group) == COMMIT_CLAIMS or time.monotonic() > due:
-                    await asyncio.to_thread(committer.commit, group)  # the look-ups go on meanwhile
-                    decided += len(group)
-                    bar.update(len(group))
-                    log_event("claims decided", decided=decided, total=len(claims))
-                    group, due = [], time.monotonic() + COMMIT_SECONDS
+    with tqdm(total=len(pending), unit=" claims", delay=2, leave=False, disable=not is_drawn) as bar:
+        async with looked_up(lookups.fetch, pending, lookups.settings.max_concurrency) as groups:
+            async for group in groups:
+                entries = await asyncio.to_thread(committer.commit, group, retried)  # the look-ups go on
+                standing.update((entry.claim_id, entry) for entry in entries)
+                decided += len(group)
+                bar.update(len(group))
+                log_event("claims decided", decided=decided, total=len(pending))
+    shown = [*intake.claims, *(claim for claim in waiting if standing[claim.claim_id].adjuster_id)]
+    return [standing[claim.claim_id] for claim in in_order_of_decision(shown)]
+
+
+async def _read_backlog(lookups: Lookups, committer: Committer) -> Backlog:
+    """Return the queued claims that today's facts could move, and those for which they list a conflict."""
+    pool, source = None, lookups.source
+    if await asyncio.to_thread(committer.has_backlog):
+        with contextlib.suppress(LookupFailed):  # every claim is then tried, and records the failure
+            pool = await lookups.pool()
+    return await asyncio.to_thread(
+        committer.backlog, pool, source.conflicted if isinstance(source, Roster) else ()
+    )
 
 
 def _check_outputs(

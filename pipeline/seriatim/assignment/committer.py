@@ -1,166 +1,415 @@
-"""A single committer decides claims in order against the running load, and writes their entries."""
+"""The committer is a ledger's one writer. It decides claims in order, against the running load.
+
+A batch, a live router and each action in a claim's life all write through it.
+"""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import date
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
-from seriatim.assignment import selection
-from seriatim.assignment.facts import Claim
-from seriatim.assignment.ledger import Ledger, LedgerState
+from seriatim.assignment import actions, reports, selection
+from seriatim.assignment.facts import Claim, Screening, lookalike_ids
+from seriatim.assignment.ledger import Ledger
 from seriatim.assignment.lookups import ClaimFacts
-from seriatim.assignment.schema import Entry, canonical_json, encode_snapshot, timestamp
-from seriatim.assignment.selection import FACTS_UNAVAILABLE, AdjusterPool, Decision, apply_rules, select
+from seriatim.assignment.schema import ENDINGS, Action, Entry, Head, canonical_json, timestamp
+from seriatim.assignment.selection import FACTS_UNAVAILABLE, AdjusterPool, Caseloads, Decision, select
+from seriatim.assignment.state import LedgerState, upgrade
 from seriatim.errors import InputError, RunError
+
+_DETAILS_LOST = "conflicts: the fields that pass through are not stored, so send them again"
+
+
+class UnknownClaim(InputError):
+    """The ledger holds no claim with this id."""
+
+
+class ClaimConflict(InputError):
+    """A claim, or an action on it, contradicts what the ledger holds."""
+
+
+class Backlog(NamedTuple):
+    """Queued claims in the order of decision, and the entry that queued each."""
+
+    claims: list[Claim]
+    entries: dict[str, Entry]
+
+
+class Change(NamedTuple):
+    """An action on a claim, which is taken only if `seen` is still the claim's latest entry."""
+
+    action: Action
+    facts: ClaimFacts
+    seen: Entry | None
+    actor: str | None
+    note: str
+    """The start of the rationale, which says what was done, by whom and why."""
+    adjuster_id: str | None = None
+    """The new owner, or the adjuster whose conflict is false."""
 
 
 class Committer:
-    """Decide the claims that were submitted, and the backlog of queued claims that were not.
+    """A committer lasts as long as its ledger is open. Its methods block, and any thread may call them.
 
-    `ledger` is None only in a dry run for a ledger that does not exist yet.
+    Each call first catches up with other processes. A dry run instead keeps its entries in memory, and
+    leaves the ledger as it is. `ledger` is None only in a dry run for a ledger that does not exist yet.
     """
 
-    def __init__(self, ledger: Ledger | None, state: LedgerState, submitted: list[Claim], dry_run: bool):
-        self._ledger, self._state, self._submitted, self._dry_run = ledger, state, submitted, dry_run
-        ids = {claim.claim_id for claim in submitted}
-        self._backlog = {entry.claim_id: entry for entry in state.queued() if entry.claim_id not in ids}
-        state.tracked.update(self._backlog)
-        self._snapshot_hash, self._documents = "", dict[str, str]()
+    def __init__(self, ledger: Ledger | None, dry_run: bool = False) -> None:
+        self.ledger, self._target = ledger, None if dry_run else ledger
+        if self._target:
+            upgrade(self._target)
+        self._state = LedgerState.read(ledger) if ledger else LedgerState(None)
+        self._lock = threading.RLock()
+        self._snapshot_hashes: WeakKeyDictionary[AdjusterPool, str | None] = WeakKeyDictionary()
+        self._details: dict[str, Claim] = {}  # the queued claims whose further fields no ledger may hold
+        self._latest: dict[str, Entry] = {}
+        self._entries: list[Entry] = []
         self._recorded_at = ""
         self.pool: AdjusterPool | None = None
+        """The facts on which a claim was last decided."""
         self.assigned = self.failed_lookups = 0
 
-    def pending(self, day: date) -> list[Claim]:
-        """Return the new and the queued claims, in the order of decision."""
-        pending = {entry.claim_id: Claim.from_json(entry.claim) for entry in self._state.queued()}
-        for claim in self._submitted:
-            if earlier := pending.get(claim.claim_id):  # it keeps its place in the queue
-                reported_at = min(claim.reported_at, earlier.reported_at)
-                pending[claim.claim_id] = claim._replace(reported_at=reported_at)
-            elif claim.claim_id not in self._state.latest:
-                pending[claim.claim_id] = claim
-        for claim in pending.values():
-            require_reported(claim, day)
-        return sorted(pending.values(), key=Claim.priority)
+    def histories(self, claim_ids: Iterable[str]) -> dict[str, list[Entry]]:
+        return self.ledger.histories(claim_ids) if self.ledger else {}
 
-    def commit(self, group: Sequence[ClaimFacts]) -> None:
-        """Decide a group of claims in order, and record them in one transaction."""
-        if self.pool is None and (pool := next((facts.pool for facts in group if facts.pool), None)):
-            self._use_pool(pool)
-        with self._transaction() as entries:
-            entries += [entry for facts in group if (entry := self._decide(facts))]
+    def history(self, claim_id: str) -> list[Entry]:
+        """Return a claim's entries, oldest first, or raise UnknownClaim."""
+        claim_id = claim_id.encode(errors="replace").decode().replace("\0", "?")  # no database takes these
+        if history := self.histories([claim_id]).get(claim_id):
+            return history
+        raise UnknownClaim(f"The ledger holds no claim {claim_id}. Assign it first.")
 
-    def reassign(self, facts: ClaimFacts, adjuster_id: str, by: str, reason: str) -> Entry:
-        """Record a manager's choice of owner, unless a licence or conflict rule forbids it."""
-        current = self._state.latest[facts.claim.claim_id]
-        facts = _with_earlier_conflicts(facts, current)
-        claim, pool, screening, failure = facts
-        if pool is None:
-            raise RunError(f"Claim {claim.claim_id} was not moved, because a look-up failed ({failure}).")
-        if adjuster_id not in pool.index:
-            raise InputError(f"{adjuster_id} is not on the roster.")
-        self._use_pool(pool)
-        index = pool.index[adjuster_id]
-        with self._transaction() as entries:
-            if self._state.latest[claim.claim_id] is not current:
-                raise RunError(f"Someone else has just decided claim {claim.claim_id}. Look at it again.")
-            eligibility = apply_rules(pool, self._state.load(pool), claim, screening)
-            failures = ", ".join(eligibility.failures(index))
-            if not eligibility.lawful[index]:
-                raise InputError(
-                    f"{adjuster_id} cannot have claim {claim.claim_id} ({claim.loss_state}) "
-                    f"on {pool.snapshot.on}: {failures}. Licence and conflict rules cannot be overridden."
+    def latest(self, claim_ids: Iterable[str]) -> dict[str, Entry]:
+        return {claim_id: history[-1] for claim_id, history in self.histories(claim_ids).items()}
+
+    def head(self) -> Head:
+        with self._current() as state:
+            return state.head
+
+    def released(self) -> int:
+        """Return the number of the last entry, by any process, that freed some capacity."""
+        with self._current() as state:
+            return state.released
+
+    def ids_like(self, claim_ids: Iterable[str]) -> set[str]:
+        with self._current() as state:
+            return state.ids_like(claim_ids)
+
+    def book(self, adjuster_id: str | None) -> list[str]:
+        with self._current() as state:
+            return state.book(adjuster_id)
+
+    def has_backlog(self) -> bool:
+        with self._current() as state:
+            return bool(state.queued(limit=1))
+
+    def queues(self) -> dict[str, reports.Queue]:
+        with self._current() as state:
+            return reports.count_queues(state.queued())
+
+    def summary(self) -> reports.Summary:
+        with self._current() as state:
+            return reports.summarize_state(state, self.ledger, self.pool)
+
+    def admit(self, claim: Claim) -> Entry | None:
+        """Return the entry that already answers a notice, or None if the claim must be looked up and decided.
+
+        Raises:
+            ClaimConflict: The notice would change a claim that has an owner, or give one a second owner.
+        """
+        if not (history := self.histories([claim.claim_id]).get(claim.claim_id)):
+            if recorded := lookalike_ids([claim.claim_id], self.ids_like([claim.claim_id])).get(
+                claim.claim_id
+            ):
+                raise ClaimConflict(
+                    f"claim_id {claim.claim_id} differs from {recorded} on the ledger only in case, leading "
+                    "zeros or punctuation. Write it as the ledger does."
                 )
-            rationale = (
-                f"Moved from {current.adjuster_id or current.queue} by {by}: {reason}; "
-                + pool.describe_license(claim, adjuster_id)
-                + (f"; overrides: {failures}" if failures else "")
+            return None
+        latest = history[-1]
+        if latest.is_closed or actions.is_superseded(claim, history):
+            return latest
+        changed = actions.changed_fields(claim, latest)
+        if changed and latest.adjuster_id:
+            raise ClaimConflict(
+                f"Claim {claim.claim_id} has an owner, and its {', '.join(changed)} on the ledger differs. "
+                "Amend the claim to change it."
             )
-            entries.append(self._add_entry(facts, Decision(adjuster_id, None, rationale), by))
-        return entries[0]
+        is_retried = changed or claim.details or latest.queue == FACTS_UNAVAILABLE
+        return None if latest.queue and is_retried else latest
 
-    def outcomes(self) -> list[Entry]:
-        """Return the latest entry of each submitted claim, and of each in the backlog that found an owner."""
-        latest = self._state.latest
-        cleared = [Claim.from_json(latest[id].claim) for id in self._backlog if latest[id].adjuster_id]
-        return [latest[claim.claim_id] for claim in sorted([*self._submitted, *cleared], key=Claim.priority)]
+    def backlog(self, pool: AdjusterPool | None = None, also: Collection[str] = ()) -> Backlog:
+        """Return the queued claims or, given a pool, those whose outcome could change and those in `also`.
 
-    def _use_pool(self, pool: AdjusterPool) -> None:
-        if self._ledger:
-            self._state.check_roster(pool, self._ledger)
-        self.pool = pool
-        self._snapshot_hash, self._documents = encode_snapshot(pool.snapshot)
+        That takes no look-up, because a queued claim keeps its conflicts and a look-up could only add more.
+        """
+        with self._current() as state:
+            rows = state.queued()
+            if pool and rows:
+                self._check(pool)
+                groups = defaultdict(list)
+                for row in rows:
+                    groups[row.needs, row.shortfall].append((row.estimate or 0, row.claim_id))
+                # If the lowest and highest estimates of a group lack the same thing, so do those between.
+                ends = self.latest(end(group)[1] for group in groups.values() for end in (min, max))
+                stays = {id for id, entry in ends.items() if self._stays(entry, pool)}
+                settled = {key for key, group in groups.items() if {min(group)[1], max(group)[1]} <= stays}
+                rows = [r for r in rows if (r.needs, r.shortfall) not in settled or r.claim_id in also]
+            entries = {id: e for id, e in self.latest(row.claim_id for row in rows).items() if e.shortfall}
+            claims = [self._with_details(Claim.from_json(entry.claim)) for entry in entries.values()]
+        return Backlog(in_order_of_decision(claims), entries)
+
+    def commit(self, group: Sequence[ClaimFacts], retried: Mapping[str, Entry] = {}) -> list[Entry]:
+        """Decide claims in order, in one transaction, and return the entry that then stands for each.
+
+        A claim that has an owner or is closed stays as it is. `retried` holds the entries of those claims
+        that come from the backlog, and were not sent again.
+        """
+        with self._transaction([facts.claim.claim_id for facts in group], group):
+            return [self._assign(facts, retried.get(facts.claim.claim_id)) for facts in group]
+
+    def change(self, changes: Sequence[Change]) -> list[Entry | None]:
+        """Take actions in one transaction, and return each claim's entry, or None if it was not as seen."""
+        group = [change.facts for change in changes]
+        with self._transaction([facts.claim.claim_id for facts in group], group):
+            return [self._change(change) for change in changes]
+
+    def end(
+        self,
+        action: Action,
+        claim_ids: Collection[str],
+        actor: str | None,
+        note: str,
+        only_queued: bool = False,
+    ) -> dict[str, Entry]:
+        """Close or withdraw claims, and return the entry that then stands for each one on the ledger."""
+        with self._transaction(claim_ids, []):
+            for entry in list(self._latest.values()):
+                if entry.shortfall or (entry.adjuster_id and not only_queued):
+                    facts = ClaimFacts(Claim.from_json(entry.claim), None, entry.screening)
+                    self._add_entry(facts, Decision(None, ENDINGS[action], note), action, actor)
+            return self._latest
 
     @contextlib.contextmanager
-    def _transaction(self) -> Iterator[list[Entry]]:
-        """Lock the ledger, apply what other processes have written, and yield a list of entries to append."""
-        entries: list[Entry] = []
-        self._recorded_at = timestamp()
-        if self._dry_run or self._ledger is None:
-            yield entries
-            return
-        with self._ledger.write_transaction() as connection:
-            for entry in self._ledger.entries(self._state.head, connection):
-                self._state.apply(entry)
-            yield entries
-            if entries:
-                self._ledger.append(connection, entries, self._documents)
+    def _current(self) -> Iterator[LedgerState]:
+        with self._lock:
+            if self._target:
+                try:
+                    self._state.refresh()
+                except BaseException:
+                    self._start_again()
+                    raise
+            yield self._state
 
-    def _decide(self, facts: ClaimFacts) -> Entry | None:
-        claim_id = facts.claim.claim_id
-        previous, backlog_entry = self._state.latest.get(claim_id), self._backlog.get(claim_id)
-        if previous and (previous.adjuster_id or (backlog_entry and previous is not backlog_entry)):
-            return None  # another batch or a manager has decided it meanwhile
-        if previous and (backlog_entry or facts.pool is None):
-            facts = _with_earlier_conflicts(facts, previous)
+    @contextlib.contextmanager
+    def _transaction(self, claim_ids: Iterable[str], group: Sequence[ClaimFacts]) -> Iterator[None]:
+        """Lock the ledger, read what these claims need, and afterwards write the entries that were added."""
+        ledger = self._target
+        with self._lock:
+            self._entries = []
+            try:
+                with (
+                    ledger.write_transaction() if ledger else contextlib.nullcontext(),
+                    self._current() as state,
+                ):
+                    self._latest, self._recorded_at = self.latest(claim_ids), timestamp()
+                    state.read_related(facts.claim for facts in group)
+                    for pool in dict.fromkeys(facts.pool for facts in group if facts.pool):
+                        self._check(pool)
+                    yield
+                    if ledger and self._entries:
+                        ledger.append(self._entries, state.snapshots.unsaved)
+                        state.snapshots.unsaved.clear()
+                        state.save()
+            except BaseException:
+                if ledger and self._entries:
+                    self._start_again()
+                raise
+
+    def _start_again(self) -> None:
+        """Forget everything, since memory may hold what the ledger does not. The next call reads it."""
+        self._state = LedgerState(self.ledger)
+        self._snapshot_hashes.clear()
+
+    def _check(self, pool: AdjusterPool) -> None:
+        if pool not in self._snapshot_hashes:
+            self._state.check_roster(pool)
+            self._state.caseloads(pool)  # this refuses a roster that is ahead of the ledger
+            self._snapshot_hashes[pool] = None
+        self.pool = pool
+
+    def _stays(self, entry: Entry, pool: AdjusterPool) -> bool:
+        claim, screening = Claim.from_json(entry.claim), Screening(entry.screening.conflicted)
+        decision = select(pool, self._state.caseloads(pool), claim, screening)
+        return decision == selection.queued(str(entry.queue), str(entry.shortfall))
+
+    def _assign(self, facts: ClaimFacts, retried: Entry | None) -> Entry:
+        if previous := self._latest.get(facts.claim.claim_id):
+            if not previous.shortfall or retried not in (None, previous):
+                return previous  # another process or a manager has dealt with it meanwhile
+            earlier = Claim.from_json(previous.claim)
+            facts = facts._replace(claim=facts.claim.keeping_place_of(earlier))
+            facts = self._carry_over(facts, previous, keep_conflicts=bool(retried) or facts.pool is None)
 
         claim, pool, screening, failure = facts
         if pool is None:
             self.failed_lookups += 1
             decision = selection.queued(FACTS_UNAVAILABLE, f"facts from {failure}")
         else:
-            decision = select(pool, self._state.load(pool), claim, screening)
+            require_reported(claim, pool.snapshot.on)
+            decision = select(pool, self._state.caseloads(pool, claim), claim, screening)
             self.assigned += decision.queue is None
         if (
             previous
-            and (previous.queue, previous.rationale) == (decision.queue, decision.rationale)
-            and (Claim.from_json(previous.claim), previous.screening) == (claim, screening)
+            and decision == selection.queued(str(previous.queue), str(previous.shortfall))
+            and previous.screening == screening
+            and not claim.differences(earlier)
         ):
-            return None  # the same claim stays in the same queue for the same reason
-        return self._add_entry(facts, decision)
+            self._keep_details(claim, previous)
+            return previous  # the same claim stays in the same queue for the same reason
+        return self._add_entry(facts, decision, Action.ASSIGN, None)
 
-    def _add_entry(self, facts: ClaimFacts, decision: Decision, actor: str | None = None) -> Entry:
+    def _change(self, change: Change) -> Entry | None:
+        action, facts, previous, actor, note, adjuster_id = change
+        if self._latest.get(facts.claim.claim_id) != previous:
+            return None
+        if previous:
+            cleared = [str(adjuster_id)] if action == Action.CLEAR_CONFLICT else []
+            facts = self._carry_over(facts, previous, keep_conflicts=True, cleared=cleared)
+        claim, pool, screening, failure = facts
+        if pool is None:
+            raise RunError(f"Claim {claim.claim_id} was not moved or changed: a look-up failed ({failure}).")
+        require_reported(claim, pool.snapshot.on)
+        caseloads = self._state.caseloads(pool, claim)
+        if previous and action not in (Action.REASSIGN, Action.IMPORT):
+            decision = actions.decide(action, previous, pool, caseloads, claim, screening)
+        else:
+            decision = _by_hand(action, str(adjuster_id), pool, caseloads, claim, screening)
+        if previous and action == Action.REROUTE:
+            # A claim is better with an owner who may keep it than in a queue, which would hand it back.
+            must_move = actions.owner_problems(str(previous.adjuster_id), pool, claim, screening)
+            if decision.queue and not must_move:
+                return previous
+        return self._add_entry(
+            facts, decision._replace(rationale=f"{note}; {decision.rationale}"), action, actor
+        )
+
+    def _carry_over(
+        self, facts: ClaimFacts, previous: Entry, keep_conflicts: bool, cleared: Collection[str] = ()
+    ) -> ClaimFacts:
+        """Combine a look-up with the ledger's conflicts, since today's file may list only today's claims."""
+        claim, pool, (conflicted, unscreened, _), _ = facts
+        before = previous.screening
+        if claim.details_hash == Claim.from_json(previous.claim).details_hash:  # else the parties may differ
+            cleared = {*cleared, *before.cleared}
+        barred = {*conflicted, *(before.conflicted if keep_conflicts else ())}.difference(cleared)
+        if pool and claim.details_hash and not claim.details:
+            # The look-up lacked the further fields, so it cannot clear anyone who was not screened with them.
+            if (screened := self._screened_with_details(claim)) is None:
+                facts = facts._replace(pool=None, failure=_DETAILS_LOST)
+            else:
+                unscreened = tuple(sorted({*unscreened, *(pool.index.keys() - screened)} - barred))
+        return facts._replace(screening=Screening(tuple(sorted(barred)), unscreened, tuple(sorted(cleared))))
+
+    def _screened_with_details(self, claim: Claim) -> set[str] | None:
+        for entry in reversed(self.histories([claim.claim_id]).get(claim.claim_id, [])):
+            if entry.snapshot and Claim.from_json(entry.claim).details_hash == claim.details_hash:
+                roster = self._state.snapshots.facts(entry.snapshot, "skills")
+                return {adjuster.adjuster_id for adjuster in roster}.difference(entry.screening.unscreened)
+        return None
+
+    def _add_entry(self, facts: ClaimFacts, decision: Decision, action: Action, actor: str | None) -> Entry:
         """Make the next entry of the chain, and apply it, so that the next claim sees its load."""
-        head, previous = self._state.head, self._state.latest.get(facts.claim.claim_id)
+        state, (claim, pool, screening, _) = self._state, facts
+        snapshot = pool and self._snapshot_hashes[pool]
+        if pool and not snapshot:
+            snapshot = self._snapshot_hashes[pool] = state.snapshots.write(pool.snapshot, state.last_snapshot)
+        stored, previous = claim.to_stored(), self._latest.get(claim.claim_id)
+        if action not in (Action.ASSIGN, Action.REASSIGN):
+            stored["action"] = action
+        if screening.cleared:
+            stored["cleared"] = screening.cleared
         entry = Entry(
-            entry=head.entry + 1,
+            entry=state.head.entry + 1,
             recorded_at=self._recorded_at,
-            claim_id=facts.claim.claim_id,
+            claim_id=claim.claim_id,
             round=previous.round + 1 if previous else 1,
             adjuster_id=decision.adjuster_id,
             queue=decision.queue,
             previous_adjuster_id=previous.adjuster_id if previous else None,
             actor=actor,
             rationale=decision.rationale,
-            claim=canonical_json(facts.claim.to_dict()),
-            conflicted=canonical_json(facts.screening.conflicted),
-            unscreened=canonical_json(facts.screening.unscreened),
-            snapshot=self._snapshot_hash if facts.pool else None,
+            claim=canonical_json(stored),
+            conflicted=canonical_json(screening.conflicted) if screening.conflicted else "[]",
+            unscreened=canonical_json(screening.unscreened) if screening.unscreened else "[]",
+            snapshot=snapshot,
         )
-        entry = entry._replace(hash=entry.hash_after(head))
-        self._state.apply(entry)
+        self._latest[claim.claim_id] = entry = Entry(*entry[:-1], entry.hash_after(state.head))
+        self._entries.append(entry)
+        state.apply(entry)
+        self._keep_details(claim, entry)
         return entry
+
+    def _keep_details(self, claim: Claim, entry: Entry) -> None:
+        if not entry.shortfall:
+            self._details.pop(claim.claim_id, None)
+        elif claim.details:
+            self._details[claim.claim_id] = claim
+
+    def _with_details(self, claim: Claim) -> Claim:
+        kept = self._details.get(claim.claim_id)
+        return (
+            claim._replace(details=kept.details)
+            if kept and kept.details_hash == claim.details_hash
+            else claim
+        )
+
+
+def in_order_of_decision(claims: Iterable[Claim]) -> list[Claim]:
+    """Sort claims by priority. Related claims follow the first of them, while its owner still has room."""
+    ordered = sorted(claims, key=Claim.priority)
+    place_of: dict[str, int] = {}
+    places = [
+        place_of.setdefault(c.policyholder_id, n) if c.policyholder_id else n for n, c in enumerate(ordered)
+    ]
+    return [ordered[n] for n in sorted(range(len(ordered)), key=places.__getitem__)]
+
+
+def _by_hand(
+    action: Action,
+    adjuster_id: str,
+    pool: AdjusterPool,
+    caseloads: Caseloads,
+    claim: Claim,
+    screening: Screening,
+) -> Decision:
+    """Return a choice of owner that a manager makes, or that was made before the claim came to the ledger."""
+    if (index := pool.index.get(adjuster_id)) is None:
+        raise InputError(f"{adjuster_id} is not on the roster.")
+    if action == Action.IMPORT:
+        problems = ", ".join(actions.owner_problems(adjuster_id, pool, claim, screening))
+        return Decision(adjuster_id, None, f"must be rerouted: {problems}" if problems else "may keep it")
+    if adjuster_id in pool.departed:
+        raise InputError(f"{adjuster_id} has left, and cannot have claim {claim.claim_id}.")
+    eligibility = selection.apply_rules(pool, caseloads, claim, screening)
+    failures = ", ".join(eligibility.failures(index))
+    if not eligibility.lawful[index]:
+        raise InputError(
+            f"{adjuster_id} cannot have claim {claim.claim_id} ({claim.loss_state}) "
+            f"on {pool.snapshot.on}: {failures}. Licence and conflict rules cannot be overridden."
+        )
+    overrides = f"; overrides: {failures}" if failures else ""
+    return Decision(adjuster_id, None, pool.describe_license(claim, adjuster_id) + overrides)
 
 
 def require_reported(claim: Claim, day: date) -> None:
     if not claim.is_reported_by(day):
         raise InputError(
-            f"The day of assignment, {day}, is before claim {claim.claim_id} on the ledger was reported, on "
-            f"{claim.reported_at:%Y-%m-%d}. Licences are judged on the day of assignment, so correct that "
-            "day or, if the claim is queued under a wrong date, send it again."
+            f"The day of assignment, {day}, is before claim {claim.claim_id} on the ledger was "
+            f"reported, on {claim.reported_at:%Y-%m-%d}. Licences are judged on the day of assignment, so "
+            "correct that day or, if the claim is queued under a wrong date, send it again."
         )
-
-
-def _with_earlier_conflicts(facts: ClaimFacts, entry: Entry) -> ClaimFacts:
-    """Add the conflicts that an entry records, since today's conflicts file may list only today's claims."""
-    conflicted = tuple(sorted({*facts.screening.conflicted, *entry.screening.conflicted}))
-    return facts._replace(screening=facts.screening._replace(conflicted=conflicted))

@@ -4,13 +4,13 @@ import json
 import re
 import unicodedata
 from collections.abc import Awaitable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Annotated, Any, NamedTuple, Protocol, Self, runtime_checkable
 
 from pydantic import AfterValidator, BaseModel, Field, StrictInt, StringConstraints, model_validator
 
-from seriatim.io.cells import Kind
+from seriatim.assignment.routing import CLAIM_COLUMNS, Details, Routing, normalize_tag
 
 # Up to this capacity, two different ratios of load to capacity are different floats, so ranking is exact.
 MAX_CAPACITY = 10_000_000
@@ -27,22 +27,15 @@ _STATES = (
 )
 STATE_NAMES = {state[:2]: state[3:] for state in _STATES.split(",")}
 _STATE_CODES = {name.upper(): code for code, name in STATE_NAMES.items()}
-
-# The columns of a claims file and the keys of a stored claim, in the order of Claim's fields.
-CLAIM_COLUMNS = {
-    "claim_id": Kind.TEXT,
-    "loss_state": Kind.TEXT,
-    "reported_at": Kind.TIMESTAMP,
-    "severity": Kind.NUMBER,
-    "estimate": Kind.NUMBER,
-    "required_skills": Kind.TEXT,
-    "preferred_skills": Kind.TEXT,
-    "catastrophe": Kind.TEXT,
-}
+_WORDS = re.compile(r"[^\W\d_]+|\d+")
 
 
 class Claim(NamedTuple):
-    """A claim to be assigned. Its skills and catastrophe are in lower case, and a zoned time is in UTC."""
+    """A claim to be assigned. Its tags, such as skills, are in lower case, and a zoned time is in UTC.
+
+    The fields that follow `catastrophe` are blank unless a rule of `Routing` reads them. `details` holds the
+    fields that pass through to the conflicts look-up, and is empty in a claim that was read from the ledger.
+    """
 
     claim_id: str
     loss_state: str
@@ -52,6 +45,13 @@ class Claim(NamedTuple):
     required_skills: tuple[str, ...] = ()
     preferred_skills: tuple[str, ...] = ()
     catastrophe: str | None = None
+    coverage: str | None = None
+    policyholder_id: str | None = None
+    territory: tuple[str, ...] | None = None
+    latitude: float | None = None
+    longitude: float | None = None
+    details_hash: str | None = None
+    details: Details = ()
 
     def priority(self) -> tuple[int, datetime, str]:
         """Return the key that sorts claims into the order of decision. Ids are unique, so it has no ties."""
@@ -61,18 +61,40 @@ class Claim(NamedTuple):
         """Return whether the claim was reported by this day, allowing one more day for time zones."""
         return (self.reported_at.date() - day).days <= 1
 
+    def keeping_place_of(self, earlier: "Claim") -> Self:
+        """Return the claim with its first report time, so that it keeps its place in a queue."""
+        return self._replace(reported_at=min(self.reported_at, earlier.reported_at))
+
+    def differences(self, other: "Claim") -> list[str]:
+        """Return the names of the stored fields in which two claims differ."""
+        if self == other:
+            return []
+        return [name for name, a, b in zip(self._fields[:-1], self, other, strict=False) if a != b]
+
+    def to_stored(self) -> dict[str, Any]:
+        """Return the claim as ledgers store it, which is without its `details`."""
+        stored = dict(zip(CLAIM_COLUMNS, self, strict=False), reported_at=self.reported_at.isoformat())
+        if (optional := self[len(CLAIM_COLUMNS) : -1]).count(None) < len(optional):
+            stored |= {name: v for name, v in zip(_OPTIONAL_FIELDS, optional, strict=True) if v is not None}
+        return stored
+
     def to_dict(self) -> dict[str, Any]:
-        """Return the claim as ledgers store it and services receive it."""
-        return dict(zip(CLAIM_COLUMNS, self, strict=True)) | {"reported_at": self.reported_at.isoformat()}
+        """Return the claim as the conflicts service receives it. Its `details` must not be logged."""
+        return self.to_stored() | ({"details": dict(self.details)} if self.details else {})
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
         stored = json.loads(text)
         stored["reported_at"] = datetime.fromisoformat(stored["reported_at"])
-        for skills in "required_skills", "preferred_skills":
-            stored[skills] = tuple(stored[skills])
-        return cls._make(map(stored.__getitem__, CLAIM_COLUMNS))
+        for tags in stored.keys() & ("required_skills", "preferred_skills", "territory"):
+            stored[tags] = tuple(stored[tags])
+        details = tuple(dict(stored["details"]).items()) if "details" in stored else ()
+        return cls._make(
+            (*map(stored.__getitem__, CLAIM_COLUMNS), *map(stored.get, _OPTIONAL_FIELDS), details)
+        )
 
+
+_OPTIONAL_FIELDS = Claim._fields[len(CLAIM_COLUMNS) : -1]
 
 Reply = Mapping[str, Any] | str | bytes | BaseModel
 """A look-up returns what the HTTP service of its name would, as a dict or as JSON text."""
@@ -110,10 +132,6 @@ def state_code(text: str) -> str:
     return undotted if undotted in STATE_NAMES else _STATE_CODES.get(undotted, place)
 
 
-def normalize_tag(text: str) -> str:
-    return " ".join(text.lower().split())
-
-
 def normalize_tags(texts: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted({normalize_tag(text) for text in texts} - {""}))
 
@@ -129,21 +147,25 @@ def lookalike_ids(written: Collection[str], known: Collection[str]) -> dict[str,
     Spreadsheets and typists make such changes, and the altered id must not pass for a new one.
     """
     unknown = sorted(id for id in written if id not in known)
-    by_key = {_loose_key(id): id for id in sorted(known)} if unknown else {}
-    return {id: by_key[key] for id in unknown if (key := _loose_key(id)) in by_key} if by_key else {}
+    by_key = {loose_id(id): id for id in sorted(known)} if unknown else {}
+    return {id: by_key[key] for id in unknown if (key := loose_id(id)) in by_key} if by_key else {}
 
 
-def _loose_key(id: str) -> str:
+def loose_id(id: str) -> str:
+    """Return the form that an id shares with its other spellings. Ledgers index claims by it."""
     text = unicodedata.normalize("NFKC", id).casefold()
-    text = re.sub(r"^(\d+)\.0$", r"\1", text)  # a column of whole numbers may have become floats
-    if re.fullmatch(r"\d{1,3}(,\d{3})+", text):  # a number may have gained thousands separators
-        text = text.replace(",", "")
-    return " ".join(word.lstrip("0") or "0" for word in re.findall(r"[^\W\d_]+|\d+", text)) or text
+    if text[:1].isdecimal():
+        text = re.sub(r"^(\d+)\.0$", r"\1", text)  # a column of whole numbers may have become floats
+        if re.fullmatch(r"\d{1,3}(,\d{3})+", text):  # a number may have gained thousands separators
+            text = text.replace(",", "")
+    return " ".join([word.lstrip("0") or "0" for word in _WORDS.findall(text)]) or text
 
 
 Id = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00]*$")]
 StateCode = Annotated[Id, AfterValidator(state_code)]
 ClaimCount = Annotated[StrictInt, Field(ge=0, le=MAX_CAPACITY)]
+Latitude = Annotated[float, Field(ge=-90, le=90)]
+Longitude = Annotated[float, Field(ge=-180, le=180)]
 
 
 class Fact(BaseModel, frozen=True, extra="forbid"):
@@ -157,6 +179,12 @@ class Adjuster(Fact, frozen=True):
     adjuster_id: Id
     skills: Annotated[tuple[str, ...], AfterValidator(normalize_tags)] = ()
     authority: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    has_left: bool = False
+    seniority: ClaimCount = 0
+    territories: Annotated[tuple[str, ...], AfterValidator(normalize_tags)] = ()
+    latitude: Latitude | None = None
+    longitude: Longitude | None = None
+    daily_limit: ClaimCount | None = None
 
 
 class Leave(Fact, frozen=True):
@@ -224,10 +252,11 @@ class ConflictsReply(Fact, frozen=True):
 
 
 class Screening(NamedTuple):
-    """The adjusters whom the conflicts look-up bars from one claim."""
+    """The adjusters whom the conflicts look-up bars from one claim, and those whose conflict was false."""
 
     conflicted: tuple[str, ...] = ()
     unscreened: tuple[str, ...] = ()
+    cleared: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -243,3 +272,4 @@ class Snapshot:
     licenses_as_of: str | None
     max_license_age_days: int | None
     fetched_at: str
+    routing: Routing = field(default_factory=Routing)

@@ -1,27 +1,22 @@
-"""The append-only, hash-chained ledger in SQLite or PostgreSQL, and the state that its entries add up to.
+"""The append-only, hash-chained ledger in SQLite or PostgreSQL.
 
 Entries and facts are checked against their hashes as they are read. No password leaves this module.
 """
 
 import contextlib
-import json
 import os
-from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
 import sqlalchemy as sql
 from filelock import FileLock, Timeout
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from seriatim.assignment import schema
-from seriatim.assignment.facts import AdjusterWorkload, Snapshot, lookalike_ids
 from seriatim.assignment.schema import EMPTY_HEAD, ENTRIES, FACTS, HEADER, OUTBOX, Entry, Head
-from seriatim.assignment.selection import RULES_VERSION, AdjusterPool, Integers
 from seriatim.errors import InputError, RunError
 from seriatim.io.storage import Location, is_address
 
@@ -30,6 +25,10 @@ LOCK_SECONDS = 120
 CONNECT_SECONDS = 10
 _WRITE_LOCK, _PUBLISH_LOCK = 0x5E71A1, 0x5E71A2  # PostgreSQL names its advisory locks by number
 _UNTRANSLATABLE_CHARACTER = "22P05"
+_PREVIOUS = ENTRIES.alias("previous")
+_LINKED_ENTRIES = sql.select(ENTRIES, _PREVIOUS.c.hash).outerjoin(
+    _PREVIOUS, _PREVIOUS.c.entry == ENTRIES.c.entry - 1
+)
 
 
 class LedgerNotFound(InputError):
@@ -59,8 +58,8 @@ def open_ledger(location: Location, *, create: bool = False) -> Iterator["Ledger
             # A PostgreSQL database may be shared with other programs, but an SQLite file may not.
             in_the_way = tables if ledger.path else tables & schema.TABLES.tables.keys()
             if HEADER.name in tables:
-                found = connection.scalar(sql.select(sql.func.max(HEADER.c.format)))
-                if found != schema.FORMAT:
+                ledger.format = found = connection.scalar(sql.select(sql.func.max(HEADER.c.format))) or 0
+                if found not in range(1, schema.FORMAT + 1):
                     raise InputError(
                         f"{ledger.name} is a ledger of format {found}, and this release reads up to format "
                         f"{schema.FORMAT}. Upgrade Seriatim."
@@ -80,6 +79,8 @@ class Ledger:
     def __init__(self, location: Location) -> None:
         text = os.fspath(location)
         self.path: Path | None = None
+        self.format = schema.FORMAT
+        self._writing = threading.local()
         if not text.strip():
             raise InputError("The ledger's name is empty. Name an SQLite file or a postgresql:// URL.")
         if is_address(text):
@@ -91,41 +92,67 @@ class Ledger:
             url = sql.URL.create("sqlite", database=str(self.path))
             self._engine = sql.create_engine(url, connect_args={"timeout": LOCK_SECONDS})
 
-    def entries(self, after: Head = EMPTY_HEAD, connection: sql.Connection | None = None) -> Iterator[Entry]:
-        while page := self.page(after, PAGE_ENTRIES, connection):
+    def entries(self) -> Iterator[Entry]:
+        after = EMPTY_HEAD
+        while page := self.page(after, PAGE_ENTRIES):
             yield from page
             after = page[-1].head
 
-    def page(self, after: Head, limit: int, connection: sql.Connection | None = None) -> list[Entry]:
+    def page(self, after: Head, limit: int) -> list[Entry]:
         """Return up to `limit` entries that follow `after`, each checked against the chain."""
         query = ENTRIES.select().where(ENTRIES.c.entry > after.entry).order_by(ENTRIES.c.entry).limit(limit)
-        with contextlib.nullcontext(connection) if connection else self.transaction() as reading:
-            page = [Entry(*row) for row in reading.execute(query)]
+        page = [Entry(*row) for row in self.rows(query)]
         for entry in page:
-            if entry.entry != after.entry + 1:
-                raise self.broken(f"entry {after.entry + 1} is missing")
-            if entry.hash != entry.hash_after(after):
-                raise self.broken(f"entry {entry.entry} was changed after it was written")
-            after = entry.head
+            after = self._checked(entry, after).head
         return page
 
-    def append(self, connection: sql.Connection, entries: list[Entry], documents: dict[str, str]) -> None:
-        schema.add_sqlite_triggers(connection)
-        stored = set(connection.scalars(sql.select(FACTS.c.hash).where(FACTS.c.hash.in_(documents))))
-        for hash in documents.keys() - stored:
-            connection.execute(FACTS.insert().values(hash=hash, body=documents[hash]))
-        connection.execute(ENTRIES.insert(), [entry._asdict() for entry in entries])
+    def entry(self, number: int) -> Entry | None:
+        return next(self._linked(self.rows(_LINKED_ENTRIES.where(ENTRIES.c.entry == number))), None)
 
-    def snapshot(self, hash: str) -> Snapshot:
-        self.require_known_rules(hash)
-        return schema.decode_snapshot(self._document(hash), self._document)
+    def histories(self, claim_ids: Iterable[str]) -> dict[str, list[Entry]]:
+        """Return the entries of those claims that the ledger holds, with the latest of each last."""
+        histories: dict[str, list[Entry]] = {}
+        for entry in sorted(self._linked(self.rows_in(_LINKED_ENTRIES, ENTRIES.c.claim_id, claim_ids))):
+            histories.setdefault(entry.claim_id, []).append(entry)
+        return histories
 
-    def require_known_rules(self, snapshot_hash: str) -> None:
-        if (version := self._document(snapshot_hash)["rules"]) not in range(1, RULES_VERSION + 1):
-            raise InputError(
-                f"The ledger {self.name} holds decisions made under version {version} of the selection "
-                f"rules, and this release knows versions 1 to {RULES_VERSION}. Upgrade Seriatim."
-            )
+    def append(self, entries: list[Entry], documents: dict[str, str]) -> None:
+        stored = {row.hash for row in self.rows_in(sql.select(FACTS.c.hash), FACTS.c.hash, documents)}
+        self.insert(FACTS, [(hash, body) for hash, body in documents.items() if hash not in stored])
+        self.insert(ENTRIES, entries)
+
+    def document(self, hash: str) -> str:
+        body = self._scalar(sql.select(FACTS.c.body).where(FACTS.c.hash == hash))
+        if body is None or schema.sha256(str(body)) != hash:
+            raise self.broken(f"the facts stored as {hash} were changed or removed")
+        return str(body)
+
+    def rows(self, query: sql.Select[Any]) -> Sequence[sql.Row[Any]]:
+        with self.transaction() as connection:
+            return connection.execute(query).all()
+
+    def rows_in(
+        self, query: sql.Select[Any], column: sql.Column[Any], values: Iterable[str]
+    ) -> Iterator[sql.Row[Any]]:
+        """Yield the rows of a query whose column holds one of the values, however many there are."""
+        wanted = sorted(set(values))
+        for start in range(0, len(wanted), PAGE_ENTRIES):
+            yield from self.rows(query.where(column.in_(wanted[start : start + PAGE_ENTRIES])))
+
+    def scan(self, table: sql.Table) -> Iterator[sql.Row[Any]]:
+        key = list(table.primary_key)
+        query = first = table.select().order_by(*key).limit(PAGE_ENTRIES)
+        while page := self.rows(query):
+            yield from page
+            query = first.where(sql.tuple_(*key) > sql.tuple_(*page[-1][: len(key)]))
+
+    def insert(self, table: sql.Table, rows: Sequence[tuple[Any, ...]], replace: bool = False) -> None:
+        """Hand rows straight to the driver, since SQLAlchemy would be slower than the database."""
+        if rows:
+            with self.transaction() as connection:
+                connection.exec_driver_sql(
+                    _insert_statement(table, "?" if self.path else "%s", replace), rows
+                )
 
     def published_head(self) -> Head:
         """Return the last entry that a receiver has confirmed. Raise LedgerBroken if it has been deleted."""
@@ -147,7 +174,13 @@ class Ledger:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sql.Connection]:
-        """Yield a connection in a transaction, and turn the database's errors into messages for the user."""
+        """Yield a connection in a transaction, and turn the database's errors into messages for the user.
+
+        In a thread that holds the write transaction, it is that transaction.
+        """
+        if connection := getattr(self._writing, "connection", None):
+            yield connection
+            return
         try:
             with self._engine.begin() as connection:
                 yield connection
@@ -172,7 +205,11 @@ class Ledger:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 _take_advisory_lock(connection, _WRITE_LOCK)
-            yield connection
+            self._writing.connection = connection
+            try:
+                yield connection
+            finally:
+                self._writing.connection = None
 
     @contextlib.contextmanager
     def publish_lock(self) -> Iterator[None]:
@@ -194,15 +231,35 @@ class Ledger:
     def close(self) -> None:
         self._engine.dispose()
 
-    def _document(self, hash: str) -> Any:
-        body = self._scalar(sql.select(FACTS.c.body).where(FACTS.c.hash == hash))
-        if body is None or schema.sha256(str(body)) != hash:
-            raise self.broken(f"the facts stored as {hash} were changed or removed")
-        return json.loads(body)
+    def _linked(self, rows: Iterable[sql.Row[Any]]) -> Iterator[Entry]:
+        """Yield entries, each checked against the hash of the entry before it, which ends its row."""
+        for row in rows:
+            entry = Entry._make(row[:-1])
+            previous = EMPTY_HEAD if entry.entry == 1 else Head(entry.entry - 1, row[-1])
+            if previous.hash is None:
+                raise self.broken(f"entry {previous.entry} is missing")
+            yield self._checked(entry, previous)
+
+    def _checked(self, entry: Entry, previous: Head) -> Entry:
+        if entry.entry != previous.entry + 1:
+            raise self.broken(f"entry {previous.entry + 1} is missing")
+        if entry.hash != entry.hash_after(previous):
+            raise self.broken(f"entry {entry.entry} was changed after it was written")
+        return entry
 
     def _scalar(self, query: sql.Executable) -> Any:
         with self.transaction() as connection:
             return connection.scalar(query)
+
+
+@cache
+def _insert_statement(table: sql.Table, placeholder: str, replace: bool) -> str:
+    statement = f"INSERT INTO {table} VALUES ({', '.join([placeholder] * len(table.c))})"
+    if not replace:
+        return statement
+    key = ", ".join(column.name for column in table.primary_key)
+    changes = ", ".join(f"{c.name} = excluded.{c.name}" for c in table.c if not c.primary_key)
+    return f"{statement} ON CONFLICT ({key}) DO UPDATE SET {changes}"
 
 
 def _take_advisory_lock(connection: sql.Connection, number: int) -> None:
@@ -232,110 +289,3 @@ def _postgres_engine(text: str) -> sql.Engine:
         )
     except ImportError:
         raise InputError("A PostgreSQL ledger needs psycopg: install Seriatim's postgres extra.") from None
-
-
-class LedgerState:
-    """Each claim's owner or queue, and each adjuster's load, as the entries so far give them.
-
-    To save memory, `latest` holds a claim's newest entry only if the claim is queued or is in `tracked`.
-    """
-
-    def __init__(self, tracked: Iterable[str] = ()) -> None:
-        self.tracked = set(tracked)
-        self.head = EMPTY_HEAD
-        self.latest: dict[str, Entry] = {}
-        self.claim_ids: set[str] = set()
-        self.owned = 0
-        self.last_snapshot: str | None = None
-        # By adjuster: the snapshot of their last assignment, and the entries that gave or took a claim.
-        self._snapshot_of: dict[str, str] = {}
-        self._gained: dict[str, list[int]] = defaultdict(list)
-        self._lost: dict[str, list[int]] = defaultdict(list)
-        # The load is kept up to date for the pool that was last asked about.
-        self._pool: AdjusterPool | None = None
-        self._load: Integers = np.zeros(0, dtype=np.int64)
-
-    @classmethod
-    def read(cls, ledger: Ledger, tracked: Iterable[str] = ()) -> Self:
-        """Read and check the whole chain, so that nothing is built on a ledger that is broken."""
-        ledger.published_head()  # if published entries were deleted, their claims would get a second owner
-        state = cls(tracked)
-        for entry in ledger.entries():
-            state.apply(entry)
-        if state.last_snapshot:
-            ledger.require_known_rules(state.last_snapshot)
-        return state
-
-    def apply(self, entry: Entry) -> None:
-        self.head = entry.head
-        self.last_snapshot = entry.snapshot or self.last_snapshot
-        self.claim_ids.add(entry.claim_id)
-        if entry.adjuster_id and entry.snapshot:
-            self._snapshot_of[entry.adjuster_id] = entry.snapshot
-        if entry.queue or entry.claim_id in self.tracked:
-            self.latest[entry.claim_id] = entry
-        else:
-            self.latest.pop(entry.claim_id, None)
-        for adjuster_id, moves in (entry.adjuster_id, self._gained), (entry.previous_adjuster_id, self._lost):
-            if adjuster_id:
-                moves[adjuster_id].append(entry.entry)
-                self._update_load(adjuster_id)
-        self.owned += bool(entry.adjuster_id) - bool(entry.previous_adjuster_id)
-
-    def queued(self) -> list[Entry]:
-        return [entry for entry in self.latest.values() if entry.queue]
-
-    def has_owner(self, claim_id: str) -> bool:
-        return claim_id in self.latest and not self.latest[claim_id].queue
-
-    def load(self, pool: AdjusterPool) -> Integers:
-        """Return each adjuster's `open_claims`, adjusted for the entries after their `ledger_through`."""
-        if pool is not self._pool:
-            for workload in pool.workloads.values():
-                if (workload.ledger_through or 0) > self.head.entry:
-                    raise InputError(
-                        f"Adjuster {workload.adjuster_id} has ledger_through {workload.ledger_through}, but "
-                        f"the ledger ends at entry {self.head.entry}. Use the ledger that the roster was "
-                        "refreshed from, or the entry that `seriatim ledger summary` gives."
-                    )
-            self._pool, self._load = pool, np.zeros(len(pool.ids), dtype=np.int64)
-            for adjuster_id in pool.workloads:
-                self._update_load(adjuster_id)
-        return self._load
-
-    def check_roster(self, pool: AdjusterPool, ledger: Ledger) -> None:
-        """Refuse a roster under which the ledger's assignments would be counted twice, or not at all."""
-
-        @cache
-        def workloads_in(snapshot_hash: str) -> dict[str, AdjusterWorkload]:
-            return {workload.adjuster_id: workload for workload in ledger.snapshot(snapshot_hash).workloads}
-
-        if problems := [
-            f"The roster has adjuster {new}, but the ledger has {old}. Write the id as the ledger does."
-            for old, new in lookalike_ids(self._snapshot_of, pool.index).items()
-            if new not in workloads_in(self._snapshot_of[old])  # two ids on one roster are two people
-        ]:
-            raise InputError(*problems[:10])
-
-        # Without ledger_through, open_claims must stay as it was, or it may include the ledger's assignments.
-        unmarked = {id: now for id, now in pool.workloads.items() if now.ledger_through is None}
-        if not (last := self.last_snapshot) or unmarked.keys().isdisjoint(self._snapshot_of):
-            return
-        for id, now in unmarked.items():
-            before = workloads_in(last).get(id) or workloads_in(self._snapshot_of.get(id, last)).get(id)
-            if before and (before.open_claims != now.open_claims or before.ledger_through):
-                raise InputError(
-                    f"The workload has changed since the last batch (adjuster {id} had open_claims "
-                    f"{before.open_claims} through entry {before.ledger_through or 0}, and now has "
-                    f"{now.open_claims}), but it gives no ledger_through, so claims could be counted twice. "
-                    f"Set ledger_through to the last entry that open_claims includes: {self.head.entry} if "
-                    "it includes every assignment so far, or 0 if it includes none."
-                )
-
-    def _update_load(self, adjuster_id: str) -> None:
-        if self._pool and (workload := self._pool.workloads.get(adjuster_id)):
-            gained, lost = (
-                len(moves[adjuster_id]) - bisect_right(moves[adjuster_id], workload.ledger_through or 0)
-                for moves in (self._gained, self._lost)
-            )
-            self._load[self._pool.index[adjuster_id]] = max(workload.open_claims + gained - lost, 0)

@@ -18,6 +18,7 @@ from seriatim.assignment.facts import Claim, FactSource, Refused, Screening, Sna
 from seriatim.assignment.guards import Guard, Limiter
 from seriatim.assignment.replies import validate
 from seriatim.assignment.roster import Roster
+from seriatim.assignment.routing import hash_key
 from seriatim.assignment.schema import timestamp
 from seriatim.assignment.selection import RULES_VERSION, AdjusterPool
 from seriatim.assignment.services import LOOKUPS, HttpServices, token_from_environment
@@ -58,10 +59,14 @@ def load_source(
     """Return the source of facts that `roster` names, and the settings with any `overrides` applied."""
     folder = roster_folder(roster)
     settings = load_settings(settings, folder, overrides)
+    if settings.routing.pass_through:
+        hash_key()  # a missing key is reported now, and not as the fault of the first claim
     if folder and len(settings.services) == len(LOOKUPS):  # the folder needs to hold only the settings
         return HttpServices(), settings
     if folder:
-        return Roster.from_folder(folder, settings.format), settings
+        roster = Roster.from_folder(folder, settings.format)
+    if isinstance(roster, Roster):
+        return roster.for_routing(settings.routing), settings
     if isinstance(roster, str):
         return HttpServices(roster, token_from_environment("service")), settings
     if not isinstance(roster, FactSource):
@@ -195,6 +200,7 @@ class Lookups:
             licenses_as_of=licenses.as_of and licenses.as_of.isoformat(),
             max_license_age_days=settings.max_license_age_days,
             fetched_at=timestamp(),
+            routing=settings.routing,
         )
 
     async def _fetch_licenses(self, day: date) -> facts.LicensesReply:

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from seriatim.assignment.facts import Claim
-from seriatim.assignment.ledger import Ledger, LedgerState, open_ledger
+from seriatim.assignment.ledger import Ledger, open_ledger
 from seriatim.assignment.schema import Entry, Head
 from seriatim.assignment.selection import AdjusterPool
+from seriatim.assignment.state import ClaimRow, LedgerState
 from seriatim.display import Exhibit, Printable, count_of
 from seriatim.errors import InputError
 from seriatim.io.faults import spreadsheet_text
@@ -124,20 +124,24 @@ def export(ledger: Location, out: Location | None = None) -> pl.DataFrame:
 
 def summarize_state(state: LedgerState, ledger: Ledger | None, pool: AdjusterPool | None = None) -> Summary:
     """Return the summary of a state. Without `pool`, the load rests on the ledger's newest snapshot."""
-    report_times = defaultdict(list)
-    for entry in state.queued():
-        report_times[str(entry.queue)].append(Claim.from_json(entry.claim).reported_at)
-    queues = {name: Queue(len(times), min(times)) for name, times in sorted(report_times.items())}
-    shortfalls = Counter(sorted(entry.rationale.removeprefix("Lacks ") for entry in state.queued()))
-
-    if pool is None and ledger and state.last_snapshot:
-        pool = AdjusterPool(ledger.snapshot(state.last_snapshot))
+    queued = state.queued()
+    shortfalls = Counter(sorted(str(row.shortfall) for row in queued))
+    if pool is None and state.last_snapshot:
+        pool = AdjusterPool(state.snapshots.read(state.last_snapshot))
     load = pl.DataFrame(schema={"adjuster_id": pl.String, "load": pl.Int64, "capacity": pl.Int64})
     if pool:
-        load = pl.DataFrame([pool.ids, state.load(pool), pool.capacity], load.schema, orient="col")
+        load = pl.DataFrame([pool.ids, state.caseloads(pool).open, pool.capacity], load.schema, orient="col")
         load = load.filter(pool.workload_known)
     unpublished = max(state.head.entry - (ledger.published_head().entry if ledger else 0), 0)
+    queues = count_queues(queued)
     return Summary(state.head, state.owned, queues, dict(shortfalls.most_common()), load, unpublished)
+
+
+def count_queues(queued: Iterable[ClaimRow]) -> dict[str, Queue]:
+    times = defaultdict(list)
+    for row in queued:
+        times[str(row.queue)].append(str(row.reported_at))
+    return {name: Queue(len(times[name]), datetime.fromisoformat(min(times[name]))) for name in sorted(times)}
 
 
 def decisions_frame(entries: Iterable[Entry]) -> pl.DataFrame:

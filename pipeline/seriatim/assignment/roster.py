@@ -1,5 +1,6 @@
 """The default source of facts: a roster of adjusters, licences, conflicts and leave, in files or frames."""
 
+import copy
 import os
 import re
 from collections import defaultdict
@@ -13,6 +14,7 @@ import polars as pl
 from seriatim.assignment import facts
 from seriatim.assignment.facts import MAX_CAPACITY, Claim, ConflictsReply, License, Reply, lookalike_ids
 from seriatim.assignment.intake import CATASTROPHE_HEADERS, InputTable, split_list
+from seriatim.assignment.routing import Routing
 from seriatim.assignment.settings import SETTINGS_FILE
 from seriatim.errors import InputError
 from seriatim.io.cells import Kind
@@ -29,6 +31,7 @@ _END_HEADERS = r"expir|terminat|(^|_)(exp|ends?|until|through|thru|to)(_|$)"
 
 _STATUS = pl.col("status").str.to_lowercase()
 _WORKING = r"^(a|active|available|current|employed|(full|part)[- ]time)$"
+_LEFT = r"^(left|departed|former|resigned|retired|terminated|termed|separated|dismissed|deceased|inactive)\b"
 _IN_GOOD_STANDING = ("active", "current", "valid")
 # A temporary withdrawal lasts for its row's dates, and a final one lasts until the licence is granted again.
 _TEMPORARY = ("inactive", "expired", "lapsed", "suspended")
@@ -69,7 +72,7 @@ class Roster:
         sources = adjusters, licenses, conflicts, leave
         self.files: list[Location] = [source for source in sources if isinstance(source, str | os.PathLike)]
         faults = Faults()
-        adjuster_table = _read_adjusters(adjusters, format, faults)
+        adjuster_table = _read_adjusters(adjusters, format, Routing(), faults)
         license_table = _read_licenses(licenses, format, faults)
         conflict_table = InputTable(conflicts, "conflicts", _CONFLICTS, _CONFLICTS, format, faults)
         conflict_table.refuse("claim_id", pl.col("claim_id").str.contains("[|]"), "write one id a row")
@@ -77,7 +80,8 @@ class Roster:
         leave_table = InputTable(leave, "leave", _LEAVE, required, format, faults, other_names)
         leave_table.require_period("starts", "ends")
         self._ids = frozenset(adjuster_table.frame["adjuster_id"].drop_nulls())
-        self.warnings = adjuster_table.warnings
+        self._adjusters, self._format, self._adjuster_warnings = adjusters, format, adjuster_table.warnings
+        self.warnings = [*adjuster_table.warnings]
         for table in license_table, conflict_table, leave_table:
             _check_adjuster_ids(table, self._ids)
             self.warnings += table.warnings
@@ -86,9 +90,9 @@ class Roster:
         self._skills = _to_skills(adjuster_table.frame)
         self._workload = _to_workload(adjuster_table.frame, leave_table.frame)
         self._licenses = _to_licenses(license_table.frame)
-        self._conflicted: dict[str, set[str]] = defaultdict(set)
+        self.conflicted: dict[str, set[str]] = defaultdict(set)
         for claim_id, adjuster_id in conflict_table.frame.select(*_CONFLICTS).rows():
-            self._conflicted[claim_id].add(adjuster_id)
+            self.conflicted[claim_id].add(adjuster_id)
 
     @classmethod
     def from_folder(cls, folder: Location, format: FileFormat = DETECT) -> Self:
@@ -96,6 +100,17 @@ class Roster:
         roster = cls(**_find_tables(Path(folder)), format=format)
         # An output under one of these names would become part of the roster.
         roster.files += [Path(folder, SETTINGS_FILE), *(Path(folder, f"{name}.csv") for name in _TABLE_WORDS)]
+        return roster
+
+    def for_routing(self, routing: Routing) -> Self:
+        """Return the roster with the columns of `adjusters.csv` that only these rules read."""
+        if not routing.adjuster_columns():
+            return self
+        roster, faults = copy.copy(self), Faults()
+        table = _read_adjusters(self._adjusters, self._format, routing, faults)
+        faults.raise_if_any()
+        roster._skills, roster._adjuster_warnings = _to_skills(table.frame), table.warnings
+        roster.warnings = [*table.warnings, *self.warnings[len(self._adjuster_warnings) :]]
         return roster
 
     def skills(self) -> Reply | Awaitable[Reply]:
@@ -108,14 +123,14 @@ class Roster:
         return self._licenses
 
     def conflicts(self, claim: Claim) -> Reply | Awaitable[Reply]:
-        conflicted = frozenset(self._conflicted.get(claim.claim_id, ()))
+        conflicted = frozenset(self.conflicted.get(claim.claim_id, ()))
         return ConflictsReply.model_construct(claim_id=claim.claim_id, clear=self._ids, conflicted=conflicted)
 
     def check_claim_ids(self, submitted: Collection[str], on_ledger: Collection[str]) -> None:
         """Refuse a conflict on claim `7` when the claim is `007`, unless the ledger has a claim `7` too."""
         if problems := [
             f"The roster's conflicts name claim {written}, but the claims have {meant}. Write the id exactly."
-            for written, meant in lookalike_ids(self._conflicted, submitted).items()
+            for written, meant in lookalike_ids(self.conflicted, submitted).items()
             if written not in on_ledger
         ]:
             raise InputError(*problems[:10])
@@ -149,18 +164,27 @@ def _table_meant(path: Path) -> str | None:
     return "leave" if near_miss(path.stem, ["leave"]) else None
 
 
-def _read_adjusters(source: Source, format: FileFormat, faults: Faults) -> InputTable:
+def _read_adjusters(source: Source, format: FileFormat, routing: Routing, faults: Faults) -> InputTable:
     other_names = {
         "skills": r"skill|specialt|expertise|certification|qualification",
-        "authority": r"authori|(^|_)limit(_|$)|^max.*(amount|estimate|value|loss|reserve|payment)",
+        "authority": r"authori|^(?!.*daily).*(^|_)limit(_|$)"
+        r"|^max.*(amount|estimate|value|loss|reserve|payment)",
         "ledger_through": r"ledger|^through(_|$)|last_entry",
         "status": r"^((adjuster|employee|employment|work)_)?status|terminat|^(term|end|exit|separation)_date$"
         r"|^(is_)?((in)?active|available|on_leave)(_|$)",
+        "daily_limit": r"daily|per_day",
     }
     required = {"adjuster_id": Kind.TEXT, "open_claims": Kind.NUMBER, "capacity": Kind.NUMBER}
     numbers = {"authority": Kind.NUMBER, "ledger_through": Kind.NUMBER}
-    columns = required | numbers | {"skills": Kind.TEXT, "status": Kind.TEXT}
+    columns = required | numbers | {"skills": Kind.TEXT, "status": Kind.TEXT} | routing.adjuster_columns()
     table = InputTable(source, "adjusters", columns, required, format, faults, other_names)
+    table.require_columns(routing.adjuster_columns().keys() - {"daily_limit"})
+    for name in columns.keys() & {"seniority", "daily_limit"}:
+        table.require_whole(name, 0, MAX_CAPACITY)
+    if routing.territories:
+        table.require_list("territories")
+    if routing.nearby_miles:
+        table.require_location()
     table.refuse("adjuster_id", pl.col("adjuster_id").is_duplicated(), "is listed twice; keep one row")
     table.require_whole("open_claims", 0, MAX_CAPACITY)
     table.require_whole("capacity", 0, MAX_CAPACITY)
@@ -204,8 +228,14 @@ def _check_adjuster_ids(table: InputTable, roster_ids: frozenset[str]) -> None:
 
 
 def _to_skills(frame: pl.DataFrame) -> facts.SkillsReply:
-    rows = frame.select("adjuster_id", "skills", "authority").to_dicts()
-    adjusters = [row | {"skills": split_list(row["skills"])} for row in rows]
+    frame = frame.with_columns(
+        pl.col("^(seniority|daily_limit)$").cast(pl.Int64), has_left=_STATUS.str.contains(_LEFT)
+    )
+    rows = frame.select(name for name in facts.Adjuster.model_fields if name in frame).to_dicts()
+    lists = "skills", "territories"
+    adjusters = [
+        {k: split_list(v) if k in lists else v for k, v in row.items() if v is not None} for row in rows
+    ]
     return facts.SkillsReply.model_validate({"adjusters": adjusters})
 
 

@@ -1,21 +1,21 @@
-"""Ledger format 1: the tables, the hash of an entry, and the JSON documents that hold a snapshot.
+"""Ledger format 2: the tables, and the hash of an entry. Format 1 lacks the index and `seriatim_refused`.
 
-Every later release must read and write these same bytes. The stored names are those spelt out here, and
-those of `CLAIM_COLUMNS` and the `Fact` models in facts.py.
+Every later release must read these same bytes. The stored names are those spelt out here and in
+snapshots.py, and the fields of `Claim`, `Routing` and the `Fact` models.
 """
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 import sqlalchemy as sql
 from sqlalchemy import Column, Integer, Table, Text
 
-from seriatim.assignment.facts import Adjuster, AdjusterWorkload, Fact, License, Screening, Snapshot
+from seriatim.assignment.facts import Screening
 
-FORMAT = 1
+FORMAT = 2
 
 TABLES = sql.MetaData()
 _ENTRY_NUMBER = sql.BigInteger().with_variant(Integer, "sqlite")
@@ -45,10 +45,67 @@ ENTRIES = Table(
 )
 # Each entry is its own message, so the outbox needs only the number of the last one that was published.
 OUTBOX = Table("seriatim_outbox", TABLES, Column("published_through", _ENTRY_NUMBER, nullable=False))
+REFUSED = Table(
+    "seriatim_refused",
+    TABLES,
+    Column("entry", _ENTRY_NUMBER, primary_key=True, autoincrement=False),
+    Column("cause", Text, nullable=False),
+)
+
+
+def _index_table(name: str, key_width: int, **columns: Any) -> Table:
+    """Declare a table of the index, whose first columns are its key. `entry` last changed each row."""
+    key = sql.PrimaryKeyConstraint(*list(columns)[:key_width])
+    declared = (Column(column, kind, autoincrement=False) for column, kind in columns.items())
+    return Table(f"seriatim_{name}", TABLES, *declared, key, sqlite_with_rowid=False)
+
+
+CLAIMS = _index_table(
+    "claims",
+    2,
+    loose_id=Text,
+    claim_id=Text,
+    entry=_ENTRY_NUMBER,
+    round=Integer,
+    adjuster_id=Text,
+    queue=Text,
+    policyholder_id=Text,
+    reported_at=Text,
+    shortfall=Text,
+    needs=Text,
+    estimate=sql.Double,
+)
+ADJUSTERS = _index_table("adjusters", 1, adjuster_id=Text, entry=_ENTRY_NUMBER, held=Integer, snapshot=Text)
+LOADS = _index_table("loads", 2, adjuster_id=Text, entry=_ENTRY_NUMBER, held=Integer)
+DAYS = _index_table("days", 2, day=Text, adjuster_id=Text, entry=_ENTRY_NUMBER, taken=Integer)
+STATE = _index_table(
+    "state", 1, id=Integer, entry=_ENTRY_NUMBER, hash=Text, snapshot=Text, released=_ENTRY_NUMBER
+)
+for _column in CLAIMS.c.policyholder_id, CLAIMS.c.shortfall:
+    _filled = _column.is_not(None)
+    sql.Index(f"{CLAIMS}_by_{_column.name}", _column, sqlite_where=_filled, postgresql_where=_filled)
 
 # With `default`, a cell that someone has edited into a blob fails its hash, and does not crash the reader.
 canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=repr).encode
 _REFUSAL = "'the ledger is append-only'"
+
+
+class Action(StrEnum):
+    """What an entry does to its claim."""
+
+    ASSIGN = "assign"
+    REASSIGN = "reassign"
+    AMEND = "amend"
+    CLOSE = "close"
+    WITHDRAW = "withdraw"
+    REOPEN = "reopen"
+    CLEAR_CONFLICT = "clear_conflict"
+    IMPORT = "import"
+    REROUTE = "reroute"
+
+
+# A claim that these actions have ended has no owner, and their word in place of a queue.
+ENDINGS = {Action.CLOSE: "closed", Action.WITHDRAW: "withdrawn"}
 
 
 class Head(NamedTuple):
@@ -64,7 +121,7 @@ EMPTY_HEAD = Head(0, "0" * 64)
 class Entry(NamedTuple):
     """One decision. Its fields are the columns of `seriatim_entries`, by name and in order.
 
-    `claim`, `conflicted` and `unscreened` are JSON text. `actor` is set only on a reassignment.
+    `claim`, `conflicted` and `unscreened` are JSON text. `actor` is who asked for the action, if they said.
     """
 
     entry: int
@@ -88,7 +145,30 @@ class Entry(NamedTuple):
 
     @property
     def screening(self) -> Screening:
-        return Screening(tuple(json.loads(self.conflicted)), tuple(json.loads(self.unscreened)))
+        conflicted, unscreened = tuple(json.loads(self.conflicted)), tuple(json.loads(self.unscreened))
+        return Screening(conflicted, unscreened, tuple(self._beside_claim("cleared") or ()))
+
+    @property
+    def action(self) -> Action:
+        if named := self._beside_claim("action"):
+            return Action(named)
+        return Action.REASSIGN if self.actor else Action.ASSIGN
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the claim has been closed or withdrawn."""
+        return self.queue in ENDINGS.values()
+
+    @property
+    def outcome(self) -> str:
+        if self.adjuster_id:
+            return f"assigned to {self.adjuster_id}"
+        return str(self.queue) if self.is_closed else f"queued as {self.queue}"
+
+    @property
+    def shortfall(self) -> str | None:
+        """What the claim lacks, if it waits in a queue."""
+        return self.rationale.rpartition("Lacks ")[2] if self.queue and not self.is_closed else None
 
     def hash_after(self, previous: Head) -> str:
         return sha256(canonical_json([previous.hash, *self[:-1]]))
@@ -96,50 +176,19 @@ class Entry(NamedTuple):
     def to_message(self) -> dict[str, Any]:
         """Return the message that is published for this entry, as plain JSON values."""
         keys = "entry", "recorded_at", "claim_id", "adjuster_id", "queue", "previous_adjuster_id", "rationale"
-        return {"id": self.hash} | {key: getattr(self, key) for key in keys}
+        return {"id": self.hash} | {key: getattr(self, key) for key in keys} | {"action": self.action.value}
 
-
-def encode_snapshot(snapshot: Snapshot) -> tuple[str, dict[str, str]]:
-    """Return the hash by which entries cite a snapshot, and its JSON documents under their own hashes.
-
-    The lists are separate documents, so that a new workload does not store the licences again.
-    """
-    lists = {
-        "skills": _json_list(snapshot.adjusters),
-        "workload": _json_list(snapshot.workloads),
-        "licenses": _json_list(snapshot.licenses),
-    }
-    keys = {
-        "rules": snapshot.rules,
-        "on": snapshot.on.isoformat(),
-        "exempt_states": sorted(snapshot.exempt_states),
-        "licenses_as_of": snapshot.licenses_as_of,
-        "max_license_age_days": snapshot.max_license_age_days,
-        "fetched_at": snapshot.fetched_at,
-    }
-    root = canonical_json(keys | {name: sha256(body) for name, body in lists.items()})
-    return sha256(root), {sha256(body): body for body in (*lists.values(), root)}
-
-
-def decode_snapshot(root: dict[str, Any], read_document: Callable[[str], Any]) -> Snapshot:
-    return Snapshot(
-        rules=root["rules"],
-        on=date.fromisoformat(root["on"]),
-        adjusters=tuple(map(Adjuster.model_validate, read_document(root["skills"]))),
-        workloads=tuple(map(AdjusterWorkload.model_validate, read_document(root["workload"]))),
-        licenses=tuple(map(License.model_validate, read_document(root["licenses"]))),
-        exempt_states=frozenset(root["exempt_states"]),
-        licenses_as_of=root["licenses_as_of"],
-        max_license_age_days=root.get("max_license_age_days"),  # version 1 of the rules has none
-        fetched_at=root["fetched_at"],
-    )
+    def _beside_claim(self, key: str) -> Any:
+        """Return a value that is stored in the claim's JSON, so that both formats hash the same columns."""
+        return json.loads(self.claim).get(key) if f'"{key}":' in self.claim else None
 
 
 def create_tables(connection: sql.Connection) -> None:
     TABLES.create_all(connection)
     connection.execute(HEADER.insert().values(format=FORMAT))
     connection.execute(OUTBOX.insert().values(published_through=0))
-    add_sqlite_triggers(connection)
+    connection.execute(STATE.insert().values((1, *EMPTY_HEAD, None, 0)))
+    _add_sqlite_triggers(connection)
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql(
             "CREATE OR REPLACE FUNCTION seriatim_refuse() RETURNS trigger LANGUAGE plpgsql "
@@ -152,8 +201,16 @@ def create_tables(connection: sql.Connection) -> None:
             )
 
 
-def add_sqlite_triggers(connection: sql.Connection) -> None:
-    """Give an SQLite ledger whichever triggers it lacks. An earlier release created fewer of them."""
+def empty_index(connection: sql.Connection) -> None:
+    """Give a ledger of either format the tables of this one, with nothing in its index."""
+    TABLES.drop_all(connection, [CLAIMS, ADJUSTERS, LOADS, DAYS, STATE])
+    TABLES.create_all(connection)
+    connection.execute(HEADER.update().values(format=FORMAT))
+    _add_sqlite_triggers(connection)
+
+
+def _add_sqlite_triggers(connection: sql.Connection) -> None:
+    """Give an SQLite ledger whichever triggers it lacks. One of format 1 may have fewer."""
     if connection.dialect.name != "sqlite":
         return
     # REPLACE deletes the row that is in its way without firing the delete trigger.
@@ -173,9 +230,3 @@ def sha256(text: str) -> str:
 
 def timestamp() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
-
-
-def _json_list(facts: Iterable[Fact]) -> str:
-    """Return the facts in sorted order, so that they have the same hash however they arrived."""
-    rows = (fact.model_dump(mode="json", by_alias=True, exclude_defaults=True) for fact in facts)
-    return f"[{','.join(sorted(map(canonical_json, rows)))}]"

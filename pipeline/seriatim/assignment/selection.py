@@ -1,22 +1,28 @@
 """`select` chooses an owner or a queue, as a pure function of the adjusters, their load and the claim."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seriatim.assignment.facts import STATE_NAMES, Claim, License, Screening, Snapshot, is_within
+from seriatim.assignment.facts import STATE_NAMES, Adjuster, Claim, License, Screening, Snapshot, is_within
 
 # Each entry is replayed under the version in its own snapshot. A change to what is decided needs a new
-# number, with the old behaviour kept for the old numbers. Version 2 added `may_decide` and `_is_stale`.
-RULES_VERSION = 2
+# number, with the old behaviour kept for the old numbers. Version 2 added `may_decide` and `_is_stale`, and
+# version 3 added `Routing` and the actions in actions.py.
+RULES_VERSION = 3
 
 AT_CAPACITY = "at_capacity"
 NO_ELIGIBLE_ADJUSTER = "no_eligible_adjuster"
 FACTS_UNAVAILABLE = "facts_unavailable"
+COVERAGE_HOLD = "coverage_hold"
+
+_FEET_PER_MILE = 5280
+_EARTH_RADIUS_FEET = 3958.8 * _FEET_PER_MILE
 
 Mask = NDArray[np.bool_]
 Integers = NDArray[np.int64]
@@ -28,23 +34,46 @@ class Decision(NamedTuple):
     rationale: str
 
 
-def select(pool: "AdjusterPool", load: Integers, claim: Claim, screening: Screening) -> Decision:
+class Caseloads(NamedTuple):
+    """What the ledger says of the adjusters when a claim is decided."""
+
+    open: Integers
+    today: Integers
+    """How many claims each was given on the day of assignment. It is counted only under a daily limit."""
+    related: Collection[str] = ()
+    """Who has another open claim of the same policyholder."""
+    former: str | None = None
+    """Who had the claim when it was closed, if it is being reopened."""
+    leaving: str | None = None
+    """Who must give the claim up, if it is being rerouted."""
+
+
+def select(pool: "AdjusterPool", caseloads: Caseloads, claim: Claim, screening: Screening) -> Decision:
     """Choose the eligible adjuster with the lowest load / capacity, or a queue if nobody is eligible.
 
-    A tie goes to the adjuster who lacks the fewest preferred skills, and then to the lowest id.
+    Any `preferences` narrow the choice first. A tie goes to the adjuster who lacks the fewest preferred
+    skills, and then to the lowest id.
     """
-    eligibility = apply_rules(pool, load, claim, screening)
+    eligibility, load = apply_rules(pool, caseloads, claim, screening), caseloads.open
     (eligible,) = eligibility.eligible.nonzero()
     if not len(eligible):
         return _choose_queue(pool, claim, eligibility)
 
+    narrowed = []
+    for ranks, meanings in preferences(pool, caseloads, claim):
+        rank = ranks[eligible].min()
+        eligible = eligible[ranks[eligible] == rank]
+        narrowed.append(meanings[rank])
     utilization = load[eligible] / pool.capacity[eligible]
     least_loaded = eligible[utilization == utilization.min()]
     missing = count_missing_skills(pool, claim, least_loaded)
     best = least_loaded[missing == missing.min()]
     winner = best[0]
 
-    reasons = [f"Lowest load of {len(eligible)} eligible ({load[winner]} of {pool.capacity[winner]})"]
+    reasons = [
+        f"Lowest load of {len(eligible)} eligible ({load[winner]} of {pool.capacity[winner]})",
+        *narrowed,
+    ]
     if len(best) < len(least_loaded):
         reasons.append(f"fewest missing preferred skills of {len(least_loaded)} tied")
     if len(best) > 1:
@@ -53,19 +82,54 @@ def select(pool: "AdjusterPool", load: Integers, claim: Claim, screening: Screen
     return Decision(pool.ids[winner], None, "; ".join(reasons))
 
 
-def apply_rules(pool: "AdjusterPool", load: Integers, claim: Claim, screening: Screening) -> "Eligibility":
+def apply_rules(
+    pool: "AdjusterPool", caseloads: Caseloads, claim: Claim, screening: Screening
+) -> "Eligibility":
     licensed, license_confirmed = pool.licensing(claim.loss_state, claim.catastrophe)
+    routing, everyone = pool.routing, pool.everyone
     return Eligibility(
+        covered=pool.nobody
+        if routing.covered and (claim.coverage or "") not in routing.covered
+        else everyone,
         licensed=licensed,
-        skilled=reduce(np.logical_and, map(pool.skilled, claim.required_skills), pool.everyone),
-        authorized=pool.everyone if claim.estimate is None else pool.authority >= claim.estimate,
+        skilled=reduce(np.logical_and, map(pool.skilled, claim.required_skills), everyone),
+        authorized=everyone if claim.estimate is None else pool.authority >= claim.estimate,
+        senior=pool.seniority >= routing.seniority_for(claim.severity) if routing.seniority else everyone,
         unconflicted=pool.all_except(screening.conflicted),
+        staying=pool.all_except([caseloads.leaving]) if caseloads.leaving else everyone,
         at_work=pool.at_work,
         license_confirmed=license_confirmed,
         screened=pool.all_except(screening.unscreened),
         workload_known=pool.workload_known,
-        below_capacity=(load < pool.capacity) | ~pool.workload_known,  # an unknown load fails only once
+        below_capacity=(caseloads.open < pool.capacity) | ~pool.workload_known,  # an unknown load fails once
+        below_daily_limit=caseloads.today < pool.daily_limit if routing.daily_limit else everyone,
     )
+
+
+class Preference(NamedTuple):
+    """A rank for each adjuster, of which the lowest is preferred, and the words for each rank."""
+
+    ranks: Integers | NDArray[np.uint8]
+    meanings: list[str]
+
+
+def preferences(pool: "AdjusterPool", caseloads: Caseloads, claim: Claim) -> Iterator[Preference]:
+    """Yield what counts before load, strongest first. A preference never leaves a claim without an owner."""
+    if caseloads.former:
+        ranks = pool.all_except([caseloads.former]).view(np.uint8)
+        yield Preference(ranks, ["had the claim before", f"{caseloads.former} is no longer eligible"])
+    if pool.routing.related_claims and caseloads.related:
+        meanings = ["has a related claim", "no owner of a related claim is eligible"]
+        yield Preference(pool.all_except(caseloads.related).view(np.uint8), meanings)
+    if pool.routing.territories and claim.territory:
+        covers = np.array([*map(pool.covering, claim.territory), pool.everyone])
+        meanings = [*(f"covers {name}" for name in claim.territory), "nobody eligible covers the territory"]
+        yield Preference(covers.argmax(axis=0), meanings)
+    if pool.routing.nearby_miles and (point := _point(claim)):
+        rings = np.searchsorted(
+            pool.squared_radii, ((pool.points - np.array(point)[:, None]) ** 2).sum(axis=0)
+        )
+        yield Preference(np.where(pool.located, rings, len(pool.squared_radii)), pool.ring_meanings)
 
 
 def count_missing_skills(pool: "AdjusterPool", claim: Claim, indices: Integers) -> Integers:
@@ -88,19 +152,23 @@ def queued(queue: str, shortfall: str) -> Decision:
 class Eligibility(NamedTuple):
     """A mask for each rule, of the adjusters who pass it for one claim."""
 
+    covered: Mask
     licensed: Mask
     skilled: Mask
     authorized: Mask
+    senior: Mask
     unconflicted: Mask
+    staying: Mask
     at_work: Mask
     license_confirmed: Mask
     screened: Mask
     workload_known: Mask
     below_capacity: Mask
+    below_daily_limit: Mask
 
     @property
     def eligible(self) -> Mask:
-        return reduce(np.logical_and, self)
+        return reduce(np.logical_and, {id(mask): mask for mask in self}.values())  # most are `everyone`
 
     @property
     def lawful(self) -> Mask:
@@ -108,31 +176,38 @@ class Eligibility(NamedTuple):
         return self.licensed & self.license_confirmed & self.unconflicted & self.screened
 
     def failures(self, index: int) -> list[str]:
-        return [_EXCLUSIONS[rule] for rule, passed in self._asdict().items() if not passed[index]]
+        return [EXCLUSIONS[rule] for rule, passed in self._asdict().items() if not passed[index]]
 
 
-_EXCLUSIONS = {
+EXCLUSIONS = {
+    "covered": "the claim is held for coverage",
     "licensed": "not licensed",
     "skilled": "lacks a required skill",
     "authorized": "authority below the estimate",
+    "senior": "too junior for the severity",
     "unconflicted": "conflict of interest",
+    "staying": "giving the claim up",
     "at_work": "on leave",
     "license_confirmed": "licence not confirmed recently",
     "screened": "not screened for conflicts",
     "workload_known": "workload unknown",
     "below_capacity": "at capacity",
+    "below_daily_limit": "at the daily limit",
 }
 # The queue, and the end of the rationale, when a rule leaves nobody.
 _SHORTFALLS = {
     "licensed": (NO_ELIGIBLE_ADJUSTER, ""),
     "skilled": (NO_ELIGIBLE_ADJUSTER, " skilled in {skills}"),
     "authorized": (NO_ELIGIBLE_ADJUSTER, " with the skills and enough authority"),
+    "senior": (NO_ELIGIBLE_ADJUSTER, " who is qualified and senior enough"),
     "unconflicted": (NO_ELIGIBLE_ADJUSTER, " who is qualified and free of conflict"),
+    "staying": (NO_ELIGIBLE_ADJUSTER, " who is qualified, besides its former owner"),
     "at_work": (NO_ELIGIBLE_ADJUSTER, " who is qualified and not on leave"),
     "license_confirmed": (FACTS_UNAVAILABLE, " who is qualified and confirmed within max_license_age_days"),
     "screened": (FACTS_UNAVAILABLE, " who is qualified and screened for conflicts"),
     "workload_known": (FACTS_UNAVAILABLE, " who is qualified and whose workload is known"),
     "below_capacity": (AT_CAPACITY, " who is qualified and below capacity"),
+    "below_daily_limit": (AT_CAPACITY, " who is qualified and below the daily limit"),
 }
 
 _Scope = tuple[str, str | None]  # a licence covers one state, and may be limited to one catastrophe
@@ -142,7 +217,7 @@ class AdjusterPool:
     """A snapshot as arrays, with one element for each adjuster in order of id."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
+        self.snapshot, self.routing = snapshot, snapshot.routing
         adjusters = sorted(snapshot.adjusters, key=lambda adjuster: adjuster.adjuster_id)
         self.ids = [adjuster.adjuster_id for adjuster in adjusters]
         self.index = {adjuster_id: index for index, adjuster_id in enumerate(self.ids)}
@@ -150,20 +225,30 @@ class AdjusterPool:
         self.nobody = ~self.everyone
 
         self.authority = np.array([np.inf if a.authority is None else a.authority for a in adjusters])
-        by_skill = defaultdict(list)
-        for adjuster in adjusters:
-            for skill in adjuster.skills:
-                by_skill[skill].append(adjuster.adjuster_id)
-        self._skilled = {skill: self.mask_of(ids) for skill, ids in by_skill.items()}
+        self.seniority = np.array([adjuster.seniority for adjuster in adjusters])
+        usual = self.routing.daily_limit or 0
+        self.daily_limit = np.array([usual if a.daily_limit is None else a.daily_limit for a in adjusters])
+        self.departed = {adjuster.adjuster_id for adjuster in adjusters if adjuster.has_left}
+        self._skilled = self._masks_by_tag(adjusters, "skills")
+        self._covering = self._masks_by_tag(adjusters, "territories")
+        if miles := self.routing.nearby_miles:
+            points = [_point(adjuster) for adjuster in adjusters]
+            self.located = np.array([point is not None for point in points], dtype=np.bool_)
+            self.points = np.array([point or (0, 0, 0) for point in points], np.int64).reshape(-1, 3).T.copy()
+            radii = [miles * 2**doublings for doublings in range(21) if miles * 2**doublings < 16_000]
+            self.squared_radii = np.array([round(radius * _FEET_PER_MILE) ** 2 for radius in radii])
+            self.ring_meanings = [f"within {radius:g} mile{'s' * (radius != 1)}" for radius in radii]
+            self.ring_meanings.append("nobody eligible has a location")
 
         self.workloads = {w.adjuster_id: w for w in snapshot.workloads if w.adjuster_id in self.index}
         capacities = {id: workload.capacity for id, workload in self.workloads.items()}
         self.capacity = np.array([capacities.get(id, 0) for id in self.ids], dtype=np.int64)
-        self.workload_known = self.mask_of(self.workloads)
+        self.workload_known = self.all_except(self.index.keys() - self.workloads)
         self.at_work = self.all_except(
             adjuster_id
             for adjuster_id, workload in self.workloads.items()
-            if any(is_within(snapshot.on, leave.starts, leave.ends) for leave in workload.leave)
+            for leave in workload.leave
+            if is_within(snapshot.on, leave.starts, leave.ends)
         )
 
         # Licences are taken in order of expiry, "never" last, so that a rationale cites the latest renewal.
@@ -189,6 +274,9 @@ class AdjusterPool:
     def skilled(self, skill: str) -> Mask:
         return self._skilled.get(skill, self.nobody)
 
+    def covering(self, territory: str) -> Mask:
+        return self._covering.get(territory, self.nobody)
+
     def licensing(self, state: str, catastrophe: str | None) -> tuple[Mask, Mask]:
         """Return who passes the rules `licensed` and `license_confirmed`, which many claims share."""
         if state in self.snapshot.exempt_states:
@@ -209,6 +297,22 @@ class AdjusterPool:
         event = f" for {held.catastrophe}" if held.catastrophe else ""
         return f"licensed in {held.state}{event}" + (f" until {held.expires}" if held.expires else "")
 
+    def _masks_by_tag(self, adjusters: list[Adjuster], field: str) -> dict[str, Mask]:
+        by_tag = defaultdict(list)
+        for adjuster in adjusters:
+            for tag in getattr(adjuster, field):
+                by_tag[tag].append(adjuster.adjuster_id)
+        return {tag: self.mask_of(ids) for tag, ids in by_tag.items()}
+
+
+def _point(place: Adjuster | Claim) -> tuple[int, int, int] | None:
+    """Return a place in whole feet from the earth's centre, so that distances are exact integers."""
+    if place.latitude is None or place.longitude is None:
+        return None
+    north, east = math.radians(place.latitude), math.radians(place.longitude)
+    across, up = _EARTH_RADIUS_FEET * math.cos(north), _EARTH_RADIUS_FEET * math.sin(north)
+    return round(across * math.cos(east)), round(across * math.sin(east)), round(up)
+
 
 def _is_stale(snapshot: Snapshot, held: License) -> bool:
     """Return whether a licence was confirmed too long ago. A snapshot of version 1 has no such limit."""
@@ -218,8 +322,11 @@ def _is_stale(snapshot: Snapshot, held: License) -> bool:
 
 def _choose_queue(pool: AdjusterPool, claim: Claim, eligibility: Eligibility) -> Decision:
     """Apply the rules in order, and queue the claim under the first one that leaves nobody."""
-    is_anyone_left = np.logical_and.accumulate(eligibility).any(axis=1)
-    queue, detail = _SHORTFALLS[eligibility._fields[is_anyone_left.argmin()]]
+    if eligibility.covered is pool.nobody:
+        return queued(COVERAGE_HOLD, f"a coverage verdict in place of {claim.coverage or 'a blank'}")
+    left = pool.everyone
+    rule = next(rule for rule in _SHORTFALLS if not (left := left & getattr(eligibility, rule)).any())
+    queue, detail = _SHORTFALLS[rule]
     state = STATE_NAMES.get(claim.loss_state, claim.loss_state)
     article = "an" if state[0] in "AIO" else "a"
     who = "adjuster" if claim.loss_state in pool.snapshot.exempt_states else "licensee"

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 
 from seriatim.assignment.facts import STATE_NAMES, StateCode, is_within
+from seriatim.assignment.routing import Routing
 from seriatim.errors import InputError
 from seriatim.io.faults import validation_problems
 from seriatim.io.files import read_text
@@ -61,6 +62,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     semaphore: Annotated[str, Field(min_length=1)] = "seriatim-lookups"
     services: dict[Literal["skills", "workload", "licenses", "conflicts"], str] = Field({}, repr=False)
     cache_seconds: _Seconds = 60.0
+    routing: Routing = Routing()
     format: FileFormat = DETECT
 
     def exempt_on(self, day: date) -> frozenset[str]:

@@ -32,12 +32,15 @@ DecimalOption = Annotated[Literal[".", ","] | None, Option(help="The decimal mar
 
 
 def register(app: typer.Typer, demo: typer.Typer) -> None:
+    from seriatim.cli import claims  # it shares this module's options
+
     app.command()(assign)
     app.command()(serve_roster)
     demo.command("assign")(demo_assign)
     ledger = typer.Typer(no_args_is_help=True, help="Explain, verify, amend and publish claim assignments.")
     for command in summary, explain, verify, reassign, publish, export:
         ledger.command()(command)
+    claims.register(ledger)
     app.add_typer(ledger, name="ledger")
 
 
@@ -152,7 +155,8 @@ def serve_roster(
     from seriatim.assignment.services import TOKEN_VARIABLE
     from seriatim.assignment.settings import load_settings
 
-    source = assignment.Roster.from_folder(roster, load_settings(None, roster, {}).format)
+    settings = load_settings(None, roster, {})
+    source = assignment.Roster.from_folder(roster, settings.format).for_routing(settings.routing)
     given = os.environ.get(TOKEN_VARIABLE, "").strip()
     with ReferenceServer(source, given or secrets.token_urlsafe(), port, delay) as server:
         # Windows has two shells, cmd.exe and PowerShell.
