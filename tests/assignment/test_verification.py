@@ -146,7 +146,7 @@ def test_nothing_is_decided_explained_or_published_from_an_edited_entry(ledger, 
     ("change", "cause"),
     [
         ("adjuster_id = 'a'", "not the decision that its facts give"),
-        ("adjuster_id = 'z', actor = 'lead'", "not the decision that its facts give"),
+        ("adjuster_id = 'z', actor = 'lead'", "does not follow"),
         ("snapshot = NULL", "not the decision that its facts give"),
         ("claim_id = 'C0000', round = 2, previous_adjuster_id = 'a'", "does not follow"),
     ],
