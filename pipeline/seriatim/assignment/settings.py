@@ -65,6 +65,18 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     routing: Routing = Routing()
     format: FileFormat = DETECT
 
+    @field_validator("format")
+    @classmethod
+    def _require_maps_by_table(cls, format: FileFormat) -> FileFormat:
+        """Refuse a column map under any other name, since a misspelt one would silently apply to nothing."""
+        tables = ("claims", "adjusters", "licenses", "conflicts", "leave")
+        for name, own in {"": format, **format.files}.items():
+            if (own.columns or own.derived) and name not in tables:
+                raise ValueError(
+                    f"a map goes under one of {', '.join(tables)}, as in [format.claims.columns]"
+                )
+        return format
+
     def exempt_on(self, day: date) -> frozenset[str]:
         return frozenset(e.state for e in self.exempt_states if is_within(day, e.starts, e.expires))
 
