@@ -3,6 +3,7 @@
 The names that this package exports are the product language. Users import them from `seriatim.products`.
 """
 
+from seriatim_kernels.dsl.arrays import *  # noqa: F403
 from seriatim_kernels.dsl.functions import *  # noqa: F403
 from seriatim_kernels.dsl.inputs import *  # noqa: F403
 from seriatim_kernels.dsl.product import *  # noqa: F403

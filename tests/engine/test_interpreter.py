@@ -12,6 +12,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import Phase as Search
 from hypothesis import strategies as st
+from scipy import special, stats
 
 import seriatim
 from interface.snippets import checked_rows
@@ -36,6 +37,16 @@ IN_PYTHON = {
     "exp": math.exp,
     "log": math.log,
     "sqrt": math.sqrt,
+    "rint": round,
+    "expm1": math.expm1,
+    "log1p": math.log1p,
+    "log10": math.log10,
+    "tanh": math.tanh,
+    "erf": special.erf,
+    "erfc": special.erfc,
+    "normal_cdf": stats.norm.cdf,
+    "normal_pdf": stats.norm.pdf,
+    "element": lambda array, position: array[int(min(max(position, 0), len(array) - 1))],
     "monthly": lambda rate: 1 - (1 - min(rate, 1)) ** (1 / 12),
     "add": operator.add,
     "subtract": operator.sub,
@@ -55,9 +66,10 @@ IN_PYTHON = {
     "choose": lambda condition, a, b: a if condition else b,
     "multiply_add": lambda a, b, c: a * b + c,
 }
-POSITIVE_FIRST = ("log", "sqrt", "power")
+POSITIVE_FIRST = ("log", "log1p", "log10", "sqrt", "power")
 DIVIDING = ("divide", "floor_divide", "modulo", "quotient", "remainder")
-INEXACT = ("exp", "log", "power", "monthly", "multiply_add", "modulo")
+INEXACT = ("exp", "expm1", "log", "log1p", "log10", "tanh", "erf", "erfc", "normal_cdf", "normal_pdf")
+INEXACT += ("power", "monthly", "multiply_add", "modulo")
 """Back ends may differ in the last bits of these."""
 
 MONTHS = 27
@@ -69,12 +81,14 @@ INPUTS = {
     "deaths": Input("table", ""),
     "charges": Input("age table", ""),
     "fund": Input("fund", ""),
+    "spouses": Input("table", "", issue_age="wait"),
 }
+ARRAY = "0.5 -1.0 3.0"
 READ = {
     "constant": ["0.0", "0.5", "1.0", "-2.0"],
     "input": ["face_amount", "load", "extra"],
     "balance": ["a", "b"],
-    "q": ["deaths"],
+    "q": ["deaths", "spouses"],
     "at_age": ["charges"],
     "at_previous_age": ["charges"],
     "series": ["x"],
@@ -119,6 +133,7 @@ def random_rows(seed, scenarios, count=12):
         rng.integers(2, size=count),
         np.array(1),
         rng.integers(3, size=count),
+        rng.integers(2, size=count),
     ]
     return Rows(
         count,
@@ -127,6 +142,7 @@ def random_rows(seed, scenarios, count=12):
         tables={
             "load": Lookup(rng.uniform(size=(2, 1 + 3 * (seed % 2), 3, 1 + seed % 3)), first_calendar_year=2),
             "deaths": Lookup(rng.uniform(size=(2, 6, 2, 1))),
+            "spouses": Lookup(rng.uniform(size=(2, 4, 2, 1))),
             "charges": Lookup(rng.uniform(size=(2, 5, 3, 1))),
         },
         series=list(rng.normal(size=(3, MONTHS + 1, scenarios)).round(1)),
@@ -163,6 +179,8 @@ def random_formulas(random, reads_scenarios):
         if name in (*POSITIVE_FIRST, *DIVIDING):
             at = int(name in DIVIDING)
             operands[at] = add("add", add("absolute", operands[at]), constant(0.25))
+        if name == "element":
+            operands[0] = add("array", name=ARRAY)
         if name == "monthly":
             scaled = add("multiply", operands[0], constant(0.1))
             operands = [clamped(scaled, random.choice([-1, 0]), random.choice([0.03, 0.4, 2]))]
@@ -248,8 +266,10 @@ def test_each_operation_is_pythons_in_every_back_end(name):
     a, b, c = (graph.add("series", name=each) for each in "abc")
     positive = graph.add("absolute", b)
     values = dict(zip((a, b, c, positive), [*series[:, 0].tolist(), abs(series[1, 0]).tolist()], strict=True))
+    values[array := graph.add("array", name=ARRAY)] = [[0.5, -1.0, 3.0]] * 400
     for operation, rules in OPERATIONS.items():
-        operands = ([positive, a] if operation in POSITIVE_FIRST else [a, b, c])[: rules.arity]
+        first = array if operation == "element" else positive if operation in POSITIVE_FIRST else a
+        operands = [first, b if first == a else a, c][: rules.arity]
         results[operation] = graph.add(operation, *operands)
         expected[operation] = list(map(float, map(IN_PYTHON[operation], *map(values.get, operands))))
 
@@ -263,9 +283,24 @@ def test_each_operation_is_pythons_in_every_back_end(name):
         )
 
 
+@pytest.mark.parametrize("name", COMPILED)
+def test_the_normal_distribution_keeps_its_precision_in_the_tails(name):
+    graph, x = Graph(), np.append(np.linspace(-37, 37, 1481), [-np.inf, -50, 50, np.inf, np.nan])
+    results = {each: graph.add(each, graph.add("series", name="x")) for each in ("normal_cdf", "normal_pdf")}
+    months = {"first_month": 0, "end_month": len(x), "stop_month": len(x)}
+    row = random_rows(0, 1, count=1)
+    cover = row.cover | {key: np.array(float(month)) for key, month in months.items()}
+    row = replace(row, cover=cover, series=[np.append(x, 0)[:, None]] * 3)
+    found = BACKENDS[name].trace(paying(graph, **results), row, 0)
+    # SciPy's own error in the far tails is about x squared times the last bit.
+    np.testing.assert_allclose(found["normal_cdf"], stats.norm.cdf(x), rtol=5e-13)
+    np.testing.assert_allclose(found["normal_pdf"], stats.norm.pdf(x), rtol=5e-13)
+    np.testing.assert_allclose(found["normal_cdf"][660:820], stats.norm.cdf(x[660:820]), rtol=6e-15)
+
+
 def test_the_tests_cover_the_whole_table():
     assert OPERATIONS.keys() == IN_PYTHON.keys()
-    assert READ.keys() == {*SOURCES, "clock"}
+    assert READ.keys() == {*SOURCES, "clock"} - {"array"}
 
 
 @pytest.mark.parametrize("name", OPERATIONS)

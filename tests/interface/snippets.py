@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from seriatim import InsuredPolicy, Product, State, balance, choice, flag, fund, number
+from seriatim.products import Array, InsuredPolicy, Product, State, balance, choice, flag, fund, number
 from seriatim.projection.model import Model
 from seriatim.projection.own_products import checked_block
 from seriatim_kernels.ir.interpreter import EventError, explain_failure, interpret
@@ -19,7 +19,9 @@ IMPORTS = """\
 import bisect, collections, contextlib, dataclasses, datetime, decimal, enum, functools, itertools, json
 import math, numbers, operator, random, statistics, sys, time, types
 import numpy as np
-from seriatim import clamp, monthly, monthly_growth
+import scipy.special, scipy.stats
+from scipy.stats import norm
+from seriatim.products import *
 """
 MONTHS = 35
 X = np.random.default_rng(1).normal(0.005, 0.05, (2, MONTHS + 1)).round(3)
@@ -40,6 +42,7 @@ class Policy(InsuredPolicy):
 
 class Memory(State):
     last: float = balance()
+    past: Array = balance(size=4)
     scratch: float
 
 
@@ -70,7 +73,8 @@ def in_python(event):
     """Return the expenses by row, month and scenario, with no part of Seriatim involved."""
     found = np.zeros((len(ROWS), MONTHS, len(X)))
     for row, scenario in np.ndindex(len(ROWS), len(X)):
-        path, state = X[scenario].tolist(), SimpleNamespace(policies=ROWS[row]["policy_count"], last=0.0)
+        path = X[scenario].tolist()
+        state = SimpleNamespace(policies=ROWS[row]["policy_count"], last=0.0, past=np.zeros(4))
         for t in range(MONTHS):
             years = (t + 1) // 12
             inputs = {

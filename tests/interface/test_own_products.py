@@ -166,7 +166,7 @@ def changing_the_policy(policy, month, state):
         (misspelt_state, "state has no expense; did you mean expenses?"),
         (misspelt_input, "policy has no face_amont; did you mean face_amount?"),
         (read_too_soon, "state.cash_value has not been set"),
-        (indexing, "by_policy_year=True"),
+        (indexing, "index an Array([...]), use look_up"),
         (endless, "too many ways"),
         (comparing_names, "a table cannot be compared"),
         (changing_the_policy, "policy cannot be changed"),

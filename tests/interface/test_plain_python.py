@@ -37,7 +37,33 @@ EQUAL = [
     "from math import exp\npaid = exp(x)",
     "np.polyval([1, 2, 3], x)",
     "np.float64(2) * x + np.int64(3) * year",
+    "math.erf(9 * x) + math.erfc(x) + math.tanh(x) + math.log1p(x) + math.expm1(x) + math.log10(face)",
+    "np.log1p(x) + np.expm1(x) + np.tanh(x) + np.square(x) + np.sign(x) + np.power(1 + x, 3) + np.log10(face)",
+    "np.floor(90 * x) + np.ceil(90 * x) + np.trunc(90 * x) + math.trunc(90 * x) + math.fabs(x)",
+    "round(year / 2) + np.rint(90 * x) + np.round(x, 2) + np.round(face / 7, -1)",
+    "np.fmax(x, 0) + np.fmin(x, np.nan) + np.clip(x, 0, None) + np.clip(x, max=0.01)",
+    "math.isnan(x) + 2 * np.isfinite(x) + 4 * math.isinf(x)",
+    "scipy.special.erf(x) + scipy.special.ndtr(20 * x) + scipy.special.expit(x)",
+    "norm.cdf(20 * x) + scipy.stats.norm.sf(x, 0.01, 0.05) + norm.pdf(x, scale=0.1)",
+    "statistics.NormalDist().cdf(x) + statistics.NormalDist(0.01, 0.1).pdf(x)",
+    "np.interp(month.age, [41, 50, 65], [1, 2, 7]) + np.interp(x, [0, 0.05], [year, 1], left=3, right=-3)",
+    "np.interp(x, np.linspace(-0.1, 0.1, 41), np.arange(41) ** 2)",
+    "np.searchsorted([0, 0.07], x) + 3 * np.searchsorted(np.arange(-20, 20) / 100, x, side='right')",
+    "np.select([x < 0, year > 1], [x, 2], default=5)",
+    "np.maximum(x * np.array([1, -2, 3]), 0).sum() + np.mean(np.array([1, 2]) - x)",
+    "np.exp(np.array([x, -x])) @ np.array([1, 2])",
+    # Arrays in the state.
+    "paid = state.past[-1]\nstate.past = np.roll(state.past, 1)\nstate.past[0] = x",
+    "paid = state.past[month.index % 4]\nstate.past[month.index % 4] = x",
+    "state.past[-year] += x\npaid = state.past[year - 1] + max(state.past) + np.sum(state.past * [1, 2, 3, 4])",
+    "state.past[1:] = state.past[:-1]\nstate.past[0] = x\npaid = state.past.mean() + state.past.max()",
+    "state.past += 1\nstate.past *= np.where(state.past > 3, x, 1.5)\npaid = np.cumsum(state.past)[2]",
+    "old = state.past\nstate.past = np.append(old[1:], x)\npaid = old[0] + np.clip(state.past, 0, 0.02).sum()",
+    "state.past[2] = x\ntry:\n    paid = state.past[2 * year]\nexcept IndexError:\n    paid = 9",
     # Conditions.
+    "((x > 0) & (year > 1)) + 2 * ((x > 0.02) | policy.smoker) + 4 * ((x < 0) ^ (year == 2))",
+    "3 if (x > 0) & ~policy.smoker | (year > 2) & True else 4",
+    "np.logical_and(x, year > 1) + 2.0 * np.logical_or(x > 0, policy.smoker) + 4 * np.logical_not(x)",
     "5 if policy.smoker else 2",
     "2 + 3 * policy.smoker + (policy.band == 2)",
     "policy.smoker == True",
@@ -221,7 +247,15 @@ EQUAL = [
     "sum(getattr(policy, f'{name}_amount') for name in ['face'])",
 ]
 
-TEXT, LOOK_UP, TYPE = "cannot be turned into text", "by_policy_year=True", "type cannot be tested"
+GRID = """\
+from scipy.interpolate import RegularGridInterpolator
+KEYS, VALUES = ([-0.06, 0, 0.01, 0.09], [41, 50, 64.5, 65]), np.sqrt(np.arange(16)).reshape(4, 4)
+line = RegularGridInterpolator(KEYS, VALUES)
+---
+"""
+
+TEXT, LOOK_UP, TYPE = "cannot be turned into text", "use look_up", "type cannot be tested"
+INT = r"int\(\) cannot take it; write math.trunc"
 OUTSIDE, RANDOM, DIFFERS = "outside the state", "random numbers or the time", "as ordinary Python it sets"
 RARELY = "if face == 12345:"
 """No row of the block meets this, so only the recording can see what is under it."""
@@ -237,30 +271,37 @@ REFUSED = [
     (f"paid = 0\n{RARELY}\n    paid = str(year) == '1'", TEXT),
     ("print(x)\npaid = x", "seriatim.trace"),
     ("{1: 216}.get(year, 0)", LOOK_UP),
-    ("{'1': 216}.get('%d' % year, 0)", "turned into text|by_policy_year=True|real number"),
+    ("{'1': 216}.get('%d' % year, 0)", f"{TEXT}|{INT}"),
     ("year in {1, 2}", LOOK_UP),
     ("[7, 6, 5][year - 1]", LOOK_UP),
     ("np.array([7, 6, 5])[year - 1]", LOOK_UP),
     ("sum(1 for _ in range(year))", LOOK_UP),
-    ("int(x * 100)", LOOK_UP),
-    ("float(x)", LOOK_UP),
-    ("math.trunc(x)", LOOK_UP),
-    ("math.tanh(x)", LOOK_UP),
-    ("math.isnan(x)", LOOK_UP),
-    ("math.isclose(x, 0)", LOOK_UP),
-    ("statistics.NormalDist().cdf(x)", LOOK_UP),
-    ("np.interp(month.age, [40, 70], [1, 2])", "by_policy_year=True|cast"),
+    ("int(x * 100)", INT),
+    ("float(x)", r"leave out float\(\)"),
+    ("weights = np.zeros(2)\nweights[0] = x\npaid = 1", "a list or an Array"),
+    ("math.sin(x)", "math.sin is not available in an event; write it with"),
+    ("math.isclose(x, 0)", "math.isclose is not available"),
+    ("scipy.special.gamma(x)", "gamma is not available"),
+    ("norm.ppf(x)", "norm.ppf is not available"),
+    ("interp(x, [0, 0.1, 0.1], [1, 2, 3])", "each greater than the one before"),
+    ("interp(x, [0, 40 / month.age, 0.9], [1, 2, 3])", "P1.*each greater than the one before"),
+    ("look_up(x, [0, 0.1], [1, 2, 3])", "2 keys, but 3 values"),
+    ("look_up(x, [0, 0.1], [1, 2])", "below the first key"),
+    ("interp2d(x, year, [0, 1], [1, 2], [[1, 2], [3]])", "2 keys, but 1 values"),
+    ("state.past[2 * year]", "month 11.*IndexError.*whole number from -4 to 3"),
+    ("state.past[year / 2]", "IndexError"),
+    ("state.past = 0\npaid = 1", r"holds 4 values.*state.past\[:\] = x"),
+    ("state.past = [1, 2]\npaid = 1", "holds 4 values"),
     ("functools.cache(lambda value: value)(x)", LOOK_UP),
     ("try:\n    paid = [7, 6, 5][year - 1]\nexcept Exception:\n    paid = 0", LOOK_UP),
     ("try:\n    paid = {1: 7}[year]\nexcept (KeyError, TypeError):\n    paid = 0", LOOK_UP),
-    (f"paid = 0\n{RARELY}\n    try:\n        paid = int(x)\n    except:\n        pass", LOOK_UP),
-    ("paid = 0\nwith contextlib.suppress(BaseException):\n    paid = round(x, 2)", "math.floor"),
-    ("try:\n    paid = int(x)\nexcept TypeError:\n    raise ValueError('no')", LOOK_UP),
-    ("try:\n    paid = np.tanh(x)\nexcept Exception:\n    paid = 0", "tanh is not available"),
-    ("try:\n    paid = np.isnan(x) + 1\nexcept TypeError:\n    paid = 0", f"{DIFFERS}|{TYPE}"),
-    ("np.isfinite(x)", "write it with arithmetic"),
+    (f"paid = 0\n{RARELY}\n    try:\n        paid = int(x)\n    except:\n        pass", INT),
+    ("paid = 0\nwith contextlib.suppress(BaseException):\n    paid = round(x, 2)", "write np.round"),
+    ("try:\n    paid = int(x)\nexcept TypeError:\n    raise ValueError('no')", INT),
+    ("try:\n    paid = np.sin(x)\nexcept Exception:\n    paid = 0", "sin is not available"),
     ("face.is_integer()", "is_integer is not available"),
-    ("(x > 0) & (year > 1)", "write `and`"),
+    ("x > 0 & year > 1", "& takes only comparisons and flags; put each comparison in brackets"),
+    ("~x", "~ takes only"),
     ("policy.band == 'low'", "a choice as its number"),
     ("policy.fund.startswith('x')", "cannot be compared"),
     ("try:\n    paid = {'x': 1}[policy.fund]\nexcept Exception:\n    paid = 0", "cannot be compared"),
@@ -345,6 +386,34 @@ REFUSED = [
 @pytest.mark.parametrize("snippet", EQUAL)
 def test_an_event_gives_what_plain_python_gives(snippet):
     assert as_recorded(event_of(snippet)) == pytest.approx(in_python(event_of(snippet)), rel=1e-12, abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("snippet", "same"),
+    [
+        ("5 if ~(x > 0) else 2", "2 if x > 0 else 5"),
+        ("def but(a):\n    return ~a\n---\nbut(x > 0 and not year > 1) * 3", "3 * (x <= 0 or year > 1)"),
+        ("where(x > 0, x, year)", "x if x > 0 else year"),
+        ("normal_cdf(30 * x) + normal_pdf(30 * x)", "norm.cdf(30 * x) + norm.pdf(30 * x)"),
+        ("Array(range(10, 50))[month.index] + Array([7, 6, 5])[year - 1]", "10 + month.index + 8 - year"),
+        ("look_up(x, [-math.inf, 0, 0.07], [face, 2, 3])", "[face, 2, 3][np.digitize(x, [0, 0.07])]"),
+        ("look_up(month.age, range(0, 120, 2), np.arange(60) ** 2)", "(month.age // 2) ** 2"),
+        (
+            "interp(x, [-0.05, 0, year / 20], [face, 1, 2])",
+            "np.interp(x, [-0.05, 0, year / 20], [face, 1, 2])",
+        ),
+        (
+            "look_up2d(month.age, x, [0, 41, 65], [-1, 0], [[1, 2], [3, 4], [5, 6]])",
+            "1 + 2 * (month.age >= 41) + 2 * (month.age >= 65) + (x >= 0)",
+        ),
+        (
+            f"{GRID}interp2d(x, month.age, *KEYS, VALUES)",
+            f"{GRID}line(np.clip([x, month.age], [-0.06, 41], [0.09, 65])).item()",
+        ),
+    ],
+)
+def test_the_languages_own_functions_agree_with_python_numpy_and_scipy(snippet, same):
+    assert as_recorded(event_of(snippet)) == pytest.approx(in_python(event_of(same)), rel=1e-12, abs=1e-12)
 
 
 @pytest.mark.parametrize(("snippet", "reason"), REFUSED)

@@ -20,7 +20,7 @@ def test_every_key_of_every_product_is_in_the_manual():
         r"^\| (`.*?) \|", "\n".join(page.read_text(encoding="utf-8") for page in pages), re.MULTILINE
     )
     listed = set(re.findall(r"`(.*?)`", " ".join(rows)))
-    keys = {re.sub(r"\d", "2", key) for product in BUILT_IN.values() for key in inputs_of(product.policy)}
+    keys = {re.sub(r"\d+", "2", key) for product in BUILT_IN.values() for key in inputs_of(product.policy)}
     assert keys <= listed
 
 

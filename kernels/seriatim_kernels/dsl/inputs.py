@@ -4,13 +4,15 @@ One declaration gives an input its plan key, its in-force column, its checks and
 attributes of a class derived from `Policy`, and events read them from their `policy` argument.
 """
 
+import json
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NewType, get_args
 
-__all__ = ["AgeTable", "Fund", "InsuredPolicy", "Policy", "Table", "group"]
-__all__ += ["age_table", "choice", "day", "flag", "fund", "number", "rate", "table", "treasury", "whole"]
+__all__ = ["AgeTable", "Fund", "InsuredPolicy", "Policy", "Table", "group", "repeated"]
+__all__ += ["age_table", "choice", "day", "flag", "fund", "index_series", "table", "treasury"]
+__all__ += ["number", "number_list", "rate", "whole"]
 
 # An event passes these to `month.q`, `month.at_age` and `month.total_return`.
 Table = NewType("Table", str)
@@ -22,7 +24,7 @@ Cover = Literal["any", "as long", "for life"]
 FilingRole = Literal["lapse rate", "benefit base", "lifetime income", "secondary guarantee"]
 PremiumRole = Literal["current premium rates", "guaranteed premium rates"]
 PostLevelRole = Literal["level period", "shock lapse", "keep post-level profit", "post-level interest"]
-InputRole = Literal[FilingRole, PremiumRole, PostLevelRole]
+InputRole = Literal[FilingRole, PremiumRole, PostLevelRole, "index"]
 """A role tells the reserves what an input is, whatever the product calls it."""
 
 POST_LEVEL_ROLES: tuple[PostLevelRole, ...] = get_args(PostLevelRole)
@@ -36,7 +38,9 @@ LARGEST_AMOUNT = 1e14
 class Input:
     """The rules of one input, as plain data. The declaring functions, such as `number`, describe them."""
 
-    kind: Literal["number", "whole", "flag", "choice", "date", "table", "age table", "fund", "yield"]
+    kind: Literal[
+        "number", "whole", "flag", "choice", "date", "table", "age table", "fund", "yield", "numbers"
+    ]
     meaning: str
     default: float | str | None = None
     low: float = 0.0
@@ -57,10 +61,16 @@ class Input:
     adjustment: bool = False
     role: InputRole | None = None
     invested_in: str | None = None
+    issue_age: str | None = None
 
     def __post_init__(self) -> None:
         require_one_of((None, *get_args(InputRole)), self.role, "An input's role")
         require_one_of(get_args(Cover), self.cover, "An input's cover")
+
+    @property
+    def is_second_life(self) -> bool:
+        """Whether this is the mortality table of a further life, whose survival keeps the cover going."""
+        return self.kind == "table" and self.issue_age is not None
 
     @property
     def default_number(self) -> float:
@@ -243,10 +253,12 @@ def table(
     needed_with: str | None = None,
     after_years: str | None = None,
     from_age: str | None = None,
+    issue_age: str | None = None,
     cover: Cover = "any",
 ) -> Any:
     """Declare an input that names a mortality table, which an event reads with `month.q`.
 
+    With `issue_age`, it is the table of a second life, and cover lasts until the last life's table ends.
     The arguments are those of `age_table`.
 
     Examples:
@@ -267,13 +279,15 @@ def age_table(
     not_below: str | None = None,
     after_years: str | None = None,
     from_age: str | None = None,
+    issue_age: str | None = None,
     cover: Cover = "any",
     role: InputRole | None = None,
 ) -> Any:
     """Declare an input that names a table of rates by age, which an event reads with `month.at_age`.
 
     `low` and `high` bound the table's rates. It is first read at the age that the input `from_age` holds,
-    or after the policy years that `after_years` holds. The other arguments are those of `number`.
+    or after the policy years that `after_years` holds. `issue_age` names the input that holds a second life's
+    age at issue, if the table is read at that life's age. The other arguments are those of `number`.
 
     Examples:
         >>> class Waiver(seriatim.InsuredPolicy):
@@ -305,6 +319,34 @@ def fund(meaning: str) -> Any:
     return Input("fund", **locals())
 
 
+def index_series(meaning: str) -> Any:
+    """Declare an input that names an index of the scenarios, which an event reads with `month.total_return`.
+
+    Unlike a `fund`, it holds none of the account. An equity shock moves any number that is `invested_in` it.
+
+    Examples:
+        >>> class Indexed(seriatim.InsuredPolicy):
+        ...     series: seriatim.Fund = seriatim.index_series("the index that credits follow")
+        ...     growth: float = seriatim.number("index now over at last reset", 1, invested_in="series")
+    """
+    return Input("fund", meaning, role="index")
+
+
+def number_list(
+    meaning: str, default: Sequence[Any] | None = None, *, low: float = 0.0, high: float = LARGEST_AMOUNT
+) -> Any:
+    """Declare an input that is a list of numbers, or a list of rows, for `look_up`, `interp` and the like.
+
+    Events see a tuple. It is the same for all the rows of a plan, so it cannot be an in-force column.
+
+    Examples:
+        >>> class Dynamic(seriatim.InsuredPolicy):
+        ...     moneyness: tuple[float, ...] = seriatim.number_list("guarantee over account", [0.8, 1.0, 1.5])
+        ...     lapse_factors: tuple[float, ...] = seriatim.number_list("multiple of lapses", high=10)
+    """
+    return Input("numbers", meaning, None if default is None else json.dumps(default), low, high)
+
+
 def group(declared: type, *, always: bool = False) -> Any:
     """Declare a feature: a group of inputs that a plan writes as a table, or leaves out.
 
@@ -322,10 +364,38 @@ def group(declared: type, *, always: bool = False) -> Any:
     return Group(inputs_of(declared), always)
 
 
+def repeated(declared: type, name: str, *, first: int = 1, last: int = 99, always: bool = False) -> Any:
+    """Declare a group that a plan may write many times, as the tables `name_1`, `name_2` and so on.
+
+    Events see a tuple of the groups that the plan writes, in the order of their numbers. Each input has a
+    column of its own, such as `name_2_value`. A `balance(per=...)` keeps a value for each group.
+
+    Args:
+        declared: The class whose attributes are each group's inputs.
+        name: The name of the tables, without their numbers.
+        first: The number of the first table.
+        last: The number of the last table that a plan may write.
+        always: Whether every plan has all of the tables.
+
+    Examples:
+        >>> class Loan:
+        ...     amount: float = seriatim.number("outstanding, per policy")
+        >>> class Borrowing(seriatim.InsuredPolicy):
+        ...     loans: tuple[Loan, ...] = seriatim.repeated(Loan, "loan")
+    """
+    return Repeated(group(declared, always=always), [f"{name}_{n}" for n in range(first, last + 1)])
+
+
 @dataclass(frozen=True, eq=False)
 class Group:
     members: dict[str, Input]
     always: bool
+
+
+@dataclass(frozen=True)
+class Repeated:
+    group: Group
+    tables: list[str]
 
 
 class Policy:
@@ -349,7 +419,7 @@ class InsuredPolicy(Policy):
 
 
 _DEFAULT_LINKS = ("needed_with", "same_as", "instead_of")
-LINKS = (*_DEFAULT_LINKS, "not_below", "part_of", "after_years", "from_age", "invested_in")
+LINKS = (*_DEFAULT_LINKS, "not_below", "part_of", "after_years", "from_age", "invested_in", "issue_age")
 """These rules name another input. Within a group, they may name a member without the group's prefix."""
 
 
@@ -371,11 +441,18 @@ def groups_of(declared: type) -> dict[str, Group]:
     return {name: value for name, value in _declarations(declared).items() if isinstance(value, Group)}
 
 
+def repeats_of(declared: type) -> dict[str, list[str]]:
+    """Return the names of the tables of each repeated group."""
+    return {name: each.tables for name, each in _declarations(declared).items() if isinstance(each, Repeated)}
+
+
 def _declarations(declared: type) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for ancestor in reversed(declared.__mro__):
         for name, value in vars(ancestor).items():
-            found[name] = _with_inherited_roles(value, found.get(name))
+            tables = dict.fromkeys(value.tables, value.group) if isinstance(value, Repeated) else {}
+            for key, each in (tables | {name: value}).items():
+                found[key] = _with_inherited_roles(each, found.get(key))
     return found
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from html import escape
 from typing import Any, Literal, Protocol
 
-from seriatim_kernels.dsl.inputs import AgeTable, Fund, Input, Policy, Table, groups_of, inputs_of
+from seriatim_kernels.dsl.inputs import AgeTable, Fund, Input, Policy, Table, groups_of, inputs_of, repeats_of
 from seriatim_kernels.dsl.state import State, quantities_of
 
 __all__ = ["Month", "Product", "ProductError"]
@@ -117,13 +117,14 @@ class Product:
         return "\n".join([f"Product {self.name} ({self.standard})", *lines])
 
     def _repr_html_(self) -> str:
-        keys = {key: _default(rule) for key, rule in inputs_of(self.policy).items() if "." not in key}
+        groups = [name for name in groups_of(self.policy) if name not in _repetitions(self)]
+        keys = {key: _default(rule) for key, rule in inputs_of(self.policy, groups_of(self.policy)).items()}
         kinds = {name: quantity.kind for name, quantity in quantities_of(self.state).items()}
         contents = {
             **{f"{phase} events": _names(getattr(self, phase)) for phase in PHASES},
             "required keys": ", ".join(key for key in keys if keys[key] == "required"),
             "other keys": ", ".join(key for key in keys if keys[key] != "required"),
-            "features": ", ".join(groups_of(self.policy)),
+            "features": ", ".join(groups),
             "cash flows": ", ".join(name for name in kinds if kinds[name] == "cash flow"),
             "outputs": ", ".join(name for name in kinds if kinds[name] == "output"),
         }
@@ -170,16 +171,23 @@ def _names(events: Sequence[Event]) -> str:
     return ", ".join(getattr(event, "__name__", repr(event)) for event in events)
 
 
+def _repetitions(product: Product) -> set[str]:
+    """Return the tables of each repeated group but its first, which stands for them all in a listing."""
+    return {table for tables in repeats_of(product.policy).values() for table in tables[1:]}
+
+
 def _help_text(product: Product) -> str:
     # `help` cuts the middle out of a long repr, so the events are listed again.
     lines = ["Events:", *(f"  {line}" for line in repr(product).splitlines()[1:]), ""]
     lines += ["Keys (a dot marks the key of a feature, which a plan writes as a table):"]
-    for key, rule in inputs_of(product.policy).items():
+    for key, rule in inputs_of(product.policy, without=_repetitions(product)).items():
         facts = " | ".join(rule.choices), "by policy year" * rule.by_policy_year, _default(rule)
         lines.append(f"    {key} ({', '.join(filter(None, facts))}): {rule.meaning}")
+    for name, tables in repeats_of(product.policy).items():
+        lines.append(f"    The tables {tables[0]} to {tables[-1]} are alike, and events see them as {name}.")
     lines += ["", "State:"]
     for name, quantity in quantities_of(product.state).items():
-        kind: str = quantity.kind
+        kind: str = quantity.kind + " array" * quantity.is_array
         if flow := quantity.cash_flow:
             kind += f" {'in' if flow.sign > 0 else 'out'}, at the {flow.timing} of the month"
         lines.append(f"    {name} ({kind}): {quantity.meaning}".removesuffix(": "))

@@ -15,6 +15,9 @@ Timing = Literal["start", "end"]
 
 FUND_FLOWS = ("fund_income", "fund_manager_fees")
 
+LARGEST_ARRAY = 120
+"""Each value of an array is a variable of the kernel, so the time to compile grows with the length."""
+
 
 @dataclass(frozen=True)
 class CashFlow:
@@ -32,27 +35,42 @@ class Quantity:
     kind: Literal["balance", "cash flow", "output", "fund flow", "intermediate"]
     meaning: str = ""
     cash_flow: CashFlow | None = None
+    size: int | None = None
+    per: str | None = None
 
     @property
     def is_total(self) -> bool:
         """Whether it is a total for the row's policies, which starts each month at 0."""
         return self.kind not in ("balance", "intermediate")
 
+    @property
+    def is_array(self) -> bool:
+        return bool(self.size or self.per)
+
     def can_replace(self, inherited: "Quantity") -> bool:
         """Return whether the two differ at most in their wording and timing."""
         if (own := self.cash_flow) and (other := inherited.cash_flow):
             return (own.sign, own.role) == (other.sign, other.role)
-        return self.kind == inherited.kind
+        return (self.kind, self.is_array) == (inherited.kind, inherited.is_array)
 
 
-def balance(meaning: str = "") -> Any:
+def balance(meaning: str = "", *, size: int | None = None, per: str | None = None) -> Any:
     """Declare a quantity that carries from month to month. It starts at 0 unless an opening event sets it.
+
+    Args:
+        meaning: What the balance is, for `help(product)`.
+        size: The length of an `Array` of balances. A trace shows them as `name_0`, `name_1` and so on.
+        per: A `repeated` group of the policy. The balance is then an `Array` with a value for each of the
+            plan's groups, which a trace shows under the group's number.
 
     Examples:
         >>> class LoanState(seriatim.State):
         ...     loan: float = seriatim.balance("the loan outstanding, per policy")
+        ...     past_rates: seriatim.Array = seriatim.balance("the last twelve loan rates", size=12)
     """
-    return Quantity("balance", meaning)
+    if size is not None and (per or not 1 <= size <= LARGEST_ARRAY):
+        raise ValueError(f"A balance takes either a size from 1 to {LARGEST_ARRAY}, or per.")
+    return Quantity("balance", meaning, size=size, per=per)
 
 
 def cash_flow(

@@ -9,16 +9,20 @@ import linecache
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from itertools import takewhile
 from pathlib import Path
 from types import FrameType
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn, TypeVar
 
 from seriatim_kernels.ir.graph import Graph
+from seriatim_kernels.ir.operations import Family
 
-MOST_PATHS, MOST_CONDITIONS = 4096, 200
+Result = TypeVar("Result")
+Nodes = dict[str, int]
+
+MOST_CONDITIONS = 200
 
 BUILT_IN_PACKAGE = "seriatim_kernels.products."
 _TRACER = ("seriatim_kernels.ir.", "seriatim_kernels.dsl.")
@@ -53,7 +57,7 @@ class Failure(NamedTuple):
 class Outcome(NamedTuple):
     """The node of each quantity, unless the event always fails, and of each failure's condition."""
 
-    state: dict[str, int] | None
+    state: Nodes | None
     failures: dict[Failure, int]
 
 
@@ -67,6 +71,18 @@ class Refusal(TypeError):
             branches.refusal = branches.refusal or self
 
 
+class TooManyPaths(Refusal):
+    def __init__(self) -> None:
+        super().__init__(
+            "there are too many ways through this event; loop only a fixed number of times, define the event "
+            "in a file or a notebook, and let its `if`s choose numbers rather than lists, text or iterators"
+        )
+
+
+class AllFailed(Exception):
+    """Every path through a step has ended in a failure, and each of those has been recorded."""
+
+
 class Branches:
     """An explorer that runs an event once for each path, by choosing the answer to each condition."""
 
@@ -75,23 +91,38 @@ class Branches:
         self.refusal: Refusal | None = None
         self.text_at: Place | None = None  # The current path first turned a tracer into text here.
         self.may_hold_nan = False  # NumPy's functions set this, since they give NaN where `math` raises.
+        self.flags: set[int] = set()  # These nodes read inputs that are true or false.
         self._decided: dict[int, bool] = {}
         self._failures: dict[Failure, int] = {}
-        self._paths = 0
+        self._paths_left = 0
 
     def decide(self, condition: int) -> bool:
         """Return the condition's value on this path. One that is met for the first time is taken as true."""
         if (constant := self.graph.nodes[condition].constant) is not None:
             return bool(constant)
-        if self._paths > MOST_PATHS or len(self._decided) > MOST_CONDITIONS:
-            raise Refusal(
-                "there are too many ways through this event; split it into several, "
-                "and loop only a fixed number of times"
-            )
-        return self._decided.setdefault(condition, True)
+        if self._paths_left < 0 or len(self._decided) > MOST_CONDITIONS:
+            raise TooManyPaths
+        known = self.known(condition)
+        return self._decided.setdefault(condition, True) if known is None else known
 
-    def holds_on_this_path(self, condition: int) -> bool:
-        return self._decided.get(condition, False)
+    def known(self, condition: int) -> bool | None:
+        """Return the condition's value, if it follows from the decisions on this path."""
+        if condition in self._decided:
+            return self._decided[condition]
+        implied = (each for decision in self._decided.items() for each in self.implications(*decision))
+        return next((holds for node, holds in implied if node == condition), None)
+
+    def implications(self, condition: int, holds: bool) -> Iterator[tuple[int, bool]]:
+        """Yield a condition's value and those that follow from it, as both parts do of a true `and`."""
+        yield condition, holds
+        nodes = self.graph.nodes
+        if nodes[condition].family is Family.BRANCH:
+            test, if_true, if_false = nodes[condition].operands
+            for side, other, taken in ((if_true, if_false, True), (if_false, if_true, False)):
+                value = taken if side == test else nodes[side].constant
+                if value is not None and bool(value) != holds:
+                    yield from self.implications(test, not taken)
+                    yield from self.implications(other, holds)
 
     def in_users_code(self) -> bool:
         """Return whether a user's code is running. Built-in events stay defined, and need no checks."""
@@ -102,66 +133,100 @@ class Branches:
 
         That is another path through the event only if a `try` or a `with` might catch the error.
         """
-        if catchable and any(frame.f_code.co_exceptiontable for frame in _event_frames()):
+        if catchable and may_be_caught():
             if self.decide(condition):
                 raise error
         else:
             self._fail(Failure.of(error, current_place()), condition)
 
-    def explore(self, event: Callable[[], dict[str, int]]) -> Outcome:
+    def explore(self, event: Callable[[], Nodes], most_paths: int) -> Outcome:
         """Return what the event leaves on every path. A quantity that only some paths set is left unset."""
-        self._paths, token = 0, _exploring.set(self)
+        self._paths_left, self.refusal, self._failures = most_paths - 1, None, {}
+        token = _exploring.set(self)
         try:
-            return self._explore_from({}, event)
+            return Outcome(self.each_path(lambda: self._run(event), self._joined), self._failures)
         finally:
             _exploring.reset(token)
 
-    def _explore_from(self, given: dict[int, bool], event: Callable[[], dict[str, int]]) -> Outcome:
-        self._paths += 1
-        decided = self._decided = dict(given)
-        outcome = self._run(event)
-        while len(decided) > len(given):
-            condition, _ = decided.popitem()
-            otherwise = self._explore_from(decided | {condition: False}, event)
-            outcome = self._joined(condition, outcome, otherwise)
-        return outcome
+    def each_path(self, run: Callable[[], Result], join: Callable[[int, Result, Result], Result]) -> Result:
+        """Run part of an event once for each path through it, and join the results on their conditions."""
 
-    def _run(self, event: Callable[[], dict[str, int]]) -> Outcome:
-        self.text_at, self._failures, state = None, {}, None
+        def explore_from(given: Mapping[int, bool]) -> tuple[Result, dict[Failure, int]]:
+            decided = self._decided = dict(given)
+            failures = self._failures = dict[Failure, int]()
+            result = run()
+            while len(decided) > len(given):
+                condition, _ = decided.popitem()
+                self._paths_left -= 1
+                otherwise, others = explore_from(decided | {condition: False})
+                result, never = join(condition, result, otherwise), self.graph.constant(0)
+                failures = {
+                    each: self.graph.choose(condition, failures.get(each, never), others.get(each, never))
+                    for each in failures | others
+                }
+            return result, failures
+
+        outside = self._decided, self._failures
+        try:
+            result, failures = explore_from(self._decided)
+        finally:
+            self._decided, self._failures = outside
+        for failure, condition in failures.items():
+            self._fail(failure, condition)
+        return result
+
+    def _run(self, event: Callable[[], Nodes]) -> Nodes | None:
+        self.text_at, state = None, None
         try:
             state = event()
         except (Exception, SystemExit) as error:
-            if _is_raised_explicitly(error):
-                self.text_at = None
-            elif not (self.refusal or self.text_at or isinstance(error, _DUE_TO_VALUES)):
-                raise
-            self._fail(Failure.of(error), self.graph.constant(1))
-        if self.refusal:
-            raise self.refusal
+            self.end_in(error)
+        if self.refusal or self.text_at:
+            self._refuse()
+        return state
+
+    def end_in(self, error: BaseException) -> None:
+        """Record that this path ends in an exception, or raise it again if it is a mistake in the event."""
+        # A step reads its function's variables as free ones, so it gives NameError for one that is not set.
+        is_unset = isinstance(error, NameError) and "free variable" in str(error)
+        if _is_raised_explicitly(error):
+            self.text_at = None
+        elif not (
+            self.refusal or self.text_at or is_unset or isinstance(error, (AllFailed, *_DUE_TO_VALUES))
+        ):
+            raise error
         if self.text_at:
-            raise Refusal(
-                "this value differs by policy, month or scenario, so it cannot be turned into text; "
-                "compare the number itself, or declare an input with by_policy_year=True",
-                self.text_at,
-            )
-        return Outcome(state, self._failures)
+            self._refuse()
+        if not isinstance(error, AllFailed):
+            self._fail(Failure.of(error), self.graph.constant(1))
+
+    def _refuse(self) -> NoReturn:
+        raise self.refusal or Refusal(
+            "this value differs by policy, month or scenario, so it cannot be turned into text; "
+            "compare the number itself, or use look_up(x, keys, values)",
+            self.text_at,
+        )
 
     def _fail(self, failure: Failure, condition: int) -> None:
         earlier = self._failures.get(failure, condition)
         either = condition if earlier == condition else self.graph.add("larger", earlier, condition)
         self._failures[failure] = either
 
-    def _joined(self, condition: int, one: Outcome, other: Outcome) -> Outcome:
-        choose, never = self.graph.choose, self.graph.constant(0)
-        state = one.state or other.state
-        if one.state and other.state:
-            shared = [name for name in one.state if name in other.state]
-            state = {name: choose(condition, one.state[name], other.state[name]) for name in shared}
-        failures = {
-            failure: choose(condition, one.failures.get(failure, never), other.failures.get(failure, never))
-            for failure in one.failures | other.failures
-        }
-        return Outcome(state, failures)
+    def _joined(self, condition: int, one: Nodes | None, other: Nodes | None) -> Nodes | None:
+        if not (one and other):
+            return one or other
+        return {name: self.graph.choose(condition, one[name], other[name]) for name in one if name in other}
+
+
+def may_be_caught() -> bool:
+    """Return whether a `try` or a `with` in the running event might catch an exception."""
+    return any(frame.f_code.co_exceptiontable for frame in _event_frames())
+
+
+def exploring() -> Branches:
+    branches = _exploring.get()
+    assert branches, "No event is being recorded."
+    return branches
 
 
 def current_place() -> Place | None:
@@ -182,7 +247,11 @@ def _event_frames() -> list[FrameType]:
 
 
 def _is_tracer(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith(_TRACER)
+    return is_tracer_module(frame.f_globals)
+
+
+def is_tracer_module(names: Mapping[str, object]) -> bool:
+    return str(names.get("__name__")).startswith(_TRACER)
 
 
 def is_built_in(code: object) -> bool:

@@ -36,6 +36,14 @@ class Node(NamedTuple):
         return float(self.name) if self.operation == "constant" else None
 
     @property
+    def array(self) -> list[float] | None:
+        return list(map(float, self.name.split())) if self.operation == "array" else None
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.operation in ("constant", "array")
+
+    @property
     def input(self) -> str | None:
         return self.name if self.operation == "input" else None
 

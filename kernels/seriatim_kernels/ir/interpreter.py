@@ -136,8 +136,8 @@ def evaluate(formulas: Formulas, sources: Mapping[Node, Floats], balances: Mappi
         for node in formulas.nodes:
             if node.operands:
                 values.append(node.rules.evaluate(*(values[operand] for operand in node.operands)))
-            elif node.constant is not None:
-                values.append(np.float64(node.constant))
+            elif node.is_fixed:
+                values.append(np.array(node.array or node.constant)[()])
             elif node.balance:
                 values.append(np.asarray(balances.get(node.name, 0.0)))
             else:
@@ -181,7 +181,8 @@ def read_row(
 
     def rate(key: str, year: Any, years_skipped: float = 0) -> Any:
         table, calendar_year = int(inputs[key] % IN_TABLE), (calendar + t) // 12
-        return rows.tables[key].at(table, issue_age + year, year - int(years_skipped), calendar_year)
+        at_issue = int(inputs.get(formulas.inputs[key].issue_age or "", issue_age))
+        return rows.tables[key].at(table, at_issue + year, year - int(years_skipped), calendar_year)
 
     def read(operation: str, name: str) -> Any:
         match operation:
@@ -207,6 +208,6 @@ def read_row(
     data = {
         node: np.broadcast_to(np.asarray(read(node.operation, node.name), float), (len(t), len(scenarios)))
         for node in formulas.nodes
-        if not (node.operands or node.balance) and node.constant is None
+        if not (node.operands or node.balance or node.is_fixed)
     }
     return range(first, stop), end, data

@@ -42,17 +42,18 @@ def conflicting_measures(products: Iterable[Formulas]) -> list[str]:
 
 
 def equity_exposure(formulas: Formulas) -> dict[str, str] | None:
-    """Return the inputs that hold the separate account on the valuation date, each with its fund's input.
+    """Return the inputs that move with the market on the valuation date, each with its fund or its index.
 
     An input that is `part_of` another takes its amount or share out of the other's fund. The result is empty
-    if the product holds no funds, and None if it is not clear what the product holds in each.
+    if nothing moves, and None if it is not clear what the product holds in each.
     """
     inputs, account = formulas.inputs, formulas.opening.state["account"]
-    funds = [key for key, rule in inputs.items() if rule.kind == "fund"]
+    funds = [key for key, rule in inputs.items() if rule.kind == "fund" and rule.role != "index"]
+    marked = {key: rule.invested_in for key, rule in inputs.items() if rule.invested_in}
+    exposure = {key: fund for key, fund in marked.items() if fund in funds}
     if not funds or not formulas.has_separate_account or formulas.nodes[account].constant == 0:
-        return {}
+        return {key: index for key, index in marked.items() if key not in exposure}
     opened_from = {key for index in needed(formulas, [account]) if (key := formulas.nodes[index].input)}
-    exposure = {key: rule.invested_in for key, rule in inputs.items() if rule.invested_in}
 
     # An account that opens at one input needs no marks, so long as only one fund is left to hold each part.
     if whole := formulas.nodes[account].input:
@@ -65,4 +66,4 @@ def equity_exposure(formulas: Formulas) -> dict[str, str] | None:
             exposure.setdefault(whole, left[0])
 
     is_clear = opened_from and opened_from <= exposure.keys() and set(funds) == set(exposure.values())
-    return exposure if is_clear else None
+    return exposure | marked if is_clear else None

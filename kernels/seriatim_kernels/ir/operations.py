@@ -41,7 +41,7 @@ class Operation(NamedTuple):
     evaluate: Callable[..., Any]
     """This is the reference, on NumPy arrays. It gives NaN or infinity where Python would raise."""
     cpu: str
-    """This is an LLVM intrinsic, a function of cpu/arithmetic.py, or an expression in {0}, {1} and {2}."""
+    """This names a function of LLVM, libm or cpu/arithmetic.py, or is an expression in {0}, {1} and {2}."""
     degree: Callable[..., Degree]
     """The unit rule gives the result's degree from a `Unit` for each operand."""
     family: Family = Family.OTHER
@@ -114,6 +114,20 @@ def _comparison(cpu: str, holds: Callable[..., Any], family: Family) -> Operatio
     return Operation(2, lambda a, b: 1.0 * holds(a, b), cpu, degree, family, bool)
 
 
+def _function(cpu: str, evaluate: Callable[..., Any], family: Family = Family.OTHER) -> Operation:
+    return Operation(1, evaluate, cpu, _unitless, family)
+
+
+def _element(array: Any, position: Any) -> Any:
+    found = np.take(array, np.nan_to_num(position).clip(0, np.size(array) - 1).astype(int))
+    return np.where(np.isnan(position), np.nan, found)
+
+
+_erf, _erfc = (np.vectorize(each, otypes=[float]) for each in (math.erf, math.erfc))
+
+# Compiled code does not check bounds, so the position is clipped, and a NaN reads the first element.
+_CLIPPED = "choose(less(0.0, {1}), smaller({1}, {0}.size - 1.0), 0.0)"
+
 _QUOTIENT = "floor(divide({0}, {1}))"
 # A quotient may round up to a whole number. The remainder, which multiply_add finds exactly, then shows it.
 _REST = f"multiply_add(negate({_QUOTIENT}), {{1}}, {{0}})"
@@ -158,9 +172,22 @@ OPERATIONS = {
         Family.REMAINDER,
     ),
     "absolute": Operation(1, np.abs, "llvm.fabs", _alike, Family.KEEPS_PERIOD),
-    "floor": Operation(1, np.floor, "llvm.floor", _unitless),
-    "exp": Operation(1, np.exp, "llvm.exp", _unitless, Family.KEEPS_PERIOD),
-    "log": Operation(1, np.log, "llvm.log", _unitless, Family.KEEPS_PERIOD),
+    "floor": _function("llvm.floor", np.floor),
+    "rint": _function("llvm.rint", np.rint),
+    "exp": _function("llvm.exp", np.exp, Family.KEEPS_PERIOD),
+    "expm1": _function("libm.expm1", np.expm1, Family.KEEPS_PERIOD),
+    "log": _function("llvm.log", np.log, Family.KEEPS_PERIOD),
+    "log1p": _function("libm.log1p", np.log1p, Family.KEEPS_PERIOD),
+    "log10": _function("llvm.log10", np.log10),
+    "tanh": _function("libm.tanh", np.tanh),
+    "erf": _function("libm.erf", _erf),
+    "erfc": _function("libm.erfc", _erfc),
+    "normal_cdf": _function("normal_cdf", lambda x: _erfc(-x / math.sqrt(2)) / 2),
+    "normal_pdf": _function("normal_pdf", lambda x: np.exp(-x * x / 2) / math.sqrt(2 * math.pi)),
+    # The first operand is always an "array" node, and nothing else reads one.
+    "element": Operation(
+        2, _element, f"choose(equal({{1}}, {{1}}), look_up({{0}}, {_CLIPPED}), math.nan)", _unitless
+    ),
     "sqrt": Operation(1, np.sqrt, "llvm.sqrt", partial(_times, Unit(0), power=0.5)),
     "power": Operation(
         2,
@@ -168,9 +195,7 @@ OPERATIONS = {
         "llvm.pow",
         lambda a, b: _times(Unit(0), a, b.constant) if b.constant > 0 else _unitless(a, b),
     ),
-    "monthly": Operation(
-        1, lambda rate: 1 - (1 - np.minimum(rate, 1)) ** (1 / 12), "monthly", _unitless, Family.TWELFTH_ROOT
-    ),
+    "monthly": _function("monthly", lambda q: 1 - (1 - np.minimum(q, 1)) ** (1 / 12), Family.TWELFTH_ROOT),
     # Unlike Python's max and min, these two pass a NaN on, so that it is caught.
     "larger": Operation(
         2, np.maximum, "llvm.maximum", _alike, Family.LIMIT, bounds=partial(_monotonic, "larger")
@@ -215,6 +240,7 @@ class Source(NamedTuple):
 
 SOURCES = {
     "constant": Source(Varies.BY_POLICY),
+    "array": Source(Varies.BY_POLICY),  # Its name is its constants, with spaces between them.
     "input": Source(Varies.BY_POLICY, names_input=True),
     "balance": Source(Varies.BY_MONTH),
     "q": Source(Varies.BY_YEAR, by_age=True, names_input=True),

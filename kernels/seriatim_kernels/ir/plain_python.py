@@ -5,7 +5,6 @@ event in one month, and rounding errors cannot build up into one.
 """
 
 import math
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,10 @@ import numpy as np
 from seriatim_kernels.ir.branches import Failure
 from seriatim_kernels.ir.graph import Formulas, Node
 from seriatim_kernels.ir.interpreter import EventError, evaluate, read_row
-from seriatim_kernels.ir.proxies import month_proxy, policy_proxy
+from seriatim_kernels.ir.proxies import StateProxy, month_proxy, policy_proxy, values_in
 from seriatim_kernels.ir.record import Recording
+from seriatim_kernels.ir.replacements import Rebinder
+from seriatim_kernels.ir.rewrite import uses_invert
 from seriatim_kernels.ir.rows import Floats, Rows
 from seriatim_kernels.ir.units import event_message
 
@@ -26,7 +27,9 @@ States = dict[int, list[dict[str, Any]]]
 
 def compare_with_python(recording: Recording, rows: Rows, row: int, scenario: int, months: int) -> None:
     """Raise EventError if, in the row's first `months` months, an event raises or its formulas differ."""
-    formulas = recording.formulas
+    formulas, declared = recording.formulas, recording.product.policy
+    # Python's own `~True` is -2, so only events that use `~` are run as anything but themselves.
+    rebind = Rebinder(plain=True) if any(uses_invert(f.__code__) for f in recording.rebind.called) else None
     projected, end_month, data = read_row(formulas, rows, row, np.array([scenario]))
     numbers = {node: data[node][:, 0].astype(_type_of(node, formulas)).tolist() for node in data}
     history: dict[str, States] = {phase: {} for phase in recording.events}
@@ -35,22 +38,23 @@ def compare_with_python(recording: Recording, rows: Rows, row: int, scenario: in
         return numbers[Node(operation, name=name)][month - projected.start]
 
     def run(phase: str, start: dict[str, Any]) -> dict[str, Any]:
-        state, states = SimpleNamespace(**start), history[phase].setdefault(month, [start])
-        calendar = month_proxy(formulas.has_cover, earns=phase == "monthly", read=read)
+        states = history[phase].setdefault(month, [start])
+        calendar = month_proxy(declared, recording.inputs, earns=phase == "monthly", read=read)
         for each in recording.events[phase]:
+            state = StateProxy(recording.layout, states[-1])
             try:
-                each.event(policy, calendar, state)
+                (rebind(each.event) if rebind else each.event)(policy, calendar, state)
             except (Exception, SystemExit) as error:
                 message = event_message(each.event, formulas.name, *Failure.of(error))
                 raise EventError(message, row, month) from None
-            states.append(vars(state).copy())
+            states.append(values_in(state))
         return states[-1]
 
     state = dict.fromkeys([*recording.balances, "cash_value"], 0.0)
     for month in projected[:months]:
         is_january = (rows.cover["calendar"] + month) % 12 == 0
         if month == projected.start or read("clock", "policy_month") % 12 == 0 or is_january.any():
-            policy = policy_proxy(formulas.inputs, formulas.features, recording.left_out, read)
+            policy = policy_proxy(declared, recording.inputs, formulas.features, read)
         if month == projected.start:
             state = run("opening", state | {"policies": policy.policy_count})
         start = {name: state[name] for name in recording.balances} | dict.fromkeys(recording.totals, 0.0)

@@ -3,24 +3,37 @@
 import contextlib
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from types import FunctionType
 
-from seriatim_kernels.dsl.inputs import LINKS, POST_LEVEL_ROLES, Input, InsuredPolicy, groups_of, inputs_of
+from seriatim_kernels.dsl.inputs import (
+    LINKS,
+    POST_LEVEL_ROLES,
+    Input,
+    InsuredPolicy,
+    groups_of,
+    inputs_of,
+    repeats_of,
+)
 from seriatim_kernels.dsl.product import PHASES, Event, Month, Product, ProductError
 from seriatim_kernels.dsl.state import Quantity, State, cash_flows_of, quantities_of
-from seriatim_kernels.ir.branches import Branches, Failure, Place, Refusal, is_built_in
+from seriatim_kernels.ir.branches import Branches, Failure, Outcome, Place, Refusal, TooManyPaths, is_built_in
 from seriatim_kernels.ir.graph import Check, Formulas, Graph, Phase
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, RESERVED_NAMES
-from seriatim_kernels.ir.proxies import StateProxy, month_proxy, policy_proxy, rebound
+from seriatim_kernels.ir.proxies import StateLayout, StateProxy, month_proxy, policy_proxy, values_in
 from seriatim_kernels.ir.purity import Surroundings
+from seriatim_kernels.ir.replacements import Rebinder
 from seriatim_kernels.ir.simplify import netted
 from seriatim_kernels.ir.tracer import FUNCTIONS, Tracer
 from seriatim_kernels.ir.units import RecordedEvent, check_units, event_message
 
 Values = dict[str, Tracer]
+
+FEW_PATHS = 64
+"""An event with no more paths than this is run whole along each. Any other is run in steps: see joins.py."""
+
+MOST_PATHS, MOST_PATHS_IN_STEPS = 4096, 20_000
 
 
 def record(product: Product, features: Mapping[str, str] | None = None) -> tuple[Formulas, str]:
@@ -40,30 +53,43 @@ class Recording:
         groups = groups_of(product.policy)
         self.left_out = {name: each for name, each in groups.items() if not (each.always or name in features)}
         self.inputs = inputs_of(product.policy, without=self.left_out)
-        _check_inputs(product, self.inputs)
+        _check_inputs(product, self.inputs, features)
         _check_state(product)
-        self.quantities, self.cash_flows = quantities_of(product.state), cash_flows_of(product.state)
+        self.quantities, self.layout = _flattened(product, self.left_out)
+        self.cash_flows = cash_flows_of(product.state)
         self.balances = [name for name, each in self.quantities.items() if each.kind == "balance"]
         self.outputs = [name for name, each in self.quantities.items() if each.kind == "output"]
         self.totals = [name for name, each in self.quantities.items() if each.is_total]
-        self.due: dict[str, str] = {}  # These balances carry end-of-month cash flows into the next month.
+        self.has_own_events = not all(map(is_built_in, product.events))
+        self.may_use_steps, self.used_steps = True, False
+        try:
+            self.formulas = self.record()
+        except ProductError as error:
+            if not self.used_steps:
+                raise
+            # A number that steps have joined is no longer a constant, which some events rely on.
+            self.may_use_steps = False
+            try:
+                self.formulas = self.record()
+            except ProductError:
+                raise error from None
+        self.source = self.read_source()
 
-        self.branches = Branches(Graph())
-        self.called: list[FunctionType] = []
+    def record(self) -> Formulas:
+        declared, self.branches, self.rebind = self.product.policy, Branches(Graph()), Rebinder()
+        self.due: dict[str, str] = {}  # These balances carry end-of-month cash flows into the next month.
         self.events: dict[str, list[RecordedEvent]] = {phase: [] for phase in PHASES}
         self.checks: dict[str, list[Check]] = {phase: [] for phase in PHASES}
-        has_cover = issubclass(product.policy, InsuredPolicy)
-        self.policy = policy_proxy(self.inputs, features, self.left_out, self.read)
-        self.month = month_proxy(has_cover, earns=True, read=self.read)
-        self.instant = month_proxy(has_cover, earns=False, read=self.read)  # for opening and maturity events
+        self.policy = policy_proxy(declared, self.inputs, self.features, self.read)
+        self.month = month_proxy(declared, self.inputs, earns=True, read=self.read)
+        self.instant = month_proxy(declared, self.inputs, earns=False, read=self.read)
         self.zero = self.read("constant", "0.0")
-
+        flags = (key for key, rule in self.inputs.items() if rule.kind == "flag")
+        self.branches.flags.update(self.read("input", key).node for key in flags)
         recorded = self.record_phases()
-        self.formulas = _stopping_on_failure(netted(recorded))
-        self.source = self.read_source()
-        self.has_own_events = not all(map(is_built_in, product.events))
         if self.has_own_events:
             check_units(recorded, self.events)
+        return _stopping_on_failure(netted(recorded))
 
     def read(self, operation: str, name: str) -> Tracer:
         return Tracer(self.branches, self.branches.graph.add(operation, name=name))
@@ -90,7 +116,7 @@ class Recording:
             standard=self.product.standard,
             features=self.features,
             left_out=tuple(reversed(left_out.values())),
-            inputs=self.inputs,
+            inputs={key: rule for key, rule in self.inputs.items() if rule.kind != "numbers"},
             balances=tuple(name for name in (*self.balances, *self.due.values()) if name not in unused),
             nodes=nodes,
             opening=opening,
@@ -120,7 +146,7 @@ class Recording:
                 self.due[name] = f"{name}_due"
             if due := self.due.get(name):
                 # No month follows a maturity or the table's last age, so their amounts fall at once.
-                at_once = end[name] if matures else end[name] * self.month.at_last_age
+                at_once = end[name] if matures else end[name] * self.read("clock", "at_last_age")
                 falling[name], end[due] = self.read("balance", due) + at_once, end[name] - at_once
         return self.phase(phase, end, self.measures(start, end, falling, matures))
 
@@ -159,17 +185,16 @@ class Recording:
         places: dict[str, Place | None] = {}
 
         def run_once() -> dict[str, int]:
-            values = dict(before)
-            state = StateProxy(self.quantities, values, places if surroundings else None)
-            if rebound(event, self.called)(self.policy, month, state) is not None:
+            state = StateProxy(self.layout, before, self.zero.of, places if surroundings else None)
+            if self.rebind(event)(self.policy, month, state) is not None:
                 raise Refusal("an event returns nothing; set its result on the state")
             if surroundings:
                 surroundings.require_unchanged()
-            return _indices(values)
+            return _indices(values_in(state, self.zero.of))
 
         try:
             surroundings = None if is_built_in(event) else Surroundings(event)
-            after, failures = self.branches.explore(run_once)
+            after, failures = self.explore(run_once)
         except Exception as error:
             raise ProductError(message(*_problem_in(error))) from None
         if after is None:
@@ -178,6 +203,16 @@ class Recording:
         self.checks[phase] += [Check(node, message(*how, whole_path=False)) for how, node in failures.items()]
         self.events[phase].append(RecordedEvent(event, _indices(before), after, places))
         return {key: Tracer(self.branches, node) for key, node in after.items()}
+
+    def explore(self, event: Callable[[], dict[str, int]]) -> Outcome:
+        known, self.rebind.in_steps = len(self.branches.graph.nodes), False
+        if not self.may_use_steps:
+            return self.branches.explore(event, MOST_PATHS)
+        with contextlib.suppress(TooManyPaths):
+            return self.branches.explore(event, FEW_PATHS)
+        self.branches.graph = Graph(self.branches.graph.nodes[:known])
+        self.rebind.in_steps = self.used_steps = True
+        return self.branches.explore(event, MOST_PATHS_IN_STEPS)
 
     def unused_balances(self, opening: Phase, months: Sequence[Phase]) -> list[str]:
         """Return the balances that no event sets or reads, such as those of a feature that is left out."""
@@ -197,7 +232,7 @@ class Recording:
         declared = [each for ancestor in policy.__mro__ for each in vars(ancestor).items()]
         adjustments = [(key, rule) for key, rule in declared if isinstance(rule, Input) and rule.adjustment]
         for key in (key for key, rule in adjustments if getattr(policy, key) is not rule):
-            for function in filter(is_built_in, self.called):
+            for function in filter(is_built_in, self.rebind.called):
                 if key in function.__code__.co_names:
                     raise ProductError(
                         f"Product {self.product.name} declares {key}, which the built-in {function.__name__} "
@@ -206,13 +241,13 @@ class Recording:
 
     def read_source(self) -> str:
         texts = []
-        for function in self.called:
+        for function in self.rebind.called:
             with contextlib.suppress(OSError):  # A function that was typed at a prompt has no source.
                 texts.append(inspect.getsource(function))
         return "\n\n".join(texts)
 
 
-def _check_inputs(product: Product, inputs: Mapping[str, Input]) -> None:
+def _check_inputs(product: Product, inputs: Mapping[str, Input], features: Mapping[str, str]) -> None:
     where = f"In product {product.name},"
     for key, rule in inputs.items():
         for link in LINKS:
@@ -220,6 +255,12 @@ def _check_inputs(product: Product, inputs: Mapping[str, Input]) -> None:
                 raise ProductError(f"{where} {key} has {link}={other!r}, which is not one of its inputs.")
         if rule.invested_in and inputs[rule.invested_in].kind != "fund":
             raise ProductError(f"{where} {key} is invested in {rule.invested_in}, which is not a fund().")
+        if (age := inputs.get(rule.issue_age or "")) and (age.kind != "whole" or age.by_policy_year):
+            raise ProductError(
+                f"{where} {key} is read from the age {rule.issue_age}, which is not a whole()."
+            )
+        if rule.kind == "numbers" and not features.get(key, rule.default):
+            raise ProductError(f"{where} {key} is required; write it in the plan, as a list.")
     post_level = sorted(rule.role for rule in inputs.values() if rule.role in POST_LEVEL_ROLES)
     if post_level and post_level != sorted(POST_LEVEL_ROLES):
         roles = ", ".join(map(repr, POST_LEVEL_ROLES))
@@ -244,6 +285,26 @@ def _check_state(product: Product) -> None:
                 f"{declares}, which it inherits as something else. Give yours another name; only the timing "
                 "of an inherited cash flow can be changed."
             )
+
+
+def _flattened(product: Product, left_out: Mapping[str, object]) -> tuple[dict[str, Quantity], StateLayout]:
+    """Return the state's quantities with a balance for each element of an array, and what events see."""
+    declared, repeats = quantities_of(product.state), repeats_of(product.policy)
+    quantities, arrays = {}, {}
+    for name, quantity in declared.items():
+        declares = f"Product {product.name} declares state.{name}"
+        if quantity.per and quantity.per not in repeats:
+            raise ProductError(
+                f"{declares} per {quantity.per}, which is not a repeated() group of its policy."
+            )
+        if quantity.is_array:
+            tables = [each for each in repeats.get(quantity.per or "", ()) if each not in left_out]
+            labels = range(quantity.size) if quantity.size else (each.rpartition("_")[2] for each in tables)
+            arrays[name] = [f"{name}_{label}" for label in labels]
+            if clash := declared.keys() & arrays[name]:
+                raise ProductError(f"{declares} as an array, so rename state.{min(clash)}.")
+        quantities |= dict.fromkeys(arrays.get(name, [name]), quantity)
+    return quantities, StateLayout(declared, arrays)
 
 
 def _indices(values: Values) -> dict[str, int]:

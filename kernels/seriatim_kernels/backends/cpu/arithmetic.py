@@ -1,9 +1,10 @@
-"""The functions that generated kernels call: SIMD arithmetic, a fast twelfth root and exact addition.
+"""The functions that generated kernels call: SIMD arithmetic, two fast approximations and exact addition.
 
 Each takes numbers or vectors. LLVM splits a vector over however many registers the processor needs. Those run
 side by side, so a long formula does not wait on its own results, and nothing is left to an auto-vectoriser.
 """
 
+import math
 import uuid
 from collections.abc import Callable
 from functools import partial
@@ -112,17 +113,24 @@ def write(builder: Any, array: Any, at: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(builder.gep(array, [at]), value.type.as_pointer()), align=1)
 
 
-def _look_up(builder: Any, array: Any, at: Any) -> Any:
-    def one(position: Any) -> Any:
-        return builder.load(builder.gep(array, [position]))
-
-    positions = builder.fptosi(at, shaped(ir.IntType(64), at))
-    if not is_vector(at):
-        return one(positions)
-    found = at.type(None)
+def _lane_by_lane(builder: Any, values: Any, one: Callable[[Any], Any]) -> Any:
+    if not is_vector(values):
+        return one(values)
+    found = _DOUBLES(None)
     for lane in map(INDEX, range(WIDTH)):
-        found = builder.insert_element(found, one(builder.extract_element(positions, lane)), lane)
+        found = builder.insert_element(found, one(builder.extract_element(values, lane)), lane)
     return found
+
+
+def _look_up(builder: Any, array: Any, at: Any) -> Any:
+    positions = builder.fptosi(at, shaped(ir.IntType(64), at))
+    return _lane_by_lane(builder, positions, lambda position: builder.load(builder.gep(array, [position])))
+
+
+def _call_libm(name: str, builder: Any, value: Any) -> Any:
+    shape = ir.FunctionType(DOUBLE, [DOUBLE])
+    function = cgutils.get_or_insert_function(builder.module, shape, name.removeprefix("libm."))
+    return _lane_by_lane(builder, value, lambda one: builder.call(function, [one]))
 
 
 def _is_true(builder: Any, value: Any) -> Any:
@@ -168,11 +176,12 @@ def _compare(how: str, builder: Any, one: Any, other: Any) -> Any:
 
 
 INTRINSICS = {
-    name: in_each_lane(operation.arity, partial(call_llvm, operation.cpu))
+    name: in_each_lane(operation.arity, partial(call, operation.cpu))
     for name, operation in OPERATIONS.items()
-    if operation.cpu.startswith("llvm.")
+    for library, call in (("llvm.", call_llvm), ("libm.", _call_libm))
+    if operation.cpu.startswith(library)
 }
-"""A kernel calls each operation that the table gives as an LLVM intrinsic by the operation's own name."""
+"""A kernel calls each operation that LLVM or the C maths library supplies by the operation's own name."""
 
 multiply_add, power, smaller = INTRINSICS["multiply_add"], INTRINSICS["power"], INTRINSICS["smaller"]
 add = in_each_lane(2, ir.IRBuilder.fadd)
@@ -272,6 +281,73 @@ def fit_for(low: float, high: float) -> int:
 @_inlined
 def monthly_by(fit: int, rate: Any) -> Any:
     return _fitted(rate, fit) if fit >= 0 else _monthly_in_general(rate)
+
+
+# Option prices need the normal distribution in the scenario loop, where the maths library would take one lane
+# at a time. These are good to a few parts in 10^15 of the result, and give 0 in the tails beyond _FARTHEST.
+_FARTHEST = 37.5
+
+# Adding this rounds a number to a whole one, and leaves that, with an exponent's bias, in the lowest bits.
+_ROUNDER = 1.5 * 2**52 + 1023
+_LOG_2, _LOG_2_REST = 0.6931471805599453, 2.3190468138462996e-17
+
+# Each polynomial has its highest power first. The first is the Taylor series of exp, scaled to a density.
+_EXP = [1 / math.factorial(power) / math.sqrt(2 * math.pi) for power in reversed(range(14))]
+
+# This is a Chebyshev fit of (z + 5) * (1 - cdf(z)) / pdf(z), in (z - 5) / (z + 5), for z from 0 to 38.
+_MILLS_RATIO = (
+    -3.3443658510258314e-08, -1.232140016721601e-07, 1.5293120782007752e-07, 1.051981930133702e-06,
+    -9.05297625867078e-07, -6.933092115786586e-06, 1.0019672549726785e-05, 4.1817409722057215e-05,
+    -0.00012475271006686268, -0.00014883613540486875, 0.00136586304815678, -0.001999961045500579,
+    -0.007503283339665263, 0.05212550227901955, -0.1732547340495869, 0.41364471574162526,
+    -0.7859110755477884, 1.2415470615736433, -1.6678665951889478, 1.9280810471531586,
+)  # fmt: skip
+
+
+def _number(value: float, like: Any) -> Any:
+    return constant(DOUBLE, value, like)
+
+
+def _fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return call_llvm("llvm.fma", builder, a, b, c)
+
+
+def _polynomial(builder: Any, terms: Any, x: Any) -> Any:
+    value = _number(terms[0], x)
+    for term in terms[1:]:
+        value = _fma(builder, value, x, _number(term, x))
+    return value
+
+
+def _unless_far(builder: Any, z: Any, value: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", z, _number(_FARTHEST, z)), _number(0, z), value)
+
+
+def _pdf(builder: Any, x: Any) -> Any:
+    """Write -x^2 / 2 as n * log(2) + rest. The density is then 2^n times a short series in the rest."""
+    half = builder.fmul(x, _number(-0.5, x))
+    rounded = _fma(builder, builder.fmul(half, x), _number(1 / _LOG_2, x), _number(_ROUNDER, x))
+    n = builder.fsub(rounded, _number(_ROUNDER, x))
+    # The square and the multiple of log(2) are each kept exactly, as a rounded product and its error.
+    multiple = builder.fmul(n, _number(-_LOG_2, x))
+    error = _fma(builder, n, _number(-_LOG_2, x), builder.fneg(multiple))
+    rest = builder.fadd(_fma(builder, half, x, multiple), _fma(builder, n, _number(-_LOG_2_REST, x), error))
+    bits = builder.bitcast(rounded, shaped(ir.IntType(64), x))
+    power = builder.bitcast(builder.shl(bits, constant(ir.IntType(64), 52, x)), x.type)
+    density = builder.fmul(_polynomial(builder, _EXP, rest), power)
+    return _unless_far(builder, call_llvm("llvm.fabs", builder, x), density)
+
+
+def _cdf(builder: Any, x: Any) -> Any:
+    z = call_llvm("llvm.fabs", builder, x)
+    inverse = builder.fdiv(_number(1, x), builder.fadd(z, _number(5, x)))
+    ratio = _polynomial(builder, _MILLS_RATIO, _fma(builder, inverse, _number(-10, x), _number(1, x)))
+    tail = builder.fmul(builder.fmul(ratio, inverse), _pdf(builder, z))
+    is_negative = builder.fcmp_ordered("<", x, _number(0, x))
+    return builder.select(is_negative, tail, builder.fsub(_number(1, x), tail))
+
+
+normal_pdf, normal_cdf = in_each_lane(1, _pdf), in_each_lane(1, _cdf)
 
 
 # Adding COARSE rounds an amount to a multiple of 2^-4, and FINE rounds the rest to one of 2^-48. The bits

@@ -136,13 +136,16 @@ def write_kernel(arrangement: Arrangement, measures: Sequence[str], sink: Sink) 
         "monthly": stage("monthly", measured(monthly), "t", monthly),
     }
     by_policy, by_year = ([lines[index] for index in sorted(lines)] for lines in hoisted.values())
-    return _KERNEL.format(
+    kernel = _KERNEL.format(
         rows=arrangement.rows,
         end=COVER.index("end_month"),
         by_policy="\n".join(_indented([*_declarations(arrangement), *by_policy], 2)),
         by_year="\n".join(_indented(by_year, 3)),
         **stages,
     )
+    # Numba compiles a global array into the kernel as a constant.
+    arrays = {index: node.array for index, node in enumerate(formulas.nodes) if node.array}
+    return kernel + "".join(f"array{at} = np.array({_literal(each)})\n" for at, each in arrays.items())
 
 
 def _amount(arrangement: Arrangement, index: int, stage: str) -> str:
@@ -257,7 +260,7 @@ class _Stage:
             return f"v{index} = monthly_by(fit{index}, v{node.operands[0]})"
         if node.operands:
             return f"v{index} = {_code(node.operation, *(f'v{int(each)}' for each in node.operands))}"
-        return f"v{index} = {_read(node, self._arrangement)}"
+        return f"v{index} = {f'array{index}' if node.array else _read(node, self._arrangement)}"
 
     def _carry_forward(self, name: str) -> str:
         arrangement, index = self._arrangement, self._balances[name]
@@ -353,7 +356,7 @@ _CLOCKS = {
 def _read(node: Node, arrangement: Arrangement) -> str:
     match node.operation:
         case "constant":
-            return repr(node.constant).replace("inf", "math.inf").replace("nan", "math.nan")
+            return _literal(node.constant)
         case "clock":
             return _CLOCKS[node.name]
         case "balance":
@@ -364,16 +367,20 @@ def _read(node: Node, arrangement: Arrangement) -> str:
         case "input":
             return _input(node.name, arrangement)
         case "q" | "at_age":
-            return _rate(node.name, "age", "float(year)", arrangement)
+            return _at_age(node.name, "float(year)", arrangement)
         case "at_previous_age":
-            now, before = _rate(node.name, "age", "float(year)", arrangement), "max(year - 1.0, 0.0)"
-            previous = _rate(node.name, f"add(issue_ages, {before})", before, arrangement)
+            years = "float(year)", "max(year - 1.0, 0.0)"
+            now, previous = (_at_age(node.name, year, arrangement) for year in years)
             return f"choose(equal({previous}, {previous}), {previous}, {now})"
         case "series":
             return _market(f"{arrangement.formulas.series.index(node.name)}.0", "t", arrangement)
         case "total_return":
             return _market(_input(node.name, arrangement), "t + 1", arrangement)
     raise KeyError(node.operation)
+
+
+def _literal(numbers: object) -> str:
+    return repr(numbers).replace("inf", "math.inf").replace("nan", "math.nan")
 
 
 def _input(key: str, arrangement: Arrangement) -> str:
@@ -389,6 +396,13 @@ def _scheduled(key: str, arrangement: Arrangement) -> str:
     age = "age" if arrangement.differing is None or key in arrangement.differing else "0.0"
     table = f"larger(subtract({own}, {IN_TABLE}), 0.0)"
     return f"choose(less({own}, {IN_TABLE}), {own}, {_rate(key, age, year, arrangement, table)})"
+
+
+def _at_age(key: str, year: str, arrangement: Arrangement) -> str:
+    """Return the code that reads a table in a policy year, at the age of the life that it belongs to."""
+    other = arrangement.formulas.inputs[key].issue_age
+    at_issue = f"larger({_input(other, arrangement)}, 0.0)" if other else "issue_ages"
+    return _rate(key, f"add({at_issue}, {year})", year, arrangement)
 
 
 def _rate(key: str, age: str, year: str, arrangement: Arrangement, table: str = "") -> str:

@@ -1,6 +1,6 @@
 """The inputs and events of a separate account in one fund or several, whose mix drifts with their returns."""
 
-from seriatim_kernels import Fund, Month, balance, fund, group, number, rate, whole
+from seriatim_kernels import Array, Fund, Month, balance, fund, group, number, rate, repeated, whole
 from seriatim_kernels.products.features import account
 from seriatim_kernels.products.features.account import AccountPolicy, AccountState
 
@@ -20,7 +20,7 @@ class Rebalancing:
 class FundPolicy(AccountPolicy):
     account_value: float = number("opening value per policy", zero_before_issue=True, invested_in="fund")
     fund: Fund = fund("the scenario column of the main fund")
-    fund_2 = fund_3 = fund_4 = fund_5 = fund_6 = fund_7 = fund_8 = fund_9 = group(Holding)
+    further_funds: tuple[Holding, ...] = repeated(Holding, "fund", first=2)
     rebalancing: Rebalancing | None = group(Rebalancing)
     account_fee: float = rate("annual share of the account", default=0, high=0.5, percent_from=0.05)
     fund_expense: float = rate(
@@ -34,18 +34,13 @@ class FundPolicy(AccountPolicy):
 
 class FundState(AccountState):
     # Money that is paid in or taken out is spread in proportion, so it leaves these shares as they are.
-    share_2 = share_3 = share_4 = share_5 = share_6 = share_7 = share_8 = share_9 = balance("of the account")
-
-
-def further_funds(policy: FundPolicy) -> dict[str, Holding]:
-    """Return the further funds that the plan has, keyed by the name of each one's share in the state."""
-    return {f"share_{n}": holding for n in range(2, 10) if (holding := getattr(policy, f"fund_{n}"))}
+    share: Array = balance("of the account, in each further fund", per="further_funds")
 
 
 def set_opening_mix(policy: FundPolicy, month: Month, state: FundState) -> None:
-    for share, holding in further_funds(policy).items():
+    for at, holding in enumerate(policy.further_funds):
         by_value = holding.value / policy.account_value if policy.account_value > 0 else 0
-        setattr(state, share, holding.share + by_value)
+        state.share[at] = holding.share + by_value
 
 
 def rebalance(policy: FundPolicy, month: Month, state: FundState) -> None:
@@ -63,13 +58,13 @@ def pay_fund_manager(policy: FundPolicy, state: FundState) -> None:
 
 
 def earn_returns(policy: FundPolicy, month: Month, state: FundState) -> None:
-    returns = {share: month.total_return(holding.name) for share, holding in further_funds(policy).items()}
+    returns = [month.total_return(holding.name) for holding in policy.further_funds]
     overall = first = month.total_return(policy.fund)
-    for share, earned in returns.items():
-        overall += getattr(state, share) * (earned - first)
+    for share, earned in zip(state.share, returns, strict=True):
+        overall += share * (earned - first)
     account.grow(state, overall)
-    for share, earned in returns.items():
-        setattr(state, share, getattr(state, share) * (1 + earned) / (1 + overall) if overall > -1 else 0)
+    for at, earned in enumerate(returns):
+        state.share[at] = state.share[at] * (1 + earned) / (1 + overall) if overall > -1 else 0
 
 
 def count_fund_income(policy: FundPolicy, month: Month, state: FundState) -> None:

@@ -1,7 +1,7 @@
 """The inputs and events that all cover on a life shares: premiums, expenses, deaths and lapses."""
 
-from seriatim_kernels import Month, State, balance, clamp, monthly
-from seriatim_kernels.dsl.inputs import AgeTable, InsuredPolicy, age_table, choice, group, number, rate, whole
+from seriatim_kernels import AgeTable, InsuredPolicy, Month, State, Table, balance, clamp, monthly
+from seriatim_kernels.dsl.inputs import age_table, choice, group, number, rate, table, whole
 
 SINGLE = 0
 MONTHS_BETWEEN_PAYMENTS = {"monthly": 1, "quarterly": 3, "semiannual": 6, "annual": 12}
@@ -20,6 +20,13 @@ class Improvement:
 
 class Margin:
     table: AgeTable = age_table("share added to mortality", low=-0.9, high=2)
+
+
+class SecondLife:
+    """A group with these inputs covers a second life, and cover then lasts until the later table ends."""
+
+    issue_age: float = whole("the second life's age at issue", high=150)
+    mortality_table: Table = table("the second life's death rates", issue_age="issue_age")
 
 
 class CoveredPolicy(InsuredPolicy):
