@@ -15,18 +15,18 @@ from seriatim.errors import InputError, RunError
 
 KILLED_ROUTER = """
 import os, signal, sys
-from seriatim.assignment import JsonLines, assign, batch
+from seriatim.assignment import JsonLines, assign, lifecycle
 from seriatim.assignment.ledger import Ledger
 
 def die(*arguments):
     os.kill(os.getpid(), signal.SIGKILL)
 
-def append_and_die_in_the_second(ledger, within, entries, documents, append=Ledger.append):
-    append(ledger, within, entries, documents)
+def append_and_die_in_the_second(ledger, entries, documents, append=Ledger.append):
+    append(ledger, entries, documents)
     if entries[0].entry > 1:
         die()
 
-batch.COMMIT_CLAIMS, batch.COMMIT_SECONDS = 20, 3600
+lifecycle.COMMIT_CLAIMS, lifecycle.COMMIT_SECONDS = 20, 3600
 exec(sys.argv[1])
 assign("claims.csv", "roster", sys.argv[2], on=sys.argv[3], create_ledger=True, publish="messages.jsonl")
 """

@@ -15,7 +15,7 @@ import sqlalchemy as sql
 
 from seriatim.assignment import schema
 from seriatim.assignment.facts import AdjusterWorkload, Claim, lookalike_ids, loose_id
-from seriatim.assignment.ledger import PAGE_ENTRIES, Ledger
+from seriatim.assignment.ledger import Ledger
 from seriatim.assignment.schema import (
     ADJUSTERS,
     CLAIMS,
@@ -33,6 +33,7 @@ from seriatim.assignment.selection import AdjusterPool, Caseloads
 from seriatim.assignment.snapshots import Snapshots
 from seriatim.errors import InputError
 
+SAVE_EVERY = 50_000  # an index is built in memory, this many entries at a time
 _REMEDY = "Restore it from a backup or, if no entry is lost, run `seriatim ledger reindex`"
 _LAST_HASH = sql.select(ENTRIES.c.hash).order_by(ENTRIES.c.entry.desc()).limit(1).scalar_subquery()
 _READ_STATE = sql.select(STATE.c.entry, STATE.c.hash, STATE.c.snapshot, STATE.c.released, _LAST_HASH)
@@ -355,7 +356,7 @@ def build_index(ledger: Ledger) -> Head:
     state = LedgerState(ledger)
     for entry in ledger.entries():
         state.apply(entry)
-        if entry.entry % (10 * PAGE_ENTRIES) == 0:
+        if entry.entry % SAVE_EVERY == 0:
             state.save()
     state.save()
     return state.head
