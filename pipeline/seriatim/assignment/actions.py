@@ -11,6 +11,7 @@ from seriatim.assignment.selection import (
     preferences,
     select,
 )
+from seriatim.errors import InputError
 
 NEW, QUEUED, OWNED, CLOSED = "new", "queued", "owned", "closed"
 STARTS_FROM = dict.fromkeys(Action, (QUEUED, OWNED)) | {
@@ -65,6 +66,33 @@ def decide(
         return decision
     cause = f" ({', '.join(problems)})" if problems else ""
     return decision._replace(rationale=f"taken from {owner}{cause}; {decision.rationale}")
+
+
+def by_hand(
+    action: Action,
+    adjuster_id: str,
+    pool: AdjusterPool,
+    caseloads: Caseloads,
+    claim: Claim,
+    screening: Screening,
+) -> Decision:
+    """Return a choice of owner that a manager makes, or that was made before the claim came to the ledger."""
+    if (index := pool.index.get(adjuster_id)) is None:
+        raise InputError(f"{adjuster_id} is not on the roster.")
+    if action == Action.IMPORT:
+        problems = ", ".join(owner_problems(adjuster_id, pool, claim, screening))
+        return Decision(adjuster_id, None, f"must be rerouted: {problems}" if problems else "may keep it")
+    if adjuster_id in pool.departed:
+        raise InputError(f"{adjuster_id} has left, and cannot have claim {claim.claim_id}.")
+    eligibility = apply_rules(pool, caseloads, claim, screening)
+    failures = ", ".join(eligibility.failures(index))
+    if not eligibility.lawful[index]:
+        raise InputError(
+            f"{adjuster_id} cannot have claim {claim.claim_id} ({claim.loss_state}) "
+            f"on {pool.snapshot.on}: {failures}. Licence and conflict rules cannot be overridden."
+        )
+    overrides = f"; overrides: {failures}" if failures else ""
+    return Decision(adjuster_id, None, pool.describe_license(claim, adjuster_id) + overrides)
 
 
 def caseloads_for(action: Action, previous: Entry, caseloads: Caseloads) -> Caseloads:

@@ -4,6 +4,7 @@ A batch, a live router and each action in a claim's life all write through it.
 """
 
 import contextlib
+import copy
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -115,6 +116,12 @@ class Committer:
         with self._current() as state:
             return reports.summarize_state(state, self.ledger, self.pool)
 
+    def check(self, pool: AdjusterPool) -> Caseloads:
+        """Return the adjusters' present caseloads, or raise InputError if this roster would miscount them."""
+        with self._current() as state:
+            self._check(pool)
+            return copy.deepcopy(state.caseloads(pool))
+
     def admit(self, claim: Claim) -> Entry | None:
         """Return the entry that already answers a notice, or None if the claim must be looked up and decided.
 
@@ -149,18 +156,18 @@ class Committer:
         """
         with self._current() as state:
             rows = state.queued()
-            if pool and rows:
-                self._check(pool)
-                groups = defaultdict(list)
-                for row in rows:
-                    groups[row.needs, row.shortfall].append((row.estimate or 0, row.claim_id))
-                # If the lowest and highest estimates of a group lack the same thing, so do those between.
-                ends = self.latest(end(group)[1] for group in groups.values() for end in (min, max))
-                stays = {id for id, entry in ends.items() if self._stays(entry, pool)}
-                settled = {key for key, group in groups.items() if {min(group)[1], max(group)[1]} <= stays}
-                rows = [r for r in rows if (r.needs, r.shortfall) not in settled or r.claim_id in also]
-            entries = {id: e for id, e in self.latest(row.claim_id for row in rows).items() if e.shortfall}
-            claims = [self._with_details(Claim.from_json(entry.claim)) for entry in entries.values()]
+        if pool and rows:
+            groups = defaultdict(list)
+            for row in rows:
+                groups[row.needs, row.shortfall].append((row.estimate or 0, row.entry, row.claim_id))
+            # If the lowest and highest estimates of a group lack the same thing, so do those between.
+            ends = self.latest(end(group)[2] for group in groups.values() for end in (min, max))
+            caseloads = self.check(pool)
+            stays = {entry.entry for entry in ends.values() if _stays(entry, pool, caseloads)}
+            settled = {key for key, group in groups.items() if {min(group)[1], max(group)[1]} <= stays}
+            rows = [row for row in rows if (row.needs, row.shortfall) not in settled or row.claim_id in also]
+        entries = {id: e for id, e in self.latest(row.claim_id for row in rows).items() if e.shortfall}
+        claims = [self._with_details(Claim.from_json(entry.claim)) for entry in entries.values()]
         return Backlog(in_order_of_decision(claims), entries)
 
     def commit(self, group: Sequence[ClaimFacts], retried: Mapping[str, Entry] = {}) -> list[Entry]:
@@ -242,11 +249,6 @@ class Committer:
             self._snapshot_hashes[pool] = None
         self.pool = pool
 
-    def _stays(self, entry: Entry, pool: AdjusterPool) -> bool:
-        claim, screening = Claim.from_json(entry.claim), Screening(entry.screening.conflicted)
-        decision = select(pool, self._state.caseloads(pool), claim, screening)
-        return decision == selection.queued(str(entry.queue), str(entry.shortfall))
-
     def _assign(self, facts: ClaimFacts, retried: Entry | None) -> Entry:
         if previous := self._latest.get(facts.claim.claim_id):
             if not previous.shortfall or retried not in (None, previous):
@@ -288,7 +290,7 @@ class Committer:
         if previous and action not in (Action.REASSIGN, Action.IMPORT):
             decision = actions.decide(action, previous, pool, caseloads, claim, screening)
         else:
-            decision = _by_hand(action, str(adjuster_id), pool, caseloads, claim, screening)
+            decision = actions.by_hand(action, str(adjuster_id), pool, caseloads, claim, screening)
         if previous and action == Action.REROUTE:
             # A claim is better with an owner who may keep it than in a queue, which would hand it back.
             must_move = actions.owner_problems(str(previous.adjuster_id), pool, claim, screening)
@@ -379,31 +381,9 @@ def in_order_of_decision(claims: Iterable[Claim]) -> list[Claim]:
     return [ordered[n] for n in sorted(range(len(ordered)), key=places.__getitem__)]
 
 
-def _by_hand(
-    action: Action,
-    adjuster_id: str,
-    pool: AdjusterPool,
-    caseloads: Caseloads,
-    claim: Claim,
-    screening: Screening,
-) -> Decision:
-    """Return a choice of owner that a manager makes, or that was made before the claim came to the ledger."""
-    if (index := pool.index.get(adjuster_id)) is None:
-        raise InputError(f"{adjuster_id} is not on the roster.")
-    if action == Action.IMPORT:
-        problems = ", ".join(actions.owner_problems(adjuster_id, pool, claim, screening))
-        return Decision(adjuster_id, None, f"must be rerouted: {problems}" if problems else "may keep it")
-    if adjuster_id in pool.departed:
-        raise InputError(f"{adjuster_id} has left, and cannot have claim {claim.claim_id}.")
-    eligibility = selection.apply_rules(pool, caseloads, claim, screening)
-    failures = ", ".join(eligibility.failures(index))
-    if not eligibility.lawful[index]:
-        raise InputError(
-            f"{adjuster_id} cannot have claim {claim.claim_id} ({claim.loss_state}) "
-            f"on {pool.snapshot.on}: {failures}. Licence and conflict rules cannot be overridden."
-        )
-    overrides = f"; overrides: {failures}" if failures else ""
-    return Decision(adjuster_id, None, pool.describe_license(claim, adjuster_id) + overrides)
+def _stays(entry: Entry, pool: AdjusterPool, caseloads: Caseloads) -> bool:
+    decision = select(pool, caseloads, Claim.from_json(entry.claim), Screening(entry.screening.conflicted))
+    return decision == selection.queued(str(entry.queue), str(entry.shortfall))
 
 
 def require_reported(claim: Claim, day: date) -> None:

@@ -16,6 +16,7 @@ from seriatim.assignment.schema import Entry
 from seriatim.assignment.settings import Settings
 from seriatim.errors import InputError, listed
 from seriatim.io.cells import Kind
+from seriatim.io.derived import source_names
 from seriatim.io.faults import Faults, faulty_cells
 from seriatim.io.format import FileFormat
 from seriatim.io.tables import Source, read_header, read_table
@@ -177,6 +178,8 @@ class InputTable:
         other_names: Mapping[str, str] | None = None,
     ) -> None:
         self._faults, self._id = faults, next(iter(columns))
+        # Files' names change from day to day, so a table's settings go under its role: [format.claims].
+        format = format.for_file(label).model_copy(update={"files": format.files})
         read = partial(read_table, label=label, format=format, id_column=self._id, other_names=other_names)
         try:
             frame = read(source, columns, required=required, faults=faults)
@@ -190,7 +193,8 @@ class InputTable:
         self.frame = frame.with_columns(blanks)
         self._unreadable = faults.rejects()
 
-        unread = [name for name in read_header(source, expect=columns, format=format) if name not in columns]
+        used = [*source_names(format.derived), *columns]
+        unread = [name for name in read_header(source, expect=used, format=format) if name not in used]
         self.name = frame["_file"][0] if frame.height else label
         self.warnings = [f"{self.name}: columns not read: {', '.join(unread)}"] if unread else []
 
