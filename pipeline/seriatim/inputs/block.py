@@ -12,7 +12,7 @@ from seriatim.inputs.inforce.check import check_inforce
 from seriatim.inputs.inforce.columns import IDENTIFYING, Columns, template_columns
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.inforce.opening import open_inforce
-from seriatim.inputs.inforce.policies import FUTURE_YEARS
+from seriatim.inputs.inforce.policies import FUTURE_YEARS, blank_means_none
 from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.inforce.tasks import IN_THIS_THREAD, FileHash, Runner, stamp
 from seriatim.inputs.mortality import PRESCRIBED, load_age_table, load_mortality_table
@@ -117,6 +117,8 @@ def defaults_used(block: Block) -> dict[str, dict[str, float | bool | str]]:
         plan, formulas = block.basis.plans[position], block.basis.products[product]
         used = defaults.setdefault(f"plans.{plan.name}", {})
         for key, rule in formulas.inputs.items():
+            if key in columns and key not in plan.values and blank_means_none(key, formulas, block.basis):
+                used[key] = f"{rule.default_number:g} where blank"
             if key in plan.values or key in columns:
                 continue
             if rule.default is not None:
@@ -136,11 +138,11 @@ def defaults_used(block: Block) -> dict[str, dict[str, float | bool | str]]:
 
 
 def unread_columns(block: Block) -> list[str]:
-    """Return the in-force's columns that neither `where` nor any plan with rows reads."""
+    """Return the in-force's columns that no expression and no plan with rows reads."""
     keys = {*IDENTIFYING, *template_columns(block.basis.plans[plan] for plan, _ in block.stats.plans)}
     keys.update(key for _, product in block.stats.plans for key in block.basis.products[product].inputs)
     read = {header for key, header in block.extracts[0].names.items() if key in keys}
-    read.update(Columns(block.valuation, block.basis, block.registry).in_where.values())
+    read.update(Columns(block.valuation, block.basis, block.registry).in_expressions)
     present = dict.fromkeys(name for extract in block.extracts for name in extract.part.source_columns)
     return [name for name in present if name not in read]
 

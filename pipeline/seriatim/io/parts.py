@@ -5,7 +5,6 @@ import zlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,6 +13,7 @@ from polars.io.plugins import register_io_source
 
 from seriatim.io import storage
 from seriatim.io.files import File, damaged, reading
+from seriatim.io.frames import from_arrow, has_offset_zone
 from seriatim.io.headers import ColumnRequest
 
 ROW = "_row"
@@ -127,7 +127,7 @@ def open_parquet(file: File, request: ColumnRequest) -> Part:
     rows, path = footer.metadata.num_rows, file.location
     part = Part(file.name, path, rows, tuple(headers), tuple(names), converted=False, origin=path)
     respelt = {name: header for name, header in headers.items() if name != header}
-    return replace(part, headers=respelt, needs_arrow=has_int96 or any(map(_has_offset_zone, stored.types)))
+    return replace(part, headers=respelt, needs_arrow=has_int96 or any(map(has_offset_zone, stored.types)))
 
 
 def _scan_with_arrow(url: str, start: int, stop: int) -> pl.LazyFrame:
@@ -137,7 +137,7 @@ def _scan_with_arrow(url: str, start: int, stop: int) -> pl.LazyFrame:
     open_file = partial(pq.ParquetFile, coerce_int96_timestamp_unit="us")
     with storage.open_binary(url, cache_type="none") as stream:
         footer = open_file(stream)
-        metadata, schema = footer.metadata, _from_arrow(footer.schema_arrow.empty_table()).schema
+        metadata, schema = footer.metadata, from_arrow(footer.schema_arrow.empty_table()).schema
 
     def row_groups(
         columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _batch_size: int | None
@@ -151,47 +151,8 @@ def _scan_with_arrow(url: str, start: int, stop: int) -> pl.LazyFrame:
             for group in range(metadata.num_row_groups):
                 first, last = last, last + metadata.row_group(group).num_rows
                 if max(first, start) < min(last, end):
-                    rows = _from_arrow(file.read_row_group(group, columns, use_threads=False))
+                    rows = from_arrow(file.read_row_group(group, columns, use_threads=False))
                     rows = rows[max(start - first, 0) : end - first]
                     yield rows if predicate is None else rows.filter(predicate)
 
     return register_io_source(row_groups, schema=schema)
-
-
-def _has_offset_zone(arrow_type: Any) -> bool:
-    """Return whether a timestamp's zone is an offset such as +05:30, which Polars cannot hold."""
-    zone = getattr(arrow_type, "tz", None) or ""
-    return zone.startswith(("+", "-")) and not zone.endswith("00")
-
-
-def _from_arrow(table: Any) -> pl.DataFrame:
-    """Convert a table. Timestamps with an offset zone become text, which keeps the day and the moment."""
-    import pyarrow as pa
-
-    fields = [each.with_type(pa.string()) if _has_offset_zone(each.type) else each for each in table.schema]
-    return pl.DataFrame(table.cast(pa.schema(fields)))
-
-
-def as_polars(frame: Any) -> pl.LazyFrame:
-    """Return a Polars or pandas frame as a lazy frame. A named pandas index becomes a column."""
-    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        return frame.lazy()
-    if not hasattr(frame, "iloc") or not hasattr(frame, "columns"):
-        raise TypeError(f"expected a path, or a Polars or pandas frame, not {type(frame).__name__}")
-    if index := [name for name in frame.index.names if name is not None and name not in frame.columns]:
-        frame = frame.reset_index(index)
-    # Zero-width spaces keep repeated headers apart until they can be refused by name.
-    headers = [str(header) for header in frame.columns]
-    names = [header + "\u200b" * headers[:i].count(header) for i, header in enumerate(headers)]
-    return pl.LazyFrame([_from_pandas(frame.iloc[:, i]).alias(name) for i, name in enumerate(names)])
-
-
-def _from_pandas(column: Any) -> pl.Series:
-    import pyarrow as pa
-
-    try:
-        cells = pa.array(column, from_pandas=True)
-        return pl.Series(cells.cast(pa.string()) if _has_offset_zone(cells.type) else cells)
-    except (pa.ArrowException, OverflowError):  # read_excel mixes numbers and text in one column.
-        texts = [str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in column]
-        return pl.Series(texts, dtype=pl.String).scatter(column.isna().to_numpy().nonzero()[0], None)
