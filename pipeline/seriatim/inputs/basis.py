@@ -80,9 +80,15 @@ class Basis:
         return {"table": self.tables, "age table": self.age_tables, "fund": self.funds}[kind]
 
     @property
+    def assumption_tables(self) -> list[Assumption]:
+        """The distinct tables that the plans give, other than lists."""
+        given = (value for plan in self.plans for value in plan.values.values())
+        return list(dict.fromkeys(value for value in given if isinstance(value, Assumption)))
+
+    @property
     def table_keys(self) -> list[Key]:
         """The keys of the plans' tables, other than those of time."""
-        return [key for table in self.entries for key in table.keys]
+        return [key for table in self.assumption_tables for key in table.keys]
 
     @cached_property
     def entries(self) -> dict[Assumption, int]:

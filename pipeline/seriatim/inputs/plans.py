@@ -1,5 +1,6 @@
 """Find each plan's product, check the plan against its inputs, and build the basis."""
 
+import json
 import linecache
 import os
 import re
@@ -9,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cache, reduce
+from itertools import starmap
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -30,6 +32,7 @@ from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.ir.record import Recording
 from seriatim_kernels.products import BUILT_IN
 
+_IN_FORMULAS = ("yield", "numbers")  # A plan's values of these kinds are recorded in its formulas.
 _MAY_BE_DECLINED = ("mortality_margin", "improvement")
 _PERCENT = re.compile(r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))\s*%")
 _UNDER = {"table": " under [mortality_tables]", "age table": " under [age_tables]"}
@@ -79,7 +82,7 @@ class ProductRegistry:
     def missing_yields(self, product: Product, features: Mapping[str, str]) -> list[str]:
         """Return the yields that a plan has yet to name. Unlike other inputs, they cannot come as columns."""
         tables = {"", *features, *(name for name, table in groups_of(product.policy).items() if table.always)}
-        yields = {key: rule for key, rule in self.keys(product).inputs.items() if rule.kind == "yield"}
+        yields = {key: rule for key, rule in self.keys(product).inputs.items() if rule.kind in _IN_FORMULAS}
         unnamed = [key for key, rule in yields.items() if not features.get(key, rule.default)]
         return [key for key in unnamed if key.rpartition(".")[0] in tables]
 
@@ -157,10 +160,11 @@ def resolve_basis(
 
 def product_labels(products: Iterable[Formulas]) -> list[str]:
     """Return a distinct label for each product, made of its name and features, and a number if need be."""
-    names = [
-        " + ".join([product.name, *(series or table for table, series in product.features.items())])
-        for product in products
-    ]
+
+    def feature(key: str, value: str) -> str:
+        return value if value.isidentifier() else key  # A yield is shown by its name, and a list by its key.
+
+    names = [" + ".join([each.name, *starmap(feature, each.features.items())]) for each in products]
     numbers = [names[: i + 1].count(name) for i, name in enumerate(names)]
     return [name if n == 1 else f"{name} ({n})" for name, n in zip(names, numbers, strict=True)]
 
@@ -202,7 +206,7 @@ class _PlanParser:
         values, problems = self._values(name, inputs, keys)
 
         tables = {key: "" for key in keys.tables if isinstance(written.get(key), Mapping)}
-        yields = {key: str(value) for key, value in values.items() if keys.inputs[key].kind == "yield"}
+        yields = {key: str(value) for key, value in values.items() if keys.inputs[key].kind in _IN_FORMULAS}
         features = dict(sorted((tables | yields).items()))
         missing = self.registry.missing_yields(product, features) if product else ()
         problems += [
@@ -256,6 +260,8 @@ class _PlanParser:
                 if not (isinstance(given, str) and re.fullmatch(r"ust_\d+[my]", given.strip().lower())):
                     raise InputError(f'must be a Treasury yield such as "ust_10y", not {given!r}')
                 return given.strip().lower()
+            case "numbers":
+                return json.dumps(_parse_rows(given, rule))
             case "choice" | "table" | "age table" | "fund":
                 return _parse_name(given, rule, self.names.get(rule.kind))
         return _parse_numbers(given, rule)
@@ -356,6 +362,14 @@ def _parse_numbers(given: Any, rule: Input) -> float | tuple[float, ...]:
     if len(given) == 0:
         raise InputError("the list is empty; give at least the first policy year")
     return tuple(_parse_number(value, rule, f"policy year {year} ") for year, value in enumerate(given, 1))
+
+
+def _parse_rows(given: Any, rule: Input) -> list[Any]:
+    """Return a list of numbers, or a list of rows of them."""
+    if not isinstance(given, list | tuple | np.ndarray) or len(given) == 0:
+        raise InputError(f"must be a list of numbers, or a list of rows of them, not {given!r}")
+    parse = _parse_rows if isinstance(given[0], list | tuple | np.ndarray) else _parse_number
+    return [parse(each, rule) for each in given]
 
 
 def _parse_number(given: Any, rule: Input, label: str = "") -> float:

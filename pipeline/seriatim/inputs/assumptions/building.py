@@ -48,7 +48,7 @@ def load_assumption(
     rule, faults = inputs[key], Faults()
     if not reference.by and not rule.by_policy_year:
         raise InputError('a table needs its keys, as in { file = "rates.csv", by = ["risk", "policy_year"] }')
-    _check_keys(rule, key, reference.by)
+    _check_keys(key, inputs, reference.by)
     keyed = reference if reference.by else reference.model_copy(update={"by": ("policy_year",)})
     rows = _in_the_inputs_unit(read_keyed(keyed, key.rpartition(".")[2], format), reference, rule)
     value, (low, high) = pl.col("value"), (0, 1) if rule.kind == "table" else (rule.low, rule.high)
@@ -70,7 +70,16 @@ def load_assumption(
     return _indexed(rows, reference.by, numeric, closes=rule.kind == "table")
 
 
-def _check_keys(rule: Input, key: str, by: Sequence[str]) -> None:
+def _check_keys(key: str, inputs: Mapping[str, Input], by: Sequence[str]) -> None:
+    rule, group = inputs[key], key.rpartition(".")[0]
+    lives = [
+        each.issue_age
+        for name, each in inputs.items()
+        if each.is_second_life and name.rpartition(".")[0] == group
+    ]
+    if group and lives and ("issue_age" in by or ("attained_age" in by and not rule.issue_age)):
+        second = str(lives[0]).replace(".", "_")
+        raise InputError(f"would be read at the first life's age; key it by {second} and policy_year")
     if "age" in by:
         raise InputError(
             'age could be either age; write by = ["attained_age"] or ["issue_age"], '

@@ -107,15 +107,15 @@ def read_keyed(reference: TableReference, name: str, format: FileFormat = DETECT
         chosen = " in the rows that where chooses" if reference.where else ""
         raise InputError(f"{parts[0].name} has no values{chosen}")
     is_percent, places = pl.col("_is_percent"), DECIMAL_PLACES[reference.unit or "decimal"]
-    if rows["_is_percent"].any() and reference.unit not in ("percent", "decimal"):
-        lacks_sign = ~is_percent & (pl.col("value") != 0)
-        problem = 'has no percent sign, though other cells do; add it, or write unit = "percent"'
-        rule = (
-            (is_percent, f"has a percent sign, but the unit is {reference.unit}")
-            if places
-            else (lacks_sign, problem)
+    if rows["_is_percent"].any() and not reference.unit:
+        # Among cells such as 5%, 0.04 is a decimal, but 0.5 has probably lost its sign.
+        size, problem = (
+            pl.col("value").abs(),
+            'has no percent sign, though other cells do; add it, or write unit = "decimal"',
         )
-        faults.require(rows, [("value", *rule)])
+        faults.require(rows, [("value", size > 5 * size.filter(is_percent).max(), problem)])
+    elif reference.unit not in ("percent", "decimal"):
+        faults.require(rows, [("value", is_percent, f"has a percent sign, but the unit is {reference.unit}")])
     return rows.with_columns(pl.when(is_percent).then("value").otherwise(shifted(pl.col("value"), places)))
 
 

@@ -22,6 +22,10 @@ class Key(NamedTuple):
     labels: dict[str, int]  # Each comparable label has a level.
     edges: tuple[float, ...] = ()  # A number's level is the count of these that it reaches.
 
+    @property
+    def size(self) -> int:
+        return len(self.edges or self.labels) + 1
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Assumption:

@@ -47,7 +47,7 @@ class RowTables(NamedTuple):
         values, rule = self.policies.numbers, self.policies.formulas.inputs[self.key]
         months = integers(month)
         year = np.maximum(integers(values["_duration"]) + months, 0) // 12
-        age = year + integers(values["issue_age"]) if "issue_age" in values else year
+        age = year + integers(values.get(rule.issue_age or "issue_age", np.array(0.0)))
         if rule.after_years and rule.kind not in TABLE_KINDS:
             year = year - integers(values[rule.after_years])
         return integers(self.positions), age, year, (integers(values["_calendar"]) + months) // 12

@@ -322,8 +322,8 @@ def _table_numbers(policies: Policies, tables: Categorical[Assumption | None], i
     for table in (table for table in dict.fromkeys(tables.values) if table and table.keys):
         rows = policies.where(tables.where(table.__eq__)) if tables.codes.ndim else None
         combination = np.zeros((), np.intp)
-        for key, size in zip(table.keys, table.combinations.shape, strict=True):
-            combination = combination * size + _levels(key, cells(key.column), rows)
+        for key in table.keys:
+            combination = combination * key.size + _levels(key, cells(key.column), rows)
         own = np.asarray(numbers(table).take(table.combinations.take(combination)))
         if rows is None:
             return own
@@ -385,7 +385,7 @@ def _coverage(inputs: Mapping[str, Floats], formulas: Formulas, basis: Basis, ra
 
     `_duration` counts the policy months begun by the valuation date. A row is in force from `_first_month`
     until before `_end_month`, and `_stop_month` is one later if it then matures. Coverage ends with the
-    term, at the mortality table's `_last_age`, or at `projection_years`, which sets `_cut_short`.
+    term, at the `_last_age` of the last life's table, or at `projection_years`, which sets `_cut_short`.
     """
     duration = _months_begun(inputs["issue_date"], np.array(float((basis.valuation_date - EPOCH).days)))
     on = basis.valuation_date
@@ -396,7 +396,11 @@ def _coverage(inputs: Mapping[str, Floats], formulas: Formulas, basis: Basis, ra
         constants = {name: np.array(month) for name, month in months.items()}
         return {"_duration": duration, **constants, "_cut_short": np.array(False)}
 
-    last_age = _last_ages(inputs["mortality_table"], basis, rates)
+    last_age = last_ages(inputs["mortality_table"], basis, rates)
+    for key, rule in formulas.inputs.items():
+        if rule.is_second_life:
+            older_by = inputs["issue_age"] - inputs[str(rule.issue_age)]
+            last_age = np.maximum(last_age, last_ages(inputs[key], basis, rates) + older_by)
     term = 12 * inputs["term_years"]
     first_month_at_last_age = np.fmax(np.fmax(12 * (last_age - inputs["issue_age"]), duration), 0)
     first, end = np.maximum(-duration, 0), np.fmin(term, first_month_at_last_age + 1) - duration
@@ -416,7 +420,7 @@ def _coverage(inputs: Mapping[str, Floats], formulas: Formulas, basis: Basis, ra
     }
 
 
-def _last_ages(tables: Floats, basis: Basis, rates: Rates) -> Floats:
+def last_ages(tables: Floats, basis: Basis, rates: Rates) -> Floats:
     """Return the age at which each row's closed table ends all cover, or an age past an open one's end."""
     ages = [
         len(rates[name]) + (-1 if is_closed(rates[name]) else 1) if name in rates else math.nan

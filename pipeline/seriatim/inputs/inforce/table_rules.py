@@ -10,9 +10,17 @@ from seriatim.inputs.assumptions.table import Assumption, stack
 from seriatim.inputs.basis import AGE_TABLES, TABLE_KINDS, is_closed
 from seriatim.inputs.inforce.categoricals import Categorical, Floats, Mask
 from seriatim.inputs.inforce.lookups import Integers, RowTables, integers, is_tabled
-from seriatim.inputs.inforce.policies import Names, Policies, key_cells, plan_tables, policy_month_of
+from seriatim.inputs.inforce.policies import (
+    Names,
+    Policies,
+    key_cells,
+    last_ages,
+    plan_tables,
+    policy_month_of,
+)
 from seriatim.inputs.inforce.violations import Violation
 from seriatim.inputs.plans import describe_range
+from seriatim_kernels.dsl.inputs import Input
 from seriatim_kernels.ir.graph import Formulas, Phase, needed
 from seriatim_kernels.ir.rows import IN_TABLE
 from seriatim_kernels.products.term import MONTHS_OF_ARREARS
@@ -55,7 +63,8 @@ def table_violations(policies: Policies, covered: Mask) -> Iterator[Violation]:
 
 def _named_table_violations(found: RowTables, start: Floats, rows: Mask) -> Iterator[Violation]:
     policies, key = found.policies, found.key
-    rule, rows = policies.formulas.inputs[key], rows & (start < policies.numbers["_end_month"])
+    rule, stop = policies.formulas.inputs[key], _while_alive(policies, key, policies.numbers["_end_month"])
+    rows = rows & (start < stop)
     if not rows.any():
         return
     used = Categorical.from_codes(
@@ -76,17 +85,18 @@ def _named_table_violations(found: RowTables, start: Floats, rows: Mask) -> Iter
     tables = [Assumption(each[None, :, :, None]) for each in ended]
     found = found._replace(tables=tables, positions=used.codes.astype(np.float64))
     gap = _first_gap(found, start)
-    has_gap = rows & (gap < policies.numbers["_end_month"])
+    has_gap = rows & (gap < stop)
     for position, table in loaded.items():
         if has_gap.any():
             own = has_gap & used.where(position.__eq__)
-            yield from _age_violations(rule.kind, names[position], table, own, found.cell(gap)[1])
+            yield from _age_violations(rule, names[position], table, own, found.cell(gap)[1])
         if rule.kind == "age table" and len(invalid := table[(table < rule.low) | (table > rule.high)]):
             problem = f"holds {invalid[0]:g}, but each of its rates must be {describe_range(rule)}"
             yield Violation(key, rows & used.where(position.__eq__), problem, policies.categoricals[key])
 
 
-def _age_violations(kind: str, name: str, table: Floats, rows: Mask, age: Integers) -> Iterator[Violation]:
+def _age_violations(rule: Input, name: str, table: Floats, rows: Mask, age: Integers) -> Iterator[Violation]:
+    kind, column = rule.kind, rule.issue_age or "issue_age"
     first, last = np.flatnonzero(~np.isnan(table).all(axis=1))[[0, -1]]
     extent = f"runs from age {first} to {last}" if kind == "table" else f"starts at age {first}"
     problem = f"reaches an age for which table {name} has no rate; it {extent}"
@@ -94,8 +104,8 @@ def _age_violations(kind: str, name: str, table: Floats, rows: Mask, age: Intege
     outlives = rows & (age >= len(table)) & (kind == "table" and not is_closed(table))
     close = f'close_tables = ["{name}"]'
     hint = f"Use a table that covers the later ages or, if everyone is to die at {last}, write {close}"
-    yield Violation("issue_age", outlives, f"{problem}. {hint}", ages)
-    yield Violation("issue_age", rows & ~outlives, problem, ages)
+    yield Violation(column, outlives, f"{problem}. {hint}", ages)
+    yield Violation(column, rows & ~outlives, problem, ages)
 
 
 def _own_table_violations(found: RowTables, start: Floats, rows: Mask) -> Iterator[Violation]:
@@ -113,7 +123,7 @@ def _own_table_violations(found: RowTables, start: Floats, rows: Mask) -> Iterat
     if _reads(formulas, formulas.opening, key):
         stop = np.maximum(stop, values["_first_month"] + 1)
     gap = _first_gap(found, start)
-    if not (has_gap := rows & (gap < stop)).any():
+    if not (has_gap := rows & (gap < _while_alive(policies, key, stop))).any():
         return
     position, age, year, calendar_year = found.cell(gap)
     counted = "year_after" if declared.after_years and declared.kind not in TABLE_KINDS else "policy_year"
@@ -157,6 +167,18 @@ def _untimely(found: RowTables, rows: Mask) -> Iterator[Violation]:
         has_changed = (paid_to < 0) & (found.values(then) != found.values(np.array(0.0)))
         problem = "has changed since the policy's overdue premium fell due; give the row its own value"
         yield Violation(key, rows & has_changed, problem, unknown)
+
+
+def _while_alive(policies: Policies, key: str, stop: Floats) -> Floats:
+    """Return the month at which a table is last needed, as cover on two lives may outlast either one."""
+    inputs, values = policies.formulas.inputs, policies.numbers
+    lives = {rule.issue_age: name for name, rule in inputs.items() if rule.is_second_life}
+    if not lives or inputs[key].kind not in TABLE_KINDS:
+        return stop
+    age = inputs[key].issue_age
+    last_age = last_ages(values[lives.get(age, "mortality_table")], policies.basis, policies.rates)
+    months = 12 * (last_age + 1 - values[age if age in lives else "issue_age"]) - values["_duration"]
+    return np.asarray(np.minimum(stop, np.maximum(months, values["_first_month"] + 1)))
 
 
 def _reads(formulas: Formulas, phase: Phase | None, key: str) -> bool:
