@@ -20,6 +20,7 @@ from seriatim.display import Exhibit
 from seriatim.errors import InputError
 from seriatim.inputs.block import Block
 from seriatim.inputs.inforce.extract import BATCH_ROWS, typed_batches
+from seriatim.inputs.inforce.lookups import opening_value
 from seriatim.inputs.inforce.policies import CATEGORICAL_KINDS, Policies
 from seriatim.inputs.valuation import Valuation, as_valuation
 from seriatim.io import storage
@@ -203,7 +204,7 @@ class Population:
                 yield (column == level).astype(np.float32)
 
     def _filled(self, key: str) -> Singles:
-        """Return an input, with 0 where it is missing or is a list by policy year."""
+        """Return an input, with 0 where it is missing."""
         column = self._column(key)
         column[~np.isfinite(column)] = 0
         return column
@@ -266,6 +267,7 @@ def _populations(
 def _save_inputs(policies: Policies, start: int, scratch: Path) -> SavedInputs:
     """Write each input of some rows to a file, unless one number stands for all of them."""
     numbers = policies.numbers | {"_plan": policies.classification.numbers(lambda row: row.plan)}
+    numbers |= {key: opening_value(policies, key) for key in layout_of(policies.formulas).schedules}
     # Single precision is enough to guide the draw.
     columns: dict[str, Any] = {key: values.astype(np.float32) for key, values in numbers.items()}
     columns |= {"policy_count": numbers["policy_count"], "_position": start + policies.positions}

@@ -165,8 +165,8 @@ def shock_yields(scenarios: Scenarios, shocks: Iterable[Shock]) -> Scenarios:
 def _shock_rows(model: Model, rows: pl.DataFrame, shock: Shock) -> tuple[Model, pl.DataFrame, bool, set[str]]:
     """Return the shocked model and rows, whether any row reads the input, and the segments that changed.
 
-    Each row's shocked value goes into a column, whether it came from a column, a plan or a default. A list by
-    policy year cannot, so it is shocked in its plan.
+    Each row's shocked value goes into a column, whether it came from a column, a plan or a default. A value
+    that changes over time cannot, so it is shocked in its plan.
     """
     basis, names = model.basis, [plan.name for plan in model.basis.plans]
     plans = [names.index(name) for name in _chosen(shock, names, "plan")]
@@ -234,15 +234,15 @@ def _shock_ladder(bonds: Bonds, shock: Shock) -> Bonds:
 
 
 def _shock_lists(model: Model, shock: Shock, chosen: Iterable[int]) -> Model:
-    """Return the model with the shock applied to the chosen plans' lists by policy year."""
+    """Return the model with the shock applied to the chosen plans' lists, and their tables by time."""
     basis, plans, key = model.basis, list(model.basis.plans), shock.what
     for position in chosen:
         plan = plans[position]
         products = basis.products if plan.product is None else [basis.products[plan.product]]
         rule = next((product.inputs[key] for product in products if key in product.inputs), None)
-        if rule and isinstance(by_year := plan.values.get(key), tuple):
-            shocked = tuple(_within_range(rule, shock, np.array(by_year)).tolist())
-            plans[position] = replace(plan, values=plan.values | {key: shocked})
+        if rule and rule.kind == "number" and (table := plan.tables.get(key)) and table.is_by_time:
+            shocked = replace(table, rates=_within_range(rule, shock, table.rates))
+            plans[position] = replace(plan, values=plan.values | {key: shocked}) if shocked != table else plan
     return replace(model, basis=replace(basis, plans=tuple(plans)))
 
 

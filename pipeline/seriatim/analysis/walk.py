@@ -192,6 +192,7 @@ def _unread(prior_only: Collection[str], runs: Ingredients, model: Model) -> tup
     unread = prior_only if runs["model"] is current else [name for name in prior_only if name in replaced]
     texts = [value for plan in model.basis.plans for value in plan.values.values() if isinstance(value, str)]
     in_table_names = {field for text in texts for field in template_fields(text)}
+    in_table_names |= {key.column for key in model.basis.table_keys} - replaced
     return tuple(name for name in unread if name not in in_table_names)
 
 

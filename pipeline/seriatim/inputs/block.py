@@ -140,6 +140,7 @@ def defaults_used(block: Block) -> dict[str, dict[str, float | bool | str]]:
 def unread_columns(block: Block) -> list[str]:
     """Return the in-force's columns that no expression and no plan with rows reads."""
     keys = {*IDENTIFYING, *template_columns(block.basis.plans[plan] for plan, _ in block.stats.plans)}
+    keys.update(key.column for key in block.basis.table_keys)
     keys.update(key for _, product in block.stats.plans for key in block.basis.products[product].inputs)
     read = {header for key, header in block.extracts[0].names.items() if key in keys}
     read.update(Columns(block.valuation, block.basis, block.registry).in_expressions)

@@ -6,17 +6,18 @@ policy's net premium reserve must have one source: `npr` where term's formula fi
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from datetime import date
 from typing import Any
 
 import numpy as np
 
-from seriatim.inputs.basis import AGE_TABLES, EPOCH, Basis, Plan, Rates
-from seriatim.inputs.inforce.categoricals import Floats, Mask, fill_nan
+from seriatim.inputs.basis import EPOCH, Basis, Plan, Rates
+from seriatim.inputs.inforce.categoricals import Floats, Mask
 from seriatim.inputs.inforce.columns import column_of
-from seriatim.inputs.inforce.policies import PLAN_LIST, Policies
-from seriatim.inputs.inforce.rules import Violation, list_broken
+from seriatim.inputs.inforce.lookups import RowTables, extreme_value
+from seriatim.inputs.inforce.policies import Policies
+from seriatim.inputs.inforce.violations import Violation, list_broken
 from seriatim.inputs.segments import NPR_INTEREST, SegmentBasis, filing_standard
 from seriatim.inputs.valuation import Segment, Valuation
 from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT
@@ -155,7 +156,7 @@ class FilingRules:
             if rule.role == "benefit base" and (policies.numbers["_duration"] > 12).any():
                 required[key] = f"it may have grown since issue, so add the column {column_of(key)}"
         if segment.reserving_category and "lapse_timing" in formulas.inputs:
-            rates = (self._over_years(max, policies, key) for key in formulas.with_role("lapse rate"))
+            rates = (extreme_value(policies, key, np.fmax) for key in formulas.with_role("lapse rate"))
             if any((rate > SHOCK_LAPSE_RATE).any() for rate in rates):
                 required["lapse_timing"] = (
                     f"a lapse rate is over {SHOCK_LAPSE_RATE:.0%}, so say when in the year lapses happen: "
@@ -167,23 +168,28 @@ class FilingRules:
                 yield f"{key} is required for a filed reserve; {hint}"
 
     def _disallowed_values(self, policies: Policies) -> Iterator[str]:
-        formulas, values, zero = policies.formulas, policies.numbers, np.array(0.0)
+        formulas, values = policies.formulas, policies.numbers
         for key in formulas.with_role("keep post-level profit"):
             if (values[key] > 0).any():
                 yield (
                     f"{key} must be false for a filed reserve, which counts no profit after the level period "
                     "(VM-20 section 9.D.6)"
                 )
-        if (values.get("expense_inflation", zero) < 0).any():
+        if (
+            "expense_inflation" in values
+            and (extreme_value(policies, "expense_inflation", np.fmin) < 0).any()
+        ):
             yield "expense_inflation cannot be negative for a filed reserve, which assumes no fall in costs"
         if "mortality_margin.table" in values and STANDARDS[formulas.standard].insures_lives:
-            for position, name in enumerate(self._basis.age_tables):
-                is_negative = (self._rates.get(AGE_TABLES + name, zero) < 0).any()
-                if is_negative and (values["mortality_margin.table"] == position).any():
-                    yield (
-                        f"mortality_margin.table {name} has negative rates, but the margin of life insurance "
-                        "must raise mortality (VM-20 section 9.C.6)"
-                    )
+            is_negative = extreme_value(policies, "mortality_margin.table", np.fmin) < 0
+            names = policies.categoricals["mortality_margin.table"].map(
+                lambda name: f" {name}" if name else ""
+            )
+            for name in names.take(policies.where(is_negative)).values if is_negative.any() else ():
+                yield (
+                    f"mortality_margin.table{name} has negative rates, but the margin of life insurance "
+                    "must raise mortality (VM-20 section 9.C.6)"
+                )
 
     def _wrong_category(self, policies: Policies, plan: Plan, segment: Segment) -> Iterator[str]:
         formulas, category = policies.formulas, segment.reserving_category
@@ -288,31 +294,21 @@ class FilingRules:
         if "mortality_multiplier" in values:
             # A multiplier is also an experience assumption, which is a rating only if it is in every year
             # and takes mortality above the valuation table's: section 3.C.1.
-            multiplier = self._over_years(min, policies, "mortality_multiplier")
+            multiplier = extreme_value(policies, "mortality_multiplier", np.fmin)
             year = np.maximum(values["_duration"] - 1, 0) // 12
             assumed, prescribed = (self._rate(policies, key, year) for key in ("mortality_table", NPR_TABLE))
             above = multiplier * assumed > prescribed * (1 + 1e-9)
             yield "mortality_multiplier", (multiplier >= LOWEST_RATING) & above, rated
 
-    def _over_years(self, pick: Callable[[Iterable[float]], float], policies: Policies, key: str) -> Floats:
-        """Return each row's value of a key, or what `pick` takes from its plan's list by policy year."""
-        planned = policies.classification.map(lambda row: self._basis.plans[row.plan].values.get(key))
-        listed = planned.numbers(lambda value: pick(value) if isinstance(value, tuple) else None)
-        return np.where(policies.numbers[key] == PLAN_LIST, listed, policies.numbers[key])
-
     def _rate(self, policies: Policies, key: str, year: Floats) -> Floats:
         """Return a table's rate in a policy year counted from 0, or NaN where it has none."""
-        positions, age = policies.numbers[key], policies.numbers["issue_age"] + year
-        found = np.array(math.nan)
+        values, found = policies.numbers, RowTables.of(policies, key)
+        rates = found.values(12 * year - values["_duration"])
         for position, name in enumerate(self._basis.tables):
-            if name not in self._rates:  # It did not load, which has been reported.
-                found = np.where(positions == position, 0.0, found)
-            elif (rows := positions == position).any():
-                table = self._rates[name]
-                ages = fill_nan(age, 0).clip(0, table.shape[0] - 1).astype(np.intp)
-                years = fill_nan(year, 0).clip(0, table.shape[1] - 1).astype(np.intp)
-                found = np.where(rows & (age < len(table)), table[ages, years], found)
-        return found
+            if name in self._rates:  # Otherwise it did not load, which has been reported.
+                is_past_end = values["issue_age"] + year >= len(self._rates[name])
+                rates = np.where((values[key] == position) & is_past_end, math.nan, rates)
+        return rates
 
 
 def borrowing_problems(segment: Segment | SegmentBasis) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Add up the in-force as it is checked: its control totals, its horizons and its work."""
 
 from collections import Counter, defaultdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from seriatim.inputs.basis import Basis
 from seriatim.inputs.inforce.categoricals import Categorical, Mask, fill_nan
 from seriatim.inputs.inforce.control_totals import control_amounts
 from seriatim.inputs.inforce.extract import BATCH_ROWS
+from seriatim.inputs.inforce.lookups import opening_value
 from seriatim.inputs.inforce.policies import FUTURE_YEARS, Policies, improvement_limit, is_projected
 from seriatim_kernels.ir.rows import layout_of
 
@@ -110,7 +112,8 @@ class InforceStats:
         groups = policies.classification.map(lambda row: row.plan).zip(cut_short)
         for group, total in groups.sums(np.array(1.0), rows):
             self._totals[group]["rows"] += int(total)
-        for name, amount in control_amounts(policies.formulas.inputs, values.__getitem__).items():
+        amounts = control_amounts(policies.formulas.inputs, partial(opening_value, policies))
+        for name, amount in amounts.items():
             millionths = np.rint(amount * _MILLIONTHS)
             high = np.floor(millionths * (1 / _SPLIT))
             for part, unit in ((high, _SPLIT), (millionths - high * _SPLIT, 1)):
