@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from seriatim.display import Exhibit, Printable, count_of
-from seriatim.errors import InputError, SeriatimError
+from seriatim.errors import SeriatimError
 from seriatim.events import log_event
 from seriatim.inputs.block import Block, defaults_used, files_named, require_unchanged, unread_columns
 from seriatim.inputs.inforce.tasks import Runner
@@ -23,10 +22,12 @@ from seriatim.projection.checking import with_runner
 from seriatim.projection.chunks import ResourceEstimate, Workload, format_bytes
 from seriatim.projection.model import Model
 from seriatim.projection.own_products import checked_block
-from seriatim.projection.passes import Pass, run_pass, valuation_pass
+from seriatim.projection.passes import Pass, valuation_pass
+from seriatim.projection.tiles import ChunkSize, Tiling, plan_tiling
 from seriatim.projection.totals import NET, TotalsByBasis
 from seriatim.runs.checkpoints import Checkpoints, with_measures
 from seriatim.runs.destination import Destination, open_destination
+from seriatim.runs.folder import open_inbox
 from seriatim.runs.record import RunRecord, keep_inputs, new_manifest
 from seriatim.runs.run import Run, require_fileable, reserve, warn_about_assets, with_policy_digest
 from seriatim.runs.schema import FILED_TOTALS, POLICY_RESERVES, REJECTS, TOTALS, Manifest
@@ -47,6 +48,7 @@ def value(
     detail: bool = False,
     overwrite: bool = False,
     chunk_rows: int | None = None,
+    chunk_scenarios: int | None = None,
     workers: int | None = None,
     scheduler: Scheduler | None = None,
     max_concurrency: int | None = None,
@@ -62,6 +64,7 @@ def value(
         detail: Whether to keep every kind of cash flow, by month and scenario.
         overwrite: Whether a run of other inputs in `out` may be replaced.
         chunk_rows: The most rows in a chunk. By default, a chunk is a few seconds of work.
+        chunk_scenarios: The most scenarios in a chunk. With `chunk_rows`, the default is all of them.
         workers: The threads of a cluster that starts in this process. By default, each core has one.
         scheduler: A Dask client, cluster or address to use instead. Without this or `workers`, an active
             default Dask client is used.
@@ -80,7 +83,9 @@ def value(
         True
     """
     executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
-    run = run_sync(_value(valuation, out, executor, detail, overwrite, chunk_rows))
+    run = run_sync(
+        _value(valuation, out, executor, detail, overwrite, ChunkSize(chunk_rows, chunk_scenarios))
+    )
     warn_about_assets(run)
     return run
 
@@ -92,6 +97,7 @@ async def value_async(
     detail: bool = False,
     overwrite: bool = False,
     chunk_rows: int | None = None,
+    chunk_scenarios: int | None = None,
     workers: int | None = None,
     scheduler: Scheduler | None = None,
     max_concurrency: int | None = None,
@@ -101,7 +107,7 @@ async def value_async(
 ) -> Run:
     """Do what `value` does, as a coroutine. Cancelling it withdraws its tasks from the cluster."""
     executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
-    run = await _value(valuation, out, executor, detail, overwrite, chunk_rows)
+    run = await _value(valuation, out, executor, detail, overwrite, ChunkSize(chunk_rows, chunk_scenarios))
     warn_about_assets(run)
     return run
 
@@ -112,10 +118,8 @@ async def _value(
     executor: Executor,
     detail: bool,
     overwrite: bool,
-    chunk_rows: int | None,
+    size: ChunkSize,
 ) -> Run:
-    if chunk_rows is not None and not (isinstance(chunk_rows, Integral) and chunk_rows > 0):
-        raise InputError(f"chunk_rows must be a whole number of 1 or more, not {chunk_rows!r}.")
     stopwatch = Stopwatch("checking")
     valuation = await to_daemon_thread(as_valuation, given)
     async with executor, open_destination(out, overwrite) as destination:
@@ -130,13 +134,12 @@ async def _value(
             if (run := await to_daemon_thread(destination.finished_run, manifest)) is None:
                 estimate = ResourceEstimate.of_valuation(model, block, detail)
                 workers = await executor.workers()
-                plan = partial(_plan, manifest, block, estimate, destination, executor, workers, chunk_rows)
-                manifest = await with_runner(executor, plan)
+                plan = partial(_plan, manifest, block, model, estimate, destination, executor, workers, size)
+                manifest, estimate = await with_runner(executor, plan)
 
                 stopwatch.begin("projecting")
                 job = valuation_pass("value", model, identity, detail, block.extracts, estimate)
-                checkpoints = Checkpoints(destination.working, job, manifest.chunks)
-                totals = await _project(executor, job, manifest, checkpoints, destination)
+                checkpoints, totals = await _project(executor, job, manifest, destination)
 
                 stopwatch.begin("reserving")
                 with destination.explaining_how_to_resume():
@@ -163,65 +166,68 @@ def _check(valuation: Valuation, scratch: Path, rejects: storage.Location | None
 def _plan(
     manifest: Manifest,
     block: Block,
+    model: Model,
     estimate: ResourceEstimate,
     destination: Destination,
     executor: Executor,
     workers: Sequence[Worker],
-    chunk_rows: int | None,
+    size: ChunkSize,
     runner: Runner,
-) -> Manifest:
+) -> tuple[Manifest, ResourceEstimate]:
     """Return the manifest with its chunks: those of the run in the folder, if its checkpoints may serve."""
-    workload, earlier = Workload.of(block), destination.plan
-    layout = [chunk.spans for chunk in earlier.chunks] if earlier else []
+    earlier = destination.plan
+    tiling = Tiling.of(earlier.chunks if earlier else [])
     is_alike = earlier and earlier.projection == manifest.projection and earlier.detail >= manifest.detail
-    may_keep = destination.must_match or (is_alike and not chunk_rows)
-    if not (may_keep and chunks.covers(layout, block.extracts)):
-        layout = chunks.plan_chunks(
-            workload,
+    may_keep = destination.must_match or (is_alike and size == ChunkSize())
+    if not (may_keep and tiling.covers(block.extracts, model.scenarios)):
+        tiling = plan_tiling(
+            block,
+            model,
             estimate,
             workers,
+            size,
             is_local=executor.is_local,
-            chunk_rows=chunk_rows,
             max_concurrency=executor.max_concurrency,
             free_disk=destination.working.free_bytes(),
         )
-    most_rows = max(sum(span.rows for span in spans) for spans in layout)
-    memory = estimate.on_worker(most_rows, executor.is_local)
+    estimate = estimate.for_ranges(tiling.ranges)
+    memory = estimate.on_worker(tiling.most_rows, executor.is_local)
     chunks.require_memory(estimate, memory, workers)
     slots = [memory.slots(worker) for worker in workers]
     execution = {
         "workers": len(workers),
         "threads": sum(worker.threads for worker in workers),
-        "chunk_rows": most_rows,
+        "chunk_rows": tiling.most_rows,
+        "chunk_scenarios": round(estimate.range_share * model.scenarios),
         "max_concurrency": min(sum(slots), executor.max_concurrency or sum(slots)),
         "slots_per_worker": max(slots),
         "worker_bytes": memory.job + max(slots) * memory.task,
         "client_bytes": estimate.client,
         "chunk_bytes": memory.task,
-        "checkpoint_bytes": estimate.totals,
-        "disk_bytes": estimate.disk(len(layout)),
+        "checkpoint_bytes": estimate.checkpoint,
+        "disk_bytes": estimate.disk(tiling.count),
     }
-    planned = chunks.make_chunks(layout, workload, runner)
+    planned = tiling.tiles(chunks.make_chunks(tiling.groups, Workload.of(block), runner), model.scenarios)
     cells = sum(chunk.cells for chunk in planned)
     manifest = replace(manifest, chunks=planned, cells=cells, execution=execution)
     require_unchanged(block.files)
     destination.require_harmless(manifest, block)
-    return manifest
+    return manifest, estimate
 
 
 async def _project(
-    executor: Executor, job: Pass, manifest: Manifest, checkpoints: Checkpoints, destination: Destination
-) -> TotalsByBasis:
-    """Project the chunks that have no checkpoint, and return the sum of all of them."""
-    missing = await checkpoints.find(destination.sources)
-    await to_daemon_thread(destination.require_disk, job.estimate.disk(len(missing)), checkpoints.reused)
-    counts = {"chunks": len(manifest.chunks), "reusable": len(checkpoints.reused)}
-    log_event("run planned", **counts, **manifest.execution)
-    with destination.explaining_how_to_resume():
-        async with run_pass(executor, job, missing, logs=False) as results:
-            first = await anext(results, None)  # a run that fails before this leaves the folder as it was
-            await to_daemon_thread(destination.begin, manifest, checkpoints.reused)
-            return await checkpoints.add_up(first, results)
+    executor: Executor, job: Pass, manifest: Manifest, destination: Destination
+) -> tuple[Checkpoints, TotalsByBasis]:
+    """Project the chunks that have no checkpoint, and return all the checkpoints with their sum."""
+    async with open_inbox(destination.folder) as inbox:
+        checkpoints = Checkpoints(executor, destination.working, inbox, job, manifest.chunks)
+        with destination.explaining_how_to_resume():
+            await checkpoints.reuse(destination.sources)
+        kept = checkpoints.reused
+        await to_daemon_thread(destination.require_disk, job.estimate.disk(len(checkpoints.missing)), kept)
+        log_event("run planned", chunks=len(manifest.chunks), reusable=len(kept), **manifest.execution)
+        with destination.explaining_how_to_resume():
+            return checkpoints, await checkpoints.complete(partial(destination.begin, manifest, kept))
 
 
 async def _reserve(
@@ -312,21 +318,22 @@ def check(
         block = executor.run(with_runner(executor, partial(_check, valuation, scratch, rejects)))
     workload, model = Workload.of(block), Model.of(block.basis, block.rates, block.scenarios)
     estimate = ResourceEstimate.of_valuation(model, block, detail)
-    layout = chunks.plan_chunks(workload, estimate, [THIS_MACHINE], is_local=True)
-    use = estimate.on_worker(max(sum(span.rows for span in spans) for spans in layout), is_local=True)
-    threads = min(max(use.slots(THIS_MACHINE), 1), len(layout))
-    memory, disk = use.job + threads * use.task, estimate.disk(len(layout))
+    tiling = plan_tiling(block, model, estimate, [THIS_MACHINE], ChunkSize(), is_local=True)
+    estimate = estimate.for_ranges(tiling.ranges)
+    use = estimate.on_worker(tiling.most_rows, is_local=True)
+    threads = min(max(use.slots(THIS_MACHINE), 1), tiling.count)
+    memory, disk = use.job + threads * use.task, estimate.disk(tiling.count)
     totals, scenarios = block.stats.control_totals(), len(block.scenarios.ids)
     cells, seconds = int(workload.cells[-1]), float(workload.seconds[-1])
     months = max(segment.months for segment in block.segments.values())
     cut_short = block.stats.control_totals(cut_short_only=True)
     notes = [
         f"Work: {cells:,} cells over {scenarios:,} scenarios and {months:,} months, "
-        f"roughly {seconds:,.0f} CPU seconds in {count_of(len(layout), 'chunk')}",
+        f"roughly {seconds:,.0f} CPU seconds in {count_of(tiling.count, 'chunk')}",
         f"Memory: up to about {format_bytes(memory)} on {threads} of this machine's threads. "
         f"Disk: up to {format_bytes(disk)}",
         *disclosures(totals, cut_short, defaults_used(block), unread_columns(block)),
         *block.notes,
     ]
     frame = pl.DataFrame([{"plan": plan, **total} for plan, total in totals.items()])
-    return Check(frame, block.left_out, scenarios, cells, len(layout), seconds, memory, disk, notes)
+    return Check(frame, block.left_out, scenarios, cells, tiling.count, seconds, memory, disk, notes)

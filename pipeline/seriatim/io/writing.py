@@ -126,7 +126,7 @@ def write_file(
         return
     path = Path(os.path.realpath(name))
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".seriatim-{uuid.uuid4().hex}.draft")
+    draft = path.with_name(draft_name())
     try:
         with draft.open("wb") as stream:
             with contextlib.suppress(OSError):  # A file that was private stays private.
@@ -139,6 +139,10 @@ def write_file(
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def draft_name() -> str:
+    return f".seriatim-{uuid.uuid4().hex}.draft"
 
 
 def cause_of(error: BaseException) -> str:

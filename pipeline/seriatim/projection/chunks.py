@@ -36,6 +36,9 @@ PROCESS_BYTES, ROW_BYTES = 400_000_000, 1_000
 MOST_ROWS, MOST_CHUNKS = 100_000, 1_000_000
 CHECKPOINT_BUDGET = 20_000_000_000
 
+ScenarioRange = tuple[int, int] | None
+"""The position of a first scenario and of the one after the last. None stands for all of them."""
+
 
 class RowSource(Protocol):
     """A source reads rows under the model's names, from the in-force or from an analysis's staged copy."""
@@ -63,7 +66,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Chunk:
-    """A chunk is the rows of one task. It has several spans where small files are packed together."""
+    """The rows and scenarios of one task. It has several spans where small files are packed together."""
 
     index: int
     spans: tuple[Span, ...]
@@ -72,6 +75,7 @@ class Chunk:
     input_hash: str
     output_hash: str | None = None
     platform: str | None = None  # of the worker that projected it
+    scenarios: ScenarioRange = None
 
     @property
     def rows(self) -> int:
@@ -80,6 +84,12 @@ class Chunk:
     @property
     def file(self) -> str:
         return f"chunks/chunk_{self.index:06d}.parquet"
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """A result carries these, which tie it to its chunk."""
+        scenarios = {"scenarios": "{}:{}".format(*self.scenarios)} if self.scenarios else {}
+        return {"input_hash": self.input_hash, **scenarios}
 
     def expected_seconds(self, repeats: int, result_bytes: int) -> float:
         projecting = repeats * (self.cells + CELLS_PER_ROW * self.rows) * SECONDS_PER_CELL
@@ -109,10 +119,12 @@ class ResourceEstimate:
     """The sizes in bytes of a pass's parts, from which its memory and disk follow."""
 
     shared: int  # the scenarios and weights, which the client and each worker hold once
-    totals: int  # one chunk's totals, at most
+    totals: int  # those of any rows on every scenario, at most
     workspace: int  # the kernel's own arrays
     detail: int = 0  # the table of every cash flow, if the client builds one
     per_policy: int = 0  # what a result holds for each row
+    single_columns: int = 0  # the part of the totals that reads no scenario
+    range_share: float = 1.0  # the share of the scenarios in the widest chunk
 
     @classmethod
     def of(
@@ -126,15 +138,16 @@ class ResourceEstimate:
     ) -> Self:
         """Estimate a pass that totals this many measures. `deterministic` segments read no scenario."""
         is_stochastic = any(layout_of(product).reads_scenarios for product in model.basis.products)
-        totals = 0
+        periods = {True: 0, False: 0}  # by whether they differ by scenario
         for name, segment in segments.items():
             yearly = segment.years + 2
-            periods = measures * segment.months + yearly + (segment.months + yearly) * (name in ceding)
-            totals += 16 * periods * (model.scenarios if is_stochastic and name not in deterministic else 1)
+            own = measures * segment.months + yearly + (segment.months + yearly) * (name in ceding)
+            periods[is_stochastic and name not in deterministic] += own
         months = max((segment.months for segment in segments.values()), default=0)
         return cls(
             shared=sum(series.nbytes for series in model.series.values()),
-            totals=totals,
+            totals=16 * (periods[True] * model.scenarios + periods[False]),
+            single_columns=16 * periods[False],
             workspace=8 * LANES * months * (len(model.series) + 6 * measures),
         )
 
@@ -156,26 +169,38 @@ class ResourceEstimate:
         """Return the estimate for a pass that gives these figures for each policy, instead of totals."""
         weights = [each for named in figures for by_segment in named.values() for each in by_segment.values()]
         shared = self.shared + sum(array.nbytes for each in weights for array in each.by_measure.values())
-        return replace(self, shared=shared, totals=0, per_policy=len(figures) * 160)
+        return replace(self, shared=shared, totals=0, single_columns=0, per_policy=len(figures) * 160)
+
+    def for_ranges(self, ranges: Sequence[ScenarioRange]) -> Self:
+        """Return the estimate for chunks that each take one of these ranges of the scenarios."""
+        widths = [stop - start for start, stop in filter(None, ranges)] or [1]
+        return replace(self, range_share=max(widths) / sum(widths))
+
+    @property
+    def checkpoint(self) -> int:
+        """One chunk's totals take this much at most."""
+        return self.single_columns + math.ceil(self.range_share * (self.totals - self.single_columns))
 
     @property
     def client(self) -> int:
         """The scenarios and totals, with the working copies that reserving and writing them take."""
-        in_hand = fetches_at_once(self.totals) * self.totals
+        in_hand = max(fetches_at_once(self.checkpoint) * self.checkpoint, 2 * self.totals)
         return PROCESS_BYTES + 4 * self.shared + 2 * (in_hand + self.detail)
 
     def on_worker(self, chunk_rows: int, is_local: bool, sends_rows: bool = False) -> MemoryUse:
         """Return what a worker needs. A local one shares the client's process."""
-        result = self.totals + self.per_policy * chunk_rows
+        result = self.checkpoint + self.per_policy * chunk_rows
+        scenarios = 0 if is_local else 3 * math.ceil(self.range_share * self.shared)
+        is_tiled = self.range_share < 1  # Each task then brings its own scenarios.
         return MemoryUse(
-            job=self.client if is_local else PROCESS_BYTES + 3 * self.shared,
-            task=ROW_BYTES * chunk_rows + 7 * result + self.workspace,
+            job=self.client if is_local else PROCESS_BYTES + (0 if is_tiled else scenarios),
+            task=ROW_BYTES * chunk_rows + 7 * result + self.workspace + (scenarios if is_tiled else 0),
             payload=ROW_BYTES * chunk_rows // 4 if sends_rows else 0,
             result=result,
         )
 
     def disk(self, chunks: int) -> int:
-        return (chunks + 1) * (self.totals + 4096) + self.shared + self.detail
+        return chunks * (self.checkpoint + 4096) + self.totals + 4096 + self.shared + self.detail
 
 
 def plan_chunks(
@@ -187,22 +212,31 @@ def plan_chunks(
     chunk_rows: int | None = None,
     max_concurrency: int | None = None,
     free_disk: float = math.inf,
+    ranges: int = 1,
 ) -> list[tuple[Span, ...]]:
-    """Return the spans of each chunk: `chunk_rows` rows at most or, by default, a few seconds of work."""
+    """Return the spans of each chunk: `chunk_rows` rows at most or, by default, a few seconds of work.
+
+    With several `ranges` of scenarios, the same spans make a chunk on each of them.
+    """
     sizes, seconds = [source.rows for source in workload.sources], workload.seconds
     if chunk_rows is not None:
         if sum(sizes) > MOST_CHUNKS * chunk_rows:
             raise InputError(f"A run may have up to {MOST_CHUNKS:,} chunks. Give each more rows.")
         spans = [span for part, rows in enumerate(sizes) for span in _cut_evenly(part, 0, rows, chunk_rows)]
         return _pack_files(spans, workload, math.inf, chunk_rows)
-    threads = min(sum(worker.threads for worker in workers), max_concurrency or math.inf)
-    each = seconds[-1] / chunk_count(seconds[-1], estimate.totals, int(threads), free_disk)
+    count = chunk_count(seconds[-1], estimate.checkpoint, usable_threads(workers, max_concurrency), free_disk)
+    each = seconds[-1] / max(count // ranges, 1)
     most_rows = MOST_ROWS
     while most_rows > 5_000 and any(
         estimate.on_worker(most_rows, is_local).slots(worker) < worker.threads for worker in workers
     ):
         most_rows //= 2
     return _pack_files(list(_cut_by_work(workload, each, most_rows)), workload, 1.25 * each, most_rows)
+
+
+def usable_threads(workers: Sequence[Worker], max_concurrency: int | None) -> int:
+    threads = sum(worker.threads for worker in workers)
+    return min(threads, max_concurrency or threads)
 
 
 def chunk_count(work: float, totals_bytes: int, threads: int, free_disk: float) -> int:

@@ -4,11 +4,12 @@ Valuing, verifying, filing, allocating and the analyses differ only in that func
 """
 
 import contextlib
+import hashlib
 import io
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 from tqdm import tqdm
@@ -18,13 +19,23 @@ from seriatim.errors import RunError
 from seriatim.events import log_event
 from seriatim.inputs.inforce.extract import content_hash
 from seriatim.io import storage
-from seriatim.projection.chunks import Chunk, ResourceEstimate, RowSource, chunk_hash, require_memory
+from seriatim.projection.chunks import (
+    Chunk,
+    ResourceEstimate,
+    RowSource,
+    ScenarioRange,
+    chunk_hash,
+    require_memory,
+    usable_threads,
+)
 from seriatim.projection.model import Model, PolicyFigures
+from seriatim.projection.tiles import Slice, on_range, untiled
 from seriatim.projection.totals import TotalsByBasis, add_bases_into, from_parquet, to_parquet, totals_hash
 from seriatim.runtime.concurrency import retry_blocking, to_daemon_thread
 from seriatim.runtime.environment import arithmetic
 from seriatim.runtime.executor import Executor
-from seriatim.runtime.worker import MemoryUse, TransientError, begin_phase
+from seriatim.runtime.inbox import Inbox
+from seriatim.runtime.worker import MemoryUse, Shared, TransientError, begin_phase
 
 PHASES = ("waiting", "read", "compile", "kernel", "checkpoint", "transfer", "writing")
 _EVENT_VERBS = {"value": "computed", "verify": "recomputed", "file": "filed", "weigh": "weighed"}
@@ -45,18 +56,48 @@ class Result:
 
 
 @dataclass(frozen=True)
+class ModelTotals:
+    """The function of a valuation's pass, which alone can be divided by scenarios."""
+
+    model: Model
+    measures: Sequence[str]
+
+    def __call__(self, frame: pl.DataFrame) -> Result:
+        return Result(self.model.totals(frame, self.measures, ceded=True))
+
+
+class Draft(NamedTuple):
+    """A result that its worker left in the inbox, with its labels and its own hash as `sha256`."""
+
+    name: str
+    labels: dict[str, str]
+
+
+Function = Callable[[pl.DataFrame], Result]
+ChunkRows = tuple[Chunk, dict[int, pl.DataFrame]]
+"""A chunk travels with the rows of those sources that its worker cannot read for itself."""
+
+
+@dataclass(frozen=True)
 class Pass:
     """A pass is the job that the executor runs for a block: it maps a function over chunks of rows."""
 
     name: str
-    function: Callable[[pl.DataFrame], Result]
+    function: Function
     """It is pickled once for each worker, and called there with each chunk's rows."""
     sources: Sequence[RowSource]
     estimate: ResourceEstimate
     repeats: int = 1  # The function projects each row this many times.
     labels: Mapping[str, str] = field(default_factory=dict)
     """These are written into each result, so that a stored one says what made it."""
-    memory: MemoryUse = MemoryUse(0, 0, 0, 0)  # noqa: RUF009  # `run_pass` works it out from the chunks.
+    inbox: Inbox | None = None  # Workers that reach it leave their totals there.
+    # `run_pass` works these two out from the chunks and the cluster.
+    memory: MemoryUse = MemoryUse(0, 0, 0, 0)  # noqa: RUF009
+    sends_ranges: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the function, with all of its scenarios, on the client if each task brings its own range."""
+        return vars(self) | ({"function": None} if self.sends_ranges else {})
 
     def describe(self, chunk: Chunk) -> str:
         return describe_chunk(chunk, self.sources)
@@ -64,11 +105,15 @@ class Pass:
     def expected_seconds(self, chunk: Chunk) -> float:
         return chunk.expected_seconds(self.repeats, self.memory.result)
 
-    def payload(self, chunk: Chunk) -> tuple[Chunk, dict[int, pl.DataFrame]]:
-        """Return the chunk, with the rows of those sources that its worker cannot read for itself."""
-        sources, spans = self.sources, chunk.spans if self.memory.payload else ()
-        local = (span for span in spans if not sources[span.part].shared_location)
-        return chunk, {part: sources[part].read(offset, rows) for part, offset, rows in local}
+    def payload(self, chunk: Chunk) -> Shared | tuple[ChunkRows, None]:
+        sources, whole = self.sources, chunk.whole if isinstance(chunk, Slice) else chunk
+        local = (
+            span for span in whole.spans if self.memory.payload and not sources[span.part].shared_location
+        )
+        own = chunk, {part: sources[part].read(offset, rows) for part, offset, rows in local}
+        if self.sends_ranges:
+            return Shared(own, chunk.scenarios, partial(self.function_on, chunk.scenarios))
+        return own, None
 
     def preflight(self) -> str | None:
         shared = [source.shared_location for source in self.sources if source.shared_location]
@@ -82,19 +127,29 @@ class Pass:
                 )
         return None
 
-    def run(self, payload: tuple[Chunk, dict[int, pl.DataFrame]]) -> tuple[bytes, bytes]:
-        chunk, sent = payload
+    def run(self, payload: tuple[ChunkRows, Function | None]) -> tuple[bytes, bytes, object]:
+        (chunk, sent), function = payload
         try:
-            result = self.function(self.read(chunk, sent))
+            result = (function or self.function_on(chunk.scenarios))(self.read(chunk, sent))
         except (OverflowError, MemoryError) as error:
             raise RunError(str(error) or "it ran out of memory") from None
         begin_phase("checkpoint")
-        hashes = {"input_hash": chunk.input_hash, "output_hash": totals_hash(result.totals)}
+        labels = {"output_hash": totals_hash(result.totals), "platform": arithmetic()}
+        parquet = to_parquet(result.totals, {**self.labels, **chunk.labels, **labels})
         arrow = b"" if result.policies is None else result.policies.write_ipc(None).getvalue()
-        return to_parquet(result.totals, {**self.labels, **hashes, "platform": arithmetic()}), arrow
+        if self.inbox and (draft := self.inbox.deliver(parquet)):
+            return b"", arrow, (draft, labels | {"sha256": hashlib.sha256(parquet).hexdigest()})
+        return parquet, arrow, None
+
+    def function_on(self, scenarios: ScenarioRange) -> Function:
+        if scenarios and isinstance(self.function, ModelTotals):
+            return replace(self.function, model=on_range(self.function.model, scenarios))
+        return self.function
 
     def read(self, chunk: Chunk, sent: Mapping[int, pl.DataFrame]) -> pl.DataFrame:
         """Return a chunk's rows, once it is clear that they are the ones that were checked."""
+        if isinstance(chunk, Slice):
+            return self.read(chunk.whole, sent).slice(chunk.first_row, chunk.rows)
         try:
             frames = [
                 sent[part] if part in sent else self.sources[part].read(offset, rows)
@@ -115,8 +170,9 @@ class ChunkResult:
     """A chunk's `Result` as it reaches the client: sealed totals, and any policies' figures."""
 
     chunk: Chunk
-    parquet: bytes  # A checkpoint is these very bytes.
+    parquet: bytes  # A checkpoint is these very bytes. They are empty if there is a draft.
     arrow: bytes
+    draft: Draft | None
     worker: str
     tries: int
     seconds: dict[str, float]
@@ -150,8 +206,9 @@ async def run_pass(
 
     async def results() -> AsyncIterator[ChunkResult]:
         async for done in completed:
-            parquet, arrow = done.result
-            result = ChunkResult(done.item, parquet, arrow, done.worker, done.tries, done.seconds)
+            parquet, arrow, delivered = done.result
+            draft = delivered and Draft(*delivered)
+            result = ChunkResult(done.item, parquet, arrow, draft, done.worker, done.tries, done.seconds)
             bar.update(result.chunk.cells)
             if logs:
                 result.log(job)
@@ -160,8 +217,14 @@ async def run_pass(
     sends_rows = not executor.is_local and not all(source.shared_location for source in job.sources)
     most_rows = max((chunk.rows for chunk in chunks), default=1)
     memory = job.estimate.on_worker(most_rows, executor.is_local, sends_rows)
-    require_memory(job.estimate, memory, await executor.workers())
-    async with executor.map(replace(job, memory=memory), chunks) as completed:
+    require_memory(job.estimate, memory, workers := await executor.workers())
+    if (is_tiled := any(chunk.scenarios for chunk in chunks)) and not isinstance(job.function, ModelTotals):
+        is_tiled, chunks = (
+            False,
+            untiled(chunks, job.estimate, usable_threads(workers, executor.max_concurrency)),
+        )
+    job = replace(job, memory=memory, sends_ranges=is_tiled and not executor.is_local)
+    async with executor.map(job, chunks) as completed:
         with _progress_bar(sum(chunk.cells for chunk in chunks), executor.progress) as bar:
             async with contextlib.aclosing(results()) as stream:  # type: ignore[type-var]
                 yield stream
@@ -187,12 +250,12 @@ def valuation_pass(
     """Return the pass whose results are a run's checkpoints."""
     measures = model.measures(detail)
     labels = {"projection": identity, "measures": ",".join(measures)}
-    return Pass(name, partial(totals_of, model, measures, ceded=True), sources, estimate, labels=labels)
+    return Pass(name, ModelTotals(model, measures), sources, estimate, labels=labels)
 
 
-def totals_of(model: Model, measures: Sequence[str], frame: pl.DataFrame, *, ceded: bool = False) -> Result:
+def totals_of(model: Model, measures: Sequence[str], frame: pl.DataFrame) -> Result:
     """Project a chunk to its totals."""
-    return Result(model.totals(frame, measures, ceded=ceded))
+    return Result(model.totals(frame, measures))
 
 
 def figures_of(model: Model, figures: PolicyFigures, frame: pl.DataFrame) -> Result:
@@ -205,7 +268,10 @@ def describe_chunk(chunk: Chunk, sources: Sequence[RowSource]) -> str:
     (part, offset, rows), *more = chunk.spans
     others = f", and more up to {sources[more[-1].part].name}" if more else ""
     policies = f"policies {offset + 1:,} to {offset + rows:,} of {sources[part].name}{others}"
-    return storage.redact(f"Chunk {chunk.index} ({policies})")
+    scenarios = (
+        f", on scenarios {chunk.scenarios[0] + 1:,} to {chunk.scenarios[1]:,}" if chunk.scenarios else ""
+    )
+    return storage.redact(f"Chunk {chunk.index} ({policies}{scenarios})")
 
 
 def _peek(location: str) -> None:

@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -19,8 +20,9 @@ from seriatim.inputs.segments import NPR_INTEREST
 from seriatim.io import storage
 from seriatim.io.writing import scratch_folder
 from seriatim.projection import totals as exact_totals
-from seriatim.projection.chunks import Chunk, ResourceEstimate
+from seriatim.projection.chunks import Chunk, ResourceEstimate, ScenarioRange
 from seriatim.projection.passes import ChunkResult, describe_chunk, run_pass, valuation_pass
+from seriatim.projection.tiles import Tiling, is_complete, side_by_side
 from seriatim.projection.totals import CEDED, GROSS, NET, TotalsByBasis, flattened, from_parquet, totals_hash
 from seriatim.runs import schema
 from seriatim.runs.checkpoints import checkpoint_labels, with_measures
@@ -67,9 +69,9 @@ class Audit:
 
     def check_folder(self) -> None:
         """Check every hash, and that the results follow from the checkpoints. This needs no in-force."""
-        totals = self._check_files()
+        by_range = self._check_files()
         self._raise_problems()
-        self._check_results(totals)
+        self._check_results(side_by_side(by_range))
         self._raise_problems()
         self._check_recorded_figures()
         self._raise_problems()
@@ -83,7 +85,8 @@ class Audit:
         model = record.model = await to_daemon_thread(lambda: replace(record.model, use_cache=False))
         extracts = await to_daemon_thread(record.extracts, inforce)
         estimate = ResourceEstimate.of(model, manifest.segments, len(model.measures(manifest.detail)))
-        estimate = replace(estimate, totals=manifest.execution["checkpoint_bytes"])
+        size, ranges = manifest.execution["checkpoint_bytes"], Tiling.of(manifest.chunks).ranges
+        estimate = replace(estimate.for_ranges(ranges), totals=size, single_columns=size)
         job = valuation_pass("verify", model, manifest.projection, manifest.detail, extracts, estimate)
         async with run_pass(executor, job, chunks) as results:
             async for result in results:
@@ -92,17 +95,18 @@ class Audit:
             await self._check_filing(extracts, executor)
         self._raise_problems()
 
-    def _check_files(self) -> TotalsByBasis:
-        """Check each file's hash and each checkpoint's labels, and return the sum of the checkpoints."""
+    def _check_files(self) -> dict[ScenarioRange, TotalsByBasis]:
+        """Check each file's hash and each checkpoint's labels, and return the sums of the checkpoints."""
         record, manifest = self._record, self._manifest
         unlisted = [name for name in record.folder.names() if name not in manifest.files]
         for name in filter(schema.CHECKPOINT.fullmatch, unlisted):
             self._fail(f"{name} is not in the manifest.")
         self.other_files = [name for name in unlisted if name in (schema.CASHFLOWS, POLICY_RESERVES)]
-        if sum(chunk.rows for chunk in manifest.chunks) != manifest.policies:
-            self._fail(f"The chunks in {schema.MANIFEST} do not add up to its {manifest.policies:,} rows.")
+        if not is_complete(manifest.chunks, manifest.policies, manifest.scenarios):
+            whole = f"{manifest.policies:,} rows on {manifest.scenarios:,} scenarios"
+            self._fail(f"The chunks in {schema.MANIFEST} do not add up to its {whole}.")
 
-        totals: TotalsByBasis = {}
+        totals: dict[ScenarioRange, TotalsByBasis] = defaultdict(dict)
         chunks = {chunk.file: chunk for chunk in manifest.chunks}
         names = list(chunks | manifest.files)
         contents = record.folder.read_each(names, fetches_at_once(manifest.execution["checkpoint_bytes"]))
@@ -110,7 +114,8 @@ class Audit:
             if damage := record.damage(name, content):
                 self._fail(damage)
             elif name in chunks:
-                exact_totals.add_bases_into(totals, self._checkpoint_totals(chunks[name], content or b""))
+                more = self._checkpoint_totals(chunks[name], content or b"")
+                exact_totals.add_bases_into(totals[chunks[name].scenarios], more)
         return totals
 
     def _checkpoint_totals(self, chunk: Chunk, content: bytes) -> TotalsByBasis:

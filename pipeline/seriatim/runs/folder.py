@@ -18,10 +18,11 @@ from filelock import FileLock, Timeout
 
 from seriatim.errors import InputError, RunError, SeriatimError
 from seriatim.io import storage
-from seriatim.io.writing import Fill, cause_of, scratch_folder, write_file
+from seriatim.io.writing import DRAFT, Fill, cause_of, draft_name, scratch_folder, write_file
 from seriatim.runs.schema import SUMMARY
 from seriatim.runtime.cluster import best_effort
 from seriatim.runtime.concurrency import retry_blocking, to_daemon_thread
+from seriatim.runtime.inbox import Inbox
 
 LOCK, REPLACEMENT = ".lock", ".replacement"
 """A run is built in the inner folder REPLACEMENT while the finished run that it will replace still stands."""
@@ -93,6 +94,30 @@ class Folder:
                 shutil.copyfileobj(original, stream)
 
         self._write(name, fill)
+
+    def move_in(self, name: str, draft: str) -> bool:
+        """Give a draft on the same storage its name here, and return whether it was found."""
+        _, source = storage.resolve(draft)
+
+        def move() -> bool:
+            self.require_lock()
+            with contextlib.suppress(FileNotFoundError):
+                if self.is_remote:
+                    self.filesystem.cp_file(source, f"{self.root}/{name}")
+                else:
+                    Path(self.root, name).parent.mkdir(exist_ok=True)
+                    Path(source).replace(Path(self.root, name))
+                return True
+            return False
+
+        if (is_moved := self.attempt("write", name, move)) and self.is_remote:
+            with contextlib.suppress(Exception):  # `remove_drafts` will try again.
+                self.filesystem.rm_file(source)
+        return is_moved
+
+    def remove_drafts(self) -> None:
+        """Remove the drafts at the top of the folder, and with them the marker of any inbox."""
+        self.remove(filter(DRAFT.fullmatch, self.attempt("list", "", partial(self._list, ""))))
 
     def copy_from(self, other: "Folder", names: Iterable[str]) -> None:
         """Copy files from another folder of the same storage, as hard links if it has them."""
@@ -190,6 +215,27 @@ async def locked(folder: Folder) -> AsyncIterator[None]:
         # A thread that Ctrl-C left behind may still be at work.
         stack.callback(setattr, folder, "require_lock", refuse)
         yield
+
+
+@contextlib.asynccontextmanager
+async def open_inbox(folder: Folder) -> AsyncIterator[Inbox]:
+    """Let workers leave drafts in a locked folder, and afterwards remove those that were not taken."""
+    inbox = Inbox(folder.location, draft_name(), durable=not folder.is_temporary)
+
+    def start() -> None:
+        with contextlib.suppress(RunError):  # Without the marker, results come through the client.
+            folder.remove_drafts()  # A killed command's workers may still be at work.
+            folder.write(inbox.marker, b"")
+
+    def stop() -> None:
+        folder.remove([inbox.marker])  # A worker that finishes after this removes its own draft.
+        folder.remove_drafts()
+
+    try:
+        await to_daemon_thread(start)
+        yield inbox
+    finally:
+        await best_effort(to_daemon_thread(stop))
 
 
 def _busy(folder: Folder) -> InputError:

@@ -111,6 +111,9 @@ class StoredChunk(Stored):
     input_hash: str
     output_hash: str | None
     platform: str | None
+    scenarios: tuple[int, int] | None = (
+        None  # the positions of the first and after the last, unless it has all
+    )
 
 
 class StoredRung(Stored):

@@ -11,6 +11,7 @@ import contextlib
 import pickle
 import uuid
 import warnings
+import weakref
 from array import array
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass, field
@@ -27,7 +28,7 @@ from seriatim.runtime import cluster, concurrency, dask_internals
 from seriatim.runtime.cluster import THIS_MACHINE, Leases, Scheduler, Watch, Worker, connect
 from seriatim.runtime.concurrency import TRIES, awake_sleep, ordered_map, to_daemon_thread
 from seriatim.runtime.environment import required_versions
-from seriatim.runtime.worker import LOCAL_JOBS, Job, MemoryUse, Stopwatch, TransientError
+from seriatim.runtime.worker import LOCAL_JOBS, Job, MemoryUse, Shared, Stopwatch, TransientError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -152,6 +153,7 @@ class _Task(Generic[Item]):
     pending: dict[_Wait, Future[Any]] = field(default_factory=dict)
     """These tries have not ended. Each is keyed by a wait for it, and an overdue one may yet finish."""
     finished: Future[Any] | None = None
+    shared: Future[Any] | None = None
     stopwatch: Stopwatch = field(default_factory=lambda: Stopwatch("waiting"))
 
 
@@ -171,6 +173,8 @@ class _Submitter(Generic[Item]):
         self._unfit: dict[str, str] = {}  # the reason, by worker
         self._ready: set[str] = set()
         self._packages: dict[frozenset[str], Future[Any]] = {}  # by the workers that they avoid
+        # The cluster keeps a shared part only while some task here refers to it.
+        self._shared = weakref.WeakValueDictionary[object, Future[Any]]()
         self._pickling = asyncio.Semaphore(4)
         self._held: set[Future[Any]] = set()
         self._waits: set[_Wait] = set()
@@ -191,7 +195,7 @@ class _Submitter(Generic[Item]):
             LOCAL_JOBS.pop(self._id, None)
             for wait in self._waits:
                 wait.cancel()
-            for future in self._held:
+            for future in (*self._held, *self._shared.values()):
                 future.release()
 
     async def compute(self, numbered: tuple[int, Item]) -> _Task[Item]:
@@ -206,6 +210,7 @@ class _Submitter(Generic[Item]):
         for wait, future in task.pending.items():  # the other tries would only take up threads and memory
             wait.cancel()
             self._release(future)
+        task.shared = None
         loading = on_worker.pop("loading")
         if worker not in self._ready:
             self._ready.add(worker)
@@ -234,7 +239,7 @@ class _Submitter(Generic[Item]):
     async def _try_sending(self, task: _Task[Item]) -> None:
         task.tries += 1
         allowed, _ = await self._allowed_workers(task)
-        self._track(task, self._send_package(allowed))
+        self._track(task, self._send(self._content, allowed))
         seconds = self._patience + len(self._content) / _BYTES_PER_SECOND
         # The margin lets a cluster that has no workers be reported as that.
         self._packages[frozenset()] = await self._first_to_end(task, 1.5 * seconds)
@@ -263,26 +268,33 @@ class _Submitter(Generic[Item]):
             self._handle_failure(task, outcome)  # its worker died, and Dask's own second try failed
 
     async def _submit(self, task: _Task[Item]) -> None:
-        def pack() -> bytes:
-            return pickle.dumps(self._job.payload(task.item))
+        def pack() -> tuple[bytes, Shared | None]:
+            if isinstance(payload := self._job.payload(task.item), Shared):
+                return pickle.dumps(payload.own), payload
+            return pickle.dumps(payload), None
 
         async with self._pickling:
             task.stopwatch.begin("transfer")
-            payload = await to_daemon_thread(pack) if self._job.memory.payload else pack()
+            payload, shared = await to_daemon_thread(pack) if self._job.memory.payload else pack()
         task.stopwatch.begin("waiting")
         allowed, silent = await self._allowed_workers(task)
         if silent not in self._packages:  # a silent worker may hold the only copy
-            self._packages[silent] = self._send_package(allowed)
+            self._packages[silent] = self._send(self._content, allowed)
+        if shared:
+            task.shared = self._shared.get((shared.key, silent))
+            if task.shared is None:
+                content = array("B", pickle.dumps(shared.load(), pickle.HIGHEST_PROTOCOL))
+                task.shared = self._shared[shared.key, silent] = self._send(content, allowed)
+                self._held.remove(task.shared)
         # A key is never used twice, since Dask would hand back the earlier result.
         key = (self._name, task.number, uuid.uuid4().hex[:8])
-        package = self._packages[silent]
-        call = dask_internals.queued_call(key, _entry_point(), package, required_versions(), payload)
-        self._track(task, self._compute(call, allowed))
+        arguments = self._packages[silent], required_versions(), payload, task.shared
+        self._track(task, self._compute(dask_internals.queued_call(key, _entry_point(), *arguments), allowed))
 
-    def _send_package(self, allowed: list[str] | None) -> Future[Any]:
-        """Submit the job as a task's result, which Dask copies to each worker, and rebuilds after a loss."""
+    def _send(self, content: "array[int]", allowed: list[str] | None) -> Future[Any]:
+        """Submit data as a task's result, which Dask copies to workers, and rebuilds after a loss."""
         name = f"seriatim-inputs-{uuid.uuid4().hex[:8]}"
-        return self._compute(delayed(self._content, name=name, traverse=False), allowed)
+        return self._compute(delayed(content, name=name, traverse=False), allowed)
 
     def _compute(self, call: Delayed, allowed: list[str] | None) -> Future[Any]:
         with warnings.catch_warnings():

@@ -6,6 +6,7 @@ import time
 import weakref
 from array import array
 from collections import defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -42,6 +43,19 @@ class MemoryUse:
     def slots(self, worker: Worker) -> int:
         """Return how many tasks the worker can run at once."""
         return max(min(int(MEMORY_SHARE * worker.memory - self.job) // self.task, worker.threads), 0)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """A payload of which a large part is common to some tasks: those that give the same `key`.
+
+    That part is loaded and sent to the cluster once, and reaches only the workers that run such a task.
+    `Job.run` receives the pair of `own` and it.
+    """
+
+    own: object
+    key: Hashable
+    load: Callable[[], object]
 
 
 class Job(Protocol[Item]):
@@ -136,7 +150,9 @@ _stopwatches: dict[int, Stopwatch] = {}
 """Each running task has one, under the id of its thread."""
 
 
-def run_task(content: "array[int]", versions: Versions, payload: bytes) -> tuple[Any, ...] | dict[str, str]:
+def run_task(
+    content: "array[int]", versions: Versions, payload: bytes, shared: "array[int] | None"
+) -> tuple[Any, ...] | dict[str, str]:
     """Run one task, and return its result with its timings, or else a dict that describes its failure.
 
     A failure is returned and not raised, because Dask would log it with the policies that the task holds.
@@ -151,7 +167,9 @@ def run_task(content: "array[int]", versions: Versions, payload: bytes) -> tuple
         with package.gate:
             stop_if_cancelled()
             stopwatch.begin("read")
-            return job.run(pickle.loads(payload)), address, package.slots, stopwatch.stop()
+            own = pickle.loads(payload)
+            result = job.run((own, pickle.loads(shared)) if shared else own)
+            return result, address, package.slots, stopwatch.stop()
     except _UnfitError as error:
         kind, message = "unfit", str(error)
     except (TransientError, OSError) as error:

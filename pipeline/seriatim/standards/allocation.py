@@ -57,11 +57,12 @@ async def allocate(
     job = Pass("weigh", partial(_weigh_chunk, block.model, requests), sources, estimate, 2 * len(requests))
 
     sums: dict[str, Totals] = {}
-    files = [path.with_name(f"{chunk.index}.arrow") for chunk in block.chunks]
+    files: list[Path] = []
     async with run_pass(executor, job, block.chunks) as results:
         async for result in results:
             add_bases_into(sums, result.totals())
-            await to_daemon_thread(files[result.chunk.index].write_bytes, result.arrow)
+            files.append(path.with_name(f"{len(files)}.arrow"))
+            await to_daemon_thread(files[-1].write_bytes, result.arrow)
     figures = {NET: net, GROSS: gross} if gross else {NET: net}
     rates = {basis: _allocation_rates(each.to_allocate(net), sums[basis]) for basis, each in figures.items()}
     return await to_daemon_thread(_write, files, rates, path)
