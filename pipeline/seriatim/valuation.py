@@ -308,7 +308,7 @@ def check(
         InputError: The input is at fault. The message lists every problem, as that of `value` would.
 
     Examples:
-        >>> seriatim.check("seriatim-demo/valuation.toml").control_totals.columns
+        >>> seriatim.check("seriatim-demo/valuation.toml").control_totals.columns[:5]
         ['plan', 'rows', 'policies', 'face_amount', 'account_value']
     """
     executor, valuation = Executor(workers, scheduler, patience=patience), as_valuation(valuation)

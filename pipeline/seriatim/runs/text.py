@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from seriatim.display import Exhibit
+from seriatim.inputs.inforce.control_totals import ALWAYS_SHOWN
 from seriatim.runs.schema import Manifest
 from seriatim.standards.figures import EXCLUSION_LIMIT, Figures
 
@@ -70,7 +71,8 @@ def control_exhibit(title: str, by_plan: pl.DataFrame, left_out: Mapping[str, fl
     if left_out:
         sums |= {"left out": left_out, "in the files": {key: valued[key] + left_out[key] for key in valued}}
     rows = [*by_plan.to_dicts(), *({"plan": name, **each} for name, each in sums.items())]
-    return Exhibit(title, pl.DataFrame(rows), formats=dict.fromkeys(by_plan.columns[2:], ",.2f"))
+    shown = [key for key in by_plan.columns if key in ALWAYS_SHOWN or any(row[key] for row in rows)]
+    return Exhibit(title, pl.DataFrame(rows)[shown], formats=dict.fromkeys(by_plan.columns[2:], ",.2f"))
 
 
 def _exhibit(rows: Sequence[Mapping[str, Any]], title: str = "") -> Exhibit:
