@@ -219,10 +219,8 @@ async def run_pass(
     memory = job.estimate.on_worker(most_rows, executor.is_local, sends_rows)
     require_memory(job.estimate, memory, workers := await executor.workers())
     if (is_tiled := any(chunk.scenarios for chunk in chunks)) and not isinstance(job.function, ModelTotals):
-        is_tiled, chunks = (
-            False,
-            untiled(chunks, job.estimate, usable_threads(workers, executor.max_concurrency)),
-        )
+        threads = usable_threads(workers, executor.max_concurrency)
+        is_tiled, chunks = False, untiled(chunks, job.estimate, threads)
     job = replace(job, memory=memory, sends_ranges=is_tiled and not executor.is_local)
     async with executor.map(job, chunks) as completed:
         with _progress_bar(sum(chunk.cells for chunk in chunks), executor.progress) as bar:
@@ -268,10 +266,9 @@ def describe_chunk(chunk: Chunk, sources: Sequence[RowSource]) -> str:
     (part, offset, rows), *more = chunk.spans
     others = f", and more up to {sources[more[-1].part].name}" if more else ""
     policies = f"policies {offset + 1:,} to {offset + rows:,} of {sources[part].name}{others}"
-    scenarios = (
-        f", on scenarios {chunk.scenarios[0] + 1:,} to {chunk.scenarios[1]:,}" if chunk.scenarios else ""
-    )
-    return storage.redact(f"Chunk {chunk.index} ({policies}{scenarios})")
+    if chunk.scenarios:
+        policies += f", on scenarios {chunk.scenarios[0] + 1:,} to {chunk.scenarios[1]:,}"
+    return storage.redact(f"Chunk {chunk.index} ({policies})")
 
 
 def _peek(location: str) -> None:

@@ -24,13 +24,12 @@ from seriatim.projection.tiles import side_by_side
 from seriatim.projection.totals import TotalsByBasis, add_bases_into, from_parquet, labels_of
 from seriatim.runs.folder import Folder
 from seriatim.runtime.concurrency import ordered_map, to_daemon_thread
-from seriatim.runtime.executor import Executor, fetches_at_once
+from seriatim.runtime.executor import Completed, Executor, fetches_at_once
 from seriatim.runtime.inbox import Inbox
 from seriatim.runtime.worker import MemoryUse, stop_if_cancelled
 from seriatim_kernels.ir.measures import FOR_RESERVES
 
 Labels = dict[str, str]
-_READS_AT_ONCE = 8
 
 
 class Checkpoints:
@@ -42,9 +41,7 @@ class Checkpoints:
         self._executor, self._folder, self._inbox, self._job = executor, folder, inbox, job
         size, measures = job.estimate.checkpoint, job.labels["measures"].split(",")
         self._at_once = fetches_at_once(size)
-        memory = MemoryUse(
-            job=0, task=(4 + min(self._at_once, _READS_AT_ONCE)) * size + 1, payload=0, result=size
-        )
+        memory = MemoryUse(job=0, task=(4 + _reads_at_once(size)) * (size + 1), payload=0, result=size)
         self._adder = Adder(inbox, job.labels["projection"], measures, memory)
         self._totals: dict[ScenarioRange, TotalsByBasis] = defaultdict(dict)
         self.chunks = list(chunks)
@@ -133,21 +130,19 @@ class Checkpoints:
                 some = same_range[len(same_range) * each // count : len(same_range) * (each + 1) // count]
                 batches.append(Batch(folder.location, some, [self.files.get(chunk.file) for chunk in some]))
 
-        def sum_of(batch: Batch, from_worker: bytes = b"") -> tuple[Batch, Sum]:
-            return batch, pickle.loads(from_worker) if from_worker else self._adder.add_up(folder, batch)
+        async def from_worker(done: Completed[Batch]) -> tuple[Batch, Sum]:
+            return (done.item, pickle.loads(done.result)) if done.result else await here(done.item)
 
+        async def here(batch: Batch) -> tuple[Batch, Sum]:
+            return batch, await to_daemon_thread(self._adder.add_up, folder, batch)
+
+        at_once = _reads_at_once(self._adder.memory.result)
         async with contextlib.AsyncExitStack() as stack:
             if self._executor.is_local or not batches:
-                work = partial(to_daemon_thread, sum_of)
-                sums = ordered_map(work, batches, concurrency=_READS_AT_ONCE, lookahead=_READS_AT_ONCE)
+                sums = ordered_map(here, batches, concurrency=at_once, lookahead=at_once)
             else:
                 completed = await stack.enter_async_context(self._executor.map(self._adder, batches))
-                sums = ordered_map(
-                    lambda done: to_daemon_thread(sum_of, done.item, done.result),
-                    completed,
-                    concurrency=_READS_AT_ONCE,
-                    lookahead=_READS_AT_ONCE,
-                )
+                sums = ordered_map(from_worker, completed, concurrency=at_once, lookahead=at_once)
             async for batch, (labels, totals) in await stack.enter_async_context(sums):
                 await to_daemon_thread(_add_into, self._totals[batch.chunks[0].scenarios], totals, batch)
                 found |= labels
@@ -198,7 +193,7 @@ class Adder:
 
     def add_up(self, folder: Folder, batch: Batch) -> Sum:
         """Return the sum of the valid checkpoints. One that has a known hash must still have it."""
-        found, at_once = Sum({}, {}), min(fetches_at_once(self.memory.result), _READS_AT_ONCE)
+        found, at_once = Sum({}, {}), _reads_at_once(self.memory.result)
         contents = folder.read_each([chunk.file for chunk in batch.chunks], at_once)
         for chunk, known, content in zip(batch.chunks, batch.hashes, contents, strict=True):
             stop_if_cancelled()
@@ -211,7 +206,7 @@ class Adder:
         return found
 
     def labels(self, content: bytes | None, chunk: Chunk) -> Labels:
-        """Return what a manifest needs of a checkpoint, or nothing unless it is valid and has the measures."""
+        """Return the labels that a manifest needs, if the checkpoint is valid and has the measures."""
         labels = checkpoint_labels(content, chunk, self.projection)
         if labels is None or not set(self.measures) <= set(labels["measures"].split(",")):
             return {}
@@ -240,6 +235,10 @@ def with_measures(measures: Sequence[str], totals: TotalsByBasis) -> TotalsByBas
         basis: {(segment, measure): sums for (segment, measure), sums in each.items() if measure in wanted}
         for basis, each in totals.items()
     }
+
+
+def _reads_at_once(checkpoint_bytes: int) -> int:
+    return min(fetches_at_once(checkpoint_bytes), 8)
 
 
 def _add_into(totals: TotalsByBasis, more: TotalsByBasis, batch: Batch) -> None:

@@ -111,9 +111,7 @@ class StoredChunk(Stored):
     input_hash: str
     output_hash: str | None
     platform: str | None
-    scenarios: tuple[int, int] | None = (
-        None  # the positions of the first and after the last, unless it has all
-    )
+    scenarios: tuple[int, int] | None = None  # from this position until before that one; None is all
 
 
 class StoredRung(Stored):
