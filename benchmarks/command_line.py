@@ -1,10 +1,13 @@
 """Whole commands on large and small blocks: wall time, CPU time and peak memory, start-up included.
 
     python benchmarks/command_line.py [term] [annuity] [growth] [workers] [small] [demo] [files] [memory]
+                                      [repeats] [client]
 
 Kernels are compiled beforehand, as they are after a first run; the demo is timed both ways.
 """
 
+import contextlib
+import functools
 import json
 import os
 import statistics
@@ -15,6 +18,8 @@ import time
 from pathlib import Path
 
 import polars as pl
+import psutil
+from distributed import Client
 
 import seriatim
 from seriatim.benchmark import WORKLOADS, valuation_of
@@ -98,12 +103,12 @@ def small(folder: Path) -> None:
     for workload in ("term", "annuity"):
         value(workload, 1000, folder)
         file = valuation_file(workload, 1000, folder)
-        repeats = []
+        times = []
         for _ in range(9):
             wall, cpu = time.perf_counter(), time.process_time()
             seriatim.value(file, progress=False)
-            repeats.append((time.perf_counter() - wall, time.process_time() - cpu))
-        wall, cpu = map(statistics.median, zip(*repeats, strict=True))
+            times.append((time.perf_counter() - wall, time.process_time() - cpu))
+        wall, cpu = map(statistics.median, zip(*times, strict=True))
         print(f"{'  the same, repeated in one process: the median of 9':66}{wall:8.2f}{cpu:8.2f}", flush=True)
 
 
@@ -133,8 +138,50 @@ def memory(folder: Path) -> None:
         print(f"  the run's own estimate was {estimate / 1e6:,.0f} MB", flush=True)
 
 
+def repeats(folder: Path) -> None:
+    """Value a block ten times in this process, and show the resident memory after each run."""
+    file, sizes = valuation_file("term", 1_000_000, folder), []
+    for _ in range(10):
+        seriatim.value(file, progress=False)
+        sizes.append(psutil.Process().memory_info().rss / 1e6)
+    print("MB after each of ten runs of 1,000,000 term in one process:", *map(round, sizes))
+    print(f"  the largest is {max(sizes) / sizes[0] - 1:.1%} above the first", flush=True)
+
+
+def client(folder: Path, rows: int = 4_000_000) -> None:
+    """Value term policies in Parquet on two worker processes, and show the client's share of the CPU time."""
+    file = valuation_file("term", rows, folder)
+    with contextlib.ExitStack() as stack:
+        # The scheduler needs a process of its own, or its work would count as the client's.
+        start = functools.partial(_start_dask, stack, folder / "scheduler.json")
+        processes = [psutil.Process(), start("scheduler", "--port", 0)]
+        processes += [start("worker", "--no-nanny", "--nthreads", 1) for _ in range(2)]
+        scheduler = stack.enter_context(
+            Client(scheduler_file=folder / "scheduler.json", set_as_default=False)
+        )
+        scheduler.wait_for_workers(2, timeout=120)
+        for title in ("first", "second", "third"):
+            before = [sum(each.cpu_times()[:2]) for each in processes]
+            seriatim.value(file, folder / title, scheduler=scheduler, progress=False)
+            spent = [sum(each.cpu_times()[:2]) - then for each, then in zip(processes, before, strict=True)]
+            print(
+                f"{rows:,} term, {title} run: the client has {spent[0] / sum(spent):.1%} of the CPU time "
+                f"({spent[0]:.2f} s; scheduler {spent[1]:.2f} s; workers {sum(spent[2:]):.2f} s)",
+                flush=True,
+            )
+
+
+def _start_dask(stack: contextlib.ExitStack, contact: Path, role: str, *options: object) -> psutil.Process:
+    private = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+    line = [sys.executable, "-m", "dask", role, "--scheduler-file", contact, *private, *options]
+    process = stack.enter_context(subprocess.Popen(list(map(str, line)), stderr=subprocess.DEVNULL))
+    stack.callback(process.terminate)
+    return psutil.Process(process.pid)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (term, annuity, growth, workers, small, demo, files, memory)}
+    every = term, annuity, growth, workers, small, demo, files, memory, repeats, client
+    parts = {part.__name__: part for part in every}
     print(f"{'':66}{'wall s':>8}{'CPU s':>8}{'peak MB':>9}")
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
