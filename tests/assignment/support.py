@@ -5,6 +5,7 @@ import contextlib
 import sqlite3
 import sys
 import threading
+import time
 from collections import Counter
 from datetime import date
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -99,6 +100,25 @@ class Remote:
 
     async def conflicts(self, claim):
         return await self.call("conflicts", claim)
+
+
+def write_roster(folder, capacity=5, conflicts=""):
+    folder.mkdir(exist_ok=True)
+    (folder / "adjusters.csv").write_text(
+        f"adjuster_id,open_claims,capacity\na,0,{capacity}\nb,0,{capacity}\n"
+    )
+    (folder / "licenses.csv").write_text("adjuster_id,state\na,TX\nb,TX\n")
+    (folder / "conflicts.csv").write_text(f"claim_id,adjuster_id\n{conflicts}")
+    return folder
+
+
+def eventually(condition, pause=0.02):
+    """Return the first true result of `condition`, which gets two minutes."""
+    for _ in range(round(120 / pause)):
+        if result := condition():
+            return result
+        time.sleep(pause)
+    raise AssertionError("it never happened")
 
 
 def raising(error):

@@ -1,5 +1,7 @@
 """The ledger comes first, and a crash loses no message."""
 
+import base64
+import hmac
 import json
 import signal
 import subprocess
@@ -9,7 +11,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from assignment.support import DAY, claims, outcomes, roster, run, scripted, tamper
-from seriatim.assignment import LedgerBroken, Webhook, assign, publish, summarize, verify_ledger
+from seriatim.assignment import (
+    LedgerBroken,
+    Webhook,
+    assign,
+    publish,
+    refused_messages,
+    summarize,
+    verify_ledger,
+)
 from seriatim.assignment.example import write_example
 from seriatim.errors import InputError, RunError
 
@@ -63,7 +73,7 @@ def test_sigkill_loses_no_decision_and_no_message(crash, recorded, sent, any_led
 
 def test_a_webhook_hears_only_what_is_recorded_and_gets_it_again_after_a_failure(ledger, monkeypatch):
     monkeypatch.setattr("seriatim.assignment.outbox.MESSAGES_PER_SEND", 2)
-    statuses, heard = iter([200, 400, 503, 204]), []
+    statuses, heard = iter([200, 404, 503, 204]), []
 
     def receive(request, body):
         entries = [message["entry"] for message in json.loads(body)["messages"]]
@@ -72,12 +82,54 @@ def test_a_webhook_hears_only_what_is_recorded_and_gets_it_again_after_a_failure
 
     with scripted(receive) as url:
         webhook = Webhook(f"{url}/s3cret-path", "s3cret-token")
-        with pytest.raises(RunError, match="HTTP 400") as failure:
+        with pytest.raises(RunError, match="HTTP 404") as failure:
             run(claims(3), roster("a"), ledger, publish=webhook)
         assert summarize(ledger).unpublished == 1
         assert [publish(ledger, webhook), publish(ledger, webhook)] == [1, 0]
     assert heard == [(entries, 3, "Bearer s3cret-token") for entries in ([1, 2], [3], [3], [3])]
     assert "s3cret" not in str(failure.value) and b"s3cret" not in ledger.read_bytes()
+
+
+@pytest.mark.parametrize("secret", ["a-key", "whsec_YS1rZXk="])
+def test_a_webhook_is_signed_over_its_id_time_and_body(secret, ledger, monkeypatch):
+    heard = []
+    monkeypatch.setenv("SERIATIM_WEBHOOK_SECRET", secret)
+    with scripted(lambda request, body: heard.append((request.headers, body)) or (200, b"", {})) as url:
+        run(claims(1), roster("a"), ledger, publish=url)
+    ((headers, body),) = heard
+    signed = b".".join([headers["webhook-id"].encode(), headers["webhook-timestamp"].encode(), body])
+    assert (
+        headers["webhook-signature"]
+        == "v1," + base64.b64encode(hmac.digest(b"a-key", signed, "sha256")).decode()
+    )
+
+
+def test_pages_shrink_to_fit_and_a_refused_message_is_set_aside_until_it_is_sent_again(any_ledger, cli):
+    accepted, unwanted = [], {7, 30}
+
+    def receive(request, body):
+        entries = [message["entry"] for message in json.loads(body)["messages"]]
+        status = 413 if len(entries) > 8 else 422 if unwanted.intersection(entries) else 200
+        accepted.extend(entries if status == 200 else ())
+        return status, b"", {}
+
+    run(claims(40), roster("a"), any_ledger)
+    with scripted(receive) as url:
+        status, _, said = cli("ledger publish", any_ledger, "--to", url)
+        assert status == 1 and "38 messages went" in said and "refused 2 messages (HTTP 422)" in said
+        assert accepted == [entry for entry in range(1, 41) if entry not in unwanted]
+        assert publish(any_ledger, url) == 0
+        assert "Entry 7, claim C0006: HTTP 422" in cli("ledger refused", any_ledger)[1]
+        unwanted.remove(30)
+        assert cli("ledger publish --resend", any_ledger, "--to", url)[0] == 1
+    assert accepted[38:] == [30]
+    assert [message["entry"] for message in refused_messages(any_ledger)] == [7]
+
+
+def test_a_receiver_that_refuses_everything_does_not_have_the_whole_ledger_set_aside(ledger):
+    with scripted(lambda *call: (400, b"", {})) as url, pytest.raises(RunError, match="wait in the outbox"):
+        run(claims(40), roster("a"), ledger, publish=url)
+    assert (len(refused_messages(ledger)), summarize(ledger).unpublished) == (10, 30)
 
 
 def test_two_publishers_send_each_message_once_and_in_order(any_ledger, tmp_path, monkeypatch):

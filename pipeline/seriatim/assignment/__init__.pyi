@@ -31,12 +31,15 @@ from .outbox import JsonLines as JsonLines
 from .outbox import Webhook as Webhook
 from .outbox import publish as publish
 from .outbox import publish_async as publish_async
+from .outbox import refused_messages as refused_messages
 from .reports import Queue as Queue
 from .reports import Summary as Summary
 from .reports import export as export
 from .reports import summarize as summarize
 from .reports import summarize_async as summarize_async
 from .roster import Roster as Roster
+from .router import AsyncRouter as AsyncRouter
+from .router import Router as Router
 from .routing import Routing as Routing
 from .schema import Entry as Entry
 from .schema import Head as Head

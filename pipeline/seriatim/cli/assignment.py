@@ -1,5 +1,6 @@
-"""The commands of claim assignment: `assign`, `ledger`, `serve-roster` and `demo assign`."""
+"""The commands of claim assignment: `assign`, `serve`, `ledger`, `serve-roster` and `demo assign`."""
 
+import gc
 import logging
 import os
 import secrets
@@ -13,6 +14,7 @@ from typer import Argument, Option
 from seriatim import assignment  # its modules are imported only when a command uses them
 from seriatim.cli.console import command_line, show, tell, wants_progress
 from seriatim.errors import InputError, RunError
+from seriatim.events import show_events
 
 _LEDGER_HELP = "An SQLite file, or a postgresql:// URL."
 LedgerArgument = Annotated[str, Argument(metavar="LEDGER", help=_LEDGER_HELP)]
@@ -25,6 +27,17 @@ DayOption = Annotated[
 SettingsOption = Annotated[
     str | None, Option(metavar="FILE.toml", help="Settings to use instead of the roster's.")
 ]
+LedgerOption = Annotated[str, Option(metavar="FILE", envvar="SERIATIM_LEDGER", help=_LEDGER_HELP)]
+CreateOption = Annotated[bool, Option("--create-ledger", help="Start the ledger if it is new.")]
+PublishOption = Annotated[
+    str | None, Option(metavar="FILE|URL", help="Publish to a JSON lines file or a webhook.")
+]
+ConcurrencyOption = Annotated[int | None, Option(help="Most look-ups in flight.", show_default="64")]
+TimeoutOption = Annotated[float | None, Option(help="Seconds allowed for each call.", show_default="2")]
+SchedulerOption = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Share --max-concurrency through this Dask scheduler.")
+]
+PortOption = Annotated[int, Option(min=0, max=65535, help="The port, or 0 for any free one.")]
 DateOrderOption = Annotated[
     Literal["day-first", "month-first"] | None, Option(help="How to read 01/02/2026.")
 ]
@@ -35,10 +48,11 @@ def register(app: typer.Typer, demo: typer.Typer) -> None:
     from seriatim.cli import claims  # it shares this module's options
 
     app.command()(assign)
+    app.command()(serve)
     app.command()(serve_roster)
     demo.command("assign")(demo_assign)
     ledger = typer.Typer(no_args_is_help=True, help="Explain, verify, amend and publish claim assignments.")
-    for command in summary, explain, verify, reassign, publish, export:
+    for command in summary, explain, verify, reassign, publish, refused, export:
         ledger.command()(command)
     claims.register(ledger)
     app.add_typer(ledger, name="ledger")
@@ -47,23 +61,19 @@ def register(app: typer.Typer, demo: typer.Typer) -> None:
 def assign(
     claims: Annotated[str, Argument(metavar="CLAIMS", help="A CSV, TSV, xlsx or Parquet file of claims.")],
     roster: RosterOption,
-    ledger: Annotated[str, Option(metavar="FILE", envvar="SERIATIM_LEDGER", help=_LEDGER_HELP)],
+    ledger: LedgerOption,
     out: OutOption,
     on: DayOption = None,
-    create_ledger: Annotated[bool, Option("--create-ledger", help="Start the ledger if it is new.")] = False,
+    create_ledger: CreateOption = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Decide, but record and publish nothing.")] = False,
     rejects: Annotated[
         str | None, Option(metavar="FILE.csv", help="List faulty rows here and go on, instead of refusing.")
     ] = None,
-    publish: Annotated[
-        str | None, Option(metavar="FILE|URL", help="Then publish to a JSON lines file or a webhook.")
-    ] = None,
+    publish: PublishOption = None,
     settings: SettingsOption = None,
-    max_concurrency: Annotated[int | None, Option(help="Most look-ups in flight.", show_default="64")] = None,
-    timeout: Annotated[float | None, Option(help="Seconds allowed for each call.", show_default="2")] = None,
-    scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Share --max-concurrency through this Dask scheduler.")
-    ] = None,
+    max_concurrency: ConcurrencyOption = None,
+    timeout: TimeoutOption = None,
+    scheduler: SchedulerOption = None,
     date_order: DateOrderOption = None,
     decimal: DecimalOption = None,
 ) -> None:
@@ -78,6 +88,46 @@ def assign(
         )
     if batch.rejects.height:
         raise InputError(f"The rows listed in {rejects} were not assigned. Correct them and send them again.")
+
+
+def serve(
+    roster: RosterOption,
+    ledger: LedgerOption,
+    port: PortOption = 8760,
+    host: Annotated[str, Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
+    certificate: Annotated[
+        str | None, Option(metavar="FILE.pem", help="Serve HTTPS with this private key and certificate.")
+    ] = None,
+    create_ledger: CreateOption = False,
+    on: DayOption = None,
+    publish: PublishOption = None,
+    settings: SettingsOption = None,
+    cache_seconds: Annotated[
+        float | None, Option(help="The longest that roster-wide facts are kept.", show_default="60")
+    ] = None,
+    max_concurrency: ConcurrencyOption = None,
+    timeout: TimeoutOption = None,
+    scheduler: SchedulerOption = None,
+) -> None:
+    """Assign claims as they arrive over HTTP. Requests carry the bearer token in SERIATIM_API_TOKEN."""
+    options = {name: value for name, value in locals().items() if name not in ("port", "host", "certificate")}
+    try:
+        from seriatim.assignment import server
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"Serving needs {error.name}. Install the packages of the serve extra: "
+            "pip install fastapi prometheus-client uvicorn"
+        ) from None
+
+    def announce(url: str) -> None:
+        gc.freeze()  # a full collection of every module's objects would hold up a claim
+        show(url, {"url": url})
+        print(end="", flush=True)  # a script may be waiting to read the URL
+
+    if wants_progress():  # neither --log nor --quiet was given, and a service always keeps its audit lines
+        show_events("json")
+    router = assignment.AsyncRouter(**options)
+    server.serve(router, host=host, port=port, certificate=certificate, on_ready=announce)
 
 
 def summary(ledger: LedgerArgument) -> None:
@@ -133,10 +183,20 @@ def reassign(
 def publish(
     ledger: LedgerArgument,
     to: Annotated[str, Option(metavar="FILE|URL", help="A JSON lines file, or a webhook.")],
+    resend: Annotated[
+        bool, Option("--resend", help="Send the messages that were set aside instead.")
+    ] = False,
 ) -> None:
     """Send the decisions that no receiver has confirmed yet."""
-    count = assignment.publish(ledger, to)
+    count = assignment.publish(**locals())
     show(f"Messages published: {count:,}", {"published": count})
+
+
+def refused(ledger: LedgerArgument) -> None:
+    """List the messages that a webhook refused, which `publish --resend` sends again."""
+    messages = assignment.refused_messages(ledger)
+    lines = ("Entry {entry}, claim {claim_id}: {cause}".format_map(message) for message in messages)
+    show("\n".join([f"Messages set aside: {len(messages):,}", *lines]), {"refused": messages})
 
 
 def export(ledger: LedgerArgument, out: OutOption) -> None:
@@ -147,7 +207,7 @@ def export(ledger: LedgerArgument, out: OutOption) -> None:
 
 def serve_roster(
     roster: Annotated[Path, Argument(metavar="DIR", help="A roster folder.")],
-    port: Annotated[int, Option(min=0, max=65535, help="The port, or 0 for any free one.")] = 8750,
+    port: PortOption = 8750,
     delay: Annotated[float, Option(min=0, help="Seconds that each call takes.")] = 0,
 ) -> None:
     """Serve a roster folder as the four HTTP services, on this machine only."""
