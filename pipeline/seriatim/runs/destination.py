@@ -246,6 +246,7 @@ def _run_files(manifest: Manifest | None, names: Sequence[str]) -> list[str]:
     if manifest is None:
         numbered = filter(_NUMBERED.fullmatch, names)
         own = {*_ALWAYS_WRITTEN, schema.FILED_TOTALS, schema.DETERMINISTIC_SCENARIOS, *numbered}
+        own.add(schema.ASSUMPTIONS)
     elif manifest.files:
         own = {MANIFEST, SUMMARY, *manifest.files}
     else:
@@ -262,6 +263,7 @@ def _planned_files(manifest: Manifest, converted: Iterable[int]) -> set[str]:
         schema.POLICY_RESERVES: manifest.settings["policy_reserves"],
         schema.FILED_TOTALS: needs_filed_totals(manifest.segments, has_deterministic_scenarios),
         schema.DETERMINISTIC_SCENARIOS: has_deterministic_scenarios,
+        schema.ASSUMPTIONS: any(file["role"] == schema.ASSUMPTION_TABLE for file in manifest.inputs),
     }
     return {
         *_ALWAYS_WRITTEN,

@@ -16,7 +16,6 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from seriatim.errors import InputError, RunError
-from seriatim.inputs.basis import Basis
 from seriatim.inputs.block import INFORCE, SETTINGS, Block, defaults_used, unread_columns
 from seriatim.inputs.inforce.extract import Extract, typed_batches
 from seriatim.inputs.plans import product_labels
@@ -75,7 +74,9 @@ class RunRecord:
 
     @cached_property
     def model(self) -> Model:
-        basis = self._inputs.basis.load(Basis)
+        is_kept = schema.ASSUMPTIONS in self.manifest.files
+        tables = schema.load_assumptions(self.table(schema.ASSUMPTIONS)) if is_kept else {}
+        basis = self._inputs.basis.with_tables(tables)
         return Model.of(basis, schema.load_rates(self.table(schema.MORTALITY)), self.scenarios)
 
     @cached_property
@@ -231,6 +232,8 @@ def keep_inputs(block: Block, folder: Folder) -> dict[str, str]:
         schema.MORTALITY: schema.store_rates(block.rates),
         schema.SCENARIOS: schema.store_scenarios(block.scenarios),
     }
+    if tables := block.basis.assumption_tables:
+        contents[schema.ASSUMPTIONS] = schema.store_assumptions(tables)
     if block.deterministic_scenarios:
         contents[schema.DETERMINISTIC_SCENARIOS] = schema.store_scenarios(block.deterministic_scenarios)
     for name, content in contents.items():
@@ -258,6 +261,10 @@ def _input_hashes(block: Block) -> list[dict[str, str]]:
     for file in block.files:
         location = "frame" if is_frame and file.role == INFORCE else storage.redact(file.location)
         inputs.append({"role": file.role, "location": location, "sha256": file.sha256})
+    for table in block.basis.assumption_tables:
+        inputs.append(
+            {"role": schema.ASSUMPTION_TABLE, "location": f"{table.source}, as used", "sha256": table.digest}
+        )
 
     arrays: dict[str, Mapping[str, ArrayLike]] = {"mortality_tables": block.rates}
     arrays |= {role: {"ids": each.ids, **each.series} for role, each in _scenario_sets(block).items()}
@@ -274,7 +281,7 @@ def _settings(block: Block) -> dict[str, Any]:
     deterministic, plans = valuation.deterministic_scenarios, {}
     for plan in block.basis.plans:
         label = None if plan.product is None else labels[plan.product]
-        plans[plan.name] = {"product": label, "segment": plan.segment, **plan.values}
+        plans[plan.name] = {"product": label, "segment": plan.segment, **plan.plain_values}
     settings = {
         "format": valuation.format.model_dump(mode="json", exclude_defaults=True),
         "scenarios": valuation.scenarios.describe(),

@@ -9,7 +9,7 @@ import hashlib
 import io
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cache
@@ -20,7 +20,8 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-from seriatim.inputs.basis import Rates
+from seriatim.inputs.assumptions.table import Assumption, Key
+from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.segments import SegmentBasis
@@ -33,6 +34,8 @@ RESERVES, CASHFLOWS, TOTALS = "scenario_reserves.parquet", "cashflows.parquet", 
 FILED_TOTALS, POLICY_RESERVES = "filed_totals.parquet", "policy_reserves.parquet"
 BASIS, MORTALITY, SCENARIOS = "inputs/basis.json", "inputs/mortality.parquet", "inputs/scenarios.parquet"
 DETERMINISTIC_SCENARIOS = "inputs/deterministic_scenarios.parquet"
+ASSUMPTIONS = "inputs/assumptions.parquet"
+ASSUMPTION_TABLE = "assumption table"  # The manifest lists each one among its inputs, in this role.
 INFORCE_COPY = "inputs/inforce_{:06d}.parquet"
 CHECKPOINT = re.compile(r"chunks/chunk_\d{6,}\.parquet")
 
@@ -203,6 +206,7 @@ class StoredInput(Stored):
     adjustment: bool
     role: str | None
     invested_in: str | None
+    issue_age: str | None = None
 
 
 class StoredCashFlow(Stored):
@@ -238,11 +242,15 @@ class StoredProduct(Stored):
     maturity: StoredPhase | None
 
 
+class StoredAssumption(Stored):
+    digest: str  # It finds the table in inputs/assumptions.parquet.
+
+
 class StoredPlan(Stored):
     name: str
     product: int | None
     segment: str | None
-    values: dict[str, float | str | tuple[float, ...]]
+    values: dict[str, float | str | tuple[float, ...] | StoredAssumption]
     features: dict[str, str]
     declined: tuple[str, ...]
 
@@ -311,6 +319,12 @@ class StoredBasis(Stored):
     age_tables: tuple[str, ...]
     funds: tuple[str, ...]
 
+    def with_tables(self, tables: Mapping[str, Assumption]) -> Basis:
+        fields = self.for_engine()
+        for values in (plan["values"] for plan in fields["plans"]):
+            values |= {key: tables[each["digest"]] for key, each in values.items() if isinstance(each, dict)}
+        return _adapter(Basis).validate_python(fields)
+
 
 class StoredInputs(Stored):
     """The keys of inputs/basis.json."""
@@ -335,6 +349,40 @@ def load_rates(table: pl.DataFrame) -> Rates:
         str(name): rows["q"].to_numpy().reshape(rows["age"].n_unique(), -1)
         for (name,), rows in table.group_by("table", maintain_order=True)
     }
+
+
+def store_assumptions(tables: Iterable[Assumption]) -> bytes:
+    """Return a Parquet file with a row for each table. Its arrays are flattened in C order."""
+    rows = [
+        {
+            "digest": table.digest,
+            "source": table.source,
+            "keys": json.dumps(
+                [[column, labels, list(map(str, edges))] for column, labels, edges in table.keys]
+            ),
+            "combinations": pl.Series(table.combinations.ravel()).implode(),
+            "shape": pl.Series(table.rates.shape).implode(),
+            "first_calendar_year": table.first_calendar_year,
+            "rates": pl.Series(table.rates.ravel()).implode(),
+        }
+        for table in tables
+    ]
+    return to_parquet(pl.concat(map(pl.DataFrame, rows)))
+
+
+def load_assumptions(stored: pl.DataFrame) -> dict[str, Assumption]:
+    tables = {}
+    for row in stored.iter_slices(1):
+        keys = tuple(
+            Key(column, labels, tuple(map(float, edges)))
+            for column, labels, edges in json.loads(row["keys"][0])
+        )
+        rates = row["rates"][0].to_numpy().reshape(row["shape"][0].to_list())
+        combinations = row["combinations"][0].to_numpy().reshape([key.size for key in keys])
+        tables[row["digest"][0]] = Assumption(
+            rates, row["first_calendar_year"][0], keys, combinations, row["source"][0]
+        )
+    return tables
 
 
 def store_scenarios(scenarios: Scenarios) -> bytes:

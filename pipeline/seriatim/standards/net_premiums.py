@@ -122,6 +122,7 @@ def _guaranteed_premiums(model: Model, policies: Policies, cover: Integers) -> F
     at_issue, months = np.array(0.0), 12 * cover.astype(np.float64)
     from_issue = replace(policies, formulas=formulas, numbers=numbers).with_numbers(
         premiums_paid_to=np.array(np.nan),
+        _calendar=values["_calendar"] - values["_duration"],
         _duration=at_issue,
         _first_month=at_issue,
         _end_month=months,
