@@ -121,7 +121,7 @@ def test_a_members_column_can_be_mapped_coded_and_in_percent():
     ("source", "problem"),
     [
         ("soa:3265", "not as a projection scale"),
-        ("soa:3135", "cannot be used as an age table"),
+        ("soa:3265", "cannot be used as an age table"),
         (2583, "must be an id"),
         ({"sixty": 0.04}, "is not a new whole age"),
         ({60: "4%"}, "must be a number"),

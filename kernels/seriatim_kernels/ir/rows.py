@@ -23,6 +23,8 @@ The row matures in its end month if its stop month is later. `calendar` is the v
 since the year 0.
 """
 
+FIRST_YEAR = 1900  # A named table's calendar years start here.
+
 IN_TABLE = 2.0**52
 """An input that is a number holds this plus a table's position, where the row takes it from that table."""
 
@@ -37,6 +39,23 @@ class Lookup(NamedTuple):
         cell = table, age, year, calendar_year - self.first_calendar_year
         return self.rates.take(np.ravel_multi_index(cell, self.rates.shape, mode="clip"))
 
+    def for_compounding(self) -> "Lookup":
+        """Return the lookup from FIRST_YEAR, with three rows by calendar year in place of each one.
+
+        They are the rates; each log(1 - rate) less the last year's; and the sum of those over later years.
+        The last two are 0 once the rates are level, so other tables cannot change a row's bits.
+        """
+        rates, first = self
+        if rates.shape[3] > 1 and first > FIRST_YEAR:
+            years = np.arange(FIRST_YEAR - first, rates.shape[3])
+            rates, first = rates.take(years, axis=3, mode="clip"), FIRST_YEAR
+        with np.errstate(all="ignore"):
+            logs = np.log1p(-rates)
+            excess = np.nan_to_num(logs - logs[..., -1:])
+        later = np.zeros_like(excess)
+        later[..., :-1] = np.cumsum(excess[..., :0:-1], axis=3)[..., ::-1]
+        return Lookup(np.stack([rates, excess, later], axis=3), first)
+
 
 SHAPE = ("start", "per_table", "per_age", "per_year", "oldest", "last_year", "earliest", "latest")
 """These numbers place a lookup in the packed rates: its offset, its strides and the ends of its axes."""
@@ -48,6 +67,7 @@ class Layout:
 
     columns: list[str]  # Each of these inputs has a column. A table or a fund is held as its position.
     schedules: list[str]  # These numbers may change from year to year.
+    compounded: list[str]  # These age tables are compounded over calendar years.
     varies: list[Varies]
     scenario_balances: list[str]  # These balances differ by scenario.
 
@@ -60,7 +80,9 @@ class Layout:
 def layout_of(formulas: Formulas) -> Layout:
     inputs = formulas.inputs
     columns = [key for key, rule in inputs.items() if key != "issue_date" and rule.kind != "yield"]
-    return Layout(columns, [key for key in columns if inputs[key].by_policy_year], *variation(formulas))
+    schedules = [key for key in columns if inputs[key].by_policy_year]
+    compounded = [node.name for node in formulas.nodes if node.operation == "compounded"]
+    return Layout(columns, schedules, compounded, *variation(formulas))
 
 
 @dataclass(frozen=True)
@@ -92,9 +114,11 @@ class Rows:
         starts = np.cumsum([0, *(column.size for column in columns[:-1])])
         places = np.column_stack([starts, [column.ndim for column in columns]])
         rates, shapes = [np.zeros(1)], np.zeros((len(layout.columns), len(SHAPE)))
-        for key, (table, first) in self.tables.items():
-            _, ages, years, calendar_years = table.shape
-            strides = ages * years * calendar_years, years * calendar_years, calendar_years
+        for key, lookup in self.tables.items():
+            table, first = lookup.for_compounding() if key in layout.compounded else lookup
+            _, ages, years, *_, calendar_years = table.shape
+            per_year = table[0, 0, 0].size
+            strides = ages * years * per_year, years * per_year, per_year
             ends = ages - 1, years - 1, first, first + calendar_years - 1
             shapes[layout.columns.index(key)] = sum(map(len, rates)), *strides, *ends
             rates.append(table.ravel())

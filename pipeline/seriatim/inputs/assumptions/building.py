@@ -202,7 +202,12 @@ def _fixed_key(rows: pl.DataFrame, name: str, is_numeric: bool) -> tuple[Key, _A
         edges = np.unique([low, high])
         start, stop = (np.searchsorted(edges, ends, "right") for ends in (low, high))
         levels = dict(
-            sorted({(labels[label], level) for label, level in zip(rows[name], start.tolist(), strict=True)})
+            sorted(
+                {
+                    (labels[label], level)
+                    for label, level in pl.DataFrame([rows[name], pl.Series(start)]).unique().rows()
+                }
+            )
         )
         return Key(name, levels, tuple(edges.tolist())), _Axis(len(edges) + 1, start, stop)
     levels = {label: level for level, label in enumerate(sorted(set(labels.values())), 1)}

@@ -148,15 +148,16 @@ def _read_part(
         keys += _labels(key, cells[header], "." if raw.schema[header].is_numeric() else reader.decimal)
     for key, ends in banded.items():
         keys += _bands_from_ends(key, cells.select(**{end: pl.col(header) for end, header in ends.items()}))
-    columns = []
-    for header in values:
-        signs = raw.select(as_text(header, raw.schema[header]).str.contains("%").fill_null(False)).to_series()
-        label = _labels(across, pl.repeat(header, len(raw), eager=True), reader.decimal) if across else []
-        columns.append(
-            pl.DataFrame([*keys, *label, cells[header].alias("value"), signs.alias("_is_percent")])
-        )
+    signs = raw.select(as_text(each, raw.schema[each]).str.contains("%").fill_null(False) for each in values)
+    tops = pl.DataFrame(_labels(across, pl.Series(values), reader.decimal) if across else [])
+    positions = pl.int_range(len(raw) * len(values), eager=True)
+    rows = pl.DataFrame(keys)[positions % len(raw)].with_columns(
+        *(tops[positions // len(raw)] if across else ()),
+        value=pl.concat(cells[header] for header in values),
+        _is_percent=pl.concat(signs.get_columns()),
+    )
     names = [f"{key}{suffix}" for key in reference.by for suffix in ("", "_low", "_high")]
-    rows = pl.concat(columns).select(pl.lit(part.name).alias("_file"), ROW, "value", "_is_percent", *names)
+    rows = rows.select(pl.lit(part.name).alias("_file"), ROW, "value", "_is_percent", *names)
 
     has_unit = not across and re.search(_UNIT_IN_HEADER, column_name(values[0]))
     if has_unit and not reference.unit and not rows["_is_percent"].any() and values[0] != name:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seriatim_kernels.ir.rows import Floats, Lookup
+from seriatim_kernels.ir.rows import FIRST_YEAR, Floats, Lookup
 
 NEVER = 10_000
 """No projection lasts this many years, and no one reaches this age."""
@@ -49,6 +49,11 @@ class Assumption:
     @classmethod
     def of_list(cls, by_policy_year: Sequence[float]) -> "Assumption":
         return cls(np.array(by_policy_year, np.float64).reshape(1, 1, -1, 1))
+
+    @classmethod
+    def of_named(cls, rates: Floats) -> "Assumption":
+        """Return a named table, whose third axis, if it has one, is the calendar year."""
+        return cls(np.atleast_3d(rates)[None], FIRST_YEAR)
 
     @cached_property
     def digest(self) -> str:

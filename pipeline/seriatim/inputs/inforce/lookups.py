@@ -31,8 +31,10 @@ class RowTables(NamedTuple):
         named = []
         if kind in TABLE_KINDS:
             prefix, unloaded = "" if kind == "table" else AGE_TABLES, np.zeros((1, 1))
-            rates = (policies.rates.get(prefix + name, unloaded) for name in basis.names(kind))
-            named = [Assumption(each[None, :, :, None]) for each in rates]
+            rates = [policies.rates.get(prefix + name, unloaded) for name in basis.names(kind)]
+            if any(each.ndim == 3 for each in rates):  # Stacking all of them by calendar year would be large.
+                rates = [each if (numbers == at).any() else unloaded for at, each in enumerate(rates)]
+            named = list(map(Assumption.of_named, rates))
         own, positions = basis.assumptions_at(numbers) if is_tabled(policies, key) else ([], np.array(np.nan))
         if named:
             positions = fill_nan(positions + len(named), numbers) if own else numbers

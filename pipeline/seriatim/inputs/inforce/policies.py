@@ -26,17 +26,8 @@ from seriatim_kernels.ir.rows import IN_TABLE
 from seriatim_kernels.reserves.standards import STANDARDS
 
 CATEGORICAL_KINDS = ("choice", "table", "age table", "fund")
-
-
-class _AnyTable:
-    __array_ufunc__ = None
-
-    def __eq__(self, numbers):
-        return numbers >= IN_TABLE
-
-
-PLAN_LIST = _AnyTable()  # This goes once the filing rules call `extreme_value`.
 FUTURE_YEARS = "improvement.future_years"
+_FEW_EDGES = 100  # Up to this many, comparing with each edge of the bands is quicker than a binary search.
 
 Name = str | None
 Names = Categorical[Name]
@@ -336,8 +327,10 @@ def _levels(key: Key, cells: Floats | Names, rows: NDArray[np.intp] | None) -> N
     """Return the key's level on some rows or on all. Text matches a label, and a number falls in a band."""
     if not isinstance(cells, Categorical):
         cells = cells.take(rows) if rows is not None and cells.ndim else cells
-        if key.edges:
+        if len(key.edges) > _FEW_EDGES:
             return np.asarray(np.searchsorted(key.edges, cells, "right"))
+        if key.edges:
+            return np.asarray(sum((cells >= edge for edge in key.edges), np.int8(0)))
         distinct, codes = np.unique(cells, return_inverse=True)
         cells = Categorical([f"{number:.15g}" for number in distinct], codes.reshape(cells.shape))
     elif rows is not None:

@@ -21,7 +21,7 @@ from seriatim.inputs.inforce.policies import (
 from seriatim.inputs.inforce.violations import Violation
 from seriatim.inputs.plans import describe_range
 from seriatim_kernels.dsl.inputs import Input
-from seriatim_kernels.ir.graph import Formulas, Phase, needed
+from seriatim_kernels.ir.graph import Formulas, Node, Phase, needed
 from seriatim_kernels.ir.rows import IN_TABLE
 from seriatim_kernels.products.term import MONTHS_OF_ARREARS
 
@@ -51,6 +51,10 @@ def table_violations(policies: Policies, covered: Mask) -> Iterator[Violation]:
         if rule.from_age:
             start = np.fmax(start, 12 * (values[rule.from_age] - values["issue_age"]) - values["_duration"])
         found = RowTables.of(policies, key)
+        if Node("compounded", name=key) in policies.formulas.nodes:
+            yield from (late := list(_missing_years(found, covered)))
+            if late:
+                continue
         if rule.kind in TABLE_KINDS:
             yield from _named_table_violations(found, start, covered & (values[key] < IN_TABLE))
         if is_own:
@@ -61,43 +65,55 @@ def table_violations(policies: Policies, covered: Mask) -> Iterator[Violation]:
             yield Violation(key, below, f"cannot be below {rule.not_below}", names)
 
 
-def _named_table_violations(found: RowTables, start: Floats, rows: Mask) -> Iterator[Violation]:
-    policies, key = found.policies, found.key
-    rule, stop = policies.formulas.inputs[key], _while_alive(policies, key, policies.numbers["_end_month"])
-    rows = rows & (start < stop)
-    if not rows.any():
+def _missing_years(found: RowTables, rows: Mask) -> Iterator[Violation]:
+    """Check that a table which is compounded has a rate for each calendar year from the first needed."""
+    if all(table.rates.shape[3] == 1 for table in found.tables):
         return
-    used = Categorical.from_codes(
-        np.where(rows, integers(found.positions), integers(found.positions).min()), int
+    values, since = found.policies.numbers, found.policies.formulas.inputs[found.key].since
+    needed_from = np.fmin(np.floor(values[since]) + 1 if since else np.nan, values["_calendar"] // 12)
+    rates, first = stack(found.tables)
+    is_gap = np.isnan(rates)
+    has_gap = (is_gap & ~is_gap.all(axis=3, keepdims=True)).any(axis=(1, 2))
+    years = first + np.arange(has_gap.shape[1], dtype=np.float64)
+    years[-1] = np.inf  # The last column holds for every later year.
+    last_gap = np.where(has_gap, years, 0).max(axis=1).take(integers(found.positions))
+    if (late := rows & found.rows & (last_gap >= needed_from)).any():
+        problem = (
+            "needs a rate for every calendar year from the one shown, with the last carrying on, as in 2037+"
+        )
+        yield Violation(found.key, late, problem, needed_from)
+
+
+def _named_table_violations(found: RowTables, start: Floats, rows: Mask) -> Iterator[Violation]:
+    policies, key, values = found.policies, found.key, found.policies.numbers
+    rule, stop = policies.formulas.inputs[key], _while_alive(policies, key, values["_end_month"])
+    if not (rows := rows & (start < stop)).any():
+        return
+    # Most tables have every age that any row reaches, and then need no search.
+    at_issue = values[rule.issue_age or "issue_age"]
+    months = np.where(rows, 12 * at_issue + values["_duration"], np.nan)
+    youngest, oldest = (
+        np.nanmin(months + start, initial=1e6) // 12,
+        np.nanmax(months + stop - 1, initial=0) // 12,
     )
-    names = policies.basis.names(rule.kind)
     prefix = "" if rule.kind == "table" else AGE_TABLES
-    loaded = {
-        at: policies.rates[prefix + names[at]]
-        for at in used.values
-        if at < len(names) and prefix + names[at] in policies.rates
-    }
-    # A named table has no rate past its last age.
-    ended = [
-        np.pad(loaded.get(at, np.zeros((0, 1))), ((0, 1), (0, 0)), constant_values=np.nan)
-        for at in used.values
-    ]
-    tables = [Assumption(each[None, :, :, None]) for each in ended]
-    found = found._replace(tables=tables, positions=used.codes.astype(np.float64))
-    gap = _first_gap(found, start)
-    has_gap = rows & (gap < stop)
-    for position, table in loaded.items():
-        if has_gap.any():
-            own = has_gap & used.where(position.__eq__)
-            yield from _age_violations(rule, names[position], table, own, found.cell(gap)[1])
+    for position, name in enumerate(policies.basis.names(rule.kind)):
+        table = policies.rates.get(prefix + name)
+        if table is None or not (own := rows & (values[key] == position)).any():
+            continue
+        if oldest >= len(table) or np.isnan(table[max(int(youngest), 0) : int(oldest) + 1]).any():
+            ended = Assumption.of_named(np.insert(table, len(table), np.nan, axis=0))
+            alone = found._replace(tables=[ended], positions=np.array(0.0))
+            if (has_gap := own & ((gap := _first_gap(alone, start)) < stop)).any():
+                yield from _age_violations(rule, name, table, has_gap, alone.cell(gap)[1])
         if rule.kind == "age table" and len(invalid := table[(table < rule.low) | (table > rule.high)]):
             problem = f"holds {invalid[0]:g}, but each of its rates must be {describe_range(rule)}"
-            yield Violation(key, rows & used.where(position.__eq__), problem, policies.categoricals[key])
+            yield Violation(key, own, problem, policies.categoricals[key])
 
 
 def _age_violations(rule: Input, name: str, table: Floats, rows: Mask, age: Integers) -> Iterator[Violation]:
     kind, column = rule.kind, rule.issue_age or "issue_age"
-    first, last = np.flatnonzero(~np.isnan(table).all(axis=1))[[0, -1]]
+    first, last = np.flatnonzero(~np.isnan(table).reshape(len(table), -1).all(axis=1))[[0, -1]]
     extent = f"runs from age {first} to {last}" if kind == "table" else f"starts at age {first}"
     problem = f"reaches an age for which table {name} has no rate; it {extent}"
     ages = Categorical.from_codes(np.where(rows, age, 0), "age {}".format)
@@ -105,7 +121,13 @@ def _age_violations(rule: Input, name: str, table: Floats, rows: Mask, age: Inte
     close = f'close_tables = ["{name}"]'
     hint = f"Use a table that covers the later ages or, if everyone is to die at {last}, write {close}"
     yield Violation(column, outlives, f"{problem}. {hint}", ages)
-    yield Violation(column, rows & ~outlives, problem, ages)
+    is_select = (first <= age) & (age <= last) & (table.ndim == 2)
+    yield Violation(column, rows & ~outlives & ~is_select, problem, ages)
+    problem = (
+        f"reaches a policy year for which table {name} has no select rate, at an age for which it has no "
+        "ultimate rate; give ultimate rates with a blank policy_year"
+    )
+    yield Violation(column, rows & is_select, problem, ages)
 
 
 def _own_table_violations(found: RowTables, start: Floats, rows: Mask) -> Iterator[Violation]:
