@@ -104,10 +104,13 @@ def test_text_and_typed_cells_give_the_same_values(forms, tmp_path, name, sql, e
         ("issue_date", "make_date(year - 2000, month, day)", "gives no value"),
         ("issue_date", "issue_date_from_duration(months / 2)", "gives no value"),
         ("issue_date", "concat(day, '/', month, '/', year)", "use make_date"),
+        ("premium", "concat(months, ',000')", "ambiguous mark"),
         ("issue_age", "age_last_birthday(birth_date)", "too few arguments"),
         ("premium", "(SELECT 1 FROM read_csv('codes.csv'))", "no subquery or other file"),
         ("premium", "round((/**/ select 1))", "no subquery or other file"),
         ("premium", "units / sum(units)", "each row's own cells"),
+        ("premium", "count(*)", "each row's own cells"),
+        pytest.param("premium", " + ".join(["units"] * 3000), "limit of 300 operators", id="long"),
         ("premium", "unitz * 2", "no column unitz; did you mean units"),
         ("premium", "(units", "not a SQL expression"),
         ("premum", "units", "derived.premum is not a name that is read; did you mean premium"),
@@ -123,6 +126,12 @@ def test_a_missing_column_that_could_be_derived_is_told_how():
     inforce = pl.DataFrame({"policy_id": ["1"], "duration_mth": 25, "dob": "1980-01-01", "face_amount": 1})
     with pytest.raises(seriatim.InputError, match=r"(?s)_from_duration\(duration_mth\).*age_last_birthday"):
         seriatim.check(one_plan(inforce=inforce))
+
+
+def test_a_status_that_an_expression_reads_must_still_be_filtered():
+    rows = [{"status": "Paid up"}, {"status": "Lapsed"}]
+    with pytest.raises(seriatim.InputError, match="column status seems to hold"):
+        seriatim.check(one_plan(rows=rows, derived={"premium": "if(status = 'Paid up', 0, 5)"}))
 
 
 def test_columns_may_use_each_other_in_any_order_but_not_in_a_circle(tmp_path):

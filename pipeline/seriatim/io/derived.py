@@ -19,6 +19,14 @@ from seriatim.io.parts import ROW, Part
 from seriatim.io.sql import BLANK_AS, Expression, columns_named
 
 _BLANK_AS_LARGE = {Kind.TEXT: "", Kind.NUMBER: 1e9, Kind.FLAG: True, Kind.DATE: date(1800, 1, 1)}
+# What the file shows of its conventions does not hold for text that an expression has made.
+_AMBIGUOUS_TEXT = {
+    Kind.DATE: (r"^\d\d?[-/.] ?\d", "its text does not start with the year; use make_date(year, month, day)"),
+    Kind.NUMBER: (
+        r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$",
+        "its text has an ambiguous mark; make the result a number",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -182,9 +190,9 @@ def _problems(
         if not expression.words & {"null", "nullif"}:
             why = "its expression gives no value; correct the row, or write ELSE NULL if a blank is meant"
             yield problem(value.is_null() & ~is_blank, why)
-    if column.kind == Kind.DATE and value.dtype == pl.String:
-        why = "its text does not start with the year; use make_date(year, month, day)"
-        yield problem(value.str.contains(r"^\d\d?[-/.] ?\d"), why, pl.lit(value))
+    if value.dtype == pl.String and column.kind in _AMBIGUOUS_TEXT:
+        pattern, why = _AMBIGUOUS_TEXT[column.kind]
+        yield problem(value.str.contains(pattern), why, pl.lit(value))
 
 
 def _depends_on_blanks(

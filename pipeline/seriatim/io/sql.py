@@ -18,6 +18,7 @@ from seriatim.io.cells import Kind, Reader
 from seriatim.io.parts import ROW
 from seriatim.io.sql_functions import FILE, OWN_FUNCTIONS, SIGNATURES
 
+MOST_OPERATORS = 300  # The time that Polars takes over a chain of them grows as its cube.
 BLANK_AS = {Kind.TEXT: "", Kind.NUMBER: 0.0, Kind.FLAG: False, Kind.DATE: date.max}
 """A user may well take a blank to mean these values. A blank date is a day that has not come."""
 
@@ -91,7 +92,7 @@ class Expression:
         for at, clause, in_coalesce in _clauses(tokens, columns, result):
             is_joined = "||" in (words[at + 1], words[at + 3])
             kind = Kind.TEXT if is_joined else clause.kind(key, known_kinds)
-            alias = f"{columns[at]} (operand {len(operands) + 1})"
+            alias = f"{columns[at]}, operand {len(operands) + 1}"
             is_empty, is_tested = "''" in clause.words, {"is", "null"} <= clause.words
             operands[alias] = Operand(columns[at], kind, is_empty, in_coalesce or is_empty or is_tested)
             texts[at] = f'"{alias}"'
@@ -162,6 +163,10 @@ def _tokens(key: str, sql: str) -> list[_Token]:
         raise InputError(f"{key}: it may use only the file's own columns, and no subquery or other file.")
     if re.search(r"\b(current_(date|time|timestamp)|localtime(stamp)?)\b|\b(now|today|random)\s*\(", bare):
         raise InputError(f"{key}: it must give the same result on any day, so write a date as '2026-12-31'.")
+    if re.search(r"\b(count|columns)\s*\(", bare):
+        raise InputError(f"{key}: it may use only each row's own cells, and not totals or other rows.")
+    if sum(token.word in (*_ARITHMETIC, "||", "and", "or") for token in tokens) > MOST_OPERATORS:
+        raise InputError(f"{key}: it is over the limit of {MOST_OPERATORS} operators; use IN or [codes].")
     if re.search(r"\b(\d\d?/\d\d?/\d{2,4}|\d{4}/\d\d?/\d\d?)\b", bare):
         raise InputError(f"{key}: write a date as '2026-12-31', and a division with spaces around each /.")
     return [token for token in tokens if token.kind != "space"]

@@ -51,7 +51,7 @@ def open_inforce(
         for name, table in valuation.codes.items()
     }
     percents = tuple(columns.mapped.get(name, name) for name in valuation.percent_columns)
-    used = {*headers.values(), *columns.kept, *columns.in_expressions}
+    used = {*headers.values(), *columns.kept, *columns.in_where.values()}
     on, sql = valuation.valuation_date, valuation.where
     opener = _Opener(
         parts,
@@ -121,16 +121,17 @@ class _Opener:
         # A file is hashed before its rows are read, so that a change during the check is noticed.
         opened.hashes.append(FileHash.of(whole.origin or whole.path))
         valuation, kept, left_out = self.valuation, whole, None
+        kinds = source_kinds(derived, self.kinds)
         if self.condition:
             is_kept = self.condition.rows_kept(whole, valuation.format, opened.faults)
             kept, left_out = self._filtered(whole, is_kept), self._filtered(whole, ~is_kept)
         opened.faults.note(*unread_indicators(kept, self.used, "policy_count" in self.headers, valuation))
         try:
-            reader = _infer_reader(whole, kept, source_kinds(derived, self.kinds), valuation.format)
+            reader = _infer_reader(whole, kept, kinds, valuation.format)
         except InputError as error:
             opened.problems.extend(error.problems)
             return
-        part = subset(kept, self.used, self.scratch)
+        part = subset(kept, {*self.used, *kinds}, self.scratch)
         extract = Extract(
             part, replace(reader, kinds=self.kinds), self.headers, self.codes, self.percents, derived
         )
