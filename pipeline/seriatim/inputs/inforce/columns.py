@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from seriatim.errors import InputError, suggestion
+from seriatim.inputs.assumptions.labels import band_of, parse_band
 from seriatim.inputs.basis import Basis, Plan, template_fields
 from seriatim.inputs.inforce.unread import derivations, synonyms_of
 from seriatim.inputs.plans import ProductRegistry
@@ -27,8 +28,10 @@ class Columns:
     def __init__(self, valuation: Valuation, basis: Basis, registry: ProductRegistry) -> None:
         self._valuation, self._basis, self._registry = valuation, basis, registry
         self.in_templates = template_columns(basis.plans)
+        given = {*IDENTIFYING, *(column_of(key) for product in basis.products for key in product.inputs)}
+        self._table_keys = {key.column: Kind.TEXT for key in basis.table_keys if key.column not in given}
         inputs = map(column_of, registry.keys().inputs)
-        self.known = list(dict.fromkeys([*IDENTIFYING, *self.in_templates, *inputs]))
+        self.known = list(dict.fromkeys([*IDENTIFYING, *self.in_templates, *self._table_keys, *inputs]))
         self.mapped = {name: column_name(header) for name, header in valuation.columns.items()}
         self.kept = [column_name(header) for header in valuation.keep_columns]
         tested = [] if valuation.where is None else columns_named("where", valuation.where)
@@ -55,8 +58,17 @@ class Columns:
     def match(self, parts: Sequence[Part]) -> tuple[dict[str, str], dict[str, Kind]]:
         """Return the header for each key that the files have, and the kind of each of those headers."""
         present = {header for part in parts for header in self._headers(part)}
-        unmapped = {name: name for name in self.known if name not in [*self.kept, *self.mapped.values()]}
+        taken = {*self.kept, *self.mapped.values()}
+        unmapped = {name: name for name in self.known if name not in taken or name in self._table_keys}
         found = {name: header for name, header in (unmapped | self.mapped).items() if header in present}
+        for key in self._basis.table_keys:
+            is_banded = key.edges and key.column in self._table_keys and key.column in found
+            if (
+                is_banded
+                and key.column not in self.in_templates
+                and not _holds_bands(parts, found[key.column])
+            ):
+                self._table_keys[key.column] = Kind.NUMBER
         if "product" in found:
             self._registry.record_all(plan.features for plan in self._basis.plans if plan.is_valid)
         kinds = self._kinds()
@@ -88,6 +100,7 @@ class Columns:
         """Yield a problem for each unread column that seems to be an input of one of these products."""
         inputs = {column_of(key): rule for product in products for key, rule in product.inputs.items()}
         read = {*IDENTIFYING, *self.in_templates, *(name for name in inputs if inputs[name].kind != "yield")}
+        read |= self._table_keys.keys()
         registry, in_use = self._registry, {product.name for product in products}
         declared = [registry.keys(product) for product in registry.products if product.name in in_use]
         in_tables = {column_of(key): key for keys in declared for key in keys.inputs if "." in key}
@@ -146,7 +159,7 @@ class Columns:
                     raise InputError(
                         f"Product {product.name} has an input {key}, which means something else already."
                     )
-        return dict.fromkeys(self.in_templates, Kind.TEXT) | kinds | IDENTIFYING
+        return dict.fromkeys(self.in_templates, Kind.TEXT) | self._table_keys | kinds | IDENTIFYING
 
     def _unmatched_settings(self, parts: Sequence[Part]) -> Iterator[str]:
         yield from self._unmatched_files(parts)
@@ -197,7 +210,7 @@ class Columns:
 
     def _missing_columns(self, parts: Sequence[Part], headers: Mapping[str, str]) -> Iterator[str]:
         plans = self._basis.plans
-        required = [*self.in_templates, *(["plan"] if len(plans) > 1 else [])]
+        required = [*self.in_templates, *self._table_keys, *(["plan"] if len(plans) > 1 else [])]
         # Every file needs ids. Another column need only be in one file, and is blank in the others.
         for name in ["policy_id", *(name for name in required if name not in headers)]:
             if part := next((part for part in parts if headers.get(name) not in self._headers(part)), None):
@@ -219,6 +232,13 @@ class Columns:
 def column_of(key: str) -> str:
     """Return the column name for a key, such as `glwb_base` for `glwb.base`."""
     return key.replace(".", "_")
+
+
+def _holds_bands(parts: Sequence[Part], header: str) -> bool:
+    """Return whether a column holds bands such as 0-39 already, and not the numbers that fall in them."""
+    cells = (part.read([header], 0, 1000)[header] for part in parts[:1] if header in part.columns)
+    bands = (parse_band(cell) for column in cells for cell in set(column) if isinstance(cell, str))
+    return any(band and band != band_of(only=band.low) for band in bands)
 
 
 def template_columns(plans: Iterable[Plan]) -> list[str]:

@@ -21,7 +21,6 @@ def control_amounts(inputs: Mapping[str, Input], value_of: Callable[[str], Float
     """Return what each row adds to each control total. `value_of` gives the values of one of the inputs."""
 
     def amount(key: str) -> Floats:
-        # A list by policy year is held as infinity, and is no one amount.
         values = value_of(key) if key in inputs else np.array(0.0)
         return np.where(np.abs(values) <= LARGEST_AMOUNT, values, 0.0)
 
