@@ -71,12 +71,12 @@ def test_two_rows_for_one_age_are_both_listed(load):
         ("age,q\n1e9,0.1\n", "whole age"),
         ("age,q\n,0.1\n", "column age: is blank"),
         (SELECT.replace("60,1,", "60,0,"), "counted from 1"),
-        (SELECT.replace("60,1,", "60,one,"), "column policy_year: is not a number"),
-        (SELECT.replace("policy_year", "policy_yr"), "did you mean policy_year"),
-        ("age,duration,q\n60,1,0.1\n61,2,0.2\n", "did you mean policy_year"),
-        ("age,Select Dur,q\n60,1,0.1\n61,2,0.2\n", "did you mean policy_year"),
+        (SELECT.replace("60,1,", "60,one,"), "column policy_year: is not a policy year"),
+        (SELECT.replace("policy_year", "polcy_year"), "did you mean policy_year"),
+        ("age,years since issue,q\n60,1,0.1\n61,2,0.2\n", "did you mean policy_year"),
+        ("age,q\n60,0.4%\n61,0.5\n62,0.6%\n", "no percent sign.*row 3"),
         ("issue_age,q\n60,0.1\n", "no column age"),
-        ("age,q\n", "no rates"),
+        ("age,q\n", "no values"),
     ],
 )
 def test_a_faulty_table_is_refused(load, text, message):

@@ -1,4 +1,4 @@
-"""Load mortality tables and other rates by age, from the SOA's library, XTbML files and plain tables."""
+"""Load mortality tables and other rates by age, from the SOA's library, XTbML files and assumption tables."""
 
 import copy
 import functools
@@ -14,8 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seriatim.errors import InputError
-from seriatim.inputs.mortality.table import OLDEST_AGE, MortalityTable, Select, Ultimate, read_rates, to_array
-from seriatim.inputs.mortality.xtbml import read_xtbml, read_xtbml_scale, soa_document
+from seriatim.inputs.assumptions.reader import TableReference
+from seriatim.inputs.mortality.layouts import infer_layout
+from seriatim.inputs.mortality.rates import RateRows
+from seriatim.inputs.mortality.soa_export import read_export
+from seriatim.inputs.mortality.table import OLDEST_AGE, MortalityTable, Ultimate, to_array, to_calendar_array
+from seriatim.inputs.mortality.xtbml import Document, read_xtbml, read_xtbml_scale, soa_document
 from seriatim.io import storage
 from seriatim.io.files import read_text
 from seriatim.io.format import DETECT, FileFormat
@@ -41,14 +45,17 @@ PRESCRIBED = {
 }
 
 
-def load_mortality_table(source: Source, format: FileFormat = DETECT) -> MortalityTable:
+def load_mortality_table(
+    source: Source | Mapping[str, Any], format: FileFormat = DETECT, *, name: str = ""
+) -> MortalityTable:
     """Load a mortality table, as a valuation does for each of its `mortality_tables`.
 
     Args:
         source: The id of one of the Society of Actuaries' tables, such as "soa:3265"; an XTbML file, whose
-            name ends in .xml or .xtbml; or a file or frame with the columns `age` (attained), `q` and, for
-            select rates, `policy_year`.
+            name ends in .xml or .xtbml; an export from mort.soa.org; a file or frame of rates by age; or
+            the settings of one, such as `{"file": "life.csv", "column": "Male", "unit": "per 1000"}`.
         format: How to read a file that is ambiguous.
+        name: The table's name. Of several columns of rates, it chooses the one that has this header.
 
     Examples:
         >>> table = seriatim.load_mortality_table("soa:3265")
@@ -59,16 +66,23 @@ def load_mortality_table(source: Source, format: FileFormat = DETECT) -> Mortali
         raise InputError(f'{source} is not a mortality table: for the SOA\'s table, write "soa:{source}"')
     if (identity := soa_identity(source)) is not None:
         return copy.deepcopy(_soa_table(identity))
-    name = _file_name(source) or "the mortality frame"
-    if isinstance(source, str | os.PathLike) and _is_xtbml(name):
-        return read_xtbml(read_text(source), name)
-    return MortalityTable.from_rates(name, name, *read_rates(source, name, format, "q"))
+    reference = _as_reference(source, 'an id such as "soa:3265", a file or a frame')
+    file = _file_name(reference.file) or "the mortality frame"
+    if (document := _xtbml_in(reference, file, format)) is not None:
+        return read_xtbml(document, file)
+    layout = infer_layout(reference, file, name, format, is_mortality=True)
+    return MortalityTable.from_rates(
+        file, file, *RateRows(layout, format, is_mortality=True).by_policy_year()
+    )
 
 
-def load_age_table(source: Any, format: FileFormat) -> NDArray[np.float64]:
-    """Return rates other than mortality, by attained age and policy year. The last age's rates carry on."""
-    rates = to_array(*_read_age_table(source, format))
-    return np.pad(rates, ((0, OLDEST_AGE + 1 - len(rates)), (0, 0)), "edge")
+def load_age_table(source: Any, format: FileFormat = DETECT, *, name: str = "") -> NDArray[np.float64]:
+    """Return rates other than mortality, by attained age and policy year. The last age's rates carry on.
+
+    A table by calendar year has that as a third axis, from FIRST_YEAR.
+    """
+    rates = _read_age_table(source, format, name)
+    return rates.take(range(OLDEST_AGE + 1), axis=0, mode="clip")
 
 
 def soa_identity(source: object) -> str | None:
@@ -83,25 +97,46 @@ def _soa_table(identity: str) -> MortalityTable:
     return read_xtbml(soa_document(identity), f"soa:{int(identity)}")
 
 
-def _read_age_table(source: Any, format: FileFormat) -> tuple[Ultimate, Select]:
-    if isinstance(source, Mapping):
-        return _expand_bands(source), {}
-    if not is_source(source):
-        raise InputError(f'must be an id ("soa:2583"), a file, a frame or {_BANDS}, not {source!r:.60}')
+def _read_age_table(source: Any, format: FileFormat, name: str) -> NDArray[np.float64]:
+    if isinstance(source, Mapping) and "file" not in source:
+        return to_array(_expand_bands(source), {})
     if (identity := soa_identity(source)) is not None:
-        return read_xtbml_scale(soa_document(identity), f"soa:{int(identity)}"), {}
-    name = _file_name(source) or "the frame"
-    if _is_xtbml(name):
-        return read_xtbml_scale(read_text(source), name), {}
-    return read_rates(source, name, format, "rate")
+        return read_xtbml_scale(soa_document(identity), f"soa:{int(identity)}")
+    reference = _as_reference(source, f'an id ("soa:2583"), a file, a frame or {_BANDS}')
+    file = _file_name(reference.file) or "the frame"
+    if (document := _xtbml_in(reference, file, format)) is not None:
+        return read_xtbml_scale(document, file)
+    layout = infer_layout(reference, file, name, format, is_mortality=False)
+    if layout.unit == "per 1000":
+        raise InputError(
+            f"{file}: rates per 1,000 could be premium rates, which are read as they stand, or shares. "
+            'Write unit = "decimal" to take the numbers as they stand, or divide shares by 1,000'
+        )
+    rows = RateRows(layout, format, is_mortality=False)
+    if "calendar_year" in layout.by:
+        return to_calendar_array(file, rows.by_calendar_year())
+    return to_array(*rows.by_policy_year())
+
+
+def _as_reference(source: Any, forms: str) -> TableReference:
+    if not (is_source(source) or isinstance(source, Mapping)):
+        raise InputError(f"must be {forms}, not {source!r:.60}")
+    return TableReference.parse(source if isinstance(source, Mapping) else {"file": source})
+
+
+def _xtbml_in(reference: TableReference, file: str, format: FileFormat) -> Document | None:
+    """Return the document in an XTbML file or an export from mort.soa.org, or None for any other table."""
+    if file.lower().endswith((".xml", ".xtbml")):
+        document: Document | None = read_text(reference.file)
+    else:
+        document = read_export(reference.file, format.at(reference.sheet, reference.range))
+    if document is not None and (unused := reference.model_fields_set - {"file", "sheet", "range"}):
+        raise InputError(f"{file} states its own layout; remove {', '.join(sorted(unused))}")
+    return document
 
 
 def _file_name(source: Source) -> str:
     return PurePath(storage.redact(os.fspath(source))).name if isinstance(source, str | os.PathLike) else ""
-
-
-def _is_xtbml(name: str) -> bool:
-    return name.lower().endswith((".xml", ".xtbml"))
 
 
 def _expand_bands(given: Mapping[Any, Any]) -> Ultimate:

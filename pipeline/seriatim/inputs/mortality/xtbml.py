@@ -7,8 +7,23 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+import numpy as np
+from numpy.typing import NDArray
+
 from seriatim.errors import InputError
-from seriatim.inputs.mortality.table import OLDEST_AGE, MortalityTable, Select, Ultimate, missing_ages
+from seriatim.inputs.mortality.table import (
+    LAST_YEAR,
+    OLDEST_AGE,
+    MortalityTable,
+    Select,
+    Ultimate,
+    missing_ages,
+    to_array,
+    to_calendar_array,
+)
+from seriatim.io.headers import comparable_name
+
+Document = bytes | str | Element
 
 _MISTYPED = "its rate at {} is so far from both of its neighbours that it seems mistyped"
 _MISTYPED_AGES = {210: 16, 646: 57, 895: 64, 896: 64, 959: 39, 2783: 19}  # The keys are table ids.
@@ -27,10 +42,19 @@ MISLEADING = {
     for identity in identities
 }
 
-# These ContentType codes are rates of death from all causes: healthy, disabled, generational, insured,
-# annuitant, group life, population and CSO/CET. Life tables (57) are tried too, as they may hold rates.
-MORTALITY_CONTENT = {"1", "2", "3", "4", "57", "78", "83", "84", "85"}
-PROJECTION_SCALE = "22"
+# These kinds of content are rates of death from all causes, by code. A life table may hold rates too.
+MORTALITY_CONTENT = {
+    "1": "Healthy Lives Mortality",
+    "2": "Disabled Lives Mortality",
+    "3": "Generational Mortality",
+    "4": "Insured Lives Mortality",
+    "57": "Life Table",
+    "78": "Annuitant Mortality",
+    "83": "Group Life",
+    "84": "Population Mortality",
+    "85": "CSO/CET",
+}
+SCALE_CONTENT = {"22": "Projection Scale"}
 SELECT_AXES = (["age", "duration"], ["age", "duation"])  # SOA table 1041 misspells it.
 NEARLY_CERTAIN = 0.9999
 OLD_AGE = 90
@@ -54,11 +78,9 @@ class _Unusable(Exception):
     """A document cannot be used, for the reason in the message."""
 
 
-def read_xtbml(document: bytes | str, source: str) -> MortalityTable:
+def read_xtbml(document: Document, source: str) -> MortalityTable:
     with _parse(document, source, "a mortality table", "age, policy_year and q") as (root, title):
-        content = root.find("ContentClassification/ContentType")
-        if content is not None and content.get("tc", "1") not in MORTALITY_CONTENT:
-            raise _Unusable(f"it is classed as {content.text}, not as rates of death from all causes")
+        _check_content(root, MORTALITY_CONTENT, "rates of death from all causes")
         if reason := MISLEADING.get(root.findtext("ContentClassification/TableIdentity", "").strip()):
             raise _Unusable(reason)
         ultimate, select = _without_padding(*_read_parts(root))
@@ -66,23 +88,28 @@ def read_xtbml(document: bytes | str, source: str) -> MortalityTable:
     return MortalityTable.from_rates(source, title, ultimate, select)
 
 
-def read_xtbml_scale(document: bytes | str, source: str) -> Ultimate:
-    """Return the improvement scale in a document, which must be by age alone."""
+def read_xtbml_scale(document: Document, source: str) -> NDArray[np.float64]:
+    """Return the improvement scale in a document, which is by age, or by age and calendar year."""
     with _parse(document, source, "an age table", "age and rate") as (root, _):
-        content = root.find("ContentClassification/ContentType")
-        if content is not None and content.get("tc") != PROJECTION_SCALE:
-            raise _Unusable(f"it is classed as {content.text}, not as a projection scale")
+        _check_content(root, SCALE_CONTENT, "a projection scale")
+        parts = _parts(root)
+        if [_axes(part) for part in parts] == [["age", "year"]]:
+            rows = parts[0].iterfind("Values/Axis")
+            by_year = {
+                (_position(row), year): rate for row in rows for year, rate in _cells(row, LAST_YEAR).items()
+            }
+            return to_calendar_array(source, by_year)
         ultimate, select = _read_parts(root)
         if select or not ultimate or missing_ages(set(ultimate)):
             raise _Unusable("it does not give one rate for each single age")
-    return ultimate
+    return to_array(ultimate, select)
 
 
 @contextmanager
-def _parse(document: bytes | str, source: str, role: str, columns: str) -> Iterator[tuple[Element, str]]:
+def _parse(document: Document, source: str, role: str, columns: str) -> Iterator[tuple[Element, str]]:
     """Yield a document's root and title, and turn any reason that it is unusable into an InputError."""
     try:
-        root = ElementTree.fromstring(document)
+        root = document if isinstance(document, Element) else ElementTree.fromstring(document)
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise InputError(f"{source} is not well-formed XML ({error}): download or export it again") from None
     if root.tag != "XTbML":
@@ -95,11 +122,24 @@ def _parse(document: bytes | str, source: str, role: str, columns: str) -> Itera
         raise InputError(f"{source} ({title}) cannot be used as {role}: {reason}. {remedy}") from None
 
 
-def _read_parts(root: Element) -> tuple[Ultimate, Select]:
+def _check_content(root: Element, kinds: dict[str, str], meaning: str) -> None:
+    """Refuse a document of another kind. An export gives the name of its kind, but not the code."""
+    content = root.find("ContentClassification/ContentType")
+    if content is None or content.get("tc") in kinds:
+        return
+    if comparable_name(content.text) not in map(comparable_name, kinds.values()):
+        raise _Unusable(f"it is classed as {content.text}, not as {meaning}")
+
+
+def _parts(root: Element) -> list[Element]:
     for scaling in root.iterfind("Table/MetaData/ScalingFactor"):
         if _number(scaling.text or "0") != 0:
             raise _Unusable(f"its ScalingFactor is {scaling.text}, and only unscaled rates (0) are read")
-    parts = root.findall("Table")
+    return root.findall("Table")
+
+
+def _read_parts(root: Element) -> tuple[Ultimate, Select]:
+    parts = _parts(root)
     two_way = [part.find("Values/Axis[@t]") is not None for part in parts]
     if two_way == [False] and _axes(parts[0]) == ["age"]:
         return _cells(parts[0]), {}
@@ -137,21 +177,21 @@ def _select_rates(part: Element) -> Select:
     }
 
 
-def _cells(axis: Element) -> dict[int, float]:
+def _cells(axis: Element, most: int = OLDEST_AGE) -> dict[int, float]:
     """Return the rates along an axis. An empty cell is a missing rate, and not a zero."""
     cells: dict[int, float] = {}
     for cell in axis.iter("Y"):
         if cell.text and cell.text.strip():
-            if (position := _position(cell)) in cells:
+            if (position := _position(cell, most)) in cells:
                 raise _Unusable(f"it has two rates for age or duration {position}")
             cells[position] = _number(cell.text)
     return cells
 
 
-def _position(element: Element) -> int:
+def _position(element: Element, most: int = OLDEST_AGE) -> int:
     position = _number(element.get("t", ""))
-    if not (position.is_integer() and 0 <= position <= OLDEST_AGE):
-        raise _Unusable(f"{element.get('t')} is not an age or duration from 0 to {OLDEST_AGE}")
+    if not (position.is_integer() and 0 <= position <= most):
+        raise _Unusable(f"{element.get('t')} is not an age, duration or year from 0 to {most}")
     return int(position)
 
 
