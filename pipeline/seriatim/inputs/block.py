@@ -24,7 +24,6 @@ from seriatim.inputs.valuation import Segment, Valuation, file_settings
 from seriatim.io import storage
 from seriatim.io.faults import Faults, RejectedRows
 from seriatim.io.files import locate
-from seriatim.io.tables import is_source
 
 SETTINGS, INFORCE, SCENARIOS = "valuation file", "inforce", "scenarios"
 """The role of most other input files is the key that names them."""
@@ -174,14 +173,12 @@ def _load_rates(valuation: Valuation, basis: Basis, faults: Faults) -> Rates:
             faults.note(f"close_tables: there is no table {name} under [mortality_tables]; {hint}")
     for name, source in valuation.mortality_tables.items():
         with faults.collecting(f"mortality_tables.{name}: "):
-            if not (is_source(source) or isinstance(source, int)):
-                raise InputError(f'must be an id such as "soa:3265", a file or a frame, not {source!r:.60}')
-            table = load_mortality_table(source, valuation.format)
+            table = load_mortality_table(source, valuation.format, name=name)
             rates[name] = (table.closed() if name_key("table", name) in to_close else table).rates
     for name in basis.age_tables:
         with faults.collecting(f"{AGE_TABLES}{name}: "):
             source = valuation.age_tables[name] if name in valuation.age_tables else PRESCRIBED[name]
-            rates[AGE_TABLES + name] = load_age_table(source, valuation.format)
+            rates[AGE_TABLES + name] = load_age_table(source, valuation.format, name=name)
     return rates
 
 
