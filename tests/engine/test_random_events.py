@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-import seriatim
-from seriatim import InsuredPolicy, Product, State, balance
+import seriatim.products
+from seriatim.products import Array, InsuredPolicy, Product, State, balance
 from support import one_plan, scenario_frame
 
 MONTHS, SCENARIOS = 23, 5
@@ -22,8 +22,12 @@ FORMS = [
     "monthly(clamp({} - {}, -0.3, 0.9))",
     "monthly(0.1 * clamp({} * {}, 0.5, 1.5))",
     "math.exp(min({}, {}, 1))",
+    "np.where(({} > 0.11) & ({} < 0.93), normal_cdf({}), math.erf(held))",
+    "np.interp({}, np.linspace(-2, 2, 19), np.arange(19) % 3) * np.log1p(abs({}))",
+    "(state.past[month.index % 3] + interp({}, [0, 1], [{}, 1]))",
     "({} if month.index % 3 == 0 else {})",
 ]
+FUNCTIONS = ["monthly", "clamp", "interp", "normal_cdf"]
 CONDITIONS = [
     "month.policy_month % 12 == 0",
     "month.index % 5 < 2",
@@ -36,6 +40,7 @@ class Balances(State):
     a: float = balance()
     b: float = balance()
     counter: float = balance()
+    past: Array = balance(size=3)
 
 
 def random_event(seed):
@@ -44,10 +49,13 @@ def random_event(seed):
     def formula(depth):
         if depth == 0:
             return pick.choice(pick.choice([SHARED, VARYING]))
-        return "(" + pick.choice(FORMS).format(formula(depth - 1), formula(pick.randrange(depth))) + ")"
+        return (
+            f"({pick.choice(FORMS).format(formula(depth - 1), formula(pick.randrange(depth)), formula(0))})"
+        )
 
     def statement():
-        return f"{pick.choice(['state.a', 'state.b', 'held'])} = clamp({formula(2)}, -3, 3)"
+        target = pick.choice(["state.a", "state.b", "held", "state.past[month.policy_month % 3]"])
+        return f"{target} = clamp({formula(2)}, -3, 3)"
 
     lines = ["held = state.a", statement()]
     for _ in range(2):
@@ -59,7 +67,7 @@ def random_event(seed):
         lines += ["else:", f"    {statement()}"] * pick.randrange(2)
     lines += ["state.counter += 0.1", f"paid = held + state.a - state.b + {formula(1)}"]
     lines += ["state.expenses = state.policies * paid"]
-    names = {"math": math, "monthly": seriatim.monthly, "clamp": seriatim.clamp}
+    names = {"math": math, "np": np} | {name: getattr(seriatim.products, name) for name in FUNCTIONS}
     exec("\n    ".join(["def event(policy, month, state):", *lines]), names)
     return names["event"]
 
@@ -69,7 +77,7 @@ def test_a_compiled_event_means_what_its_python_means(seed):
     event, x = random_event(seed), np.random.default_rng(seed).normal(size=(SCENARIOS, MONTHS + 2))
     expected = []
     for path in x:
-        state = SimpleNamespace(policies=1.0, a=0.0, b=0.0, counter=0.0)
+        state = SimpleNamespace(policies=1.0, a=0.0, b=0.0, counter=0.0, past=[0.0] * 3)
         for t in range(MONTHS):
             clock = {"index": t, "policy_month": t + 1, "policy_year": (t + 1) // 12 + 1}
             event(

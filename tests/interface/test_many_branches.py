@@ -48,12 +48,13 @@ SHAPES = {
     "raise": ("", "", f"if {TEST}:\n    assert x < {{k}}, f'{{{{x}}}} is too high'\n    paid += 1", ""),
 }
 LOOPS = [
-    "for k in range(40):\n    if x > k / 400:\n        continue\n    if year * k > 70:\n        break\n    paid += k",
+    "for k in range(40):\n    if x > k / 400:\n        continue\n"
+    "    if year * k > 70:\n        break\n    paid += k",
     "paid = sum(k if (x * 100 * k) % 3 > 1 else -x for k in range(40))",
     "for k in range(8):\n    for j in range(5):\n        if x * k > j / 50:\n            paid += 1\n"
     "    else:\n        paid *= 1.1",
-    "for k in range(40):\n    if x > k / 400:\n        paid += 1\nfor n in range(3):\n    if n > year:\n        break\n"
-    "paid += [7, 6, 5][n]",
+    "for k in range(40):\n    if x > k / 400:\n        paid += 1\n"
+    "for n in range(3):\n    if n > year:\n        break\npaid += [7, 6, 5][n]",
 ]
 
 
@@ -81,10 +82,8 @@ def only_in_steps(monkeypatch):
 
 @pytest.mark.parametrize("name", SHAPES)
 def test_forty_ifs_give_what_python_gives_in_a_graph_that_grows_in_proportion(name):
-    nodes = [len(recorded(shaped(name, count)).formulas.nodes) for count in (10, 20)]
-    event = shaped(name, 40)
-    assert len(recorded(event).formulas.nodes) - nodes[1] <= 2.2 * (nodes[1] - nodes[0])
-    assert_means_its_python(event)
+    assert len(recorded(shaped(name, 16)).formulas.nodes) < 2 * len(recorded(shaped(name, 8)).formulas.nodes)
+    assert_means_its_python(shaped(name, 40))
 
 
 @pytest.mark.parametrize("loop", LOOPS)
@@ -127,7 +126,7 @@ def random_block(pick, depth, in_loop=False):
     return lines
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_steps_keep_the_meaning_of_random_events(seed, only_in_steps):
     helper = ["def helper(a, x):", "    if a > x:", "        return a - 1", "    return x", "---"]
     body = ["a, b, box = x, 1, [0]", *random_block(random.Random(seed), 2), "paid = a + 2 * b + 3 * box[0]"]

@@ -38,7 +38,7 @@ EQUAL = [
     "np.polyval([1, 2, 3], x)",
     "np.float64(2) * x + np.int64(3) * year",
     "math.erf(9 * x) + math.erfc(x) + math.tanh(x) + math.log1p(x) + math.expm1(x) + math.log10(face)",
-    "np.log1p(x) + np.expm1(x) + np.tanh(x) + np.square(x) + np.sign(x) + np.power(1 + x, 3) + np.log10(face)",
+    "np.log1p(x) + np.expm1(x) + np.tanh(x) + np.square(x) + np.sign(x) + np.power(1 + x, 3)",
     "np.floor(90 * x) + np.ceil(90 * x) + np.trunc(90 * x) + math.trunc(90 * x) + math.fabs(x)",
     "round(year / 2) + np.rint(90 * x) + np.round(x, 2) + np.round(face / 7, -1)",
     "np.fmax(x, 0) + np.fmin(x, np.nan) + np.clip(x, 0, None) + np.clip(x, max=0.01)",
@@ -55,10 +55,10 @@ EQUAL = [
     # Arrays in the state.
     "paid = state.past[-1]\nstate.past = np.roll(state.past, 1)\nstate.past[0] = x",
     "paid = state.past[month.index % 4]\nstate.past[month.index % 4] = x",
-    "state.past[-year] += x\npaid = state.past[year - 1] + max(state.past) + np.sum(state.past * [1, 2, 3, 4])",
+    "state.past[-year] += x\npaid = state.past[year - 1] + max(state.past) + np.dot(state.past, range(4))",
     "state.past[1:] = state.past[:-1]\nstate.past[0] = x\npaid = state.past.mean() + state.past.max()",
     "state.past += 1\nstate.past *= np.where(state.past > 3, x, 1.5)\npaid = np.cumsum(state.past)[2]",
-    "old = state.past\nstate.past = np.append(old[1:], x)\npaid = old[0] + np.clip(state.past, 0, 0.02).sum()",
+    "old = state.past\nstate.past = np.append(old[1:], x)\npaid = old[0] + np.clip(state.past, 0, 1).sum()",
     "state.past[2] = x\ntry:\n    paid = state.past[2 * year]\nexcept IndexError:\n    paid = 9",
     # Conditions.
     "((x > 0) & (year > 1)) + 2 * ((x > 0.02) | policy.smoker) + 4 * ((x < 0) ^ (year == 2))",

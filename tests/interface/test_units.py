@@ -147,6 +147,10 @@ def test_wrong_units_are_refused_at_their_line(instead_of, lines, reason):
         ("set_mortality_rate", f"state.mortality_rate = 12 * monthly({Q})"),
         ("set_mortality_rate", f"state.mortality_rate = 0.1 * {Q}"),
         ("charge_fee", "state.account -= state.account / 12 * policy.account_fee"),
+        (
+            "charge_fee",
+            "if (state.account > 0) & (month.index % 12 == 0):\n    state.account *= 1 - policy.account_fee",
+        ),
         ("charge_fee", "if month.policy_month % 12 == 0:\n    state.account *= 1 - policy.account_fee"),
         (
             "credit_interest",

@@ -91,7 +91,7 @@ def where(condition: bool | float, if_true: float, if_false: float) -> float:
 def normal_cdf(x: float) -> float:
     """Return the probability that a standard normal variable is at most x.
 
-    Where x differs by scenario, this is several times faster than a formula in `math.erf`.
+    Where x differs by scenario, this is faster than a formula in `math.erf`.
 
     Examples:
         >>> round(seriatim.normal_cdf(1.96), 4)

@@ -186,6 +186,9 @@ def _month_selectors(formulas: Formulas) -> set[int]:
             node.family in (Family.EQUALITY, Family.REMAINDER)
             or (node.family is Family.ORDER and not _picks_years(formulas, operands))
         )
+        # An `and` holds only in the months in which each of its parts does.
+        is_and = node.family is Family.BRANCH and (operands[2].constant == 0 or operands[2] == operands[0])
+        is_flag |= is_and and not found.isdisjoint(node.operands[:2])
         if is_flag or (index not in amounts and (picks_months or not found.isdisjoint(node.operands))):
             found.add(index)
     return found
