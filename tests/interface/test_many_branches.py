@@ -151,7 +151,7 @@ def test_source_that_was_edited_after_it_ran_is_never_used(only_in_steps):
     linecache.cache["snippet.py"] = size, time, [line.replace("+= 1", "-= 1") for line in lines], name
     with (
         pytest.MonkeyPatch.context() as patch,
-        pytest.raises(ProductError, match="define the event in a file"),
+        pytest.raises(ProductError, match="as a function in a file"),
     ):
         patch.setattr(record, "MOST_PATHS_IN_STEPS", 100)
         recorded(event)

@@ -49,6 +49,7 @@ EQUAL = [
     "np.interp(month.age, [41, 50, 65], [1, 2, 7]) + np.interp(x, [0, 0.05], [year, 1], left=3, right=-3)",
     "np.interp(x, np.linspace(-0.1, 0.1, 41), np.arange(41) ** 2)",
     "np.searchsorted([0, 0.07], x) + 3 * np.searchsorted(np.arange(-20, 20) / 100, x, side='right')",
+    "NORMAL = statistics.NormalDist(0, 0.1)\n---\nNORMAL.cdf(x) + norm.cdf([0, 1])[1] * norm(1).ppf(0.9)",
     "np.select([x < 0, year > 1], [x, 2], default=5)",
     "np.maximum(x * np.array([1, -2, 3]), 0).sum() + np.mean(np.array([1, 2]) - x)",
     "np.exp(np.array([x, -x])) @ np.array([1, 2])",
@@ -395,7 +396,8 @@ def test_an_event_gives_what_plain_python_gives(snippet):
         ("def but(a):\n    return ~a\n---\nbut(x > 0 and not year > 1) * 3", "3 * (x <= 0 or year > 1)"),
         ("where(x > 0, x, year)", "x if x > 0 else year"),
         ("normal_cdf(30 * x) + normal_pdf(30 * x)", "norm.cdf(30 * x) + norm.pdf(30 * x)"),
-        ("Array(range(10, 50))[month.index] + Array([7, 6, 5])[year - 1]", "10 + month.index + 8 - year"),
+        ("Array(range(10, 50))[month.index]", "10 + month.index"),
+        ("CHARGES = Array([7, 6, 5])\n---\nCHARGES[year - 1]", "8 - year"),
         ("look_up(x, [-math.inf, 0, 0.07], [face, 2, 3])", "[face, 2, 3][np.digitize(x, [0, 0.07])]"),
         ("look_up(month.age, range(0, 120, 2), np.arange(60) ** 2)", "(month.age // 2) ** 2"),
         (

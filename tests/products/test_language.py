@@ -73,7 +73,8 @@ def joint_valuation(first_age, second_age, hers=HERS):
     row = {"issue_date": date(2027, 1, 1), "issue_age": first_age, "joint_issue_age": second_age}
     plan = NO_TERM_KEYS | {"term_years": 999, "joint": {"mortality_table": "hers", "survivor_share": 0.6}}
     tables = {"table": flat_table(0.2, range(60, 101)), "hers": hers}
-    return one_plan(JOINT, [row], plan, new_business=True, mortality_tables=tables)
+    scenarios = scenario_frame(720, ust_1y=0)
+    return one_plan(JOINT, [row], plan, new_business=True, mortality_tables=tables, scenarios=scenarios)
 
 
 def survival(annual_rates):

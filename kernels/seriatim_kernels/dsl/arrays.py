@@ -86,7 +86,7 @@ class Array(np.ndarray[Any, Any]):
         return np.fromiter(listed, object).view(cls)
 
     __array_ufunc__ = apply_ufunc
-    __array_function__ = apply_function
+    __array_function__ = apply_function  # type: ignore[assignment]
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, Recorded | float):

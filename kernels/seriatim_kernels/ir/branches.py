@@ -74,8 +74,8 @@ class Refusal(TypeError):
 class TooManyPaths(Refusal):
     def __init__(self) -> None:
         super().__init__(
-            "there are too many ways through this event; loop only a fixed number of times, define the event "
-            "in a file or a notebook, and let its `if`s choose numbers rather than lists, text or iterators"
+            "there are too many ways through this event; loop only a fixed number of times, define it as a "
+            "function in a file or a notebook, and let its `if`s choose numbers rather than lists or text"
         )
 
 

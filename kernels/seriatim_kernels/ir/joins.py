@@ -174,15 +174,16 @@ def _holders(step: Callable[[], Left]) -> list[Any] | None:
             pending.append(value.__self__)
         elif kind is functools.partial:
             pending += value.func, value.args, value.keywords
-        elif kind is SimpleNamespace or (kind.__new__ is object.__new__ and _has_only_attributes(value)):
+        elif kind is SimpleNamespace or _has_only_attributes(value):
             pending.append(vars(value))
         else:
             return None
     return holders
 
 
-def _has_only_attributes(value: object) -> bool:
-    return hasattr(value, "__dict__") and not getattr(type(value), "__slots__", ())
+def _has_only_attributes(value: Any) -> bool:
+    is_plain = value.__new__ is object.__new__ and not getattr(type(value), "__slots__", ())
+    return is_plain and hasattr(value, "__dict__")
 
 
 def _contents(holder: Any) -> Any:

@@ -290,7 +290,7 @@ def _check_state(product: Product) -> None:
 def _flattened(product: Product, left_out: Mapping[str, object]) -> tuple[dict[str, Quantity], StateLayout]:
     """Return the state's quantities with a balance for each element of an array, and what events see."""
     declared, repeats = quantities_of(product.state), repeats_of(product.policy)
-    quantities, arrays = {}, {}
+    quantities, arrays = dict[str, Quantity](), dict[str, list[str]]()
     for name, quantity in declared.items():
         declares = f"Product {product.name} declares state.{name}"
         if quantity.per and quantity.per not in repeats:

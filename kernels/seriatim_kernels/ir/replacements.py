@@ -7,7 +7,6 @@ import builtins
 import functools
 import math
 import statistics
-import sys
 from collections.abc import Callable
 from types import CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -39,7 +38,11 @@ class Rebinder:
             return value
         if type(value) is ModuleType and value.__name__.startswith((BUILT_IN_PACKAGE, "scipy", "statistics")):
             return _ReboundModule(value, self)
-        return _SCIPY_NORM if type(value).__name__ == "norm_gen" else _REPLACEMENTS.get(id(value), value)
+        if type(value) is statistics.NormalDist:
+            return _NormalDist(value.mean, value.stdev)
+        return (
+            _ScipyNorm(value) if type(value).__name__ == "norm_gen" else _REPLACEMENTS.get(id(value), value)
+        )
 
     def _copy_of(self, function: FunctionType) -> Callable[..., Any]:
         def call(*arguments: Any, **options: Any) -> Any:
@@ -81,18 +84,28 @@ class _NormalDist(statistics.NormalDist):
 
 
 class _ScipyNorm(Fixed):
-    def cdf(self, x: float, loc: float = 0, scale: float = 1) -> float:
-        return normal_cdf((x - loc) / scale)
+    """A replacement for `scipy.stats.norm`, which takes over only the calls that are given a tracer."""
 
-    def sf(self, x: float, loc: float = 0, scale: float = 1) -> float:
-        return normal_cdf((loc - x) / scale)
+    def __init__(self, norm: Any) -> None:
+        self._norm = norm
 
-    def pdf(self, x: float, loc: float = 0, scale: float = 1) -> float:
-        return normal_pdf((x - loc) / scale) / scale
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self._norm(*arguments, **options)
 
     def __getattr__(self, name: str) -> Any:
-        original = getattr(sys.modules["scipy.stats"].norm, name)
-        return _recording(original, tracer.unavailable(f"norm.{name}")) if callable(original) else original
+        def method(*arguments: Any, **options: Any) -> Any:
+            if first_recorded([*arguments, *options.values()]) is None:
+                return getattr(self._norm, name)(*arguments, **options)
+            return _NORM.get(name, tracer.unavailable(f"norm.{name}"))(*arguments, **options)
+
+        return method
+
+
+_NORM: dict[str, Callable[..., float]] = {
+    "cdf": lambda x, loc=0, scale=1: normal_cdf((x - loc) / scale),
+    "sf": lambda x, loc=0, scale=1: normal_cdf((loc - x) / scale),
+    "pdf": lambda x, loc=0, scale=1: normal_pdf((x - loc) / scale) / scale,
+}
 
 
 def _recording(original: Callable[..., Any], record: Callable[..., Any]) -> Callable[..., Any]:
@@ -133,8 +146,6 @@ def _import(*arguments: Any, **options: Any) -> Any:
 def _replaced(module: ModuleType) -> dict[str, Any]:
     return {name: _REPLACEMENTS.get(id(value), value) for name, value in vars(module).items()}
 
-
-_SCIPY_NORM = _ScipyNorm()
 
 _REPLACEMENTS: dict[int, Any] = {
     id(min): _recording(min, functools.partial(tracer.extreme, "smaller")),

@@ -14,7 +14,7 @@ import inspect
 import linecache
 from collections.abc import Collection, Iterator
 from types import CodeType
-from typing import Any
+from typing import Any, cast
 
 JOINED, RESOLVED, INVERTED = "__joined__", "__resolved__", "__inverted__"
 """Rewritten code calls functions of these names. joins.py has them."""
@@ -62,12 +62,13 @@ def _definition(code: CodeType, file: str) -> Any:
 
 
 def _start(function: ast.FunctionDef) -> tuple[str, int]:
-    return function.name, min(each.lineno for each in (function, *function.decorator_list))
+    return function.name, min([function.lineno, *(each.lineno for each in function.decorator_list)])
 
 
 def _compiled(body: list[ast.stmt], like: CodeType, file: str) -> CodeType:
     flags = like.co_flags & __future__.annotations.compiler_flag
-    return compile(ast.fix_missing_locations(ast.Module(body, [])), file, "exec", flags, dont_inherit=True)
+    module = ast.fix_missing_locations(ast.Module(body, []))
+    return cast(CodeType, compile(module, file, "exec", flags, dont_inherit=True))
 
 
 def _codes_in(code: CodeType) -> Iterator[CodeType]:

@@ -73,9 +73,7 @@ def power(base: "Tracer", exponent: "Tracer", invalid: Exception | None = None) 
     return result
 
 
-def _checked(
-    operation: str, is_invalid: Callable[["Tracer"], "Tracer"], error: Exception
-) -> Callable[..., Any]:
+def _checked(operation: str, is_invalid: Callable[[Any], Any], error: Exception) -> Callable[..., Any]:
     """Return a function of `math`, which raises an error for some values."""
 
     def function(value: "Tracer") -> "Tracer":
@@ -115,7 +113,7 @@ def extreme(operation: str, *values: "Tracer") -> "Tracer":
 
 
 def _refusing(message: str) -> Callable[..., NoReturn]:
-    def refuse(*_: object) -> NoReturn:
+    def refuse(*_: object, **__: object) -> NoReturn:
         raise Refusal(message)
 
     return refuse
@@ -158,7 +156,7 @@ MATH = _SHARED | {
 }
 """These record the functions of `math`."""
 
-_UFUNCS = _SHARED | {
+_UFUNCS: dict[str, Callable[..., Any]] = _SHARED | {
     **{name: _applying(name) for name in ("exp", "expm1", "rint")},
     **{name: _applying(name, may_give_nan=True) for name in ("log", "log1p", "log10", "sqrt")},
     "maximum": _applying("larger"),
