@@ -134,6 +134,8 @@ def test_ultimate_layouts(save, content, settings):
         (NO_ATTAINED_AGE.replace("0.03", "0.006").replace("0.04", "0.007"), {}, "its row's age"),
         (NO_ATTAINED_AGE.replace("61,", "65,"), {}, "issue ages 61, 62"),
         (NO_ATTAINED_AGE.replace("0.007", ""), {}, "is blank.*row 2"),
+        (NO_ATTAINED_AGE + "62,,0.009,0.05\n", {}, "issue age 62 in policy year 1"),
+        ("age,qx\n99,0.3\n100,0.4\n101,\n", {}, "is blank.*row 4"),
         (NO_ATTAINED_AGE.replace("2,Ult", "3,Ult"), {}, "policy years 2"),
         (LONG, {}, 'by = ."issue_age", "policy_year"'),
         (LONG.replace("62,,", "60,,").replace("63,,", "61,,"), BY_ISSUE_AGE, "its row's age"),

@@ -1,6 +1,7 @@
 """Arrange the rows of an assumption table by attained age, and refuse those that would be misread."""
 
 import math
+from itertools import product
 from statistics import median
 
 import polars as pl
@@ -70,6 +71,13 @@ class RateRows:
             raise InputError(f"{self._file} has no rate for ages {gaps}; give a row for every single age")
         if gaps := missing_ages(set(ultimate)):
             raise InputError(f"{self._file} has no ultimate rate for ages {gaps}; give one for every age")
+        if self._ages == "issue_age":  # Otherwise, the ultimate rate would fill the gap.
+            cells = product({age - year + 1 for age, year in select}, range(1, self._select_years + 1))
+            for issue_age, year in sorted(cells):
+                if (age := issue_age + year - 1) in ultimate and (age, year) not in select:
+                    raise InputError(
+                        f"{self._file} has no rate for issue age {issue_age} in policy year {year}"
+                    )
         if self._is_mortality and (problem := _implausible(ultimate, select, self._layout.unit)):
             raise InputError(f"{self._file}: {problem}")
         return ultimate, select
@@ -80,7 +88,7 @@ class RateRows:
         is_inside = (is_filled.cum_sum() > 0) & (is_filled.cum_sum(reverse=True) > 0)
         if self._layout.across:
             is_inside = is_inside.over("_file", "_row")
-        elif self._layout.column in ("q", "rate"):
+        elif self._layout.column in ("q", "qx", "rate"):
             is_inside |= pl.col(f"{self._ages}_low").is_not_null()
         self._rows = self._rows.filter(is_inside)
 
