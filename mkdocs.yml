@@ -32,6 +32,7 @@ markdown_extensions:
 
 nav:
   - index.md
+  - tutorial.md
   - Inputs: [valuation-file.md, inforce.md, derived-columns.md, assumptions.md, mortality.md, scenarios.md, files.md]
   - Products: [products.md, life-products.md, annuity-products.md, writing-products.md, reconciliation.md]
   - Reserves: [reserves.md, assets.md, filed-reserves.md, worked-example.md, valuation-manual.md]
