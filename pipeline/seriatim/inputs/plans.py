@@ -5,11 +5,10 @@ import linecache
 import os
 import re
 import traceback
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date
-from functools import cache, reduce
+from functools import cache
 from itertools import starmap
 from numbers import Real
 from typing import Any, NamedTuple
@@ -20,6 +19,7 @@ from seriatim.errors import InputError, suggestion
 from seriatim.inputs.assumptions.building import load_assumption
 from seriatim.inputs.assumptions.reader import TableReference
 from seriatim.inputs.basis import EPOCH, TABLE_KINDS, Basis, Plan, PlanValue, name_key, template_fields
+from seriatim.inputs.extends import extended_plans
 from seriatim.inputs.mortality import PRESCRIBED
 from seriatim.inputs.valuation import Valuation, parse_product_file
 from seriatim.io import storage
@@ -126,7 +126,7 @@ def resolve_basis(
     """Return the basis, and add its problems to `faults`. `funds` is None if the scenarios did not open."""
     prefix = f"{valuation.file.rpartition('/')[2]}: " if valuation.file else ""
     # Products are found first, since a plan that names none may write the keys of any of them.
-    products, extended = {}, _extended(valuation.plans, faults, prefix)
+    products, extended = {}, extended_plans(valuation.plans, faults, prefix)
     for name, written in extended.items():
         if written.get("product") is not None:
             with faults.collecting(f"{prefix}plans.{name}.product: "):
@@ -279,43 +279,6 @@ class _PlanParser:
         if (table := self.loaded[identity]) is None:
             raise InputError("its table cannot be used until the problems with it are corrected")
         return table
-
-
-def _extended(
-    plans: Mapping[str, Mapping[str, Any]], faults: Faults, prefix: str
-) -> dict[str, dict[str, Any]]:
-    """Return the plans, each with the keys that it takes from the plan that it `extends`.
-
-    A plan without a product is left out if it only serves plans that name theirs.
-    """
-    names = {name.strip().casefold(): name for name in plans}
-    found, bases = {}, defaultdict(list)
-    for name in plans:
-        chain = [name]
-        while (given := plans[chain[-1]].get("extends")) is not None:
-            parent = names.get(str(given).strip().casefold())
-            if parent is None or parent in chain:
-                circle = f"{' extends '.join([*chain, str(parent)])}, which goes round in a circle"
-                problem = circle if parent else f"there is no plan {given}; {suggestion(str(given), plans)}"
-                faults.note(f"{prefix}plans.{chain[-1]}.extends: {problem}")
-                found[name] = {"product": None}  # This marks it as invalid.
-                break
-            chain.append(parent)
-            bases[parent].append(name)
-        else:
-            found[name] = reduce(_overridden, (plans[each] for each in reversed(chain)), {})
-            found[name].pop("extends", None)
-    unused = {name for name, heirs in bases.items() if any("product" in found[heir] for heir in heirs)}
-    return {name: plan for name, plan in found.items() if "product" in plan or name not in unused}
-
-
-def _overridden(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the base with the changes. A feature changes key by key, and anything else as a whole."""
-    merged = dict(base)
-    for key, given in changes.items():
-        is_feature = all(isinstance(each, Mapping) and "file" not in each for each in (base.get(key), given))
-        merged[key] = {**base[key], **given} if is_feature else given
-    return merged
 
 
 def _flatten(written: Mapping[str, Any], tables: Collection[str]) -> Iterator[tuple[str, Any]]:

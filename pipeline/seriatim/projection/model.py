@@ -40,6 +40,7 @@ PROJECTION_CODE = (
     "seriatim.inputs.assumptions.table",
     "seriatim.inputs.basis",
     "seriatim.inputs.inforce.categoricals",
+    "seriatim.inputs.inforce.coverage",
     "seriatim.inputs.inforce.lookups",
     "seriatim.inputs.inforce.policies",
     "seriatim.projection.model",

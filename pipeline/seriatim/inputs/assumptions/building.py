@@ -45,28 +45,26 @@ def load_assumption(
     key: str, reference: TableReference, inputs: Mapping[str, Input], format: FileFormat, allowed: str
 ) -> Assumption | tuple[float, ...]:
     """Return the table for an input, or a list if the reference has no keys. `allowed` gives its range."""
-    rule, faults = inputs[key], Faults()
+    rule = inputs[key]
     if not reference.by and not rule.by_policy_year:
         raise InputError('a table needs its keys, as in { file = "rates.csv", by = ["risk", "policy_year"] }')
     _check_keys(key, inputs, reference.by)
     keyed = reference if reference.by else reference.model_copy(update={"by": ("policy_year",)})
     rows = _in_the_inputs_unit(read_keyed(keyed, key.rpartition(".")[2], format), reference, rule)
-    value, (low, high) = pl.col("value"), (0, 1) if rule.kind == "table" else (rule.low, rule.high)
-    is_invalid = ~value.is_between(low, high) | ((value % 1 != 0) & (rule.kind == "whole"))
-    problem = f'must be {allowed}; if the table has another unit, write unit = "percent" or "per 1000"'
-    faults.require(rows, [("value", is_invalid, problem)])
     if not reference.by:
+        _require_in_range(rows, rule, allowed)
         return _as_list(rows)
 
     rows = rows.drop_nulls("value")
-    if not reference.unit:
-        _refuse_likely_percents(rows, rule)
     kinds = {name.replace(".", "_"): each.kind for name, each in inputs.items()}
     for name in (name for name in reference.by if kinds.get(name) == "flag"):
         flags = Reader("", {name: Kind.FLAG}).typed(rows)[name].cast(pl.Float64)
         rows = rows.with_columns(flags.alias(f"{name}_low"), (flags + 1).alias(f"{name}_high"))
-    numeric = [name for name in reference.by if kinds.get(name) in ("number", "whole", "flag", "date")]
-    faults.require(rows, _label_rules(reference.by, numeric))
+    numeric = [name for name in reference.by if kinds.get(name) in ("number", "whole", "flag")]
+    Faults().require(rows, _label_rules(reference.by, numeric))
+    _require_in_range(rows, rule, allowed)
+    if not reference.unit:
+        _refuse_likely_percents(rows, rule)
     return _indexed(rows, reference.by, numeric, closes=rule.kind == "table")
 
 
@@ -84,6 +82,12 @@ def _check_keys(key: str, inputs: Mapping[str, Input], by: Sequence[str]) -> Non
         raise InputError(
             'age could be either age; write by = ["attained_age"] or ["issue_age"], '
             'and name its header, as in columns = { attained_age = "age" }'
+        )
+    for name in (
+        name for name, each in inputs.items() if each.kind == "date" and name.replace(".", "_") in by
+    ):
+        raise InputError(
+            f'cannot be by a date; work out its year under [derived], as in year = "year({name})"'
         )
     if key.replace(".", "_") in by:
         raise InputError(f"a table of {key} cannot also be by it")
@@ -111,6 +115,13 @@ def _in_the_inputs_unit(rows: pl.DataFrame, reference: TableReference, rule: Inp
     return rows.with_columns(value=pl.when(is_share).then(shifted(pl.col("value"), -3)).otherwise("value"))
 
 
+def _require_in_range(rows: pl.DataFrame, rule: Input, allowed: str) -> None:
+    value, (low, high) = pl.col("value"), (0, 1) if rule.kind == "table" else (rule.low, rule.high)
+    is_invalid = ~value.is_between(low, high) | ((value % 1 != 0) & (rule.kind == "whole"))
+    problem = f'must be {allowed}; if the table has another unit, write unit = "percent" or "per 1000"'
+    Faults().require(rows, [("value", is_invalid, problem)])
+
+
 def _refuse_likely_percents(rows: pl.DataFrame, rule: Input) -> None:
     """Refuse rates that are in range but unlikely. One year may stand out, as a first commission does."""
     rates = rows.filter(~pl.col("_is_percent"), pl.col("value") != 0)["value"].abs()
@@ -127,7 +138,7 @@ def _as_list(rows: pl.DataFrame) -> tuple[float, ...]:
     rows = rows.sort("policy_year_low", nulls_last=True)
     for year, row in enumerate(rows.iter_rows(named=True), 1):
         at = f"{row['_file']}, row {row['_row']}"
-        if row["policy_year_low"] != year:
+        if row["policy_year_low"] != year or year + 1 < row["policy_year_high"] < math.inf:
             raise InputError(
                 f"{at}: policy year {year} was expected; count from 1, with each year once, or give the "
                 'table\'s keys, as in by = ["risk", "policy_year"]'

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from typing import NamedTuple
 
 from seriatim.io.format import DecimalMark
@@ -14,7 +15,7 @@ class Band(NamedTuple):
     high: float
 
 
-_NUMBER = r"[$£€]?(-?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?:e-?\d+)?)(k|m|%|)"
+_NUMBER = r"[$£€]?(-?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?:e[-+]?\d{1,3})?)(k|m|%|)"
 _EXPONENTS = {"": 0, "k": 3, "m": 6, "%": -2}
 _PREFIX = r"^(policy|issue|attained)?(years?|yrs?|py|y|ages?|durations?|dur)(?=\d)"
 _BELOW = "(?:<|under|below|lessthan)"
@@ -34,7 +35,7 @@ _FORMS = {
 
 def comparable_label(label: str) -> str:
     """Return the form in which labels are compared. A spreadsheet turns 01 into 1, so those are the same."""
-    text = " ".join(label.replace("\u2013", "-").casefold().split())
+    text = " ".join(unicodedata.normalize("NFKC", label).replace("\u2013", "-").casefold().split())
     return digits[1] if (digits := re.fullmatch(r"0*(\d+)(?:\.0+)?", text)) else text
 
 

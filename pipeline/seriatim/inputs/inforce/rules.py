@@ -34,8 +34,7 @@ from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT, Input
 from seriatim_kernels.ir.rows import IN_TABLE
 from seriatim_kernels.reserves.standards import STANDARDS
 
-__all__ = ["Violation", "ambiguous_cells", "coverage_violations", "identity_violations", "input_violations"]
-__all__ += ["list_broken", "rows_at_fault"]
+__all__ = ["Violation", "rows_at_fault"]
 
 _MULTIPLIER = "mortality_multiplier"
 _TABLE_RATING = re.compile(r"rating|rated|rtg|sub_?(standard|std)|table|tbl|extra")

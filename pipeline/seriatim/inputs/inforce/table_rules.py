@@ -9,12 +9,12 @@ import polars as pl
 from seriatim.inputs.assumptions.table import Assumption, stack
 from seriatim.inputs.basis import AGE_TABLES, TABLE_KINDS, is_closed
 from seriatim.inputs.inforce.categoricals import Categorical, Floats, Mask
+from seriatim.inputs.inforce.coverage import last_ages
 from seriatim.inputs.inforce.lookups import Integers, RowTables, integers, is_tabled
 from seriatim.inputs.inforce.policies import (
     Names,
     Policies,
     key_cells,
-    last_ages,
     plan_tables,
     policy_month_of,
 )
