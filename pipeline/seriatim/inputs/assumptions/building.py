@@ -234,7 +234,8 @@ def _time_axis(rows: pl.DataFrame, name: str) -> _Axis:
     ends = [int(end) for end in np.unique([start, stop]) if np.isfinite(end)] or [first]
     origin = ends[0] - 1 if name == "calendar_year" else first
     size = ends[-1] - origin + 1
-    return _Axis(size, *((each - origin).clip(0, size).astype(np.intp) for each in (start, stop)), origin)
+    start, stop = ((each - origin).clip(0, size).astype(np.intp) for each in (start, stop))
+    return _Axis(size, start, stop, origin)
 
 
 def _single_level(rows: int) -> _Axis:

@@ -194,10 +194,10 @@ def _untimely(found: RowTables, rows: Mask) -> Iterator[Violation]:
 def _while_alive(policies: Policies, key: str, stop: Floats) -> Floats:
     """Return the month at which a table is last needed, as cover on two lives may outlast either one."""
     inputs, values = policies.formulas.inputs, policies.numbers
-    lives = {rule.issue_age: name for name, rule in inputs.items() if rule.is_second_life}
+    lives = {str(rule.issue_age): name for name, rule in inputs.items() if rule.is_second_life}
     if not lives or inputs[key].kind not in TABLE_KINDS:
         return stop
-    age = inputs[key].issue_age
+    age = inputs[key].issue_age or "issue_age"
     last_age = last_ages(values[lives.get(age, "mortality_table")], policies.basis, policies.rates)
     months = 12 * (last_age + 1 - values[age if age in lives else "issue_age"]) - values["_duration"]
     return np.asarray(np.minimum(stop, np.maximum(months, values["_first_month"] + 1)))
