@@ -26,6 +26,7 @@ from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.projection.chunks import Chunk
+from seriatim_kernels.ir.rows import FIRST_YEAR
 
 FORMAT, FORMAT_VERSION = "seriatim-run", 2
 
@@ -207,6 +208,8 @@ class StoredInput(Stored):
     role: str | None
     invested_in: str | None
     issue_age: str | None = None
+    since: str | None = None
+    for_years: str | None = None
 
 
 class StoredCashFlow(Stored):
@@ -335,20 +338,26 @@ class StoredInputs(Stored):
 
 
 def store_rates(rates: Rates) -> bytes:
-    """Return a Parquet file with a row for each rate. An ultimate rate has no `policy_year`."""
+    """Return a Parquet file with a row for each rate. An ultimate rate has no `policy_year`.
+
+    There is a column `calendar_year` only if a table is by calendar year.
+    """
     tables = [pl.DataFrame(schema={"table": str, "age": int, "policy_year": int, "q": float})]
     for name, q in rates.items():
-        age, year = np.indices(q.shape).reshape(2, -1)
+        age, year, column = np.indices(np.atleast_3d(q).shape).reshape(3, -1)
         policy_year = pl.Series(year + 1).scatter(np.flatnonzero(year + 1 == q.shape[1]), None)
-        tables.append(pl.DataFrame({"table": name, "age": age, "policy_year": policy_year, "q": q.ravel()}))
-    return to_parquet(pl.concat(tables))
+        dated = {"calendar_year": FIRST_YEAR + column} if q.ndim == 3 else {}
+        cells = {"table": name, "age": age, "policy_year": policy_year, "q": q.ravel()}
+        tables.append(pl.DataFrame(cells | dated))
+    return to_parquet(pl.concat(tables, how="diagonal"))
 
 
 def load_rates(table: pl.DataFrame) -> Rates:
-    return {
-        str(name): rows["q"].to_numpy().reshape(rows["age"].n_unique(), -1)
-        for (name,), rows in table.group_by("table", maintain_order=True)
-    }
+    rates = {}
+    for (name,), rows in table.group_by("table", maintain_order=True):
+        years = rows.get_column("calendar_year", default=pl.Series([None])).drop_nulls().n_unique()
+        rates[str(name)] = rows["q"].to_numpy().reshape(rows["age"].n_unique(), -1, *[years] * bool(years))
+    return rates
 
 
 def store_assumptions(tables: Iterable[Assumption]) -> bytes:
