@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import math
 import os
 import time
 from collections import Counter, defaultdict
@@ -17,13 +18,14 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import polars as pl
 import psutil
-from distributed import Client, performance_report
+from distributed import Client, get_task_stream, performance_report
 from numpy.random import Generator
 
 from seriatim.display import Exhibit, Printable, needs_report_extra
 from seriatim.errors import InputError, RunError, suggestion
 from seriatim.examples import synthetic
-from seriatim.inputs.valuation import Valuation
+from seriatim.inputs.valuation import Valuation, as_valuation
+from seriatim.io import storage
 from seriatim.io.writing import MARK, Output, is_marked, scratch_folder
 from seriatim.runtime.cluster import Scheduler, connect, default_client
 from seriatim.runtime.concurrency import background, run_sync
@@ -47,6 +49,7 @@ PHASES = {
 
 SAMPLE_SECONDS = 0.2
 ROWS_PER_FILE = 500_000
+LARGE_CLUSTERS = (100, 1000)
 _SECOND_PASSES = ("post_level", "quota_share", "npr")  # left out, so that each cell is projected once
 
 
@@ -90,6 +93,8 @@ class Benchmark(Printable):
             "seconds",
             (pl.col("cells_per_second") / 1e6).alias("M cells/s"),
             "efficiency",
+            pl.col("serial_seconds").alias("serial"),
+            *(pl.col(f"efficiency_on_{threads}").alias(f"on {threads:,}") for threads in LARGE_CLUSTERS),
             (pl.col("client_peak_bytes") / 1e6).alias("client MB"),
             (pl.col("worker_peak_bytes") / 1e6).alias("worker MB"),
             *(pl.col(f"{phase}_seconds").alias(phase) for phase in PHASES),
@@ -98,9 +103,11 @@ class Benchmark(Printable):
         notes = [
             "A cell is one policy in one month on one scenario; a policy that reads no scenario counts once.",
             "Efficiency is throughput per thread, against the first row's. Phases are summed over threads.",
+            "No task ran in the serial seconds, which cap the efficiency on 100 and on 1,000 threads.",
             f"Before these runs, the kernel took {compiling:.1f} s to compile or load.",
         ]
-        formats = dict.fromkeys(["seconds", *PHASES], ",.2f") | {"efficiency": ".0%"}
+        formats = dict.fromkeys(["seconds", "serial", *PHASES], ",.2f")
+        formats |= dict.fromkeys(["efficiency", *(f"on {threads:,}" for threads in LARGE_CLUSTERS)], ".0%")
         return Exhibit(title.format(**self.settings), table, notes, formats)
 
     def chart(self) -> "alt.HConcatChart":
@@ -124,10 +131,10 @@ class Benchmark(Printable):
 
 
 def bench(
-    workload: str = "annuity",
+    workload: Valuation | storage.Location = "annuity",
     *,
     policies: int | None = None,
-    scenarios: int = 1000,
+    scenarios: int | None = None,
     years: int | None = None,
     workers: Sequence[int] = (),
     chunk_rows: Sequence[int] = (),
@@ -138,12 +145,13 @@ def bench(
     performance_report: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Benchmark:
-    """Value a synthetic block once for each combination of `workers`, `chunk_rows` and `max_concurrency`.
+    """Value a block once for each combination of `workers`, `chunk_rows` and `max_concurrency`.
 
     Args:
-        workload: One of the demo's plans: `annuity`, `withdrawal`, `life`, `universal` or `term`.
-        policies: The rows in the block or, under weak scaling, the rows for each thread.
-        scenarios: The number of scenarios to generate.
+        workload: A `Valuation` or the path of a valuation file; or else a synthetic block of one of the
+            demo's plans: `annuity`, `withdrawal`, `life`, `universal` or `term`.
+        policies: The rows in a synthetic block or, under weak scaling, the rows for each thread.
+        scenarios: The number of scenarios to generate for it. The default is 1,000.
         years: The years to project. Like `policies`, it has a default for each workload.
         workers: The numbers of threads to try: of a local cluster, or of those that `scheduler` has.
         chunk_rows: The sizes of chunk to try.
@@ -151,8 +159,8 @@ def bench(
         scaling: `strong` keeps the block the same, and `weak` grows it with the threads.
         scheduler: A Dask client, cluster or address. Without it, an active default client is used, unless
             `workers` is given.
-        folder: A folder from which the cluster's workers can read the in-force. Without it, they are sent
-            the rows.
+        folder: A folder that the cluster's workers share, for checkpoints and a synthetic in-force. Without
+            it, they are sent the synthetic rows.
         performance_report: An HTML file for Dask's own report of the last run.
         progress: Whether to draw a progress bar in a terminal or notebook.
 
@@ -162,15 +170,18 @@ def bench(
     """
     if scheduler is None and not workers:
         scheduler = default_client()
-    if workload not in WORKLOADS:
-        raise InputError(f"There is no workload {workload}; {suggestion(workload, WORKLOADS)}")
-    standard = WORKLOADS[workload]
-    policies = standard.rows if policies is None else policies
-    years = standard.years if years is None else years
-    if min(policies, scenarios, years, *workers, *chunk_rows, *max_concurrency) < 1:
+    if any(
+        n is not None and n < 1 for n in (policies, scenarios, years, *workers, *chunk_rows, *max_concurrency)
+    ):
         raise InputError("The policies, scenarios and years, and each swept number, must be at least 1.")
     if scaling not in ("strong", "weak"):
         raise InputError(f"scaling is strong or weak, not {scaling}.")
+    standard = WORKLOADS.get(workload) if isinstance(workload, str) else None
+    own = (
+        None
+        if standard
+        else _own_valuation(workload, bool(policies or scenarios or years or scaling == "weak"))
+    )
     if performance_report and not find_spec("bokeh"):
         raise InputError("A performance report needs bokeh, here and on the scheduler: pip install bokeh")
     if folder and not Path(folder).is_dir():
@@ -180,25 +191,27 @@ def bench(
     if page:
         page.check()
 
-    runs = []
-    with scratch_folder(Path(folder) if folder else None) as scratch:
-        names = (Path(scratch, str(number)) for number in itertools.count())
+    def timed(rows: int, threads: int | None, report: Path | None, **options: Any) -> dict[str, Any]:
+        with scratch_folder(Path(folder) if folder else None) as shared:
+            valuation = own
+            if standard:
+                size = scenarios or 1000, years or standard.years
+                valuation = valuation_of(standard, rows, *size, shared / "inforce")
+                if scheduler is not None and folder is None:
+                    valuation = valuation.replace(inforce=pl.scan_parquet(valuation.inforce))
+            out = shared / "run" if folder else None
+            return run_sync(_measure(scheduler, threads, report, valuation=valuation, out=out, **options))
 
-        def timed(rows: int, threads: int | None, report: Path | None, **options: Any) -> dict[str, Any]:
-            valuation = valuation_of(standard, rows, scenarios, years, next(names))
-            if scheduler is not None and folder is None:
-                valuation = valuation.replace(inforce=pl.scan_parquet(valuation.inforce))
-            return run_sync(_measure(valuation, scheduler, threads, report, **options))
-
-        # A small run compiles first. It has enough rows for term to use the same kernel as a large one.
-        few = min(policies, standard.rows // 100)
-        warming = timed(few, None, None, progress=False)
-        all_threads = warming["threads"]
-        if scheduler is not None:
-            if max(workers, default=0) > all_threads:
-                raise InputError(f"workers asks for {max(workers)} threads; the cluster has {all_threads}.")
-            # Each worker compiles for itself, which the first run must not pay for.
-            timed(few * all_threads, None, None, chunk_rows=few, progress=False)
+    # A first run compiles. A synthetic one is small, but large enough for term to use a large one's kernel.
+    policies = policies or (standard.rows if standard else 0)
+    few = min(policies, standard.rows // 100) if standard else 0
+    warming = timed(few, None, None, progress=progress and not standard)
+    all_threads, runs = warming["threads"], []
+    if scheduler is not None and max(workers, default=0) > all_threads:
+        raise InputError(f"workers asks for {max(workers)} threads; the cluster has {all_threads}.")
+    if scheduler is not None and standard:  # Each worker compiles for itself.
+        timed(few * all_threads, None, None, chunk_rows=few, progress=False)
+    with scratch_folder() as scratch:
         swept: list[Sequence[Any]] = [[*each] or [None] for each in (workers, chunk_rows, max_concurrency)]
         points = list(itertools.product(*swept))
         for number, (threads, rows, cap) in enumerate(points, 1):
@@ -214,9 +227,30 @@ def bench(
     if table.n_unique(["policies", "digest"]) > table.n_unique("policies"):
         raise RunError("Runs of the same block gave different digests.")
     per_thread = pl.col("cells_per_second") / pl.col("threads")
-    table = table.with_columns(efficiency=per_thread / per_thread.first())
-    settings = {"workload": workload, "scenarios": scenarios, "years": years, "scaling": scaling}
+    work, serial = pl.col("task_seconds"), pl.col("serial_seconds")
+    amdahl = {f"efficiency_on_{threads}": work / (work + threads * serial) for threads in LARGE_CLUSTERS}
+    table = table.with_columns(efficiency=per_thread / per_thread.first(), **amdahl).drop(
+        "scenarios", "years"
+    )
+    name = storage.redact(own.file or "The valuation") if own else workload
+    settings = {
+        "workload": name,
+        "scenarios": warming["scenarios"],
+        "years": warming["years"],
+        "scaling": scaling,
+    }
     return Benchmark(settings | {"first_compile_seconds": warming["compile_seconds"]}, table)
+
+
+def _own_valuation(given: Valuation | storage.Location, is_resized: bool) -> Valuation:
+    if isinstance(given, str) and given.isidentifier() and not Path(given).exists():
+        raise InputError(f"There is no workload or valuation file {given}; {suggestion(given, WORKLOADS)}")
+    if is_resized:
+        raise InputError(
+            "A valuation is timed as it is. Leave out policies, scenarios, years and weak scaling, "
+            "which size a synthetic block."
+        )
+    return as_valuation(given)
 
 
 def valuation_of(workload: StandardBlock, rows: int, scenarios: int, years: int, folder: Path) -> Valuation:
@@ -241,7 +275,7 @@ def valuation_of(workload: StandardBlock, rows: int, scenarios: int, years: int,
 
 
 async def _measure(
-    block: Valuation, scheduler: Scheduler | None, threads: int | None, report: Path | None, **options: Any
+    scheduler: Scheduler | None, threads: int | None, report: Path | None, **options: Any
 ) -> dict[str, Any]:
     """Value a block, and return its figures. Each phase's seconds are summed over all threads."""
     peaks: Counter[str] = Counter()
@@ -251,27 +285,44 @@ async def _measure(
         contextlib.AsyncExitStack() as stack,
     ):
         seconds = stack.enter_context(_summing_timings())
+        stream = await get_task_stream(client).__aenter__()  # After a failure, its exit would hide the cause.
         if report:
             stack.enter_context(client.as_current())
             await stack.enter_async_context(performance_report(str(report)))
         started, cpu = time.perf_counter(), time.process_time()
-        run = await value_async(block, scheduler=client, **options)
+        run = await value_async(scheduler=client, **options)
         wall, cpu = time.perf_counter() - started, time.process_time() - cpu
+        await stream.__aexit__(None, None, None)
     execution = run.manifest.execution
+    ours = (task for task in stream.data if "seriatim-" in str(task["key"]))
+    tasks = [(x["start"], x["stop"]) for task in ours for x in task["startstops"] if x["action"] == "compute"]
     return {
         "policies": run.manifest.policies,
+        "scenarios": run.manifest.scenarios,
+        "years": max(segment.years for segment in run.manifest.segments.values()),
         "threads": execution["max_concurrency"],
         "chunks": run.chunks["total"],
         "chunk_rows": execution["chunk_rows"],
         "cells": run.manifest.cells,
         "seconds": wall,
         "cells_per_second": run.manifest.cells / wall,
+        "task_seconds": sum(stop - start for start, stop in tasks),
+        "serial_seconds": max(wall - covered_seconds(tasks), 0),
         "client_cpu_seconds": cpu,
         "client_peak_bytes": peaks["client"],
         "worker_peak_bytes": peaks["worker"] if scheduler else peaks["client"],
         **{f"{phase}_seconds": sum(seconds[part] for part in parts) for phase, parts in PHASES.items()},
         "digest": run.digest,
     }
+
+
+def covered_seconds(intervals: Sequence[tuple[float, float]]) -> float:
+    """Return the length of time that lies within at least one of these pairs of a start and a stop."""
+    covered, reached = 0.0, -math.inf
+    for start, stop in sorted(intervals):
+        covered += max(stop - max(start, reached), 0)
+        reached = max(reached, stop)
+    return covered
 
 
 async def _watch_memory(client: Client, peaks: Counter[str]) -> None:

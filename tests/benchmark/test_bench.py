@@ -4,8 +4,8 @@ import pytest
 from distributed import LocalCluster
 
 import seriatim
-from cluster.rig import local_cluster
-from seriatim.benchmark import WORKLOADS
+from cluster.rig import local_cluster, write_block
+from seriatim.benchmark import WORKLOADS, covered_seconds
 from support import run_command
 
 SMALL = {"policies": 40, "scenarios": 8, "years": 2, "progress": False}
@@ -16,6 +16,24 @@ def test_cells_are_those_really_projected(workload):
     [run] = seriatim.bench(workload, **SMALL).runs.to_dicts()
     assert run["cells"] == (40 * 24 if workload == "term" else 40 * 25 * 8)  # they mature in a 25th month
     assert run["cells_per_second"] == run["cells"] / run["seconds"]
+
+
+def test_a_users_own_block_is_swept_with_its_serial_time(tmp_path):
+    valuation = write_block(tmp_path / "block")
+    result = seriatim.bench(str(valuation), workers=[1, 2], folder=tmp_path, progress=False)
+    assert result.runs["digest"].to_list() == [seriatim.value(valuation, progress=False).digest] * 2
+    assert f"{valuation}: 20 scenarios" in repr(result)
+    for run in result.runs.to_dicts():
+        work, serial = run["task_seconds"], run["serial_seconds"]
+        assert min(work, serial) > 0
+        assert run["efficiency_on_1000"] == pytest.approx(work / 1000 / (work / 1000 + serial))
+    assert [path.name for path in tmp_path.iterdir()] == ["block"]
+    with pytest.raises(seriatim.InputError, match="timed as it is"):
+        seriatim.bench(valuation, scenarios=10)
+
+
+def test_time_in_which_several_tasks_run_is_counted_once():
+    assert covered_seconds([(5, 6), (0, 3), (1, 2), (2, 4)]) == 5
 
 
 def test_weak_scaling_grows_the_block_with_the_workers():
