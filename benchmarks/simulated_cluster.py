@@ -1,6 +1,8 @@
-"""A real Dask scheduler and many real workers, on loopback, whose projecting alone is simulated.
+"""A real Dask scheduler and many real workers, on loopback, whose computing alone is simulated.
 
-Every chunk is the same annuities, so a worker sleeps, and then returns the totals of the first chunk.
+Each step is first done in earnest on a sample, and timed. A worker then sleeps for as long as its task would
+take, and gives the client a result of the real size. Checkpoints are empty files, since only workers read
+them. The pieces of the shuffle of ids are empty too, so no network between workers is simulated.
 """
 
 import asyncio
@@ -8,73 +10,157 @@ import contextlib
 import functools
 import logging
 import multiprocessing
+import pickle
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from ctypes import c_double
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import dask.config
 import distributed
-import polars as pl
+import numpy as np
 import psutil
 
 import seriatim
-from seriatim.benchmark import WORKLOADS, valuation_of
+from seriatim.inputs.block import check_block
+from seriatim.inputs.inforce import duplicates
+from seriatim.inputs.inforce.extract import content_hash
+from seriatim.inputs.inforce.tasks import Runner, rows_in
+from seriatim.projection.checking import CheckJob
+from seriatim.projection.model import Model
 from seriatim.projection.passes import Pass
-from seriatim.projection.totals import put_seal
+from seriatim.projection.tiles import on_range
+from seriatim.projection.totals import add_bases_into, from_parquet, labels_of, to_parquet, totals_hash
+from seriatim.runs.checkpoints import Adder, Sum
+from seriatim.runs.folder import Folder
+from seriatim_kernels.exact import ExactSums
+from seriatim_kernels.ir.rows import LANES
 
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
-FOOTER_BYTES = 4096
+LABELS = {"output_hash": "0" * 64, "sha256": "0" * 64, "platform": "simulated"}
+SAMPLE_CELLS = 2e8
+
+
+def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    """Return a function's result and the CPU seconds of its second call, when all is compiled and cached."""
+    function(*arguments)
+    started = time.process_time()
+    return function(*arguments), time.process_time() - started
+
+
+class Sampler(Runner):
+    """This runner keeps each step's result for the first batch of rows, and its CPU seconds for a row."""
+
+    def __init__(self) -> None:
+        self.results, self.row_seconds = {}, {}
+
+    def map(self, name, function, tasks, sources):
+        self.results[name], seconds = timed(function, tasks[0][:1])
+        self.row_seconds[name] = seconds / rows_in(tasks[0][:1])
+        return map(function, tasks)
 
 
 @dataclass(frozen=True)
-class Cluster:
-    address: str
-    processes: dict[str, psutil.Process]
-    chunk_seconds: c_double
+class Simulation:
+    """The results that stand for all others, and the CPU seconds of each step."""
 
+    results: dict[str, Any]
+    row_seconds: dict[str, float]
+    cell_seconds: float
+    writing_seconds: float  # for each scenario of a checkpoint, as are the next two
+    adding_seconds: float
+    checkpoint_bytes: float
+    speed: float
 
-def alike(rows: int, scenarios: int, years: int, folder: Path) -> seriatim.Valuation:
-    """Each row stands for many policies, so that its totals have as many digits as a real chunk's."""
-    valuation = valuation_of(WORKLOADS["annuity"], 1, scenarios, years, folder)
-    [file] = folder.iterdir()
-    policies = pl.read_parquet(file)[[0] * rows]
-    policies.with_columns(policy_id=pl.row_index().cast(pl.String), policy_count=30_000).write_parquet(file)
-    return valuation
+    @classmethod
+    def of(cls, valuation: seriatim.Valuation, scratch: Path, speed: float = 1) -> "Simulation":
+        """Time each step on a valuation of one file. `speed` shortens only the sleep for projecting."""
+        block = check_block(valuation, scratch, sampler := Sampler())
+        model, batch = Model.of(block.basis, block.rates, block.scenarios), next(iter(block.stats.hashes))
+        results, row_seconds, count = sampler.results, sampler.row_seconds, batch[2]
+        row_seconds["hash"] = timed(lambda: content_hash(block.extracts[0].read(0, count)))[1] / count
+        pieces, seconds = timed(duplicates._split, block.extracts, 32, [batch])
+        row_seconds["ids"] = (seconds + timed(duplicates._repeated, pieces)[1]) / count
 
+        width, measures = min(model.scenarios, LANES), model.measures(detail=False)
+        row_cells = block.stats.cells_so_far(width)[1][-1] / block.stats.rows
+        rows = block.extracts[0].read(0, min(int(SAMPLE_CELLS / row_cells), count))
+        tile, projecting = timed(on_range(model, (0, width)).totals, rows, measures)
+        results["totals"] = model.totals(rows[:16].with_columns(policy_count=1e4), measures)
+        folder = Folder(scratch)
 
-def simulation(seconds: c_double) -> Callable[[Pass, Any], tuple[bytes, bytes]]:
-    """Return a stand-in for `Pass.run`, for chunks of one row of `alike`."""
-    project, first = Pass.run, {}
-    # One thread sleeps for all in turn: a thousand that woke together would do nothing but fight for the GIL.
-    sleeper = ThreadPoolExecutor(1)
+        def write() -> int:
+            folder.write("tile", content := to_parquet(tile, {"output_hash": totals_hash(tile)}))
+            return labels_of(content) and len(content)
 
-    def checkpoint(input_hash: bytes, due: float) -> tuple[bytes, bytes]:
-        time.sleep(max(due - time.monotonic(), 0))
-        first_hash, (original, policies) = first["chunk"]
-        content = bytearray(original)
-        content[-FOOTER_BYTES:] = content[-FOOTER_BYTES:].replace(first_hash, input_hash)
-        put_seal(memoryview(content))
-        return bytes(content), policies
+        def add() -> None:
+            labels_of(content := folder.read("tile"))
+            add_bases_into(tile, from_parquet(content))
 
-    def simulate(job: Pass, payload: Any) -> tuple[bytes, bytes]:
-        input_hash = payload[0].input_hash.encode()
-        if not first:
-            first["chunk"] = input_hash, project(job, payload)
-        return sleeper.submit(checkpoint, input_hash, time.monotonic() + seconds.value).result()
+        (size, writing), (_, adding) = timed(write), timed(add)
+        by_scenario = writing / width, adding / width, size / width
+        return cls(results, row_seconds, projecting / row_cells / len(rows), *by_scenario, speed)
 
-    return simulate
+    def stand_ins(self) -> list[tuple[type, str, Callable[..., Any]]]:
+        """Return each method that a worker calls for a task, with the function that replaces it."""
+        real = CheckJob.result
+        return [
+            (Pass, "run", lambda job, payload: self._project(job, *payload)),
+            (Adder, "run", lambda _, batch: self._add(batch)),
+            (CheckJob, "result", functools.wraps(real)(lambda job, task: self._check(job, task, real))),
+        ]
+
+    def _project(self, job: Pass, own: Any, function: Any) -> tuple[bytes, bytes, object]:
+        chunk, width = own[0], (function or job.function).model.scenarios
+        projecting = chunk.cells * self.cell_seconds + chunk.rows * self.row_seconds["hash"]
+        time.sleep((projecting + width * self.writing_seconds) / self.speed)
+        return b"", b"", (replace(job.inbox, durable=False).deliver(b""), LABELS)
+
+    def _add(self, batch: Any) -> bytes:
+        columns = slice(*batch.chunks[0].scenarios or [None])
+        totals = {
+            basis: {
+                key: ExactSums(sums.coarse[:, columns], sums.fine[:, columns]) for key, sums in each.items()
+            }
+            for basis, each in self.results["totals"].items()
+        }
+        width = max(sums.coarse.shape[1] for each in totals.values() for sums in each.values())
+        time.sleep(len(batch.chunks) * width * self.adding_seconds)
+        return pickle.dumps(Sum({chunk.index: dict(LABELS) for chunk in batch.chunks}, totals))
+
+    def _check(self, job: CheckJob, task: Any, in_earnest: Callable[..., Any]) -> Any:
+        """Every file is a link to the sample's, and every batch stands for the first one."""
+        time.sleep(rows_in(task) * self.row_seconds[job.name])
+        if job.name == "hash":
+            return in_earnest(job, task)
+        if job.name == "ids":
+            return [np.zeros(0, np.uint64)] * job.function.args[1]
+        sample = self.results[job.name]
+        if job.name == "open":
+            [extract], [file] = sample.extracts, sample.hashes
+            parts = [job.function.__self__.parts[position] for position, _, _ in task]
+            extracts = [replace(extract, part=replace(part, columns=extract.part.columns)) for part in parts]
+            hashes = [replace(file, location=part.path) for part in parts]
+            return replace(sample, extracts=extracts, hashes=hashes)
+        stats = type(sample.stats)(job.function.__self__.basis)
+        for _ in task:
+            stats.merge(sample.stats)
+        stats.hashes = dict.fromkeys(task, *sample.stats.hashes.values())
+        stride = max(sum(extract.rows for extract in job.function.__self__.extracts) // 20_000 // 32, 1)
+        work = np.hstack(sample.stats._work[1:])  # A large in-force's work is kept in longer strides.
+        stats._work[1:] = [np.add.reduceat(work, np.arange(0, work.shape[1], stride), axis=1)] * len(task)
+        return replace(sample, stats=stats)
 
 
 @contextlib.contextmanager
-def simulated_cluster(workers: int, threads: int) -> Iterator[Cluster]:
-    """The scheduler has a process of its own, and the workers share another."""
+def simulated_cluster(
+    simulation: Simulation, workers: int, threads: int
+) -> Iterator[tuple[str, dict[str, psutil.Process]]]:
+    """Yield the address and the processes: the scheduler has its own, and the workers share one."""
     spawning = multiprocessing.get_context("spawn")
-    addresses, seconds = spawning.Queue(), spawning.RawValue(c_double)
+    addresses = spawning.Queue()
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
 
         def start(*arguments: Any) -> psutil.Process:
@@ -84,12 +170,12 @@ def simulated_cluster(workers: int, threads: int) -> Iterator[Cluster]:
             stack.callback(process.kill)
             return psutil.Process(process.pid)
 
-        processes = {"client": psutil.Process(), "scheduler": start(_schedule, addresses)}
+        processes = {"scheduler": start(_schedule, addresses)}
         address = addresses.get(timeout=60)
-        processes["workers"] = start(_work, address, workers, threads, seconds)
+        processes["workers"] = start(_work, address, workers, threads, simulation)
         with distributed.Client(address, set_as_default=False) as client:
             client.wait_for_workers(workers, timeout=300)
-        yield Cluster(address, processes, seconds)
+        yield address, processes
 
 
 def _serve(scratch: str, server: Callable[[], Any]) -> None:
@@ -104,8 +190,9 @@ async def _schedule(addresses: Any) -> None:
         await scheduler.finished()
 
 
-async def _work(address: str, workers: int, threads: int, seconds: c_double) -> None:
-    Pass.run = simulation(seconds)
+async def _work(address: str, workers: int, threads: int, simulation: Simulation) -> None:
+    for stand_in in simulation.stand_ins():
+        setattr(*stand_in)
     # So many workers in one process would spend it on watching themselves.
     dask.config.set({f"distributed.admin.{watch}.interval": "10s" for watch in ("tick", "system-monitor")})
     for _ in range(workers):
