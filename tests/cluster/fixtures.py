@@ -1,12 +1,16 @@
 """Shared with the tests of the run folder."""
 
 import logging
+import os
+import subprocess
+import uuid
 from collections import Counter
 
 import pytest
 
 import seriatim
-from cluster.rig import CHUNK_ROWS, Events, Processes, write_block
+from cluster.rig import CHUNK_ROWS, Events, Processes, Storage, write_block
+from seriatim.io import storage
 from seriatim.projection.passes import Pass
 
 
@@ -68,3 +72,37 @@ def before_chunk(monkeypatch):
         return tries
 
     return install
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk]).returncode:
+        pytest.skip("mounting a small disk needs root")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+@pytest.fixture(scope="module")
+def application():
+    """The S3 server is moto's, unless a module gives another."""
+
+
+@pytest.fixture(scope="module")
+def server(application):
+    server = Storage(application)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, setting in server.environment.items():
+            patch.setenv(name, setting)
+        yield server
+    server.server.shutdown()
+
+
+@pytest.fixture
+def bucket(server):
+    server.fails, server.failures = lambda method, path: False, 0
+    filesystem, name = storage.resolve(url := f"s3://b{uuid.uuid4().hex}")
+    filesystem.mkdir(name)
+    return url

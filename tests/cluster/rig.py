@@ -73,6 +73,12 @@ def flip_a_bit(path, at=None):
     path.write_bytes(content)
 
 
+def fill(disk):
+    with pytest.raises(OSError, match="No space"), (disk / "ballast").open("ab", 0) as ballast:
+        while ballast.write(bytes(4096)):
+            pass
+
+
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
@@ -122,11 +128,15 @@ class Command:
         self._reader = threading.Thread(target=lambda: [*map(self.lines.append, process.stderr)], daemon=True)
         self._reader.start()
 
+    @property
+    def is_running(self):
+        return self._reader.is_alive()
+
     def named(self, event):
         return [json.loads(line) for line in self.lines if f'"event": "{event}"' in line]
 
     def reach(self, event, count=1):
-        until(lambda: not self._reader.is_alive() or len(self.named(event)) >= count)
+        until(lambda: not self.is_running or len(self.named(event)) >= count)
         assert len(self.named(event)) >= count, self.lines
 
     def end(self):
@@ -191,13 +201,13 @@ class Processes(contextlib.ExitStack):
 
 
 class Storage:
-    """moto's S3 server, behind a switch that makes it answer 503."""
+    """An S3 server, which is moto's by default, behind a switch that makes it answer 503."""
 
-    def __init__(self):
+    def __init__(self, application=None):
         from moto.server import DomainDispatcherApplication, create_backend_app
         from werkzeug.serving import make_server
 
-        self._moto = DomainDispatcherApplication(create_backend_app)
+        self._application = application or DomainDispatcherApplication(create_backend_app)
         self.fails, self.failures = lambda method, path: False, 0
         self.server = make_server("127.0.0.1", 0, self._answer, threaded=True)
         threading.Thread(target=self.server.serve_forever, daemon=True).start()
@@ -213,7 +223,7 @@ class Storage:
 
     def _answer(self, request, respond):
         if not self.fails(request["REQUEST_METHOD"], request["PATH_INFO"]):
-            return self._moto(request, respond)
+            return self._application(request, respond)
         self.failures += 1
         request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
         respond("503 Service Unavailable", [("Content-Type", "application/xml")])

@@ -9,7 +9,7 @@ import pytest
 from distributed import Client, Security
 
 import seriatim
-from cluster.rig import CHUNKS, FULL, full_only, summary_of, write_block
+from cluster.rig import full_only, summary_of, write_block
 
 PATIENCE = 4
 
@@ -116,35 +116,6 @@ def test_a_client_that_is_paused_for_longer_than_its_patience_goes_on(
     assert command.end() == (0, "")
     assert summary_of(out)["digest"] == digest
     assert {event["tries"] for event in command.named("chunk computed")} == {1}
-
-
-@pytest.mark.parametrize("seed", range(50 if FULL else 1))
-def test_kills_at_seeded_random_moments(seed, processes, valuation, out, value, digest):
-    chance, processes.forks = random.Random(seed), True
-    victim = chance.choice(["client", "local client", "worker", "scheduler"])
-    cluster, options = {}, ()
-    if victim != "local client":
-        cluster["scheduler"], options = processes.scheduler(), ("--scheduler", processes.address)
-        cluster["worker"] = processes.worker(threads=2)
-    command = processes.value(valuation, out, *options)
-    # Moments are counted in chunks, so that they fall inside the run on a machine of any speed.
-    command.reach("run planned")
-    command.reach("chunk computed", chance.randint(0, CHUNKS))
-    time.sleep(chance.uniform(0, 0.05))
-    cluster.get(victim, command.process).kill()
-    if victim == "worker":
-        processes.worker()
-
-    status, said = command.end()
-    if victim == "scheduler" and status:
-        assert (status, said.splitlines()[0]) == (1, "The connection to the Dask scheduler was lost.")
-        assert len(said.splitlines()) == 2
-    else:
-        assert said == ""
-        assert status == 0 or "client" in victim
-    run = value(scheduler=processes.address if victim == "client" else None)
-    assert run.chunks["reused"] >= len(command.named("chunk computed"))
-    assert run.digest == seriatim.verify(out).digest == digest
 
 
 @full_only

@@ -2,38 +2,23 @@
 
 import errno
 import itertools
-import os
-import uuid
 
 import psutil
 import pytest
 
 import seriatim
-from cluster.rig import CHUNKS, KEY, SECRET, Storage, write_block
+from cluster.ceph import start_ceph
+from cluster.rig import CHUNKS, KEY, SECRET, Processes, full_only, write_block
 from seriatim import InputError, RunError
 from seriatim.io import storage
 from seriatim.projection.passes import Pass
 from seriatim.runs import folder as lock
 
 
-@pytest.fixture(scope="module")
-def server():
-    server = Storage()
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            patch.delenv(name)
-        for name, setting in server.environment.items():
-            patch.setenv(name, setting)
-        yield server
-    server.server.shutdown()
-
-
-@pytest.fixture
-def bucket(server):
-    server.fails, server.failures = lambda method, path: False, 0
-    filesystem, name = storage.resolve(url := f"s3://b{uuid.uuid4().hex}")
-    filesystem.mkdir(name)
-    return url
+@pytest.fixture(scope="module", params=["moto", pytest.param("ceph", marks=full_only)])
+def application(request, tmp_path_factory):
+    with Processes(tmp_path_factory.mktemp("s3")) as processes:
+        yield start_ceph(processes) if request.param == "ceph" else None
 
 
 @pytest.fixture
@@ -68,6 +53,7 @@ def test_a_real_cluster_rides_out_503s(server, processes, valuation, out, tmp_pa
     assert command.end() == (0, "")
     assert server.failures > 2 * CHUNKS
     assert max(event["tries"] for event in command.named("chunk computed")) > 1
+    assert "worker" in {event["written_by"] for event in command.named("chunk computed")}
     assert seriatim.open_run(out).digest == seriatim.verify(out, sample=2).digest == digest
 
     filesystem, root = storage.resolve(out)

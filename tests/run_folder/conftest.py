@@ -1,1 +1,1 @@
-from cluster.fixtures import digest, events, out, processes, valuation, value  # noqa: F401
+from cluster.fixtures import digest, events, out, processes, small_disk, valuation, value  # noqa: F401

@@ -1,12 +1,11 @@
 """Damaged files, a full disk, and an in-force that changes under a run."""
 
 import os
-import subprocess
 
 import pytest
 
 import seriatim
-from cluster.rig import CHUNKS, change_policy, contents, flip_a_bit
+from cluster.rig import CHUNKS, change_policy, contents, fill, flip_a_bit
 from seriatim import InputError, RunError
 from seriatim.projection.totals import labels_of
 
@@ -69,36 +68,21 @@ def test_the_inforce_is_rewritten_mid_run(how, value, valuation, events, digest)
     assert run.chunks["reused"] >= 3
 
 
-@pytest.fixture
-def small_disk(tmp_path):
-    (disk := tmp_path / "disk").mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", disk]).returncode:
-        pytest.skip("mounting a small disk needs root")
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
-
-
-def fill(disk):
-    with pytest.raises(OSError, match="No space"), (disk / "ballast").open("ab", 0) as ballast:
-        while ballast.write(bytes(4096)):
-            pass
-
-
 @pytest.mark.parametrize("after_chunks", [3, CHUNKS])
 def test_the_disk_fills_up(after_chunks, small_disk, value, events, digest):
     out = small_disk / "run"
     events.at("chunk computed", after_chunks, lambda: fill(small_disk))
     with pytest.raises(RunError, match=r"the disk is full\.\nFinished chunks are kept"):
         value(out=out, workers=1)
-    assert set(contents(out)) == {
-        "manifest.json",
-        *(f"chunks/chunk_{n:06}.parquet" for n in range(after_chunks)),
-    }
+    kept = len(list(out.glob("chunks/*")))  # A worker may have written the next few already.
+    assert kept >= after_chunks
+    assert set(contents(out)) == {"manifest.json", *(f"chunks/chunk_{n:06}.parquet" for n in range(kept))}
+    fill(small_disk)
     with pytest.raises(InputError, match=r"needs up to .* which has 0\.0 MB free"):
         value(out=out)
     (small_disk / "ballast").unlink()
     run = value(out=out)
-    assert (run.digest, run.chunks["reused"]) == (digest, after_chunks)
+    assert (run.digest, run.chunks["reused"]) == (digest, kept)
 
 
 def test_a_limit_on_file_size_stands_in_for_a_full_disk(processes, value, valuation, out, digest):
