@@ -139,8 +139,11 @@ def test_an_edit_counts_for_the_next_claim_and_a_half_saved_roster_decides_nothi
         assert {owner_of(router, "2"), owner_of(router, "007")} <= {"a", "b"}
 
         assert router.submit(claim("3", loss_state="CO")).queue == "no_eligible_adjuster"
+        write_roster(folder, conflicts="3,a\n")
+        assert eventually(lambda: router.history("3")[-1].screening.conflicted) == ("a",)
+        write_roster(folder)
         (folder / "settings.toml").write_text('exempt_states = ["CO"]')
-        assert owner_of(router, "3") and router.problems() == {}
+        assert owner_of(router, "3") == "b" and router.problems() == {}
 
 
 def test_a_roster_that_would_count_claims_twice_queues_them_or_is_refused_at_the_start(ledger, tmp_path):

@@ -64,6 +64,8 @@ class Guard:
         except _TRANSIENT_ERRORS as error:
             self._failures_in_a_row += 1
             self._last_cause, self._next_trial = _safe_cause(error), time.monotonic() + BREAKER_SECONDS
+            if deadline.expired() and math.isfinite(self._pacer.rate):
+                self._last_cause = "timed out under its rate limit (HTTP 429)"
             raise Refused(self._last_cause) from None
         except _BUGS:
             raise

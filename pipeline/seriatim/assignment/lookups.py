@@ -83,7 +83,7 @@ async def open_lookups(
     live: bool = False,
 ) -> AsyncIterator["Lookups"]:
     """Yield the look-ups of a batch or a router. With a scheduler, their cap is a Dask semaphore."""
-    routes = {name: (url, token_from_environment(name)) for name, url in settings.services.items()}
+    routes = {str(name): (url, token_from_environment(name)) for name, url in settings.services.items()}
     async with contextlib.AsyncExitStack() as stack:
         services = await stack.enter_async_context(HttpServices(services=routes))
         if isinstance(source, contextlib.AbstractAsyncContextManager):
@@ -173,13 +173,13 @@ class Lookups:
 
     async def _refresh(self) -> None:
         """Keep a failure as text, since one exception raised for every claim would pile up tracebacks."""
-        source, started = self.source, time.monotonic()
+        settings, started = self.settings, time.monotonic()
         try:
             pool = await asyncio.to_thread(_pool_of, await self._fetch_snapshot(), self._pool)
         except LookupFailed as failure:
             self._failure, self._failed_at = str(failure), time.monotonic()
         else:
-            if source is not self.source:  # the roster was read again meanwhile
+            if settings is not self.settings:  # the files were read again meanwhile
                 return await self._refresh()
             self._pool, self._fetched_at, self._failure = pool, started, ""
 

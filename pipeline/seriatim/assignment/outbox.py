@@ -158,10 +158,10 @@ class _Delivery:
 
 def _set_aside(ledger: Ledger, after: int = 0, limit: int | None = None) -> Iterator[tuple[Entry, str]]:
     query = REFUSED.select().where(REFUSED.c.entry > after).order_by(REFUSED.c.entry).limit(limit)
-    for number, cause in ledger.rows(query) if ledger.format > 1 else ():
-        if (entry := ledger.entry(number)) is None:
-            raise ledger.broken(f"entry {number} was set aside, but is missing")
-        yield entry, cause
+    for row in ledger.rows(query) if ledger.format > 1 else ():
+        if (entry := ledger.entry(row.entry)) is None:
+            raise ledger.broken(f"entry {row.entry} was set aside, but is missing")
+        yield entry, row.cause
 
 
 class JsonLines:

@@ -4,11 +4,12 @@ import asyncio
 import random
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
+from typing import Any
 
 from seriatim.assignment.committer import Committer
 from seriatim.assignment.facts import Claim
-from seriatim.assignment.lifecycle import Fetch
+from seriatim.assignment.lookups import ClaimFacts
 from seriatim.assignment.schema import Entry
 from seriatim.assignment.selection import FACTS_UNAVAILABLE, AdjusterPool
 from seriatim.events import log_event
@@ -24,24 +25,36 @@ class Retries:
     Nothing announces that a service has recovered, so claims that lack facts are tried on a timer instead.
     """
 
-    def __init__(self, committer: Committer, fetch: Fetch, concurrency: int) -> None:
+    def __init__(
+        self,
+        committer: Committer,
+        fetch: Callable[[Claim], Coroutine[Any, Any, ClaimFacts]],
+        concurrency: int,
+    ) -> None:
         self._committer, self._fetch, self._concurrency = committer, fetch, concurrency
         self._seen: tuple[AdjusterPool | None, int] = None, 0
+        self._conflicts: Mapping[str, object] = {}
         self._wait, self._due = FIRST_WAIT, 0.0
         self._failed: set[str] = set()  # these claims wait for the timer
         self.placed = 0
 
-    async def run_if_needed(self, pool: AdjusterPool) -> None:
-        """Run a round if the facts have changed, any process has freed capacity, or the timer is due."""
+    async def run_if_needed(self, pool: AdjusterPool, conflicts: Mapping[str, object]) -> None:
+        """Run a round if the facts have changed, any process has freed capacity, or the timer is due.
+
+        A queued claim whose rows in the roster's `conflicts` are new is tried too, so that they are recorded
+        before another day's file replaces them.
+        """
+        is_new = conflicts is not self._conflicts
+        also = {id for id, rows in conflicts.items() if rows != self._conflicts.get(id)} if is_new else set()
         seen = pool, await asyncio.to_thread(self._committer.released)
-        if time.monotonic() >= self._due or pool is not self._seen[0]:
+        if also or time.monotonic() >= self._due or pool is not self._seen[0]:
             self._due, placed = time.monotonic() + LONGEST_WAIT, self.placed
-            await self._run(pool, with_failed=True)
+            await self._run(pool, with_failed=True, also=also)
             is_stuck = self._failed and self.placed == placed
             self._wait = min(2 * self._wait, LONGEST_WAIT) if is_stuck else FIRST_WAIT
         elif seen != self._seen:
             await self._run(pool, with_failed=False)
-        self._seen = seen
+        self._seen, self._conflicts = seen, conflicts
         if self._failed:
             self.notice_failure()
 
@@ -49,14 +62,14 @@ class Retries:
         """Bring the timer forward, since a claim has just been left without its facts."""
         self._due = min(self._due, time.monotonic() + self._wait)
 
-    async def _run(self, pool: AdjusterPool, with_failed: bool) -> None:
+    async def _run(self, pool: AdjusterPool, with_failed: bool, also: Collection[str] = ()) -> None:
         tried: set[str] = set()
         in_doubt = with_failed and bool(self._failed)
         if with_failed:
             self._failed = set()
         is_stale = True
         while is_stale:
-            claims, entries = await asyncio.to_thread(self._committer.backlog, pool)
+            claims, entries = await asyncio.to_thread(self._committer.backlog, pool, also)
             if not with_failed:
                 self._failed |= {id for id, entry in entries.items() if entry.queue == FACTS_UNAVAILABLE}
             waiting = deque(c for c in claims if c.claim_id not in tried and c.claim_id not in self._failed)
@@ -73,7 +86,7 @@ class Retries:
                 for claim_id, entry in outcomes.items():
                     if entry is None or entry.queue == FACTS_UNAVAILABLE:
                         self._failed.add(claim_id)
-                    elif entry == entries[claim_id]:
+                    elif entry == entries[claim_id] and claim_id not in also:
                         is_stale = True
 
     async def _is_answering(self, waiting: Sequence[Claim]) -> bool:

@@ -17,7 +17,7 @@ from seriatim.assignment.facts import Claim, FactSource
 from seriatim.assignment.ledger import open_ledger
 from seriatim.assignment.lifecycle import COMMIT_CLAIMS, Lifecycle
 from seriatim.assignment.lookups import ClaimFacts, LookupFailed, open_lookups
-from seriatim.assignment.outbox import JsonLines, Receiver, as_receiver, publish_async
+from seriatim.assignment.outbox import WEBHOOK_SECONDS, JsonLines, Receiver, as_receiver, publish_async
 from seriatim.assignment.reloading import RosterFiles
 from seriatim.assignment.reports import Summary
 from seriatim.assignment.retries import LONGEST_WAIT, Retries
@@ -94,7 +94,8 @@ class AsyncRouter(Lifecycle):
             with contextlib.suppress(RunError):  # this takes its turn after a write that is in a thread
                 await asyncio.to_thread(self.committer.head)
             if self._receiver and "publishing" not in self._problems:
-                await self._attempt("publishing", self._publish)
+                with contextlib.suppress(TimeoutError):  # what is not sent waits in the outbox
+                    await asyncio.wait_for(self._attempt("publishing", self._publish), WEBHOOK_SECONDS)
 
     async def submit(self, claim: Mapping[str, Any]) -> Entry:
         """Give a claim an adjuster or a queue, and return its entry once that is on the ledger.
@@ -113,7 +114,7 @@ class AsyncRouter(Lifecycle):
         if entry := await asyncio.to_thread(self.committer.admit, parsed):
             return entry
         facts = await self._look_up(parsed)
-        self._undecided.append((facts, decided := asyncio.get_running_loop().create_future()))
+        self._undecided.append((facts, decided := asyncio.Future[Entry]()))
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write())
         entry = await decided
@@ -193,7 +194,8 @@ class AsyncRouter(Lifecycle):
             self._report("roster", str(error))
         else:
             self._report("roster", "")
-            await self.retries.run_if_needed(pool)
+            source = self.lookups.source
+            await self.retries.run_if_needed(pool, source.conflicted if isinstance(source, Roster) else {})
 
     async def _publish(self) -> None:
         assert self._receiver

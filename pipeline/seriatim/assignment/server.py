@@ -6,6 +6,7 @@ import logging
 import os
 import socket
 import time
+import traceback
 from collections.abc import Callable, Iterator
 
 import uvicorn
@@ -20,6 +21,7 @@ import seriatim
 from seriatim.assignment import endpoints
 from seriatim.assignment.endpoints import refusal
 from seriatim.assignment.router import AsyncRouter
+from seriatim.assignment.schema import REFUSED
 from seriatim.assignment.selection import AT_CAPACITY, FACTS_UNAVAILABLE, NO_ELIGIBLE_ADJUSTER
 from seriatim.assignment.services import LOOPBACK, is_token
 from seriatim.errors import InputError, RunError, SeriatimError
@@ -78,8 +80,8 @@ def serve(
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
         )
-    except (OSError, OverflowError) as error:
-        raise InputError(f"Cannot listen on {host}, port {port}: {error}. Choose another.") from None
+    except OSError as error:
+        raise InputError(f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # else each answer waits 40 ms for an ACK
     if host not in LOOPBACK and not certificate:
         log_event(
@@ -168,6 +170,9 @@ class _Gate:
             app = refusal(401, "Send the service's token as `Authorization: Bearer TOKEN`.")
         try:
             await app(scope, receive, send_and_note)
+        except Exception as error:  # this is a bug, and its message might quote the claim
+            audit.update(error=type(error).__name__, traceback=traceback.format_tb(error.__traceback__))
+            raise
         finally:
             # The route's pattern is logged and not the path, which holds whatever the caller typed.
             route = f"{scope['method']} {scope['route'].path_format}" if "route" in scope else "other"
@@ -199,7 +204,13 @@ class _Metrics:
 
     def collect(self) -> Iterator[Metric]:
         committer, guards = self._router.committer, self._router.lookups.guards
-        yield GaugeMetricFamily("seriatim_ledger_entries", "Entries on the ledger.", committer.head().entry)
+        ledger = committer.ledger
+        assert ledger
+        published, entries = ledger.published_head().entry, committer.head().entry
+        yield GaugeMetricFamily("seriatim_ledger_entries", "Entries on the ledger.", entries)
+        yield GaugeMetricFamily("seriatim_unpublished_messages", "Messages to send.", entries - published)
+        refused = len(ledger.rows(REFUSED.select()))
+        yield GaugeMetricFamily("seriatim_refused_messages", "Messages that are set aside.", refused)
         queued = GaugeMetricFamily("seriatim_queued_claims", "Claims in each queue.", labels=["queue"])
         counts = {name: queue.claims for name, queue in committer.queues().items()}
         for name, claims in (

@@ -178,7 +178,8 @@ class Endpoint:
             raise InputError(f"The {role} address must be a URL like https://claims.example.com/path.")
         if url.userinfo:
             raise InputError(f"The {role} address holds a user name or password. Give a token instead.")
-        self._issue, self._token = (token, "") if callable(token) else (None, (token or "").strip())
+        self._issue = token if callable(token) else None
+        self._token = token.strip() if isinstance(token, str) else ""
         if (self._issue or self._token) and url.scheme == "http" and url.host not in LOOPBACK:
             raise InputError(f"The {role} token would cross the network unencrypted. Use an https:// URL.")
         if self._token and not is_token(self._token):

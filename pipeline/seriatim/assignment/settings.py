@@ -60,7 +60,9 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     deadline: _Seconds = 30.0
     retry_wait: _Seconds = 0.25
     semaphore: Annotated[str, Field(min_length=1)] = "seriatim-lookups"
-    services: dict[Literal["skills", "workload", "licenses", "conflicts"], str] = Field({}, repr=False)
+    services: dict[Literal["skills", "workload", "licenses", "conflicts"], str] = Field(
+        default={}, repr=False
+    )
     cache_seconds: _Seconds = 60.0
     routing: Routing = Routing()
     format: FileFormat = DETECT
