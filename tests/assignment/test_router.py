@@ -79,6 +79,15 @@ def test_a_long_queue_costs_no_calls_until_there_is_room_and_then_few(ledger):
     assert source.calls["conflicts"] <= 6
 
 
+def test_freed_room_goes_to_the_claim_that_has_waited(ledger, monkeypatch):
+    monkeypatch.setattr("seriatim.assignment.router.POLL_SECONDS", 3600)
+    monkeypatch.setattr("seriatim.assignment.retries.GIVE_WAY_SECONDS", 60)
+    with opened(roster(adjuster("a", capacity=1)), ledger) as router:
+        assert [router.submit(claim(id)).adjuster_id for id in "12"] == ["a", None]
+        router.close("1")
+        assert (router.submit(claim("3")).queue, router.history("2")[-1].adjuster_id) == ("at_capacity", "a")
+
+
 def test_claims_are_placed_when_a_service_recovers_though_some_always_fail(ledger):
     facts, down = roster("a"), [True]
 

@@ -1,6 +1,7 @@
 """Try a router's queued claims again, with about one conflict call for each claim that can be placed."""
 
 import asyncio
+import contextlib
 import random
 import time
 from collections import deque
@@ -10,12 +11,13 @@ from typing import Any
 from seriatim.assignment.committer import Committer
 from seriatim.assignment.facts import Claim
 from seriatim.assignment.lookups import ClaimFacts
-from seriatim.assignment.schema import Entry
-from seriatim.assignment.selection import FACTS_UNAVAILABLE, AdjusterPool
+from seriatim.assignment.schema import CLAIMS, Entry
+from seriatim.assignment.selection import AT_CAPACITY, FACTS_UNAVAILABLE, AdjusterPool
 from seriatim.events import log_event
 from seriatim.runtime.concurrency import gather
 
 FIRST_WAIT, LONGEST_WAIT = 1.0, 15.0  # the seconds between tries of claims whose look-ups have failed
+GIVE_WAY_SECONDS = 0.25
 PROBES = 3  # after a failure, a round goes on only if one of this many look-ups succeeds
 
 
@@ -36,6 +38,10 @@ class Retries:
         self._conflicts: Mapping[str, object] = {}
         self._wait, self._due = FIRST_WAIT, 0.0
         self._failed: set[str] = set()  # these claims wait for the timer
+        self._is_crowded = True  # some claim may be waiting for room
+        self._round_ended = asyncio.Condition()
+        self.wanted = asyncio.Event()
+        """It is set when a round should not wait for the next poll."""
         self.placed = 0
 
     async def run_if_needed(self, pool: AdjusterPool, conflicts: Mapping[str, object]) -> None:
@@ -47,20 +53,43 @@ class Retries:
         is_new = conflicts is not self._conflicts
         also = {id for id, rows in conflicts.items() if rows != self._conflicts.get(id)} if is_new else set()
         seen = pool, await asyncio.to_thread(self._committer.released)
-        if also or time.monotonic() >= self._due or pool is not self._seen[0]:
+        is_due = bool(also) or time.monotonic() >= self._due or pool is not self._seen[0]
+        if is_due or seen != self._seen:
+            self._is_crowded = await asyncio.to_thread(self._is_anyone_at_capacity)
+        if is_due:
             self._due, placed = time.monotonic() + LONGEST_WAIT, self.placed
             await self._run(pool, with_failed=True, also=also)
             is_stuck = self._failed and self.placed == placed
             self._wait = min(2 * self._wait, LONGEST_WAIT) if is_stuck else FIRST_WAIT
-        elif seen != self._seen:
+        elif seen != self._seen and self._is_crowded:
             await self._run(pool, with_failed=False)
         self._seen, self._conflicts = seen, conflicts
         if self._failed:
-            self.notice_failure()
+            self.notice(FACTS_UNAVAILABLE)
+        async with self._round_ended:
+            self._round_ended.notify_all()
 
-    def notice_failure(self) -> None:
-        """Bring the timer forward, since a claim has just been left without its facts."""
-        self._due = min(self._due, time.monotonic() + self._wait)
+    def notice(self, queue: str | None) -> None:
+        """Take note of the queue, if any, in which a claim has just been left."""
+        self._is_crowded |= queue == AT_CAPACITY
+        if queue == FACTS_UNAVAILABLE:
+            self._due = min(self._due, time.monotonic() + self._wait)
+
+    async def give_way(self, pool: AdjusterPool) -> None:
+        """Wait briefly if room has just been made, or a steady flow of new claims would always take it."""
+        if not self._is_crowded:
+            return
+        released = await asyncio.to_thread(self._committer.released)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(GIVE_WAY_SECONDS), self._round_ended:
+                while self._is_crowded and (pool is not self._seen[0] or released > self._seen[1]):
+                    self.wanted.set()
+                    await self._round_ended.wait()
+
+    def _is_anyone_at_capacity(self) -> bool:
+        assert self._committer.ledger
+        query = CLAIMS.select().where(CLAIMS.c.shortfall.is_not(None), CLAIMS.c.queue == AT_CAPACITY)
+        return bool(self._committer.ledger.rows(query.limit(1)))
 
     async def _run(self, pool: AdjusterPool, with_failed: bool, also: Collection[str] = ()) -> None:
         tried: set[str] = set()

@@ -23,7 +23,7 @@ from seriatim.assignment.reports import Summary
 from seriatim.assignment.retries import LONGEST_WAIT, Retries
 from seriatim.assignment.roster import Roster
 from seriatim.assignment.schema import Entry
-from seriatim.assignment.selection import FACTS_UNAVAILABLE, AdjusterPool
+from seriatim.assignment.selection import AdjusterPool
 from seriatim.assignment.settings import Settings, day_of_assignment
 from seriatim.errors import InputError, RunError, SeriatimError
 from seriatim.events import log_event
@@ -80,9 +80,11 @@ class AsyncRouter(Lifecycle):
             if isinstance(source, Roster):  # a roster that would miscount is refused now, as in a batch
                 with contextlib.suppress(LookupFailed):
                     await asyncio.to_thread(committer.check, await self.lookups.pool())
-            self._tasks = [asyncio.create_task(self._repeat("retries", self._retry))]
+            self._tasks = [asyncio.create_task(self._repeat("retries", self._retry, self.retries.wanted))]
             if self._receiver:
-                self._tasks.append(asyncio.create_task(self._repeat("publishing", self._publish)))
+                self._tasks.append(
+                    asyncio.create_task(self._repeat("publishing", self._publish, asyncio.Event()))
+                )
             self._stack = stack.pop_all()
         return self
 
@@ -114,12 +116,13 @@ class AsyncRouter(Lifecycle):
         if entry := await asyncio.to_thread(self.committer.admit, parsed):
             return entry
         facts = await self._look_up(parsed)
+        if facts.pool:
+            await self.retries.give_way(facts.pool)
         self._undecided.append((facts, decided := asyncio.Future[Entry]()))
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write())
         entry = await decided
-        if entry.queue == FACTS_UNAVAILABLE:
-            self.retries.notice_failure()
+        self.retries.notice(entry.queue)
         if parsed.differences(Claim.from_json(entry.claim)):  # another version of it may have come first
             await asyncio.to_thread(self.committer.admit, parsed)
         return entry
@@ -203,13 +206,16 @@ class AsyncRouter(Lifecycle):
             await publish_async(self._location, self._receiver)
             self._published = head
 
-    async def _repeat(self, name: str, job: Callable[[], Awaitable[None]]) -> None:
-        """Run a job until the router closes. It rests longer after a failure, or if it has worked hard."""
+    async def _repeat(self, name: str, job: Callable[[], Awaitable[None]], wanted: asyncio.Event) -> None:
+        """Run a job until the router closes. Unless it is wanted, it rests after failure or hard work."""
         wait = POLL_SECONDS
         while True:
+            wanted.clear()
             started = time.monotonic()
             wait = POLL_SECONDS if await self._attempt(name, job) else min(2 * wait, LONGEST_WAIT)
-            await asyncio.sleep(max(wait, min(time.monotonic() - started, 1)))
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(max(wait, min(time.monotonic() - started, 1))):
+                    await wanted.wait()
 
     async def _attempt(self, name: str, job: Callable[[], Awaitable[None]]) -> bool:
         try:
