@@ -306,14 +306,14 @@ def test_every_action_has_a_command(cli):
     write_example(Path("demo"), claims=40, adjusters=8)
     facts = "--roster demo/roster --on 2026-09-04"
     cli(f"assign demo/claims.csv --ledger l.db --create-ledger --out out.csv {facts}")
-    conflict = pl.read_csv("demo/roster/conflicts.csv").row(0)
+    id, barred = pl.read_csv("demo/roster/conflicts.csv").row(0)
     Path("book.csv").write_text("Claim ID,Loss State,Reported At,Adjuster ID\nOLD,PR,2026-01-05,A0002\n")
     for command, said in {
         f"amend l.db C000002 loss_state=PR estimate= {facts}": "queued as no_eligible_adjuster",
         "close l.db C000003 C000004 --reason paid": "Claim C000004 is closed",
         "withdraw l.db C000005": "is withdrawn",
         f"reopen l.db C000003 {facts}": "Reopened",
-        f"clear-conflict l.db {conflict[0]} --adjuster {conflict[1]} --by me --reason namesake {facts}": "Cleared",
+        f"clear-conflict l.db {id} --adjuster {barred} --by me --reason namesake {facts}": "Cleared",
         f"import-owners l.db book.csv {facts}": "Claims on the ledger: 1",
         f"review l.db --out review.csv {facts}": "not licensed",
         f"reroute l.db --by me --reason lapsed --out moves.csv {facts}": "0 moved, 1 queued",

@@ -302,8 +302,11 @@ async def _decide_all(
     standing = {id: history[-1] for id, history in histories.items()}
     if closing := [id for id in intake.closed if id in standing and standing[id].shortfall]:
         standing |= await asyncio.to_thread(committer.end, Action.CLOSE, closing, None, SENT_CLOSED, True)
-    submitted = []
-    for claim in intake.claims:
+    claims, submitted = (
+        sorted(intake.claims, key=Claim.priority),
+        [],
+    )  # the later sorts then have little to do
+    for claim in claims:
         if (latest := standing.get(claim.claim_id)) is None:
             submitted.append(claim)
         elif latest.shortfall and not is_superseded(claim, histories[claim.claim_id]):
@@ -314,7 +317,7 @@ async def _decide_all(
     retried = {id: entry for id, entry in backlog.entries.items() if id not in passed_over}
     waiting = [claim for claim in backlog.claims if claim.claim_id in retried]
     pending, decided = in_order_of_decision([*submitted, *waiting]), 0
-    for claim in pending:
+    for claim in waiting:
         require_reported(claim, lookups.today())
 
     is_drawn = progress and is_watched()
@@ -326,8 +329,8 @@ async def _decide_all(
                 decided += len(group)
                 bar.update(len(group))
                 log_event("claims decided", decided=decided, total=len(pending))
-    shown = [*intake.claims, *(claim for claim in waiting if standing[claim.claim_id].adjuster_id)]
-    return [standing[claim.claim_id] for claim in in_order_of_decision(shown)]
+    cleared = (claim for claim in waiting if standing[claim.claim_id].adjuster_id)
+    return [standing[claim.claim_id] for claim in in_order_of_decision([*claims, *cleared])]
 
 
 async def _read_backlog(lookups: Lookups, committer: Committer) -> Backlog:

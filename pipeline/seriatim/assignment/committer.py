@@ -16,7 +16,7 @@ from seriatim.assignment import actions, reports, selection
 from seriatim.assignment.facts import Claim, Screening, lookalike_ids
 from seriatim.assignment.ledger import Ledger
 from seriatim.assignment.lookups import ClaimFacts
-from seriatim.assignment.schema import ENDINGS, Action, Entry, Head, canonical_json, timestamp
+from seriatim.assignment.schema import ENDINGS, Action, Entry, Head, canonical_json, chain_hash, timestamp
 from seriatim.assignment.selection import FACTS_UNAVAILABLE, AdjusterPool, Caseloads, Decision, select
 from seriatim.assignment.state import LedgerState, upgrade
 from seriatim.errors import InputError, RunError
@@ -335,25 +335,26 @@ class Committer:
             stored["action"] = action
         if screening.cleared:
             stored["cleared"] = screening.cleared
-        entry = Entry(
-            entry=state.head.entry + 1,
-            recorded_at=self._recorded_at,
-            claim_id=claim.claim_id,
-            round=previous.round + 1 if previous else 1,
-            adjuster_id=decision.adjuster_id,
-            queue=decision.queue,
-            previous_adjuster_id=previous.adjuster_id if previous else None,
-            actor=actor,
-            rationale=decision.rationale,
-            claim=canonical_json(stored),
-            conflicted=canonical_json(screening.conflicted) if screening.conflicted else "[]",
-            unscreened=canonical_json(screening.unscreened) if screening.unscreened else "[]",
-            snapshot=snapshot,
+        cells = (
+            state.head.entry + 1,
+            self._recorded_at,
+            claim.claim_id,
+            previous.round + 1 if previous else 1,
+            decision.adjuster_id,
+            decision.queue,
+            previous.adjuster_id if previous else None,
+            actor,
+            decision.rationale,
+            canonical_json(stored),
+            canonical_json(screening.conflicted) if screening.conflicted else "[]",
+            canonical_json(screening.unscreened) if screening.unscreened else "[]",
+            snapshot,
         )
-        self._latest[claim.claim_id] = entry = Entry(*entry[:-1], entry.hash_after(state.head))
+        self._latest[claim.claim_id] = entry = Entry(*cells, chain_hash(state.head, cells))
         self._entries.append(entry)
         state.apply(entry)
-        self._keep_details(claim, entry)
+        if claim.details_hash:
+            self._keep_details(claim, entry)
         return entry
 
     def _keep_details(self, claim: Claim, entry: Entry) -> None:
@@ -374,11 +375,12 @@ class Committer:
 def in_order_of_decision(claims: Iterable[Claim]) -> list[Claim]:
     """Sort claims by priority. Related claims follow the first of them, while its owner still has room."""
     ordered = sorted(claims, key=Claim.priority)
-    place_of: dict[str, int] = {}
-    places = [
-        place_of.setdefault(c.policyholder_id, n) if c.policyholder_id else n for n, c in enumerate(ordered)
-    ]
-    return [ordered[n] for n in sorted(range(len(ordered)), key=places.__getitem__)]
+    if not any(claim.policyholder_id for claim in ordered):
+        return ordered
+    groups = defaultdict(list)
+    for place, claim in enumerate(ordered):
+        groups[claim.policyholder_id or place].append(claim)
+    return [claim for group in groups.values() for claim in group]
 
 
 def _stays(entry: Entry, pool: AdjusterPool, caseloads: Caseloads) -> bool:

@@ -202,6 +202,7 @@ class Ledger:
         """Yield a transaction that excludes other writers, and sees all that they have written."""
         with self.transaction() as connection:
             if self.path:
+                connection.exec_driver_sql("PRAGMA cache_size = -65536")  # a group's pages fit in 64 MiB
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 _take_advisory_lock(connection, _WRITE_LOCK)
@@ -243,7 +244,7 @@ class Ledger:
     def _checked(self, entry: Entry, previous: Head) -> Entry:
         if entry.entry != previous.entry + 1:
             raise self.broken(f"entry {previous.entry + 1} is missing")
-        if entry.hash != entry.hash_after(previous):
+        if entry.hash != schema.chain_hash(previous, entry[:-1]):
             raise self.broken(f"entry {entry.entry} was changed after it was written")
         return entry
 

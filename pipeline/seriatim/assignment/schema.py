@@ -6,6 +6,7 @@ snapshots.py, and the fields of `Claim`, `Routing` and the `Fact` models.
 
 import hashlib
 import json
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -86,7 +87,9 @@ for _column in CLAIMS.c.policyholder_id, CLAIMS.c.shortfall:
     sql.Index(f"{CLAIMS}_by_{_column.name}", _column, sqlite_where=_filled, postgresql_where=_filled)
 
 # With `default`, a cell that someone has edited into a blob fails its hash, and does not crash the reader.
-canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=repr).encode
+canonical_json = json.JSONEncoder(
+    sort_keys=True, separators=(",", ":"), default=repr, check_circular=False
+).encode
 _REFUSAL = "'the ledger is append-only'"
 
 
@@ -137,7 +140,7 @@ class Entry(NamedTuple):
     conflicted: str
     unscreened: str
     snapshot: str | None
-    hash: str = ""
+    hash: str
 
     @property
     def head(self) -> Head:
@@ -169,9 +172,6 @@ class Entry(NamedTuple):
     def shortfall(self) -> str | None:
         """What the claim lacks, if it waits in a queue."""
         return self.rationale.rpartition("Lacks ")[2] if self.queue and not self.is_closed else None
-
-    def hash_after(self, previous: Head) -> str:
-        return sha256(canonical_json([previous.hash, *self[:-1]]))
 
     def to_message(self) -> dict[str, Any]:
         """Return the message that is published for this entry, as plain JSON values."""
@@ -222,6 +222,11 @@ def _add_sqlite_triggers(connection: sql.Connection) -> None:
                 f"CREATE TRIGGER IF NOT EXISTS {table}_no_{change} BEFORE {change} ON {table} {condition} "
                 f"BEGIN SELECT RAISE(ABORT, {_REFUSAL}); END"
             )
+
+
+def chain_hash(previous: Head, cells: Iterable[object]) -> str:
+    """Return the hash of an entry from the head before it and all its other cells."""
+    return sha256(canonical_json([previous.hash, *cells]))
 
 
 def sha256(text: str) -> str:

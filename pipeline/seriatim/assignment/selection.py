@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,14 +38,30 @@ class Caseloads(NamedTuple):
     """What the ledger says of the adjusters when a claim is decided."""
 
     open: Integers
-    today: Integers
-    """How many claims each was given on the day of assignment. It is counted only under a daily limit."""
+    utilization: NDArray[np.float64]
+    """Load / capacity. It is kept beside the load, since a claim changes it for only one adjuster."""
+    below_capacity: Mask
+    below_daily_limit: Mask
     related: Collection[str] = ()
     """Who has another open claim of the same policyholder."""
     former: str | None = None
     """Who had the claim when it was closed, if it is being reopened."""
     leaving: str | None = None
     """Who must give the claim up, if it is being rerouted."""
+
+    @classmethod
+    def unknown(cls, pool: "AdjusterPool") -> Self:
+        """Return caseloads that are yet to be counted. An unknown one fails only the rule `workload_known`."""
+        size, everyone = len(pool.ids), pool.everyone
+        below_daily_limit = everyone.copy() if pool.routing.daily_limit else everyone
+        return cls(np.zeros(size, dtype=np.int64), np.zeros(size), everyone.copy(), below_daily_limit)
+
+    def count(self, pool: "AdjusterPool", adjuster_id: str, load: int, taken_today: int) -> None:
+        index, capacity = pool.index[adjuster_id], pool.workloads[adjuster_id].capacity
+        self.open[index], self.utilization[index] = load, load / capacity if capacity else math.inf
+        self.below_capacity[index] = load < capacity
+        if pool.routing.daily_limit:
+            self.below_daily_limit[index] = taken_today < pool.daily_limit[index]
 
 
 def select(pool: "AdjusterPool", caseloads: Caseloads, claim: Claim, screening: Screening) -> Decision:
@@ -61,17 +77,15 @@ def select(pool: "AdjusterPool", caseloads: Caseloads, claim: Claim, screening: 
 
     narrowed = []
     for ranks, meanings in preferences(pool, caseloads, claim):
-        rank = ranks[eligible].min()
-        eligible = eligible[ranks[eligible] == rank]
-        narrowed.append(meanings[rank])
-    utilization = load[eligible] / pool.capacity[eligible]
-    least_loaded = eligible[utilization == utilization.min()]
-    missing = count_missing_skills(pool, claim, least_loaded)
-    best = least_loaded[missing == missing.min()]
-    winner = best[0]
+        eligible = _lowest(eligible, ranks[eligible])
+        narrowed.append(meanings[ranks[eligible[0]]])
+    best = least_loaded = _lowest(eligible, caseloads.utilization[eligible])
+    if claim.preferred_skills and len(least_loaded) > 1:
+        best = _lowest(least_loaded, count_missing_skills(pool, claim, least_loaded))
+    winner = int(best[0])
 
     reasons = [
-        f"Lowest load of {len(eligible)} eligible ({load[winner]} of {pool.capacity[winner]})",
+        f"Lowest load of {len(eligible)} eligible ({load.item(winner)} of {pool.capacity.item(winner)})",
         *narrowed,
     ]
     if len(best) < len(least_loaded):
@@ -82,17 +96,20 @@ def select(pool: "AdjusterPool", caseloads: Caseloads, claim: Claim, screening: 
     return Decision(pool.ids[winner], None, "; ".join(reasons))
 
 
+def _lowest(indices: Integers, values: NDArray[Any]) -> Integers:
+    return cast("Integers", indices[values == values[values.argmin()]])  # argmin is much quicker than min
+
+
 def apply_rules(
     pool: "AdjusterPool", caseloads: Caseloads, claim: Claim, screening: Screening
 ) -> "Eligibility":
     licensed, license_confirmed = pool.licensing(claim.loss_state, claim.catastrophe)
     routing, everyone = pool.routing, pool.everyone
+    is_held = routing.covered and (claim.coverage or "") not in routing.covered
     return Eligibility(
-        covered=pool.nobody
-        if routing.covered and (claim.coverage or "") not in routing.covered
-        else everyone,
+        covered=pool.nobody if is_held else everyone,
         licensed=licensed,
-        skilled=reduce(np.logical_and, map(pool.skilled, claim.required_skills), everyone),
+        skilled=pool.skilled_in_all(claim.required_skills),
         authorized=everyone if claim.estimate is None else pool.authority >= claim.estimate,
         senior=pool.seniority >= routing.seniority_for(claim.severity) if routing.seniority else everyone,
         unconflicted=pool.all_except(screening.conflicted),
@@ -101,8 +118,8 @@ def apply_rules(
         license_confirmed=license_confirmed,
         screened=pool.all_except(screening.unscreened),
         workload_known=pool.workload_known,
-        below_capacity=(caseloads.open < pool.capacity) | ~pool.workload_known,  # an unknown load fails once
-        below_daily_limit=caseloads.today < pool.daily_limit if routing.daily_limit else everyone,
+        below_capacity=caseloads.below_capacity,
+        below_daily_limit=caseloads.below_daily_limit,
     )
 
 
@@ -133,7 +150,7 @@ def preferences(pool: "AdjusterPool", caseloads: Caseloads, claim: Claim) -> Ite
 
 
 def count_missing_skills(pool: "AdjusterPool", claim: Claim, indices: Integers) -> Integers:
-    missing = np.zeros_like(indices)
+    missing = np.zeros(len(indices), dtype=np.int64)
     for skill in claim.preferred_skills:
         missing += ~pool.skilled(skill)[indices]
     return missing
@@ -168,7 +185,11 @@ class Eligibility(NamedTuple):
 
     @property
     def eligible(self) -> Mask:
-        return reduce(np.logical_and, {id(mask): mask for mask in self}.values())  # most are `everyone`
+        eligible = self.covered & self.licensed
+        for mask in self[2:]:
+            if mask is not self.covered:  # most rules bar nobody, and share the pool's `everyone`
+                eligible &= mask
+        return eligible
 
     @property
     def lawful(self) -> Mask:
@@ -274,6 +295,9 @@ class AdjusterPool:
     def skilled(self, skill: str) -> Mask:
         return self._skilled.get(skill, self.nobody)
 
+    def skilled_in_all(self, skills: tuple[str, ...]) -> Mask:
+        return reduce(np.logical_and, map(self.skilled, skills)) if skills else self.everyone
+
     def covering(self, territory: str) -> Mask:
         return self._covering.get(territory, self.nobody)
 
@@ -286,7 +310,8 @@ class AdjusterPool:
                 holders.get((state, None), self.nobody) | holders.get(scope, self.nobody)
                 for holders in (self._in_force, self._confirmed)
             )
-            self._licensing[scope] = licensed, confirmed | ~licensed  # the unlicensed fail only once
+            confirmed |= ~licensed  # the unlicensed fail only once
+            self._licensing[scope] = licensed, self.everyone if confirmed.all() else confirmed
         return self._licensing[scope]
 
     def describe_license(self, claim: Claim, adjuster_id: str) -> str:

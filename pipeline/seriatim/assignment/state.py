@@ -10,7 +10,6 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 import sqlalchemy as sql
 
 from seriatim.assignment import schema
@@ -101,7 +100,7 @@ class LedgerState:
         self._days: dict[str, dict[str, tuple[int, int]]] = {}
         # The caseloads are kept up to date for the pool that was last asked about.
         self._pool: AdjusterPool | None = None
-        self._caseloads = Caseloads(np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int64))
+        self._caseloads: Caseloads
         self._included: dict[tuple[str, int], int] = {}
 
     @classmethod
@@ -155,7 +154,9 @@ class LedgerState:
         """Write the rows that have changed. The caller holds the write transaction."""
         assert self._ledger
         for table, rows in self._unsaved_rows().items():
-            self._ledger.insert(table, [*rows], replace=True)
+            self._ledger.insert(
+                table, sorted(rows), replace=True
+            )  # in order of key, each page is written once
         self._saved_through = self.head.entry
         self._forget_claims()
         self._loads.clear()
@@ -210,7 +211,7 @@ class LedgerState:
         """Return each adjuster's `open_claims`, adjusted for the entries after their `ledger_through`."""
         if pool is not self._pool:
             self._included = self._read_included(pool)
-            self._pool, self._caseloads = pool, Caseloads(*np.zeros((2, len(pool.ids)), dtype=np.int64))
+            self._pool, self._caseloads = pool, Caseloads.unknown(pool)
             for adjuster_id in pool.workloads:
                 self._update_caseload(adjuster_id)
         if not (claim and claim.policyholder_id):
@@ -289,9 +290,8 @@ class LedgerState:
         if (pool := self._pool) and (workload := pool.workloads.get(id)):
             held = row.held if (row := self._adjusters.get(id)) else 0
             since = held - self._included.get((id, workload.ledger_through or 0), 0)
-            self._caseloads.open[pool.index[id]] = max(workload.open_claims + since, 0)
-            if pool.routing.daily_limit:
-                self._caseloads.today[pool.index[id]] = self._day(str(pool.snapshot.on)).get(id, (0, 0))[1]
+            taken = self._day(str(pool.snapshot.on)).get(id, (0, 0))[1] if pool.routing.daily_limit else 0
+            self._caseloads.count(pool, id, max(workload.open_claims + since, 0), taken)
 
     def _day(self, day: str) -> dict[str, tuple[int, int]]:
         """Return the last entry that gave each adjuster a claim on a day, and how many they were given."""
