@@ -138,7 +138,11 @@ def build_claim(routing: Routing) -> Callable[[Sequence[Any]], Claim]:
     # Few values are distinct, and sharing them keeps a large batch small in memory.
     code, tag = cache(facts.state_code), cache(normalize_tag)
     tags = cache(lambda cell: facts.normalize_tags(split_list(cell)))
-    readers = {"coverage": tag, "policyholder_id": normalize_tag, "territory": cache(_territories)}
+    readers: dict[str, Callable[[Any], object]] = {
+        "coverage": tag,
+        "policyholder_id": normalize_tag,
+        "territory": cache(_territories),
+    }
     optional = list(routing.claim_columns())[len(CLAIM_COLUMNS) :]
 
     def build(row: Sequence[Any]) -> Claim:
@@ -148,7 +152,9 @@ def build_claim(routing: Routing) -> Callable[[Sequence[Any]], Claim]:
         if not more:
             return claim
         cells = zip(optional, more, strict=False)
-        fields = {name: readers.get(name, float)(cell) for name, cell in cells if cell is not None}
+        fields: dict[str, Any] = {
+            name: readers.get(name, float)(cell) for name, cell in cells if cell is not None
+        }
         if details := tuple(zip(routing.pass_through, more[len(optional) :], strict=True)):
             fields |= {"details": details, "details_hash": hash_details(id, details)}
         return claim._replace(**fields)

@@ -101,7 +101,7 @@ class Ledger:
     def page(self, after: Head, limit: int) -> list[Entry]:
         """Return up to `limit` entries that follow `after`, each checked against the chain."""
         query = ENTRIES.select().where(ENTRIES.c.entry > after.entry).order_by(ENTRIES.c.entry).limit(limit)
-        page = [Entry(*row) for row in self.rows(query)]
+        page = [Entry._make(row) for row in self.rows(query)]
         for entry in page:
             after = self._checked(entry, after).head
         return page

@@ -36,9 +36,9 @@ def _require_visible(text: str) -> str:
     return text
 
 
-def _joined(value: object) -> object:
+def _joined(value: Any) -> object:
     is_list = isinstance(value, list | tuple | set) and all(isinstance(item, str | int) for item in value)
-    return "|".join(map(str, value)) if is_list else _whole_number_as_text(value)  # type: ignore[call-overload]
+    return "|".join(map(str, value)) if is_list else _whole_number_as_text(value)
 
 
 def _require_bars(text: str) -> str:
@@ -53,10 +53,10 @@ def _refuse_truth_value(value: object) -> object:
     return value
 
 
-def _parse_time(value: object) -> datetime:
+def _parse_time(value: Any) -> datetime:
     """Read ISO 8601 only, since pydantic would take any number for seconds since 1970."""
     try:
-        time = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else str.strip(value))  # type: ignore[call-overload]
+        time = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else str.strip(value))
         return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
     except (TypeError, ValueError, OverflowError):
         raise ValueError("must be a date, or a date and time, written as 2026-03-31T08:15") from None

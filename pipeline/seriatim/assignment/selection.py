@@ -51,12 +51,12 @@ class Caseloads(NamedTuple):
 
     @classmethod
     def unknown(cls, pool: "AdjusterPool") -> Self:
-        """Return caseloads that are yet to be counted. An unknown one fails only the rule `workload_known`."""
+        """Return caseloads that are not yet counted. An unknown one fails only the rule `workload_known`."""
         size, everyone = len(pool.ids), pool.everyone
         below_daily_limit = everyone.copy() if pool.routing.daily_limit else everyone
         return cls(np.zeros(size, dtype=np.int64), np.zeros(size), everyone.copy(), below_daily_limit)
 
-    def count(self, pool: "AdjusterPool", adjuster_id: str, load: int, taken_today: int) -> None:
+    def update(self, pool: "AdjusterPool", adjuster_id: str, load: int, taken_today: int) -> None:
         index, capacity = pool.index[adjuster_id], pool.workloads[adjuster_id].capacity
         self.open[index], self.utilization[index] = load, load / capacity if capacity else math.inf
         self.below_capacity[index] = load < capacity

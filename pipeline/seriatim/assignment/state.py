@@ -121,7 +121,8 @@ class LedgerState:
     def refresh(self) -> None:
         """Catch up with what other processes have saved."""
         assert self._ledger and self.head.entry == self._saved_through
-        entry, hash, snapshot, released, last_hash = next(iter(self._ledger.rows(_READ_STATE)), [None] * 5)
+        rows = self._ledger.rows(_READ_STATE)
+        entry, hash, snapshot, released, last_hash = rows[0] if rows else (0, "", None, 0, None)
         if hash != (last_hash or EMPTY_HEAD.hash):
             raise self._ledger.broken(f"its entries do not end where its index does. {_REMEDY}")
         if hash == self.head.hash:
@@ -291,7 +292,7 @@ class LedgerState:
             held = row.held if (row := self._adjusters.get(id)) else 0
             since = held - self._included.get((id, workload.ledger_through or 0), 0)
             taken = self._day(str(pool.snapshot.on)).get(id, (0, 0))[1] if pool.routing.daily_limit else 0
-            self._caseloads.count(pool, id, max(workload.open_claims + since, 0), taken)
+            self._caseloads.update(pool, id, max(workload.open_claims + since, 0), taken)
 
     def _day(self, day: str) -> dict[str, tuple[int, int]]:
         """Return the last entry that gave each adjuster a claim on a day, and how many they were given."""
