@@ -40,6 +40,7 @@ def value(
     detail: Detail = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a run of other inputs.")] = False,
     chunk_rows: Annotated[int | None, Option(help="Rows in a chunk; by default, seconds of work.")] = None,
+    chunk_scenarios: Annotated[int | None, Option(help="Scenarios in a chunk.")] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     max_concurrency: MaxConcurrency = None,
@@ -124,22 +125,24 @@ def scenarios(
 
 
 def bench(
-    workload: Annotated[str, Argument(help="annuity, withdrawal, life, universal or term.")] = "annuity",
+    workload: Annotated[
+        str, Argument(help="A valuation file, or one of annuity, withdrawal, life, universal and term.")
+    ] = "annuity",
     policies: Annotated[int | None, Option(help="Rows in the block; for each worker, if weak.")] = None,
-    scenarios: Annotated[int, Option(help="Number of scenarios.")] = 1000,
+    scenarios: Annotated[int | None, Option(help="Number of scenarios.", show_default="1000")] = None,
     years: Annotated[int | None, Option(help="Years to project.")] = None,
     workers: Annotated[str, Option(metavar="N,N,...", help="Threads to use.")] = "",
     chunk_rows: Annotated[str, Option(metavar="N,N,...", help="Rows in a chunk.")] = "",
     max_concurrency: Annotated[str, Option(metavar="N,N,...", help="Most chunks in flight.")] = "",
     scaling: Annotated[Literal["strong", "weak"], Option(help="If weak, rows grow with threads.")] = "strong",
     scheduler: Scheduler = None,
-    folder: Annotated[Path | None, Option(help="Where workers can read the in-force from.")] = None,
+    folder: Annotated[Path | None, Option(help="A folder that the workers share.")] = None,
     chart: Annotated[Path | None, Option(metavar="FILE.png", help="Also draw it: png, svg or pdf.")] = None,
     performance_report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Also save Dask's report of the last run.")
     ] = None,
 ) -> None:
-    """Measure throughput on a synthetic block, for each combination of the swept options."""
+    """Measure throughput on your block or a synthetic one, for each combination of the swept options."""
     options = dict(locals())
     from seriatim.io.writing import MARK, Output, is_marked, scratch_folder
 

@@ -19,6 +19,7 @@ from seriatim_kernels.ir.graph import Formulas
 IDENTIFYING = dict.fromkeys(["policy_id", "plan", "product", "segment"], Kind.TEXT)
 IDENTIFYING["valuation_date"] = Kind.DATE
 _INPUT_KINDS = {"number": Kind.NUMBER, "whole": Kind.NUMBER, "flag": Kind.FLAG, "date": Kind.DATE}
+_PLAN_KINDS = ("yield", "numbers")  # Inputs of these kinds cannot vary by row.
 _CODE_TYPES: dict[Kind, type] = {Kind.TEXT: str, Kind.FLAG: bool, Kind.NUMBER: float}
 
 
@@ -35,11 +36,8 @@ class Columns:
         self.mapped = {name: column_name(header) for name, header in valuation.columns.items()}
         self.kept = [column_name(header) for header in valuation.keep_columns]
         tested = [] if valuation.where is None else columns_named("where", valuation.where)
-        named = [
-            *map(column_name, tested),
-            *source_names(valuation.derived),
-            *headers_named(valuation.format),
-        ]
+        sources = [*source_names(valuation.derived), *headers_named(valuation.format)]
+        named = [*map(column_name, tested), *sources]
         every = [*named, *self.known, *self.kept, *self.mapped.values()]
         spellings = {comparable_name(header): header for header in every}
         self.in_where = {name: spellings[comparable_name(name)] for name in tested}
@@ -62,12 +60,8 @@ class Columns:
         unmapped = {name: name for name in self.known if name not in taken or name in self._table_keys}
         found = {name: header for name, header in (unmapped | self.mapped).items() if header in present}
         for key in self._basis.table_keys:
-            is_banded = key.edges and key.column in self._table_keys and key.column in found
-            if (
-                is_banded
-                and key.column not in self.in_templates
-                and not _holds_bands(parts, found[key.column])
-            ):
+            is_free = key.column in self._table_keys.keys() & found.keys() - set(self.in_templates)
+            if key.edges and is_free and not _holds_bands(parts, found[key.column]):
                 self._table_keys[key.column] = Kind.NUMBER
         if "product" in found:
             self._registry.record_all(plan.features for plan in self._basis.plans if plan.is_valid)
@@ -99,8 +93,8 @@ class Columns:
     def misnamed(self, parts: Sequence[Part], products: Sequence[Formulas]) -> Iterator[str]:
         """Yield a problem for each unread column that seems to be an input of one of these products."""
         inputs = {column_of(key): rule for product in products for key, rule in product.inputs.items()}
-        read = {*IDENTIFYING, *self.in_templates, *(name for name in inputs if inputs[name].kind != "yield")}
-        read |= self._table_keys.keys()
+        read = {*IDENTIFYING, *self.in_templates, *self._table_keys}
+        read |= {name for name, rule in inputs.items() if rule.kind not in _PLAN_KINDS}
         registry, in_use = self._registry, {product.name for product in products}
         declared = [registry.keys(product) for product in registry.products if product.name in in_use]
         in_tables = {column_of(key): key for keys in declared for key in keys.inputs if "." in key}
@@ -140,22 +134,21 @@ class Columns:
     def _under_headers(self, format: FileFormat) -> FileFormat:
         """Make a file's own columns go by the headers that `[columns]` gives the same ones in other files."""
 
-        def renamed(written: Mapping[str, str] | None) -> dict[str, str] | None:
-            names = {name: self._spellings.get(comparable_name(name), name) for name in written or ()}
-            return (
-                written and {self.mapped.get(names[key], names[key]): text for key, text in written.items()}
-            ) or None
+        def renamed(written: Mapping[str, str] | None) -> dict[str, str]:
+            named = {self._spellings.get(comparable_name(key), key): x for key, x in (written or {}).items()}
+            return {self.mapped.get(name, name): text for name, text in named.items()}
 
-        return format.model_copy(
-            update={"columns": renamed(format.columns), "derived": renamed(format.derived)}
-        )
+        changes = {"columns": renamed(format.columns) or None, "derived": renamed(format.derived) or None}
+        return format.model_copy(update=changes)
 
     def _kinds(self) -> dict[str, Kind]:
         kinds: dict[str, Kind] = {}
         for product in self._registry.formulas:
             for key, rule in product.inputs.items():
                 kind = _INPUT_KINDS.get(rule.kind, Kind.TEXT)
-                if rule.kind != "yield" and (key in IDENTIFYING or kinds.setdefault(key, kind) != kind):
+                if rule.kind not in _PLAN_KINDS and (
+                    key in IDENTIFYING or kinds.setdefault(key, kind) != kind
+                ):
                     raise InputError(
                         f"Product {product.name} has an input {key}, which means something else already."
                     )
@@ -187,26 +180,20 @@ class Columns:
                         f'{name} = "{name}" under [format."{part.name}".columns], or list it in keep_columns'
                     )
         for name, header in self.in_where.items():
-            if part := next((part for part in parts if header not in part.columns), None):
-                hint = suggestion(header, part.source_columns)
+            if lacking := next((part for part in parts if header not in part.columns), None):
+                hint = suggestion(header, lacking.source_columns)
                 if header in self.mapped:
                     hint = f"use the file's own name, {self.mapped[header]}"
-                yield f"where: {part.name} has no column {name}; {hint} (text goes in 'single quotes')"
+                yield f"where: {lacking.name} has no column {name}; {hint} (text goes in 'single quotes')"
 
     def _unmatched_files(self, parts: Sequence[Part]) -> Iterator[str]:
         """Yield a problem for each file's own map that would apply to none, as a misspelt name's would."""
-        named = file_settings(self._valuation)
+        files = [part.origin or "" for part in parts]
+        files += [location for role, location in file_settings(self._valuation) if role.endswith("portfolio")]
         for name, own in self.format.files.items():
-            if own.columns or own.derived:
-                others = [
-                    location for role, location in named if role.endswith("portfolio") or not own.derived
-                ]
-                alone = FileFormat(files={name: own})
-                if all(
-                    alone.for_file(each) == DETECT for each in [*others, *(x.origin or "" for x in parts)]
-                ):
-                    kind = "file of the in-force or of a bond portfolio" if own.derived else "file"
-                    yield f'format."{name}" maps columns, but the valuation has no {kind} of that name'
+            alone = FileFormat(files={name: own})
+            if (own.columns or own.derived) and all(alone.for_file(file) == DETECT for file in files):
+                yield f'format."{name}" maps columns, but names no file of the in-force or a bond portfolio'
 
     def _missing_columns(self, parts: Sequence[Part], headers: Mapping[str, str]) -> Iterator[str]:
         plans = self._basis.plans
