@@ -4,6 +4,7 @@ import numpy as np
 import openpyxl
 import pytest
 
+import seriatim
 from seriatim.errors import InputError
 from seriatim.inputs.mortality import load_age_table, load_mortality_table
 
@@ -189,3 +190,31 @@ def test_other_rates_may_be_in_bands_of_age(save):
     assert table[[0, 40, 41, 42, 43, 200], 0].tolist() == [2.5, 2.5, 2.43, 2.43, 2.22, 2.22]
     with pytest.raises(InputError, match="could be premium rates"):
         load_age_table(save("age,rate per 1000\n40,1.5\n"))
+
+
+def test_a_valuation_file_names_its_tables_columns(tmp_path, save):
+    save("Age,Female,Male\n40,100,200\n41,1000,1000\n")
+    (tmp_path / "inforce.csv").write_text(
+        "policy_id,issue_date,sex\nA,2027-01-01,male\nB,2027-01-01,female\n"
+    )
+    (tmp_path / "valuation.toml").write_text("""
+        valuation_date = 2026-12-31
+        inforce = "inforce.csv"
+        new_business = true
+        scenarios = "scenarios.csv"
+        mortality_tables.male = { file = "table.csv", unit = "per 1000" }
+        mortality_tables.female = { file = "table.csv", unit = "per 1000" }
+        segments.term.standard = "pv"
+        [plans.one_year]
+        product = "term"
+        mortality_table = "{sex}"
+        issue_age = 40
+        term_years = 1
+        face_amount = 1000
+        premium = 0
+        lapse_rate = 0
+    """)
+    (tmp_path / "scenarios.csv").write_text(
+        "scenario,month,ust_1y\n" + "".join(f"1,{t},0\n" for t in range(13))
+    )
+    assert seriatim.value(tmp_path / "valuation.toml").stochastic_reserve == pytest.approx(300)

@@ -31,7 +31,7 @@ BATCH_CELLS = 1 << 19
 _ENCODING_SAMPLE_BYTES = 1 << 18
 _SEPARATOR_SAMPLE_CHARACTERS = 1 << 15
 _CONTENT = r"[^\s\x00\x1a]"  # Old Windows programs end a file with Ctrl-Z, which is 1a.
-_ALIGNED = re.compile(r"(?=.*\d\S* +[-+.]?\d\S*\s*$)(?:[^,;\t|]|(?<=\d),(?=\d))*")
+_SEPARATOR = re.compile(r"[;\t|]|(?<!\d),|,(?!\d)")  # A comma between digits may be part of a number.
 
 
 class DelimitedText:
@@ -212,9 +212,14 @@ class DelimitedText:
 def _is_aligned(lines: list[str]) -> bool:
     """Return whether a table's rows end in numbers with spaces between them, and have no other separator."""
     filled = [line for line in lines if line.strip()]
-    fits = [bool(_ALIGNED.fullmatch(line[:1000])) for line in filled]
+    fits = list(map(_ends_in_spaced_numbers, filled))
     if not fits or 2 * sum(fits[len(fits) // 2 :]) <= len(fits[len(fits) // 2 :]):
         return False
     # A comma within the numbers sets off decimals or thousands only if the header has none.
     above = filled[max(fits.index(True) - 1, 0)]
     return "," not in above or not any("," in line for line in compress(filled, fits))
+
+
+def _ends_in_spaced_numbers(line: str) -> bool:
+    words = line.rsplit(maxsplit=2)[-2:]
+    return len(words) == 2 and all(re.search(r"\d", word) for word in words) and not _SEPARATOR.search(line)

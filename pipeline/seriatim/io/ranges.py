@@ -36,7 +36,9 @@ def parse_range(text: str) -> CellRange | None:
     if not all(spans) or (bottom and int(bottom) < int(top or 1)):
         return None
     columns = sorted({position for span in spans for position in span})
-    return CellRange(columns, int(top or 1), bottom and int(bottom), sheet and sheet.replace("''", "'"))
+    return CellRange(
+        columns, int(top or 1), int(bottom) if bottom else None, sheet and sheet.replace("''", "'")
+    )
 
 
 def column_number(letters: str) -> int:

@@ -183,9 +183,7 @@ class RateRows:
     def _check_values(self) -> None:
         layout = self._layout
         is_repeated = pl.struct(_AGE, _YEAR, _CALENDAR).is_duplicated()
-        years = (
-            self._rows["calendar_year"].unique(maintain_order=True) if "calendar_year" in layout.by else []
-        )
+        years = self._rows.get_column("calendar_year", default=pl.Series()).unique(maintain_order=True)
         if len(years) and self._rows.select(pl.col("calendar_year_high").max() < FIRST_YEAR).item():
             raise InputError(f"{self._file}: its years are not calendar years; head the column policy_year")
         if self._is_mortality and len(years) > 1:

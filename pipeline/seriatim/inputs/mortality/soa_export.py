@@ -33,7 +33,7 @@ def read_export(source: Source, format: FileFormat) -> Element | None:
 
     root = Element("XTbML")
     about = SubElement(root, "ContentClassification")
-    part, columns = Element("Table"), []
+    part, columns = Element("Table"), list[str]()
     for row in rows.values():
         label, *cells = (cell.strip() for cell in row)
         filled = list(filter(None, cells))

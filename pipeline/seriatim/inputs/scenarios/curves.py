@@ -59,8 +59,10 @@ def read_curve(source: Source, format: FileFormat, on: date | None) -> tuple[dic
     if set(PLAIN_COLUMNS) & set(_header(source, format)):
         rows, notes = _read_plain(source, name, format), []
     else:
-        sources = {file.name: file.location for file in files} or {LABEL: source}
-        quotes = pl.concat(_read_daily(each, file, format) for file, each in sources.items())
+        sources: dict[str, Source] = {file.name: file.location for file in files}
+        quotes = pl.concat(
+            _read_daily(each, file, format) for file, each in (sources or {LABEL: source}).items()
+        )
         day = _choose_day(quotes, name, on)
         rows = _yields_on(day, quotes, name)
         notes = [f"The curve is that of {day} in {name}, read as par yields on a bond-equivalent basis."]

@@ -40,7 +40,7 @@ def _as_paths(name: str, given: Any) -> Any:
         raise ValueError(f"{name} must be numbers by scenario and projection month, not {shape}")
     if len(array) > MAX_SCENARIOS:
         raise ValueError(f"{name} has more than the limit of {MAX_SCENARIOS:,} scenarios")
-    paths = array.astype(np.float64).filled(np.nan)
+    paths = np.ma.filled(array.astype(np.float64), np.nan)
     paths.flags.writeable = False
     return paths
 
