@@ -300,7 +300,7 @@ def test_the_normal_distribution_keeps_its_precision_in_the_tails(name):
 
 def test_the_tests_cover_the_whole_table():
     assert OPERATIONS.keys() == IN_PYTHON.keys()
-    assert READ.keys() == {*SOURCES, "clock"} - {"array"}
+    assert READ.keys() == {*SOURCES, "clock"} - {"array", "compounded"}  # These two have their own tests.
 
 
 @pytest.mark.parametrize("name", OPERATIONS)

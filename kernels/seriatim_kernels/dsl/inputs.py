@@ -62,6 +62,8 @@ class Input:
     role: InputRole | None = None
     invested_in: str | None = None
     issue_age: str | None = None
+    since: str | None = None
+    for_years: str | None = None
 
     def __post_init__(self) -> None:
         require_one_of((None, *get_args(InputRole)), self.role, "An input's role")
@@ -280,6 +282,8 @@ def age_table(
     after_years: str | None = None,
     from_age: str | None = None,
     issue_age: str | None = None,
+    since: str | None = None,
+    for_years: str | None = None,
     cover: Cover = "any",
     role: InputRole | None = None,
 ) -> Any:
@@ -287,7 +291,8 @@ def age_table(
 
     `low` and `high` bound the table's rates. It is first read at the age that the input `from_age` holds,
     or after the policy years that `after_years` holds. `issue_age` names the input that holds a second life's
-    age at issue, if the table is read at that life's age. The other arguments are those of `number`.
+    age at issue, if the table is read at that life's age. `since` and `for_years` name the inputs that bound
+    `month.compounded`. The other arguments are those of `number`.
 
     Examples:
         >>> class Waiver(seriatim.InsuredPolicy):
@@ -418,8 +423,8 @@ class InsuredPolicy(Policy):
     mortality_table: Table = table("the table of death rates")
 
 
-_DEFAULT_LINKS = ("needed_with", "same_as", "instead_of")
-LINKS = (*_DEFAULT_LINKS, "not_below", "part_of", "after_years", "from_age", "invested_in", "issue_age")
+_TABLE_LINKS = ("after_years", "from_age", "issue_age", "since", "for_years")
+LINKS = ("needed_with", "same_as", "instead_of", "not_below", "part_of", "invested_in", *_TABLE_LINKS)
 """These rules name another input. Within a group, they may name a member without the group's prefix."""
 
 

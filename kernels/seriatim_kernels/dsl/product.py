@@ -160,6 +160,14 @@ class Month(Protocol):
     def at_previous_age(self, table: AgeTable) -> float:
         """Return the table's rate in the policy year before, or in this one if it has none so early."""
 
+    def compounded(self, table: AgeTable) -> float:
+        """Return the product of 1 - rate, at the attained age, over time up to the middle of the policy year.
+
+        Time runs from the valuation date, for at most the table's `for_years`. For a table with `since`, it
+        runs from the middle of that year, and stops at the valuation date. A calendar year's rate applies
+        from the middle of the year before to its own middle.
+        """
+
     def total_return(self, fund: Fund) -> float:
         """Return what the fund earns over this month on this scenario."""
 

@@ -179,10 +179,23 @@ def read_row(
         "anniversary_time": (calendar - duration) / 12 + year,
     }
 
-    def rate(key: str, year: Any, years_skipped: float = 0) -> Any:
-        table, calendar_year = int(inputs[key] % IN_TABLE), (calendar + t) // 12
+    def rate(key: str, year: Any, years_skipped: float = 0, calendar_year: Any = (calendar + t) // 12) -> Any:
+        table = int(inputs[key] % IN_TABLE)
         at_issue = int(inputs.get(formulas.inputs[key].issue_age or "", issue_age))
         return rows.tables[key].at(table, at_issue + year, year - int(years_skipped), calendar_year)
+
+    def compounded(key: str) -> Any:
+        rule, now, valuation = formulas.inputs[key], clocks["anniversary_time"] + 0.5, calendar / 12
+        if rule.since:
+            start, stop = inputs[rule.since] + 0.5, np.minimum(now, valuation)
+        else:
+            start, stop = (
+                valuation,
+                np.clip(now, valuation, valuation + inputs.get(rule.for_years or "", np.inf)),
+            )
+        years = np.arange(int(min(start, stop.min())), int(max(start, stop.max())) + 2)
+        shares = np.clip(stop - years, -0.5, 0.5) - np.clip(start - years, -0.5, 0.5)
+        return np.prod((1 - rate(key, year, calendar_year=years)) ** shares, axis=1, keepdims=True)
 
     def read(operation: str, name: str) -> Any:
         match operation:
@@ -198,6 +211,8 @@ def read_row(
             case "at_previous_age":
                 previous = rate(name, np.maximum(year - 1, 0))
                 return np.where(np.isnan(previous), rate(name, year), previous)
+            case "compounded":
+                return compounded(name)
             case "series":
                 return rows.series[formulas.series.index(name)][t, scenarios]
             case "total_return":

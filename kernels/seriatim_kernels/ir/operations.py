@@ -246,6 +246,7 @@ SOURCES = {
     "q": Source(Varies.BY_YEAR, by_age=True, names_input=True),
     "at_age": Source(Varies.BY_YEAR, by_age=True, names_input=True),
     "at_previous_age": Source(Varies.BY_YEAR, by_age=True, names_input=True),
+    "compounded": Source(Varies.BY_YEAR, by_age=True, names_input=True),
     "series": Source(Varies.BY_SCENARIO),
     "total_return": Source(Varies.BY_SCENARIO, names_input=True),
 }

@@ -67,7 +67,7 @@ def month_proxy(declared: type[Policy], inputs: Mapping[str, Input], earns: bool
     if issubclass(declared, InsuredPolicy):
         members |= {clock: read("clock", clock) for clock in CLOCKS}
         members["q"] = reading("q", "table")
-        members |= {name: reading(name, "age table") for name in ("at_age", "at_previous_age")}
+        members |= {name: reading(name, "age table") for name in ("at_age", "at_previous_age", "compounded")}
         if any(rule.is_second_life for rule in inputs.values()):
             # The clock then marks the end of cover, which the first life may not live to see.
             members["at_last_age"] = read("q", "mortality_table") == 1

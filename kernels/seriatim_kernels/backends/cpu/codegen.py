@@ -372,6 +372,8 @@ def _read(node: Node, arrangement: Arrangement) -> str:
             years = "float(year)", "max(year - 1.0, 0.0)"
             now, previous = (_at_age(node.name, year, arrangement) for year in years)
             return f"choose(equal({previous}, {previous}), {previous}, {now})"
+        case "compounded":
+            return _compounded(node.name, arrangement)
         case "series":
             return _market(f"{arrangement.formulas.series.index(node.name)}.0", "t", arrangement)
         case "total_return":
@@ -398,20 +400,48 @@ def _scheduled(key: str, arrangement: Arrangement) -> str:
     return f"choose(less({own}, {IN_TABLE}), {own}, {_rate(key, age, year, arrangement, table)})"
 
 
-def _at_age(key: str, year: str, arrangement: Arrangement) -> str:
+def _at_age(key: str, year: str, arrangement: Arrangement, column: str = "") -> str:
     """Return the code that reads a table in a policy year, at the age of the life that it belongs to."""
     other = arrangement.formulas.inputs[key].issue_age
     at_issue = f"larger({_input(other, arrangement)}, 0.0)" if other else "issue_ages"
-    return _rate(key, f"add({at_issue}, {year})", year, arrangement)
+    return _rate(key, f"add({at_issue}, {year})", year, arrangement, column=column)
 
 
-def _rate(key: str, age: str, year: str, arrangement: Arrangement, table: str = "") -> str:
-    """Return the code of `Lookup.at`. The table's position is, by default, the input itself."""
-    position = arrangement.layout.columns.index(key)
+def _compounded(key: str, arrangement: Arrangement) -> str:
+    """Return the code of `Month.compounded`, which reads the rows of `Lookup.for_compounding`."""
+    rule, valuation = arrangement.formulas.inputs[key], _CLOCKS["valuation_time"]
+    now = f"({_CLOCKS['anniversary_time']} + 0.5)"
+    if rule.since:
+        start = f"add({_input(rule.since, arrangement)}, 0.5)"
+        years = f"subtract(min({now}, {valuation}), {start})"
+    else:
+        most = _input(rule.for_years, arrangement) if rule.for_years else "math.inf"
+        start, years = valuation, f"smaller(max({now} - {valuation}, 0.0), {most})"
+    earliest, latest = (_shape(key, name, arrangement) for name in ("earliest", "latest"))
+
+    def cell(row: int, year: str) -> str:
+        column = f"add({year}, {row} * ({latest} - {earliest} + 1) - {earliest})"
+        return _at_age(key, "float(year)", arrangement, column)
+
+    def excess_after(time: str) -> str:
+        year = f"smaller(larger(floor(add({time}, 0.5)), {earliest}), {latest})"
+        return f"multiply_add(subtract(add({year}, 0.5), {time}), {cell(1, year)}, {cell(2, year)})"
+
+    excess = f"subtract({excess_after(start)}, {excess_after(f'add({start}, {years})')})"
+    level = _code("power", f"subtract(1.0, {cell(0, latest)})", years)
+    return f"multiply({level}, {_code('exp', excess)})"
+
+
+def _shape(key: str, name: str, arrangement: Arrangement) -> str:
+    return f"shapes[{arrangement.layout.columns.index(key)}, {SHAPE.index(name)}]"
+
+
+def _rate(key: str, age: str, year: str, arrangement: Arrangement, table: str = "", column: str = "") -> str:
+    """Return the code of `Lookup.at`, by default for the input's own table and this calendar year."""
     start, per_table, per_age, per_year, oldest, last_year, earliest, latest = (
-        f"shapes[{position}, {column}]" for column in range(len(SHAPE))
+        _shape(key, name, arrangement) for name in SHAPE
     )
-    at = f"{start} + min(max(calendar_year, {earliest}), {latest}) - {earliest}"
+    at = f"add({start}, {column or f'min(max(calendar_year, {earliest}), {latest}) - {earliest}'})"
     at = f"multiply_add(smaller({year}, {last_year}), {per_year}, {at})"
     at = f"multiply_add({table or _input(key, arrangement)}, {per_table}, {at})"
     return f"look_up(rates, multiply_add(smaller({age}, {oldest}), {per_age}, {at}))"

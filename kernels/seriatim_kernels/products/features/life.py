@@ -1,6 +1,6 @@
 """The inputs and events that all cover on a life shares: premiums, expenses, deaths and lapses."""
 
-from seriatim_kernels import AgeTable, InsuredPolicy, Month, State, Table, balance, clamp, monthly
+from seriatim_kernels import AgeTable, InsuredPolicy, Month, State, Table, balance, monthly
 from seriatim_kernels.dsl.inputs import age_table, choice, group, number, rate, table, whole
 
 SINGLE = 0
@@ -12,9 +12,11 @@ LAPSE_TIMINGS = {"monthly": MONTHLY, "premium_due": PREMIUM_DUE, "year_end": YEA
 
 
 class Improvement:
-    scale: AgeTable = age_table("annual fall in mortality", low=-0.1, high=0.1)
+    scale: AgeTable = age_table("annual fall in mortality", since="table_year", low=-0.1, high=0.1)
     table_year: float = number("calendar year of the table's rates", low=1900, high=2200)
-    future_scale: AgeTable = age_table("after the valuation date", same_as="scale", low=-0.1, high=0.1)
+    future_scale: AgeTable = age_table(
+        "after the valuation date", same_as="scale", for_years="future_years", low=-0.1, high=0.1
+    )
     future_years: float = number("years from the valuation date at which it stops", default=999, high=999)
 
 
@@ -97,11 +99,7 @@ def pay_expenses(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
 
 def improvement_factor(rule: Improvement, month: Month) -> float:
     """Return the factor for improvement from the middle of the table's year to that of this policy year."""
-    now = month.anniversary_time + 0.5
-    past = min(now, month.valuation_time) - (rule.table_year + 0.5)
-    future = clamp(now - month.valuation_time, 0, rule.future_years)
-    factor: float = (1 - month.at_age(rule.scale)) ** past * (1 - month.at_age(rule.future_scale)) ** future
-    return factor
+    return month.compounded(rule.scale) * month.compounded(rule.future_scale)
 
 
 def set_mortality_rate(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
