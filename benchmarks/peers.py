@@ -30,7 +30,10 @@ from baselines import (
     term_jax,
 )
 from baselines.annuity_inputs import MONTHS, annuities_of
+from seriatim.inputs.block import check_block
+from seriatim.inputs.inforce.extract import BATCH_ROWS, content_hash
 from seriatim.products import variable_annuity
+from seriatim.projection.model import Model
 from seriatim_kernels.products.variable_annuity import lapse_dynamically
 from vectorised import vector_instructions
 
@@ -135,10 +138,25 @@ def term(scale: float) -> None:
         race.against(
             "C, with hashes and unique ids", partial(term_c.audited_present_value, path, rates, discount)
         )
+        show_least_work(valuation, Path(folder), race.per_cell * race.cells)
     lifelib.clear_all()
     race.against(
         "lifelib, on 10,000 rows", lambda: lifelib.pv_net_cf().sum(), cells, -small.stochastic_reserve
     )
+
+
+def show_least_work(valuation: seriatim.Valuation, scratch: Path, whole: float) -> None:
+    """Print the parts of Seriatim's time that would remain if rules, scheduling and writing were free."""
+    block = check_block(valuation, scratch)
+    model, [extract] = Model.of(block.basis, block.rates, block.scenarios), block.extracts
+    reading = projecting = 0.0
+    for offset in range(0, extract.rows, BATCH_ROWS):
+        cells, seconds = timed(partial(extract.read, offset, BATCH_ROWS))
+        reading += 2 * (seconds + timed(partial(content_hash, cells))[1])
+        projecting += timed(partial(model.totals, cells, model.measures(detail=False)))[1]
+    parts = {"reading and hashing, twice": reading, "resolving, arranging, kernel": projecting}
+    for name, seconds in parts.items():
+        print(f"{'Seriatim: ' + name:44}{seconds:8.1f}{'':11}{seconds / whole:12.2f}", flush=True)
 
 
 def with_guarantee(title: str, plan: dict, arrays: Callable, month: Callable, scale: float) -> None:

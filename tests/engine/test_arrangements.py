@@ -21,6 +21,7 @@ def by_policy(monkeypatch):
             names.add(arrangement.formulas.name)
         return write_kernel(arrangement, *rest)
 
+    kernel._written.cache_clear()
     monkeypatch.setattr(kernel, "write_kernel", watched)
     return names
 

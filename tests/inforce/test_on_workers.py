@@ -1,7 +1,8 @@
 """The check gives the same outcome on workers as on the client, which then reads no row."""
 
+# ruff: noqa: F811
+
 import asyncio
-import os
 import threading
 from datetime import date
 
@@ -80,7 +81,7 @@ def refusal(valuation, **options):
     return caught.value.problems, caught.value.rejects.rows()
 
 
-def test_a_run_is_the_same_and_the_client_reads_no_row(address, hand_out, events, tmp_path):  # noqa: F811
+def test_a_run_is_the_same_and_the_client_reads_no_row(address, hand_out, events, tmp_path):
     valuation = valuation_of(BLOCK, tmp_path)
     here = seriatim.value(valuation, progress=False, chunk_rows=70_000)
     hand_out()
@@ -96,7 +97,7 @@ def test_a_run_is_the_same_and_the_client_reads_no_row(address, hand_out, events
     assert not events.warnings
 
 
-def test_faults_are_the_same_on_threads_and_on_workers(address, hand_out, events, tmp_path):  # noqa: F811
+def test_faults_are_the_same_on_threads_and_on_workers(address, hand_out, events, tmp_path):
     valuation = valuation_of(spoilt(), tmp_path, segments={"late": {"reserving_category": "term"}})
     problems, rejects = here = refusal(valuation)
     assert [(file[-9], row, column) for file, row, _, column, *_ in rejects] == [
@@ -116,7 +117,7 @@ def test_faults_are_the_same_on_threads_and_on_workers(address, hand_out, events
 
     with pytest.raises(seriatim.RejectedRows):
         seriatim.value(valuation, tmp_path / "run", scheduler=address)
-    assert set(os.listdir(tmp_path / "run")) <= {"rejects.csv", ".lock"}
+    assert {file.name for file in (tmp_path / "run").iterdir()} <= {"rejects.csv", ".lock"}
     assert not events.warnings
 
 
@@ -135,7 +136,7 @@ def test_the_client_does_what_workers_decline(
     hand_out,
     events,
     monkeypatch,
-    tmp_path,  # noqa: F811
+    tmp_path,
 ):
     valuation = valuation_of(spoilt(), tmp_path)
     here = refusal(valuation)

@@ -4,8 +4,10 @@ import asyncio
 import pickle
 import uuid
 from collections.abc import Callable, Collection, Sequence
+from itertools import cycle
 from typing import Any, TypeVar
 
+from dask.base import annotate
 from dask.delayed import delayed
 from distributed import Client
 
@@ -43,7 +45,11 @@ async def shuffle(
 
     splitting, combining = (delayed(pickle.dumps(each), name=key("inputs")) for each in (split, combine))
     splitter, combiner = delayed(run_split, name=name, nout=count), delayed(run_combine, name=name)
-    pieces = [splitter(splitting, pickle.dumps(item), dask_key_name=key("split")) for item in items]
+    pieces = []
+    for item, worker in zip(items, cycle(sorted(workers))):
+        # Dask would otherwise send every task to the one worker that holds their shared input.
+        with annotate(workers=[worker], allow_other_workers=True):
+            pieces.append(splitter(splitting, pickle.dumps(item), dask_key_name=key("split")))
     calls = [combiner(combining, *each, dask_key_name=key("combine")) for each in zip(*pieces, strict=True)]
     futures = client.compute(calls, workers=sorted(workers), optimize_graph=False)
     try:

@@ -4,7 +4,9 @@ All four results come from the same generated loops. Only the `Sink`, which rece
 """
 
 import math
+import pickle
 from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -94,19 +96,17 @@ class _Kernel:
     def __init__(
         self, formulas: Formulas, rows: Rows, measures: Sequence[str], sink: Sink, few_scenarios: bool = False
     ) -> None:
-        columns = dict(zip(layout_of(formulas).columns, rows.inputs, strict=True))
-        formulas = without_idle_adjustments(formulas, columns)
-        self.arrangement = Arrangement.of_scenarios(formulas)
+        shared = tuple(None if column.ndim else column.item() for column in rows.inputs)
+        written = partial(_written, pickle.dumps(formulas), shared, tuple(measures), sink)
+        self.arrangement, source = written(None)
         layout, self._months, self._count = self.arrangement.layout, rows.months, rows.count
-        rows.check_bounds(formulas, layout)
-        if not sink.for_reserves:
-            self.arrangement = Arrangement(formulas, layout)
+        rows.check_bounds(self.arrangement.formulas, layout)
         self.positions = np.arange(rows.count)
         if (few_scenarios or not layout.reads_scenarios) and (bundles := bundled(rows, layout)):
-            of_policies = Arrangement.of_policies(formulas, differing=bundles[2])
-            if shares_its_fits(of_policies):
-                self.arrangement, (rows, self.positions, _) = of_policies, bundles
-        self._run = compiled(write_kernel(self.arrangement, measures, sink), sink, rows.use_cache)
+            self.arrangement, source = written(bundles[2])
+            if self.arrangement.by_policy:
+                rows, self.positions, _ = bundles
+        self._run = compiled(source, sink, rows.use_cache)
         self._rows, self._packed, self.lanes = rows, rows.packed(layout), self.arrangement.lanes
         self._scratch = _aligned((len(self.arrangement.vector_balances) * self.lanes,), np.float64)
 
@@ -161,6 +161,30 @@ class _Kernel:
             by_row = tally if arrangement.by_policy else tally.sum(axis=2, keepdims=True)
             found[units] = by_row.swapaxes(1, 2)
         return found[:-1]
+
+
+@lru_cache(maxsize=64)
+def _written(
+    pickled: bytes,
+    shared: tuple[float | None, ...],
+    measures: tuple[str, ...],
+    sink: Sink,
+    differing: frozenset[str] | None,
+) -> tuple[Arrangement, str]:
+    """Return an arrangement and its kernel's source, which would otherwise be written for each chunk.
+
+    The formulas are pickled so that they can be a key. `shared` has each input's value if all rows have the
+    same one. Given the inputs that differ in a bundle, policies go in the lanes if they can.
+    """
+    formulas = pickle.loads(pickled)
+    arrays = (np.zeros(1) if value is None else np.array(value) for value in shared)
+    columns = dict(zip(layout_of(formulas).columns, arrays, strict=True))
+    formulas = without_idle_adjustments(formulas, columns)
+    if differing is None or not shares_its_fits(arrangement := Arrangement.of_policies(formulas, differing)):
+        arrangement = Arrangement.of_scenarios(formulas)
+        if not sink.for_reserves:
+            arrangement = Arrangement(formulas, arrangement.layout)
+    return arrangement, write_kernel(arrangement, measures, sink)
 
 
 def _aligned(shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
