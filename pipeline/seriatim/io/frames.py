@@ -87,7 +87,7 @@ def _from_pandas_column(column: Any) -> pl.Series:
 
 def _scan_partitions(frame: Any) -> pl.LazyFrame:
     """Return a scan that computes one partition of a Dask frame at a time."""
-    from dask.dataframe.utils import make_meta
+    from dask.dataframe.dispatch import make_meta
 
     # Dask knows only what it has inferred. Any partition may hold a fraction in a column of whole numbers,
     # or anything at all in one of objects, so those are taken as text, which loses nothing.

@@ -88,7 +88,8 @@ class Expression:
             if token.kind == "name" and (name := token.text.strip('"`')) in headers
             if words[at + 3] != "(" and words[at : at + 2] != ["extract", "("]
         }
-        operands, texts = {}, [token.text for token in tokens]
+        operands: dict[str, Operand] = {}
+        texts = [token.text for token in tokens]
         for at, clause, in_coalesce in _clauses(tokens, columns, result):
             is_joined = "||" in (words[at + 1], words[at + 3])
             kind = Kind.TEXT if is_joined else clause.kind(key, known_kinds)
