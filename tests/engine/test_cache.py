@@ -17,7 +17,7 @@ from support import one_plan, scenario_frame
 
 
 def source(answer):
-    return f"def project(a, b, c, d, e, f, g, h, i, j, by_period, k, m):\n    by_period[0, 0] = {answer}\n"
+    return f"def project(a, b, c, d, e, f, g, h, i, j, k, by_period, m, n):\n    by_period[0, 0] = {answer}\n"
 
 
 def answer_of(kernel):
@@ -25,7 +25,7 @@ def answer_of(kernel):
         return np.zeros((1,) * dimensions)
 
     whole, found = np.zeros((1, 1), np.int64), floats(2)
-    given = 0, 0, floats(1), whole, floats(3), floats(3), floats(3), 0, floats(1), whole[0]
+    given = 0, 0, floats(1), whole, floats(1), floats(2), False, floats(3), 0, floats(1), whole[0]
     kernel(*given, found, whole[0], whole.astype(np.uint16))
     return found.item()
 
