@@ -61,7 +61,9 @@ def start_ceph(processes):
         assert command.endswith("-f") or process.wait(120) == 0, (folder / "processes.log").read_text()
     until(lambda: is_listening(gateway))
     # The signature of a request covers its host, which must therefore stay as it is.
-    return ProxyMiddleware(NotFound(), {"/": {"target": f"http://127.0.0.1:{gateway}/", "host": None}})
+    proxy = ProxyMiddleware(NotFound(), {"/": {"target": f"http://127.0.0.1:{gateway}/", "host": None}})
+    proxy.targets["/"] = proxy.targets.pop("//")  # Werkzeug puts a slash on each side of a prefix.
+    return proxy
 
 
 def free_port():
