@@ -100,7 +100,7 @@ def test_a_worker_that_outlives_its_run_changes_nothing(since, cluster, value, v
 
     with monkeypatch.context() as patch, pytest.raises(RunError, match="failed 4 times"):
         patch.setattr(Inbox, "deliver", late)
-        patch.setattr("seriatim.runtime.executor._Submitter._deadline", lambda *_: 0.2)
+        patch.setattr("seriatim.runtime.submitter.Submitter._deadline", lambda *_: 0.2)
         patch.setattr("seriatim.runtime.concurrency.TRIES", 2)
         value(scheduler=cluster, chunk_rows=None)
     assert contents(out) == {}

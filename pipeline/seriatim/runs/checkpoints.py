@@ -11,7 +11,6 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import groupby
 from logging import WARNING
 from typing import NamedTuple
@@ -24,8 +23,9 @@ from seriatim.projection.tiles import side_by_side
 from seriatim.projection.totals import TotalsByBasis, add_bases_into, from_parquet, labels_of
 from seriatim.runs.folder import Folder
 from seriatim.runtime.concurrency import ordered_map, to_daemon_thread
-from seriatim.runtime.executor import Completed, Executor, fetches_at_once
+from seriatim.runtime.executor import Executor, fetches_at_once
 from seriatim.runtime.inbox import Inbox
+from seriatim.runtime.submitter import Completed
 from seriatim.runtime.worker import MemoryUse, stop_if_cancelled
 from seriatim_kernels.ir.measures import FOR_RESERVES
 
@@ -90,17 +90,20 @@ class Checkpoints:
             async for result in results:
                 yield result
 
+        async def store(result: ChunkResult) -> tuple[ChunkResult, Labels]:
+            return result, await to_daemon_thread(self._store, result)
+
         async with run_pass(self._executor, job, self.missing, logs=False) as results:
             first = await anext(results, None)
             await to_daemon_thread(before_storing)
-            store, at_once = partial(to_daemon_thread, self._store), self._at_once
+            at_once = self._at_once
             async with ordered_map(store, to_store(), concurrency=at_once, lookahead=at_once) as stored:
                 async for result, labels in stored:
                     self._record(result.chunk, labels)
                     writer = "worker" if result.draft else "client"
                     result.log(job, output_hash=labels["output_hash"], written_by=writer)
 
-    def _store(self, result: ChunkResult) -> tuple[ChunkResult, Labels]:
+    def _store(self, result: ChunkResult) -> Labels:
         began, chunk = time.monotonic(), result.chunk
         if result.draft:
             labels = result.draft.labels
@@ -111,7 +114,7 @@ class Checkpoints:
         else:
             raise RunError(f"{self._job.describe(chunk)} was damaged on its way from worker {result.worker}.")
         result.seconds["writing"] = time.monotonic() - began
-        return result, labels
+        return labels
 
     def _record(self, chunk: Chunk, labels: Labels) -> None:
         self.chunks[chunk.index] = replace(
@@ -122,7 +125,7 @@ class Checkpoints:
     async def _add(self, folder: Folder, chunks: Sequence[Chunk]) -> dict[int, Labels]:
         """Add those of these chunks' checkpoints that are valid to the totals, and return their labels."""
         # A worker then spends about as long on one batch as the client does on the sums of all.
-        most, batches, found = math.ceil(math.sqrt(len(chunks))), [], {}
+        most, batches = math.ceil(math.sqrt(len(chunks))), []
         for _, group in groupby(chunks, lambda chunk: chunk.scenarios):
             same_range = list(group)
             count = math.ceil(len(same_range) / most)
@@ -136,7 +139,7 @@ class Checkpoints:
         async def here(batch: Batch) -> tuple[Batch, Sum]:
             return batch, await to_daemon_thread(self._adder.add_up, folder, batch)
 
-        at_once = _reads_at_once(self._adder.memory.result)
+        at_once, found = _reads_at_once(self._adder.memory.result), dict[int, Labels]()
         async with contextlib.AsyncExitStack() as stack:
             if self._executor.is_local or not batches:
                 sums = ordered_map(here, batches, concurrency=at_once, lookahead=at_once)

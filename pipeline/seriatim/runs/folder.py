@@ -228,14 +228,17 @@ async def open_inbox(folder: Folder) -> AsyncIterator[Inbox]:
             folder.write(inbox.marker, b"")
 
     def stop() -> None:
-        folder.remove([inbox.marker])  # A worker that finishes after this removes its own draft.
-        folder.remove_drafts()
+        with contextlib.suppress(RunError):  # The next command removes what is left.
+            folder.remove([inbox.marker])  # A worker that finishes after this removes its own draft.
+            folder.remove_drafts()
 
     try:
         await to_daemon_thread(start)
         yield inbox
-    finally:
+    except BaseException:
         await best_effort(to_daemon_thread(stop))
+        raise
+    await to_daemon_thread(stop)  # It must have ended before the client writes drafts of its own.
 
 
 def _busy(folder: Folder) -> InputError:
