@@ -126,7 +126,7 @@ def _outgrown(
     if changed & _PLACE:
         (eligible,) = eligibility.eligible.nonzero()
         # The owner keeps the claim unless somebody is better placed, or they have a related claim.
-        for ranks, _ in preferences(pool, caseloads, claim):
+        for ranks, _ in preferences(pool, caseloads, claim, None):
             if (ranks[eligible] < ranks[index]).any():
                 return [*problems, OUTSIDE_AREA]
             eligible = eligible[ranks[eligible] == ranks[index]]

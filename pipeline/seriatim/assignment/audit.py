@@ -91,7 +91,7 @@ def explain(ledger: Location, claim_id: str, entry: int | None = None) -> "Expla
     (eligible,) = eligibility.eligible.nonzero()
     load, capacity = caseloads.open[eligible], pool.capacity[eligible]
     missing = count_missing_skills(pool, claim, eligible)
-    preferred = [ranks[eligible] for ranks, _ in selection.preferences(pool, caseloads, claim)]
+    preferred = [ranks[eligible] for ranks, _ in selection.preferences(pool, caseloads, claim, eligible)]
     order = np.lexsort([eligible, missing, load / capacity, *reversed(preferred)])
     ranking = [
         Candidate(pool.ids[eligible[n]], int(load[n]), int(capacity[n]), int(missing[n])) for n in order

@@ -327,7 +327,7 @@ class Committer:
     def _add_entry(self, facts: ClaimFacts, decision: Decision, action: Action, actor: str | None) -> Entry:
         """Make the next entry of the chain, and apply it, so that the next claim sees its load."""
         state, (claim, pool, screening, _) = self._state, facts
-        snapshot = pool and self._snapshot_hashes[pool]
+        snapshot = self._snapshot_hashes[pool] if pool else None
         if pool and not snapshot:
             snapshot = self._snapshot_hashes[pool] = state.snapshots.write(pool.snapshot, state.last_snapshot)
         stored, previous = claim.to_stored(), self._latest.get(claim.claim_id)

@@ -25,6 +25,8 @@ LOCK_SECONDS = 120
 CONNECT_SECONDS = 10
 _WRITE_LOCK, _PUBLISH_LOCK = 0x5E71A1, 0x5E71A2  # PostgreSQL names its advisory locks by number
 _UNTRANSLATABLE_CHARACTER = "22P05"
+Query = sql.Select[*tuple[Any, ...]]
+Row = sql.Row[*tuple[Any, ...]]
 _PREVIOUS = ENTRIES.alias("previous")
 _LINKED_ENTRIES = sql.select(ENTRIES, _PREVIOUS.c.hash).outerjoin(
     _PREVIOUS, _PREVIOUS.c.entry == ENTRIES.c.entry - 1
@@ -127,19 +129,19 @@ class Ledger:
             raise self.broken(f"the facts stored as {hash} were changed or removed")
         return str(body)
 
-    def rows(self, query: sql.Select[Any]) -> Sequence[sql.Row[Any]]:
+    def rows(self, query: Query) -> Sequence[Row]:
         with self.transaction() as connection:
             return connection.execute(query).all()
 
     def rows_in(
-        self, query: sql.Select[Any], column: sql.Column[Any], values: Iterable[str]
-    ) -> Iterator[sql.Row[Any]]:
+        self, query: Query, column: sql.Column[Any], values: Iterable[str]
+    ) -> Iterator[Row]:
         """Yield the rows of a query whose column holds one of the values, however many there are."""
         wanted = sorted(set(values))
         for start in range(0, len(wanted), PAGE_ENTRIES):
             yield from self.rows(query.where(column.in_(wanted[start : start + PAGE_ENTRIES])))
 
-    def scan(self, table: sql.Table) -> Iterator[sql.Row[Any]]:
+    def scan(self, table: sql.Table) -> Iterator[Row]:
         key = list(table.primary_key)
         query = first = table.select().order_by(*key).limit(PAGE_ENTRIES)
         while page := self.rows(query):
@@ -232,7 +234,7 @@ class Ledger:
     def close(self) -> None:
         self._engine.dispose()
 
-    def _linked(self, rows: Iterable[sql.Row[Any]]) -> Iterator[Entry]:
+    def _linked(self, rows: Iterable[Row]) -> Iterator[Entry]:
         """Yield entries, each checked against the hash of the entry before it, which ends its row."""
         for row in rows:
             entry = Entry._make(row[:-1])

@@ -149,7 +149,7 @@ class Lifecycle:
 
     async def reroute(self, adjuster_id: str | None = None, *, by: str, reason: str) -> pl.DataFrame:
         actor, signature = _signature(by or "", reason or "")
-        rows = []
+        rows: list[tuple[str | None, ...]] = []
         async with self._book(adjuster_id) as (entries, groups):
             async for group in groups:
                 changes = []

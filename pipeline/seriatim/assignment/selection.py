@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
@@ -76,7 +76,7 @@ def select(pool: "AdjusterPool", caseloads: Caseloads, claim: Claim, screening: 
         return _choose_queue(pool, claim, eligibility)
 
     narrowed = []
-    for ranks, meanings in preferences(pool, caseloads, claim):
+    for ranks, meanings in preferences(pool, caseloads, claim, eligible):
         eligible = _lowest(eligible, ranks[eligible])
         narrowed.append(meanings[ranks[eligible[0]]])
     best = least_loaded = _lowest(eligible, caseloads.utilization[eligible])
@@ -130,7 +130,7 @@ class Preference(NamedTuple):
     meanings: list[str]
 
 
-def preferences(pool: "AdjusterPool", caseloads: Caseloads, claim: Claim) -> Iterator[Preference]:
+def preferences(pool: "AdjusterPool", caseloads: Caseloads, claim: Claim, eligible: Integers | None) -> Iterator[Preference]:
     """Yield what counts before load, strongest first. A preference never leaves a claim without an owner."""
     if caseloads.former:
         ranks = pool.all_except([caseloads.former]).view(np.uint8)
@@ -138,11 +138,19 @@ def preferences(pool: "AdjusterPool", caseloads: Caseloads, claim: Claim) -> Ite
     if pool.routing.related_claims and caseloads.related:
         meanings = ["has a related claim", "no owner of a related claim is eligible"]
         yield Preference(pool.all_except(caseloads.related).view(np.uint8), meanings)
-    if pool.routing.territories and claim.territory:
-        covers = np.array([*map(pool.covering, claim.territory), pool.everyone])
-        meanings = [*(f"covers {name}" for name in claim.territory), "nobody eligible covers the territory"]
+    territory = pool.routing.territories and claim.territory
+    point = pool.routing.nearby_miles and _point(claim)
+    if (territory or point) and eligible is not None:
+        # Nearby claims would otherwise fill the few who can take the difficult ones, which would then wait.
+        load, capacity = caseloads.open, pool.capacity
+        is_busy = load * capacity[eligible].sum() >= load[eligible].sum() * capacity
+        if (ranks := pool.scarce_qualifications * is_busy)[eligible].any():
+            yield Preference(ranks, ["busy specialists are spared"] * (ranks.max() + 1))
+    if territory:
+        covers = np.array([*map(pool.covering, territory), pool.everyone])
+        meanings = [*(f"covers {name}" for name in territory), "nobody eligible covers the territory"]
         yield Preference(covers.argmax(axis=0), meanings)
-    if pool.routing.nearby_miles and (point := _point(claim)):
+    if point:
         rings = np.searchsorted(
             pool.squared_radii, ((pool.points - np.array(point)[:, None]) ** 2).sum(axis=0)
         )
@@ -283,6 +291,15 @@ class AdjusterPool:
         self._in_force = {scope: self.mask_of(ids) for scope, ids in in_force.items()}
         self._confirmed = {scope: self.mask_of(ids) for scope, ids in self._licenses.items()}
         self._licensing: dict[_Scope, tuple[Mask, Mask]] = {}
+
+    @cached_property
+    def scarce_qualifications(self) -> Integers:
+        """How many of each adjuster's skills, authority and seniority at most a quarter of the roster has."""
+        few = len(self.ids) // 4
+        masks = [mask for mask in self._skilled.values() if mask.sum() <= few]
+        levels = [self.authority, self.seniority] if self.routing.seniority else [self.authority]
+        masks += [level > np.sort(level)[-few - 1] for level in levels if few]
+        return cast("Integers", np.sum([self.nobody, *masks], axis=0, dtype=np.int64))
 
     def mask_of(self, ids: Iterable[str]) -> Mask:
         mask = self.nobody.copy()

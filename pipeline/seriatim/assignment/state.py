@@ -14,7 +14,7 @@ import sqlalchemy as sql
 
 from seriatim.assignment import schema
 from seriatim.assignment.facts import AdjusterWorkload, Claim, lookalike_ids, loose_id
-from seriatim.assignment.ledger import Ledger
+from seriatim.assignment.ledger import Ledger, Query, Row
 from seriatim.assignment.schema import (
     ADJUSTERS,
     CLAIMS,
@@ -320,12 +320,12 @@ class LedgerState:
         saved = map(ClaimRow._make, self._saved(CLAIMS.select().where(condition).limit(limit)))
         return ({row.claim_id: row for row in saved} | self.claims).values()
 
-    def _saved(self, query: sql.Select[Any]) -> Iterable[sql.Row[Any]]:
+    def _saved(self, query: Query) -> Iterable[Row]:
         return self._ledger.rows(query) if self._ledger and self._saved_through else ()
 
     def _saved_in(
-        self, column: sql.Column[Any], values: Iterable[str], query: sql.Select[Any] | None = None
-    ) -> Iterator[sql.Row[Any]]:
+        self, column: sql.Column[Any], values: Iterable[str], query: Query | None = None
+    ) -> Iterator[Row]:
         if self._ledger and self._saved_through:
             yield from self._ledger.rows_in(column.table.select() if query is None else query, column, values)
 

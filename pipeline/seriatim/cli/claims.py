@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from seriatim.io.writing import Output
 
 _BY, _REASON = Option(help="Who decided."), Option(help="Why.")
-ByOption, ReasonOption = Annotated[str | None, _BY], Annotated[str | None, _REASON]
+ByOption = Annotated[str | None, _BY]
+ReasonOption = Annotated[str | None, _REASON]
 ClaimsArgument = Annotated[list[str], Argument(metavar="CLAIM_ID...", help="Claims that are on the ledger.")]
 BookOption = Annotated[
     str | None, Option("--adjuster", metavar="ADJUSTER_ID", help="Take this adjuster's whole book.")
