@@ -45,6 +45,8 @@ def main():
         assign = f"assign claims.csv --roster roster --ledger ledger.db --out out.csv --on {day}".split()
         measure("assign", folder, *assign, "--create-ledger")
         measure("resubmit", folder, *assign)
+        Path(folder, "one.csv").write_text(f"claim_id,loss_state,reported_at\nNEW,LA,{day}\n")
+        measure("one more", folder, "assign", "one.csv", *assign[2:])
         measure("verify", folder, "ledger", "verify", "ledger.db")
         print(f"The ledger takes {Path(folder, 'ledger.db').stat().st_size / 1e6:.0f} MB.")
 

@@ -225,6 +225,8 @@ class TestFurtherFields:
 
 def test_nearby_claims_do_not_fill_the_only_specialist(ledger):
     near, far = {"latitude": 30, "longitude": -97}, {"latitude": 31, "longitude": -97}
-    staff = roster(adjuster("roofer", 0, 3, skills="roof", **near), *(adjuster(id, 0, 3, **far) for id in "abc"))
+    staff = roster(
+        adjuster("roofer", 0, 3, skills="roof", **near), *(adjuster(id, 0, 3, **far) for id in "abc")
+    )
     rows = [*(row | near for row in claims(6)), claim("roof", required_skills="roof", **near)]
     assert decide(rows, staff, ledger, nearby_miles=1)["roof"] == "roofer"

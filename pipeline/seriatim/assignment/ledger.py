@@ -133,9 +133,7 @@ class Ledger:
         with self.transaction() as connection:
             return connection.execute(query).all()
 
-    def rows_in(
-        self, query: Query, column: sql.Column[Any], values: Iterable[str]
-    ) -> Iterator[Row]:
+    def rows_in(self, query: Query, column: sql.Column[Any], values: Iterable[str]) -> Iterator[Row]:
         """Yield the rows of a query whose column holds one of the values, however many there are."""
         wanted = sorted(set(values))
         for start in range(0, len(wanted), PAGE_ENTRIES):

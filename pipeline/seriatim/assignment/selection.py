@@ -130,7 +130,9 @@ class Preference(NamedTuple):
     meanings: list[str]
 
 
-def preferences(pool: "AdjusterPool", caseloads: Caseloads, claim: Claim, eligible: Integers | None) -> Iterator[Preference]:
+def preferences(
+    pool: "AdjusterPool", caseloads: Caseloads, claim: Claim, eligible: Integers | None
+) -> Iterator[Preference]:
     """Yield what counts before load, strongest first. A preference never leaves a claim without an owner."""
     if caseloads.former:
         ranks = pool.all_except([caseloads.former]).view(np.uint8)
