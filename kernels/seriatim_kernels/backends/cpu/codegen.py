@@ -7,12 +7,19 @@ The outer loop is over units. A unit is one row, or a vector of rows of which th
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from seriatim_kernels.backends.cpu.arithmetic import INTRINSICS, WIDTH
+from seriatim_kernels.backends.cpu.arithmetic import WIDTH
 from seriatim_kernels.backends.cpu.arrangement import Arrangement
-from seriatim_kernels.ir.graph import Node, Phase, needed
+from seriatim_kernels.backends.cpu.expressions import (
+    balance_variable,
+    literal,
+    operation_code,
+    scratch_offset,
+    source_code,
+)
+from seriatim_kernels.ir.graph import Phase, needed
 from seriatim_kernels.ir.measures import CASH_VALUE, YEAR_END_ACCOUNT
-from seriatim_kernels.ir.operations import OPERATIONS, Family, Interval, Varies
-from seriatim_kernels.ir.rows import COVER, IN_TABLE, LANES, SHAPE
+from seriatim_kernels.ir.operations import Family, Interval, Varies
+from seriatim_kernels.ir.rows import COVER
 
 
 @dataclass(frozen=True)
@@ -145,7 +152,7 @@ def write_kernel(arrangement: Arrangement, measures: Sequence[str], sink: Sink) 
     )
     # Numba compiles a global array into the kernel as a constant.
     arrays = {index: node.array for index, node in enumerate(formulas.nodes) if node.array}
-    return kernel + "".join(f"array{at} = np.array({_literal(each)})\n" for at, each in arrays.items())
+    return kernel + "".join(f"array{at} = np.array({literal(each)})\n" for at, each in arrays.items())
 
 
 def _amount(arrangement: Arrangement, index: int, stage: str) -> str:
@@ -259,14 +266,20 @@ class _Stage:
         if _is_fitted(index, self._arrangement):
             return f"v{index} = monthly_by(fit{index}, v{node.operands[0]})"
         if node.operands:
-            return f"v{index} = {_code(node.operation, *(f'v{int(each)}' for each in node.operands))}"
-        return f"v{index} = {f'array{index}' if node.array else _read(node, self._arrangement)}"
+            return (
+                f"v{index} = {operation_code(node.operation, *(f'v{int(each)}' for each in node.operands))}"
+            )
+        return f"v{index} = {f'array{index}' if node.array else source_code(node, self._arrangement)}"
 
     def _carry_forward(self, name: str) -> str:
         arrangement, index = self._arrangement, self._balances[name]
         value = f"broadcast(v{index})" if name in arrangement.vector_balances else f"v{index}"
-        offset = _scratch_offset(name, arrangement)
-        return f"store(scratch, {offset}, {value})" if offset else f"{_variable(name, arrangement)} = {value}"
+        offset = scratch_offset(name, arrangement)
+        return (
+            f"store(scratch, {offset}, {value})"
+            if offset
+            else f"{balance_variable(name, arrangement)} = {value}"
+        )
 
 
 def _declarations(arrangement: Arrangement) -> list[str]:
@@ -283,9 +296,9 @@ def _declarations(arrangement: Arrangement) -> list[str]:
     for position, name in enumerate(arrangement.layout.columns):
         lines.append(f"input{position} = {column(len(COVER) + position, name in differing)}")
     for name in arrangement.formulas.balances:
-        if not _scratch_offset(name, arrangement):
+        if not scratch_offset(name, arrangement):
             zero = "broadcast(0.0)" if name in arrangement.vector_balances else "0.0"
-            lines.append(f"{_variable(name, arrangement)} = {zero}")
+            lines.append(f"{balance_variable(name, arrangement)} = {zero}")
     return lines
 
 
@@ -306,11 +319,6 @@ def _indented(lines: Iterable[str], levels: int = 1) -> list[str]:
     return ["    " * levels + line for line in lines]
 
 
-def _code(operation: str, *operands: str) -> str:
-    code = operation if operation in INTRINSICS else OPERATIONS[operation].cpu
-    return f"{code}({', '.join(operands)})" if code.isidentifier() else code.format(*operands)
-
-
 def _is_fitted(index: int, arrangement: Arrangement) -> bool:
     """Return whether the node is a twelfth root for which a polynomial is chosen in each month."""
     is_root = arrangement.formulas.nodes[index].family is Family.TWELFTH_ROOT
@@ -329,7 +337,7 @@ def _bounds(root: int, arrangement: Arrangement) -> dict[int, str]:
         rule = node.rules.bounds if node.operands else None
         if interval(index).is_point:
             ends = f"v{index}", f"v{index}"
-        elif rule and (found := rule(_code, *map(interval, node.operands))):
+        elif rule and (found := rule(operation_code, *map(interval, node.operands))):
             ends = found
             for operand in node.operands[1:] if node.family is Family.BRANCH else node.operands:
                 if operand not in lines:
@@ -340,125 +348,3 @@ def _bounds(root: int, arrangement: Arrangement) -> dict[int, str]:
 
     bound(root)
     return lines
-
-
-_CLOCKS = {
-    "index": "float(t)",
-    "policy_month": "float(duration + t)",
-    "policy_year": "float(year + 1)",
-    "age": "age",
-    "at_last_age": "equal(age, last_ages)",
-    "valuation_time": "calendar / 12",
-    "anniversary_time": "(calendar - duration) / 12 + year",
-}
-
-
-def _read(node: Node, arrangement: Arrangement) -> str:
-    match node.operation:
-        case "constant":
-            return _literal(node.constant)
-        case "clock":
-            return _CLOCKS[node.name]
-        case "balance":
-            offset = _scratch_offset(node.name, arrangement)
-            return f"load(scratch, {offset})" if offset else _variable(node.name, arrangement)
-        case "input" if node.name in arrangement.layout.schedules:
-            return _scheduled(node.name, arrangement)
-        case "input":
-            return _input(node.name, arrangement)
-        case "q" | "at_age":
-            return _at_age(node.name, "float(year)", arrangement)
-        case "at_previous_age":
-            years = "float(year)", "max(year - 1.0, 0.0)"
-            now, previous = (_at_age(node.name, year, arrangement) for year in years)
-            return f"choose(equal({previous}, {previous}), {previous}, {now})"
-        case "compounded":
-            return _compounded(node.name, arrangement)
-        case "series":
-            return _market(f"{arrangement.formulas.series.index(node.name)}.0", "t", arrangement)
-        case "total_return":
-            return _market(_input(node.name, arrangement), "t + 1", arrangement)
-    raise KeyError(node.operation)
-
-
-def _literal(numbers: object) -> str:
-    return repr(numbers).replace("inf", "math.inf").replace("nan", "math.nan")
-
-
-def _input(key: str, arrangement: Arrangement) -> str:
-    return f"input{arrangement.layout.columns.index(key)}"
-
-
-def _scheduled(key: str, arrangement: Arrangement) -> str:
-    """Return the code that reads the row's own value, or else the table whose position it holds."""
-    own, year = _input(key, arrangement), "float(year)"
-    if after := arrangement.formulas.inputs[key].after_years:
-        year = f"larger(subtract({year}, {_input(after, arrangement)}), 0.0)"
-    # An input that is by age always counts as differing, so one that all lanes share needs no age.
-    age = "age" if arrangement.differing is None or key in arrangement.differing else "0.0"
-    table = f"larger(subtract({own}, {IN_TABLE}), 0.0)"
-    return f"choose(less({own}, {IN_TABLE}), {own}, {_rate(key, age, year, arrangement, table)})"
-
-
-def _at_age(key: str, year: str, arrangement: Arrangement, column: str = "") -> str:
-    """Return the code that reads a table in a policy year, at the age of the life that it belongs to."""
-    other = arrangement.formulas.inputs[key].issue_age
-    at_issue = f"larger({_input(other, arrangement)}, 0.0)" if other else "issue_ages"
-    return _rate(key, f"add({at_issue}, {year})", year, arrangement, column=column)
-
-
-def _compounded(key: str, arrangement: Arrangement) -> str:
-    """Return the code of `Month.compounded`, which reads the rows of `Lookup.for_compounding`."""
-    rule, valuation = arrangement.formulas.inputs[key], _CLOCKS["valuation_time"]
-    now = f"({_CLOCKS['anniversary_time']} + 0.5)"
-    if rule.since:
-        start = f"add({_input(rule.since, arrangement)}, 0.5)"
-        years = f"subtract(min({now}, {valuation}), {start})"
-    else:
-        most = _input(rule.for_years, arrangement) if rule.for_years else "math.inf"
-        start, years = valuation, f"smaller(max({now} - {valuation}, 0.0), {most})"
-    earliest, latest = (_shape(key, name, arrangement) for name in ("earliest", "latest"))
-
-    def cell(row: int, year: str) -> str:
-        column = f"add({year}, {row} * ({latest} - {earliest} + 1) - {earliest})"
-        return _at_age(key, "float(year)", arrangement, column)
-
-    def excess_after(time: str) -> str:
-        year = f"smaller(larger(floor(add({time}, 0.5)), {earliest}), {latest})"
-        return f"multiply_add(subtract(add({year}, 0.5), {time}), {cell(1, year)}, {cell(2, year)})"
-
-    excess = f"subtract({excess_after(start)}, {excess_after(f'add({start}, {years})')})"
-    level = _code("power", f"subtract(1.0, {cell(0, latest)})", years)
-    return f"multiply({level}, {_code('exp', excess)})"
-
-
-def _shape(key: str, name: str, arrangement: Arrangement) -> str:
-    return f"shapes[{arrangement.layout.columns.index(key)}, {SHAPE.index(name)}]"
-
-
-def _rate(key: str, age: str, year: str, arrangement: Arrangement, table: str = "", column: str = "") -> str:
-    """Return the code of `Lookup.at`, by default for the input's own table and this calendar year."""
-    start, per_table, per_age, per_year, oldest, last_year, earliest, latest = (
-        _shape(key, name, arrangement) for name in SHAPE
-    )
-    at = f"add({start}, {column or f'min(max(calendar_year, {earliest}), {latest}) - {earliest}'})"
-    at = f"multiply_add(smaller({year}, {last_year}), {per_year}, {at})"
-    at = f"multiply_add({table or _input(key, arrangement)}, {per_table}, {at})"
-    return f"look_up(rates, multiply_add(smaller({age}, {oldest}), {per_age}, {at}))"
-
-
-def _market(series: str, month: str, arrangement: Arrangement) -> str:
-    if arrangement.by_scenario:
-        return f"load(market, (int({series}) * months + {month}) * {LANES} + lane)"
-    return f"look_up(market, multiply_add({series}, float(months), float({month})))"
-
-
-def _variable(balance: str, arrangement: Arrangement) -> str:
-    return f"balance{arrangement.formulas.balances.index(balance)}"
-
-
-def _scratch_offset(balance: str, arrangement: Arrangement) -> str | None:
-    """Return where a balance that differs by scenario is kept. Any other is a variable, and gives None."""
-    if arrangement.by_scenario and balance in arrangement.vector_balances:
-        return f"{arrangement.vector_balances.index(balance) * LANES} + lane"
-    return None
