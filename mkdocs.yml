@@ -38,6 +38,6 @@ nav:
   - Reserves: [reserves.md, assets.md, filed-reserves.md, worked-example.md, valuation-manual.md]
   - Analysis: [analysis.md, quick-mode.md, quarter-end.md]
   - Running: [cluster.md, large-inforce.md, run-folder.md, audit.md, performance.md]
-  - Claims: [assignment.md, assignment-files.md, assignment-lookups.md, assignment-service.md, ledger.md]
+  - Claims: [assignment.md, assignment-files.md, assignment-rules.md, claim-lifecycle.md, assignment-lookups.md, assignment-service.md, ledger.md]
   - Reference: [api.md, commands.md, changelog.md]
   - Developers: [contributing.md, design.md]
