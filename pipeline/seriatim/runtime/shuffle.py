@@ -60,4 +60,5 @@ async def shuffle(
     finally:
         for future in futures:
             future.release()
-    return None if any(each is None or isinstance(each, BaseException) for each in results) else results
+    combined = [each for each in results if each is not None and not isinstance(each, BaseException)]
+    return combined if len(combined) == count else None

@@ -21,6 +21,8 @@ BREAK_EVEN_ROWS = 50_000
 
 
 class Source(Protocol):
+    """A file of the in-force, or a staged copy of some of its rows."""
+
     @property
     def name(self) -> str: ...
 
