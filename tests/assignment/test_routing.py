@@ -193,7 +193,10 @@ class TestFurtherFields:
         assert (
             explain(ledger, "1").claim.details_hash == hmac.new(KEY.encode(), message, "sha256").hexdigest()
         )
-        with pytest.raises(InputError, match="differs from the ledger"):
+        assert decide([self.ROW | {"address": "9\xa0Elm  St"}], roster("a"), ledger, **self.RULE) == {
+            "1": "b"
+        }
+        with pytest.raises(InputError, match="has a pass_through field that differs from the ledger"):
             decide([self.ROW | {"address": "10 Elm St"}], roster("a"), ledger, **self.RULE)
 
     def test_they_need_a_key(self, ledger, monkeypatch):

@@ -1,5 +1,6 @@
 """Read and check a batch of claims. The roster's tables share the checks of `InputTable`."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import date
@@ -101,9 +102,11 @@ class Intake:
             if (history := histories.get(claim.claim_id)) and history[-1].adjuster_id:
                 for column in changed_fields(claim, history[-1]):
                     if not is_superseded(claim, history):
-                        changed[column if column in self._table.frame else "claim_id"].add(claim.claim_id)
+                        changed[column].add(claim.claim_id)
         for column, ids in changed.items():
             problem = "differs from the ledger, where this claim has an owner; restore it, or amend the claim"
+            if column == "details_hash":  # the hash cannot show which field it is
+                column, problem = "claim_id", f"has a pass_through field that {problem}"
             self._reject(ids, column, problem)
 
         # A claim that is not open must get no owner. One that is queued and says closed will be closed.
@@ -155,7 +158,11 @@ def build_claim(routing: Routing) -> Callable[[Sequence[Any]], Claim]:
         fields: dict[str, Any] = {
             name: readers.get(name, float)(cell) for name, cell in cells if cell is not None
         }
-        if details := tuple(zip(routing.pass_through, more[len(optional) :], strict=True)):
+        # The same name must have the same hash, however its accents and spaces were typed.
+        texts = (
+            text and " ".join(unicodedata.normalize("NFC", text).split()) for text in more[len(optional) :]
+        )
+        if details := tuple(zip(routing.pass_through, texts, strict=True)):
             fields |= {"details": details, "details_hash": hash_details(id, details)}
         return claim._replace(**fields)
 

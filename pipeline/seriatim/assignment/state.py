@@ -360,4 +360,7 @@ def build_index(ledger: Ledger) -> Head:
         if entry.entry % SAVE_EVERY == 0:
             state.save()
     state.save()
+    if not ledger.path:  # without statistics, PostgreSQL would scan every claim to find the queued ones
+        with ledger.transaction() as connection:
+            connection.exec_driver_sql(f"ANALYZE {CLAIMS}")
     return state.head
