@@ -5,7 +5,7 @@
 
 The workers are simulated: see simulated_cluster.py. The client is a new process, which is timed from its
 start to its end. Efficiency is the time that one thread takes to project, over the threads times that time.
-`--speed` divides the sleeps for projecting. The lost time is then set against the work at full length.
+`--speed` divides the time for projecting. The lost time is then set against the work at full length.
 """
 
 import argparse

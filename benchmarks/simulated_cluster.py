@@ -1,11 +1,13 @@
 """A real Dask scheduler and many real workers, on loopback, whose computing alone is simulated.
 
-Each step is first done in earnest on a sample, and timed. A worker then sleeps for as long as its task would
-take, and gives the client a result of the real size. Checkpoints are empty files, since only workers read
-them. The pieces of the shuffle of ids are empty too, so no network between workers is simulated.
+Each step is first done in earnest on a sample, and timed. A task then ends when it would have, and gives the
+client a result of the real size. Checkpoints are empty files, since only workers read them, and so are the
+pieces of the shuffle of ids. Data passes between workers at 10 Gbit/s, and their storage has no latency.
 """
 
 import asyncio
+import collections
+import concurrent.futures
 import contextlib
 import functools
 import logging
@@ -41,6 +43,7 @@ from seriatim_kernels.ir.rows import LANES
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 LABELS = {"output_hash": "0" * 64, "sha256": "0" * 64, "platform": "simulated"}
 SAMPLE_CELLS = 2e8
+BYTES_PER_SECOND = 1.25e9
 
 
 def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
@@ -48,6 +51,25 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     function(*arguments)
     started = time.process_time()
     return function(*arguments), time.process_time() - started
+
+
+class SimulatedThreadPoolExecutor(concurrent.futures.Executor):
+    """A task runs at once, and its result is held back for the time that it has spent.
+
+    A thousand real threads in one process would do nothing but fight for the GIL.
+    """
+
+    seconds = 0.0
+
+    @classmethod
+    def spend(cls, seconds: float) -> None:
+        cls.seconds += seconds
+
+    def submit(self, function, /, *arguments):
+        outcome, type(self).seconds = concurrent.futures.Future(), 0.0
+        result = function(*arguments)
+        asyncio.get_running_loop().call_later(self.seconds, outcome.set_result, result)
+        return outcome
 
 
 class Sampler(Runner):
@@ -76,7 +98,7 @@ class Simulation:
 
     @classmethod
     def of(cls, valuation: seriatim.Valuation, scratch: Path, speed: float = 1) -> "Simulation":
-        """Time each step on a valuation of one file. `speed` shortens only the sleep for projecting."""
+        """Time each step on a valuation of one file. `speed` shortens only the time for projecting."""
         block = check_block(valuation, scratch, sampler := Sampler())
         model, batch = Model.of(block.basis, block.rates, block.scenarios), next(iter(block.stats.hashes))
         results, row_seconds, count = sampler.results, sampler.row_seconds, batch[2]
@@ -115,7 +137,7 @@ class Simulation:
     def _project(self, job: Pass, own: Any, function: Any) -> tuple[bytes, bytes, object]:
         chunk, width = own[0], (function or job.function).model.scenarios
         projecting = chunk.cells * self.cell_seconds + chunk.rows * self.row_seconds["hash"]
-        time.sleep((projecting + width * self.writing_seconds) / self.speed)
+        SimulatedThreadPoolExecutor.spend((projecting + width * self.writing_seconds) / self.speed)
         return b"", b"", (replace(job.inbox, durable=False).deliver(b""), LABELS)
 
     def _add(self, batch: Any) -> bytes:
@@ -127,12 +149,12 @@ class Simulation:
             for basis, each in self.results["totals"].items()
         }
         width = max(sums.coarse.shape[1] for each in totals.values() for sums in each.values())
-        time.sleep(len(batch.chunks) * width * self.adding_seconds)
+        SimulatedThreadPoolExecutor.spend(len(batch.chunks) * width * self.adding_seconds)
         return pickle.dumps(Sum({chunk.index: dict(LABELS) for chunk in batch.chunks}, totals))
 
     def _check(self, job: CheckJob, task: Any, in_earnest: Callable[..., Any]) -> Any:
         """Every file is a link to the sample's, and every batch stands for the first one."""
-        time.sleep(rows_in(task) * self.row_seconds[job.name])
+        SimulatedThreadPoolExecutor.spend(rows_in(task) * self.row_seconds[job.name])
         if job.name == "hash":
             return in_earnest(job, task)
         if job.name == "ids":
@@ -195,6 +217,20 @@ async def _work(address: str, workers: int, threads: int, simulation: Simulation
         setattr(*stand_in)
     # So many workers in one process would spend it on watching themselves.
     dask.config.set({f"distributed.admin.{watch}.interval": "10s" for watch in ("tick", "system-monitor")})
+    peers, links = {}, collections.defaultdict(asyncio.Lock)
+
+    async def transfer(rpc: object, keys: list, worker: str, who: str) -> dict[str, Any]:
+        async with links[worker]:
+            held = peers[worker].data
+            data = {key: held[key] for key in keys if key in held}
+            await asyncio.sleep(
+                sum(peers[worker].state.tasks[key].get_nbytes() for key in data) / BYTES_PER_SECOND
+            )
+        return {"status": "OK", "data": data}
+
+    distributed.worker.get_data_from_worker = transfer
     for _ in range(workers):
-        worker = await distributed.Worker(address, nthreads=threads, memory_limit=0, **LOOPBACK)
+        options = {"nthreads": threads, "executor": SimulatedThreadPoolExecutor(), "memory_limit": 0}
+        worker = await distributed.Worker(address, **options, **LOOPBACK)
+        peers[worker.address] = worker
     await worker.finished()

@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from itertools import chain, islice
 from pathlib import PurePath
@@ -26,6 +27,7 @@ from seriatim_kernels.esg.paths import SERIES, generate_paths, sixteen_paths
 from seriatim_kernels.esg.rates import MEAN_REVERSION_POINT, TENORS, is_generated
 
 BATCH_ROWS = 250_000  # A row is one scenario's month, and takes 14 random numbers.
+THREADS = min(os.cpu_count() or 1, 4)  # The loops over months hold the GIL, so more would not help.
 ROWS_TO_RECOGNISE = 500
 
 _Curve = tuple[tuple[str, float], ...]  # Unlike a dict of tenors and yields, this can be the key of a cache.
@@ -120,9 +122,16 @@ class GeneratedScenarios(ScenarioSource):
         """Yield the numbers and paths of a few scenarios at a time."""
         size = min(BATCH_ROWS // (months + 1), 5_000)
         curve, names = tuple(self._curve.items()), tuple(series)
-        for first in range(1, self._count + 1, size):
-            ids = range(first, min(first + size, self._count + 1))
-            yield ids, _paths(curve, ids, months, self._seed, self._mean_reversion_point, names)
+        batches = [
+            range(first, min(first + size, self._count + 1)) for first in range(1, self._count + 1, size)
+        ]
+
+        def generate(ids: range) -> tuple[range, dict[str, Floats]]:
+            return ids, _paths(curve, ids, months, self._seed, self._mean_reversion_point, names)
+
+        with ThreadPoolExecutor(THREADS) as threads:
+            for first in range(0, len(batches), THREADS):
+                yield from threads.map(generate, batches[first : first + THREADS])
 
     def _read(self, needs: Mapping[str, int], funds: Collection[str]) -> Scenarios:
         self._check_length(needs, self.months)
