@@ -9,10 +9,11 @@ import polars as pl
 import pytest
 
 import seriatim
+from cluster.rig import local_cluster
 from seriatim.inputs.block import check_block
 from seriatim.inputs.inforce.extract import BATCH_ROWS, content_hash
 from seriatim.inputs.inforce.policies import policies_by_product
-from seriatim.projection.chunks import ResourceEstimate, Workload, make_chunks, plan_chunks
+from seriatim.projection.chunks import ResourceEstimate, Workload, chunk_hash, make_chunks, plan_chunks
 from seriatim.runtime.cluster import THIS_MACHINE
 from support import flat_table, one_plan
 
@@ -43,8 +44,20 @@ def test_light_rows_are_cut_into_the_batches_that_the_check_hashed(tmp_path):
     assert [span for spans in layout for span in spans] == list(workload.hashes)
     uneven = plan_chunks(workload, estimate, [THIS_MACHINE], is_local=True, chunk_rows=BATCH_ROWS - 7)
     for chunk in [*make_chunks(layout, workload), *make_chunks(uneven, workload)]:
-        [span] = chunk.spans
-        assert chunk.input_hash == content_hash(block.extracts[0].read(span.offset, span.rows))
+        hashes = [content_hash(block.extracts[0].read(offset, rows)) for _, offset, rows in chunk.spans]
+        assert chunk.input_hash == chunk_hash(hashes)
+
+
+def test_a_chunk_of_several_batches_gives_what_each_gives_alone():
+    valuation = one_plan(mortality_tables={"table": flat_table(0.01)}, segments={"term": {"standard": "pv"}})
+    faces = pl.row_index() + 1
+    inforce = valuation.inforce[[0] * (BATCH_ROWS + 10)].with_columns(policy_id=faces, face_amount=faces)
+    with local_cluster() as cluster:  # Its worker is sent the rows.
+        run = seriatim.value(valuation.replace(inforce=inforce), scheduler=cluster)
+    assert [len(chunk.spans) for chunk in run.manifest.chunks] == [2]
+    assert run.digest == seriatim.value(valuation.replace(inforce=inforce), chunk_rows=60_000).digest
+    expected = inforce["face_amount"].to_numpy() * (1 - 0.99 ** (59 / 12))
+    np.testing.assert_allclose(seriatim.contributions(run)["contribution"], expected)
 
 
 @pytest.mark.parametrize("on", [date(2027, 2, 28), date(2027, 3, 30)])

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from seriatim.errors import InputError
 from seriatim.inputs.block import Block
 from seriatim.inputs.inforce.extract import BATCH_ROWS, content_hashes
-from seriatim.inputs.inforce.tasks import IN_THIS_THREAD, Runner
+from seriatim.inputs.inforce.tasks import IN_THIS_THREAD, Runner, Source
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.projection.model import Model, PolicyFigures
 from seriatim.runtime.cluster import THIS_MACHINE, Worker
@@ -34,24 +34,15 @@ CLIENT_SHARE = 0.5
 """Chunks may take this share of the client's time."""
 PROCESS_BYTES, ROW_BYTES = 400_000_000, 1_000
 MOST_ROWS, MOST_CHUNKS = 100_000, 1_000_000
+MOST_LIGHT_ROWS = 4 * MOST_ROWS  # Rows as light as term's would otherwise cost a fifth more in scheduling.
 CHECKPOINT_BUDGET = 20_000_000_000
 
 ScenarioRange = tuple[int, int] | None
 """The position of a first scenario and of the one after the last. None stands for all of them."""
 
 
-class RowSource(Protocol):
+class RowSource(Source, Protocol):
     """A source reads rows under the model's names, from the in-force or from an analysis's staged copy."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def rows(self) -> int: ...
-
-    @property
-    def shared_location(self) -> str | None:
-        """Workers read it here. If it is None, the client sends the rows to workers in other processes."""
 
     def read(self, offset: int, length: int) -> pl.DataFrame: ...
 
@@ -66,7 +57,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Chunk:
-    """The rows and scenarios of one task. It has several spans where small files are packed together."""
+    """The rows and scenarios of one task. It has several spans if files are small, or rows light."""
 
     index: int
     spans: tuple[Span, ...]
@@ -226,12 +217,13 @@ def plan_chunks(
         return _pack_files(spans, workload, math.inf, chunk_rows)
     count = chunk_count(seconds[-1], estimate.checkpoint, usable_threads(workers, max_concurrency), free_disk)
     each = seconds[-1] / max(count // ranges, 1)
-    most_rows = MOST_ROWS
+    most_rows = MOST_LIGHT_ROWS if seconds[-1] * MOST_LIGHT_ROWS < LONGEST_SECONDS * sum(sizes) else MOST_ROWS
     while most_rows > 5_000 and any(
         estimate.on_worker(most_rows, is_local).slots(worker) < worker.threads for worker in workers
     ):
         most_rows //= 2
-    return _pack_files(list(_cut_by_work(workload, each, most_rows)), workload, 1.25 * each, most_rows)
+    spans = list(_cut_by_work(workload, each, min(most_rows, MOST_ROWS)))
+    return _pack_files(spans, workload, 1.25 * each, most_rows)
 
 
 def usable_threads(workers: Sequence[Worker], max_concurrency: int | None) -> int:
@@ -331,12 +323,11 @@ def _cut_by_work(workload: Workload, each: float, most_rows: int) -> Iterator[Sp
 def _pack_files(
     spans: Sequence[Span], workload: Workload, most_seconds: float, most_rows: int
 ) -> list[tuple[Span, ...]]:
-    """Put the spans of neighbouring files together, as a chunk's result is as large however few its rows."""
+    """Put neighbouring spans together, as a chunk's result is as large however few its rows."""
     rows = np.cumsum([0, *(span.rows for span in spans)])
     seconds, starts = np.interp(rows, workload.rows, workload.seconds), [0]
     for position in range(1, len(spans)):
         first, end = starts[-1], position + 1
-        is_full = rows[end] - rows[first] > most_rows or seconds[end] - seconds[first] > most_seconds
-        if is_full or spans[position].part == spans[position - 1].part:
+        if rows[end] - rows[first] > most_rows or seconds[end] - seconds[first] > most_seconds:
             starts.append(position)
     return [tuple(spans[first:last]) for first, last in pairwise([*starts, len(spans)]) if first < last]

@@ -20,10 +20,12 @@ from seriatim.events import log_event
 from seriatim.inputs.inforce.extract import content_hash
 from seriatim.io import storage
 from seriatim.projection.chunks import (
+    MOST_ROWS,
     Chunk,
     ResourceEstimate,
     RowSource,
     ScenarioRange,
+    Span,
     chunk_hash,
     require_memory,
     usable_threads,
@@ -74,7 +76,7 @@ class Draft(NamedTuple):
 
 
 Function = Callable[[pl.DataFrame], Result]
-ChunkRows = tuple[Chunk, dict[int, pl.DataFrame]]
+ChunkRows = tuple[Chunk, dict[Span, pl.DataFrame]]
 """A chunk travels with the rows of those sources that its worker cannot read for itself."""
 
 
@@ -110,7 +112,7 @@ class Pass:
         local = (
             span for span in whole.spans if self.memory.payload and not sources[span.part].shared_location
         )
-        own = chunk, {part: sources[part].read(offset, rows) for part, offset, rows in local}
+        own = chunk, {span: sources[span.part].read(span.offset, span.rows) for span in local}
         if self.sends_ranges:
             return Shared(own, chunk.scenarios, partial(self.function_on, chunk.scenarios))
         return own, None
@@ -130,7 +132,7 @@ class Pass:
     def run(self, payload: tuple[ChunkRows, Function | None]) -> tuple[bytes, bytes, object]:
         (chunk, sent), function = payload
         try:
-            result = (function or self.function_on(chunk.scenarios))(self.read(chunk, sent))
+            result = _by_batch(function or self.function_on(chunk.scenarios), self.read(chunk, sent))
         except (OverflowError, MemoryError) as error:
             raise RunError(str(error) or "it ran out of memory") from None
         begin_phase("checkpoint")
@@ -146,14 +148,14 @@ class Pass:
             return replace(self.function, model=on_range(self.function.model, scenarios))
         return self.function
 
-    def read(self, chunk: Chunk, sent: Mapping[int, pl.DataFrame]) -> pl.DataFrame:
+    def read(self, chunk: Chunk, sent: Mapping[Span, pl.DataFrame]) -> pl.DataFrame:
         """Return a chunk's rows, once it is clear that they are the ones that were checked."""
         if isinstance(chunk, Slice):
             return self.read(chunk.whole, sent).slice(chunk.first_row, chunk.rows)
         try:
             frames = [
-                sent[part] if part in sent else self.sources[part].read(offset, rows)
-                for part, offset, rows in chunk.spans
+                sent[span] if span in sent else self.sources[span.part].read(span.offset, span.rows)
+                for span in chunk.spans
             ]
         except _UNREADABLE as error:
             raise RunError(f"{_CHANGED} ({error!r:.200}).") from None
@@ -162,7 +164,7 @@ class Pass:
         may_have_changed = any(self.sources[span.part].shared_location for span in chunk.spans)
         if may_have_changed and chunk_hash(list(map(content_hash, frames))) != chunk.input_hash:
             raise RunError(f"{_CHANGED}.")
-        return pl.concat(frames, rechunk=len(frames) > 1)
+        return pl.concat(frames)
 
 
 @dataclass(frozen=True)
@@ -269,6 +271,17 @@ def describe_chunk(chunk: Chunk, sources: Sequence[RowSource]) -> str:
     if chunk.scenarios:
         policies += f", on scenarios {chunk.scenarios[0] + 1:,} to {chunk.scenarios[1]:,}"
     return storage.redact(f"Chunk {chunk.index} ({policies})")
+
+
+def _by_batch(function: Function, rows: pl.DataFrame) -> Result:
+    """Apply a function to a batch of the rows at a time, which bounds its memory, and join the results."""
+    totals: TotalsByBasis = {}
+    policies = []
+    for batch in rows.iter_slices(MOST_ROWS):
+        result = function(batch.rechunk())
+        add_bases_into(totals, result.totals)
+        policies += [] if result.policies is None else [result.policies]
+    return Result(totals, pl.concat(policies) if policies else None)
 
 
 def _peek(location: str) -> None:
