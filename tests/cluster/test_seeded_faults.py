@@ -36,7 +36,7 @@ class Campaign:
 
     def __init__(self, processes, chance, server, disk):
         self.processes, self.chance, self.server, self.disk = processes, chance, server, disk
-        self.out, self.command, self.stranded, self.writers = None, None, [], Counter()
+        self.out, self.command, self.writers = None, None, Counter()
         self.start_cluster()
 
     def start_cluster(self):
@@ -54,7 +54,6 @@ class Campaign:
             if getattr(self, faults[-1])():
                 faults.pop()
             moment = len(command.named("chunk computed")) + self.chance.randint(0, 1)
-        self.thaw()
         status, said = command.end()
         self.writers.update(event["written_by"] for event in command.named("chunk computed"))
         if self.was_killed and status == -SIGKILL:
@@ -79,12 +78,7 @@ class Campaign:
         until(lambda: is_there() or not command.is_running, 300)
         return command.is_running and not command.named("run finished")
 
-    def thaw(self):
-        while self.stranded:
-            self.stranded.pop().send_signal(SIGCONT)
-
     def kill_worker(self):
-        self.thaw()
         self.workers.pop(self.chance.randrange(2)).kill()
         self.workers.append(self.processes.worker())
         return True
@@ -97,14 +91,13 @@ class Campaign:
     def kill_scheduler(self):
         self.scheduler.kill()
         self.command.process.wait(300)
-        self.stranded.clear()
         for worker in self.workers:
             worker.kill()
         self.start_cluster()
         return True
 
     def freeze(self):
-        victims = [self.command.process, self.scheduler, *(x for x in self.workers if x not in self.stranded)]
+        victims = [self.command.process, self.scheduler, *self.workers]
         with contextlib.suppress(ProcessLookupError):  # The command has just ended.
             (victim := self.chance.choice(victims)).send_signal(SIGSTOP)
             time.sleep(self.chance.uniform(0.02, 0.3))
@@ -113,16 +106,14 @@ class Campaign:
         return False
 
     def strand_worker(self):
-        """Freeze a worker past its deadline. It wakes when others have done its chunk, or the run is over."""
-        self.thaw()
-        self.stranded.append(self.chance.choice(self.workers))
-        self.stranded[0].send_signal(SIGSTOP)
-        self.reach(len(self.command.named("chunk computed")) + 6)
+        """Freeze a worker until the other has done its chunk, or the command is over."""
+        (victim := self.chance.choice(self.workers)).send_signal(SIGSTOP)
+        self.reach(len(self.command.named("chunk computed")) + 5)
+        victim.send_signal(SIGCONT)
         return True
 
     def fill_disk(self):
         fill(self.disk)
-        self.thaw()
         status = self.command.process.wait(300)
         (self.disk / "ballast").unlink()
         return status != 0
@@ -144,7 +135,6 @@ class Campaign:
 
     def lose_storage(self):
         self.server.fails = lambda *_: True
-        self.thaw()
         status = self.command.process.wait(300)
         self.server.fails = lambda *_: False
         return status != 0
