@@ -1,13 +1,9 @@
 """The variable annuity: an account in funds, with optional guarantees on death, for life and at maturity."""
 
-from seriatim_kernels import Month, Product, balance, clamp, monthly, monthly_growth, output
-from seriatim_kernels.dsl.inputs import AgeTable, age_table, choice, flag, group, number, rate, whole
-from seriatim_kernels.products.features import account, funds, life
-
-
-class Rider:
-    base: float = number("opening benefit base, per policy", same_as="face_amount", role="benefit base")
-    fee: float = rate("annual share of the base", default=0, high=0.1, percent_from=0.05)
+from seriatim_kernels import Month, Product, balance, clamp, monthly, monthly_growth
+from seriatim_kernels.dsl.inputs import flag, group, number, rate, whole
+from seriatim_kernels.products.features import account, funds, glwb, life
+from seriatim_kernels.products.features.glwb import Rider
 
 
 class Ratchet(Rider):
@@ -19,16 +15,6 @@ class Rollup(Rider):
     rate: float = rate("annual growth of the base", high=0.2)
 
 
-class LifetimeWithdrawals(Rider):
-    base: float = number("opening benefit base, per policy", same_as="face_amount", role="lifetime income")
-    start_age: float = whole("attained age at which withdrawals begin", high=150, cover="for life")
-    withdrawal_rates: AgeTable = age_table("annual share of the base", high=0.25, from_age="start_age")
-    locked_rate: float = rate("the rate if withdrawals have begun, or else 0", default=0, high=0.25)
-    mode: float = choice("how often withdrawals are taken", life.MONTHS_BETWEEN_PAYMENTS, "monthly")
-    bonus: float = rate("growth of the base in a year of waiting", default=0, high=0.2, by_policy_year=True)
-    step_up: bool = flag("whether the base rises to the account on anniversaries")
-
-
 class DynamicLapse:
     slope: float = number("fall in the factor per unit of guarantee over account", low=-1000, high=1000)
     threshold: float = number("guarantee over account at which the factor is 1", high=1000)
@@ -36,32 +22,23 @@ class DynamicLapse:
     cap: float = number("greatest factor", high=1000, not_below="floor")
 
 
-class VariableAnnuityPolicy(funds.FundPolicy):
+class VariableAnnuityPolicy(glwb.GlwbPolicy, funds.FundPolicy):
     partial_withdrawals: account.PartialWithdrawals | None = group(account.PartialWithdrawals)
     ratchet: Ratchet | None = group(Ratchet)
     rollup: Rollup | None = group(Rollup)
-    glwb: LifetimeWithdrawals | None = group(LifetimeWithdrawals)
     premium: float = number("amount of each premium", default=0)
     gmdb: bool = flag("whether the death benefit is at least the face amount")
     gmab: bool = flag("whether the maturity benefit is at least the face amount")
     dynamic_lapse: DynamicLapse | None = group(DynamicLapse)
 
 
-class VariableAnnuityState(funds.FundState):
+class VariableAnnuityState(glwb.GlwbState, funds.FundState):
     """The balances and the intermediate amounts are per policy."""
 
     guarantee: float = balance("the face amount, less what withdrawals have taken off it")
     ratchet_base: float = balance()
     rollup_base: float = balance()
-    glwb_base: float = balance()
-    glwb_rate: float = balance("the rate of withdrawal, or 0 until the first one fixes it")
-    glwb_withdrawal: float
-    """The account pays this part of the month's guaranteed withdrawal."""
-    glwb_claim: float
-    """The insurer pays the rest."""
     rider_fees: float
-    guaranteed_withdrawals: float = output("lifetime withdrawals, whether the account or the insurer pays")
-    guaranteed_withdrawal_claims: float = output("the insurer's part; it counts among maturity_benefits")
 
 
 def riders_of(policy: VariableAnnuityPolicy) -> dict[str, Rider]:
@@ -84,17 +61,15 @@ def withdraw(state: VariableAnnuityState, amount: float, bases: list[str]) -> No
 
 def open_bases(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
     state.guarantee = policy.face_amount
-    for base, rider in riders_of(policy).items():
-        setattr(state, base, rider.base)
-    if policy.glwb:
-        state.glwb_rate = policy.glwb.locked_rate
+    for base in death_bases(policy):
+        setattr(state, base, riders_of(policy)[base].base)
+    glwb.open_rider(policy, month, state)
 
 
 def step_up(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
     if policy.ratchet and account.is_anniversary(month) and month.age <= policy.ratchet.to_age:
         state.ratchet_base = max(state.ratchet_base, state.account)
-    if policy.glwb and account.is_anniversary(month) and policy.glwb.step_up:
-        state.glwb_base = max(state.glwb_base, state.account)
+    glwb.step_up(policy, month, state)
 
 
 def add_premium_to_bases(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
@@ -105,16 +80,8 @@ def add_premium_to_bases(policy: VariableAnnuityPolicy, month: Month, state: Var
 
 def withdraw_for_life(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
     """Take the guaranteed withdrawal from the account. The insurer pays what the account cannot."""
-    if glwb := policy.glwb:
-        due = month.policy_month % glwb.mode == 0
-        if due and state.glwb_rate == 0 and month.age >= glwb.start_age:
-            state.glwb_rate = month.at_age(glwb.withdrawal_rates)
-        amount = state.glwb_base * state.glwb_rate * (glwb.mode / 12 * due)
-        state.glwb_withdrawal = min(amount, state.account)
-        state.glwb_claim = amount - state.glwb_withdrawal
-        state.guaranteed_withdrawals = state.policies * amount
-        state.guaranteed_withdrawal_claims = state.policies * state.glwb_claim
-        state.maturity_benefits += state.guaranteed_withdrawal_claims
+    if policy.glwb:
+        glwb.claim_income(policy, month, state)
         withdraw(state, state.glwb_withdrawal, death_bases(policy))
 
 
@@ -156,17 +123,10 @@ def lapse_dynamically(policy: VariableAnnuityPolicy, month: Month, state: Variab
     state.lapse_rate = life.lapsing_share(policy, month, policy.lapse_rate * factor)
 
 
-def keep_if_spent(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
-    """Stop lapses once the account is spent, since an owner would give up a lifetime income for nothing."""
-    if policy.glwb and state.account <= 0:
-        state.lapse_rate = 0
-
-
 def roll_up(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
     if policy.rollup:
         state.rollup_base *= monthly_growth(policy.rollup.rate) if month.age < policy.rollup.to_age else 1
-    if policy.glwb and month.policy_month % 12 == 11 and state.glwb_rate == 0:
-        state.glwb_base *= 1 + policy.glwb.bonus
+    glwb.add_bonus(policy, month, state)
 
 
 def pay_maturity_benefit(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
@@ -197,7 +157,7 @@ variable_annuity = Product(
         life.die,
         pay_death_benefit,
         lapse_dynamically,
-        keep_if_spent,
+        glwb.keep_if_spent,
         life.lapse,
         account.pay_surrenders,
         funds.count_fund_income,
