@@ -11,17 +11,25 @@ from seriatim_kernels.ir.graph import Formulas, needed
 
 NET_CASHFLOW, CASH_VALUE, YEAR_END_ACCOUNT = "net_cashflow", "cash_value", "year_end_account"
 
+SEPARATE_ACCOUNT, CEDED_PREFIX = "separate_account", "ceded_"
+
 FOR_RESERVES = (NET_CASHFLOW, YEAR_END_ACCOUNT, CASH_VALUE)
 """Reserves are worked out from these measures alone, so every projection totals them."""
 
-MEASURES = ("policies", *cash_flows_of(State), NET_CASHFLOW, "separate_account")
+MEASURES = ("policies", *cash_flows_of(State), NET_CASHFLOW, SEPARATE_ACCOUNT)
 """Every product has these monthly measures, and may declare more."""
 
 RESERVED_NAMES = (
-    *(*FOR_RESERVES, "separate_account", "net_premium_reserve", "due_and_deferred_premium"),
+    *(*FOR_RESERVES, SEPARATE_ACCOUNT, "net_premium_reserve", "due_and_deferred_premium"),
     *("segment", "scenario", "month", "policy_year", "age"),
 )
 """A product's own cash flows and outputs share tables with these measures and columns."""
+
+
+def year_end_accounts(formulas: Formulas) -> dict[str, int]:
+    """Return the accounts to total at each year end, by name. Each goes with one of the cash values."""
+    prefixes = (name.removesuffix(CASH_VALUE) for name in formulas.opening.measures)
+    return {each + YEAR_END_ACCOUNT: formulas.monthly.measures[each + SEPARATE_ACCOUNT] for each in prefixes}
 
 
 def detail_measures(products: Iterable[Formulas]) -> tuple[str, ...]:
