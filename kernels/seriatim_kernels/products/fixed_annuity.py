@@ -1,7 +1,7 @@
 """The fixed deferred annuity: a credited account, whose owners leave when the market pays more."""
 
 from seriatim_kernels import Month, Product, balance, clamp, monthly, monthly_growth
-from seriatim_kernels.dsl.inputs import group, number, rate, treasury
+from seriatim_kernels.dsl.inputs import group, number, rate, treasury, whole
 from seriatim_kernels.products.features import account, crediting, life
 from seriatim_kernels.products.features.account import PartialWithdrawals
 from seriatim_kernels.products.features.crediting import CreditedPolicy, CreditedState, annual_yield
@@ -26,12 +26,21 @@ class Nonforfeiture:
     premium_share: float = rate("share of premium that it gains", default=0.875)
 
 
+class MarketValueAdjustment:
+    reference_yield: str = treasury("the yield that the contract names")
+    initial_yield: float = rate("that yield when the period began, as quoted", low=-0.02, high=0.2)
+    years: float = whole("policy years from issue until the period ends", high=150)
+    spread: float = rate("added to the current yield", default=0, low=-0.1, high=0.1, percent_from=0.1)
+    limit: float = rate("greatest adjustment either way, as a share", default=1, by_policy_year=True)
+
+
 class FixedAnnuityPolicy(CreditedPolicy):
     face_amount: float = number("used only in control totals", default=0)
     premium: float = number("amount of each premium", default=0)
     free_share: float = rate("share of the account that bears no surrender charge", default=0)
     partial_withdrawals: PartialWithdrawals | None = group(PartialWithdrawals)
     nonforfeiture: Nonforfeiture | None = group(Nonforfeiture)
+    mva: MarketValueAdjustment | None = group(MarketValueAdjustment)
     rate_lapse: RateLapse | None = group(RateLapse)
 
 
@@ -41,8 +50,11 @@ class FixedAnnuityState(CreditedState):
     """A policy that is surrendered in the middle of the month receives this."""
 
 
-def surrender_value(policy: FixedAnnuityPolicy, state: FixedAnnuityState, account: float) -> float:
-    value = account * (1 - policy.surrender_charge * (1 - policy.free_share))
+def surrender_value(
+    policy: FixedAnnuityPolicy, state: FixedAnnuityState, account: float, adjustment: float | None = None
+) -> float:
+    charge = policy.surrender_charge if adjustment is None else policy.surrender_charge - adjustment
+    value = account * (1 - charge * (1 - policy.free_share))
     return max(value, state.minimum_value) if policy.nonforfeiture else value
 
 
@@ -72,16 +84,31 @@ def pay_death_benefit(policy: FixedAnnuityPolicy, month: Month, state: FixedAnnu
     state.death_benefits = state.deaths * max(state.account_mid_month, state.surrender_value)
 
 
-def lapse_with_rates(policy: FixedAnnuityPolicy, month: Month, state: FixedAnnuityState) -> None:
+def adjust_for_market(policy: FixedAnnuityPolicy, month: Month, state: FixedAnnuityState) -> None:
+    """Adjust surrenders, but neither deaths nor the reserve's floor, since assets are held at book value."""
+    if (mva := policy.mva) and (months_left := 12 * mva.years - month.policy_month - 1) > 0:
+        ratio = (1 + mva.initial_yield) / (1 + month.series(mva.reference_yield) + mva.spread)
+        adjustment = clamp(ratio ** (months_left / 12) - 1, -mva.limit, mva.limit)
+        state.surrender_value = max(surrender_value(policy, state, state.account_mid_month, adjustment), 0)
+
+
+def annual_lapse_rate(
+    policy: FixedAnnuityPolicy, month: Month, state: FixedAnnuityState, credited_rate: float
+) -> float:
     """Raise lapses when the market leads the credited rate, and cut them when it trails."""
     annual = policy.lapse_rate
     if rule := policy.rate_lapse:
-        lead = annual_yield(month, rule.market_yield) + rule.market_spread - state.credited_rate
+        lead = annual_yield(month, rule.market_yield) + rule.market_spread - credited_rate
         points = 100 * max(lead - rule.threshold, -lead, 0)
         effect = (rule.sensitivity if lead > 0 else -rule.sensitivity) * points**rule.exponent
         # A surrender charge damps the effect in both directions.
         charge = 1 - state.surrender_value / state.account_mid_month if state.account_mid_month > 0 else 0
         annual = clamp(annual + effect * max(1 - rule.deterrence * charge, 0), rule.floor, rule.cap)
+    return annual
+
+
+def lapse_with_rates(policy: FixedAnnuityPolicy, month: Month, state: FixedAnnuityState) -> None:
+    annual = annual_lapse_rate(policy, month, state, state.credited_rate)
     state.lapse_rate = life.lapsing_share(policy, month, annual)
 
 
@@ -113,6 +140,7 @@ fixed_annuity = Product(
         life.set_mortality_rate,
         life.die,
         pay_death_benefit,
+        adjust_for_market,
         lapse_with_rates,
         life.lapse,
         pay_surrenders,

@@ -1,6 +1,6 @@
 """The inputs and events of a policyholder's account, whether it is in funds or is credited with interest."""
 
-from seriatim_kernels import AgeTable, Month, age_table, number, rate
+from seriatim_kernels import AgeTable, Month, age_table, clamp, number, rate
 from seriatim_kernels.products.features.life import LifePolicy, LifeState
 
 
@@ -10,6 +10,13 @@ class Corridor:
 
 class PartialWithdrawals:
     rate: float = rate("annual share of the account, free of charge", by_policy_year=True, percent_from=0.5)
+
+
+class DynamicLapse:
+    slope: float = number("fall in the factor per unit of guarantee over account", low=-1000, high=1000)
+    threshold: float = number("guarantee over account at which the factor is 1", high=1000)
+    floor: float = number("least factor", high=1000)
+    cap: float = number("greatest factor", high=1000, not_below="floor")
 
 
 class AccountPolicy(LifePolicy):
@@ -43,10 +50,22 @@ def withdraw(state: AccountState, amount: float) -> None:
 
 
 def grow(state: AccountState, monthly_return: float) -> None:
-    """Credit the month's return to the account. Those who leave in the month earn half of it."""
-    state.interest = state.account * monthly_return
+    earn(state, state.account * monthly_return)
+
+
+def earn(state: AccountState, interest: float) -> None:
+    """Credit the month's interest to the account. Those who leave in the month earn half of it."""
+    state.interest = interest
     state.account_mid_month = state.account + state.interest / 2
     state.account += state.interest
+
+
+def lapse_factor(rule: DynamicLapse, guarantee: float, account: float) -> float:
+    """Return the multiple of the lapse rate, which falls as a guarantee rises against the account."""
+    if account > 0:
+        intercept = 1 + rule.slope * rule.threshold
+        return clamp(intercept - rule.slope * guarantee / account, rule.floor, rule.cap)
+    return rule.floor
 
 
 def pay_surrenders(policy: AccountPolicy, month: Month, state: AccountState) -> None:

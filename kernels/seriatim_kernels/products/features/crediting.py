@@ -39,12 +39,19 @@ def open_rate(policy: CreditedPolicy, month: Month, state: CreditedState) -> Non
     set_rate(policy, state, policy.credited_rate)
 
 
+def is_renewal(rule: Crediting, month: Month) -> bool:
+    since_first = month.policy_month - 12 * rule.initial_years
+    return since_first >= 0 and since_first % (12 * rule.renewal_years) == 0
+
+
+def renewed(rule: Crediting, month: Month, rate: float) -> float:
+    target = annual_yield(month, rule.reference_yield) + rule.spread
+    return rate + rule.speed * (target - rate)
+
+
 def declare_rate(policy: CreditedPolicy, month: Month, state: CreditedState) -> None:
-    if rule := policy.crediting:
-        since_first = month.policy_month - 12 * rule.initial_years
-        if since_first >= 0 and since_first % (12 * rule.renewal_years) == 0:
-            target = annual_yield(month, rule.reference_yield) + rule.spread
-            set_rate(policy, state, state.credited_rate + rule.speed * (target - state.credited_rate))
+    if (rule := policy.crediting) and is_renewal(rule, month):
+        set_rate(policy, state, renewed(rule, month, state.credited_rate))
 
 
 def credit_interest(policy: CreditedPolicy, month: Month, state: CreditedState) -> None:
