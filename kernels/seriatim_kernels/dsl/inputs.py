@@ -24,11 +24,15 @@ Cover = Literal["any", "as long", "for life"]
 FilingRole = Literal["lapse rate", "benefit base", "lifetime income", "secondary guarantee"]
 PremiumRole = Literal["current premium rates", "guaranteed premium rates"]
 PostLevelRole = Literal["level period", "shock lapse", "keep post-level profit", "post-level interest"]
-InputRole = Literal[FilingRole, PremiumRole, PostLevelRole, "index"]
+TreatyRole = Literal["yrt share", "coinsurance share"]
+InputRole = Literal[FilingRole, PremiumRole, PostLevelRole, TreatyRole, "index"]
 """A role tells the reserves what an input is, whatever the product calls it."""
 
 POST_LEVEL_ROLES: tuple[PostLevelRole, ...] = get_args(PostLevelRole)
 """VM-20's test of the profit after the level period reads one input in each of these roles."""
+
+TREATY_ROLES: tuple[TreatyRole, ...] = get_args(TreatyRole)
+"""A group with an input in one of these roles is a reinsurance treaty, which ir/treaties.py applies."""
 
 LARGEST_AMOUNT = 1e14
 """Exact sums cannot hold a single amount much above this."""
@@ -403,26 +407,6 @@ class Repeated:
     tables: list[str]
 
 
-class Policy:
-    """The inputs that every product has. A product with no others has no cover, and matures in month 0."""
-
-    issue_date: object = day("the day of issue")
-    face_amount: float = number("per policy; for an annuity, the guaranteed value")
-    policy_count: float = number("policies that the row stands for", default=1)
-    quota_share: float = rate("share of every cash flow that is ceded to reinsurers", default=0)
-    net_premium_reserve: float = number(
-        "per policy, before reinsurance, if it is worked out elsewhere", optional=True
-    )
-
-
-class InsuredPolicy(Policy):
-    """The inputs of cover on one life, which lasts from issue until the term or the mortality table ends."""
-
-    issue_age: float = whole("age at issue", high=150)
-    term_years: float = whole("years of cover from issue; past the table's end is cover for life", low=1)
-    mortality_table: Table = table("the table of death rates")
-
-
 _TABLE_LINKS = ("after_years", "from_age", "issue_age", "since", "for_years")
 LINKS = ("needed_with", "same_as", "instead_of", "not_below", "part_of", "invested_in", *_TABLE_LINKS)
 """These rules name another input. Within a group, they may name a member without the group's prefix."""
@@ -464,8 +448,53 @@ def _declarations(declared: type) -> dict[str, Any]:
 def _with_inherited_roles(new: Any, old: object) -> Any:
     """Keep the role of an input that is declared again, so that a new default cannot switch off a rule."""
     if isinstance(new, Input) and isinstance(old, Input) and old.role and not new.role:
-        return replace(new, role=old.role)
+        # A product's own table of a treaty's name is applied by its own events.
+        return new if old.role in TREATY_ROLES else replace(new, role=old.role)
     if isinstance(new, Group) and isinstance(old, Group):
         members = {key: _with_inherited_roles(new.members[key], old.members.get(key)) for key in new.members}
         return replace(new, members=members)
     return new
+
+
+class Coinsurance:
+    """A treaty that takes a share of the contract, and pays allowances in place of its expenses."""
+
+    share: float = rate("share ceded, of what earlier treaties leave", role="coinsurance share")
+    premium_allowance: float = rate(
+        "share of ceded premium", 0, high=2.5, by_policy_year=True, percent_from=1
+    )
+    policy_allowance: float = number("per ceded policy, a year", default=0, by_policy_year=True)
+
+
+class YearlyRenewableTerm:
+    """A treaty that takes the amount at risk above a retention, for a premium from a table."""
+
+    retention: float = number("amount at risk that is kept, per policy")
+    mortality_table: Table = table("the rates that the reinsurance premium is based on")
+    premium_multiplier: float = number("multiple of the table's rates", high=40, by_policy_year=True)
+    share: float = rate("share ceded, of the amount above the retention", default=1, role="yrt share")
+    limit: float = number("the most above the retention that is covered, per policy", default=1e9, high=1e12)
+
+
+class Policy:
+    """The inputs that every product has. A product with no others has no cover, and matures in month 0."""
+
+    issue_date: object = day("the day of issue")
+    face_amount: float = number("per policy; for an annuity, the guaranteed value")
+    policy_count: float = number("policies that the row stands for", default=1)
+    quota_share: float = rate("share of every cash flow that is ceded to reinsurers", default=0)
+    net_premium_reserve: float = number(
+        "per policy, before reinsurance, if it is worked out elsewhere", optional=True
+    )
+    coinsurance: Coinsurance | None = group(Coinsurance)
+    further_coinsurance: tuple[Coinsurance, ...] = repeated(Coinsurance, "coinsurance", last=9)
+
+
+class InsuredPolicy(Policy):
+    """The inputs of cover on one life, which lasts from issue until the term or the mortality table ends."""
+
+    issue_age: float = whole("age at issue", high=150)
+    term_years: float = whole("years of cover from issue; past the table's end is cover for life", low=1)
+    mortality_table: Table = table("the table of death rates")
+    yrt: YearlyRenewableTerm | None = group(YearlyRenewableTerm)
+    further_yrt: tuple[YearlyRenewableTerm, ...] = repeated(YearlyRenewableTerm, "yrt", last=9)

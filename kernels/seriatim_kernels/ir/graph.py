@@ -1,14 +1,25 @@
 """A product's formulas as plain data: a list of nodes, each of which refers to earlier ones by index."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from seriatim_kernels.dsl.inputs import Input, InputRole
 from seriatim_kernels.dsl.product import Standard
 from seriatim_kernels.dsl.state import CashFlow, CashFlowRole, State, cash_flows_of
-from seriatim_kernels.ir.operations import CLOCKS, OPERATIONS, SOURCES, Family, Operation, Source, Varies
+from seriatim_kernels.ir.operations import (
+    CLOCKS,
+    OPERATIONS,
+    SOURCES,
+    Degree,
+    Family,
+    Operation,
+    Source,
+    Unit,
+    Varies,
+)
 
 
 class Node(NamedTuple):
@@ -209,6 +220,20 @@ def reached(formulas: Formulas, is_source: Callable[[Node], bool]) -> tuple[set[
         if found == balances:
             return nodes, balances
         balances = found
+
+
+def degrees_of(formulas: Formulas, balances: Mapping[str, Degree]) -> list[Degree]:
+    """Return the degree of each node in the number of policies, given that of each balance."""
+    units: list[Unit] = []
+    for node in formulas.nodes:
+        if node.operands:
+            degree = node.rules.degree(*(units[operand] for operand in node.operands))
+        elif node.balance:
+            degree = balances.get(node.name)
+        else:
+            degree = None if node.constant == 0 else float(node.input == "policy_count")
+        units.append(Unit(degree, math.nan if node.constant is None else node.constant))
+    return [unit.degree for unit in units]
 
 
 def reads_scenario(node: Node) -> bool:

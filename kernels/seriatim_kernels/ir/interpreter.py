@@ -12,7 +12,7 @@ import numpy as np
 
 from seriatim_kernels.exact import AMOUNT_LIMIT, ExactSums
 from seriatim_kernels.ir.graph import Formulas, Node, Phase
-from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, YEAR_END_ACCOUNT
+from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, YEAR_END_ACCOUNT, year_end_accounts
 from seriatim_kernels.ir.rows import COVER, IN_TABLE, Floats, Indices, Rows, layout_of
 
 Pause = Callable[[], None]
@@ -97,16 +97,19 @@ def _amounts(
     formulas: Formulas, rows: Rows, row: int, scenarios: Indices, measures: Sequence[str]
 ) -> dict[str, Floats]:
     """Return one row's measures, year-end accounts and cash value, each by period and scenario."""
-    periods = dict.fromkeys(measures, rows.months) | {YEAR_END_ACCOUNT: -(-rows.months // 12), CASH_VALUE: 1}
+    accounts = year_end_accounts(formulas)
+    periods = dict.fromkeys(measures, rows.months) | dict.fromkeys(accounts, -(-rows.months // 12))
+    periods |= dict.fromkeys(formulas.opening.measures, 1)
     amounts = {name: np.zeros((length, len(scenarios))) for name, length in periods.items()}
     is_issued = np.broadcast_to(rows.cover["duration"], rows.count)[row] > 0
     for month, phase, values in interpret(formulas, rows, row, scenarios):
         if phase is formulas.opening:
             # A future issue has no cash value yet. Multiplying by 0 keeps the NaN of a failed check.
-            amounts[CASH_VALUE][0] = values[phase.measures[CASH_VALUE]] * is_issued
+            for name, index in phase.measures.items():
+                amounts[name][0] = values[index] * is_issued
             continue
-        if month % 12 == 0:
-            amounts[YEAR_END_ACCOUNT][month // 12] = values[formulas.monthly.measures["separate_account"]]
+        for name, index in accounts.items() if month % 12 == 0 else ():
+            amounts[name][month // 12] = values[index]
         for name, index in formulas.named(phase).items():
             if name in measures:
                 amounts[name][month] = values[index]

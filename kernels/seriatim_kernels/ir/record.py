@@ -10,6 +10,7 @@ from functools import partial, reduce
 from seriatim_kernels.dsl.inputs import (
     LINKS,
     POST_LEVEL_ROLES,
+    TREATY_ROLES,
     Input,
     InsuredPolicy,
     groups_of,
@@ -109,8 +110,12 @@ class Recording:
                 phase.state.pop(name, None)
                 if name in self.totals:
                     phase.measures.pop(name, None)
-        # Features that are declared alike, such as the further funds, are listed once.
-        left_out = {each: name for name, each in reversed(self.left_out.items())}
+        # Features that are declared alike, such as the further funds, are listed once. Treaties are not.
+        left_out = {
+            each: name
+            for name, each in reversed(self.left_out.items())
+            if not any(rule.role in TREATY_ROLES for rule in each.members.values())
+        }
         return Formulas(
             name=self.product.name,
             standard=self.product.standard,

@@ -13,8 +13,8 @@ from typing import NoReturn
 from seriatim_kernels.dsl.product import Event, ProductError
 from seriatim_kernels.dsl.state import FUND_FLOWS
 from seriatim_kernels.ir.branches import Place
-from seriatim_kernels.ir.graph import Formulas, Node, needed, reached, reads_scenario
-from seriatim_kernels.ir.operations import Degree, Family, Unit, Varies, common_degree
+from seriatim_kernels.ir.graph import Formulas, Node, degrees_of, needed, reached, reads_scenario
+from seriatim_kernels.ir.operations import Degree, Family, Varies, common_degree
 
 _ANNUAL = re.compile(r"^(annual|yearly)\b|\b(a year|per year|per annum)$", re.IGNORECASE)
 _DECREMENT = re.compile(r"lapse|surrender|mortality|death|decrement", re.IGNORECASE)
@@ -80,7 +80,7 @@ def _check_proportions(formulas: Formulas, events: Events) -> None:
     balances: dict[str, Degree] = dict.fromkeys(formulas.balances)
     phases = {"opening": formulas.opening}
     while True:
-        degrees = _degrees(formulas, balances)
+        degrees = degrees_of(formulas, balances)
         for phase, name in ((phase, name) for phase in phases for name in wanted):
             wrong = {index for index, degree in enumerate(degrees) if degree not in (None, wanted[name])}
             if phases[phase].state.get(name) in wrong and (phase == "opening" or name != "cash_value"):
@@ -97,19 +97,6 @@ def _check_proportions(formulas: Formulas, events: Events) -> None:
         if later == balances and "monthly" in phases:
             return
         balances, phases = later, dict(zip(("monthly", "maturity"), formulas.phases[1:], strict=False))
-
-
-def _degrees(formulas: Formulas, balances: Mapping[str, Degree]) -> list[Degree]:
-    units: list[Unit] = []
-    for node in formulas.nodes:
-        if node.operands:
-            degree = node.rules.degree(*(units[operand] for operand in node.operands))
-        elif node.balance:
-            degree = balances.get(node.name)
-        else:
-            degree = None if node.constant == 0 else float(node.input == "policy_count")
-        units.append(Unit(degree, _constant(node)))
-    return [unit.degree for unit in units]
 
 
 def _check_periods(formulas: Formulas, events: Events) -> None:

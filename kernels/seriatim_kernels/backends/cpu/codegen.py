@@ -17,7 +17,7 @@ from seriatim_kernels.backends.cpu.expressions import (
     source_code,
 )
 from seriatim_kernels.ir.graph import Phase, needed
-from seriatim_kernels.ir.measures import CASH_VALUE, YEAR_END_ACCOUNT
+from seriatim_kernels.ir.measures import year_end_accounts
 from seriatim_kernels.ir.operations import Family, Interval, Varies
 from seriatim_kernels.ir.rows import COVER
 
@@ -111,7 +111,9 @@ _MASKS = {
 
 def write_kernel(arrangement: Arrangement, measures: Sequence[str], sink: Sink) -> str:
     """Return the source of a module whose function `project` sends these monthly measures to the sink."""
-    formulas, totals = arrangement.formulas, [*measures, YEAR_END_ACCOUNT, CASH_VALUE]
+    formulas = arrangement.formulas
+    accounts, cash_values = year_end_accounts(formulas), formulas.opening.measures
+    totals = [*measures, *accounts, *cash_values]
     hoisted: dict[Varies, dict[int, str]] = {Varies.BY_POLICY: {}, Varies.BY_YEAR: {}}
 
     def stage(name: str, amounts: Mapping[str, int], period: str, carried: Phase | None = None) -> str:
@@ -133,12 +135,10 @@ def write_kernel(arrangement: Arrangement, measures: Sequence[str], sink: Sink) 
         return {name: named[name] for name in measures if name in named}
 
     opening, monthly = formulas.opening, formulas.monthly
-    cash_value = {CASH_VALUE: opening.measures[CASH_VALUE]} if sink.for_reserves else {}
-    account = {YEAR_END_ACCOUNT: monthly.measures["separate_account"]} if sink.for_reserves else {}
     stages = {
         # A future issue's cash value goes one period on, where nothing reads it.
-        "opening": stage("opening", cash_value, "(duration <= 0)", opening),
-        "year_end": stage("year_end", account, "t // 12"),
+        "opening": stage("opening", cash_values if sink.for_reserves else {}, "(duration <= 0)", opening),
+        "year_end": stage("year_end", accounts if sink.for_reserves else {}, "t // 12"),
         "maturity": stage("maturity", measured(formulas.maturity), "t"),
         "monthly": stage("monthly", measured(monthly), "t", monthly),
     }
