@@ -1,7 +1,7 @@
 """The built-in products, each in a file of its own, and the features that they share."""
 
 from seriatim_kernels.products.factor import FactorPolicy, factor
-from seriatim_kernels.products.features import account, crediting, funds, life
+from seriatim_kernels.products.features import account, crediting, funds, insurance, life, loans
 from seriatim_kernels.products.fixed_annuity import FixedAnnuityPolicy, FixedAnnuityState, fixed_annuity
 from seriatim_kernels.products.payout_annuity import PayoutAnnuityPolicy, PayoutAnnuityState, payout_annuity
 from seriatim_kernels.products.term import TermPolicy, TermState, term
@@ -16,7 +16,7 @@ from seriatim_kernels.products.variable_life import VariableLifePolicy, Variable
 _PRODUCTS = (factor, term, universal_life, variable_life, variable_annuity, fixed_annuity, payout_annuity)
 BUILT_IN = {product.name: product for product in _PRODUCTS}
 
-__all__ = ["BUILT_IN", "account", "crediting", "funds", "life"]
+__all__ = ["BUILT_IN", "account", "crediting", "funds", "insurance", "life", "loans"]
 __all__ += ["FactorPolicy", "factor"]
 __all__ += ["TermPolicy", "TermState", "term"]
 __all__ += ["UniversalLifePolicy", "UniversalLifeState", "universal_life"]

@@ -2,8 +2,9 @@
 
 from seriatim_kernels import AgeTable, Month, Product, Table, balance
 from seriatim_kernels.dsl.inputs import age_table, day, flag, group, number, rate, table, whole
-from seriatim_kernels.products.features import life
-from seriatim_kernels.products.features.life import SINGLE, LifePolicy, LifeState
+from seriatim_kernels.products.features import insurance, life
+from seriatim_kernels.products.features.insurance import InsurancePolicy, InsuranceState
+from seriatim_kernels.products.features.life import SINGLE
 
 MONTHS_OF_ARREARS = 3
 """A premium that is longer overdue is not expected."""
@@ -41,13 +42,13 @@ class NetPremiumBasis:
     interest: float = rate("the valuation rate", high=0.2)
 
 
-class TermPolicy(LifePolicy):
+class TermPolicy(InsurancePolicy):
     premiums_paid_to: float = day("when the first unpaid premium falls due", optional=True)
     post_level: PostLevel | None = group(PostLevel)
     npr: NetPremiumBasis | None = group(NetPremiumBasis)
 
 
-class TermState(LifeState):
+class TermState(InsuranceState):
     arrears: float = balance("premiums overdue on the valuation date, per policy; collected at once")
     shock_lapses: float
 
@@ -104,13 +105,17 @@ term = Product(
     monthly=[
         lapse_at_shock,
         collect_premium,
+        insurance.collect_extra_premium,
         life.pay_commissions,
         life.pay_expenses,
         life.set_mortality_rate,
         life.set_lapse_rate,
         select_against,
+        insurance.add_flat_extra,
         life.die,
         pay_face_amount,
+        insurance.pay_riders,
+        life.pay_claim_expenses,
         life.lapse,
     ],
 )

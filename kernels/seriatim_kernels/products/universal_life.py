@@ -2,9 +2,11 @@
 
 from seriatim_kernels import Month, Product, balance, monthly, monthly_growth
 from seriatim_kernels.dsl.inputs import Table, choice, group, number, rate, table, whole
-from seriatim_kernels.products.features import account, crediting, life
+from seriatim_kernels.products.features import account, crediting, insurance, life, loans
 from seriatim_kernels.products.features.account import Corridor, corridor_minimum
 from seriatim_kernels.products.features.crediting import CreditedPolicy, CreditedState
+from seriatim_kernels.products.features.insurance import InsurancePolicy, InsuranceState
+from seriatim_kernels.products.features.loans import Loan, LoanPolicy, LoanState
 
 
 class Shadow:
@@ -25,7 +27,15 @@ class Shadow:
     )
 
 
-class UniversalLifePolicy(CreditedPolicy):
+class AccountLoan(Loan):
+    credited_rate: float = rate("annual effective rate on the loaned account", high=0.2, by_policy_year=True)
+
+
+class Grace:
+    months: float = whole("months of cover in which the charges are not met", default=2, low=1, high=12)
+
+
+class UniversalLifePolicy(CreditedPolicy, InsurancePolicy, LoanPolicy):
     death_benefit_option: float = choice("A pays the face, and B the account too", {"A": 0, "B": 1}, "A")
     premium_persistency: float = rate("share of the premium that is paid", default=1, by_policy_year=True)
     coi_table: Table = table("the rates that the cost of insurance is based on", same_as="mortality_table")
@@ -35,9 +45,11 @@ class UniversalLifePolicy(CreditedPolicy):
     unit_surrender_charge: float = number("per 1,000 of face", default=0, high=1000, by_policy_year=True)
     corridor: Corridor = group(Corridor, always=True)
     shadow: Shadow | None = group(Shadow)
+    loan: AccountLoan | None = group(AccountLoan)
+    grace: Grace | None = group(Grace)
 
 
-class UniversalLifeState(CreditedState):
+class UniversalLifeState(CreditedState, InsuranceState, LoanState):
     charges: float
     """Each account is charged this at the start of the month."""
     exhausted: bool
@@ -45,6 +57,10 @@ class UniversalLifeState(CreditedState):
     shadow_account: float = balance("per policy; it is never paid out, and may be negative")
     guaranteed: bool
     """This is true if the shadow account keeps the policy in force this month."""
+    collateral: float
+    """This part of the account secures the loan. It pays no charges, and earns a rate of its own."""
+    unpaid_charges: float = balance("per policy, in the grace period")
+    months_in_grace: float = balance("the months in a row in which the charges have not been met")
 
 
 def death_benefit(policy: UniversalLifePolicy, month: Month, account: float) -> float:
@@ -77,11 +93,23 @@ def collect_premium(policy: UniversalLifePolicy, month: Month, state: UniversalL
     state.premiums = state.policies * state.premium
 
 
+def set_aside_collateral(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:
+    if policy.loan:
+        loans.borrow_and_repay(policy.loan, state, surrender_value(policy, state.account))
+        state.collateral = min(state.loan, state.account)
+        state.account -= state.collateral
+
+
 def take_charges(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:
     """Take the charges, on a death benefit that is discounted for a month as policy forms prescribe."""
     discount = 1 / monthly_growth(policy.guaranteed_rate)
-    discounted = death_benefit(policy, month, state.account) * discount
-    state.charges = charges_on(policy, month, policy, discounted - state.account)
+    whole_account = state.account + state.collateral if policy.loan else state.account
+    discounted = death_benefit(policy, month, whole_account) * discount
+    state.charges = charges_on(policy, month, policy, discounted - whole_account)
+    state.charges += insurance.extra_premium(policy, month, state) / 12
+    if policy.grace:
+        state.charges += state.unpaid_charges
+        state.unpaid_charges = max(state.charges - state.account, 0)
     state.exhausted = state.charges > state.account
     state.account = max(state.account - state.charges, 0)
 
@@ -92,24 +120,53 @@ def roll_shadow_account(policy: UniversalLifePolicy, month: Month, state: Univer
         funded = state.shadow_account + state.premium * (1 - shadow.premium_load)
         insured = policy.face_amount + policy.death_benefit_option * max(funded, 0)
         left = funded - charges_on(policy, month, shadow, insured / growth - max(funded, 0))
-        state.guaranteed = left >= 0 and month.age < shadow.to_age
+        left -= insurance.extra_premium(policy, month, state) / 12
+        state.guaranteed = left >= (state.loan if policy.loan else 0) and month.age < shadow.to_age
         state.shadow_account = left * growth
 
 
+def count_grace(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:
+    """Count the months of grace. They end when a premium meets the charges, or the guarantee waives them."""
+    if policy.grace:
+        state.months_in_grace += 1
+        if not state.exhausted or (policy.shadow and state.guaranteed):
+            state.months_in_grace = state.unpaid_charges = 0
+
+
+def credit_collateral(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:
+    """Return the collateral to the account, with its month's interest."""
+    if policy.loan:
+        interest = state.collateral * (monthly_growth(policy.loan.credited_rate) - 1)
+        state.interest += interest
+        state.account_mid_month += state.collateral + interest / 2
+        state.account += state.collateral + interest
+
+
+def death_claim(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> float:
+    benefit = death_benefit(policy, month, state.account_mid_month)
+    return max(benefit - state.unpaid_charges, 0) if policy.grace else benefit
+
+
 def pay_death_benefit(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:
-    state.death_benefits = state.deaths * death_benefit(policy, month, state.account_mid_month)
+    state.death_benefits = state.deaths * death_claim(policy, month, state)
 
 
 def lapse_if_exhausted(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:
     if state.exhausted:
         if policy.shadow and state.guaranteed:
             state.lapse_rate = life.lapsing_share(policy, month, policy.shadow.lapse_rate)
-        else:
+        elif not policy.grace or state.months_in_grace >= policy.grace.months:
             state.lapse_rate = 1
 
 
 def pay_surrenders(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:
     state.surrender_benefits += state.lapses * surrender_value(policy, state.account_mid_month)
+
+
+def settle_loans(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:
+    if policy.loan:
+        on_lapse = surrender_value(policy, state.account_mid_month)
+        loans.recover_and_accrue(policy.loan, state, death_claim(policy, month, state), on_lapse)
 
 
 universal_life = Product(
@@ -120,21 +177,29 @@ universal_life = Product(
     separate_account=False,
     opening=[life.set_price_level, open_accounts, crediting.open_rate],
     monthly=[
+        loans.fund_opening_loan,
         collect_premium,
         life.pay_commissions,
         life.pay_expenses,
         account.invest_premium,
+        set_aside_collateral,
         take_charges,
         roll_shadow_account,
+        count_grace,
         crediting.declare_rate,
         crediting.credit_interest,
+        credit_collateral,
         life.set_mortality_rate,
+        insurance.add_flat_extra,
         life.die,
         pay_death_benefit,
+        insurance.pay_riders,
+        life.pay_claim_expenses,
         life.set_lapse_rate,
         lapse_if_exhausted,
         life.lapse,
         pay_surrenders,
+        settle_loans,
     ],
-    maturity=[account.pay_account],
+    maturity=[loans.fund_opening_loan, account.pay_account, loans.recover_at_maturity],
 )

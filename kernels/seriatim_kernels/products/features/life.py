@@ -49,6 +49,12 @@ class CoveredPolicy(InsuredPolicy):
     )
     acquisition_expense: float = number("per policy, at issue", default=0)
     maintenance_expense: float = number("per policy, a year", default=0)
+    unit_acquisition_expense: float = number("per 1,000 of face, at issue", 0, high=1000, adjustment=True)
+    unit_maintenance_expense: float = number("per 1,000 of face, a year", 0, high=100, adjustment=True)
+    claim_expense: float = number("per death", default=0, adjustment=True)
+    account_expense: float = rate(
+        "annual share of the account", default=0, high=0.5, percent_from=0.05, adjustment=True
+    )
     expense_inflation: float = number(
         "annual growth from the valuation date", default=0, low=-0.5, high=0.5, percent_from=0.25
     )
@@ -91,9 +97,13 @@ def pay_commissions(policy: CoveredPolicy, month: Month, state: LifeState) -> No
 
 def pay_expenses(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
     """Pay the month's expenses, and then move the price level on to the next month."""
-    acquisition = policy.acquisition_expense if month.policy_month == 0 else 0
-    maintenance = policy.maintenance_expense / 12 * state.price_level
+    units = policy.face_amount / 1000
+    at_issue = policy.acquisition_expense + policy.unit_acquisition_expense * units
+    acquisition = at_issue if month.policy_month == 0 else 0
+    annual = policy.maintenance_expense + policy.unit_maintenance_expense * units
+    maintenance = annual / 12 * state.price_level
     state.expenses = state.policies * (acquisition + maintenance + state.premium * policy.premium_expense)
+    state.expenses += state.policies * (policy.account_expense / 12) * state.account
     state.price_level *= (1 + policy.expense_inflation) ** (1 / 12)
 
 
@@ -114,6 +124,11 @@ def die(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
     """Take the month's deaths out of the policies in force. At the table's last age, everyone dies."""
     state.deaths = state.policies * monthly(1 if month.at_last_age else state.mortality_rate)
     state.policies -= state.deaths
+
+
+def pay_claim_expenses(policy: CoveredPolicy, month: Month, state: LifeState) -> None:
+    price_level = (1 + policy.expense_inflation) ** (month.index / 12)
+    state.expenses += state.deaths * (policy.claim_expense * price_level)
 
 
 def lapsing_share(policy: LifePolicy, month: Month, annual_rate: float) -> float:
