@@ -78,7 +78,9 @@ def random_block(seed, rows=60, scenarios=3):
         new_business=True,
         inforce=pl.DataFrame(policies, schema_overrides={"lapse_rate": pl.Float64}),
         scenarios=scenario_frame(MONTHS, ust_1y=random.uniform(-0.01, 0.08, returns.shape), us=returns),
-        mortality_tables={"table": pl.DataFrame({"age": range(31), "q": Q_BY_AGE})},
+        mortality_tables={
+            "table": {"file": pl.DataFrame({"age": range(31), "q": Q_BY_AGE}), "unit": "decimal"}
+        },
         close_tables=["table"],
         plans=plans,
     )
