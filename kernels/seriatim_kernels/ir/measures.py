@@ -21,6 +21,7 @@ MEASURES = ("policies", *cash_flows_of(State), NET_CASHFLOW, SEPARATE_ACCOUNT)
 
 RESERVED_NAMES = (
     *(*FOR_RESERVES, SEPARATE_ACCOUNT, "net_premium_reserve", "due_and_deferred_premium"),
+    *(CEDED_PREFIX + name for name in (*FOR_RESERVES, SEPARATE_ACCOUNT)),
     *("segment", "scenario", "month", "policy_year", "age"),
 )
 """A product's own cash flows and outputs share tables with these measures and columns."""
