@@ -49,8 +49,13 @@ def blocks(folder: Path, product: str, policies: int, scenarios: int) -> dict[st
         segments=None,
         deterministic_scenarios=None,
     )
-    rates = {"one list": list(BY_YEAR.values()), f"{len(grid):,} combinations": table}
-    return {name: block.replace(plans={product: plan | {"lapse_rate": each}}) for name, each in rates.items()}
+    listed = block.replace(plans={product: plan | {"lapse_rate": list(BY_YEAR.values())}})
+    kept = {name: name for name in classes}  # A derived column that is kept is read and hashed, as a key is.
+    return {
+        "one list": listed,
+        "one list, reading the same columns": listed.replace(derived=kept, keep_columns=list(kept)),
+        f"{len(grid):,} combinations": block.replace(plans={product: plan | {"lapse_rate": table}}),
+    }
 
 
 def main() -> None:
@@ -74,9 +79,10 @@ def main() -> None:
     print(f"{given.policies:,} {given.product} policies, {given.scenarios:,} scenarios")
     for clock, times in ("elapsed", wall), ("CPU", cpu):
         best = {name: min(each[1:]) for name, each in times.items()}
-        plain, keyed = best.values()
+        *plain, keyed = best.values()
         figures = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in best.items())
-        print(f"Least {clock} time of {given.repeats}: {figures} ({keyed / plain - 1:+.1%})")
+        extra = " and ".join(f"{keyed / each - 1:+.1%}" for each in plain)
+        print(f"Least {clock} time of {given.repeats}: {figures} ({extra})")
 
 
 if __name__ == "__main__":

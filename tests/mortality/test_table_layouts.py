@@ -11,6 +11,7 @@ from seriatim.inputs.mortality import load_age_table, load_mortality_table
 GRID = "Iss. Age,1,2,Ult.,Att. Age\n60,4,7,30,62\n61,5,8,40,63\n,,,500,64\n"
 NO_ATTAINED_AGE = "Issue age,1,2,Ult\n60,0.004,0.007,0.03\n61,0.005,0.008,0.04\n"
 LONG = "age,policy_year,q\n60,1,0.004\n60,2,0.007\n61,1,0.005\n61,2,0.008\n62,,0.03\n63,,0.04\n"
+AFTER_SELECT = {"ultimate_age": "after select"}
 BY_ISSUE_AGE = {"by": ["issue_age", "policy_year"]}
 EXPORT = """Table Name:,"Made up, ANB",
 Table Identity:,99999,
@@ -78,10 +79,12 @@ def by_age(header, rate, ages):
     [
         (GRID, {"unit": "per 1000"}),
         (GRID.replace("Iss. Age", "Age"), {"unit": "per 1000"}),
-        (NO_ATTAINED_AGE, {}),
+        (NO_ATTAINED_AGE, AFTER_SELECT),
+        ("Issue age,1,2,Ult\n60,.004,.007,.008\n61,.005,.008,.009\n62,.01,.02,.03\n63,.02,.03,.04\n",
+         {"ultimate_age": "own"}),
         (NO_ATTAINED_AGE.replace("1,2,Ult", "0,1,2+"), {}),
-        (NO_ATTAINED_AGE.replace("1,2,Ult", "Dur 1,Dur 2,Ultimate"), {}),
-        (NO_ATTAINED_AGE.replace("Issue age", ""), BY_ISSUE_AGE),
+        (NO_ATTAINED_AGE.replace("1,2,Ult", "Dur 1,Dur 2,Ultimate"), AFTER_SELECT),
+        (NO_ATTAINED_AGE.replace("Issue age", ""), BY_ISSUE_AGE | AFTER_SELECT),
         ("x,1,2,Ult\n60,.004,,\n61,.005,.007,\n62,,.008,.03\n63,,,.04\n", {"by": ["attained_age"]}),
         (LONG, BY_ISSUE_AGE),
         (LONG.replace("age,policy_year", "issue_age,duration").replace(",1,", ",0,").replace(",2,", ",1,"),
@@ -132,14 +135,14 @@ def test_ultimate_layouts(save, content, settings):
         ),
         (by_age("age,qx", lambda age: 1 - 1.1 ** (age - 111), range(20, 111)), {}, "of survival"),
         (NO_ATTAINED_AGE.replace("Issue age", "Age"), {}, "by issue age or by attained age"),
-        (NO_ATTAINED_AGE.replace("0.03", "0.006").replace("0.04", "0.007"), {}, "its row's age"),
-        (NO_ATTAINED_AGE.replace("61,", "65,"), {}, "issue ages 61, 62"),
-        (NO_ATTAINED_AGE.replace("0.007", ""), {}, "is blank.*row 2"),
-        (NO_ATTAINED_AGE + "62,,0.009,0.05\n", {}, "issue age 62 in policy year 1"),
+        (NO_ATTAINED_AGE.replace("0.03", "0.006").replace("0.04", "0.007"), {}, "the row's own age"),
+        (NO_ATTAINED_AGE.replace("61,", "65,"), AFTER_SELECT, "issue ages 61, 62"),
+        (NO_ATTAINED_AGE.replace("0.007", ""), AFTER_SELECT, "is blank.*row 2"),
+        (NO_ATTAINED_AGE + "62,,0.009,0.05\n", AFTER_SELECT, "issue age 62 in policy year 1"),
         ("age,qx\n99,0.3\n100,0.4\n101,\n", {}, "is blank.*row 4"),
         (NO_ATTAINED_AGE.replace("2,Ult", "3,Ult"), {}, "policy years 2"),
         (LONG, {}, 'by = ."issue_age", "policy_year"'),
-        (LONG.replace("62,,", "60,,").replace("63,,", "61,,"), BY_ISSUE_AGE, "its row's age"),
+        (LONG.replace("62,,", "60,,").replace("63,,", "61,,"), BY_ISSUE_AGE, "the row's own age"),
         (LONG.replace("policy_year", "year").replace(",,", ",3,"), {}, "not calendar years"),
         (
             "age,policy_year,q\n"
@@ -148,6 +151,7 @@ def test_ultimate_layouts(save, content, settings):
             "no ultimate rates, and so nothing for policy year 4",
         ),
         ("x,q[x],q[x]+1,qx+2\n60,0.1,0.2,0.3\n", {}, "select grid"),
+        (NO_ATTAINED_AGE, {}, "ultimate_age"),  # With two select years, these rates fit either age.
         (LIFE_TABLE, {}, 'each of 2 years.*where = . "Year" = 2021'),
         (LIFE_TABLE, {"column": "mx"}, "mx is a central death rate"),
         ("Year Age Female Male Total\n2021 0 0.1 0.2 0.3\n", {"column": "Male"}, "central death rates"),
@@ -218,3 +222,14 @@ def test_a_valuation_file_names_its_tables_columns(tmp_path, save):
         "scenario,month,ust_1y\n" + "".join(f"1,{t},0\n" for t in range(13))
     )
     assert seriatim.value(tmp_path / "valuation.toml").stochastic_reserve == pytest.approx(300)
+
+
+def test_a_long_select_period_shows_the_age_of_the_ultimate_rates(save):
+    def grid(years_on):
+        rows = ([age, *(0.8e-3 * 1.1 ** (age + year - 40) for year in range(10))] for age in range(40, 60))
+        rows = [[*row, 1e-3 * 1.1 ** (row[0] + years_on - 40)] for row in rows]
+        return save([["Issue age", *range(1, 11), "Ult"], *rows])
+
+    assert load_mortality_table(grid(10)).q(40, 11) == pytest.approx(1e-3 * 1.1**10)
+    with pytest.raises(InputError, match="ultimate_age"):
+        load_mortality_table(grid(0))

@@ -23,7 +23,7 @@ from seriatim.inputs.extends import extended_plans
 from seriatim.inputs.mortality import PRESCRIBED
 from seriatim.inputs.valuation import Valuation, parse_product_file
 from seriatim.io import storage
-from seriatim.io.faults import Faults
+from seriatim.io.faults import Faults, RejectedRows
 from seriatim.io.files import read_text
 from seriatim.io.format import FileFormat
 from seriatim_kernels import Product, ProductError
@@ -194,7 +194,7 @@ class _PlanParser:
     format: FileFormat
     faults: Faults
     prefix: str
-    loaded: dict[object, PlanValue | None] = field(default_factory=dict)
+    loaded: dict[object, PlanValue | InputError] = field(default_factory=dict)
 
     def plan(self, name: str, written: Mapping[str, Any], product: Product | None) -> Plan:
         if product is None and "product" in written:
@@ -203,7 +203,7 @@ class _PlanParser:
         declined = tuple(key for key in _MAY_BE_DECLINED if key in keys.tables and written.get(key) is False)
         removed = [key for key in keys.tables if written.get(key) is False]  # It may have been inherited.
         inputs = {key: written[key] for key in written if key not in ("product", "segment", *removed)}
-        values, problems = self._values(name, inputs, keys)
+        values, problems = self._values(inputs, keys)
 
         tables = {key: "" for key in keys.tables if isinstance(written.get(key), Mapping)}
         yields = {key: str(value) for key, value in values.items() if keys.inputs[key].kind in _IN_FORMULAS}
@@ -221,9 +221,7 @@ class _PlanParser:
         position = self.registry.record(product, features) if product else None
         return Plan(name, position, segment, values, features, not problems, declined)
 
-    def _values(
-        self, plan: str, written: Mapping[str, Any], keys: PlanKeys
-    ) -> tuple[dict[str, PlanValue], list[str]]:
+    def _values(self, written: Mapping[str, Any], keys: PlanKeys) -> tuple[dict[str, PlanValue], list[str]]:
         values, problems = {}, []
         for key, given in _flatten(written, keys.tables):
             if key not in keys.inputs or (key in written and "." in key):
@@ -235,9 +233,7 @@ class _PlanParser:
             try:
                 rule = keys.inputs[key]
                 is_table = isinstance(given, Mapping) and rule.kind in ("number", "whole", *TABLE_KINDS)
-                values[key] = (
-                    self._table(plan, key, given, keys.inputs) if is_table else self._value(given, rule)
-                )
+                values[key] = self._table(key, given, keys.inputs) if is_table else self._value(given, rule)
             except InputError as error:
                 problems += [f"{key}: {problem}" for problem in error.problems]
         for key, value in values.items():
@@ -266,18 +262,22 @@ class _PlanParser:
                 return _parse_name(given, rule, self.names.get(rule.kind))
         return _parse_numbers(given, rule)
 
-    def _table(self, plan: str, key: str, given: Mapping[str, Any], inputs: Mapping[str, Input]) -> PlanValue:
+    def _table(self, key: str, given: Mapping[str, Any], inputs: Mapping[str, Input]) -> PlanValue:
         """Return a table from a file or a frame. It is read once, however many plans give it."""
         reference, rule = TableReference.parse(given), inputs[key]
         file = reference.file if isinstance(reference.file, str | os.PathLike) else id(reference.file)
         identity = key, repr(rule), file, repr(reference.model_dump(exclude={"file"}))
         if identity not in self.loaded:
             allowed = "a probability from 0 to 1" if rule.kind == "table" else describe_range(rule)
-            self.loaded[identity] = None
-            with self.faults.collecting(f"{self.prefix}plans.{plan}.{key}: "):
+            try:
                 self.loaded[identity] = load_assumption(key, reference, inputs, self.format, allowed)
-        if (table := self.loaded[identity]) is None:
-            raise InputError("its table cannot be used until the problems with it are corrected")
+            except RejectedRows as error:
+                self.faults.merge(error.faults)
+                self.loaded[identity] = InputError("its table has the faulty rows that are listed below")
+            except InputError as error:
+                self.loaded[identity] = error
+        if isinstance(table := self.loaded[identity], InputError):
+            raise table
         return table
 
 

@@ -181,7 +181,8 @@ def _concatenated(cells: pl.Series) -> str:
 def _clean_text(cells: pl.Series) -> pl.Series:
     distinct = cells.unique() if cells.head(200).n_unique() < 100 else cells  # Classes and plans repeat.
     characters, lengths = _concatenated(distinct), distinct.str.len_bytes()
-    if lengths.min() == 0 or any(blank in characters for blank in _PADDING):
+    may_be_padded = lengths.min() == 0 or any(blank in characters for blank in _PADDING)
+    if may_be_padded and (distinct is cells or not _trimmed(distinct).equals(distinct)):
         cells = _trimmed(cells)
     if (lengths > CELL_CHARACTERS).any() or any(mark in characters for mark in _SPREADSHEET_MARKS):
         text = pl.col(cells.name)

@@ -129,3 +129,9 @@ def _from_serial(text: pl.Expr, from_1904: bool) -> pl.Expr:
     days += _DAYS_TO_1904 * from_1904
     seconds = pl.when(days.is_between(_FIRST_SERIAL, _LAST_SERIAL)).then(days * 86_400).round().cast(pl.Int64)
     return pl.lit(datetime(1899, 12, 30)) + pl.duration(seconds=seconds)
+
+
+def shifted(number: pl.Expr, places: int) -> pl.Expr:
+    """Move the decimal point to the left, so that 5.1 percent is the very float that 0.051 is."""
+    written = number.cast(pl.String) + f"e{-places}"
+    return written.cast(pl.Float64, strict=False).fill_null(number / 10**places)

@@ -139,7 +139,15 @@ class Expression:
         try:
             return frame.select(pl.last()).collect(engine="in-memory").to_series()
         except pl.exceptions.PolarsError as error:
-            raise InputError(f"{self.key}: {str(error).splitlines()[0]}") from None
+            cause = str(error).splitlines()[0]
+        if len(cells) > 1:  # Polars does not say which row failed, so each half is tried until one is left.
+            self.evaluate(cells[: len(cells) // 2])
+            self.evaluate(cells[len(cells) // 2 :])
+        elif len(cells):
+            read = {each.column: cells[alias][0] for alias, each in self.operands.items()}
+            shown = ", ".join(f"{name} is {str(cell)[:60]!r}" for name, cell in read.items())
+            cause = f"it fails on row {cells[ROW][0]} of {cells[FILE][0]}, where {shown} ({cause})"
+        raise InputError(f"{self.key}: {cause}")
 
 
 def columns_named(key: str, sql: str) -> list[str]:

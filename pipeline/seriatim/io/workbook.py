@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Literal
+from xml.etree import ElementTree
 
 import polars as pl
 
@@ -50,7 +51,7 @@ class Workbook:
         self.dates_from_1904 = _counts_from_1904(content)
         try:
             self.book = fastexcel.read_excel(content)
-            self.range = self._find_range(request.format.range) if request.format.range else None
+            self.range = self._find_range(request.format.range, content) if request.format.range else None
             self.sheet, self.text, rows = self._choose_sheet()
         except fastexcel.FastExcelError as error:
             raise damaged(file.name, f"it may also have a password: {error}") from None
@@ -99,8 +100,8 @@ class Workbook:
                 "calculated; open the workbook in Excel and save it"
             )
 
-    def _find_range(self, written: str) -> CellRange:
-        """Return the cells that A1 notation or a defined name stands for."""
+    def _find_range(self, written: str, content: bytes) -> CellRange:
+        """Return the cells that A1 notation, a defined name or the name of an Excel table stands for."""
         if cells := parse_range(written):
             return cells
         wanted, sheet = written.strip().casefold(), self.request.format.sheet
@@ -116,9 +117,14 @@ class Workbook:
                 f"{self.file.name}: {written} stands for {listed(formulas, 5)}, which is not one block of "
                 'cells; give its sheet, or write the cells as in range = "B4:F60"'
             )
+        tables = _tables(content)
+        for name, cells in tables.items():
+            if _is_named(name, written):
+                return cells._replace(sheet=self.book.load_table(name).sheet_name)
+        names = listed([*(each.name for each in defined), *tables], 20)
         raise InputError(
             f'{self.file.name} has no range {written}; write its cells, as in "B4:F60", or a name that the '
-            f"workbook defines ({listed((each.name for each in defined), 20) or 'it has none'})"
+            f"workbook defines ({names or 'it has none'})"
         )
 
     def _choose_sheet(self) -> tuple[str, pl.DataFrame, FirstRows]:
@@ -164,6 +170,20 @@ class Workbook:
 
 def _is_named(sheet: str, name: str) -> bool:
     return sheet.strip().casefold() == name.strip().casefold()
+
+
+def _tables(content: bytes) -> dict[str, CellRange]:
+    """Return the cells of each Excel table, without its row of totals. fastexcel does not give their rows."""
+    if not content.startswith(b"PK"):
+        return {}
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        members = filter(re.compile(r"xl/tables/[^/]+\.xml").fullmatch, archive.namelist())
+        tables = [ElementTree.fromstring(archive.read(member)).attrib for member in members]
+    return {
+        table["displayName"]: cells._replace(last_row=cells.last_row - int(table.get("totalsRowCount", 0)))
+        for table in tables
+        if (cells := parse_range(table["ref"])) and cells.last_row
+    }
 
 
 def _text(sheet: "ExcelSheet") -> pl.DataFrame:

@@ -1,7 +1,9 @@
 """Check a table that a plan gives for an input, and index it by its keys."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +11,18 @@ import polars as pl
 from numpy.typing import NDArray
 
 from seriatim.errors import InputError
-from seriatim.inputs.assumptions.labels import comparable_label
-from seriatim.inputs.assumptions.reader import TableReference, read_keyed, shifted
+from seriatim.inputs.assumptions.labels import comparable_label, is_ultimate
+from seriatim.inputs.assumptions.reader import TableReference, read_keyed
 from seriatim.inputs.assumptions.table import Assumption, Key
+from seriatim.inputs.mortality.layouts import KEY_HEADERS, require_death_rates
+from seriatim.inputs.mortality.rates import implausible
 from seriatim.inputs.mortality.table import CLOSING_AGE, OLDEST_AGE
 from seriatim.io.cells import Kind, Reader
 from seriatim.io.faults import Faults, Rule, faulty_cells
 from seriatim.io.format import FileFormat
-from seriatim_kernels.dsl.inputs import Input
+from seriatim.io.headers import column_name
+from seriatim.io.parsers import shifted
+from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT, Input
 from seriatim_kernels.ir.rows import Floats
 
 MAX_CELLS = 10_000_000
@@ -24,10 +30,19 @@ MAX_CELLS = 10_000_000
 _TIME_KEYS = {
     "attained_age": (0, OLDEST_AGE),
     "policy_year": (1, OLDEST_AGE),
+    "completed_years": (0, OLDEST_AGE),
     "year_after": (1, OLDEST_AGE),
     "calendar_year": (1800, 2400),
 }
 """These keys change as a policy is projected. A band that passes one's last value is open."""
+
+_YEAR_KEYS = ("policy_year", "completed_years", "year_after")  # These count along the same axis.
+_LIKE_TIME = {
+    "policy_year": "|".join(KEY_HEADERS[key] for key in ("policy_year", "duration")),
+    "attained_age": KEY_HEADERS["attained_age"] + "|curr(ent)?_?age",
+    "calendar_year": "cal(endar)?_?y(ea)?r",
+}
+_MONTHLY = r"(^|_)(month(s|ly)?|mths?)(_|$)"
 
 _FIXED = ("face_amount", "policy_count", "quota_share", "net_premium_reserve")  # The engine reads these.
 
@@ -49,10 +64,13 @@ def load_assumption(
     if not reference.by and not rule.by_policy_year:
         raise InputError('a table needs its keys, as in { file = "rates.csv", by = ["risk", "policy_year"] }')
     _check_keys(key, inputs, reference.by)
+    _check_headers(reference, inputs, rule)
     keyed = reference if reference.by else reference.model_copy(update={"by": ("policy_year",)})
     rows = _in_the_inputs_unit(read_keyed(keyed, key.rpartition(".")[2], format), reference, rule)
+    years = next((name for name in keyed.by if name in _YEAR_KEYS), "policy_year")
+    rows = _with_ultimate(rows, years) if years in keyed.by else rows
+    _require_in_range(rows, reference.column or key, rule, allowed)
     if not reference.by:
-        _require_in_range(rows, rule, allowed)
         return _as_list(rows)
 
     rows = rows.drop_nulls("value")
@@ -62,10 +80,11 @@ def load_assumption(
         rows = rows.with_columns(flags.alias(f"{name}_low"), (flags + 1).alias(f"{name}_high"))
     numeric = [name for name in reference.by if kinds.get(name) in ("number", "whole", "flag")]
     Faults().require(rows, _label_rules(reference.by, numeric))
-    _require_in_range(rows, rule, allowed)
+    if rule.kind == "table":
+        _check_mortality(rows, reference, years)
     if not reference.unit:
         _refuse_likely_percents(rows, rule)
-    return _indexed(rows, reference.by, numeric, closes=rule.kind == "table")
+    return _indexed(rows, reference.by, numeric, years, closes=rule.kind == "table")
 
 
 def _check_keys(key: str, inputs: Mapping[str, Input], by: Sequence[str]) -> None:
@@ -91,6 +110,14 @@ def _check_keys(key: str, inputs: Mapping[str, Input], by: Sequence[str]) -> Non
         )
     if key.replace(".", "_") in by:
         raise InputError(f"a table of {key} cannot also be by it")
+    for name, (meant, pattern) in product(by, _LIKE_TIME.items()):
+        if name not in (meant, *inputs) and re.fullmatch(pattern, name):
+            raise InputError(
+                f"{name} would be an in-force column, which never advances. Write {meant} in by, with "
+                f'columns = {{ {meant} = "{name}" }}. If it is fixed for each policy, choose another name'
+            )
+    if len(counts := [name for name in by if name in _YEAR_KEYS]) > 1:
+        raise InputError(f"{' and '.join(counts)} count the same years; keep one")
     times = [name for name in by if name in _TIME_KEYS]
     is_fixed = (
         rule.kind == "whole" or key in _FIXED or rule.zero_before_issue or rule.part_of or rule.invested_in
@@ -98,7 +125,7 @@ def _check_keys(key: str, inputs: Mapping[str, Input], by: Sequence[str]) -> Non
     if times and is_fixed and not rule.by_policy_year:
         raise InputError(f"has one value for the life of a policy, so it cannot vary by {times[0]}")
     counts_from = rule.after_years if rule.kind in ("number", "whole") else None
-    if counts_from and "policy_year" in by:
+    if counts_from and counts and "year_after" not in by:
         raise InputError(
             f"counts its years from the end of {counts_from}, so key it by year_after, which is 1 in the "
             'first of them. To keep the table\'s header, write columns = { year_after = "policy_year" }'
@@ -107,19 +134,74 @@ def _check_keys(key: str, inputs: Mapping[str, Input], by: Sequence[str]) -> Non
         raise InputError("counts its years from issue, so key it by policy_year and not by year_after")
 
 
+def _check_headers(reference: TableReference, inputs: Mapping[str, Input], rule: Input) -> None:
+    """Refuse a header that shows the table to be in months or in thousands, which no setting converts."""
+    if reference.ultimate_age:
+        raise InputError("ultimate_age is for a select table under [mortality_tables]; name the table there")
+    for key, header in reference.columns.items():
+        if key in _TIME_KEYS and re.search(_MONTHLY, column_name(header)):
+            raise InputError(f"{key} counts years, but its header {header} seems to count months")
+        if key in inputs and re.search(r"(^|_)(000s?|thousands)$", column_name(header)):
+            raise InputError(
+                f"{header} is in thousands, but {key} is not; key it by a [derived] column that is"
+            )
+    if re.search("annual|a year", rule.meaning) and re.search(_MONTHLY, column_name(reference.column or "")):
+        raise InputError(f"is for a year, but the header {reference.column} seems to be for a month")
+
+
 def _in_the_inputs_unit(rows: pl.DataFrame, reference: TableReference, rule: Input) -> pl.DataFrame:
-    """Undo the unit for an input that is itself per 1,000, as its meaning says."""
-    if "per 1,000" not in rule.meaning.replace("per 1000", "per 1,000"):
-        return rows
+    """Undo the unit for an input that is itself per 1,000, as its meaning says. An amount has no unit."""
     is_share = pl.col("_is_percent") | (reference.unit not in (None, "decimal"))
-    return rows.with_columns(value=pl.when(is_share).then(shifted(pl.col("value"), -3)).otherwise("value"))
+    if "per 1,000" in rule.meaning.replace("per 1000", "per 1,000"):
+        return rows.with_columns(
+            value=pl.when(is_share).then(shifted(pl.col("value"), -3)).otherwise("value")
+        )
+    if rule.kind == "number" and rule.high == LARGEST_AMOUNT and len(rows.filter(is_share)):
+        raise InputError(
+            "is an amount for each policy, so a rate in percent or per 1,000 would not be multiplied by "
+            "anything. Give the amounts themselves, in the table or in an in-force column"
+        )
+    return rows
 
 
-def _require_in_range(rows: pl.DataFrame, rule: Input, allowed: str) -> None:
+def _with_ultimate(rows: pl.DataFrame, key: str) -> pl.DataFrame:
+    """Give a label such as `Ult` the years after the last that any row of the table numbers."""
+    low, high = pl.col(f"{key}_low"), pl.col(f"{key}_high")
+    ultimate = pl.when(pl.col(key).is_in(list(filter(is_ultimate, rows[key].drop_nulls().unique()))))
+    return rows.with_columns(
+        ultimate.then(high.filter(high.is_finite()).max().ceil()).otherwise(low).alias(f"{key}_low"),
+        ultimate.then(math.inf).otherwise(high).alias(f"{key}_high"),
+    )
+
+
+def _require_in_range(rows: pl.DataFrame, header: str, rule: Input, allowed: str) -> None:
     value, (low, high) = pl.col("value"), (0, 1) if rule.kind == "table" else (rule.low, rule.high)
     is_invalid = ~value.is_between(low, high) | ((value % 1 != 0) & (rule.kind == "whole"))
     problem = f'must be {allowed}; if the table has another unit, write unit = "percent" or "per 1000"'
-    Faults().require(rows, [("value", is_invalid, problem)])
+    Faults().require(
+        rows.select("_file", "_row", value.alias(header), _is_invalid=is_invalid),
+        [(header, pl.col("_is_invalid"), problem)],
+    )
+
+
+def _check_mortality(rows: pl.DataFrame, reference: TableReference, years: str) -> None:
+    """Judge a mortality table in a plan as a named one is judged, by its header and the size of its rates."""
+    file, by = rows["_file"][0], reference.by
+    require_death_rates(file, reference.column or "q")
+    if "attained_age" in by:
+        age = pl.col("attained_age_low")
+    elif "issue_age" in by and years in by:
+        age = pl.col("issue_age_low") + pl.col(f"{years}_low") - _TIME_KEYS[years][0]
+        if rows[f"{years}_high"].is_infinite().any():
+            raise InputError(
+                f"{file}: the ultimate rate of each issue age would hold for life, and not rise with age. "
+                "Name a select and ultimate table under [mortality_tables], or key this one by attained_age"
+            )
+    else:
+        return
+    by_age = rows.group_by(age.clip(0).cast(pl.Int64).alias("_age")).agg(pl.col("value").max())
+    if problem := implausible(dict(by_age.rows()), reference.unit):
+        raise InputError(f"{file}: {problem}")
 
 
 def _refuse_likely_percents(rows: pl.DataFrame, rule: Input) -> None:
@@ -168,18 +250,18 @@ def _label_rules(by: Sequence[str], numeric: Sequence[str]) -> Iterator[Rule]:
                 end.is_finite() & ((end - end.round()).abs() > 1e-6) for end in (low, high)
             )
             is_outside = (low.is_finite() & ~low.ceil().is_between(first, last)) | (high <= first)
-            yield (
-                name,
-                is_fractional | is_outside,
-                f"must be in whole numbers, counted from {first} up to {last}",
-            )
+            problem = f"must be in whole numbers, counted from {first} up to {last}"
+            hint = "; years that count from 0 are completed_years" * (name == "policy_year")
+            yield name, is_fractional | is_outside, problem + hint
 
 
-def _indexed(rows: pl.DataFrame, by: Sequence[str], numeric: Sequence[str], closes: bool) -> Assumption:
+def _indexed(
+    rows: pl.DataFrame, by: Sequence[str], numeric: Sequence[str], years: str, closes: bool
+) -> Assumption:
     """Return the table with each of its bands spread over the cells that it covers."""
     source = rows["_file"][0]
     fixed = [_fixed_key(rows, name, name in numeric) for name in by if name not in _TIME_KEYS]
-    names = "attained_age", "year_after" if "year_after" in by else "policy_year", "calendar_year"
+    names = "attained_age", years, "calendar_year"
     times = [_time_axis(rows, name) if name in by else _single_level(len(rows)) for name in names]
     levels, shape = [axis.size for _, axis in fixed], [axis.size for axis in times]
     _require_few(source, math.prod(levels))

@@ -39,6 +39,11 @@ def comparable_label(label: str) -> str:
     return digits[1] if (digits := re.fullmatch(r"0*(\d+)(?:\.0+)?", text)) else text
 
 
+def is_ultimate(label: str) -> bool:
+    """Return whether a label stands for every year after those that have numbers."""
+    return re.fullmatch(r"(?i)ult(\.|imate)?|thereafter", label.strip()) is not None
+
+
 def parse_band(label: str, decimal: DecimalMark = ".") -> Band | None:
     """Return the band that a label such as `5`, `0-39`, `40+` or `under $100k` stands for, if any."""
     text = re.sub(_PREFIX, "", re.sub("[\u2010-\u2015\u2212]", "-", "".join(label.casefold().split())))

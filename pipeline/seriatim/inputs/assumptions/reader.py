@@ -1,7 +1,6 @@
 """Read a table of rates or amounts, whether long or a grid, as one row for each value and its keys."""
 
 import math
-import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
@@ -10,15 +9,16 @@ import polars as pl
 from pydantic import BaseModel, ValidationError, field_validator
 
 from seriatim.errors import InputError, listed
-from seriatim.inputs.assumptions.labels import band_of, comparable_label, parse_band
+from seriatim.inputs.assumptions.labels import band_of, comparable_label, is_ultimate, parse_band
 from seriatim.io.cells import Kind, as_text, infer_format
 from seriatim.io.faults import Faults, validation_problems
 from seriatim.io.files import reading
 from seriatim.io.format import DETECT, DecimalMark, FileFormat
 from seriatim.io.headers import column_name
+from seriatim.io.parsers import shifted
 from seriatim.io.parts import ROW, Part
 from seriatim.io.percent_cells import has_percent_cells
-from seriatim.io.tables import is_source, open_parts
+from seriatim.io.tables import is_source, open_parts, read_rows
 from seriatim.io.writing import scratch_folder
 
 Unit = Literal["decimal", "percent", "per 1000", "basis points"]
@@ -28,7 +28,8 @@ DECIMAL_PLACES = {"decimal": 0, "percent": 2, "per 1000": 3, "basis points": 4}
 """Each unit moves the decimal point this many places."""
 
 _ENDS = {"first": ("from", "min"), "last": ("to", "max"), "after": ("below",)}
-_UNIT_IN_HEADER = r"(^|_)(percent|pct|bps?|basis_points|per_?(1_?000|thousand|mille))(_|$)"
+_NAMES_A_UNIT = r"(^|_)(percent|pct|bps?|basis_points|per_?(1_?000|thousand|mille))(_|$)"
+_A_FIGURE = r"(?i)\d\s*(%|percent|bps?|basis points)"  # A title's "100% of the table" names no unit.
 _HINTS = {"where": 'write where = { basis = "best estimate" }', "by": 'write by = ["risk", "policy_year"]'}
 
 
@@ -44,6 +45,7 @@ class TableReference(BaseModel, frozen=True, extra="forbid"):
     unit: Unit | None = None
     sheet: str | None = None
     range: str | None = None
+    ultimate_age: Literal["after select", "own"] | None = None
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
@@ -119,13 +121,6 @@ def read_keyed(reference: TableReference, name: str, format: FileFormat = DETECT
     return rows.with_columns(pl.when(is_percent).then("value").otherwise(shifted(pl.col("value"), places)))
 
 
-def shifted(number: pl.Expr, places: int) -> pl.Expr:
-    """Move the decimal point to the left, so that 5.1 percent is the very float that 0.051 is."""
-    return (
-        (number.cast(pl.String) + f"e{-places}").cast(pl.Float64, strict=False).fill_null(number / 10**places)
-    )
-
-
 def _read_part(
     part: Part, reference: TableReference, name: str, format: FileFormat, faults: Faults
 ) -> pl.DataFrame:
@@ -159,20 +154,65 @@ def _read_part(
     names = [f"{key}{suffix}" for key in reference.by for suffix in ("", "_low", "_high")]
     rows = rows.select(pl.lit(part.name).alias("_file"), ROW, "value", "_is_percent", *names)
 
-    has_unit = not across and re.search(_UNIT_IN_HEADER, column_name(values[0]))
-    if has_unit and not reference.unit and not rows["_is_percent"].any() and values[0] != name:
-        raise InputError(
-            f"{part.name}: the header {values[0]} names a unit, so write one of "
-            + ", ".join(f'unit = "{unit}"' for unit in DECIMAL_PLACES)
-        )
-    if reference.unit == "percent" and isinstance(reference.file, str | os.PathLike) and part.origin:
-        unsigned = rows.filter(~pl.col("_is_percent"), pl.col("value") != 0)
-        if has_percent_cells(part.origin, set(unsigned.select(ROW, "value").iter_rows())):
-            raise InputError(
-                f"{part.name}: the cells seem to be formatted as percents, so the workbook holds them as "
-                'decimals already, with 5% as 0.05; remove unit = "percent"'
-            )
+    _refuse_doubtful_labels(part, rows, labelled, across, format, reader.decimal)
+    _refuse_doubtful_unit(part, rows, reference, [] if across or values == [name] else values, format)
     return rows.sort(ROW, maintain_order=True)
+
+
+def _refuse_doubtful_labels(
+    part: Part,
+    rows: pl.DataFrame,
+    headers: Mapping[str, str],
+    across: str | None,
+    format: FileFormat,
+    decimal: DecimalMark,
+) -> None:
+    """Refuse the header of a second grid, and a band whose decimal mark may set off thousands instead."""
+    rules = []
+    for key, header in headers.items() if across else ():
+        repeats = [
+            label for label in rows[key].drop_nulls().unique() if column_name(label) == column_name(header)
+        ]
+        rules.append((key, pl.col(key).is_in(repeats), "starts a second table; choose one with range"))
+    if not format.for_file(part.origin or part.name).decimal:
+        problem = (
+            'has a mark that could set off decimals or thousands; set decimal = "." or "," under [format]'
+        )
+        for key in filter(None, [*headers, across]):
+            is_band = pl.col(f"{key}_high") - pl.col(f"{key}_low") > 1e-6
+            has_mark = pl.col(key).str.contains(rf"(^|[^\d.,])[1-9]\d{{0,2}}[{decimal}]\d{{3}}($|[^\d%])")
+            rules.append((key, is_band & has_mark, problem))
+    Faults().require(rows.unique([ROW, *filter(None, [across])], maintain_order=True), rules)
+
+
+def _refuse_doubtful_unit(
+    part: Part, rows: pl.DataFrame, reference: TableReference, headers: list[str], format: FileFormat
+) -> None:
+    """Refuse a table whose header, title or cell formats tell of another unit than its reference does."""
+
+    def is_formatted() -> bool:
+        unsigned = rows.filter(~pl.col("_is_percent"), pl.col("value") != 0).select(ROW, "value")
+        return bool(part.origin and has_percent_cells(part.origin, set(unsigned.iter_rows())))
+
+    if reference.unit == "percent" and is_formatted():
+        raise InputError(
+            f"{part.name}: the cells seem to be formatted as percents, so the workbook holds them as "
+            'decimals already, with 5% as 0.05; remove unit = "percent"'
+        )
+    if reference.unit or rows["_is_percent"].any():
+        return
+    texts = {f"the header {header}": header for header in headers}
+    if part.origin and part.rows and (first := part.read([], 0, 1)[ROW][0]) > 2:
+        above = [cells for row, cells in read_rows(part.origin, format, first).items() if row < first]
+        texts |= {
+            f"the title {cell.strip()[:80]!r}": re.sub(_A_FIGURE, "", cell)
+            for cells in above[:-1]
+            for cell in cells
+        }
+    for place, text in texts.items():
+        if re.search(_NAMES_A_UNIT, column_name(text)) and not is_formatted():
+            units = ", ".join(f'unit = "{unit}"' for unit in DECIMAL_PLACES)
+            raise InputError(f"{part.name}: {place} names a unit, so write one of {units}")
 
 
 def _find_columns(
@@ -212,7 +252,7 @@ def _find_columns(
         and len(absent) == 1
         and not reference.column
         and len(others) > 1
-        and all(map(parse_band, others))
+        and all(parse_band(header) or is_ultimate(header) for header in others)
     ):
         across = absent.pop()
     if absent:

@@ -30,11 +30,19 @@ class Columns:
         self._valuation, self._basis, self._registry = valuation, basis, registry
         self.in_templates = template_columns(basis.plans)
         given = {*IDENTIFYING, *(column_of(key) for product in basis.products for key in product.inputs)}
-        self._table_keys = {key.column: Kind.TEXT for key in basis.table_keys if key.column not in given}
-        inputs = map(column_of, registry.keys().inputs)
-        self.known = list(dict.fromkeys([*IDENTIFYING, *self.in_templates, *self._table_keys, *inputs]))
-        self.mapped = {name: column_name(header) for name, header in valuation.columns.items()}
+        inputs = list(map(column_of, registry.keys().inputs))
         self.kept = [column_name(header) for header in valuation.keep_columns]
+        derived = {
+            column_name(name)
+            for each in (valuation, *valuation.format.files.values())
+            for name in each.derived or ()
+        }
+        groups = [name for name in self.kept if name in derived and name not in (*given, *inputs)]
+        # Beside inputs, a run reads the tables' keys and the derived columns that are kept for grouping.
+        keys = [key.column for key in basis.table_keys if key.column not in given]
+        self._others = dict.fromkeys([*keys, *groups], Kind.TEXT)
+        self.known = list(dict.fromkeys([*IDENTIFYING, *self.in_templates, *self._others, *inputs]))
+        self.mapped = {name: column_name(header) for name, header in valuation.columns.items()}
         tested = [] if valuation.where is None else columns_named("where", valuation.where)
         sources = [*source_names(valuation.derived), *headers_named(valuation.format)]
         named = [*map(column_name, tested), *sources]
@@ -57,12 +65,12 @@ class Columns:
         """Return the header for each key that the files have, and the kind of each of those headers."""
         present = {header for part in parts for header in self._headers(part)}
         taken = {*self.kept, *self.mapped.values()}
-        unmapped = {name: name for name in self.known if name not in taken or name in self._table_keys}
+        unmapped = {name: name for name in self.known if name not in taken or name in self._others}
         found = {name: header for name, header in (unmapped | self.mapped).items() if header in present}
         for key in self._basis.table_keys:
-            is_free = key.column in self._table_keys.keys() & found.keys() - set(self.in_templates)
+            is_free = key.column in self._others.keys() & found.keys() - set(self.in_templates)
             if key.edges and is_free and not _holds_bands(parts, found[key.column]):
-                self._table_keys[key.column] = Kind.NUMBER
+                self._others[key.column] = Kind.NUMBER
         if "product" in found:
             self._registry.record_all(plan.features for plan in self._basis.plans if plan.is_valid)
         kinds = self._kinds()
@@ -93,7 +101,7 @@ class Columns:
     def misnamed(self, parts: Sequence[Part], products: Sequence[Formulas]) -> Iterator[str]:
         """Yield a problem for each unread column that seems to be an input of one of these products."""
         inputs = {column_of(key): rule for product in products for key, rule in product.inputs.items()}
-        read = {*IDENTIFYING, *self.in_templates, *self._table_keys}
+        read = {*IDENTIFYING, *self.in_templates, *self._others}
         read |= {name for name, rule in inputs.items() if rule.kind not in _PLAN_KINDS}
         registry, in_use = self._registry, {product.name for product in products}
         declared = [registry.keys(product) for product in registry.products if product.name in in_use]
@@ -152,7 +160,7 @@ class Columns:
                     raise InputError(
                         f"Product {product.name} has an input {key}, which means something else already."
                     )
-        return dict.fromkeys(self.in_templates, Kind.TEXT) | self._table_keys | kinds | IDENTIFYING
+        return dict.fromkeys(self.in_templates, Kind.TEXT) | self._others | kinds | IDENTIFYING
 
     def _unmatched_settings(self, parts: Sequence[Part]) -> Iterator[str]:
         yield from self._unmatched_files(parts)
@@ -197,7 +205,7 @@ class Columns:
 
     def _missing_columns(self, parts: Sequence[Part], headers: Mapping[str, str]) -> Iterator[str]:
         plans = self._basis.plans
-        required = [*self.in_templates, *self._table_keys, *(["plan"] if len(plans) > 1 else [])]
+        required = [*self.in_templates, *self._others, *(["plan"] if len(plans) > 1 else [])]
         # Every file needs ids. Another column need only be in one file, and is blank in the others.
         for name in ["policy_id", *(name for name in required if name not in headers)]:
             if part := next((part for part in parts if headers.get(name) not in self._headers(part)), None):

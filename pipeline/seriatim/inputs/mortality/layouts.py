@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 
 from seriatim.errors import InputError, listed
-from seriatim.inputs.assumptions.labels import parse_band
+from seriatim.inputs.assumptions.labels import is_ultimate, parse_band
 from seriatim.inputs.assumptions.reader import TableReference, Unit
 from seriatim.io.format import FileFormat
 from seriatim.io.headers import column_name, near_miss
@@ -20,7 +20,7 @@ AGE = "age"  # This key is an age that is not said to be either of the two. It i
 DURATION = "duration"  # Unlike a policy year, this may count from 0.
 
 # The patterns match headers in snake case, so q(x) is q_x.
-_KEY_HEADERS = {
+KEY_HEADERS = {
     "attained_age": r"att(ained|d)?_?age|age_attained|ult(imate)?_age|x_\d+",
     "issue_age": r"(iss(ue)?|select|entry)_?age|age_at_(issue|entry|selection)",
     AGE: r"x|(exact_)?ages?(_x|_years|_(last|nearest)(_birthday)?)?|(age_)?a[nl]b",
@@ -34,7 +34,10 @@ _UNIT_HEADERS: dict[Unit, str] = {
 }
 _Q_HEADER = r"(q_?[xy]?|death_prob(ability)?|prob(ability)?_of_(death|dying)(_between_ages.*|_q_?x)?)"
 _QUALIFIER = r"((fe)?males?|[mf]|unisex|total|\d{4})"
-_RATE_HEADERS = {"q": r"(mortality_)?rate|mortality", "rate": r"(improvement_)?rate|improvement|scale|factor"}
+_RATE_HEADERS = {
+    "q": r"(mort(ality)?_)?rate|mortality",
+    "rate": r"(improvement_)?rate|improvement|scale|(corridor_)?factor|corridor",
+}
 _NOT_Q = {
     r"n?m_?x|central_.*": "a central death rate, which is higher than the probability of death",
     r"[ld]_?x|survivors": "a number of lives",
@@ -45,7 +48,6 @@ _NOT_Q = {
 _HMD_DEATH_RATES = ["year", "age", "female", "male", "total"]
 _EXPECTED = ("age", "x", "attained_age", "issue_age", "iss_age", "policy_year", "duration", "q", "qx", "rate")
 _CORNER = r"column_1|(?i:age)\s*[\\/].*"  # A grid's corner is blank, or names both of its keys.
-_ULTIMATE = r"(?i)ult(\.|imate)?"
 _LIKE_POLICY_YEAR = {"policy_year": r"(^|_)dur(ation)?s?(_|$)|^select_(year|period)|^years_since"}
 
 
@@ -87,8 +89,8 @@ def infer_layout(
         raise InputError(f"{file} has no column {min(absent)}; {remedy}. {found}")
 
     column = None if across else given.column or _value_column(file, others, name, is_mortality, found)
-    if column and is_mortality and (meaning := _other_meaning(column)):
-        raise InputError(f"{file}: column {column} is {meaning}. Give the probability of death, qx")
+    if column and is_mortality:
+        require_death_rates(file, column)
     for each in others if column and not {"policy_year", DURATION} & set(keys) else ():
         if each != column and near_miss(each, ["policy_year"], synonyms=_LIKE_POLICY_YEAR):
             raise InputError(f"{file}: column {each} is not known; did you mean policy_year? Rename it")
@@ -97,15 +99,16 @@ def infer_layout(
     return given.model_copy(update=changes)
 
 
-def is_ultimate(label: str) -> bool:
-    return re.fullmatch(_ULTIMATE, label.strip()) is not None
+def require_death_rates(file: str, header: str) -> None:
+    if meaning := _other_meaning(header):
+        raise InputError(f"{file}: column {header} is {meaning}. Give the probability of death, qx")
 
 
 def _key_columns(file: str, header: list[str], given: TableReference) -> dict[str, str]:
     """Return the header of each key that is a column."""
     columns = dict(given.columns)
     free = [each for each in header if each not in (*columns.values(), *given.where, given.column)]
-    for key, pattern in _KEY_HEADERS.items():
+    for key, pattern in KEY_HEADERS.items():
         is_settled = key in (*columns, given.across) or (key == AGE and given.columns.keys() & _AGES)
         found = [] if is_settled else list(dict.fromkeys(_matching(pattern, free)))
         if len(found) > 1:

@@ -7,8 +7,9 @@ from statistics import median
 import polars as pl
 
 from seriatim.errors import InputError, listed
+from seriatim.inputs.assumptions.labels import is_ultimate
 from seriatim.inputs.assumptions.reader import TableReference, read_keyed
-from seriatim.inputs.mortality.layouts import AGE, DURATION, is_ultimate
+from seriatim.inputs.mortality.layouts import AGE, DURATION
 from seriatim.inputs.mortality.table import (
     CLOSING_AGE,
     LAST_YEAR,
@@ -23,6 +24,7 @@ from seriatim.io.format import FileFormat
 from seriatim_kernels.ir.rows import FIRST_YEAR
 
 AGES_TO_JUDGE = 15  # A table with fewer different rates may be made up for a test, so its size is not judged.
+LONG_SELECT = 10  # Over this many years, ageing outweighs selection, so the rates show the ultimate age.
 
 _VALUE, _AGE, _YEAR = pl.col("value"), pl.col("_age"), pl.col("_year")
 _CALENDAR = pl.col("_calendar_year")
@@ -78,7 +80,8 @@ class RateRows:
                     raise InputError(
                         f"{self._file} has no rate for issue age {issue_age} in policy year {year}"
                     )
-        if self._is_mortality and (problem := _implausible(ultimate, select, self._layout.unit)):
+        by_age = {age: rate for (age, _), rate in select.items()} | ultimate
+        if self._is_mortality and (problem := implausible(by_age, self._layout.unit)):
             raise InputError(f"{self._file}: {problem}")
         return ultimate, select
 
@@ -149,26 +152,35 @@ class RateRows:
                 f"{self._file} has no column age, and its issue ages have no policy_year. If they are "
                 'attained ages, write by = ["attained_age"] and name their header under columns'
             )
-        is_select, select_years = _YEAR.is_not_null(), self._select_years
+        is_select = _YEAR.is_not_null()
         select, ultimate = self._rows.filter(is_select), self._rows.filter(~is_select)
         if "attained_age" in self._layout.by:  # A grid's attained age is that of its ultimate rate.
             pairs = zip(_parts_of("issue_age"), _parts_of("attained_age"), strict=True)
             self._rows = self._rows.with_columns(pl.when(is_select).then(a).otherwise(b) for a, b in pairs)
-        elif len(ultimate):
-            last = select.filter(_YEAR.eq(select_years)).join(ultimate, on="issue_age")
-            falls = 2 * (last["value_right"] < last["value"]).sum() > len(last)
-            own, others = (set(rows["issue_age_low"].drop_nulls()) for rows in (select, ultimate))
-            runs_on = max(others, default=0) > max(own, default=0)
-            is_labelled = self._is_mortality and not ultimate[self._years].has_nulls()
-            if is_labelled and not falls and (self._layout.across or own == others):
-                return _YEAR.fill_null(select_years + 1) - 1
-            # Ultimate rates in rows of their own, which go on to later ages, are by attained age.
-            if self._layout.across or not runs_on or not (falls or min(others) > min(own, default=0)):
-                raise InputError(
-                    f"{self._file}: an ultimate rate could be for its row's age, or for the age that follows "
-                    "the select years. Add a column attained_age that says which"
-                )
+        elif len(ultimate) and self._ultimate_follows(select, ultimate):
+            return _YEAR.fill_null(self._select_years + 1) - 1
         return _YEAR.fill_null(1) - 1
+
+    def _ultimate_follows(self, select: pl.DataFrame, ultimate: pl.DataFrame) -> bool:
+        """Return whether an ultimate rate is for the age after its row's select years, or for its own."""
+        if self._layout.ultimate_age:
+            return self._layout.ultimate_age == "after select"
+        last = select.filter(_YEAR.eq(self._select_years)).join(ultimate, on="issue_age")
+        falls = 4 * (last["value_right"] < last["value"]).sum() > len(last)
+        own, others = (set(rows["issue_age_low"].drop_nulls()) for rows in (select, ultimate))
+        is_labelled = self._is_mortality and not ultimate[str(self._years)].has_nulls()
+        is_shown = self._select_years >= LONG_SELECT or not ultimate[f"{self._years}_low"].has_nulls()
+        if is_labelled and is_shown and not falls and (self._layout.across or own == others):
+            return True
+        # Ultimate rates in rows of their own, which go on to later ages, are by attained age.
+        runs_on = max(others, default=0) > max(own, default=0)
+        if not self._layout.across and runs_on and (falls or min(others) > min(own, default=0)):
+            return False
+        raise InputError(
+            f"{self._file}: an ultimate rate could be for the age that follows its row's select years, as in "
+            'most published tables, or for the row\'s own age. Write ultimate_age = "after select" or '
+            'ultimate_age = "own" beside the file'
+        )
 
     def _expand(self, key: str, into: str, least: int, most: int, problem: str) -> None:
         """Give each whole number of a key's band a row. A band with no upper end has only its first."""
@@ -218,9 +230,8 @@ def _parts_of(key: str) -> tuple[pl.Expr, pl.Expr, pl.Expr]:
     return pl.col(key), pl.col(f"{key}_low"), pl.col(f"{key}_high")
 
 
-def _implausible(ultimate: Ultimate, select: Select, unit: str | None) -> str | None:
+def implausible(by_age: Ultimate, unit: str | None) -> str | None:
     """Return why rates that are all from 0 to 1 are still not probabilities of death, if they are not."""
-    by_age = {age: q for (age, _), q in select.items()} | ultimate
     last_age, typical = max(by_age), median(by_age.values())
     if len(set(by_age.values())) < AGES_TO_JUDGE or unit == "decimal":
         return None

@@ -3,7 +3,6 @@
 import os
 import re
 from datetime import date, timedelta
-from decimal import Decimal
 
 import numpy as np
 import polars as pl
@@ -14,6 +13,7 @@ from seriatim.io.faults import Faults, faulty_cells
 from seriatim.io.files import locate
 from seriatim.io.format import FileFormat
 from seriatim.io.headers import column_name
+from seriatim.io.parsers import shifted
 from seriatim.io.tables import Source, read_header, read_table
 from seriatim_kernels.esg.rates import TENORS, YIELD_FLOOR
 
@@ -182,8 +182,7 @@ def _yields_on(day: date, quotes: pl.DataFrame, name: str) -> pl.DataFrame:
     # A long Treasury yield has never been as low as 0.25%, so the highest shows the unit of them all.
     is_bare = ~pl.col("text").str.contains("%")
     in_percent = rows.filter(is_bare, pl.col("number") > HIGHEST_YIELD).height > 0
-    shifted = [number and float(Decimal(repr(number)).scaleb(-2)) for number in rows["number"]]
-    decimals = pl.when(is_bare & in_percent).then(pl.Series(shifted, dtype=pl.Float64)).otherwise("number")
+    decimals = pl.when(is_bare & in_percent).then(shifted(pl.col("number"), 2)).otherwise("number")
     rows = rows.with_columns(decimals.alias("yield")).unique(PLAIN_COLUMNS, maintain_order=True)
     faults = Faults()
     for broken, problem in [
