@@ -7,6 +7,7 @@ a busy machine.
 
 import asyncio
 import contextlib
+import functools
 import pickle
 import uuid
 import warnings
@@ -34,6 +35,7 @@ _Wait = asyncio.Future[Any]
 
 OVERDUE_MULTIPLE = 20
 """A task may take this many times as long as expected, beyond the patience."""
+_GATHERING_SHARE = 0.02  # While tasks queue, the next ones wait this share of a task's time for company.
 _BYTES_PER_SECOND = 10_000_000  # deadlines allow for a network this slow
 
 
@@ -74,7 +76,7 @@ class Submitter(Generic[Item]):
         self._name = f"seriatim-{job.name}-{run_id}"
         self._id, self._is_local = uuid.uuid4().hex[:8], is_local
         # Dask starts tasks in the order of their submission, so only the oldest can be running.
-        self._oldest = asyncio.Semaphore(running)
+        self._running, self._oldest = running, asyncio.Semaphore(running)
         self._longest_seconds = 0.0
         self._unfit: dict[str, str] = {}  # the reason, by worker
         self._ready: set[str] = set()
@@ -84,6 +86,7 @@ class Submitter(Generic[Item]):
         self._pickling = asyncio.Semaphore(4)
         self._held: set[Future[Any]] = set()
         self._waits: set[_Wait] = set()
+        self._unsent: list[Delayed] = []
 
     @contextlib.asynccontextmanager
     async def opened(self, has_tasks: bool) -> AsyncIterator[Self]:
@@ -195,20 +198,39 @@ class Submitter(Generic[Item]):
         # A key is never used twice, since Dask would hand back the earlier result.
         key = (self._name, task.number, uuid.uuid4().hex[:8])
         arguments = self._packages[silent], required_versions(), payload, task.shared
-        self._track(task, self._compute(dask_internals.queued_call(key, _entry_point(), *arguments), allowed))
+        call = dask_internals.queued_call(key, _entry_point(), *arguments)
+        self._track(
+            task, self._compute([call], allowed)[0] if allowed else await self._compute_soon(call, task)
+        )
+
+    async def _compute_soon(self, call: Delayed, task: _Task[Item]) -> Future[Any]:
+        """Submit a call with the others that are ready, which costs a quarter of submitting each alone."""
+
+        async def compute() -> list[Future[Any]]:
+            is_queueing = len(self._held) > 2 * self._running  # No thread is waiting for these, then.
+            await asyncio.sleep(is_queueing * _GATHERING_SHARE * self._job.expected_seconds(task.item))
+            calls, self._unsent = self._unsent, []
+            # Dask orders one submission as it likes, so each has only as many calls as can start together.
+            rounds = (calls[first : first + self._running] for first in range(0, len(calls), self._running))
+            return [future for each in rounds for future in self._compute(each, None)]
+
+        if not (position := len(self._unsent)):
+            self._sending = self._start(compute())
+        self._unsent.append(call)
+        return cast("Future[Any]", (await asyncio.shield(self._sending))[position])
 
     def _send(self, content: "array[int]", allowed: list[str] | None) -> Future[Any]:
         """Submit data as a task's result, which Dask copies to workers, and rebuilds after a loss."""
         name = f"seriatim-inputs-{uuid.uuid4().hex[:8]}"
-        return self._compute(delayed(content, name=name, traverse=False), allowed)
+        return self._compute([delayed(content, name=name, traverse=False)], allowed)[0]
 
-    def _compute(self, call: Delayed, allowed: list[str] | None) -> Future[Any]:
+    def _compute(self, calls: list[Delayed], allowed: list[str] | None) -> list[Future[Any]]:
         with warnings.catch_warnings():
             # The job is sent only once, and a task carries nothing but its own rows.
             warnings.filterwarnings("ignore", "Sending large graph")
-            future = self._client.compute(call, workers=allowed, optimize_graph=False, fifo_timeout=0)
-        self._held.add(future)
-        return cast("Future[Any]", future)
+            futures = self._client.compute(calls, workers=allowed, optimize_graph=False, fifo_timeout=0)
+        self._held.update(futures)
+        return list(futures)
 
     async def _allowed_workers(self, task: _Task[Item]) -> tuple[list[str] | None, frozenset[str]]:
         """Return the workers that may run a task, or None for any; and those that have fallen silent."""
@@ -298,6 +320,7 @@ class Submitter(Generic[Item]):
         return wait
 
 
+@functools.cache
 def _entry_point() -> Callable[..., Any]:
     """Return the function that Dask calls for each task.
 
