@@ -50,7 +50,7 @@ PHASES = {
 SAMPLE_SECONDS = 0.2
 ROWS_PER_FILE = 500_000
 LARGE_CLUSTERS = (100, 1000)
-_SECOND_PASSES = ("post_level", "quota_share", "npr")  # left out, so that each cell is projected once
+_LEFT_OUT = ("post_level", "npr", "quota_share", "yrt", "coinsurance")  # Each cell is projected once, gross.
 
 
 @dataclass(frozen=True)
@@ -264,7 +264,7 @@ def valuation_of(workload: StandardBlock, rows: int, scenarios: int, years: int,
             policy_id=(pl.row_index().cast(pl.Int64) + first).cast(pl.String), term_years=999
         )
         policies.write_parquet(folder / f"inforce_{first:012d}.parquet", row_group_size=50_000)
-    plan = {key: value for key, value in demo.plans[workload.plan].items() if key not in _SECOND_PASSES}
+    plan = {key: value for key, value in demo.plans[workload.plan].items() if key not in _LEFT_OUT}
     return demo.replace(
         inforce=folder,
         projection_years=years,

@@ -321,6 +321,7 @@ class StoredBasis(Stored):
     tables: tuple[str, ...]
     age_tables: tuple[str, ...]
     funds: tuple[str, ...]
+    treaties: tuple[str, ...] = ()
 
     def with_tables(self, tables: Mapping[str, Assumption]) -> Basis:
         fields = self.for_engine()

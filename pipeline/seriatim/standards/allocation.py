@@ -84,7 +84,7 @@ def _weigh_chunk(model: Model, requests: Mapping[str, Request], frame: pl.DataFr
     """Return each row's base and weights on each basis, and their sums by segment."""
     by_basis = {}
     for basis, (segments, figures) in requests.items():
-        rows = rows_on(basis, frame)
+        rows = rows_on(basis, model, frame)
         filed = [name for name, segment in segments.items() if segment.reserving_category]
         own = net_premium_reserves(model, rows, filed).drop("segment")
         rows, parts = model.policy_figures(rows, figures).hstack(own).with_row_index(), []

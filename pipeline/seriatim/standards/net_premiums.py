@@ -18,9 +18,10 @@ from seriatim.inputs.inforce.policies import (
     with_plan_and_segment,
 )
 from seriatim.inputs.segments import NPR_INTEREST
-from seriatim.projection.model import Model, naming_the_policy, retained_count
+from seriatim.projection.model import Model, naming_the_policy
 from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.backends import get_backend
+from seriatim_kernels.ir.treaties import retained_share
 from seriatim_kernels.products.features.life import SINGLE
 from seriatim_kernels.products.term import MONTHS_OF_ARREARS
 from seriatim_kernels.reserves import net_premium as npr
@@ -41,7 +42,7 @@ def net_premium_reserves(model: Model, frame: pl.DataFrame, filed: Collection[st
     count, face, reserve, deferred = np.full((4, len(frame)), np.nan)
     for policies in policies_by_product(frame, model.basis, model.rates):
         rows, values, given = policies.positions, policies.numbers, given_reserves(policies)
-        count[rows] = retained_count(policies)
+        count[rows] = values["policy_count"] * retained_share(policies.formulas.inputs, values)
         face[rows] = count[rows] * fill_nan(values["face_amount"], 0)
         if NPR_INTEREST not in values:
             is_filed = policies.classification.where(lambda row: row.segment in filed)

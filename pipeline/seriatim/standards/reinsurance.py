@@ -5,8 +5,10 @@ from dataclasses import fields, replace
 import polars as pl
 
 from seriatim.inputs.segments import SegmentBasis
+from seriatim.projection.model import Model
 from seriatim.projection.totals import CEDED, GROSS, NET, Totals, TotalsByBasis, add_into
 from seriatim.standards.reserves import Segments
+from seriatim_kernels.ir.treaties import treaties_of
 
 GIVEN_AMOUNTS = [each.name.removeprefix("gross_") for each in fields(SegmentBasis) if "gross_" in each.name]
 """A segment gives these amounts net of reinsurance, and may give each gross as well."""
@@ -16,9 +18,10 @@ def ceded_segments(totals: TotalsByBasis) -> list[str]:
     return sorted({segment for segment, _ in totals.get(CEDED, ())})
 
 
-def rows_on(basis: str, frame: pl.DataFrame) -> pl.DataFrame:
+def rows_on(basis: str, model: Model, frame: pl.DataFrame) -> pl.DataFrame:
     """Return rows of the in-force as they are valued on the net or the gross basis."""
-    return frame.with_columns(quota_share=0.0) if basis == GROSS else frame  # A column overrides the plan.
+    shares = {key: 0.0 for each in model.basis.products for key in treaties_of(each.inputs).values()}
+    return frame.with_columns(**shares) if basis == GROSS else frame  # A column overrides the plan.
 
 
 def gross_totals(totals: TotalsByBasis) -> Totals:

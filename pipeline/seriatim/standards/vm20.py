@@ -206,7 +206,7 @@ def _project_chunk(
     """
     totals, measures = {}, (NET_CASHFLOW, *_benefits(model))
     for basis, segments in bases.items():
-        rows = rows_on(basis, model.in_segments(frame, segments))
+        rows = rows_on(basis, model, model.in_segments(frame, segments))
         reserves = net_premium_reserves(model, rows, filed)
         totals[basis] = model.totals(model.in_segments(rows, modelled), measures)[NET]
         totals[basis] |= exact_totals.sum_policies(reserves, (NET_PREMIUM_RESERVE, DEFERRED_PREMIUM))
@@ -222,6 +222,6 @@ def _below_cash_value(model: Model, frame: pl.DataFrame, segments: Collection[st
     if not (rows := ~np.isnan(given) & (count > 0)).any():
         return pl.DataFrame()
     cash_values = {CASH_VALUE: dict.fromkeys(segments, CASH_VALUE_TODAY)}
-    found = model.policy_figures(rows_on(GROSS, frame.filter(rows)), cash_values)
+    found = model.policy_figures(rows_on(GROSS, model, frame.filter(rows)), cash_values)
     found = found.select("policy_id", pl.col(CASH_VALUE) / count[rows], given=given[rows])
     return found.filter(pl.col("given") < pl.col(CASH_VALUE) - POLICY_ROUNDING).head(MOST_PROBLEMS)
