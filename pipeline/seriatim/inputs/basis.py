@@ -75,6 +75,7 @@ class Basis:
     funds: tuple[str, ...]
     standards: dict[str, Standard] | None = None
     """The segments' standards are kept only if a cash flow depends on them."""
+    treaties: tuple[str, ...] = ()  # Some row of the in-force cedes to each of these.
 
     def names(self, kind: str) -> tuple[str, ...]:
         return {"table": self.tables, "age table": self.age_tables, "fund": self.funds}[kind]

@@ -15,6 +15,7 @@ from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD, is_yield
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.inputs.valuation import Valuation
 from seriatim_kernels.esg.funds import EQUITY_FUNDS
+from seriatim_kernels.products.features.indexing import PRESCRIBED_RETURN
 from seriatim_kernels.reserves.standards import STANDARDS
 
 BASELINE_SCENARIO, VALUATION_SCENARIO = 9, 12
@@ -64,6 +65,8 @@ def load_deterministic(
             f"{source.name} has {len(ids):,} numbered from {ids[0]} to {ids[-1]}. Give the NAIC's scenarios "
             f"1 to 16 or, for the deterministic reserve alone, the one numbered {VALUATION_SCENARIO}"
         )
+    if PRESCRIBED_RETURN in needs:
+        _prescribe_option_returns(scenarios, ids.index(VALUATION_SCENARIO))
     for name, segment in segments.items():
         if segment.stochastic_exclusion == "ratio_test" and ids != SIXTEEN:
             raise InputError(f"the ratio test of segment {name} needs all 16, but {source.name} has just one")
@@ -79,6 +82,14 @@ def load_deterministic(
             )
         scenarios = replace(scenarios, notes=(*scenarios.notes, problem), illustrative=True)
     return replace(scenarios, notes=tuple(f"Deterministic scenarios: {note}" for note in scenarios.notes))
+
+
+def _prescribe_option_returns(scenarios: Scenarios, position: int) -> None:
+    """Fill in what index options that expire in each month return on their cost (VM-20 section 7.F.4)."""
+    returns, yields = scenarios.series[PRESCRIBED_RETURN], scenarios.series[ONE_YEAR_YIELD][:, position]
+    months = np.arange(len(returns))
+    when_bought = yields.take(months - 11, mode="clip")
+    returns[:, position] = np.where(months < 12 * 20, 1, 1.08) * (1 + when_bought / 2) ** 2
 
 
 def _curve_departures(scenarios: Scenarios, stochastic: Scenarios) -> Iterator[str]:

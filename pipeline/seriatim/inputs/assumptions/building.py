@@ -22,7 +22,7 @@ from seriatim.io.faults import Faults, Rule, faulty_cells
 from seriatim.io.format import FileFormat
 from seriatim.io.headers import column_name
 from seriatim.io.parsers import shifted
-from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT, Input
+from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT, TREATY_ROLES, Input
 from seriatim_kernels.ir.rows import Floats
 
 MAX_CELLS = 10_000_000
@@ -122,7 +122,7 @@ def _check_keys(key: str, inputs: Mapping[str, Input], by: Sequence[str]) -> Non
     is_fixed = (
         rule.kind == "whole" or key in _FIXED or rule.zero_before_issue or rule.part_of or rule.invested_in
     )
-    if times and is_fixed and not rule.by_policy_year:
+    if times and (is_fixed or rule.role in TREATY_ROLES) and not rule.by_policy_year:
         raise InputError(f"has one value for the life of a policy, so it cannot vary by {times[0]}")
     counts_from = rule.after_years if rule.kind in ("number", "whole") else None
     if counts_from and counts and "year_after" not in by:

@@ -12,6 +12,7 @@ from seriatim.inputs.inforce.categoricals import Floats
 from seriatim.inputs.inforce.extract import Extract, typed_batches
 from seriatim.io.cells import TOTAL_LABEL
 from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT, Input
+from seriatim_kernels.ir.treaties import ceded_amount, treaty_keys
 
 ALWAYS_SHOWN = ("plan", "rows", "policies", "face_amount", "account_value")
 """The other control totals are printed only if some plan has them."""
@@ -34,7 +35,7 @@ def control_amounts(inputs: Mapping[str, Input], value_of: Callable[[str], Float
         "benefit_base": reduce(
             np.maximum, (amount(key) for key in guarantees if key != "payment"), np.array(0.0)
         ),
-        "ceded_amount": face * amount("quota_share"),
+        "ceded_amount": ceded_amount(inputs, amount),
     }
     return {"policies": count} | {
         name: count * each if each.any() else each for name, each in per_policy.items()
@@ -55,9 +56,10 @@ def left_out_totals(extract: Extract, basis: Basis) -> dict[str, float]:
             name: given for name, each in plans.items() if isinstance(given := each.values.get(key), float)
         }
         default = pl.lit(float(key == "policy_count"))
-        if same_as := inputs[key].same_as:
+        if (same_as := inputs[key].same_as) or key in treaty_keys(inputs):
             with_feature = [name for name, each in plans.items() if key.partition(".")[0] in each.features]
-            default = pl.when(plan.is_in(with_feature)).then(value(same_as))
+            declared = value(same_as) if same_as else pl.lit(inputs[key].default_number)
+            default = pl.when(plan.is_in(with_feature)).then(declared)
         of_plan = plan.replace_strict(written, default=None, return_dtype=pl.Float64)
         return pl.coalesce(pl.when(cell(key).abs() <= LARGEST_AMOUNT).then(cell(key)), of_plan, default)
 

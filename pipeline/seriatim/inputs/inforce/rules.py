@@ -32,6 +32,7 @@ from seriatim.inputs.plans import describe_range, is_share
 from seriatim.io.headers import CONTROL_CHARACTER
 from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT, Input
 from seriatim_kernels.ir.rows import IN_TABLE
+from seriatim_kernels.ir.treaties import has_amount_at_risk
 from seriatim_kernels.reserves.standards import STANDARDS
 
 __all__ = ["Violation", "rows_at_fault"]
@@ -134,6 +135,12 @@ def input_violations(policies: Policies, basis: Basis, funds_known: bool) -> Ite
                 yield Violation(FUTURE_YEARS, too_long, problem, values[FUTURE_YEARS])
     if "rating" in values and formulas.inputs["rating"].adjustment:
         yield Violation("rating", values["rating"] == 0, _NO_DEATHS, values["rating"])
+    if (shares := formulas.with_role("yrt share")) and not has_amount_at_risk(formulas):
+        problem = (
+            f"cedes an amount at risk, but product {formulas.name} has no death benefit that is state.deaths "
+            "times an amount per policy; remove the treaty, or set state.deaths and state.amount_at_risk"
+        )
+        yield Violation(shares[0], np.array(True), problem, values[shares[0]])
     for total in dict.fromkeys(rule.part_of for rule in formulas.inputs.values() if rule.part_of):
         yield _parts_exceed_total(total, values, formulas.inputs)
 

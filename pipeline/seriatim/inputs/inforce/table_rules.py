@@ -23,6 +23,7 @@ from seriatim.inputs.plans import describe_range
 from seriatim_kernels.dsl.inputs import Input
 from seriatim_kernels.ir.graph import Formulas, Node, Phase, needed
 from seriatim_kernels.ir.rows import IN_TABLE
+from seriatim_kernels.ir.treaties import treaty_keys
 from seriatim_kernels.products.term import MONTHS_OF_ARREARS
 
 
@@ -169,7 +170,9 @@ def _untimely(found: RowTables, rows: Mask) -> Iterator[Violation]:
     """Refuse a table by time for an input that events were not written to read anew in each year."""
     key, formulas, values = found.key, found.policies.formulas, found.policies.numbers
     rule, unknown = formulas.inputs[key], np.array(np.nan)
-    is_read = any(_reads(formulas, phase, key) for phase in formulas.phases[1:])
+    is_read = key in treaty_keys(formulas.inputs) or any(
+        _reads(formulas, phase, key) for phase in formulas.phases[1:]
+    )
     if rule.kind == "table" and not is_read:
         yield Violation(key, rows, "must name one of the [mortality_tables]", unknown)
     elif rule.kind not in TABLE_KINDS and not is_read:

@@ -18,6 +18,7 @@ from seriatim.io.cells import Kind, Reader
 from seriatim.io.faults import Faults, faulty_cells
 from seriatim.io.files import locate
 from seriatim.io.parts import ROW, Part
+from seriatim_kernels.products.features.indexing import PRESCRIBED_RETURN
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -66,6 +67,10 @@ class ScenarioSource(ABC):
 
     def load(self, needs: Mapping[str, int], funds: Collection[str] = ()) -> Scenarios:
         """Return months 0 to `needs[name]` of each series. The `funds` are returns, with 0 in month 0."""
+        if PRESCRIBED_RETURN in needs:  # It is 0 until `load_deterministic` fills it in.
+            read = self.load({name: needs[name] for name in needs if name != PRESCRIBED_RETURN}, funds)
+            none = np.zeros((needs[PRESCRIBED_RETURN] + 1, len(read.ids)))
+            return replace(read, series=read.series | {PRESCRIBED_RETURN: none})
         self._check_needs(needs, funds)
         wanted = dict(needs)
         fund_months = [month for name, month in needs.items() if name in funds]
