@@ -42,10 +42,15 @@ class NetPremiumBasis:
     interest: float = rate("the valuation rate", high=0.2)
 
 
-class TermPolicy(InsurancePolicy):
+class FixedPremiumPolicy(InsurancePolicy):
+    """The inputs that term and whole life share."""
+
     premiums_paid_to: float = day("when the first unpaid premium falls due", optional=True)
-    post_level: PostLevel | None = group(PostLevel)
     npr: NetPremiumBasis | None = group(NetPremiumBasis)
+
+
+class TermPolicy(FixedPremiumPolicy):
+    post_level: PostLevel | None = group(PostLevel)
 
 
 class TermState(InsuranceState):
@@ -53,9 +58,10 @@ class TermState(InsuranceState):
     shock_lapses: float
 
 
-def premium_due(policy: TermPolicy, month: Month, months_ago: int = 0) -> float:
+def premium_due(policy: FixedPremiumPolicy, month: Month, months_ago: int = 0) -> float:
     """Return the premium per policy that falls due this month, or that fell due some months ago."""
-    rule, policy_month = policy.post_level, month.policy_month - months_ago
+    rule: PostLevel | None = getattr(policy, "post_level", None)
+    policy_month = month.policy_month - months_ago
     if not rule or policy_month < 12 * rule.level_years:
         return life.premium_due(policy, policy_month)
     months = 12 if policy.premium_mode == SINGLE else policy.premium_mode
@@ -65,7 +71,7 @@ def premium_due(policy: TermPolicy, month: Month, months_ago: int = 0) -> float:
     return annual * (1 + rule.modal_loading) * months / 12 * (policy_month % months == 0)
 
 
-def find_arrears(policy: TermPolicy, month: Month, state: TermState) -> None:
+def find_arrears(policy: FixedPremiumPolicy, month: Month, state: TermState) -> None:
     for months_ago in range(1, MONTHS_OF_ARREARS + 1):
         then = month.policy_month - months_ago
         state.arrears += premium_due(policy, month, months_ago) * (then >= max(policy.premiums_paid_to, 0))
@@ -78,7 +84,7 @@ def lapse_at_shock(policy: TermPolicy, month: Month, state: TermState) -> None:
         state.policies -= state.shock_lapses
 
 
-def collect_premium(policy: TermPolicy, month: Month, state: TermState) -> None:
+def collect_premium(policy: FixedPremiumPolicy, month: Month, state: TermState) -> None:
     unpaid = month.policy_month >= policy.premiums_paid_to
     state.premium = state.arrears + premium_due(policy, month) * unpaid
     state.premiums = state.policies * state.premium
