@@ -18,6 +18,7 @@ from seriatim.errors import InputError, RunError
 from seriatim.inputs.assumptions.table import stack
 from seriatim.inputs.basis import MAX_MONTHS, TABLE_KINDS, Basis, Rates
 from seriatim.inputs.inforce.categoricals import fill_nan
+from seriatim.inputs.inforce.cohorts import split_into_cohorts
 from seriatim.inputs.inforce.lookups import RowTables, is_tabled
 from seriatim.inputs.inforce.policies import (
     Policies,
@@ -40,6 +41,7 @@ PROJECTION_CODE = (
     "seriatim.inputs.assumptions.table",
     "seriatim.inputs.basis",
     "seriatim.inputs.inforce.categoricals",
+    "seriatim.inputs.inforce.cohorts",
     "seriatim.inputs.inforce.coverage",
     "seriatim.inputs.inforce.lookups",
     "seriatim.inputs.inforce.policies",
@@ -124,7 +126,7 @@ class Model:
             rows = self.rows(policies)
             for name, by_segment in figures.items():
                 if weights := by_segment.get(policies.segment):
-                    found[name][policies.positions] = _weighted_sums(policies, rows, weights)
+                    found[name][policies.positions] += _weighted_sums(policies, rows, weights)
         classified = with_plan_and_segment(frame, self.basis)
         plans = pl.Series([plan.name for plan in self.basis.plans]).gather(classified["_plan"])
         return classified.select("policy_id", plan=plans, segment="_segment").hstack(pl.DataFrame(found))
@@ -150,6 +152,11 @@ class Model:
         return frame.filter(with_plan_and_segment(frame, self.basis)["_segment"].is_in(list(segments)))
 
     def groups(self, frame: pl.DataFrame) -> Iterator[Policies]:
+        """Yield the groups of rows to project. A row is in several if its withdrawals have cohorts."""
+        for policies in self.whole_groups(frame):
+            yield from split_into_cohorts(policies)
+
+    def whole_groups(self, frame: pl.DataFrame) -> Iterator[Policies]:
         """Yield the rows that have something to project, by product and segment, with their inputs resolved.
 
         These are the contracts' own terms, gross of reinsurance.
