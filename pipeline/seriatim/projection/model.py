@@ -214,9 +214,11 @@ class Model:
         tested = (values[keys["keep post-level profit"]] == 0) & (values["_end_month"] > level_months_left)
         whole = policies.with_numbers(policy_count=np.array(1.0))
         level = whole.with_numbers(_end_month=level_months_left, _stop_month=level_months_left)
-        if any(flow.timing == "end" for flow in policies.formulas.cash_flows.values()):
+        has_level_part = level_months_left > 0
+        if policies.formulas.maturity:
             # What the last level month owes falls in the next, by which time everyone has lapsed.
             level = whole.with_numbers(**{shock_lapse: np.array(1.0)})
+            has_level_part = level_months_left >= 0
 
         profits = np.zeros(len(policies))
         for rate in np.unique(interest):
@@ -224,7 +226,7 @@ class Model:
             chosen = tested & (interest == rate)
             if len(rows := policies.where(chosen)):
                 profits[rows] = self._present_values(whole.take(rows), discount)
-            if len(rows := policies.where(chosen & (level_months_left > 0))):
+            if len(rows := policies.where(chosen & has_level_part)):
                 profits[rows] -= self._present_values(level.take(rows), discount)
 
         gains = profits > 0
