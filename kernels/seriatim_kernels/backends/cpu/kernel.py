@@ -20,7 +20,7 @@ from seriatim_kernels.backends.cpu.codegen import Sink, shares_its_fits, write_k
 from seriatim_kernels.exact import ExactSums
 from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.ir.interpreter import Pause, Weights, explain_failure, policy_years, weighted_measures
-from seriatim_kernels.ir.measures import CASH_VALUE, YEAR_END_ACCOUNT
+from seriatim_kernels.ir.measures import year_end_accounts
 from seriatim_kernels.ir.rows import Floats, Indices, Rows, layout_of
 from seriatim_kernels.ir.simplify import without_idle_adjustments
 
@@ -112,13 +112,15 @@ class _Kernel:
 
         lengths = dict.fromkeys(measures, self._months)
         if sink.for_reserves:
-            lengths |= {YEAR_END_ACCOUNT: (self._months + 11) // 12, CASH_VALUE: 1}
+            lengths |= dict.fromkeys(year_end_accounts(formulas), (self._months + 11) // 12)
+            lengths |= dict.fromkeys(formulas.opening.measures, 1)
         self.places: dict[str, slice] = {}
         """The periods of all the totals lie end to end in one array. This says where each total's are."""
         start = 0
         for name, length in lengths.items():
             self.places[name] = slice(start, start := start + length)
-        self.periods = start + 1  # The cash values of future issues go to the last period, which is not read.
+            start += name in formulas.opening.measures  # The cash values of future issues go here, unread.
+        self.periods = start
         self._starts = np.array([place.start for place in self.places.values()])
 
     def blocks(self, scenarios: Indices) -> Iterator[tuple[Indices, Floats]]:
