@@ -28,6 +28,7 @@ from seriatim_kernels.dsl.inputs import Input
 from seriatim_kernels.esg.funds import BLENDS, BOND_FUNDS, EQUITY_FUNDS
 from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.ir.measures import equity_exposure
+from seriatim_kernels.ir.treaties import treaty_keys
 from seriatim_kernels.reserves.cte import RESERVE_LEVEL
 
 LARGEST_MULTIPLE, LARGEST_YIELD_SHIFT = 10, 0.2
@@ -340,4 +341,8 @@ def _given(policies: Policies, key: str) -> pl.Series:
 
 def _numbers_read(formulas: Formulas) -> set[str]:
     """Return the inputs that can be shocked. Whole numbers cannot: they set the months that a run keeps."""
-    return {key for key in (*formulas.inputs_read, "quota_share") if formulas.inputs[key].kind == "number"}
+    return {
+        key
+        for key in formulas.inputs_read | treaty_keys(formulas.inputs)
+        if formulas.inputs[key].kind == "number"
+    }

@@ -102,7 +102,7 @@ def check_block(valuation: Valuation, scratch: Path, runner: Runner = IN_THIS_TH
             deterministic = load_deterministic(valuation, segments, last_months, stats.funds, scenarios)
     if faults or scenarios is None:
         raise RejectedRows(faults)
-    basis = replace(basis, funds=tuple(sorted(stats.funds)))
+    basis = replace(basis, funds=tuple(sorted(stats.funds)), treaties=tuple(sorted(stats.treaties)))
     return Block(
         valuation, basis, registry, rates, extracts, stats, segments, scenarios, deterministic, files
     )

@@ -24,6 +24,7 @@ from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT
 from seriatim_kernels.ir.graph import Formulas, Node, Phase
 from seriatim_kernels.ir.measures import CASH_VALUE
 from seriatim_kernels.ir.operations import Family
+from seriatim_kernels.ir.treaties import retained_share
 from seriatim_kernels.products import BUILT_IN
 from seriatim_kernels.reserves.net_premium import not_fixed_at_issue, premium_formulas
 from seriatim_kernels.reserves.standards import STANDARDS
@@ -35,6 +36,10 @@ LOWEST_RATING = 1.25  # This is Table 1, the mildest substandard rating.
 SHOCK_LAPSE_RATE = 0.3  # Above this annual rate, it matters when in the year the lapses happen.
 
 _GIVE_IT = f"give its reserve in the column {GIVEN}"
+_NO_YRT_CREDIT = (
+    "yearly renewable term earns a credit against the net premium reserve (VM-20 section 8.B), which is not "
+    "worked out; remove either the treaty, or npr and reserving_category"
+)
 _BUSINESS = {"term": "term insurance", "ulsg": "a secondary guarantee", "other": "permanent insurance"}
 _EXPENSES = {
     "maintenance_expense": "write the fully allocated cost of a policy for a year, or 0",
@@ -77,7 +82,10 @@ class FilingRules:
         """Return the rules that these rows break, and note what is wrong with their plans and segments."""
         has_npr, in_force = NPR_INTEREST in policies.numbers, policies.numbers["policy_count"] > 0
         for group in policies.classification.values:
-            if not filing_standard(segment := self._segments[group.segment]):
+            segment = self._segments[group.segment]
+            if policies.formulas.with_role("yrt share") and (has_npr or segment.reserving_category):
+                self._note(_NO_YRT_CREDIT, f"plans.{self._basis.plans[group.plan].name}")
+            if not filing_standard(segment):
                 continue
             self._filed.add(group.segment)
             if len(rows := policies.where(in_force & policies.classification.where(group.__eq__))):
@@ -224,7 +232,10 @@ class FilingRules:
         """Require the reserves that a segment's rows give to be in range, and to leave no policy out."""
         values, given, segment = policies.numbers, given_reserves(policies), self._segments[name]
         has_npr, has_total = NPR_INTEREST in values, segment.net_premium_reserve is not None
-        has_own, count = rows & ~np.isnan(given), values["policy_count"] * (1 - values["quota_share"])
+        has_own, count = (
+            rows & ~np.isnan(given),
+            values["policy_count"] * retained_share(policies.formulas.inputs, values),
+        )
         invalid = (given < 0) | (given * values["policy_count"] > LARGEST_AMOUNT)
         yield Violation(GIVEN, rows & invalid, f"must be from 0 to {LARGEST_AMOUNT:g} for the row", given)
         if len(own := policies.where(has_own & ~invalid)):

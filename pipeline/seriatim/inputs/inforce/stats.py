@@ -15,6 +15,7 @@ from seriatim.inputs.inforce.extract import BATCH_ROWS
 from seriatim.inputs.inforce.lookups import opening_value
 from seriatim.inputs.inforce.policies import FUTURE_YEARS, Policies, improvement_limit, is_projected
 from seriatim_kernels.ir.rows import layout_of
+from seriatim_kernels.ir.treaties import shares_ceded
 
 MAX_SEGMENTS = 1_000
 
@@ -36,6 +37,7 @@ class InforceStats:
         self.last_months: dict[str, int] = {}  # Each scenario series is read up to this month.
         self.funds: set[str] = set()
         self.ceding: set[str] = set()  # These segments have reinsured rows.
+        self.treaties: set[str] = set()
         self.improvement_limits: dict[int, int] = {}  # These plans have a limit, in years.
         self.hashes: dict[tuple[int, int, int], str] = {}  # A batch's key is its file, offset and length.
         self._totals: dict[tuple[int, bool], Counter[str]] = defaultdict(Counter)
@@ -53,6 +55,7 @@ class InforceStats:
         self.plans |= later.plans
         self.funds |= later.funds
         self.ceding |= later.ceding
+        self.treaties |= later.treaties
         self.improvement_limits |= later.improvement_limits
         self.hashes |= later.hashes
         self._work += later._work[1:]
@@ -126,9 +129,11 @@ class InforceStats:
         stops = np.where(projected, values["_stop_month"], 0)
         for segment, stop in segments.maxima(stops):
             self.months[segment] = max(self.months[segment], int(stop))
-        if (values["quota_share"] > 0).any():
-            shares = segments.maxima(np.where(projected, values["quota_share"], 0))
-            self.ceding.update(segment for segment, share in shares if share > 0)
+        for treaty, shares in shares_ceded(formulas.inputs, values).items():
+            for segment, share in segments.maxima(np.where(projected, shares, 0)):
+                if share > 0:
+                    self.ceding.add(segment)
+                    self.treaties.add(treaty)
         for key in (key for key, rule in formulas.inputs.items() if rule.kind == "fund"):
             codes = fill_nan(values[key] + 1, 0)  # Code 0 is for the rows without a fund.
             funds = Categorical.from_codes(codes, [None, *self.basis.funds].__getitem__)
