@@ -121,6 +121,8 @@ BOTH_EXCLUSIONS = {"stochastic_exclusion": "documented", "deterministic_exclusio
         ("variable_annuity", {"segment": {"borrowing_spread": -0.01}}, "write at least 0"),
         ("variable_annuity", {"projection_years": 2}, "remove projection_years"),
         ("variable_annuity", {"plan": GLWB}, "improvement is required"),
+        ("variable_annuity", {"plan": GLWB, "rows": [{"issue_date": date(2024, 1, 1)}]}, "glwb.base is req"),
+        ("variable_annuity", {"plan": GLWB, "rows": [{"issue_age": 70}]}, "glwb.locked_rate is required"),
         (
             "variable_annuity",
             {"plan": {"ratchet": {"to_age": 80}}, "rows": [{"issue_date": date(2024, 1, 1)}]},

@@ -14,6 +14,7 @@ import numpy as np
 
 from seriatim.inputs.basis import EPOCH, Basis, Plan, Rates
 from seriatim.inputs.inforce.categoricals import Floats, Mask
+from seriatim.inputs.inforce.cohorts import LOCKED_RATE, lacks_locked_rate
 from seriatim.inputs.inforce.columns import column_of
 from seriatim.inputs.inforce.lookups import RowTables, extreme_value
 from seriatim.inputs.inforce.policies import Policies
@@ -156,9 +157,15 @@ class FilingRules:
             required["mortality_margin"] = 'write { table = "..." }, or false to add none'
         if "improvement" in formulas.left_out and formulas.with_role("lifetime income"):
             required["improvement"] = "an income costs more as lives lengthen, so write its table, or false"
+        if lacks_locked_rate(policies).any():
+            required[LOCKED_RATE] = f"withdrawals may have begun, so add the column {column_of(LOCKED_RATE)}"
+        if "joint.future_scale" in formulas.inputs and "improvement.future_scale" in plan.values:
+            required["joint.future_scale"] = "name the second life's own table"
         for key, rule in formulas.inputs.items():
             if rule.same_as == "mortality_table":
                 required[key] = "name the contract's own table, so that it does not follow assumed mortality"
+            if rule.issue_age and rule.same_as and not formulas.inputs[rule.same_as].issue_age:
+                required[key] = "name the second life's own table"
             if rule.role == "guaranteed premium rates" and NPR_INTEREST in formulas.inputs:
                 required[key] = "name the table of the contract's highest premiums"
             if rule.role == "benefit base" and (policies.numbers["_duration"] > 12).any():

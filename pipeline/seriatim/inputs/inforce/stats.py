@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from seriatim.errors import InputError
 from seriatim.inputs.basis import Basis
 from seriatim.inputs.inforce.categoricals import Categorical, Mask, fill_nan
+from seriatim.inputs.inforce.cohorts import cohort_ages
 from seriatim.inputs.inforce.control_totals import control_amounts
 from seriatim.inputs.inforce.extract import BATCH_ROWS
 from seriatim.inputs.inforce.lookups import opening_value
@@ -143,5 +144,5 @@ class InforceStats:
                     self.last_months[fund] = max(self.last_months.get(fund, 0), int(end))
         for series in formulas.series:
             self.last_months[series] = max(self.last_months.get(series, 0), int(stops.max()) - 1)
-        months = fill_nan(np.maximum(stops - values["_first_month"], 0), 0)
+        months = fill_nan(np.maximum(stops - values["_first_month"], 0), 0) * (1 + len(cohort_ages(policies)))
         self._batch_months[int(layout_of(formulas).reads_scenarios)][policies.positions] = months
