@@ -26,7 +26,7 @@ from seriatim_kernels.ir.graph import Formulas, Node, Phase
 from seriatim_kernels.ir.measures import CASH_VALUE
 from seriatim_kernels.ir.operations import Family
 from seriatim_kernels.ir.treaties import retained_share
-from seriatim_kernels.products import BUILT_IN
+from seriatim_kernels.products import BUILT_IN, return_of_premium_term
 from seriatim_kernels.reserves.net_premium import not_fixed_at_issue, premium_formulas
 from seriatim_kernels.reserves.standards import STANDARDS
 
@@ -220,7 +220,7 @@ class FilingRules:
         needed = []
         if formulas.with_role("secondary guarantee"):
             self._has_guarantee, needed = True, ["ulsg"]
-        elif _is_term(formulas):
+        elif _is_term(formulas) or formulas.name == return_of_premium_term.name:
             for_life = _is_whole_life(policies)
             needed += ["term"] if not for_life.all() else []
             needed += ["other"] if for_life.any() else []
@@ -266,7 +266,7 @@ class FilingRules:
         if has_npr and has_total:
             self._note(f"segments.{name}.{GIVEN} is given, but its plans have npr; remove one of them")
 
-        if _is_term(policies.formulas) and segment.reserving_category:
+        if _has_fixed_premiums(policies.formulas) and segment.reserving_category:
             months_apart, not_by_formula = values["premium_mode"], has_own if has_npr else rows
             by_instalments = (months_apart > 0) & (months_apart < 12) & (values["premium"] > 0)
             if segment.due_and_deferred_premium is None and (not_by_formula & by_instalments).any():
@@ -309,6 +309,8 @@ class FilingRules:
         rated = "marks a rated life, but npr values standard lives"
         if "rating" in values:
             yield "rating", values["rating"] > 1, rated
+        if "flat_extra" in values:
+            yield "flat_extra", extreme_value(policies, "flat_extra", np.fmax) > 0, rated
         if "mortality_multiplier" in values:
             # A multiplier is also an experience assumption, which is a rating only if it is in every year
             # and takes mortality above the valuation table's: section 3.C.1.
@@ -342,9 +344,14 @@ def given_reserves(policies: Policies) -> Floats:
     return policies.numbers.get(GIVEN, np.array(math.nan))
 
 
+def _has_fixed_premiums(formulas: Formulas) -> bool:
+    """Return whether the product is term, whole life, or another that has term's keys."""
+    return "npr" in (*formulas.features, *formulas.left_out)
+
+
 def _is_term(formulas: Formulas) -> bool:
     """Return whether the product is term, or a variation of it that pays nothing at maturity."""
-    return "npr" in (*formulas.features, *formulas.left_out) and not _paid(formulas, formulas.maturity)
+    return _has_fixed_premiums(formulas) and not _paid(formulas, formulas.maturity)
 
 
 def _is_whole_life(policies: Policies) -> Mask:
