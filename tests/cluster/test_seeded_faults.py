@@ -7,6 +7,7 @@ right digest or with a clear error, and the next one resumes it. The full form h
 import contextlib
 import random
 import re
+import shutil
 import time
 from collections import Counter
 from pathlib import Path
@@ -15,7 +16,7 @@ from signal import SIGCONT, SIGKILL, SIGSTOP
 import pytest
 
 import seriatim
-from cluster.rig import FULL, fill, flip_a_bit, until
+from cluster.rig import FULL, ROWS, fill, flip_a_bit, until
 from seriatim.io import storage
 
 ANYWHERE = {"kill_worker": 6, "kill_client": 3, "kill_scheduler": 1, "strand_worker": 2}
@@ -23,7 +24,7 @@ FAULTS = {
     "disk": ANYWHERE | {"freeze": 30, "fill_disk": 5, "damage_checkpoint": 3},
     "s3": ANYWHERE | {"freeze": 12, "refuse_request": 25, "lose_storage": 1},
 }
-PATIENCE = 4
+CHUNK_ROWS, PATIENCE = 3, 4
 CLEAR_ERRORS = re.compile(
     r"The connection to the Dask scheduler was lost|The Dask scheduler has not answered|No Dask scheduler"
     r"|The Dask cluster has had no worker|.* failed 4 times|.* was running on each of \d workers"
@@ -47,7 +48,7 @@ class Campaign:
         """Run one command with the faults that it lasts for, and return whether it finished the run."""
         # The cap keeps the workers from finishing while the client is still at the first chunks.
         options = "--scheduler", self.processes.address, "--patience", patience, "--max-concurrency", 2
-        command = self.command = self.processes.value(valuation, self.out, *options, chunk_rows=3)
+        command = self.command = self.processes.value(valuation, self.out, *options, chunk_rows=CHUNK_ROWS)
         self.was_killed, moment = False, self.chance.randint(0, 2)
         while faults and self.reach(moment):
             time.sleep(self.chance.uniform(0, 0.03))
@@ -119,12 +120,19 @@ class Campaign:
         return status != 0
 
     def damage_checkpoint(self):
-        stored = sorted(Path(self.out).glob("chunks/chunk_*"))
-        new = {f"chunk_{event['chunk']:06}.parquet" for event in self.command.named("chunk computed")}
-        if not (stored := [path for path in stored if path.name in new]) or len(new) > 20:
-            return False
-        flip_a_bit(self.chance.choice(stored))
-        return True
+        """Damage a new checkpoint before it is added up. Later damage is for `verify` to find."""
+        new, chunks = self.command.named("chunk computed"), Path(self.out, "chunks")
+        with contextlib.suppress(ProcessLookupError):
+            self.command.process.send_signal(SIGSTOP)
+            if is_early := new and not (chunks / f"chunk_{ROWS // CHUNK_ROWS - 1:06}.parquet").exists():
+                # Each is damaged in another place, as a second flip of the same bit would mend it.
+                flip_a_bit(
+                    chunks / f"chunk_{self.chance.choice(new)['chunk']:06}.parquet",
+                    self.chance.randrange(9999),
+                )
+            self.command.process.send_signal(SIGCONT)
+            return bool(is_early)
+        return False
 
     def refuse_request(self):
         before = self.server.failures
@@ -156,5 +164,7 @@ def test_faults_in_a_seeded_order(medium, seed, processes, valuation, digest, re
             # A checkpoint that was damaged earlier may stop one command more.
             assert (undisturbed := undisturbed + (not faults)) <= 2, campaign.command.lines[-1]
         assert seriatim.verify(campaign.out).digest == digest
+        if not server:
+            shutil.rmtree(campaign.out)
     assert campaign.writers["worker"] > campaign.writers["client"]
     record_property("faults", dict(injected))
