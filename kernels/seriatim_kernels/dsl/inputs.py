@@ -423,7 +423,15 @@ def inputs_of(declared: type, without: Collection[str] = ()) -> dict[str, Input]
                 links = [link for link in LINKS if getattr(rule, link) in value.members]
                 siblings: dict[str, Any] = {link: f"{name}.{getattr(rule, link)}" for link in links}
                 found[f"{name}.{member}"] = replace(rule, **siblings)
-    return found
+    # A member that refers to a feature which is left out, such as a second life's improvement, goes with it.
+    return {
+        key: rule for key, rule in found.items() if "." not in key or linked_groups(rule).isdisjoint(without)
+    }
+
+
+def linked_groups(rule: Input) -> set[str]:
+    """Return the groups of the inputs that an input's rules name. One outside any group gives ""."""
+    return {other.rpartition(".")[0] for link in LINKS if (other := getattr(rule, link))}
 
 
 def groups_of(declared: type) -> dict[str, Group]:

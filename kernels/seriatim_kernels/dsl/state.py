@@ -14,6 +14,7 @@ Direction = Literal["in", "out"]
 Timing = Literal["start", "end"]
 
 FUND_FLOWS = ("fund_income", "fund_manager_fees")
+GENERAL_SHARE = "general_account_share"
 
 LARGEST_ARRAY = 120
 """Each value of an array is a variable of the kernel, so the time to compile grows with the length."""
@@ -124,6 +125,7 @@ class State:
 
     policies: float = balance("the number in force, which starts at policy_count")
     account: float = balance("per policy; it is in the separate account unless the product says otherwise")
+    general_account_share: float = balance("the share of that account that is not in the separate account")
     cash_value: float
     """An opening event sets this to what a surrender on the valuation date would pay for each policy."""
 

@@ -18,7 +18,7 @@ from seriatim_kernels.dsl.inputs import (
     repeats_of,
 )
 from seriatim_kernels.dsl.product import PHASES, Event, Month, Product, ProductError
-from seriatim_kernels.dsl.state import Quantity, State, cash_flows_of, quantities_of
+from seriatim_kernels.dsl.state import GENERAL_SHARE, Quantity, State, cash_flows_of, quantities_of
 from seriatim_kernels.ir.branches import Branches, Failure, Outcome, Place, Refusal, TooManyPaths, is_built_in
 from seriatim_kernels.ir.graph import Check, Formulas, Graph, Phase
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, RESERVED_NAMES
@@ -134,6 +134,7 @@ class Recording:
     def opening(self) -> Phase:
         start = dict.fromkeys([*self.balances, CASH_VALUE], self.zero)
         end = self.run("opening", self.instant, start | {"policies": self.policy.policy_count})
+        self.is_split = end[GENERAL_SHARE].node != self.zero.node
         if paid := [name for name in self.totals if name in end]:
             name = self.product.name
             raise ProductError(f"An opening event of {name} sets {paid[0]}; use a monthly event.")
@@ -145,6 +146,7 @@ class Recording:
         start = {name: self.read("balance", name) for name in self.balances}
         start |= dict.fromkeys(self.totals, self.zero)
         end = self.run(phase, self.instant if matures else self.month, start)
+        self.is_split |= end[GENERAL_SHARE].node != start[GENERAL_SHARE].node
         falling = {name: end[name] for name in self.cash_flows}
         for name, flow in self.cash_flows.items():
             if flow.timing == "end" and not matures and end[name].node != self.zero.node:
@@ -158,14 +160,14 @@ class Recording:
     def measures(self, start: Values, end: Values, falling: Values, matures: bool) -> Values:
         """Return a month's measures, from the state before and after its events and the cash that falls."""
         in_funds = self.product.separate_account
-        held_before = start["policies"] * start["account"] if in_funds else self.zero
+        held_before = self.held(start) if in_funds else self.zero
         net = self.zero
         for name, flow in self.cash_flows.items():
             net = net + falling[name] if flow.sign > 0 else net - falling[name]
         # The general account pays for any growth of the separate account that the funds did not earn.
         # Without maturity events, the account leaves with its owner when cover ends.
         if in_funds and (self.product.maturity or not matures):
-            held_after = 0 if matures else end["policies"] * end["account"]
+            held_after = 0 if matures else self.held(end)
             net -= held_after - held_before - (end["fund_income"] - end["fund_manager_fees"])
         return {
             "policies": self.zero if matures else start["policies"],
@@ -174,6 +176,11 @@ class Recording:
             "separate_account": held_before,
             **{name: end[name] for name in self.outputs},
         }
+
+    def held(self, state: Values) -> Tracer:
+        """Return what the row has in the separate account."""
+        held = state["policies"] * state["account"]
+        return held * (1 - state[GENERAL_SHARE]) if self.is_split else held
 
     def phase(self, name: str, state: Values, measures: Values) -> Phase:
         return Phase(_indices(state), _indices(measures), tuple(self.checks[name]))
