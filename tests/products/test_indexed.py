@@ -9,8 +9,8 @@ from scipy.optimize import brentq
 from scipy.stats import norm
 
 import seriatim
+from products import uslib, uslib_indexed
 from products.tracing import traces
-from seriatim_kernels.products.indexed_annuity import indexed_annuity
 from support import flat_table, one_plan, scenario_frame
 
 LEVELS = np.array([100, 103, 101, 104, 108, 105, 107, 110, 106, 109, 112, 111, 113])
@@ -25,7 +25,7 @@ def annuity(index, rows=None, ust_1y=0, us=RETURNS, settings=None, **keys):
     plan = {"account_value": 100_000, "index": {"series": "us"} | index} | keys
     rows = [{"issue_date": date(2026, 1, 1)} | row for row in rows or [{}]]
     scenarios = scenario_frame(120, ust_1y=ust_1y, us=us)
-    return one_plan(indexed_annuity, rows, plan, scenarios=scenarios, **settings or {})
+    return one_plan("indexed_annuity", rows, plan, scenarios=scenarios, **settings or {})
 
 
 def trace(*arguments, **keys):
@@ -66,10 +66,11 @@ def test_a_segment_under_way_earns_what_it_would_have_from_its_start(method, ela
     whole = trace(index)
     issued = date(2025, 13 - elapsed, 15)
     rest = trace(index | so_far, [{"issue_date": issued}], us=np.append(0, np.roll(RETURNS[1:], -elapsed)))
-    for name in ("account_at_end", "option_payoff", "maturity_benefits"):
+    for name in ("account_at_end", "maturity_benefits"):
         assert rest[name][: 49 - elapsed] == pytest.approx(whole[name][elapsed:49], rel=1e-12)
-    # The options that are held count at their cost.
-    assert rest["option_cost"].sum() == pytest.approx(whole["option_cost"].sum(), rel=1e-12)
+    # The options that are held count at their cost, or at their payoff if they expire at once.
+    for name, start in [("option_cost", 12 * (elapsed == 12)), ("option_payoff", elapsed + 1)]:
+        assert rest[name].sum() == pytest.approx(whole[name][start:].sum(), rel=1e-12)
 
 
 def test_options_cost_the_budget_and_pay_the_hedged_credit_less_the_margin():
@@ -208,3 +209,66 @@ def test_the_compiled_annuity_with_an_income_agrees_with_an_oracle_on_every_scen
     )
     flows = seriatim.value(valuation, progress=False).cashflows["net_cashflow"].to_numpy().reshape(9, -1)
     assert flows[:, :96] == pytest.approx(np.array([net_cashflows_by_oracle(each[1:97]) for each in returns]))
+
+
+def life(index, scenarios=None, settings=None, **keys):
+    """A policy without charges, whose second year starts in month 0."""
+    plan = {"account_value": 100_000, "coi_multiplier": 0, "index": {"series": "us"} | index} | keys
+    scenarios = scenario_frame(120, ust_1y=0, us=RETURNS) if scenarios is None else scenarios
+    rows = [{"issue_date": date(2026, 1, 1)}]
+    return one_plan("indexed_universal_life", rows, plan, scenarios=scenarios, **settings or {})
+
+
+def test_universal_life_credits_what_charges_leave_and_not_a_loans_collateral():
+    loan = {"balance": 20_000, "interest": 0, "credited_rate": 0}
+    found = traces(life({"cap": 0.08, "option_budget": 0.04}, policy_charge=100, loan=loan))["P1"]
+    assert found["option_cost"][0] == pytest.approx(0.04 * 79_900)
+    assert found["account_at_end"][11] == pytest.approx(20_000 + 78_800 * 1.08)
+
+
+def test_monthly_segments_in_force_each_earn_their_own_year():
+    segments = {f"value_{age}": 0 for age in range(1, 13)}
+    segments |= {"value_12": 3e4, "growth_12": 1.05, "value_4": 7e4, "growth_4": 0.98}
+    found = traces(life({"option_budget": 0.04}, segments=segments, premium=1000, premium_mode="monthly"))[
+        "P1"
+    ]
+    assert found["option_cost"][:2] == pytest.approx([0.04 * (7e4 + 31_500 + 1000), 40])
+    assert found["index_credits"][[6, 7, 11, 12]] == pytest.approx(
+        [0, 7e4 * (0.98 * 1.06 - 1), 32_500 * 0.13, 130]
+    )
+    with pytest.raises(seriatim.InputError, match="value_1"):
+        seriatim.check(life({}, segments={}))
+
+
+def test_an_equity_shock_moves_the_segment_under_way_and_not_the_account():
+    valuation = annuity({"growth": 1.1}, [{"issue_date": date(2026, 7, 1)}], us=0, term_years=1)
+    run = seriatim.value(valuation, progress=False)
+    table = seriatim.sensitivities(run, [seriatim.Shock("equity", times=1.2)], progress=False)
+    assert run.stochastic_reserve == pytest.approx(110_000)
+    assert table["stochastic_reserve"][-1] == pytest.approx(132_000)
+
+
+def test_the_deterministic_reserve_has_options_return_their_cost_whatever_equities_do():
+    paths = scenario_frame(312, ust_1y=0.04, us=0.02)
+    settings = {"deterministic_scenarios": paths.with_columns(scenario=12)}
+    index = {"cap": 0.1, "option_budget": 0.03, "hedge_margin": 0}
+    run = seriatim.value(life(index, paths, settings, term_years=26), progress=False)
+    growth = 1.02**2
+
+    def reserve(credits):
+        accounts = 1e5 * np.cumprod([1, *(1 + credits)])
+        discount = growth ** -np.arange(26.0)
+        return accounts[-1] * discount[-1] + accounts[:-1] @ (0.03 * discount[:-1] - credits * discount[1:])
+
+    prescribed = 0.03 * growth * np.repeat([1, 1.08], [20, 5])
+    assert run.deterministic_reserve == pytest.approx(reserve(prescribed), rel=1e-9)
+    paid = run.cashflows["net_cashflow"][300]
+    assert paid == pytest.approx(-1e5 * 1.1**24)
+
+
+@pytest.mark.parametrize("model", uslib_indexed.MODELS)
+def test_the_listed_conventions_are_the_whole_difference_from_uslib(model):
+    points, product, conventions = uslib_indexed.MODELS[model]
+    for convention in conventions:
+        product = convention(product)
+    assert max(uslib.worst_gap(point, uslib.ours(point, product)) for point in points()) < 1e-10

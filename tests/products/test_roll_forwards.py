@@ -80,6 +80,11 @@ def random_plan(product, random):
             "deferral_years": whole(0, 2),
         },
     }
+    index = {"series": "us", "cap": 0.09, "option_budget": 0.04}
+    indexed = {"index": index, "fixed_account": {"share": share(0, 0.5)}}
+    own["indexed_universal_life"] = own["universal_life"] | indexed
+    own["indexed_annuity"] = own["fixed_annuity"] | indexed | {"term_years": 999}
+    own["indexed_annuity"]["glwb"] = own["variable_annuity"]["glwb"] | {"base": 2e5}
     return plan | own[product]
 
 
@@ -131,6 +136,8 @@ def test_policies_accounts_and_cash_roll_forward(product, seed):
             funded -= trace.get("glwb_withdrawal", none) + trace.get("partial_withdrawal", none)
             if product == "variable_annuity":
                 funded = funded * (1 - plan["account_fee"] / 12) - trace["rider_fees"]
+            if product == "indexed_annuity":
+                funded -= trace["rider_fees"]
             charged = np.maximum(funded - trace.get("charges", none), 0)
             assert_equal(
                 (charged + trace["interest"])[covered], trace["account_at_end"][covered], account.max()
@@ -141,6 +148,7 @@ def test_policies_accounts_and_cash_roll_forward(product, seed):
         assert_equal(trace["separate_account"], held, held.max())
         moved_in = np.append(held[1:], 0) - held - trace["fund_income"] + trace["fund_manager_fees"]
         cash = trace["premiums"] - sum(trace[amount] for amount in OUTGO)
+        cash += trace.get("option_payoff", none) - trace.get("option_cost", none)
         assert_equal(trace["net_cashflow"], cash - moved_in, max(held.max(), np.abs(cash).max()))
 
         if "credited_rate" in plan:

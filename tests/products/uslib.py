@@ -408,8 +408,8 @@ def value_of_outgo(amounts):
     return sum(paid @ 1.04 ** (-np.arange(len(paid)) / 12) for paid in outgo)
 
 
-def report():
-    for name, (points_of, product, conventions) in MODELS.items():
+def report(models=MODELS):
+    for name, (points_of, product, conventions) in models.items():
         points = list(points_of())
         print(name, "months:", [min(map(len, point.expected.values())) for point in points])
         last = [value_of_outgo(point.expected) for point in points]

@@ -139,6 +139,7 @@ fixed_annuity = Product(
         crediting.credit_interest,
         life.set_mortality_rate,
         life.die,
+        life.pay_claim_expenses,
         pay_death_benefit,
         adjust_for_market,
         lapse_with_rates,

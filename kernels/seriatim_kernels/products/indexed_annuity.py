@@ -103,6 +103,7 @@ indexed_annuity = Product(
         life.set_mortality_rate,
         life.die,
         pay_death_benefit,
+        life.pay_claim_expenses,
         adjust_for_market,
         lapse_dynamically,
         glwb.keep_if_spent,

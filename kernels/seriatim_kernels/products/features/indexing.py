@@ -144,14 +144,17 @@ def open_segments(policy: IndexedPolicy, month: Month, state: IndexedState) -> N
 
 
 def settle_opening_segment(policy: IndexedPolicy, month: Month, state: IndexedState) -> None:
-    """Credit a segment that ends just after the valuation date. If it shows no gain, it is already paid."""
-    last, ended = segment_count(policy) - 1, segment_opens(policy, month.policy_month)
-    if ended and state.index_growth[last] == 1 and state.index_sum[last] == 0:
-        state.segment_value[last] = 0
+    """Credit a segment that ends just after the valuation date, unless the in-force shows no change for it.
+
+    Its options are worth their payoff, which is therefore among the starting assets already.
+    """
+    last = segment_count(policy) - 1
+    if segment_opens(policy, month.policy_month):
+        if state.index_growth[last] == 1 and state.index_sum[last] == 0:
+            state.segment_value[last] = 0
+        end_segment(policy, state)
     held = sum(state.segment_value[: last + 1])
     state.options_held = state.policies * held * policy.index.option_budget * policy.index.hedged_share
-    if ended:
-        end_segment(policy, state)
 
 
 def settle_options(policy: IndexedPolicy, month: Month, state: IndexedState) -> None:
@@ -276,11 +279,10 @@ def set_credit_rate(policy: IndexedPolicy, month: Month, state: IndexedState) ->
 
 def end_segment(policy: IndexedPolicy, state: IndexedState) -> float:
     """Credit the oldest segment, release its money, and return the credit per policy."""
-    index, at = policy.index, segment_count(policy) - 1
+    at = segment_count(policy) - 1
     credit: float = state.segment_value[at] * state.credit_rate
     state.account += credit
     state.segment_value[at] = 0
-    state.payoff_due = state.policies * credit * (hedged_share(index) * (1 - index.hedge_margin))
     return credit
 
 
@@ -291,6 +293,9 @@ def credit_segment(policy: IndexedPolicy, month: Month, state: IndexedState) -> 
         state.interest += credit
         state.account_mid_month += credit
         state.index_credits = state.policies * credit
+        state.payoff_due = state.index_credits * (
+            hedged_share(policy.index) * (1 - policy.index.hedge_margin)
+        )
 
 
 INVESTING = (start_segment, renew_budget, renew_terms, price_options, reduce_segments, fund_segment)
