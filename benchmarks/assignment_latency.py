@@ -48,16 +48,16 @@ def build(folder, ledger, entries, adjusters):
     return claims, length
 
 
-async def send(port, token, requests, rate):
+async def send(port, token, claims, rate):
     """Return the seconds that each request took. A bare socket keeps the client's own cost out of them."""
     idle, started = [], time.perf_counter()
 
-    async def post(path, fields, due):
+    async def post(fields, due):
         reader, writer = idle.pop() if idle else (None, None)
         if reader is None or reader.at_eof():
             reader, writer = await asyncio.open_connection("127.0.0.1", port)
         body = json.dumps(fields)
-        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n"
+        head = f"POST /claims HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n"
         writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
         headers = (await reader.readuntil(b"\r\n\r\n")).lower()
         answer = await reader.readexactly(int(headers.partition(b"content-length:")[2].split()[0]))
@@ -66,11 +66,14 @@ async def send(port, token, requests, rate):
         return time.perf_counter() - due
 
     tasks = []
-    for number, (path, fields) in enumerate(requests):
+    for number, fields in enumerate(claims):
         due = started + number / rate
         await asyncio.sleep(due - time.perf_counter())
-        tasks.append(asyncio.create_task(post(path, fields, due)))
-    return np.array(await asyncio.gather(*tasks))
+        tasks.append(asyncio.create_task(post(fields, due)))
+    times = await asyncio.gather(*tasks)
+    for _, writer in idle:
+        writer.close()
+    return np.array(times)
 
 
 def measure(folder, ledger, claims, options):
@@ -78,11 +81,6 @@ def measure(folder, ledger, claims, options):
     rows = claims.head(options.rate * options.seconds).with_columns(
         claim_id=f"L{prefix}-" + pl.col("claim_id")
     )
-    requests = [("/claims", row) for row in rows.to_dicts()]
-    if options.closes:
-        for number in range(options.rate * 2 + 1, len(requests), 2):
-            earlier = rows["claim_id"][number - options.rate * 2 - 1]
-            requests[number] = f"/claims/{earlier}/close", {}
     command = [*SERIATIM, "serve", "--roster", folder / "roster", "--port", "0", "--on", str(DAY)]
     environment = os.environ | {"SERIATIM_API_TOKEN": token, "SERIATIM_LEDGER": ledger}
     started = time.perf_counter()
@@ -92,7 +90,7 @@ def measure(folder, ledger, claims, options):
             print(f"The service started in {time.perf_counter() - started:.1f} s.")
             process = psutil.Process(server.pid)
             cpu = sum(process.cpu_times()[:2])
-            times = 1000 * asyncio.run(send(port, token, requests, options.rate))
+            times = 1000 * asyncio.run(send(port, token, rows.to_dicts(), options.rate))
             cpu, memory = sum(process.cpu_times()[:2]) - cpu, process.memory_info().rss
         finally:
             server.terminate()
@@ -112,7 +110,6 @@ def main():
     parser.add_argument("--adjusters", type=int, default=2000)
     parser.add_argument("--rate", type=int, default=50)
     parser.add_argument("--seconds", type=int, default=60, help="how long to measure, or 0 only to build")
-    parser.add_argument("--closes", action="store_true", help="make every other request close a claim")
     options = parser.parse_args()
     # The system's temporary folder may be in memory, where a ledger is not durable.
     with TemporaryDirectory(prefix=".latency-", dir=".") as temporary:
