@@ -80,6 +80,19 @@ def random_plan(product, random):
             "deferral_years": whole(0, 2),
         },
     }
+    extras = {
+        "flat_extra": share(0, 5),
+        "rider_1": {"face_amount": 1e4, "premium": 30, "term_years": 10, "claim_rate": 0.01},
+    }
+    loan = {"balance": share(0, 400), "interest": 0.06, "borrowing_rate": 0.05, "repayment_rate": 0.1}
+    own["universal_life"] |= extras | {"loan": loan | {"credited_rate": 0.04}, "grace": {}}
+    refund = {"refundable_premiums": 900, "refund_years": 11, "surrender_share": [0, 0.2, 0.5]}
+    own["return_of_premium_term"] = lapses | extras | refund
+    own["whole_life"] = (
+        lapses | extras | {"loan": loan, "cash_value": [50, 99, 200], "dividends": {"scale": 5}}
+    )
+    additions = {"face_amount": 900, "single_premium": 400, "cash_value": 410, "dividend_scale": 8}
+    own["whole_life"]["paid_up_additions"] = additions | {"share": share(0, 1)}
     index = {"series": "us", "cap": 0.09, "option_budget": 0.04}
     indexed = {"index": index, "fixed_account": {"share": share(0, 0.5)}}
     own["indexed_universal_life"] = own["universal_life"] | indexed
@@ -138,7 +151,7 @@ def test_policies_accounts_and_cash_roll_forward(product, seed):
                 funded = funded * (1 - plan["account_fee"] / 12) - trace["rider_fees"]
             if product == "indexed_annuity":
                 funded -= trace["rider_fees"]
-            charged = np.maximum(funded - trace.get("charges", none), 0)
+            charged = np.maximum(funded - trace.get("charges", none), trace.get("collateral", none))
             assert_equal(
                 (charged + trace["interest"])[covered], trace["account_at_end"][covered], account.max()
             )
@@ -149,8 +162,21 @@ def test_policies_accounts_and_cash_roll_forward(product, seed):
         moved_in = np.append(held[1:], 0) - held - trace["fund_income"] + trace["fund_manager_fees"]
         cash = trace["premiums"] - sum(trace[amount] for amount in OUTGO)
         cash += trace.get("option_payoff", none) - trace.get("option_cost", none)
+        cash -= trace.get("rider_benefits", none) + trace.get("dividends", none)
+        cash += trace.get("loan_repayments", none) - trace.get("loan_advances", none)
         assert_equal(trace["net_cashflow"], cash - moved_in, max(held.max(), np.abs(cash).max()))
 
+        if "loan" in plan:
+            # What is lent grows at the loan's rate. Some of it is lost only if it exceeds a cash value.
+            growth, lent = 1.06 ** (1 / 12), trace["policies_at_end"] * trace["loan_at_end"]
+            opening = np.append(0, lent[:-1]) + trace["loan_advances"]
+            accrued = (
+                (trace["policies"] + trace["policies_at_end"]) / 2 * trace["loan_at_end"] * (1 - 1 / growth)
+            )
+            lost = (opening + accrued - trace["loan_repayments"] - lent)[covered]
+            is_secured = (trace["surrender_benefits"] > trace["lapses"] * trace["loan_at_end"])[covered]
+            assert lost.min() >= -1e-9 * opening.max()
+            assert_equal(lost[is_secured], 0, opening.max())
         if "credited_rate" in plan:
             assert trace["credited_rate_at_end"][covered].min() >= plan["guaranteed_rate"]
         if product == "variable_annuity":

@@ -104,10 +104,30 @@ def test_premiums_are_returned_to_survivors_and_in_part_on_lapse():
     assert trace(refunding({"refundable_premiums": 500}, date(2022, 1, 15)))["net_cashflow"] == approx([-500])
 
 
+@pytest.mark.parametrize("issued", [date(2022, 1, 15), date(2022, 3, 15)])
+def test_the_refund_does_not_hide_a_post_level_profit(issued):
+    plan = {"term_years": 7, "refundable_premiums": 500, "post_level": POST_LEVEL}
+    assert trace(refunding(plan, issued, age_tables={"r": {0: 50}}))["net_cashflow"].sum() == approx(-500)
+
+
 @pytest.mark.parametrize("valuation", [whole_life, refunding])
 def test_terms_net_premium_reserve_is_refused(valuation):
     with pytest.raises(seriatim.InputError, match=r"npr is VM-20's formula for plain term.*has cash values"):
         seriatim.check(valuation({"npr": {"mortality_table": "table", "interest": 0.04}}))
+
+
+def test_terms_net_premium_reserve_is_refused_for_a_flat_extra():
+    plan = {"flat_extra": 5, "npr": {"mortality_table": "table", "interest": 0.04}}
+    with pytest.raises(seriatim.InputError, match=r"flat_extra.*marks a rated life"):
+        seriatim.check(one_plan(plan=plan))
+
+
+@pytest.mark.parametrize(
+    ("valuation", "wrong", "right"), [(whole_life, "term", "other"), (refunding, "other", "term")]
+)
+def test_each_product_has_its_reserving_category(valuation, wrong, right):
+    with pytest.raises(seriatim.InputError, match=f"reserving_category must be {right}"):
+        seriatim.check(valuation({"segment": "all"}, segments={"all": {"reserving_category": wrong}}))
 
 
 def test_a_term_block_may_still_carry_columns_that_whole_life_reads():
