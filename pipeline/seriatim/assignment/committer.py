@@ -18,7 +18,7 @@ from seriatim.assignment.ledger import Ledger
 from seriatim.assignment.lookups import ClaimFacts
 from seriatim.assignment.schema import ENDINGS, Action, Entry, Head, canonical_json, chain_hash, timestamp
 from seriatim.assignment.selection import FACTS_UNAVAILABLE, AdjusterPool, Caseloads, Decision, select
-from seriatim.assignment.state import LedgerState, upgrade
+from seriatim.assignment.state import LedgerState, saved_ids_like, upgrade
 from seriatim.errors import InputError, RunError
 
 _DETAILS_LOST = "conflicts: the fields that pass through are not stored, so send them again"
@@ -97,6 +97,8 @@ class Committer:
             return state.released
 
     def ids_like(self, claim_ids: Iterable[str]) -> set[str]:
+        if self._target:  # every notice asks this, so it must not wait for the lock
+            return saved_ids_like(self._target, claim_ids)
         with self._current() as state:
             return state.ids_like(claim_ids)
 

@@ -197,8 +197,8 @@ class LedgerState:
 
     def ids_like(self, claim_ids: Iterable[str]) -> set[str]:
         """Return recorded ids, among which are all that differ from these only in spelling."""
-        saved = self._saved_in(CLAIMS.c.loose_id, map(loose_id, claim_ids), sql.select(CLAIMS.c.claim_id))
-        return {claim_id for (claim_id,) in saved}.union(self.claims)
+        saved = saved_ids_like(self._ledger, claim_ids) if self._ledger and self._saved_through else set()
+        return saved.union(self.claims)
 
     def read_related(self, claims: Iterable[Claim]) -> None:
         """Read the other claims of these claims' policyholders, for `caseloads`, in one query."""
@@ -338,6 +338,11 @@ class LedgerState:
             DAYS: ((day, id, *row) for day, rows in days for id, row in rows.items() if row[0] > saved),
             STATE: [(1, *self.head, self.last_snapshot, self.released)],
         }
+
+
+def saved_ids_like(ledger: Ledger, claim_ids: Iterable[str]) -> set[str]:
+    rows = ledger.rows_in(sql.select(CLAIMS.c.claim_id), CLAIMS.c.loose_id, map(loose_id, claim_ids))
+    return {row.claim_id for row in rows}
 
 
 def upgrade(ledger: Ledger) -> None:
