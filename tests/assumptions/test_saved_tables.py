@@ -101,3 +101,18 @@ def test_an_expression_that_fails_names_its_row(sql):
     )
     with pytest.raises(seriatim.InputError, match=r"issue_age.* row 3"):
         seriatim.check(valuation)
+
+
+@pytest.mark.parametrize(
+    ("sql", "cells", "message"),
+    [
+        ("CASE WHEN code = 'm' THEN 0.1 ELSE 0.2 END", ["m", "F", "M"], "spelt otherwise.* 1 row: row 3"),
+        ("CASE code WHEN 'Non smoker' THEN 0.1 ELSE 0.2 END", ["Non-Smoker"], "spelt otherwise"),
+        ("code / 100", ["5", "5%"], "percent sign.* 1 row: row 2"),
+    ],
+)
+def test_a_cell_that_an_expression_would_misread_is_refused(sql, cells, message):
+    valuation = one_plan("term", [{"code": cell} for cell in cells], derived={"lapse_rate": sql})
+    with pytest.raises(seriatim.InputError, match=message):
+        seriatim.check(valuation)
+    seriatim.check(valuation.replace(derived={"lapse_rate": "IF(lower(code) = 'm', 0.1, 0.2)"}))

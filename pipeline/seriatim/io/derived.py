@@ -1,5 +1,6 @@
 """Derived columns, which SQL expressions work out from a file's other cells, a batch of rows at a time."""
 
+import re
 import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -19,6 +20,7 @@ from seriatim.io.parts import ROW, Part
 from seriatim.io.sql import BLANK_AS, Expression, columns_named
 
 _BLANK_AS_LARGE = {Kind.TEXT: "", Kind.NUMBER: 1e9, Kind.FLAG: True, Kind.DATE: date(1800, 1, 1)}
+_HUNDREDTH = r'"[ )]*(/ 100(\.0*)?|\* 0?\.01)( |$)'  # This follows an operand that is taken to be in percent.
 # What the file shows of its conventions does not hold for text that an expression has made.
 _AMBIGUOUS_TEXT = {
     Kind.DATE: (r"^\d\d?[-/.] ?\d", "its text does not start with the year; use make_date(year, month, day)"),
@@ -178,6 +180,16 @@ def _problems(
         unreadable = pl.lit(cells[alias].is_null()) & ~text.is_in(expression.literals)
         kind = "intact text" if operand.kind == Kind.TEXT else f"a {operand.kind}"
         yield problem(unreadable, f"{operand.column} is not {kind}", text)
+
+    for name, spelt in expression.respelt(cells, value).items():
+        why = f"{name} is spelt otherwise in the expression; name this spelling too, or compare lower({name})"
+        yield problem(spelt.is_not_null(), why, pl.lit(spelt))
+    for alias, operand in expression.operands.items():
+        if raw.schema[operand.column] == pl.String and re.search(
+            re.escape(alias) + _HUNDREDTH, expression.sql
+        ):
+            why = f"{operand.column} has a percent sign, and so is a decimal before it is divided by 100"
+            yield problem(raw[operand.column].str.contains("%"), why, pl.col(operand.column))
 
     if gaps or value.has_nulls():
         blanks = [pl.lit(cells[alias].is_null()) for alias in expression.operands] or [pl.lit(False)]

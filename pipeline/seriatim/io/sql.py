@@ -130,6 +130,28 @@ class Expression:
         cells = [typed[each.column, each.kind].alias(alias) for alias, each in self.operands.items()]
         return pl.DataFrame([raw[ROW], *cells]).with_columns(pl.lit(reader_of(Kind.TEXT).file).alias(FILE))
 
+    def respelt(self, cells: pl.DataFrame, value: pl.Series) -> dict[str, pl.Series]:
+        """Return, by column, the cells such as ACTIVE that give another value when spelt as the SQL does."""
+        if not self.words & {*_COMPARISONS, "when"}:
+            return {}
+        named = pl.Series(self.literals, dtype=pl.String)
+        spellings, changed = dict(zip(_folded(named), named, strict=True)), {}
+        for alias in (alias for alias, each in self.operands.items() if each.kind == Kind.TEXT):
+            others = (distinct := cells[alias].unique()).filter(~distinct.is_in(named.implode()))
+            meant = _folded(others).replace_strict(spellings, default=others, return_dtype=pl.String)
+            if (meant != others).any():
+                changed[alias] = cells[alias].replace(others, meant)
+        if not changed:
+            return {}
+        other = self.evaluate(cells.with_columns(**changed))
+        differs = _folded(other).ne_missing(_folded(value)) if value.dtype == pl.String else other != value
+        return {
+            self.operands[alias].column: cells[alias].set(
+                ~(differs & (each != cells[alias])).fill_null(False), None
+            )
+            for alias, each in changed.items()
+        }
+
     def evaluate(self, cells: pl.DataFrame) -> pl.Series:
         """Return the expression's value in each row of the cells that `read` gave."""
         empty = [alias for alias, each in self.operands.items() if each.blank_is_empty]
@@ -158,6 +180,10 @@ def columns_named(key: str, sql: str) -> list[str]:
         raise InputError(f"{key}: it may use only each row's own cells, and not totals or other rows.")
     own = {ROW, FILE, *(step.meta.output_name() for step in steps)}
     return list(dict.fromkeys(name for step in steps for name in step.meta.root_names() if name not in own))
+
+
+def _folded(text: pl.Series) -> pl.Series:
+    return text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s_]|\.$|\b-\b", "")
 
 
 def _tokens(key: str, sql: str) -> list[_Token]:

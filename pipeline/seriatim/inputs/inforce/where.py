@@ -34,7 +34,10 @@ class Condition:
     def _decide(self, raw: pl.DataFrame, readers: dict[Kind, Reader], file: str, faults: Faults) -> pl.Series:
         cells = self._expression.read(raw, readers.__getitem__)
         is_kept = self._evaluate(cells)
-        self._report_spellings(cells, is_kept, file, faults)
+        for column, spelt in self._expression.respelt(cells, is_kept).items():
+            problem = f"is spelt otherwise in where; name this spelling too, or compare lower({column})"
+            rows = cells.select(ROW, spelt.alias(column)).drop_nulls()
+            faults.add(faulty_cells(rows, column, problem, file=file))
 
         # An unreadable cell is no fault if its row is left out anyway, or if the condition names it as a
         # placeholder, as end = 'N/A' OR end > '2026-12-31' does.
@@ -59,23 +62,6 @@ class Condition:
             raise InputError("where: it must be true or false for each row, as status = 'A' is.")
         return is_kept
 
-    def _report_spellings(self, cells: pl.DataFrame, is_kept: pl.Series, file: str, faults: Faults) -> None:
-        """Report the cells, such as ACTIVE, that would be decided otherwise in the condition's spelling."""
-        named = pl.Series(self._literals, dtype=pl.String)
-        spellings = dict(zip(pl.select(_folded(pl.lit(named))).to_series(), named, strict=True))
-        texts = {alias: each.column for alias, each in self._operands.items() if each.kind == Kind.TEXT}
-        respelt = cells.with_columns(
-            pl.when(cell.is_in(named.implode()))
-            .then(cell)
-            .otherwise(_folded(cell).replace_strict(spellings, default=cell))
-            for cell in map(pl.col, texts)
-        )
-        differs = self._evaluate(respelt) != is_kept
-        for column, alias in {column: alias for alias, column in texts.items()}.items():
-            problem = f"is spelt otherwise in where; name this spelling too, or compare lower({column})"
-            rows = cells.filter(differs & (cells[alias] != respelt[alias]))
-            faults.add(faulty_cells(rows, column, problem, value=pl.col(alias), file=file))
-
     def _report_blanks(self, undecided: pl.DataFrame, file: str, faults: Faults) -> None:
         """Report the rows that SQL drops only for a blank, as status <> 'D' does. Few users intend that."""
         filled = (pl.col(alias).fill_null(BLANK_AS[each.kind]) for alias, each in self._operands.items())
@@ -87,7 +73,3 @@ class Condition:
             )
             rows = undecided.filter(pl.col(alias).is_null())
             faults.add(faulty_cells(rows, column, problem, value=pl.col(alias), file=file))
-
-
-def _folded(text: pl.Expr) -> pl.Expr:
-    return text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s_]|\.$|\b-\b", "")
