@@ -17,6 +17,10 @@ Result = TypeVar("Result")
 
 _LONGEST_SHUTDOWN = 30  # seconds
 
+# Once glibc has freed a block this large, an arena keeps a chunk's arrays for the next chunk. It would
+# otherwise hand them back to the system each time, and faulting them in costs a fifth of term's kernel.
+bytes(24 << 20)
+
 
 class DaemonThreads:
     """Each call goes to the oldest idle thread, or else to a new one. Exit does not wait for any."""

@@ -33,10 +33,6 @@ ROWS_AT_ONCE = 2048
 CELLS_AT_ONCE = 10**8
 """One call of a kernel covers at most about this many rows times months times scenarios."""
 
-# Once glibc has freed a block this large, it keeps freed memory for reuse. It would otherwise hand a chunk's
-# arrays back to the system each time, and faulting them in again takes a fifth as long as term's kernel.
-np.empty(24 << 20, np.uint8)
-
 
 def project(
     formulas: Formulas, rows: Rows, scenarios: int, measures: Sequence[str], pause: Pause = lambda: None

@@ -1,7 +1,7 @@
 """Add up the in-force as it is checked: its control totals, its horizons and its work."""
 
 from collections import Counter, defaultdict
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -42,9 +42,12 @@ class InforceStats:
         self.improvement_limits: dict[int, int] = {}  # These plans have a limit, in years.
         self.hashes: dict[tuple[int, int, int], str] = {}  # A batch's key is its file, offset and length.
         self._totals: dict[tuple[int, bool], Counter[str]] = defaultdict(Counter)
-        # The months of each row are counted apart for products that are projected once and by scenario.
-        self._batch_months = np.zeros((2, 2 * BATCH_ROWS))
-        self._work = [np.zeros((3, 1))]  # Each stride has its rows, and those two counts of months.
+        self._work = [np.zeros((3, 1))]  # Each stride has its rows, and the two sums of `_batch_months`.
+
+    @cached_property
+    def _batch_months(self) -> NDArray[np.float64]:
+        """Each row's months, counted apart for products that are projected once and by scenario."""
+        return np.zeros((2, 2 * BATCH_ROWS))
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what `merge` does not read, so that a worker sends back little."""
