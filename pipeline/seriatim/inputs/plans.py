@@ -27,7 +27,7 @@ from seriatim.io.faults import Faults, RejectedRows
 from seriatim.io.files import read_text
 from seriatim.io.format import FileFormat
 from seriatim_kernels import Product, ProductError
-from seriatim_kernels.dsl.inputs import Input, groups_of, inputs_of
+from seriatim_kernels.dsl.inputs import Input, groups_of, inputs_of, linked_groups
 from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.ir.record import Recording
 from seriatim_kernels.products import BUILT_IN
@@ -212,6 +212,12 @@ class _PlanParser:
         problems += [
             f"{key} is required" for key in missing if key not in dict(_flatten(written, keys.tables))
         ]
+
+        if product and values:
+            read = inputs_of(product.policy, without=keys.tables - features.keys())
+            for key in (key for key in values if "." in key and key not in read):
+                needed = " and ".join(sorted(linked_groups(keys.inputs[key]) - {"", *features}))
+                problems.append(f"{key} has no effect unless the plan also writes {needed}")
 
         given = written.get("segment")
         segment = given.strip() if isinstance(given, str) else None

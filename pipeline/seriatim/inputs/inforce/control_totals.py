@@ -26,7 +26,8 @@ def control_amounts(inputs: Mapping[str, Input], value_of: Callable[[str], Float
         return np.where(np.abs(values) <= LARGEST_AMOUNT, values, 0.0)
 
     count, face = amount("policy_count"), amount("face_amount")
-    guarantees = [key for key, rule in inputs.items() if rule.role in ("benefit base", "lifetime income")]
+    roles = "benefit base", "lifetime income"
+    guarantees = [key for key, rule in inputs.items() if rule.role in roles and rule.kind == "number"]
     per_policy = {
         "face_amount": face,
         "account_value": amount("account_value"),

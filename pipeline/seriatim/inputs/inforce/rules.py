@@ -13,6 +13,7 @@ import polars as pl
 from seriatim.errors import suggestion
 from seriatim.inputs.basis import EPOCH, MAX_MONTHS, Basis, Rates
 from seriatim.inputs.inforce.categoricals import Floats, Mask
+from seriatim.inputs.inforce.cohorts import LOCKED_RATE, cohort_ages, lacks_locked_rate
 from seriatim.inputs.inforce.columns import column_of
 from seriatim.inputs.inforce.extract import Extract, has_percent_sign
 from seriatim.inputs.inforce.policies import (
@@ -141,6 +142,9 @@ def input_violations(policies: Policies, basis: Basis, funds_known: bool) -> Ite
             "times an amount per policy; remove the treaty, or set state.deaths and state.amount_at_risk"
         )
         yield Violation(shares[0], np.array(True), problem, values[shares[0]])
+    if cohort_ages(policies):
+        problem = f"is required with cohorts, as withdrawals may have begun; add {column_of(LOCKED_RATE)}"
+        yield Violation(LOCKED_RATE, lacks_locked_rate(policies), problem)
     for total in dict.fromkeys(rule.part_of for rule in formulas.inputs.values() if rule.part_of):
         yield _parts_exceed_total(total, values, formulas.inputs)
 
