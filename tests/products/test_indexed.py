@@ -243,9 +243,9 @@ def test_monthly_segments_in_force_each_earn_their_own_year():
 def test_an_equity_shock_moves_the_segment_under_way_and_not_the_account():
     valuation = annuity({"growth": 1.1}, [{"issue_date": date(2026, 7, 1)}], us=0, term_years=1)
     run = seriatim.value(valuation, progress=False)
-    table = seriatim.sensitivities(run, {"up": seriatim.Shock("equity", times=1.2)}, progress=False)
+    shocked = seriatim.sensitivities(run, {"up": seriatim.Shock("equity", times=1.2)}, progress=False)
     assert run.stochastic_reserve == pytest.approx(110_000)
-    assert table["stochastic_reserve"][-1] == pytest.approx(132_000)
+    assert shocked.table["stochastic_reserve"][-1] == pytest.approx(132_000)
 
 
 def test_the_deterministic_reserve_has_options_return_their_cost_whatever_equities_do():
