@@ -57,6 +57,8 @@ def without_idle_adjustments(formulas: Formulas, columns: Mapping[str, NDArray[A
         if not known.keys().isdisjoint(node.operands):
             value = _folded(node, [known.get(each, formulas.nodes[each].constant) for each in node.operands])
             kept = node.rules.equals(*map(known.get, node.operands)) if node.rules.equals else None
+        if kept is not None:
+            value = known.get(node.operands[kept], value)
         if value is not None:
             known[index] = value
             moved.append(graph.constant(value))
