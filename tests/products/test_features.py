@@ -123,7 +123,8 @@ def test_a_quota_share_splits_every_total_and_leaves_the_control_totals(share):
         return seriatim.value(one_plan("variable_annuity", rows, plan))
 
     gross, net = valued(0.0), valued(float(share))
-    assert net.manifest.control_totals == gross.manifest.control_totals
+    ceded = {"ceded_amount": 1000 * share}
+    assert net.manifest.control_totals["plan"] == gross.manifest.control_totals["plan"] | ceded
     assert len(gross.record.totals) == 3
     for (segment, measure), whole in gross.record.totals.items():
         assert net.record.totals_by_basis["ceded"][segment, measure].floats() == pytest.approx(

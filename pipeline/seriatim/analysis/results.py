@@ -19,6 +19,7 @@ from seriatim.runs.run import Run, open_run, reserve
 from seriatim.standards.reserves import SegmentReserve, liabilities_of, reserves_of
 from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.backends import get_backend
+from seriatim_kernels.ir.treaties import treaty_measures
 from seriatim_kernels.reserves.cte import RESERVE_LEVEL, tail_shares
 
 AnyRun = Run | storage.Location
@@ -196,10 +197,11 @@ def cash_value(run: Run, segment: str) -> float:
 
 
 def cash_flow_names(run: Run) -> list[str]:
-    """Return the cash flows that a run's products declare, and then their outputs."""
-    products = run.record.model.basis.products
-    flows = [name for product in products for name in product.cash_flows]
-    return list(dict.fromkeys([*flows, *(name for product in products for name in product.outputs)]))
+    """Return the cash flows that a run's products declare, and then their outputs and its treaties'."""
+    basis = run.record.model.basis
+    flows = [name for product in basis.products for name in product.cash_flows]
+    outputs = [name for product in basis.products for name in product.outputs]
+    return list(dict.fromkeys([*flows, *outputs, *treaty_measures(basis.treaties)]))
 
 
 class InforceMissing(InputError):

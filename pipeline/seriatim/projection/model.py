@@ -33,8 +33,17 @@ from seriatim.runtime.environment import environment, source_hash
 from seriatim.runtime.worker import begin_phase, stop_if_cancelled
 from seriatim_kernels.backends import EventError, NotFiniteError, get_backend
 from seriatim_kernels.dsl.inputs import POST_LEVEL_ROLES
-from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, detail_measures
+from seriatim_kernels.exact import ExactSums
+from seriatim_kernels.ir.measures import (
+    CASH_VALUE,
+    CEDED_PREFIX,
+    FOR_RESERVES,
+    NET_CASHFLOW,
+    YEAR_END_ACCOUNT,
+    detail_measures,
+)
 from seriatim_kernels.ir.rows import COVER, IN_TABLE, Floats, Rows, layout_of
+from seriatim_kernels.ir.treaties import shares_ceded, treaty_measures, with_treaties
 
 PROJECTION_CODE = (
     "seriatim.inputs.assumptions.labels",
@@ -56,6 +65,7 @@ PROJECTION_CODE = (
     "seriatim_kernels.ir.operations",
     "seriatim_kernels.ir.rows",
     "seriatim_kernels.ir.simplify",
+    "seriatim_kernels.ir.treaties",
     "seriatim_kernels.reserves.standards",
 )
 """Only an edit to this code can change a chunk's totals, so only such an edit invalidates a checkpoint.
@@ -105,19 +115,19 @@ class Model:
         """Project the rows, and return their totals net of reinsurance and, if asked, the `ceded` part."""
         totals: TotalsByBasis = {NET: {}}
         for policies in self.groups(frame):
-            add_into(totals[NET], self._project(policies, measures))
-            if ceded and len(ceding := policies.where((share := policies.numbers["quota_share"]) > 0)):
-                reinsurers_part = policies.with_numbers(quota_share=1 - share).take(ceding)
-                add_into(totals.setdefault(CEDED, {}), self._project(reinsurers_part, [NET_CASHFLOW]))
+            sums = self._project(policies, [*measures, *[CEDED_PREFIX + NET_CASHFLOW] * ceded])
+            parts = {name: sums.pop(CEDED_PREFIX + name, None) for name in FOR_RESERVES}
+            add_into(totals[NET], {(policies.segment, name): each for name, each in sums.items()})
+            if ceded and parts[NET_CASHFLOW]:
+                add_into(totals.setdefault(CEDED, {}), _while_ceded(policies, parts))
         return totals
 
-    def _project(self, policies: Policies, measures: Sequence[str]) -> Totals:
+    def _project(self, policies: Policies, measures: Sequence[str]) -> dict[str, ExactSums]:
         """Run the kernel on one group of rows, for those of the measures that its product has."""
         formulas, rows = policies.formulas, self.rows(policies)
         measures = [name for name in measures if name in formulas.monthly.measures]
         with naming_the_policy(policies):
-            sums = get_backend().project(formulas, rows, self.scenarios, measures, _between_slices)
-        return {(policies.segment, measure): each for measure, each in sums.items()}
+            return get_backend().project(formulas, rows, self.scenarios, measures, _between_slices)
 
     def policy_figures(self, frame: pl.DataFrame, figures: PolicyFigures) -> pl.DataFrame:
         """Project the rows, and return each one's `policy_id`, `plan`, `segment` and figures, in order."""
@@ -133,7 +143,8 @@ class Model:
 
     def measures(self, detail: bool) -> tuple[str, ...]:
         """Return the monthly measures that a run totals, with or without detail."""
-        return detail_measures(self.basis.products) if detail else (NET_CASHFLOW,)
+        in_detail = *detail_measures(self.basis.products), *treaty_measures(self.basis.treaties)
+        return tuple(dict.fromkeys(in_detail)) if detail else (NET_CASHFLOW,)
 
     def identity(self) -> str:
         """Return a hash that changes with anything, other than the rows, that can change their totals."""
@@ -159,20 +170,23 @@ class Model:
     def whole_groups(self, frame: pl.DataFrame) -> Iterator[Policies]:
         """Yield the rows that have something to project, by product and segment, with their inputs resolved.
 
-        These are the contracts' own terms, gross of reinsurance.
+        Their formulas are net of the treaties to which any of the group's rows cedes.
         """
         for policies in policies_by_product(frame, self.basis, self.rates):
             projected = is_projected(policies.numbers)
             segments = policies.classification.map(lambda row: row.segment)
             for segment in sorted(set(segments.values)):
                 if len(rows := policies.where(projected & segments.where(segment.__eq__))):
-                    yield policies.take(rows)
+                    own = policies.take(rows)
+                    treaties = shares_ceded(own.formulas.inputs, own.numbers)
+                    yield replace(own, formulas=with_treaties(own.formulas, treaties))
 
     def rows(self, policies: Policies) -> Rows:
-        """Return the kernel's arrays for the rows, net of reinsurance and without post-level profit."""
+        """Return the kernel's arrays for the rows, without post-level profit."""
         if policies.formulas.with_role("keep post-level profit"):
-            policies = self._without_post_level_profit(policies)
-        return self.contract_rows(policies.with_numbers(policy_count=retained_count(policies)))
+            gross = replace(policies, formulas=self.basis.formulas(policies.product))
+            policies = self._without_post_level_profit(gross)
+        return self.contract_rows(policies)
 
     def contract_rows(self, policies: Policies) -> Rows:
         """Return the kernel's arrays for the rows on the contracts' own terms, without projecting them."""
@@ -242,9 +256,16 @@ class Model:
         return _weighted_sums(policies, self.contract_rows(policies), Weights(np.arange(scenarios), weights))
 
 
-def retained_count(policies: Policies) -> Floats:
-    """Return the number of policies in each row that is not ceded to reinsurers."""
-    return policies.numbers["policy_count"] * (1 - policies.numbers["quota_share"])
+def _while_ceded(policies: Policies, parts: Mapping[str, ExactSums | None]) -> Totals:
+    """End the ceded totals with the last ceded row, so that their length does not depend on the chunks."""
+    is_ceded = sum(shares_ceded(policies.formulas.inputs, policies.numbers).values()) > 0
+    months = int(np.max(policies.numbers["_stop_month"] * is_ceded))
+    periods = {NET_CASHFLOW: months, YEAR_END_ACCOUNT: (months + 11) // 12, CASH_VALUE: 1}
+    return {
+        (policies.segment, name): ExactSums(sums.coarse[: periods[name]], sums.fine[: periods[name]])
+        for name, sums in parts.items()
+        if sums
+    }
 
 
 @contextmanager
