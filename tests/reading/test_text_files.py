@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from seriatim.errors import InputError
-from seriatim.io import delimited
 from seriatim.io.files import read_text
+from seriatim.io.formats import delimited
 from seriatim.io.tables import open_parts, read_header
 
 CLEAN = """policy_id,issue_date,face_amount,lapse_rate

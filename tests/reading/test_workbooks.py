@@ -7,7 +7,7 @@ import pytest
 import xlsxwriter
 
 from seriatim.errors import InputError
-from seriatim.io import workbook as limits
+from seriatim.io.formats import workbook as limits
 
 HEADER = ["Policy ID", "Issue Date", "Face Amount", "Lapse Rate"]
 ROW = [7, date(2015, 3, 31), 250000, 0.05]

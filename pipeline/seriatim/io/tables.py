@@ -18,15 +18,15 @@ import polars as pl
 from seriatim.errors import InputError, RunError, listed
 from seriatim.io import storage
 from seriatim.io.cells import Kind, infer_format
-from seriatim.io.delimited import DelimitedText
 from seriatim.io.derived import headers_named, read_derived
 from seriatim.io.faults import Faults
 from seriatim.io.files import File, damaged, locate, reading
 from seriatim.io.format import CELL_CHARACTERS, DETECT, FileFormat
+from seriatim.io.formats.delimited import DelimitedText
+from seriatim.io.formats.workbook import Workbook
 from seriatim.io.frames import Frame, as_polars, is_frame
 from seriatim.io.headers import ColumnRequest, FirstRows, near_miss
 from seriatim.io.parts import ROW, Part, open_parquet
-from seriatim.io.workbook import Workbook
 from seriatim.io.writing import is_disk_full, scratch_folder
 
 ROW_GROUP = 50_000

@@ -14,10 +14,10 @@ from seriatim.io.cells import Kind, as_text, infer_format
 from seriatim.io.faults import Faults, validation_problems
 from seriatim.io.files import reading
 from seriatim.io.format import DETECT, DecimalMark, FileFormat
+from seriatim.io.formats.percent_cells import has_percent_cells
 from seriatim.io.headers import column_name
 from seriatim.io.parsers import shifted
 from seriatim.io.parts import ROW, Part
-from seriatim.io.percent_cells import has_percent_cells
 from seriatim.io.tables import is_source, open_parts, read_rows
 from seriatim.io.writing import scratch_folder
 

@@ -20,10 +20,10 @@ from seriatim.errors import InputError
 from seriatim.io import storage
 from seriatim.io.files import File, encoding_of
 from seriatim.io.format import CELL_CHARACTERS, LINE_CHARACTERS
+from seriatim.io.formats.prophet import unmarked
+from seriatim.io.formats.ranges import parse_range
 from seriatim.io.headers import ColumnRequest, FirstRows, check_header, find_header
 from seriatim.io.parts import ROW
-from seriatim.io.prophet import unmarked
-from seriatim.io.ranges import parse_range
 
 SEPARATORS = ",;\t|"
 BLOCK_CHARACTERS = 1 << 20

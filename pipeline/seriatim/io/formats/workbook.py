@@ -15,9 +15,9 @@ from seriatim.errors import InputError, listed
 from seriatim.io import storage
 from seriatim.io.files import File, damaged
 from seriatim.io.format import SHEET_CELLS, WORKBOOK_BYTES
+from seriatim.io.formats.ranges import CellRange, column_number, parse_range
 from seriatim.io.headers import ColumnRequest, FirstRows, check_header, find_header
 from seriatim.io.parts import ROW
-from seriatim.io.ranges import CellRange, column_number, parse_range
 
 if TYPE_CHECKING:
     from fastexcel import ExcelSheet

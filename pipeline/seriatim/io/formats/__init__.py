@@ -1,0 +1,1 @@
+"""The readers of text files and workbooks, which `tables.py` turns into parts."""
