@@ -254,7 +254,7 @@ def _populations(
     saved: dict[tuple[str, int], list[SavedInputs]] = defaultdict(list)
     inforce, start, cash_values = [], 0, dict.fromkeys(block.segments, 0.0)
     for batch in typed_batches(block.extracts):
-        for policies in model.groups(batch):
+        for policies in model.whole_groups(batch):
             cash_values[policies.segment] += _cash_value(model, policies)
             saved[policies.segment, policies.product].append(_save_inputs(policies, start, scratch))
         inforce += stage([batch], scratch, compression="uncompressed")  # picking rows then decodes nothing

@@ -11,9 +11,11 @@ import polars as pl
 
 from seriatim.display import ALL, Exhibit
 from seriatim.errors import InputError, RunError
+from seriatim.inputs.inforce.cohorts import cohort_ages
 from seriatim.inputs.inforce.extract import Extract
+from seriatim.inputs.inforce.policies import Policies
 from seriatim.io import storage
-from seriatim.projection.model import naming_the_policy
+from seriatim.projection.model import Model, naming_the_policy
 from seriatim.runs.record import METHOD_VERSION
 from seriatim.runs.run import Run, open_run, reserve
 from seriatim.standards.reserves import SegmentReserve, liabilities_of, reserves_of
@@ -113,10 +115,13 @@ def trace(
         row = run.record.find_policy(policy, inforce)
     if row is None:
         raise InputError(f"The in-force has no policy {policy}. Ids are text, so 007 is not 7.")
-    if (policies := next(model.groups(row), None)) is None:
+    if not (cohorts := list(model.groups(row))):
         raise InputError(f"Policy {policy} has nothing to project: its count is 0, or it has no cover left.")
+    return pl.concat(_trace(model, policies, ids.index(scenario)) for policies in cohorts)
 
-    formulas, position = policies.formulas, ids.index(scenario)
+
+def _trace(model: Model, policies: Policies, position: int) -> pl.DataFrame:
+    formulas = policies.formulas
     with naming_the_policy(policies):
         quantities = get_backend().trace(formulas, model.rows(policies), position)
     inputs = policies.values.row(0, named=True)
@@ -125,6 +130,8 @@ def trace(
     clock = {"month": months, "policy_year": years + 1}
     if formulas.has_cover:
         clock["age"] = int(inputs["issue_age"]) + years
+    if keys := cohort_ages(policies):
+        clock["start_age"] = np.full_like(months, inputs[keys[0]])
 
     market = {name: model.series[name][months, position] for name in formulas.series}
     for key, rule in formulas.inputs.items():

@@ -25,8 +25,9 @@ from seriatim.projection.passes import Result, totals_of
 from seriatim.runs.run import Run
 from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.dsl.inputs import Input
+from seriatim_kernels.dsl.state import GENERAL_SHARE
 from seriatim_kernels.esg.funds import BLENDS, BOND_FUNDS, EQUITY_FUNDS
-from seriatim_kernels.ir.graph import Formulas
+from seriatim_kernels.ir.graph import Formulas, needed
 from seriatim_kernels.ir.measures import equity_exposure
 from seriatim_kernels.ir.treaties import treaty_keys
 from seriatim_kernels.reserves.cte import RESERVE_LEVEL
@@ -282,9 +283,13 @@ def _repriced(policies: Policies, funds: Sequence[str], shock: Shock) -> dict[st
         return policies.values[key].fill_null(0).to_numpy()
 
     growth, moved = {key: by_fund[value_of(fund).astype(int)] for key, fund in exposure.items()}, {}
+    # What is in the general account stays as it is.
+    fixed = [index for name, index in formulas.opening.state.items() if name == GENERAL_SHARE]
+    read = (formulas.nodes[index].input for index in needed(formulas, fixed))
+    growth |= {key: np.ones(1) for key in read if key and key not in growth}
     for whole in (key for key in exposure if inputs[key].part_of not in exposure):
         account, overall = value_of(whole), growth[whole]
-        parts = [key for key in exposure if inputs[key].part_of == whole]
+        parts = [key for key in growth if inputs[key].part_of == whole]
         for key in parts:
             share = value_of(key) if is_share(inputs[key]) else _ratio(value_of(key), account, otherwise=0)
             overall = overall + share * (growth[key] - growth[whole])
