@@ -100,7 +100,8 @@ def premium_formulas(formulas: Formulas) -> Formulas:
     nodes = list(formulas.nodes)
     for index, node in enumerate(nodes):
         # A balance that every month resets, such as the arrears, matters only on the valuation date.
-        at_end = formulas.nodes[formulas.monthly.state[node.balance]] if node.balance else node
+        # One that no event uses has a node, but is not in the state.
+        at_end = formulas.nodes[formulas.monthly.state.get(node.name, index)] if node.balance else node
         if at_end.constant is not None:
             nodes[index] = at_end
     for index in _policy_counts(formulas):
