@@ -1,6 +1,6 @@
 """Seriatim and its peers on the same inputs: checks that the answers agree, and prints ratios of CPU time.
 
-    python benchmarks/peers.py [annuity] [withdrawal] [universal] [term] [--scale 0.1]
+    python benchmarks/peers.py [annuity] [withdrawal] [universal] [indexed] [term] [--scale 0.1]
 
 Seriatim is timed from checking its inputs to writing its run; a peer, on its projection alone. Nobody is
 charged for compiling.
@@ -29,6 +29,7 @@ from baselines import (
     term_c,
     term_jax,
 )
+from baselines import indexed as indexed_annuities
 from baselines.annuity_inputs import MONTHS, annuities_of
 from seriatim.inputs.block import check_block
 from seriatim.inputs.inforce.extract import BATCH_ROWS, content_hash
@@ -180,7 +181,12 @@ def universal(scale: float) -> None:
     with_guarantee("Universal life with a secondary guarantee", *model, scale)
 
 
-RACES = {race.__name__: race for race in (annuity, withdrawal, universal, term)}
+def indexed(scale: float) -> None:
+    model = indexed_annuities.PLAN, indexed_annuities.arrays, indexed_annuities.month
+    with_guarantee("Indexed annuity with an income rider", *model, scale)
+
+
+RACES = {race.__name__: race for race in (annuity, withdrawal, universal, indexed, term)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

@@ -50,9 +50,11 @@ def valuation_of(plan: dict, policies: int, scenarios: int) -> seriatim.Valuatio
             "face_amount": face,
         }
     ).with_row_index("policy_id")
-    if plan is WITHDRAWAL:
+    if "glwb" in plan:
         inforce = inforce.with_columns(
-            account_value=face * random.uniform(0.7, 1.3, policies), issue_age=pl.col("issue_age") - 7
+            account_value=face * random.uniform(0.7, 1.3, policies),
+            issue_age=pl.col("issue_age") - 7,
+            glwb_base=face,
         )
     else:
         funded = face * random.uniform(0, 0.06, policies)
@@ -67,7 +69,7 @@ def valuation_of(plan: dict, policies: int, scenarios: int) -> seriatim.Valuatio
             "scenario", "month", "ust_1y", "ust_10y", "us"
         ),
         mortality_tables={"table": "soa:3265"},
-        age_tables={"withdrawals": WITHDRAWAL_RATES} if plan is WITHDRAWAL else {},
+        age_tables={"withdrawals": WITHDRAWAL_RATES} if "glwb" in plan else {},
         plans={"plan": plan},
     )
 

@@ -66,8 +66,9 @@ def compiled(month: Callable, opening: dict, monthly: dict, market: np.ndarray) 
                 {"rate": UNIVERSAL["credited_rate"] * ones} if "face" in state else {}
             )
             state, cash = jax.lax.scan(step, state, (policies[1], market))
-            # Universal life's account is the insurer's to pay; an annuity's leaves the separate account.
-            matured = -(state["alive"] * state["account"]).sum(axis=0) * ("face" in state)
+            # A variable annuity's account leaves the separate account; the others are the insurer's to pay.
+            owed = state["alive"] * state["account"] * ("face" in state or "payoff" in state)
+            matured = (state.get("payoff", 0) - owed).sum(axis=0)
             return total + jnp.vstack([cash, matured]), None
 
         return jax.lax.scan(batch, jnp.zeros((MONTHS + 1, market.shape[1])), (opening, monthly))[0]

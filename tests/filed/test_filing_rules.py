@@ -27,6 +27,7 @@ LADDER = {"ladder": [{"years": 1, "share": 1}], "default_cost": 0, "investment_e
 SOUND = {
     "term": (NPR, {"reserving_category": "term"}),
     "universal_life": (UNIVERSAL | SHADOW, {"reserving_category": "ulsg", "net_premium_reserve": 5}),
+    "indexed_universal_life": (UNIVERSAL, {"reserving_category": "other", "net_premium_reserve": 5}),
     "variable_life": (
         {"coi_table": "table", "coi_multiplier": 1, "fund_expense": 0},
         {"reserving_category": "other", "net_premium_reserve": 1000},
@@ -254,3 +255,11 @@ def test_a_vm22_run_on_the_generator_is_called_illustrative():
     scenarios = {"generator": "academy", "count": 2, "years": 5, "seed": 1, "curve": curve}
     run = seriatim.value(one_plan("fixed_annuity", plan=CREDITED, scenarios=scenarios))
     assert run.summary()["illustrative"] and "ILLUSTRATIVE" in repr(run)
+
+
+def test_indexed_life_must_give_its_option_budget_and_the_segment_under_way():
+    index = {"series": "us", "method": "monthly_average"}
+    problems = problems_of(filing("indexed_universal_life", {"index": index}))
+    assert all(f"index.{key} is required" in problems for key in ("option_budget", "growth", "sum_so_far"))
+    index |= {"option_budget": 0.04, "growth": 1, "sum_so_far": 0}
+    seriatim.check(filing("indexed_universal_life", {"index": index}))

@@ -46,6 +46,7 @@ _EXPENSES = {
     "maintenance_expense": "write the fully allocated cost of a policy for a year, or 0",
     "expense_inflation": "write its annual rate, or 0",
     "fund_expense": "write the annual share of the account that the fund's manager takes, or 0",
+    "index.option_budget": "write the cost of a year's options as a share of the account, or 0",
 }
 
 
@@ -159,6 +160,8 @@ class FilingRules:
             required["improvement"] = "an income costs more as lives lengthen, so write its table, or false"
         if lacks_locked_rate(policies).any():
             required[LOCKED_RATE] = f"withdrawals may have begun, so add the column {column_of(LOCKED_RATE)}"
+        for key in _segment_under_way(policies):
+            required[key] = f"the year's credit depends on it, so add the column {column_of(key)}"
         if "joint.future_scale" in formulas.inputs and "improvement.future_scale" in plan.values:
             required["joint.future_scale"] = "name the second life's own table"
         for key, rule in formulas.inputs.items():
@@ -347,6 +350,15 @@ def given_reserves(policies: Policies) -> Floats:
 def _has_fixed_premiums(formulas: Formulas) -> bool:
     """Return whether the product is term, whole life, or another that has term's keys."""
     return "npr" in (*formulas.features, *formulas.left_out)
+
+
+def _segment_under_way(policies: Policies) -> list[str]:
+    """Return the keys that say how the index has moved for the segments in force."""
+    inputs, values = policies.formulas.inputs, policies.numbers
+    if "index.growth" not in inputs or not (values["_duration"] > 0).any():
+        return []
+    sums = [key for key in inputs if "sum_so_far" in key] if values["index.method"].any() else []
+    return sums[1:] if "segments" in policies.formulas.features else ["index.growth", *sums]
 
 
 def _is_term(formulas: Formulas) -> bool:
