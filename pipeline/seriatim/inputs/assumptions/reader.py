@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import polars as pl
@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError, field_validator
 from seriatim.errors import InputError, listed
 from seriatim.inputs.assumptions.labels import band_of, comparable_label, is_ultimate, parse_band
 from seriatim.io.cells import Kind, as_text, infer_format
-from seriatim.io.faults import Faults, validation_problems
+from seriatim.io.faults import Faults, Rule, validation_problems
 from seriatim.io.files import reading
 from seriatim.io.format import DETECT, DecimalMark, FileFormat
 from seriatim.io.formats.percent_cells import has_percent_cells
@@ -154,35 +154,26 @@ def _read_part(
     names = [f"{key}{suffix}" for key in reference.by for suffix in ("", "_low", "_high")]
     rows = rows.select(pl.lit(part.name).alias("_file"), ROW, "value", "_is_percent", *names)
 
-    _refuse_doubtful_labels(part, rows, labelled, across, format, reader.decimal)
+    mark = None if format.for_file(part.origin or part.name).decimal else reader.decimal
+    for key in filter(None, [*labelled, across]):
+        for rule in _doubtful_labels(key, rows[key], across and labelled.get(key), mark):
+            Faults().require(rows.unique([ROW, key], maintain_order=True), [rule])
     _refuse_doubtful_unit(part, rows, reference, [] if across or values == [name] else values, format)
     return rows.sort(ROW, maintain_order=True)
 
 
-def _refuse_doubtful_labels(
-    part: Part,
-    rows: pl.DataFrame,
-    headers: Mapping[str, str],
-    across: str | None,
-    format: FileFormat,
-    decimal: DecimalMark,
-) -> None:
-    """Refuse the header of a second grid, and a band whose decimal mark may set off thousands instead."""
-    rules = []
-    for key, header in headers.items() if across else ():
-        repeats = [
-            label for label in rows[key].drop_nulls().unique() if column_name(label) == column_name(header)
-        ]
-        rules.append((key, pl.col(key).is_in(repeats), "starts a second table; choose one with range"))
-    if not format.for_file(part.origin or part.name).decimal:
+def _doubtful_labels(key: str, labels: pl.Series, header: str | None, mark: str | None) -> Iterator[Rule]:
+    """Refuse a grid's `header` where it comes again, and a band whose `mark` may set off thousands."""
+    distinct = labels.drop_nulls().unique()
+    if header and (repeats := [label for label in distinct if column_name(label) == column_name(header)]):
+        yield key, pl.col(key).is_in(repeats), "starts a second table; choose one with range"
+    pattern = rf"(^|[^\d.,])[1-9]\d{{0,2}}[{mark}]\d{{3}}($|[^\d%])"
+    if mark and len(marked := distinct.filter(distinct.str.contains(pattern))):
+        is_band = pl.col(f"{key}_high") - pl.col(f"{key}_low") > 1e-6
         problem = (
             'has a mark that could set off decimals or thousands; set decimal = "." or "," under [format]'
         )
-        for key in filter(None, [*headers, across]):
-            is_band = pl.col(f"{key}_high") - pl.col(f"{key}_low") > 1e-6
-            has_mark = pl.col(key).str.contains(rf"(^|[^\d.,])[1-9]\d{{0,2}}[{decimal}]\d{{3}}($|[^\d%])")
-            rules.append((key, is_band & has_mark, problem))
-    Faults().require(rows.unique([ROW, *filter(None, [across])], maintain_order=True), rules)
+        yield key, is_band & pl.col(key).is_in(marked.implode()), problem
 
 
 def _refuse_doubtful_unit(
