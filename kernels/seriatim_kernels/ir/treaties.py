@@ -111,15 +111,15 @@ class _Cession:
             measures=self._divided(gross.opening, CASH_VALUE),
         )
         monthly.state.update(self._due)
-        phases = {"opening": opening, "monthly": monthly, "maturity": maturity}
+        nodes, balances = tuple(self._graph.nodes), (*gross.balances, *self._due)
         return replace(
-            gross, nodes=tuple(self._graph.nodes), balances=(*gross.balances, *self._due), **phases
+            gross, nodes=nodes, balances=balances, opening=opening, monthly=monthly, maturity=maturity
         )
 
     def _month(self, phase: Phase) -> Phase:
         """Return the monthly or the maturity phase, with its cash flows passed through each treaty."""
         left = {name: phase.measures[name] for name in (*self._gross.cash_flows, NET_CASHFLOW)}
-        at_risk, by_treaty = self._at_risk, {}
+        at_risk, by_treaty = self._at_risk, Amounts()
         for name, (share, retained) in self._shares.items():
             if name in self._yrt:
                 excess = self._minus(at_risk, self._term(name, "retention"))
