@@ -116,3 +116,15 @@ def test_a_cell_that_an_expression_would_misread_is_refused(sql, cells, message)
     with pytest.raises(seriatim.InputError, match=message):
         seriatim.check(valuation)
     seriatim.check(valuation.replace(derived={"lapse_rate": "IF(lower(code) = 'm', 0.1, 0.2)"}))
+
+
+@pytest.mark.parametrize(
+    "settings", [{"percent_columns": ["lapse_rate"]}, {"derived": {"lapse_rate": "lapse_rate / 100"}}]
+)
+def test_a_workbooks_percents_are_not_divided_again(tmp_path, settings):
+    valuation = one_plan("term", [{"lapse_rate": 0.5}], **settings)
+    for name, shown in ("plain", "0.0"), ("percent", "0.0%"):
+        valuation.inforce.write_excel(tmp_path / f"{name}.xlsx", column_formats={"lapse_rate": shown})
+    seriatim.check(valuation.replace(inforce=tmp_path / "plain.xlsx"))
+    with pytest.raises(seriatim.InputError, match="formatted as percents"):
+        seriatim.check(valuation.replace(inforce=tmp_path / "percent.xlsx"))

@@ -15,12 +15,13 @@ from seriatim.errors import InputError, suggestion
 from seriatim.io.cells import Kind, Reader, as_text, infer_format
 from seriatim.io.faults import FAULT_SCHEMA, Faults, faulty_cells
 from seriatim.io.format import FileFormat
+from seriatim.io.formats.percent_cells import require_plain_numbers
 from seriatim.io.headers import column_name, comparable_name
 from seriatim.io.parts import ROW, Part
 from seriatim.io.sql import BLANK_AS, Expression, columns_named
 
 _BLANK_AS_LARGE = {Kind.TEXT: "", Kind.NUMBER: 1e9, Kind.FLAG: True, Kind.DATE: date(1800, 1, 1)}
-_HUNDREDTH = r'"[ )]*(/ 100(\.0*)?|\* 0?\.01)( |$)'  # This follows an operand that is taken to be in percent.
+_HUNDREDTH = r'"[ )]*(/ 100(\.0*)?|\* 0?\.01)( |$)'
 # What the file shows of its conventions does not hold for text that an expression has made.
 _AMBIGUOUS_TEXT = {
     Kind.DATE: (r"^\d\d?[-/.] ?\d", "its text does not start with the year; use make_date(year, month, day)"),
@@ -96,6 +97,8 @@ def plan_derived(
         expression = Expression.parse(
             f"derived.{name}", written[name], headers[name], kind, kinds, valuation_date
         )
+        for header in _taken_as_percents(expression):
+            require_plain_numbers(part, header, expression.key)
         columns.append(DerivedColumn(name, kind, expression))
         kinds = source_kinds(columns[-1:], kinds)
     return tuple(reversed(columns))
@@ -158,6 +161,15 @@ def derived_faults(raw: pl.DataFrame, names: Sequence[str], file: str, ids: pl.S
     return pl.concat(faults)
 
 
+def _taken_as_percents(expression: Expression) -> list[str]:
+    """Return the columns that an expression divides by 100."""
+    return [
+        each.column
+        for alias, each in expression.operands.items()
+        if re.search(re.escape(alias) + _HUNDREDTH, expression.sql)
+    ]
+
+
 def _problem_of(name: str) -> str:
     return f"problem of {name}"
 
@@ -184,12 +196,9 @@ def _problems(
     for name, spelt in expression.respelt(cells, value).items():
         why = f"{name} is spelt otherwise in the expression; name this spelling too, or compare lower({name})"
         yield problem(spelt.is_not_null(), why, pl.lit(spelt))
-    for alias, operand in expression.operands.items():
-        if raw.schema[operand.column] == pl.String and re.search(
-            re.escape(alias) + _HUNDREDTH, expression.sql
-        ):
-            why = f"{operand.column} has a percent sign, and so is a decimal before it is divided by 100"
-            yield problem(raw[operand.column].str.contains("%"), why, pl.col(operand.column))
+    for name in (name for name in _taken_as_percents(expression) if raw.schema[name] == pl.String):
+        why = f"{name} has a percent sign, and so is a decimal before it is divided by 100"
+        yield problem(raw[name].str.contains("%"), why, pl.col(name))
 
     if gaps or value.has_nulls():
         blanks = [pl.lit(cells[alias].is_null()) for alias in expression.operands] or [pl.lit(False)]

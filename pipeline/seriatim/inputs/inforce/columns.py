@@ -32,11 +32,8 @@ class Columns:
         given = {*IDENTIFYING, *(column_of(key) for product in basis.products for key in product.inputs)}
         inputs = list(map(column_of, registry.keys().inputs))
         self.kept = [column_name(header) for header in valuation.keep_columns]
-        derived = {
-            column_name(name)
-            for each in (valuation, *valuation.format.files.values())
-            for name in each.derived or ()
-        }
+        own = (each.derived or {} for each in valuation.format.files.values())
+        derived = {column_name(name) for each in (valuation.derived, *own) for name in each}
         groups = [name for name in self.kept if name in derived and name not in (*given, *inputs)]
         # Beside inputs, a run reads the tables' keys and the derived columns that are kept for grouping.
         keys = [key.column for key in basis.table_keys if key.column not in given]

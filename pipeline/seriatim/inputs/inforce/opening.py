@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 import polars as pl
@@ -19,6 +20,7 @@ from seriatim.io.cells import Kind, Reader, infer_format
 from seriatim.io.derived import DerivedColumn, plan_derived, source_kinds
 from seriatim.io.faults import Faults
 from seriatim.io.format import FileFormat
+from seriatim.io.formats.percent_cells import require_plain_numbers
 from seriatim.io.parts import Part
 from seriatim.io.tables import is_source, open_parts, subset
 
@@ -51,6 +53,8 @@ def open_inforce(
         for name, table in valuation.codes.items()
     }
     percents = tuple(columns.mapped.get(name, name) for name in valuation.percent_columns)
+    for part, header in product(parts, percents):
+        require_plain_numbers(part, header, "percent_columns")
     used = {*headers.values(), *columns.kept, *columns.in_where.values()}
     on, sql = valuation.valuation_date, valuation.where
     opener = _Opener(

@@ -5,13 +5,29 @@ import zipfile
 from collections.abc import Collection
 from xml.etree import ElementTree
 
+import polars as pl
+
+from seriatim.errors import InputError
 from seriatim.io import storage
+from seriatim.io.parts import ROW, Part
 
 _BUILT_IN_FORMATS = {"9", "10"}  # These are 0% and 0.00%.
 _NUMBER_CELL = re.compile(
     rb"<(?:\w+:)?c (?=[^>]*\br=.[A-Z]+(\d+))(?=[^>]*\bs=.(\d+))(?![^>]*\bt=.[^n])[^>]*[^/]>"
     rb"(?:<[^>]*f\b[^>]*>[^<]*){0,2}<(?:\w+:)?v>([^<]+)"
 )
+
+
+def require_plain_numbers(part: Part, header: str, setting: str) -> None:
+    """Refuse a setting that divides a workbook's column by 100, if its first cells show as percents."""
+    if part.origin and part.origin.lower().endswith((".xlsx", ".xlsm")) and header in part.columns:
+        cells = part.read([header], 0, 1000).select(ROW, pl.col(header).cast(pl.Float64, strict=False))
+        fractions = cells.filter(pl.col(header).abs().is_between(0, 1, "none"))
+        if has_percent_cells(part.origin, set(fractions.rows())):
+            raise InputError(
+                f"{setting}: column {header} of {part.name} seems to be formatted as percents, so the "
+                "workbook holds 5% as 0.05 already; do not divide it by 100"
+            )
 
 
 def has_percent_cells(location: str, cells: Collection[tuple[int, float]]) -> bool:
@@ -32,7 +48,7 @@ def has_percent_cells(location: str, cells: Collection[tuple[int, float]]) -> bo
                         for sheet in sheets
                         for cell in _NUMBER_CELL.finditer(archive.read(sheet))
                     )
-                    return any(
+                    return bool(styles) and any(
                         int(style) in styles and (int(row), float(value)) in cells
                         for row, style, value in found
                     )
