@@ -71,4 +71,4 @@ def test_mypy_accepts_the_manuals_examples_and_finds_mistakes_in_them(tmp_path):
 
 def test_help_lists_every_event_however_many_there_are():
     shown = pydoc.render_doc(payout_annuity, renderer=pydoc.plaintext)
-    assert "monthly: collect_premium, pay_commissions, pay_annuity, pay_expenses, set_mortality_rate" in shown
+    assert "pay_annuity, pay_expenses, set_mortality_rate, die, wait_for_last_death" in shown

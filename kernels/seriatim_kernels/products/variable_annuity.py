@@ -1,38 +1,47 @@
 """The variable annuity: an account in funds, with optional guarantees on death, for life and at maturity."""
 
-from seriatim_kernels import Month, Product, balance, clamp, monthly, monthly_growth
-from seriatim_kernels.dsl.inputs import flag, group, number, rate, whole
-from seriatim_kernels.products.features import account, funds, glwb, life
+from seriatim_kernels import Month, Product, balance, monthly, monthly_growth, where
+from seriatim_kernels.dsl.inputs import choice, flag, group, number, rate, whole
+from seriatim_kernels.products.features import account, fixed_account, funds, glwb, life
 from seriatim_kernels.products.features.glwb import Rider
 
+PROPORTIONAL, DOLLAR_FOR_DOLLAR = range(2)
+ADJUSTMENTS = {"proportional": PROPORTIONAL, "dollar_for_dollar": DOLLAR_FOR_DOLLAR}
 
-class Ratchet(Rider):
+
+class DeathRider(Rider):
+    adjustment: float = choice(
+        "how withdrawals reduce the base",
+        ADJUSTMENTS,
+        "proportional",
+        same_as="withdrawal_adjustment",
+        adjustment=True,
+    )
+
+
+class Ratchet(DeathRider):
     to_age: float = whole("attained age of the last anniversary that counts")
 
 
-class Rollup(Rider):
+class Rollup(DeathRider):
     to_age: float = whole("attained age at which growth stops")
     rate: float = rate("annual growth of the base", high=0.2)
 
 
-class DynamicLapse:
-    slope: float = number("fall in the factor per unit of guarantee over account", low=-1000, high=1000)
-    threshold: float = number("guarantee over account at which the factor is 1", high=1000)
-    floor: float = number("least factor", high=1000)
-    cap: float = number("greatest factor", high=1000, not_below="floor")
-
-
-class VariableAnnuityPolicy(glwb.GlwbPolicy, funds.FundPolicy):
+class VariableAnnuityPolicy(glwb.GlwbPolicy, fixed_account.FixedAccountPolicy):
+    withdrawal_adjustment: float = choice(
+        "how withdrawals reduce the guarantee", ADJUSTMENTS, "proportional", adjustment=True
+    )
     partial_withdrawals: account.PartialWithdrawals | None = group(account.PartialWithdrawals)
     ratchet: Ratchet | None = group(Ratchet)
     rollup: Rollup | None = group(Rollup)
     premium: float = number("amount of each premium", default=0)
     gmdb: bool = flag("whether the death benefit is at least the face amount")
     gmab: bool = flag("whether the maturity benefit is at least the face amount")
-    dynamic_lapse: DynamicLapse | None = group(DynamicLapse)
+    dynamic_lapse: account.DynamicLapse | None = group(account.DynamicLapse)
 
 
-class VariableAnnuityState(glwb.GlwbState, funds.FundState):
+class VariableAnnuityState(glwb.GlwbState, fixed_account.FixedAccountState):
     """The balances and the intermediate amounts are per policy."""
 
     guarantee: float = balance("the face amount, less what withdrawals have taken off it")
@@ -47,22 +56,37 @@ def riders_of(policy: VariableAnnuityPolicy) -> dict[str, Rider]:
     return {f"{name}_base": rider for name in names if (rider := getattr(policy, name))}
 
 
-def death_bases(policy: VariableAnnuityPolicy) -> list[str]:
-    return [base for base in riders_of(policy) if base != "glwb_base"]
+def death_riders(policy: VariableAnnuityPolicy) -> dict[str, DeathRider]:
+    return {f"{name}_base": rider for name in ("ratchet", "rollup") if (rider := getattr(policy, name))}
 
 
-def withdraw(state: VariableAnnuityState, amount: float, bases: list[str]) -> None:
-    """Withdraw an amount, and reduce the guarantee and these bases in the same proportion as the account."""
-    kept = 1 - amount / state.account if state.account > 0 else 1
-    for base in ["guarantee", *bases]:
-        setattr(state, base, getattr(state, base) * kept)
+def kept_after(state: VariableAnnuityState, withdrawal: float) -> float:
+    return 1 - withdrawal / state.account if state.account > 0 else 1
+
+
+def withdraw(
+    policy: VariableAnnuityPolicy, state: VariableAnnuityState, amount: float, claim: float = 0
+) -> None:
+    """Withdraw an amount, and reduce the guarantee and the death benefit bases.
+
+    Dollar for dollar, they also lose the `claim` that the insurer pays on top.
+    """
+    kept = kept_after(state, amount)
+    riders = {base: rider.adjustment for base, rider in death_riders(policy).items()}
+    for base, adjustment in {"guarantee": policy.withdrawal_adjustment, **riders}.items():
+        before = getattr(state, base)
+        setattr(
+            state,
+            base,
+            where(adjustment == DOLLAR_FOR_DOLLAR, max(before - amount - claim, 0), before * kept),
+        )
     account.withdraw(state, amount)
 
 
 def open_bases(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
     state.guarantee = policy.face_amount
-    for base in death_bases(policy):
-        setattr(state, base, riders_of(policy)[base].base)
+    for base, rider in death_riders(policy).items():
+        setattr(state, base, rider.base)
     glwb.open_rider(policy, month, state)
 
 
@@ -82,13 +106,15 @@ def withdraw_for_life(policy: VariableAnnuityPolicy, month: Month, state: Variab
     """Take the guaranteed withdrawal from the account. The insurer pays what the account cannot."""
     if policy.glwb:
         glwb.claim_income(policy, month, state)
-        withdraw(state, state.glwb_withdrawal, death_bases(policy))
+        withdraw(policy, state, state.glwb_withdrawal, state.glwb_claim)
 
 
 def withdraw_in_part(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
     if policy.partial_withdrawals:
         state.partial_withdrawal = state.account * monthly(policy.partial_withdrawals.rate)
-        withdraw(state, state.partial_withdrawal, list(riders_of(policy)))
+        if policy.glwb:
+            state.glwb_base *= kept_after(state, state.partial_withdrawal)
+        withdraw(policy, state, state.partial_withdrawal)
 
 
 def charge_fee(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
@@ -101,25 +127,24 @@ def charge_rider_fees(policy: VariableAnnuityPolicy, month: Month, state: Variab
         due = sum(getattr(state, base) * (rider.fee / 12) for base, rider in riders.items())
         state.rider_fees = min(due, state.account)
         state.account -= state.rider_fees
+        if policy.fixed_account:  # It pays what the funds cannot.
+            rest = min(due - state.rider_fees, state.fixed_value)
+            state.fixed_value -= rest
+            state.rider_fees += rest
 
 
 def pay_death_benefit(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
-    bases = [getattr(state, base) for base in death_bases(policy)]
+    bases = [getattr(state, base) for base in death_riders(policy)]
     guarantee = state.guarantee if policy.gmdb else 0
     state.death_benefits = state.deaths * max(guarantee, *bases, state.account_mid_month)
 
 
 def lapse_dynamically(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
     """Set the lapse rate, which falls as the greatest guarantee rises against the account."""
-    rule = policy.dynamic_lapse
-    if not rule:
-        factor = 1.0
-    elif state.account_mid_month > 0:
+    factor = 1.0
+    if rule := policy.dynamic_lapse:
         guarantee = max(getattr(state, base) for base in ["guarantee", *riders_of(policy)])
-        intercept = 1 + rule.slope * rule.threshold
-        factor = clamp(intercept - rule.slope * guarantee / state.account_mid_month, rule.floor, rule.cap)
-    else:
-        factor = rule.floor
+        factor = account.lapse_factor(rule, guarantee, state.account_mid_month)
     state.lapse_rate = life.lapsing_share(policy, month, policy.lapse_rate * factor)
 
 
@@ -139,22 +164,32 @@ variable_annuity = Product(
     standard="vm21",
     policy=VariableAnnuityPolicy,
     state=VariableAnnuityState,
-    opening=[life.set_price_level, account.open_account, funds.set_opening_mix, open_bases],
+    opening=[
+        life.set_price_level,
+        account.open_account,
+        funds.set_opening_mix,
+        fixed_account.open_fixed_account,
+        open_bases,
+    ],
     monthly=[
         step_up,
         life.collect_premium,
         life.pay_commissions,
+        funds.pay_trail_commission,
         life.pay_expenses,
         account.invest_premium,
         add_premium_to_bases,
         withdraw_for_life,
         withdraw_in_part,
+        fixed_account.set_aside,
         charge_fee,
         charge_rider_fees,
         funds.rebalance,
         funds.earn_returns,
+        fixed_account.credit_interest,
         life.set_mortality_rate,
         life.die,
+        life.pay_claim_expenses,
         pay_death_benefit,
         lapse_dynamically,
         glwb.keep_if_spent,

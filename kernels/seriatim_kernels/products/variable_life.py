@@ -52,6 +52,7 @@ variable_life = Product(
     monthly=[
         life.collect_premium,
         life.pay_commissions,
+        funds.pay_trail_commission,
         life.pay_expenses,
         account.invest_premium,
         take_charges,

@@ -1,8 +1,17 @@
 """The inputs and events of a separate account in one fund or several, whose mix drifts with their returns."""
 
+from typing import Protocol
+
 from seriatim_kernels import Array, Fund, Month, balance, fund, group, number, rate, repeated, whole
 from seriatim_kernels.products.features import account
 from seriatim_kernels.products.features.account import AccountPolicy, AccountState
+
+
+class Part(Protocol):
+    """A part of the account is given as a share or as a value, and the other is 0."""
+
+    share: float
+    value: float
 
 
 class Holding:
@@ -29,18 +38,31 @@ class FundPolicy(AccountPolicy):
         high=0.5,
         percent_from=0.05,
         adjustment=True,
+        not_below="revenue_sharing",
+    )
+    revenue_sharing: float = rate(
+        "annual share of the account that the manager pays back", 0, percent_from=0.05, adjustment=True
+    )
+    trail_commission: float = rate(
+        "annual share of the account", 0, high=0.1, by_policy_year=True, percent_from=0.05, adjustment=True
     )
 
 
 class FundState(AccountState):
     # Money that is paid in or taken out is spread in proportion, so it leaves these shares as they are.
-    share: Array = balance("of the account, in each further fund", per="further_funds")
+    share: Array = balance("of the funds, in each further fund", per="further_funds")
+
+
+def opening_share(policy: FundPolicy, part: Part) -> float:
+    return part.share + (part.value / policy.account_value if policy.account_value > 0 else 0)
 
 
 def set_opening_mix(policy: FundPolicy, month: Month, state: FundState) -> None:
     for at, holding in enumerate(policy.further_funds):
-        by_value = holding.value / policy.account_value if policy.account_value > 0 else 0
-        state.share[at] = holding.share + by_value
+        state.share[at] = opening_share(policy, holding)
+        if fixed := getattr(policy, "fixed_account", None):
+            in_funds = 1 - opening_share(policy, fixed)
+            state.share[at] = min(state.share[at] / in_funds, 1) if in_funds > 0 else 0
 
 
 def rebalance(policy: FundPolicy, month: Month, state: FundState) -> None:
@@ -54,7 +76,13 @@ def monthly_fee(policy: FundPolicy) -> float:
 
 
 def pay_fund_manager(policy: FundPolicy, state: FundState) -> None:
-    state.fund_manager_fees = state.policies * (policy.fund_expense / 12) * state.account
+    """Pay the manager, less the revenue that it shares with the insurer."""
+    kept = policy.fund_expense - policy.revenue_sharing
+    state.fund_manager_fees = state.policies * (kept / 12) * state.account
+
+
+def pay_trail_commission(policy: FundPolicy, month: Month, state: FundState) -> None:
+    state.commissions += state.policies * (policy.trail_commission / 12) * state.account
 
 
 def earn_returns(policy: FundPolicy, month: Month, state: FundState) -> None:

@@ -5,7 +5,17 @@ its own account, since only it knows what else they reduce.
 """
 
 from seriatim_kernels import Month, balance, output
-from seriatim_kernels.dsl.inputs import AgeTable, age_table, choice, flag, group, number, rate, whole
+from seriatim_kernels.dsl.inputs import (
+    AgeTable,
+    age_table,
+    choice,
+    flag,
+    group,
+    number,
+    rate,
+    repeated,
+    whole,
+)
 from seriatim_kernels.products.features import account, life
 from seriatim_kernels.products.features.account import AccountPolicy, AccountState
 
@@ -26,8 +36,16 @@ class LifetimeWithdrawals(Rider):
     step_up: bool = flag("whether the base rises to the account on anniversaries")
 
 
+class Cohort:
+    """A share of the policies that waits longer than `glwb.start_age`, at which the rest begin."""
+
+    start_age: float = whole("attained age at which withdrawals begin, or 999 for never")
+    share: float = rate("share of the policies at issue", part_of="policy_count")
+
+
 class GlwbPolicy(AccountPolicy):
     glwb: LifetimeWithdrawals | None = group(LifetimeWithdrawals)
+    cohorts: tuple[Cohort, ...] = repeated(Cohort, "cohort")
 
 
 class GlwbState(AccountState):
@@ -45,6 +63,8 @@ def open_rider(policy: GlwbPolicy, month: Month, state: GlwbState) -> None:
     if policy.glwb:
         state.glwb_base = policy.glwb.base
         state.glwb_rate = policy.glwb.locked_rate
+    elif policy.cohorts:
+        raise ValueError("cohorts say when lifetime withdrawals begin, so the plan needs glwb too")
 
 
 def step_up(policy: GlwbPolicy, month: Month, state: GlwbState) -> None:
@@ -58,11 +78,22 @@ def add_premium_to_base(policy: GlwbPolicy, month: Month, state: GlwbState) -> N
         state.glwb_base += state.premium if month.policy_month > 0 else 0
 
 
+def chooses_income(policy: GlwbPolicy, month: Month, state: GlwbState) -> bool:
+    """Return whether the owner's cohort has stopped waiting. No one waits once the account is spent."""
+    # The model projects a row once for each cohort, and puts that cohort's age in the first place.
+    return not policy.cohorts or month.age >= policy.cohorts[0].start_age or state.account <= 0
+
+
 def claim_income(policy: GlwbPolicy, month: Month, state: GlwbState) -> None:
     """Pay the part of the income that the account cannot. The product then withdraws `glwb_withdrawal`."""
     if glwb := policy.glwb:
         due = month.policy_month % glwb.mode == 0
-        if due and state.glwb_rate == 0 and month.age >= glwb.start_age:
+        if (
+            due
+            and state.glwb_rate == 0
+            and month.age >= glwb.start_age
+            and chooses_income(policy, month, state)
+        ):
             state.glwb_rate = month.at_age(glwb.withdrawal_rates)
         amount = state.glwb_base * state.glwb_rate * (glwb.mode / 12 * due)
         state.glwb_withdrawal = min(amount, state.account)
