@@ -21,8 +21,9 @@ from seriatim.display import Exhibit
 from seriatim.inputs.basis import AGE_TABLES, Basis, Plan, template_fields
 from seriatim.inputs.inforce.extract import BATCH_ROWS, typed_batches
 from seriatim.inputs.inforce.policies import policies_by_product, with_plan_and_segment
-from seriatim.inputs.inforce.rules import coverage_violations, input_violations, rows_at_fault
+from seriatim.inputs.inforce.rules import coverage_violations, input_violations
 from seriatim.inputs.inforce.stats import InforceStats
+from seriatim.inputs.inforce.violations import rows_at_fault
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
 from seriatim.inputs.segments import SegmentBasis, with_yields
@@ -202,7 +203,7 @@ def _can_value(model: Model, rows: pl.DataFrame) -> np.ndarray:
     for policies in policies_by_product(rows, basis, model.rates):
         if model.series.keys() >= set(policies.formulas.series):
             violations = input_violations(policies, basis, funds_known=True)
-            violations += coverage_violations(policies, basis, model.rates)
+            violations += coverage_violations(policies, basis)
             sound[policies.positions] = ~rows_at_fault(violations)
     return sound
 

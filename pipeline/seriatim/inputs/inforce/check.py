@@ -16,6 +16,7 @@ from seriatim.inputs.inforce.opening import settings_for_workers
 from seriatim.inputs.inforce.policies import classify, policies_by_product
 from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.inforce.tasks import Runner, Task, as_tasks, grouped
+from seriatim.inputs.inforce.violations import Violation, rows_at_fault
 from seriatim.inputs.valuation import Valuation
 from seriatim.io.faults import FAULT_SCHEMA, Faults, faulty_cells
 from seriatim.io.files import reading
@@ -109,10 +110,10 @@ class _Checker:
                 inputs = unreadable.filter(pl.col("column").is_in(list(policies.formulas.inputs)))
                 needed.append(inputs.join(rows, on=["file", "row"], how="semi"))
             violations = rules.input_violations(policies, basis, self.funds_known)
-            violations += rules.coverage_violations(policies, basis, rates)
+            violations += rules.coverage_violations(policies, basis)
             violations += found.filing.violations(policies)
             broken += [_faults(policies.frame, violation) for violation in violations]
-            found.stats.add(policies, rules.rows_at_fault(violations))
+            found.stats.add(policies, rows_at_fault(violations))
         found.stats.end_batch(len(cells))
         if needed or broken:
             found.faults.add(_under_headers(_merge_faults(needed, broken), self.extracts))
@@ -123,7 +124,7 @@ def _sharing_a_batch(batches: Task) -> list[Task]:
     return list(grouped(batches, lambda batch: batch[2], BATCH_ROWS))
 
 
-def _faults(cells: pl.DataFrame, violation: rules.Violation) -> pl.DataFrame:
+def _faults(cells: pl.DataFrame, violation: Violation) -> pl.DataFrame:
     rows, problem, value = violation.to_frame(cells), pl.col("_problem"), pl.col("_value")
     return faulty_cells(rows, violation.column, problem, value=value, id_column="policy_id")
 

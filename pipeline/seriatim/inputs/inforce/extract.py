@@ -15,6 +15,7 @@ from seriatim.inputs.inforce.tasks import Batch, Runner, Source, Task, as_tasks
 from seriatim.io.cells import Reader, as_text
 from seriatim.io.derived import DerivedColumn, derive, derived_faults, source_kinds
 from seriatim.io.files import reading
+from seriatim.io.parsers import shifted
 from seriatim.io.parts import ROW, Part
 
 BATCH_ROWS = 100_000
@@ -56,7 +57,7 @@ class Extract:
     def typed(self, raw: pl.DataFrame) -> pl.DataFrame:
         cells = self.reader.typed(raw)
         for header in set(self.percents) & set(raw.columns):
-            value = pl.when(has_percent_sign(raw, header)).then(header).otherwise(_hundredths(header))
+            value = pl.when(has_percent_sign(raw, header)).then(header).otherwise(shifted(pl.col(header), 2))
             cells = cells.with_columns(value)
         for header, codes in self.codes.items():
             if header in raw.columns:
@@ -120,9 +121,3 @@ def _hash_batches(sources: Sequence[Any], task: Task) -> list[str]:
 
 def has_percent_sign(raw: pl.DataFrame, header: str) -> pl.Series:
     return raw.select(as_text(header, raw.schema[header]).str.contains("%")).to_series()
-
-
-def _hundredths(header: str) -> pl.Expr:
-    """Divide by 100 by moving the decimal point, so that 5.1 gives exactly the float that 0.051 does."""
-    number = pl.col(header)
-    return (number.cast(pl.String) + "e-2").cast(pl.Float64, strict=False).fill_null(number / 100)

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from seriatim.errors import suggestion
-from seriatim.inputs.basis import EPOCH, MAX_MONTHS, Basis, Rates
+from seriatim.inputs.basis import EPOCH, MAX_MONTHS, Basis
 from seriatim.inputs.inforce.categoricals import Floats, Mask
 from seriatim.inputs.inforce.cohorts import LOCKED_RATE, cohort_ages, lacks_locked_rate
 from seriatim.inputs.inforce.columns import column_of
@@ -28,15 +28,13 @@ from seriatim.inputs.inforce.policies import (
     plan_tables,
 )
 from seriatim.inputs.inforce.table_rules import missing_keys, table_violations
-from seriatim.inputs.inforce.violations import Violation, list_broken, rows_at_fault
+from seriatim.inputs.inforce.violations import Violation, list_broken
 from seriatim.inputs.plans import describe_range, is_share
 from seriatim.io.headers import CONTROL_CHARACTER
 from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT, Input
 from seriatim_kernels.ir.rows import IN_TABLE
 from seriatim_kernels.ir.treaties import has_amount_at_risk
 from seriatim_kernels.reserves.standards import STANDARDS
-
-__all__ = ["Violation", "rows_at_fault"]
 
 _MULTIPLIER = "mortality_multiplier"
 _TABLE_RATING = re.compile(r"rating|rated|rtg|sub_?(standard|std)|table|tbl|extra")
@@ -150,7 +148,7 @@ def input_violations(policies: Policies, basis: Basis, funds_known: bool) -> Ite
 
 
 @list_broken
-def coverage_violations(policies: Policies, basis: Basis, rates: Rates) -> Iterator[Violation]:
+def coverage_violations(policies: Policies, basis: Basis) -> Iterator[Violation]:
     """Check that each row is in force, and that its tables have rates for the whole of its coverage."""
     values, inputs = policies.numbers, policies.formulas.inputs
     issued = values["issue_date"]
