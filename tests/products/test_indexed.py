@@ -11,6 +11,8 @@ from scipy.stats import norm
 import seriatim
 from products import uslib, uslib_indexed
 from products.tracing import traces
+from seriatim_kernels.backends import EventError
+from seriatim_kernels.ir import interpreter
 from support import flat_table, one_plan, scenario_frame
 
 LEVELS = np.array([100, 103, 101, 104, 108, 105, 107, 110, 106, 109, 112, 111, 113])
@@ -18,6 +20,12 @@ RETURNS = np.append(0, np.tile(LEVELS[1:] / LEVELS[:-1] - 1, 10))
 FOUR_PERCENT = 2 * math.expm1(0.02)  # This yield is 4%, continuously compounded.
 RENEWAL = {"reference_yield": "ust_1y", "spread": 0, "speed": 0, "minimum": 0}
 RENEWAL |= {"volatility": 0.16, "dividend_yield": 0.015}
+
+
+@pytest.fixture(autouse=True)
+def interpreted_traces(monkeypatch):
+    """Spare the compiler these many variants. The tests that call `seriatim.value` still compile."""
+    monkeypatch.setattr("products.tracing.get_backend", lambda: interpreter)
 
 
 def annuity(index, rows=None, ust_1y=0, us=RETURNS, settings=None, **keys):
@@ -133,8 +141,8 @@ def test_an_averaged_cap_costs_about_its_budget():
     ],
 )
 def test_terms_that_would_give_a_wrong_reserve_are_refused(index, keys, message):
-    with pytest.raises(seriatim.InputError, match=message):
-        seriatim.value(annuity(index, **keys), progress=False)
+    with pytest.raises((seriatim.InputError, EventError), match=message):
+        trace(index, **keys)
 
 
 @pytest.mark.parametrize(
@@ -245,7 +253,7 @@ def test_an_equity_shock_moves_the_segment_under_way_and_not_the_account():
     run = seriatim.value(valuation, progress=False)
     shocked = seriatim.sensitivities(run, {"up": seriatim.Shock("equity", times=1.2)}, progress=False)
     assert run.stochastic_reserve == pytest.approx(110_000)
-    assert shocked.table["stochastic_reserve"][-1] == pytest.approx(132_000)
+    assert shocked.table["reserve"][-1] == pytest.approx(132_000)
 
 
 def test_the_deterministic_reserve_has_options_return_their_cost_whatever_equities_do():

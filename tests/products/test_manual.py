@@ -15,13 +15,13 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_every_key_of_every_product_is_in_the_manual():
-    pages = (ROOT / "docs").glob("*products.md")
+    pages = [*(ROOT / "docs").glob("*products.md"), ROOT / "docs/reinsurance.md"]
     rows = re.findall(
         r"^\| (`.*?) \|", "\n".join(page.read_text(encoding="utf-8") for page in pages), re.MULTILINE
     )
     listed = set(re.findall(r"`(.*?)`", " ".join(rows)))
     keys = {re.sub(r"\d+", "2", key) for product in BUILT_IN.values() for key in inputs_of(product.policy)}
-    assert keys <= listed
+    assert {re.sub(r"^(yrt|coinsurance)_2", r"\1", key) for key in keys} <= listed
 
 
 def test_help_lists_a_products_keys_and_state():

@@ -94,6 +94,14 @@ class AnnuityState(indexed_annuity.state):
     fixed: float = balance()
 
 
+def stacked_roll_up(product):
+    def add_bonus(policy, month, state):
+        if policy.glwb and month.policy_month % 12 == 11 and state.glwb_rate == 0:
+            state.glwb_base += policy.roll_up * policy.premium + 1.5 * state.interest
+
+    return product.replace("add_bonus", with_=add_bonus)
+
+
 def rider_at_year_ends(product):
     def settle_year(policy, month, state):
         if (rider := policy.glwb) and month.policy_month % 12 == 11:
@@ -180,7 +188,13 @@ MODELS = {
     "FIA_US_S": (
         annuity_points,
         replace(indexed_annuity, policy=AnnuityPolicy, state=AnnuityState),
-        [theirs.month_end_values, fixed_account_drifts, free_amount_and_collar, rider_at_year_ends],
+        [
+            theirs.month_end_values,
+            fixed_account_drifts,
+            free_amount_and_collar,
+            stacked_roll_up,
+            rider_at_year_ends,
+        ],
     ),
     "IUL_US_S": (
         life_points,
