@@ -11,7 +11,6 @@ from scipy.stats import norm
 import seriatim
 from products import uslib, uslib_indexed
 from products.tracing import traces
-from seriatim_kernels.backends import EventError
 from seriatim_kernels.ir import interpreter
 from support import flat_table, one_plan, scenario_frame
 
@@ -141,8 +140,8 @@ def test_an_averaged_cap_costs_about_its_budget():
     ],
 )
 def test_terms_that_would_give_a_wrong_reserve_are_refused(index, keys, message):
-    with pytest.raises((seriatim.InputError, EventError), match=message):
-        trace(index, **keys)
+    with pytest.raises(seriatim.InputError, match=message):
+        seriatim.value(annuity(index, **keys), progress=False)
 
 
 @pytest.mark.parametrize(
