@@ -204,6 +204,18 @@ class Committer:
             return self._latest
 
     @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """Make this thread's calls one transaction, so that no other writer comes between them."""
+        assert self._target
+        with self._lock:
+            try:
+                with self._target.write_transaction():
+                    yield
+            except BaseException:
+                self._start_again()
+                raise
+
+    @contextlib.contextmanager
     def _current(self) -> Iterator[LedgerState]:
         with self._lock:
             if self._target:

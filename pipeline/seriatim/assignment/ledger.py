@@ -200,6 +200,9 @@ class Ledger:
     @contextlib.contextmanager
     def write_transaction(self) -> Iterator[sql.Connection]:
         """Yield a transaction that excludes other writers, and sees all that they have written."""
+        if connection := getattr(self._writing, "connection", None):
+            yield connection
+            return
         with self.transaction() as connection:
             if self.path:
                 connection.exec_driver_sql("PRAGMA cache_size = -65536")  # a group's pages fit in 64 MiB
