@@ -49,7 +49,7 @@ def write_demo(out: storage.Location, scale: float = 1) -> Path:
 
     Args:
         out: An empty folder, or one that holds the example already. Files that are there are kept.
-        scale: A multiplier of the number of policies, which is 123,700 by default.
+        scale: A multiplier of the number of policies, which is 105,000 by default.
 
     Examples:
         >>> seriatim.write_demo("small-demo", scale=0.01).name
@@ -76,12 +76,16 @@ def _demo_inforce(scale: float) -> pl.DataFrame:
     blocks: dict[Callable[[int, np.random.Generator], pl.DataFrame], int] = {
         # VM-20's net premium reserve is for policies issued from 2017.
         partial(synthetic.term_policies, most_years_in_force=10): 100_000,
-        synthetic.variable_life_policies: 1_500,
-        synthetic.annuity_policies: 10_000,
-        synthetic.universal_life_policies: 600,
-        synthetic.income_policies: 800,
-        synthetic.fixed_annuity_policies: 800,
-        synthetic.payout_policies: 10_000,
+        synthetic.variable_life_policies: 300,
+        synthetic.annuity_policies: 2_000,
+        synthetic.universal_life_policies: 150,
+        synthetic.income_policies: 200,
+        synthetic.fixed_annuity_policies: 200,
+        synthetic.payout_policies: 900,
+        synthetic.return_of_premium_policies: 900,
+        synthetic.whole_life_policies: 150,
+        synthetic.indexed_life_policies: 100,
+        synthetic.indexed_annuity_policies: 100,
     }
     frames = [make(max(1, round(rows * scale)), random) for make, rows in blocks.items()]
     return pl.concat(frames, how="diagonal")

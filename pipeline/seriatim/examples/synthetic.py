@@ -26,6 +26,28 @@ def term_policies(rows: int, random: Generator, most_years_in_force: int = 30) -
     )
 
 
+def whole_life_policies(rows: int, random: Generator) -> pl.DataFrame:
+    years_in_force = random.uniform(0, 25, rows)
+    lives = _lives("wl", "W", random, ages=(40, 55), years_in_force=years_in_force)
+    face_amount = _amounts(random, rows, median=100_000, step=10_000)
+    grown = face_amount * np.clip(years_in_force - 2, 0, 15)
+    return lives.with_columns(
+        face_amount=face_amount,
+        premium=face_amount * 0.032,
+        paid_up_additions_face_amount=(grown * 0.01).round(2),
+    )
+
+
+def return_of_premium_policies(rows: int, random: Generator) -> pl.DataFrame:
+    years_in_force = random.uniform(0.01, 19.9, rows)
+    lives = _lives("rop", "R", random, ages=(25, 50), years_in_force=years_in_force)
+    face_amount = _amounts(random, rows, median=250_000, step=25_000)
+    premium = (face_amount * 0.005 * 2 ** ((lives["issue_age"].to_numpy() - 45) / 10)).round(2)
+    return lives.with_columns(
+        face_amount=face_amount, premium=premium, refundable_premiums=premium * np.ceil(years_in_force)
+    )
+
+
 def variable_life_policies(rows: int, random: Generator) -> pl.DataFrame:
     years_in_force = random.uniform(0, 20, rows)
     lives = _lives("vul", "V", random, ages=(38, 65), years_in_force=years_in_force)
@@ -68,6 +90,19 @@ def universal_life_policies(rows: int, random: Generator) -> pl.DataFrame:
     )
 
 
+def indexed_life_policies(rows: int, random: Generator) -> pl.DataFrame:
+    years_in_force = random.uniform(0, 12, rows)
+    lives = _lives("iul", "I", random, ages=(42, 62), years_in_force=years_in_force)
+    face_amount = _amounts(random, rows, median=400_000, step=25_000)
+    premium = (face_amount * 0.018 * 2 ** ((lives["issue_age"].to_numpy() - 45) / 16)).round(2)
+    return lives.with_columns(
+        face_amount=face_amount,
+        premium=premium,
+        account_value=(premium * np.ceil(years_in_force) * random.uniform(0.7, 1.0, rows)).round(2),
+        index_growth=(1.08 ** (years_in_force % 1)).round(4),
+    )
+
+
 def income_policies(rows: int, random: Generator) -> pl.DataFrame:
     """Return variable annuities with a lifetime withdrawal benefit, whose base is their face amount."""
     years_in_force = random.uniform(0, 12, rows)
@@ -95,14 +130,31 @@ def fixed_annuity_policies(rows: int, random: Generator) -> pl.DataFrame:
     )
 
 
+def indexed_annuity_policies(rows: int, random: Generator) -> pl.DataFrame:
+    years_in_force = random.uniform(0, 10, rows)
+    lives = _lives("indexed", "X", random, ages=(55, 70), years_in_force=years_in_force)
+    deposit = _amounts(random, rows, median=130_000, step=5_000)
+    return lives.with_columns(
+        face_amount=deposit,
+        premium=0.0,
+        term_years=90 - pl.col("issue_age"),
+        account_value=(deposit * 1.025 ** np.floor(years_in_force)).round(2),
+        index_growth=(1.08 ** (years_in_force % 1)).round(4),
+    )
+
+
 def payout_policies(rows: int, random: Generator) -> pl.DataFrame:
+    """Return payout annuities that were issued to couples, of whom some have lost one life."""
     lives = _lives("payout", "P", random, ages=(60, 80), years_in_force=random.uniform(0, 15, rows))
     price = _amounts(random, rows, median=100_000, step=5_000)
     return lives.with_columns(
         face_amount=price,
         premium=0.0,
-        payment=(price * (0.06 + 0.002 * (lives["issue_age"].to_numpy() - 60)) / 12).round(2),
+        payment=(price * (0.054 + 0.002 * (lives["issue_age"].to_numpy() - 60)) / 12).round(2),
         certain_years=random.choice([0, 10, 20], rows, p=[0.4, 0.45, 0.15]),
+        joint_issue_age=pl.col("issue_age") + random.integers(-5, 6, rows),
+        joint_sex=pl.col("sex").replace({"M": "F", "F": "M"}),
+        joint_alive=random.choice(["both", "first", "second"], rows, p=[0.8, 0.1, 0.1]),
     )
 
 
