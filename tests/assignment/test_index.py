@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import hashlib
+import json
 from random import Random
 
 import pytest
@@ -24,7 +26,7 @@ from seriatim.assignment.committer import Committer
 from seriatim.assignment.ledger import Ledger, open_ledger
 from seriatim.assignment.lookups import open_lookups
 from seriatim.assignment.notices import parse_claim
-from seriatim.assignment.schema import Action
+from seriatim.assignment.schema import EMPTY_HEAD, Action, chain_hash
 
 
 def look_up(source, *ids):
@@ -156,6 +158,28 @@ def test_an_edited_index_is_found_and_can_be_made_again(statement, any_ledger):
     with pytest.raises(LedgerBroken, match=r"does not match its entries.*reindex"):
         verify_ledger(any_ledger)
     assert reindex(any_ledger) == head == verify_ledger(any_ledger)
+
+
+@pytest.mark.parametrize(
+    "statement", ["DELETE FROM seriatim_entries", "UPDATE seriatim_entries SET claim_id = 'other'"]
+)
+def test_a_claim_whose_entry_is_gone_gets_no_second_owner(statement, any_ledger):
+    run(claims(4), roster("a"), any_ledger)
+    with open_ledger(any_ledger) as opened, opened.transaction() as connection:
+        for trigger in ("seriatim_entries_no_update", "seriatim_entries_no_delete") if opened.path else ():
+            connection.exec_driver_sql(f"DROP TRIGGER {trigger}")
+        if not opened.path:
+            connection.exec_driver_sql("DROP TRIGGER append_only ON seriatim_entries")
+        connection.exec_driver_sql(f"{statement} WHERE entry = 1")
+    with pytest.raises(LedgerBroken, match="an entry that its index lists is missing"):
+        run([claim("new"), *claims(1)], roster("a", "b"), any_ledger)
+    assert summarize(any_ledger).head.entry == 4
+
+
+def test_the_chain_hashes_every_character_as_the_manual_says():
+    cells = [1, None, "".join(map(chr, [*range(0xD800), *range(0xE000, 0x10100), 0x10FFFF]))]
+    text = json.dumps([EMPTY_HEAD.hash, *cells], separators=(",", ":"))
+    assert chain_hash(EMPTY_HEAD, cells) == hashlib.sha256(text.encode()).hexdigest()
 
 
 def test_format_1_is_read_unchanged_and_migrated_whole_by_the_first_write(ledger, monkeypatch):

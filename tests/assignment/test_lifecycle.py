@@ -106,6 +106,8 @@ def test_an_amendment_undoes_a_managers_override_only_if_it_touches_that_rule(le
         ({"sevrity": 1}, "sevrity"),
         ({"amount": 1}, "amount"),
         ({"adjuster_id": "b"}, "adjuster_id"),
+        ({"Severity": 2, "state": "LA"}, "state"),
+        ({"severity": 2, "coverage": "denied"}, "coverage"),
         ({"reported_at": 20260901}, "reported_at"),
         ({"reported_at": "2027-01-01"}, "reported_at"),
         ({"required_skills": "a,b"}, "required_skills"),
@@ -300,6 +302,26 @@ def test_the_claims_of_a_format_1_ledger_have_a_life_too(ledger):
     assert close(ledger, "007").previous_adjuster_id == "B2"
     assert act("amend", ledger, "la", {"loss_state": "TX"}, source=roster("z")).adjuster_id == "z"
     assert verify_ledger(ledger).entry == 15
+
+
+def test_closing_several_claims_closes_all_or_none(cli):
+    run([claim("C1"), claim("C2")], roster("a"), "l.db")
+    status, _, error = cli("ledger close l.db C1 c2")
+    assert status == 2 and "Did you mean C2?" in error and loads("l.db") == {"a": 2}
+    assert cli("ledger close l.db C1 C2 C1")[0] == 0 and loads("l.db") == {"a": 0}
+
+
+def test_an_import_that_is_refused_starts_no_ledger(ledger):
+    book = frame([claim("1", adjuster_id="nobody")])
+    with pytest.raises(InputError, match="not on the roster: nobody"):
+        act("import_owners", ledger, book, source=roster("a"), create_ledger=True)
+    assert not ledger.exists()
+
+
+def test_someone_who_has_left_gets_no_claim_whatever_capacity_the_workload_gives(ledger):
+    skills = {"adjusters": [{"adjuster_id": "a", "has_left": True}, {"adjuster_id": "b"}]}
+    staff = Remote(roster("a", adjuster("b", 50)), skills=lambda: skills)
+    assert outcomes(run([claim("1")], staff, ledger)) == {"1": "b"}
 
 
 def test_every_action_has_a_command(cli):

@@ -302,10 +302,8 @@ async def _decide_all(
     standing = {id: history[-1] for id, history in histories.items()}
     if closing := [id for id in intake.closed if id in standing and standing[id].shortfall]:
         standing |= await asyncio.to_thread(committer.end, Action.CLOSE, closing, None, SENT_CLOSED, True)
-    claims, submitted = (
-        sorted(intake.claims, key=Claim.priority),
-        [],
-    )  # the later sorts then have little to do
+    claims = sorted(intake.claims, key=Claim.priority)  # the later sorts then have little to do
+    submitted = []
     for claim in claims:
         if (latest := standing.get(claim.claim_id)) is None:
             submitted.append(claim)

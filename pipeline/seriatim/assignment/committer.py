@@ -12,6 +12,8 @@ from datetime import date
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from pydantic_core import to_json
+
 from seriatim.assignment import actions, reports, selection
 from seriatim.assignment.facts import Claim, Screening, lookalike_ids
 from seriatim.assignment.ledger import Ledger
@@ -82,7 +84,8 @@ class Committer:
         claim_id = claim_id.encode(errors="replace").decode().replace("\0", "?")  # no database takes these
         if history := self.histories([claim_id]).get(claim_id):
             return history
-        raise UnknownClaim(f"The ledger holds no claim {claim_id}. Assign it first.")
+        advice = f"Did you mean {meant}?" if (meant := self._lookalike(claim_id)) else "Assign it first."
+        raise UnknownClaim(f"The ledger holds no claim {claim_id}. {advice}")
 
     def latest(self, claim_ids: Iterable[str]) -> dict[str, Entry]:
         return {claim_id: history[-1] for claim_id, history in self.histories(claim_ids).items()}
@@ -131,9 +134,7 @@ class Committer:
             ClaimConflict: The notice would change a claim that has an owner, or give one a second owner.
         """
         if not (history := self.histories([claim.claim_id]).get(claim.claim_id)):
-            if recorded := lookalike_ids([claim.claim_id], self.ids_like([claim.claim_id])).get(
-                claim.claim_id
-            ):
+            if recorded := self._lookalike(claim.claim_id):
                 raise ClaimConflict(
                     f"claim_id {claim.claim_id} differs from {recorded} on the ledger only in case, leading "
                     "zeros or punctuation. Write it as the ledger does."
@@ -251,6 +252,9 @@ class Committer:
                     self._start_again()
                 raise
 
+    def _lookalike(self, claim_id: str) -> str | None:
+        return lookalike_ids([claim_id], self.ids_like([claim_id])).get(claim_id)
+
     def _start_again(self) -> None:
         """Forget everything, since memory may hold what the ledger does not. The next call reads it."""
         self._state = LedgerState(self.ledger)
@@ -359,7 +363,7 @@ class Committer:
             previous.adjuster_id if previous else None,
             actor,
             decision.rationale,
-            canonical_json(stored),
+            to_json(stored, ensure_ascii=True).decode(),
             canonical_json(screening.conflicted) if screening.conflicted else "[]",
             canonical_json(screening.unscreened) if screening.unscreened else "[]",
             snapshot,

@@ -1,14 +1,15 @@
 """The data on which a decision rests: the claim, the replies to the four look-ups, and a snapshot of them."""
 
-import json
 import re
 import unicodedata
 from collections.abc import Awaitable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
+from operator import itemgetter
 from typing import Annotated, Any, NamedTuple, Protocol, Self, runtime_checkable
 
 from pydantic import AfterValidator, BaseModel, Field, StrictInt, StringConstraints, model_validator
+from pydantic_core import from_json
 
 from seriatim.assignment.routing import CLAIM_COLUMNS, Details, Routing, normalize_tag
 
@@ -84,17 +85,19 @@ class Claim(NamedTuple):
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
-        stored = json.loads(text)
-        stored["reported_at"] = datetime.fromisoformat(stored["reported_at"])
-        for tags in stored.keys() & ("required_skills", "preferred_skills", "territory"):
-            stored[tags] = tuple(stored[tags])
-        details = tuple(dict(stored["details"]).items()) if "details" in stored else ()
-        return cls._make(
-            (*map(stored.__getitem__, CLAIM_COLUMNS), *map(stored.get, _OPTIONAL_FIELDS), details)
-        )
+        stored = from_json(text)
+        id, state, time, severity, estimate, required, preferred, event = _columns_of(stored)
+        time, required, preferred = datetime.fromisoformat(time), tuple(required), tuple(preferred)
+        claim = cls(id, state, time, severity, estimate, required, preferred, event)
+        if len(stored) == len(CLAIM_COLUMNS):
+            return claim
+        optional = {name: stored.get(name) for name in _OPTIONAL_FIELDS}
+        optional["territory"] = optional["territory"] and tuple(optional["territory"])
+        return claim._replace(**optional, details=tuple(dict(stored.get("details", ())).items()))
 
 
 _OPTIONAL_FIELDS = Claim._fields[len(CLAIM_COLUMNS) : -1]
+_columns_of = itemgetter(*CLAIM_COLUMNS)
 
 Reply = Mapping[str, Any] | str | bytes | BaseModel
 """A look-up returns what the HTTP service of its name would, as a dict or as JSON text."""

@@ -25,6 +25,7 @@ LOCK_SECONDS = 120
 CONNECT_SECONDS = 10
 _WRITE_LOCK, _PUBLISH_LOCK = 0x5E71A1, 0x5E71A2  # PostgreSQL names its advisory locks by number
 _UNTRANSLATABLE_CHARACTER = "22P05"
+_CACHE_64_MIB = "PRAGMA cache_size = -65536"  # that holds the pages of a group of claims
 Query = sql.Select[*tuple[Any, ...]]
 Row = sql.Row[*tuple[Any, ...]]
 _PREVIOUS = ENTRIES.alias("previous")
@@ -93,6 +94,7 @@ class Ledger:
             self.path, self.name = Path(text).expanduser().absolute(), text
             url = sql.URL.create("sqlite", database=str(self.path))
             self._engine = sql.create_engine(url, connect_args={"timeout": LOCK_SECONDS})
+            sql.event.listen(self._engine, "connect", lambda driver, _: driver.execute(_CACHE_64_MIB))
 
     def entries(self) -> Iterator[Entry]:
         after = EMPTY_HEAD
@@ -114,7 +116,8 @@ class Ledger:
     def histories(self, claim_ids: Iterable[str]) -> dict[str, list[Entry]]:
         """Return the entries of those claims that the ledger holds, with the latest of each last."""
         histories: dict[str, list[Entry]] = {}
-        for entry in sorted(self._linked(self.rows_in(_LINKED_ENTRIES, ENTRIES.c.claim_id, claim_ids))):
+        query = _LINKED_ENTRIES.order_by(ENTRIES.c.claim_id, ENTRIES.c.round)
+        for entry in self._linked(self.rows_in(query, ENTRIES.c.claim_id, claim_ids)):
             histories.setdefault(entry.claim_id, []).append(entry)
         return histories
 
@@ -146,13 +149,18 @@ class Ledger:
             yield from page
             query = first.where(sql.tuple_(*key) > sql.tuple_(*page[-1][: len(key)]))
 
-    def insert(self, table: sql.Table, rows: Sequence[tuple[Any, ...]], replace: bool = False) -> None:
-        """Hand rows straight to the driver, since SQLAlchemy would be slower than the database."""
-        if rows:
-            with self.transaction() as connection:
-                connection.exec_driver_sql(
-                    _insert_statement(table, "?" if self.path else "%s", replace), rows
-                )
+    def insert(self, table: sql.Table, rows: Iterable[tuple[Any, ...]], replace: bool = False) -> None:
+        """Hand rows straight to the driver, in order of key, since SQLAlchemy would be slower than it.
+
+        Raises:
+            LedgerBroken: A claim's row would be replaced by one that is not of a later round.
+        """
+        if not (plain := sorted(map(tuple, rows))):
+            return
+        statement = _insert_statement(table, "?" if self.path else "%s", replace)
+        with self.transaction() as connection:
+            if connection.exec_driver_sql(statement, plain).rowcount != len(plain):
+                raise self.broken("an entry that its index lists is missing. Restore it from a backup")
 
     def published_head(self) -> Head:
         """Return the last entry that a receiver has confirmed. Raise LedgerBroken if it has been deleted."""
@@ -205,7 +213,6 @@ class Ledger:
             return
         with self.transaction() as connection:
             if self.path:
-                connection.exec_driver_sql("PRAGMA cache_size = -65536")  # a group's pages fit in 64 MiB
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 _take_advisory_lock(connection, _WRITE_LOCK)
@@ -263,7 +270,9 @@ def _insert_statement(table: sql.Table, placeholder: str, replace: bool) -> str:
         return statement
     key = ", ".join(column.name for column in table.primary_key)
     changes = ", ".join(f"{c.name} = excluded.{c.name}" for c in table.c if not c.primary_key)
-    return f"{statement} ON CONFLICT ({key}) DO UPDATE SET {changes}"
+    # If a claim's entry was removed, it would be decided in the same round again, and get a second owner.
+    condition = f" WHERE excluded.round > {table}.round" if "round" in table.c else ""
+    return f"{statement} ON CONFLICT ({key}) DO UPDATE SET {changes}{condition}"
 
 
 def _take_advisory_lock(connection: sql.Connection, number: int) -> None:

@@ -18,10 +18,10 @@ from seriatim.assignment.committer import Change, ClaimConflict, Committer, in_o
 from seriatim.assignment.facts import Claim
 from seriatim.assignment.intake import MAX_TEXT_LENGTH
 from seriatim.assignment.lookups import ClaimFacts
-from seriatim.assignment.schema import Action, Entry
+from seriatim.assignment.schema import ENDINGS, Action, Entry
 from seriatim.assignment.selection import EXCLUSIONS
 from seriatim.assignment.settings import Settings
-from seriatim.errors import InputError, RunError, listed
+from seriatim.errors import InputError, RunError
 from seriatim.runtime.concurrency import ordered_map
 
 # A transaction holds enough claims to spread its cost, and few enough that other processes get a turn.
@@ -118,20 +118,13 @@ class Lifecycle:
         ]
         async with looked_up(self._fetch, pending, self.settings.max_concurrency) as groups:
             async for group in groups:
-                pool = next((facts.pool for facts in group if facts.pool), None)
-                if pool and (unknown := sorted({*owners.values()} - pool.index.keys())):
-                    raise InputError(
-                        f"These owners are not on the roster: {listed(unknown, 10)}. Correct the ids, or "
-                        "list those who have left with that status and a capacity of 0."
-                    )
                 ids = [facts.claim.claim_id for facts in group]
                 changes = [
                     Change(Action.IMPORT, facts, standing.get(id), actor, f"Imported{signature}", owners[id])
                     for id, facts in zip(ids, group, strict=True)
                 ]
-                for id, entry in zip(
-                    ids, await asyncio.to_thread(self.committer.change, changes), strict=True
-                ):
+                recorded = await asyncio.to_thread(self.committer.change, changes)
+                for id, entry in zip(ids, recorded, strict=True):
                     if entry is None:
                         raise ClaimConflict(f"Claim {id} was decided during the import. Run it again.")
                     standing[id] = entry
@@ -161,9 +154,8 @@ class Lifecycle:
                         rows.append(
                             (seen.claim_id, seen.adjuster_id, None, f"Stays: {doubt}", seen.adjuster_id)
                         )
-                for change, entry in zip(
-                    changes, await asyncio.to_thread(self.committer.change, changes), strict=True
-                ):
+                recorded = await asyncio.to_thread(self.committer.change, changes)
+                for change, entry in zip(changes, recorded, strict=True):
                     id = change.facts.claim.claim_id
                     owner = entries[id].adjuster_id
                     if entry and entry != change.seen:
@@ -219,11 +211,17 @@ class Lifecycle:
 def end_claim(
     committer: Committer, action: Action, claim_id: str, by: str | None, reason: str | None
 ) -> Entry:
-    """Close or withdraw a claim, which takes no facts."""
+    return end_claims(committer, action, [claim_id], by, reason)[0]
+
+
+def end_claims(
+    committer: Committer, action: Action, claim_ids: Sequence[str], by: str | None, reason: str | None
+) -> list[Entry]:
+    """Close or withdraw claims, which takes no facts. If one of them is unknown, none is changed."""
     actor, signature = _signature(by, reason)
-    claim_id = committer.history(claim_id)[-1].claim_id
-    note = ("Closed" if action == Action.CLOSE else "Withdrawn") + signature
-    return committer.end(action, [claim_id], actor, note)[claim_id]
+    claim_ids = [committer.history(id)[-1].claim_id for id in claim_ids]
+    ended = committer.end(action, claim_ids, actor, ENDINGS[action].capitalize() + signature)
+    return [ended[id] for id in claim_ids]
 
 
 @contextlib.asynccontextmanager

@@ -101,9 +101,12 @@ def parse_claim(fields: Mapping[str, Any], routing: Routing, day: date) -> Claim
 def amended(claim: Claim, changes: Mapping[str, Any], routing: Routing, day: date) -> Claim:
     """Return a claim with some fields changed, or raise InvalidClaim. None or a blank clears a field."""
     given = _known_fields(changes, routing)
-    if not given:
+    # A change that was passed over, such as `state=LA`, would leave the claim with the wrong owner.
+    read = set(map(comparable_name, given))
+    unread = [str(key)[:60] for key in changes if comparable_name(str(key)[:100]) not in read]
+    if unread or not given:
         names = ", ".join([*routing.claim_columns(), *routing.pass_through][1:])
-        raise InvalidClaim({str(next(iter(changes), "changes"))[:60]: f"name one or more of {names}"})
+        raise InvalidClaim(dict.fromkeys(unread or ["changes"], f"an amendment may change only {names}"))
     if missing := [name for name in routing.pass_through if name not in given]:
         if len(missing) < len(routing.pass_through):
             problem = "is needed too, since the fields that pass through are not stored and change together"

@@ -5,7 +5,7 @@ They share the arguments of `assign`, and `by` and `reason`, which go on the led
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Set
 from datetime import date
 from typing import Any, TypeVar
 
@@ -16,12 +16,13 @@ from seriatim.assignment.committer import Committer
 from seriatim.assignment.facts import FactSource
 from seriatim.assignment.intake import Intake
 from seriatim.assignment.ledger import open_ledger
-from seriatim.assignment.lifecycle import Lifecycle, end_claim
-from seriatim.assignment.lookups import load_source, open_lookups
+from seriatim.assignment.lifecycle import Lifecycle, end_claims
+from seriatim.assignment.lookups import LookupFailed, Lookups, load_source, open_lookups
 from seriatim.assignment.roster import Roster
 from seriatim.assignment.schema import Action, Entry, Head
 from seriatim.assignment.settings import Settings, day_of_assignment
 from seriatim.assignment.state import build_index
+from seriatim.errors import InputError, RunError, listed
 from seriatim.io.storage import Location
 from seriatim.io.tables import Source
 from seriatim.runtime.concurrency import run_sync
@@ -62,8 +63,7 @@ def close(ledger: Location, claim_id: str, *, by: str | None = None, reason: str
         >>> close("assign-demo/ledger.db", "C000002", reason="paid").rationale
         'Closed: paid'
     """
-    with open_ledger(ledger) as opened:
-        return end_claim(Committer(opened), Action.CLOSE, claim_id, by, reason)
+    return end(ledger, Action.CLOSE, [claim_id], by, reason)[0]
 
 
 def withdraw(ledger: Location, claim_id: str, *, by: str | None = None, reason: str | None = None) -> Entry:
@@ -74,8 +74,15 @@ def withdraw(ledger: Location, claim_id: str, *, by: str | None = None, reason: 
         >>> withdraw("assign-demo/ledger.db", "C000003", reason="a duplicate").queue
         'withdrawn'
     """
+    return end(ledger, Action.WITHDRAW, [claim_id], by, reason)[0]
+
+
+def end(
+    ledger: Location, action: Action, claim_ids: list[str], by: str | None, reason: str | None
+) -> list[Entry]:
+    """Close or withdraw several claims in one transaction."""
     with open_ledger(ledger) as opened:
-        return end_claim(Committer(opened), Action.WITHDRAW, claim_id, by, reason)
+        return end_claims(Committer(opened), action, claim_ids, by, reason)
 
 
 def reopen(
@@ -152,7 +159,10 @@ def import_owners(
         source, config = await asyncio.to_thread(load_source, roster, settings, {})
         intake = await asyncio.to_thread(Intake, claims, config, day_of_assignment(on), with_owners=True)
         intake.faults.raise_if_any()
-        async with open_lifecycle(ledger, source, config, on, create=create_ledger) as lifecycle:
+        owners = set(intake.owners.values())
+        async with open_lifecycle(
+            ledger, source, config, on, create=create_ledger, owners=owners
+        ) as lifecycle:
             await asyncio.to_thread(check_against_ledger, intake, lifecycle.committer, source)
             intake.faults.raise_if_any()
             entries = await lifecycle.import_owners(intake.claims, intake.owners, by=by, reason=reason)
@@ -231,8 +241,12 @@ async def open_lifecycle(
     claim_id: str | None = None,
     dry_run: bool = False,
     create: bool = False,
+    owners: Set[str] = frozenset(),
 ) -> AsyncIterator[Lifecycle]:
+    """Yield the actions on a ledger. Unless `owners` are all on the roster, it is not opened or created."""
     async with open_lookups(source, day_of_assignment(on), settings, scheduler) as lookups:
+        if owners:
+            await _require_on_roster(owners, lookups)
         with contextlib.ExitStack() as stack:
             opened = await asyncio.to_thread(stack.enter_context, open_ledger(ledger, create=create))
             committer = await asyncio.to_thread(Committer, opened, dry_run)
@@ -250,6 +264,18 @@ def check_against_ledger(intake: Intake, committer: Committer, source: FactSourc
     histories = committer.histories(similar & (submitted | intake.closed))
     intake.check_against(histories, similar)
     return histories
+
+
+async def _require_on_roster(owners: Set[str], lookups: Lookups) -> None:
+    try:
+        unknown = sorted(owners - (await lookups.pool()).index.keys())
+    except LookupFailed as failure:
+        raise RunError(f"Nothing was imported: a look-up failed ({failure}).") from None
+    if unknown:
+        raise InputError(
+            f"These owners are not on the roster: {listed(unknown, 10)}. Correct the ids, or list those who "
+            "have left with that status and a capacity of 0."
+        )
 
 
 def _check_conflicts(roster: Roster, committer: Committer, claim_id: str | None) -> None:

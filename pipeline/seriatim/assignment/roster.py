@@ -79,11 +79,12 @@ class Roster:
         required, other_names = ["adjuster_id", "starts"], {"ends": rf"{_END_HEADERS}|return|last_day"}
         leave_table = InputTable(leave, "leave", _LEAVE, required, format, faults, other_names)
         leave_table.require_period("starts", "ends")
-        self._ids = frozenset(adjuster_table.frame["adjuster_id"].drop_nulls())
+        ids = frozenset(adjuster_table.frame["adjuster_id"].drop_nulls())
+        self._all_clear = ConflictsReply.model_construct(claim_id="", clear=ids, conflicted=frozenset())
         self._adjusters, self._format, self._adjuster_warnings = adjusters, format, adjuster_table.warnings
         self.warnings = [*adjuster_table.warnings]
         for table in license_table, conflict_table, leave_table:
-            _check_adjuster_ids(table, self._ids)
+            _check_adjuster_ids(table, ids)
             self.warnings += table.warnings
         faults.raise_if_any()
 
@@ -124,7 +125,7 @@ class Roster:
 
     def conflicts(self, claim: Claim) -> Reply | Awaitable[Reply]:
         conflicted = frozenset(self.conflicted.get(claim.claim_id, ()))
-        return ConflictsReply.model_construct(claim_id=claim.claim_id, clear=self._ids, conflicted=conflicted)
+        return self._all_clear.model_copy(update={"claim_id": claim.claim_id, "conflicted": conflicted})
 
     def check_claim_ids(self, submitted: Collection[str], on_ledger: Collection[str]) -> None:
         """Refuse a conflict on claim `7` when the claim is `007`, unless the ledger has a claim `7` too."""

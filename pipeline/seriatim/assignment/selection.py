@@ -79,7 +79,7 @@ def select(pool: "AdjusterPool", caseloads: Caseloads, claim: Claim, screening: 
     for ranks, meanings in preferences(pool, caseloads, claim, eligible):
         eligible = _lowest(eligible, ranks[eligible])
         narrowed.append(meanings[ranks[eligible[0]]])
-    best = least_loaded = _lowest(eligible, caseloads.utilization[eligible])
+    best = least_loaded = _lowest(eligible, caseloads.utilization.take(eligible))
     if claim.preferred_skills and len(least_loaded) > 1:
         best = _lowest(least_loaded, count_missing_skills(pool, claim, least_loaded))
     winner = int(best[0])
@@ -272,6 +272,8 @@ class AdjusterPool:
             self.ring_meanings.append("nobody eligible has a location")
 
         self.workloads = {w.adjuster_id: w for w in snapshot.workloads if w.adjuster_id in self.index}
+        for id in self.departed & self.workloads.keys():  # the workload service may not have heard yet
+            self.workloads[id] = self.workloads[id].model_copy(update={"capacity": 0})
         capacities = {id: workload.capacity for id, workload in self.workloads.items()}
         self.capacity = np.array([capacities.get(id, 0) for id in self.ids], dtype=np.int64)
         self.workload_known = self.all_except(self.index.keys() - self.workloads)
@@ -293,6 +295,7 @@ class AdjusterPool:
         self._in_force = {scope: self.mask_of(ids) for scope, ids in in_force.items()}
         self._confirmed = {scope: self.mask_of(ids) for scope, ids in self._licenses.items()}
         self._licensing: dict[_Scope, tuple[Mask, Mask]] = {}
+        self._descriptions: dict[tuple[str, str | None, str], str] = {}
 
     @cached_property
     def scarce_qualifications(self) -> Integers:
@@ -305,7 +308,8 @@ class AdjusterPool:
 
     def mask_of(self, ids: Iterable[str]) -> Mask:
         mask = self.nobody.copy()
-        mask[[self.index[adjuster_id] for adjuster_id in ids if adjuster_id in self.index]] = True
+        for adjuster_id in self.index.keys() & ids:
+            mask[self.index[adjuster_id]] = True
         return mask
 
     def all_except(self, ids: Iterable[str]) -> Mask:
@@ -336,10 +340,15 @@ class AdjusterPool:
     def describe_license(self, claim: Claim, adjuster_id: str) -> str:
         if claim.loss_state in self.snapshot.exempt_states:
             return f"{claim.loss_state} is exempt from licensing"
-        ordinary = self._licenses.get((claim.loss_state, None), {}).get(adjuster_id)
-        held = ordinary or self._licenses[claim.loss_state, claim.catastrophe][adjuster_id]
-        event = f" for {held.catastrophe}" if held.catastrophe else ""
-        return f"licensed in {held.state}{event}" + (f" until {held.expires}" if held.expires else "")
+        if (key := (claim.loss_state, claim.catastrophe, adjuster_id)) not in self._descriptions:
+            held = (
+                self._licenses[claim.loss_state, None].get(adjuster_id)
+                or self._licenses[key[:2]][adjuster_id]
+            )
+            event = f" for {held.catastrophe}" if held.catastrophe else ""
+            until = f" until {held.expires}" if held.expires else ""
+            self._descriptions[key] = f"licensed in {held.state}{event}{until}"
+        return self._descriptions[key]
 
     def _masks_by_tag(self, adjusters: list[Adjuster], field: str) -> dict[str, Mask]:
         by_tag = defaultdict(list)

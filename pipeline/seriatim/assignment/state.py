@@ -155,9 +155,7 @@ class LedgerState:
         """Write the rows that have changed. The caller holds the write transaction."""
         assert self._ledger
         for table, rows in self._unsaved_rows().items():
-            self._ledger.insert(
-                table, sorted(rows), replace=True
-            )  # in order of key, each page is written once
+            self._ledger.insert(table, rows, replace=True)
         self._saved_through = self.head.entry
         self._forget_claims()
         self._loads.clear()
@@ -342,7 +340,7 @@ class LedgerState:
 
 def saved_ids_like(ledger: Ledger, claim_ids: Iterable[str]) -> set[str]:
     rows = ledger.rows_in(sql.select(CLAIMS.c.claim_id), CLAIMS.c.loose_id, map(loose_id, claim_ids))
-    return {row.claim_id for row in rows}
+    return {claim_id for (claim_id,) in rows}
 
 
 def upgrade(ledger: Ledger) -> None:

@@ -54,14 +54,14 @@ def close(
     ledger: LedgerArgument, claim_ids: ClaimsArgument, by: ByOption = None, reason: ReasonOption = None
 ) -> None:
     """Close claims, which frees their owners' capacity."""
-    _show_entries([assignment.close(ledger, id, by=by, reason=reason) for id in claim_ids])
+    _end("close", **locals())
 
 
 def withdraw(
     ledger: LedgerArgument, claim_ids: ClaimsArgument, by: ByOption = None, reason: ReasonOption = None
 ) -> None:
     """End claims that were dropped or sent in error."""
-    _show_entries([assignment.withdraw(ledger, id, by=by, reason=reason) for id in claim_ids])
+    _end("withdraw", **locals())
 
 
 def reopen(
@@ -109,7 +109,12 @@ def import_owners(
             f"Warning: owners may not keep {flagged:,} of these. See `seriatim ledger review`.",
             logging.WARNING,
         )
-    show(f"Claims on the ledger: {decisions.height:,}", {"claims": decisions.height, "to_reroute": flagged})
+    summary = assignment.summarize(ledger)
+    show(
+        f"Claims on the ledger: {decisions.height:,}\nThey add to their owners' load. "
+        f"If open_claims includes them already, set ledger_through to {summary.head.entry}.",
+        {"claims": decisions.height, "to_reroute": flagged, "ledger_through": summary.head.entry},
+    )
 
 
 def review(
@@ -156,6 +161,13 @@ def reindex(ledger: LedgerArgument) -> None:
     """Make the index again from the entries. This also migrates a ledger of format 1."""
     entry, hash = assignment.reindex(ledger)
     show(f"Indexed through entry {entry}.\nHead hash {hash}", {"entry": entry, "head": hash})
+
+
+def _end(action: str, ledger: str, claim_ids: list[str], by: str | None, reason: str | None) -> None:
+    from seriatim.assignment.operations import end
+    from seriatim.assignment.schema import Action
+
+    _show_entries(end(ledger, Action(action), claim_ids, by, reason))
 
 
 def _show_entries(entries: "list[assignment.Entry]") -> None:
