@@ -91,12 +91,13 @@ def equity_returns(fund: EquityFund, volatility_shocks: Floats, return_shocks: F
     target, ceiling = math.log(fund.target_volatility), math.log(fund.maximum_volatility_before_shock)
     lowest, highest = math.log(fund.minimum_volatility), math.log(fund.maximum_volatility)
     level = np.full(scenarios, math.log(fund.starting_volatility))
-    for month in range(months):
+    levels = fund.volatility_of_volatility * volatility_shocks
+    for row in levels:  # This loop holds the GIL, so it does only what depends on the month before.
         reverted = np.minimum((1 - fund.reversion) * level + fund.reversion * target, ceiling)
-        level = np.clip(reverted + fund.volatility_of_volatility * volatility_shocks[month], lowest, highest)
-        volatility = np.exp(level)
-        drift = BASE_DRIFT + fund.reward * volatility + fund.drag * volatility * volatility
-        returns[month + 1] = np.exp(drift / 12 + volatility / math.sqrt(12) * return_shocks[month]) - 1
+        level = np.minimum(np.maximum(reverted + row, lowest), highest, out=row)
+    volatility = np.exp(levels)
+    drift = BASE_DRIFT + fund.reward * volatility + fund.drag * volatility * volatility
+    returns[1:] = np.exp(drift / 12 + volatility / math.sqrt(12) * return_shocks) - 1
     return returns
 
 

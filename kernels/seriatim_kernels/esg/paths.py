@@ -43,33 +43,41 @@ def _paths(
     series: Iterable[str], curve: Curve, reversion_point: float, rate_shocks: Floats, shock: ShockByName
 ) -> dict[str, Floats]:
     long_rate, slope = long_rate_and_slope(curve, rate_shocks, reversion_point)
-    return {name: _path(name, curve, long_rate, slope, shock) for name in series}
+    paths: dict[str, Floats] = {}
+    return {name: _path(name, curve, long_rate, slope, shock, paths) for name in series}
 
 
-def _path(name: str, curve: Curve, long_rate: Floats, slope: Floats, shock: ShockByName) -> Floats:
-    path = partial(_path, curve=curve, long_rate=long_rate, slope=slope, shock=shock)
+def _path(
+    name: str, curve: Curve, long_rate: Floats, slope: Floats, shock: ShockByName, known: dict[str, Floats]
+) -> Floats:
+    """Return a series, and keep it among those `known`, since blends and bond funds are made of others."""
+    path = partial(_path, curve=curve, long_rate=long_rate, slope=slope, shock=shock, known=known)
+    if name in known:
+        return known[name]
     if name in TENORS:
-        return treasury_yields(TENORS[name], curve[name], long_rate, slope)
-    if name in EQUITY_FUNDS:
-        return funds.equity_returns(EQUITY_FUNDS[name], shock(f"{name} volatility"), shock(name))
-    if name in BOND_FUNDS:
-        return funds.bond_returns(BOND_FUNDS[name], path(BOND_FUNDS[name].benchmark), shock(name))
-    first, second = (weight * path(fund) for fund, weight in BLENDS[name].items())
-    return first + second
+        known[name] = treasury_yields(TENORS[name], curve[name], long_rate, slope)
+    elif name in EQUITY_FUNDS:
+        known[name] = funds.equity_returns(EQUITY_FUNDS[name], shock(f"{name} volatility"), shock(name))
+    elif name in BOND_FUNDS:
+        known[name] = funds.bond_returns(BOND_FUNDS[name], path(BOND_FUNDS[name].benchmark), shock(name))
+    else:
+        first, second = (weight * path(fund) for fund, weight in BLENDS[name].items())
+        known[name] = first + second
+    return known[name]
 
 
 def _draw_normals(scenarios: Sequence[int], months: int, seed: int) -> Floats:
     """Return normals by [shock, month, scenario]. Each scenario has its own stream, drawn month by month."""
     shocks = RATE_SHOCKS + len(CORRELATIONS)
-    normals = np.empty((shocks, months, len(scenarios)))
+    normals = np.empty((months, shocks, len(scenarios)))  # In the draws' own order, they are copied faster.
     draws = np.empty((SCENARIOS_PER_TRANSPOSE, months, shocks))
     for first in range(0, len(scenarios), SCENARIOS_PER_TRANSPOSE):
         batch = scenarios[first : first + SCENARIOS_PER_TRANSPOSE]
         for draw, scenario in zip(draws, batch, strict=False):
             stream = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(scenario,)))
             np.random.Generator(stream).standard_normal(out=draw)
-        normals[:, :, first : first + len(batch)] = draws[: len(batch)].T
-    return normals
+        normals[:, :, first : first + len(batch)] = draws[: len(batch)].transpose(1, 2, 0)
+    return normals.swapaxes(0, 1)
 
 
 def sixteen_shocks(months: int) -> tuple[Floats, Floats, Floats]:

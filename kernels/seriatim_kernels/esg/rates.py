@@ -39,12 +39,12 @@ FIT_TOLERANCE = 2e-8  # Single precision meets this, and the six decimals of the
 
 def long_rate_volatility(shocks: Floats) -> Floats:
     """Return each month's volatility. It moves first, and the long rate is shocked by the new value."""
-    volatility = np.empty_like(shocks)
     target = math.log(VOLATILITY_TARGET)
     level = np.full(shocks.shape[1], target)
-    for month, shock in enumerate(shocks):
-        level = level + VOLATILITY_REVERSION * (target - level) + VOLATILITY_OF_VOLATILITY * shock
-        volatility[month] = np.exp(level)
+    levels = VOLATILITY_OF_VOLATILITY * shocks
+    for row in levels:
+        level = np.add(level + VOLATILITY_REVERSION * (target - level), row, out=row)
+    volatility: Floats = np.exp(levels)
     return volatility
 
 
@@ -52,7 +52,7 @@ def long_rate_and_slope(curve: Curve, shocks: Floats, mean_reversion_point: floa
     """Return the 20-year yield and its excess over the 1-year yield, from three normals a month."""
     long_shocks, independent_shocks, volatility_shocks = shocks
     slope_shocks = SLOPE_CORRELATION * long_shocks + math.sqrt(1 - SLOPE_CORRELATION**2) * independent_shocks
-    volatility = long_rate_volatility(volatility_shocks)
+    moves = long_rate_volatility(volatility_shocks) * long_shocks
     target = math.log(mean_reversion_point)
     lowest, highest = map(math.log, LONG_RATE_BOUNDS)
 
@@ -64,8 +64,7 @@ def long_rate_and_slope(curve: Curve, shocks: Floats, mean_reversion_point: floa
         level = np.log(long_rate[month])
         flatness = SLOPE_TARGET - slope[month]
         drifted = level + LONG_RATE_REVERSION * (target - level) + SLOPE_EFFECT_ON_LONG_RATE * flatness
-        shocked = np.clip(drifted, lowest, highest) + volatility[month] * long_shocks[month]
-        long_rate[month + 1] = np.exp(shocked)
+        long_rate[month + 1] = np.exp(np.minimum(np.maximum(drifted, lowest), highest) + moves[month])
         reverted = slope[month] + SLOPE_REVERSION * flatness + LONG_RATE_EFFECT_ON_SLOPE * (level - target)
         slope[month + 1] = reverted + SLOPE_VOLATILITY * long_rate[month] * slope_shocks[month]
     return long_rate, slope

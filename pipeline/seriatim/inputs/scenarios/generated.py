@@ -26,7 +26,7 @@ from seriatim.io.writing import Output
 from seriatim_kernels.esg.paths import SERIES, generate_paths, sixteen_paths
 from seriatim_kernels.esg.rates import MEAN_REVERSION_POINT, TENORS, is_generated
 
-BATCH_ROWS = 250_000  # A row is one scenario's month, and takes 14 random numbers.
+BATCH_ROWS = 200_000  # A row is one scenario's month, and takes 14 random numbers.
 THREADS = min(os.cpu_count() or 1, 4)  # The loops over months hold the GIL, so more would not help.
 ROWS_TO_RECOGNISE = 500
 
