@@ -1,5 +1,6 @@
 """Workers, schedulers and clients that die or freeze, as real processes."""
 
+import os
 import random
 import signal
 import time
@@ -39,6 +40,17 @@ def test_workers_are_killed_frozen_and_thawed(processes, value, events, digest):
 
     frozen.send_signal(signal.SIGCONT)
     assert value(scheduler=processes.address, out=None).digest == digest
+
+
+def test_a_frozen_worker_is_given_no_more_chunks(processes, value, events, digest):
+    """Under a small cap it is never the busiest, so Dask would go on choosing it."""
+    _, (frozen, _) = start_cluster(processes, 2)
+    with Client(processes.address, set_as_default=False) as client:
+        addresses = {pid: address for address, pid in client.run(os.getpid).items()}
+    frozen.send_signal(signal.SIGSTOP)
+    time.sleep(PATIENCE)
+    assert value(scheduler=processes.address, patience=PATIENCE, max_concurrency=2).digest == digest
+    assert addresses[frozen.pid] not in events.warnings
 
 
 def test_the_only_worker_is_killed_and_another_joins_late(processes, value, events, digest):

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -103,6 +103,7 @@ class Watch:
 
     client: Client
     patience: float
+    workers: Collection[Worker] = ()  # as they were at the last poll
     _compiling_at: float = -math.inf
 
     async def run(self) -> None:
@@ -110,6 +111,7 @@ class Watch:
         checks, without_workers, workers = 8, 0, set[Worker]()
         while without_workers <= checks:
             earlier, workers = workers, set(await list_workers(self.client, self.patience))
+            self.workers = workers
             alive = workers - earlier  # a frozen worker's entry is as it was
             if any(worker.is_compiling for worker in alive):
                 self._compiling_at = time.monotonic()
@@ -117,6 +119,11 @@ class Watch:
             await asyncio.sleep(self.patience / checks)
         hint = "or none that answers. Start one, or raise the patience."
         raise RunError(f"The Dask cluster has had no worker for {self.patience:g} s, {hint}")
+
+    def silent(self, workers: Collection[Worker]) -> frozenset[str]:
+        """Return the addresses of those workers that the scheduler has not heard from, unlike the others."""
+        latest = max((worker.last_seen for worker in workers), default=0)
+        return frozenset(each.address for each in workers if latest - each.last_seen > self.patience / 2)
 
     async def sleep_past_compiling(self, seconds: float) -> None:
         """Sleep until this long has passed in which no worker was seen compiling."""

@@ -103,7 +103,7 @@ class Executor:
         backlog = running if self.is_local else _backlog(job.memory, workers, running)
         leases = self.max_concurrency or min(running + backlog, MOST_IN_FLIGHT)
         window = max(min(leases + running, len(items), 2 * MOST_IN_FLIGHT), 1)
-        fetches, watch = fetches_at_once(job.memory.result), Watch(client, self.patience)
+        fetches, watch = fetches_at_once(job.memory.result), Watch(client, self.patience, workers)
         async with (
             concurrency.background(watch.run()),
             cluster.open_semaphore(client, leases, self._semaphore) as semaphore,

@@ -234,14 +234,13 @@ class Submitter(Generic[Item]):
 
     async def _allowed_workers(self, task: _Task[Item]) -> tuple[list[str] | None, frozenset[str]]:
         """Return the workers that may run a task, or None for any; and those that have fallen silent."""
-        if task.tries == 1 and not self._unfit:
+        if task.tries == 1 and not self._unfit and not self._watch.silent(self._watch.workers):
             return None, frozenset()
         workers = await cluster.list_workers(self._client, self._patience)
         fit = {worker.address for worker in workers} - self._unfit.keys()
         if workers and not fit:
             raise RunError("\n".join([self._unfit[worker.address] for worker in workers][:3]))
-        latest = max((worker.last_seen for worker in workers), default=0)
-        silent = frozenset(each.address for each in workers if latest - each.last_seen > self._patience / 2)
+        silent = self._watch.silent(workers)
         allowed = fit - silent - task.failed_on or fit - silent or fit
         is_open = len(allowed) == len(workers) or "workers" in get_annotations()
         return None if is_open else sorted(allowed), silent
