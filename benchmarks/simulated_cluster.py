@@ -32,8 +32,7 @@ from seriatim.inputs.inforce.extract import content_hash
 from seriatim.inputs.inforce.tasks import Runner, rows_in
 from seriatim.projection.checking import CheckJob
 from seriatim.projection.model import Model
-from seriatim.projection.passes import Pass
-from seriatim.projection.tiles import on_range
+from seriatim.projection.passes import ModelTotals, Pass
 from seriatim.projection.totals import add_bases_into, from_parquet, labels_of, to_parquet, totals_hash
 from seriatim.runs.checkpoints import Adder, Sum
 from seriatim.runs.folder import Folder
@@ -109,7 +108,8 @@ class Simulation:
         width, measures = min(model.scenarios, LANES), model.measures(detail=False)
         row_cells = block.stats.cells_so_far(width)[1][-1] / block.stats.rows
         rows = block.extracts[0].read(0, min(int(SAMPLE_CELLS / row_cells), count))
-        tile, projecting = timed(on_range(model, (0, width)).totals, rows, measures)
+        on_range = ModelTotals(model, measures).on_range(0, width).model
+        tile, projecting = timed(on_range.totals, rows, measures)
         results["totals"] = model.totals(rows[:16].with_columns(policy_count=1e4), measures)
         folder = Folder(scratch)
 

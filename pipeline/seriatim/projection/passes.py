@@ -31,7 +31,7 @@ from seriatim.projection.chunks import (
     usable_threads,
 )
 from seriatim.projection.model import Model, PolicyFigures
-from seriatim.projection.tiles import Slice, on_range, untiled
+from seriatim.projection.tiles import Slice, untiled
 from seriatim.projection.totals import TotalsByBasis, add_bases_into, from_parquet, to_parquet, totals_hash
 from seriatim.runtime.concurrency import retry_blocking, to_daemon_thread
 from seriatim.runtime.environment import arithmetic
@@ -66,6 +66,11 @@ class ModelTotals:
 
     def __call__(self, frame: pl.DataFrame) -> Result:
         return Result(self.model.totals(frame, self.measures, ceded=True))
+
+    def on_range(self, start: int, stop: int) -> "ModelTotals":
+        """Return the same function on only the scenarios at these positions."""
+        series = {name: paths[:, start:stop] for name, paths in self.model.series.items()}
+        return replace(self, model=replace(self.model, series=series, scenarios=stop - start))
 
 
 class Draft(NamedTuple):
@@ -145,7 +150,7 @@ class Pass:
 
     def function_on(self, scenarios: ScenarioRange) -> Function:
         if scenarios and isinstance(self.function, ModelTotals):
-            return replace(self.function, model=on_range(self.function.model, scenarios))
+            return self.function.on_range(*scenarios)
         return self.function
 
     def read(self, chunk: Chunk, sent: Mapping[Span, pl.DataFrame]) -> pl.DataFrame:

@@ -6,7 +6,7 @@ its worker needs only that range. No scenario's totals depend on another's, so t
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise, product
 from numbers import Integral
 from typing import Self
@@ -136,13 +136,6 @@ def is_complete(chunks: Sequence[Chunk], policies: int, scenarios: int) -> bool:
     is_grid = len(chunks) == len({(chunk.spans, chunk.scenarios) for chunk in chunks}) == tiling.count
     rows = sum(span.rows for spans in tiling.groups for span in spans)
     return is_grid and rows == policies and _partitions(tiling.ranges, scenarios)
-
-
-def on_range(model: Model, scenarios: ScenarioRange) -> Model:
-    """Return the model with only this range of its scenarios."""
-    start, stop = scenarios or (0, model.scenarios)
-    series = {name: paths[:, start:stop] for name, paths in model.series.items()}
-    return replace(model, series=series, scenarios=stop - start)
 
 
 def side_by_side(by_range: Mapping[ScenarioRange, TotalsByBasis]) -> TotalsByBasis:
