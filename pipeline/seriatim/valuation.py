@@ -24,7 +24,7 @@ from seriatim.projection.model import Model
 from seriatim.projection.own_products import checked_block
 from seriatim.projection.passes import Pass, valuation_pass
 from seriatim.projection.tiles import ChunkSize, Tiling, plan_tiling
-from seriatim.projection.totals import NET, TotalsByBasis
+from seriatim.projection.totals import NET, TotalsByBasis, to_parquet
 from seriatim.runs.checkpoints import Checkpoints, with_measures
 from seriatim.runs.destination import Destination, open_destination
 from seriatim.runs.folder import open_inbox
@@ -33,7 +33,7 @@ from seriatim.runs.run import Run, require_fileable, reserve, warn_about_assets,
 from seriatim.runs.schema import FILED_TOTALS, POLICY_RESERVES, REJECTS, TOTALS, Manifest
 from seriatim.runs.text import control_exhibit, disclosures
 from seriatim.runtime.cluster import THIS_MACHINE, Scheduler, Worker
-from seriatim.runtime.concurrency import run_sync, to_daemon_thread
+from seriatim.runtime.concurrency import gather, run_sync, to_daemon_thread
 from seriatim.runtime.executor import Executor
 from seriatim.runtime.worker import Stopwatch
 from seriatim.standards.allocation import allocate
@@ -210,7 +210,7 @@ def _plan(
     planned = tiling.tiles(chunks.make_chunks(tiling.groups, Workload.of(block), runner), model.scenarios)
     cells = sum(chunk.cells for chunk in planned)
     manifest = replace(manifest, chunks=planned, cells=cells, execution=execution)
-    require_unchanged(block.files)
+    require_unchanged(block)
     destination.require_harmless(manifest, block)
     return manifest, estimate
 
@@ -247,7 +247,10 @@ async def _reserve(
     if filed_totals := await total_for_filing(executor, record, block.extracts):
         record.filed_totals = stored[FILED_TOTALS] = filed_totals
 
-    run = await to_daemon_thread(reserve, record, computed=len(manifest.chunks) - len(checkpoints.reused))
+    run, sealed = await gather(
+        to_daemon_thread(reserve, record, computed=len(manifest.chunks) - len(checkpoints.reused)),
+        to_daemon_thread(lambda: {name: to_parquet(each, {}) for name, each in stored.items()}),
+    )
     require_fileable(run)
     if block.valuation.policy_reserves:
         with scratch_folder() as scratch:
@@ -257,7 +260,7 @@ async def _reserve(
             await to_daemon_thread(folder.copy_in, POLICY_RESERVES, path)
             files[POLICY_RESERVES] = await to_daemon_thread(storage.sha256, path)
 
-    await to_daemon_thread(destination.finish, run, stored, totals[NET])
+    await to_daemon_thread(destination.finish, run, sealed, totals[NET])
     return run
 
 

@@ -3,16 +3,21 @@
 # ruff: noqa: F811
 
 import asyncio
+import contextlib
+import os
+import signal
 import threading
 from datetime import date
 
 import numpy as np
 import polars as pl
 import pytest
+from distributed import Client
 
 import seriatim
 from cluster.fixtures import events  # noqa: F401
 from cluster.rig import Processes
+from seriatim.inputs.inforce import opening
 from seriatim.inputs.inforce.tasks import stamp
 from seriatim.io.parts import Part
 from seriatim.projection import checking, own_products
@@ -124,7 +129,7 @@ def test_faults_are_the_same_on_threads_and_on_workers(address, hand_out, events
 @pytest.mark.parametrize(
     ("name", "stand_in", "warning"),
     [
-        ("stamp", lambda file: stamp(file) + "other" * file.endswith("c.parquet"), "another copy"),
+        ("stamps", lambda files: {f: stamp(f) + "x" * ("c.parq" in f) for f in files}, "another copy"),
         ("hash_signature", list, "checking rows itself"),
     ],
 )
@@ -144,6 +149,58 @@ def test_the_client_does_what_workers_decline(
     monkeypatch.setattr(checking, name, stand_in)
     assert refusal(valuation, scheduler=address) == here
     assert warning in events.warnings
+
+
+def test_no_fault_is_missed_when_workers_die(hand_out, events, tmp_path):
+    """One worker dies while it checks rows, one while it hashes ids, and one with ids' hashes in hand."""
+    valuation = valuation_of(spoilt(), tmp_path)
+    here = refusal(valuation)
+
+    def die_once_in_each_step():
+        from seriatim.inputs.inforce import check, duplicates
+
+        def arm(owner, name, function):
+            def dying(*arguments):
+                with contextlib.suppress(FileExistsError):
+                    (tmp_path / f"died{name}").mkdir()
+                    os.kill(os.getpid(), signal.SIGKILL)
+                return function(*arguments)
+
+            setattr(owner, name, dying)
+
+        for owner, name in (check._Checker, "_read"), (duplicates, "_split"), (duplicates, "_repeated"):
+            arm(owner, name, getattr(owner, name))
+
+    with Processes(tmp_path) as processes:
+        processes.forks = True
+        processes.scheduler()
+        for _ in range(4):
+            processes.worker()
+        with Client(processes.address, set_as_default=False) as client:
+            client.wait_for_workers(4)
+            client.run(die_once_in_each_step)
+        hand_out(client_may_read=True)
+        assert refusal(valuation, scheduler=processes.address) == here
+    assert len(list(tmp_path.glob("died_*"))) == 3
+    assert not events.warnings
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_a_file_that_is_replaced_once_its_rows_are_counted_stops_the_run(suffix, monkeypatch, tmp_path):
+    path, open_parts = tmp_path / f"inforce.{suffix}", opening.open_parts
+
+    def write(rows):
+        getattr(BLOCK[:rows], f"write_{suffix}")(path)
+
+    def opened_then_replaced(*arguments, **options):
+        parts = open_parts(*arguments, **options)
+        write(3)
+        return parts
+
+    write(2)
+    monkeypatch.setattr(opening, "open_parts", opened_then_replaced)
+    with pytest.raises(seriatim.RunError, match="changed while it was being checked"):
+        seriatim.value(one_plan(inforce=path, where="status <> 'D'"))
 
 
 def test_a_small_check_starts_no_cluster(monkeypatch):

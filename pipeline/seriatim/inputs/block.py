@@ -1,7 +1,7 @@
 """A block is a valuation whose inputs have all been read and checked, so that it is ready to project."""
 
 import contextlib
-from collections.abc import Sequence
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.inforce.opening import open_inforce
 from seriatim.inputs.inforce.policies import FUTURE_YEARS, blank_means_none
 from seriatim.inputs.inforce.stats import InforceStats
-from seriatim.inputs.inforce.tasks import IN_THIS_THREAD, FileHash, Runner, stamp
+from seriatim.inputs.inforce.tasks import IN_THIS_THREAD, FileHash, Runner, stamps
 from seriatim.inputs.mortality import PRESCRIBED, load_age_table, load_mortality_table
 from seriatim.inputs.plans import ProductRegistry, resolve_basis
 from seriatim.inputs.scenarios import Scenarios, open_scenarios
@@ -48,6 +48,7 @@ class Block:
     scenarios: Scenarios
     deterministic_scenarios: Scenarios | None
     files: list[InputFile]
+    stamps: dict[str, str]  # The in-force's files had these before any was opened.
 
     @property
     def left_out(self) -> dict[str, float]:
@@ -81,7 +82,7 @@ def check_block(valuation: Valuation, scratch: Path, runner: Runner = IN_THIS_TH
     rates = _load_rates(valuation, basis, faults)
 
     with faults.collecting():
-        columns = Columns(valuation, basis, registry)
+        columns, before = Columns(valuation, basis, registry), _inforce_stamps(valuation)
         extracts, hashes = open_inforce(valuation, basis, columns, scratch, faults, runner)
     if extracts is None:
         raise RejectedRows(faults)
@@ -104,7 +105,7 @@ def check_block(valuation: Valuation, scratch: Path, runner: Runner = IN_THIS_TH
         raise RejectedRows(faults)
     basis = replace(basis, funds=tuple(sorted(stats.funds)), treaties=tuple(sorted(stats.treaties)))
     return Block(
-        valuation, basis, registry, rates, extracts, stats, segments, scenarios, deterministic, files
+        valuation, basis, registry, rates, extracts, stats, segments, scenarios, deterministic, files, before
     )
 
 
@@ -157,10 +158,15 @@ def files_named(valuation: Valuation) -> list[str]:
     return files
 
 
-def require_unchanged(files: Sequence[InputFile]) -> None:
-    for file in files:
-        if file.role == INFORCE and stamp(file.location) != file.stamp:
-            raise RunError(f"{storage.redact(file.location)} changed while it was being checked; run again.")
+def require_unchanged(block: Block) -> None:
+    """Refuse a block if a file of its in-force has been changed, added or removed since the check began."""
+    if changed := block.stamps.items() ^ _inforce_stamps(block.valuation).items():
+        raise RunError(f"{storage.redact(min(changed)[0])} changed while it was being checked; run again.")
+
+
+def _inforce_stamps(valuation: Valuation) -> dict[str, str]:
+    files = locate(valuation.inforce) if isinstance(valuation.inforce, str | os.PathLike) else []
+    return stamps([file.location for file in files])
 
 
 def _load_rates(valuation: Valuation, basis: Basis, faults: Faults) -> Rates:

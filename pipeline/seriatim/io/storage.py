@@ -7,9 +7,11 @@ import hashlib
 import os
 import posixpath
 import re
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import unquote
 
 from seriatim.errors import InputError, SeriatimError
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
 Location = str | os.PathLike[str]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _PROTOCOLS = r"(s3a?|gc?s|az|abfss?|adl|hdfs|https?|s?ftp|memory|postgres(ql)?)(\+\w+)?"
@@ -117,6 +121,15 @@ def _connect(root: str, _environment: int, _process: int) -> "AbstractFileSystem
 def open_binary(location: Location, mode: str = "rb", **options: Any) -> Any:
     filesystem, path = resolve(location)
     return filesystem.open(path, mode, **options)
+
+
+def map_files(
+    action: Callable[[Item], Result], files: Sequence[Item], within: Location, at_once: int = 32
+) -> Iterator[Result]:
+    """Yield the action's result for each file, in order. Calls overlap if the files are `within` a URL."""
+    with ThreadPoolExecutor(at_once) as threads:
+        for first in range(0, len(files), at_once):
+            yield from (threads.map if is_remote(within) else map)(action, files[first : first + at_once])
 
 
 def is_storage_error(error: BaseException) -> bool:

@@ -133,16 +133,20 @@ def open_parts(
     general = ColumnRequest(expect, format, header, keep, keep_like, verbatim)
     if not isinstance(source, str | os.PathLike):
         return [_convert_frame(source, label, staging, general)]
-    parts = []
-    for file in locate(source):
+
+    def open_part(file: File) -> Part:
         request = replace(general, format=format.for_file(file.location))
         with reading(file.name):
             table = _open(file, request)
             part = table if isinstance(table, Part) else _convert_file(table, staging)
         partition = _partition(file, request, part.source_columns)
         columns, source_columns = (*part.columns, *partition), (*part.source_columns, *partition)
-        parts.append(replace(part, columns=columns, source_columns=source_columns, partition=partition))
-    return parts
+        return replace(part, columns=columns, source_columns=source_columns, partition=partition)
+
+    # Many footers can be fetched at once, but converting a file takes much memory.
+    files = locate(source)
+    at_once = 32 if all(file.name.lower().endswith(".parquet") for file in files) else 1
+    return list(storage.map_files(open_part, files, source, at_once))
 
 
 def subset(part: Part, columns: Collection[str], staging: Path, rows: pl.Series | None = None) -> Part:

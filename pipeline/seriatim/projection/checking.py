@@ -10,15 +10,17 @@ import pickle
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from logging import WARNING
 from typing import Any, TypeVar
 
 from seriatim.errors import InputError, RunError
 from seriatim.events import log_event
 from seriatim.inputs.inforce.duplicates import hash_signature
-from seriatim.inputs.inforce.tasks import Runner, Source, Task, rows_in, stamp
+from seriatim.inputs.inforce.tasks import Runner, Source, Task, rows_in, stamp, stamps
 from seriatim.io import storage
 from seriatim.runtime.concurrency import to_daemon_thread
+from seriatim.runtime.environment import required_versions
 from seriatim.runtime.executor import Executor
 from seriatim.runtime.shuffle import shuffle
 from seriatim.runtime.worker import MemoryUse
@@ -42,7 +44,7 @@ class CheckJob:
     names: Sequence[str]
     stamps: Sequence[tuple[str, str]]
     """Each file's location, and its stamp on the client. Workers in the client's process need none."""
-    signature: list[int]
+    signature: object
     memory = MemoryUse(job=0, task=100_000_000, payload=0, result=1_000_000)
 
     def describe(self, task: Task) -> str:
@@ -66,8 +68,8 @@ class CheckJob:
         """On a worker, return the function's result, or None to decline the task."""
         files = {self.stamps[position] for position, _, _ in task} if self.stamps else ()
         with contextlib.suppress(InputError):
-            if hash_signature() == self.signature and all(stamp(file) == seen for file, seen in files):
-                return self.function(task)
+            if all(stamp(file) == seen for file, seen in files):
+                return _if_alike(self.signature, self.function, task)
         return None
 
 
@@ -77,7 +79,7 @@ class ClusterRunner(Runner):
     def __init__(self, executor: Executor) -> None:
         self._executor, self._loop = executor, asyncio.get_running_loop()
         self._stamps: dict[str, str] = {}
-        self._proven: set[str] = set()  # These workers have completed a task, so they are fit for a shuffle.
+        self._proven: set[str] = set()  # These workers have completed a task, so a shuffle prefers them.
         self._running: set[asyncio.Task[Any]] = set()
         self._is_closed = self._has_warned = False
 
@@ -118,11 +120,12 @@ class ClusterRunner(Runner):
         if not self._proven:
             return None
         job, executor = self._job("ids", split, sources), self._executor
+        combining = partial(_if_alike, job.signature, combine)
         seconds = executor.patience + sum(map(job.expected_seconds, tasks)) / len(self._proven)
 
         async def run() -> list[Result] | None:
             client, name = await executor.client(), f"seriatim-{job.name}-{executor.run_id}"
-            return await shuffle(client, name, job.result, combine, tasks, self._proven, seconds)
+            return await shuffle(client, name, job.result, combining, tasks, self._proven, seconds)
 
         if (results := self._start(run()).result()) is None:
             self._warn("The workers could not compare the ids, so the client is comparing them itself.")
@@ -137,9 +140,9 @@ class ClusterRunner(Runner):
 
     def _job(self, name: str, function: Callable[[Task], Any], sources: Sequence[Source]) -> CheckJob:
         files = [] if self._executor.is_local else [str(source.shared_location) for source in sources]
-        self._stamps |= {file: stamp(file) for file in files if file not in self._stamps}
-        stamps = [(file, self._stamps[file]) for file in files]
-        return CheckJob(name, function, [source.name for source in sources], stamps, hash_signature())
+        self._stamps |= stamps([file for file in files if file not in self._stamps])
+        seen = [(file, self._stamps[file]) for file in files]
+        return CheckJob(name, function, [source.name for source in sources], seen, _signature())
 
     async def _produce(self, job: CheckJob, tasks: Sequence[Task], results: asyncio.Queue[Any]) -> None:
         try:
@@ -175,6 +178,15 @@ async def with_runner(executor: Executor, function: Callable[[Runner], Result]) 
         return await to_daemon_thread(function, runner)
     finally:
         await runner.close()
+
+
+def _signature() -> object:
+    """Return what processes must share, if they are to send the same id to the same partition."""
+    return hash_signature(), required_versions()
+
+
+def _if_alike(signature: object, function: Callable[[Any], Any], argument: object) -> Any:
+    return function(argument) if _signature() == signature else None
 
 
 def _is_large(sources: Sequence[Source]) -> bool:

@@ -15,7 +15,7 @@ from seriatim.io import storage
 from seriatim.io.faults import FAULT_SCHEMA
 from seriatim.io.writing import DRAFT, file_identity, has_header
 from seriatim.projection.chunks import format_bytes
-from seriatim.projection.totals import Totals, TotalsByBasis, labels_of, to_parquet
+from seriatim.projection.totals import Totals, labels_of
 from seriatim.runs import schema
 from seriatim.runs.folder import LOCK, REPLACEMENT, Folder, locked
 from seriatim.runs.record import open_record, parse_manifest
@@ -112,11 +112,10 @@ class Destination:
         self.working.write(MANIFEST, manifest.to_json())
         self.working.copy_from(self.folder, [name for name in kept if kept[name] is not self.working])
 
-    def finish(self, run: Run, stored: Mapping[str, TotalsByBasis], net: Totals) -> None:
+    def finish(self, run: Run, sealed: Mapping[str, bytes], net: Totals) -> None:
         """Write the results, and put the run in its place. The summary comes last, and marks it finished."""
-        files = {name: to_parquet(totals, {}) for name, totals in stored.items()}
-        files |= {name: schema.to_parquet(table) for name, table in result_tables(run, net).items()}
-        for name, content in files.items():
+        tables = {name: schema.to_parquet(table) for name, table in result_tables(run, net).items()}
+        for name, content in {**sealed, **tables}.items():
             self.working.write(name, content)
             run.manifest.files[name] = sha256(content)
         self.working.write(MANIFEST, manifest := run.manifest.to_json())

@@ -9,7 +9,6 @@ import time
 import uuid
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import IO, TypeVar
@@ -83,7 +82,7 @@ class Folder:
         return self.attempt("read", name, partial(self._read, name))
 
     def read_each(self, names: Sequence[str], concurrency: int = 4) -> Iterator[bytes | None]:
-        return self._map(self.read, names, concurrency)
+        return storage.map_files(self.read, names, self.location, concurrency)
 
     def write(self, name: str, content: bytes) -> None:
         self._write(name, lambda stream: stream.write(content))
@@ -133,7 +132,7 @@ class Folder:
             except OSError:
                 self.copy_in(name, other.location_of(name))
 
-        list(self._map(lambda name: self.attempt("write", name, partial(copy, name)), list(names), 32))
+        self._attempt_each("write", names, copy)
 
     def remove(self, names: Iterable[str]) -> None:
         def remove(name: str) -> None:
@@ -141,7 +140,7 @@ class Folder:
             with contextlib.suppress(FileNotFoundError):
                 self.filesystem.rm_file(f"{self.root}/{name}")
 
-        list(self._map(lambda name: self.attempt("remove", name, partial(remove, name)), list(names), 32))
+        self._attempt_each("remove", names, remove)
 
     def remove_replacement(self) -> None:
         if REPLACEMENT not in self.names():
@@ -188,11 +187,11 @@ class Folder:
         write = partial(write_file, durable=not self.is_temporary, before_replacing=self.require_lock)
         self.attempt("write", name, partial(write, self.location_of(name), fill))
 
-    def _map(self, action: Callable[[str], Result], names: Sequence[str], at_once: int) -> Iterator[Result]:
-        """Yield the action's result for each name, in order. Remote calls overlap, to hide the latency."""
-        with ThreadPoolExecutor(at_once) as threads:
-            for first in range(0, len(names), at_once):
-                yield from (threads.map if self.is_remote else map)(action, names[first : first + at_once])
+    def _attempt_each(self, verb: str, names: Iterable[str], action: Callable[[str], object]) -> None:
+        def attempt(name: str) -> None:
+            self.attempt(verb, name, partial(action, name))
+
+        list(storage.map_files(attempt, list(names), self.location))
 
 
 @contextlib.asynccontextmanager

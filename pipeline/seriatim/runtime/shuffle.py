@@ -28,8 +28,8 @@ async def shuffle(
 ) -> list[Result] | None:
     """Split each item into as many pieces as there are items, and combine the pieces that share a position.
 
-    Only the combined results reach the client. Dask repeats the work of a worker that dies. The result is
-    None if `split` returns None or a task fails, or if `workers` have not finished in this many seconds.
+    Only the combined results reach the client. Dask prefers these `workers`, and repeats the work of one
+    that dies. The result is None if a task fails or returns None, or if this many seconds do not suffice.
     """
     count = len(items)
 
@@ -51,7 +51,7 @@ async def shuffle(
         with annotate(workers=[worker], allow_other_workers=True):
             pieces.append(splitter(splitting, pickle.dumps(item), dask_key_name=key("split")))
     calls = [combiner(combining, *each, dask_key_name=key("combine")) for each in zip(*pieces, strict=True)]
-    futures = client.compute(calls, workers=sorted(workers), optimize_graph=False)
+    futures = client.compute(calls, workers=sorted(workers), allow_other_workers=True, optimize_graph=False)
     try:
         async with awake_timeout(seconds):
             results = await asyncio.gather(*(future.result() for future in futures), return_exceptions=True)

@@ -122,7 +122,6 @@ class _Opener:
         return opened
 
     def _open(self, whole: Part, derived: tuple[DerivedColumn, ...], opened: _Opened) -> None:
-        # A file is hashed before its rows are read, so that a change during the check is noticed.
         opened.hashes.append(FileHash.of(whole.origin or whole.path))
         valuation, kept, left_out = self.valuation, whole, None
         kinds = source_kinds(derived, self.kinds)

@@ -37,20 +37,25 @@ class Source(Protocol):
 @dataclass(frozen=True)
 class FileHash:
     location: str
-    stamp: str  # The file's size and time of change are quicker to compare than its hash.
     sha256: str
 
     @classmethod
     def of(cls, location: str) -> "FileHash":
         with reading(location):
-            return cls(location, stamp(location), storage.sha256(location))
+            return cls(location, storage.sha256(location))
 
 
 def stamp(location: str) -> str:
+    """Return a file's size, time of change and identity, which are quicker to compare than its hash."""
     with reading(location):
         filesystem, path = storage.resolve(location)
         info = filesystem.info(path)
     return repr([info.get(key) for key in ("size", "mtime", "ino", "ETag")])
+
+
+def stamps(locations: Sequence[str]) -> dict[str, str]:
+    found = storage.map_files(stamp, locations, locations[0]) if locations else ()
+    return dict(zip(locations, found, strict=True))
 
 
 class Runner:
