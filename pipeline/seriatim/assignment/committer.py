@@ -169,7 +169,11 @@ class Committer:
             stays = {entry.entry for entry in ends.values() if _stays(entry, pool, caseloads)}
             settled = {key for key, group in groups.items() if {min(group)[1], max(group)[1]} <= stays}
             rows = [row for row in rows if (row.needs, row.shortfall) not in settled or row.claim_id in also]
-        entries = {id: e for id, e in self.latest(row.claim_id for row in rows).items() if e.shortfall}
+        return self.waiting(row.claim_id for row in rows)
+
+    def waiting(self, claim_ids: Iterable[str]) -> Backlog:
+        """Return those of these claims that are queued."""
+        entries = {id: entry for id, entry in self.latest(claim_ids).items() if entry.shortfall}
         claims = [self._with_details(Claim.from_json(entry.claim)) for entry in entries.values()]
         return Backlog(in_order_of_decision(claims), entries)
 
@@ -209,11 +213,13 @@ class Committer:
         """Make this thread's calls one transaction, so that no other writer comes between them."""
         assert self._target
         with self._lock:
+            head = self._state.head
             try:
                 with self._target.write_transaction():
                     yield
             except BaseException:
-                self._start_again()
+                if self._state.head != head:  # a request that is merely refused must not cost a fresh start
+                    self._start_again()
                 raise
 
     @contextlib.contextmanager

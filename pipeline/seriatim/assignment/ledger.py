@@ -48,7 +48,7 @@ def open_ledger(location: Location, *, create: bool = False) -> Iterator["Ledger
     with contextlib.closing(Ledger(location)) as ledger:
         not_found = LedgerNotFound(
             f"There is no ledger at {ledger.name}. Check the name, since a second ledger would give claims "
-            "a second owner. To start one, give `seriatim assign` --create-ledger "
+            "a second owner. To start one, add --create-ledger "
             "(create_ledger=True in Python)."
         )
         if ledger.path and not os.path.lexists(ledger.path):
