@@ -11,6 +11,21 @@ import seriatim
 from support import flat_table, one_plan
 
 
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("PUA Face", "paid_up_additions.face_amount"),
+        ("policy_loan", "loan.balance"),
+        ("adb_amount", "rider_1"),
+    ],
+)
+def test_a_column_for_a_feature_that_no_plan_writes_is_refused(name, meant):
+    valuation = one_plan("whole_life", [{name: 100}], {"cash_value": 0})
+    with pytest.raises(seriatim.InputError, match=f"seems to be {meant}.*no plan writes"):
+        seriatim.check(valuation)
+    seriatim.check(valuation.replace(keep_columns=[name]))
+
+
 def with_column(name, cells, **settings):
     return one_plan(rows=[{name: cell} for cell in cells], **settings)
 

@@ -9,7 +9,7 @@ import pytest
 import seriatim
 from products.tracing import traces
 from seriatim.errors import InputError
-from seriatim.products import monthly, number, term, variable_annuity
+from seriatim.products import balance, flag, life, monthly, number, term, universal_life, variable_annuity
 from support import flat_table, one_plan, random_scenarios, scenario_frame
 
 NEW = {"issue_date": date(2027, 1, 1)}
@@ -236,7 +236,7 @@ class OwnRating:
     rating: float = number("the table number", default=0)
 
 
-def test_a_product_cannot_give_an_adjustment_a_second_meaning():
+def test_an_adjustment_that_is_declared_again_and_never_read_is_refused():
     class Rated(term.policy):
         rating: float = number("the table number", default=0)
 
@@ -267,6 +267,46 @@ def test_a_product_may_declare_an_adjustment_that_only_its_own_events_apply():
     tables = {"table": flat_table(0.1)}
     found = flows(one_plan(product, [{"rating": 0}, {"rating": 4}], mortality_tables=tables))
     assert found["policies"][12] == pytest.approx(0.9 + 0.8)
+
+
+class OwnNames(universal_life.policy):
+    flat_extra: float = number("extra deaths per 100", default=0)
+    claim_expense: float = number("share of each claim")
+    loan: float = number("per policy")
+    grace: bool = flag("whether there is one")
+    riders: float = number("their total face amount")
+    coinsurance: float = number("share of each claim that is recovered")
+
+
+class OwnQuantities(universal_life.state):
+    loan: float
+    rider_benefits: float
+    loan_repayments: float = balance()
+
+
+def pay_own_claims(policy, month, state):
+    life.pay_claim_expenses(policy, month, state)
+    state.loan = policy.loan * policy.grace
+    state.loan_repayments += 1
+    state.rider_benefits = state.deaths * policy.riders * policy.flat_extra
+    claims = state.deaths * (policy.face_amount - state.loan) + state.rider_benefits
+    state.death_benefits = claims * (1 + policy.claim_expense) * (1 - policy.coinsurance)
+
+
+def test_a_product_keeps_its_own_meaning_of_a_name_that_a_built_in_feature_has():
+    own = {"policy": OwnNames, "state": OwnQuantities}
+    product = universal_life.replace("pay_death_benefit", with_=pay_own_claims, **own)
+    plan = {
+        "flat_extra": 3,
+        "claim_expense": 0.1,
+        "loan": 200,
+        "grace": True,
+        "riders": 50,
+        "coinsurance": 0.5,
+    }
+    tables = {"table": flat_table(0.1)}
+    found = flows(one_plan(product, plan=plan | CREDITED | {"coi_multiplier": 0}, mortality_tables=tables))
+    assert found["net_cashflow"][:12].sum() == pytest.approx(-0.1 * (800 + 150) * 1.1 * 0.5)
 
 
 def test_the_fund_expense_is_not_the_insurers_when_a_user_counts_the_fund_income():

@@ -150,12 +150,17 @@ def test_a_feature_that_is_left_out_adds_no_column():
         (ClubState, {"net_cashflow": cash_flow("", "in")}, "uses that name"),
         (ClubState, {"dividends_due": balance()}, "rename state.dividends_due"),
         (ClubState, {"expenses": cash_flow("", "in")}, "inherits as something else"),
-        (PayoutAnnuityState, {"annuity_payments": balance()}, "inherits as something else"),
     ],
 )
 def test_a_name_that_would_mean_two_things_is_refused(base, declared, message):
     with pytest.raises(ProductError, match=message):
         record(dataclasses.replace(CLUB, state=type("State", (base,), declared)))
+
+
+def test_a_quantity_that_a_built_in_event_sets_cannot_change_its_kind():
+    state = type("State", (PayoutAnnuityState,), {"annuity_payments": balance()})
+    with pytest.raises(ProductError, match="inherits as something else"):
+        record(dataclasses.replace(payout_annuity, state=state))
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from datetime import date
 
 import numpy as np
+import polars as pl
 import pytest
 from pytest import approx
 
@@ -76,9 +77,7 @@ def test_a_rider_is_charged_to_the_account_and_ends_when_that_is_spent(product):
 
 def test_cover_lasts_through_the_grace_period_less_the_unpaid_charges():
     found = traces(universal({"policy_charge": 200, "grace": {"months": 3}}, q=0.1))["P1"]
-    assert found["death_benefits"][:5] / found["deaths"][:5] == approx(
-        [1000, 1000, 900, 700, 500]
-    )
+    assert found["death_benefits"][:5] / found["deaths"][:5] == approx([1000, 1000, 900, 700, 500])
     assert found["policies"][4] > 0 and found["policies"][5] == 0
 
 
@@ -107,6 +106,36 @@ def test_a_loan_at_the_earned_rate_leaves_the_reserve_as_it_is():
     assert found["loan_at_end"][0] == approx(200 * 0.9 ** (1 / 12) + 300 * (1 - 0.7 ** (1 / 12)))
     reserve = seriatim.value(universal(plan | {"loan": loan}, q=0.1, segments=segments)).stochastic_reserve
     assert reserve == approx(-traces(universal(plan, q=0.1))["P1"]["net_cashflow"].sum())
+
+
+def test_loans_count_among_the_assets_at_each_year_end():
+    """Three premiums of 300 are to come, so the endowment needs only 100, however much has been lent."""
+    plan = {"cash_value": 1000, "premium": 300, "premium_mode": "annual", "term_years": 4}
+    plan |= {"loan": {"balance": 400, "interest": 0}, "coinsurance": {"share": 0.25}}
+    valuation = one_plan("whole_life", [{"issue_date": date(2026, 1, 15)}], plan | {"premium_years": 4})
+    run = seriatim.value(valuation.replace(policy_reserves=True))
+    assert (run.gross.stochastic_reserve, run.stochastic_reserve) == approx((1000 - 3 * 300, 75))
+    assert run.policy_reserves["gross_reserve"].to_list() == approx([100])
+
+
+def test_assets_are_not_solved_for_beside_a_portfolio_and_loans():
+    held = pl.DataFrame({"book_value": [900], "coupon_rate": 0.05, "maturity_date": date(2030, 1, 1)})
+    bonds = {
+        "ladder": [{"years": 1, "share": 1}],
+        "default_cost": 0,
+        "investment_expense": 0,
+        "portfolio": held,
+    }
+    with pytest.raises(seriatim.InputError, match="starting_assets is required beside a bond portfolio"):
+        seriatim.check(universal({"loan": LOAN}, segments={"universal_life": {"bonds": bonds}}))
+
+
+def test_a_grace_period_under_way_is_not_started_again():
+    plan = {"account_value": 0, "policy_charge": 10, "grace": {"months_used": 1, "unpaid_charges": 7}}
+    found = traces(universal(plan, q=0.1))["P1"]
+    assert (
+        found["death_benefits"][0] == approx(found["deaths"][0] * (1000 - 17)) and found["policies"][1] == 0
+    )
 
 
 @pytest.mark.parametrize(("shadow_account", "last_month"), [(150, 2), (250, 58)])

@@ -69,6 +69,13 @@ def test_a_premium_is_due_without_deaths_and_nothing_is_ceded_below_the_retentio
     assert not found["yrt_claims"].any()
 
 
+def test_the_premium_follows_the_rating_and_the_flat_extra():
+    rated = [{"rating": 2.0, "flat_extra": 5.0, "flat_extra_years": 2}]
+    found = flows(block(rows=rated, yrt=YRT))
+    charged = 1 - (1 - 2 * RATE - 0.005 * (MONTHS < 24)) ** (1 / 12)
+    assert found["yrt_premiums"] == close(found["policies"] * 700 * 0.9 * charged)
+
+
 def test_coinsurance_agrees_with_its_closed_form():
     found = flows(block(coinsurance=COINSURANCE))
     allowances = 0.4 * ALIVE * (2 * np.where(MONTHS < 12, 0.5, 0.1) + 6 / 12)

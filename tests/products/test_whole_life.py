@@ -35,17 +35,20 @@ def test_cover_is_for_life_unless_a_term_is_given():
     assert found["death_benefits"].sum() == approx(1000) and not found["maturity_benefits"].any()
 
 
-def test_an_endowment_has_its_published_value():
-    """The Standard Ultimate Life Table at 5% gives 0.38126 at age 40 for 20 years, and 0.36663 if pure."""
-    ages = np.arange(20, 131)
-    q = 1 - np.exp(-0.00022 - 2.7e-6 * 1.124**ages * 0.124 / np.log(1.124))
+def test_an_endowment_has_the_value_that_makehams_law_gives():
+    def survival(age, years):
+        return np.exp(-0.00022 * years - 2.7e-6 * 1.124**age * (1.124**years - 1) / np.log(1.124))
+
+    ages, years = np.arange(20, 131), np.arange(20)
+    q, annuity_due = 1 - survival(ages, 1), survival(40, years) @ 1.05**-years
     values = {"file": pl.DataFrame({"policy_year": range(1, 21), "cash_value": 0}), "by": ["policy_year"]}
     settings = {"mortality_tables": {"table": pl.DataFrame({"age": ages, "q": q})}, "new_business": True}
     settings["scenarios"] = scenario_frame(260, ust_1y=0)
     found = trace(whole_life({"term_years": 20, "cash_value": values}, date(2027, 1, 1), **settings))
     pure = found["maturity_benefits"][240] * 1.05**-20
     deaths = found["death_benefits"] @ 1.05 ** -(np.arange(241) // 12 + 1.0)
-    assert (pure, pure + deaths) == approx((366.63, 381.26), abs=0.006)
+    assert pure == approx(1000 * survival(40, 20) * 1.05**-20, rel=1e-12)
+    assert pure + deaths == approx(1000 * (1 - 0.05 / 1.05 * annuity_due), rel=1e-12)
 
 
 def test_cash_values_are_level_within_a_year_unless_its_start_is_given():

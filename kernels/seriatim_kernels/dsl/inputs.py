@@ -8,6 +8,7 @@ import json
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, Literal, NewType, get_args
 
 __all__ = ["AgeTable", "Fund", "InsuredPolicy", "Policy", "Table", "group", "repeated"]
@@ -356,11 +357,12 @@ def number_list(
     return Input("numbers", meaning, None if default is None else json.dumps(default), low, high)
 
 
-def group(declared: type, *, always: bool = False) -> Any:
+def group(declared: type, *, always: bool = False, adjustment: bool = False) -> Any:
     """Declare a feature: a group of inputs that a plan writes as a table, or leaves out.
 
     The attributes of the class `declared` are its inputs. Events see None for a feature that the plan leaves
-    out, and spend no time on it. With `always`, every plan has the feature.
+    out, and spend no time on it. With `always`, every plan has the feature. With `adjustment`, a subclass
+    may use the name for something else, and built-in events then see None.
 
     Examples:
         >>> class Bonus:
@@ -370,7 +372,7 @@ def group(declared: type, *, always: bool = False) -> Any:
     """
     if groups_of(declared):
         raise TypeError(f"{declared.__name__} holds a group, so it cannot be one")
-    return Group(inputs_of(declared), always)
+    return Group(inputs_of(declared), always, adjustment)
 
 
 def repeated(declared: type, name: str, *, first: int = 1, last: int = 99, always: bool = False) -> Any:
@@ -399,6 +401,7 @@ def repeated(declared: type, name: str, *, first: int = 1, last: int = 99, alway
 class Group:
     members: dict[str, Input]
     always: bool
+    adjustment: bool = False
 
 
 @dataclass(frozen=True)
@@ -419,14 +422,23 @@ def inputs_of(declared: type, without: Collection[str] = ()) -> dict[str, Input]
         if isinstance(value, Input):
             found[name] = value
         elif isinstance(value, Group) and name not in without:
-            for member, rule in value.members.items():
-                links = [link for link in LINKS if getattr(rule, link) in value.members]
-                siblings: dict[str, Any] = {link: f"{name}.{getattr(rule, link)}" for link in links}
-                found[f"{name}.{member}"] = replace(rule, **siblings)
+            found |= _members_of(value, name)
+    if not without:
+        return found
     # A member that refers to a feature which is left out, such as a second life's improvement, goes with it.
     return {
         key: rule for key, rule in found.items() if "." not in key or linked_groups(rule).isdisjoint(without)
     }
+
+
+@lru_cache(maxsize=4096)
+def _members_of(declared: Group, name: str) -> dict[str, Input]:
+    found = {}
+    for member, rule in declared.members.items():
+        links = [link for link in LINKS if getattr(rule, link) in declared.members]
+        siblings: dict[str, Any] = {link: f"{name}.{getattr(rule, link)}" for link in links}
+        found[f"{name}.{member}"] = replace(rule, **siblings) if siblings else rule
+    return found
 
 
 def linked_groups(rule: Input) -> set[str]:
@@ -440,13 +452,41 @@ def groups_of(declared: type) -> dict[str, Group]:
 
 def repeats_of(declared: type) -> dict[str, list[str]]:
     """Return the names of the tables of each repeated group."""
-    return {name: each.tables for name, each in _declarations(declared).items() if isinstance(each, Repeated)}
+    found = _declarations(declared)
+    return {
+        name: [table for table in each.tables if _keeps_meaning(found[table], each.group)]
+        for name, each in found.items()
+        if isinstance(each, Repeated)
+    }
+
+
+def taken_over(declared: type) -> dict[str, float | tuple[()] | None]:
+    """Return the adjustments and repeated groups whose names a subclass uses for something of its own.
+
+    Each has the value that built-in events see in its place, with which they do nothing.
+    """
+    found: dict[str, float | tuple[()] | None] = {}
+    for name, old in (each for ancestor in declared.__mro__ for each in vars(ancestor).items()):
+        is_free = isinstance(old, Repeated) or (isinstance(old, Input | Group) and old.adjustment)
+        if is_free and not _keeps_meaning(getattr(declared, name), old):
+            found[name] = old.default_number if isinstance(old, Input) else None if type(old) is Group else ()
+    return found
+
+
+def _keeps_meaning(new: object, old: Input | Group | Repeated) -> bool:
+    if isinstance(old, Input):
+        return isinstance(new, Input) and new.adjustment
+    if isinstance(old, Group):
+        return isinstance(new, Group) and new.members.keys() >= old.members.keys()
+    return isinstance(new, Repeated) and _keeps_meaning(new.group, old.group)
 
 
 def _declarations(declared: type) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for ancestor in reversed(declared.__mro__):
         for name, value in vars(ancestor).items():
+            if isinstance(old := found.get(name), Repeated) and not _keeps_meaning(value, old):
+                found = {key: each for key, each in found.items() if each is not old.group}
             tables = dict.fromkeys(value.tables, value.group) if isinstance(value, Repeated) else {}
             for key, each in (tables | {name: value}).items():
                 found[key] = _with_inherited_roles(each, found.get(key))

@@ -38,6 +38,7 @@ class Quantity:
     cash_flow: CashFlow | None = None
     size: int | None = None
     per: str | None = None
+    is_asset: bool = False
 
     @property
     def is_total(self) -> bool:
@@ -52,10 +53,16 @@ class Quantity:
         """Return whether the two differ at most in their wording and timing."""
         if (own := self.cash_flow) and (other := inherited.cash_flow):
             return (own.sign, own.role) == (other.sign, other.role)
-        return (self.kind, self.is_array) == (inherited.kind, inherited.is_array)
+        return (self.kind, self.is_array, self.is_asset) == (
+            inherited.kind,
+            inherited.is_array,
+            inherited.is_asset,
+        )
 
 
-def balance(meaning: str = "", *, size: int | None = None, per: str | None = None) -> Any:
+def balance(
+    meaning: str = "", *, size: int | None = None, per: str | None = None, asset: bool = False
+) -> Any:
     """Declare a quantity that carries from month to month. It starts at 0 unless an opening event sets it.
 
     Args:
@@ -63,6 +70,8 @@ def balance(meaning: str = "", *, size: int | None = None, per: str | None = Non
         size: The length of an `Array` of balances. A trace shows them as `name_0`, `name_1` and so on.
         per: A `repeated` group of the policy. The balance is then an `Array` with a value for each of the
             plan's groups, which a trace shows under the group's number.
+        asset: Whether the insurer holds this amount for each policy, as it does a policy loan. It then
+            counts among the assets at each year end. Cash flows must pay for it and recover it.
 
     Examples:
         >>> class LoanState(seriatim.State):
@@ -71,7 +80,7 @@ def balance(meaning: str = "", *, size: int | None = None, per: str | None = Non
     """
     if size is not None and (per or not 1 <= size <= LARGEST_ARRAY):
         raise ValueError(f"A balance takes either a size from 1 to {LARGEST_ARRAY}, or per.")
-    return Quantity("balance", meaning, size=size, per=per)
+    return Quantity("balance", meaning, size=size, per=per, is_asset=asset)
 
 
 def cash_flow(
@@ -144,8 +153,11 @@ def quantities_of(declared: type[State]) -> dict[str, Quantity]:
     """Return the quantities of a state by name, inherited ones first."""
     found: dict[str, Quantity] = {}
     for ancestor in reversed(declared.__mro__):
-        for name in getattr(ancestor, "__annotations__", {}):
-            found.setdefault(name, Quantity("intermediate"))
+        for name in vars(ancestor).get("__annotations__", {}):
+            # An annotation must not count in the reserve just because a feature has that name too.
+            old = found.get(name)
+            if not old or old.is_asset or (old.cash_flow and name not in vars(State)):
+                found[name] = Quantity("intermediate")
         found |= {name: value for name, value in vars(ancestor).items() if isinstance(value, Quantity)}
     return found
 

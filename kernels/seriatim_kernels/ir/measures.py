@@ -13,6 +13,9 @@ NET_CASHFLOW, CASH_VALUE, YEAR_END_ACCOUNT = "net_cashflow", "cash_value", "year
 
 SEPARATE_ACCOUNT, CEDED_PREFIX = "separate_account", "ceded_"
 
+POLICY_ASSETS = "policy_assets"
+"""A product with balances that are assets, such as loans, has this sum of them and the separate account."""
+
 FOR_RESERVES = (NET_CASHFLOW, YEAR_END_ACCOUNT, CASH_VALUE)
 """Reserves are worked out from these measures alone, so every projection totals them."""
 
@@ -20,8 +23,8 @@ MEASURES = ("policies", *cash_flows_of(State), NET_CASHFLOW, SEPARATE_ACCOUNT)
 """Every product has these monthly measures, and may declare more."""
 
 RESERVED_NAMES = (
-    *(*FOR_RESERVES, SEPARATE_ACCOUNT, "net_premium_reserve", "due_and_deferred_premium"),
-    *(CEDED_PREFIX + name for name in (*FOR_RESERVES, SEPARATE_ACCOUNT)),
+    *(*FOR_RESERVES, SEPARATE_ACCOUNT, POLICY_ASSETS, "net_premium_reserve", "due_and_deferred_premium"),
+    *(CEDED_PREFIX + name for name in (*FOR_RESERVES, SEPARATE_ACCOUNT, POLICY_ASSETS)),
     *("segment", "scenario", "month", "policy_year", "age"),
 )
 """A product's own cash flows and outputs share tables with these measures and columns."""
@@ -30,7 +33,8 @@ RESERVED_NAMES = (
 def year_end_accounts(formulas: Formulas) -> dict[str, int]:
     """Return the accounts to total at each year end, by name. Each goes with one of the cash values."""
     prefixes = (name.removesuffix(CASH_VALUE) for name in formulas.opening.measures)
-    return {each + YEAR_END_ACCOUNT: formulas.monthly.measures[each + SEPARATE_ACCOUNT] for each in prefixes}
+    held = POLICY_ASSETS if POLICY_ASSETS in formulas.monthly.measures else SEPARATE_ACCOUNT
+    return {each + YEAR_END_ACCOUNT: formulas.monthly.measures[each + held] for each in prefixes}
 
 
 def detail_measures(products: Iterable[Formulas]) -> tuple[str, ...]:

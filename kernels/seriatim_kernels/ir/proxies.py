@@ -1,6 +1,7 @@
 """What an event sees while it is recorded or checked: proxies for the policy, the month and the state."""
 
 import json
+import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any, NoReturn
@@ -8,8 +9,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from seriatim_kernels.dsl.arrays import Array
-from seriatim_kernels.dsl.inputs import Input, InsuredPolicy, Policy, groups_of, repeats_of
-from seriatim_kernels.ir.branches import Place, Refusal, current_place, note_text
+from seriatim_kernels.dsl.inputs import Input, InsuredPolicy, Policy, groups_of, repeats_of, taken_over
+from seriatim_kernels.ir.branches import Place, Refusal, current_place, is_built_in, note_text
 from seriatim_kernels.ir.joins import UNSET, Fixed, Variables, is_always_set, resolved
 from seriatim_kernels.ir.operations import CLOCKS
 
@@ -38,7 +39,8 @@ def policy_proxy(
     members |= {name: _ReadOnly(name, group) for name, group in groups.items()}
     for name, tables in repeats_of(declared).items():
         members[name] = tuple(filter(None, map(members.get, tables)))
-    return _ReadOnly("policy", members)
+    idle = taken_over(declared)
+    return _SharedPolicy(members, idle) if idle else _ReadOnly("policy", members)
 
 
 def _tuples(numbers: Any) -> Any:
@@ -145,6 +147,18 @@ class _ReadOnly(Fixed):
 
     def __setattr__(self, name: str, value: object) -> None:
         raise Refusal(f"{self._owner} cannot be changed; keep what changes in the state")
+
+
+class _SharedPolicy(_ReadOnly):
+    """A policy whose class has taken some built-in names for itself. Built-in events see those as idle."""
+
+    def __init__(self, members: Mapping[str, Any], idle: Mapping[str, Any]) -> None:
+        super().__init__("policy", {name: members[name] for name in members if name not in idle})
+        vars(self).update(_members=members, _idle=idle)
+
+    def __getattr__(self, name: str) -> Any:
+        seen = self._idle if is_built_in(sys._getframe(1)) else self._members
+        return seen[name] if name in seen else super().__getattr__(name)
 
 
 class _Handle(Fixed):

@@ -5,7 +5,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 
 from seriatim_kernels.dsl.inputs import (
     LINKS,
@@ -16,12 +16,22 @@ from seriatim_kernels.dsl.inputs import (
     groups_of,
     inputs_of,
     repeats_of,
+    taken_over,
 )
 from seriatim_kernels.dsl.product import PHASES, Event, Month, Product, ProductError
 from seriatim_kernels.dsl.state import GENERAL_SHARE, Quantity, State, cash_flows_of, quantities_of
-from seriatim_kernels.ir.branches import Branches, Failure, Outcome, Place, Refusal, TooManyPaths, is_built_in
+from seriatim_kernels.ir.branches import (
+    BUILT_IN_PACKAGE,
+    Branches,
+    Failure,
+    Outcome,
+    Place,
+    Refusal,
+    TooManyPaths,
+    is_built_in,
+)
 from seriatim_kernels.ir.graph import Check, Formulas, Graph, Phase
-from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, RESERVED_NAMES
+from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, POLICY_ASSETS, RESERVED_NAMES
 from seriatim_kernels.ir.proxies import StateLayout, StateProxy, month_proxy, policy_proxy, values_in
 from seriatim_kernels.ir.purity import Surroundings
 from seriatim_kernels.ir.replacements import Rebinder
@@ -74,7 +84,6 @@ class Recording:
                 self.formulas = self.record()
             except ProductError:
                 raise error from None
-        self.source = self.read_source()
 
     def record(self) -> Formulas:
         declared, self.branches, self.rebind = self.product.policy, Branches(Graph()), Rebinder()
@@ -88,6 +97,7 @@ class Recording:
         flags = (key for key, rule in self.inputs.items() if rule.kind == "flag")
         self.branches.flags.update(self.read("input", key).node for key in flags)
         recorded = self.record_phases()
+        self.check_names(recorded)
         if self.has_own_events:
             check_units(recorded, self.events)
         return _stopping_on_failure(netted(recorded))
@@ -98,7 +108,6 @@ class Recording:
     def record_phases(self) -> Formulas:
         opening, monthly = self.opening(), self.month_of("monthly")
         maturity = self.month_of("maturity") if self.product.maturity or self.due else None
-        self.check_adjustments()
         opening.state.update(dict.fromkeys(self.due.values(), self.zero.node))
 
         nodes, months = tuple(self.branches.graph.nodes), [monthly, *filter(None, [maturity])]
@@ -169,11 +178,14 @@ class Recording:
         if in_funds and (self.product.maturity or not matures):
             held_after = 0 if matures else self.held(end)
             net -= held_after - held_before - (end["fund_income"] - end["fund_manager_fees"])
+        assets = [name for name in self.balances if self.quantities[name].is_asset]
+        lent = [start["policies"] * start[name] for name in assets if end[name].node != start[name].node]
         return {
             "policies": self.zero if matures else start["policies"],
             **falling,
             NET_CASHFLOW: net,
             "separate_account": held_before,
+            **({POLICY_ASSETS: sum(lent, held_before)} if lent and not matures else {}),
             **{name: end[name] for name in self.outputs},
         }
 
@@ -238,20 +250,30 @@ class Recording:
 
         return list(filter(is_unused, self.balances))
 
-    def check_adjustments(self) -> None:
-        """Refuse a user's own declaration of an adjustment, if a built-in event would apply it as well."""
-        policy = self.product.policy
-        declared = [each for ancestor in policy.__mro__ for each in vars(ancestor).items()]
-        adjustments = [(key, rule) for key, rule in declared if isinstance(rule, Input) and rule.adjustment]
-        for key in (key for key, rule in adjustments if getattr(policy, key) is not rule):
+    def check_names(self, formulas: Formulas) -> None:
+        """Refuse a name that the product declares again, unless it is clear which meaning each event has."""
+        declares = f"Product {self.product.name} declares"
+        for key in sorted(taken_over(self.product.policy).keys() & self.inputs.keys() - formulas.inputs_read):
             for function in filter(is_built_in, self.rebind.called):
                 if key in function.__code__.co_names:
                     raise ProductError(
-                        f"Product {self.product.name} declares {key}, which the built-in {function.__name__} "
-                        "already applies. Remove your declaration and its use, or give it another name."
+                        f"{declares} {key}, which the built-in {function.__name__} then no longer applies, "
+                        "and no event of yours reads it. Remove your declaration, or add adjustment=True."
                     )
+        built_in = [each for phase in self.events.values() for each in phase if is_built_in(each.event)]
+        for name, quantity in quantities_of(self.product.state).items():
+            for ancestor in self.product.state.__mro__[1:]:
+                if isinstance(old := vars(ancestor).get(name), Quantity) and not quantity.can_replace(old):
+                    # An inherited event that goes on setting it would silently change its meaning.
+                    is_set = any(each.before.get(name) != each.after.get(name) for each in built_in)
+                    if is_set or not ancestor.__module__.startswith(BUILT_IN_PACKAGE):
+                        raise ProductError(
+                            f"{declares} state.{name}, which it inherits as something else. Give yours "
+                            "another name; only the timing of an inherited cash flow can be changed."
+                        )
 
-    def read_source(self) -> str:
+    @cached_property
+    def source(self) -> str:
         texts = []
         for function in self.rebind.called:
             with contextlib.suppress(OSError):  # A function that was typed at a prompt has no source.
@@ -290,13 +312,6 @@ def _check_state(product: Product) -> None:
             raise ProductError(f"{declares}, but Seriatim uses that name in its results. Choose another.")
         if (flow := quantity.cash_flow) and flow.timing == "end" and f"{name}_due" in quantities:
             raise ProductError(f"{declares} at the end of the month, so rename state.{name}_due.")
-        # Inherited events would go on setting it, so it would silently change its meaning.
-        inherited = (vars(ancestor).get(name) for ancestor in product.state.__mro__[1:])
-        if any(isinstance(each, Quantity) and not quantity.can_replace(each) for each in inherited):
-            raise ProductError(
-                f"{declares}, which it inherits as something else. Give yours another name; only the timing "
-                "of an inherited cash flow can be changed."
-            )
 
 
 def _flattened(product: Product, left_out: Mapping[str, object]) -> tuple[dict[str, Quantity], StateLayout]:
@@ -305,7 +320,7 @@ def _flattened(product: Product, left_out: Mapping[str, object]) -> tuple[dict[s
     quantities, arrays = dict[str, Quantity](), dict[str, list[str]]()
     for name, quantity in declared.items():
         declares = f"Product {product.name} declares state.{name}"
-        if quantity.per and quantity.per not in repeats:
+        if quantity.per and quantity.per not in repeats and quantity.per not in taken_over(product.policy):
             raise ProductError(
                 f"{declares} per {quantity.per}, which is not a repeated() group of its policy."
             )

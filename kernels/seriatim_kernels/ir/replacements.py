@@ -13,7 +13,7 @@ from typing import Any
 
 from seriatim_kernels.dsl.functions import first_recorded, normal_cdf, normal_pdf
 from seriatim_kernels.ir import tracer
-from seriatim_kernels.ir.branches import BUILT_IN_PACKAGE, Refusal, is_tracer_module
+from seriatim_kernels.ir.branches import BUILT_IN_PACKAGE, Refusal, is_built_in, is_tracer_module
 from seriatim_kernels.ir.joins import HELPERS, Fixed
 from seriatim_kernels.ir.purity import refuse_identity_tests
 from seriatim_kernels.ir.rewrite import rewritten
@@ -47,7 +47,8 @@ class Rebinder:
     def _copy_of(self, function: FunctionType) -> Callable[..., Any]:
         def call(*arguments: Any, **options: Any) -> Any:
             if function not in self.called:
-                refuse_identity_tests(function)
+                if not is_built_in(function):
+                    refuse_identity_tests(function)
                 self.called.append(function)
             names = {name: self(known) for name, known in function.__globals__.items()} | HELPERS
             names["__builtins__"] = vars(builtins) if self.plain else _BUILTINS

@@ -13,7 +13,13 @@ import numpy as np
 from seriatim_kernels.dsl.inputs import TREATY_ROLES, Input
 from seriatim_kernels.dsl.state import CashFlowRole
 from seriatim_kernels.ir.graph import Formulas, Graph, Node, Phase, degrees_of, needed, reached
-from seriatim_kernels.ir.measures import CASH_VALUE, CEDED_PREFIX, NET_CASHFLOW, SEPARATE_ACCOUNT
+from seriatim_kernels.ir.measures import (
+    CASH_VALUE,
+    CEDED_PREFIX,
+    NET_CASHFLOW,
+    POLICY_ASSETS,
+    SEPARATE_ACCOUNT,
+)
 from seriatim_kernels.ir.operations import Degree, common_degree
 from seriatim_kernels.ir.rows import Floats
 
@@ -141,7 +147,9 @@ class _Cession:
             name for name, index in named.items() if self._degrees[index] == 1 or name in phase.measures
         ]
         measures = {name: self._times(named[name], self._retained) for name in totals}
-        measures |= self._divided(phase, SEPARATE_ACCOUNT) | left | by_treaty
+        for name in filter(phase.measures.__contains__, (SEPARATE_ACCOUNT, POLICY_ASSETS)):
+            measures |= self._divided(phase, name)
+        measures |= left | by_treaty
         all_ceded = self._sum(by_treaty[f"{name}_{NET_CASHFLOW}"] for name in self._shares)
         return Phase(dict(phase.state), measures | {CEDED_PREFIX + NET_CASHFLOW: all_ceded}, phase.checks)
 
@@ -149,7 +157,7 @@ class _Cession:
         """Return the part of each cash flow that goes to a treaty which covers this amount on each policy."""
         gross, graph, premiums, claims = self._gross, self._graph, self._zero, self._zero
         if phase is gross.monthly:
-            rate = graph.add("monthly", graph.add("q", name=f"{name}.mortality_table"))
+            rate = graph.add("monthly", self._rated(graph.add("q", name=f"{name}.mortality_table")))
             rate = self._times(rate, self._term(name, "premium_multiplier"))
             premiums = self._times(self._times(_exposed(gross), rate), amount)
             claims = self._times(phase.state["deaths"], amount)
@@ -159,6 +167,18 @@ class _Cession:
             self._due.setdefault(due := f"{name}_claims_due", self._minus(claims, at_once))
             claims = self._sum([graph.add("balance", name=due), at_once])
         return {"premiums": premiums, benefit: claims, NET_CASHFLOW: self._minus(premiums, claims)}
+
+    def _rated(self, rate: int) -> int:
+        """Return a treaty's annual rate with the policy's rating and flat extra, whose deaths it pays."""
+        graph = self._graph
+        built_in = [key for key, rule in self._gross.inputs.items() if rule.adjustment]
+        if "rating" in built_in:
+            rate = self._times(rate, graph.add("input", name="rating"))
+        if "flat_extra" in built_in:
+            extra, years = (graph.add("input", name=key) for key in ("flat_extra", "flat_extra_years"))
+            applies = graph.add("at_most", graph.add("clock", name="policy_year"), years)
+            rate = self._sum([rate, self._times(graph.add("divide", extra, graph.constant(1000)), applies)])
+        return rate
 
     def _coinsurance(self, name: str, share: int, retained: int, left: Amounts, phase: Phase) -> Amounts:
         """Return a share of the cash flows that are left. Allowances stand in for a share of the expenses."""

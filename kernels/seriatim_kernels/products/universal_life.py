@@ -33,6 +33,8 @@ class AccountLoan(Loan):
 
 class Grace:
     months: float = whole("months of cover in which the charges are not met", default=2, low=1, high=12)
+    months_used: float = whole("of those, by the valuation date", 0, high=12, zero_before_issue=True)
+    unpaid_charges: float = number("per policy, on the valuation date", 0, zero_before_issue=True)
 
 
 class UniversalLifePolicy(CreditedPolicy, InsurancePolicy, LoanPolicy):
@@ -45,8 +47,8 @@ class UniversalLifePolicy(CreditedPolicy, InsurancePolicy, LoanPolicy):
     unit_surrender_charge: float = number("per 1,000 of face", default=0, high=1000, by_policy_year=True)
     corridor: Corridor = group(Corridor, always=True)
     shadow: Shadow | None = group(Shadow)
-    loan: AccountLoan | None = group(AccountLoan)
-    grace: Grace | None = group(Grace)
+    loan: AccountLoan | None = group(AccountLoan, adjustment=True)
+    grace: Grace | None = group(Grace, adjustment=True)
 
 
 class UniversalLifeState(CreditedState, InsuranceState, LoanState):
@@ -86,6 +88,8 @@ def open_accounts(policy: UniversalLifePolicy, month: Month, state: UniversalLif
     state.cash_value = surrender_value(policy, state.account)
     if policy.shadow:
         state.shadow_account = policy.shadow.account
+    if policy.grace:
+        state.months_in_grace, state.unpaid_charges = policy.grace.months_used, policy.grace.unpaid_charges
 
 
 def collect_premium(policy: UniversalLifePolicy, month: Month, state: UniversalLifeState) -> None:

@@ -23,7 +23,7 @@ from seriatim.inputs.segments import NPR_INTEREST, SegmentBasis, filing_standard
 from seriatim.inputs.valuation import Segment, Valuation
 from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT
 from seriatim_kernels.ir.graph import Formulas, Node, Phase
-from seriatim_kernels.ir.measures import CASH_VALUE
+from seriatim_kernels.ir.measures import CASH_VALUE, POLICY_ASSETS
 from seriatim_kernels.ir.operations import Family
 from seriatim_kernels.ir.treaties import retained_share
 from seriatim_kernels.products import BUILT_IN, return_of_premium_term
@@ -41,6 +41,10 @@ _NO_YRT_CREDIT = (
     "yearly renewable term earns a credit against the net premium reserve (VM-20 section 8.B), which is not "
     "worked out; remove either the treaty, or npr and reserving_category"
 )
+_LOANS_BESIDE_PORTFOLIO = (
+    "starting_assets is required beside a bond portfolio and policy loans, since solved assets would go to "
+    "the bonds first and borrow for the loans; write the portfolio's book value, plus the loans and any cash"
+)
 _BUSINESS = {"term": "term insurance", "ulsg": "a secondary guarantee", "other": "permanent insurance"}
 _EXPENSES = {
     "maintenance_expense": "write the fully allocated cost of a policy for a year, or 0",
@@ -57,6 +61,7 @@ class FilingRules:
         self._valuation, self._basis, self._rates = valuation, basis, rates
         self._segments = defaultdict(Segment, valuation.segments)
         self._filed: set[str] = set()
+        self._with_loans: set[str] = set()
         self._problems: dict[str, set[str]] = defaultdict(set)  # Each maps to the places that share it.
         self._given_totals: dict[str, float] = defaultdict(float)  # These are net of reinsurance.
         self._given_counts: Counter[str] = Counter()
@@ -71,6 +76,7 @@ class FilingRules:
     def merge(self, later: "FilingRules") -> None:
         """Add what the rules found in later rows."""
         self._filed |= later._filed
+        self._with_loans |= later._with_loans
         self._has_guarantee |= later._has_guarantee
         self._ulsg_plans_without_guarantee |= later._ulsg_plans_without_guarantee
         self._given_counts.update(later._given_counts)
@@ -87,6 +93,8 @@ class FilingRules:
             segment = self._segments[group.segment]
             if policies.formulas.with_role("yrt share") and (has_npr or segment.reserving_category):
                 self._note(_NO_YRT_CREDIT, f"plans.{self._basis.plans[group.plan].name}")
+            if POLICY_ASSETS in policies.formulas.monthly.measures:
+                self._with_loans.add(group.segment)
             if not filing_standard(segment):
                 continue
             self._filed.add(group.segment)
@@ -112,6 +120,10 @@ class FilingRules:
                 f"plans.{name} has no secondary guarantee, so it cannot be netted with the policies that do; "
                 'give it a segment with reserving_category = "other" (VM-20 section 2.A)'
             )
+        for name in sorted(self._with_loans):
+            bonds, assets = self._segments[name].bonds, self._segments[name].starting_assets
+            if bonds and bonds.portfolio is not None and assets is None:
+                yield f"segments.{name}.{_LOANS_BESIDE_PORTFOLIO}"
         for name in sorted(self._filed):
             yield from (f"segments.{name}.{each}" for each in self._segment_problems(self._segments[name]))
         for name, total in self._given_totals.items():

@@ -15,11 +15,11 @@ class Loan:
 
 
 class LoanPolicy(LifePolicy):
-    loan: Loan | None = group(Loan)
+    loan: Loan | None = group(Loan, adjustment=True)
 
 
 class LoanState(LifeState):
-    loan: float = balance("per policy, with accrued interest")
+    loan: float = balance("per policy, with accrued interest", asset=True)
     loan_advances: float = cash_flow("lent to owners, including the loans on the valuation date", "out")
     loan_repayments: float = cash_flow("repaid in cash, or kept from benefits", "in")
 

@@ -1,5 +1,6 @@
 """Match the in-force's headers with the names that the model reads."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from seriatim.errors import InputError, suggestion
@@ -116,6 +117,7 @@ class Columns:
             for name, rule in inputs.items()
             if name not in first_file and name not in self.mapped and (pattern := synonyms_of(name, rule))
         }
+        left_out = {name: pattern for name in in_tables.keys() - inputs if (pattern := synonyms_of(name))}
         for header, file in first_file.items():
             name = name_of.get(header, header)
             if header in self.kept or name in read:
@@ -124,6 +126,14 @@ class Columns:
                 problem = "cannot vary by row; write it in the plan,"
             elif table := in_tables.get(name, "").partition(".")[0]:
                 problem = f"is read only for a plan that writes the table {table}; write {table} = {{ ... }},"
+            elif header not in explained and (
+                meant := next((key for key in left_out if re.search(left_out[key], name)), None)
+            ):
+                table = in_tables[meant].partition(".")[0]
+                problem = (
+                    f"seems to be {in_tables[meant]}, but no plan writes {table} = {{ ... }}. Write that, "
+                    f'and {meant} = "{header}" under [columns],'
+                )
             elif name not in self.known and (meant := near_miss(header, not_derived, explained, synonyms)):
                 problem = f'is not known; did you mean {meant}? Write {meant} = "{header}" under [columns]'
             else:

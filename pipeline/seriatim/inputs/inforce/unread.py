@@ -56,7 +56,7 @@ def derivations(headers: Collection[str], issue_date: str) -> dict[str, list[tup
     }
 
 
-def synonyms_of(name: str, rule: Input | None) -> str:
+def synonyms_of(name: str, rule: Input | None = None) -> str:
     """Return a pattern of an input's other names. One with a default may add a word, as gmdb_flag does."""
     patterns = [_SYNONYMS[name]] if name in _SYNONYMS else []
     if rule and (rule.default is not None or rule.optional):
@@ -95,6 +95,11 @@ _SYNONYMS = {
     "certain_years": r"^((period|years|term)_certain|certain_(period|term|months))$"
     r"|^guaranteed?_(period|term|months|years)$",
     "deferral_years": r"^(deferral|deferred|deferment)(_(period|months))?$",
+    "flat_extra": r"^(perm(anent)?|temp(orary)?)_flat_extra$|^flat_extra_per_(1000|thousand)$",
+    "loan_balance": r"^((policy|outstanding|total)_loans?(_(bal|balance|amount|amt))?|indebtedness"
+    r"|loans?(_(bal|amount|amt|principal|outstanding))?)$",
+    "paid_up_additions_face_amount": r"^(puas?|paid_up_add(ition)?s?)(_(face|face_amount|amount|amt|db))?$",
+    "rider_1_face_amount": r"^(((term|adb|spouse|child)_)?rider|adb)_(face|face_amount|amount|amt)$",
     "payment_increase": r"^(cola|escalation|indexation)(_(rate|pct|percent))?$",
 }
 
