@@ -1,6 +1,8 @@
 """A router that stays open: its facts, its queues and its claims from many threads."""
 
+import asyncio
 import json
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
@@ -20,7 +22,7 @@ from assignment.support import (
     run,
     write_roster,
 )
-from seriatim.assignment import ClaimConflict, Router, Settings, Unavailable, verify_ledger
+from seriatim.assignment import AsyncRouter, ClaimConflict, Router, Settings, Unavailable, verify_ledger
 from seriatim.errors import InputError
 
 
@@ -62,6 +64,64 @@ def test_many_threads_share_one_cap_and_each_claim_gets_one_answer(any_ledger):
         == ["a"] * 10 + ["at_capacity"] * 5 + ["b"] * 10
     )
     assert (source.most_in_flight, source.calls["licenses"], verify_ledger(any_ledger).entry) == (3, 1, 25)
+
+
+def test_requests_that_share_a_transaction_are_each_answered_as_if_alone(any_ledger):
+    async def run_together():
+        async with AsyncRouter(roster("a"), any_ledger, create_ledger=True, on=DAY) as router:
+            await router.submit(claim("1"))
+            rows = [claim("7"), claim("007"), claim("8"), claim("8", severity=3), claim("9")]
+            requests = [*map(router.submit, rows), *map(router.close, ["1", "unknown", "1"])]
+            return await asyncio.gather(*requests, return_exceptions=True)
+
+    answers = [getattr(answer, "outcome", type(answer).__name__) for answer in asyncio.run(run_together())]
+    assert sorted(answers[:2]) == sorted(answers[2:4]) == ["ClaimConflict", "assigned to a"]
+    assert answers[4:] == ["assigned to a", "closed", "UnknownClaim", "closed"]
+    assert verify_ledger(any_ledger).entry == 5
+
+
+def test_two_routers_admit_only_one_spelling_of_an_id(any_ledger):
+    facts, both_admitted = roster("a"), threading.Barrier(2)
+
+    class Meeting(Remote):
+        def conflicts(self, claim):
+            both_admitted.wait(60)
+            return facts.conflicts(claim)
+
+    with (
+        opened(Meeting(facts), any_ledger) as one,
+        opened(Meeting(facts), any_ledger) as other,
+        ThreadPoolExecutor(2) as threads,
+    ):
+        sent = threads.submit(one.submit, claim("7")), threads.submit(other.submit, claim("007"))
+        assert {type(each.exception()) for each in sent} == {type(None), ClaimConflict}
+    assert verify_ledger(any_ledger).entry == 1
+
+
+def test_freed_room_goes_to_the_first_claim_that_fits_it_for_one_call(ledger):
+    facts = roster(
+        adjuster("junior", capacity=1, authority=100), adjuster("senior", capacity=0, authority=900)
+    )
+    large = [row | {"estimate": 500, "severity": 3} for row in claims(50)]
+    small = [
+        claim(id, estimate=100, severity=n) for id, n in [("held", 5), ("barred", 2), ("x", 1), ("w", 0)]
+    ]
+    with opened(source := Remote(facts), ledger) as router:
+        source.replacements["conflicts"] = lambda c: {
+            "claim_id": c.claim_id,
+            "clear": ["junior", "senior"],
+            "conflicted": ["junior"] * (c.claim_id == "barred"),
+        }
+        assert [router.submit(row).queue for row in small + large] == [None] + ["at_capacity"] * 53
+        router.close("held")
+        assert (owner_of(router, "x"), source.calls["conflicts"]) == ("junior", 55)
+
+
+def test_a_claim_that_was_queued_under_other_facts_is_tried_again(ledger):
+    with opened(roster("a"), ledger) as router:
+        assert router.submit(claim("1", loss_state="LA")).queue == "no_eligible_adjuster"
+        assert outcomes(run([claim("2")], roster("a", licenses=[]), ledger)) == {"2": "no_eligible_adjuster"}
+        assert owner_of(router, "2") == "a"
 
 
 def test_a_long_queue_costs_no_calls_until_there_is_room_and_then_few(ledger):

@@ -45,7 +45,7 @@ class Problem(BaseModel):
     fields: dict[str, str]
 
 
-class Note(BaseModel):
+class Note(BaseModel, coerce_numbers_to_str=True):
     """Who acts on a claim, and why."""
 
     by: _Text | None = None
@@ -69,7 +69,7 @@ class Book(Signature):
     adjuster_id: _Text | None = None
 
 
-class Owner(Note, coerce_numbers_to_str=True):
+class Owner(Note):
     adjuster_id: _Text
 
 

@@ -15,16 +15,17 @@ from seriatim.assignment import notices
 from seriatim.assignment.committer import Committer
 from seriatim.assignment.facts import Claim, FactSource
 from seriatim.assignment.ledger import open_ledger
-from seriatim.assignment.lifecycle import COMMIT_CLAIMS, Lifecycle
+from seriatim.assignment.lifecycle import Lifecycle
 from seriatim.assignment.lookups import ClaimFacts, LookupFailed, open_lookups
 from seriatim.assignment.outbox import WEBHOOK_SECONDS, JsonLines, Receiver, as_receiver, publish_async
 from seriatim.assignment.reloading import RosterFiles
 from seriatim.assignment.reports import Summary
 from seriatim.assignment.retries import LONGEST_WAIT, Retries
 from seriatim.assignment.roster import Roster
-from seriatim.assignment.schema import Entry
+from seriatim.assignment.schema import Action, Entry
 from seriatim.assignment.selection import AdjusterPool
 from seriatim.assignment.settings import Settings, day_of_assignment
+from seriatim.assignment.writer import Ending, Writer
 from seriatim.errors import InputError, RunError, SeriatimError
 from seriatim.events import log_event
 from seriatim.io.storage import Location
@@ -63,8 +64,6 @@ class AsyncRouter(Lifecycle):
             self._receiver.check([ledger])
         self._problems: dict[str, str] = {}
         self._accepted: AdjusterPool | None = None
-        self._undecided: list[tuple[ClaimFacts, asyncio.Future[Entry]]] = []
-        self._writer: asyncio.Task[None] | None = None
         self._published = -1
 
     async def __aenter__(self) -> Self:
@@ -75,6 +74,7 @@ class AsyncRouter(Lifecycle):
             ledger = open_ledger(self._location, create=self._create)
             committer = await asyncio.to_thread(lambda: Committer(stack.enter_context(ledger)))
             super().__init__(committer, self._look_up, settings, self.lookups.today)
+            self._writer = Writer(committer)
             # Retries take only some of the cap, so that they never hold new claims up.
             self.retries = Retries(committer, self._look_up, max(settings.max_concurrency // 4, 1))
             if isinstance(source, Roster):  # a roster that would miscount is refused now, as in a batch
@@ -92,7 +92,8 @@ class AsyncRouter(Lifecycle):
         async with self._stack:
             for task in self._tasks:
                 task.cancel()
-            await asyncio.wait([*self._tasks, *filter(None, [self._writer])])
+            await asyncio.wait(self._tasks)
+            await self._writer.finish()
             with contextlib.suppress(RunError):  # this takes its turn after a write that is in a thread
                 await asyncio.to_thread(self.committer.head)
             if self._receiver and "publishing" not in self._problems:
@@ -115,17 +116,17 @@ class AsyncRouter(Lifecycle):
         parsed = notices.parse_claim(claim, self.settings.routing, self.lookups.today())
         if entry := await asyncio.to_thread(self.committer.admit, parsed):
             return entry
+        started = time.monotonic()
         facts = await self._look_up(parsed)
         if facts.pool:
-            await self.retries.give_way(facts.pool)
-        self._undecided.append((facts, decided := asyncio.Future[Entry]()))
-        if self._writer is None or self._writer.done():
-            self._writer = asyncio.create_task(self._write())
-        entry = await decided
-        self.retries.notice(entry.queue)
-        if parsed.differences(Claim.from_json(entry.claim)):  # another version of it may have come first
-            await asyncio.to_thread(self.committer.admit, parsed)
-        return entry
+            await self.retries.give_way(facts.pool, time.monotonic() - started)
+        return await self._write(facts)
+
+    async def close(self, claim_id: str, *, by: str | None = None, reason: str | None = None) -> Entry:
+        return await self._write(Ending(Action.CLOSE, claim_id, by, reason))
+
+    async def withdraw(self, claim_id: str, *, by: str | None = None, reason: str | None = None) -> Entry:
+        return await self._write(Ending(Action.WITHDRAW, claim_id, by, reason))
 
     async def history(self, claim_id: str) -> list[Entry]:
         """Return a claim's entries, of which the last stands, or raise UnknownClaim."""
@@ -139,25 +140,9 @@ class AsyncRouter(Lifecycle):
         """Return what is wrong with the `roster`, `conflicts`, `retries` or `publishing`, if anything."""
         return dict(self._problems)
 
-    async def _write(self) -> None:
-        """Record the claims that are ready. Those that arrive during one transaction share the next."""
-        while waiting := self._undecided[:COMMIT_CLAIMS]:
-            del self._undecided[:COMMIT_CLAIMS]
-            await self._commit(sorted(waiting, key=lambda pair: pair[0].claim.priority()))
-
-    async def _commit(self, waiting: list[tuple[ClaimFacts, asyncio.Future[Entry]]]) -> None:
-        try:
-            entries = await asyncio.to_thread(self.committer.commit, [facts for facts, _ in waiting])
-        except Exception as error:
-            for facts, decided in waiting:
-                if isinstance(error, InputError) and len(waiting) > 1:  # one claim may be at fault
-                    await self._commit([(facts, decided)])
-                elif not decided.done():
-                    decided.set_exception(error)
-        else:
-            for (_, decided), entry in zip(waiting, entries, strict=True):
-                if not decided.done():
-                    decided.set_result(entry)
+    async def _write(self, request: ClaimFacts | Ending) -> Entry:
+        self.retries.notice(entry := await self._writer.write(request))
+        return entry
 
     async def _look_up(self, claim: Claim) -> ClaimFacts:
         """Return a claim's facts. A roster that is at fault counts as a failed look-up."""
@@ -198,7 +183,7 @@ class AsyncRouter(Lifecycle):
         else:
             self._report("roster", "")
             source = self.lookups.source
-            await self.retries.run_if_needed(pool, source.conflicted if isinstance(source, Roster) else {})
+            await self.retries.step(pool, source.conflicted if isinstance(source, Roster) else {})
 
     async def _publish(self) -> None:
         assert self._receiver

@@ -66,6 +66,7 @@ def serve(
         ws="none",
         log_config=None,
         access_log=False,  # it would repeat the audit lines, with whatever the query string holds
+        proxy_headers=False,  # any caller could write the audit line's `client`
         server_header=False,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         ssl_certfile=certificate and os.fspath(certificate),
