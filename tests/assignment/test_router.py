@@ -1,7 +1,9 @@
 """A router that stays open: its facts, its queues and its claims from many threads."""
 
 import asyncio
+import contextlib
 import json
+import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -78,6 +80,19 @@ def test_requests_that_share_a_transaction_are_each_answered_as_if_alone(any_led
     assert sorted(answers[:2]) == sorted(answers[2:4]) == ["ClaimConflict", "assigned to a"]
     assert answers[4:] == ["assigned to a", "closed", "UnknownClaim", "closed"]
     assert verify_ledger(any_ledger).entry == 5
+
+
+def test_closes_that_wait_for_the_ledger_do_not_hold_up_a_reader(ledger):
+    async def read_while_locked():
+        async with AsyncRouter(roster("a"), ledger, create_ledger=True, on=DAY) as router:
+            await router.submit(claim("1"))
+            with contextlib.closing(sqlite3.connect(ledger)) as other:
+                other.execute("BEGIN IMMEDIATE")
+                closes = asyncio.gather(*(router.close("1") for _ in range(40)))
+                before = await asyncio.wait_for(router.history("1"), 60)
+            return before[-1].adjuster_id, {entry.entry for entry in await closes}
+
+    assert asyncio.run(read_while_locked()) == ("a", {2})
 
 
 def test_two_routers_admit_only_one_spelling_of_an_id(any_ledger):

@@ -198,12 +198,14 @@ def test_sigterm_lets_a_request_finish(ledger, tmp_path):
     with scripted(screen) as url:
         (folder / "settings.toml").write_text(f'timeout = 30\nservices.conflicts = "{url}"')
         with contextlib.closing(service := Service(folder, ledger, tmp_path / "log")):
+            headers = BEARER | {"X-Forwarded-For": "Jane"}
             answer = httpx.post(
-                f"{service.url}/claims", json=claim("1"), headers=BEARER, timeout=60, trust_env=False
+                f"{service.url}/claims", json=claim("1"), headers=headers, timeout=60, trust_env=False
             )
             assert (answer.json()["adjuster_id"], service.process.wait(60)) == ("a", 0)
-    events = [json.loads(line)["event"] for line in service.log.read_text().splitlines()]
-    assert events == ["request", "service stopped"]
+    lines = map(json.loads, service.log.read_text().splitlines())
+    events = [(line["event"], line.get("client")) for line in lines]
+    assert events == [("request", "127.0.0.1"), ("service stopped", None)]
 
 
 @pytest.mark.parametrize("seed", json.loads(os.environ.get("SERIATIM_TEST_SEEDS", "[19]")))

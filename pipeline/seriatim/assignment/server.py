@@ -9,6 +9,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 
+import sqlalchemy as sql
 import uvicorn
 from fastapi import FastAPI
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Counter, Histogram, generate_latest
@@ -21,7 +22,7 @@ import seriatim
 from seriatim.assignment import endpoints
 from seriatim.assignment.endpoints import refusal
 from seriatim.assignment.router import AsyncRouter
-from seriatim.assignment.schema import REFUSED
+from seriatim.assignment.schema import CLAIMS, REFUSED
 from seriatim.assignment.selection import AT_CAPACITY, FACTS_UNAVAILABLE, NO_ELIGIBLE_ADJUSTER
 from seriatim.assignment.services import LOOPBACK, is_token
 from seriatim.errors import InputError, RunError, SeriatimError
@@ -33,6 +34,11 @@ TOKEN_VARIABLE = "SERIATIM_API_TOKEN"
 MAX_BODY_BYTES = 64 * 1024
 HEALTH_SECONDS = 5
 SHUTDOWN_SECONDS = 30
+_COUNT_QUEUED = (
+    sql.select(CLAIMS.c.queue, sql.func.count())
+    .where(CLAIMS.c.shortfall.is_not(None))
+    .group_by(CLAIMS.c.queue)
+)
 
 
 def serve(
@@ -210,13 +216,12 @@ class _Metrics:
         published, entries = ledger.published_head().entry, committer.head().entry
         yield GaugeMetricFamily("seriatim_ledger_entries", "Entries on the ledger.", entries)
         yield GaugeMetricFamily("seriatim_unpublished_messages", "Messages to send.", entries - published)
-        refused = len(ledger.rows(REFUSED.select()))
+        ((refused,),) = ledger.rows(sql.select(sql.func.count()).select_from(REFUSED))
         yield GaugeMetricFamily("seriatim_refused_messages", "Messages that are set aside.", refused)
         queued = GaugeMetricFamily("seriatim_queued_claims", "Claims in each queue.", labels=["queue"])
-        counts = {name: queue.claims for name, queue in committer.queues().items()}
-        for name, claims in (
-            dict.fromkeys([AT_CAPACITY, NO_ELIGIBLE_ADJUSTER, FACTS_UNAVAILABLE], 0) | counts
-        ).items():
+        counts = dict.fromkeys([AT_CAPACITY, NO_ELIGIBLE_ADJUSTER, FACTS_UNAVAILABLE], 0)
+        counts.update((name, claims) for name, claims in ledger.rows(_COUNT_QUEUED))
+        for name, claims in counts.items():
             queued.add_metric([name], claims)
         calls = CounterMetricFamily("seriatim_lookup_calls", "Calls to each service.", labels=["service"])
         for name, guard in guards.items():
