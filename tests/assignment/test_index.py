@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import hashlib
 import json
 from random import Random
@@ -174,6 +175,15 @@ def test_a_claim_whose_entry_is_gone_gets_no_second_owner(statement, any_ledger)
     with pytest.raises(LedgerBroken, match="an entry that its index lists is missing"):
         run([claim("new"), *claims(1)], roster("a", "b"), any_ledger)
     assert summarize(any_ledger).head.entry == 4
+
+
+def test_a_batch_leaves_the_garbage_collector_as_it_was(ledger):
+    before = gc.get_threshold()
+    gc.set_threshold(701)
+    run(claims(1), roster("a"), ledger)
+    after = gc.get_threshold()
+    gc.set_threshold(*before)
+    assert after == (701, *before[1:])
 
 
 def test_the_chain_hashes_every_character_as_the_manual_says():

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping, Sequence
+import gc
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from os import PathLike
@@ -40,6 +41,8 @@ from seriatim.runtime.concurrency import run_sync
 
 if TYPE_CHECKING:
     from seriatim.runtime.cluster import Scheduler
+
+_RARELY = 100_000  # the number of new objects between two searches for garbage
 
 
 @dataclass(frozen=True, repr=False)
@@ -174,13 +177,15 @@ async def assign_async(
     """Do what `assign` does, as a coroutine. Cancelling it keeps what has been recorded."""
     source, config = await asyncio.to_thread(load_source, roster, settings, overrides=dict(locals()))
     day, receiver = day_of_assignment(on), None if publish is None else as_receiver(publish)
-    intake = await asyncio.to_thread(Intake, claims, config, day)
+    with _rare_collections():
+        intake = await asyncio.to_thread(Intake, claims, config, day)
     inputs = [ledger, settings, *(source.files if isinstance(source, Roster) else ())]
     out_file, rejects_file = await asyncio.to_thread(_check_outputs, claims, inputs, out, rejects, receiver)
     if rejects is None:
         intake.faults.raise_if_any()
 
     async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(_rare_collections())
         lookups = await stack.enter_async_context(open_lookups(source, day, config, scheduler))
         try:
             opened = await asyncio.to_thread(stack.enter_context, open_ledger(ledger))
@@ -293,6 +298,20 @@ async def reassign_async(
     source, config = await asyncio.to_thread(load_source, roster, settings, overrides=dict(locals()))
     async with open_lifecycle(ledger, source, config, on, scheduler, claim_id) as lifecycle:
         return await lifecycle.reassign(claim_id, adjuster_id, by=by, reason=reason, replaces=replaces)
+
+
+@contextlib.contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Collect garbage less often. A batch keeps its claims and entries, so searching them is wasted."""
+    usual = gc.get_threshold()[0]
+    if not 0 < usual < _RARELY:  # the caller, or a batch that overlaps this one, has seen to it
+        yield
+        return
+    gc.set_threshold(_RARELY)
+    try:
+        yield
+    finally:
+        gc.set_threshold(usual)
 
 
 async def _decide_all(

@@ -13,7 +13,7 @@ import polars as pl
 
 from seriatim.assignment import reports
 from seriatim.assignment.committer import Committer
-from seriatim.assignment.facts import FactSource
+from seriatim.assignment.facts import FactSource, lookalike_ids
 from seriatim.assignment.intake import Intake
 from seriatim.assignment.ledger import open_ledger
 from seriatim.assignment.lifecycle import Lifecycle, end_claims
@@ -258,11 +258,10 @@ async def open_lifecycle(
 def check_against_ledger(intake: Intake, committer: Committer, source: FactSource) -> dict[str, list[Entry]]:
     """Reject the rows of a batch that contradict the ledger, and return the entries of its claims."""
     submitted = {claim.claim_id for claim in intake.claims}
-    similar = committer.ids_like(submitted | intake.closed)
-    if isinstance(source, Roster):
-        source.check_claim_ids(submitted, similar)
-    histories = committer.histories(similar & (submitted | intake.closed))
-    intake.check_against(histories, similar)
+    if isinstance(source, Roster) and (misspelt := lookalike_ids(source.conflicted, submitted)):
+        source.check_claim_ids(submitted, committer.ids_like(misspelt))
+    histories = committer.histories(submitted | intake.closed)
+    intake.check_against(histories, committer.ids_like(submitted - histories.keys()).union(histories))
     return histories
 
 

@@ -56,12 +56,11 @@ class ClaimRow(NamedTuple):
 
     @classmethod
     def of(cls, entry: Entry) -> Self:
-        row = cls(
-            loose_id(entry.claim_id), entry.claim_id, entry.entry, entry.round, entry.adjuster_id, entry.queue
-        )
-        if entry.adjuster_id and '"policyholder_id":' in entry.claim:
+        id, owner = entry.claim_id, entry.adjuster_id
+        row = cls(loose_id(id), id, entry.entry, entry.round, owner, entry.queue)
+        if owner and '"policyholder_id":' in entry.claim:
             return row._replace(policyholder_id=Claim.from_json(entry.claim).policyholder_id)
-        if entry.shortfall is None:
+        if owner or entry.is_closed:
             return row
         claim = Claim.from_json(entry.claim)
         read = claim.loss_state, claim.catastrophe, claim.severity, claim.required_skills, claim.coverage
