@@ -25,7 +25,7 @@ from seriatim.errors import InputError, RunError
 from seriatim.runtime.concurrency import ordered_map
 
 # A transaction holds enough claims to spread its cost, and few enough that other processes get a turn.
-COMMIT_CLAIMS = 2000
+COMMIT_CLAIMS = 5000
 COMMIT_SECONDS = 1.0
 SENT_CLOSED = "Closed, as its status says"
 UNCHECKED = "could not be checked"

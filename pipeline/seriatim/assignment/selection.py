@@ -97,7 +97,7 @@ def select(pool: "AdjusterPool", caseloads: Caseloads, claim: Claim, screening: 
 
 
 def _lowest(indices: Integers, values: NDArray[Any]) -> Integers:
-    return cast("Integers", indices[values == values[values.argmin()]])  # argmin is much quicker than min
+    return indices.compress(values == values[values.argmin()])  # these are quicker than min and a mask
 
 
 def apply_rules(
@@ -195,9 +195,10 @@ class Eligibility(NamedTuple):
 
     @property
     def eligible(self) -> Mask:
-        eligible = self.covered & self.licensed
-        for mask in self[2:]:
-            if mask is not self.covered:  # most rules bar nobody, and share the pool's `everyone`
+        covered, licensed, *others = self
+        eligible = covered & licensed
+        for mask in others:
+            if mask is not covered:  # most rules bar nobody, and share the pool's `everyone`
                 eligible &= mask
         return eligible
 
