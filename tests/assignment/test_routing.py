@@ -114,6 +114,13 @@ def test_territories_widen_in_the_order_given(ledger):
     assert decide(rows, staff, ledger, territories=True) == {"1": "zip", "2": "county", "3": "anyone"}
 
 
+def test_a_related_claim_outranks_the_territory_and_the_rationale_says_so(ledger):
+    staff = roster(adjuster("a", territories="Kings"), adjuster("b", territories="Queens"))
+    rows = [claim(id, policyholder_id="P", territory=id) for id in ("Kings", "Queens")]
+    assert decide(rows, staff, ledger, related_claims=True, territories=True) == {"Kings": "a", "Queens": "a"}
+    assert "related claim; does not cover the territory" in explain(ledger, "Queens").history[0].rationale
+
+
 def test_the_radius_doubles_until_someone_has_room(ledger):
     def miles(a, b):  # the haversine formula
         north, south, east = (

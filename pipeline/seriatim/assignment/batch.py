@@ -15,8 +15,8 @@ from tqdm import tqdm
 
 from seriatim.assignment import reports
 from seriatim.assignment.actions import is_superseded
-from seriatim.assignment.committer import Backlog, Committer, in_order_of_decision, require_reported
-from seriatim.assignment.facts import Claim, FactSource
+from seriatim.assignment.committer import Backlog, Committer
+from seriatim.assignment.facts import Claim, FactSource, in_order_of_decision, require_reported
 from seriatim.assignment.intake import Intake
 from seriatim.assignment.ledger import LedgerNotFound, open_ledger
 from seriatim.assignment.lifecycle import SENT_CLOSED, looked_up

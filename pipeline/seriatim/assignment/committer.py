@@ -8,14 +8,13 @@ import copy
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from datetime import date
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from pydantic_core import to_json
 
 from seriatim.assignment import actions, reports, selection
-from seriatim.assignment.facts import Claim, Screening, lookalike_ids
+from seriatim.assignment.facts import Claim, Screening, in_order_of_decision, lookalike_ids, require_reported
 from seriatim.assignment.ledger import Ledger
 from seriatim.assignment.lookups import ClaimFacts
 from seriatim.assignment.schema import ENDINGS, Action, Entry, Head, canonical_json, chain_hash, timestamp
@@ -112,10 +111,6 @@ class Committer:
     def has_backlog(self) -> bool:
         with self._current() as state:
             return bool(state.queued(limit=1))
-
-    def queues(self) -> dict[str, reports.Queue]:
-        with self._current() as state:
-            return reports.count_queues(state.queued())
 
     def summary(self) -> reports.Summary:
         with self._current() as state:
@@ -396,26 +391,6 @@ class Committer:
         )
 
 
-def in_order_of_decision(claims: Iterable[Claim]) -> list[Claim]:
-    """Sort claims by priority. Related claims follow the first of them, while its owner still has room."""
-    ordered = sorted(claims, key=Claim.priority)
-    if not any(claim.policyholder_id for claim in ordered):
-        return ordered
-    groups = defaultdict(list)
-    for place, claim in enumerate(ordered):
-        groups[claim.policyholder_id or place].append(claim)
-    return [claim for group in groups.values() for claim in group]
-
-
 def _stays(entry: Entry, pool: AdjusterPool, caseloads: Caseloads) -> bool:
     decision = select(pool, caseloads, Claim.from_json(entry.claim), Screening(entry.screening.conflicted))
     return decision == selection.queued(str(entry.queue), str(entry.shortfall))
-
-
-def require_reported(claim: Claim, day: date) -> None:
-    if not claim.is_reported_by(day):
-        raise InputError(
-            f"The day of assignment, {day}, is before claim {claim.claim_id} on the ledger was "
-            f"reported, on {claim.reported_at:%Y-%m-%d}. Licences are judged on the day of assignment, so "
-            "correct that day or, if the claim is queued under a wrong date, send it again."
-        )

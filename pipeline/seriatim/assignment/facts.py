@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Awaitable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
@@ -12,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, Field, StrictInt, StringConstrai
 from pydantic_core import from_json
 
 from seriatim.assignment.routing import CLAIM_COLUMNS, Details, Routing, normalize_tag
+from seriatim.errors import InputError
 
 # Up to this capacity, two different ratios of load to capacity are different floats, so ranking is exact.
 MAX_CAPACITY = 10_000_000
@@ -126,6 +128,26 @@ class Unavailable(Exception):
     def __init__(self, message: str = "unavailable", retry_after: float = 0) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+
+
+def in_order_of_decision(claims: Iterable[Claim]) -> list[Claim]:
+    """Sort claims by priority. Related claims follow the first of them, while its owner still has room."""
+    ordered = sorted(claims, key=Claim.priority)
+    if not any(claim.policyholder_id for claim in ordered):
+        return ordered
+    groups = defaultdict(list)
+    for place, claim in enumerate(ordered):
+        groups[claim.policyholder_id or place].append(claim)
+    return [claim for group in groups.values() for claim in group]
+
+
+def require_reported(claim: Claim, day: date) -> None:
+    if not claim.is_reported_by(day):
+        raise InputError(
+            f"The day of assignment, {day}, is before claim {claim.claim_id} on the ledger was "
+            f"reported, on {claim.reported_at:%Y-%m-%d}. Licences are judged on the day of assignment, so "
+            "correct that day or, if the claim is queued under a wrong date, send it again."
+        )
 
 
 def state_code(text: str) -> str:

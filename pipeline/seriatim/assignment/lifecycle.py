@@ -14,8 +14,8 @@ from typing import Any
 import polars as pl
 
 from seriatim.assignment import actions, notices
-from seriatim.assignment.committer import Change, ClaimConflict, Committer, in_order_of_decision
-from seriatim.assignment.facts import Claim
+from seriatim.assignment.committer import Change, ClaimConflict, Committer
+from seriatim.assignment.facts import Claim, in_order_of_decision
 from seriatim.assignment.intake import MAX_TEXT_LENGTH
 from seriatim.assignment.lookups import ClaimFacts
 from seriatim.assignment.schema import ENDINGS, Action, Entry

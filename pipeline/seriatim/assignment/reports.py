@@ -133,11 +133,11 @@ def summarize_state(state: LedgerState, ledger: Ledger | None, pool: AdjusterPoo
         load = pl.DataFrame([pool.ids, state.caseloads(pool).open, pool.capacity], load.schema, orient="col")
         load = load.filter(pool.workload_known)
     unpublished = max(state.head.entry - (ledger.published_head().entry if ledger else 0), 0)
-    queues = count_queues(queued)
+    queues = _count_queues(queued)
     return Summary(state.head, state.owned, queues, dict(shortfalls.most_common()), load, unpublished)
 
 
-def count_queues(queued: Iterable[ClaimRow]) -> dict[str, Queue]:
+def _count_queues(queued: Iterable[ClaimRow]) -> dict[str, Queue]:
     times = defaultdict(list)
     for row in queued:
         times[str(row.queue)].append(str(row.reported_at))

@@ -150,7 +150,7 @@ def preferences(
             yield Preference(ranks, ["busy specialists are spared"] * (ranks.max() + 1))
     if territory:
         covers = np.array([*map(pool.covering, territory), pool.everyone])
-        meanings = [*(f"covers {name}" for name in territory), "nobody eligible covers the territory"]
+        meanings = [*(f"covers {name}" for name in territory), "does not cover the territory"]
         yield Preference(covers.argmax(axis=0), meanings)
     if point:
         rings = np.searchsorted(
@@ -270,7 +270,7 @@ class AdjusterPool:
             radii = [miles * 2**doublings for doublings in range(21) if miles * 2**doublings < 16_000]
             self.squared_radii = np.array([round(radius * _FEET_PER_MILE) ** 2 for radius in radii])
             self.ring_meanings = [f"within {radius:g} mile{'s' * (radius != 1)}" for radius in radii]
-            self.ring_meanings.append("nobody eligible has a location")
+            self.ring_meanings.append("has no location")
 
         self.workloads = {w.adjuster_id: w for w in snapshot.workloads if w.adjuster_id in self.index}
         for id in self.departed & self.workloads.keys():  # the workload service may not have heard yet
