@@ -78,7 +78,6 @@ def assign(
     decimal: DecimalOption = None,
 ) -> None:
     """Give each claim an adjuster or a queue, and record it on the ledger."""
-    gc.set_threshold(100_000)  # a batch keeps its claims and entries, so searching them for garbage is wasted
     batch = assignment.assign(**locals(), progress=wants_progress())
     for warning in batch.warnings:
         tell(f"Warning: {warning}", logging.WARNING)
