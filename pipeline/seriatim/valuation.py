@@ -247,6 +247,7 @@ async def _reserve(
     if filed_totals := await total_for_filing(executor, record, block.extracts):
         record.filed_totals = stored[FILED_TOTALS] = filed_totals
 
+    run: Run
     run, sealed = await gather(
         to_daemon_thread(reserve, record, computed=len(manifest.chunks) - len(checkpoints.reused)),
         to_daemon_thread(lambda: {name: to_parquet(each, {}) for name, each in stored.items()}),

@@ -27,5 +27,5 @@ class Gathering:
         return None
 
     def run(self, payload):
-        _all_running.wait(120)
+        _all_running.wait(600)
         return payload

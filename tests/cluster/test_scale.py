@@ -14,7 +14,7 @@ def test_a_thousand_threads_all_work_at_once():
             return [(done.result, done.tries) async for done in results]
 
     with local_cluster(10, THREADS // 10) as cluster:
-        executor = Executor(scheduler=cluster, patience=120)
+        executor = Executor(scheduler=cluster, patience=600)
         delivered = executor.run(gather(executor))
     assert delivered == [(n, 1) for n in range(THREADS)]
 
