@@ -7,11 +7,13 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import seriatim
 from seriatim.inputs.block import check_block
+from seriatim.projection.chunks import Chunk, ResourceEstimate, Span
 from seriatim.projection.model import PROJECTION_CODE, Model
-from seriatim.projection.totals import to_parquet
+from seriatim.projection.passes import valuation_pass
 from seriatim.runtime.environment import source_hash
 from support import SERIATIM, small_demo
 
@@ -20,6 +22,7 @@ ROOT = Path(__file__).parents[2]
 HARMLESS = (
     "seriatim.runtime",  # It times a task, and stops one that was cancelled.
     "seriatim.io.headers",  # It matches the names of funds, and the check refuses a name that matches none.
+    "seriatim.projection.chunks",  # A checkpoint is tied to its chunk's rows and scenarios by its labels.
 )
 
 
@@ -57,10 +60,13 @@ def is_within(module, packages):
 def test_every_module_that_a_projection_uses_is_listed(tmp_path):
     block = check_block(seriatim.Valuation.read(small_demo(tmp_path / "demo")), tmp_path)
     frame = block.extracts[0].read(0, block.stats.rows).with_columns(quota_share=0.5)
+    span, estimate = Span(0, 0, len(frame)), ResourceEstimate(0, 0, 0)
+    chunk = Chunk(0, (span,), 0, "", scenarios=(2, 20))
 
     def project():
         model = Model.of(block.basis, block.rates, block.scenarios)
-        to_parquet(model.totals(frame, model.measures(detail=False), ceded=True), {})
+        job = valuation_pass("value", model, "", False, [SimpleNamespace(shared_location=None)], estimate)
+        job.run(((chunk, {span: frame}), None))
 
     project()  # Compiling under the profiler would be slow, and the back ends are listed whole.
     used = modules_used_by(project)
