@@ -135,8 +135,11 @@ def test_an_averaged_cap_costs_about_its_budget():
     ("index", "keys", "message"),
     [
         ({"cap": 8}, {}, "index.cap"),
-        ({"method": "monthly_sum"}, {"renewal": RENEWAL}, "remove renewal"),
-        ({}, {"fixed_account": {"share": 0.2}}, "give credited_rate"),
+        ({"method": "monthly_sum", "option_budget": 0.03}, {"renewal": RENEWAL}, "remove renewal"),
+        ({}, {"fixed_account": {"share": 0.2}}, "fixed_account.credited_rate"),
+        ({}, {"guaranteed_rate": 0.03}, "guaranteed_rate"),
+        ({}, {"crediting": {"reference_yield": "ust_1y", "spread": 0}}, "needs fixed_account"),
+        ({}, {"renewal": RENEWAL}, "give today's index.option_budget"),
     ],
 )
 def test_terms_that_would_give_a_wrong_reserve_are_refused(index, keys, message):
@@ -209,8 +212,7 @@ def test_the_compiled_annuity_with_an_income_agrees_with_an_oracle_on_every_scen
         term_years=999,
         lapse_rate=0.06,
         surrender_charge=0.05,
-        credited_rate=0.025,
-        fixed_account={"share": 0.2},
+        fixed_account={"share": 0.2, "credited_rate": 0.025, "guaranteed_rate": 0},
         glwb={"base": 9e5, "start_age": 42, "withdrawal_rates": "income", "fee": 0.01, "bonus": 0.06},
         dynamic_lapse={"slope": 0.05, "threshold": 1, "floor": 0.2, "cap": 1},
     )
@@ -245,6 +247,20 @@ def test_monthly_segments_in_force_each_earn_their_own_year():
     )
     with pytest.raises(seriatim.InputError, match="value_1"):
         seriatim.check(life({}, segments={}))
+
+
+def test_a_segment_for_which_no_options_were_bought_has_no_payoff():
+    segments = {f"value_{age}": 0 for age in range(1, 13)}
+    keys = {"segments": segments, "premium": 1000, "premium_mode": "monthly"}
+    found = traces(life({"option_budget": [0, 0, 0.04]}, **keys))["P1"]
+    assert found["index_credits"][11:23].all()
+    assert not found["option_payoff"][:24].any()
+    assert found["option_payoff"][24] == pytest.approx(0.8 * found["index_credits"][23])
+
+
+def test_the_bonus_on_a_later_premium_earns_the_credit():
+    found = trace({"cap": 0.08}, premium=1000, premium_mode="quarterly", premium_bonus=0.1)
+    assert found["account_at_end"][11] == pytest.approx(104_400 * 1.08)
 
 
 def test_an_equity_shock_moves_the_segment_under_way_and_not_the_account():

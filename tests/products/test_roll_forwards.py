@@ -94,11 +94,12 @@ def random_plan(product, random):
     additions = {"face_amount": 900, "single_premium": 400, "cash_value": 410, "dividend_scale": 8}
     own["whole_life"]["paid_up_additions"] = additions | {"share": share(0, 1)}
     index = {"series": "us", "cap": 0.09, "option_budget": 0.04}
-    indexed = {"index": index, "fixed_account": {"share": share(0, 0.5)}}
+    rates = {"credited_rate": share(0, 0.06), "guaranteed_rate": share(0, 0.04)}
+    indexed = {"index": index, "fixed_account": {"share": share(0, 0.5)} | rates} | dict.fromkeys(rates)
     own["indexed_universal_life"] = own["universal_life"] | indexed
     own["indexed_annuity"] = own["fixed_annuity"] | indexed | {"term_years": 999}
     own["indexed_annuity"]["glwb"] = own["variable_annuity"]["glwb"] | {"base": 2e5}
-    return plan | own[product]
+    return {key: value for key, value in (plan | own[product]).items() if value is not None}
 
 
 def random_valuation(product, seed):
@@ -177,8 +178,8 @@ def test_policies_accounts_and_cash_roll_forward(product, seed):
             is_secured = (trace["surrender_benefits"] > trace["lapses"] * trace["loan_at_end"])[covered]
             assert lost.min() >= -1e-9 * opening.max()
             assert_equal(lost[is_secured], 0, opening.max())
-        if "credited_rate" in plan:
-            assert trace["credited_rate_at_end"][covered].min() >= plan["guaranteed_rate"]
+        if "credited_rate" in (rates := plan.get("fixed_account", plan)):
+            assert trace["credited_rate_at_end"][covered].min() >= rates["guaranteed_rate"]
         if product == "variable_annuity":
             income = trace["glwb_withdrawal"] + trace["glwb_claim"]
             assert not trace["account_at_end"][trace["glwb_claim"] > 0].any()

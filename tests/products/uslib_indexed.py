@@ -41,8 +41,7 @@ def annuity_point(p, start, months):
         "maintenance_expense": p.expense_maint * p.inflation_factor(start),
         "account_value": p.av_pp_init() * (start > 0),
         "index": {"series": "us"} | index,
-        "fixed_account": {"share": p.alloc_fixed()},
-        "credited_rate": p.fixed_rate,
+        "fixed_account": {"share": p.alloc_fixed(), "credited_rate": p.fixed_rate, "guaranteed_rate": 0},
         # The bonus that has not vested is taken back as a further surrender charge.
         "surrender_charge": by_year(
             lambda t: p.surr_charge_rate(t) + (1 - p.vest_rate(t)) * p.bonus_factor(), 144
@@ -165,11 +164,12 @@ def life_points():
             "unit_charge": [p.expense_unit_mth_1] * p.expense_unit_step_year + [p.expense_unit_mth_2],
             "corridor": {"factors": "corridor"},
             "index": {"series": "us", "cap": p.index_cap_curr},
-            "fixed_account": {"share": 1 - p.index_alloc_rate()},
             "segments": {},
             "term_years": 13,
         }
         point = uslib.life_point(p, 144, keys, p.lapse_rate)
+        rates = {"credited_rate": point.plan.pop("credited_rate"), "guaranteed_rate": p.guar_rate_ann}
+        point.plan["fixed_account"] = {"share": 1 - p.index_alloc_rate()} | rates
         levels = np.array([p.index_level(t) for t in range(MONTHS + 1)])
         point.series["us"] = np.append(0, levels[1:] / levels[:-1] - 1)
         point.age_tables["corridor"] = from_issue(p, p.corridor_factor)

@@ -74,7 +74,7 @@ indexed_annuity = Product(
     opening=[
         life.set_price_level,
         open_account,
-        crediting.open_rate,
+        crediting.open_fixed_rate,
         glwb.open_rider,
         indexing.open_segments,
         indexing.set_credit_rate,
@@ -95,7 +95,7 @@ indexed_annuity = Product(
         charge_rider_fee,
         roll_minimum_value,
         *indexing.INVESTING,
-        crediting.declare_rate,
+        crediting.declare_fixed_rate,
         indexing.credit_fixed_account,
         indexing.follow_index,
         indexing.set_credit_rate,

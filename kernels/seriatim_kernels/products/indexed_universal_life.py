@@ -1,12 +1,12 @@
 """Indexed universal life insurance: universal life whose account earns index credits in place of interest."""
 
-from seriatim_kernels import Month
+from seriatim_kernels import Month, rate
 from seriatim_kernels.products.features import crediting, indexing
 from seriatim_kernels.products.universal_life import UniversalLifePolicy, UniversalLifeState, universal_life
 
 
 class IndexedUniversalLifePolicy(indexing.IndexedPolicy, UniversalLifePolicy):
-    pass
+    guaranteed_rate: float = rate("annual; discounts the death benefit", 0, high=0.2, percent_from=0.1)
 
 
 class IndexedUniversalLifeState(indexing.IndexedState, UniversalLifeState):
@@ -29,6 +29,8 @@ def prescribe_credit(
 
 
 indexed_universal_life = universal_life.replace(
+    crediting.declare_rate, with_=crediting.declare_fixed_rate
+).replace(
     crediting.credit_interest,
     with_=[
         indexing.settle_options,
@@ -43,7 +45,8 @@ indexed_universal_life = universal_life.replace(
     policy=IndexedUniversalLifePolicy,
     state=IndexedUniversalLifeState,
     opening=[
-        *universal_life.opening,
+        *(event for event in universal_life.opening if event is not crediting.open_rate),
+        crediting.open_fixed_rate,
         indexing.open_segments,
         exclude_loan,
         indexing.set_credit_rate,

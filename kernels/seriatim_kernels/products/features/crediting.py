@@ -19,6 +19,19 @@ class CreditedPolicy(AccountPolicy):
     crediting: Crediting | None = group(Crediting)
 
 
+class FixedAccount:
+    """The credited part of a variable or an indexed account."""
+
+    share: float = rate("share of the account", part_of="account_value")
+    credited_rate: float = CreditedPolicy.credited_rate
+    guaranteed_rate: float = CreditedPolicy.guaranteed_rate
+
+
+class FixedAccountPolicy(AccountPolicy):
+    fixed_account: FixedAccount | None = group(FixedAccount)
+    crediting: Crediting | None = group(Crediting)
+
+
 class CreditedState(AccountState):
     credited_rate: float = balance("the annual effective rate in force")
     monthly_interest: float = balance("that rate for a month, worked out only when it changes")
@@ -30,8 +43,8 @@ def annual_yield(month: Month, treasury: str) -> float:
     return quoted * (1 + quoted / 4)
 
 
-def set_rate(policy: CreditedPolicy, state: CreditedState, rate: float) -> None:
-    state.credited_rate = max(rate, policy.guaranteed_rate)
+def set_rate(terms: CreditedPolicy | FixedAccount, state: CreditedState, rate: float) -> None:
+    state.credited_rate = max(rate, terms.guaranteed_rate)
     state.monthly_interest = monthly_growth(state.credited_rate) - 1
 
 
@@ -52,6 +65,18 @@ def renewed(rule: Crediting, month: Month, rate: float) -> float:
 def declare_rate(policy: CreditedPolicy, month: Month, state: CreditedState) -> None:
     if (rule := policy.crediting) and is_renewal(rule, month):
         set_rate(policy, state, renewed(rule, month, state.credited_rate))
+
+
+def open_fixed_rate(policy: FixedAccountPolicy, month: Month, state: CreditedState) -> None:
+    if fixed := policy.fixed_account:
+        set_rate(fixed, state, fixed.credited_rate)
+    elif policy.crediting:
+        raise ValueError("crediting sets the rate of a fixed account, so the plan needs fixed_account too")
+
+
+def declare_fixed_rate(policy: FixedAccountPolicy, month: Month, state: CreditedState) -> None:
+    if (fixed := policy.fixed_account) and (rule := policy.crediting) and is_renewal(rule, month):
+        set_rate(fixed, state, renewed(rule, month, state.credited_rate))
 
 
 def credit_interest(policy: CreditedPolicy, month: Month, state: CreditedState) -> None:

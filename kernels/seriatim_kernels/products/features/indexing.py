@@ -9,7 +9,7 @@ import math
 from seriatim_kernels import Array, Fund, Month, balance, cash_flow, clamp, output
 from seriatim_kernels.dsl.inputs import choice, group, index_series, number, rate, treasury
 from seriatim_kernels.products.features import account, crediting, options
-from seriatim_kernels.products.features.crediting import CreditedPolicy, CreditedState, Crediting
+from seriatim_kernels.products.features.crediting import CreditedState, Crediting, FixedAccountPolicy
 
 POINT_TO_POINT, MONTHLY_SUM, MONTHLY_AVERAGE = range(3)
 METHODS = {"point_to_point": POINT_TO_POINT, "monthly_sum": MONTHLY_SUM, "monthly_average": MONTHLY_AVERAGE}
@@ -40,10 +40,6 @@ class Index:
     sum_so_far: float = number("of the segment's monthly gains", default=0, low=-12, high=12)
 
 
-class FixedAccount:
-    share: float = rate("share of the account that is kept out of segments")
-
-
 class Renewal(Crediting):
     """The option budget follows a yield as a credited rate does, and the cap is what it will buy."""
 
@@ -72,11 +68,11 @@ def _segments_under_way() -> type:
     return type("Segments", (), inputs)
 
 
-class IndexedPolicy(CreditedPolicy):
-    credited_rate: float = rate("annual effective rate of the fixed account", default=0, high=0.2)
-    guaranteed_rate: float = rate("annual; the least that it earns", default=0, high=0.2, percent_from=0.1)
+class IndexedPolicy(FixedAccountPolicy):
+    # These are no inputs of an indexed product, since only its fixed account has such rates.
+    credited_rate: float = 0
+    guaranteed_rate: float = 0
     index: Index = group(Index, always=True)
-    fixed_account: FixedAccount | None = group(FixedAccount)
     renewal: Renewal | None = group(Renewal)
     segments: object | None = group(_segments_under_way())
 
@@ -110,11 +106,6 @@ def indexed_share(policy: IndexedPolicy) -> float:
     return 1 - policy.fixed_account.share if policy.fixed_account else 1
 
 
-def hedged_share(index: Index) -> float:
-    """Return the share of each segment that is hedged. Without a budget, no options are bought."""
-    return index.hedged_share * (index.option_budget > 0)
-
-
 def greatest_credit(index: Index, cap: float, participation: float) -> float:
     scaled = cap * participation if index.order == CAP_FIRST else cap
     return scaled if index.order == CAP_LAST else scaled - index.spread
@@ -127,8 +118,8 @@ def set_terms(index: Index, state: IndexedState, at: int) -> None:
 
 def open_segments(policy: IndexedPolicy, month: Month, state: IndexedState) -> None:
     index = policy.index
-    if policy.fixed_account and policy.fixed_account.share > 0 and state.credited_rate == 0:
-        raise ValueError("the fixed account would earn nothing; give credited_rate")
+    if policy.renewal and index.option_budget == 0:
+        raise ValueError("renewal declares what the budget buys, so give today's index.option_budget")
     if policy.renewal and index.method == MONTHLY_SUM:
         raise ValueError("the options of monthly_sum cannot be priced; remove renewal, and give index.cap")
     if policy.renewal:
@@ -242,9 +233,9 @@ def fund_segment(policy: IndexedPolicy, month: Month, state: IndexedState) -> No
     if (opens := segment_opens(policy, month.policy_month)) | (state.premium > 0):
         held = sum(state.segment_value[: segment_count(policy)])
         short = max(indexed_share(policy) * state.account - held, 0)
-        added = short if opens else min(short, state.premium)
+        added = short if opens or not policy.fixed_account else min(short, state.premium)
         state.segment_value[0] += added
-        state.option_cost += state.policies * (added * state.option_price[0] * hedged_share(policy.index))
+        state.option_cost += state.policies * (added * state.option_price[0] * policy.index.hedged_share)
 
 
 def credit_fixed_account(policy: IndexedPolicy, month: Month, state: IndexedState) -> None:
@@ -293,9 +284,9 @@ def credit_segment(policy: IndexedPolicy, month: Month, state: IndexedState) -> 
         state.interest += credit
         state.account_mid_month += credit
         state.index_credits = state.policies * credit
-        state.payoff_due = state.index_credits * (
-            hedged_share(policy.index) * (1 - policy.index.hedge_margin)
-        )
+        was_hedged = state.option_price[segment_count(policy) - 1] > 0
+        paid_back = policy.index.hedged_share * (1 - policy.index.hedge_margin)
+        state.payoff_due = state.index_credits * paid_back * was_hedged
 
 
 INVESTING = (start_segment, renew_budget, renew_terms, price_options, reduce_segments, fund_segment)
