@@ -22,9 +22,11 @@ RENEWAL |= {"volatility": 0.16, "dividend_yield": 0.015}
 
 
 @pytest.fixture(autouse=True)
-def interpreted_traces(monkeypatch):
-    """Spare the compiler these many variants. The tests that call `seriatim.value` still compile."""
-    monkeypatch.setattr("products.tracing.get_backend", lambda: interpreter)
+def interpreted(request, monkeypatch):
+    """Spare the compiler these many variants, except in a test whose name says that it is compiled."""
+    if "compiled" not in request.node.name:
+        for module in ("products.tracing", "seriatim.projection.model"):
+            monkeypatch.setattr(f"{module}.get_backend", lambda: interpreter)
 
 
 def annuity(index, rows=None, ust_1y=0, us=RETURNS, settings=None, **keys):
