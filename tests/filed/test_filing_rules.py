@@ -27,7 +27,10 @@ LADDER = {"ladder": [{"years": 1, "share": 1}], "default_cost": 0, "investment_e
 SOUND = {
     "term": (NPR, {"reserving_category": "term"}),
     "universal_life": (UNIVERSAL | SHADOW, {"reserving_category": "ulsg", "net_premium_reserve": 5}),
-    "indexed_universal_life": (UNIVERSAL, {"reserving_category": "other", "net_premium_reserve": 5}),
+    "indexed_universal_life": (
+        UNIVERSAL | {"credited_rate": None},
+        {"reserving_category": "other", "net_premium_reserve": 5},
+    ),
     "variable_life": (
         {"coi_table": "table", "coi_multiplier": 1, "fund_expense": 0},
         {"reserving_category": "other", "net_premium_reserve": 1000},
