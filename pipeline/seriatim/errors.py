@@ -47,8 +47,9 @@ class RunError(SeriatimError):
 def suggestion(name: str, known: Iterable[str]) -> str:
     """Return the end of a message about an unknown name: the nearest known name, or else the choices."""
     choices = sorted(known)
-    if nearest := get_close_matches(name.lower(), choices, n=1):
-        return f"did you mean {nearest[0]}?"
+    in_tables = [choice for choice in choices if choice.endswith(f".{name}")]
+    if nearest := in_tables[:3] or get_close_matches(name.lower(), choices, n=1):
+        return f"did you mean {' or '.join(nearest)}?"
     return f"choose from {listed(choices, 20)}" if choices else "none is defined"
 
 

@@ -28,7 +28,7 @@ SOUND = {
     "term": (NPR, {"reserving_category": "term"}),
     "universal_life": (UNIVERSAL | SHADOW, {"reserving_category": "ulsg", "net_premium_reserve": 5}),
     "indexed_universal_life": (
-        UNIVERSAL | {"credited_rate": None},
+        UNIVERSAL | {"credited_rate": None, "index": {"series": "us", "option_budget": 0, "growth": 1}},
         {"reserving_category": "other", "net_premium_reserve": 5},
     ),
     "variable_life": (

@@ -230,6 +230,11 @@ def life(index, scenarios=None, settings=None, **keys):
     return one_plan("indexed_universal_life", rows, plan, scenarios=scenarios, **settings or {})
 
 
+def test_a_credited_rate_outside_the_fixed_account_is_refused():
+    with pytest.raises(seriatim.InputError, match=r"did you mean fixed_account\.credited_rate or loan"):
+        seriatim.check(life({}, credited_rate=0.03))
+
+
 def test_universal_life_credits_what_charges_leave_and_not_a_loans_collateral():
     loan = {"balance": 20_000, "interest": 0, "credited_rate": 0}
     found = traces(life({"cap": 0.08, "option_budget": 0.04}, policy_charge=100, loan=loan))["P1"]
