@@ -10,7 +10,7 @@ import pytest
 import seriatim
 from seriatim import InputError, ProductError, balance, clamp, monthly, monthly_growth, number, rate
 from seriatim.products import fixed_annuity, life, term, variable_annuity
-from seriatim_kernels.dsl.inputs import groups_of, inputs_of
+from seriatim_kernels.dsl.policy import groups_of, inputs_of
 from seriatim_kernels.ir.record import Recording
 from seriatim_kernels.products import BUILT_IN
 from support import one_plan

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from seriatim.products import BUILT_IN, payout_annuity, term
-from seriatim_kernels.dsl.inputs import inputs_of
+from seriatim_kernels.dsl.policy import inputs_of
 
 ROOT = Path(__file__).parents[2]
 

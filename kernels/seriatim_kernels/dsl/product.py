@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from html import escape
 from typing import Any, Literal, Protocol
 
-from seriatim_kernels.dsl.inputs import AgeTable, Fund, Input, Policy, Table, groups_of, inputs_of, repeats_of
+from seriatim_kernels.dsl.inputs import AgeTable, Fund, Input, Table
+from seriatim_kernels.dsl.policy import Policy, groups_of, inputs_of, repeats_of
 from seriatim_kernels.dsl.state import State, quantities_of
 
 __all__ = ["Month", "Product", "ProductError"]

@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from seriatim_kernels.dsl.arrays import Array
-from seriatim_kernels.dsl.inputs import Input, InsuredPolicy, Policy, groups_of, repeats_of, taken_over
+from seriatim_kernels.dsl.inputs import Input
+from seriatim_kernels.dsl.policy import InsuredPolicy, Policy, groups_of, repeats_of, taken_over
 from seriatim_kernels.ir.branches import Place, Refusal, current_place, is_built_in, note_text
 from seriatim_kernels.ir.joins import UNSET, Fixed, Variables, is_always_set, resolved
 from seriatim_kernels.ir.operations import CLOCKS

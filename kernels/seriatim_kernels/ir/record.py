@@ -7,17 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial, reduce
 
-from seriatim_kernels.dsl.inputs import (
-    LINKS,
-    POST_LEVEL_ROLES,
-    TREATY_ROLES,
-    Input,
-    InsuredPolicy,
-    groups_of,
-    inputs_of,
-    repeats_of,
-    taken_over,
-)
+from seriatim_kernels.dsl.inputs import POST_LEVEL_ROLES, TREATY_ROLES, Input
+from seriatim_kernels.dsl.policy import LINKS, InsuredPolicy, groups_of, inputs_of, repeats_of, taken_over
 from seriatim_kernels.dsl.product import PHASES, Event, Month, Product, ProductError
 from seriatim_kernels.dsl.state import GENERAL_SHARE, Quantity, State, cash_flows_of, quantities_of
 from seriatim_kernels.ir.branches import (

@@ -1,7 +1,8 @@
 """The fixed deferred annuity: a credited account, whose owners leave when the market pays more."""
 
 from seriatim_kernels import Month, Product, balance, clamp, monthly, monthly_growth
-from seriatim_kernels.dsl.inputs import group, number, rate, treasury, whole
+from seriatim_kernels.dsl.inputs import number, rate, treasury, whole
+from seriatim_kernels.dsl.policy import group
 from seriatim_kernels.products.features import account, crediting, life
 from seriatim_kernels.products.features.account import PartialWithdrawals
 from seriatim_kernels.products.features.crediting import CreditedPolicy, CreditedState, annual_yield

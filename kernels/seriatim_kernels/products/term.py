@@ -1,7 +1,8 @@
 """Term life insurance: the face amount on death, for a level premium and then perhaps a rising one."""
 
 from seriatim_kernels import AgeTable, Month, Product, Table, balance
-from seriatim_kernels.dsl.inputs import age_table, day, flag, group, number, rate, table, whole
+from seriatim_kernels.dsl.inputs import age_table, day, flag, number, rate, table, whole
+from seriatim_kernels.dsl.policy import group
 from seriatim_kernels.products.features import insurance, life
 from seriatim_kernels.products.features.insurance import InsurancePolicy, InsuranceState
 from seriatim_kernels.products.features.life import SINGLE

@@ -1,7 +1,8 @@
 """Universal life insurance: a credited account pays for the cover, and a shadow account may guarantee it."""
 
 from seriatim_kernels import Month, Product, balance, monthly, monthly_growth
-from seriatim_kernels.dsl.inputs import Table, choice, group, number, rate, table, whole
+from seriatim_kernels.dsl.inputs import Table, choice, number, rate, table, whole
+from seriatim_kernels.dsl.policy import group
 from seriatim_kernels.products.features import account, crediting, insurance, life, loans
 from seriatim_kernels.products.features.account import Corridor, corridor_minimum
 from seriatim_kernels.products.features.crediting import CreditedPolicy, CreditedState

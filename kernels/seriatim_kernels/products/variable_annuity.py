@@ -1,7 +1,8 @@
 """The variable annuity: an account in funds, with optional guarantees on death, for life and at maturity."""
 
 from seriatim_kernels import Month, Product, balance, monthly, monthly_growth, where
-from seriatim_kernels.dsl.inputs import choice, flag, group, number, rate, whole
+from seriatim_kernels.dsl.inputs import choice, flag, number, rate, whole
+from seriatim_kernels.dsl.policy import group
 from seriatim_kernels.products.features import account, fixed_account, funds, glwb, life
 from seriatim_kernels.products.features.glwb import Rider
 

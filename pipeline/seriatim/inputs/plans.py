@@ -27,7 +27,8 @@ from seriatim.io.faults import Faults, RejectedRows
 from seriatim.io.files import read_text
 from seriatim.io.format import FileFormat
 from seriatim_kernels import Product, ProductError
-from seriatim_kernels.dsl.inputs import Input, groups_of, inputs_of, linked_groups
+from seriatim_kernels.dsl.inputs import Input
+from seriatim_kernels.dsl.policy import groups_of, inputs_of, linked_groups
 from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.ir.record import Recording
 from seriatim_kernels.products import BUILT_IN

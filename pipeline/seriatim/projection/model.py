@@ -59,6 +59,7 @@ PROJECTION_CODE = (
     "seriatim.projection.totals",
     "seriatim_kernels.backends",
     "seriatim_kernels.dsl.inputs",
+    "seriatim_kernels.dsl.policy",
     "seriatim_kernels.dsl.state",
     "seriatim_kernels.exact",
     "seriatim_kernels.ir.graph",

@@ -5,17 +5,8 @@ its own account, since only it knows what else they reduce.
 """
 
 from seriatim_kernels import Month, balance, output
-from seriatim_kernels.dsl.inputs import (
-    AgeTable,
-    age_table,
-    choice,
-    flag,
-    group,
-    number,
-    rate,
-    repeated,
-    whole,
-)
+from seriatim_kernels.dsl.inputs import AgeTable, age_table, choice, flag, number, rate, whole
+from seriatim_kernels.dsl.policy import group, repeated
 from seriatim_kernels.products.features import account, life
 from seriatim_kernels.products.features.account import AccountPolicy, AccountState
 

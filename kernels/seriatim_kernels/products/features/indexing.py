@@ -7,7 +7,8 @@ from each anniversary or, with `segments`, a new one opens in every month. The n
 import math
 
 from seriatim_kernels import Array, Fund, Month, balance, cash_flow, clamp, output
-from seriatim_kernels.dsl.inputs import choice, group, index_series, number, rate, treasury
+from seriatim_kernels.dsl.inputs import choice, index_series, number, rate, treasury
+from seriatim_kernels.dsl.policy import group
 from seriatim_kernels.products.features import account, crediting, options
 from seriatim_kernels.products.features.crediting import CreditedState, Crediting, FixedAccountPolicy
 

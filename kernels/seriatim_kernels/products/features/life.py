@@ -1,7 +1,8 @@
 """The inputs and events that all cover on a life shares: premiums, expenses, deaths and lapses."""
 
 from seriatim_kernels import AgeTable, InsuredPolicy, Month, State, Table, balance, monthly
-from seriatim_kernels.dsl.inputs import age_table, choice, group, number, rate, table, whole
+from seriatim_kernels.dsl.inputs import age_table, choice, number, rate, table, whole
+from seriatim_kernels.dsl.policy import group
 
 SINGLE = 0
 MONTHS_BETWEEN_PAYMENTS = {"monthly": 1, "quarterly": 3, "semiannual": 6, "annual": 12}
