@@ -1,4 +1,4 @@
-"""The `Policy` classes, which gather a product's inputs, and the groups of inputs that a plan may leave out."""
+"""The `Policy` classes, which gather a product's inputs, and the groups of inputs that make up features."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
