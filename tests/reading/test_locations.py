@@ -69,7 +69,7 @@ def test_two_dots_lead_where_the_system_takes_them(extracts, save):
     "location",
     [
         Path("s3://bucket/run"),
-        Path("/work", "s3://bucket/run"),
+        Path("/data", "s3://bucket/run"),
         "s3:\\bucket\\run",
         " s3://bucket/run",
         "s3//bucket/run",
