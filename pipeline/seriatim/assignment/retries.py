@@ -62,6 +62,10 @@ class Retries:
         """It is set when a step should not wait for the next poll."""
         self.placed = 0
 
+    def read_queues(self) -> None:
+        """Read the queued claims now, since the first step would otherwise hold up the first new claims."""
+        self._queues.refresh()
+
     async def step(self, pool: AdjusterPool, conflicts: Mapping[str, object]) -> None:
         """Try the next claims, if there are any. `conflicts` holds the roster's rows for each claim."""
         released = await asyncio.to_thread(self._committer.released)

@@ -77,6 +77,7 @@ class AsyncRouter(Lifecycle):
             self._writer = Writer(committer)
             # Retries take only some of the cap, so that they never hold new claims up.
             self.retries = Retries(committer, self._look_up, max(settings.max_concurrency // 4, 1))
+            await asyncio.to_thread(self.retries.read_queues)
             if isinstance(source, Roster):  # a roster that would miscount is refused now, as in a batch
                 with contextlib.suppress(LookupFailed):
                     await asyncio.to_thread(committer.check, await self.lookups.pool())
