@@ -124,7 +124,16 @@ def _lane_by_lane(builder: Any, values: Any, one: Callable[[Any], Any]) -> Any:
 
 def _look_up(builder: Any, array: Any, at: Any) -> Any:
     positions = builder.fptosi(at, shaped(ir.IntType(64), at))
-    return _lane_by_lane(builder, positions, lambda position: builder.load(builder.gep(array, [position])))
+    return _lane_by_lane(builder, positions, partial(_item, builder, array))
+
+
+def _item(builder: Any, array: Any, at: Any) -> Any:
+    return builder.load(builder.gep(array, [at]))
+
+
+def _place(builder: Any, places: Any, column: Any, row: Any) -> Any:
+    pair = builder.gep(places, [builder.add(column, column)])
+    return builder.add(builder.load(pair), builder.mul(_item(builder, pair, INDEX(1)), row))
 
 
 def _call_libm(name: str, builder: Any, value: Any) -> Any:
@@ -155,6 +164,10 @@ load = instruction(2, lambda builder, array, at: read(builder, array, at, _DOUBL
 load_like = instruction(3, lambda builder, array, at, like: read(builder, array, at, like.type), _widest)
 store = instruction(3, write)
 all_true = instruction(1, _all_true, lambda _: types.boolean)
+item = instruction(2, _item, lambda array, _: array.dtype)  # Numba's own indexing is slow to compile.
+place = instruction(
+    3, _place, lambda *_: types.int64
+)  # It is a column's offset plus its stride times the row.
 look_up = instruction(2, _look_up, _widest)  # Each lane reads the array at its own position.
 
 njit: Callable[..., Callable[[Any], Any]] = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)

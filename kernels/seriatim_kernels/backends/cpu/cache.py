@@ -6,6 +6,7 @@ entry is named by the hash of all that is compiled into it, and starts with a ch
 
 import contextlib
 import functools
+import gc
 import hashlib
 import inspect
 import os
@@ -57,10 +58,14 @@ def _compile(source: str, signature: str, use_cache: bool) -> Any:
     name = f"seriatim_{'kernel' if use_cache else 'uncached'}_{key}"
     module = sys.modules[name] = ModuleType(name)  # Numba finds a cached function's module by name.
     exec(compile(source, name, "exec"), vars(module))
-    kernel: Any = arithmetic.njit(nogil=True)(module.project)
+    kernel: Any = arithmetic.njit(nogil=True, no_rewrites=True)(module.project)
     if use_cache:
         kernel._cache = _DiskCache(name)
-    kernel.compile(signature)
+    with contextlib.ExitStack() as stack:
+        if gc.isenabled():  # Searching the compiler's objects for garbage would add a fifth to its time.
+            gc.disable()
+            stack.callback(gc.enable)
+        kernel.compile(signature)
     kernel.disable_compile()
     return kernel
 

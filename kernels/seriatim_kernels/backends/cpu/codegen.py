@@ -79,7 +79,7 @@ def project(
     for unit in range(units):
         row = first_row + {rows} * unit
 {by_policy}
-        soonest_end = int(numbers[places[{end}, 0] + places[{end}, 1] * (row + {rows} - 1)])
+        soonest_end = int(item(numbers, place(places, {end}, row + {rows} - 1)))
         start = first_month
         while start < stop_month:
             year = max(duration + start, 0) // 12
@@ -120,7 +120,7 @@ def write_kernel(arrangement: Arrangement, measures: Sequence[str], sink: Sink) 
         before, uses = list[str](), list[tuple[int, list[str]]]()
         for total, index in amounts.items():
             fields = _fields(arrangement, totals.index(total), name)
-            before += [f"{fields['period']} = starts[{fields['total']}] + {period}"]
+            before += [f"{fields['period']} = item(starts, {fields['total']}) + {period}"]
             before += [line.format(**fields) for line in sink.each_period]
             adding = [line.format(**fields) for line in sink.each_amount]
             uses.append((index, [_amount(arrangement, index, name), *adding]))
@@ -286,8 +286,7 @@ def _declarations(arrangement: Arrangement) -> list[str]:
     """Return the lines that read a row's cover and inputs, and give its balances their types."""
 
     def column(position: int, in_lanes: bool) -> str:
-        at = f"places[{position}, 0] + places[{position}, 1] * row"
-        return f"load(numbers, {at})" if in_lanes else f"numbers[{at}]"
+        return f"{'load' if in_lanes else 'item'}(numbers, place(places, {position}, row))"
 
     lines = [f"{name} = int({column(position, False)})" for position, name in enumerate(COVER)]
     for name in ("issue_age", "last_age", "end_month", "stop_month"):

@@ -102,7 +102,7 @@ def _compounded(key: str, arrangement: Arrangement) -> str:
 
 
 def _shape(key: str, name: str, arrangement: Arrangement) -> str:
-    return f"shapes[{arrangement.layout.columns.index(key)}, {SHAPE.index(name)}]"
+    return f"item(shapes, {arrangement.layout.columns.index(key) * len(SHAPE) + SHAPE.index(name)})"
 
 
 def _rate(key: str, age: str, year: str, arrangement: Arrangement, table: str = "", column: str = "") -> str:
