@@ -281,16 +281,22 @@ class Submitter(Generic[Item]):
         return future
 
     async def _download(self, task: _Task[Item], future: Future[Any]) -> Any:
-        # This wait is never cancelled early, because Dask shares one request among the results that are due.
+        # Dask shares one request among the results that are due. So the wait is never cancelled early, and
+        # nothing is asked of a silent worker, which would hold up the results of the others.
+        silent = self._watch.silent(self._watch.workers)
+        if silent and (holders := await self._holders(future)) and holders <= silent:
+            raise TransientError(f"{_name_workers(holders)} did not send its result, and is silent")
         wait, seconds = self._start(future.result()), self._deadline(task)
         if not await _race([wait], awake_sleep(seconds)):
-            holders = set((await self._client.who_has([future])).get(future.key, ()))
-            task.failed_on |= holders
+            task.failed_on |= (holders := await self._holders(future))
             raise TransientError(f"{_name_workers(holders)} did not send its result in {seconds:.0f} s")
         self._release(future)
         if wait.cancelled() or wait.exception():
             raise TransientError("its result was lost")
         return wait.result()
+
+    async def _holders(self, future: Future[Any]) -> set[str]:
+        return set((await self._client.who_has([future])).get(future.key, ()))
 
     def _handle_failure(self, task: _Task[Item], failure: dict[str, str]) -> None:
         """Raise a worker's failure here. An unfit worker only gets left out, and costs the task no try."""
