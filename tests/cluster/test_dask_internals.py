@@ -127,3 +127,20 @@ def test_a_slow_close_is_not_waited_for_but_is_seen_through(monkeypatch):
     monkeypatch.setattr(cluster, "CLOSE_SECONDS", 0.05)
     assert not run_sync(open_and_leave())
     assert closed.wait(10)
+
+
+def test_a_result_can_be_fetched_though_every_request_is_stuck():
+    async def fetch():
+        private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
+        async with (
+            LocalCluster(n_workers=1, protocol="tcp", asynchronous=True, **private) as local,
+            Client(local, asynchronous=True, set_as_default=False) as client,
+        ):
+            while not client._gather_semaphore.locked():
+                await client._gather_semaphore.acquire()
+            wait = asyncio.ensure_future(client.submit(abs, -1).result())
+            assert not (await asyncio.wait([wait], timeout=0.3))[0]
+            dask_internals.allow_another_fetch(client)
+            return await asyncio.wait_for(wait, 30)
+
+    assert asyncio.run(fetch()) == 1

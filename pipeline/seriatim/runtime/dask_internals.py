@@ -62,6 +62,11 @@ def send_promptly(client: Client) -> None:
     client.scheduler_comm.interval = _BATCH_SECONDS
 
 
+def allow_another_fetch(client: Client) -> None:
+    """Make up for a request that is stuck on a frozen worker. Five would block all of a client's fetches."""
+    client._gather_semaphore.release()
+
+
 def stop_refreshing(semaphore: Semaphore) -> None:
     """Stop a semaphore's timer without closing it for the other clients that share it."""
     semaphore.refresh_callback.stop()

@@ -288,6 +288,7 @@ class Submitter(Generic[Item]):
             raise TransientError(f"{_name_workers(holders)} did not send its result, and is silent")
         wait, seconds = self._start(future.result()), self._deadline(task)
         if not await _race([wait], awake_sleep(seconds)):
+            dask_internals.allow_another_fetch(self._client)
             task.failed_on |= (holders := await self._holders(future))
             raise TransientError(f"{_name_workers(holders)} did not send its result in {seconds:.0f} s")
         self._release(future)
