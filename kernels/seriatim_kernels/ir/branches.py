@@ -30,7 +30,7 @@ _OURS = ("seriatim", "seriatim_kernels")
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 _DUE_TO_VALUES = (ArithmeticError, ValueError, LookupError, StopIteration, UnboundLocalError, SystemExit)
-"""It may be that no row takes a path that raises one of these. Any other is a mistake, such as a typo."""
+"""These exceptions matter only if a row takes their path. Any other is a mistake, such as a typo."""
 
 _exploring: ContextVar["Branches | None"] = ContextVar("exploring", default=None)
 

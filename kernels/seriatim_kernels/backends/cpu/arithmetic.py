@@ -171,7 +171,7 @@ place = instruction(
 look_up = instruction(2, _look_up, _widest)  # Each lane reads the array at its own position.
 
 njit: Callable[..., Callable[[Any], Any]] = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
-"""With NumPy's error model, division by zero gives infinity or NaN, which the totals catch."""
+"""Kernels use NumPy's error model, so division by zero gives infinity or NaN, which the totals catch."""
 
 _called = njit(no_cpython_wrapper=True, _nrt=False, forceinline=False)  # Unset, it would be the caller's.
 _inlined = njit(no_cpython_wrapper=True, _nrt=False, forceinline=True)

@@ -16,13 +16,13 @@ from seriatim_kernels.ir.operations import Varies
 from seriatim_kernels.ir.rows import LANES, Floats, Indices, Layout, Rows, layout_of
 
 FEWEST_ROWS = 1000
-"""For fewer rows than this, a second kernel is not worth compiling."""
+"""A kernel with policies in its lanes is worth compiling only for at least this many rows."""
 
 FEWEST_IN_A_VECTOR = 4
 """Policies go in the lanes only if a vector would hold this many on average."""
 
 USUALLY_DIFFER = ("issue_age", "face_amount", "policy_count")
-"""These always count as differing, so that a chunk in which they happen not to needs no new kernel."""
+"""These inputs always get a value in each lane, so that a chunk where they are equal needs no new kernel."""
 
 _SHARED = ("plan", "duration", "first_month", "calendar")
 

@@ -106,7 +106,7 @@ _MASKS = {
     "maturity": "choose(equal(float(t), end_months), less(end_months, stop_months), 0.0)",
     "monthly": "less(float(t), end_months)",
 }
-"""With policies in the lanes, these select the lanes to which each stage applies in month t."""
+"""Each mask selects the policies in a vector to which its stage applies in month t."""
 
 
 def write_kernel(arrangement: Arrangement, measures: Sequence[str], sink: Sink) -> str:

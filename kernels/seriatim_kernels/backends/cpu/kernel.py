@@ -25,7 +25,7 @@ from seriatim_kernels.ir.rows import Floats, Indices, Rows, layout_of
 from seriatim_kernels.ir.simplify import without_idle_adjustments
 
 FEW_SCENARIOS = WIDTH // 2
-"""With no more scenarios than this, policies fill more of a vector's lanes than scenarios do."""
+"""Policies fill a vector's lanes better than scenarios do when there are at most this many scenarios."""
 
 ROWS_AT_ONCE = 2048
 """The sum of this many amounts of the largest size still fits in 63 bits."""
