@@ -128,6 +128,10 @@ def test_assets_are_not_solved_for_beside_a_portfolio_and_loans():
     }
     with pytest.raises(seriatim.InputError, match="starting_assets is required beside a bond portfolio"):
         seriatim.check(universal({"loan": LOAN}, segments={"universal_life": {"bonds": bonds}}))
+    given = {"universal_life": {"bonds": bonds, "starting_assets": 1000}}
+    assert seriatim.check(universal({"loan": LOAN}, segments=given)).chunks == 1
+    with pytest.raises(seriatim.InputError, match="beside both policy loans and reinsurance"):
+        seriatim.check(universal({"loan": LOAN, "quota_share": 0.5}, segments=given))
 
 
 def test_a_grace_period_under_way_is_not_started_again():

@@ -25,7 +25,7 @@ from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT
 from seriatim_kernels.ir.graph import Formulas, Node, Phase
 from seriatim_kernels.ir.measures import CASH_VALUE, POLICY_ASSETS
 from seriatim_kernels.ir.operations import Family
-from seriatim_kernels.ir.treaties import retained_share
+from seriatim_kernels.ir.treaties import retained_share, shares_ceded
 from seriatim_kernels.products import BUILT_IN, return_of_premium_term
 from seriatim_kernels.reserves.net_premium import not_fixed_at_issue, premium_formulas
 from seriatim_kernels.reserves.standards import STANDARDS
@@ -45,6 +45,10 @@ _LOANS_BESIDE_PORTFOLIO = (
     "starting_assets is required beside a bond portfolio and policy loans, since solved assets would go to "
     "the bonds first and borrow for the loans; write the portfolio's book value, plus the loans and any cash"
 )
+_GROSS_BESIDE_PORTFOLIO = (
+    "bonds.portfolio cannot stand beside both policy loans and reinsurance, since the gross assets are "
+    "solved for and would borrow for the loans; leave out the portfolio, and keep the ladder"
+)
 _BUSINESS = {"term": "term insurance", "ulsg": "a secondary guarantee", "other": "permanent insurance"}
 _EXPENSES = {
     "maintenance_expense": "write the fully allocated cost of a policy for a year, or 0",
@@ -62,6 +66,7 @@ class FilingRules:
         self._segments = defaultdict(Segment, valuation.segments)
         self._filed: set[str] = set()
         self._with_loans: set[str] = set()
+        self._ceding: set[str] = set()
         self._problems: dict[str, set[str]] = defaultdict(set)  # Each maps to the places that share it.
         self._given_totals: dict[str, float] = defaultdict(float)  # These are net of reinsurance.
         self._given_counts: Counter[str] = Counter()
@@ -77,6 +82,7 @@ class FilingRules:
         """Add what the rules found in later rows."""
         self._filed |= later._filed
         self._with_loans |= later._with_loans
+        self._ceding |= later._ceding
         self._has_guarantee |= later._has_guarantee
         self._ulsg_plans_without_guarantee |= later._ulsg_plans_without_guarantee
         self._given_counts.update(later._given_counts)
@@ -89,7 +95,10 @@ class FilingRules:
     def violations(self, policies: Policies) -> Iterator[Violation]:
         """Return the rules that these rows break, and note what is wrong with their plans and segments."""
         has_npr, in_force = NPR_INTEREST in policies.numbers, policies.numbers["policy_count"] > 0
+        cedes = in_force & (sum(shares_ceded(policies.formulas.inputs, policies.numbers).values()) > 0)
         for group in policies.classification.values:
+            if cedes.any() and (cedes & policies.classification.where(group.__eq__)).any():
+                self._ceding.add(group.segment)
             segment = self._segments[group.segment]
             if policies.formulas.with_role("yrt share") and (has_npr or segment.reserving_category):
                 self._note(_NO_YRT_CREDIT, f"plans.{self._basis.plans[group.plan].name}")
@@ -122,7 +131,9 @@ class FilingRules:
             )
         for name in sorted(self._with_loans):
             bonds, assets = self._segments[name].bonds, self._segments[name].starting_assets
-            if bonds and bonds.portfolio is not None and assets is None:
+            if bonds and bonds.portfolio is not None and name in self._ceding:
+                yield f"segments.{name}.{_GROSS_BESIDE_PORTFOLIO}"
+            elif bonds and bonds.portfolio is not None and assets is None:
                 yield f"segments.{name}.{_LOANS_BESIDE_PORTFOLIO}"
         for name in sorted(self._filed):
             yield from (f"segments.{name}.{each}" for each in self._segment_problems(self._segments[name]))
