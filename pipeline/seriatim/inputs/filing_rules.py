@@ -1,46 +1,31 @@
 """Check those of the Valuation Manual's rules that can be checked before anything is projected.
 
-An exploratory run may use defaults, but a filed reserve may not rest on a default that lowers it. Each
-policy's net premium reserve must have one source: `npr` where term's formula fits, or else a given amount.
+An exploratory run may use defaults, but a filed reserve may not rest on a default that lowers it. The
+rules on each policy's net premium reserve are in `net_premium_rules`.
 """
 
-import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
-from datetime import date
 from typing import Any
 
 import numpy as np
 
-from seriatim.inputs.basis import EPOCH, Basis, Plan, Rates
-from seriatim.inputs.inforce.categoricals import Floats, Mask
+from seriatim.inputs.basis import Basis, Plan, Rates
 from seriatim.inputs.inforce.cohorts import LOCKED_RATE, lacks_locked_rate
 from seriatim.inputs.inforce.columns import column_of
-from seriatim.inputs.inforce.lookups import RowTables, extreme_value
+from seriatim.inputs.inforce.lookups import extreme_value
 from seriatim.inputs.inforce.policies import Policies
 from seriatim.inputs.inforce.violations import Violation, list_broken
+from seriatim.inputs.net_premium_rules import NetPremiumRules, is_term, is_whole_life
 from seriatim.inputs.segments import NPR_INTEREST, SegmentBasis, filing_standard
 from seriatim.inputs.valuation import Segment, Valuation
-from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT
-from seriatim_kernels.ir.graph import Formulas, Node, Phase
-from seriatim_kernels.ir.measures import CASH_VALUE, POLICY_ASSETS
-from seriatim_kernels.ir.operations import Family
-from seriatim_kernels.ir.treaties import retained_share, shares_ceded
+from seriatim_kernels.ir.measures import POLICY_ASSETS
+from seriatim_kernels.ir.treaties import shares_ceded
 from seriatim_kernels.products import BUILT_IN, return_of_premium_term
-from seriatim_kernels.reserves.net_premium import not_fixed_at_issue, premium_formulas
 from seriatim_kernels.reserves.standards import STANDARDS
 
-NPR_TABLE, GIVEN = "npr.mortality_table", "net_premium_reserve"
-OPERATIVE_DATE = date(2017, 1, 1)  # VM-20 applies to policies issued from this day.
-WHOLE_LIFE_AGE, LAST_AGE = 100, 120
-LOWEST_RATING = 1.25  # This is Table 1, the mildest substandard rating.
 SHOCK_LAPSE_RATE = 0.3  # Above this annual rate, it matters when in the year the lapses happen.
 
-_GIVE_IT = f"give its reserve in the column {GIVEN}"
-_NO_YRT_CREDIT = (
-    "yearly renewable term earns a credit against the net premium reserve (VM-20 section 8.B), which is not "
-    "worked out; remove either the treaty, or npr and reserving_category"
-)
 _LOANS_BESIDE_PORTFOLIO = (
     "starting_assets is required beside a bond portfolio and policy loans, since solved assets would go to "
     "the bonds first and borrow for the loans; write the portfolio's book value, plus the loans and any cash"
@@ -62,20 +47,19 @@ class FilingRules:
     """The rules check the in-force batch by batch, and gather the problems of its plans and segments."""
 
     def __init__(self, valuation: Valuation, basis: Basis, rates: Rates) -> None:
-        self._valuation, self._basis, self._rates = valuation, basis, rates
+        self._valuation, self._basis = valuation, basis
         self._segments = defaultdict(Segment, valuation.segments)
         self._filed: set[str] = set()
         self._with_loans: set[str] = set()
         self._ceding: set[str] = set()
         self._problems: dict[str, set[str]] = defaultdict(set)  # Each maps to the places that share it.
-        self._given_totals: dict[str, float] = defaultdict(float)  # These are net of reinsurance.
-        self._given_counts: Counter[str] = Counter()
+        self._net_premiums = NetPremiumRules(valuation, basis, rates)
         self._has_guarantee = False
         self._ulsg_plans_without_guarantee: set[str] = set()
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the inputs, which `merge` does not read, so that a worker sends back little."""
-        inputs = ("_valuation", "_basis", "_rates", "_segments")
+        inputs = ("_valuation", "_basis", "_segments")
         return {name: value for name, value in vars(self).items() if name not in inputs}
 
     def merge(self, later: "FilingRules") -> None:
@@ -85,23 +69,19 @@ class FilingRules:
         self._ceding |= later._ceding
         self._has_guarantee |= later._has_guarantee
         self._ulsg_plans_without_guarantee |= later._ulsg_plans_without_guarantee
-        self._given_counts.update(later._given_counts)
-        for name, total in later._given_totals.items():
-            self._given_totals[name] += total
+        self._net_premiums.merge(later._net_premiums)
         for problem, places in later._problems.items():
             self._note(problem, *places)
 
     @list_broken
     def violations(self, policies: Policies) -> Iterator[Violation]:
         """Return the rules that these rows break, and note what is wrong with their plans and segments."""
-        has_npr, in_force = NPR_INTEREST in policies.numbers, policies.numbers["policy_count"] > 0
+        in_force = policies.numbers["policy_count"] > 0
         cedes = in_force & (sum(shares_ceded(policies.formulas.inputs, policies.numbers).values()) > 0)
         for group in policies.classification.values:
             if cedes.any() and (cedes & policies.classification.where(group.__eq__)).any():
                 self._ceding.add(group.segment)
             segment = self._segments[group.segment]
-            if policies.formulas.with_role("yrt share") and (has_npr or segment.reserving_category):
-                self._note(_NO_YRT_CREDIT, f"plans.{self._basis.plans[group.plan].name}")
             if POLICY_ASSETS in policies.formulas.monthly.measures:
                 self._with_loans.add(group.segment)
             if not filing_standard(segment):
@@ -113,12 +93,7 @@ class FilingRules:
                     self._note(problem, f"plans.{plan.name}")
                 for problem in self._wrong_category(own, plan, segment):
                     self._note(problem, f"segments.{group.segment}")
-        if has_npr:
-            yield from self._formula_violations(policies, in_force)
-        names = policies.classification.map(lambda row: row.segment)
-        for name in dict.fromkeys(names.values):
-            if has_npr or self._segments[name].reserving_category:
-                yield from self._given_violations(policies, in_force & names.where(name.__eq__), name)
+        yield from self._net_premiums.violations(policies, in_force)
 
     def problems(self) -> Iterator[str]:
         """Yield what is wrong with the plans and segments, once every row has been seen."""
@@ -137,15 +112,7 @@ class FilingRules:
                 yield f"segments.{name}.{_LOANS_BESIDE_PORTFOLIO}"
         for name in sorted(self._filed):
             yield from (f"segments.{name}.{each}" for each in self._segment_problems(self._segments[name]))
-        for name, total in self._given_totals.items():
-            stated = self._segments[name].net_premium_reserve
-            # Each policy's amount may have been rounded to the cent, and the total to the dollar.
-            rounding = 1 + 0.005 * self._given_counts[name] + 1e-9 * total
-            if stated is not None and abs(stated - total) > rounding:
-                yield (
-                    f"segments.{name}.{GIVEN} is {stated:,.2f}, but its policies' own add up to {total:,.2f} "
-                    "after reinsurance; correct one, or remove the segment's"
-                )
+        yield from self._net_premiums.problems()
 
     def _note(self, problem: str, *places: str) -> None:
         self._problems[problem].update(places)
@@ -246,8 +213,8 @@ class FilingRules:
         needed = []
         if formulas.with_role("secondary guarantee"):
             self._has_guarantee, needed = True, ["ulsg"]
-        elif _is_term(formulas) or formulas.name == return_of_premium_term.name:
-            for_life = _is_whole_life(policies)
+        elif is_term(formulas) or formulas.name == return_of_premium_term.name:
+            for_life = is_whole_life(policies)
             needed += ["term"] if not for_life.all() else []
             needed += ["other"] if for_life.any() else []
         elif is_built_in and category == "ulsg":
@@ -261,101 +228,6 @@ class FilingRules:
                     "give each category a segment of its own (VM-20 section 2.A)"
                 )
 
-    def _given_violations(self, policies: Policies, rows: Mask, name: str) -> Iterator[Violation]:
-        """Require the reserves that a segment's rows give to be in range, and to leave no policy out."""
-        values, given, segment = policies.numbers, given_reserves(policies), self._segments[name]
-        has_npr, has_total = NPR_INTEREST in values, segment.net_premium_reserve is not None
-        has_own, count = (
-            rows & ~np.isnan(given),
-            values["policy_count"] * retained_share(policies.formulas.inputs, values),
-        )
-        invalid = (given < 0) | (given * values["policy_count"] > LARGEST_AMOUNT)
-        yield Violation(GIVEN, rows & invalid, f"must be from 0 to {LARGEST_AMOUNT:g} for the row", given)
-        if len(own := policies.where(has_own & ~invalid)):
-            self._given_totals[name] += float(np.broadcast_to(given * count, len(policies))[own].sum())
-            self._given_counts[name] += math.ceil(np.nansum(np.broadcast_to(count, len(policies))[own]))
-
-        lacking = rows & ~has_own & (not has_npr) & (self._valuation.policy_reserves or not has_total)
-        if GIVEN in policies.batch.columns:
-            yield Violation(GIVEN, lacking, f"is blank, but the minimum reserve of segment {name} needs it")
-        elif lacking.any() and has_total:
-            self._note(
-                f"segments.{name}: policy_reserves allocates the minimum reserve by each policy's net "
-                f"premium reserve (VM-20 section 2.C), so add the in-force column {GIVEN}"
-            )
-        elif lacking.any():
-            self._note(
-                f"segments.{name}.reserving_category needs a net premium reserve for its "
-                f"{policies.formulas.name} policies: write npr in each term plan, add the in-force column "
-                f"{GIVEN}, or give {GIVEN} for the whole segment"
-            )
-        if has_npr and has_total:
-            self._note(f"segments.{name}.{GIVEN} is given, but its plans have npr; remove one of them")
-
-        if _has_fixed_premiums(policies.formulas) and segment.reserving_category:
-            months_apart, not_by_formula = values["premium_mode"], has_own if has_npr else rows
-            by_instalments = (months_apart > 0) & (months_apart < 12) & (values["premium"] > 0)
-            if segment.due_and_deferred_premium is None and (not_by_formula & by_instalments).any():
-                self._note(
-                    f"segments.{name}.due_and_deferred_premium is required for a filed reserve, as net "
-                    "premium reserves are given for policies that pay by instalments; write the total, or 0"
-                )
-
-    def _formula_violations(self, policies: Policies, in_force: Mask) -> Iterator[Violation]:
-        """Require a row of a plan with `npr` to give its own reserve just where the formula does not fit."""
-        values, given = policies.numbers, given_reserves(policies)
-        if departure := _departure_from_term(policies.formulas):
-            for group in policies.classification.values:
-                self._note(
-                    f"plans.{self._basis.plans[group.plan].name}.npr is VM-20's formula for plain term, but "
-                    f"product {policies.formulas.name} {departure}; remove npr, and {_GIVE_IT}"
-                )
-            return
-        by_formula, fits = in_force & np.isnan(given), in_force
-        for column, rows, reason in self._outside_the_formula(policies):
-            yield Violation(column, by_formula & rows, f"{reason}; {_GIVE_IT}", values[column])
-            fits = fits & ~rows
-        problem = f'is given, but npr works it out; leave it blank, or write keep_columns = ["{GIVEN}"]'
-        yield Violation(GIVEN, fits & ~by_formula, problem, given)
-
-        by_formula = by_formula & fits & ~np.isnan(values[NPR_TABLE] + _expiry_age(policies))
-        for year in (np.array(0.0), values["term_years"] - 1):
-            lacks = np.isnan(self._rate(policies, NPR_TABLE, year))
-            problem = f"{NPR_TABLE} has no rate at this age, and the reserve needs every year of cover"
-            yield Violation("issue_age", by_formula & lacks, problem, values["issue_age"] + year)
-            by_formula = by_formula & ~lacks
-
-    def _outside_the_formula(self, policies: Policies) -> Iterator[tuple[str, Mask, str]]:
-        """Yield each kind of row that term's formula does not fit, with its column and the reason."""
-        values = policies.numbers
-        too_early = f"is before {OPERATIVE_DATE.year}, so VM-20's npr does not apply to the policy"
-        yield "issue_date", values["issue_date"] < (OPERATIVE_DATE - EPOCH).days, too_early
-        for_life = _is_whole_life(policies) | (_expiry_age(policies) > LAST_AGE)
-        yield "term_years", for_life, "is cover for life, but npr is VM-20's formula for term"
-        rated = "marks a rated life, but npr values standard lives"
-        if "rating" in values:
-            yield "rating", values["rating"] > 1, rated
-        if "flat_extra" in values:
-            yield "flat_extra", extreme_value(policies, "flat_extra", np.fmax) > 0, rated
-        if "mortality_multiplier" in values:
-            # A multiplier is also an experience assumption, which is a rating only if it is in every year
-            # and takes mortality above the valuation table's: section 3.C.1.
-            multiplier = extreme_value(policies, "mortality_multiplier", np.fmin)
-            year = np.maximum(values["_duration"] - 1, 0) // 12
-            assumed, prescribed = (self._rate(policies, key, year) for key in ("mortality_table", NPR_TABLE))
-            above = multiplier * assumed > prescribed * (1 + 1e-9)
-            yield "mortality_multiplier", (multiplier >= LOWEST_RATING) & above, rated
-
-    def _rate(self, policies: Policies, key: str, year: Floats) -> Floats:
-        """Return a table's rate in a policy year counted from 0, or NaN where it has none."""
-        values, found = policies.numbers, RowTables.of(policies, key)
-        rates = found.values(12 * year - values["_duration"])
-        for position, name in enumerate(self._basis.tables):
-            if name in self._rates:  # Otherwise it did not load, which has been reported.
-                is_past_end = values["issue_age"] + year >= len(self._rates[name])
-                rates = np.where((values[key] == position) & is_past_end, math.nan, rates)
-        return rates
-
 
 def borrowing_problems(segment: Segment | SegmentBasis) -> Iterator[str]:
     if segment.borrowing_spread is not None and segment.borrowing_spread < segment.spread:
@@ -365,16 +237,6 @@ def borrowing_problems(segment: Segment | SegmentBasis) -> Iterator[str]:
         )
 
 
-def given_reserves(policies: Policies) -> Floats:
-    """Return the net premium reserve that each row gives for one policy, or NaN."""
-    return policies.numbers.get(GIVEN, np.array(math.nan))
-
-
-def _has_fixed_premiums(formulas: Formulas) -> bool:
-    """Return whether the product is term, whole life, or another that has term's keys."""
-    return "npr" in (*formulas.features, *formulas.left_out)
-
-
 def _segment_under_way(policies: Policies) -> list[str]:
     """Return the keys that say how the index has moved for the segments in force."""
     inputs, values = policies.formulas.inputs, policies.numbers
@@ -382,43 +244,3 @@ def _segment_under_way(policies: Policies) -> list[str]:
         return []
     sums = [key for key in inputs if "sum_so_far" in key] if values["index.method"].any() else []
     return sums[1:] if "segments" in policies.formulas.features else ["index.growth", *sums]
-
-
-def _is_term(formulas: Formulas) -> bool:
-    """Return whether the product is term, or a variation of it that pays nothing at maturity."""
-    return _has_fixed_premiums(formulas) and not _paid(formulas, formulas.maturity)
-
-
-def _is_whole_life(policies: Policies) -> Mask:
-    """Return the term product's rows that are permanent insurance: a level premium buys cover to age 100."""
-    return (_expiry_age(policies) >= WHOLE_LIFE_AGE) & (not policies.formulas.with_role("level period"))
-
-
-def _expiry_age(policies: Policies) -> Floats:
-    """Return the age at which cover ends, or NaN where the issue age has a fault of its own."""
-    age = policies.numbers["issue_age"]
-    return np.where((age >= 0) & (age <= LAST_AGE), age + policies.numbers["term_years"], math.nan)
-
-
-def _departure_from_term(formulas: Formulas) -> str | None:
-    """Return how a product differs from the plain term insurance that the formula values, if it does."""
-    nodes, state = formulas.nodes, formulas.monthly.state
-    if nodes[formulas.opening.state[CASH_VALUE]].constant != 0:
-        return "has cash values"
-    paid = {name: formulas.cash_flows[name] for name in _paid(formulas, formulas.monthly)}
-    if _paid(formulas, formulas.maturity) or any(flow.role == "survival benefit" for flow in paid.values()):
-        return "pays benefits on surrender or survival"
-    if unmarked := [name for name, flow in paid.items() if flow.sign < 0 and flow.role is None]:
-        return f"pays {unmarked[0]}, which has no role and may be a benefit"
-    on_death = [nodes[state[name]] for name, flow in paid.items() if flow.role == "death benefit"]
-    plain = {nodes[state["deaths"]] if "deaths" in state else None, Node("input", name="face_amount")}
-    if [(each.family, {nodes[i] for i in each.operands}) for each in on_death] != [(Family.PRODUCT, plain)]:
-        return "has a death benefit other than state.deaths * policy.face_amount"
-    if source := not_fixed_at_issue(premium_formulas(formulas)):
-        return f"has premiums that depend on {source}, so they are not guaranteed from issue"
-    return None
-
-
-def _paid(formulas: Formulas, phase: Phase | None) -> list[str]:
-    """Return the names of the cash flows that a phase's events set."""
-    return [name for name in formulas.cash_flows if phase and formulas.nodes[phase.state[name]].constant != 0]

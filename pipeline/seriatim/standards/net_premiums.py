@@ -9,7 +9,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from seriatim.errors import InputError, RunError
-from seriatim.inputs.filing_rules import NPR_TABLE, given_reserves
 from seriatim.inputs.inforce.categoricals import fill_nan
 from seriatim.inputs.inforce.policies import (
     Policies,
@@ -17,6 +16,7 @@ from seriatim.inputs.inforce.policies import (
     policy_month_of,
     with_plan_and_segment,
 )
+from seriatim.inputs.net_premium_rules import NPR_TABLE, given_reserves
 from seriatim.inputs.segments import NPR_INTEREST
 from seriatim.projection.model import Model, naming_the_policy
 from seriatim_kernels.assets.accounts import Floats

@@ -16,8 +16,8 @@ import polars as pl
 
 from seriatim.errors import InputError, RunError
 from seriatim.inputs.deterministic import BASELINE_SCENARIO, SIXTEEN, VALUATION_SCENARIO
-from seriatim.inputs.filing_rules import given_reserves
 from seriatim.inputs.inforce.policies import policies_by_product
+from seriatim.inputs.net_premium_rules import given_reserves
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.projection import totals as exact_totals
