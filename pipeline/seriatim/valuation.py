@@ -253,7 +253,7 @@ async def _reserve(
         to_daemon_thread(lambda: {name: to_parquet(each, {}) for name, each in stored.items()}),
     )
     require_fileable(run)
-    if block.valuation.policy_reserves:
+    if block.valuation.allocates:
         with scratch_folder() as scratch:
             path = scratch / POLICY_RESERVES
             digest = await allocate(executor, record, block.extracts, run.filed, run.gross, path)

@@ -25,8 +25,8 @@ class StandardFacts:
     capital_level: float | None = None
     """Risk-based capital is based on the CTE at this level."""
     filed_figure: str | None = None
-    filing_key: str | None = None
-    """A segment asks for the filed figure by this key."""
+    filing_keys: tuple[str, ...] = ()
+    """A segment asks for the filed figure by any one of these keys."""
 
 
 STANDARDS: dict[Standard, StandardFacts] = {
@@ -37,14 +37,14 @@ STANDARDS: dict[Standard, StandardFacts] = {
         insures_lives=True,
         has_deterministic_reserve=True,  # section 4
         filed_figure="minimum_reserve",  # section 2.A
-        filing_key="reserving_category",
+        filing_keys=("reserving_category",),
     ),
     "vm21": StandardFacts(
         "VM-21",
         cash_value_floor=True,  # section 4.B.1
         capital_level=0.98,
         filed_figure="aggregate_reserve",  # section 3
-        filing_key="additional_standard_projection_amount",
+        filing_keys=("additional_standard_projection_amount",),
     ),
     "vm22": StandardFacts("VM-22", cash_value_floor=True),  # section 4.B.1
     "pv": StandardFacts("Present value", holds_assets=False),

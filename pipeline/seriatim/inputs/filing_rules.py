@@ -17,7 +17,7 @@ from seriatim.inputs.inforce.lookups import extreme_value
 from seriatim.inputs.inforce.policies import Policies
 from seriatim.inputs.inforce.violations import Violation, list_broken
 from seriatim.inputs.net_premium_rules import NetPremiumRules, is_term, is_whole_life
-from seriatim.inputs.segments import NPR_INTEREST, SegmentBasis, filing_standard
+from seriatim.inputs.segments import NPR_INTEREST, SegmentBasis, filing_key, filing_standard
 from seriatim.inputs.valuation import Segment, Valuation
 from seriatim_kernels.ir.measures import POLICY_ASSETS
 from seriatim_kernels.ir.treaties import shares_ceded
@@ -110,6 +110,11 @@ class FilingRules:
                 yield f"segments.{name}.{_GROSS_BESIDE_PORTFOLIO}"
             elif bonds and bonds.portfolio is not None and assets is None:
                 yield f"segments.{name}.{_LOANS_BESIDE_PORTFOLIO}"
+        for name in sorted(self._ceding) if self._valuation.statutory else ():
+            given = self._segments[name].model_dump(exclude_none=True)
+            for key in given:
+                if (gross := f"gross_{key}") in Segment.model_fields and gross not in given:
+                    yield f"segments.{name}.{gross} is required for the statutory reserve, as it has a treaty"
         for name in sorted(self._filed):
             yield from (f"segments.{name}.{each}" for each in self._segment_problems(self._segments[name]))
         yield from self._net_premiums.problems()
@@ -129,9 +134,9 @@ class FilingRules:
                 f"bonds.ladder: long_term_spread is required for a filed reserve, in the rungs of "
                 f"{', '.join(terms)} years; write the prescribed spread that today's grades to"
             )
-        if self._valuation.projection_years and (standard := filing_standard(segment)):
+        if self._valuation.projection_years and (key := filing_key(segment)):
             yield (
-                f"{STANDARDS[standard].filing_key} asks for a filed reserve, which is projected until no "
+                f"{key} asks for a filed reserve, which is projected until no "
                 'obligations remain: remove projection_years, and give short scenarios extend = "flat"'
             )
         if segment.reserving_category and self._valuation.deterministic_scenarios is None:

@@ -15,7 +15,7 @@ from seriatim_kernels.dsl.product import Standard
 from seriatim_kernels.reserves.standards import STANDARDS, StandardFacts
 
 NPR_INTEREST = "npr.interest"  # The plans that have this input ask for net premium reserves.
-FILING_KEYS = {facts.filing_key: standard for standard, facts in STANDARDS.items() if facts.filing_key}
+FILING_KEYS = {key: standard for standard, facts in STANDARDS.items() for key in facts.filing_keys}
 
 _WITH_ASSETS = [standard for standard, facts in STANDARDS.items() if facts.holds_assets]
 _ONLY_FOR = {"bonds": _WITH_ASSETS, "pimr": _WITH_ASSETS} | {key: [s] for key, s in FILING_KEYS.items()}
@@ -51,6 +51,7 @@ class SegmentBasis:
     gross_net_premium_reserve: float | None = None
     gross_due_and_deferred_premium: float | None = None
     gross_additional_standard_projection_amount: float | None = None
+    statutory: bool = False  # Its filed reserve is part of the valuation's statutory reserve.
 
     @property
     def facts(self) -> StandardFacts:
@@ -92,14 +93,21 @@ def resolve_segments(
         years = -(-months // 12)
         years = min(years, basis.projection_years or years)
         settings: dict[str, Any] = dict(given) | {"standard": standard, "bonds": bonds}
+        settings["statutory"] = valuation.statutory
         segments[name] = SegmentBasis(**settings, months=months, years=years, has_npr=has_npr)
     faults.note(*_key_problems(valuation, segments))
     return segments
 
 
+def filing_key(segment: Segment | SegmentBasis) -> str | None:
+    """Return the key by which the segment asks for a filed reserve, if it does. An amount of 0 asks too."""
+    given = {key: getattr(segment, key) for key in FILING_KEYS}
+    return next((key for key, value in given.items() if value is not None and value is not False), None)
+
+
 def filing_standard(segment: Segment | SegmentBasis) -> Standard | None:
     """Return the standard whose filed reserve the segment asks for, if it asks for one."""
-    return next((FILING_KEYS[key] for key in FILING_KEYS if getattr(segment, key) is not None), None)
+    return FILING_KEYS.get(filing_key(segment) or "")
 
 
 def with_yields(needs: Mapping[str, int], segments: Mapping[str, SegmentBasis]) -> dict[str, int]:
@@ -135,7 +143,11 @@ def _key_problems(valuation: Valuation, segments: Mapping[str, SegmentBasis]) ->
             if _ONLY_WITH.get(key, key) not in given:
                 yield f"segments.{name}.{key} is used only with {_ONLY_WITH[key]}"
         # A filed reserve is a total over its standard's segments, so none of them may be left out.
-        if (asking := segment.facts.filing_key) and asking not in given:
-            peers = (each for each in segments.values() if each.standard == standard)
-            if any(getattr(each, asking) is not None for each in peers):
+        if filing_standard(segment) != standard:
+            asking = " or ".join(segment.facts.filing_keys)
+            if segment.statutory and asking:
+                yield f"segments.{name}.{asking} is required for the statutory reserve"
+            elif segment.statutory:
+                yield f"segments.{name}: standard {standard} gives no statutory reserve; choose another"
+            elif any(filing_standard(each) == each.standard == standard for each in segments.values()):
                 yield f"segments.{name}.{asking} is required, as another {standard} segment has it"

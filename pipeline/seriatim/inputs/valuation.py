@@ -96,6 +96,7 @@ class Valuation(Printable, BaseModel):
         age_tables: Other rates by age, such as improvement scales, under the names that plans use.
         segments: The standard and assets of each segment.
         deterministic_scenarios: The scenarios for VM-20's deterministic reserve and exclusion ratio.
+        statutory: Whether to give every segment's filed reserve, their total, and each policy's share.
         policy_reserves: Whether to allocate each segment's reserve to its policies.
         new_business: Whether to admit policies that are issued after the valuation date.
         projection_years: The years after which the projection stops. By default, it runs off the block.
@@ -133,6 +134,7 @@ class Valuation(Printable, BaseModel):
     age_tables: dict[str, Any] = {}
     segments: dict[str, Segment] = {}
     deterministic_scenarios: DeterministicSettings | None = None
+    statutory: bool = Field(False, strict=True)
     policy_reserves: bool = Field(False, strict=True)
     new_business: bool = Field(False, strict=True)
     projection_years: int | None = Field(None, strict=True, ge=1, le=MAX_MONTHS // 12)
@@ -159,6 +161,7 @@ class Valuation(Printable, BaseModel):
         age_tables: Mapping[str, Source | Mapping[Any, Any]] | None = None,
         segments: Mapping[str, Mapping[str, Any] | Segment] | None = None,
         deterministic_scenarios: Source | Mapping[str, Any] | DeterministicSettings | None = None,
+        statutory: bool = False,
         policy_reserves: bool = False,
         new_business: bool = False,
         projection_years: int | None = None,
@@ -214,6 +217,11 @@ class Valuation(Printable, BaseModel):
         """The location of the valuation file, or None if the settings came from Python."""
         return self._file
 
+    @property
+    def allocates(self) -> bool:
+        """A run allocates its reserves to policies if that is asked for, and always if they are statutory."""
+        return self.policy_reserves or self.statutory
+
     def replace(
         self,
         changes: Mapping[str, Any] | None = None,
@@ -228,6 +236,7 @@ class Valuation(Printable, BaseModel):
         age_tables: Mapping[str, Source | Mapping[Any, Any]] | None = _UNCHANGED,
         segments: Mapping[str, Mapping[str, Any] | Segment] | None = _UNCHANGED,
         deterministic_scenarios: Source | Mapping[str, Any] | DeterministicSettings | None = _UNCHANGED,
+        statutory: bool = _UNCHANGED,
         policy_reserves: bool = _UNCHANGED,
         new_business: bool = _UNCHANGED,
         projection_years: int | None = _UNCHANGED,

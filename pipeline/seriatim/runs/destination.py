@@ -259,7 +259,7 @@ def _planned_files(manifest: Manifest, converted: Iterable[int]) -> set[str]:
     has_deterministic_scenarios = bool(manifest.settings["deterministic_scenarios"])
     optional = {
         schema.CASHFLOWS: manifest.detail,
-        schema.POLICY_RESERVES: manifest.settings["policy_reserves"],
+        schema.POLICY_RESERVES: manifest.settings["policy_reserves"] or manifest.settings.get("statutory"),
         schema.FILED_TOTALS: needs_filed_totals(manifest.segments, has_deterministic_scenarios),
         schema.DETERMINISTIC_SCENARIOS: has_deterministic_scenarios,
         schema.ASSUMPTIONS: any(file["role"] == schema.ASSUMPTION_TABLE for file in manifest.inputs),

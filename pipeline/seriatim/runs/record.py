@@ -246,7 +246,7 @@ def _identity(block: Block, projection: str, detail: bool, inputs: list[dict[str
     """Return a hash of all that decides the run's results. Where its files are is no part of that."""
     valuation, files = block.valuation, map(StoredInforceFile.of, block.extracts)
     ingredients = [
-        [projection, METHOD_VERSION, detail, valuation.policy_reserves],
+        [projection, METHOD_VERSION, detail, valuation.allocates],
         {name: schema.StoredSegment.model_validate(each) for name, each in block.segments.items()},
         [file["sha256"] for file in inputs if file["role"] != SETTINGS],
         [file.model_dump(exclude={"name", "path", "origin"}) for file in files],

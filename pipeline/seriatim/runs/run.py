@@ -65,6 +65,11 @@ class Run:
         return math.fsum(segment.stochastic_reserve for segment in self.segments.values())
 
     @property
+    def statutory_reserve(self) -> float | None:
+        """The statutory reserve is the total to book, net of reinsurance. It is None unless asked for."""
+        return self.filed.statutory_reserve
+
+    @property
     def scenario_reserves(self) -> pl.DataFrame:
         """The frame has a `reserve` for each `segment` and `scenario`."""
         return pl.concat(

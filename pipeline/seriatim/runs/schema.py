@@ -152,6 +152,7 @@ class StoredSegment(Stored):
     gross_net_premium_reserve: float | None
     gross_due_and_deferred_premium: float | None
     gross_additional_standard_projection_amount: float | None
+    statutory: bool = False
 
 
 class StoredReserve(Stored):
@@ -183,6 +184,9 @@ class StoredFigures(Stored):
     excluded: list[str] | None = None
     minimum_reserve: float | None = None
     aggregate_reserve: float | None = None
+    formula_reserve: float | None = None
+    statutory_reserve: float | None = None
+    governing: str | None = None
 
 
 class StoredInput(Stored):

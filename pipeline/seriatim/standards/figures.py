@@ -21,7 +21,7 @@ from seriatim_kernels.reserves.standards import STANDARDS
 EXCLUSION_LIMIT = 0.06  # VM-20 section 6.A.2.a
 SHARE_OF_TAIL = "share_of_tail"  # This column is a policy's own contribution to its segment's CTE.
 FILED = [facts.filed_figure for facts in STANDARDS.values() if facts.filed_figure]
-TOTALS = ("net_premium_reserve", "deterministic_reserve", *FILED)
+TOTALS = ("net_premium_reserve", "deterministic_reserve", *FILED, "formula_reserve", "statutory_reserve")
 BY_CATEGORY = ("net_premium_reserve", "due_and_deferred_premium", "minimum_reserve")
 
 FiguresBySegment = dict[str, "SegmentFigures"]
@@ -45,6 +45,18 @@ class SegmentFigures:
     minimum_reserve: float | None = None
     """This is the segment's share of its category's minimum reserve."""
     aggregate_reserve: float | None = None
+    formula_reserve: float | None = None
+    """The in-force gives this total for the policies that are outside principle-based reserving."""
+    statutory_reserve: float | None = None
+    """This is the minimum or aggregate reserve, plus the formula reserve."""
+    governing: str | None = None
+    """This part decides the statutory reserve: `net premium`, `deterministic`, `stochastic`,
+    `standard projection`, `cash value` or `formula`."""
+
+    @property
+    def headline(self) -> float:
+        """Analyses explain this figure: the statutory reserve if there is one, or else the stochastic."""
+        return self.stochastic_reserve if self.statutory_reserve is None else self.statutory_reserve
 
     @property
     def passes_ratio_test(self) -> bool:
@@ -87,6 +99,19 @@ class Figures(Printable):
         return self.totals().get("aggregate_reserve")
 
     @property
+    def statutory_reserve(self) -> float | None:
+        return self.totals().get("statutory_reserve")
+
+    @property
+    def headline(self) -> float:
+        """Analyses explain this figure: the statutory reserve if there is one, or else the stochastic."""
+        return math.fsum(segment.headline for segment in self.segments.values())
+
+    @property
+    def headline_name(self) -> str:
+        return "stochastic_reserve" if self.statutory_reserve is None else "statutory_reserve"
+
+    @property
     def adjusted_reserves(self) -> pl.DataFrame:
         """This table has the exclusion ratio test's `reserve`, by `segment` and `scenario`."""
         rows = [
@@ -123,7 +148,8 @@ class Figures(Printable):
 
     def summary(self) -> dict[str, Any]:
         categories = {"categories": self.categories} if self.categories else {}
-        return {"stochastic_reserve": self.stochastic_reserve, **self.totals(), **categories}
+        reserves = {self.headline_name: self.headline, "stochastic_reserve": self.stochastic_reserve}
+        return {**reserves, **self.totals(), **categories}
 
     def exhibit(self) -> Exhibit:
         totals = self.totals(("stochastic_reserve", *TOTALS))

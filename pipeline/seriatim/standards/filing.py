@@ -13,6 +13,7 @@ from seriatim.standards.figures import Figures, FiguresBySegment, Method, Projec
 from seriatim.standards.net_premiums import DEFERRED_PREMIUM, NET_PREMIUM_RESERVE
 from seriatim.standards.reinsurance import gross_segments, gross_totals
 from seriatim.standards.reserves import COLLAR, Reserves, SegmentReserve, Segments, reserve_segments
+from seriatim.standards.statutory import with_statutory_reserves
 from seriatim.standards.vm20 import VM20, cash_value_problems, collar_admits
 from seriatim.standards.vm21 import VM21
 from seriatim.standards.vm22 import VM22
@@ -35,7 +36,9 @@ def net_and_gross(block: ProjectedBlock, reserves: Reserves) -> tuple[Figures, F
     """Return the figures net of reinsurance and, if anything is ceded, the gross ones."""
     segments = block.segments
     own = _segment_figures(segments, reserves, block.filed_totals[NET], block)
-    net = Figures(_with_group_figures(segments, own))
+    net = Figures(
+        with_statutory_reserves(segments, _with_group_figures(segments, own), block.totals_by_basis[NET])
+    )
     if not (ceded := gross_segments(segments, block.totals_by_basis)):
         return net, None
 
@@ -51,7 +54,8 @@ def net_and_gross(block: ProjectedBlock, reserves: Reserves) -> tuple[Figures, F
         if getattr(segment, key) is None and getattr(segments[name], key) is not None
         for figure in figures
     }
-    return net, Figures({name: replace(figures, **unknown) for name, figures in gross.items()})
+    gross = {name: replace(figures, **unknown) for name, figures in gross.items()}
+    return net, Figures(with_statutory_reserves(segments, gross, gross_totals(block.totals_by_basis)))
 
 
 def filing_problems(block: ProjectedBlock, reserves: Reserves, filed: Figures) -> Iterator[str]:
