@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from seriatim_kernels.assets.accounts import Floats, GeneralAccount, discount_factors
 from seriatim_kernels.dsl.product import Standard
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, YEAR_END_ACCOUNT
+from seriatim_kernels.reserves.blend import Blend
 from seriatim_kernels.reserves.cte import tail, tail_shares
 from seriatim_kernels.reserves.standards import STANDARDS
 
@@ -43,10 +44,11 @@ class Liabilities:
 
 
 @dataclass(frozen=True)
-class ScenarioReserves:
+class ScenarioReserves(Blend):
     """A segment's reserve on each scenario, with the workings that `tail_weights` needs."""
 
     by_scenario: Floats
+    unfloored: Floats
     starting_assets: float
     growth: Floats  # Cash grew by this each month until the worst year, or a present value discounted by it.
     discount: Floats  # This factor discounts each scenario's greatest deficiency.
@@ -55,6 +57,12 @@ class ScenarioReserves:
     floored: NDArray[np.bool_]
     adjustment: Floats  # This part of each reserve is due to the starting portfolio's yield, and to the PIMR.
     pimr: float = 0.0
+    adjusted: "ScenarioReserves | None" = None
+    error_factor: float = 1.0
+
+    @property
+    def outcomes(self) -> Floats:
+        return self.by_scenario
 
 
 def present_value(liabilities: Liabilities, growth: Floats, assets: float | None) -> ScenarioReserves:
@@ -63,7 +71,7 @@ def present_value(liabilities: Liabilities, growth: Floats, assets: float | None
     outgo = 0.0 - np.sum(discount_factors(growth)[:months] * liabilities.net_cashflow, axis=0)
     assets = tail(outgo).cte - liabilities.opening_account if assets is None else assets
     none = np.zeros(len(outgo))
-    return ScenarioReserves(outgo, assets, growth, none, None, None, none.astype(bool), none)
+    return ScenarioReserves(outgo, outgo, assets, growth, none, None, None, none.astype(bool), none)
 
 
 def scenario_reserves(
@@ -102,6 +110,7 @@ def scenario_reserves(
     floored, at_worst = needed - pimr < floor, discount[worst, np.arange(len(gain))]
     return ScenarioReserves(
         by_scenario=np.maximum(needed - pimr, floor),
+        unfloored=needed - pimr,
         starting_assets=starting_assets,
         growth=growth,
         discount=at_worst,

@@ -30,7 +30,7 @@ from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
 from seriatim.standards.reserves import reserve_segments
-from seriatim_kernels.reserves.cte import RESERVE_LEVEL, tail
+from seriatim_kernels.reserves.cte import RESERVE_LEVEL
 
 if TYPE_CHECKING:
     import altair as alt
@@ -117,7 +117,7 @@ async def _sensitivities(
         reserves = await to_daemon_thread(reserve_segments, segments, totals, scenarios)
         level = shock_level(run, shocks)
         for segment, found in reserves.items():
-            base, reserve = run.segments[segment], tail(found.scenario_reserves, level).cte
+            base, reserve = run.segments[segment], found.tail(level).cte
             change = reserve - base.stochastic_reserve
             # A present value of general account cash flows never held the separate account.
             separate = found.separate_account - base.separate_account if found.facts.holds_assets else 0

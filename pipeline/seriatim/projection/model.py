@@ -89,6 +89,10 @@ class Weights:
     by_measure: Mapping[str, Floats]
     """Each measure has its weights by period and scenario."""
 
+    def of(self, measure: str, periods: int) -> Floats:
+        """Return a measure's weights, or zeros for this many periods if it has none."""
+        return self.by_measure.get(measure, np.zeros((periods, len(self.scenarios))))
+
 
 CASH_VALUE_TODAY = Weights(np.zeros(1, np.intp), {CASH_VALUE: np.ones((1, 1))})
 

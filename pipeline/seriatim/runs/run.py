@@ -26,7 +26,7 @@ from seriatim.standards.figures import Figures, SegmentFigures
 from seriatim.standards.filing import filing_problems, is_outside_collar, net_and_gross
 from seriatim.standards.net_premiums import net_premium_schedule
 from seriatim.standards.reserves import SegmentReserve
-from seriatim_kernels.reserves.cte import RESERVE_LEVEL, Tail, tail
+from seriatim_kernels.reserves.cte import RESERVE_LEVEL, Tail
 
 
 class StartingAssetsWarning(UserWarning):
@@ -107,7 +107,7 @@ class Run:
     def tails(self, level: float = RESERVE_LEVEL) -> dict[str, Tail]:
         """Return each segment's `cte` and its `standard_error`, at a `level` as for `cte`."""
         try:
-            return {name: tail(segment.scenario_reserves, level) for name, segment in self.segments.items()}
+            return {name: segment.tail(level) for name, segment in self.segments.items()}
         except ValueError as error:
             raise InputError(str(error)) from None
 
@@ -173,7 +173,7 @@ class Run:
             segments[name] = StoredReserve.model_validate(segment).model_dump()
             segments[name] |= _stored_figures(self.filed, name)
             if level := segment.facts.capital_level:
-                segments[name]["cte98"] = tail(segment.scenario_reserves, level).cte
+                segments[name]["cte98"] = segment.tail(level).cte
             if self.gross:
                 segments[name]["gross"] = _stored_figures(self.gross, name)
         return {

@@ -18,7 +18,7 @@ from seriatim_kernels.assets.accounts import CashAccount, Floats, GeneralAccount
 from seriatim_kernels.assets.bonds import BondAccount, Purchase
 from seriatim_kernels.dsl.product import Standard
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, YEAR_END_ACCOUNT
-from seriatim_kernels.reserves.cte import tail
+from seriatim_kernels.reserves.blend import Blend
 from seriatim_kernels.reserves.scenario_reserves import (
     Liabilities,
     ScenarioReserves,
@@ -36,7 +36,7 @@ Reserves = Mapping[str, "SegmentReserve"]
 
 
 @dataclass(frozen=True, eq=False)
-class SegmentReserve:
+class SegmentReserve(Blend):
     """One segment's stochastic reserve, which is the CTE70 of its scenario reserves."""
 
     standard: Standard
@@ -47,6 +47,13 @@ class SegmentReserve:
     separate_account: float
     scenario_reserves: Floats = field(repr=False)
     pimr: float = 0.0
+    adjusted: "SegmentReserve | None" = None
+    """With a future hedging strategy, this is the run without it, and `scenario_reserves` are with it."""
+    error_factor: float = 1.0
+
+    @property
+    def outcomes(self) -> Floats:
+        return self.scenario_reserves
 
     @property
     def facts(self) -> StandardFacts:
@@ -62,14 +69,25 @@ def reserve_segments(segments: Segments, totals: Totals, scenarios: Scenarios) -
     reserves = {}
     for name, segment in segments.items():
         found = reserves_of(name, segment, totals, scenarios)
-        if not np.isfinite(found.by_scenario).all():
-            raise RunError(f"A reserve of segment {name} is not a number; check its yields and spreads.")
-        cte, error = tail(found.by_scenario)
         account = float(floats_of(totals, name, YEAR_END_ACCOUNT, segment.years + 1)[0, 0])
-        reserves[name] = SegmentReserve(
-            segment.standard, cte, error, found.starting_assets, account, found.by_scenario, found.pimr
-        )
+        reserves[name] = _summarised(name, segment.standard, found, account)
     return reserves
+
+
+def _summarised(name: str, standard: Standard, found: ScenarioReserves, account: float) -> SegmentReserve:
+    if not np.isfinite(found.by_scenario).all():
+        raise RunError(f"A reserve of segment {name} is not a number; check its yields and spreads.")
+    adjusted = found.adjusted and _summarised(name, standard, found.adjusted, account)
+    own = found.starting_assets
+    assets = own + sum(share * (run.starting_assets - own) for share, run in found.runs())
+    return SegmentReserve(
+        standard, *found.tail(), assets, account, found.by_scenario, found.pimr, adjusted, found.error_factor
+    )
+
+
+def without_future_hedging(segment: SegmentBasis) -> SegmentBasis:
+    """Return the segment of the adjusted run (VM-21 section 9.C.2)."""
+    return segment
 
 
 def reserves_of(name: str, segment: SegmentBasis, totals: Totals, scenarios: Scenarios) -> ScenarioReserves:
@@ -110,7 +128,20 @@ def general_account(segment: SegmentBasis, scenarios: Scenarios) -> GeneralAccou
 
 
 def share_of_tail(segment: SegmentBasis, reserves: ScenarioReserves, level: float) -> tuple[Weights, float]:
-    """Return weights under which a segment's policies add up to its CTE, and the part due to given assets."""
+    """Return weights under which a segment's policies add up to its CTE, and the part due to given assets.
+
+    A scenario that is in the tails of both runs of a blend is listed twice.
+    """
+    parts = [(share, *_share_of_run(segment, run, level)) for share, run in reserves.runs(level)]
+    by_measure = {
+        measure: np.hstack([share * each.of(measure, len(first)) for share, each, _ in parts])
+        for measure, first in parts[0][1].by_measure.items()
+    }
+    scenarios = np.concatenate([each.scenarios for _, each, _ in parts])
+    return Weights(scenarios, by_measure), sum(share * from_assets for share, _, from_assets in parts)
+
+
+def _share_of_run(segment: SegmentBasis, reserves: ScenarioReserves, level: float) -> tuple[Weights, float]:
     scenarios, weights, from_assets = tail_weights(reserves, level, segment.starting_assets is None)
     if segment.is_cut_short and segment.facts.holds_assets:
         # The last year's assets hold what the maturities left, in place of the separate account.
