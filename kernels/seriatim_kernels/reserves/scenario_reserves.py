@@ -10,7 +10,7 @@ from seriatim_kernels.assets.accounts import Floats, GeneralAccount, discount_fa
 from seriatim_kernels.dsl.product import Standard
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, YEAR_END_ACCOUNT
 from seriatim_kernels.reserves.blend import Blend
-from seriatim_kernels.reserves.cte import tail, tail_shares
+from seriatim_kernels.reserves.cte import EQUALLY_LIKELY, Sample, tail, tail_shares
 from seriatim_kernels.reserves.standards import STANDARDS
 
 TOLERANCE = 1e-13
@@ -59,19 +59,24 @@ class ScenarioReserves(Blend):
     pimr: float = 0.0
     adjusted: "ScenarioReserves | None" = None
     error_factor: float = 1.0
+    sample: Sample = EQUALLY_LIKELY
 
     @property
     def outcomes(self) -> Floats:
         return self.by_scenario
 
 
-def present_value(liabilities: Liabilities, growth: Floats, assets: float | None) -> ScenarioReserves:
+def present_value(
+    liabilities: Liabilities, growth: Floats, assets: float | None, level: float, sample: Sample
+) -> ScenarioReserves:
     """Return the present value of the net outgo on each scenario, for a standard that holds no assets."""
     months = len(liabilities.net_cashflow)
     outgo = 0.0 - np.sum(discount_factors(growth)[:months] * liabilities.net_cashflow, axis=0)
-    assets = tail(outgo).cte - liabilities.opening_account if assets is None else assets
+    assets = tail(outgo, level, sample).cte - liabilities.opening_account if assets is None else assets
     none = np.zeros(len(outgo))
-    return ScenarioReserves(outgo, outgo, assets, growth, none, None, None, none.astype(bool), none)
+    return ScenarioReserves(
+        outgo, outgo, assets, growth, none, None, None, none.astype(bool), none, sample=sample
+    )
 
 
 def scenario_reserves(
@@ -81,6 +86,7 @@ def scenario_reserves(
     ust_1y: Floats,
     starting_assets: float | None,
     pimr: float,
+    sample: Sample = EQUALLY_LIKELY,
 ) -> ScenarioReserves:
     """Return each scenario's starting assets plus its greatest discounted deficiency, less the PIMR.
 
@@ -101,10 +107,11 @@ def scenario_reserves(
         return assets[0] + deficiency.max(axis=0), deficiency.argmax(axis=0)
 
     def shortfall_on(total: Floats) -> Floats:
-        return tail(np.maximum(needed_on(total[0] - opening_account)[0], floor + pimr)).cte - total
+        needed = np.maximum(needed_on(total[0] - opening_account)[0], floor + pimr)
+        return tail(needed, STANDARDS[standard].level, sample).cte - total
 
     if starting_assets is None:
-        starting_assets = float(_solve_assets(shortfall_on)[0]) - opening_account
+        starting_assets = float(find_root(shortfall_on)[0]) - opening_account
     needed, worst = needed_on(starting_assets)
     growth, gain = account.growth_until(worst, starting_assets, net_cashflow)
     floored, at_worst = needed - pimr < floor, discount[worst, np.arange(len(gain))]
@@ -119,6 +126,7 @@ def scenario_reserves(
         floored=floored,
         adjustment=np.where(floored, 0, -gain * at_worst - pimr),
         pimr=pimr,
+        sample=sample,
     )
 
 
@@ -137,7 +145,7 @@ def deterministic_reserves(
         left = account.year_ends(general_account, net_cashflow)[-1] + liabilities.separate_account[-1]
         return np.asarray(-discount * left)
 
-    needed = _solve_assets(shortfall_on, len(discount))
+    needed = find_root(shortfall_on, len(discount))
     paid = discount_factors(account.earned_growth(needed, net_cashflow))[: len(benefits)] * benefits
     return needed + liabilities.opening_account - pimr, paid.sum(axis=0)
 
@@ -150,7 +158,7 @@ def tail_weights(
     With the tail's scenarios, their worst years and the growth of assets all held fixed, the CTE is linear in
     the cash flows. A policy's share is then its own cash flows under the same weights.
     """
-    scenarios, shares = tail_shares(reserves.by_scenario, level)
+    scenarios, shares = tail_shares(reserves.by_scenario, level, reserves.sample)
     columns = np.arange(len(scenarios))
     accumulated = np.cumprod(np.vstack([np.ones(len(scenarios)), reserves.growth[:, scenarios]]), axis=0)
     separate_account = np.zeros_like(accumulated[::12])
@@ -178,10 +186,10 @@ def tail_weights(
     return scenarios, {measure: scale * each for measure, each in weights.items()}, from_assets
 
 
-def _solve_assets(shortfall_on: Callable[[Floats], Floats], count: int = 1) -> Floats:
-    """Return the assets that leave no shortfall, for `count` separate problems at once.
+def find_root(shortfall_on: Callable[[Floats], Floats], count: int = 1) -> Floats:
+    """Return the amount, such as of assets, that leaves no shortfall, for `count` separate problems at once.
 
-    A shortfall is a present value that falls almost linearly as assets rise, which suits the Illinois form of
+    A shortfall falls by about 1 for each 1 that the amount rises, which suits the Illinois form of
     false position. The first loop brackets the root, and the second closes in on it.
     """
     other = np.zeros(count)

@@ -6,11 +6,17 @@ Other code reads a standard's row and never tests its name. Its filing is in `se
 from dataclasses import dataclass
 
 from seriatim_kernels.dsl.product import Standard
+from seriatim_kernels.reserves.cte import RESERVE_LEVEL
 
 
 @dataclass(frozen=True)
 class StandardFacts:
     title: str
+    headline: str = "stochastic reserve"
+    level: float = RESERVE_LEVEL
+    """The headline is the CTE of the scenario reserves at this level. At 0, it is their mean."""
+    uses_deflators: bool = False
+    """Cash flows are discounted with the scenarios' deflators, which makes the headline a price."""
     holds_assets: bool = True
     """Assets are rolled forward. Without them, a scenario's reserve is a present value."""
     discount_multiple: float | None = None
@@ -48,4 +54,7 @@ STANDARDS: dict[Standard, StandardFacts] = {
     ),
     "vm22": StandardFacts("VM-22", cash_value_floor=True),  # section 4.B.1
     "pv": StandardFacts("Present value", holds_assets=False),
+    "market_consistent": StandardFacts(
+        "Market-consistent value", "market-consistent value", level=0, uses_deflators=True, holds_assets=False
+    ),
 }

@@ -11,7 +11,7 @@ from seriatim.errors import InputError, suggestion
 from seriatim.runs.run import Run
 from seriatim.standards.reserves import liabilities_of
 from seriatim_kernels.ir.measures import NET_CASHFLOW
-from seriatim_kernels.reserves.cte import RESERVE_LEVEL, tail_shares
+from seriatim_kernels.reserves.cte import cte_name, tail_shares
 
 with needs_report_extra():
     import altair as alt
@@ -23,32 +23,36 @@ MONEY_LABEL = "replace(format(datum.value, '.4~s'), 'G', 'B')"
 WHOLE_LABEL = "datum.value % 1 ? '' : format(datum.value, ',d')"
 
 
-def distribution_chart(run: AnyRun, level: float = RESERVE_LEVEL) -> alt.TopLevelMixin:
+def distribution_chart(run: AnyRun, level: float | None = None) -> alt.TopLevelMixin:
     """Return a histogram of each segment's scenario reserves, with the tail and its mean picked out.
 
     Args:
         run: A run, or its folder.
-        level: The level of the CTE, such as 0.7 for CTE70.
+        level: The level of the CTE, such as 0.7 for CTE70. The default is the run's own level.
 
     Examples:
         >>> seriatim.distribution_chart("seriatim-demo/run").save("reserves.json")
     """
     run, panels = as_run(run), []
-    tails, names, name_of_cte = run.tails(level), _largest(run), f"CTE{100 * level:g}"
-    parts = ["Other scenarios", f"Worst {100 * (1 - level):g}%"]
+    level, count = run.level if level is None else level, len(run.scenario_ids)
+    tails, names, name_of_cte = run.tails(level), _largest(run), cte_name(level)
+    parts = ["Other scenarios", f"Worst {100 * (1 - level):g}%" if level else "All scenarios"]
     for name in names:
         reserves, cte = run.segments[name].scenario_reserves, tails[name].cte
-        in_tail = np.isin(np.arange(len(reserves)), tail_shares(reserves, level)[0])
+        in_tail = np.isin(np.arange(len(reserves)), tail_shares(reserves, level, run.sample)[0])
+        counts = np.ones(count) if run.sample.weights is None else count * run.sample.probabilities(count)
         subtitle = f"{name_of_cte} {cte:,.0f}"
         # A spike at the floor would flatten the tail beside it.
         drawn = ~np.isclose(reserves, cash_value(run, name), rtol=1e-12, atol=0)
         if 0 < drawn.sum() < 0.8 * len(drawn):
             floor = "cash value" if reserves[~drawn][0] else "zero"
             subtitle += f"; not drawn: {(~drawn).sum():,} at {floor}"
-            reserves, in_tail = reserves[drawn], in_tail[drawn]
+            reserves, in_tail, counts = reserves[drawn], in_tail[drawn], counts[drawn]
         pad = 0.05 * (abs(cte) or 1) * (np.ptp(reserves) <= 1e-9 * abs(cte))
         edges = np.linspace(reserves.min() - pad, reserves.max() + pad, BINS + 1)
-        others, worst = (np.histogram(reserves[chosen], edges)[0] for chosen in (~in_tail, in_tail))
+        others, worst = (
+            np.histogram(reserves, edges, weights=counts * chosen)[0] for chosen in (~in_tail, in_tail)
+        )
         bins = pl.concat(
             pl.DataFrame({"low": edges[:-1], "high": edges[1:], "base": base, "top": top, "part": part})
             for part, base, top in zip(parts, (0 * others, others), (others, others + worst), strict=True)
@@ -82,7 +86,7 @@ def cashflow_chart(run: AnyRun, measure: str = NET_CASHFLOW) -> alt.TopLevelMixi
         raise InputError(f"This run did not keep {measure}. Value it with detail=True (--detail).")
     detail = None if measure == NET_CASHFLOW else run.cashflows.select("segment", measure)
     label = measure.replace("cashflow", "cash flow").replace("_", " ").capitalize()
-    lines = ["Median, in a band from 5% to 95%", "Mean of the tail scenarios"]
+    lines = ["Median, in a band from 5% to 95%", "Mean of the tail scenarios" if run.level else "Mean"]
     for name in _largest(run):
         if detail is None:
             monthly = liabilities_of(name, run.manifest.segments[name], run.record.totals).net_cashflow
@@ -91,8 +95,9 @@ def cashflow_chart(run: AnyRun, measure: str = NET_CASHFLOW) -> alt.TopLevelMixi
         monthly = np.pad(monthly, ((0, -len(monthly) % 12 if len(monthly) else 12), (0, 0)))
         yearly = monthly.reshape(len(monthly) // 12, 12, -1).sum(axis=1)
         yearly = np.broadcast_to(yearly, (len(yearly), len(run.scenario_ids)))
-        worst, shares = tail_shares(run.segments[name].scenario_reserves, RESERVE_LEVEL)
-        low, median, high = np.quantile(yearly, [0.05, 0.5, 0.95], axis=1)
+        worst, shares = tail_shares(run.segments[name].scenario_reserves, run.level, run.sample)
+        weights, method = run.sample.weights, "inverted_cdf"  # NumPy weighs by no other method.
+        low, median, high = np.quantile(yearly, [0.05, 0.5, 0.95], axis=1, weights=weights, method=method)
         years = pl.DataFrame({"year": np.arange(1, len(yearly) + 1), "low": low, "high": high})
         paths = pl.concat(
             years.select("year", low=pl.Series(path), line=pl.lit(line))

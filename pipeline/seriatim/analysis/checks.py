@@ -196,7 +196,8 @@ def _reserve_drift(run: Run, prior: Run, limit: float | None) -> Iterator[_Findi
     def excess(of: Run, name: str) -> pl.LazyFrame:
         """Take the cash value out, or any move in account values would look like a new distribution."""
         reserves = of.segments[name].scenario_reserves
-        return pl.LazyFrame({"value": reserves - results.cash_value(of, name), "weight": 1.0})
+        weights = 1.0 if of.sample.weights is None else of.sample.weights
+        return pl.LazyFrame({"value": reserves - results.cash_value(of, name), "weight": weights})
 
     for name in (name for name in run.segments if name in prior.segments):
         then, now = excess(prior, name), excess(run, name)

@@ -1,6 +1,5 @@
 """The CTE, the tail and a policy's trace, which need no pass over the block, and what all analyses share."""
 
-import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -22,19 +21,20 @@ from seriatim.standards.reserves import SegmentReserve, liabilities_of, reserves
 from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.backends import get_backend
 from seriatim_kernels.ir.treaties import treaty_measures
-from seriatim_kernels.reserves.cte import RESERVE_LEVEL, tail_shares
+from seriatim_kernels.reserves.cte import tail_shares
 
 AnyRun = Run | storage.Location
 
 
 def cte_table(
-    run: AnyRun, levels: float | Iterable[float] = (0.7, 0.9, 0.98), confidence: float = 0.95
+    run: AnyRun, levels: float | Iterable[float] | None = None, confidence: float = 0.95
 ) -> Exhibit:
     """Return each segment's CTE and their sum, with the interval that the number of scenarios leaves.
 
     Args:
         run: A run, or its folder.
-        levels: The levels of the CTE, such as 0.7 for CTE70.
+        levels: The levels of the CTE, of which 0 is the mean. The default is 0.7, 0.9 and 0.98 or, for a
+            market-consistent run, the mean alone.
         confidence: The probability that the interval from `low` to `high` holds the true CTE.
 
     Examples:
@@ -42,39 +42,46 @@ def cte_table(
         ['segment', 'level', 'cte', 'standard_error', 'low', 'high']
     """
     run, margin = as_run(run), z_score(confidence) * pl.col("standard_error")
+    if levels is None:
+        levels = (run.level, 0.9, 0.98) if run.level else 0
     rows = []
     for level in levels if isinstance(levels, Iterable) else [levels]:
         tails = run.tails(level)
         found = [(name, tail.cte, tail.standard_error) for name, tail in tails.items()]
         if len(tails) > 1:
-            found.append((ALL, run.cte(level), standard_error(influence(run.segments, level))))
-        measurable = round((1 - level) * len(run.scenario_ids), 9) > 1
+            found.append((ALL, run.cte(level), run.sample.standard_error(influence(run.segments, level))))
+        measurable = any(
+            len(tail_shares(each.scenario_reserves, level, run.sample)[0]) > 1
+            for each in run.segments.values()
+        )
         rows += [(name, level, cte, error if measurable else None) for name, cte, error in found]
     schema = {"segment": pl.String, **dict.fromkeys(["level", "cte", "standard_error"], pl.Float64)}
     cte = pl.col("cte")
     return Exhibit(
-        f"CTE at {valuation_date(run)}",
+        f"{'CTE' if any(row[1] for row in rows) else 'Mean'} at {valuation_date(run)}",
         pl.DataFrame(rows, schema, orient="row").with_columns(low=cte - margin, high=cte + margin),
         [f"Low and high bound the {100 * confidence:g}% interval from {len(run.scenario_ids):,} scenarios."],
         {"level": "g"},
     )
 
 
-def tail_scenarios(run: AnyRun, level: float = RESERVE_LEVEL) -> pl.DataFrame:
+def tail_scenarios(run: AnyRun, level: float | None = None) -> pl.DataFrame:
     """Return each segment's tail scenarios, worst first, with the year of the greatest deficiency.
 
     Args:
         run: A run, or its folder.
-        level: The level of the CTE. At 0.7, the tail is the worst 30% of the scenarios.
+        level: The level of the CTE. At 0.7, the tail is the worst 30% of the scenarios. The default is the
+            run's own level.
 
     Examples:
         >>> seriatim.tail_scenarios("seriatim-demo/run").columns
         ['segment', 'rank', 'scenario', 'reserve', 'weight', 'worst_year', 'at_cash_value']
     """
     run, frames = as_run(run), []
+    level = run.level if level is None else level
     for name in run.tails(level):
         reserves = reserves_of(name, run.manifest.segments[name], run.record.totals, run.record.scenarios)
-        worst, shares = tail_shares(reserves.by_scenario, level)
+        worst, shares = tail_shares(reserves.by_scenario, level, run.sample)
         years = None if reserves.worst_year is None else pl.Series(reserves.worst_year[worst])
         frames.append(
             pl.select(
@@ -145,15 +152,7 @@ def _trace(model: Model, policies: Policies, position: int) -> pl.DataFrame:
 
 def influence(segments: Mapping[str, SegmentReserve], level: float) -> Floats:
     """Return each scenario's influence on the sum of the segments' CTEs, which gives its standard error."""
-    reserves = np.array([segment.scenario_reserves for segment in segments.values()])
-    value_at_risk = np.quantile(reserves, level, axis=1, method="inverted_cdf", keepdims=True)
-    influences: Floats = np.maximum(reserves - value_at_risk, 0).sum(axis=0) / (1 - level)
-    return influences
-
-
-def standard_error(values: Floats) -> float:
-    """Return the standard error of the mean of these values."""
-    return float(np.std(values, ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else 0.0
+    return np.asarray(sum(each.sample.influence(each.scenario_reserves, level) for each in segments.values()))
 
 
 def z_score(confidence: float) -> float:
@@ -190,6 +189,8 @@ def on_current_method(run: Run) -> Run:
 
 
 def require_in_order(prior: Run, current: Run) -> None:
+    if prior.headline != current.headline:
+        raise InputError(f"The prior run gives a {prior.headline}, and the current one a {current.headline}.")
     if (then := valuation_date(prior)) > (now := valuation_date(current)):
         raise InputError(f"The prior run, at {then}, is later than the current one, at {now}. Swap them.")
 

@@ -30,7 +30,6 @@ from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
 from seriatim.standards.reserves import reserve_segments
-from seriatim_kernels.reserves.cte import RESERVE_LEVEL
 
 if TYPE_CHECKING:
     import altair as alt
@@ -122,8 +121,8 @@ async def _sensitivities(
             # A present value of general account cash flows never held the separate account.
             separate = found.separate_account - base.separate_account if found.facts.holds_assets else 0
             rows.append((name, segment, reserve, change, change - separate))
-        influence = results.influence(reserves, level) - results.influence(run.segments, RESERVE_LEVEL)
-        errors.append(results.standard_error(influence))
+        influence = results.influence(reserves, level) - results.influence(run.segments, run.level)
+        errors.append(run.sample.standard_error(influence))
 
     amounts = ["reserve", "change", "general_account_change"]
     by_segment = pl.DataFrame(rows, ["shock", "segment", *amounts], orient="row")
@@ -136,7 +135,7 @@ async def _sensitivities(
         if segment.starting_assets is not None and segment.facts.holds_assets
     ]
     return Sensitivities(
-        f"Sensitivities of the stochastic reserve at {valuation_date(run)}, {run.stochastic_reserve:,.0f}",
+        f"Sensitivities of the {run.headline} at {valuation_date(run)}, {run.stochastic_reserve:,.0f}",
         table.fill_nan(None),
         notes,
         {"relative_change": SHARE},

@@ -30,7 +30,6 @@ from seriatim_kernels.esg.funds import BLENDS, BOND_FUNDS, EQUITY_FUNDS
 from seriatim_kernels.ir.graph import Formulas, needed
 from seriatim_kernels.ir.measures import equity_exposure
 from seriatim_kernels.ir.treaties import treaty_keys
-from seriatim_kernels.reserves.cte import RESERVE_LEVEL
 
 LARGEST_MULTIPLE, LARGEST_YIELD_SHIFT = 10, 0.2
 ASSETS = ("starting_assets", "spread", "borrowing_spread", "pimr")
@@ -124,7 +123,7 @@ def shocked_totals(model: Model, shocks: Sequence[Shock], segments: set[str], ro
 
 
 def shock_level(run: Run, shocks: Iterable[Shock]) -> float:
-    level = RESERVE_LEVEL
+    level = run.level
     for shock in (shock for shock in shocks if shock.what == "cte_level"):
         if shock.only is not None:
             raise InputError("cte_level is the same for every segment; leave out only=.")

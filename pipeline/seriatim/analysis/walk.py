@@ -137,7 +137,7 @@ async def find_walk(
         {"step": step, "amount": math.fsum(amounts["amount"]), "rows": counts.get(step)}
         for (step,), amounts in by_segment.partition_by("step", as_dict=True).items()
     )
-    title = f"Walk of the stochastic reserve from {valuation_date(prior)} to {valuation_date(current)}"
+    title = f"Walk of the {current.headline} from {valuation_date(prior)} to {valuation_date(current)}"
     return Walk(title, table, [*notes, *sorted(remarks, reverse=True)], by_segment=by_segment)
 
 

@@ -8,7 +8,7 @@ from seriatim.inputs.basis import Basis
 from seriatim.inputs.bonds import Bonds, read_bonds
 from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.plans import case_clashes
-from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
+from seriatim.inputs.scenarios.source import DEFLATOR, ONE_YEAR_YIELD
 from seriatim.inputs.valuation import Category, Exclusion, Segment, Valuation
 from seriatim.io.faults import Faults
 from seriatim_kernels.dsl.product import Standard
@@ -64,12 +64,15 @@ class SegmentBasis:
     @property
     def last_yield_month(self) -> int:
         """The last month whose yields are read, which is negative if none is."""
-        return 12 * self.years - 1 if self.facts.holds_assets else self.months - 2
+        if self.facts.holds_assets:
+            return 12 * self.years - 1
+        return self.months - (1 if self.facts.uses_deflators else 2)
 
     @property
     def yields(self) -> list[str]:
         ladder = self.bonds.ladder if self.bonds else ()
-        return [ONE_YEAR_YIELD, *(rung.treasury for rung in ladder)] if self.last_yield_month >= 0 else []
+        others = [DEFLATOR] if self.facts.uses_deflators else [rung.treasury for rung in ladder]
+        return [ONE_YEAR_YIELD, *others] if self.last_yield_month >= 0 else []
 
 
 def resolve_segments(
@@ -134,7 +137,13 @@ def _name_problems(valuation: Valuation, basis: Basis, stats: InforceStats) -> I
 
 def _key_problems(valuation: Valuation, segments: Mapping[str, SegmentBasis]) -> Iterator[str]:
     """Yield a problem for each key that does not go with the segment's standard or with its other keys."""
+    priced = [name for name, segment in segments.items() if segment.facts.uses_deflators]
     for name, segment in segments.items():
+        if priced and name not in priced:
+            yield (
+                f"segments.{name}.standard is {segment.standard}, but a reserve cannot be added to the price "
+                f'of {priced[0]}; set standard = "{segments[priced[0]].standard}", or value the two apart'
+            )
         written, standard = valuation.segments.get(name, Segment()), segment.standard
         given = [key for key, value in written if value != Segment.model_fields[key].default]
         for key in given:

@@ -29,7 +29,7 @@ from seriatim.runs.text import disclosures
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.executor import Executor
 from seriatim_kernels.ir.measures import NET_CASHFLOW
-from seriatim_kernels.reserves.cte import RESERVE_LEVEL
+from seriatim_kernels.reserves.cte import cte_name
 from seriatim_kernels.reserves.standards import STANDARDS
 
 with needs_report_extra():
@@ -120,8 +120,8 @@ def report(
     async def analyses() -> list[Section]:
         sections = []
         if by is not None:
-            shares = find_contributions(executor, run, by, RESERVE_LEVEL, inforce)
-            sections.append(await _contributions_section(shares))
+            shares = find_contributions(executor, run, by, run.level, inforce)
+            sections.append(await _contributions_section(shares, run.level))
         if sensitivities is not None:
             sections.append(Section("Sensitivities", [sensitivities], sensitivities.chart()))
         if prior is not None:
@@ -166,7 +166,7 @@ def _reserve_section(run: Run) -> Section:
         {
             "segment": name,
             "standard": segment.standard,
-            "stochastic_reserve": segment.stochastic_reserve,
+            "stochastic_reserve" if run.level else "value": segment.stochastic_reserve,
             "cash_value": results.cash_value(run, name),
             "separate_account": segment.separate_account,
             "starting_assets": segment.starting_assets,
@@ -218,7 +218,7 @@ def _distribution_section(run: Run) -> Section:
     worst = results.tail_scenarios(run).filter(pl.col("rank") <= WORST_SHOWN).drop("weight", "at_cash_value")
     return Section(
         "Distribution",
-        [replace(cte_table(run), title="CTE by level")],
+        [replace(cte_table(run), title="CTE by level" if run.level else "Mean")],
         distribution_chart(run),
         [f"Charts show the {MOST_PANELS} largest segments."] if len(run.segments) > MOST_PANELS else [],
         [Exhibit("Worst scenarios", worst, formats={"scenario": "d"})],
@@ -230,13 +230,16 @@ def _cashflow_section(run: Run) -> Section:
     if run.manifest.detail:
         flows = run.cashflows
         names = [name for name in (*results.cash_flow_names(run), NET_CASHFLOW) if name in flows.columns]
-        means = flows.group_by("segment", maintain_order=True).agg(pl.sum(*names) / len(run.scenario_ids))
+        chance = pl.col("scenario").replace_strict(
+            run.scenario_ids, run.sample.probabilities(len(run.scenario_ids))
+        )
+        means = flows.group_by("segment", maintain_order=True).agg((pl.col(names) * chance).sum())
         note = "Each is the undiscounted mean over the scenarios. An output is not a further cash flow."
         exhibits.append(Exhibit("Cash flows and outputs over the projection", with_total(means), [note]))
     return Section("Cash flows", exhibits, cashflow_chart(run), notes)
 
 
-async def _contributions_section(found: Awaitable[pl.DataFrame]) -> Section:
+async def _contributions_section(found: Awaitable[pl.DataFrame], level: float) -> Section:
     try:
         shares = await found
     except InforceMissing as error:
@@ -244,7 +247,7 @@ async def _contributions_section(found: Awaitable[pl.DataFrame]) -> Section:
     if len(shares) > MOST_GROUPS:
         raise InputError(f"by gives {len(shares):,} groups, over a report's limit of {MOST_GROUPS:,}.")
     formats = {name: "" for name in shares.columns if name not in ("rows", "contribution")}
-    return Section("Contributions", [Exhibit("Shares of CTE70", shares, formats=formats)])
+    return Section("Contributions", [Exhibit(f"Shares of {cte_name(level)}", shares, formats=formats)])
 
 
 async def _walk_section(found: Awaitable[Walk]) -> Section:
@@ -317,8 +320,9 @@ def _page(run: Run, prior: Run | None, checks: Checks, sections: Sequence[Sectio
         run=run,
         summary=run.summary(),
         headlines=HEADLINES,
+        statistic=cte_name(run.level),
         on=valuation_date(run),
-        total=cte_table(run, RESERVE_LEVEL).table.row(-1, named=True),
+        total=cte_table(run, run.level).table.row(-1, named=True),
         prior=prior,
         prior_on=prior and valuation_date(prior),
         results=checks.table["result"].to_list(),

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from seriatim.errors import InputError, RunError, suggestion
+from seriatim.inputs.scenarios.source import OF_SAMPLE
 from seriatim.inputs.valuation import Segment
 from seriatim.io import storage
 from seriatim.projection.totals import Totals, totals_hash
@@ -26,7 +27,7 @@ from seriatim.standards.figures import Figures, SegmentFigures
 from seriatim.standards.filing import filing_problems, is_outside_collar, net_and_gross
 from seriatim.standards.net_premiums import net_premium_schedule
 from seriatim.standards.reserves import SegmentReserve
-from seriatim_kernels.reserves.cte import RESERVE_LEVEL, Tail
+from seriatim_kernels.reserves.cte import Sample, Tail
 
 
 class StartingAssetsWarning(UserWarning):
@@ -60,8 +61,23 @@ class Run:
         return self.record.manifest
 
     @property
+    def level(self) -> float:
+        """The headline is the CTE at this level: 0.7 for reserves, or 0, the mean, for prices."""
+        return next(iter(self.segments.values())).facts.level
+
+    @property
+    def headline(self) -> str:
+        """This is what `stochastic_reserve` is called: a stochastic reserve, or a market-consistent value."""
+        return next(iter(self.segments.values())).facts.headline
+
+    @property
+    def sample(self) -> Sample:
+        """The sample holds the scenarios' weights and antithetic pairs, if they have any."""
+        return next(iter(self.segments.values())).sample
+
+    @property
     def stochastic_reserve(self) -> float:
-        """The stochastic reserve is CTE70, summed over segments. It is one part of a filed reserve."""
+        """The stochastic reserve is CTE70, summed over segments. A market-consistent run's is the mean."""
         return math.fsum(segment.stochastic_reserve for segment in self.segments.values())
 
     @property
@@ -71,9 +87,13 @@ class Run:
 
     @property
     def scenario_reserves(self) -> pl.DataFrame:
-        """The frame has a `reserve` for each `segment` and `scenario`."""
+        """The frame has a `reserve` for each `segment` and `scenario`, with any `weight` and pair."""
+        drawn = zip(OF_SAMPLE, (self.sample.weights, self.sample.pairs), strict=True)
+        columns = [pl.Series(key, values) for key, values in drawn if values is not None]
         return pl.concat(
-            pl.DataFrame({"segment": name, "scenario": self.scenario_ids, "reserve": each.scenario_reserves})
+            pl.DataFrame(
+                {"segment": name, "scenario": self.scenario_ids, "reserve": each.scenario_reserves}
+            ).hstack(columns)
             for name, each in self.segments.items()
         )
 
@@ -91,11 +111,12 @@ class Run:
             return record.table(schema.CASHFLOWS)
         return reserves.cashflows_frame(record.segments, record.totals, self.scenario_ids, ("net_cashflow",))
 
-    def cte(self, level: float = RESERVE_LEVEL) -> float:
+    def cte(self, level: float | None = None) -> float:
         """Return the conditional tail expectation, summed over segments, on the run's starting assets.
 
         Args:
             level: The share of scenarios that is left out. CTE70, the mean of the worst 30%, is 0.7.
+                The default is the run's own `level`.
 
         Examples:
             >>> run = seriatim.open_run("seriatim-demo/run")
@@ -104,8 +125,9 @@ class Run:
         """
         return math.fsum(each.cte for each in self.tails(level).values())
 
-    def tails(self, level: float = RESERVE_LEVEL) -> dict[str, Tail]:
+    def tails(self, level: float | None = None) -> dict[str, Tail]:
         """Return each segment's `cte` and its `standard_error`, at a `level` as for `cte`."""
+        level = self.level if level is None else level
         try:
             return {name: segment.tail(level) for name, segment in self.segments.items()}
         except ValueError as error:
@@ -216,8 +238,12 @@ def recorded_run(record: RunRecord, summary: dict[str, Any]) -> Run:
     try:
         segments, net, gross = {}, {}, {}
         for name, stored in summary["segments"].items():
-            amounts = table.filter(segment=name)["reserve"].to_numpy()
-            segments[name] = SegmentReserve(**StoredReserve(**stored).for_engine(), scenario_reserves=amounts)
+            own = table.filter(segment=name)
+            amounts = own["reserve"].to_numpy()
+            sample = Sample(*(own[key].to_numpy() if key in own else None for key in OF_SAMPLE))
+            segments[name] = SegmentReserve(
+                **StoredReserve(**stored).for_engine(), scenario_reserves=amounts, sample=sample
+            )
             net[name] = SegmentFigures(**StoredFigures(**stored).for_engine())
             if "gross" in summary:
                 gross[name] = SegmentFigures(**StoredFigures(**stored["gross"]).for_engine())

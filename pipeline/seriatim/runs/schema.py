@@ -41,7 +41,7 @@ INFORCE_COPY = "inputs/inforce_{:06d}.parquet"
 CHECKPOINT = re.compile(r"chunks/chunk_\d{6,}\.parquet")
 
 Engine = TypeVar("Engine")
-StoredStandard = Literal["vm20", "vm21", "vm22", "pv"]
+StoredStandard = Literal["vm20", "vm21", "vm22", "pv", "market_consistent"]
 StoredCategory = Literal["term", "ulsg", "other"]
 StoredKind = Literal["text", "number", "date", "timestamp", "flag"]
 ControlTotals = dict[str, int | float]

@@ -11,6 +11,7 @@ from seriatim.display import Exhibit
 from seriatim.inputs.inforce.control_totals import ALWAYS_SHOWN
 from seriatim.runs.schema import Manifest
 from seriatim.standards.figures import EXCLUSION_LIMIT, Figures
+from seriatim_kernels.reserves.cte import cte_name
 
 WIDTH = 110
 MOST_LINES_OF_DEFAULTS = 10
@@ -27,13 +28,19 @@ def run_exhibits(manifest: Manifest, summary: Mapping[str, Any], filed: Figures)
     segments, gross = summary["segments"], summary.get("gross")
     # With three scenarios or fewer, the tail is one scenario, which has no standard error.
     error = ["standard_error"] if manifest.scenarios > 3 else []
+    facts = next(iter(manifest.segments.values())).facts
+    assets = [] if facts.uses_deflators else ["starting_assets"]
     rows = [
-        {"segment": name, "standard": figures["standard"], "CTE70": figures["stochastic_reserve"]}
-        | {key: figures[key] for key in (*error, "starting_assets", "separate_account")}
+        {
+            "segment": name,
+            "standard": figures["standard"],
+            cte_name(facts.level): figures["stochastic_reserve"],
+        }
+        | {key: figures[key] for key in (*error, *assets, "separate_account")}
         for name, figures in segments.items()
     ]
     valuation_date, reserve = manifest.settings["valuation_date"], summary["stochastic_reserve"]
-    exhibits = [_exhibit(rows, f"Stochastic reserve at {valuation_date}: {reserve:,.2f}")]
+    exhibits = [_exhibit(rows, f"{facts.headline.capitalize()} at {valuation_date}: {reserve:,.2f}")]
     if gross or filed.totals():
         totals = {"stochastic_reserve": reserve} | filed.totals()
         exhibits.append(_exhibit([_total_row(key, net, gross) for key, net in totals.items()]))

@@ -19,7 +19,13 @@ from seriatim.standards.vm21 import VM21
 from seriatim.standards.vm22 import VM22
 from seriatim_kernels.dsl.product import Standard
 
-METHODS: dict[Standard, Method] = {"vm20": VM20(), "vm21": VM21(), "vm22": VM22(), "pv": Method()}
+METHODS: dict[Standard, Method] = {
+    "vm20": VM20(),
+    "vm21": VM21(),
+    "vm22": VM22(),
+    "pv": Method(),
+    "market_consistent": Method(),
+}
 
 
 async def total_for_filing(

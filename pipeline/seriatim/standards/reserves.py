@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from seriatim.errors import RunError
 from seriatim.inputs.scenarios import Scenarios
-from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
+from seriatim.inputs.scenarios.source import DEFLATOR, ONE_YEAR_YIELD
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.projection.model import Weights
 from seriatim.projection.totals import Totals, floats_of
@@ -19,6 +19,7 @@ from seriatim_kernels.assets.bonds import BondAccount, Purchase
 from seriatim_kernels.dsl.product import Standard
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, YEAR_END_ACCOUNT
 from seriatim_kernels.reserves.blend import Blend
+from seriatim_kernels.reserves.cte import EQUALLY_LIKELY, Sample
 from seriatim_kernels.reserves.scenario_reserves import (
     Liabilities,
     ScenarioReserves,
@@ -37,7 +38,7 @@ Reserves = Mapping[str, "SegmentReserve"]
 
 @dataclass(frozen=True, eq=False)
 class SegmentReserve(Blend):
-    """One segment's stochastic reserve, which is the CTE70 of its scenario reserves."""
+    """One segment's stochastic reserve, which is the CTE of its scenario reserves at its standard's level."""
 
     standard: Standard
     stochastic_reserve: float
@@ -50,6 +51,7 @@ class SegmentReserve(Blend):
     adjusted: "SegmentReserve | None" = None
     """With a future hedging strategy, this is the run without it, and `scenario_reserves` are with it."""
     error_factor: float = 1.0
+    sample: Sample = field(default=EQUALLY_LIKELY, repr=False)
 
     @property
     def outcomes(self) -> Floats:
@@ -80,8 +82,9 @@ def _summarised(name: str, standard: Standard, found: ScenarioReserves, account:
     adjusted = found.adjusted and _summarised(name, standard, found.adjusted, account)
     own = found.starting_assets
     assets = own + sum(share * (run.starting_assets - own) for share, run in found.runs())
+    headline, blend = found.tail(STANDARDS[standard].level), (adjusted, found.error_factor)
     return SegmentReserve(
-        standard, *found.tail(), assets, account, found.by_scenario, found.pimr, adjusted, found.error_factor
+        standard, *headline, assets, account, found.by_scenario, found.pimr, *blend, sample=found.sample
     )
 
 
@@ -95,9 +98,15 @@ def reserves_of(name: str, segment: SegmentBasis, totals: Totals, scenarios: Sce
     liabilities, assets = liabilities_of(name, segment, totals), segment.starting_assets
     ust_1y = _yields(scenarios, ONE_YEAR_YIELD, segment.last_yield_month + 1)
     if not segment.facts.holds_assets:
-        return present_value(liabilities, bond_equivalent_growth(ust_1y, segment.spread), assets)
+        growth = bond_equivalent_growth(ust_1y, segment.spread)
+        if segment.facts.uses_deflators:
+            deflators = _yields(scenarios, DEFLATOR, segment.months)
+            growth = deflators[:-1] / deflators[1:] * (growth / bond_equivalent_growth(ust_1y, 0))[:-1]
+        return present_value(liabilities, growth, assets, segment.facts.level, scenarios.sample)
     account = general_account(segment, scenarios)
-    return scenario_reserves(segment.standard, liabilities, account, ust_1y, assets, segment.pimr)
+    return scenario_reserves(
+        segment.standard, liabilities, account, ust_1y, assets, segment.pimr, scenarios.sample
+    )
 
 
 def liabilities_of(name: str, segment: SegmentBasis, totals: Totals) -> Liabilities:

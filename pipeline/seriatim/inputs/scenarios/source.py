@@ -19,13 +19,15 @@ from seriatim.io.faults import Faults, faulty_cells
 from seriatim.io.files import locate
 from seriatim.io.parts import ROW, Part
 from seriatim_kernels.products.features.indexing import PRESCRIBED_RETURN
+from seriatim_kernels.reserves.cte import Sample
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 BATCH_CELLS = 1_000_000
 
-ONE_YEAR_YIELD = "ust_1y"
+ONE_YEAR_YIELD, DEFLATOR = "ust_1y", "deflator"
+OF_SAMPLE = WEIGHT, PAIR = "weight", "antithetic_pair"  # Each has one value for a whole scenario.
 YIELD_RANGE = (-0.5, 1.0)  # Every yield lies strictly within this range.
 MEDIAN_YIELD_RANGE = (-0.2, 0.3)
 HIGHEST_RETURN = 3.0
@@ -38,12 +40,17 @@ def is_yield(series: str) -> bool:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scenarios:
-    """A set of equally likely scenarios. Each series is indexed by [month from 0, position in `ids`]."""
+    """A set of scenarios. Each series is by [month from 0, position in `ids`]. A weight has one row."""
 
     ids: NDArray[np.int64]
     series: dict[str, Floats]
     notes: tuple[str, ...] = ()  # These say what was assumed, for the run to print.
     illustrative: bool = False  # The scenarios are known not to be the NAIC's.
+
+    @property
+    def sample(self) -> Sample:
+        """Every statistic over the scenarios needs this, which holds their weights and antithetic pairs."""
+        return Sample(*(self.series[name][0] if name in self.series else None for name in OF_SAMPLE))
 
     def __repr__(self) -> str:
         held = ", ".join(f"{name} to month {len(path) - 1}" for name, path in self.series.items())
