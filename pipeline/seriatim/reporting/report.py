@@ -16,7 +16,8 @@ import polars as pl
 from seriatim.analysis import results
 from seriatim.analysis.charts import MOST_PANELS, cashflow_chart, distribution_chart
 from seriatim.analysis.checks import Checks, compare, run_checks
-from seriatim.analysis.contributions import Grouping, find_contributions
+from seriatim.analysis.contributions import find_contributions
+from seriatim.analysis.grouping import Grouping
 from seriatim.analysis.results import AnyRun, InforceMissing, as_run, cte_table, valuation_date, with_total
 from seriatim.analysis.sensitivities import Sensitivities
 from seriatim.analysis.walk import Walk, find_walk
