@@ -4,7 +4,7 @@ import math
 from typing import Self
 
 from seriatim_kernels.assets.accounts import Floats
-from seriatim_kernels.reserves.cte import RESERVE_LEVEL, Tail, tail
+from seriatim_kernels.reserves.cte import RESERVE_LEVEL, Sample, Tail, tail
 
 
 class Blend:
@@ -15,6 +15,7 @@ class Blend:
 
     adjusted: Self | None
     error_factor: float
+    sample: Sample
 
     @property
     def outcomes(self) -> Floats:
@@ -23,7 +24,7 @@ class Blend:
 
     def own_tail(self, level: float = RESERVE_LEVEL) -> Tail:
         """Return the CTE of this run alone."""
-        return tail(self.outcomes, level)
+        return tail(self.outcomes, level, self.sample)
 
     def runs(self, level: float = RESERVE_LEVEL) -> list[tuple[float, Self]]:
         """Return each run that counts at this level, after its share of the CTE."""
