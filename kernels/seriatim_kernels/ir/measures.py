@@ -17,7 +17,10 @@ POLICY_ASSETS = "policy_assets"
 """A product with balances that are assets, such as loans, has this sum of them and the separate account."""
 
 FOR_RESERVES = (NET_CASHFLOW, YEAR_END_ACCOUNT, CASH_VALUE)
-"""Reserves are worked out from these measures alone, so every projection totals them."""
+"""Reserves are worked out from these measures and any hedge targets, so every projection totals them."""
+
+HEDGE_TARGET = "hedge_target"
+"""An output whose name starts so is the amount of an index that a delta programme holds over the month."""
 
 MEASURES = ("policies", *cash_flows_of(State), NET_CASHFLOW, SEPARATE_ACCOUNT)
 """Every product has these monthly measures, and may declare more."""
@@ -35,6 +38,14 @@ def year_end_accounts(formulas: Formulas) -> dict[str, int]:
     prefixes = (name.removesuffix(CASH_VALUE) for name in formulas.opening.measures)
     held = POLICY_ASSETS if POLICY_ASSETS in formulas.monthly.measures else SEPARATE_ACCOUNT
     return {each + YEAR_END_ACCOUNT: formulas.monthly.measures[each + held] for each in prefixes}
+
+
+def hedge_targets(products: Iterable[Formulas]) -> list[str]:
+    return sorted({name for product in products for name in product.outputs if name.startswith(HEDGE_TARGET)})
+
+
+def is_for_reserves(measure: str) -> bool:
+    return measure in FOR_RESERVES or measure.startswith(HEDGE_TARGET)
 
 
 def detail_measures(products: Iterable[Formulas]) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ from seriatim_kernels.ir.measures import (
     NET_CASHFLOW,
     POLICY_ASSETS,
     SEPARATE_ACCOUNT,
+    hedge_targets,
 )
 from seriatim_kernels.ir.operations import Degree, common_degree
 from seriatim_kernels.ir.rows import Floats
@@ -147,7 +148,8 @@ class _Cession:
             name for name, index in named.items() if self._degrees[index] == 1 or name in phase.measures
         ]
         measures = {name: self._times(named[name], self._retained) for name in totals}
-        for name in filter(phase.measures.__contains__, (SEPARATE_ACCOUNT, POLICY_ASSETS)):
+        coinsured = SEPARATE_ACCOUNT, POLICY_ASSETS, *hedge_targets([self._gross])
+        for name in filter(phase.measures.__contains__, coinsured):
             measures |= self._divided(phase, name)
         measures |= left | by_treaty
         all_ceded = self._sum(by_treaty[f"{name}_{NET_CASHFLOW}"] for name in self._shares)

@@ -1,9 +1,9 @@
 """The variable annuity: an account in funds, with optional guarantees on death, for life and at maturity."""
 
-from seriatim_kernels import Month, Product, balance, monthly, monthly_growth, where
+from seriatim_kernels import Month, Product, balance, clamp, monthly, monthly_growth, where
 from seriatim_kernels.dsl.inputs import choice, flag, number, rate, whole
 from seriatim_kernels.dsl.policy import group
-from seriatim_kernels.products.features import account, fixed_account, funds, glwb, life
+from seriatim_kernels.products.features import account, delta_hedge, fixed_account, funds, glwb, life
 from seriatim_kernels.products.features.glwb import Rider
 
 PROPORTIONAL, DOLLAR_FOR_DOLLAR = range(2)
@@ -29,7 +29,7 @@ class Rollup(DeathRider):
     rate: float = rate("annual growth of the base", high=0.2)
 
 
-class VariableAnnuityPolicy(glwb.GlwbPolicy, fixed_account.FixedAccountPolicy):
+class VariableAnnuityPolicy(delta_hedge.HedgedPolicy):
     withdrawal_adjustment: float = choice(
         "how withdrawals reduce the guarantee", ADJUSTMENTS, "proportional", adjustment=True
     )
@@ -42,7 +42,7 @@ class VariableAnnuityPolicy(glwb.GlwbPolicy, fixed_account.FixedAccountPolicy):
     dynamic_lapse: account.DynamicLapse | None = group(account.DynamicLapse)
 
 
-class VariableAnnuityState(glwb.GlwbState, fixed_account.FixedAccountState):
+class VariableAnnuityState(delta_hedge.HedgedState):
     """The balances and the intermediate amounts are per policy."""
 
     guarantee: float = balance("the face amount, less what withdrawals have taken off it")
@@ -134,6 +134,24 @@ def charge_rider_fees(policy: VariableAnnuityPolicy, month: Month, state: Variab
             state.rider_fees += rest
 
 
+def set_hedge_target(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
+    """Hedge each guarantee as a put. Those who die within the term are taken to die at the median time."""
+    if rule := policy.delta_hedge:
+        survival = delta_hedge.survival(policy, month)
+        delta = delta_hedge.income_delta(rule, policy, month, state)
+        if policy.gmab:
+            years = delta_hedge.years_left(policy, month)
+            delta += survival * delta_hedge.put_delta(rule, policy, month, state, state.guarantee, years)
+        if death_riders(policy) or policy.gmdb:
+            years = delta_hedge.years_until(policy, month, (1 + survival) / 2)
+            strike = max(where(policy.gmdb, state.guarantee, 0), state.ratchet_base)
+            if rollup := policy.rollup:
+                growth = (1 + rollup.rate) ** clamp(rollup.to_age - month.age, 0, years)
+                strike = max(strike, state.rollup_base * growth)
+            delta += (1 - survival) * delta_hedge.put_delta(rule, policy, month, state, strike, years)
+        state.hedge_target = state.policies * (rule.share * rule.beta) * max(delta, -state.account)
+
+
 def pay_death_benefit(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
     bases = [getattr(state, base) for base in death_riders(policy)]
     guarantee = state.guarantee if policy.gmdb else 0
@@ -186,6 +204,7 @@ variable_annuity = Product(
         charge_fee,
         charge_rider_fees,
         funds.rebalance,
+        set_hedge_target,
         funds.earn_returns,
         fixed_account.credit_interest,
         life.set_mortality_rate,

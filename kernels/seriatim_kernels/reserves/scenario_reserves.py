@@ -1,12 +1,13 @@
 """A segment's reserve on each scenario, and the weights that share its CTE among the policies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seriatim_kernels.assets.accounts import Floats, GeneralAccount, discount_factors
+from seriatim_kernels.assets.hedges import Futures
 from seriatim_kernels.dsl.product import Standard
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, YEAR_END_ACCOUNT
 from seriatim_kernels.reserves.blend import Blend
@@ -59,6 +60,7 @@ class ScenarioReserves(Blend):
     pimr: float = 0.0
     adjusted: "ScenarioReserves | None" = None
     error_factor: float = 1.0
+    programme: Mapping[str, Futures] | None = None  # These are a best-efforts run's futures, by target.
     sample: Sample = EQUALLY_LIKELY
 
     @property

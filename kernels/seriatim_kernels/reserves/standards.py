@@ -28,6 +28,8 @@ class StandardFacts:
     insures_lives: bool = False
     """The standard is for life insurance, whose mortality margin must raise mortality."""
     has_deterministic_reserve: bool = False
+    models_hedges: bool = False
+    """Its segments may hold hedges, and blend two runs by an error factor (section 9 of VM-21 and VM-22)."""
     capital_level: float | None = None
     """Risk-based capital is based on the CTE at this level."""
     filed_figure: str | None = None
@@ -48,11 +50,12 @@ STANDARDS: dict[Standard, StandardFacts] = {
     "vm21": StandardFacts(
         "VM-21",
         cash_value_floor=True,  # section 4.B.1
+        models_hedges=True,
         capital_level=0.98,
         filed_figure="aggregate_reserve",  # section 3
         filing_keys=("additional_standard_projection_amount",),
     ),
-    "vm22": StandardFacts("VM-22", cash_value_floor=True),  # section 4.B.1
+    "vm22": StandardFacts("VM-22", cash_value_floor=True, models_hedges=True),  # section 4.B.1
     "pv": StandardFacts("Present value", holds_assets=False),
     "market_consistent": StandardFacts(
         "Market-consistent value", "market-consistent value", level=0, uses_deflators=True, holds_assets=False

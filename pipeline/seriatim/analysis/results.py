@@ -152,7 +152,8 @@ def _trace(model: Model, policies: Policies, position: int) -> pl.DataFrame:
 
 def influence(segments: Mapping[str, SegmentReserve], level: float) -> Floats:
     """Return each scenario's influence on the sum of the segments' CTEs, which gives its standard error."""
-    return np.asarray(sum(each.sample.influence(each.scenario_reserves, level) for each in segments.values()))
+    runs = (each for segment in segments.values() for each in segment.runs(level))
+    return np.asarray(sum(share * run.sample.influence(run.scenario_reserves, level) for share, run in runs))
 
 
 def z_score(confidence: float) -> float:

@@ -148,7 +148,22 @@ def shock_assets(run: Run, shocks: Iterable[Shock]) -> dict[str, SegmentBasis]:
             segments[name] = replace(segment, **changes)
             changed |= changes[shock.what] != value or segments[name].bonds != segment.bonds
         _require_effect(shock, True, changed)
+    for shock in (shock for shock in shocks if shock.what == "equity"):
+        segments = {name: _move_hedges(name, segment, shock) for name, segment in segments.items()}
     return segments
+
+
+def _move_hedges(name: str, segment: SegmentBasis, shock: Shock) -> SegmentBasis:
+    """Return the segment once the indices of the hedges that it holds have moved with equities."""
+    if not (segment.hedging and segment.hedging.held):
+        return segment
+    if shock.only is not None:
+        raise InputError(f"Segment {name} holds hedges, which move with the whole market; leave out only=.")
+    given = {name_key("fund", fund): share for fund, share in (shock.funds or {}).items()}
+    known = _equity_shares((), {})
+    shares = {index: given.get(name_key("fund", index), known.get(index, 1)) for index in segment.indices}
+    growth = {index: 1 + (shock.apply(1) - 1) * share for index, share in shares.items()}
+    return replace(segment, hedging=segment.hedging.after_move(growth))
 
 
 def shock_yields(scenarios: Scenarios, shocks: Iterable[Shock]) -> Scenarios:

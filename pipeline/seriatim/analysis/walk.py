@@ -26,7 +26,7 @@ from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.inforce.violations import rows_at_fault
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
-from seriatim.inputs.segments import SegmentBasis, with_yields
+from seriatim.inputs.segments import SegmentBasis, with_indices, with_yields
 from seriatim.io import storage
 from seriatim.io.writing import scratch_folder
 from seriatim.projection.model import Model
@@ -224,12 +224,12 @@ async def _reserve_steps(
         stats = await to_daemon_thread(stats_of, model, rows[step])
         segments = _segments_of(runs, stats)
         needs, kept = with_yields(stats.last_months, segments), runs["markets"].record.scenarios
-        scenarios = _held_flat(kept, needs, model.basis.funds)
+        scenarios = _held_flat(kept, needs, with_indices(model.basis.funds, segments))
         model = Model.of(model.basis, model.rates, scenarios)
         if scenarios is not kept:
             notes.add("Some steps needed more months than a run kept of its scenarios, which were held flat.")
         if segments.keys() & _lacking_yields(runs):
-            notes.add("A prior ladder needs a yield that the current run lacks, so it changes under markets.")
+            notes.add("Prior assets need a series that the current run lacks, so they change under markets.")
 
         read = {name: path[: needs.get(name, -1) + 1] for name, path in model.series.items()}
         identity = (await to_daemon_thread(replace(model, series=read).identity), *stats.hashes.values())
@@ -311,9 +311,10 @@ def _segments_of(runs: Ingredients, stats: InforceStats) -> dict[str, SegmentBas
 
 
 def _lacking_yields(runs: Ingredients) -> set[str]:
-    """Return the segments whose assets need a yield that the step's markets did not keep."""
+    """Return the segments whose assets need a series that the step's markets did not keep."""
     kept = runs["markets"].record.scenarios.series.keys()
-    return {name for name, segment in runs["assets"].manifest.segments.items() if set(segment.yields) - kept}
+    segments = runs["assets"].manifest.segments
+    return {name for name, segment in segments.items() if {*segment.yields, *segment.indices} - kept}
 
 
 def _held_flat(scenarios: Scenarios, needs: Mapping[str, int], funds: Collection[str]) -> Scenarios:

@@ -19,7 +19,13 @@ from seriatim.inputs.mortality import PRESCRIBED, load_age_table, load_mortality
 from seriatim.inputs.plans import ProductRegistry, resolve_basis
 from seriatim.inputs.scenarios import Scenarios, open_scenarios
 from seriatim.inputs.scenarios.source import is_yield
-from seriatim.inputs.segments import SegmentBasis, resolve_segments, with_yields
+from seriatim.inputs.segments import (
+    SegmentBasis,
+    resolve_segments,
+    with_indices,
+    with_volatilities,
+    with_yields,
+)
 from seriatim.inputs.valuation import Segment, Valuation, file_settings
 from seriatim.io import storage
 from seriatim.io.faults import Faults, RejectedRows
@@ -96,11 +102,13 @@ def check_block(valuation: Valuation, scratch: Path, runner: Runner = IN_THIS_TH
     # The in-force decides which series and months of the scenarios are loaded.
     segments = resolve_segments(valuation, basis, stats, faults)
     last_months = with_yields(stats.last_months, segments)
+    returns = with_indices(stats.funds, segments)
     if source is not None:
         with faults.collecting():
-            scenarios = source.load(last_months, stats.funds)
+            scenarios = source.load(last_months, returns)
+            segments = with_volatilities(segments, scenarios, faults)
         with faults.collecting("deterministic_scenarios: "):
-            deterministic = load_deterministic(valuation, segments, last_months, stats.funds, scenarios)
+            deterministic = load_deterministic(valuation, segments, last_months, returns, scenarios)
     if faults or scenarios is None:
         raise RejectedRows(faults)
     basis = replace(basis, funds=tuple(sorted(stats.funds)), treaties=tuple(sorted(stats.treaties)))
@@ -134,6 +142,9 @@ def defaults_used(block: Block) -> dict[str, dict[str, float | bool | str]]:
         if segment.facts.holds_assets:
             taken |= {"starting_assets": "solved", "borrowing_spread": segment.spread}
         defaults[f"segments.{name}"] = {key: value for key, value in taken.items() if given.get(key) is None}
+        if segment.hedging and segment.hedging.targets:
+            unset = (key for key in ("holding_cost", "error_factor") if key not in given["hedging"])
+            defaults[f"segments.{name}.hedging"] = {key: getattr(segment.hedging, key) for key in unset}
     return {table: used for table, used in defaults.items() if used}
 
 

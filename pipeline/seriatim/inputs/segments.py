@@ -1,13 +1,16 @@
 """Resolve each segment's reserve settings and horizon, once its rows are known."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
+from seriatim.errors import InputError
 from seriatim.inputs.basis import Basis
 from seriatim.inputs.bonds import Bonds, read_bonds
+from seriatim.inputs.hedging import Hedging, read_hedging, target_problems
 from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.plans import case_clashes
+from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.scenarios.source import DEFLATOR, ONE_YEAR_YIELD
 from seriatim.inputs.valuation import Category, Exclusion, Segment, Valuation
 from seriatim.io.faults import Faults
@@ -19,6 +22,7 @@ FILING_KEYS = {key: standard for standard, facts in STANDARDS.items() for key in
 
 _WITH_ASSETS = [standard for standard, facts in STANDARDS.items() if facts.holds_assets]
 _ONLY_FOR = {"bonds": _WITH_ASSETS, "pimr": _WITH_ASSETS} | {key: [s] for key, s in FILING_KEYS.items()}
+_ONLY_FOR["hedging"] = [standard for standard, facts in STANDARDS.items() if facts.models_hedges]
 _ONLY_WITH = {
     "stochastic_exclusion": "reserving_category",
     "deterministic_exclusion": "stochastic_exclusion",
@@ -52,6 +56,7 @@ class SegmentBasis:
     gross_due_and_deferred_premium: float | None = None
     gross_additional_standard_projection_amount: float | None = None
     statutory: bool = False  # Its filed reserve is part of the valuation's statutory reserve.
+    hedging: Hedging | None = None
 
     @property
     def facts(self) -> StandardFacts:
@@ -73,6 +78,11 @@ class SegmentBasis:
         ladder = self.bonds.ladder if self.bonds else ()
         others = [DEFLATOR] if self.facts.uses_deflators else [rung.treasury for rung in ladder]
         return [ONE_YEAR_YIELD, *others] if self.last_yield_month >= 0 else []
+
+    @property
+    def indices(self) -> set[str]:
+        """The hedges read these returns, through the last month of cash flows."""
+        return self.hedging.indices if self.hedging else set()
 
 
 def resolve_segments(
@@ -97,9 +107,38 @@ def resolve_segments(
         years = min(years, basis.projection_years or years)
         settings: dict[str, Any] = dict(given) | {"standard": standard, "bonds": bonds}
         settings["statutory"] = valuation.statutory
+        with faults.collecting(f"segments.{name}.hedging: "):
+            settings["hedging"], on = None, valuation.valuation_date
+            settings["hedging"] = given.hedging and read_hedging(
+                given.hedging, basis.funds, on, valuation.format
+            )
+            if problems := list(target_problems(settings["hedging"], products)):
+                raise InputError(*problems)
         segments[name] = SegmentBasis(**settings, months=months, years=years, has_npr=has_npr)
     faults.note(*_key_problems(valuation, segments))
+    if valuation.capital and not any(
+        each.facts.capital_level and filing_key(each) for each in segments.values()
+    ):
+        faults.note("capital: C-3 is measured from VM-21's aggregate reserve, for which no segment asks")
     return segments
+
+
+def with_volatilities(
+    segments: Mapping[str, SegmentBasis], scenarios: Scenarios, faults: Faults
+) -> dict[str, SegmentBasis]:
+    """Return the segments with the implied volatility of each option that they hold."""
+    found = dict(segments)
+    for name, segment in segments.items():
+        if segment.hedging and not faults:
+            with faults.collecting(f"segments.{name}.hedging: "):
+                ust_1y = float(scenarios.series[ONE_YEAR_YIELD][0, 0])
+                found[name] = replace(segment, hedging=segment.hedging.calibrated(ust_1y))
+    return found
+
+
+def with_indices(funds: Collection[str], segments: Mapping[str, SegmentBasis]) -> set[str]:
+    """Return the series that are returns: the products' funds, and the indices of the segments' hedges."""
+    return set(funds).union(*(segment.indices for segment in segments.values()))
 
 
 def filing_key(segment: Segment | SegmentBasis) -> str | None:
@@ -118,6 +157,7 @@ def with_yields(needs: Mapping[str, int], segments: Mapping[str, SegmentBasis]) 
     needs = dict(needs)
     for segment in segments.values():
         needs |= {name: max(needs.get(name, 0), segment.last_yield_month) for name in segment.yields}
+        needs |= {name: max(needs.get(name, 0), segment.months - 1) for name in segment.indices}
     return dict(sorted(needs.items()))
 
 

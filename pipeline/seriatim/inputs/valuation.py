@@ -18,12 +18,14 @@ from pydantic import (
     ValidationError,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 
 from seriatim.display import Exhibit, Printable
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs.basis import MAX_MONTHS
 from seriatim.inputs.bonds import BondSettings, Spread
+from seriatim.inputs.hedging import HedgingSettings
 from seriatim.inputs.mortality import soa_identity
 from seriatim.inputs.scenarios.settings import DeterministicSettings, ScenarioSettings
 from seriatim.io import storage
@@ -44,6 +46,8 @@ Exclusion = Literal["ratio_test", "documented"]
 
 _HINTS = {
     **dict.fromkeys(["spread", "default_cost", "investment_expense"], "a decimal: 0.008 is 80 basis points"),
+    "error_factor": "a decimal from 0.05 to 1",
+    **dict.fromkeys(["trading_cost", "holding_cost"], "a decimal: 0.0005 is 5 basis points"),
     "bonds.ladder": "write it as [{ years = 5, share = 0.4 }, { years = 10, share = 0.6 }]",
 }
 _UNCHANGED: Any = ...
@@ -57,6 +61,7 @@ class Segment(BaseModel, frozen=True, extra="forbid"):
     spread: Spread = 0.0
     borrowing_spread: Spread | None = None
     bonds: BondSettings | None = None
+    hedging: HedgingSettings | None = None
     pimr: Amount = 0.0  # pre-tax interest maintenance reserve
 
     reserving_category: Category | None = None  # A category asks for VM-20's minimum reserve.
@@ -80,6 +85,22 @@ class Segment(BaseModel, frozen=True, extra="forbid"):
             raise InputError(*validation_problems(error, cls, hints=_HINTS)) from None
 
 
+class CapitalSettings(BaseModel, frozen=True, extra="forbid"):
+    """The `[capital]` table asks for the C-3 capital of VM-21's contracts, and gives their tax position."""
+
+    tax_rate: float = Field(0.21, strict=True, ge=0, le=0.6)
+    tax_reserve: NonNegativeAmount | None = None
+    non_admitted_dta: NonNegativeAmount = 0.0  # deferred tax assets
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.non_admitted_dta and self.tax_reserve is None:
+            raise ValueError(
+                "non_admitted_dta limits a credit that is worked out from tax_reserve; give that too"
+            )
+        return self
+
+
 class Valuation(Printable, BaseModel):
     """Everything that a reserve depends on, under the keys of the valuation file.
 
@@ -97,6 +118,7 @@ class Valuation(Printable, BaseModel):
         segments: The standard and assets of each segment.
         deterministic_scenarios: The scenarios for VM-20's deterministic reserve and exclusion ratio.
         statutory: Whether to give every segment's filed reserve, their total, and each policy's share.
+        capital: The tax position for VM-21's C-3 capital, which is given only if this is.
         policy_reserves: Whether to allocate each segment's reserve to its policies.
         new_business: Whether to admit policies that are issued after the valuation date.
         projection_years: The years after which the projection stops. By default, it runs off the block.
@@ -135,6 +157,7 @@ class Valuation(Printable, BaseModel):
     segments: dict[str, Segment] = {}
     deterministic_scenarios: DeterministicSettings | None = None
     statutory: bool = Field(False, strict=True)
+    capital: CapitalSettings | None = None
     policy_reserves: bool = Field(False, strict=True)
     new_business: bool = Field(False, strict=True)
     projection_years: int | None = Field(None, strict=True, ge=1, le=MAX_MONTHS // 12)
@@ -162,6 +185,7 @@ class Valuation(Printable, BaseModel):
         segments: Mapping[str, Mapping[str, Any] | Segment] | None = None,
         deterministic_scenarios: Source | Mapping[str, Any] | DeterministicSettings | None = None,
         statutory: bool = False,
+        capital: Mapping[str, Any] | CapitalSettings | None = None,
         policy_reserves: bool = False,
         new_business: bool = False,
         projection_years: int | None = None,
@@ -237,6 +261,7 @@ class Valuation(Printable, BaseModel):
         segments: Mapping[str, Mapping[str, Any] | Segment] | None = _UNCHANGED,
         deterministic_scenarios: Source | Mapping[str, Any] | DeterministicSettings | None = _UNCHANGED,
         statutory: bool = _UNCHANGED,
+        capital: Mapping[str, Any] | CapitalSettings | None = _UNCHANGED,
         policy_reserves: bool = _UNCHANGED,
         new_business: bool = _UNCHANGED,
         projection_years: int | None = _UNCHANGED,
@@ -327,6 +352,8 @@ def _file_at(keys: tuple[str, ...], value: Any) -> tuple[str, str] | None:
             "file",
         ):
             return ".".join(keys[:-1]), os.fspath(value)
+        case ("segments", _, "hedging", "held"):
+            return ".".join(keys), os.fspath(value)
         case ("inforce",) | ("mortality_tables" | "age_tables", _) | ("segments", _, "bonds", "portfolio"):
             return (".".join(keys), os.fspath(value)) if soa_identity(value) is None else None
     return None

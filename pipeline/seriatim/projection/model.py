@@ -41,6 +41,7 @@ from seriatim_kernels.ir.measures import (
     NET_CASHFLOW,
     YEAR_END_ACCOUNT,
     detail_measures,
+    hedge_targets,
 )
 from seriatim_kernels.ir.rows import COVER, IN_TABLE, Floats, Rows, layout_of
 from seriatim_kernels.ir.treaties import shares_ceded, treaty_measures, with_treaties
@@ -122,8 +123,10 @@ class Model:
         """Project the rows, and return their totals net of reinsurance and, if asked, the `ceded` part."""
         totals: TotalsByBasis = {NET: {}}
         for policies in self.groups(frame):
-            sums = self._project(policies, [*measures, *[CEDED_PREFIX + NET_CASHFLOW] * ceded])
-            parts = {name: sums.pop(CEDED_PREFIX + name, None) for name in FOR_RESERVES}
+            targets = [name for name in hedge_targets([policies.formulas]) if name in measures]
+            of_treaties = [CEDED_PREFIX + name for name in (NET_CASHFLOW, *targets) if ceded]
+            sums = self._project(policies, [*measures, *of_treaties])
+            parts = {name: sums.pop(CEDED_PREFIX + name, None) for name in (*FOR_RESERVES, *targets)}
             add_into(totals[NET], {(policies.segment, name): each for name, each in sums.items()})
             if ceded and parts[NET_CASHFLOW]:
                 add_into(totals.setdefault(CEDED, {}), _while_ceded(policies, parts))
@@ -151,7 +154,9 @@ class Model:
     def measures(self, detail: bool) -> tuple[str, ...]:
         """Return the monthly measures that a run totals, with or without detail."""
         in_detail = *detail_measures(self.basis.products), *treaty_measures(self.basis.treaties)
-        return tuple(dict.fromkeys(in_detail)) if detail else (NET_CASHFLOW,)
+        return (
+            tuple(dict.fromkeys(in_detail)) if detail else (NET_CASHFLOW, *hedge_targets(self.basis.products))
+        )
 
     def identity(self) -> str:
         """Return a hash that changes with anything, other than the rows, that can change their totals."""
@@ -267,7 +272,7 @@ def _while_ceded(policies: Policies, parts: Mapping[str, ExactSums | None]) -> T
     """End the ceded totals with the last ceded row, so that their length does not depend on the chunks."""
     is_ceded = sum(shares_ceded(policies.formulas.inputs, policies.numbers).values()) > 0
     months = int(np.max(policies.numbers["_stop_month"] * is_ceded))
-    periods = {NET_CASHFLOW: months, YEAR_END_ACCOUNT: (months + 11) // 12, CASH_VALUE: 1}
+    periods = dict.fromkeys(parts, months) | {YEAR_END_ACCOUNT: (months + 11) // 12, CASH_VALUE: 1}
     return {
         (policies.segment, name): ExactSums(sums.coarse[: periods[name]], sums.fine[: periods[name]])
         for name, sums in parts.items()

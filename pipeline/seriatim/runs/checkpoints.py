@@ -27,7 +27,7 @@ from seriatim.runtime.executor import Executor, fetches_at_once
 from seriatim.runtime.inbox import Inbox
 from seriatim.runtime.submitter import Completed
 from seriatim.runtime.worker import MemoryUse, stop_if_cancelled
-from seriatim_kernels.ir.measures import FOR_RESERVES
+from seriatim_kernels.ir.measures import is_for_reserves
 
 Labels = dict[str, str]
 
@@ -233,9 +233,8 @@ def checkpoint_labels(content: bytes | None, chunk: Chunk, projection: str) -> L
 
 def with_measures(measures: Sequence[str], totals: TotalsByBasis) -> TotalsByBasis:
     """Return the totals of these measures and of those that reserves need. A checkpoint may have more."""
-    wanted = {*measures, *FOR_RESERVES}
     return {
-        basis: {(segment, measure): sums for (segment, measure), sums in each.items() if measure in wanted}
+        basis: {key: sums for key, sums in each.items() if key[1] in measures or is_for_reserves(key[1])}
         for basis, each in totals.items()
     }
 

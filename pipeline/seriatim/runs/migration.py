@@ -51,7 +51,7 @@ def upgrade_manifest(stored: Json) -> Json:
     scenario_sets = {key: settings[key] or {} for key in ("scenarios", "deterministic_scenarios")}
     return stored | {
         "method_version": 1,
-        "settings": settings | {"close_tables": [], "where": None, "statutory": False},
+        "settings": settings | {"close_tables": [], "where": None, "statutory": False, "capital": None},
         "left_out": {},
         "illustrative": [key for key, source in scenario_sets.items() if "generator" in source],
     }

@@ -251,6 +251,7 @@ def _identity(block: Block, projection: str, detail: bool, inputs: list[dict[str
         [file["sha256"] for file in inputs if file["role"] != SETTINGS],
         [file.model_dump(exclude={"name", "path", "origin"}) for file in files],
         [valuation.format.model_dump(), valuation.where, valuation.keep_columns, block.left_out],
+        valuation.capital and valuation.capital.model_dump(),
     ]
     return sha256(schema.to_json(ingredients))
 

@@ -23,11 +23,16 @@ from seriatim.runs.record import RunRecord, open_record
 from seriatim.runs.schema import Manifest, StoredFigures, StoredReserve, sha256, to_json
 from seriatim.runs.text import run_exhibits
 from seriatim.standards import reserves
+from seriatim.standards.capital import capital_of
 from seriatim.standards.figures import Figures, SegmentFigures
 from seriatim.standards.filing import filing_problems, is_outside_collar, net_and_gross
+from seriatim.standards.hedging import hedge_frame
 from seriatim.standards.net_premiums import net_premium_schedule
 from seriatim.standards.reserves import SegmentReserve
+from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.reserves.cte import Sample, Tail
+
+ADJUSTED = "adjusted_reserve"
 
 
 class StartingAssetsWarning(UserWarning):
@@ -87,15 +92,36 @@ class Run:
 
     @property
     def scenario_reserves(self) -> pl.DataFrame:
-        """The frame has a `reserve` for each `segment` and `scenario`, with any `weight` and pair."""
+        """The frame has a `reserve` for each `segment` and `scenario`, with any `weight` and pair.
+
+        A segment with a delta programme has its best-efforts `reserve`, and an `adjusted_reserve` beside it.
+        """
         drawn = zip(OF_SAMPLE, (self.sample.weights, self.sample.pairs), strict=True)
         columns = [pl.Series(key, values) for key, values in drawn if values is not None]
         return pl.concat(
-            pl.DataFrame(
-                {"segment": name, "scenario": self.scenario_ids, "reserve": each.scenario_reserves}
-            ).hstack(columns)
-            for name, each in self.segments.items()
+            (
+                pl.DataFrame(
+                    {"segment": name, "scenario": self.scenario_ids, "reserve": each.scenario_reserves}
+                    | ({ADJUSTED: each.adjusted.scenario_reserves} if each.adjusted else {})
+                ).hstack(columns)
+                for name, each in self.segments.items()
+            ),
+            how="diagonal",
         )
+
+    @property
+    def hedge_cashflows(self) -> pl.DataFrame:
+        """What the hedges pay, and the futures that a programme holds, are by segment, scenario and month."""
+        record = self.record
+        if not (hedged := {name: each for name, each in record.segments.items() if each.hedging}):
+            raise InputError("This run has no hedges. A segment's hedging table gives them.")
+        return pl.concat(hedge_frame(*each, record.totals, record.scenarios) for each in hedged.items())
+
+    @property
+    def capital(self) -> dict[str, float] | None:
+        """VM-21's `c3` capital comes with its parts. It is None unless the valuation has `[capital]`."""
+        settings = self.manifest.settings.get("capital")
+        return settings and capital_of(settings, self.segments, self.filed)
 
     @property
     def policy_reserves(self) -> pl.DataFrame:
@@ -194,6 +220,13 @@ class Run:
         for name, segment in self.segments.items():
             segments[name] = StoredReserve.model_validate(segment).model_dump()
             segments[name] |= _stored_figures(self.filed, name)
+            if segment.adjusted:
+                segments[name]["hedging"] = {
+                    "best_efforts": segment.own_tail().cte,
+                    "adjusted": segment.adjusted.stochastic_reserve,
+                    "error_factor": segment.error_factor,
+                    "adjusted_starting_assets": segment.adjusted.starting_assets,
+                }
             if level := segment.facts.capital_level:
                 segments[name]["cte98"] = segment.tail(level).cte
             if self.gross:
@@ -201,6 +234,7 @@ class Run:
         return {
             **self.filed.summary(),
             **({"gross": self.gross.summary()} if self.gross else {}),
+            **({"capital": self.capital} if self.capital else {}),
             "illustrative": bool(self.manifest.illustrative),
             "policies": self.manifest.policies,
             "scenarios": self.manifest.scenarios,
@@ -244,6 +278,8 @@ def recorded_run(record: RunRecord, summary: dict[str, Any]) -> Run:
             segments[name] = SegmentReserve(
                 **StoredReserve(**stored).for_engine(), scenario_reserves=amounts, sample=sample
             )
+            if "hedging" in stored:
+                segments[name] = _with_adjusted(segments[name], own[ADJUSTED].to_numpy(), stored["hedging"])
             net[name] = SegmentFigures(**StoredFigures(**stored).for_engine())
             if "gross" in summary:
                 gross[name] = SegmentFigures(**StoredFigures(**stored["gross"]).for_engine())
@@ -254,6 +290,12 @@ def recorded_run(record: RunRecord, summary: dict[str, Any]) -> Run:
     except (KeyError, TypeError, IndexError, AttributeError, ValidationError):
         pass
     raise RunError(f"{record.folder}/{schema.SUMMARY} does not agree with {schema.RESERVES}.")
+
+
+def _with_adjusted(best: SegmentReserve, amounts: Floats, stored: Mapping[str, float]) -> SegmentReserve:
+    run = replace(best, scenario_reserves=amounts, starting_assets=stored["adjusted_starting_assets"])
+    run = replace(run, stochastic_reserve=stored["adjusted"], standard_error=run.tail().standard_error)
+    return replace(best, adjusted=run, error_factor=stored["error_factor"])
 
 
 def reserve(record: RunRecord, computed: int = 0) -> Run:

@@ -132,6 +132,27 @@ class StoredBonds(Stored):
     portfolio_income: tuple[float, ...]
 
 
+class StoredPosition(Stored):
+    instrument: Literal["put", "call", "future"]
+    index: str
+    units: float
+    index_level: float
+    dividend_yield: float
+    months: int
+    strike: float
+    market_value: float
+    volatility: float
+
+
+class StoredHedging(Stored):
+    held: list[StoredPosition]
+    targets: dict[str, str]
+    trading_cost: float
+    holding_cost: float
+    error_factor: float
+    held_in_adjusted: Literal["run_off", "cash"]
+
+
 class StoredSegment(Stored):
     standard: StoredStandard
     starting_assets: float | None
@@ -153,6 +174,7 @@ class StoredSegment(Stored):
     gross_due_and_deferred_premium: float | None
     gross_additional_standard_projection_amount: float | None
     statutory: bool = False
+    hedging: StoredHedging | None = None
 
 
 class StoredReserve(Stored):

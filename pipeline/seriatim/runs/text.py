@@ -114,8 +114,18 @@ def _filing_notes(manifest: Manifest, summary: Mapping[str, Any], filed: Figures
             yield f"The minimum reserve of {name} leaves out the {excluded} reserve."
         elif manifest.segments[name].stochastic_exclusion:
             yield f"Segment {name} is not excluded, so its minimum reserve takes in the stochastic reserve."
+        if parts := summary["segments"][name].get("hedging"):
+            yield (
+                f"The stochastic reserve of {name} blends {parts['best_efforts']:,.2f} (best efforts) and "
+                f"{parts['adjusted']:,.2f} (adjusted), at E = {100 * parts['error_factor']:g}%."
+            )
         if "cte98" in summary["segments"][name]:
             yield f"The CTE98 of {name} is {summary['segments'][name]['cte98']:,.2f}."
+    if capital := summary.get("capital"):
+        yield (
+            f"C-3 capital is {capital['c3']:,.2f}, or {capital['c3_before_tax']:,.2f} before tax. "
+            "UNVERIFIED: check its formula against this year's instructions for LR027."
+        )
     if filed.net_premium_reserve is not None and filed.minimum_reserve is None:
         yield "The net premium reserve covers only the plans that have npr."
     if manifest.settings["new_business"] and filed.totals().keys() & {"minimum_reserve", "aggregate_reserve"}:

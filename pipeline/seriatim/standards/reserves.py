@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,7 @@ from seriatim.inputs.scenarios.source import DEFLATOR, ONE_YEAR_YIELD
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.projection.model import Weights
 from seriatim.projection.totals import Totals, floats_of
+from seriatim.standards.hedging import programme_of, target_weights, with_hedges, without_future_hedging
 from seriatim_kernels.assets.accounts import CashAccount, Floats, GeneralAccount, bond_equivalent_growth
 from seriatim_kernels.assets.bonds import BondAccount, Purchase
 from seriatim_kernels.dsl.product import Standard
@@ -79,18 +80,13 @@ def reserve_segments(segments: Segments, totals: Totals, scenarios: Scenarios) -
 def _summarised(name: str, standard: Standard, found: ScenarioReserves, account: float) -> SegmentReserve:
     if not np.isfinite(found.by_scenario).all():
         raise RunError(f"A reserve of segment {name} is not a number; check its yields and spreads.")
-    adjusted = found.adjusted and _summarised(name, standard, found.adjusted, account)
+    adjusted = _summarised(name, standard, found.adjusted, account) if found.adjusted else None
     own = found.starting_assets
     assets = own + sum(share * (run.starting_assets - own) for share, run in found.runs())
     headline, blend = found.tail(STANDARDS[standard].level), (adjusted, found.error_factor)
     return SegmentReserve(
         standard, *headline, assets, account, found.by_scenario, found.pimr, *blend, sample=found.sample
     )
-
-
-def without_future_hedging(segment: SegmentBasis) -> SegmentBasis:
-    """Return the segment of the adjusted run (VM-21 section 9.C.2)."""
-    return segment
 
 
 def reserves_of(name: str, segment: SegmentBasis, totals: Totals, scenarios: Scenarios) -> ScenarioReserves:
@@ -103,10 +99,17 @@ def reserves_of(name: str, segment: SegmentBasis, totals: Totals, scenarios: Sce
             deflators = _yields(scenarios, DEFLATOR, segment.months)
             growth = deflators[:-1] / deflators[1:] * (growth / bond_equivalent_growth(ust_1y, 0))[:-1]
         return present_value(liabilities, growth, assets, segment.facts.level, scenarios.sample)
-    account = general_account(segment, scenarios)
-    return scenario_reserves(
+    programme = programme_of(name, segment, totals, scenarios)
+    account = with_hedges(general_account(segment, scenarios), segment, scenarios, programme)
+    found = scenario_reserves(
         segment.standard, liabilities, account, ust_1y, assets, segment.pimr, scenarios.sample
     )
+    if segment.hedging and programme:
+        adjusted = reserves_of(name, without_future_hedging(segment), totals, scenarios)
+        return replace(
+            found, adjusted=adjusted, error_factor=segment.hedging.error_factor, programme=programme
+        )
+    return found
 
 
 def liabilities_of(name: str, segment: SegmentBasis, totals: Totals) -> Liabilities:
@@ -152,6 +155,9 @@ def share_of_tail(segment: SegmentBasis, reserves: ScenarioReserves, level: floa
 
 def _share_of_run(segment: SegmentBasis, reserves: ScenarioReserves, level: float) -> tuple[Weights, float]:
     scenarios, weights, from_assets = tail_weights(reserves, level, segment.starting_assets is None)
+    if reserves.programme:  # Its result is due to the policies whose targets it meets, and not to the assets.
+        on_targets, from_targets = target_weights(reserves.programme, scenarios, weights)
+        weights, from_assets = weights | on_targets, from_assets - from_targets
     if segment.is_cut_short and segment.facts.holds_assets:
         # The last year's assets hold what the maturities left, in place of the separate account.
         accounts = weights[YEAR_END_ACCOUNT]
@@ -168,6 +174,8 @@ def digest_of(segments: Segments, reserves: Reserves, totals: Totals, scenarios:
         digest.update(repr((name, found.standard)).encode())
         for values in (headline, found.scenario_reserves, flows.net_cashflow, flows.separate_account):
             digest.update(np.ascontiguousarray(values, "<f8").data)
+        if found.adjusted:
+            digest.update(np.ascontiguousarray(found.adjusted.scenario_reserves, "<f8").data)
     return digest.hexdigest()
 
 
