@@ -9,6 +9,7 @@ from .analysis.estimate import estimate as estimate
 from .analysis.results import cte_table as cte_table
 from .analysis.results import tail_scenarios as tail_scenarios
 from .analysis.results import trace as trace
+from .analysis.roll_forward import roll_forward as roll_forward
 from .analysis.sensitivities import Sensitivities as Sensitivities
 from .analysis.sensitivities import sensitivities as sensitivities
 from .analysis.shocks import Shock as Shock

@@ -19,7 +19,11 @@ from seriatim_kernels.ir.operations import (
     Source,
     Unit,
     Varies,
+    common_degree,
 )
+
+ROLLED_MONTHS, CARRIED = "rolled_months", "carried_"
+"""Formulas that resume a projection have this input, and one with this prefix for each balance."""
 
 
 class Node(NamedTuple):
@@ -133,6 +137,11 @@ class Formulas:
         inputs = [key for key, rule in self.inputs.items() if rule.role in roles]
         return inputs + [name for name, flow in self.cash_flows.items() if flow.role in roles]
 
+    def opened(self, balance: str) -> int:
+        """Return the node at which the opening events leave a balance, before a rolled row adds to it."""
+        index = self.opening.state[balance]
+        return self.nodes[index].operands[-1] if CARRIED + balance in self.inputs else index
+
     def named(self, phase: Phase) -> dict[str, int]:
         """Return the nodes of a phase's measures and state. A balance's name gains the suffix `_at_end`."""
         state = {
@@ -234,6 +243,19 @@ def degrees_of(formulas: Formulas, balances: Mapping[str, Degree]) -> list[Degre
             degree = None if node.constant == 0 else float(node.input == "policy_count")
         units.append(Unit(degree, math.nan if node.constant is None else node.constant))
     return [unit.degree for unit in units]
+
+
+def settled_degrees(formulas: Formulas) -> list[Degree]:
+    """Return the degree of each node in the number of policies, once that of every balance has settled."""
+    balances: dict[str, Degree] = {}
+    while True:
+        degrees, phases = degrees_of(formulas, balances), (formulas.opening, formulas.monthly)
+        later = {
+            name: common_degree(degrees[each.state[name]] for each in phases) for name in formulas.balances
+        }
+        if later == balances:
+            return degrees
+        balances = later
 
 
 def reads_scenario(node: Node) -> bool:

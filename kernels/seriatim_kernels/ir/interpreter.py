@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from seriatim_kernels.exact import AMOUNT_LIMIT, ExactSums
-from seriatim_kernels.ir.graph import Formulas, Node, Phase
+from seriatim_kernels.ir.graph import ROLLED_MONTHS, Formulas, Node, Phase
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, YEAR_END_ACCOUNT, year_end_accounts
 from seriatim_kernels.ir.rows import COVER, IN_TABLE, Floats, Indices, Rows, layout_of
 
@@ -188,7 +188,8 @@ def read_row(
         return rows.tables[key].at(table, at_issue + year, year - int(years_skipped), calendar_year)
 
     def compounded(key: str) -> Any:
-        rule, now, valuation = formulas.inputs[key], clocks["anniversary_time"] + 0.5, calendar / 12
+        rule, now = formulas.inputs[key], clocks["anniversary_time"] + 0.5
+        valuation = (calendar - inputs.get(ROLLED_MONTHS, 0)) / 12
         if rule.since:
             start, stop = inputs[rule.since] + 0.5, np.minimum(now, valuation)
         else:

@@ -71,7 +71,7 @@ def equity_exposure(formulas: Formulas) -> dict[str, str] | None:
     An input that is `part_of` another takes its amount or share out of the other's fund. The result is empty
     if nothing moves, and None if it is not clear what the product holds in each.
     """
-    inputs, account = formulas.inputs, formulas.opening.state["account"]
+    inputs, account = formulas.inputs, formulas.opened("account")
     funds = [key for key, rule in inputs.items() if rule.kind == "fund" and rule.role != "index"]
     marked = {key: rule.invested_in for key, rule in inputs.items() if rule.invested_in}
     exposure = {key: fund for key, fund in marked.items() if fund in funds}

@@ -12,7 +12,7 @@ import numpy as np
 
 from seriatim_kernels.dsl.inputs import TREATY_ROLES, Input
 from seriatim_kernels.dsl.state import CashFlowRole
-from seriatim_kernels.ir.graph import Formulas, Graph, Node, Phase, degrees_of, needed, reached
+from seriatim_kernels.ir.graph import Formulas, Graph, Node, Phase, needed, reached, settled_degrees
 from seriatim_kernels.ir.measures import (
     CASH_VALUE,
     CEDED_PREFIX,
@@ -21,7 +21,6 @@ from seriatim_kernels.ir.measures import (
     SEPARATE_ACCOUNT,
     hedge_targets,
 )
-from seriatim_kernels.ir.operations import Degree, common_degree
 from seriatim_kernels.ir.rows import Floats
 
 QUOTA_SHARE = "quota_share"
@@ -98,7 +97,7 @@ class _Cession:
         self._zero, self._one = self._graph.constant(0), self._graph.constant(1)
         self._yrt = [name for name in yrt_treaties(gross.inputs) if name in treaties]
         self._at_risk = (_amount_at_risk(gross, self._graph) if self._yrt else None) or self._zero
-        self._degrees = _degrees(gross)
+        self._degrees = settled_degrees(gross)
         self._due: Amounts = {}  # These balances carry claims that fall at a month's end into the next.
         # Each treaty has its share, and the share of the contract that earlier treaties have not coinsured.
         self._shares: dict[str, tuple[int, int]] = {}
@@ -114,7 +113,7 @@ class _Cession:
         monthly, maturity = self._month(gross.monthly), gross.maturity and self._month(gross.maturity)
         opening = replace(
             gross.opening,
-            state=gross.opening.state | dict.fromkeys(self._due, self._zero),
+            state=dict.fromkeys(self._due, self._zero) | gross.opening.state,
             measures=self._divided(gross.opening, CASH_VALUE),
         )
         monthly.state.update(self._due)
@@ -253,16 +252,3 @@ def _exposed(formulas: Formulas) -> int:
     before = (formulas.nodes[index] for index in needed(formulas, [state["policies"]]))
     taking = (node for node in before if node == Node("subtract", (*node.operands[:1], state["deaths"])))
     return next((node.operands[0] for node in taking), monthly.measures["policies"])
-
-
-def _degrees(formulas: Formulas) -> list[Degree]:
-    """Return the degree of each node in the number of policies, once that of every balance has settled."""
-    balances: dict[str, Degree] = {}
-    while True:
-        degrees, phases = degrees_of(formulas, balances), (formulas.opening, formulas.monthly)
-        later = {
-            name: common_degree(degrees[each.state[name]] for each in phases) for name in formulas.balances
-        }
-        if later == balances:
-            return degrees
-        balances = later

@@ -14,16 +14,21 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from seriatim.inputs.inforce.extract import BATCH_ROWS, content_hash
+from seriatim.inputs.inforce.columns import column_of
+from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract, content_hash, typed_batches
 from seriatim.inputs.inforce.policies import policies_by_product
 from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.segments import SegmentBasis
+from seriatim.io.headers import column_name
+from seriatim.io.parts import ROW
 from seriatim.projection.chunks import Chunk, ResourceEstimate, Workload, make_chunks, plan_chunks
 from seriatim.projection.model import Model
 from seriatim.projection.passes import Pass, sum_pass, totals_of
 from seriatim.projection.totals import NET, Totals
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
+
+KEPT = "kept:"  # A column that is kept for grouping has this prefix, so that the model cannot read it.
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,26 @@ def stage(
 
 def scan(sources: Sequence[StagedRows]) -> pl.LazyFrame:
     return pl.scan_ipc([source.path for source in sources], glob=False)
+
+
+def with_kept_columns(extracts: Sequence[Extract], keep_columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+    """Yield the typed cells of an in-force, and beside them the columns that it keeps for grouping."""
+    kept = list(map(column_name, keep_columns))
+    empty = [each.part.read(kept, 0, 0).drop(ROW) for each in extracts]
+    blank = pl.concat(empty, how="diagonal_relaxed")  # The files may differ in their columns.
+    for extract in extracts:
+        for batch, others in zip(
+            typed_batches([extract]), extract.part.batches(kept, BATCH_ROWS), strict=True
+        ):
+            others = pl.concat([blank, others], how="diagonal_relaxed").drop(ROW)
+            yield batch.with_columns(column.alias(KEPT + column.name) for column in others)
+
+
+def as_inforce(rows: pl.DataFrame) -> pl.DataFrame:
+    """Return typed cells and kept columns under the headers of an in-force."""
+    cells = rows.drop(ROW, pl.selectors.starts_with(KEPT)).rename(column_of)
+    kept = rows.select(pl.selectors.starts_with(KEPT)).rename(lambda name: name.removeprefix(KEPT))
+    return cells.with_columns(column for column in kept if column.name not in cells.columns)
 
 
 def partitions(

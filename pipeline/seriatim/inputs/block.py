@@ -17,6 +17,7 @@ from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.inforce.tasks import IN_THIS_THREAD, FileHash, Runner, stamps
 from seriatim.inputs.mortality import PRESCRIBED, load_age_table, load_mortality_table
 from seriatim.inputs.plans import ProductRegistry, resolve_basis
+from seriatim.inputs.recorded import RecordedRates, registry_for
 from seriatim.inputs.scenarios import Scenarios, open_scenarios
 from seriatim.inputs.scenarios.source import is_yield
 from seriatim.inputs.segments import (
@@ -79,7 +80,7 @@ def check_block(valuation: Valuation, scratch: Path, runner: Runner = IN_THIS_TH
 
     An in-force that is not Parquet is converted into the folder `scratch`, which must outlive the block.
     """
-    faults, registry = Faults(), ProductRegistry()
+    faults, registry = Faults(), registry_for(valuation)
     source = extracts = scenarios = deterministic = None
     with faults.collecting():
         source = open_scenarios(valuation.scenarios, valuation.format, valuation.valuation_date)
@@ -189,13 +190,19 @@ def _load_rates(valuation: Valuation, basis: Basis, faults: Faults) -> Rates:
             hint = suggestion(name, valuation.mortality_tables)
             faults.note(f"close_tables: there is no table {name} under [mortality_tables]; {hint}")
     for name, source in valuation.mortality_tables.items():
+        if isinstance(source, RecordedRates):
+            rates[name] = source.rates
+            continue
         with faults.collecting(f"mortality_tables.{name}: "):
             table = load_mortality_table(source, valuation.format, name=name)
             rates[name] = (table.closed() if name_key("table", name) in to_close else table).rates
     for name in basis.age_tables:
         with faults.collecting(f"{AGE_TABLES}{name}: "):
             source = valuation.age_tables[name] if name in valuation.age_tables else PRESCRIBED[name]
-            rates[AGE_TABLES + name] = load_age_table(source, valuation.format, name=name)
+            is_read = isinstance(source, RecordedRates)
+            rates[AGE_TABLES + name] = (
+                source.rates if is_read else load_age_table(source, valuation.format, name=name)
+            )
     return rates
 
 

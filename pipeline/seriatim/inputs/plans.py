@@ -18,6 +18,7 @@ import numpy as np
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs.assumptions.building import load_assumption
 from seriatim.inputs.assumptions.reader import TableReference
+from seriatim.inputs.assumptions.table import Assumption
 from seriatim.inputs.basis import EPOCH, TABLE_KINDS, Basis, Plan, PlanValue, name_key, template_fields
 from seriatim.inputs.extends import extended_plans
 from seriatim.inputs.mortality import PRESCRIBED
@@ -250,6 +251,8 @@ class _PlanParser:
         return values, problems
 
     def _value(self, given: Any, rule: Input) -> PlanValue:
+        if isinstance(given, Assumption):  # A run has read and checked it.
+            return given
         match rule.kind:
             case "flag":
                 if not isinstance(given, bool | np.bool_):

@@ -34,6 +34,7 @@ from seriatim.runtime.worker import begin_phase, stop_if_cancelled
 from seriatim_kernels.backends import EventError, NotFiniteError, get_backend
 from seriatim_kernels.dsl.inputs import POST_LEVEL_ROLES
 from seriatim_kernels.exact import ExactSums
+from seriatim_kernels.ir.graph import ROLLED_MONTHS
 from seriatim_kernels.ir.measures import (
     CASH_VALUE,
     CEDED_PREFIX,
@@ -238,6 +239,8 @@ class Model:
         interest, shock_lapse = values[keys["post-level interest"]], keys["shock lapse"]
         level_months_left = 12 * values[keys["level period"]] - values["_duration"]
         tested = (values[keys["keep post-level profit"]] == 0) & (values["_end_month"] > level_months_left)
+        if ROLLED_MONTHS in values:  # A rolled row that is past its level period has had its test.
+            tested = tested & ~((values[ROLLED_MONTHS] > 0) & (level_months_left < 0))
         whole = policies.with_numbers(policy_count=np.array(1.0))
         level = whole.with_numbers(_end_month=level_months_left, _stop_month=level_months_left)
         has_level_part = level_months_left > 0

@@ -2,7 +2,7 @@
 
 from seriatim_kernels.backends.cpu.arithmetic import INTRINSICS
 from seriatim_kernels.backends.cpu.arrangement import Arrangement
-from seriatim_kernels.ir.graph import Node
+from seriatim_kernels.ir.graph import ROLLED_MONTHS, Node
 from seriatim_kernels.ir.operations import OPERATIONS
 from seriatim_kernels.ir.rows import IN_TABLE, LANES, SHAPE
 
@@ -79,13 +79,15 @@ def _at_age(key: str, year: str, arrangement: Arrangement, column: str = "") -> 
 def _compounded(key: str, arrangement: Arrangement) -> str:
     """Return the code of `Month.compounded`, which reads the rows of `Lookup.for_compounding`."""
     rule, valuation = arrangement.formulas.inputs[key], _CLOCKS["valuation_time"]
+    if ROLLED_MONTHS in arrangement.formulas.inputs:  # Time still runs from the first valuation date.
+        valuation = f"divide(subtract(float(calendar), {_input(ROLLED_MONTHS, arrangement)}), 12.0)"
     now = f"({_CLOCKS['anniversary_time']} + 0.5)"
     if rule.since:
         start = f"add({_input(rule.since, arrangement)}, 0.5)"
-        years = f"subtract(min({now}, {valuation}), {start})"
+        years = f"subtract(smaller({now}, {valuation}), {start})"
     else:
         most = _input(rule.for_years, arrangement) if rule.for_years else "math.inf"
-        start, years = valuation, f"smaller(max({now} - {valuation}, 0.0), {most})"
+        start, years = valuation, f"smaller(larger(subtract({now}, {valuation}), 0.0), {most})"
     earliest, latest = (_shape(key, name, arrangement) for name in ("earliest", "latest"))
 
     def cell(row: int, year: str) -> str:

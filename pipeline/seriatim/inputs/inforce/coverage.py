@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from seriatim.inputs.basis import EPOCH, Basis, Rates, is_closed
 from seriatim.inputs.inforce.categoricals import Floats, fill_nan
-from seriatim_kernels.ir.graph import Formulas
+from seriatim_kernels.ir.graph import ROLLED_MONTHS, Formulas
 from seriatim_kernels.ir.rows import IN_TABLE
 
 
@@ -39,7 +39,9 @@ def coverage(inputs: Mapping[str, Floats], formulas: Formulas, basis: Basis, rat
     first_month_at_last_age = np.fmax(np.fmax(12 * (last_age - inputs["issue_age"]), duration), 0)
     first, end = np.maximum(-duration, 0), np.fmin(term, first_month_at_last_age + 1) - duration
 
-    horizon = 12 * basis.projection_years if basis.projection_years else math.inf
+    horizon: Any = 12 * basis.projection_years if basis.projection_years else math.inf
+    if basis.projection_years and ROLLED_MONTHS in inputs:  # A rolled row has used part of a year.
+        horizon = horizon - fill_nan(inputs[ROLLED_MONTHS], 0) % 12
     cut_short, end = end > horizon, np.minimum(end, horizon)
     # The policies that are left when the projection ends mature then, if they have been issued.
     matures = ((term <= first_month_at_last_age) | cut_short) & (first < horizon)

@@ -17,6 +17,7 @@ from seriatim.inputs.valuation import Valuation
 from seriatim.io.cells import Kind, as_text, infer_format
 from seriatim.io.parts import ROW, Part
 from seriatim_kernels.dsl.inputs import Input
+from seriatim_kernels.ir.graph import ROLLED_MONTHS
 
 
 def unread_indicators(part: Part, used: set[str], has_count: bool, valuation: Valuation) -> Iterator[str]:
@@ -169,6 +170,13 @@ _COUNT = _Indicator(
 # A column is judged by the first of these that its header matches.
 INDICATORS = [
     _COUNT,
+    _Indicator(
+        f"^{ROLLED_MONTHS}$",
+        lambda cell, _: cell == 0,
+        "how far a row was rolled forward, with balances that only the rolled valuation's products read",
+        "Give the rows to the valuation that roll_forward returned",
+        Kind.NUMBER,
+    ),
     _Indicator(
         rf"^(is_?)?{_OWNER}?{_IN_FORCE}(_?(flag|flg|ind|indicator|yn))?$",
         lambda cell, _: _normalized(cell).str.contains(rf"^(true|t|yes|y|1)$|{_ACTIVE_STATUS}"),

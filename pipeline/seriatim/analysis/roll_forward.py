@@ -1,0 +1,234 @@
+"""Roll a run forward along one of its scenarios, to a valuation of the survivors at a later date."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from seriatim.analysis.results import AnyRun, as_run, extracts_of
+from seriatim.analysis.staging import (
+    KEPT,
+    StagedRows,
+    as_inforce,
+    plan_staged,
+    scan,
+    stage,
+    stats_of,
+    with_kept_columns,
+)
+from seriatim.errors import InputError
+from seriatim.inputs.basis import Basis
+from seriatim.inputs.inforce.columns import column_of
+from seriatim.inputs.inforce.policies import with_plan_and_segment
+from seriatim.inputs.recorded import RecordedValuation
+from seriatim.inputs.scenarios import Scenarios
+from seriatim.inputs.segments import SegmentBasis
+from seriatim.inputs.valuation import Valuation
+from seriatim.io import storage
+from seriatim.io.writing import scratch_folder
+from seriatim.projection.ageing import Ageing, from_month, path_of
+from seriatim.projection.chunks import ResourceEstimate
+from seriatim.projection.model import Model
+from seriatim.projection.passes import Pass, run_pass
+from seriatim.runs.run import Run
+from seriatim.runtime.cluster import Scheduler
+from seriatim.runtime.concurrency import to_daemon_thread
+from seriatim.runtime.executor import Executor
+from seriatim_kernels.ir.graph import ROLLED_MONTHS
+from seriatim_kernels.products.features.indexing import PRESCRIBED_RETURN
+
+GIVEN_RESERVES = ("net_premium_reserve",)
+"""These inputs hold amounts that were worked out elsewhere for the first date, so a roll leaves them out."""
+
+LASTING_KEYS = ("standard", "spread", "borrowing_spread")
+"""A segment keeps these settings. The others give amounts at the first date, or ask for a filing."""
+
+
+def roll_forward(
+    run: AnyRun,
+    *,
+    months: int,
+    scenario: int,
+    inforce: storage.Location | None = None,
+    workers: int | None = None,
+    scheduler: Scheduler | None = None,
+    max_concurrency: int | None = None,
+    semaphore: str | None = None,
+    patience: float = 60,
+    progress: bool = True,
+) -> Valuation:
+    """Age a run's policies along one of its scenarios, and return a valuation of the survivors.
+
+    Its scenarios are the rest of that one, on which it gives the rest of the run's cash flows. Replace them
+    with a set that starts at the later date to find a reserve. Its in-force is a lazy frame, in which
+    columns such as `policy_count` and `account_value` hold their later values.
+
+    The cluster's options, from `workers` to `progress`, are those of `seriatim.value`.
+
+    Args:
+        run: A run, or its folder.
+        months: How far to roll.
+        scenario: The number of the scenario to follow.
+        inforce: Where the run's in-force is now, if it has moved.
+
+    Examples:
+        >>> run = seriatim.open_run("seriatim-demo/run")
+        >>> seriatim.roll_forward(run, months=12, scenario=1).valuation_date  # doctest: +SKIP
+        datetime.date(2027, 12, 31)
+    """
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    if not isinstance(months, int | np.integer) or months < 0:
+        raise InputError(f"months must be a whole number of 0 or more, not {months!r}.")
+    with scratch_folder() as scratch:
+        return executor.run(_roll_forward(executor, as_run(run), int(months), scenario, inforce, scratch))
+
+
+async def _roll_forward(
+    executor: Executor, run: Run, months: int, scenario: int, inforce: storage.Location | None, scratch: Path
+) -> Valuation:
+    record, kept = run.record, run.manifest.settings.get("keep_columns", [])
+    path = path_of(record.scenarios, scenario)
+    sources = await to_daemon_thread(stage, with_kept_columns(extracts_of(run, inforce), kept), scratch)
+    aged = await age(executor, record.model, record.segments, sources, path, months, scratch)
+    segments = {name: _lasting_settings(each) for name, each in record.segments.items()}
+    rest = _as_frame(from_month(path, months), aged.model.basis.funds)
+    return await to_daemon_thread(rolled_valuation, aged, segments, scenarios=rest)
+
+
+@dataclass(frozen=True)
+class Aged:
+    """The survivors at a later date, and the model that projects them on the rest of their path."""
+
+    model: Model
+    rows: list[StagedRows]
+
+
+async def age(
+    executor: Executor,
+    model: Model,
+    segments: Mapping[str, SegmentBasis],
+    sources: Sequence[StagedRows],
+    path: Scenarios,
+    months: int,
+    scratch: Path,
+) -> Aged:
+    """Age staged rows along a set of one scenario, and stage the survivors in `scratch`.
+
+    The path needs each series that the products read, to one month past the later date or the last issue.
+    """
+    stats = await to_daemon_thread(stats_of, model, sources)
+    used = {product for _, product in stats.plans}
+    ageing = await to_daemon_thread(Ageing.of, model.basis, model.rates, path, months, used)
+    estimate = replace(ResourceEstimate.of(ageing.model, segments), totals=0, single_columns=0)
+    job = Pass("age", ageing, sources, replace(estimate, per_policy=400 + 16 * len(ageing.columns)))
+    rows: list[StagedRows] = []
+    async with run_pass(executor, job, await plan_staged(executor, job, ageing.model, stats)) as results:
+        async for result in results:
+            rows += await to_daemon_thread(stage, [result.policies()], scratch)
+    basis = ageing.later.basis
+    if basis.projection_years and rows:
+        before, after = ((_months_rolled(rows) - each) // 12 for each in (months, 0))
+        if not (years := basis.projection_years - (after - before)):
+            raise InputError(f"The projection ends at {basis.valuation_date}; roll forward by fewer months.")
+        basis = replace(basis, projection_years=years)
+    return Aged(replace(ageing.later, basis=basis), rows)
+
+
+def rolled_valuation(aged: Aged, segments: Mapping[str, Any], **settings: Any) -> Valuation:
+    """Return a valuation of the survivors, with these settings for the segments that still have any."""
+    basis = _without_given_reserves(aged.model.basis, aged.rows)
+    if not aged.rows:
+        raise InputError(f"No policy is left at {basis.valuation_date}; roll forward by fewer months.")
+    left: set[str] = set()
+
+    def batches() -> Iterator[pl.DataFrame]:
+        for source in aged.rows:
+            rows = source.read(0, source.rows).drop(GIVEN_RESERVES, strict=False)
+            left.update(with_plan_and_segment(rows, basis)["_segment"].unique())
+            yield as_inforce(rows).with_columns(valuation_date=basis.valuation_date)
+
+    inforce = _on_disk(batches())
+    names = scan(aged.rows).collect_schema().names()
+    kept = [
+        name
+        for name in inforce.collect_schema()
+        if KEPT + name in names and name not in map(column_of, names)
+    ]
+    return RecordedValuation.of(
+        basis,
+        aged.model.rates,
+        inforce=inforce,
+        segments={name: each for name, each in segments.items() if name in left},
+        keep_columns=kept,
+        **settings,
+    )
+
+
+def _months_rolled(rows: Sequence[StagedRows]) -> int:
+    return int(scan(rows).select(pl.max(ROLLED_MONTHS)).collect().item())
+
+
+def _on_disk(batches: Iterable[pl.DataFrame]) -> pl.LazyFrame:
+    """Return a scan of the rows from a Parquet file with no name, which lasts as long as any scan of it."""
+    import pyarrow.parquet as pq
+
+    tables = (batch.to_arrow() for batch in batches)
+    first = next(tables)
+    with scratch_folder() as scratch, tempfile.TemporaryFile(dir=scratch.parent) as file:
+        with pq.ParquetWriter(file, first.schema) as writer:
+            writer.write_table(first)
+            for table in tables:
+                writer.write_table(table)
+        file.seek(0)
+        return pl.scan_parquet(file)
+
+
+def _without_given_reserves(basis: Basis, rows: Sequence[StagedRows]) -> Basis:
+    """Return the basis without `npr` if any reserve was given, since the rest would be only a part."""
+    columns = scan(rows).collect_schema().names() if rows else []
+    if not any(key in columns or key in plan.values for key in GIVEN_RESERVES for plan in basis.plans):
+        return basis
+
+    def lasting(named: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: each for key, each in named.items() if key.partition(".")[0] != "npr"}
+
+    plans = (
+        replace(
+            plan,
+            values={k: v for k, v in lasting(plan.values).items() if k not in GIVEN_RESERVES},
+            features=lasting(plan.features),
+        )
+        for plan in basis.plans
+    )
+    products = (
+        replace(each, inputs=lasting(each.inputs), features=lasting(each.features)) for each in basis.products
+    )
+    return replace(basis, plans=tuple(plans), products=tuple(products))
+
+
+def _lasting_settings(segment: SegmentBasis) -> dict[str, Any]:
+    """Return a segment's settings at a later date, when its assets are solved for and newly invested."""
+    settings = {key: getattr(segment, key) for key in LASTING_KEYS}
+    if bonds := segment.bonds:
+        ladder = [asdict(rung) for rung in bonds.ladder]
+        settings["bonds"] = {
+            "ladder": ladder,
+            "default_cost": bonds.costs / 2,
+            "investment_expense": bonds.costs / 2,
+        }
+    return settings
+
+
+def _as_frame(path: Scenarios, funds: Sequence[str]) -> pl.DataFrame:
+    """Return a path as a table. Yields are held for a further year, as projection years now end later."""
+    months = max(map(len, path.series.values()), default=1) + 12
+    series = {
+        name: np.pad(values[:, 0], (0, months - len(values)), "constant" if name in funds else "edge")
+        for name, values in path.series.items()
+        if name != PRESCRIBED_RETURN
+    }
+    return pl.DataFrame({"scenario": path.ids[0], "month": np.arange(months), **series})
