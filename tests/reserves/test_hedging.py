@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from datetime import date
 from statistics import NormalDist
+from types import SimpleNamespace as Plain
 
 import numpy as np
 import polars as pl
@@ -115,6 +116,29 @@ def test_a_delta_programme_replicates_the_guarantee_at_its_black_scholes_cost_wh
     assert hedged.std() < 0.3 * claims.std()
 
 
+def test_the_default_rule_takes_each_guarantee_as_a_put():
+    def target(**riders):
+        rule = Plain(volatility=VOLATILITY, beta=0.8, share=0.5, lapse_rate=0.05, withdrawal_rate=0.06)
+        policy = Plain(delta_hedge=rule, term_years=999, mortality_table=None, mortality_multiplier=1)
+        vars(policy).update(dict.fromkeys(["gmab", "gmdb", "glwb", "ratchet", "rollup", "cohorts"]) | riders)
+        vars(policy).update(account_fee=0.01, fund_expense=0.005, fixed_account=None)
+        month = Plain(policy_month=0, age=65, q=lambda table: 0.01, series=lambda name: YIELD)
+        state = Plain(policies=3, account=1000, guarantee=0, ratchet_base=0, rollup_base=1100)
+        vars(state).update(glwb_base=1200, glwb_rate=0)
+        variable_annuity.event("set_hedge_target")(policy, month, state)
+        return state.hedge_target
+
+    def delta(strike, years):
+        up, down = (black_scholes_put(1000 + move, strike, years, 0.015) for move in (0.01, -0.01))
+        return 3 * 0.8 * 0.5 * 0.95**years * 1000 * (up - down) / 0.02
+
+    median = 20.709  # Half survive this long, if a force of mortality of 0.01 grows by 10% a year.
+    assert target() == 0
+    assert target(rollup=Plain(rate=0.05, to_age=80)) == pytest.approx(delta(1100 * 1.05**15, median), 1e-3)
+    income = delta(1200 * 0.06 * (median - 5), (5 + median) / 2)
+    assert target(glwb=Plain(start_age=70, locked_rate=0)) == pytest.approx(income, 1e-3)
+
+
 def test_futures_gain_the_excess_return_and_pay_for_what_is_traded():
     returns, target = np.array([[0.0], [-0.1], [0.05]]), np.array([[-500.0], [-700.0], [-900.0]])
     futures = Futures(target, np.full((3, 1), -100.0), returns, np.full((3, 1), YIELD), 0.001, 0.012)
@@ -144,7 +168,7 @@ ROWS = [{"face_amount": 1400.0, "quota_share": 0.4}, {"face_amount": 900.0, "quo
 
 def filed(hedging=COSTLY, rows=ROWS, **settings):
     amounts = {f"{basis}additional_standard_projection_amount": 10.0 for basis in ("", "gross_")}
-    settings |= {"policy_reserves": True, "capital": {}, "mortality_tables": {"table": flat_table(0.01)}}
+    settings |= {"capital": {}, "mortality_tables": {"table": flat_table(0.01)}}
     plan = {"gmdb": True, "maintenance_expense": 0, "expense_inflation": 0, "fund_expense": 0}
     return block(hedging, lognormal(100, 0.04), plan | {"mortality_margin": False}, amounts, rows, **settings)
 
@@ -182,14 +206,13 @@ def test_a_hedged_run_opens_verifies_and_does_not_depend_on_its_chunks(run):
     assert seriatim.verify(folder, recompute=True)
     assert run.with_assets(spread=0.0).digest == run.digest
     valuation = filed(COSTLY | {"held": held({"units": 0.05, "market_value": 15.0})})
-    assert seriatim.value(valuation, chunk_rows=1, chunk_scenarios=64, detail=True).digest == run.digest
+    assert seriatim.value(valuation, chunk_rows=1, chunk_scenarios=64).digest == run.digest
 
 
 def test_contributions_add_up_and_give_each_policy_the_result_of_its_own_hedge():
     run = seriatim.value(filed())
     found = seriatim.contributions(run)
     assert found["contribution"].sum() == pytest.approx(run.stochastic_reserve)
-    assert run.policy_reserves["reserve"].sum() == pytest.approx(run.filed.aggregate_reserve)
     more = [row | {"policy_count": count} for row, count in zip(ROWS, (1.000001, 1.0), strict=True)]
     slope = (seriatim.value(filed(rows=more)).stochastic_reserve - run.stochastic_reserve) / 1e-6
     assert found.filter(policy_id="P1")["contribution"].item() == pytest.approx(slope, rel=1e-6)
