@@ -161,7 +161,7 @@ def test_generated_paths_follow_the_manuals_patterns_and_are_called_illustrative
         ({"standard": "vm21", "reserving_category": "term"}, None, "is for vm20"),
         ({"additional_standard_projection_amount": 0}, None, "is for vm21"),
         ({"reserving_category": "term", "deterministic_exclusion": True}, None, "not open to term"),
-        ({"standard": "vm21"}, sixteen(1), "only vm20 segments use them"),
+        ({"standard": "vm21"}, sixteen(1), "only vm20 segments and VM-22's tests use them"),
         ({}, sixteen(1).filter(pl.col("scenario") < 16), "has 15 numbered from 1 to 15"),
         ({}, sixteen(1).drop("ust_1y"), "deterministic_scenarios: .* no series ust_1y"),
         ({"stochastic_exclusion": "ratio_test"}, sixteen(1).filter(scenario=12), "needs all 16"),

@@ -11,7 +11,7 @@ from seriatim_kernels.dsl.state import State, quantities_of
 
 __all__ = ["Month", "Product", "ProductError"]
 
-Standard = Literal["vm20", "vm21", "vm22", "pv", "market_consistent"]
+Standard = Literal["vm20", "vm21", "vm22", "formula", "pv", "market_consistent"]
 
 Event = Callable[[Any, Any, Any], None]
 """An event is a function of the policy, the month and the state. It sets quantities on the state."""

@@ -54,6 +54,12 @@ def detail_measures(products: Iterable[Formulas]) -> tuple[str, ...]:
     return (*MEASURES, *sorted(declared.difference(MEASURES)))
 
 
+def benefits_of(products: Iterable[Formulas]) -> list[str]:
+    """Return the cash flows whose present value is an exclusion ratio's denominator."""
+    marked = (product.with_role("death benefit", "survival benefit") for product in products)
+    return list(dict.fromkeys(name for names in marked for name in names))
+
+
 def conflicting_measures(products: Iterable[Formulas]) -> list[str]:
     """Return the names that two products declare with different meanings, which no one column could hold."""
     meanings: dict[str, set[object]] = defaultdict(set)

@@ -4,9 +4,12 @@ Other code reads a standard's row and never tests its name. Its filing is in `se
 """
 
 from dataclasses import dataclass
+from datetime import date
 
 from seriatim_kernels.dsl.product import Standard
 from seriatim_kernels.reserves.cte import RESERVE_LEVEL
+
+FORMULA_RESERVE = "formula_reserve"
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,14 @@ class StandardFacts:
     filed_figure: str | None = None
     filing_keys: tuple[str, ...] = ()
     """A segment asks for the filed figure by any one of these keys."""
+    operative_date: date | None = None
+    """Policies that were issued before this day hold formula reserves. Without it, none does."""
+    excludes_to_formula: bool = False
+    """Policies that pass the stochastic exclusion test may hold formula reserves."""
+
+    @property
+    def is_modelled(self) -> bool:
+        return self.filed_figure != FORMULA_RESERVE
 
 
 STANDARDS: dict[Standard, StandardFacts] = {
@@ -46,6 +57,7 @@ STANDARDS: dict[Standard, StandardFacts] = {
         has_deterministic_reserve=True,  # section 4
         filed_figure="minimum_reserve",  # section 2.A
         filing_keys=("reserving_category",),
+        operative_date=date(2017, 1, 1),  # Section II, subsection 1.A
     ),
     "vm21": StandardFacts(
         "VM-21",
@@ -55,7 +67,16 @@ STANDARDS: dict[Standard, StandardFacts] = {
         filed_figure="aggregate_reserve",  # section 3
         filing_keys=("additional_standard_projection_amount",),
     ),
-    "vm22": StandardFacts("VM-22", cash_value_floor=True, models_hedges=True),  # section 4.B.1
+    "vm22": StandardFacts(
+        "VM-22",
+        cash_value_floor=True,  # section 4.B.1
+        models_hedges=True,
+        filed_figure="aggregate_reserve",  # section 3.A
+        filing_keys=("annuity_category",),
+        operative_date=date(2026, 1, 1),  # Section II, subsection 2.C
+        excludes_to_formula=True,  # section 3.G
+    ),
+    "formula": StandardFacts("VM-A and VM-C", holds_assets=False, filed_figure=FORMULA_RESERVE),
     "pv": StandardFacts("Present value", holds_assets=False),
     "market_consistent": StandardFacts(
         "Market-consistent value", "market-consistent value", level=0, uses_deflators=True, holds_assets=False

@@ -76,6 +76,8 @@ class Basis:
     standards: dict[str, Standard] | None = None
     """The segments' standards are kept only if a cash flow depends on them."""
     treaties: tuple[str, ...] = ()  # Some row of the in-force cedes to each of these.
+    operative_dates: dict[str, date] | None = None
+    """A statutory reserve carries earlier issues. A segment that is not here has its standard's date."""
 
     def names(self, kind: str) -> tuple[str, ...]:
         return {"table": self.tables, "age table": self.age_tables, "fund": self.funds}[kind]

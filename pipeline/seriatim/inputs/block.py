@@ -31,6 +31,7 @@ from seriatim.inputs.valuation import Segment, Valuation, file_settings
 from seriatim.io import storage
 from seriatim.io.faults import Faults, RejectedRows
 from seriatim.io.files import locate
+from seriatim_kernels.reserves.standards import FORMULA_RESERVE, STANDARDS
 
 SETTINGS, INFORCE, SCENARIOS = "valuation file", "inforce", "scenarios"
 """The role of most other input files is the key that names them."""
@@ -124,7 +125,8 @@ def defaults_used(block: Block) -> dict[str, dict[str, float | bool | str]]:
     defaults: dict[str, dict[str, float | bool | str]] = {}
     for position, product in sorted(block.stats.plans):
         plan, formulas = block.basis.plans[position], block.basis.products[product]
-        used = defaults.setdefault(f"plans.{plan.name}", {})
+        which = "" if STANDARDS[formulas.standard].is_modelled else " (carried)"
+        used = defaults.setdefault(f"plans.{plan.name}{which}", {})
         for key, rule in formulas.inputs.items():
             if key in columns and key not in plan.values and blank_means_none(key, formulas, block.basis):
                 used[key] = f"{rule.default_number:g} where blank"
@@ -138,6 +140,8 @@ def defaults_used(block: Block) -> dict[str, dict[str, float | bool | str]]:
             used[FUTURE_YEARS] = block.stats.improvement_limits[position]
         used |= dict.fromkeys(formulas.left_out, "none")
     for name, segment in block.segments.items():
+        if not segment.facts.is_modelled:
+            continue
         given = block.valuation.segments.get(name, Segment()).model_dump(exclude_unset=True)
         taken: dict[str, float | bool | str] = {"standard": segment.standard, "spread": segment.spread}
         if segment.facts.holds_assets:
@@ -154,6 +158,7 @@ def unread_columns(block: Block) -> list[str]:
     keys = {*IDENTIFYING, *template_columns(block.basis.plans[plan] for plan, _ in block.stats.plans)}
     keys.update(key.column for key in block.basis.table_keys)
     keys.update(key for _, product in block.stats.plans for key in block.basis.products[product].inputs)
+    keys.update([FORMULA_RESERVE] * block.valuation.statutory)
     read = {header for key, header in block.extracts[0].names.items() if key in keys}
     read.update(Columns(block.valuation, block.basis, block.registry).in_expressions)
     present = dict.fromkeys(name for extract in block.extracts for name in extract.part.source_columns)

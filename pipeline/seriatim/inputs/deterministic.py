@@ -16,7 +16,6 @@ from seriatim.inputs.segments import SegmentBasis
 from seriatim.inputs.valuation import Valuation
 from seriatim_kernels.esg.funds import EQUITY_FUNDS
 from seriatim_kernels.products.features.indexing import PRESCRIBED_RETURN
-from seriatim_kernels.reserves.standards import STANDARDS
 
 BASELINE_SCENARIO, VALUATION_SCENARIO = 9, 12
 SIXTEEN = list(range(1, 17))
@@ -53,9 +52,8 @@ def load_deterministic(
     """
     if (settings := valuation.deterministic_scenarios) is None:
         return None
-    if not any(segment.facts.has_deterministic_reserve for segment in segments.values()):
-        users = " and ".join(name for name, facts in STANDARDS.items() if facts.has_deterministic_reserve)
-        raise InputError(f"only {users} segments use them, and there is none; remove the table")
+    if not any(each.facts.has_deterministic_reserve or each.takes_vm22_test for each in segments.values()):
+        raise InputError("only vm20 segments and VM-22's tests use them, and there is none; remove the table")
     open_source = SixteenScenarios if settings.generator else open_scenarios
     source = open_source(settings, valuation.format, valuation.valuation_date)
     scenarios = source.load(needs, funds)
@@ -68,14 +66,14 @@ def load_deterministic(
     if PRESCRIBED_RETURN in needs:
         _prescribe_option_returns(scenarios, ids.index(VALUATION_SCENARIO))
     for name, segment in segments.items():
-        if segment.stochastic_exclusion == "ratio_test" and ids != SIXTEEN:
+        if "ratio_test" in (segment.stochastic_exclusion, segment.single_scenario) and ids != SIXTEEN:
             raise InputError(f"the ratio test of segment {name} needs all 16, but {source.name} has just one")
     departures = [*_curve_departures(scenarios, stochastic)] if stochastic else []
     if not settings.generator:
         departures += [*_yield_departures(scenarios), *_equity_departures(scenarios, funds)]
     if departures:
         problem = f"{source.name} is not the NAIC's set for this valuation: {'; '.join(departures[:3])}."
-        if any(segment.reserving_category for segment in segments.values()):
+        if any(segment.reserving_category or segment.takes_vm22_test for segment in segments.values()):
             raise InputError(
                 f"{problem} Give the scenarios of VM-20 Appendix 1, in their own numbering, from the same "
                 "Treasury curve as [scenarios]."

@@ -16,15 +16,17 @@ from seriatim.inputs.inforce.columns import column_of
 from seriatim.inputs.inforce.lookups import extreme_value
 from seriatim.inputs.inforce.policies import Policies
 from seriatim.inputs.inforce.violations import Violation, list_broken
-from seriatim.inputs.net_premium_rules import NetPremiumRules, is_term, is_whole_life
+from seriatim.inputs.net_premium_rules import NetPremiumRules, given_reserves, is_term, is_whole_life
 from seriatim.inputs.segments import NPR_INTEREST, SegmentBasis, filing_key, filing_standard
+from seriatim.inputs.statutory_rules import formula_violations
 from seriatim.inputs.valuation import Segment, Valuation
 from seriatim_kernels.ir.measures import POLICY_ASSETS
 from seriatim_kernels.ir.treaties import shares_ceded
 from seriatim_kernels.products import BUILT_IN, return_of_premium_term
-from seriatim_kernels.reserves.standards import STANDARDS
+from seriatim_kernels.reserves.standards import STANDARDS, StandardFacts
 
 SHOCK_LAPSE_RATE = 0.3  # Above this annual rate, it matters when in the year the lapses happen.
+LEAST_HEDGE_MARGIN = 0.015
 
 _LOANS_BESIDE_PORTFOLIO = (
     "starting_assets is required beside a bond portfolio and policy loans, since solved assets would go to "
@@ -84,7 +86,8 @@ class FilingRules:
             segment = self._segments[group.segment]
             if POLICY_ASSETS in policies.formulas.monthly.measures:
                 self._with_loans.add(group.segment)
-            if not filing_standard(segment):
+            facts = STANDARDS[segment.standard or policies.formulas.standard]
+            if not (filing_standard(segment) or (self._valuation.statutory and facts.filing_keys)):
                 continue
             self._filed.add(group.segment)
             if len(rows := policies.where(in_force & policies.classification.where(group.__eq__))):
@@ -93,6 +96,9 @@ class FilingRules:
                     self._note(problem, f"plans.{plan.name}")
                 for problem in self._wrong_category(own, plan, segment):
                     self._note(problem, f"segments.{group.segment}")
+                for problem in self._lacking_parts(own, segment, facts):
+                    self._note(problem, f"plans.{plan.name}")
+        yield from formula_violations(policies, self._valuation)
         yield from self._net_premiums.violations(policies, in_force)
 
     def problems(self) -> Iterator[str]:
@@ -134,7 +140,7 @@ class FilingRules:
                 f"bonds.ladder: long_term_spread is required for a filed reserve, in the rungs of "
                 f"{', '.join(terms)} years; write the prescribed spread that today's grades to"
             )
-        if self._valuation.projection_years and (key := filing_key(segment)):
+        if self._valuation.projection_years and (key := filing_key(segment) or "statutory"):
             yield (
                 f"{key} asks for a filed reserve, which is projected until no "
                 'obligations remain: remove projection_years, and give short scenarios extend = "flat"'
@@ -180,6 +186,19 @@ class FilingRules:
             if key not in written:
                 yield f"{key} is required for a filed reserve; {hint}"
 
+    def _lacking_parts(self, policies: Policies, segment: Segment, facts: StandardFacts) -> Iterator[str]:
+        """Yield what the standard needs of a plan, even in a segment that has yet to name its category."""
+        if facts.has_deterministic_reserve and not segment.reserving_category:
+            has_own = NPR_INTEREST in policies.numbers or not np.isnan(given_reserves(policies)).all()
+            if not has_own:
+                yield "the minimum reserve needs npr, or else the in-force column net_premium_reserve"
+            if self._valuation.deterministic_scenarios is None:
+                yield "the minimum reserve needs the NAIC's 16 scenarios, under [deterministic_scenarios]"
+        key = "index.hedge_margin"
+        is_hedged = facts.excludes_to_formula and key in policies.numbers
+        if is_hedged and (extreme_value(policies, key, np.fmin) < LEAST_HEDGE_MARGIN).any():
+            yield f"{key} must be at least {LEAST_HEDGE_MARGIN} for a filed reserve (VM-22 section 4.A.4.b)"
+
     def _disallowed_values(self, policies: Policies) -> Iterator[str]:
         formulas, values = policies.formulas, policies.numbers
         for key in formulas.with_role("keep post-level profit"):
@@ -208,8 +227,10 @@ class FilingRules:
         formulas, category = policies.formulas, segment.reserving_category
         # A user's own product may be any kind of business, unless its formulas show which.
         is_built_in = formulas.name in BUILT_IN and formulas.has_cover
-        asked = STANDARDS[filing_standard(segment) or formulas.standard]
-        if is_built_in and STANDARDS[formulas.standard].insures_lives != asked.insures_lives:
+        asked = STANDARDS[filing_standard(segment) or segment.standard or formulas.standard]
+        own = STANDARDS[formulas.standard]
+        is_variable = asked.excludes_to_formula and not own.excludes_to_formula
+        if is_built_in and (own.insures_lives != asked.insures_lives or is_variable):
             reserve = str(asked.filed_figure).replace("_", " ")
             yield f"{asked.title}'s {reserve} does not apply to {formulas.name}; move plan {plan.name} out"
             return

@@ -33,6 +33,7 @@ from seriatim_kernels.dsl.policy import groups_of, inputs_of, linked_groups
 from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.ir.record import Recording
 from seriatim_kernels.products import BUILT_IN
+from seriatim_kernels.products.formula import formula
 
 _IN_FORMULAS = ("yield", "numbers")  # A plan's values of these kinds are recorded in its formulas.
 _MAY_BE_DECLINED = ("mortality_margin", "improvement")
@@ -65,9 +66,10 @@ class ProductRegistry:
         """Return the product that a plan gives as a built-in name, as `file.py:name` or as an object."""
         if in_file := parse_product_file(given):
             given = self._find_in_file(*in_file)
-        product = BUILT_IN.get(given.strip().lower()) if isinstance(given, str) else given
+        named = BUILT_IN | {formula.name: formula}
+        product = named.get(given.strip().lower()) if isinstance(given, str) else given
         if not isinstance(product, Product):
-            raise InputError(f"{given} is not a product; {suggestion(str(given), BUILT_IN)}")
+            raise InputError(f"{given} is not a product; {suggestion(str(given), named)}")
         if product not in self.products:
             self.products.append(product)
         return product
@@ -139,6 +141,8 @@ def resolve_basis(
     names = {"table": valuation.mortality_tables, "age table": age_tables, "fund": funds}
     parser = _PlanParser(registry, names, valuation.format, faults, prefix)
     plans = [parser.plan(name, written, products.get(name)) for name, written in extended.items()]
+    for plan in plans if valuation.statutory else ():  # Any plan's rows may be carried, under its treaties.
+        registry.record(registry.find(formula), plan.features)
 
     for table in ("plans", "mortality_tables", "age_tables", "segments"):
         for clash in case_clashes(getattr(valuation, table)):
@@ -146,6 +150,7 @@ def resolve_basis(
     segments = [*valuation.segments, *(plan.segment for plan in plans if plan.segment)]
     segments += [product.name for product in registry.products]
     standards = {name: segment.standard for name, segment in valuation.segments.items() if segment.standard}
+    has_improvement = any("improvement" in plan.features for plan in plans)
     return Basis(
         valuation_date=valuation.valuation_date,
         new_business=valuation.new_business,
@@ -156,8 +161,20 @@ def resolve_basis(
         tables=tuple(valuation.mortality_tables),
         age_tables=age_tables,
         funds=tuple(funds or ()),
-        standards=standards if any("improvement" in plan.features for plan in plans) else None,
+        standards=standards if valuation.statutory or has_improvement else None,
+        operative_dates=_operative_dates(valuation) if valuation.statutory else None,
     )
+
+
+def _operative_dates(valuation: Valuation) -> dict[str, date]:
+    """Return the first issue date that each segment models, where its settings decide that."""
+    dates = {}
+    for name, segment in valuation.segments.items():
+        if segment.stochastic_exclusion == "documented" and not segment.reserving_category:
+            dates[name] = date.max  # Under VM-22, an exclusion that needs no test needs no model either.
+        elif segment.operative_date:
+            dates[name] = segment.operative_date
+    return dates
 
 
 def product_labels(products: Iterable[Formulas]) -> list[str]:

@@ -1,7 +1,8 @@
 """Resolve each segment's reserve settings and horizon, once its rows are known."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from typing import Any
 
 from seriatim.errors import InputError
@@ -12,9 +13,11 @@ from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.plans import case_clashes
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.scenarios.source import DEFLATOR, ONE_YEAR_YIELD
-from seriatim.inputs.valuation import Category, Exclusion, Segment, Valuation
+from seriatim.inputs.statutory_rules import annuity_category_of, vm22_problems
+from seriatim.inputs.valuation import AnnuityCategory, Category, Exclusion, Segment, Valuation
 from seriatim.io.faults import Faults
 from seriatim_kernels.dsl.product import Standard
+from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.reserves.standards import STANDARDS, StandardFacts
 
 NPR_INTEREST = "npr.interest"  # The plans that have this input ask for net premium reserves.
@@ -23,8 +26,11 @@ FILING_KEYS = {key: standard for standard, facts in STANDARDS.items() for key in
 _WITH_ASSETS = [standard for standard, facts in STANDARDS.items() if facts.holds_assets]
 _ONLY_FOR = {"bonds": _WITH_ASSETS, "pimr": _WITH_ASSETS} | {key: [s] for key, s in FILING_KEYS.items()}
 _ONLY_FOR["hedging"] = [standard for standard, facts in STANDARDS.items() if facts.models_hedges]
+_ONLY_FOR |= {"stochastic_exclusion": ["vm20", "vm22"], "deterministic_exclusion": ["vm20"]}
+_ONLY_FOR |= {key: ["vm22"] for key in ("single_scenario", "materiality", "improvement_shift")}
+_ONLY_FOR["operative_date"] = [standard for standard, facts in STANDARDS.items() if facts.operative_date]
 _ONLY_WITH = {
-    "stochastic_exclusion": "reserving_category",
+    "improvement_shift": "stochastic_exclusion",
     "deterministic_exclusion": "stochastic_exclusion",
     "unmodelled_risks": "reserving_category",
     "net_premium_reserve": "reserving_category",
@@ -57,6 +63,16 @@ class SegmentBasis:
     gross_additional_standard_projection_amount: float | None = None
     statutory: bool = False  # Its filed reserve is part of the valuation's statutory reserve.
     hedging: Hedging | None = None
+    operative_date: date | None = None
+    annuity_category: AnnuityCategory | None = None
+    single_scenario: Exclusion | None = None
+    materiality: float | None = None
+    improvement_shift: float = 0.01
+    month_in_progress: bool = False  # Its filed figures allow for the days until each policy's next month.
+
+    @property
+    def takes_vm22_test(self) -> bool:
+        return bool(self.annuity_category and (self.stochastic_exclusion or self.single_scenario))
 
     @property
     def facts(self) -> StandardFacts:
@@ -103,10 +119,19 @@ def resolve_segments(
         if given.bonds:
             with faults.collecting(f"segments.{name}.bonds: "):
                 bonds = read_bonds(given.bonds, valuation.valuation_date, valuation.format)
+        facts = STANDARDS[standard]
+        if valuation.statutory and "annuity_category" in facts.filing_keys and not given.annuity_category:
+            given = given.model_copy(update={"annuity_category": annuity_category_of(products)})
+        faults.note(
+            *(f"segments.{name}.{each}" for each in _scope_problems(given, facts, products, valuation))
+        )
+        has_deterministic = facts.has_deterministic_reserve and valuation.deterministic_scenarios is not None
+        in_progress = facts.holds_assets and (has_deterministic or filing_key(given) is not None)
+        months = max(months, int(in_progress))  # Policies in their last days have no month to project.
         years = -(-months // 12)
         years = min(years, basis.projection_years or years)
         settings: dict[str, Any] = dict(given) | {"standard": standard, "bonds": bonds}
-        settings["statutory"] = valuation.statutory
+        settings |= {"statutory": valuation.statutory, "month_in_progress": in_progress}
         with faults.collecting(f"segments.{name}.hedging: "):
             settings["hedging"], on = None, valuation.valuation_date
             settings["hedging"] = given.hedging and read_hedging(
@@ -161,6 +186,22 @@ def with_yields(needs: Mapping[str, int], segments: Mapping[str, SegmentBasis]) 
     return dict(sorted(needs.items()))
 
 
+def _scope_problems(
+    segment: Segment, facts: StandardFacts, products: Sequence[Formulas], valuation: Valuation
+) -> Iterator[str]:
+    """Yield what is wrong with the keys that say which of a segment's policies are modelled, and how."""
+    if facts.excludes_to_formula:
+        yield from vm22_problems(segment, products, valuation)
+    elif segment.stochastic_exclusion and not segment.reserving_category:
+        yield "stochastic_exclusion is used only with reserving_category"
+    if any(STANDARDS[product.standard].is_modelled != facts.is_modelled for product in products):
+        yield "standard must be formula for the product formula, and for no other; give it its own segment"
+    if segment.operative_date and not valuation.statutory:
+        yield "operative_date is used only with statutory = true"
+    elif segment.operative_date and segment.operative_date < (facts.operative_date or date.min):
+        yield f"operative_date cannot be before {facts.title}'s own, {facts.operative_date}"
+
+
 def _name_problems(valuation: Valuation, basis: Basis, stats: InforceStats) -> Iterator[str]:
     for twins in case_clashes(stats.months):
         yield f"The in-force's segments {twins} differ only in case; name the segment under [segments]."
@@ -192,7 +233,7 @@ def _key_problems(valuation: Valuation, segments: Mapping[str, SegmentBasis]) ->
             if _ONLY_WITH.get(key, key) not in given:
                 yield f"segments.{name}.{key} is used only with {_ONLY_WITH[key]}"
         # A filed reserve is a total over its standard's segments, so none of them may be left out.
-        if filing_standard(segment) != standard:
+        if segment.facts.is_modelled and filing_standard(segment) != standard:
             asking = " or ".join(segment.facts.filing_keys)
             if segment.statutory and asking:
                 yield f"segments.{name}.{asking} is required for the statutory reserve"

@@ -42,12 +42,14 @@ MAX_PLANS = 10_000
 Amount = Annotated[float, Field(strict=True, gt=-1e17, lt=1e17)]
 NonNegativeAmount = Annotated[float, Field(strict=True, ge=0, lt=1e17)]
 Category = Literal["term", "ulsg", "other"]
+AnnuityCategory = Literal["payout", "accumulation", "combined"]
 Exclusion = Literal["ratio_test", "documented"]
 
 _HINTS = {
     **dict.fromkeys(["spread", "default_cost", "investment_expense"], "a decimal: 0.008 is 80 basis points"),
     "error_factor": "a decimal from 0.05 to 1",
     **dict.fromkeys(["trading_cost", "holding_cost"], "a decimal: 0.0005 is 5 basis points"),
+    **dict.fromkeys(["materiality", "improvement_shift"], "a decimal: 0.02 is 2%"),
     "bonds.ladder": "write it as [{ years = 5, share = 0.4 }, { years = 10, share = 0.6 }]",
 }
 _UNCHANGED: Any = ...
@@ -68,6 +70,12 @@ class Segment(BaseModel, frozen=True, extra="forbid"):
     stochastic_exclusion: Exclusion | None = None
     deterministic_exclusion: bool = Field(default=False, strict=True)
     unmodelled_risks: NonNegativeAmount = 0.0
+    operative_date: date | None = None  # Earlier issues hold formula reserves. The default is the standard's.
+
+    annuity_category: AnnuityCategory | None = None  # A category asks for VM-22's aggregate reserve.
+    single_scenario: Exclusion | None = None
+    materiality: float | None = Field(None, strict=True, gt=0, le=0.25)
+    improvement_shift: float = Field(0.01, strict=True, ge=0.01, le=0.1)
 
     # These parts of a filed reserve are worked out elsewhere. The gross ones are before reinsurance.
     net_premium_reserve: NonNegativeAmount | None = None

@@ -26,12 +26,12 @@ from seriatim.errors import InputError
 from seriatim.io import storage
 from seriatim.io.writing import MARK, Output, Signature, is_marked
 from seriatim.runs.run import Run
-from seriatim.runs.text import disclosures
+from seriatim.runs.text import disclosures, figure_names
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.executor import Executor
+from seriatim.standards.figures import FILED
 from seriatim_kernels.ir.measures import NET_CASHFLOW
 from seriatim_kernels.reserves.cte import cte_name
-from seriatim_kernels.reserves.standards import STANDARDS
 
 with needs_report_extra():
     import jinja2
@@ -39,11 +39,6 @@ with needs_report_extra():
     import xlsxwriter
 
 MOST_GROUPS, WORST_SHOWN, WIDEST_COLUMN = 1_000, 5, 70
-HEADLINES = {
-    facts.filed_figure: f"{facts.title} {facts.filed_figure.replace('_', ' ')}"
-    for facts in STANDARDS.values()
-    if facts.filed_figure
-}
 EXCEL_FORMATS = {",.0f": "#,##0", ",.2f": "#,##0.00", ".2%": "0.00%"}
 _SHOWN_ELSEWHERE = {"stochastic_reserve", "standard_error", "starting_assets", "separate_account", "cte98"}
 
@@ -181,7 +176,7 @@ def _filed_exhibits(summary: Mapping[str, Any]) -> Iterator[Exhibit]:
     """Yield tables of whatever figures a run's summary has beyond the stochastic reserve."""
     net, gross, segments = _amounts(summary), summary.get("gross"), summary["segments"]
     if gross or len(net) > 1:
-        names = [HEADLINES.get(key, key.replace("_", " ")) for key in net]
+        names = [name for key, name in figure_names(summary).items() if key in net]
         table = pl.DataFrame({"figure": names, "amount": list(net.values())})
         if gross:
             before = pl.Series([gross.get(key) for key in net], dtype=pl.Float64)
@@ -200,12 +195,17 @@ def _filed_exhibits(summary: Mapping[str, Any]) -> Iterator[Exhibit]:
     if rows:
         table = pl.DataFrame(rows, infer_schema_length=None)
         notes = [
-            f"The minimum reserve of {name} leaves out the {' and the '.join(figures['excluded'])} reserve."
+            f"The filed reserve of {name} leaves out the {' and the '.join(figures['excluded'])} reserve."
             for name, figures in segments.items()
             if figures.get("excluded")
         ]
         table = table if table["pimr"].abs().sum() else table.drop("pimr")
-        yield Exhibit("Other figures by segment", table, notes, {"exclusion_ratio": SHARE})
+        yield Exhibit(
+            "Other figures by segment",
+            table,
+            notes,
+            dict.fromkeys(("exclusion_ratio", "single_scenario_ratio", "exclusion_limit"), SHARE),
+        )
     if categories := summary.get("categories"):
         rows = [{"category": name, **amounts} for name, amounts in categories.items()]
         yield Exhibit("By reserving category", pl.DataFrame(rows))
@@ -320,7 +320,7 @@ def _page(run: Run, prior: Run | None, checks: Checks, sections: Sequence[Sectio
     return template.render(
         run=run,
         summary=run.summary(),
-        headlines=HEADLINES,
+        headlines={key: name for key, name in figure_names(run.summary()).items() if key in FILED},
         statistic=cte_name(run.level),
         on=valuation_date(run),
         total=cte_table(run, run.level).table.row(-1, named=True),

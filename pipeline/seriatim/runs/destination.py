@@ -260,7 +260,8 @@ def _planned_files(manifest: Manifest, converted: Iterable[int]) -> set[str]:
     optional = {
         schema.CASHFLOWS: manifest.detail,
         schema.POLICY_RESERVES: manifest.settings["policy_reserves"] or manifest.settings.get("statutory"),
-        schema.FILED_TOTALS: needs_filed_totals(manifest.segments, has_deterministic_scenarios),
+        schema.FILED_TOTALS: needs_filed_totals(manifest.segments, has_deterministic_scenarios)
+        or any(each.month_in_progress or not each.facts.is_modelled for each in manifest.segments.values()),
         schema.DETERMINISTIC_SCENARIOS: has_deterministic_scenarios,
         schema.ASSUMPTIONS: any(file["role"] == schema.ASSUMPTION_TABLE for file in manifest.inputs),
     }

@@ -231,10 +231,13 @@ class Run:
                 segments[name]["cte98"] = segment.tail(level).cte
             if self.gross:
                 segments[name]["gross"] = _stored_figures(self.gross, name)
+        net, gross = self.statutory_reserve, self.gross and self.gross.statutory_reserve
+        ceded = None if net is None or gross is None else gross - net
         return {
             **self.filed.summary(),
             **({"gross": self.gross.summary()} if self.gross else {}),
             **({"capital": self.capital} if self.capital else {}),
+            **({"ceded": {"statutory_reserve": ceded}} if ceded is not None else {}),
             "illustrative": bool(self.manifest.illustrative),
             "policies": self.manifest.policies,
             "scenarios": self.manifest.scenarios,

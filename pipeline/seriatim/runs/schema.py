@@ -41,7 +41,7 @@ INFORCE_COPY = "inputs/inforce_{:06d}.parquet"
 CHECKPOINT = re.compile(r"chunks/chunk_\d{6,}\.parquet")
 
 Engine = TypeVar("Engine")
-StoredStandard = Literal["vm20", "vm21", "vm22", "pv", "market_consistent"]
+StoredStandard = Literal["vm20", "vm21", "vm22", "formula", "pv", "market_consistent"]
 StoredCategory = Literal["term", "ulsg", "other"]
 StoredKind = Literal["text", "number", "date", "timestamp", "flag"]
 ControlTotals = dict[str, int | float]
@@ -175,6 +175,12 @@ class StoredSegment(Stored):
     gross_additional_standard_projection_amount: float | None
     statutory: bool = False
     hedging: StoredHedging | None = None
+    operative_date: date | None = None
+    annuity_category: Literal["payout", "accumulation", "combined"] | None = None
+    single_scenario: Literal["ratio_test", "documented"] | None = None
+    materiality: float | None = None
+    improvement_shift: float = 0.01
+    month_in_progress: bool = False
 
 
 class StoredReserve(Stored):
@@ -209,6 +215,10 @@ class StoredFigures(Stored):
     formula_reserve: float | None = None
     statutory_reserve: float | None = None
     governing: str | None = None
+    month_in_progress: float | None = None
+    shifted_reserves: dict[str, dict[str, float]] | None = None
+    single_scenario_ratio: float | None = None
+    exclusion_limit: float | None = None
 
 
 class StoredInput(Stored):
@@ -348,6 +358,7 @@ class StoredBasis(Stored):
     age_tables: tuple[str, ...]
     funds: tuple[str, ...]
     treaties: tuple[str, ...] = ()
+    operative_dates: dict[str, date] | None = None
 
     def with_tables(self, tables: Mapping[str, Assumption]) -> Basis:
         fields = self.for_engine()

@@ -7,11 +7,12 @@ from typing import Any
 
 import polars as pl
 
-from seriatim.display import Exhibit
+from seriatim.display import ALL, Exhibit
 from seriatim.inputs.inforce.control_totals import ALWAYS_SHOWN
 from seriatim.runs.schema import Manifest
 from seriatim.standards.figures import EXCLUSION_LIMIT, Figures
 from seriatim_kernels.reserves.cte import cte_name
+from seriatim_kernels.reserves.standards import STANDARDS
 
 WIDTH = 110
 MOST_LINES_OF_DEFAULTS = 10
@@ -19,7 +20,6 @@ MOST_LINES_OF_DEFAULTS = 10
 
 TotalsByPlan = Mapping[str, Mapping[str, float]]
 Defaults = Mapping[str, Mapping[str, object]]
-_PREFIXES = {"minimum_reserve": "VM-20 ", "aggregate_reserve": "VM-21 "}
 _VM20 = ("net_premium_reserve", "due_and_deferred_premium", "deterministic_reserve", "stochastic_reserve")
 
 
@@ -38,19 +38,37 @@ def run_exhibits(manifest: Manifest, summary: Mapping[str, Any], filed: Figures)
         }
         | {key: figures[key] for key in (*error, *assets, "separate_account")}
         for name, figures in segments.items()
+        if manifest.segments[name].facts.is_modelled
     ]
     valuation_date, reserve = manifest.settings["valuation_date"], summary["stochastic_reserve"]
     exhibits = [_exhibit(rows, f"{facts.headline.capitalize()} at {valuation_date}: {reserve:,.2f}")]
+    if (statutory := filed.statutory_reserve) is not None:
+        title = f"Statutory reserve at {valuation_date}: {statutory:,.2f}"
+        exhibits = [_exhibit(_statutory_rows(summary), title), *exhibits[: len(rows)]]
     if gross or filed.totals():
-        totals = {"stochastic_reserve": reserve} | filed.totals()
-        exhibits.append(_exhibit([_total_row(key, net, gross) for key, net in totals.items()]))
+        totals, names = {"stochastic_reserve": reserve} | filed.totals(), figure_names(summary)
+        exhibits.append(_exhibit([{"total": names[key]} | _by_basis(key, summary) for key in totals]))
     vm20_only = {"net_premium_reserve", "deterministic_reserve"}
-    vm20 = {name: figures for name, figures in segments.items() if figures.keys() & vm20_only}
+    vm20 = {
+        name: figures
+        for name, figures in segments.items()
+        if figures.keys() & vm20_only and not manifest.segments[name].annuity_category
+    }
     for heading, group in {"segment": vm20, "category": filed.categories}.items():
         if group:
             exhibits.append(_exhibit([{heading: name} | _vm20_row(each) for name, each in group.items()]))
     notes = [*_filing_notes(manifest, summary, filed), *_run_notes(manifest, summary)]
     return [*exhibits[:-1], replace(exhibits[-1], notes=notes)]
+
+
+def figure_names(summary: Mapping[str, Any]) -> dict[str, str]:
+    """Return the name of each key of a summary. A filed reserve has the titles of the standards in it."""
+    names = {}
+    for key in summary:
+        having = (STANDARDS[each["standard"]] for each in summary["segments"].values() if key in each)
+        titles = sorted({facts.title for facts in having if facts.filed_figure == key and facts.is_modelled})
+        names[key] = f"{' and '.join(titles)} {key.replace('_', ' ')}".strip()
+    return names
 
 
 def disclosures(
@@ -88,12 +106,20 @@ def _exhibit(rows: Sequence[Mapping[str, Any]], title: str = "") -> Exhibit:
     return Exhibit(title, frame, formats=dict.fromkeys(frame.columns, ",.2f"))
 
 
-def _total_row(key: str, net: float, gross: Mapping[str, float] | None) -> dict[str, Any]:
-    name = _PREFIXES.get(key, "") + key.replace("_", " ")
-    if gross is None:
-        return {"total": name, "amount": net}
-    credit = gross[key] - net if key in gross else None
-    return {"total": name, "gross": gross.get(key), "reinsurance_credit": credit, "net": net}
+def _statutory_rows(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
+    parts = {**summary["segments"], ALL: summary}
+    return [
+        {"segment": name, "standard": each.get("standard", ""), "governing": each.get("governing", "")}
+        | _by_basis("statutory_reserve", each, credit="ceded")
+        for name, each in parts.items()
+    ]
+
+
+def _by_basis(key: str, figures: Mapping[str, Any], credit: str = "reinsurance_credit") -> dict[str, Any]:
+    if "gross" not in figures:
+        return {"amount": figures[key]}
+    net, gross = figures[key], figures["gross"].get(key)
+    return {"gross": gross, credit: None if gross is None else gross - net, "net": net}
 
 
 def _vm20_row(figures: Mapping[str, float]) -> dict[str, float | None]:
@@ -104,16 +130,22 @@ def _filing_notes(manifest: Manifest, summary: Mapping[str, Any], filed: Figures
     if "gross" in summary and filed.totals().keys() - summary["gross"].keys():
         yield "For a gross figure that is blank, give the gross_ form of each amount given."
     for name, figures in filed.segments.items():
-        if figures.adjusted_reserves:
-            ratio = "undefined" if figures.exclusion_ratio is None else f"{figures.exclusion_ratio:.2%}"
-            outcome = "passes" if figures.passes_ratio_test else "fails"
-            test = f"the test of under {EXCLUSION_LIMIT:.0%}"
-            yield f"The exclusion ratio of {name} is {ratio}, which {outcome} {test}."
+        segment, tests = manifest.segments[name], {}
+        if figures.shifted_reserves or (figures.adjusted_reserves and not segment.annuity_category):
+            tests["exclusion"] = figures.exclusion_ratio
+        if segment.single_scenario == "ratio_test":
+            tests["single scenario"] = figures.single_scenario_ratio
+        for kind, ratio in tests.items():
+            shown = "undefined" if ratio is None else f"{ratio:.2%}"
+            outcome = "passes" if figures.passes(ratio) else "fails"
+            test = f"the test of under {100 * (figures.exclusion_limit or EXCLUSION_LIMIT):g}%"
+            yield f"The {kind} ratio of {name} is {shown}, which {outcome} {test}."
+        reserve = str(segment.facts.filed_figure).replace("_", " ")
         if figures.excluded:
             excluded = " and the ".join(figures.excluded)
-            yield f"The minimum reserve of {name} leaves out the {excluded} reserve."
-        elif manifest.segments[name].stochastic_exclusion:
-            yield f"Segment {name} is not excluded, so its minimum reserve takes in the stochastic reserve."
+            yield f"The {reserve} of {name} leaves out the {excluded} reserve."
+        elif segment.stochastic_exclusion:
+            yield f"Segment {name} is not excluded, so its {reserve} takes in the stochastic reserve."
         if parts := summary["segments"][name].get("hedging"):
             yield (
                 f"The stochastic reserve of {name} blends {parts['best_efforts']:,.2f} (best efforts) and "

@@ -8,35 +8,43 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from seriatim.inputs.scenarios import Scenarios
 from seriatim.projection.chunks import ResourceEstimate, RowSource
 from seriatim.projection.model import CASH_VALUE_TODAY, Model, PolicyFigures
 from seriatim.projection.passes import Pass, Result, run_pass
 from seriatim.projection.totals import GROSS, NET, Totals, add_bases_into, floats_of, sum_policies
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
-from seriatim.standards.figures import SHARE_OF_TAIL, Figures, ProjectedBlock
+from seriatim.standards.figures import SHARE_OF_TAIL, Figures, ProjectedBlock, Weigher
 from seriatim.standards.filing import METHODS
 from seriatim.standards.net_premiums import NET_PREMIUM_RESERVE, net_premium_reserves
 from seriatim.standards.reinsurance import gross_segments, gross_totals, rows_on
 from seriatim.standards.reserves import Segments, reserves_of, share_of_tail
 from seriatim_kernels.ir.measures import CASH_VALUE
-from seriatim_kernels.reserves.cte import RESERVE_LEVEL
 
-WEIGHTS = ("weight", "face_amount", "policy_count", "row")
-"""A segment's reserve is shared by the first of these columns whose total is positive."""
+WEIGHTS = ("weight", "second_weight", "face_amount", "policy_count", "row")
+"""The rest of a segment's reserve is shared by the first of these columns whose total is positive."""
+RELIEFS = ("relief", "second_relief")
+"""If the rest is negative, it first goes to one of these that can absorb it, where a standard gives them."""
+SHARED_BY = (*RELIEFS, *WEIGHTS)
 AMOUNTS = (CASH_VALUE, NET_PREMIUM_RESERVE, "reserve")
 COLUMNS = {
     NET: pl.col("policy_id", "plan", "segment", "part_of", *AMOUNTS),
     GROSS: pl.col(AMOUNTS).name.prefix("gross_"),
 }
 ROW_GROUP_SIZE = 100_000
-Request = tuple[Segments, PolicyFigures]
-"""Workers need each basis's segments, and the weights of the figures that their allocation reads."""
+
+
+class Request(NamedTuple):
+    """Workers need this for each basis: its segments, and how to find what their allocation reads."""
+
+    segments: Segments
+    figures: PolicyFigures
+    weighers: Mapping[str, Weigher]
 
 
 async def allocate(
@@ -49,11 +57,13 @@ async def allocate(
 ) -> str:
     """Write the file at `path`, using its folder for scratch, and return the digest of its rows."""
     segments, totals = block.segments, block.totals_by_basis
-    requests = {NET: await to_daemon_thread(_request, segments, totals[NET], block.scenarios)}
+    requests = {NET: await to_daemon_thread(_request, segments, totals[NET], net, block)}
     if gross:
         segments = {**segments, **gross_segments(segments, totals)}
-        requests[GROSS] = await to_daemon_thread(_request, segments, gross_totals(totals), block.scenarios)
-    estimate = ResourceEstimate.of(block.model, segments).by_policy(*(each for _, each in requests.values()))
+        requests[GROSS] = await to_daemon_thread(_request, segments, gross_totals(totals), gross, block)
+    estimate = ResourceEstimate.of(block.model, segments).by_policy(
+        *(each.figures for each in requests.values())
+    )
     job = Pass("weigh", partial(_weigh_chunk, block.model, requests), sources, estimate, 2 * len(requests))
 
     sums: dict[str, Totals] = {}
@@ -68,31 +78,37 @@ async def allocate(
     return await to_daemon_thread(_write, files, rates, path)
 
 
-def _request(segments: Segments, totals: Totals, scenarios: Scenarios) -> Request:
+def _request(segments: Segments, totals: Totals, figures: Figures, block: ProjectedBlock) -> Request:
     """Ask for cash values where there are any, and for shares of the tail where the allocation reads them."""
-    tails = {}
+    tails, weighers = {}, {}
     for name, segment in segments.items():
-        base, weight = METHODS[segment.standard].base_and_weight(segment)
-        if SHARE_OF_TAIL in (base + weight).meta.root_names():
-            reserves = reserves_of(name, segment, totals, scenarios)
-            tails[name], _ = share_of_tail(segment, reserves, RESERVE_LEVEL)
+        method = METHODS[segment.standard]
+        base, weight = method.base_and_weight(segment)
+        if weigher := method.weigher(name, segment, figures.segments[name], totals, block):
+            weighers[name] = weigher
+        elif SHARE_OF_TAIL in (base + weight).meta.root_names():
+            reserves = reserves_of(name, segment, totals, block.scenarios)
+            tails[name], _ = share_of_tail(segment, reserves, segment.facts.level)
     funded = [name for name in segments if floats_of(totals, name, CASH_VALUE, 1).any()]
-    return dict(segments), {SHARE_OF_TAIL: tails, CASH_VALUE: dict.fromkeys(funded, CASH_VALUE_TODAY)}
+    wanted = {SHARE_OF_TAIL: tails, CASH_VALUE: dict.fromkeys(funded, CASH_VALUE_TODAY)}
+    return Request(dict(segments), wanted, weighers)
 
 
 def _weigh_chunk(model: Model, requests: Mapping[str, Request], frame: pl.DataFrame) -> Result:
     """Return each row's base and weights on each basis, and their sums by segment."""
-    by_basis = {}
-    for basis, (segments, figures) in requests.items():
+    by_basis, unused = {}, dict.fromkeys((*RELIEFS, "second_weight"), 0.0)
+    for basis, (segments, figures, weighers) in requests.items():
         rows = rows_on(basis, model, frame)
         filed = [name for name, segment in segments.items() if segment.reserving_category]
         own = net_premium_reserves(model, rows, filed).drop("segment")
-        rows, parts = model.policy_figures(rows, figures).hstack(own).with_row_index(), []
-        for (name,), part in rows.group_by("segment"):
+        found, parts = model.policy_figures(rows, figures).hstack(own).with_row_index(), []
+        found = found.with_columns(**unused, row=1.0, basis=pl.lit(basis))
+        for (name,), part in found.group_by("segment"):
             base, weight = METHODS[segments[name].standard].base_and_weight(segments[name])
-            parts.append(part.with_columns(base=base, weight=weight, row=1.0, basis=pl.lit(basis)))
+            part = part.with_columns(base=base, weight=weight)
+            parts.append(part.with_columns(weighers[name](rows[part["index"]])) if name in weighers else part)
         by_basis[basis] = pl.concat(parts).sort("index")
-    totals = {basis: sum_policies(rows, ("base", *WEIGHTS)) for basis, rows in by_basis.items()}
+    totals = {basis: sum_policies(rows, ("base", *SHARED_BY)) for basis, rows in by_basis.items()}
     return Result(totals, pl.concat(by_basis.values()))
 
 
@@ -100,17 +116,18 @@ def _allocation_rates(reserves: Mapping[str, tuple[str, float | None]], sums: To
     """Return, by segment, the figure that is allocated, and how much each unit of each weight receives."""
     rates = []
     for name, (figure, reserve) in reserves.items():
-        total = {key: floats_of(sums, name, key, 1).item() for key in ("base", *WEIGHTS)}
-        used = next(key for key in WEIGHTS if total[key] > 0)
+        total = {key: floats_of(sums, name, key, 1).item() for key in ("base", *SHARED_BY)}
         rest = np.nan if reserve is None else reserve - total["base"]
-        per_unit = {f"per_{key}": rest / total[used] * (key == used) for key in WEIGHTS}
+        reliefs = [key for key in RELIEFS if 0 < -rest <= total[key]]
+        used = next(key for key in (*reliefs, *WEIGHTS) if total[key] > 0)
+        per_unit = {f"per_{key}": rest / total[used] * (key == used) for key in SHARED_BY}
         rates.append({"segment": name, "part_of": figure, **per_unit})
     return pl.DataFrame(rates).fill_nan(None)
 
 
 def _write(files: Sequence[Path], rates: Mapping[str, pl.DataFrame], path: Path) -> str:
     """Apply the rates to the rows in each chunk's file, write them all at `path`, and return their digest."""
-    reserve = sum((pl.col(key) * pl.col(f"per_{key}") for key in WEIGHTS), pl.col("base"))
+    reserve = sum((pl.col(key) * pl.col(f"per_{key}") for key in SHARED_BY), pl.col("base"))
     digest, parts = 0, [file.with_suffix(".parquet") for file in files]
     for file, part in zip(files, parts, strict=True):
         weighed, columns = pl.read_ipc(file.read_bytes()), []

@@ -1,7 +1,7 @@
 """The figures that a run reports beside its stochastic reserve, and the steps that a standard takes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -20,11 +20,13 @@ from seriatim_kernels.reserves.standards import STANDARDS
 
 EXCLUSION_LIMIT = 0.06  # VM-20 section 6.A.2.a
 SHARE_OF_TAIL = "share_of_tail"  # This column is a policy's own contribution to its segment's CTE.
-FILED = [facts.filed_figure for facts in STANDARDS.values() if facts.filed_figure]
-TOTALS = ("net_premium_reserve", "deterministic_reserve", *FILED, "formula_reserve", "statutory_reserve")
+FILED = list(dict.fromkeys(facts.filed_figure for facts in STANDARDS.values() if facts.filed_figure))
+TOTALS = ("net_premium_reserve", "deterministic_reserve", *FILED, "statutory_reserve")
 BY_CATEGORY = ("net_premium_reserve", "due_and_deferred_premium", "minimum_reserve")
 
 FiguresBySegment = dict[str, "SegmentFigures"]
+Weigher = Callable[[pl.DataFrame], pl.DataFrame]
+"""It gives rows of one segment their `base`, and any of the weights that `allocation` names."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,21 @@ class SegmentFigures:
     formula_reserve: float | None = None
     """The in-force gives this total for the policies that are outside principle-based reserving."""
     statutory_reserve: float | None = None
-    """This is the minimum or aggregate reserve, plus the formula reserve."""
+    """This is the minimum, aggregate or formula reserve, whichever the segment has."""
     governing: str | None = None
     """This part decides the statutory reserve: `net premium`, `deterministic`, `stochastic`,
     `standard projection`, `cash value` or `formula`."""
+    month_in_progress: float | None = None
+    """A filed reserve adds this to the stochastic reserve. The deterministic reserve includes its own."""
+    shifted_reserves: dict[str, dict[str, float]] | None = None
+    """These are VM-22's adjusted reserves with `more_improvement` and with `less_improvement`."""
+    single_scenario_ratio: float | None = None
+    exclusion_limit: float | None = None
+    """Under VM-22, a ratio must be below this lesser of 6% and the company's materiality standard."""
+
+    @property
+    def filed_stochastic_reserve(self) -> float:
+        return self.stochastic_reserve + (self.month_in_progress or 0.0)
 
     @property
     def headline(self) -> float:
@@ -60,8 +73,11 @@ class SegmentFigures:
 
     @property
     def passes_ratio_test(self) -> bool:
-        """The segment passes VM-20's stochastic exclusion ratio test if its ratio is under 6%."""
-        return self.exclusion_ratio is not None and self.exclusion_ratio < EXCLUSION_LIMIT
+        """The segment passes the stochastic exclusion ratio test if its ratio is under the limit."""
+        return self.passes(self.exclusion_ratio)
+
+    def passes(self, ratio: float | None) -> bool:
+        return ratio is not None and ratio < (self.exclusion_limit or EXCLUSION_LIMIT)
 
 
 @dataclass(frozen=True, repr=False)
@@ -138,7 +154,9 @@ class Figures(Printable):
             name: next((key for key in FILED if getattr(segment, key) is not None), "stochastic_reserve")
             for name, segment in net.segments.items()
         }
-        return {name: (key, getattr(self.segments[name], key)) for name, key in names.items()}
+        # VM-22's tests may have other outcomes before reinsurance, but a segment has one statutory reserve.
+        total = "statutory_reserve" if self.statutory_reserve is not None else None
+        return {name: (key, getattr(self.segments[name], total or key)) for name, key in names.items()}
 
     def totals(self, names: Sequence[str] = TOTALS) -> dict[str, float]:
         """Return the total of each of these figures that any segment has."""
@@ -203,3 +221,9 @@ class Method:
     def base_and_weight(self, segment: SegmentBasis) -> tuple[pl.Expr, pl.Expr]:
         """Return a policy's base amount of its segment's reserve, and its weight in sharing the rest."""
         return pl.col(SHARE_OF_TAIL), pl.lit(0.0)
+
+    def weigher(
+        self, name: str, segment: SegmentBasis, figures: SegmentFigures, totals: Totals, block: ProjectedBlock
+    ) -> Weigher | None:
+        """Return what replaces `base_and_weight`, if that needs more than cash values and tail shares."""
+        return None

@@ -7,9 +7,11 @@ from typing import Any
 from seriatim.inputs.filing_rules import borrowing_problems
 from seriatim.inputs.segments import SegmentBasis, filing_standard
 from seriatim.projection.chunks import RowSource
-from seriatim.projection.totals import GROSS, NET, Totals, TotalsByBasis, add_bases_into, floats_of
+from seriatim.projection.totals import GROSS, NET, TotalsByBasis, add_bases_into, floats_of
 from seriatim.runtime.executor import Executor
 from seriatim.standards.figures import Figures, FiguresBySegment, Method, ProjectedBlock, SegmentFigures
+from seriatim.standards.formula import Formula
+from seriatim.standards.month_in_progress import added_to_stochastic_reserves, total_month_in_progress
 from seriatim.standards.net_premiums import DEFERRED_PREMIUM, NET_PREMIUM_RESERVE
 from seriatim.standards.reinsurance import gross_segments, gross_totals
 from seriatim.standards.reserves import COLLAR, Reserves, SegmentReserve, Segments, reserve_segments
@@ -23,6 +25,7 @@ METHODS: dict[Standard, Method] = {
     "vm20": VM20(),
     "vm21": VM21(),
     "vm22": VM22(),
+    "formula": Formula(),
     "pv": Method(),
     "market_consistent": Method(),
 }
@@ -32,7 +35,7 @@ async def total_for_filing(
     executor: Executor, block: ProjectedBlock, sources: Sequence[RowSource]
 ) -> TotalsByBasis:
     """Run the further passes that the standards need, and return their totals. There may be none."""
-    totals: TotalsByBasis = {}
+    totals = await total_month_in_progress(executor, block, sources)
     for method in METHODS.values():
         add_bases_into(totals, await method.project(executor, block, sources))
     return totals
@@ -41,7 +44,7 @@ async def total_for_filing(
 def net_and_gross(block: ProjectedBlock, reserves: Reserves) -> tuple[Figures, Figures | None]:
     """Return the figures net of reinsurance and, if anything is ceded, the gross ones."""
     segments = block.segments
-    own = _segment_figures(segments, reserves, block.filed_totals[NET], block)
+    own = _segment_figures(segments, reserves, NET, block)
     net = Figures(
         with_statutory_reserves(segments, _with_group_figures(segments, own), block.totals_by_basis[NET])
     )
@@ -49,7 +52,7 @@ def net_and_gross(block: ProjectedBlock, reserves: Reserves) -> tuple[Figures, F
         return net, None
 
     reserves = reserve_segments(ceded, gross_totals(block.totals_by_basis), block.scenarios)
-    own |= _segment_figures(ceded, reserves, block.filed_totals.get(GROSS, {}), block)
+    own |= _segment_figures(ceded, reserves, GROSS, block)
     gross = _with_group_figures({**segments, **ceded}, own)
     # If one segment gives an amount only net, every segment goes without the figures that need it, since
     # their total would be incomplete.
@@ -84,16 +87,19 @@ def is_outside_collar(reserve: SegmentReserve, figures: SegmentFigures) -> bool:
 
 
 def _segment_figures(
-    segments: Segments, reserves: Reserves, totals: Totals, block: ProjectedBlock
+    segments: Segments, reserves: Reserves, basis: str, block: ProjectedBlock
 ) -> FiguresBySegment:
-    found = {}
+    found, totals = {}, block.filed_totals.get(basis, {})
+    allowances = added_to_stochastic_reserves(segments, reserves, basis, block)
     for name, segment in segments.items():
         # A plan may ask for net premium reserves under any standard. A segment's own amount replaces them.
         amounts = {key: getattr(segment, key) for key in (NET_PREMIUM_RESERVE, DEFERRED_PREMIUM)}
         for key, given in amounts.items():
             if given is None and ((name, key) in totals or segment.reserving_category):
                 amounts[key] = floats_of(totals, name, key, 1).item()
-        figures = SegmentFigures(reserves[name].stochastic_reserve, **amounts)
+        figures = SegmentFigures(
+            reserves[name].stochastic_reserve, month_in_progress=allowances.get(name), **amounts
+        )
         found[name] = METHODS[segment.standard].add_segment_figures(name, segment, figures, totals, block)
     return found
 

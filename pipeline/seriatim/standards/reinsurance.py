@@ -1,12 +1,18 @@
 """The gross basis: the same block as if nothing had been ceded (VM-20 section 8.D, VM-21 section 5)."""
 
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import fields, replace
+from functools import partial
 
 import polars as pl
 
 from seriatim.inputs.segments import SegmentBasis
+from seriatim.projection.chunks import ResourceEstimate, RowSource
 from seriatim.projection.model import Model
+from seriatim.projection.passes import Pass, Result, sum_pass
 from seriatim.projection.totals import CEDED, GROSS, NET, Totals, TotalsByBasis, add_into
+from seriatim.runtime.executor import Executor
+from seriatim.standards.figures import ProjectedBlock
 from seriatim.standards.reserves import Segments
 from seriatim_kernels.ir.treaties import treaties_of
 
@@ -22,6 +28,33 @@ def rows_on(basis: str, model: Model, frame: pl.DataFrame) -> pl.DataFrame:
     """Return rows of the in-force as they are valued on the net or the gross basis."""
     shares = {key: 0.0 for each in model.basis.products for key in treaties_of(each.inputs).values()}
     return frame.with_columns(**shares) if basis == GROSS else frame  # A column overrides the plan.
+
+
+async def total_net_and_gross(
+    executor: Executor,
+    block: ProjectedBlock,
+    sources: Sequence[RowSource],
+    segments: Collection[str],
+    function: Callable[[pl.DataFrame], Totals],
+    estimate: ResourceEstimate | None = None,
+) -> TotalsByBasis:
+    """Run a pass that totals these segments' rows, net of reinsurance and, where they cede, gross."""
+    if not segments:
+        return {}
+    bases = {NET: list(segments), GROSS: sorted({*segments} & {*ceded_segments(block.totals_by_basis)})}
+    on_bases = partial(_on_bases, replace(block.model, series={}), bases, function)
+    job = Pass("file", on_bases, sources, estimate or ResourceEstimate.of(block.model, {}))
+    return {NET: {}} | await sum_pass(executor, job, block.chunks)
+
+
+def _on_bases(
+    model: Model,
+    bases: Mapping[str, Collection[str]],
+    function: Callable[[pl.DataFrame], Totals],
+    frame: pl.DataFrame,
+) -> Result:
+    own = {basis: model.in_segments(frame, segments) for basis, segments in bases.items()}
+    return Result({basis: function(rows_on(basis, model, rows)) for basis, rows in own.items() if len(rows)})
 
 
 def gross_totals(totals: TotalsByBasis) -> Totals:

@@ -27,10 +27,11 @@ from seriatim.projection.passes import Pass, Result, run_pass
 from seriatim.projection.totals import GROSS, NET, Totals, TotalsByBasis, floats_of
 from seriatim.runtime.executor import Executor
 from seriatim.standards.figures import FiguresBySegment, Method, ProjectedBlock, SegmentFigures
+from seriatim.standards.month_in_progress import with_month_in_progress
 from seriatim.standards.net_premiums import DEFERRED_PREMIUM, NET_PREMIUM_RESERVE, net_premium_reserves
 from seriatim.standards.reinsurance import ceded_segments, gross_totals, rows_on
 from seriatim.standards.reserves import COLLAR, Segments, general_account, liabilities_of
-from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW
+from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, benefits_of
 from seriatim_kernels.reserves.scenario_reserves import deterministic_reserves
 
 MOST_PROBLEMS = 20
@@ -58,7 +59,7 @@ class VM20(Method):
         first = Scenarios(np.ones(1, np.int64), {name: path[:, :1] for name, path in model.series.items()})
         model = Model.of(model.basis, model.rates, scenarios or first, model.use_cache)
         bases = {NET: list(segments), GROSS: ceded_segments(block.totals_by_basis)}
-        measures = len(bases) * (1 + len(_benefits(model)))
+        measures = len(bases) * (1 + len(benefits_of(model.basis.products)))
         estimate = ResourceEstimate.of(model, {name: segments[name] for name in modelled}, measures)
         job = Pass("file", partial(_project_chunk, model, bases, modelled, filed), sources, estimate)
 
@@ -84,9 +85,10 @@ class VM20(Method):
         if (scenarios := block.deterministic_scenarios) is None:
             return figures
         benefits = np.zeros((segment.months, len(scenarios.ids)))
-        for measure in _benefits(block.model):
+        for measure in benefits_of(block.model.basis.products):
             benefits += floats_of(totals, name, measure, segment.months)
-        liabilities, account = liabilities_of(name, segment, totals), general_account(segment, scenarios)
+        liabilities = liabilities_of(name, segment, with_month_in_progress(totals))
+        account = general_account(segment, scenarios)
         reserves, benefit_values = deterministic_reserves(liabilities, benefits, account, segment.pimr)
         if not np.isfinite(reserves).all():
             raise RunError(f"The deterministic reserve of segment {name} is not a number; check its yields.")
@@ -187,14 +189,8 @@ def _excess(group: Sequence[tuple[SegmentBasis, SegmentFigures]], excluded: Coll
     modelled = total("deterministic_reserve")
     if "stochastic" not in excluded:
         unmodelled_risks = math.fsum(segment.unmodelled_risks for segment, _ in group)
-        modelled = max(modelled, total("stochastic_reserve") + unmodelled_risks)
+        modelled = max(modelled, total("filed_stochastic_reserve") + unmodelled_risks)
     return max(modelled - (total(NET_PREMIUM_RESERVE) - total(DEFERRED_PREMIUM)), 0.0)
-
-
-def _benefits(model: Model) -> list[str]:
-    """Return the cash flows whose present value is the exclusion ratio's denominator (section 6.A.2)."""
-    marked = (product.with_role("death benefit", "survival benefit") for product in model.basis.products)
-    return list(dict.fromkeys(name for names in marked for name in names))
 
 
 def _project_chunk(
@@ -204,7 +200,7 @@ def _project_chunk(
 
     The `modelled` segments have a deterministic reserve, and the `filed` ones have a minimum reserve.
     """
-    totals, measures = {}, (NET_CASHFLOW, *_benefits(model))
+    totals, measures = {}, (NET_CASHFLOW, *benefits_of(model.basis.products))
     for basis, segments in bases.items():
         rows = rows_on(basis, model, model.in_segments(frame, segments))
         reserves = net_premium_reserves(model, rows, filed)

@@ -26,7 +26,7 @@ class VM21(Method):
         """Add the aggregate reserve (section 3). The segment gives the standard projection's amount (6)."""
         if (additional := segment.additional_standard_projection_amount) is None:
             return figures
-        return replace(figures, aggregate_reserve=figures.stochastic_reserve + additional)
+        return replace(figures, aggregate_reserve=figures.filed_stochastic_reserve + additional)
 
     def base_and_weight(self, segment: SegmentBasis) -> tuple[pl.Expr, pl.Expr]:
         """Give a contract its cash value, and share the rest by its risk in excess of that (section 13)."""

@@ -7,6 +7,7 @@ Nothing is raised: what cannot be resolved is left missing, for `rules.py` to re
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import cache, cached_property, partial
 from string import Formatter
 from typing import NamedTuple, cast
@@ -17,16 +18,17 @@ from numpy.typing import NDArray
 
 from seriatim.inputs.assumptions.labels import comparable_label
 from seriatim.inputs.assumptions.table import Assumption, Key
-from seriatim.inputs.basis import TABLE_KINDS, Basis, Plan, Rates, name_key, template_fields
+from seriatim.inputs.basis import EPOCH, TABLE_KINDS, Basis, Plan, Rates, name_key, template_fields
 from seriatim.inputs.inforce.categoricals import Categorical, Floats, Mask, fill_nan
 from seriatim.inputs.inforce.coverage import coverage, months_begun
 from seriatim.io.headers import column_name
 from seriatim_kernels.dsl.inputs import Input
 from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.ir.rows import IN_TABLE
-from seriatim_kernels.reserves.standards import STANDARDS
+from seriatim_kernels.reserves.standards import STANDARDS, StandardFacts
 
 CATEGORICAL_KINDS = ("choice", "table", "age table", "fund")
+CARRIED = "formula"  # This product and segment take the policies outside principle-based reserving.
 FUTURE_YEARS = "improvement.future_years"
 _FEW_EDGES = 100  # Up to this many, comparing with each edge of the bands is quicker than a binary search.
 
@@ -167,7 +169,17 @@ def classify(cells: pl.DataFrame, basis: Basis) -> Classified:
 
     column = partial(Categorical.from_column, cells)
     names = column("plan").zip(column("product")).zip(column("segment"))
-    return names.map(lambda row: classify_row(*row[0], row[1]))
+    classified = names.map(lambda row: classify_row(*row[0], row[1]))
+    if basis.operative_dates is None:
+        return classified
+
+    def carried(row: Classification | Unclassified, is_outside: bool) -> Classification | Unclassified:
+        if is_outside and (product := product_of(basis.plans[row.plan or 0], CARRIED)) is not None:
+            return Classification(row.plan or 0, product, segments[CARRIED])
+        return row
+
+    outside = Categorical.from_codes(_precedes_operative_date(cells, classified, basis), bool)
+    return classified.zip(outside).map(lambda pair: carried(*pair))
 
 
 def with_plan_and_segment(cells: pl.DataFrame, basis: Basis) -> pl.DataFrame:
@@ -181,9 +193,7 @@ def is_projected(numbers: Mapping[str, Floats]) -> Mask:
 
 def improvement_limit(row: Classification, basis: Basis) -> int | None:
     """Return the most years of future mortality improvement that the row's standard allows, if it says."""
-    if basis.standards is None:
-        return None
-    return STANDARDS[basis.standards.get(row.segment, basis.products[row.product].standard)].improvement_limit
+    return None if basis.standards is None else _standard_of(row, basis).improvement_limit
 
 
 def blank_means_none(key: str, formulas: Formulas, basis: Basis) -> bool:
@@ -192,7 +202,9 @@ def blank_means_none(key: str, formulas: Formulas, basis: Basis) -> bool:
     The default must mean that there is none. A count or a guarantee, such as `gmdb`, never qualifies.
     """
     rule = formulas.inputs[key]
-    is_shared = any(key in other.inputs for other in basis.products if other.name != formulas.name)
+    is_shared = any(
+        key in other.inputs for other in basis.products if other.name not in (formulas.name, CARRIED)
+    )
     return is_shared and rule.kind == "number" and not rule.role and (rule.default == 0 or rule.adjustment)
 
 
@@ -201,6 +213,25 @@ def policy_month_of(key: str, numbers: Mapping[str, Floats]) -> Floats:
     if np.isnan(numbers[key]).all():
         return numbers["_duration"]
     return fill_nan(months_begun(numbers["issue_date"], numbers[key] - 1), numbers["_duration"])
+
+
+def _standard_of(row: Classification, basis: Basis) -> StandardFacts:
+    return STANDARDS[(basis.standards or {}).get(row.segment, basis.products[row.product].standard)]
+
+
+def _precedes_operative_date(cells: pl.DataFrame, classified: Classified, basis: Basis) -> Mask:
+    """Return the rows that were issued before principle-based reserves applied to their segment."""
+
+    def operative_day(row: Classification | Unclassified) -> float | None:
+        if isinstance(row, Unclassified) or not (usual := (facts := _standard_of(row, basis)).operative_date):
+            return None
+        day = (basis.operative_dates or {}).get(row.segment, usual)
+        return ((day if day < date.max or facts.excludes_to_formula else usual) - EPOCH).days
+
+    issued = _plan_numbers(classified.map(lambda row: basis.plans[row.plan or 0]), "issue_date")
+    if "issue_date" in cells.columns:
+        issued = fill_nan(cells["issue_date"].cast(pl.Float64).to_numpy(), issued)
+    return np.asarray(issued < classified.numbers(operative_day))
 
 
 def _plan_and_segment(classified: Classified) -> dict[str, pl.Expr]:

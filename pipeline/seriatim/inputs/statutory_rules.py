@@ -1,0 +1,103 @@
+"""Check which policies are carried at a formula reserve, and what a segment under VM-22 may ask for."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from seriatim.inputs.inforce.categoricals import Floats
+from seriatim.inputs.inforce.policies import Policies
+from seriatim.inputs.inforce.violations import Violation
+from seriatim.inputs.valuation import AnnuityCategory, Segment, Valuation
+from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT
+from seriatim_kernels.ir.graph import Formulas
+from seriatim_kernels.products import BUILT_IN
+from seriatim_kernels.reserves.standards import FORMULA_RESERVE, STANDARDS
+
+_NEEDED = (
+    "is required, as the policy is outside principle-based reserving, or was issued before its segment's "
+    "operative_date; give its reserve per policy, before reinsurance"
+)
+_NEEDED_IF_EXCLUDED = "is required, as the segment holds it if it passes the exclusion test"
+_UNUSED = (
+    "is given, but {} applies to the policy. Leave it blank or 0 or, if the policy is exempt or was issued "
+    "in the transition, write a later operative_date for segment {}"
+)
+_UNUSED_AT_ANY_DATE = "is given, but {} applies to segment {} whatever the issue date; leave it blank or 0"
+
+
+def formula_reserves(policies: Policies) -> Floats:
+    """Return the formula reserve that each row gives for one policy, or NaN."""
+    if FORMULA_RESERVE in policies.numbers:
+        return policies.numbers[FORMULA_RESERVE]
+    is_given = FORMULA_RESERVE in policies.batch.columns
+    return policies.frame[FORMULA_RESERVE].to_numpy() if is_given else np.array(math.nan)
+
+
+def formula_violations(policies: Policies, valuation: Valuation) -> Iterator[Violation]:
+    """Require a formula reserve of every row that may hold one, and of no other."""
+    if not (valuation.statutory or FORMULA_RESERVE in policies.numbers):
+        return
+    given, count = formula_reserves(policies), policies.numbers["policy_count"]
+    names = policies.classification.map(lambda row: row.segment)
+    for name in dict.fromkeys(names.values):
+        segment, rows = valuation.segments.get(name, Segment()), names.where(name.__eq__) & (count > 0)
+        facts = STANDARDS[segment.standard or policies.formulas.standard]
+        if not facts.is_modelled or (facts.excludes_to_formula and segment.stochastic_exclusion):
+            problem = _NEEDED_IF_EXCLUDED if facts.is_modelled else _NEEDED
+            yield Violation(FORMULA_RESERVE, rows & np.isnan(given), problem)
+            invalid = rows & ((given < 0) | (given * count > LARGEST_AMOUNT))
+            problem = f"must be from 0 to {LARGEST_AMOUNT:g} for the row"
+            yield Violation(FORMULA_RESERVE, invalid, problem, given)
+        elif valuation.statutory:
+            problem = (_UNUSED if facts.operative_date else _UNUSED_AT_ANY_DATE).format(facts.title, name)
+            yield Violation(FORMULA_RESERVE, rows & (abs(given) > 0), problem, given)
+
+
+def is_payout(formulas: Formulas) -> bool:
+    """Return whether an annuity only pays an income, and so has no account (VM-22 section 3.F.1)."""
+    return formulas.nodes[formulas.opening.state["account"]].constant == 0
+
+
+def annuity_category_of(products: Sequence[Formulas]) -> AnnuityCategory | None:
+    """Return the reserving category of these products, if they are all built in and have the same one."""
+    categories = {_category(product) for product in products}
+    return categories.pop() if len(categories) == 1 else None
+
+
+def vm22_problems(segment: Segment, products: Sequence[Formulas], valuation: Valuation) -> Iterator[str]:
+    """Yield what is wrong with a segment's category and tests, once its category has been inferred."""
+    category, tests = segment.annuity_category, (segment.stochastic_exclusion, segment.single_scenario)
+    for name, right in sorted({product.name: _category(product) for product in products}.items()):
+        if right and category not in (None, right, "combined"):
+            yield (
+                f"annuity_category must be {right} for {name}. Give each category a segment of its own, or "
+                'write "combined" if they share their risk management and assets (VM-22 section 3.F.2)'
+            )
+    if segment.stochastic_exclusion and not valuation.statutory:
+        yield "stochastic_exclusion holds the policies' formula reserves under VM-22; write statutory = true"
+    if segment.single_scenario and category != "payout":
+        yield (
+            'single_scenario needs annuity_category = "payout", since it is for stable cash flows without '
+            "hedges or owners' options (VM-22 section 7.E.1)"
+        )
+    if category == "combined" and segment.stochastic_exclusion:
+        yield "stochastic_exclusion cannot test payout and accumulation together (VM-22 section 7.C.2.d)"
+    if any(tests) and segment.hedging:
+        yield "hedging rules out stochastic_exclusion and single_scenario (VM-22 sections 7.A.1.c, 7.E.1.b)"
+    if "ratio_test" in tests and segment.materiality is None:
+        yield (
+            "materiality is required for a ratio test; write the ratio that would trigger your materiality "
+            "standard, or 0.06 if that is higher (VM-22 section 7.C.1)"
+        )
+    if "ratio_test" not in tests and segment.materiality is not None:
+        yield 'materiality is used only with a "ratio_test"'
+    if any(tests) and valuation.deterministic_scenarios is None:
+        key = "single_scenario" if segment.single_scenario else "stochastic_exclusion"
+        yield f"{key} needs the NAIC's 16 scenarios; give them as path under [deterministic_scenarios]"
+
+
+def _category(product: Formulas) -> AnnuityCategory | None:
+    if product.name not in BUILT_IN or not STANDARDS[product.standard].excludes_to_formula:
+        return None
+    return "payout" if is_payout(product) else "accumulation"

@@ -1,0 +1,64 @@
+"""Formula reserves, which the in-force gives for the policies that are outside principle-based reserving."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from seriatim.inputs.inforce.categoricals import fill_nan
+from seriatim.inputs.inforce.policies import policies_by_product, with_plan_and_segment
+from seriatim.inputs.segments import SegmentBasis
+from seriatim.inputs.statutory_rules import formula_reserves
+from seriatim.projection.chunks import RowSource
+from seriatim.projection.model import Model
+from seriatim.projection.totals import Totals, TotalsByBasis, floats_of, sum_policies
+from seriatim.runtime.executor import Executor
+from seriatim.standards.figures import Method, ProjectedBlock, SegmentFigures, Weigher
+from seriatim.standards.reinsurance import total_net_and_gross
+from seriatim_kernels.ir.treaties import retained_share
+from seriatim_kernels.reserves.standards import FORMULA_RESERVE
+
+
+class Formula(Method):
+    async def project(
+        self, executor: Executor, block: ProjectedBlock, sources: Sequence[RowSource]
+    ) -> TotalsByBasis:
+        """Total the formula reserves that segments hold, or will if they pass VM-22's exclusion test."""
+        names = [
+            name
+            for name, each in block.segments.items()
+            if not each.facts.is_modelled or (each.facts.excludes_to_formula and each.stochastic_exclusion)
+        ]
+        return await total_net_and_gross(executor, block, sources, names, partial(_total, block.model))
+
+    def add_segment_figures(
+        self, name: str, segment: SegmentBasis, figures: SegmentFigures, totals: Totals, block: ProjectedBlock
+    ) -> SegmentFigures:
+        return replace(figures, formula_reserve=floats_of(totals, name, FORMULA_RESERVE, 1).item())
+
+    def weigher(
+        self, name: str, segment: SegmentBasis, figures: SegmentFigures, totals: Totals, block: ProjectedBlock
+    ) -> Weigher:
+        """Give each policy its own formula reserve, which leaves nothing to share."""
+        return partial(_weigh, block.model)
+
+
+def _retained_reserves(model: Model, rows: pl.DataFrame) -> pl.Series:
+    """Return each row's formula reserve, less the shares that are coinsured."""
+    reserves = np.zeros(len(rows))
+    for policies in policies_by_product(rows, model.basis, model.rates):
+        count = policies.numbers["policy_count"] * retained_share(policies.formulas.inputs, policies.numbers)
+        reserves[policies.positions] = count * fill_nan(formula_reserves(policies), 0)
+    return pl.Series(FORMULA_RESERVE, reserves)
+
+
+def _total(model: Model, rows: pl.DataFrame) -> Totals:
+    segments = with_plan_and_segment(rows, model.basis).select(segment="_segment")
+    return sum_policies(segments.with_columns(_retained_reserves(model, rows)), [FORMULA_RESERVE])
+
+
+def _weigh(model: Model, rows: pl.DataFrame) -> pl.DataFrame:
+    reserves = _retained_reserves(model, rows)
+    return pl.DataFrame({"base": reserves, "weight": reserves})
