@@ -3,6 +3,9 @@ from .analysis.charts import distribution_chart as distribution_chart
 from .analysis.checks import Checks as Checks
 from .analysis.checks import compare as compare
 from .analysis.checks import run_checks as run_checks
+from .analysis.compression import CompressionFit as CompressionFit
+from .analysis.compression import compress as compress
+from .analysis.compression import compression_fit as compression_fit
 from .analysis.contributions import contributions as contributions
 from .analysis.estimate import Estimate as Estimate
 from .analysis.estimate import estimate as estimate

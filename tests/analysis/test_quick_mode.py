@@ -3,8 +3,8 @@ import pytest
 
 import seriatim
 from quick_mode import annuity_block
-from seriatim.analysis.estimate import draw
 from seriatim.analysis.results import cash_value
+from seriatim.analysis.sampling import draw
 from support import run_command, small_demo
 
 

@@ -127,6 +127,36 @@ def waterfall(walk: pl.DataFrame) -> alt.TopLevelMixin:
     return _bars(steps.vstack(whole), "Change since the prior reserve")
 
 
+def fit_chart(by_scenario: pl.DataFrame) -> alt.TopLevelMixin:
+    """Return each segment's error on each scenario, against the whole block's present value of outgo."""
+    cases, panels = ["As given", "After equities fall"], []
+    named = by_scenario.with_columns(case=pl.Series(cases).gather(by_scenario["equities_fall"].cast(pl.Int8)))
+    for rows in named.partition_by("segment")[:MOST_PANELS]:
+        x = alt.X("block:Q", title="Outgo of the block", axis=_money(grid=False), scale=alt.Scale(zero=False))
+        colour = alt.Color("case:N", title=None, scale=alt.Scale(domain=cases, range=[BLUE, ORANGE]))
+        dots = (
+            _chart(rows)
+            .mark_circle(size=36)
+            .encode(x, alt.Y("error:Q", title="Error", axis=_money()), colour)
+        )
+        zero = _chart(pl.DataFrame({"error": 0})).mark_rule(color=INK).encode(y="error:Q")
+        panels.append((dots + zero).properties(title=_shortened(rows["segment"][0])))
+    return _side_by_side(panels)
+
+
+def forecast_chart(by_year: pl.DataFrame) -> alt.TopLevelMixin:
+    """Return bars by year of the reserve, the part of it in the general account, and the profit."""
+    x, panels = alt.X("year:O", title="Year", axis=alt.Axis(labelAngle=0)), []
+    for name in ("reserve", "general_account_reserve", "profit"):
+        colour = pl.when(pl.col(name) < 0).then(pl.lit(ORANGE)).otherwise(pl.lit(BLUE))
+        bars = _chart(by_year.select("year", name, colour=colour)).mark_bar()
+        bars = bars.encode(
+            x, alt.Y(f"{name}:Q", title=None, axis=_money()), alt.Color("colour:N", scale=None)
+        )
+        panels.append(bars.properties(title=name.replace("_", " ").capitalize()))
+    return _side_by_side(panels)
+
+
 def _bars(bars: pl.DataFrame, title: str) -> alt.TopLevelMixin:
     changes = bars["end"] - bars["start"]
     colour = pl.when("is_total").then(pl.lit(INK)).when(changes > 0).then(pl.lit(ORANGE))

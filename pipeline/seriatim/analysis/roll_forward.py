@@ -11,18 +11,17 @@ import polars as pl
 
 from seriatim.analysis.results import AnyRun, as_run, extracts_of
 from seriatim.analysis.staging import (
-    KEPT,
     StagedRows,
     as_inforce,
     plan_staged,
     scan,
     stage,
     stats_of,
+    still_kept,
     with_kept_columns,
 )
 from seriatim.errors import InputError
 from seriatim.inputs.basis import Basis
-from seriatim.inputs.inforce.columns import column_of
 from seriatim.inputs.inforce.policies import with_plan_and_segment
 from seriatim.inputs.recorded import RecordedValuation
 from seriatim.inputs.scenarios import Scenarios
@@ -96,7 +95,7 @@ async def _roll_forward(
     aged = await age(executor, record.model, record.segments, sources, path, months, scratch)
     segments = {name: _lasting_settings(each) for name, each in record.segments.items()}
     rest = _as_frame(from_month(path, months), aged.model.basis.funds)
-    return await to_daemon_thread(rolled_valuation, aged, segments, scenarios=rest)
+    return await to_daemon_thread(rolled_valuation, aged, segments, kept, scenarios=rest)
 
 
 @dataclass(frozen=True)
@@ -138,7 +137,9 @@ async def age(
     return Aged(replace(ageing.later, basis=basis), rows)
 
 
-def rolled_valuation(aged: Aged, segments: Mapping[str, Any], **settings: Any) -> Valuation:
+def rolled_valuation(
+    aged: Aged, segments: Mapping[str, Any], keep_columns: Sequence[str] = (), **settings: Any
+) -> Valuation:
     """Return a valuation of the survivors, with these settings for the segments that still have any."""
     basis = _without_given_reserves(aged.model.basis, aged.rows)
     if not aged.rows:
@@ -152,18 +153,12 @@ def rolled_valuation(aged: Aged, segments: Mapping[str, Any], **settings: Any) -
             yield as_inforce(rows).with_columns(valuation_date=basis.valuation_date)
 
     inforce = _on_disk(batches())
-    names = scan(aged.rows).collect_schema().names()
-    kept = [
-        name
-        for name in inforce.collect_schema()
-        if KEPT + name in names and name not in map(column_of, names)
-    ]
     return RecordedValuation.of(
         basis,
         aged.model.rates,
         inforce=inforce,
         segments={name: each for name, each in segments.items() if name in left},
-        keep_columns=kept,
+        keep_columns=still_kept(keep_columns, scan(aged.rows).collect_schema().names()),
         **settings,
     )
 

@@ -14,7 +14,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from seriatim.inputs.inforce.columns import column_of
+from seriatim.inputs.inforce.columns import COMPRESSION_WEIGHT, column_of
 from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract, content_hash, typed_batches
 from seriatim.inputs.inforce.policies import policies_by_product
 from seriatim.inputs.inforce.stats import InforceStats
@@ -65,7 +65,7 @@ def scan(sources: Sequence[StagedRows]) -> pl.LazyFrame:
 
 def with_kept_columns(extracts: Sequence[Extract], keep_columns: Sequence[str]) -> Iterator[pl.DataFrame]:
     """Yield the typed cells of an in-force, and beside them the columns that it keeps for grouping."""
-    kept = list(map(column_name, keep_columns))
+    kept = list(dict.fromkeys([*map(column_name, keep_columns), COMPRESSION_WEIGHT]))
     empty = [each.part.read(kept, 0, 0).drop(ROW) for each in extracts]
     blank = pl.concat(empty, how="diagonal_relaxed")  # The files may differ in their columns.
     for extract in extracts:
@@ -81,6 +81,12 @@ def as_inforce(rows: pl.DataFrame) -> pl.DataFrame:
     cells = rows.drop(ROW, pl.selectors.starts_with(KEPT)).rename(column_of)
     kept = rows.select(pl.selectors.starts_with(KEPT)).rename(lambda name: name.removeprefix(KEPT))
     return cells.with_columns(column for column in kept if column.name not in cells.columns)
+
+
+def still_kept(keep_columns: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Return `keep_columns` for `as_inforce` of these columns, less any whose header the model now reads."""
+    read = {column_of(name) for name in names if KEPT + column_of(name) in names}
+    return [name for name in keep_columns if column_name(name) not in read]
 
 
 def partitions(

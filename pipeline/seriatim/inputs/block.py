@@ -9,7 +9,7 @@ from seriatim.errors import InputError, RunError, suggestion
 from seriatim.inputs.basis import AGE_TABLES, Basis, Rates, name_key
 from seriatim.inputs.deterministic import load_deterministic
 from seriatim.inputs.inforce.check import check_inforce
-from seriatim.inputs.inforce.columns import IDENTIFYING, Columns, template_columns
+from seriatim.inputs.inforce.columns import COMPRESSION_WEIGHT, IDENTIFYING, Columns, template_columns
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.inforce.opening import open_inforce
 from seriatim.inputs.inforce.policies import FUTURE_YEARS, blank_means_none
@@ -62,6 +62,10 @@ class Block:
     def left_out(self) -> dict[str, float]:
         """The control totals of the rows that `where` leaves out, which are empty without it."""
         return {key: sum(each.left_out[key] for each in self.extracts) for key in self.extracts[0].left_out}
+
+    @property
+    def is_compressed(self) -> bool:
+        return any(COMPRESSION_WEIGHT in each.part.source_columns for each in self.extracts)
 
     @property
     def notes(self) -> list[str]:
@@ -160,6 +164,7 @@ def unread_columns(block: Block) -> list[str]:
     keys.update(key for _, product in block.stats.plans for key in block.basis.products[product].inputs)
     keys.update([FORMULA_RESERVE] * block.valuation.statutory)
     read = {header for key, header in block.extracts[0].names.items() if key in keys}
+    read.add(COMPRESSION_WEIGHT)
     read.update(Columns(block.valuation, block.basis, block.registry).in_expressions)
     present = dict.fromkeys(name for extract in block.extracts for name in extract.part.source_columns)
     return [name for name in present if name not in read]

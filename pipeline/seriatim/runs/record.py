@@ -212,7 +212,8 @@ def new_manifest(block: Block, projection: str, detail: bool) -> Manifest:
         defaults_used=defaults_used(block),
         unread_columns=unread_columns(block),
         notes=block.notes,
-        illustrative=[key for key, scenarios in _scenario_sets(block).items() if scenarios.illustrative],
+        illustrative=[key for key, scenarios in _scenario_sets(block).items() if scenarios.illustrative]
+        + [INFORCE] * block.is_compressed,
     )
 
 

@@ -87,7 +87,7 @@ class Manifest:
     defaults_used: dict[str, dict[str, bool | int | float | str]]
     unread_columns: list[str]
     notes: list[str]
-    illustrative: list[str]  # the scenario sets that are not the NAIC's
+    illustrative: list[str]  # the scenario sets that are not the NAIC's, and an in-force that is compressed
     cells: int = 0
     execution: dict[str, int] = field(default_factory=dict)
     chunks: list[Chunk] = field(default_factory=list)

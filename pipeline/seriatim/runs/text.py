@@ -162,8 +162,10 @@ def _filing_notes(manifest: Manifest, summary: Mapping[str, Any], filed: Figures
         yield "The net premium reserve covers only the plans that have npr."
     if manifest.settings["new_business"] and filed.totals().keys() & {"minimum_reserve", "aggregate_reserve"}:
         yield "PRO FORMA: new_business admits policies that are not yet issued. A filing leaves them out."
-    if manifest.illustrative:
-        kinds = ("stochastic" if key == "scenarios" else "deterministic" for key in manifest.illustrative)
+    if "inforce" in manifest.illustrative:
+        yield "ILLUSTRATIVE: the in-force is compressed to model points. A filing values every policy."
+    if sets := [key for key in manifest.illustrative if key != "inforce"]:
+        kinds = ("stochastic" if key == "scenarios" else "deterministic" for key in sets)
         yield f"ILLUSTRATIVE: the {' and '.join(kinds)} scenarios are not the NAIC's, which a filing needs."
 
 

@@ -19,6 +19,7 @@ from seriatim_kernels.ir.graph import Formulas
 
 IDENTIFYING = dict.fromkeys(["policy_id", "plan", "product", "segment"], Kind.TEXT)
 IDENTIFYING["valuation_date"] = Kind.DATE
+COMPRESSION_WEIGHT = "compression_weight"  # An in-force with this column is a sample, and is never filed.
 _INPUT_KINDS = {"number": Kind.NUMBER, "whole": Kind.NUMBER, "flag": Kind.FLAG, "date": Kind.DATE}
 _PLAN_KINDS = ("yield", "numbers")  # Inputs of these kinds cannot vary by row.
 _CODE_TYPES: dict[Kind, type] = {Kind.TEXT: str, Kind.FLAG: bool, Kind.NUMBER: float}
@@ -32,7 +33,7 @@ class Columns:
         self.in_templates = template_columns(basis.plans)
         given = {*IDENTIFYING, *(column_of(key) for product in basis.products for key in product.inputs)}
         inputs = list(map(column_of, registry.keys().inputs))
-        self.kept = [column_name(header) for header in valuation.keep_columns]
+        self.kept = [*map(column_name, valuation.keep_columns), COMPRESSION_WEIGHT]
         own = (each.derived or {} for each in valuation.format.files.values())
         derived = {column_name(name) for each in (valuation.derived, *own) for name in each}
         groups = [name for name in self.kept if name in derived and name not in (*given, *inputs)]

@@ -1,0 +1,387 @@
+"""Compress a block to weighted model points, and measure how well they stand for it.
+
+The points are a stratified sample of the rows. Their weights are then calibrated, so that on a few of the
+scenarios they give the whole block's own totals.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, cast
+
+import numpy as np
+import polars as pl
+
+from seriatim.analysis.sampling import Population, Positions, Sampler
+from seriatim.analysis.staging import (
+    KEPT,
+    StagedRows,
+    as_inforce,
+    plan_staged,
+    stage,
+    stats_of,
+    still_kept,
+    total_staged,
+)
+from seriatim.display import SHARE, Exhibit
+from seriatim.errors import InputError
+from seriatim.inputs.block import Block
+from seriatim.inputs.inforce.categoricals import fill_nan
+from seriatim.inputs.inforce.columns import COMPRESSION_WEIGHT, column_of
+from seriatim.inputs.inforce.extract import typed_batches
+from seriatim.inputs.inforce.lookups import opening_value
+from seriatim.inputs.scenarios import Scenarios
+from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
+from seriatim.inputs.valuation import Valuation, as_valuation
+from seriatim.io import storage
+from seriatim.io.format import DETECT, FileFormat
+from seriatim.io.writing import scratch_folder
+from seriatim.projection.checking import with_runner
+from seriatim.projection.chunks import ResourceEstimate
+from seriatim.projection.model import Model, Weights
+from seriatim.projection.own_products import checked_block
+from seriatim.projection.passes import Pass, Result, sum_pass
+from seriatim.projection.totals import NET, Totals, add_into, floats_of
+from seriatim.runtime.cluster import Scheduler
+from seriatim.runtime.concurrency import to_daemon_thread
+from seriatim.runtime.executor import Executor
+from seriatim_kernels.assets.accounts import Floats, bond_equivalent_growth, discount_factors
+from seriatim_kernels.esg.funds import BLENDS, BOND_FUNDS
+from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, YEAR_END_ACCOUNT
+from seriatim_kernels.reserves.calibration import calibrate
+
+if TYPE_CHECKING:
+    import altair as alt
+
+FITTED, TESTED = (40, 24), (16, 16)
+"""This many scenarios are taken as they are, and this many after a fall in equities."""
+HELD_OUT = 4  # One scenario in this many is never fitted.
+EQUITY_FALL = 0.2
+PERIODS = (0, 1, 2, 3, 4, 5, 7, 10, 15, 20, 30, 150)  # Cash flows are matched between these years.
+AMOUNTS = ("face_amount", "account_value", "premium", "net_premium_reserve", "formula_reserve")
+FIRST_RANK = 1_000  # The totals on the valuation date count this many times as much as one scenario's.
+PILOT_ROWS, LEAST_PILOT = 1_000, 200
+
+
+def compress(
+    valuation: Valuation | storage.Location,
+    *,
+    rows: int,
+    seed: int = 0,
+    workers: int | None = None,
+    scheduler: Scheduler | None = None,
+    max_concurrency: int | None = None,
+    semaphore: str | None = None,
+    patience: float = 60,
+    progress: bool = True,
+) -> Valuation:
+    """Return the valuation on at most `rows` of its own policies, weighted so that they stand for them all.
+
+    Its in-force is a frame, which can be saved as Parquet. A run of it is marked as illustrative.
+
+    The cluster's options, from `workers` to `progress`, are those of `seriatim.value`.
+
+    Args:
+        valuation: A `Valuation`, or the path of a valuation file.
+        rows: The most model points, which the segments and products share equally.
+        seed: The seed of the draw. The same inputs and seed give the same points.
+
+    Examples:
+        >>> points = seriatim.compress("seriatim-demo/valuation.toml", rows=1000)  # doctest: +SKIP
+        >>> points.inforce.write_parquet("points.parquet")  # doctest: +SKIP
+    """
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+
+    async def work() -> Valuation:
+        block = await with_runner(executor, partial(checked_block, as_valuation(valuation), scratch))
+        return _on_points(block, await model_points(executor, block, rows, seed, scratch))
+
+    with scratch_folder() as scratch:
+        return executor.run(work())
+
+
+async def model_points(executor: Executor, block: Block, rows: int, seed: int, scratch: Path) -> pl.DataFrame:
+    """Return the typed cells of a block's model points, beside its kept columns."""
+    for name, number in {"rows": rows, "seed": seed}.items():
+        if not isinstance(number, int | np.integer) or number < 0:
+            raise InputError(f"{name} must be a whole number of 0 or more, not {number!r}.")
+    sampler = await to_daemon_thread(Sampler.of, executor, block, scratch)
+    if not sampler.groups:
+        raise InputError("No row has anything to project, so there is nothing to compress.")
+    if not (counts := _shares(sampler.groups, rows)):
+        return _marked(sampler.rows({}), np.ones(1))
+    pilots = {group: max(PILOT_ROWS // len(counts), LEAST_PILOT) for group in counts}
+    draws, pilot = await sampler.stratify(counts, pilots, np.random.default_rng(seed))
+    trials = {
+        name: Trial.of(block, name, pilot.totals, fitted=True) for name in {each.segment for each in draws}
+    }
+    totals = await _total_trials(executor, block, trials, sampler.inforce)
+    amounts = await to_daemon_thread(_total_amounts, sampler)
+
+    points = await to_daemon_thread(sampler.rows, draws)
+    facts = pl.concat(group.described(draws.get(group)) for group in sampler.groups)
+    factors, is_drawn = np.ones(len(points)), facts["is_drawn"].to_numpy()
+    for name, trial in sorted(trials.items()):
+        own, controls = (facts["segment"] == name).to_numpy(), dict(trial.controls())
+        figures = {key: {name: weights} for key, (weights, _) in controls.items()}
+        projected = (await sampler.figures(trial.model, points.filter(own), figures)).select(list(controls))
+        found = _amounts(sampler.model, points.filter(own)).drop("segment").hstack(projected).to_numpy()
+        targets = [*amounts[name], *(trial.total(weights, totals) for weights, _ in controls.values())]
+        ranks = [*[FIRST_RANK] * len(amounts[name]), *(rank for _, rank in controls.values())]
+        left, sizes = (
+            np.array(targets) - found[~is_drawn[own]].sum(axis=0),
+            facts["size"].to_numpy()[own & is_drawn],
+        )
+        factors[own & is_drawn] = calibrate(found[is_drawn[own]], sizes, left, np.array(ranks))
+    return _marked(
+        points.with_columns(pl.col("policy_count") * factors), facts["weight"].to_numpy() * factors
+    )
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A few of a segment's scenarios, on which the whole block can be projected for little."""
+
+    segment: str
+    ids: list[int]
+    has_fallen: list[bool]
+    model: Model
+    discount: Floats  # The axes are month and scenario.
+
+    @classmethod
+    def of(cls, block: Block, name: str, sample: Totals, *, fitted: bool) -> Self:
+        """Choose scenarios of every severity, as a sample's totals rank them. A fit favours the worst."""
+        scenarios, months = block.scenarios, block.segments[name].months
+        yields = scenarios.series.get(ONE_YEAR_YIELD, np.zeros((1, len(scenarios.ids))))
+        growth = bond_equivalent_growth(
+            yields.take(range(months), axis=0, mode="clip"), block.segments[name].spread
+        )
+        discount = discount_factors(growth)[:months]
+        worst_first = np.argsort(
+            (discount * floats_of(sample, name, NET_CASHFLOW, months)).sum(axis=0), kind="stable"
+        )
+        if not len(eligible := worst_first[(worst_first % HELD_OUT == 1) != fitted]):
+            raise InputError("A fit is tested on scenarios that were not used for it, so give at least two.")
+
+        def spread(count: int, power: float) -> Positions:
+            ranks = np.linspace(0, 1, count := min(count, len(eligible))) ** power * (len(eligible) - count)
+            return eligible[ranks.astype(np.intp) + np.arange(count)]
+
+        level, fallen = map(spread, FITTED, (4, 2)) if fitted else map(spread, TESTED, (1, 1))
+        chosen = np.concatenate([level, fallen if block.basis.funds else fallen[:0]])
+        has_fallen = np.arange(len(chosen)) >= len(level)
+        series = {key: paths[:, chosen] for key, paths in scenarios.series.items()}
+        for fund in block.basis.funds:
+            first_month = series[fund][1:2]
+            first_month -= (1 + first_month) * EQUITY_FALL * _in_equities(fund) * has_fallen
+        model = Model.of(block.basis, block.rates, Scenarios(scenarios.ids[chosen], series))
+        return cls(name, scenarios.ids[chosen].tolist(), has_fallen.tolist(), model, discount[:, chosen])
+
+    def controls(self) -> Iterator[tuple[str, tuple[Weights, float]]]:
+        """Yield the figures whose totals the points are to match, each with its weights and its rank."""
+        first, (months, count) = np.zeros(1, np.intp), self.discount.shape
+        yield CASH_VALUE, (Weights(first, {CASH_VALUE: np.ones((1, 1))}), FIRST_RANK)
+        for at in range(count):
+            yield f"scenario {at}", (Weights(first + at, {NET_CASHFLOW: self.discount[:, [at]]}), 1)
+        typical, years = first + self.has_fallen.count(False) * 3 // 4, np.arange(months)[:, None] // 12
+        for start, stop in pairwise(PERIODS):
+            if 12 * start < months:
+                within = 1.0 * ((start <= years) & (years < stop))
+                yield f"from year {start}", (Weights(typical, {NET_CASHFLOW: within}), 1)
+                yield (
+                    f"at year {start}",
+                    (Weights(typical, {YEAR_END_ACCOUNT: 1.0 * (years[::12] == start)}), 1),
+                )
+
+    def total(self, weights: Weights, totals: Totals) -> float:
+        """Return a figure's total over the segment's policies."""
+        found = 0.0
+        for measure, by_period in weights.by_measure.items():
+            amounts = floats_of(totals, self.segment, measure, len(by_period))
+            found += float(np.sum(by_period * amounts.take(weights.scenarios, axis=1, mode="clip")))
+        return found
+
+    def outgo(self, totals: Totals) -> Floats:
+        """Return the present value of the general account's net outgo on each scenario."""
+        flows = floats_of(totals, self.segment, NET_CASHFLOW, len(self.discount))
+        return np.asarray(-(self.discount * flows).sum(axis=0))
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class CompressionFit(Exhibit):
+    """How near model points come to their block: by segment in `table`, and `by_scenario`."""
+
+    by_scenario: pl.DataFrame
+
+    def chart(self) -> "alt.TopLevelMixin":
+        """Return a chart of the points' present values against the block's."""
+        from seriatim.analysis.charts import fit_chart
+
+        return fit_chart(self.by_scenario)
+
+
+def compression_fit(
+    valuation: Valuation | storage.Location,
+    points: Valuation | storage.Location,
+    *,
+    workers: int | None = None,
+    scheduler: Scheduler | None = None,
+    max_concurrency: int | None = None,
+    semaphore: str | None = None,
+    patience: float = 60,
+    progress: bool = True,
+) -> CompressionFit:
+    """Compare model points with their block, on scenarios that `compress` never fits.
+
+    The cluster's options, from `workers` to `progress`, are those of `seriatim.value`.
+
+    Args:
+        valuation: The whole block, with the assumptions and scenarios on which to compare the two.
+        points: What `compress` returned, or any valuation of the model points. Only its in-force is used.
+
+    Examples:
+        >>> seriatim.compression_fit("seriatim-demo/valuation.toml", points).chart()  # doctest: +SKIP
+    """
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    with scratch_folder() as scratch, scratch_folder() as other:
+        return executor.run(_fit(executor, as_valuation(valuation), as_valuation(points), scratch, other))
+
+
+async def _fit(
+    executor: Executor, whole: Valuation, points: Valuation, scratch: Path, other: Path
+) -> CompressionFit:
+    reading = {key: getattr(points, key) for key in ("inforce", "keep_columns", "format", *_OF_EXTRACT)}
+    block = await with_runner(executor, partial(checked_block, whole, scratch))
+    small = await with_runner(executor, partial(checked_block, whole.replace(**reading), other))
+    inforce, sample = [
+        await to_daemon_thread(stage, typed_batches(each.extracts), scratch) for each in (block, small)
+    ]
+    ranking = await total_staged(
+        executor, "estimate", Model.of(block.basis, block.rates, block.scenarios), block.segments, sample
+    )
+    trials = {name: Trial.of(block, name, ranking, fitted=False) for name in block.segments}
+    exact, found = [await _total_trials(executor, block, trials, each) for each in (inforce, sample)]
+
+    frames, cash_values = [], []
+    for name, trial in trials.items():
+        keys = {"segment": name, "scenario": trial.ids, "equities_fall": trial.has_fallen}
+        frames.append(pl.DataFrame({**keys, "block": trial.outgo(exact), "points": trial.outgo(found)}))
+        cash_values.append([name, *(floats_of(each, name, CASH_VALUE, 1)[0, 0] for each in (exact, found))])
+    by_scenario = pl.concat(frames).with_columns(error=pl.col("points") - pl.col("block"))
+    size, error = pl.col("block").abs().mean(), pl.col("error")
+    table = by_scenario.group_by("segment", "equities_fall", maintain_order=True).agg(
+        scenarios=pl.len(),
+        mean_outgo=pl.mean("block"),
+        mean_error=error.mean() / size,
+        largest_error=error.abs().max() / size,
+    )
+    cash = pl.DataFrame(cash_values, ["segment", "block", "points"], orient="row")
+    cash = cash.select("segment", cash_value_error=pl.col("points") / pl.col("block") - 1)
+    notes = [
+        "Outgo is the present value of the general account's net payments, and errors are shares of its mean "
+        "size. These scenarios were not fitted.",
+        f"Where equities fall, they lose {EQUITY_FALL:.0%} in the first month.",
+    ]
+    return CompressionFit(
+        f"Fit of {small.stats.rows:,} model points to {block.stats.rows:,} rows",
+        table.join(cash, "segment", maintain_order="left").fill_nan(None),
+        notes,
+        dict.fromkeys(["mean_error", "largest_error", "cash_value_error"], SHARE),
+        by_scenario=by_scenario,
+    )
+
+
+_OF_EXTRACT = ("where", "columns", "derived", "codes", "percent_columns")
+"""These settings say how to read the block's own extract, and so do not apply to its typed cells."""
+
+
+def _shares(groups: Sequence[Population], rows: int) -> dict[Population, int]:
+    """Share the rows equally. A group that has no more than its share is taken whole, and left out here."""
+    if rows < (least := sum(min(len(group), 2) for group in groups)):
+        raise InputError(f"rows must be at least {least}: two for each product in each segment.")
+    counts = {}
+    for done, group in enumerate(sorted(groups, key=len)):
+        share = max(rows // (len(groups) - done) // 2 * 2, 2)
+        if len(group) > max(share, rows // (len(groups) - done)):
+            counts[group] = share
+        rows -= counts.get(group, len(group))
+    return counts
+
+
+def _in_equities(fund: str) -> float:
+    if fund in BLENDS:
+        return sum(share * _in_equities(part) for part, share in BLENDS[fund].items())
+    return float(fund not in BOND_FUNDS)
+
+
+async def _total_trials(
+    executor: Executor, block: Block, trials: Mapping[str, Trial], sources: Sequence[StagedRows]
+) -> Totals:
+    """Project each segment's rows on its own trial's scenarios."""
+    models = {name: trial.model for name, trial in trials.items()}
+    widest = max(models.values(), key=lambda model: model.scenarios)
+    estimate = ResourceEstimate.of(widest, block.segments)
+    job = Pass(
+        "fit", partial(_by_segment, models), sources, replace(estimate, shared=len(models) * estimate.shared)
+    )
+    chunks = await plan_staged(executor, job, widest, await to_daemon_thread(stats_of, widest, sources))
+    return (await sum_pass(executor, job, chunks))[NET]
+
+
+def _by_segment(models: Mapping[str, Model], frame: pl.DataFrame) -> Result:
+    totals: Totals = {}
+    for name, model in models.items():
+        add_into(totals, model.totals(model.in_segments(frame, [name]), model.measures(detail=False))[NET])
+    return Result({NET: totals})
+
+
+def _amounts(model: Model, frame: pl.DataFrame) -> pl.DataFrame:
+    """Return each row's segment, its count of policies, and its totals of the AMOUNTS that it has."""
+    segments, found = np.full(len(frame), "", object), np.zeros((len(frame), 1 + len(AMOUNTS)))
+    for policies in model.whole_groups(frame):
+        segments[policies.positions], count = policies.segment, policies.numbers["policy_count"]
+        found[policies.positions, 0] = count
+        for column, key in enumerate(AMOUNTS, 1):
+            if key in policies.numbers:
+                found[policies.positions, column] = count * fill_nan(opening_value(policies, key), 0)
+    return pl.DataFrame(found, orient="row").with_columns(segment=pl.Series(segments, dtype=pl.String))
+
+
+def _total_amounts(sampler: Sampler) -> dict[str, Floats]:
+    totals = dict.fromkeys(sampler.block.segments, np.zeros(1 + len(AMOUNTS)))
+    for source in sampler.inforce:
+        for (name,), rows in _amounts(sampler.model, source.read(0, source.rows)).group_by("segment"):
+            if name in totals:
+                totals[name] = totals[name] + rows.drop("segment").to_numpy().sum(axis=0)
+    return totals
+
+
+def _marked(points: pl.DataFrame, weights: Floats) -> pl.DataFrame:
+    return points.with_columns(pl.Series(KEPT + COMPRESSION_WEIGHT, np.broadcast_to(weights, len(points))))
+
+
+def _on_points(block: Block, points: pl.DataFrame) -> Valuation:
+    valuation, cells = block.valuation, as_inforce(points)
+    # A rate that is large enough to be mistaken for a percent needs its sign again.
+    rules = ((column_of(key), rule) for each in block.basis.products for key, rule in each.inputs.items())
+    for name in {
+        name
+        for name, rule in rules
+        if name in cells and rule.percent_from and (cells[name].abs() >= rule.percent_from).any()
+    }:
+        cells = cells.with_columns(pl.format("{}%", (100 * pl.col(name)).round(12)).alias(name))
+    origins = [extract.part.origin or "" for extract in block.extracts]
+    files = {
+        name: own
+        for name, own in valuation.format.files.items()
+        if not (own.columns or own.derived)
+        or all(FileFormat(files={name: own}).for_file(each) == DETECT for each in origins)
+    }
+    return valuation.replace(
+        **cast(Any, dict.fromkeys(_OF_EXTRACT)),
+        inforce=cells,
+        keep_columns=still_kept(valuation.keep_columns, points.columns),
+        format=valuation.format.model_copy(update={"files": files}),
+    )
