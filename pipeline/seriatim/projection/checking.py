@@ -116,19 +116,26 @@ class ClusterRunner(Runner):
         combine: Callable[[Sequence[Any]], Result],
         tasks: Sequence[Task],
         sources: Sequence[Source],
-    ) -> list[Result] | None:
-        if not self._proven:
-            return None
+    ) -> Callable[[], list[Result] | None]:
         job, executor = self._job("ids", split, sources), self._executor
         combining = partial(_if_alike, job.signature, combine)
-        seconds = executor.patience + sum(map(job.expected_seconds, tasks)) / len(self._proven)
 
         async def run() -> list[Result] | None:
+            workers = set(self._proven)
+            seconds = executor.patience + sum(map(job.expected_seconds, tasks)) / len(workers)
             client, name = await executor.client(), f"seriatim-{job.name}-{executor.run_id}"
-            return await shuffle(client, name, job.result, combining, tasks, self._proven, seconds)
+            return await shuffle(client, name, job.result, combining, tasks, workers, seconds)
 
-        if (results := self._start(run()).result()) is None:
-            self._warn("The workers could not compare the ids, so the client is comparing them itself.")
+        # With too few proven workers for a task each, it waits for the next step to prove more.
+        begun = self._start(run()) if len(self._proven) >= len(tasks) else None
+
+        def results() -> list[Result] | None:
+            if not self._proven:
+                return None
+            if (found := (begun or self._start(run())).result()) is None:
+                self._warn("The workers could not compare the ids, so the client is comparing them itself.")
+            return found
+
         return results
 
     async def close(self) -> None:

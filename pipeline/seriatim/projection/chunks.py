@@ -36,6 +36,7 @@ PROCESS_BYTES, ROW_BYTES = 400_000_000, 1_000
 MOST_ROWS, MOST_CHUNKS = 100_000, 1_000_000
 MOST_LIGHT_ROWS = 4 * MOST_ROWS  # Rows as light as term's would otherwise cost a fifth more in scheduling.
 CHECKPOINT_BUDGET = 20_000_000_000
+_SLIVER = 0.01  # of a chunk
 
 ScenarioRange = tuple[int, int] | None
 """The position of a first scenario and of the one after the last. None stands for all of them."""
@@ -223,7 +224,7 @@ def plan_chunks(
     ):
         most_rows //= 2
     spans = list(_cut_by_work(workload, each, min(most_rows, MOST_ROWS)))
-    return _pack_files(spans, workload, 1.25 * each, most_rows)
+    return _pack_files(spans, workload, each, most_rows)
 
 
 def usable_threads(workers: Sequence[Worker], max_concurrency: int | None) -> int:
@@ -304,7 +305,7 @@ def _cut_evenly(part: int, start: int, stop: int, rows: int) -> Iterator[Span]:
 
 
 def _cut_by_work(workload: Workload, each: float, most_rows: int) -> Iterator[Span]:
-    """Cut each source into spans of about `each` seconds."""
+    """Cut the sources wherever the work so far reaches a multiple of `each` seconds."""
     rows, seconds = workload.rows, workload.seconds
     for part, (start, stop) in enumerate(pairwise(np.cumsum([0, *(each.rows for each in workload.sources)]))):
         batches = np.diff(np.interp([*range(start, stop, BATCH_ROWS), stop], rows, seconds))
@@ -313,7 +314,8 @@ def _cut_by_work(workload: Workload, each: float, most_rows: int) -> Iterator[Sp
             yield from _cut_evenly(part, 0, int(stop - start), BATCH_ROWS)
             continue
         before, after = np.interp([start, stop], rows, seconds)
-        shares = np.linspace(before, after, max(1, round((after - before) / each)) + 1)[1:-1]
+        # A cut very near a file's end would save less than it costs to open the file again.
+        shares = each * np.arange(math.ceil(before / each + _SLIVER), math.ceil(after / each - _SLIVER))
         cuts = np.unique([start, *np.interp(shares, seconds, rows).round().astype(int), stop])
         for first, last in pairwise((cuts - start).tolist()):
             pieces = math.ceil((last - first) / most_rows)
@@ -321,13 +323,13 @@ def _cut_by_work(workload: Workload, each: float, most_rows: int) -> Iterator[Sp
 
 
 def _pack_files(
-    spans: Sequence[Span], workload: Workload, most_seconds: float, most_rows: int
+    spans: Sequence[Span], workload: Workload, each: float, most_rows: int
 ) -> list[tuple[Span, ...]]:
-    """Put neighbouring spans together, as a chunk's result is as large however few its rows."""
+    """Join the spans within each `each` seconds of work, since a result is as large however few its rows."""
     rows = np.cumsum([0, *(span.rows for span in spans)])
     seconds, starts = np.interp(rows, workload.rows, workload.seconds), [0]
+    turns = (seconds[:-1] + seconds[1:]) / 2 // each
     for position in range(1, len(spans)):
-        first, end = starts[-1], position + 1
-        if rows[end] - rows[first] > most_rows or seconds[end] - seconds[first] > most_seconds:
+        if rows[position + 1] - rows[starts[-1]] > most_rows or turns[position] != turns[position - 1]:
             starts.append(position)
     return [tuple(spans[first:last]) for first, last in pairwise([*starts, len(spans)]) if first < last]

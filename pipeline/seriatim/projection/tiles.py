@@ -16,6 +16,7 @@ import numpy as np
 from seriatim.errors import InputError
 from seriatim.inputs.block import Block
 from seriatim.projection.chunks import (
+    LONGEST_SECONDS,
     MOST_CHUNKS,
     SECONDS_PER_CELL,
     Chunk,
@@ -38,6 +39,7 @@ from seriatim_kernels.ir.rows import LANES, layout_of
 REPEATED_SHARE = 0.03
 """Each range reads its rows, and projects those that read no scenario. That may add this much work."""
 _VECTOR = 16  # A kernel projects whole vectors of scenarios, so ranges start at multiples of this.
+_LAST_WIDTH = 0.3  # After long chunks, the last range is this much as wide, so that threads finish together.
 
 
 @dataclass(frozen=True)
@@ -111,9 +113,7 @@ def plan_tiling(
         most = min(math.ceil(scenarios / LANES), 1 + int(REPEATED_SHARE * work / repeated[-1]))
         threads = usable_threads(workers, max_concurrency)
         chunks = chunk_count(work, estimate.totals // most, threads, free_disk)
-        # The most ranges are best, provided that whole groups of rows make about the right number of chunks.
-        count = next(count for count in range(most, 0, -1) if chunks % count <= chunks // 32)
-        starts = [_VECTOR * (math.ceil(scenarios / _VECTOR) * each // count) for each in range(count)]
+        starts = range_starts(scenarios, most, chunks, threads, work)
     ranges: Sequence[ScenarioRange] = list(pairwise([*starts, scenarios])) if len(starts) > 1 else [None]
     groups = plan_chunks(
         workload,
@@ -128,6 +128,21 @@ def plan_tiling(
     if (tiling := Tiling(groups, ranges)).count > MOST_CHUNKS:
         raise InputError(f"A run may have up to {MOST_CHUNKS:,} chunks. Give each more rows or scenarios.")
     return tiling
+
+
+def range_starts(scenarios: int, most: int, chunks: int, threads: int, work: float) -> list[int]:
+    """Return where each range of scenarios starts, if `work` CPU seconds are to make this many chunks."""
+    vectors = math.ceil(scenarios / _VECTOR)
+    # The most ranges are best, provided that whole groups of rows make about the right number of chunks.
+    counts = [count for count in range(most, 0, -1) if chunks % count <= chunks // 32]
+    count, last_width = counts[0], 1.0
+    if chunks <= threads:
+        # All the chunks run at once, so the widest range sets the time.
+        nearly_most = (each for each in counts if 2 * each > counts[0])
+        count = min(nearly_most, key=lambda each: math.ceil(vectors / each) / (chunks // each))
+    elif chunks // count >= threads and work / chunks > 2 * LONGEST_SECONDS:
+        last_width = _LAST_WIDTH
+    return [_VECTOR * int(vectors * each / (count - 1 + last_width)) for each in range(count)]
 
 
 def is_complete(chunks: Sequence[Chunk], policies: int, scenarios: int) -> bool:

@@ -10,7 +10,7 @@ from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.filing_rules import FilingRules
 from seriatim.inputs.inforce import rules
 from seriatim.inputs.inforce.columns import IDENTIFYING
-from seriatim.inputs.inforce.duplicates import HashFiles, duplicate_faults
+from seriatim.inputs.inforce.duplicates import HashFiles, duplicate_faults, start_shuffle
 from seriatim.inputs.inforce.extract import BATCH_ROWS, Extract, content_hash
 from seriatim.inputs.inforce.opening import settings_for_workers
 from seriatim.inputs.inforce.policies import classify, policies_by_product
@@ -43,13 +43,14 @@ def check_inforce(
         ]
     )
     ids = None if runner.is_remote(extracts) else HashFiles(rows, scratch)
+    repeated = ids.repeated if ids else start_shuffle(extracts, groups, scratch, runner)
     checker = _Checker(extracts, settings_for_workers(valuation), basis, rates, funds_known, ids)
     stats, filing = InforceStats(basis), FilingRules(valuation, basis, rates)
     for found in runner.map("check", checker.check, as_tasks(groups), extracts):
         stats.merge(found.stats)
         filing.merge(found.filing)
         faults.merge(found.faults)
-    for repeats in duplicate_faults(extracts, groups, ids, scratch, runner):
+    for repeats in duplicate_faults(extracts, groups, repeated(), runner):
         faults.add(_under_headers(repeats, extracts))
     faults.note(*filing.problems())
     return stats

@@ -7,7 +7,7 @@ hashes repeat are read again, to compare the ids themselves.
 
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -54,14 +54,9 @@ class HashFiles:
 
 
 def duplicate_faults(
-    extracts: Sequence[Extract],
-    groups: Sequence[Task],
-    files: HashFiles | None,
-    scratch: Path,
-    runner: Runner,
+    extracts: Sequence[Extract], groups: Sequence[Task], by_partition: Sequence[Hashes], runner: Runner
 ) -> Iterator[pl.DataFrame]:
-    """Yield a fault for each row whose id is repeated. `files` has the hashes, if they have been gathered."""
-    by_partition = files.repeated() if files else _shuffled(extracts, groups, scratch, runner)
+    """Yield a fault for each row whose id is repeated, given each partition's repeated hashes."""
     repeated, ids = np.concatenate(by_partition), pl.col("policy_id")
     for first in range(0, len(repeated), HASHES_AT_ONCE):
         search = partial(_suspects, extracts, repeated[first : first + HASHES_AT_ONCE])
@@ -76,21 +71,21 @@ def hash_signature() -> list[int]:
     return pl.Series(["7" * length for length in (1, 5, 12, 20, 300)]).hash().to_list()
 
 
-def _shuffled(
+def start_shuffle(
     extracts: Sequence[Extract], groups: Sequence[Task], scratch: Path, runner: Runner
-) -> list[Hashes]:
-    """Return each partition's repeated hashes, as the workers find them or, if they fail, this process."""
+) -> Callable[[], list[Hashes]]:
+    """Have the workers look for repeated hashes, and return a function that waits for each partition's."""
     rows = sum(map(rows_in, groups))
     tasks = as_tasks(groups, math.sqrt(ROWS_PER_TRANSFER * rows))
-    if (
-        found := runner.shuffle(partial(_split, extracts, len(tasks)), _repeated, tasks, extracts)
-    ) is not None:
-        return found
-    files = HashFiles(rows, scratch)
-    for task in tasks:
-        for cells in _ids(extracts, task):
+    from_workers = runner.shuffle(partial(_split, extracts, len(tasks)), _repeated, tasks, extracts)
+
+    def from_this_process() -> list[Hashes]:
+        files = HashFiles(rows, scratch)
+        for cells in _ids(extracts, [batch for task in tasks for batch in task]):
             files.add(cells["policy_id"])
-    return files.repeated()
+        return files.repeated()
+
+    return lambda: from_workers() or from_this_process()
 
 
 def _ids(extracts: Sequence[Extract], task: Task) -> Iterator[pl.DataFrame]:

@@ -77,9 +77,12 @@ class Runner:
         combine: Callable[[Sequence[Any]], Result],
         tasks: Sequence[Task],
         sources: Sequence[Source],
-    ) -> list[Result] | None:
-        """Have the workers do what `runtime.shuffle.shuffle` describes, or return None if they cannot."""
-        return None
+    ) -> Callable[[], list[Result] | None]:
+        """Have the workers do what `runtime.shuffle.shuffle` describes, while the caller goes on.
+
+        The function that is returned waits for the results, and gives None if the workers cannot do it.
+        """
+        return lambda: None
 
 
 IN_THIS_THREAD = Runner()
