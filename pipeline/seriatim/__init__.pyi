@@ -9,6 +9,10 @@ from .analysis.compression import compression_fit as compression_fit
 from .analysis.contributions import contributions as contributions
 from .analysis.estimate import Estimate as Estimate
 from .analysis.estimate import estimate as estimate
+from .analysis.fair_fee import FairFee as FairFee
+from .analysis.fair_fee import fair_fee as fair_fee
+from .analysis.martingale import MartingaleTest as MartingaleTest
+from .analysis.martingale import martingale_test as martingale_test
 from .analysis.results import cte_table as cte_table
 from .analysis.results import tail_scenarios as tail_scenarios
 from .analysis.results import trace as trace

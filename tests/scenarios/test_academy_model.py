@@ -5,11 +5,12 @@ import math
 import numpy as np
 import pytest
 
-from seriatim_kernels.esg.funds import BOND_FUNDS, bond_returns, correlated_shock
-from seriatim_kernels.esg.paths import SERIES, generate_paths
+from seriatim_kernels.esg.funds import BOND_FUNDS, CORRELATIONS, bond_returns, correlation_matrix
+from seriatim_kernels.esg.paths import SERIES, Academy, correlate
 from seriatim_kernels.esg.rates import TENORS, long_rate_and_slope, treasury_yields
 
 CURVE = dict(zip(TENORS, [0.044, 0.043, 0.04, 0.041, 0.042, 0.043, 0.044, 0.045, 0.05, 0.048], strict=True))
+POINTS = tuple(zip(TENORS.values(), CURVE.values(), strict=True))
 
 # C-3 Phase II report (2005), Appendix 2, Table 3: percentiles 2.5, 5, 10, 90, 95 and 97.5, by years.
 US_WEALTH_RATIOS = {
@@ -30,7 +31,7 @@ OTHER_WEALTH_RATIOS = {
 def wealth():
     ratios = {fund: [] for fund in ["us", *OTHER_WEALTH_RATIOS]}
     for first in range(0, 20_000, 1000):
-        for fund, path in generate_paths(CURVE, range(first, first + 1000), 240, 1, series=ratios).items():
+        for fund, path in Academy(POINTS, 1).paths(range(first, first + 1000), 240, ratios).items():
             ratios[fund].append(np.cumprod(1 + path, axis=0)[::12].copy())
     return {fund: np.hstack(by_year) for fund, by_year in ratios.items()}
 
@@ -86,13 +87,12 @@ def test_a_bond_fund_earns_its_opening_yield_and_loses_by_its_duration():
     ],
 )
 def test_shocks_have_the_published_correlations(first, second, published):
-    assert correlated_shock(first, np.eye(11)) @ correlated_shock(second, np.eye(11)) == pytest.approx(
-        published
-    )
+    rows = [correlate(correlation_matrix(), list(CORRELATIONS).index(n), np.eye(11)) for n in (first, second)]
+    assert rows[0] @ rows[1] == pytest.approx(published)
 
 
 def test_paths_start_on_the_curve_and_blends_are_blends():
-    paths = generate_paths(CURVE, range(1, 51), 360, seed=3)
+    paths = Academy(POINTS, 3).paths(range(1, 51), 360)
     assert {name: paths[name][0, 7] for name in TENORS} == CURVE
     assert min(paths[name].min() for name in TENORS) == 0.0001
     np.testing.assert_allclose(
@@ -102,11 +102,11 @@ def test_paths_start_on_the_curve_and_blends_are_blends():
 
 @pytest.mark.parametrize(("scenarios", "months"), [(range(1, 11), 60), (range(1, 21), 13), (range(7, 8), 1)])
 def test_a_path_does_not_depend_on_the_count_or_the_length(scenarios, months):
-    whole, part = generate_paths(CURVE, range(1, 21), 60, 5), generate_paths(CURVE, scenarios, months, 5)
+    whole, part = Academy(POINTS, 5).paths(range(1, 21), 60), Academy(POINTS, 5).paths(scenarios, months)
     for name in SERIES:
         assert np.array_equal(part[name], whole[name][: months + 1, scenarios.start - 1 : scenarios.stop - 1])
 
 
 def test_neighbouring_seeds_share_no_scenario():
-    first, second = (generate_paths(CURVE, range(1, 21), 1, seed)["us"][1] for seed in (1, 2))
+    first, second = (Academy(POINTS, seed).paths(range(1, 21), 1)["us"][1] for seed in (1, 2))
     assert len({*first, *second}) == 40

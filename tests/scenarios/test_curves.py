@@ -7,6 +7,7 @@ from seriatim.errors import InputError
 from seriatim.inputs.scenarios import generate_scenarios
 from seriatim.inputs.scenarios.curves import read_curve
 from seriatim.io.format import FileFormat
+from seriatim_kernels.esg.rates import at_tenors
 
 # The yields are made up. 29 March 2024 was Good Friday, and the 31st a Sunday.
 TREASURY = """Date,"1 Mo","1.5 Month","4 Mo","1 Yr","20 Yr","30 Yr"
@@ -35,7 +36,8 @@ QUARTER_END = date(2024, 3, 31)
 def read(tmp_path):
     def read(text, on=QUARTER_END):
         (tmp_path / "rates.csv").write_text(text)
-        return read_curve(tmp_path / "rates.csv", FileFormat(), on)
+        points, notes = read_curve(tmp_path / "rates.csv", FileFormat(), on)
+        return at_tenors(points), notes
 
     return read
 
@@ -72,7 +74,7 @@ def test_a_folder_holds_a_file_for_each_series(tmp_path):
     (tmp_path / "DGS1.csv").write_text("DATE,DGS1\n2024-03-27,0.05\n2024-03-28,0.07\n")
     (tmp_path / "DGS20.csv").write_text("DATE,DGS20\n2024-03-27,1.9\n2024-03-28,2.0\n")
     curve, _ = read_curve(tmp_path, FileFormat(), QUARTER_END)
-    assert (curve["ust_1y"], curve["ust_20y"]) == (0.0007, 0.02)
+    assert curve == ((1, 0.0007), (20, 0.02))
     (tmp_path / "DGS5.csv").write_text("DATE,DGS5\n2024-03-27,1.0\n")
     with pytest.raises(InputError, match=r"DGS5.csv ends on 2024-03-27"):
         read_curve(tmp_path, FileFormat(), QUARTER_END)

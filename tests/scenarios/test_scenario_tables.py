@@ -85,10 +85,24 @@ def with_column(name, *values):
 
 
 @pytest.mark.parametrize("name", ["weight", "Probability", "Scenario Weight"])
-def test_scenarios_of_unequal_weight_are_refused(load, name):
-    with pytest.raises(InputError, match="equally likely"):
-        load(with_column(name, 0.9, 0.9, 0.9, 0.1, 0.1, 0.1))
-    assert load(with_column(name, *[0.5] * 6)).series["us"].tolist() == RETURNS
+def test_scenarios_of_unequal_weight_are_weighted(load, name):
+    weighted = load(with_column(name, 0.9, 0.9, 0.9, 0.1, "", ""))
+    assert weighted.series["us"].tolist() == RETURNS and sorted(weighted.sample.weights) == [0.1, 0.9]
+    assert load(with_column(name, *[0.5] * 6)).sample.weights is None
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "message"),
+    [
+        ("weight", [1, 2, 1, 3, 3, 3], "different numbers in different months"),
+        ("weight", [-1, -1, -1, 3, 3, 3], "negative"),
+        ("count", [1, 1, 1, 2, 2, 2], 'write weight = "count"'),
+        ("Discount Factor", [1] * 6, "taken as risk-neutral"),
+    ],
+)
+def test_a_weight_or_deflator_that_cannot_be_used_is_refused(load, name, values, message):
+    with pytest.raises(InputError, match=message):
+        load(with_column(name, *values))
 
 
 def test_a_funds_dividends_are_not_passed_over(load):

@@ -10,8 +10,7 @@ from seriatim import InputError
 from seriatim.inputs.deterministic import load_deterministic
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.segments import SegmentBasis
-from seriatim_kernels.esg.paths import sixteen_paths
-from seriatim_kernels.esg.rates import TENORS
+from seriatim_kernels.esg.paths import Academy
 from support import one_plan, scenario_frame
 
 MONTHS = 480
@@ -42,8 +41,8 @@ def square_root_set(start=0.04, reversion=0.01):
 
 
 def academy_set(short, long):
-    curve = {name: float(np.interp(tenor, [1, 20], [short, long])) for name, tenor in TENORS.items()}
-    return {name: path.T for name, path in sixteen_paths(curve, MONTHS, 0.035, ["ust_1y", "us"]).items()}
+    model = Academy(((1, short), (20, long)), seed=0)
+    return {name: path.T for name, path in model.sixteen_paths(MONTHS, ["ust_1y", "us"]).items()}
 
 
 def load(series, years=40, start=None, category="term", keep=range(1, 17)):

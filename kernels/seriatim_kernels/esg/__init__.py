@@ -1,1 +1,1 @@
-"""The American Academy of Actuaries' economic scenario generator."""
+"""Economic scenario generators: the American Academy of Actuaries' model, and a risk-neutral one."""

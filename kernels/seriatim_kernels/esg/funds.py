@@ -70,22 +70,21 @@ CORRELATIONS = {
 }
 
 
-def correlated_shock(name: str, normals: Floats) -> Floats:
-    """Return one of the eleven shocks, from eleven independent normals indexed [shock, month, scenario]."""
+def correlation_matrix() -> Floats:
+    """Return the lower triangle of the eleven shocks' correlations."""
     lower_triangle = np.eye(len(CORRELATIONS))
     for row, correlations in enumerate(CORRELATIONS.values()):
         lower_triangle[row, :row] = correlations
-    row = list(CORRELATIONS).index(name)
-    weights = np.linalg.cholesky(lower_triangle)[row, : row + 1]
-    # The last bits of a matrix product would depend on the number of scenarios and months.
-    shock = np.zeros(normals.shape[1:])
-    for weight, normal in zip(weights, normals, strict=False):
-        shock += weight * normal
-    return shock
+    return lower_triangle
 
 
-def equity_returns(fund: EquityFund, volatility_shocks: Floats, return_shocks: Floats) -> Floats:
-    """Return lognormal returns whose log volatility reverts to its target."""
+def equity_returns(
+    fund: EquityFund, volatility_shocks: Floats, return_shocks: Floats, multiplier: float = 1
+) -> Floats:
+    """Return lognormal returns whose log volatility reverts to its target.
+
+    The `multiplier` scales the volatility, and leaves the expected return as it is.
+    """
     months, scenarios = return_shocks.shape
     returns = np.zeros((months + 1, scenarios))
     target, ceiling = math.log(fund.target_volatility), math.log(fund.maximum_volatility_before_shock)
@@ -97,7 +96,8 @@ def equity_returns(fund: EquityFund, volatility_shocks: Floats, return_shocks: F
         level = np.minimum(np.maximum(reverted + row, lowest), highest, out=row)
     volatility = np.exp(levels)
     drift = BASE_DRIFT + fund.reward * volatility + fund.drag * volatility * volatility
-    returns[1:] = np.exp(drift / 12 + volatility / math.sqrt(12) * return_shocks) - 1
+    drift += (1 - multiplier**2) * volatility**2 / 2
+    returns[1:] = np.exp(drift / 12 + multiplier * volatility / math.sqrt(12) * return_shocks) - 1
     return returns
 
 

@@ -5,6 +5,7 @@ The 16 follow the patterns of VM-20 Appendix 1.E. They are illustrative: a filin
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.esg import funds, rates
 from seriatim_kernels.esg.funds import BLENDS, BOND_FUNDS, CORRELATIONS, EQUITY_FUNDS, FUNDS
-from seriatim_kernels.esg.rates import TENORS, Curve, long_rate_and_slope, treasury_yields
+from seriatim_kernels.esg.rates import TENORS, Curve, Points, at_tenors, long_rate_and_slope, treasury_yields
 
 ShockByName = Callable[[str], Floats]
 
@@ -22,53 +23,82 @@ NINETIETH_PERCENTILE = 1.282
 SCENARIOS_PER_TRANSPOSE = 32  # The draws of this many scenarios fit in the processor's cache.
 
 
-def generate_paths(
-    curve: Curve,
-    scenarios: Sequence[int],
-    months: int,
-    seed: int,
-    mean_reversion_point: float = rates.MEAN_REVERSION_POINT,
-    series: Iterable[str] = SERIES,
-) -> dict[str, Floats]:
-    """Return each series by [month from 0, scenario], starting from the curve's yield at each of TENORS.
+@dataclass(frozen=True)
+class Academy:
+    """The Academy's generator. The multipliers scale the volatility of funds' returns and of yields."""
 
-    A path depends on its seed and number, but not on the other scenarios, months or series asked for.
-    """
-    normals = _draw_normals(scenarios, months, seed)
-    fund_shock = partial(funds.correlated_shock, normals=normals[RATE_SHOCKS:])
-    return _paths(series, curve, mean_reversion_point, normals[:RATE_SHOCKS], fund_shock)
+    curve: Points
+    seed: int
+    mean_reversion_point: float = rates.MEAN_REVERSION_POINT
+    fund_multiplier: float = 1.0
+    rate_multiplier: float = 1.0
 
+    def paths(
+        self, scenarios: Sequence[int], months: int, series: Iterable[str] = SERIES
+    ) -> dict[str, Floats]:
+        """Return each series by [month from 0, scenario].
 
-def _paths(
-    series: Iterable[str], curve: Curve, reversion_point: float, rate_shocks: Floats, shock: ShockByName
-) -> dict[str, Floats]:
-    long_rate, slope = long_rate_and_slope(curve, rate_shocks, reversion_point)
-    paths: dict[str, Floats] = {}
-    return {name: _path(name, curve, long_rate, slope, shock, paths) for name in series}
+        A path depends on its seed and number, but not on the other scenarios, months or series asked for.
+        """
+        normals = draw_normals(scenarios, months, self.seed, RATE_SHOCKS + len(CORRELATIONS))
+        normals[:2] *= self.rate_multiplier  # The third shock is to the volatility itself.
 
+        def shock(name: str) -> Floats:
+            return correlate(
+                funds.correlation_matrix(), list(CORRELATIONS).index(name), normals[RATE_SHOCKS:]
+            )
 
-def _path(
-    name: str, curve: Curve, long_rate: Floats, slope: Floats, shock: ShockByName, known: dict[str, Floats]
-) -> Floats:
-    """Return a series, and keep it among those `known`, since blends and bond funds are made of others."""
-    path = partial(_path, curve=curve, long_rate=long_rate, slope=slope, shock=shock, known=known)
-    if name in known:
+        return self._paths(series, normals[:RATE_SHOCKS], shock)
+
+    def sixteen_paths(self, months: int, series: Iterable[str]) -> dict[str, Floats]:
+        """Return each series of the 16 deterministic scenarios, by [month from 0, scenario]."""
+        long_shocks, slope_shocks, equity = sixteen_shocks(months)
+        none = np.zeros_like(equity)
+        shocks = np.array([long_shocks, slope_shocks, none])
+        return self._paths(series, shocks, lambda fund: equity if fund in EQUITY_FUNDS else none)
+
+    def _paths(self, series: Iterable[str], rate_shocks: Floats, shock: ShockByName) -> dict[str, Floats]:
+        curve = at_tenors(self.curve)
+        path = partial(self._path, curve, *long_rate_and_slope(curve, rate_shocks, self.mean_reversion_point))
+        known: dict[str, Floats] = {}
+        return {name: path(shock, known, name) for name in series}
+
+    def _path(
+        self,
+        curve: Curve,
+        long_rate: Floats,
+        slope: Floats,
+        shock: ShockByName,
+        known: dict[str, Floats],
+        name: str,
+    ) -> Floats:
+        """Return a series, and keep it among those `known`, as blends and bond funds are made of others."""
+        path, scale = partial(self._path, curve, long_rate, slope, shock, known), self.fund_multiplier
+        if name in known:
+            return known[name]
+        if name in TENORS:
+            known[name] = treasury_yields(TENORS[name], curve[name], long_rate, slope)
+        elif equity := EQUITY_FUNDS.get(name):
+            known[name] = funds.equity_returns(equity, shock(f"{name} volatility"), shock(name), scale)
+        elif bonds := BOND_FUNDS.get(name):
+            known[name] = funds.bond_returns(bonds, path(bonds.benchmark), scale * shock(name))
+        else:
+            first, second = (weight * path(fund) for fund, weight in BLENDS[name].items())
+            known[name] = first + second
         return known[name]
-    if name in TENORS:
-        known[name] = treasury_yields(TENORS[name], curve[name], long_rate, slope)
-    elif name in EQUITY_FUNDS:
-        known[name] = funds.equity_returns(EQUITY_FUNDS[name], shock(f"{name} volatility"), shock(name))
-    elif name in BOND_FUNDS:
-        known[name] = funds.bond_returns(BOND_FUNDS[name], path(BOND_FUNDS[name].benchmark), shock(name))
-    else:
-        first, second = (weight * path(fund) for fund, weight in BLENDS[name].items())
-        known[name] = first + second
-    return known[name]
 
 
-def _draw_normals(scenarios: Sequence[int], months: int, seed: int) -> Floats:
+def correlate(correlations: Floats, row: int, normals: Floats) -> Floats:
+    """Return the shock of one row of a correlation matrix, from normals by [shock, month, scenario]."""
+    # The last bits of a matrix product would depend on the number of scenarios and months.
+    shock = np.zeros(normals.shape[1:])
+    for weight, normal in zip(np.linalg.cholesky(correlations)[row, : row + 1], normals, strict=False):
+        shock += weight * normal
+    return shock
+
+
+def draw_normals(scenarios: Sequence[int], months: int, seed: int, shocks: int) -> Floats:
     """Return normals by [shock, month, scenario]. Each scenario has its own stream, drawn month by month."""
-    shocks = RATE_SHOCKS + len(CORRELATIONS)
     normals = np.empty((months, shocks, len(scenarios)))  # In the draws' own order, they are copied faster.
     draws = np.empty((SCENARIOS_PER_TRANSPOSE, months, shocks))
     for first in range(0, len(scenarios), SCENARIOS_PER_TRANSPOSE):
@@ -102,15 +132,3 @@ def sixteen_shocks(months: int) -> tuple[Floats, Floats, Floats]:
     slope = -long_rate
     slope[:, 9] = -2 / math.sqrt(24) * flipping(36)
     return long_rate, slope, equity
-
-
-def sixteen_paths(
-    curve: Curve, months: int, mean_reversion_point: float, series: Iterable[str]
-) -> dict[str, Floats]:
-    """Return each series of the 16 deterministic scenarios, by [month from 0, scenario]."""
-    long_shocks, slope_shocks, equity = sixteen_shocks(months)
-    none = np.zeros_like(equity)
-    shocks = np.array([long_shocks, slope_shocks, none])
-    return _paths(
-        series, curve, mean_reversion_point, shocks, lambda fund: equity if fund in EQUITY_FUNDS else none
-    )

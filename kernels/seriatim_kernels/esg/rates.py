@@ -12,6 +12,7 @@ import numpy as np
 from seriatim_kernels.assets.accounts import Floats
 
 Curve = Mapping[str, float]
+Points = tuple[tuple[float, float], ...]  # Each is a term in years and its par yield, from the shortest.
 
 # The values are terms in years.
 TENORS = {"ust_3m": 0.25, "ust_6m": 0.5} | {f"ust_{n}y": float(n) for n in (1, 2, 3, 5, 7, 10, 20, 30)}
@@ -35,6 +36,12 @@ CURVE_DECAY = 0.4
 YIELD_FLOOR = 0.0001
 FADING_MONTHS = 12
 FIT_TOLERANCE = 2e-8  # Single precision meets this, and the six decimals of the Academy's files do not.
+
+
+def at_tenors(points: Points) -> dict[str, float]:
+    """Return the yield at each of TENORS. It is straight between the points, and flat beyond them."""
+    terms, yields = zip(*points, strict=True)
+    return {name: float(np.interp(tenor, terms, yields)) for name, tenor in TENORS.items()}
 
 
 def long_rate_volatility(shocks: Floats) -> Floats:

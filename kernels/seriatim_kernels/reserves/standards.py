@@ -15,7 +15,7 @@ FORMULA_RESERVE = "formula_reserve"
 @dataclass(frozen=True)
 class StandardFacts:
     title: str
-    headline: str = "stochastic reserve"
+    figure_name: str = "stochastic reserve"
     level: float = RESERVE_LEVEL
     """The headline is the CTE of the scenario reserves at this level. At 0, it is their mean."""
     uses_deflators: bool = False

@@ -96,8 +96,10 @@ def cashflow_chart(run: AnyRun, measure: str = NET_CASHFLOW) -> alt.TopLevelMixi
         yearly = monthly.reshape(len(monthly) // 12, 12, -1).sum(axis=1)
         yearly = np.broadcast_to(yearly, (len(yearly), len(run.scenario_ids)))
         worst, shares = tail_shares(run.segments[name].scenario_reserves, run.level, run.sample)
-        weights, method = run.sample.weights, "inverted_cdf"  # NumPy weighs by no other method.
-        low, median, high = np.quantile(yearly, [0.05, 0.5, 0.95], axis=1, weights=weights, method=method)
+        weights = run.sample.weights
+        low, median, high = np.quantile(
+            yearly, [0.05, 0.5, 0.95], axis=1, weights=weights, method="inverted_cdf"
+        )
         years = pl.DataFrame({"year": np.arange(1, len(yearly) + 1), "low": low, "high": high})
         paths = pl.concat(
             years.select("year", low=pl.Series(path), line=pl.lit(line))
@@ -155,6 +157,19 @@ def forecast_chart(by_year: pl.DataFrame) -> alt.TopLevelMixin:
         )
         panels.append(bars.properties(title=name.replace("_", " ").capitalize()))
     return _side_by_side(panels)
+
+
+def intervals(martingale_test: pl.DataFrame) -> alt.TopLevelMixin:
+    """Return a panel for each asset, with its ratio by year in a band that should hold the line at 1."""
+    x = alt.X("year:Q", title="Projection year", axis=alt.Axis(grid=False, tickMinStep=1, format="d"))
+    y = alt.Y("ratio:Q", title="Deflated value over price", scale=alt.Scale(zero=False))
+    one, panels = _chart(pl.DataFrame({"ratio": 1.0})).mark_rule(color=INK, strokeDash=[4, 3]).encode(y), []
+    for (asset,), rows in martingale_test.group_by("asset", maintain_order=True):
+        band = _chart(rows.with_columns(ratio="low")).mark_area(color=PALE, opacity=0.6)
+        line = _chart(rows).mark_line(color=BLUE if rows["passed"].all() else ORANGE, point=len(rows) < 3)
+        panel = band.encode(x, y, alt.Y2("high:Q")) + line.encode(x, y) + one
+        panels.append(panel.properties(title=_shortened(asset)))
+    return _side_by_side(panels[:MOST_PANELS])
 
 
 def _bars(bars: pl.DataFrame, title: str) -> alt.TopLevelMixin:

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from seriatim.analysis import results
+from seriatim.analysis.martingale import martingale_test
 from seriatim.analysis.results import AnyRun, InforceMissing, as_run, extracts_of, valuation_date
 from seriatim.analysis.staging import scan, stage
 from seriatim.display import ALL, Exhibit
@@ -161,6 +162,9 @@ def _checks(title: str, findings: list[_Finding], notes: list[str]) -> Checks:
 
 
 def _own_findings(run: Run) -> Iterator[_Finding]:
+    if any(segment.facts.uses_deflators for segment in run.segments.values()):
+        missed = len(martingale_test(run).table.filter(passed=False))  # Sound sets miss one time in 100.
+        yield _Finding("martingale test", "years that miss", missed, "0", WARNING if missed else PASS)
     for name, segment in run.segments.items():
         reserves = segment.scenario_reserves
         missing = len(run.scenario_ids) - int(np.isfinite(reserves).sum())

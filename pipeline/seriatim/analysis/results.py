@@ -190,8 +190,8 @@ def on_current_method(run: Run) -> Run:
 
 
 def require_in_order(prior: Run, current: Run) -> None:
-    if prior.headline != current.headline:
-        raise InputError(f"The prior run gives a {prior.headline}, and the current one a {current.headline}.")
+    if prior.figure_name != current.figure_name:
+        raise InputError(f"A {prior.figure_name} cannot be compared with a {current.figure_name}.")
     if (then := valuation_date(prior)) > (now := valuation_date(current)):
         raise InputError(f"The prior run, at {then}, is later than the current one, at {now}. Swap them.")
 

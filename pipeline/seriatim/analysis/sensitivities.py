@@ -1,7 +1,7 @@
 """Sensitivities: the reserve under each of some named shocks, on the run's own scenarios."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING
@@ -20,6 +20,7 @@ from seriatim.analysis.shocks import (
 )
 from seriatim.display import SHARE, Exhibit
 from seriatim.errors import InputError
+from seriatim.inputs.inforce.extract import Extract
 from seriatim.io import storage
 from seriatim.projection.chunks import ResourceEstimate
 from seriatim.projection.model import Model
@@ -29,7 +30,7 @@ from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
-from seriatim.standards.reserves import reserve_segments
+from seriatim.standards.reserves import Reserves, reserve_segments
 
 if TYPE_CHECKING:
     import altair as alt
@@ -91,6 +92,24 @@ def sensitivities(
     return executor.run(_sensitivities(executor, results.on_current_method(as_run(run)), cases, inforce))
 
 
+async def shocked_reserves(
+    executor: Executor,
+    run: Run,
+    shocks: Sequence[Shock],
+    stale: set[str],
+    extracts: Callable[[], list[Extract]],
+) -> Reserves:
+    """Return the reserves under some shocks. The `stale` segments, from `check_shocks`, are projected."""
+    segments, scenarios = shock_assets(run, shocks), shock_yields(run.record.scenarios, shocks)
+    totals = {key: sums for key, sums in run.record.totals.items() if key[0] not in stale}
+    if stale:
+        model = Model.of(run.record.model.basis, run.record.model.rates, scenarios)
+        function = partial(shocked_totals, model, shocks, stale)
+        job = Pass("shock", function, extracts(), ResourceEstimate.of(model, segments))
+        totals |= (await sum_pass(executor, job, run.manifest.chunks))[NET]
+    return await to_daemon_thread(reserve_segments, segments, totals, scenarios)
+
+
 async def _sensitivities(
     executor: Executor, run: Run, cases: Mapping[str, Sequence[Shock]], inforce: storage.Location | None
 ) -> Sensitivities:
@@ -106,14 +125,7 @@ async def _sensitivities(
 
     rows, errors = [], []
     for name, shocks in cases.items():
-        segments, scenarios = shock_assets(run, shocks), shock_yields(run.record.scenarios, shocks)
-        totals = {key: sums for key, sums in run.record.totals.items() if key[0] not in stale[name]}
-        if stale[name]:
-            model = Model.of(run.record.model.basis, run.record.model.rates, scenarios)
-            function = partial(shocked_totals, model, shocks, stale[name])
-            job = Pass("shock", function, extracts(), ResourceEstimate.of(model, segments))
-            totals |= (await sum_pass(executor, job, run.manifest.chunks))[NET]
-        reserves = await to_daemon_thread(reserve_segments, segments, totals, scenarios)
+        reserves = await shocked_reserves(executor, run, shocks, stale[name], extracts)
         level = shock_level(run, shocks)
         for segment, found in reserves.items():
             base, reserve = run.segments[segment], found.tail(level).cte
@@ -135,7 +147,7 @@ async def _sensitivities(
         if segment.starting_assets is not None and segment.facts.holds_assets
     ]
     return Sensitivities(
-        f"Sensitivities of the {run.headline} at {valuation_date(run)}, {run.stochastic_reserve:,.0f}",
+        f"Sensitivities of the {run.figure_name} at {valuation_date(run)}, {run.stochastic_reserve:,.0f}",
         table.fill_nan(None),
         notes,
         {"relative_change": SHARE},

@@ -16,17 +16,19 @@ from seriatim.inputs.inforce.extract import Extract, typed_batches
 from seriatim.inputs.inforce.policies import Policies, is_projected, policies_by_product
 from seriatim.inputs.inforce.rules import input_violations
 from seriatim.inputs.plans import describe_range, is_share
-from seriatim.inputs.scenarios import Scenarios
-from seriatim.inputs.scenarios.source import is_yield
+from seriatim.inputs.scenarios import Scenarios, regenerate
+from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD, is_yield
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.inputs.valuation import Segment
 from seriatim.projection.model import Model
 from seriatim.projection.passes import Result, totals_of
 from seriatim.runs.run import Run
-from seriatim_kernels.assets.accounts import Floats
+from seriatim_kernels.assets.accounts import Floats, bond_equivalent_growth
 from seriatim_kernels.dsl.inputs import Input
 from seriatim_kernels.dsl.state import GENERAL_SHARE
 from seriatim_kernels.esg.funds import BLENDS, BOND_FUNDS, EQUITY_FUNDS
+from seriatim_kernels.esg.hull_white import DEFLATOR
+from seriatim_kernels.esg.rates import at_tenors
 from seriatim_kernels.ir.graph import Formulas, needed
 from seriatim_kernels.ir.measures import equity_exposure
 from seriatim_kernels.ir.treaties import treaty_keys
@@ -106,7 +108,8 @@ def check_shocks(run: Run, shocks: Sequence[Shock], extracts: Callable[[], list[
             if shock.what != "equity":
                 _require_sound(model, rows)
         for policies in model.groups(rows) if moved_yields else ():
-            if moved_yields.intersection(policies.formulas.series):
+            has_funds = any(rule.kind == "fund" for rule in policies.formulas.inputs.values())
+            if moved_yields.intersection([*policies.formulas.series, *base.basis.funds * has_funds]):
                 stale.add(policies.segment)
     for shock, reached, segments in zip(of_rows, is_read, changed, strict=True):
         _require_effect(shock, reached, bool(segments))
@@ -167,15 +170,41 @@ def _move_hedges(name: str, segment: SegmentBasis, shock: Shock) -> SegmentBasis
 
 
 def shock_yields(scenarios: Scenarios, shocks: Iterable[Shock]) -> Scenarios:
-    series = dict(scenarios.series)
+    """Return the scenarios with their yields shocked. For a price, the funds and deflators follow."""
     for shock in (shock for shock in shocks if shock.what == "yields"):
         if abs(shock.plus or shock.to or 0) > LARGEST_YIELD_SHIFT:
             raise InputError("Yields are decimals: write -100 bp as plus=-0.01.")
-        names = _chosen(shock, list(filter(is_yield, series)), "yield in use")
-        moved = {name: shock.apply(series[name]) for name in names}
-        _require_effect(shock, bool(moved), any((moved[name] != series[name]).any() for name in names))
-        series |= moved
-    return replace(scenarios, series=series)
+        if scenarios.is_risk_neutral and scenarios.generator:
+            curve = at_tenors(tuple(scenarios.generator.curve.rows()))
+            scenarios = regenerate(scenarios, curve=_moved_yields(shock, curve))
+        else:
+            moved = _moved_yields(shock, scenarios.series)
+            followers = _following_yields(scenarios, shock) if scenarios.is_risk_neutral else {}
+            scenarios = replace(scenarios, series=scenarios.series | moved | followers)
+    return scenarios
+
+
+def _moved_yields(shock: Shock, series: Mapping[str, Any]) -> dict[str, Any]:
+    names = _chosen(shock, list(filter(is_yield, series)), "yield in use")
+    moved = {name: shock.apply(series[name]) for name in names}
+    _require_effect(shock, bool(moved), any(np.any(moved[name] != series[name]) for name in names))
+    return moved
+
+
+def _following_yields(scenarios: Scenarios, shock: Shock) -> dict[str, Floats]:
+    """Return funds that earn a parallel shift, and deflators that discount it, so that no arbitrage opens."""
+    if shock.plus is None or shock.only is not None:
+        raise InputError(
+            "A price on given scenarios takes only a shift of every yield, by plus=, since any other shock "
+            'would set its yields at odds with its deflators. With generator = "hull_white", any will do.'
+        )
+    series = scenarios.series
+    months = max(len(series[name]) for name in (DEFLATOR, *scenarios.funds))
+    opening = series[ONE_YEAR_YIELD].take(np.arange(months) - 1, axis=0, mode="clip")
+    extra = bond_equivalent_growth(opening, shock.plus) / bond_equivalent_growth(opening, 0)
+    extra[0] = 1  # No month ends on the valuation date.
+    funds = {name: (1 + series[name]) * extra[: len(series[name])] - 1 for name in scenarios.funds}
+    return funds | {DEFLATOR: series[DEFLATOR] / np.cumprod(extra, axis=0)[: len(series[DEFLATOR])]}
 
 
 def _shock_rows(model: Model, rows: pl.DataFrame, shock: Shock) -> tuple[Model, pl.DataFrame, bool, set[str]]:

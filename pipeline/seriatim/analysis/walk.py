@@ -25,6 +25,7 @@ from seriatim.inputs.inforce.rules import coverage_violations, input_violations
 from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.inforce.violations import rows_at_fault
 from seriatim.inputs.scenarios import Scenarios
+from seriatim.inputs.scenarios.measure import rolled_deflators
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
 from seriatim.inputs.segments import SegmentBasis, with_indices, with_yields
 from seriatim.io import storage
@@ -38,6 +39,7 @@ from seriatim.runtime.executor import Executor
 from seriatim.standards.reserves import SegmentReserve, reserve_segments
 from seriatim_kernels import ProductError
 from seriatim_kernels.assets.accounts import bond_equivalent_growth
+from seriatim_kernels.esg.hull_white import DEFLATOR
 from seriatim_kernels.exact import ExactSums
 from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.ir.measures import CASH_VALUE, YEAR_END_ACCOUNT
@@ -137,7 +139,7 @@ async def find_walk(
         {"step": step, "amount": math.fsum(amounts["amount"]), "rows": counts.get(step)}
         for (step,), amounts in by_segment.partition_by("step", as_dict=True).items()
     )
-    title = f"Walk of the {current.headline} from {valuation_date(prior)} to {valuation_date(current)}"
+    title = f"Walk of the {current.figure_name} from {valuation_date(prior)} to {valuation_date(current)}"
     return Walk(title, table, [*notes, *sorted(remarks, reverse=True)], by_segment=by_segment)
 
 
@@ -325,7 +327,10 @@ def _held_flat(scenarios: Scenarios, needs: Mapping[str, int], funds: Collection
             last = path[-1]
             if name in funds:
                 last = bond_equivalent_growth(scenarios.series[ONE_YEAR_YIELD][-1], 0) - 1
-            longer[name] = np.vstack([path, np.broadcast_to(last, (month + 1 - len(path), len(last)))])
+            later = np.broadcast_to(last, (month + 1 - len(path), len(last)))
+            if name == DEFLATOR:
+                later = later * rolled_deflators(0 * later + scenarios.series[ONE_YEAR_YIELD][-1])[1:]
+            longer[name] = np.vstack([path, later])
     return replace(scenarios, series=scenarios.series | longer) if longer else scenarios
 
 

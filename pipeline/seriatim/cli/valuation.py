@@ -1,7 +1,8 @@
 """The commands that check, value and verify a block, and that make its inputs or measure its speed."""
 
+import tomllib
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, BadParameter, Option
@@ -107,8 +108,22 @@ def scenarios(
     mean_reversion_point: Annotated[
         float | None, Option(help="Long-run 20-year yield, as a decimal.", show_default="0.035")
     ] = None,
+    generator: Annotated[
+        Literal["academy", "hull_white"],
+        Option(help="hull_white is risk-neutral, and takes the options below."),
+    ] = "academy",
+    mean_reversion: Annotated[float | None, Option(help="Speed of the short rate's reversion.")] = None,
+    rate_volatility: Annotated[float | None, Option(help="Normal volatility of the short rate.")] = None,
+    fund_volatility: Annotated[
+        list[str] | None, Option(metavar="us=0.18", help="Repeat for each fund.")
+    ] = None,
+    correlation: Annotated[
+        list[str] | None,
+        Option(metavar="us.intl=0.7", help="Repeat for each two funds, or a fund and rates."),
+    ] = None,
+    antithetic: Annotated[bool | None, Option(help="Draw mirrored pairs.", show_default="on")] = None,
 ) -> None:
-    """Generate Treasury yields and fund returns with the Academy generator."""
+    """Generate Treasury yields and fund returns, either real-world or risk-neutral."""
     notes = seriatim.write_scenarios(
         curve,
         count=count,
@@ -117,11 +132,25 @@ def scenarios(
         out=out,
         curve_date=date,
         mean_reversion_point=mean_reversion_point,
+        generator=generator,
+        mean_reversion=mean_reversion,
+        rate_volatility=rate_volatility,
+        fund_volatility=_table_of(fund_volatility),
+        correlations=_table_of(correlation),
+        antithetic=antithetic,
     )
     for note in notes:
         tell(note)
     written = {"scenarios": count, "years": years, "file": redact(out), "notes": list(notes)}
     show(f"Wrote {count:,} scenarios of {years} years to {redact(out)}", written)
+
+
+def _table_of(options: list[str] | None) -> dict[str, Any] | None:
+    """Return the table whose lines are these options, as a valuation file would write them."""
+    try:
+        return tomllib.loads("\n".join(options)) if options else None
+    except tomllib.TOMLDecodeError:
+        raise seriatim.InputError(f"{', '.join(options or [])}: give each once, as NAME=DECIMAL.") from None
 
 
 def bench(

@@ -12,11 +12,12 @@ from seriatim.inputs.hedging import Hedging, read_hedging, target_problems
 from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.plans import case_clashes
 from seriatim.inputs.scenarios import Scenarios
-from seriatim.inputs.scenarios.source import DEFLATOR, ONE_YEAR_YIELD
+from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
 from seriatim.inputs.statutory_rules import annuity_category_of, vm22_problems
 from seriatim.inputs.valuation import AnnuityCategory, Category, Exclusion, Segment, Valuation
 from seriatim.io.faults import Faults
 from seriatim_kernels.dsl.product import Standard
+from seriatim_kernels.esg.hull_white import DEFLATOR
 from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.reserves.standards import STANDARDS, StandardFacts
 

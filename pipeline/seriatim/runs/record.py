@@ -19,7 +19,8 @@ from seriatim.errors import InputError, RunError
 from seriatim.inputs.block import INFORCE, SETTINGS, Block, defaults_used, unread_columns
 from seriatim.inputs.inforce.extract import Extract, typed_batches
 from seriatim.inputs.plans import product_labels
-from seriatim.inputs.scenarios import Scenarios
+from seriatim.inputs.scenarios import Scenarios, ScenarioSettings
+from seriatim.inputs.scenarios.curves import curve_frame
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.io import storage
 from seriatim.io.files import locate, reading
@@ -81,7 +82,11 @@ class RunRecord:
 
     @cached_property
     def scenarios(self) -> Scenarios:
-        return schema.load_scenarios(self.table(schema.SCENARIOS))
+        scenarios = schema.load_scenarios(self.table(schema.SCENARIOS))
+        if curve := self.manifest.curve:
+            settings = ScenarioSettings(**self.manifest.settings["scenarios"] | {"curve": curve_frame(curve)})
+            scenarios = replace(scenarios, generator=settings)
+        return replace(scenarios, funds=self._inputs.basis.funds)
 
     @cached_property
     def deterministic_scenarios(self) -> Scenarios | None:
@@ -212,6 +217,7 @@ def new_manifest(block: Block, projection: str, detail: bool) -> Manifest:
         defaults_used=defaults_used(block),
         unread_columns=unread_columns(block),
         notes=block.notes,
+        curve=tuple(block.scenarios.generator.curve.rows()) if block.scenarios.generator else (),
         illustrative=[key for key, scenarios in _scenario_sets(block).items() if scenarios.illustrative]
         + [INFORCE] * block.is_compressed,
     )

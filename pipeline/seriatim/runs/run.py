@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from seriatim.errors import InputError, RunError, suggestion
-from seriatim.inputs.scenarios.source import OF_SAMPLE
+from seriatim.inputs.scenarios.measure import OF_SAMPLE
 from seriatim.inputs.valuation import Segment
 from seriatim.io import storage
 from seriatim.projection.totals import Totals, totals_hash
@@ -71,9 +71,9 @@ class Run:
         return next(iter(self.segments.values())).facts.level
 
     @property
-    def headline(self) -> str:
+    def figure_name(self) -> str:
         """This is what `stochastic_reserve` is called: a stochastic reserve, or a market-consistent value."""
-        return next(iter(self.segments.values())).facts.headline
+        return next(iter(self.segments.values())).facts.figure_name
 
     @property
     def sample(self) -> Sample:

@@ -93,6 +93,7 @@ class Manifest:
     chunks: list[Chunk] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)  # the SHA-256 of each, once the run has finished
     policy_digest: str = ""
+    curve: tuple[tuple[float, float], ...] = ()  # the tenors and yields from which scenarios were generated
 
     def to_json(self) -> bytes:
         segments = {name: StoredSegment.model_validate(each) for name, each in self.segments.items()}

@@ -41,7 +41,7 @@ def run_exhibits(manifest: Manifest, summary: Mapping[str, Any], filed: Figures)
         if manifest.segments[name].facts.is_modelled
     ]
     valuation_date, reserve = manifest.settings["valuation_date"], summary["stochastic_reserve"]
-    exhibits = [_exhibit(rows, f"{facts.headline.capitalize()} at {valuation_date}: {reserve:,.2f}")]
+    exhibits = [_exhibit(rows, f"{facts.figure_name.capitalize()} at {valuation_date}: {reserve:,.2f}")]
     if (statutory := filed.statutory_reserve) is not None:
         title = f"Statutory reserve at {valuation_date}: {statutory:,.2f}"
         exhibits = [_exhibit(_statutory_rows(summary), title), *exhibits[: len(rows)]]

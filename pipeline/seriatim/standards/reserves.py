@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from seriatim.errors import RunError
 from seriatim.inputs.scenarios import Scenarios
-from seriatim.inputs.scenarios.source import DEFLATOR, ONE_YEAR_YIELD
+from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.projection.model import Weights
 from seriatim.projection.totals import Totals, floats_of
@@ -18,6 +18,7 @@ from seriatim.standards.hedging import programme_of, target_weights, with_hedges
 from seriatim_kernels.assets.accounts import CashAccount, Floats, GeneralAccount, bond_equivalent_growth
 from seriatim_kernels.assets.bonds import BondAccount, Purchase
 from seriatim_kernels.dsl.product import Standard
+from seriatim_kernels.esg.hull_white import DEFLATOR
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, YEAR_END_ACCOUNT
 from seriatim_kernels.reserves.blend import Blend
 from seriatim_kernels.reserves.cte import EQUALLY_LIKELY, Sample

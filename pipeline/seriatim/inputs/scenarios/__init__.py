@@ -6,7 +6,12 @@ from pathlib import PurePath
 from seriatim.errors import InputError
 from seriatim.inputs.scenarios.academy_folder import AcademyFolder, is_academy_folder
 from seriatim.inputs.scenarios.arrays import ScenarioArrays
-from seriatim.inputs.scenarios.generated import GeneratedScenarios, generate_scenarios, write_scenarios
+from seriatim.inputs.scenarios.generated import (
+    GeneratedScenarios,
+    generate_scenarios,
+    regenerate,
+    write_scenarios,
+)
 from seriatim.inputs.scenarios.settings import ScenarioSettings
 from seriatim.inputs.scenarios.source import Scenarios, ScenarioSource
 from seriatim.inputs.scenarios.tables import open_table
@@ -14,7 +19,14 @@ from seriatim.io import storage
 from seriatim.io.files import locate
 from seriatim.io.format import DETECT, FileFormat
 
-__all__ = ["ScenarioSettings", "Scenarios", "generate_scenarios", "open_scenarios", "write_scenarios"]
+__all__ = [
+    "ScenarioSettings",
+    "Scenarios",
+    "generate_scenarios",
+    "open_scenarios",
+    "regenerate",
+    "write_scenarios",
+]
 
 
 def open_scenarios(

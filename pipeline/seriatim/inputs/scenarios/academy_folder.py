@@ -7,6 +7,7 @@ import numpy as np
 
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs.scenarios import source
+from seriatim.inputs.scenarios.measure import role_of
 from seriatim.inputs.scenarios.settings import MAX_SCENARIOS, ScenarioSettings
 from seriatim.inputs.scenarios.source import Floats, RawRows, Scenarios, ScenarioSource, is_yield
 from seriatim.io import storage
@@ -121,6 +122,10 @@ def _files_by_series(folder: str, files: list[File], mapping: Mapping[str, Seque
             hint = suggestion(_series_name(places[0]), stems)
             raise InputError(f"scenarios.series.{name} must name one file of {folder}: {hint}")
         found[name] = stems[_series_name(places[0])]
+    for name in filter(role_of, found):
+        raise InputError(
+            f"{folder}: this layout has no {role_of(name)}s; give one table, with a column {name}"
+        )
     if not found:
         raise InputError(f"{folder}: UST.csv is not read; export a file for each tenor, such as UST_1y.csv")
     return found

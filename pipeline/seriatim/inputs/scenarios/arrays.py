@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from seriatim.inputs.scenarios.measure import OF_SAMPLE, role_of
 from seriatim.inputs.scenarios.settings import ScenarioSettings
 from seriatim.inputs.scenarios.source import (
     Floats,
@@ -28,6 +29,9 @@ class ScenarioArrays(ScenarioSource):
     def _read(self, needs: Mapping[str, int], funds: Collection[str]) -> Scenarios:
         faults, series, count = Faults(), {}, len(self._arrays[self.series[0]])
         for name, month in needs.items():
+            if role_of(name) in OF_SAMPLE:
+                series[name] = self._arrays[name].T
+                continue
             where, is_fund = f"{self.name}.{name}", name in funds
             months = month + (not is_fund)
             values = self._arrays[name][:, :months]

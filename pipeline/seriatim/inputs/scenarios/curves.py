@@ -4,7 +4,6 @@ import os
 import re
 from datetime import date, timedelta
 
-import numpy as np
 import polars as pl
 
 from seriatim.errors import InputError, listed
@@ -15,7 +14,7 @@ from seriatim.io.format import FileFormat
 from seriatim.io.headers import column_name
 from seriatim.io.parsers import shifted
 from seriatim.io.tables import Source, read_header, read_table
-from seriatim_kernels.esg.rates import TENORS, YIELD_FLOOR
+from seriatim_kernels.esg.rates import TENORS, Points
 
 LABEL = "the curve"
 LOWEST_YIELD, HIGHEST_YIELD = -0.05, 0.25
@@ -49,8 +48,8 @@ _PLAIN_RULES = [
 ]
 
 
-def read_curve(source: Source, format: FileFormat, on: date | None) -> tuple[dict[str, float], list[str]]:
-    """Return the yield at each of the generator's tenors, and notes on what was assumed.
+def read_curve(source: Source, format: FileFormat, on: date | None) -> tuple[Points, list[str]]:
+    """Return the curve's tenors and yields, and notes on what was assumed.
 
     Of daily yields, those of the day `on` are taken, or of the last business day before it.
     """
@@ -67,21 +66,17 @@ def read_curve(source: Source, format: FileFormat, on: date | None) -> tuple[dic
         rows = _yields_on(day, quotes, name)
         notes = [f"The curve is that of {day} in {name}, read as par yields on a bond-equivalent basis."]
 
-    tenors, yields = rows.sort("tenor_years").select(PLAIN_COLUMNS).to_numpy().T
-    curve = {series: float(np.interp(tenor, tenors, yields)) for series, tenor in TENORS.items()}
-    if curve["ust_20y"] <= 0:
-        raise InputError(
-            f"{name}: the 20-year yield is {curve['ust_20y']:g}, but the Academy generator "
-            "takes its logarithm; give one above 0, or use a scenario file"
-        )
-    if absent := [f"{tenor:g}" for tenor in TENORS.values() if tenor not in tenors]:
+    points = tuple(rows.sort("tenor_years").select(PLAIN_COLUMNS).rows())
+    if absent := [f"{tenor:g}" for tenor in TENORS.values() if tenor not in dict(points)]:
         notes.append(
             f"The curve has no yield at {', '.join(absent)} years: "
             "it is taken as straight between its tenors, and flat beyond them."
         )
-    if min(curve.values()) < YIELD_FLOOR:
-        notes.append(f"The generator floors yields at {YIELD_FLOOR:.2%}, those of the starting curve too.")
-    return curve, notes
+    return points, notes
+
+
+def curve_frame(points: Points) -> pl.DataFrame:
+    return pl.DataFrame(list(points), dict.fromkeys(PLAIN_COLUMNS, pl.Float64), orient="row")
 
 
 def _header(source: Source, format: FileFormat) -> list[str]:

@@ -2,13 +2,25 @@
 
 import os
 from datetime import date
+from itertools import combinations
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import polars as pl
-from pydantic import BaseModel, BeforeValidator, Field, Strict, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    Strict,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
+from seriatim.errors import InputError
+from seriatim.inputs.scenarios.measure import OF_SAMPLE, role_of
 from seriatim.io import storage
+from seriatim.io.faults import validation_problems
 from seriatim.io.headers import column_name
 from seriatim.io.tables import is_source
 from seriatim_kernels.esg.rates import MEAN_REVERSION_POINT
@@ -18,7 +30,13 @@ MAX_YEARS = 150
 MAX_MONTHS = 12 * MAX_YEARS
 FILE_KEYS = ("layout", "fund_values", "step", "series")
 GENERATOR_KEYS = ("count", "years", "seed", "curve")
-GENERATOR_OPTIONS = ("curve_date", "mean_reversion_point")
+MULTIPLIERS = ("fund_volatility_multiplier", "rate_volatility_multiplier")
+MODEL_KEYS = {"academy": (), "hull_white": ("mean_reversion", "rate_volatility")}
+MODEL_OPTIONS = {
+    "academy": ("mean_reversion_point",),
+    "hull_white": ("fund_volatility", "correlations", "antithetic"),
+}
+RATES = "rates"  # In `correlations`, this stands for the short rate.
 
 
 def _as_source(given: Any) -> Any:
@@ -35,6 +53,8 @@ def _as_source(given: Any) -> Any:
 def _as_paths(name: str, given: Any) -> Any:
     """Return a read-only copy of an array, so that a later change to the user's cannot alter a valuation."""
     array = np.ma.asarray(given)
+    if array.ndim == 1 and role_of(column_name(name)) in OF_SAMPLE:
+        array = array[:, None]
     if array.ndim != 2 or not array.size or array.dtype.kind not in "iuf":
         shape = f"{array.dtype} in the shape {array.shape}"
         raise ValueError(f"{name} must be numbers by scenario and projection month, not {shape}")
@@ -45,6 +65,7 @@ def _as_paths(name: str, given: Any) -> Any:
     return paths
 
 
+Number = Annotated[float, Strict(), Field(allow_inf_nan=False)]
 GivenSource = Annotated[Any, BeforeValidator(_as_source)]
 Whole = Annotated[int, Strict(), BeforeValidator(lambda n: int(n) if isinstance(n, np.integer) else n)]
 
@@ -53,6 +74,7 @@ class ScenarioSettings(BaseModel, frozen=True, extra="forbid"):
     """The settings give a `path`, `arrays`, or a `generator` with `count`, `years`, `seed` and `curve`."""
 
     generator_keys: ClassVar[tuple[str, ...]] = GENERATOR_KEYS
+    generator_options: ClassVar[tuple[str, ...]] = ("curve_date", *MULTIPLIERS)
 
     path: GivenSource = None
     layout: Literal["seriatim", "academy", "goes"] | None = None
@@ -62,7 +84,7 @@ class ScenarioSettings(BaseModel, frozen=True, extra="forbid"):
 
     arrays: dict[str, Any] | None = Field(None, min_length=1)  # Each is by [scenario, projection month].
 
-    generator: Literal["academy"] | None = None
+    generator: Literal["academy", "hull_white"] | None = None
     count: Whole | None = Field(None, ge=1, le=MAX_SCENARIOS)
     years: Whole | None = Field(None, ge=1, le=MAX_YEARS)
     seed: Whole | None = Field(None, ge=0)
@@ -70,7 +92,16 @@ class ScenarioSettings(BaseModel, frozen=True, extra="forbid"):
     curve_date: date | None = None
     mean_reversion_point: Annotated[float, Strict()] | None = None
 
+    mean_reversion: Number | None = Field(None, ge=0.001, le=2)
+    rate_volatility: Number | None = Field(None, ge=0, le=0.05)
+    fund_volatility: dict[str, Annotated[Number, Field(ge=0, le=1)]] | None = None
+    correlations: dict[str, dict[str, Annotated[Number, Field(gt=-1, lt=1)]]] | None = None
+    antithetic: bool | None = None
+    fund_volatility_multiplier: Number | None = Field(None, ge=0, le=3)
+    rate_volatility_multiplier: Number | None = Field(None, ge=0, le=3)
+
     extend: Literal["flat"] | None = None
+    risk_neutral: bool | None = None  # By default, scenarios are risk-neutral if they have deflators.
 
     def describe(self) -> dict[str, Any]:
         """Return the settings in force, for the manifest."""
@@ -80,7 +111,7 @@ class ScenarioSettings(BaseModel, frozen=True, extra="forbid"):
                 described[key] = storage.redact(source) if isinstance(source, str) else "frame"
         if self.arrays:
             described["arrays"] = {name: list(array.shape) for name, array in self.arrays.items()}
-        if self.generator:
+        if self.generator == "academy":
             described.setdefault("mean_reversion_point", MEAN_REVERSION_POINT)
         return described
 
@@ -133,19 +164,66 @@ class ScenarioSettings(BaseModel, frozen=True, extra="forbid"):
             *first, last = self.generator_keys
             generator = f'generator = "academy" with {", ".join(first)} and {last}'
             raise ValueError(f"give either path, or {generator}, or arrays from Python")
-        if self.generator and (missing := [key for key in self.generator_keys if getattr(self, key) is None]):
+        model = self.generator or "academy"
+        required = (*self.generator_keys, *MODEL_KEYS[model])
+        if self.generator and (missing := [key for key in required if getattr(self, key) is None]):
             raise ValueError(f"the generator also needs {', '.join(missing)}")
-        used = {"path": FILE_KEYS, "generator": (*self.generator_keys, *GENERATOR_OPTIONS), "arrays": ()}
-        others = [
-            key for key in (*FILE_KEYS, *GENERATOR_KEYS, *GENERATOR_OPTIONS) if key not in used[origins[0]]
-        ]
+        used = {
+            "path": (*FILE_KEYS, "risk_neutral"),
+            "generator": (*required, *self.generator_options, *MODEL_OPTIONS[model]),
+            "arrays": ("risk_neutral",),
+        }[origins[0]]
+        others = [key for key in type(self).model_fields if key not in (*used, *origins, "extend")]
         given = {key for key, value in self if value is not None and (key != "series" or value)}
         if unused := [key for key in others if key in given]:
-            raise ValueError(f"remove {', '.join(unused)}: not used with {origins[0]}")
+            raise ValueError(
+                f"remove {', '.join(unused)}: not used with {origins[0]} {self.generator or ''}".strip()
+            )
         return self
+
+    @model_validator(mode="after")
+    def _has_possible_funds(self) -> Self:
+        for name in self.funds:
+            if name in ("scenario", "month", RATES, "") or name.startswith("ust_") or role_of(name):
+                raise ValueError(f"fund_volatility: a fund cannot be named {name!r}")
+        if len(self.funds) < len(self.fund_volatility or {}):
+            raise ValueError("fund_volatility: two keys differ only in case or spacing; keep one")
+        if np.linalg.eigvalsh(self.correlation_matrix())[0] < 1e-9:
+            raise ValueError("the correlations contradict each other: their matrix is not positive definite")
+        return self
+
+    @property
+    def funds(self) -> dict[str, float]:
+        """The risk-neutral generator's funds have these volatilities. They are drawn in order of name."""
+        return dict(sorted((column_name(name), each) for name, each in (self.fund_volatility or {}).items()))
+
+    def correlation_matrix(self) -> list[list[float]]:
+        """Return the correlations of the short rate and the funds. Only those with the rate default to 0."""
+        names = [RATES, *self.funds]
+        given: dict[frozenset[str], float] = {frozenset([name]): 1 for name in names}
+        for first, others in (self.correlations or {}).items():
+            for second, value in others.items():
+                if not (pair := frozenset(map(column_name, (first, second)))) <= set(names):
+                    raise ValueError(f"correlations.{first}.{second}: name two of {', '.join(names)}")
+                if given.setdefault(pair, value) != value:
+                    raise ValueError(f"correlations.{first}.{second} is also {given[pair]:g}; keep one")
+        for first, second in combinations(self.funds, 2):
+            if frozenset((first, second)) not in given:
+                raise ValueError(f"the generator also needs correlations.{first}.{second}")
+        return [[given.get(frozenset((first, second)), 0) for second in names] for first in names]
+
+
+def parse_settings(given: object) -> ScenarioSettings:
+    try:
+        return ScenarioSettings.model_validate(given)
+    except ValidationError as error:
+        raise InputError(*validation_problems(error, ScenarioSettings)) from None
 
 
 class DeterministicSettings(ScenarioSettings, frozen=True):
     """The generator needs no count or seed for the deterministic scenarios, which are 16 fixed paths."""
 
     generator_keys = ("years", "curve")
+    generator_options = ("curve_date",)
+
+    generator: Literal["academy"] | None = None

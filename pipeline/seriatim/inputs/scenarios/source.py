@@ -13,11 +13,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from seriatim.errors import InputError, suggestion
+from seriatim.inputs.scenarios import measure
+from seriatim.inputs.scenarios.measure import OF_SAMPLE, PAIR, WEIGHT, role_of, rolled_deflators
 from seriatim.inputs.scenarios.settings import MAX_MONTHS, ScenarioSettings
 from seriatim.io.cells import Kind, Reader
 from seriatim.io.faults import Faults, faulty_cells
 from seriatim.io.files import locate
 from seriatim.io.parts import ROW, Part
+from seriatim_kernels.esg.hull_white import DEFLATOR
 from seriatim_kernels.products.features.indexing import PRESCRIBED_RETURN
 from seriatim_kernels.reserves.cte import Sample
 
@@ -26,8 +29,7 @@ Mask = NDArray[np.bool_]
 
 BATCH_CELLS = 1_000_000
 
-ONE_YEAR_YIELD, DEFLATOR = "ust_1y", "deflator"
-OF_SAMPLE = WEIGHT, PAIR = "weight", "antithetic_pair"  # Each has one value for a whole scenario.
+ONE_YEAR_YIELD = "ust_1y"
 YIELD_RANGE = (-0.5, 1.0)  # Every yield lies strictly within this range.
 MEDIAN_YIELD_RANGE = (-0.2, 0.3)
 HIGHEST_RETURN = 3.0
@@ -46,6 +48,13 @@ class Scenarios:
     series: dict[str, Floats]
     notes: tuple[str, ...] = ()  # These say what was assumed, for the run to print.
     illustrative: bool = False  # The scenarios are known not to be the NAIC's.
+    funds: tuple[str, ...] = ()  # These series are returns.
+    generator: ScenarioSettings | None = None  # These settings, whose curve is a frame, give the set again.
+
+    @property
+    def is_risk_neutral(self) -> bool:
+        """The scenarios are used for a price, so that their yields, funds and deflators must agree."""
+        return DEFLATOR in self.series
 
     @property
     def sample(self) -> Sample:
@@ -79,13 +88,68 @@ class ScenarioSource(ABC):
             none = np.zeros((needs[PRESCRIBED_RETURN] + 1, len(read.ids)))
             return replace(read, series=read.series | {PRESCRIBED_RETURN: none})
         self._check_needs(needs, funds)
-        wanted = dict(needs)
+        roles = self._roles()
+        wanted = {name: month for name, month in needs.items() if name != DEFLATOR}
+        if deflator := self._deflator(roles[DEFLATOR], is_needed=DEFLATOR in needs):
+            wanted[deflator] = needs[DEFLATOR]
+        read = self._through(wanted, funds, [name for role in OF_SAMPLE for name in roles[role]])
+
+        series, notes = {name: read.series[name] for name in needs if name != DEFLATOR}, read.notes
+        for role in OF_SAMPLE:
+            if names := [name for name in roles[role] if role == PAIR or measure.varies(read.series[name])]:
+                measure.require_plain(self.name, role, names)
+                series[role] = measure.per_scenario(
+                    f"{self.name}, {names[0]}", read.series[names[0]], read.ids
+                )
+                notes += (f"The scenarios are weighted by {names[0]}.",) * (role == WEIGHT)
+        scenarios = replace(read, series=series, notes=notes, funds=tuple(sorted(funds)))
+        if deflator:
+            series[DEFLATOR], where = read.series[deflator], f"{self.name}, {deflator},"
+            measure.check_deflators(where, series[DEFLATOR], series[ONE_YEAR_YIELD], scenarios.sample)
+        elif DEFLATOR in needs:
+            if read.illustrative:
+                raise InputError(f"{self.name} comes from the Academy generator, so it is not risk-neutral.")
+            series[DEFLATOR] = rolled_deflators(series[ONE_YEAR_YIELD][: needs[DEFLATOR]])
+        return scenarios
+
+    def _roles(self) -> dict[str, list[str]]:
+        """Return the series that may have each role. One that the settings name has no rival."""
+        return {
+            role: [role]
+            if role in self._settings.series
+            else [name for name in self.series if role_of(name) == role]
+            for role in measure.SPELLINGS
+        }
+
+    def _deflator(self, offered: list[str], is_needed: bool) -> str | None:
+        """Return the series of deflators to read, if any. Refuse scenarios that do not suit the standard."""
+        declared = self._settings.risk_neutral
+        if not is_needed and (declared or (offered and declared is None)):
+            remedy = "" if self._settings.generator else " If it is real-world, set risk_neutral = false."
+            raise InputError(
+                f"{self.name} is taken as risk-neutral{f', as it has {offered[0]}' if offered else ''}, and "
+                'so gives no reserve. For a price, give each segment standard = "market_consistent".' + remedy
+            )
+        if is_needed and not offered and not declared:
+            raise InputError(
+                f'{self.name} has no {DEFLATOR}, which a price needs. Use generator = "hull_white", or give '
+                "scenarios with deflators. If yours are risk-neutral, and funds are expected to earn "
+                f"{ONE_YEAR_YIELD}, set risk_neutral = true to discount at that yield."
+            )
+        if not (is_needed and offered):
+            return None
+        measure.require_plain(self.name, DEFLATOR, offered)
+        return offered[0]
+
+    def _through(self, needs: Mapping[str, int], funds: Collection[str], others: Sequence[str]) -> Scenarios:
+        """Return the series, extended to the months needed, and the `others` as far as they go."""
+        wanted = dict.fromkeys(others, max(needs.values(), default=0)) | dict(needs)
         fund_months = [month for name, month in needs.items() if name in funds]
         if self._settings.extend and fund_months and ONE_YEAR_YIELD in self.series:
             wanted[ONE_YEAR_YIELD] = max(wanted.get(ONE_YEAR_YIELD, 0), *fund_months)
         read = self._read(wanted, funds)
 
-        series = {name: read.series[name][: month + 1] for name, month in needs.items()}
+        series = read.series | {name: read.series[name][: month + 1] for name, month in needs.items()}
         short = [name for name, month in needs.items() if len(series[name]) <= month]
         if not short:
             return replace(read, series=series)
@@ -93,7 +157,10 @@ class ScenarioSource(ABC):
         self._check_length({name: needs[name] for name in short}, end := min(ends.values()))
         for name, last in ends.items():
             held = self._last_monthly_yield(read) if name in funds else series[name][last]
-            series[name] = np.vstack([series[name], np.broadcast_to(held, (needs[name] - last, len(held)))])
+            later = np.broadcast_to(held, (needs[name] - last, len(held)))
+            if role_of(name) == DEFLATOR:
+                later = later / np.cumprod(np.ones_like(later) + self._last_monthly_yield(read), axis=0)
+            series[name] = np.vstack([series[name], later])
         extension = (
             f"The scenarios end at month {end:,} and are extended to month {max(needs.values()):,}: "
             "yields stay at their last values, and funds earn the last 1-year yield."
@@ -108,13 +175,17 @@ class ScenarioSource(ABC):
 
     def _check_needs(self, needs: Mapping[str, int], funds: Collection[str]) -> None:
         problems = []
-        for name in (name for name in needs if name not in self.series):
+        for name in (name for name in needs if name not in (*self.series, DEFLATOR)):
             hint = suggestion(name, self.series)
             if is_yield(name):  # ust_10y is the nearest spelling of ust_1y, but no substitute for it.
                 hint = "add it, or say where it is under [scenarios.series]"
             problems.append(f"{self.name} has no series {name}, which the valuation needs: {hint}")
         for name in filter(is_yield, funds):
             problems.append(f"{name} is a Treasury yield, not a fund's return: name a fund of {self.name}")
+        for name in (name for name in needs if role_of(name) and (name != DEFLATOR or name in funds)):
+            problems.append(
+                f"{name} is taken for the scenarios' {role_of(name)}s; rename it if it is not that"
+            )
         if (months := max(needs.values(), default=0)) > MAX_MONTHS:
             problems.append(
                 f"the valuation needs {months:,} months of scenarios, past the limit of {MAX_MONTHS:,}: "

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from seriatim.errors import InputError, listed, suggestion
 from seriatim.inputs.scenarios import source
+from seriatim.inputs.scenarios.measure import OF_SAMPLE, role_of
 from seriatim.inputs.scenarios.settings import MAX_MONTHS, MAX_SCENARIOS, MAX_YEARS, ScenarioSettings
 from seriatim.inputs.scenarios.source import Floats, RawRows, Scenarios, ScenarioSource, read_batches
 from seriatim.io.cells import Kind, infer_format
@@ -28,7 +29,6 @@ from seriatim_kernels.esg.rates import TENORS, is_generated
 
 KEYS = ("scenario", "month")
 LARGEST_ID = 10**15
-WEIGHT = re.compile(r"((scenario|scen|path)_)?(weight|wt|wgt|prob|probability|likelihood|count)s?")
 INCOME = re.compile(r"(.+?)_(income|div|dividends?)(_yield|_return)?")
 PAR_YIELD = re.compile(r"us_treasury_(\d+)_(m|y)(?:onth|ear)_yield_coupon")
 
@@ -92,14 +92,12 @@ class ScenarioTable(ScenarioSource):
         keys = [self._columns[key][0] for key in KEYS]
         columns = list(dict.fromkeys([*keys, *(column for name in needs for column in self._columns[name])]))
         unread = [name for name in self.series if name not in columns and name not in needs]
-        weights = list(filter(WEIGHT.fullmatch, unread))
         tenors = {name: self._columns[name][0] for name in TENORS if name in self.series}
         tenors = dict(list(tenors.items())[-3:])  # The longest are the least often at the generator's floor.
         faults, grid = Faults(), _Grid(self.name, *keys)
         self._check_income(unread, funds, faults)
         with scratch_folder() as staging:
-            parts = self._open(columns, [*weights, *tenors.values()], staging)
-            self._check_weights(parts, weights, faults)
+            parts = self._open(columns, [*tenors.values()], staging)
             generated = len(tenors) == 3 and self._is_generated(parts, tenors)
             readers = infer_format(parts, dict.fromkeys(columns, Kind.NUMBER), self._format)
             files = list(zip(parts, readers, strict=True))
@@ -112,7 +110,8 @@ class ScenarioTable(ScenarioSource):
             rows = (batch for each in files for batch in read_batches(*each, columns, faults))
             series, opening_returns = self._fill(grid, rows, needs, funds)
 
-        grid.check_gaps(first_month=int(all(name in funds for name in needs)), faults=faults)
+        dated = [name for name in needs if role_of(name) not in OF_SAMPLE]
+        grid.check_gaps(first_month=int(all(name in funds for name in dated)), faults=faults)
         faults.raise_if_any()
         where = {name: f"{self.name}, column {' + '.join(self._columns[name])}" for name in needs}
         for name, path in series.items():
@@ -133,6 +132,8 @@ class ScenarioTable(ScenarioSource):
         """Return each series by [month, scenario], and each fund's unused returns of month 0."""
         count = len(grid.ids)
         series = {name: np.zeros((min(month, grid.last_month) + 1, count)) for name, month in needs.items()}
+        for name in (name for name in needs if role_of(name) in OF_SAMPLE):
+            series[name][:] = np.nan
         opening_returns = {name: np.full(count, np.nan) for name in needs if name in funds}
         for batch in rows:
             months, positions = grid.place(batch)
@@ -152,17 +153,6 @@ class ScenarioTable(ScenarioSource):
                     f"{self.name}: column {match[0]} is not read, and a fund needs its total return. Under "
                     f'[scenarios.series], write {fund} = ["{fund}", "{match[0]}"] to add it, or '
                     f'{fund} = "{fund}" if it is already included.'
-                )
-
-    def _check_weights(self, parts: list[Part], weights: list[str], faults: Faults) -> None:
-        for name in weights:
-            found: set[float] = set()
-            for [values] in self._read_unchecked(parts, [name]):
-                found.update(np.unique(values[~np.isnan(values)]))
-            if len(found) > 1:
-                faults.note(
-                    f"{self.name}: column {name} differs between rows, but scenarios are taken as equally "
-                    "likely. Give a set in which they are, or remove the column if it holds something else."
                 )
 
     def _is_generated(self, parts: list[Part], tenors: Mapping[str, str]) -> bool:
@@ -195,6 +185,8 @@ class ScenarioTable(ScenarioSource):
         return parts
 
     def _values(self, batch: RawRows, name: str, is_fund: bool) -> Floats:
+        if role_of(name) in OF_SAMPLE:  # One row is enough to give a scenario's weight.
+            batch = replace(batch, faults=Faults())
         first, *others = map(batch.numbers, self._columns[name])
         values: Floats = sum(others, start=first)
         for broken, problem in source.impossible_values(name, is_fund, values):
@@ -229,6 +221,8 @@ def _goes_columns(header: list[str]) -> Columns:
             columns[f"ust_{tenor[1]}{tenor[2]}"] = (column,)
         elif column.endswith("_price") and f"{(fund := column.removesuffix('_price'))}_income" in header:
             columns[fund] = (column, f"{fund}_income")
+        elif role_of(column):
+            columns[column] = (column,)
     return columns | {short: columns[fund] for short, fund in ACADEMY_NAMES.items() if fund in columns}
 
 

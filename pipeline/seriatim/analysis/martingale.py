@@ -1,0 +1,105 @@
+"""The martingale test: whether a set of scenarios, with its deflators, gives today's prices back."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from seriatim.analysis.results import AnyRun, as_run, z_score
+from seriatim.display import Exhibit
+from seriatim.errors import InputError
+from seriatim.inputs.scenarios import Scenarios, open_scenarios
+from seriatim.inputs.scenarios.measure import role_of
+from seriatim.inputs.scenarios.settings import parse_settings
+from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD, is_yield
+from seriatim_kernels.assets.accounts import Floats
+from seriatim_kernels.esg.hull_white import DEFLATOR, zero_coupon_prices
+from seriatim_kernels.esg.rates import TENORS
+
+if TYPE_CHECKING:
+    import altair as alt
+
+BONDS = "zero-coupon bonds"
+ROUNDING = 1e-5  # Scenarios without volatility have no sampling error, but a file may be rounded.
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class MartingaleTest(Exhibit):
+    """Each asset's mean deflated value over its price today, by year. The `ratio` should be 1."""
+
+    passed: bool
+
+    def chart(self) -> "alt.TopLevelMixin":
+        """Return a chart of each asset's ratio by year, in its interval."""
+        from seriatim.analysis.charts import intervals
+
+        return intervals(self.table)
+
+
+def martingale_test(
+    scenarios: AnyRun | pl.DataFrame | Mapping[str, Any], years: int | None = None, confidence: float = 0.99
+) -> MartingaleTest:
+    """Test that each fund, and a bond of each term, is on average worth today's price once it is deflated.
+
+    Args:
+        scenarios: A market-consistent run or its folder, a frame of scenarios, or the keys of `[scenarios]`.
+        years: The years to test. By default, they are all that a run kept or a generator gives.
+        confidence: The probability that sound scenarios pass. The intervals are widened to hold together.
+
+    Examples:
+        >>> curve = pl.DataFrame({"tenor_years": [1, 20], "yield": [0.041, 0.048]})
+        >>> model = {"generator": "hull_white", "mean_reversion": 0.05, "rate_volatility": 0.01}
+        >>> seriatim.martingale_test(model | {"curve": curve, "count": 200, "years": 5, "seed": 1}).passed
+        True
+    """
+    is_given = isinstance(scenarios, pl.DataFrame | Mapping)
+    found = _load(scenarios, years) if is_given else as_run(scenarios).record.scenarios  # type: ignore[arg-type]
+    if not found.is_risk_neutral:
+        raise InputError("A martingale test needs deflators, which only a market-consistent run keeps.")
+    rows = [
+        (asset, year, found.sample.mean(ratios), found.sample.standard_error(ratios))
+        for asset, by_month in _deflated(found)
+        for year, ratios in enumerate(by_month[12::12][:years], 1)
+    ]
+    schema = {"asset": pl.String, "year": pl.Int64, "ratio": pl.Float64, "standard_error": pl.Float64}
+    z_score(confidence)  # This refuses one that is out of range.
+    margin = z_score(1 - (1 - confidence) / max(len(rows), 1)) * pl.col("standard_error") + ROUNDING
+    table = pl.DataFrame(rows, schema, orient="row")
+    table = table.with_columns(low=pl.col("ratio") - margin, high=pl.col("ratio") + margin)
+    table = table.with_columns(passed=pl.lit(1).is_between("low", "high"))
+    failed = table.filter(~pl.col("passed"))["asset"].unique(maintain_order=True)
+    return MartingaleTest(
+        f"Martingale test: {'FAILED for ' + ', '.join(failed) if len(failed) else 'passed'}",
+        table,
+        [f"With probability {100 * confidence:g}%, sound scenarios have 1 between every low and high."],
+        dict.fromkeys(["ratio", "standard_error", "low", "high"], ".5f"),
+        passed=failed.is_empty(),
+    )
+
+
+def _load(given: object, years: int | None) -> Scenarios:
+    settings = parse_settings(given)
+    if (years := years or settings.years or 0) < 1:
+        raise InputError("Say how many years of these scenarios to test, as in years=30.")
+    source = open_scenarios(settings)
+    funds = [name for name in source.series if not is_yield(name) and not role_of(name)]
+    needs = dict.fromkeys(TENORS.keys() & source.series, 0) | {ONE_YEAR_YIELD: 12 * years - 1}
+    return source.load(needs | dict.fromkeys([DEFLATOR, *funds], 12 * years), funds)
+
+
+def _deflated(scenarios: Scenarios) -> Iterator[tuple[str, Floats]]:
+    """Yield each asset's deflated value over its price, by month. Bonds go only as far as the curve does."""
+    series, deflators = scenarios.series, scenarios.series[DEFLATOR]
+    if scenarios.generator:
+        curve, months = tuple(scenarios.generator.curve.rows()), len(deflators) - 1
+    else:
+        curve = tuple(
+            (TENORS[name], scenarios.sample.mean(series[name][0])) for name in TENORS if name in series
+        )
+        months = min(round(12 * curve[-1][0]), len(deflators) - 1)
+    yield BONDS, deflators[: months + 1] / zero_coupon_prices(curve, months)[:, None]
+    for fund in scenarios.funds:
+        wealth = np.cumprod(1 + series[fund][: len(deflators)], axis=0)
+        yield fund, wealth * deflators[: len(wealth)]
