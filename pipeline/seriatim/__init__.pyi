@@ -35,9 +35,12 @@ from .examples.demo import demo as demo
 from .examples.demo import write_demo as write_demo
 from .inputs.draft import init as init
 from .inputs.mortality import load_mortality_table as load_mortality_table
+from .inputs.mortality.credibility import mortality_credibility as mortality_credibility
 from .inputs.scenarios import generate_scenarios as generate_scenarios
 from .inputs.scenarios import write_scenarios as write_scenarios
 from .inputs.valuation import Valuation as Valuation
+from .inputs.valuation_interest import ValuationInterest as ValuationInterest
+from .inputs.valuation_interest import valuation_interest as valuation_interest
 from .io.faults import RejectedRows as RejectedRows
 from .products import AgeTable as AgeTable
 from .products import Array as Array

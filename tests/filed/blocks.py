@@ -3,8 +3,12 @@
 from datetime import date
 
 import numpy as np
+import polars as pl
 
 from seriatim import InsuredPolicy, Product, number
+from seriatim.inputs.block import check_block
+from seriatim.inputs.inforce.extract import typed_batches
+from seriatim.projection.model import Model
 from support import flat_table, one_plan, scenario_frame
 
 
@@ -70,3 +74,9 @@ def term(rows, plan=None, **settings):
 def issued(years_ago):
     """So that the valuation date of `term` is the last day of a policy year."""
     return {"issue_date": date(2067 - years_ago, 1, 1)}
+
+
+def unprojected(valuation, folder):
+    """The model and the typed rows of a valuation, which give net premium reserves without a projection."""
+    block = check_block(valuation, folder)
+    return Model.of(block.basis, block.rates, block.scenarios), pl.concat(typed_batches(block.extracts))

@@ -9,8 +9,9 @@ import polars as pl
 import pytest
 
 import seriatim
-from filed.blocks import issued, term
+from filed.blocks import issued, term, unprojected
 from seriatim import balance, cash_flow
+from seriatim.standards.net_premiums import net_premium_reserves, net_premium_schedule
 from seriatim_kernels.products.term import TermState, collect_premium, pay_face_amount
 from seriatim_kernels.products.term import term as TERM
 from seriatim_kernels.reserves.net_premium import net_premium_basis, prescribed_lapses
@@ -310,7 +311,6 @@ def test_a_product_that_is_not_plain_term_is_refused(product, message):
     [
         ({"term_years": 999}, "is cover for life"),
         ({"term_years": 55}, "is cover for life"),
-        ({"rating": 1.5}, "marks a rated life"),
         ({"mortality_multiplier": 2.5}, "marks a rated life"),
         ({"issue_date": date(2016, 12, 31), "term_years": 54}, "is before 2017"),
     ],
@@ -335,3 +335,83 @@ def test_a_multiplier_that_stays_below_the_valuation_table_is_no_rating():
 def test_a_column_never_silently_replaces_a_reserve_that_npr_works_out():
     with pytest.raises(seriatim.InputError, match="is given, but npr works it out"):
         seriatim.check(term([issued(10) | {"net_premium_reserve": 1.0}]))
+
+
+def year_by_year(q, gross, lapses, on_lapse, on_survival):
+    """The terminal reserves per 1,000 at 4.5%, where no shock lapse limits the net premiums."""
+
+    def value(amounts, start):
+        persisting = np.cumprod([1, *((1 - q[y]) * (1 - lapses[y]) / 1.045 for y in range(start, len(q)))])
+        return np.dot(persisting[:-1], amounts[start:])
+
+    q, lapses = np.array(q), np.array(lapses)
+    outgo = (1000 * q * 0.045 / math.log(1.045) + (1 - q) * (lapses * on_lapse + on_survival)) / 1.045
+    adjusted = np.array(gross) * [0, *[0.9] * 4, *[1] * (len(q) - 5)]
+    share = (value(outgo, 0) + 2.5) / value(adjusted, 0)
+    return [value(outgo, year) - share * value(adjusted, year) for year in range(len(q))]
+
+
+def cso(years):
+    return np.array([seriatim.load_mortality_table("soa:3291").q(45, year + 1) for year in range(years)])
+
+
+def test_a_rated_life_has_more_deaths_and_the_lapses_of_its_level_premium(tmp_path):
+    row = issued(2) | {"rating": 2.0, "flat_extra": 5.0, "flat_extra_years": 3}
+    workings = net_premium_schedule(*unprojected(term([row]), tmp_path))
+    extra = np.array([5] * 3 + [0] * 17)
+    expected = year_by_year(2 * cso(20) + extra / 1000, 2 + extra, [0.06] * 19 + [0], 0, 0)
+    assert workings["terminal_reserve"].to_list() == pytest.approx([*expected[1:], 0])
+
+
+def test_return_of_premium_has_its_own_lapses_benefits_and_floor(tmp_path):
+    shares = [0] * 5 + [0.05 * year for year in range(1, 11)]
+    plan = {
+        "product": "return_of_premium_term",
+        "term_years": 15,
+        "refund_years": 15,
+        "surrender_share": shares,
+    }
+    rows = [issued(years) | {"refundable_premiums": paid} for years, paid in [(9, 54), (9, 999), (15, 90)]]
+    model, frame = unprojected(term(rows, plan | {"premium": 6}), tmp_path)
+    lapses, paid = [0.06] * 7 + [0] * 8, 6 * np.arange(1, 16)
+    expected = year_by_year(cso(15), [6] * 15, lapses, paid * shares, paid * (paid == 90))
+    workings = net_premium_schedule(model, frame[0])
+    assert workings["lapse_rate"].to_list() == lapses
+    assert workings["terminal_reserve"].to_list() == pytest.approx([*expected[1:], 90])
+    found = net_premium_reserves(model, frame, [])["net_premium_reserve"]
+    assert found.to_list() == pytest.approx([expected[9], 999 * 0.25, 90])
+
+
+def test_the_credit_for_yearly_renewable_term_is_half_a_years_cost_of_insurance(tmp_path):
+    table = pl.DataFrame(
+        {"age": range(18, 121), "q": seriatim.load_mortality_table("soa:3291").rates[18:, -1]}
+    )
+    plan = {"npr": {"mortality_table": "cso", "interest": 0.035}, "term_years": 30}
+    plan["yrt"] = {"retention": 250_000, "mortality_table": "table", "premium_multiplier": 1}
+    rows = [issued(20) | {"face_amount": 750_000, "yrt_share": share} for share in (0, 1)]
+    valuation = term(rows, plan, mortality_tables={"table": flat_table(0.002), "cso": table})
+    gross, net = net_premium_reserves(*unprojected(valuation, tmp_path), [])["net_premium_reserve"]
+    assert gross - net == pytest.approx(1956.16, abs=0.005)
+
+
+def test_the_rate_of_interest_comes_from_a_table_by_year_of_issue(tmp_path):
+    rates = pl.DataFrame({"issue_year": ["2050-2056", "2057"], "interest": [0.03, 0.045]})
+    plan = {"npr": {"mortality_table": "cso", "interest": {"file": rates, "by": ["issue_year"]}}}
+    found = net_premium_reserves(*unprojected(term([issued(10)], plan), tmp_path), [])
+    assert found["net_premium_reserve"][0] == pytest.approx(9.1182, abs=1e-4)
+    with pytest.raises(seriatim.InputError, match=r"no value for the policy's issue_year.*issue_year 2058"):
+        seriatim.check(term([issued(10), issued(9)], plan))
+
+
+@pytest.mark.parametrize(
+    ("given", "rates"),
+    [
+        ((0.047, 30, 0.03), (0.035, 0.045)),
+        ((0.054, 30, 0.035), (0.035, 0.045)),
+        ((0.0475, 10, 0.03), (0.0375, 0.0475)),
+        ((0.13, 20, 0.03), (0.065, 0.08)),
+        ((0.03, 30, 0.035), (0.03, 0.0375)),
+    ],
+)
+def test_the_formula_for_the_rates_of_interest(given, rates):
+    assert seriatim.valuation_interest(*given) == rates

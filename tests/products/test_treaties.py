@@ -199,7 +199,6 @@ def test_coinsurance_takes_its_share_of_the_net_premium_reserve():
     ("product", "keys", "message"),
     [
         (term.replace("pay_face_amount", with_=pay_without_deaths), {}, "has no death benefit that is"),
-        ("term", {"npr": {"mortality_table": "rates", "interest": 0.04}}, "credit against the net premium"),
         ("term", {"coinsurance": {}}, "coinsurance.share: is required"),
         ("term", {"coinsurance": {"share": 1.2}}, "from 0 to 1"),
     ],

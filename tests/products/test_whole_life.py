@@ -113,18 +113,6 @@ def test_the_refund_does_not_hide_a_post_level_profit(issued):
     assert trace(refunding(plan, issued, age_tables={"r": {0: 50}}))["net_cashflow"].sum() == approx(-500)
 
 
-@pytest.mark.parametrize("valuation", [whole_life, refunding])
-def test_terms_net_premium_reserve_is_refused(valuation):
-    with pytest.raises(seriatim.InputError, match=r"npr is VM-20's formula for plain term.*has cash values"):
-        seriatim.check(valuation({"npr": {"mortality_table": "table", "interest": 0.04}}))
-
-
-def test_terms_net_premium_reserve_is_refused_for_a_flat_extra():
-    plan = {"flat_extra": 5, "npr": {"mortality_table": "table", "interest": 0.04}}
-    with pytest.raises(seriatim.InputError, match=r"flat_extra.*marks a rated life"):
-        seriatim.check(one_plan(plan=plan))
-
-
 @pytest.mark.parametrize(
     ("valuation", "wrong", "right"), [(whole_life, "term", "other"), (refunding, "other", "term")]
 )

@@ -8,6 +8,8 @@ import pytest
 
 import seriatim
 from seriatim import InsuredPolicy, Product, number
+from seriatim_kernels.assets.accounts import CashAccount
+from seriatim_kernels.reserves.scenario_reserves import Liabilities, scenario_reserves
 from support import flat_table, one_plan, random_scenarios, scenario_frame
 
 pytestmark = pytest.mark.filterwarnings("ignore::seriatim.StartingAssetsWarning")
@@ -55,6 +57,18 @@ def test_vm20_discounts_each_year_at_105_percent_of_its_opening_yield(first, sec
     owed = 100 * (1 + second / 2) ** (1 / 6)
     expected = owed / (1 + 1.05 * first) / (1 + 1.05 * second)
     assert reserves(losing([{23: 100}], yields, starting_assets=0)) == pytest.approx([expected], rel=1e-13)
+
+
+def test_the_scenario_reserve_in_the_academys_vm20_practice_note():
+    # This is the example that stands before question 6.3 in the edition of 2020.
+    assets, rates = [1000, 500, -100, -50, -105, 500], np.array([0.002, 0.01, 0.03, 0.03, 0.02])
+    flows = np.zeros((60, 1))
+    flows[::12, 0] = np.diff(assets)
+    liabilities, idle = Liabilities(flows, np.zeros((6, 1)), np.zeros(1)), np.ones((60, 1))
+    found = scenario_reserves(
+        "vm20", liabilities, CashAccount(idle, idle), rates.repeat(12)[:, None], 1000, 0
+    )
+    assert round(found.by_scenario[0]) == 1099
 
 
 def test_vm21_discounts_at_the_earned_rate_and_borrows_at_its_own():

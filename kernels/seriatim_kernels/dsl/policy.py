@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from seriatim_kernels.dsl.inputs import TREATY_ROLES, Input, Table, day, number, rate, table, whole
+from seriatim_kernels.dsl.inputs import TREATY_ROLES, Input, Table, day, flag, number, rate, table, whole
 
 __all__ = ["InsuredPolicy", "Policy", "group", "repeated"]
 
@@ -175,6 +175,8 @@ class YearlyRenewableTerm:
     premium_multiplier: float = number("multiple of the table's rates", high=40, by_policy_year=True)
     share: float = rate("share ceded, of the amount above the retention", default=1, role="yrt share")
     limit: float = number("the most above the retention that is covered, per policy", default=1e9, high=1e12)
+    guaranteed: bool = flag("whether the reinsurer cannot raise its rates, so that VM-20 projects the treaty")
+    reserve_credit: float = number("per policy, against the net premium reserve, if given", optional=True)
 
 
 class Policy:

@@ -131,7 +131,7 @@ class _Cession:
                 excess = self._minus(at_risk, self._term(name, "retention"))
                 excess = self._graph.add("larger", excess, self._zero)
                 amount = self._times(share, self._graph.add("smaller", excess, self._term(name, "limit")))
-                ceded = self._renewable_term(name, amount, phase)
+                ceded = self._renewable_term(name, self._times(amount, self._term(name, "guaranteed")), phase)
             else:
                 amount, ceded = (
                     self._times(share, at_risk),

@@ -8,6 +8,7 @@ from seriatim_kernels.products.features.account import Corridor, corridor_minimu
 from seriatim_kernels.products.features.crediting import CreditedPolicy, CreditedState
 from seriatim_kernels.products.features.insurance import InsurancePolicy, InsuranceState
 from seriatim_kernels.products.features.loans import Loan, LoanPolicy, LoanState
+from seriatim_kernels.products.term import NetPremiumBasis
 
 
 class Shadow:
@@ -38,6 +39,25 @@ class Grace:
     unpaid_charges: float = number("per policy, on the valuation date", 0, zero_before_issue=True)
 
 
+class GuaranteedBasis(NetPremiumBasis):
+    """The net premium reserve reads these rates, and the most that the contract may charge. No event does."""
+
+    secondary_interest: float = rate("the valuation rate with the guarantee", high=0.2, same_as="interest")
+    materiality: float = rate("share of face by which a shorter guarantee must raise the reserve", default=0)
+    premium_years: float = whole("policy years in which the contract accepts premiums", default=999, low=1)
+    guaranteed_coi_table: Table = table("the rates of the highest cost of insurance", same_as="coi_table")
+    guaranteed_coi_multiplier: float = number(
+        "multiple of that table", high=40, by_policy_year=True, same_as="coi_multiplier"
+    )
+    guaranteed_premium_load: float = rate(
+        "share of premium", by_policy_year=True, same_as="premium_load", percent_from=1
+    )
+    guaranteed_policy_charge: float = number("a month", by_policy_year=True, same_as="policy_charge")
+    guaranteed_unit_charge: float = number(
+        "a month, per 1,000 of face", high=100, by_policy_year=True, same_as="unit_charge"
+    )
+
+
 class UniversalLifePolicy(CreditedPolicy, InsurancePolicy, LoanPolicy):
     death_benefit_option: float = choice("A pays the face, and B the account too", {"A": 0, "B": 1}, "A")
     premium_persistency: float = rate("share of the premium that is paid", default=1, by_policy_year=True)
@@ -50,6 +70,7 @@ class UniversalLifePolicy(CreditedPolicy, InsurancePolicy, LoanPolicy):
     shadow: Shadow | None = group(Shadow)
     loan: AccountLoan | None = group(AccountLoan, adjustment=True)
     grace: Grace | None = group(Grace, adjustment=True)
+    npr: GuaranteedBasis | None = group(GuaranteedBasis, adjustment=True)
 
 
 class UniversalLifeState(CreditedState, InsuranceState, LoanState):

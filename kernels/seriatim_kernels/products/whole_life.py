@@ -1,11 +1,17 @@
 """Whole life and endowment insurance: guaranteed cash values, and perhaps dividends that buy more cover."""
 
-from seriatim_kernels import Month, Product, balance, cash_flow, group, number, rate, treasury, whole
+from seriatim_kernels import Month, Product, balance, cash_flow, flag, group, number, rate, treasury, whole
 from seriatim_kernels.products.features import insurance, life, loans
 from seriatim_kernels.products.features.account import is_anniversary
 from seriatim_kernels.products.features.crediting import annual_yield
 from seriatim_kernels.products.features.loans import LoanPolicy, LoanState
-from seriatim_kernels.products.term import FixedPremiumPolicy, TermState, collect_premium, find_arrears
+from seriatim_kernels.products.term import (
+    FixedPremiumPolicy,
+    NetPremiumBasis,
+    TermState,
+    collect_premium,
+    find_arrears,
+)
 
 
 class Dividends:
@@ -30,6 +36,10 @@ class PaidUpAdditions:
     share: float = rate("share of each dividend that buys additions; the rest is cash", default=1)
 
 
+class CommissionersMethod(NetPremiumBasis):
+    deficiency_reserve: bool = flag("whether net premiums are limited to the gross premiums", default=True)
+
+
 class WholeLifePolicy(FixedPremiumPolicy, LoanPolicy):
     term_years: float = whole("years from issue after which the face amount is paid", default=999, low=1)
     cash_value: float = number("per 1,000 of face, at the policy year's end", high=1000, by_policy_year=True)
@@ -39,6 +49,7 @@ class WholeLifePolicy(FixedPremiumPolicy, LoanPolicy):
     dividends: Dividends | None = group(Dividends)
     dividend_interest: DividendInterest | None = group(DividendInterest)
     paid_up_additions: PaidUpAdditions | None = group(PaidUpAdditions)
+    npr: CommissionersMethod | None = group(CommissionersMethod)
 
 
 class WholeLifeState(TermState, LoanState):

@@ -78,6 +78,7 @@ class Basis:
     treaties: tuple[str, ...] = ()  # Some row of the in-force cedes to each of these.
     operative_dates: dict[str, date] | None = None
     """A statutory reserve carries earlier issues. A segment that is not here has its standard's date."""
+    with_minimum_reserve: tuple[str, ...] = ()  # These segments project only guaranteed YRT (VM-20 8.C.18).
 
     def names(self, kind: str) -> tuple[str, ...]:
         return {"table": self.tables, "age table": self.age_tables, "fund": self.funds}[kind]

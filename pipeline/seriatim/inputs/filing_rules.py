@@ -132,7 +132,7 @@ class FilingRules:
         if segment.deterministic_exclusion and (category := segment.reserving_category) in ("term", "ulsg"):
             yield f"deterministic_exclusion is not open to {_BUSINESS[category]} (VM-20 section 6.B.1)"
         yield from borrowing_problems(segment)
-        if segment.deterministic_exclusion and segment.stochastic_exclusion == "documented":
+        if segment.deterministic_exclusion is True and segment.stochastic_exclusion == "documented":
             return  # No modelled reserve counts, so neither do the settings below.
         ladder = segment.bonds.ladder if segment.bonds else ()
         if terms := [str(rung.years) for rung in ladder if rung.long_term_spread is None]:
@@ -172,6 +172,8 @@ class FilingRules:
                 required[key] = "name the second life's own table"
             if rule.role == "guaranteed premium rates" and NPR_INTEREST in formulas.inputs:
                 required[key] = "name the table of the contract's highest premiums"
+            if key == "npr.guaranteed_coi_multiplier":
+                required[key] = "write the most that the contract may charge, with its other guaranteed terms"
             if rule.role == "benefit base" and (policies.numbers["_duration"] > 12).any():
                 required[key] = f"it may have grown since issue, so add the column {column_of(key)}"
         if segment.reserving_category and "lapse_timing" in formulas.inputs:

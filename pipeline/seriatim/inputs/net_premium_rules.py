@@ -4,23 +4,31 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import date
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from seriatim.inputs.basis import EPOCH, Basis, Rates
 from seriatim.inputs.inforce.categoricals import Floats, Mask
-from seriatim.inputs.inforce.lookups import RowTables, extreme_value
+from seriatim.inputs.inforce.columns import column_of
+from seriatim.inputs.inforce.coverage import last_ages
+from seriatim.inputs.inforce.lookups import RowTables, extreme_value, opening_value
 from seriatim.inputs.inforce.policies import Policies
 from seriatim.inputs.inforce.violations import Violation
 from seriatim.inputs.segments import NPR_INTEREST
 from seriatim.inputs.valuation import Segment, Valuation
+from seriatim_kernels import Product
 from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT
-from seriatim_kernels.ir.graph import Formulas, Node, Phase
+from seriatim_kernels.dsl.policy import groups_of, inputs_of
+from seriatim_kernels.ir.graph import Formulas, Graph, Node, Phase
 from seriatim_kernels.ir.measures import CASH_VALUE
 from seriatim_kernels.ir.operations import Family
-from seriatim_kernels.ir.treaties import retained_share
-from seriatim_kernels.reserves.net_premium import not_fixed_at_issue, premium_formulas
+from seriatim_kernels.ir.record import Recording
+from seriatim_kernels.ir.rows import IN_TABLE
+from seriatim_kernels.ir.treaties import retained_share, yrt_treaties
+from seriatim_kernels.products import BUILT_IN, return_of_premium_term, term, universal_life, whole_life
+from seriatim_kernels.reserves.net_premium import not_fixed_at_issue, premium_formulas, yrt_credits
 
 NPR_TABLE, GIVEN = "npr.mortality_table", "net_premium_reserve"
 OPERATIVE_DATE = date(2017, 1, 1)  # VM-20 applies to policies issued from this day.
@@ -28,10 +36,17 @@ WHOLE_LIFE_AGE, LAST_AGE = 100, 120
 LOWEST_RATING = 1.25  # This is Table 1, the mildest substandard rating.
 
 _GIVE_IT = f"give its reserve in the column {GIVEN}"
-_NO_YRT_CREDIT = (
-    "yearly renewable term earns a credit against the net premium reserve (VM-20 section 8.B), which is not "
-    "worked out; remove either the treaty, or npr and reserving_category"
+_BY_MARK = {
+    "refund_years": return_of_premium_term,
+    "cash_value_at_start": whole_life,
+    "coi_table": universal_life,
+}
+"""A product that pays at maturity is valued as the built-in one whose input it has."""
+_CONTRACT = (
+    *("premiums", "death_benefits", "maturity_benefits", "surrender_value"),
+    *("refundable", "account", "shadow_account", "guaranteed"),
 )
+"""It must then work out these quantities as the built-in product does."""
 
 
 class NetPremiumRules:
@@ -59,16 +74,22 @@ class NetPremiumRules:
     def violations(self, policies: Policies, in_force: Mask) -> Iterator[Violation]:
         """Yield the rules that these rows break, and note what is wrong with their plans and segments."""
         has_npr = NPR_INTEREST in policies.numbers
-        for group in policies.classification.values:
-            is_filed = self._segments[group.segment].reserving_category
-            if policies.formulas.with_role("yrt share") and (has_npr or is_filed):
-                self._note(_NO_YRT_CREDIT, f"plans.{self._basis.plans[group.plan].name}")
         if has_npr:
             yield from self._formula_violations(policies, in_force)
         names = policies.classification.map(lambda row: row.segment)
         for name in dict.fromkeys(names.values):
-            if has_npr or self._segments[name].reserving_category:
-                yield from self._given_violations(policies, in_force & names.where(name.__eq__), name)
+            rows, segment = in_force & names.where(name.__eq__), self._segments[name]
+            if has_npr or segment.reserving_category:
+                yield from self._given_violations(policies, rows, name)
+                yield from _credit_violations(policies, rows)
+            is_tested = (
+                has_npr & np.isnan(given_reserves(policies)) & (valued_as(policies.formulas) is whole_life)
+            )
+            if segment.deterministic_exclusion == "net_premium_test" and (rows & ~is_tested).any():
+                self._note(
+                    f"segments.{name}.deterministic_exclusion needs every policy's net premiums, which npr "
+                    "works out for whole life; move the others out, or write true on your own test"
+                )
 
     def problems(self) -> Iterator[str]:
         """Yield what is wrong with the plans and segments, once every row has been seen."""
@@ -98,10 +119,15 @@ class NetPremiumRules:
         invalid = (given < 0) | (given * values["policy_count"] > LARGEST_AMOUNT)
         yield Violation(GIVEN, rows & invalid, f"must be from 0 to {LARGEST_AMOUNT:g} for the row", given)
         if len(own := policies.where(has_own & ~invalid)):
-            self._given_totals[name] += float(np.broadcast_to(given * count, len(policies))[own].sum())
+            net, unknown = given * count, np.array(math.nan)
+            if yrt_treaties(policies.formulas.inputs):
+                value_of = partial(opening_value, policies)
+                credit, _ = yrt_credits(policies.formulas.inputs, value_of, given, unknown, unknown)
+                net = net - values["policy_count"] * credit
+            self._given_totals[name] += float(np.broadcast_to(net, len(policies))[own].sum())
             self._given_counts[name] += math.ceil(np.nansum(np.broadcast_to(count, len(policies))[own]))
 
-        lacking = rows & ~has_own & (not has_npr) & (self._valuation.policy_reserves or not has_total)
+        lacking = rows & ~has_own & (not has_npr) & (self._valuation.allocates or not has_total)
         if GIVEN in policies.batch.columns:
             yield Violation(GIVEN, lacking, f"is blank, but the minimum reserve of segment {name} needs it")
         elif lacking.any() and has_total:
@@ -112,7 +138,7 @@ class NetPremiumRules:
         elif lacking.any():
             self._note(
                 f"segments.{name}.reserving_category needs a net premium reserve for its "
-                f"{policies.formulas.name} policies: write npr in each term plan, add the in-force column "
+                f"{policies.formulas.name} policies: write npr in their plans, add the in-force column "
                 f"{GIVEN}, or give {GIVEN} for the whole segment"
             )
         if has_npr and has_total:
@@ -130,39 +156,48 @@ class NetPremiumRules:
     def _formula_violations(self, policies: Policies, in_force: Mask) -> Iterator[Violation]:
         """Require a row of a plan with `npr` to give its own reserve just where the formula does not fit."""
         values, given = policies.numbers, given_reserves(policies)
-        if departure := _departure_from_term(policies.formulas):
+        product = valued_as(policies.formulas)
+        if departure := _departure(policies.formulas, product):
             for group in policies.classification.values:
                 self._note(
-                    f"plans.{self._basis.plans[group.plan].name}.npr is VM-20's formula for plain term, but "
-                    f"product {policies.formulas.name} {departure}; remove npr, and {_GIVE_IT}"
+                    f"plans.{self._basis.plans[group.plan].name}.npr has no formula for product "
+                    f"{policies.formulas.name}, which {departure}; remove npr, and {_GIVE_IT}"
                 )
             return
         by_formula, fits = in_force & np.isnan(given), in_force
-        for column, rows, reason in self._outside_the_formula(policies):
+        for column, rows, reason in self._outside_the_formula(policies, product):
             yield Violation(column, by_formula & rows, f"{reason}; {_GIVE_IT}", values[column])
             fits = fits & ~rows
         problem = f'is given, but npr works it out; leave it blank, or write keep_columns = ["{GIVEN}"]'
         yield Violation(GIVEN, fits & ~by_formula, problem, given)
 
         by_formula = by_formula & fits & ~np.isnan(values[NPR_TABLE] + _expiry_age(policies))
-        for year in (np.array(0.0), values["term_years"] - 1):
+        last_year = values["term_years"] - 1
+        if product in (whole_life, universal_life):
+            for_life = last_ages(values[NPR_TABLE], self._basis, self._rates) - values["issue_age"]
+            last_year = for_life if product is whole_life else np.minimum(last_year, for_life)
+        for year in (np.array(0.0), last_year, np.maximum(values["_duration"] - 1, 0) // 12):
             lacks = np.isnan(self._rate(policies, NPR_TABLE, year))
             problem = f"{NPR_TABLE} has no rate at this age, and the reserve needs every year of cover"
             yield Violation("issue_age", by_formula & lacks, problem, values["issue_age"] + year)
             by_formula = by_formula & ~lacks
 
-    def _outside_the_formula(self, policies: Policies) -> Iterator[tuple[str, Mask, str]]:
-        """Yield each kind of row that term's formula does not fit, with its column and the reason."""
+    def _outside_the_formula(self, policies: Policies, product: Product) -> Iterator[tuple[str, Mask, str]]:
+        """Yield each kind of row that the product's formula does not fit, with its column and the reason."""
         values = policies.numbers
-        too_early = f"is before {OPERATIVE_DATE.year}, so VM-20's npr does not apply to the policy"
-        yield "issue_date", values["issue_date"] < (OPERATIVE_DATE - EPOCH).days, too_early
-        for_life = is_whole_life(policies) | (_expiry_age(policies) > LAST_AGE)
-        yield "term_years", for_life, "is cover for life, but npr is VM-20's formula for term"
-        rated = "marks a rated life, but npr values standard lives"
-        if "rating" in values:
-            yield "rating", values["rating"] > 1, rated
-        if "flat_extra" in values:
-            yield "flat_extra", extreme_value(policies, "flat_extra", np.fmax) > 0, rated
+        if product is whole_life:  # CRVM is older than VM-20.
+            varies = "changes by year, but npr values whole life with level premiums"
+            yield "premium", values["premium"] >= IN_TABLE, varies
+        else:
+            too_early = f"is before {OPERATIVE_DATE.year}, so VM-20's npr does not apply to the policy"
+            yield "issue_date", values["issue_date"] < (OPERATIVE_DATE - EPOCH).days, too_early
+        if product in (term, return_of_premium_term):
+            for_life = is_whole_life(policies) | (_expiry_age(policies) > LAST_AGE)
+            yield "term_years", for_life, "is cover for life, which npr values only as product whole_life"
+        for key in ("rating", "flat_extra"):
+            if key in values and not policies.formulas.inputs[key].adjustment:
+                is_rated = extreme_value(policies, key, np.fmax) > (key == "rating")
+                yield key, is_rated, "marks a rated life in the product's own way, which npr cannot read"
         if "mortality_multiplier" in values:
             # A multiplier is also an experience assumption, which is a rating only if it is in every year
             # and takes mortality above the valuation table's: section 3.C.1.
@@ -170,6 +205,7 @@ class NetPremiumRules:
             year = np.maximum(values["_duration"] - 1, 0) // 12
             assumed, prescribed = (self._rate(policies, key, year) for key in ("mortality_table", NPR_TABLE))
             above = multiplier * assumed > prescribed * (1 + 1e-9)
+            rated = "marks a rated life, which npr values only by rating or flat_extra"
             yield "mortality_multiplier", (multiplier >= LOWEST_RATING) & above, rated
 
     def _rate(self, policies: Policies, key: str, year: Floats) -> Floats:
@@ -188,9 +224,28 @@ def given_reserves(policies: Policies) -> Floats:
     return policies.numbers.get(GIVEN, np.array(math.nan))
 
 
+def valued_as(formulas: Formulas) -> Product:
+    """Return the built-in product whose formula gives the net premium reserve of this one."""
+    marked = (product for key, product in _BY_MARK.items() if key in formulas.inputs)
+    return next(marked, term) if _paid(formulas, formulas.maturity) else term
+
+
+def _credit_violations(policies: Policies, rows: Mask) -> Iterator[Violation]:
+    """Require the credit for yearly renewable term wherever `npr` does not work out the reserve."""
+    values = policies.numbers
+    is_given = rows & (~np.isnan(given_reserves(policies)) | (NPR_INTEREST not in values))
+    for name in yrt_treaties(policies.formulas.inputs):
+        credit = values[key := f"{name}.reserve_credit"]
+        problem = (
+            f"is required, as the net premium reserve is given; add the column {column_of(key)}, or write 0"
+        )
+        yield Violation(key, is_given & (values[f"{name}.share"] > 0) & np.isnan(credit), problem)
+        yield Violation(key, rows & (credit < 0), "cannot be negative", credit)
+
+
 def _has_fixed_premiums(formulas: Formulas) -> bool:
     """Return whether the product is term, whole life, or another that has term's keys."""
-    return "npr" in (*formulas.features, *formulas.left_out)
+    return "premiums_paid_to" in formulas.inputs and "npr" in (*formulas.features, *formulas.left_out)
 
 
 def is_term(formulas: Formulas) -> bool:
@@ -207,6 +262,40 @@ def _expiry_age(policies: Policies) -> Floats:
     """Return the age at which cover ends, or NaN where the issue age has a fault of its own."""
     age = policies.numbers["issue_age"]
     return np.where((age >= 0) & (age <= LAST_AGE), age + policies.numbers["term_years"], math.nan)
+
+
+def _departure(formulas: Formulas, product: Product) -> str | None:
+    """Return how a product differs from the built-in one whose formula would value it, if it does."""
+    if any(name.startswith("rider_") for name in formulas.features):
+        return "has riders"
+    if product is term:
+        return _departure_from_term(formulas)
+    if product is universal_life and formulas.with_role("secondary guarantee") != ["shadow.account"]:
+        return "has no shadow account as its one secondary guarantee"
+    built_in = _recorded(product.name, tuple(formulas.features.items()))
+    for name in (*_paid(formulas, formulas.monthly), *_paid(formulas, formulas.maturity)):
+        if name not in built_in.cash_flows and formulas.cash_flows[name].role != "expense":
+            return f"has the cash flow {name}"
+    graph = Graph()  # The same arithmetic is one node in it, whichever product adds it.
+    own, usual = (_contract_nodes(each, graph) for each in (formulas, built_in))
+    changed = [name for (phase, name), node in usual.items() if own.get((phase, name)) != node]
+    return f"does not work out state.{changed[0]} as {product.name} does" if changed else None
+
+
+@lru_cache(maxsize=64)
+def _recorded(name: str, features: tuple[tuple[str, str], ...]) -> Formulas:
+    product = BUILT_IN[name]
+    known = {*groups_of(product.policy), *inputs_of(product.policy)}
+    return Recording(product, {key: value for key, value in features if key in known}).formulas
+
+
+def _contract_nodes(formulas: Formulas, graph: Graph) -> dict[tuple[int, str], int]:
+    """Add the formulas to a graph, and return the nodes of the contract's quantities by phase and name."""
+    moved = list[int]()
+    for operation, operands, name in formulas.nodes:
+        moved.append(graph.add(operation, *(moved[each] for each in operands), name=name))
+    states = enumerate(phase.state for phase in formulas.phases)
+    return {(at, name): moved[state[name]] for at, state in states for name in _CONTRACT if name in state}
 
 
 def _departure_from_term(formulas: Formulas) -> str | None:

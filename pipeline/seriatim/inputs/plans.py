@@ -151,6 +151,8 @@ def resolve_basis(
     segments += [product.name for product in registry.products]
     standards = {name: segment.standard for name, segment in valuation.segments.items() if segment.standard}
     has_improvement = any("improvement" in plan.features for plan in plans)
+    filed = sorted(name for name, segment in valuation.segments.items() if segment.reserving_category)
+    cedes_risk = any(name.startswith("yrt") for plan in plans for name in plan.features)
     return Basis(
         valuation_date=valuation.valuation_date,
         new_business=valuation.new_business,
@@ -163,6 +165,7 @@ def resolve_basis(
         funds=tuple(funds or ()),
         standards=standards if valuation.statutory or has_improvement else None,
         operative_dates=_operative_dates(valuation) if valuation.statutory else None,
+        with_minimum_reserve=tuple(filed) if cedes_risk else (),
     )
 
 

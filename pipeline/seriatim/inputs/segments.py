@@ -14,7 +14,14 @@ from seriatim.inputs.plans import case_clashes
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
 from seriatim.inputs.statutory_rules import annuity_category_of, vm22_problems
-from seriatim.inputs.valuation import AnnuityCategory, Category, Exclusion, Segment, Valuation
+from seriatim.inputs.valuation import (
+    AnnuityCategory,
+    Category,
+    DeterministicExclusion,
+    Exclusion,
+    Segment,
+    Valuation,
+)
 from seriatim.io.faults import Faults
 from seriatim_kernels.dsl.product import Standard
 from seriatim_kernels.esg.hull_white import DEFLATOR
@@ -54,7 +61,7 @@ class SegmentBasis:
     has_npr: bool = False  # Its rows have net premium reserves, which `npr` works out or a column gives.
     reserving_category: Category | None = None
     stochastic_exclusion: Exclusion | None = None
-    deterministic_exclusion: bool = False
+    deterministic_exclusion: DeterministicExclusion = False
     unmodelled_risks: float = 0.0
     net_premium_reserve: float | None = None
     due_and_deferred_premium: float | None = None

@@ -44,6 +44,7 @@ NonNegativeAmount = Annotated[float, Field(strict=True, ge=0, lt=1e17)]
 Category = Literal["term", "ulsg", "other"]
 AnnuityCategory = Literal["payout", "accumulation", "combined"]
 Exclusion = Literal["ratio_test", "documented"]
+DeterministicExclusion = Literal[False, True, "net_premium_test"]
 
 _HINTS = {
     **dict.fromkeys(["spread", "default_cost", "investment_expense"], "a decimal: 0.008 is 80 basis points"),
@@ -68,7 +69,7 @@ class Segment(BaseModel, frozen=True, extra="forbid"):
 
     reserving_category: Category | None = None  # A category asks for VM-20's minimum reserve.
     stochastic_exclusion: Exclusion | None = None
-    deterministic_exclusion: bool = Field(default=False, strict=True)
+    deterministic_exclusion: DeterministicExclusion = False
     unmodelled_risks: NonNegativeAmount = 0.0
     operative_date: date | None = None  # Earlier issues hold formula reserves. The default is the standard's.
 
@@ -364,6 +365,8 @@ def _file_at(keys: tuple[str, ...], value: Any) -> tuple[str, str] | None:
             return ".".join(keys), os.fspath(value)
         case ("inforce",) | ("mortality_tables" | "age_tables", _) | ("segments", _, "bonds", "portfolio"):
             return (".".join(keys), os.fspath(value)) if soa_identity(value) is None else None
+        case ("mortality_tables", _, "company" | "industry" | "improvement") if soa_identity(value) is None:
+            return ".".join(keys), os.fspath(value)
     return None
 
 

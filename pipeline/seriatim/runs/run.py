@@ -199,7 +199,7 @@ class Run:
         return run
 
     def net_premiums(self, policy_id: str, inforce: storage.Location | None = None) -> pl.DataFrame:
-        """Return the workings of a term policy's net premium reserve, by policy year.
+        """Return the workings of a policy's net premium reserve: by policy year or, for ULSG, by guarantee.
 
         Args:
             policy_id: The policy's id in the in-force.

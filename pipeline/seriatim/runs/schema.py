@@ -166,7 +166,7 @@ class StoredSegment(Stored):
     has_npr: bool
     reserving_category: StoredCategory | None
     stochastic_exclusion: Literal["ratio_test", "documented"] | None
-    deterministic_exclusion: bool
+    deterministic_exclusion: bool | Literal["net_premium_test"]
     unmodelled_risks: float
     net_premium_reserve: float | None
     due_and_deferred_premium: float | None
@@ -213,6 +213,9 @@ class StoredFigures(Stored):
     excluded: list[str] | None = None
     minimum_reserve: float | None = None
     aggregate_reserve: float | None = None
+    yrt_credit: float | None = None
+    future_net_premiums: float | None = None
+    future_gross_premiums: float | None = None
     formula_reserve: float | None = None
     statutory_reserve: float | None = None
     governing: str | None = None
@@ -360,6 +363,7 @@ class StoredBasis(Stored):
     funds: tuple[str, ...]
     treaties: tuple[str, ...] = ()
     operative_dates: dict[str, date] | None = None
+    with_minimum_reserve: tuple[str, ...] = ()
 
     def with_tables(self, tables: Mapping[str, Assumption]) -> Basis:
         fields = self.for_engine()

@@ -140,6 +140,13 @@ def _filing_notes(manifest: Manifest, summary: Mapping[str, Any], filed: Figures
             outcome = "passes" if figures.passes(ratio) else "fails"
             test = f"the test of under {100 * (figures.exclusion_limit or EXCLUSION_LIMIT):g}%"
             yield f"The {kind} ratio of {name} is {shown}, which {outcome} {test}."
+        if figures.future_net_premiums is not None:
+            sums = f"{figures.future_net_premiums:,.0f} against gross of {figures.future_gross_premiums:,.0f}"
+            outcome = "passes" if figures.passes_net_premium_test else "fails"
+            yield f"Segment {name} {outcome} the deterministic exclusion test, with net premiums of {sums}."
+        if figures.yrt_credit:
+            credit = f"a credit of {figures.yrt_credit:,.2f}"
+            yield f"The minimum reserve of {name} takes {credit} in place of projecting non-guaranteed YRT."
         reserve = str(segment.facts.filed_figure).replace("_", " ")
         if figures.excluded:
             excluded = " and the ".join(figures.excluded)

@@ -47,6 +47,11 @@ class SegmentFigures:
     minimum_reserve: float | None = None
     """This is the segment's share of its category's minimum reserve."""
     aggregate_reserve: float | None = None
+    yrt_credit: float | None = None
+    """This comes off the modelled reserves, for renewable term that is not projected (VM-20 8.C.18)."""
+    future_net_premiums: float | None = None
+    """The deterministic exclusion test is passed if this sum is at most `future_gross_premiums`."""
+    future_gross_premiums: float | None = None
     formula_reserve: float | None = None
     """The in-force gives this total for the policies that are outside principle-based reserving."""
     statutory_reserve: float | None = None
@@ -70,6 +75,12 @@ class SegmentFigures:
     def headline(self) -> float:
         """Analyses explain this figure: the statutory reserve if there is one, or else the stochastic."""
         return self.stochastic_reserve if self.statutory_reserve is None else self.statutory_reserve
+
+    @property
+    def passes_net_premium_test(self) -> bool:
+        """The segment passes VM-20's deterministic exclusion test if its gross premiums cover the net."""
+        net, gross = self.future_net_premiums, self.future_gross_premiums
+        return net is not None and gross is not None and net <= gross
 
     @property
     def passes_ratio_test(self) -> bool:

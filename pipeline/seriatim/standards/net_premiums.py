@@ -1,166 +1,201 @@
 """Each policy's net premium reserve on the valuation date (VM-20 section 3), from its in-force row."""
 
-from collections.abc import Collection
-from dataclasses import replace
-from datetime import date
+from collections.abc import Collection, Iterator
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from seriatim.errors import InputError, RunError
+from seriatim.errors import InputError
 from seriatim.inputs.inforce.categoricals import fill_nan
+from seriatim.inputs.inforce.lookups import opening_value
 from seriatim.inputs.inforce.policies import (
     Policies,
     policies_by_product,
     policy_month_of,
     with_plan_and_segment,
 )
-from seriatim.inputs.net_premium_rules import NPR_TABLE, given_reserves
+from seriatim.inputs.net_premium_rules import given_reserves, valued_as
 from seriatim.inputs.segments import NPR_INTEREST
-from seriatim.projection.model import Model, naming_the_policy
+from seriatim.projection.model import Model
+from seriatim.standards.guaranteed_terms import GuaranteedTerms
 from seriatim_kernels.assets.accounts import Floats
-from seriatim_kernels.backends import get_backend
-from seriatim_kernels.ir.treaties import retained_share
+from seriatim_kernels.ir.rows import Indices
+from seriatim_kernels.ir.treaties import retained_share, yrt_treaties
+from seriatim_kernels.products import term, universal_life, whole_life
 from seriatim_kernels.products.features.life import SINGLE
 from seriatim_kernels.products.term import MONTHS_OF_ARREARS
 from seriatim_kernels.reserves import net_premium as npr
-
-Integers = NDArray[np.int64]
+from seriatim_kernels.reserves import secondary_guarantee as ulsg
 
 NET_PREMIUM_RESERVE, DEFERRED_PREMIUM = "net_premium_reserve", "due_and_deferred_premium"
+YRT_CREDIT = "yrt_credit"
 ROWS_AT_ONCE = 4096
-_MONTHS_APART = pl.col("premium_mode").fill_null(12).replace(SINGLE, 12)
+
+
+class _Reserves(NamedTuple):
+    """Amounts for one policy, before reinsurance."""
+
+    reserve: Floats
+    deferred_premium: Floats
+    amount_at_risk: Floats
+    cost_of_insurance: Floats  # This is for a year, per unit at risk.
 
 
 def net_premium_reserves(model: Model, frame: pl.DataFrame, filed: Collection[str]) -> pl.DataFrame:
     """Return each row's segment, count, face amount, reserve and deferred premium, net of reinsurance.
 
     The reserve is null unless the row's plan has `npr`, or its segment is one of those that are `filed`.
+    `yrt_credit` is what the treaties that are not projected have taken off it, if the row has any.
     """
     segments = with_plan_and_segment(frame, model.basis)["_segment"]
-    count, face, reserve, deferred = np.full((4, len(frame)), np.nan)
+    count, face, reserve, deferred, credit = np.full((5, len(frame)), np.nan)
     for policies in policies_by_product(frame, model.basis, model.rates):
-        rows, values, given = policies.positions, policies.numbers, given_reserves(policies)
-        count[rows] = values["policy_count"] * retained_share(policies.formulas.inputs, values)
+        rows, values, inputs = policies.positions, policies.numbers, policies.formulas.inputs
+        count[rows] = values["policy_count"] * retained_share(inputs, values)
         face[rows] = count[rows] * fill_nan(values["face_amount"], 0)
-        if NPR_INTEREST not in values:
-            is_filed = policies.classification.where(lambda row: row.segment in filed)
-            reserve[rows] = count[rows] * np.where(is_filed, given, np.nan)
-            continue
-        reserve[rows], deferred[rows] = count[rows] * fill_nan(given, 0), 0
-        # A row in its last days of cover is in force, although it has no month left to project.
-        is_in_force = (values["_duration"] > 0) & (values["policy_count"] > 0)
-        by_formula = policies.where(is_in_force & np.isnan(given))
-        for start in range(0, len(by_formula), ROWS_AT_ONCE):
-            some = policies.take(by_formula[start : start + ROWS_AT_ONCE])
-            rows, issued, basis = some.positions, some.values, _net_premium_basis(model, some)
-            years = _years_since_issue(issued, model.basis.valuation_date)
-            # Extracts often mark a paid-up policy by a date far past its expiry.
-            paid_to = np.minimum(_next_due(issued, 0) / 12, _years_of_cover(model, issued))
-            reserve[rows] = face[rows] * basis.reserve(years, paid_to)
-            deferred[rows] = face[rows] * _deferred_premium(basis.net_premium, issued)
+        gross = _gross_reserves(model, policies, filed)
+        reserve[rows], deferred[rows] = count[rows] * gross.reserve, count[rows] * gross.deferred_premium
+        if yrt_treaties(inputs):
+            value_of = partial(opening_value, policies)
+            credits = npr.yrt_credits(inputs, value_of, gross.reserve, *gross[2:])
+            whole, unprojected = (
+                values["policy_count"] * each * (values["_duration"] > 0) for each in credits
+            )
+            reserve[rows] = np.maximum(reserve[rows] - whole, 0)
+            credit[rows] = np.where(unprojected > 0, unprojected, np.nan)
     amounts = {"policy_count": count, "face_amount": face, NET_PREMIUM_RESERVE: reserve}
-    return pl.DataFrame({"segment": segments, **amounts, DEFERRED_PREMIUM: deferred}, nan_to_null=True)
+    amounts |= {DEFERRED_PREMIUM: deferred, YRT_CREDIT: credit}
+    return pl.DataFrame({"segment": segments, **amounts}, nan_to_null=True)
 
 
 def net_premium_schedule(model: Model, frame: pl.DataFrame) -> pl.DataFrame:
-    """Return the workings of one policy's reserve by policy year, before reinsurance and any floor."""
+    """Return the workings of one policy's reserve, before reinsurance and any floor.
+
+    They are by policy year, except for universal life, whose two reserves have a row each.
+    """
     [policy] = policies_by_product(frame, model.basis, model.rates)
     if NPR_INTEREST not in policy.numbers or not np.isnan(given_reserves(policy)).all():
         raise InputError(f"Policy {frame['policy_id'][0]} has no net premium reserve that npr works out.")
-    basis, row = _net_premium_basis(model, policy), policy.values
-    face = row["face_amount"][0]
-    by_year = {
-        "q": basis.q,
-        "lapse_rate": basis.lapse_rate,
-        "gross_premium": face * basis.gross_premium,
-        "net_premium": face * basis.net_premium,
-        "terminal_reserve": face * basis.terminal_reserve[1:],
+    terms, product = GuaranteedTerms(model, policy), valued_as(policy.formulas)
+    if product is universal_life:
+        if policy.numbers["_duration"] <= 0:
+            raise InputError(f"Policy {frame['policy_id'][0]} has no net premium reserve until it is issued.")
+        primary, secondary = _both_guarantees(terms, *terms.universal_life(), terms.q(terms.cover))
+        rows = [
+            pl.DataFrame({"guarantee": ["secondary"]} | secondary),
+            pl.DataFrame({"guarantee": ["primary"]} | primary),
+        ]
+        return pl.concat(rows, how="diagonal").fill_nan(None).drop_nulls("reserve")
+
+    basis = terms.whole_life_basis() if product is whole_life else terms.term_basis()
+    per_unit = {
+        "gross_premium": basis.gross_premium,
+        "net_premium": basis.net_premium,
+        "terminal_reserve": basis.terminal_reserve[1:],
     }
+    if isinstance(basis, npr.CommissionersBasis):
+        per_unit |= {
+            "modified_net_premium": basis.modified_net_premium,
+            "deficiency_reserve": (basis.terminal_reserve - basis.basic_reserve)[1:],
+        }
+    elif product is not term:
+        per_unit["cash_value"] = basis.cash_value
+    by_year = {"q": basis.q, "lapse_rate": basis.lapse_rate}
+    by_year |= {name: terms["face_amount"] * amounts for name, amounts in per_unit.items()}
     schedule = pl.DataFrame({name: values[:, 0] for name, values in by_year.items()})
-    return schedule.with_row_index("policy_year", 1).head(_years_of_cover(model, row)[0])
+    return schedule.with_row_index("policy_year", 1).head(int(terms.cover[0]))
 
 
-def _net_premium_basis(model: Model, policies: Policies) -> npr.NetPremiumBasis:
-    """Return the basis over every year of cover from issue, whatever `projection_years` is."""
-    rows, cover = policies.values, _years_of_cover(model, policies.values)
-    positions, issue_age = _integers(rows[NPR_TABLE]), _integers(rows["issue_age"])
-    year = np.arange(max(cover.max(), _integers(rows["_duration"]).max() // 12) + 1)[:, None]
+def valued_by_formula(model: Model, policies: Policies) -> Iterator[tuple[Indices, GuaranteedTerms]]:
+    """Yield the rows whose reserves `npr` works out, a few thousand at a time, after their positions."""
+    values = policies.numbers
+    # A row in its last days of cover is in force, although it has no month left to project.
+    is_in_force = (values["_duration"] > 0) & (values["policy_count"] > 0)
+    rows = policies.where(is_in_force & np.isnan(given_reserves(policies)))
+    # A batch's arrays are as long as its longest cover, so similar covers go together.
+    cover = np.broadcast_to(np.minimum(values["term_years"], 120 - values["issue_age"]), len(policies))
+    rows = rows[np.argsort(cover[rows], kind="stable")]
+    for start in range(0, len(rows), ROWS_AT_ONCE):
+        some = np.sort(rows[start : start + ROWS_AT_ONCE])
+        yield some, GuaranteedTerms(model, policies.take(some))
 
-    q = np.empty((len(year), len(rows)))
-    for position in np.unique(positions):
-        table, own = model.rates[model.basis.tables[position]], positions == position
-        ages = np.minimum(issue_age[own] + year, len(table) - 1)
-        q[:, own] = np.where(year < cover[own], table[ages, np.minimum(year, table.shape[1] - 1)], 0)
-    premium = _guaranteed_premiums(model, policies, cover)
-    premium = np.pad(premium, ((0, len(year) - len(premium)), (0, 0)))
-    if len(gaps := np.argwhere(~np.isfinite(q + premium).T)):
-        row, first = gaps[0].tolist()
-        lacking = f"rate in {NPR_TABLE}" if np.isnan(q[first, row]) else "premium"
-        raise RunError(
-            f"policy {policies.frame['policy_id'][row]}: its net premium reserve needs every year since "
-            f"issue, but there is no {lacking} for age {issue_age[row] + first}"
+
+def _gross_reserves(model: Model, policies: Policies, filed: Collection[str]) -> _Reserves:
+    """Return the amounts that `npr` works out or the rows give. What neither does is NaN."""
+    found, given = _Reserves(*np.full((4, len(policies)), np.nan)), given_reserves(policies)
+    if NPR_INTEREST not in policies.numbers:
+        found.reserve[:] = np.where(
+            policies.classification.where(lambda row: row.segment in filed), given, np.nan
         )
-    face = rows["face_amount"].to_numpy()
-    return npr.net_premium_basis(q, premium / np.where(face > 0, face, 1), rows[NPR_INTEREST].to_numpy())
+        return found
+    found.reserve[:], found.deferred_premium[:] = fill_nan(given, 0), 0
+    is_flexible = valued_as(policies.formulas) is universal_life
+    for rows, terms in valued_by_formula(model, policies):
+        for whole, part in zip(
+            found, (_universal_life if is_flexible else _fixed_premiums)(terms), strict=True
+        ):
+            whole[rows] = part
+    return found
 
 
-def _years_of_cover(model: Model, rows: pl.DataFrame) -> Integers:
-    ages = np.array([len(model.rates[name]) for name in model.basis.tables])
-    ages_left = ages[_integers(rows[NPR_TABLE])] - _integers(rows["issue_age"])
-    return np.asarray(np.minimum(_integers(rows["term_years"]), ages_left))
+def _fixed_premiums(terms: GuaranteedTerms) -> _Reserves:
+    """Value term or whole life, with the floors of section 3.D.1."""
+    product, years, face = valued_as(terms.policies.formulas), terms.years_since_issue, terms["face_amount"]
+    basis = terms.whole_life_basis() if product is whole_life else terms.term_basis()
+    # Extracts often mark a paid-up policy by a date far past its expiry.
+    paid_to = np.minimum(_next_due(terms, 0) / 12, np.ceil(years) if product is whole_life else terms.cover)
+    reserve, at_risk = face * basis.reserve(years, paid_to), face
+    if (
+        isinstance(basis, npr.CommissionersBasis)
+        and "paid_up_additions.face_amount" in terms.policies.numbers
+    ):
+        additions = terms["paid_up_additions.face_amount"]
+        reserve, at_risk = reserve + additions * basis.value_at(years, basis.single_premium), face + additions
+    if product is not term:
+        cash_value = terms.cash_value()
+        reserve = np.maximum(reserve, cash_value)
+        at_risk = at_risk - cash_value * (product is whole_life)
+    deferred = face * _deferred_premium(basis.net_premium, terms)
+    return _Reserves(reserve, deferred, at_risk, npr.in_year(basis.claims, years))
 
 
-def _guaranteed_premiums(model: Model, policies: Policies, cover: Integers) -> Floats:
-    """Return the premiums that the product collects from issue, by policy year, at its guaranteed rates."""
-    formulas, values = npr.premium_formulas(policies.formulas), policies.numbers
-    if source := npr.not_fixed_at_issue(formulas):
-        raise RunError(f"npr cannot value product {formulas.name}, whose premiums depend on {source}.")
-    numbers = {key: each for key, each in values.items() if key in formulas.inputs or key.startswith("_")}
-    for guaranteed in policies.formulas.with_role("guaranteed premium rates"):
-        numbers |= dict.fromkeys(policies.formulas.with_role("current premium rates"), values[guaranteed])
-    at_issue, months = np.array(0.0), 12 * cover.astype(np.float64)
-    from_issue = replace(policies, formulas=formulas, numbers=numbers).with_numbers(
-        premiums_paid_to=np.array(np.nan),
-        _calendar=values["_calendar"] - values["_duration"],
-        _duration=at_issue,
-        _first_month=at_issue,
-        _end_month=months,
-        _stop_month=months,
+def _universal_life(terms: GuaranteedTerms) -> _Reserves:
+    """Take the greater of the two reserves, with the floors of section 3.D.2. No premium is ever due."""
+    (contract, now), q = terms.universal_life(), terms.q(terms.cover)
+    primary, secondary = _both_guarantees(terms, contract, now, q)
+    at_risk = npr.in_year(ulsg.death_benefit(contract, now.account), now.years) - now.account
+    rate = npr.in_year(q, now.years)
+    floor = np.maximum(terms.cash_value(), rate * at_risk * (now.month / 12 - now.years))
+    reserve = np.maximum(
+        np.maximum(primary["reserve"], floor),
+        np.where(now.years < contract.guarantee_years, secondary["reserve"], 0),
     )
-    rows = model.rows(from_issue)
-    with naming_the_policy(from_issue):
-        return get_backend().sums_by_policy_year(formulas, rows, "premiums")
+    return _Reserves(reserve, 0 * reserve, at_risk, rate * npr.continuous_annuity(terms[NPR_INTEREST], 1.0))
 
 
-def _years_since_issue(rows: pl.DataFrame, on: date) -> Floats:
-    """Return the time from issue to the end of the valuation date, counting the days of the last month."""
-    issued, duration = pl.col("issue_date").cast(pl.Int32).cast(pl.Date), pl.col("_duration").cast(pl.Int64)
-    start, end = (issued.dt.offset_by(pl.format("{}mo", months)) for months in (duration - 1, duration))
-    unexpired = ((end - on).dt.total_days() - 1) / (end - start).dt.total_days()
-    # Polars divides by a constant inexactly, which could move an anniversary into the year before it.
-    return np.asarray(rows.select(duration - unexpired).to_series().to_numpy() / 12)
+def _both_guarantees(
+    terms: GuaranteedTerms, contract: ulsg.Contract, now: ulsg.Position, q: Floats
+) -> tuple[ulsg.Workings, ulsg.Workings]:
+    primary = ulsg.primary_reserve(contract, now, q, terms[NPR_INTEREST])
+    interest, materiality = terms["npr.secondary_interest"], terms["npr.materiality"]
+    return primary, ulsg.secondary_reserve(contract, now, q, interest, primary["funding_ratio"], materiality)
 
 
-def _next_due(rows: pl.DataFrame, months_overdue: int) -> Floats:
+def _next_due(terms: GuaranteedTerms, months_overdue: int) -> Floats:
     """Return the policy month of the first unpaid premium that is at most `months_overdue` in arrears."""
-    dates = {key: rows[key].to_numpy() for key in ("premiums_paid_to", "issue_date", "_duration")}
-    earliest = np.maximum(dates["_duration"] - months_overdue, 0)
-    months = np.maximum(policy_month_of("premiums_paid_to", dates), earliest)
-    apart = rows.select(_MONTHS_APART).to_series().to_numpy()
+    earliest, mode = np.maximum(terms["_duration"] - months_overdue, 0), terms["premium_mode"]
+    months = np.maximum(policy_month_of("premiums_paid_to", terms.policies.numbers), earliest)
+    apart = np.where(np.isnan(mode) | (mode == SINGLE), 12, mode)
     return np.asarray(np.ceil(months / apart) * apart)
 
 
-def _deferred_premium(net_premium: Floats, rows: pl.DataFrame) -> Floats:
+def _deferred_premium(net_premium: Floats, terms: GuaranteedTerms) -> Floats:
     """Return the unpaid part of the net premiums, which the reserve takes as paid when a year begins."""
-    first_unpaid, this_year = _next_due(rows, MONTHS_OF_ARREARS), (_integers(rows["_duration"]) - 1) // 12
-    unpaid = np.zeros(len(rows))
+    first_unpaid, this_year = _next_due(terms, MONTHS_OF_ARREARS), (terms["_duration"] - 1) // 12
+    unpaid = np.zeros(len(first_unpaid))
     for year in (this_year - 1, this_year):
         months = np.clip(12 * (year + 1) - first_unpaid, 0, 12)
-        unpaid += net_premium[np.maximum(year, 0), np.arange(len(rows))] * months / 12
+        unpaid += npr.in_year(net_premium, year) * months / 12
     return unpaid
-
-
-def _integers(column: pl.Series) -> Integers:
-    return column.cast(pl.Int64).to_numpy()

@@ -26,9 +26,15 @@ from seriatim.projection.model import CASH_VALUE_TODAY, Model
 from seriatim.projection.passes import Pass, Result, run_pass
 from seriatim.projection.totals import GROSS, NET, Totals, TotalsByBasis, floats_of
 from seriatim.runtime.executor import Executor
+from seriatim.standards.deterministic_exclusion import premium_test_sums, premium_test_totals
 from seriatim.standards.figures import FiguresBySegment, Method, ProjectedBlock, SegmentFigures
 from seriatim.standards.month_in_progress import with_month_in_progress
-from seriatim.standards.net_premiums import DEFERRED_PREMIUM, NET_PREMIUM_RESERVE, net_premium_reserves
+from seriatim.standards.net_premiums import (
+    DEFERRED_PREMIUM,
+    NET_PREMIUM_RESERVE,
+    YRT_CREDIT,
+    net_premium_reserves,
+)
 from seriatim.standards.reinsurance import ceded_segments, gross_totals, rows_on
 from seriatim.standards.reserves import COLLAR, Segments, general_account, liabilities_of
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, benefits_of
@@ -54,6 +60,7 @@ class VM20(Method):
             return {}
         modelled = [name for name in segments if scenarios and segments[name].facts.has_deterministic_reserve]
         filed = [name for name, each in segments.items() if each.reserving_category]
+        tested = [name for name in filed if segments[name].deterministic_exclusion == "net_premium_test"]
         # Without deterministic scenarios only cash values are projected, which any one scenario gives.
         model = block.model
         first = Scenarios(np.ones(1, np.int64), {name: path[:, :1] for name, path in model.series.items()})
@@ -61,7 +68,7 @@ class VM20(Method):
         bases = {NET: list(segments), GROSS: ceded_segments(block.totals_by_basis)}
         measures = len(bases) * (1 + len(benefits_of(model.basis.products)))
         estimate = ResourceEstimate.of(model, {name: segments[name] for name in modelled}, measures)
-        job = Pass("file", partial(_project_chunk, model, bases, modelled, filed), sources, estimate)
+        job = Pass("file", partial(_project_chunk, model, bases, modelled, filed, tested), sources, estimate)
 
         totals: TotalsByBasis = {}
         problems: list[str] = []
@@ -84,6 +91,11 @@ class VM20(Method):
         """Add the deterministic reserve (section 4.B) and, on 16 scenarios, the exclusion ratio (6.A.2)."""
         if (scenarios := block.deterministic_scenarios) is None:
             return figures
+        if (name, YRT_CREDIT) in totals:
+            figures = replace(figures, yrt_credit=floats_of(totals, name, YRT_CREDIT, 1).item())
+        if segment.deterministic_exclusion == "net_premium_test":
+            net, gross = premium_test_sums(totals, name)
+            figures = replace(figures, future_net_premiums=net, future_gross_premiums=gross)
         benefits = np.zeros((segment.months, len(scenarios.ids)))
         for measure in benefits_of(block.model.basis.products):
             benefits += floats_of(totals, name, measure, segment.months)
@@ -175,7 +187,8 @@ def _excluded_reserves(segment: SegmentBasis, figures: SegmentFigures) -> tuple[
     failed = segment.stochastic_exclusion == "ratio_test" and not figures.passes_ratio_test
     if segment.stochastic_exclusion is None or failed:
         return ()
-    return ("stochastic", "deterministic") if segment.deterministic_exclusion else ("stochastic",)
+    passed = segment.deterministic_exclusion is True or figures.passes_net_premium_test
+    return ("stochastic", "deterministic") if passed else ("stochastic",)
 
 
 def _excess(group: Sequence[tuple[SegmentBasis, SegmentFigures]], excluded: Collection[str]) -> float:
@@ -190,22 +203,33 @@ def _excess(group: Sequence[tuple[SegmentBasis, SegmentFigures]], excluded: Coll
     if "stochastic" not in excluded:
         unmodelled_risks = math.fsum(segment.unmodelled_risks for segment, _ in group)
         modelled = max(modelled, total("filed_stochastic_reserve") + unmodelled_risks)
+    modelled -= math.fsum(figures.yrt_credit or 0 for _, figures in group)
     return max(modelled - (total(NET_PREMIUM_RESERVE) - total(DEFERRED_PREMIUM)), 0.0)
 
 
 def _project_chunk(
-    model: Model, bases: dict[str, list[str]], modelled: list[str], filed: list[str], frame: pl.DataFrame
+    model: Model,
+    bases: dict[str, list[str]],
+    modelled: list[str],
+    filed: list[str],
+    tested: list[str],
+    frame: pl.DataFrame,
 ) -> Result:
     """Return a chunk's totals for the segments of each basis, and its policies that break section 3.D.
 
-    The `modelled` segments have a deterministic reserve, and the `filed` ones have a minimum reserve.
+    The `modelled` segments have a deterministic reserve, and the `filed` ones have a minimum reserve. The
+    `tested` ones take the deterministic exclusion test.
     """
     totals, measures = {}, (NET_CASHFLOW, *benefits_of(model.basis.products))
     for basis, segments in bases.items():
         rows = rows_on(basis, model, model.in_segments(frame, segments))
         reserves = net_premium_reserves(model, rows, filed)
         totals[basis] = model.totals(model.in_segments(rows, modelled), measures)[NET]
-        totals[basis] |= exact_totals.sum_policies(reserves, (NET_PREMIUM_RESERVE, DEFERRED_PREMIUM))
+        totals[basis] |= exact_totals.sum_policies(
+            reserves, (NET_PREMIUM_RESERVE, DEFERRED_PREMIUM, YRT_CREDIT)
+        )
+        if tested:
+            totals[basis] |= premium_test_totals(model, model.in_segments(rows, tested))
     return Result(totals, _below_cash_value(model, model.in_segments(frame, filed), filed))
 
 

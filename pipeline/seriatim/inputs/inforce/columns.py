@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs.assumptions.labels import band_of, parse_band
 from seriatim.inputs.basis import Basis, Plan, template_fields
+from seriatim.inputs.inforce.policies import ISSUE_YEAR
 from seriatim.inputs.inforce.unread import derivations, synonyms_of
 from seriatim.inputs.plans import ProductRegistry
 from seriatim.inputs.valuation import Valuation, file_settings
@@ -213,7 +214,8 @@ class Columns:
 
     def _missing_columns(self, parts: Sequence[Part], headers: Mapping[str, str]) -> Iterator[str]:
         plans = self._basis.plans
-        required = [*self.in_templates, *self._others, *(["plan"] if len(plans) > 1 else [])]
+        others = (name for name in self._others if name != ISSUE_YEAR)
+        required = [*self.in_templates, *others, *(["plan"] if len(plans) > 1 else [])]
         # Every file needs ids. Another column need only be in one file, and is blank in the others.
         for name in ["policy_id", *(name for name in required if name not in headers)]:
             if part := next((part for part in parts if headers.get(name) not in self._headers(part)), None):

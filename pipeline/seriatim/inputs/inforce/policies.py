@@ -25,11 +25,13 @@ from seriatim.io.headers import column_name
 from seriatim_kernels.dsl.inputs import Input
 from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.ir.rows import IN_TABLE
+from seriatim_kernels.ir.treaties import yrt_treaties
 from seriatim_kernels.reserves.standards import STANDARDS, StandardFacts
 
 CATEGORICAL_KINDS = ("choice", "table", "age table", "fund")
 CARRIED = "formula"  # This product and segment take the policies outside principle-based reserving.
 FUTURE_YEARS = "improvement.future_years"
+ISSUE_YEAR = "issue_year"  # A table may have this key although the in-force has no such column.
 _FEW_EDGES = 100  # Up to this many, comparing with each edge of the bands is quicker than a binary search.
 
 Name = str | None
@@ -132,6 +134,9 @@ def policies_by_product(
             if other := rule.instead_of:
                 numbers[other] = np.where(np.isnan(numbers[key]), numbers[other], 0.0)
                 numbers[key] = fill_nan(numbers[key], 0.0)
+        for name in yrt_treaties(formulas.inputs):  # Only a minimum reserve leaves out a treaty's cash flows.
+            is_filed = own.where(lambda row: row.segment in basis.with_minimum_reserve)
+            numbers[f"{name}.guaranteed"] = np.where(is_filed, numbers[f"{name}.guaranteed"], 1.0)
         numbers |= coverage(numbers, formulas, basis, rates)
         yield policies
 
@@ -327,6 +332,9 @@ def key_cells(policies: Policies, column: str) -> Floats | Names:
             if policies.formulas.inputs[key].by_policy_year
             else numbers
         )
+    if column == ISSUE_YEAR and column not in policies.batch.columns:
+        years = policies.numbers["issue_date"].astype("datetime64[D]").astype("datetime64[Y]")
+        return np.asarray(1970 + (years - np.datetime64(0, "Y")) / np.timedelta64(1, "Y"))
     cells = policies.batch.select(pl.selectors.by_name(column, require_all=False))
     cells = cells[policies.positions] if cells.width and len(policies) < len(cells) else cells
     if cells.width and cells[column].dtype != pl.String:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from seriatim.errors import InputError
 from seriatim.inputs.assumptions.reader import TableReference
+from seriatim.inputs.mortality.credibility import VBT_2015_MARGINS, PrudentEstimate
 from seriatim.inputs.mortality.layouts import infer_layout
 from seriatim.inputs.mortality.rates import RateRows
 from seriatim.inputs.mortality.soa_export import read_export
@@ -30,18 +31,10 @@ _BANDS = "{ 60 = 0.04, 65 = 0.05 }"  # Messages give this example of rates by ag
 # Internal Revenue Code 7702(d)(2): the percentage falls evenly between these attained ages.
 _CORRIDOR = {40: 250, 45: 215, 50: 185, 55: 150, 60: 130, 65: 120, 70: 115, 75: 105, 90: 105, 95: 100}
 
-# VM-20 9.C.6.c.ii gives these for the 2015 VBT, in thousandths: to age 45, and then for each two years.
-_INDUSTRY_MARGINS = (
-    204, 202, 200, 198, 196, 192, 189, 185, 182, 178, 174, 169, 165, 161, 156, 151,
-    146, 141, 136, 130, 125, 119, 113, 107, 101, 94, 88, 81, 74, 67, 60, 53,
-)  # fmt: skip
-
 # Any plan may name these age tables without declaring them.
 PRESCRIBED = {
     "irc_7702": dict(enumerate(np.interp(range(96), list(_CORRIDOR), list(_CORRIDOR.values())) / 100)),
-    "vm20_industry": {
-        age: margin / 1000 for age, margin in zip([0, *range(46, 107, 2)], _INDUSTRY_MARGINS, strict=True)
-    },
+    "vm20_industry": VBT_2015_MARGINS,
 }
 
 
@@ -54,6 +47,7 @@ def load_mortality_table(
         source: The id of one of the Society of Actuaries' tables, such as "soa:3265"; an XTbML file, whose
             name ends in .xml or .xtbml; an export from mort.soa.org; a file or frame of rates by age; or
             the settings of one, such as `{"file": "life.csv", "column": "Male", "unit": "per 1000"}`.
+            Settings with `company` and `industry` give VM-20's prudent estimate from those two tables.
         format: How to read a file that is ambiguous.
         name: The table's name. Of several columns of rates, it chooses the one that has this header.
 
@@ -64,6 +58,15 @@ def load_mortality_table(
     """
     if isinstance(source, int):
         raise InputError(f'{source} is not a mortality table: for the SOA\'s table, write "soa:{source}"')
+    if isinstance(source, Mapping) and source.keys() & {"company", "industry"}:
+        settings = PrudentEstimate.parse(source)
+        company, industry = (
+            load_mortality_table(each, format, name=name) for each in (settings.company, settings.industry)
+        )
+        scale = (
+            None if settings.improvement is None else load_age_table(settings.improvement, format, name=name)
+        )
+        return settings.table(company, industry, scale)
     if (identity := soa_identity(source)) is not None:
         return copy.deepcopy(_soa_table(identity))
     reference = _as_reference(source, 'an id such as "soa:3265", a file or a frame')
