@@ -60,7 +60,7 @@ class HullWhite:
         x, integral = self._factor(normals[0], normals[1])
         prices = zero_coupon_prices(self.curve, months + LONGEST_TENOR)
         # This is the logarithm of the deflator, apart from its random part.
-        fitted = np.log(prices) - self._variance(np.arange(len(prices)) * MONTH) / 2
+        fitted = np.log(prices) - self._variance(np.arange(len(prices), dtype=np.float64) * MONTH) / 2
         log_deflator = fitted[: months + 1, None] - integral
 
         def path(name: str) -> Floats:

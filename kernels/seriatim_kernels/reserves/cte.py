@@ -30,7 +30,7 @@ class Sample:
         """Return the standard error of the mean of a value on each scenario, or 0 if there is one draw."""
         draws = self.probabilities(len(values)) * (values - self.mean(values))
         if self.pairs is not None:
-            draws = np.bincount(np.unique(self.pairs, return_inverse=True)[1], draws)
+            draws = np.bincount(np.unique(self.pairs, return_inverse=True)[1], draws).astype(np.float64)
         return math.sqrt(math.fsum(draws**2) * len(draws) / (len(draws) - 1)) if len(draws) > 1 else 0.0
 
     def influence(self, outcomes: Floats, level: float) -> Floats:
