@@ -62,6 +62,7 @@ def test_it_is_printed_and_stored_first_and_the_policies_add_up_to_it(folder):
         ("life", "formula_reserve", 500),
         ("preneed", "formula_reserve", 70),
     ]
+    assert run.policy_reserves["cash_value"].null_count() == 3
 
 
 def test_it_verifies_and_does_not_depend_on_the_chunks_or_the_order_of_rows(folder):
@@ -128,3 +129,12 @@ def test_a_policy_within_a_standard_cannot_be_carried(product, issued, segment, 
     )
     with pytest.raises(InputError, match=problem):
         seriatim.check(valuation)
+
+
+def test_a_carried_policy_keeps_its_plans_coinsurance_and_needs_no_other_key():
+    rows = pl.DataFrame(
+        {"policy_id": ["A"], "issue_date": [date(1999, 1, 1)], "formula_reserve": ["1,000.00"]}
+    )
+    plan = {"product": "universal_life", "coinsurance": {"share": 0.3}}
+    run = seriatim.value(one_plan(inforce=rows, plans={"UL": plan}, statutory=True))
+    assert (run.gross.statutory_reserve, run.statutory_reserve) == pytest.approx((1000, 700))

@@ -75,8 +75,8 @@ class Segment(BaseModel, frozen=True, extra="forbid"):
 
     annuity_category: AnnuityCategory | None = None  # A category asks for VM-22's aggregate reserve.
     single_scenario: Exclusion | None = None
-    materiality: float | None = Field(None, strict=True, gt=0, le=0.25)
-    improvement_shift: float = Field(0.01, strict=True, ge=0.01, le=0.1)
+    materiality: float | None = Field(default=None, strict=True, gt=0, le=0.25)
+    improvement_shift: float = Field(default=0.01, strict=True, ge=0.01, le=0.1)
 
     # These parts of a filed reserve are worked out elsewhere. The gross ones are before reinsurance.
     net_premium_reserve: NonNegativeAmount | None = None

@@ -9,6 +9,7 @@ import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -115,7 +116,7 @@ class Model:
     """This says whether kernels may come from the compile cache. It is no part of the identity."""
 
     @classmethod
-    def of(cls, basis: Basis, rates: Rates, scenarios: Scenarios, use_cache: bool = True) -> "Model":
+    def of(cls, basis: Basis, rates: Rates, scenarios: Scenarios, use_cache: bool = True) -> Self:
         read = {*basis.funds, *(name for product in basis.products for name in product.series)}
         series = {name: scenarios.series[name] for name in sorted(read) if name in scenarios.series}
         return cls(basis, rates, series, len(scenarios.ids), use_cache)

@@ -231,7 +231,7 @@ class Run:
                 segments[name]["cte98"] = segment.tail(level).cte
             if self.gross:
                 segments[name]["gross"] = _stored_figures(self.gross, name)
-        net, gross = self.statutory_reserve, self.gross and self.gross.statutory_reserve
+        net, gross = self.statutory_reserve, self.gross.statutory_reserve if self.gross else None
         ceded = None if net is None or gross is None else gross - net
         return {
             **self.filed.summary(),

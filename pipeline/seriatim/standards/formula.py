@@ -42,7 +42,7 @@ class Formula(Method):
         self, name: str, segment: SegmentBasis, figures: SegmentFigures, totals: Totals, block: ProjectedBlock
     ) -> Weigher:
         """Give each policy its own formula reserve, which leaves nothing to share."""
-        return partial(_weigh, block.model)
+        return partial(_weigh, block.model, segment.facts.is_modelled)
 
 
 def _retained_reserves(model: Model, rows: pl.DataFrame) -> pl.Series:
@@ -59,6 +59,7 @@ def _total(model: Model, rows: pl.DataFrame) -> Totals:
     return sum_policies(segments.with_columns(_retained_reserves(model, rows)), [FORMULA_RESERVE])
 
 
-def _weigh(model: Model, rows: pl.DataFrame) -> pl.DataFrame:
+def _weigh(model: Model, is_modelled: bool, rows: pl.DataFrame) -> pl.DataFrame:
     reserves = _retained_reserves(model, rows)
-    return pl.DataFrame({"base": reserves, "weight": reserves})
+    weights = pl.DataFrame({"base": reserves, "weight": reserves})
+    return weights if is_modelled else weights.with_columns(cash_value=pl.lit(None, pl.Float64))

@@ -87,7 +87,9 @@ class VM22(Method):
             position, totals = scenarios.ids.tolist().index(VALUATION_SCENARIO), block.filed_totals[NET]
         else:
             reserves = reserves_of(name, segment, totals, scenarios)
-            is_below = reserves.by_scenario <= reserves.tail().cte
+            is_below = reserves.by_scenario <= reserves.tail().cte * (
+                1 + 1e-12
+            )  # A tie must not be lost to rounding.
             position = int(np.argmax(np.where(is_below, reserves.by_scenario, -np.inf)))
         discount = _discount(name, segment, totals, scenarios)[:, [position]]
         weights = Weights(np.array([position]), {NET_CASHFLOW: -discount, YEAR_END_ACCOUNT: np.ones((1, 1))})
