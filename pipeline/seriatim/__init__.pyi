@@ -11,6 +11,8 @@ from .analysis.estimate import Estimate as Estimate
 from .analysis.estimate import estimate as estimate
 from .analysis.fair_fee import FairFee as FairFee
 from .analysis.fair_fee import fair_fee as fair_fee
+from .analysis.forecast import Forecast as Forecast
+from .analysis.forecast import forecast as forecast
 from .analysis.martingale import MartingaleTest as MartingaleTest
 from .analysis.martingale import martingale_test as martingale_test
 from .analysis.results import cte_table as cte_table

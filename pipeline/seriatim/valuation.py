@@ -33,7 +33,7 @@ from seriatim.runs.run import Run, require_fileable, reserve, warn_about_assets,
 from seriatim.runs.schema import FILED_TOTALS, POLICY_RESERVES, REJECTS, TOTALS, Manifest
 from seriatim.runs.text import control_exhibit, disclosures
 from seriatim.runtime.cluster import THIS_MACHINE, Scheduler, Worker
-from seriatim.runtime.concurrency import gather, run_sync, to_daemon_thread
+from seriatim.runtime.concurrency import gather, to_daemon_thread
 from seriatim.runtime.executor import Executor
 from seriatim.runtime.worker import Stopwatch
 from seriatim.standards.allocation import allocate
@@ -83,9 +83,8 @@ def value(
         True
     """
     executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
-    run = run_sync(
-        _value(valuation, out, executor, detail, overwrite, ChunkSize(chunk_rows, chunk_scenarios))
-    )
+    size = ChunkSize(chunk_rows, chunk_scenarios)
+    run = executor.run(value_on(executor, valuation, out, detail, overwrite, size))
     warn_about_assets(run)
     return run
 
@@ -107,22 +106,26 @@ async def value_async(
 ) -> Run:
     """Do what `value` does, as a coroutine. Cancelling it withdraws its tasks from the cluster."""
     executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
-    run = await _value(valuation, out, executor, detail, overwrite, ChunkSize(chunk_rows, chunk_scenarios))
+    async with executor:
+        run = await value_on(
+            executor, valuation, out, detail, overwrite, ChunkSize(chunk_rows, chunk_scenarios)
+        )
     warn_about_assets(run)
     return run
 
 
-async def _value(
+async def value_on(
+    executor: Executor,
     given: Valuation | storage.Location,
     out: storage.Location | None,
-    executor: Executor,
     detail: bool,
     overwrite: bool,
     size: ChunkSize,
 ) -> Run:
+    """Value a block on an executor that the caller has opened, and may use for further runs."""
     stopwatch = Stopwatch("checking")
     valuation = await to_daemon_thread(as_valuation, given)
-    async with executor, open_destination(out, overwrite) as destination:
+    async with open_destination(out, overwrite) as destination:
         with scratch_folder() as scratch:
             rejects = None if out is None else destination.folder.location_of(REJECTS)
             block = await with_runner(executor, partial(_check, valuation, scratch, rejects))

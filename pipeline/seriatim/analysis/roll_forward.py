@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,7 @@ GIVEN_RESERVES = ("net_premium_reserve",)
 
 LASTING_KEYS = ("standard", "spread", "borrowing_spread")
 """A segment keeps these settings. The others give amounts at the first date, or ask for a filing."""
+RUNG_KEYS = ("years", "share", "spread", "long_term_spread")
 
 
 def roll_forward(
@@ -80,8 +81,8 @@ def roll_forward(
         datetime.date(2027, 12, 31)
     """
     executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
-    if not isinstance(months, int | np.integer) or months < 0:
-        raise InputError(f"months must be a whole number of 0 or more, not {months!r}.")
+    if not isinstance(months, int | np.integer) or months < 1:
+        raise InputError(f"months must be a whole number of 1 or more, not {months!r}.")
     with scratch_folder() as scratch:
         return executor.run(_roll_forward(executor, as_run(run), int(months), scenario, inforce, scratch))
 
@@ -94,7 +95,7 @@ async def _roll_forward(
     sources = await to_daemon_thread(stage, with_kept_columns(extracts_of(run, inforce), kept), scratch)
     aged = await age(executor, record.model, record.segments, sources, path, months, scratch)
     segments = {name: _lasting_settings(each) for name, each in record.segments.items()}
-    rest = _as_frame(from_month(path, months), aged.model.basis.funds)
+    rest = _as_frame(from_month(path, months))
     return await to_daemon_thread(rolled_valuation, aged, segments, kept, scenarios=rest)
 
 
@@ -209,20 +210,23 @@ def _lasting_settings(segment: SegmentBasis) -> dict[str, Any]:
     """Return a segment's settings at a later date, when its assets are solved for and newly invested."""
     settings = {key: getattr(segment, key) for key in LASTING_KEYS}
     if bonds := segment.bonds:
-        ladder = [asdict(rung) for rung in bonds.ladder]
+        ladder = [{key: getattr(rung, key) for key in RUNG_KEYS} for rung in bonds.ladder]
         settings["bonds"] = {
             "ladder": ladder,
             "default_cost": bonds.costs / 2,
             "investment_expense": bonds.costs / 2,
         }
+    if (hedging := segment.hedging) and hedging.targets:
+        terms = {key: getattr(hedging, key) for key in ("trading_cost", "holding_cost", "error_factor")}
+        settings["hedging"] = {"index": hedging.targets, **terms}
     return settings
 
 
-def _as_frame(path: Scenarios, funds: Sequence[str]) -> pl.DataFrame:
-    """Return a path as a table. Yields are held for a further year, as projection years now end later."""
+def _as_frame(path: Scenarios) -> pl.DataFrame:
+    """Return a path as a table. Its last values hold for a further year, as years now end later."""
     months = max(map(len, path.series.values()), default=1) + 12
     series = {
-        name: np.pad(values[:, 0], (0, months - len(values)), "constant" if name in funds else "edge")
+        name: np.pad(values[:, 0], (0, months - len(values)), "edge")
         for name, values in path.series.items()
         if name != PRESCRIBED_RETURN
     }

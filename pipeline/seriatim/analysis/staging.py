@@ -141,11 +141,18 @@ async def total_staged(
     segments: Mapping[str, SegmentBasis],
     sources: Sequence[StagedRows],
     stats: InforceStats | None = None,
+    *,
+    detail: bool = False,
 ) -> Totals:
     """Project staged rows in a pass called `name`, and return their totals net of reinsurance."""
     if not sources:
         return {}
     stats = stats or await to_daemon_thread(stats_of, model, sources)
-    function = partial(totals_of, model, model.measures(detail=False))
-    job = Pass(name, function, sources, ResourceEstimate.of(model, segments))
+    measures = model.measures(detail)
+    job = Pass(
+        name,
+        partial(totals_of, model, measures),
+        sources,
+        ResourceEstimate.of(model, segments, len(measures)),
+    )
     return (await sum_pass(executor, job, await plan_staged(executor, job, model, stats)))[NET]

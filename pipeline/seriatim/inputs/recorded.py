@@ -20,6 +20,7 @@ from seriatim_kernels.dsl.policy import Group
 from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.ir.record import Recording
 from seriatim_kernels.ir.rows import Floats
+from seriatim_kernels.products.formula import formula
 
 _FIXED = "A rolled valuation keeps its run's products and their features; value and roll another run instead."
 
@@ -83,11 +84,15 @@ class _RecordedRegistry(ProductRegistry):
         self.recordings = cast(list[Recording], list(recordings))
 
     def find(self, given: object) -> Product:
+        if given is formula:  # A statutory reserve adds it, for the policies that are not modelled.
+            return super().find(given)
         if not isinstance(given, RecordedProduct):
             raise InputError(_FIXED)
         return self.products[given.position]
 
-    def record(self, product: Product, features: Mapping[str, str]) -> int:
+    def record(self, product: Product, features: Mapping[str, str]) -> int | None:
+        if product is formula:
+            return super().record(product, features)
         position = self.products.index(product)
         if features != self.recordings[position].formulas.features:
             raise InputError(_FIXED)

@@ -21,11 +21,12 @@ from seriatim.inputs.inforce.columns import column_of
 from seriatim.inputs.inforce.coverage import coverage
 from seriatim.inputs.inforce.policies import Policies
 from seriatim.inputs.scenarios import Scenarios
-from seriatim.inputs.scenarios.source import DEFLATOR, OF_SAMPLE
+from seriatim.inputs.scenarios.measure import OF_SAMPLE
 from seriatim.projection.model import Model, naming_the_policy
 from seriatim.projection.passes import Result
 from seriatim.runtime.worker import stop_if_cancelled
 from seriatim_kernels.backends import get_backend
+from seriatim_kernels.esg.hull_white import DEFLATOR
 from seriatim_kernels.ir.graph import CARRIED, ROLLED_MONTHS, Formulas, needed
 from seriatim_kernels.ir.resume import (
     COUNT,
@@ -58,7 +59,7 @@ def path_of(scenarios: Scenarios, number: int) -> Scenarios:
         raise InputError(f"There is no scenario {number!r}: they run from {min(ids)} to {max(ids)}.")
     own = [ids.index(number)]
     series = {name: paths[:, own] for name, paths in scenarios.series.items() if name not in OF_SAMPLE}
-    return replace(scenarios, ids=scenarios.ids[own], series=series)
+    return replace(scenarios, ids=scenarios.ids[own], series=series, generator=None)
 
 
 def from_month(path: Scenarios, month: int) -> Scenarios:
