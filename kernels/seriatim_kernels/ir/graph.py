@@ -102,6 +102,8 @@ class Formulas:
     maturity: Phase | None
     cash_flows: dict[str, CashFlow] = field(default_factory=lambda: cash_flows_of(State))
     outputs: tuple[str, ...] = ()  # Unlike the cash flows, these do not count in the net cash flow.
+    prescribed: "Formulas | None" = None
+    """This is the same contract on VM-21's prescribed assumptions, if the valuation asks for those."""
 
     @property
     def phases(self) -> list[Phase]:

@@ -65,7 +65,7 @@ STANDARDS: dict[Standard, StandardFacts] = {
         models_hedges=True,
         capital_level=0.98,
         filed_figure="aggregate_reserve",  # section 3
-        filing_keys=("additional_standard_projection_amount",),
+        filing_keys=("standard_projection", "additional_standard_projection_amount"),
     ),
     "vm22": StandardFacts(
         "VM-22",

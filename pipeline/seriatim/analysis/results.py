@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from statistics import NormalDist
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,7 @@ from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.inforce.policies import Policies
 from seriatim.io import storage
 from seriatim.projection.model import Model, naming_the_policy
+from seriatim.projection.prescribed import PrescribedModel
 from seriatim.runs.record import METHOD_VERSION
 from seriatim.runs.run import Run, open_run, reserve
 from seriatim.standards.reserves import SegmentReserve, liabilities_of, reserves_of
@@ -98,7 +100,12 @@ def tail_scenarios(run: AnyRun, level: float | None = None) -> pl.DataFrame:
 
 
 def trace(
-    run: AnyRun, policy: str, scenario: int, *, inforce: storage.Location | None = None
+    run: AnyRun,
+    policy: str,
+    scenario: int,
+    *,
+    basis: Literal["company", "prescribed"] = "company",
+    inforce: storage.Location | None = None,
 ) -> pl.DataFrame:
     """Return every cash flow and named quantity of one policy on one scenario, with a row for each month.
 
@@ -108,6 +115,7 @@ def trace(
         run: A run, or its folder.
         policy: The policy's id.
         scenario: The scenario's number.
+        basis: The assumptions, which are the company's or those of VM-21's standard projection.
         inforce: Where the run's in-force is now, if it has moved.
 
     Examples:
@@ -116,12 +124,18 @@ def trace(
     """
     run = as_run(run)
     ids, model = run.scenario_ids.tolist(), run.record.model
+    if basis not in ("company", "prescribed"):
+        raise InputError(f"The basis is company or prescribed, not {basis!r}.")
     if scenario not in ids:
         raise InputError(f"There is no scenario {scenario!r}: they run from {min(ids)} to {max(ids)}.")
     with locating_inforce(run):
         row = run.record.find_policy(policy, inforce)
     if row is None:
         raise InputError(f"The in-force has no policy {policy}. Ids are text, so 007 is not 7.")
+    if basis == "prescribed":
+        if model.in_segments(row, model.basis.prescribed_segments).is_empty():
+            raise InputError(f"Policy {policy} is not in a segment with standard_projection = true.")
+        model = PrescribedModel.beside(model)
     if not (cohorts := list(model.groups(row))):
         raise InputError(f"Policy {policy} has nothing to project: its count is 0, or it has no cover left.")
     return pl.concat(_trace(model, policies, ids.index(scenario)) for policies in cohorts)
@@ -137,7 +151,7 @@ def _trace(model: Model, policies: Policies, position: int) -> pl.DataFrame:
     clock = {"month": months, "policy_year": years + 1}
     if formulas.has_cover:
         clock["age"] = int(inputs["issue_age"]) + years
-    if keys := cohort_ages(policies):
+    if (keys := cohort_ages(policies)) and not isinstance(model, PrescribedModel):
         clock["start_age"] = np.full_like(months, inputs[keys[0]])
 
     market = {name: model.series[name][months, position] for name in formulas.series}

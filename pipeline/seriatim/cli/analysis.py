@@ -1,6 +1,6 @@
 """The commands that ask questions of a run."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Option
@@ -22,13 +22,14 @@ def trace(
     folder: RunFolder,
     policy: Annotated[str, Option(metavar="ID", help="The policy's id.")],
     scenario: Annotated[int, Option(metavar="N", help="The scenario's number.")],
+    basis: Annotated[Literal["company", "prescribed"], Option(help="The assumptions to apply.")] = "company",
     csv: Annotated[bool, Option("--csv", help="Print CSV, with every digit.")] = False,
     inforce: Inforce = None,
 ) -> None:
     """Show one policy on one scenario: every named quantity, month by month."""
     from seriatim.display import table
 
-    months = seriatim.trace(folder, policy, scenario, inforce=inforce)
+    months = seriatim.trace(folder, policy, scenario, basis=basis, inforce=inforce)
     rows = [["" if cell is None else f"{cell + 0:.10g}" for cell in row] for row in months.iter_rows()]
     text = months.write_csv().rstrip() if csv else "\n".join(table(months.columns, rows))
     show(text, {"policy": policy, "scenario": scenario, "rows": months.to_dicts()})

@@ -79,6 +79,8 @@ class Basis:
     operative_dates: dict[str, date] | None = None
     """A statutory reserve carries earlier issues. A segment that is not here has its standard's date."""
     with_minimum_reserve: tuple[str, ...] = ()  # These segments project only guaranteed YRT (VM-20 8.C.18).
+    prescribed_segments: tuple[str, ...] = ()  # These ask for VM-21's standard projection.
+    base_per_draw: float = 0.0  # It draws a withdrawal cohort for each such amount of a row's benefit base.
 
     def names(self, kind: str) -> tuple[str, ...]:
         return {"table": self.tables, "age table": self.age_tables, "fund": self.funds}[kind]

@@ -9,6 +9,7 @@ from seriatim.errors import InputError, RunError, suggestion
 from seriatim.inputs.basis import AGE_TABLES, Basis, Rates, name_key
 from seriatim.inputs.deterministic import load_deterministic
 from seriatim.inputs.inforce.check import check_inforce
+from seriatim.inputs.inforce.cohorts import base_per_draw
 from seriatim.inputs.inforce.columns import COMPRESSION_WEIGHT, IDENTIFYING, Columns, template_columns
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.inputs.inforce.opening import open_inforce
@@ -27,6 +28,7 @@ from seriatim.inputs.segments import (
     with_volatilities,
     with_yields,
 )
+from seriatim.inputs.standard_projection import prescribed_rates, segment_problems
 from seriatim.inputs.valuation import Segment, Valuation, file_settings
 from seriatim.io import storage
 from seriatim.io.faults import Faults, RejectedRows
@@ -107,6 +109,7 @@ def check_block(valuation: Valuation, scratch: Path, runner: Runner = IN_THIS_TH
 
     # The in-force decides which series and months of the scenarios are loaded.
     segments = resolve_segments(valuation, basis, stats, faults)
+    faults.note(*segment_problems(segments, stats, registry))
     last_months = with_yields(stats.last_months, segments)
     returns = with_indices(stats.funds, segments)
     if source is not None:
@@ -118,6 +121,7 @@ def check_block(valuation: Valuation, scratch: Path, runner: Runner = IN_THIS_TH
     if faults or scenarios is None:
         raise RejectedRows(faults)
     basis = replace(basis, funds=tuple(sorted(stats.funds)), treaties=tuple(sorted(stats.treaties)))
+    basis = replace(basis, base_per_draw=base_per_draw(stats.waiting_base, len(scenarios.ids)))
     return Block(
         valuation, basis, registry, rates, extracts, stats, segments, scenarios, deterministic, files, before
     )
@@ -213,7 +217,7 @@ def _load_rates(valuation: Valuation, basis: Basis, faults: Faults) -> Rates:
             rates[AGE_TABLES + name] = (
                 source.rates if is_read else load_age_table(source, valuation.format, name=name)
             )
-    return rates
+    return rates | (prescribed_rates() if basis.prescribed_segments else {})
 
 
 def _hash_files(valuation: Valuation, inforce: list[FileHash], scenarios: list[str]) -> list[InputFile]:

@@ -34,6 +34,11 @@ from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.ir.record import Recording
 from seriatim_kernels.products import BUILT_IN
 from seriatim_kernels.products.formula import formula
+from seriatim_kernels.products.standard_projection import (
+    GIVEN_KEYS,
+    policy_with_given_keys,
+    record_both_bases,
+)
 
 _IN_FORMULAS = ("yield", "numbers")  # A plan's values of these kinds are recorded in its formulas.
 _MAY_BE_DECLINED = ("mortality_margin", "improvement")
@@ -52,6 +57,7 @@ class ProductRegistry:
     """A registry holds the built-in and the user's products, and records each with each set of features."""
 
     def __init__(self) -> None:
+        self.prescribes = False  # If so, variable annuities gain the standard projection's keys and formulas.
         self.products: list[Product] = list(BUILT_IN.values())
         self.recordings: list[Recording] = []
         self._positions: dict[object, int] = {}
@@ -76,7 +82,7 @@ class ProductRegistry:
 
     def keys(self, product: Product | None = None) -> PlanKeys:
         """Return the keys of a product, or of all products for a plan whose rows name their own."""
-        policies = tuple(each.policy for each in ([product] if product else self.products))
+        policies = tuple(self._policy(each) for each in ([product] if product else self.products))
         if policies not in self._keys:
             inputs = {key: rule for policy in policies for key, rule in inputs_of(policy).items()}
             tables = {name for policy in policies for name in groups_of(policy)}
@@ -99,7 +105,7 @@ class ProductRegistry:
             if self.missing_yields(product, own):
                 return None
             try:
-                self.recordings.append(Recording(product, own))
+                self.recordings.append((record_both_bases if self.prescribes else Recording)(product, own))
             except ProductError as error:
                 raise InputError(str(error)) from None
             self._positions[variant] = len(self.recordings) - 1
@@ -115,6 +121,9 @@ class ProductRegistry:
                     if "." in missing:
                         raise InputError(f"{missing} is required of a plan that writes that table")
 
+    def _policy(self, product: Product) -> type:
+        return policy_with_given_keys(product) if self.prescribes else product.policy
+
     def _find_in_file(self, file: str, name: str) -> Product:
         defined = self._products_in(storage.absolute(file))
         if name in defined:
@@ -129,6 +138,8 @@ def resolve_basis(
 ) -> Basis:
     """Return the basis, and add its problems to `faults`. `funds` is None if the scenarios did not open."""
     prefix = f"{valuation.file.rpartition('/')[2]}: " if valuation.file else ""
+    prescribed = tuple(sorted(name for name, each in valuation.segments.items() if each.standard_projection))
+    registry.prescribes = bool(prescribed)
     # Products are found first, since a plan that names none may write the keys of any of them.
     products, extended = {}, extended_plans(valuation.plans, faults, prefix)
     for name, written in extended.items():
@@ -166,6 +177,7 @@ def resolve_basis(
         standards=standards if valuation.statutory or has_improvement else None,
         operative_dates=_operative_dates(valuation) if valuation.statutory else None,
         with_minimum_reserve=tuple(filed) if cedes_risk else (),
+        prescribed_segments=prescribed,
     )
 
 
@@ -224,6 +236,8 @@ class _PlanParser:
         keys = self.registry.keys(product)
         declined = tuple(key for key in _MAY_BE_DECLINED if key in keys.tables and written.get(key) is False)
         removed = [key for key in keys.tables if written.get(key) is False]  # It may have been inherited.
+        if "glwb" in keys.tables:  # These may stay in a plan while the standard projection is turned off.
+            removed += [key for key in GIVEN_KEYS if key not in keys.inputs]
         inputs = {key: written[key] for key in written if key not in ("product", "segment", *removed)}
         values, problems = self._values(inputs, keys)
 

@@ -29,6 +29,7 @@ from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.reserves.standards import STANDARDS, StandardFacts
 
 NPR_INTEREST = "npr.interest"  # The plans that have this input ask for net premium reserves.
+TEN_YEAR_YIELD = "ust_10y"  # The standard projection discounts guarantees at its opening value.
 FILING_KEYS = {key: standard for standard, facts in STANDARDS.items() for key in facts.filing_keys}
 
 _WITH_ASSETS = [standard for standard, facts in STANDARDS.items() if facts.holds_assets]
@@ -63,6 +64,7 @@ class SegmentBasis:
     stochastic_exclusion: Exclusion | None = None
     deterministic_exclusion: DeterministicExclusion = False
     unmodelled_risks: float = 0.0
+    standard_projection: bool = False
     net_premium_reserve: float | None = None
     due_and_deferred_premium: float | None = None
     additional_standard_projection_amount: float | None = None
@@ -191,6 +193,8 @@ def with_yields(needs: Mapping[str, int], segments: Mapping[str, SegmentBasis]) 
     for segment in segments.values():
         needs |= {name: max(needs.get(name, 0), segment.last_yield_month) for name in segment.yields}
         needs |= {name: max(needs.get(name, 0), segment.months - 1) for name in segment.indices}
+        if segment.standard_projection:
+            needs.setdefault(TEN_YEAR_YIELD, 0)
     return dict(sorted(needs.items()))
 
 

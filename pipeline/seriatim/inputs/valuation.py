@@ -73,6 +73,8 @@ class Segment(BaseModel, frozen=True, extra="forbid"):
     unmodelled_risks: NonNegativeAmount = 0.0
     operative_date: date | None = None  # Earlier issues hold formula reserves. The default is the standard's.
 
+    standard_projection: bool = Field(default=False, strict=True)  # It asks for VM-21's aggregate reserve.
+
     annuity_category: AnnuityCategory | None = None  # A category asks for VM-22's aggregate reserve.
     single_scenario: Exclusion | None = None
     materiality: float | None = Field(default=None, strict=True, gt=0, le=0.25)

@@ -17,6 +17,7 @@ from seriatim.inputs.inforce.extract import BATCH_ROWS, content_hashes
 from seriatim.inputs.inforce.tasks import IN_THIS_THREAD, Runner, Source
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.projection.model import Model, PolicyFigures
+from seriatim.projection.prescribed import SCHEDULE_BYTES
 from seriatim.runtime.cluster import THIS_MACHINE, Worker
 from seriatim.runtime.executor import fetches_at_once
 from seriatim.runtime.worker import MEMORY_SHARE, MemoryUse
@@ -134,13 +135,15 @@ class ResourceEstimate:
         for name, segment in segments.items():
             yearly = segment.years + 2
             own = measures * segment.months + yearly + (segment.months + yearly) * (name in ceding)
+            own += (segment.months + yearly) * (1 + (name in ceding)) * segment.standard_projection
             periods[is_stochastic and name not in deterministic] += own
         months = max((segment.months for segment in segments.values()), default=0)
         return cls(
             shared=sum(series.nbytes for series in model.series.values()),
             totals=16 * (periods[True] * model.scenarios + periods[False]),
             single_columns=16 * periods[False],
-            workspace=8 * LANES * months * (len(model.series) + 6 * measures),
+            workspace=8 * LANES * months * (len(model.series) + 6 * measures)
+            + SCHEDULE_BYTES * bool(model.basis.prescribed_segments),
         )
 
     @classmethod

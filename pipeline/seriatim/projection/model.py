@@ -29,6 +29,7 @@ from seriatim.inputs.inforce.policies import (
     with_plan_and_segment,
 )
 from seriatim.inputs.scenarios import Scenarios
+from seriatim.inputs.standard_projection import prescribed_series
 from seriatim.projection.totals import CEDED, NET, Totals, TotalsByBasis, add_into
 from seriatim.runtime.environment import environment, source_hash
 from seriatim.runtime.worker import begin_phase, stop_if_cancelled
@@ -59,6 +60,7 @@ PROJECTION_CODE = (
     "seriatim.inputs.inforce.policies",
     "seriatim.projection.model",
     "seriatim.projection.passes",
+    "seriatim.projection.prescribed",
     "seriatim.projection.totals",
     "seriatim_kernels.backends",
     "seriatim_kernels.dsl.inputs",
@@ -72,6 +74,7 @@ PROJECTION_CODE = (
     "seriatim_kernels.ir.rows",
     "seriatim_kernels.ir.simplify",
     "seriatim_kernels.ir.treaties",
+    "seriatim_kernels.reserves.prescribed",
     "seriatim_kernels.reserves.standards",
 )
 """Only an edit to this code can change a chunk's totals, so only such an edit invalidates a checkpoint.
@@ -119,6 +122,7 @@ class Model:
     def of(cls, basis: Basis, rates: Rates, scenarios: Scenarios, use_cache: bool = True) -> Self:
         read = {*basis.funds, *(name for product in basis.products for name in product.series)}
         series = {name: scenarios.series[name] for name in sorted(read) if name in scenarios.series}
+        series |= prescribed_series(scenarios) if basis.prescribed_segments else {}
         return cls(basis, rates, series, len(scenarios.ids), use_cache)
 
     def totals(self, frame: pl.DataFrame, measures: Sequence[str], *, ceded: bool = False) -> TotalsByBasis:

@@ -31,6 +31,7 @@ from seriatim.projection.chunks import (
     usable_threads,
 )
 from seriatim.projection.model import Model, PolicyFigures
+from seriatim.projection.prescribed import prescribed_totals
 from seriatim.projection.tiles import Slice, untiled
 from seriatim.projection.totals import TotalsByBasis, add_bases_into, from_parquet, to_parquet, totals_hash
 from seriatim.runtime.concurrency import retry_blocking, to_daemon_thread
@@ -65,7 +66,8 @@ class ModelTotals:
     measures: Sequence[str]
 
     def __call__(self, frame: pl.DataFrame) -> Result:
-        return Result(self.model.totals(frame, self.measures, ceded=True))
+        company = self.model.totals(frame, self.measures, ceded=True)
+        return Result(company | prescribed_totals(self.model, frame))
 
     def on_range(self, start: int, stop: int) -> "ModelTotals":
         """Return the same function on only the scenarios at these positions."""

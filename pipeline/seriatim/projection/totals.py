@@ -20,6 +20,7 @@ Totals = dict[tuple[str, str], ExactSums]
 TotalsByBasis = dict[str, Totals]
 """A basis is one way of valuing the rows: net of reinsurance, ceded, gross, or under a shock."""
 NET, CEDED, GROSS = "net", "ceded", "gross"
+PRESCRIBED, PRESCRIBED_CEDED = "prescribed", "prescribed_ceded"  # These are VM-21's standard projection.
 
 _SEAL = b"seriatim-sha256:"
 _BLANK = b"0" * 64

@@ -168,6 +168,7 @@ class StoredSegment(Stored):
     stochastic_exclusion: Literal["ratio_test", "documented"] | None
     deterministic_exclusion: bool | Literal["net_premium_test"]
     unmodelled_risks: float
+    standard_projection: bool = False
     net_premium_reserve: float | None
     due_and_deferred_premium: float | None
     additional_standard_projection_amount: float | None
@@ -212,6 +213,9 @@ class StoredFigures(Stored):
     reserving_category: StoredCategory | None = None
     excluded: list[str] | None = None
     minimum_reserve: float | None = None
+    prescribed_projection_amount: float | None = None
+    standard_projection_buffer: float | None = None
+    additional_standard_projection_amount: float | None = None
     aggregate_reserve: float | None = None
     yrt_credit: float | None = None
     future_net_premiums: float | None = None
@@ -283,6 +287,7 @@ class StoredProduct(Stored):
     opening: StoredPhase
     monthly: StoredPhase
     maturity: StoredPhase | None
+    prescribed: "StoredProduct | None" = None
 
 
 class StoredAssumption(Stored):
@@ -364,6 +369,8 @@ class StoredBasis(Stored):
     treaties: tuple[str, ...] = ()
     operative_dates: dict[str, date] | None = None
     with_minimum_reserve: tuple[str, ...] = ()
+    prescribed_segments: tuple[str, ...] = ()
+    base_per_draw: float = 0.0
 
     def with_tables(self, tables: Mapping[str, Assumption]) -> Basis:
         fields = self.for_engine()

@@ -21,7 +21,8 @@ from seriatim_kernels.reserves.standards import STANDARDS
 EXCLUSION_LIMIT = 0.06  # VM-20 section 6.A.2.a
 SHARE_OF_TAIL = "share_of_tail"  # This column is a policy's own contribution to its segment's CTE.
 FILED = list(dict.fromkeys(facts.filed_figure for facts in STANDARDS.values() if facts.filed_figure))
-TOTALS = ("net_premium_reserve", "deterministic_reserve", *FILED, "statutory_reserve")
+STANDARD_PROJECTION = ("prescribed_projection_amount", "additional_standard_projection_amount")
+TOTALS = ("net_premium_reserve", "deterministic_reserve", *STANDARD_PROJECTION, *FILED, "statutory_reserve")
 BY_CATEGORY = ("net_premium_reserve", "due_and_deferred_premium", "minimum_reserve")
 
 FiguresBySegment = dict[str, "SegmentFigures"]
@@ -46,6 +47,10 @@ class SegmentFigures:
     """The minimum reserve leaves out these modelled reserves: `stochastic`, and perhaps `deterministic`."""
     minimum_reserve: float | None = None
     """This is the segment's share of its category's minimum reserve."""
+    prescribed_projection_amount: float | None = None
+    standard_projection_buffer: float | None = None
+    additional_standard_projection_amount: float | None = None
+    """This is the segment's share of the amount that VM-21's standard projection finds."""
     aggregate_reserve: float | None = None
     yrt_credit: float | None = None
     """This comes off the modelled reserves, for renewable term that is not projected (VM-20 8.C.18)."""

@@ -15,6 +15,7 @@ from seriatim.standards.month_in_progress import added_to_stochastic_reserves, t
 from seriatim.standards.net_premiums import DEFERRED_PREMIUM, NET_PREMIUM_RESERVE
 from seriatim.standards.reinsurance import gross_segments, gross_totals
 from seriatim.standards.reserves import COLLAR, Reserves, SegmentReserve, Segments, reserve_segments
+from seriatim.standards.standard_projection import with_standard_projection
 from seriatim.standards.statutory import with_statutory_reserves
 from seriatim.standards.vm20 import VM20, cash_value_problems, collar_admits
 from seriatim.standards.vm21 import VM21
@@ -45,6 +46,7 @@ def net_and_gross(block: ProjectedBlock, reserves: Reserves) -> tuple[Figures, F
     """Return the figures net of reinsurance and, if anything is ceded, the gross ones."""
     segments = block.segments
     own = _segment_figures(segments, reserves, NET, block)
+    own = with_standard_projection(segments, own, block, gross=False)
     net = Figures(
         with_statutory_reserves(segments, _with_group_figures(segments, own), block.totals_by_basis[NET])
     )
@@ -53,6 +55,7 @@ def net_and_gross(block: ProjectedBlock, reserves: Reserves) -> tuple[Figures, F
 
     reserves = reserve_segments(ceded, gross_totals(block.totals_by_basis), block.scenarios)
     own |= _segment_figures(ceded, reserves, GROSS, block)
+    own = with_standard_projection({**segments, **ceded}, own, block, gross=True)
     gross = _with_group_figures({**segments, **ceded}, own)
     # If one segment gives an amount only net, every segment goes without the figures that need it, since
     # their total would be incomplete.

@@ -10,8 +10,8 @@ from dataclasses import replace
 import polars as pl
 
 from seriatim.inputs.segments import SegmentBasis
-from seriatim.projection.totals import Totals
-from seriatim.standards.figures import SHARE_OF_TAIL, Method, ProjectedBlock, SegmentFigures
+from seriatim.standards.figures import SHARE_OF_TAIL, FiguresBySegment, Method
+from seriatim.standards.reserves import Segments
 from seriatim_kernels.ir.measures import CASH_VALUE
 
 
@@ -20,13 +20,14 @@ class VM21(Method):
         "additional_standard_projection_amount": ("aggregate_reserve",)
     }
 
-    def add_segment_figures(
-        self, name: str, segment: SegmentBasis, figures: SegmentFigures, totals: Totals, block: ProjectedBlock
-    ) -> SegmentFigures:
-        """Add the aggregate reserve (section 3). The segment gives the standard projection's amount (6)."""
-        if (additional := segment.additional_standard_projection_amount) is None:
-            return figures
-        return replace(figures, aggregate_reserve=figures.filed_stochastic_reserve + additional)
+    def add_group_figures(self, segments: Segments, figures: FiguresBySegment) -> FiguresBySegment:
+        """Add the aggregate reserve (section 3), with the standard projection's amount as found or given."""
+        found = dict(figures)
+        for name, own in figures.items():
+            source = own if segments[name].standard_projection else segments[name]
+            if (additional := source.additional_standard_projection_amount) is not None:
+                found[name] = replace(own, aggregate_reserve=own.filed_stochastic_reserve + additional)
+        return found
 
     def base_and_weight(self, segment: SegmentBasis) -> tuple[pl.Expr, pl.Expr]:
         """Give a contract its cash value, and share the rest by its risk in excess of that (section 13)."""

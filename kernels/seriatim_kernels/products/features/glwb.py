@@ -4,6 +4,8 @@ Each function does nothing for a plan without the rider. The product takes the w
 its own account, since only it knows what else they reduce.
 """
 
+from collections.abc import Callable
+
 from seriatim_kernels import Month, balance, output
 from seriatim_kernels.dsl.inputs import AgeTable, age_table, choice, flag, number, rate, whole
 from seriatim_kernels.dsl.policy import group, repeated
@@ -76,17 +78,29 @@ def chooses_income(policy: GlwbPolicy, month: Month, state: GlwbState) -> bool:
 
 
 def claim_income(policy: GlwbPolicy, month: Month, state: GlwbState) -> None:
-    """Pay the part of the income that the account cannot. The product then withdraws `glwb_withdrawal`."""
+    """Start the income once the owner chooses to, and pay all of it."""
+    if policy.glwb:
+        start_income(policy, month, state, lambda: chooses_income(policy, month, state))
+        pay_income(policy, month, state)
+
+
+def start_income(policy: GlwbPolicy, month: Month, state: GlwbState, is_chosen: Callable[[], bool]) -> None:
+    """Fix the rate of withdrawal, if the owner may take a first payment now and chooses to."""
     if glwb := policy.glwb:
         due = month.policy_month % glwb.mode == 0
-        if (
-            due
-            and state.glwb_rate == 0
-            and month.age >= glwb.start_age
-            and chooses_income(policy, month, state)
-        ):
+        if due and state.glwb_rate == 0 and month.age >= glwb.start_age and is_chosen():
             state.glwb_rate = month.at_age(glwb.withdrawal_rates)
+
+
+def pay_income(policy: GlwbPolicy, month: Month, state: GlwbState, share: float | None = None) -> None:
+    """Pay the part of the income that the account cannot. The product then withdraws `glwb_withdrawal`.
+
+    The owner takes the most that is guaranteed, or else this `share` of it.
+    """
+    if glwb := policy.glwb:
+        due = month.policy_month % glwb.mode == 0
         amount = state.glwb_base * state.glwb_rate * (glwb.mode / 12 * due)
+        amount = amount if share is None else amount * share
         state.glwb_withdrawal = min(amount, state.account)
         state.glwb_claim = amount - state.glwb_withdrawal
         state.guaranteed_withdrawals = state.policies * amount

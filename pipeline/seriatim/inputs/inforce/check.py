@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
+from seriatim.inputs import standard_projection
 from seriatim.inputs.basis import Basis, Rates
 from seriatim.inputs.filing_rules import FilingRules
 from seriatim.inputs.inforce import rules
@@ -113,6 +114,7 @@ class _Checker:
             violations = rules.input_violations(policies, basis, self.funds_known)
             violations += rules.coverage_violations(policies, basis)
             violations += found.filing.violations(policies)
+            violations += standard_projection.row_violations(policies)
             broken += [_faults(policies.frame, violation) for violation in violations]
             found.stats.add(policies, rows_at_fault(violations))
         found.stats.end_batch(len(cells))

@@ -28,6 +28,8 @@ class RowTables(NamedTuple):
     @classmethod
     def of(cls, policies: Policies, key: str) -> "RowTables":
         numbers, kind, basis = policies.numbers[key], policies.formulas.inputs[key].kind, policies.basis
+        if key in policies.schedules:
+            return cls(policies, key, [policies.schedules[key]], numbers - IN_TABLE)
         named = []
         if kind in TABLE_KINDS:
             prefix, unloaded = "" if kind == "table" else AGE_TABLES, np.zeros((1, 1))

@@ -6,7 +6,7 @@ Nothing is raised: what cannot be resolved is left missing, for `rules.py` to re
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cache, cached_property, partial
 from string import Formatter
@@ -69,6 +69,8 @@ class Policies:
     classification: Categorical[Classification]
     categoricals: dict[str, Names]  # These inputs are given as names.
     numbers: dict[str, Floats]  # Every input is here, with the results of `coverage`. NaN means missing.
+    schedules: Mapping[str, Assumption] = field(default_factory=dict)
+    """The engine has worked out these inputs' tables. A row's number is IN_TABLE plus its combination."""
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -382,18 +384,18 @@ def _levels(key: Key, cells: Floats | Names, rows: NDArray[np.intp] | None) -> N
 def _plan_names(plans: Categorical[Plan], key: str, column: Callable[[str], Names]) -> Names:
     """Return the name that each row's plan writes. A template such as `vbt_{sex}` is filled from the row."""
     templates = plans.map(lambda plan: value if isinstance(value := plan.values.get(key), str) else None)
-    fields = list(dict.fromkeys(field for each in templates.values for field in template_fields(each or "")))
+    fields = list(dict.fromkeys(name for each in templates.values for name in template_fields(each or "")))
     cells: Categorical[tuple[str | None, ...]] = Categorical.constant(())
-    for field in fields:
-        cells = cells.zip(column(field)).map(lambda pair: (*pair[0], pair[1]))
+    for name in fields:
+        cells = cells.zip(column(name)).map(lambda pair: (*pair[0], pair[1]))
 
     def fill(template: str | None, row: tuple[str | None, ...]) -> str | None:
         if not template or not template_fields(template):
             return template
         # A blank is marked, so that it cannot happen to spell another table's name.
         return "".join(
-            text if field is None else text + (row[fields.index(column_name(field))] or f"<blank {field}>")
-            for text, field, _, _ in Formatter().parse(template)
+            text if name is None else text + (row[fields.index(column_name(name))] or f"<blank {name}>")
+            for text, name, _, _ in Formatter().parse(template)
         )
 
     return templates.zip(cells).map(lambda pair: fill(*pair))

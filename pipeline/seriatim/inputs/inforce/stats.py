@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from seriatim.errors import InputError
 from seriatim.inputs.basis import Basis
 from seriatim.inputs.inforce.categoricals import Categorical, Mask, fill_nan
-from seriatim.inputs.inforce.cohorts import cohort_ages
+from seriatim.inputs.inforce.cohorts import projections, waiting_base
 from seriatim.inputs.inforce.control_totals import control_amounts
 from seriatim.inputs.inforce.extract import BATCH_ROWS
 from seriatim.inputs.inforce.lookups import opening_value
@@ -39,6 +39,7 @@ class InforceStats:
         self.funds: set[str] = set()
         self.ceding: set[str] = set()  # These segments have reinsured rows.
         self.treaties: set[str] = set()
+        self.waiting_base = 0  # The standard projection draws withdrawal cohorts for this benefit base.
         self.improvement_limits: dict[int, int] = {}  # These plans have a limit, in years.
         self.hashes: dict[tuple[int, int, int], str] = {}  # A batch's key is its file, offset and length.
         self._totals: dict[tuple[int, bool], Counter[str]] = defaultdict(Counter)
@@ -60,6 +61,7 @@ class InforceStats:
         self.funds |= later.funds
         self.ceding |= later.ceding
         self.treaties |= later.treaties
+        self.waiting_base += later.waiting_base
         self.improvement_limits |= later.improvement_limits
         self.hashes |= later.hashes
         self._work += later._work[1:]
@@ -145,7 +147,8 @@ class InforceStats:
                 if fund is not None and end >= 0:
                     self.funds.add(fund)
                     self.last_months[fund] = max(self.last_months.get(fund, 0), int(end))
+        self.waiting_base += waiting_base(policies)
         for series in formulas.series:
             self.last_months[series] = max(self.last_months.get(series, 0), int(stops.max()) - 1)
-        months = fill_nan(np.maximum(stops - values["_first_month"], 0), 0) * (1 + len(cohort_ages(policies)))
+        months = fill_nan(np.maximum(stops - values["_first_month"], 0), 0) * projections(policies)
         self._batch_months[int(layout_of(formulas).reads_scenarios)][policies.positions] = months
