@@ -118,20 +118,18 @@ def test_loans_count_among_the_assets_at_each_year_end():
     assert run.policy_reserves["gross_reserve"].to_list() == approx([100])
 
 
-def test_assets_are_not_solved_for_beside_a_portfolio_and_loans():
-    held = pl.DataFrame({"book_value": [900], "coupon_rate": 0.05, "maturity_date": date(2030, 1, 1)})
-    bonds = {
-        "ladder": [{"years": 1, "share": 1}],
-        "default_cost": 0,
-        "investment_expense": 0,
-        "portfolio": held,
-    }
-    with pytest.raises(seriatim.InputError, match="starting_assets is required beside a bond portfolio"):
-        seriatim.check(universal({"loan": LOAN}, segments={"universal_life": {"bonds": bonds}}))
-    given = {"universal_life": {"bonds": bonds, "starting_assets": 1000}}
-    assert seriatim.check(universal({"loan": LOAN}, segments=given)).chunks == 1
-    with pytest.raises(seriatim.InputError, match="beside both policy loans and reinsurance"):
-        seriatim.check(universal({"loan": LOAN, "quota_share": 0.5}, segments=given))
+def test_solved_assets_pay_for_the_loans_before_they_go_to_a_portfolio():
+    """Loans earn nothing here and bonds earn 5%, so borrowing for the loans at 15% would cost far more."""
+    held = pl.DataFrame({"book_value": [5000], "coupon_rate": 0, "maturity_date": date(2027, 11, 30)})
+    held = held.with_columns(par_value=5000 * 1.025 ** (11 / 6))
+    bonds = {"ladder": [{"years": 1, "share": 1}], "default_cost": 0, "investment_expense": 0}
+    segment = {"spread": 0.05, "borrowing_spread": 0.15, "bonds": bonds | {"portfolio": held}}
+    plan = {"cash_value": 1000, "term_years": 1, "loan": {"balance": 400, "interest": 0}}
+    plan |= {"coinsurance": {"share": 0.25}}
+    rows, segments = [{"issue_date": date(2026, 12, 31)}], {"whole_life": segment}
+    run = seriatim.value(one_plan("whole_life", rows, plan, segments=segments))
+    gross = 400 + 600 / 1.025 ** (11 / 6)
+    assert (run.gross.stochastic_reserve, run.stochastic_reserve) == approx((gross, 0.75 * gross))
 
 
 def test_a_grace_period_under_way_is_not_started_again():

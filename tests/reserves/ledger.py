@@ -1,10 +1,34 @@
 """The bond model in plain Python, for one scenario, keeping every bond by itself."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
 
 
 def a_month_at(annual):
     return (1 + annual / 2) ** (1 / 6) - 1
+
+
+class Held(NamedTuple):
+    par: float
+    coupon: float
+    months: int
+    early_cost: float = 0
+    is_starting: bool = False
+
+    def income(self, month):
+        early = self.early_cost and self.early_cost / 12 * [1, 2 / 3, 1 / 3, 0][min(month // 12, 3)]
+        return self.par * (self.coupon - early)
+
+    def price(self, month, par_yields):
+        """At the start of a month, on the discount factors that put a new bond of every term at par."""
+        rates = np.interp(range(1, self.months + 1), list(par_yields), list(par_yields.values()))
+        price = annuity = 0
+        for ahead, rate in enumerate(rates.tolist()):
+            factor = (1 - rate * annuity) / (1 + rate)
+            price, annuity = price + self.income(month + ahead) * factor, annuity + factor
+        return price + self.par * factor
 
 
 @dataclass
@@ -12,22 +36,35 @@ class Ledger:
     segment: dict
     yields: dict
     portfolio: list
-    """Each bond's par and book value, its coupon rate and its months to maturity."""
+    """Each bond's par and book value, its coupon rate, its months to maturity and any `Held.early_cost`."""
 
     @property
     def costs(self):
         return (self.segment["bonds"]["default_cost"] + self.segment["bonds"]["investment_expense"]) / 12
 
     def on_offer(self, month):
-        """Each rung's share, net monthly coupon and months to maturity."""
+        """Each rung's share, net monthly coupon, months to maturity and further early cost."""
         for rung in self.segment["bonds"]["ladder"]:
             spread = rung.get("spread", self.segment["spread"])
             spread += min(month // 12, 3) / 3 * (rung.get("long_term_spread", spread) - spread)
             treasury = self.yields[f"ust_{rung['years']}y"][month]
-            yield rung["share"], a_month_at(treasury + spread) - self.costs, 12 * rung["years"]
+            coupon = a_month_at(treasury + spread) - self.costs - rung.get("baseline", 0) / 12
+            yield Held(rung["share"], coupon, 12 * rung["years"], rung.get("early_cost", 0))
 
     def new_money(self, month):
-        return sum(share * coupon for share, coupon, _ in self.on_offer(month))
+        return sum(bond.income(month) for bond in self.on_offer(month))
+
+    def price(self, bond, month):
+        """At the end of a month."""
+        bonds = self.segment["bonds"]
+        if bonds.get("shortfall") != "sell":
+            rate = self.borrowing(month)
+            return bond.par * (bond.coupon / rate + (1 - bond.coupon / rate) / (1 + rate) ** bond.months)
+        if not bond.is_starting:
+            return bond.price(month + 1, {each.months: each.coupon for each in self.on_offer(month)})
+        terms = sorted(int(name[4:-1]) for name in self.yields)
+        gross = {12 * n: self.yields[f"ust_{n}y"][month] + bonds["portfolio_spread"] for n in terms}
+        return bond.price(month + 1, {n: a_month_at(rate) - self.costs for n, rate in gross.items()})
 
     def borrowing(self, month):
         asked = a_month_at(self.yields["ust_1y"][month] + self.segment["borrowing_spread"])
@@ -43,24 +80,29 @@ class Ledger:
 
     def roll(self, claims, assets, portfolio):
         """The statement value at each year-end, and what is left once the last year's bonds are sold."""
-        whole = sum(par for par, _, _ in portfolio)
+        whole = sum(par for par, *_ in portfolio)
         part = min(max(assets / whole, 0), 1) if portfolio else 0
-        held = [(par * part, a_month_at(rate) - self.costs, months) for par, rate, months in portfolio]
+        held = [
+            Held(par * part, a_month_at(rate) - self.costs, *rest)._replace(is_starting=True)
+            for par, rate, *rest in portfolio
+        ]
         cash, year_ends = assets - whole * part, [assets]
         for month, claim in enumerate(claims):
             cash -= claim
             if cash > 0:
-                held += [(share * cash, coupon, months) for share, coupon, months in self.on_offer(month)]
+                held += [bond._replace(par=bond.par * cash) for bond in self.on_offer(month)]
                 cash = 0
             cash *= 1 + self.borrowing(month)
-            cash += sum(par * coupon + par * (months == 1) for par, coupon, months in held)
-            held = [(par, coupon, months - 1) for par, coupon, months in held if months > 1]
-            if month % 12 == 11:
-                year_ends.append(cash + sum(par for par, _, _ in held))
-        rate = self.borrowing(len(claims) - 1)
-        for par, coupon, months in held:
-            cash += par * (coupon / rate + (1 - coupon / rate) / (1 + rate) ** months)
-        return year_ends, cash
+            cash += sum(bond.income(month) + bond.par * (bond.months == 1) for bond in held)
+            held = [Held(par, rate, months - 1, *rest) for par, rate, months, *rest in held if months > 1]
+            if month % 12 < 11:
+                continue
+            sells = self.segment["bonds"].get("shortfall") == "sell" and month + 1 < len(claims)
+            if sells and cash < 0 and (price := sum(self.price(bond, month) for bond in held)):
+                sold = min(-cash / price, 1)
+                cash, held = cash + sold * price, [bond._replace(par=bond.par * (1 - sold)) for bond in held]
+            year_ends.append(cash + sum(bond.par for bond in held))
+        return year_ends, cash + sum(self.price(bond, len(claims) - 1) for bond in held)
 
     def closing(self, claims, assets):
         """The year-end values until the sale, and its proceeds less the claims through each later year."""

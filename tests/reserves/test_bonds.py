@@ -1,5 +1,6 @@
 """The bond model, against a ledger of single bonds and against closed forms."""
 
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -11,6 +12,7 @@ from filed.blocks import by_month, owing
 from reserves.ledger import Ledger, a_month_at
 from seriatim import InputError
 from seriatim.standards.reserves import reserves_of, share_of_tail
+from seriatim_kernels.assets.bonds import BondAccount, Purchase
 
 pytestmark = pytest.mark.filterwarnings("ignore::seriatim.StartingAssetsWarning")
 
@@ -45,16 +47,26 @@ def stormy(standard, **segment):
     held = bonds(
         *ladder, default_cost=0.002, investment_expense=0.001, portfolio=segment.pop("portfolio", None)
     )
+    if segment.pop("sells", False):
+        held |= {"shortfall": "sell"} | ({} if held["portfolio"] is None else {"portfolio_spread": 0.02})
+        yields["ust_20y"] = 0.035 + 0.4 * short
     keys = {"standard": standard, "spread": 0.005, "borrowing_spread": 0.008, "bonds": held}
     return claims, yields, keys | segment
 
 
 @pytest.mark.parametrize(
-    ("standard", "assets", "portfolio"),
-    [("vm20", 250, PORTFOLIO), ("vm21", 700, PORTFOLIO), ("vm22", -100, PORTFOLIO), ("vm20", None, None)],
+    ("standard", "assets", "portfolio", "sells"),
+    [
+        ("vm20", 250, PORTFOLIO, False),
+        ("vm21", 700, PORTFOLIO, False),
+        ("vm22", -100, PORTFOLIO, False),
+        ("vm20", None, None, False),
+        ("vm20", 400, PORTFOLIO, True),
+        ("vm22", None, None, True),
+    ],
 )
-def test_reserves_agree_with_a_ledger_of_single_bonds(standard, assets, portfolio):
-    claims, yields, segment = stormy(standard, starting_assets=assets, portfolio=portfolio)
+def test_reserves_agree_with_a_ledger_of_single_bonds(standard, assets, portfolio, sells):
+    claims, yields, segment = stormy(standard, starting_assets=assets, portfolio=portfolio, sells=sells)
     found = seriatim.value(owing(claims, yields, segment)).segments["block"]
     if assets is None:
         assert found.starting_assets == pytest.approx(found.stochastic_reserve, rel=1e-12)
@@ -84,6 +96,36 @@ def test_a_short_liability_backed_by_long_bonds_costs_more_when_rates_rise():
     assert rising > 1.2 * flat
 
 
+@pytest.mark.parametrize("later_yield", [0.02, 0.09])
+def test_a_sale_bears_its_gain_or_loss_at_once_and_leaves_no_debt(later_yield):
+    """A bond of 1,000 pays its own coupons out, and a claim of 500 in month 11."""
+    coupon, later = a_month_at(0.05), a_month_at(later_yield)
+    level = np.where(np.arange(24)[:, None] == 0, coupon, later)
+    account = replace(BondAccount.of([Purchase(120, 1, level)], 1 + level, [], []), sells=True)
+    flows = np.where(np.arange(24)[:, None] == 0, 0, -1000 * coupon)
+    flows[11] -= 500
+    price = coupon / later + (1 - coupon / later) / (1 + later) ** 108
+    debt = 500 * (1 + later) - 1000 * coupon
+    assert account.year_ends(1000, flows)[1] == pytest.approx(1000 - debt / price, rel=1e-12)
+
+
+@pytest.mark.parametrize("sells", [False, True])
+def test_growth_is_what_a_little_more_cash_would_add_at_any_year_end(sells):
+    random, scenarios = np.random.default_rng(2), np.arange(14)
+    rates, flows = random.uniform(0.001, 0.007, (60, 14)), random.normal(-12, 30, (60, 14))
+    ladder = [Purchase(24, 0.4, rates, 0.0003), Purchase(84, 0.6, rates + 0.001, -0.0002)]
+    account = BondAccount.of(ladder, 1.002 + rates, [300] * 90, [1.5] * 90)
+    account, year = replace(account, sells=sells, portfolio_curve=ladder), scenarios % 7
+    growth, gain = account.growth_until(year, 500, flows)
+    to_year = np.cumprod(np.where(np.arange(60)[:, None] < 12 * year, growth, 1)[::-1], axis=0)[::-1]
+    worth = to_year * (np.arange(60)[:, None] < 12 * year)
+    value = account.year_ends(500, flows)[year, scenarios]
+    assert value == pytest.approx(500 * to_year[0] + (worth * flows).sum(axis=0) + gain)
+    for month in (0, 11, 12, 30, 59):
+        more = account.year_ends(500, flows + 1e-4 * (np.arange(60)[:, None] == month))[year, scenarios]
+        assert (more - value) / 1e-4 == pytest.approx(worth[month], abs=1e-6)
+
+
 @pytest.mark.parametrize("book_yield", [0.03, 0.07])
 def test_a_bond_bought_off_par_earns_its_book_yield(book_yield):
     # The price of 5 years of a 5% coupon, on 1,000 of par.
@@ -101,6 +143,7 @@ def test_a_bond_bought_off_par_earns_its_book_yield(book_yield):
         {"standard": "vm20"},
         {"standard": "vm22"},
         {"standard": "vm20", "portfolio": PORTFOLIO, "pimr": 30},
+        {"standard": "vm20", "portfolio": PORTFOLIO, "sells": True},
         {"standard": "vm21", "portfolio": PORTFOLIO, "pimr": -30, "starting_assets": 900},
     ],
 )
@@ -157,6 +200,9 @@ def test_columns_that_only_describe_a_bond_or_are_kept_change_nothing():
         (bonds({"years": 1, "share": 0.5}), "shares add up to 0.5"),
         (bonds({"years": 1, "share": 1, "spred": 0.01}), "did you mean spread"),
         (bonds(1, default_cost=0.25), "80 basis points"),
+        (bonds(1, default_cost=None), "default_cost is required without"),
+        (bonds({"years": 1, "share": 1, "pbr_rating": 6}), "pbr_rating is used only with"),
+        (bonds(1, portfolio=PORTFOLIO, shortfall="sell"), "portfolio_spread is required"),
         (bonds(1, portfolio=PORTFOLIO.with_columns(coupon_rate=4.25)), "write 4.25% as 0.0425"),
         (
             bonds(1, portfolio=PORTFOLIO.with_columns(maturity_date=date(2026, 1, 1))),

@@ -1,7 +1,8 @@
-"""A general account of bonds, held at book value until they mature or the liabilities have run off.
+"""A general account of bonds, held at book value until they mature or are sold.
 
 Each month's spare cash buys a ladder of bonds at par. A shortfall is borrowed, and repaid before anything
-more is bought. Coupons and maturities come at the end of the month.
+more is bought. Coupons and maturities come at the end of the month. An account that sells also repays its
+debt at each year-end, by selling the same share of every bond at its market value.
 
 Once the liabilities have run off, the bonds are sold, so that their gain or loss is borne. The date goes by
 cash flows and not by contract terms, so that a negligible policy cannot move it. From then on the account
@@ -11,6 +12,7 @@ earns, borrows and is discounted at the new money rate, so the years that such a
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, islice, repeat
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,22 +21,44 @@ from numpy.typing import NDArray
 from seriatim_kernels.assets.accounts import Floats, discount_factors
 
 RUN_OFF_SHARE = 0.005  # Liabilities have run off when less than this share of their value is to come.
+GRADING_YEARS = 3  # Spreads and default costs reach their long-term values: VM-20 sections 9.F.1 and 9.F.8.
+
+Columns = NDArray[np.intp] | slice
+
+
+def ungraded(month: int | NDArray[np.intp]) -> Floats:
+    """Return the share of the first year's spread or default cost that remains: 1, 2/3, 1/3 and then 0."""
+    return np.asarray(np.maximum(1 - month // 12 / GRADING_YEARS, 0))
 
 
 class Purchase(NamedTuple):
     months: int
     share: float
     coupon: Floats  # This is the monthly rate after defaults and expenses, by month of purchase and scenario.
+    early_cost: float = 0.0  # This further monthly cost grades off by projection year, whenever it is bought.
+
+    def streams(self, month: int) -> Iterator[tuple[int, Floats | float, float]]:
+        """Yield the term, monthly amount and last repayment of each level stream that 1 of cash buys."""
+        yield self.months, self.share * self.coupon[month], self.share
+        for end in range(12 * GRADING_YEARS, month, -12) if self.early_cost else ():
+            yield min(end - month, self.months), -self.share * self.early_cost / GRADING_YEARS, 0.0
+
+
+class _Sale(NamedTuple):
+    columns: Columns
+    fraction: Floats
+    kept: Floats  # This is the market value of the bonds that were not sold.
 
 
 class _Month(NamedTuple):
-    """The account in one month. After the bonds have been sold, cash counts as negative debt."""
+    """The account in one month. After the closing sale, cash counts as negative debt."""
 
     debt: Floats
     bonds: Floats
     income: Floats
-    value_before_sale: Floats
+    value: Floats  # This is the statement value at the month's end, before any closing sale.
     closing_cash: Floats
+    sale: _Sale | None
 
 
 @dataclass(frozen=True)
@@ -44,6 +68,8 @@ class BondAccount:
     portfolio_value: Floats  # This is the book value at the start of each month, through the last maturity.
     portfolio_income: Floats
     closing_year: NDArray[np.intp]
+    sells: bool = False
+    portfolio_curve: Sequence[Purchase] = ()  # If it sells, new bonds like the portfolio's yield this much.
 
     @classmethod
     def of(
@@ -68,7 +94,7 @@ class BondAccount:
         values = [cash := np.full(self.borrowing.shape[1], starting_assets)]
         for count, month in enumerate(self._roll_forward(starting_assets, net_cashflow), 1):
             if count % 12 == 0:
-                values.append(month.value_before_sale)
+                values.append(month.value)
                 cash = month.closing_cash
         return np.array([*values, cash])
 
@@ -97,111 +123,186 @@ class BondAccount:
         The gain is what the starting portfolio brings beyond as much cash.
         """
         months, horizon = len(self.borrowing), 12 * np.minimum(year, self.closing_year)
-        sold = year > self.closing_year
-        in_debt = [month.debt > 0 for month in self._roll_forward(starting_assets, net_cashflow)]
-        # `worth` is the value at the horizon of 1 at the start of a month, and `annuity` that of 1 at the
-        # end of every month from then on. A later payment has its price in a sale, or else its book value.
-        later = np.maximum(np.arange(months + self._longest_term + 1)[:, None] - horizon, 0)
-        worth = np.where(sold, self._sale_discount, 1.0) ** later
-        annuity = np.zeros_like(worth)
-        for month in reversed(range(len(worth) - 1)):
-            annuity[month] = annuity[month + 1] + worth[month + 1] * (sold | (month < horizon))
-            if month >= months:
-                continue
-            invested = np.zeros(len(year))
-            for term, share, coupon in self.ladder:
-                end = month + term
-                invested += share * (coupon[month] * (annuity[month] - annuity[end]) + worth[end])
-            repaid = self.borrowing[month] * worth[month + 1]
-            np.copyto(worth[month], np.where(in_debt[month], repaid, invested), where=month < horizon)
+        closed, history = year > self.closing_year, []
+        rest = np.full(len(year), starting_assets, float)  # Later cash flows do not explain this much.
+        for date, state in enumerate(self._roll_forward(starting_assets, net_cashflow), 1):
+            history.append((state.debt > 0, state.sale))
+            np.copyto(rest, np.where(closed, state.closing_cash, state.value), where=date == horizon)
 
-        value = self.portfolio_value
-        gain = np.where(sold, self._portfolio_price, value[horizon]) - value[0] * worth[0]
-        for month, proceeds in enumerate(self._portfolio_proceeds[:months]):
-            gain += proceeds * worth[month + 1] * (month < horizon)
-        growth = np.where(self._is_sold, self.borrowing, worth[:months] / worth[1 : months + 1])
+        # These are values at the horizon: `worth` of 1 at the start of a month, `repaid` of 1 that a bond
+        # repays just before, and `annuity` of a coupon of 1 on each later date. An unsold bond has its par.
+        worth, repaid = (
+            np.ones((months + 1, len(year))),
+            np.ones((months + self._longest_term + 1, len(year))),
+        )
+        annuity = np.zeros_like(repaid)
+        for month, (in_debt, sale) in reversed(list(enumerate(history))):
+            date, is_open = month + 1, month < horizon
+            repaid[date] = worth[date]
+            if sale:
+                counts = (is_open & (closed | (date < 12 * self.closing_year)))[sale.columns]
+                sale = sale._replace(fraction=sale.fraction * counts)
+                self._allow_for(sale, date, rest, repaid[date:], annuity[date:])
+            annuity[month] = annuity[date] + repaid[date] * is_open
+            invested = np.zeros(len(year))
+            for term, coupon, par in self._streams(month):
+                invested += coupon * (annuity[month] - annuity[month + term]) + par * repaid[month + term]
+            saved = self.borrowing[month] * repaid[date]
+            np.copyto(worth[month], np.where(in_debt, saved, invested), where=is_open)
+            rest -= worth[month] * net_cashflow[month] * is_open
+
+        growth = np.where(self._is_sold, self.borrowing, worth[:-1] / worth[1:])
+        gain = (rest - starting_assets * worth[0]) * (self._portfolio_share(starting_assets) > 0)
         gain *= np.prod(growth, axis=0, where=self._is_sold & (np.arange(months)[:, None] < 12 * year))
-        return growth, self._portfolio_share(starting_assets) * gain
+        return growth, gain
+
+    def _allow_for(self, sale: _Sale, date: int, rest: Floats, repaid: Floats, annuity: Floats) -> None:
+        """Change the values of the payments from a sale's date on, since the buyer gets a part of them."""
+        columns, fraction, kept = sale
+        # Before a partial sale, 1 more of cash saves bonds with a price of 1. All those kept bring `rest`.
+        cash = repaid[0, columns].copy()
+        repaid[0, columns] = np.divide(rest[columns], kept, out=cash, where=(fraction > 0) & (fraction < 1))
+        proceeds, first = fraction * cash, annuity[0, columns]
+        for ahead, (discount, to_date) in enumerate(self._discounts(self.ladder, date, columns), 1):
+            repaid[ahead, columns] = (1 - fraction) * repaid[ahead, columns] + proceeds * discount
+            coupons = (1 - fraction) * (first - annuity[ahead, columns]) + proceeds * to_date
+            annuity[ahead, columns] = first - coupons
 
     @property
     def _longest_term(self) -> int:
         return max(purchase.months for purchase in self.ladder)
 
-    @property
-    def _portfolio_proceeds(self) -> Floats:
-        return self.portfolio_income - np.diff(self.portfolio_value)
-
     @cached_property
     def _is_sold(self) -> NDArray[np.bool_]:
         return np.arange(len(self.borrowing))[:, None] >= 12 * self.closing_year
 
-    @cached_property
-    def _sale_discount(self) -> Floats:
-        """The sale discounts each month by this factor: the cost of borrowing in the month of the sale."""
-        if not len(self.borrowing):
-            return np.ones(len(self.closing_year))
-        return 1 / self.borrowing[12 * self.closing_year - 1, np.arange(len(self.closing_year))]
-
-    @cached_property
-    def _portfolio_price(self) -> Floats:
-        """The sale brings this for what remains of the whole starting portfolio."""
-        price = np.zeros(len(self.closing_year))
-        for month, proceeds in reversed(list(enumerate(self._portfolio_proceeds))):
-            np.copyto(price, (price + proceeds) * self._sale_discount, where=month >= 12 * self.closing_year)
-        return price
+    def _streams(self, month: int) -> Iterator[tuple[int, Floats | float, float]]:
+        return chain.from_iterable(purchase.streams(month) for purchase in self.ladder)
 
     def _portfolio_share(self, starting_assets: float | Floats) -> Floats:
         """Return the share of the portfolio that the starting assets hold. Anything beyond it is cash."""
         return np.asarray(np.clip(starting_assets / (self.portfolio_value[0] or np.inf), 0, 1))
 
+    def _discounts(
+        self, curve: Sequence[Purchase], date: int, columns: Columns, months: int = 0
+    ) -> Iterator[tuple[Floats, Floats]]:
+        """Yield the price of 1 at the end of each month after a sale, and of 1 a month until then.
+
+        They are bootstrapped from the last month's par yields, which are the cost of debt unless it sells.
+        """
+        points = _par_yields(curve, date - 1) if self.sells else {1: self.borrowing[date - 1, columns] - 1}
+        annuity = np.zeros(1)
+        for rate in islice(_interpolated(points), months or self._longest_term):
+            annuity = (1 + annuity) / (1 + rate)
+            yield 1 - rate * annuity, annuity
+
+    def _sellers(self, date: int) -> Columns:
+        return slice(None) if self.sells else np.flatnonzero(12 * self.closing_year == date)
+
+    @cached_property
+    def _portfolio_prices(self) -> Floats:
+        """A sale at each year-end brings this for what remains of the whole starting portfolio."""
+        prices = np.zeros((len(self.borrowing) // 12 + 1, len(self.closing_year)))
+        proceeds = np.trim_zeros(self.portfolio_income - np.diff(self.portfolio_value), "b")
+        for year, price in enumerate(prices[1 : (len(proceeds) + 11) // 12], 1):
+            columns, later = self._sellers(12 * year), proceeds[12 * year :]
+            discounts = self._discounts(self.portfolio_curve, 12 * year, columns, len(later))
+            if price[columns].size:
+                price[columns] = sum(
+                    each * factor for each, (factor, _) in zip(later, discounts, strict=True)
+                )
+        return prices
+
+    def _sale(self, date: int, cash: Floats, share: Floats, due: Floats) -> tuple[_Sale, Floats] | None:
+        """Return any sale at a year-end, and the cash after it. `due` holds `_roll_forward`'s buffers."""
+        is_closing = 12 * self.closing_year == date
+        is_short = self.sells & (cash < 0) & (date < 12 * self.closing_year)
+        if not (is_closing | is_short).any():
+            return None
+        columns = self._sellers(date)
+        price = (share * self._portfolio_prices[date // 12])[columns]
+        maturing, last_coupons = due[:, :, columns]
+        for month, (discount, annuity) in enumerate(self._discounts(self.ladder, date, columns), date):
+            slot = month % len(maturing)
+            price += maturing[slot] * discount + last_coupons[slot] * annuity
+        left, fraction = cash[columns] + price, 1.0 * (is_closing | is_short)[columns]
+        np.divide(-cash[columns], price, out=fraction, where=is_short[columns] & (left > 0))
+        cash = cash.copy()
+        cash[columns] = np.where(fraction < 1, np.where(fraction > 0, 0, cash[columns]), left)
+        return _Sale(columns, fraction, (1 - fraction) * price), cash
+
     def _roll_forward(self, starting_assets: float | Floats, net_cashflow: Floats) -> Iterator[_Month]:
         scenarios, longest, value = self.borrowing.shape[1], self._longest_term, self.portfolio_value
-        share = np.full(scenarios, self._portfolio_share(starting_assets))
+        share, bought, coupons = held = np.zeros((3, scenarios))
+        maturing, last_coupons = due = np.zeros((2, longest, scenarios))  # These are ring buffers, by month.
+        share += self._portfolio_share(starting_assets)
         cash = starting_assets - share * value[0]
-        bought, coupons = np.zeros((2, scenarios))
-        maturing, last_coupons = np.zeros((2, longest, scenarios))  # These are ring buffers, by month.
         for month, flow in enumerate(net_cashflow):
             cash = cash + flow
             spare = np.maximum(cash, 0) * ~self._is_sold[month]
             debt = spare - cash
-            for term, part, coupon in self.ladder:
-                par = part * spare
-                income = par * coupon[month]
-                maturing[(month + term - 1) % longest] += par
+            for term, coupon, par in self._streams(month):
+                income = spare * coupon
+                maturing[(month + term - 1) % longest] += spare * par
                 last_coupons[(month + term - 1) % longest] += income
                 coupons += income
             bought += spare
             bonds, income = bought + share * value[month], coupons + share * self.portfolio_income[month]
 
-            now = month % longest
+            now, sale = month % longest, None
             repaid = maturing[now] + share * (value[month] - value[month + 1])
             cash = income + repaid - debt * self.borrowing[month]
             bought -= maturing[now]
             coupons -= last_coupons[now]
-            maturing[now] = last_coupons[now] = 0
-            value_before_sale = cash + bonds - repaid
+            due[:, now] = 0
+            statement_value = cash + bonds - repaid
 
-            if month % 12 == 11 and len(selling := np.flatnonzero(self.closing_year == month // 12 + 1)):
-                in_order = np.ix_((now + 1 + np.arange(longest)) % longest, selling)
-                factors = self._sale_discount[selling] ** np.arange(1, longest + 1)[:, None]
-                prices = maturing[in_order] * factors + last_coupons[in_order] * factors.cumsum(axis=0)
-                cash[selling] += prices.sum(axis=0) + share[selling] * self._portfolio_price[selling]
-                maturing[in_order] = last_coupons[in_order] = 0
-                bought[selling] = coupons[selling] = share[selling] = 0
-            yield _Month(debt, bonds, income, value_before_sale, cash)
+            if month % 12 == 11 and (found := self._sale(month + 1, cash, share, due)):
+                sale, cash = found
+                held[:, sale.columns] *= 1 - sale.fraction
+                due[:, :, sale.columns] *= 1 - sale.fraction
+                after = cash + bought + share * value[month + 1]
+                np.copyto(statement_value, after, where=month + 1 < 12 * self.closing_year)
+            yield _Month(debt, bonds, income, statement_value, cash, sale)
 
 
 def _new_money(ladder: Sequence[Purchase]) -> Floats:
     """Return the growth of a new purchase in its first month, by month and scenario."""
-    return np.asarray(1 + sum(purchase.share * purchase.coupon for purchase in ladder))
+    early = ungraded(np.arange(len(ladder[0].coupon))[:, None])
+    return np.asarray(1 + sum(each.share * (each.coupon - early * each.early_cost) for each in ladder))
+
+
+def _par_yields(curve: Sequence[Purchase], month: int) -> dict[int, Floats]:
+    """Return the coupon at each term. Rungs of the same term count by their shares."""
+    by_term = {each.months: [rung for rung in curve if rung.months == each.months] for each in curve}
+    return {
+        term: np.average([rung.coupon[month] for rung in rungs], 0, [rung.share for rung in rungs])
+        for term, rungs in by_term.items()
+    }
+
+
+def _interpolated(points: dict[int, Floats]) -> Iterator[Floats]:
+    """Yield the rate at a term of 1, 2, 3... months: in a straight line between points, and level beyond."""
+    last, rate = 0, points[min(points)]
+    for term in sorted(points):
+        step = (points[term] - rate) / (term - last)
+        for _ in range(term - last):
+            yield (rate := rate + step)
+        last = term
+    yield from repeat(rate)
 
 
 def amortise(
-    book_value: Floats, par_value: Floats, coupon_rate: Floats, months: NDArray[np.int64], costs: Floats
+    book_value: Floats,
+    par_value: Floats,
+    coupon_rate: Floats,
+    months: NDArray[np.int64],
+    costs: Floats,
+    early_costs: Floats,
 ) -> tuple[Floats, Floats]:
-    """Return a portfolio's book value at the start of each month, and its income after annual `costs`.
+    """Return a portfolio's book value at the start of each month, and its income after annual costs.
 
-    Each bond earns the constant yield that takes its book value to par at maturity.
+    Each bond earns the constant yield that takes its book value to par at maturity. `early_costs` grade off.
     """
     coupon = par_value * ((1 + coupon_rate / 2) ** (1 / 6) - 1)
     low, high = np.full(len(months), -0.3), np.full(len(months), 2.0)
@@ -215,6 +316,7 @@ def amortise(
     values, incomes = np.zeros((2, months.max()))
     for month in range(months.max()):
         interest = np.where(month + 1 == months, par_value + coupon - book_value, book_value * rate)
-        values[month], incomes[month] = book_value.sum(), np.sum(interest - book_value * costs / 12)
+        charged = book_value * (costs + ungraded(month) * early_costs) / 12
+        values[month], incomes[month] = book_value.sum(), np.sum(interest - charged)
         book_value = np.where(month + 1 < months, book_value + interest - coupon, 0)
     return values, incomes

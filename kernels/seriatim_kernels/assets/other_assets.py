@@ -21,6 +21,7 @@ class WithOtherAssets:
     account: GeneralAccount
     cash_flow: Floats  # This is received at the start of each month of the account's whole years.
     value: Floats  # The rows are the valuation date and each year-end, just before that day's cash flow.
+    is_divisible: bool = False  # Starting assets below their opening value hold a pro rata slice of them.
 
     @property
     def closing_year(self) -> int | NDArray[np.intp]:
@@ -30,13 +31,13 @@ class WithOtherAssets:
         return replace(self, account=self.account.for_liabilities(net_cashflow))
 
     def year_ends(self, starting_assets: float | Floats, net_cashflow: Floats) -> Floats:
-        rest = self.account.year_ends(starting_assets - self._opening_value, net_cashflow + self.cash_flow)
-        return rest + self.value.take(np.arange(len(rest)), axis=0, mode="clip")
+        rest = self.account.year_ends(*self._rest(starting_assets, net_cashflow))
+        return rest + self._share(starting_assets) * self.value.take(
+            np.arange(len(rest)), axis=0, mode="clip"
+        )
 
     def earned_growth(self, starting_assets: float | Floats, net_cashflow: Floats) -> Floats:
-        return self.account.earned_growth(
-            starting_assets - self._opening_value, net_cashflow + self.cash_flow
-        )
+        return self.account.earned_growth(*self._rest(starting_assets, net_cashflow))
 
     def discount(self, prescribed: Floats | None = None) -> Floats:
         return self.account.discount(prescribed)
@@ -45,14 +46,32 @@ class WithOtherAssets:
         self, year: NDArray[np.intp], starting_assets: float, net_cashflow: Floats
     ) -> tuple[Floats, Floats]:
         """Add to the gain what these assets bring beyond as much cash."""
-        rest, flows = starting_assets - self._opening_value, net_cashflow + self.cash_flow
-        growth, gain = self.account.growth_until(year, rest, flows)
-        brought = np.full(len(year), -self._opening_value)
+        rest, flows = self._rest(starting_assets, net_cashflow)
+        growth, gain = self.account.growth_until(year, float(rest), flows)
+        brought = np.full(len(year), -self.value[0, 0])
         for month, cash in enumerate(self.cash_flow):
             np.copyto(brought, (brought + cash) * growth[month], where=month < 12 * year)
         held = np.take_along_axis(self.value, np.minimum(year, len(self.value) - 1)[None], axis=0)[0]
-        return growth, gain + brought + held
+        return growth, gain + self._share(starting_assets) * (brought + held)
 
-    @property
-    def _opening_value(self) -> float:
-        return float(self.value[0, 0])
+    def _share(self, starting_assets: float | Floats) -> Floats:
+        is_sliced = self.is_divisible and self.value[0, 0] > 0
+        return np.asarray(np.clip(starting_assets / self.value[0, 0], 0, 1) if is_sliced else 1.0)
+
+    def _rest(self, starting_assets: float | Floats, net_cashflow: Floats) -> tuple[Floats, Floats]:
+        """Return the starting assets and the cash flows of `account`."""
+        share = self._share(starting_assets)
+        return starting_assets - share * self.value[0, 0], net_cashflow + share * self.cash_flow
+
+
+@dataclass(frozen=True)
+class WithLoans(WithOtherAssets):
+    """An account whose first month's outgo pays for the policy loans in force.
+
+    That much of the starting assets is set aside, so that it does not go to a portfolio and leave a debt.
+    """
+
+    def for_liabilities(self, net_cashflow: Floats) -> Self:
+        outgo = np.zeros((len(net_cashflow), 1))
+        outgo[0] = max(-net_cashflow[0].min(), 0)
+        return replace(super().for_liabilities(net_cashflow), cash_flow=outgo[:-1], value=outgo[::12])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +46,41 @@ class Liabilities:
 
 
 @dataclass(frozen=True)
+class Pool:
+    """A segment's liabilities and the account that backs them, with a standard's discount and floor."""
+
+    liabilities: Liabilities
+    net_cashflow: Floats
+    account: GeneralAccount
+    discount: Floats
+    floor: Floats
+    pimr: float
+
+    @classmethod
+    def of(
+        cls,
+        standard: Standard,
+        liabilities: Liabilities,
+        account: GeneralAccount,
+        ust_1y: Floats,
+        pimr: float,
+    ) -> Self:
+        account = account.for_liabilities(liabilities.flows_with_residual)
+        multiple = STANDARDS[standard].discount_multiple
+        discount = account.discount(
+            None if multiple is None else discount_factors(1 + multiple * ust_1y[::12])
+        )
+        floor = liabilities.cash_value if STANDARDS[standard].cash_value_floor else np.zeros(1) - pimr
+        return cls(liabilities, liabilities.monthly_flows, account, discount, floor, pimr)
+
+    def deficiencies(self, starting_assets: float) -> Floats:
+        """Return the present value of the negative of both accounts, on each date of `year_ends`."""
+        general = self.account.year_ends(starting_assets, self.net_cashflow)
+        separate = self.liabilities.separate_account.take(np.arange(len(general)), axis=0, mode="clip")
+        return -self.discount * (general + separate)
+
+
+@dataclass(frozen=True)
 class ScenarioReserves(Blend):
     """A segment's reserve on each scenario, with the workings that `tail_weights` needs."""
 
@@ -62,6 +98,7 @@ class ScenarioReserves(Blend):
     error_factor: float = 1.0
     programme: Mapping[str, Futures] | None = None  # These are a best-efforts run's futures, by target.
     sample: Sample = EQUALLY_LIKELY
+    strategy: str | None = None  # If the guardrail was tested, this investment strategy gave the most.
 
     @property
     def outcomes(self) -> Floats:
@@ -95,18 +132,13 @@ def scenario_reserves(
     This is the scenario reserve of VM-20 section 5.B, and of section 4.B.1 in VM-21 and VM-22. Starting
     assets that are None are solved for, so that with the separate account and less the PIMR they are the CTE.
     """
-    net_cashflow, opening_account = liabilities.monthly_flows, liabilities.opening_account
-    account = account.for_liabilities(liabilities.flows_with_residual)
-    multiple = STANDARDS[standard].discount_multiple
-    discount = account.discount(None if multiple is None else discount_factors(1 + multiple * ust_1y[::12]))
-    floor = liabilities.cash_value if STANDARDS[standard].cash_value_floor else np.zeros(1) - pimr
+    pool, opening_account = Pool.of(standard, liabilities, account, ust_1y, pimr), liabilities.opening_account
+    net_cashflow, account, discount, floor = pool.net_cashflow, pool.account, pool.discount, pool.floor
     years = np.minimum(np.arange(len(discount)), len(liabilities.separate_account) - 1)
-    separate_account = liabilities.separate_account[years]
 
     def needed_on(general_account: float) -> tuple[Floats, NDArray[np.intp]]:
-        assets = account.year_ends(general_account, net_cashflow) + separate_account
-        deficiency = -discount * assets
-        return assets[0] + deficiency.max(axis=0), deficiency.argmax(axis=0)
+        deficiency = pool.deficiencies(general_account)
+        return deficiency.max(axis=0) - deficiency[0], deficiency.argmax(axis=0)
 
     def shortfall_on(total: Floats) -> Floats:
         needed = np.maximum(needed_on(total[0] - opening_account)[0], floor + pimr)

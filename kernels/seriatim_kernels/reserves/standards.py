@@ -3,7 +3,8 @@
 Other code reads a standard's row and never tests its name. Its filing is in `seriatim.standards`.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import date
 
 from seriatim_kernels.dsl.product import Standard
@@ -33,6 +34,10 @@ class StandardFacts:
     has_deterministic_reserve: bool = False
     models_hedges: bool = False
     """Its segments may hold hedges, and blend two runs by an error factor (section 9 of VM-21 and VM-22)."""
+    guardrail: Mapping[int, float] = field(default_factory=dict)
+    """The alternative investment strategy has this share of each PBR credit rating. A Treasury's is 0."""
+    nets_segments: bool = False
+    """Segments' deficiencies may be added by date. VM-21 adds their reserves instead (section 3.D)."""
     capital_level: float | None = None
     """Risk-based capital is based on the CTE at this level."""
     filed_figure: str | None = None
@@ -55,6 +60,8 @@ STANDARDS: dict[Standard, StandardFacts] = {
         improvement_limit=20,  # section 9.C.7.f
         insures_lives=True,
         has_deterministic_reserve=True,  # section 4
+        guardrail={3: 0.5, 6: 0.5},  # section 7.E.1.g
+        nets_segments=True,  # section 5.B.2
         filed_figure="minimum_reserve",  # section 2.A
         filing_keys=("reserving_category",),
         operative_date=date(2017, 1, 1),  # Section II, subsection 1.A
@@ -64,6 +71,7 @@ STANDARDS: dict[Standard, StandardFacts] = {
         cash_value_floor=True,  # section 4.B.1
         models_hedges=True,
         capital_level=0.98,
+        guardrail={3: 0.5, 6: 0.5},  # section 4.D.4.b
         filed_figure="aggregate_reserve",  # section 3
         filing_keys=("standard_projection", "additional_standard_projection_amount"),
     ),
@@ -71,6 +79,8 @@ STANDARDS: dict[Standard, StandardFacts] = {
         "VM-22",
         cash_value_floor=True,  # section 4.B.1
         models_hedges=True,
+        guardrail={0: 0.05, 3: 0.15, 6: 0.8},  # section 4.D.3.b
+        nets_segments=True,  # section 3.F.5
         filed_figure="aggregate_reserve",  # section 3.A
         filing_keys=("annuity_category",),
         operative_date=date(2026, 1, 1),  # Section II, subsection 2.C

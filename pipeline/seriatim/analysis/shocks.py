@@ -15,6 +15,7 @@ from seriatim.inputs.bonds import Bonds
 from seriatim.inputs.inforce.extract import Extract, typed_batches
 from seriatim.inputs.inforce.policies import Policies, is_projected, policies_by_product
 from seriatim.inputs.inforce.rules import input_violations
+from seriatim.inputs.other_assets import OTHER_ASSETS
 from seriatim.inputs.plans import describe_range, is_share
 from seriatim.inputs.scenarios import Scenarios, regenerate
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD, is_yield
@@ -172,6 +173,8 @@ def _move_hedges(name: str, segment: SegmentBasis, shock: Shock) -> SegmentBasis
 def shock_yields(scenarios: Scenarios, shocks: Iterable[Shock]) -> Scenarios:
     """Return the scenarios with their yields shocked. For a price, the funds and deflators follow."""
     for shock in (shock for shock in shocks if shock.what == "yields"):
+        if any(name.startswith(OTHER_ASSETS) for name in scenarios.series):
+            raise InputError("Yields cannot be shocked under other_assets, which were projected elsewhere.")
         if abs(shock.plus or shock.to or 0) > LARGEST_YIELD_SHIFT:
             raise InputError("Yields are decimals: write -100 bp as plus=-0.01.")
         if scenarios.is_risk_neutral and scenarios.generator:

@@ -17,6 +17,7 @@ from seriatim.inputs.inforce.policies import FUTURE_YEARS, blank_means_none
 from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.inforce.tasks import IN_THIS_THREAD, FileHash, Runner, stamps
 from seriatim.inputs.mortality import PRESCRIBED, load_age_table, load_mortality_table
+from seriatim.inputs.other_assets import with_other_assets
 from seriatim.inputs.plans import ProductRegistry, resolve_basis
 from seriatim.inputs.recorded import RecordedRates, registry_for
 from seriatim.inputs.scenarios import Scenarios, open_scenarios
@@ -118,6 +119,14 @@ def check_block(valuation: Valuation, scratch: Path, runner: Runner = IN_THIS_TH
             segments = with_volatilities(segments, scenarios, faults)
         with faults.collecting("deterministic_scenarios: "):
             deterministic = load_deterministic(valuation, segments, last_months, returns, scenarios)
+    for name, segment in segments.items():
+        if scenarios and (supplied := valuation.segments.get(name, Segment()).other_assets):
+            with faults.collecting(f"segments.{name}.other_assets: "):
+                sets, years = (scenarios, deterministic), segment.years
+                scenarios, deterministic = with_other_assets(sets, name, supplied, years, valuation.format)
+                needs_both = segment.facts.has_deterministic_reserve or segment.takes_vm22_test
+                if deterministic and needs_both and segment.other_assets[0] not in deterministic.series:
+                    raise InputError("deterministic_file is required, as the assets depend on the scenario")
     if faults or scenarios is None:
         raise RejectedRows(faults)
     basis = replace(basis, funds=tuple(sorted(stats.funds)), treaties=tuple(sorted(stats.treaties)))

@@ -20,7 +20,6 @@ from seriatim.inputs.net_premium_rules import NetPremiumRules, given_reserves, i
 from seriatim.inputs.segments import NPR_INTEREST, SegmentBasis, filing_key, filing_standard
 from seriatim.inputs.statutory_rules import formula_violations
 from seriatim.inputs.valuation import Segment, Valuation
-from seriatim_kernels.ir.measures import POLICY_ASSETS
 from seriatim_kernels.ir.treaties import shares_ceded
 from seriatim_kernels.products import BUILT_IN, return_of_premium_term
 from seriatim_kernels.reserves.standards import STANDARDS, StandardFacts
@@ -28,14 +27,6 @@ from seriatim_kernels.reserves.standards import STANDARDS, StandardFacts
 SHOCK_LAPSE_RATE = 0.3  # Above this annual rate, it matters when in the year the lapses happen.
 LEAST_HEDGE_MARGIN = 0.015
 
-_LOANS_BESIDE_PORTFOLIO = (
-    "starting_assets is required beside a bond portfolio and policy loans, since solved assets would go to "
-    "the bonds first and borrow for the loans; write the portfolio's book value, plus the loans and any cash"
-)
-_GROSS_BESIDE_PORTFOLIO = (
-    "bonds.portfolio cannot stand beside both policy loans and reinsurance, since the gross assets are "
-    "solved for and would borrow for the loans; leave out the portfolio, and keep the ladder"
-)
 _BUSINESS = {"term": "term insurance", "ulsg": "a secondary guarantee", "other": "permanent insurance"}
 _EXPENSES = {
     "maintenance_expense": "write the fully allocated cost of a policy for a year, or 0",
@@ -52,7 +43,6 @@ class FilingRules:
         self._valuation, self._basis = valuation, basis
         self._segments = defaultdict(Segment, valuation.segments)
         self._filed: set[str] = set()
-        self._with_loans: set[str] = set()
         self._ceding: set[str] = set()
         self._problems: dict[str, set[str]] = defaultdict(set)  # Each maps to the places that share it.
         self._net_premiums = NetPremiumRules(valuation, basis, rates)
@@ -67,7 +57,6 @@ class FilingRules:
     def merge(self, later: "FilingRules") -> None:
         """Add what the rules found in later rows."""
         self._filed |= later._filed
-        self._with_loans |= later._with_loans
         self._ceding |= later._ceding
         self._has_guarantee |= later._has_guarantee
         self._ulsg_plans_without_guarantee |= later._ulsg_plans_without_guarantee
@@ -84,8 +73,6 @@ class FilingRules:
             if cedes.any() and (cedes & policies.classification.where(group.__eq__)).any():
                 self._ceding.add(group.segment)
             segment = self._segments[group.segment]
-            if POLICY_ASSETS in policies.formulas.monthly.measures:
-                self._with_loans.add(group.segment)
             facts = STANDARDS[segment.standard or policies.formulas.standard]
             if not (filing_standard(segment) or (self._valuation.statutory and facts.filing_keys)):
                 continue
@@ -110,12 +97,6 @@ class FilingRules:
                 f"plans.{name} has no secondary guarantee, so it cannot be netted with the policies that do; "
                 'give it a segment with reserving_category = "other" (VM-20 section 2.A)'
             )
-        for name in sorted(self._with_loans):
-            bonds, assets = self._segments[name].bonds, self._segments[name].starting_assets
-            if bonds and bonds.portfolio is not None and name in self._ceding:
-                yield f"segments.{name}.{_GROSS_BESIDE_PORTFOLIO}"
-            elif bonds and bonds.portfolio is not None and assets is None:
-                yield f"segments.{name}.{_LOANS_BESIDE_PORTFOLIO}"
         for name in sorted(self._ceding) if self._valuation.statutory else ():
             given = self._segments[name].model_dump(exclude_none=True)
             for key in given:
@@ -135,7 +116,9 @@ class FilingRules:
         if segment.deterministic_exclusion is True and segment.stochastic_exclusion == "documented":
             return  # No modelled reserve counts, so neither do the settings below.
         ladder = segment.bonds.ladder if segment.bonds else ()
-        if terms := [str(rung.years) for rung in ladder if rung.long_term_spread is None]:
+        if terms := [
+            str(rung.years) for rung in ladder if rung.long_term_spread is None and not rung.pbr_rating
+        ]:
             yield (
                 f"bonds.ladder: long_term_spread is required for a filed reserve, in the rungs of "
                 f"{', '.join(terms)} years; write the prescribed spread that today's grades to"

@@ -10,6 +10,8 @@ from seriatim.inputs.basis import Basis
 from seriatim.inputs.bonds import Bonds, read_bonds
 from seriatim.inputs.hedging import Hedging, read_hedging, target_problems
 from seriatim.inputs.inforce.stats import InforceStats
+from seriatim.inputs.naic_tables import read_naic_tables
+from seriatim.inputs.other_assets import series_of
 from seriatim.inputs.plans import case_clashes
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
@@ -26,6 +28,7 @@ from seriatim.io.faults import Faults
 from seriatim_kernels.dsl.product import Standard
 from seriatim_kernels.esg.hull_white import DEFLATOR
 from seriatim_kernels.ir.graph import Formulas
+from seriatim_kernels.ir.measures import POLICY_ASSETS
 from seriatim_kernels.reserves.standards import STANDARDS, StandardFacts
 
 NPR_INTEREST = "npr.interest"  # The plans that have this input ask for net premium reserves.
@@ -33,11 +36,15 @@ TEN_YEAR_YIELD = "ust_10y"  # The standard projection discounts guarantees at it
 FILING_KEYS = {key: standard for standard, facts in STANDARDS.items() for key in facts.filing_keys}
 
 _WITH_ASSETS = [standard for standard, facts in STANDARDS.items() if facts.holds_assets]
-_ONLY_FOR = {"bonds": _WITH_ASSETS, "pimr": _WITH_ASSETS} | {key: [s] for key, s in FILING_KEYS.items()}
+_ONLY_FOR = dict.fromkeys(["bonds", "other_assets", "pimr"], _WITH_ASSETS)
+_ONLY_FOR |= {key: [standard] for key, standard in FILING_KEYS.items()}
 _ONLY_FOR["hedging"] = [standard for standard, facts in STANDARDS.items() if facts.models_hedges]
 _ONLY_FOR |= {"stochastic_exclusion": ["vm20", "vm22"], "deterministic_exclusion": ["vm20"]}
 _ONLY_FOR |= {key: ["vm22"] for key in ("single_scenario", "materiality", "improvement_shift")}
 _ONLY_FOR["operative_date"] = [standard for standard, facts in STANDARDS.items() if facts.operative_date]
+_ONLY_FOR["netting_group"] = [standard for standard, facts in STANDARDS.items() if facts.nets_segments]
+_SAME_IN_GROUP = ("standard", "reserving_category", "annuity_category")  # VM-20 5.G, and VM-22 3.F.1
+_NOT_IN_GROUP = ("stochastic_exclusion", "single_scenario", "hedging")
 _ONLY_WITH = {
     "improvement_shift": "stochastic_exclusion",
     "deterministic_exclusion": "stochastic_exclusion",
@@ -58,6 +65,9 @@ class SegmentBasis:
     months: int  # Cash flows run for this many months, through the last month of cover or the last maturity.
     years: int  # Assets are measured at the end of each of this many years.
     bonds: Bonds | None = None
+    other_assets: tuple[str, ...] = ()  # These series of the scenarios hold their cash flows and values.
+    netting_group: str | None = None
+    has_loans: bool = False
     pimr: float = 0.0
     has_npr: bool = False  # Its rows have net premium reserves, which `npr` works out or a column gives.
     reserving_category: Category | None = None
@@ -101,8 +111,8 @@ class SegmentBasis:
 
     @property
     def yields(self) -> list[str]:
-        ladder = self.bonds.ladder if self.bonds else ()
-        others = [DEFLATOR] if self.facts.uses_deflators else [rung.treasury for rung in ladder]
+        rungs = (*self.bonds.ladder, *self.bonds.portfolio_curve) if self.bonds else ()
+        others = [DEFLATOR] if self.facts.uses_deflators else [rung.treasury for rung in rungs]
         return [ONE_YEAR_YIELD, *others] if self.last_yield_month >= 0 else []
 
     @property
@@ -115,7 +125,12 @@ def resolve_segments(
     valuation: Valuation, basis: Basis, stats: InforceStats, faults: Faults
 ) -> dict[str, SegmentBasis]:
     """Return the segments that have rows, and note what is wrong with their settings."""
-    segments = {}
+    segments, tables = {}, None
+    if valuation.naic_tables:
+        with faults.collecting():
+            tables = read_naic_tables(valuation.naic_tables, valuation.format)
+        if not any(segment.bonds for segment in valuation.segments.values()):
+            faults.note("naic_tables is used only by a segment's bonds, and no segment has any")
     faults.note(*_name_problems(valuation, basis, stats))
     for name, months in sorted(stats.months.items()):
         given = valuation.segments.get(name, Segment())
@@ -126,9 +141,10 @@ def resolve_segments(
             faults.note(f"segments.{name}.standard is required, as its products' differ: {differing}")
         has_npr = bool(given.reserving_category) or any(NPR_INTEREST in each.inputs for each in products)
         standard, bonds = given.standard or defaults[0], None
-        if given.bonds:
+        if given.bonds and (tables or not valuation.naic_tables):
             with faults.collecting(f"segments.{name}.bonds: "):
-                bonds = read_bonds(given.bonds, valuation.valuation_date, valuation.format)
+                on, guardrail = valuation.valuation_date, STANDARDS[standard].guardrail
+                bonds = read_bonds(given.bonds, on, valuation.format, tables, guardrail)
         facts = STANDARDS[standard]
         if valuation.statutory and "annuity_category" in facts.filing_keys and not given.annuity_category:
             given = given.model_copy(update={"annuity_category": annuity_category_of(products)})
@@ -142,6 +158,8 @@ def resolve_segments(
         years = min(years, basis.projection_years or years)
         settings: dict[str, Any] = dict(given) | {"standard": standard, "bonds": bonds}
         settings |= {"statutory": valuation.statutory, "month_in_progress": in_progress}
+        settings["other_assets"] = series_of(name) if given.other_assets else ()
+        settings["has_loans"] = any(POLICY_ASSETS in each.monthly.measures for each in products)
         with faults.collecting(f"segments.{name}.hedging: "):
             settings["hedging"], on = None, valuation.valuation_date
             settings["hedging"] = given.hedging and read_hedging(
@@ -150,7 +168,7 @@ def resolve_segments(
             if problems := list(target_problems(settings["hedging"], products)):
                 raise InputError(*problems)
         segments[name] = SegmentBasis(**settings, months=months, years=years, has_npr=has_npr)
-    faults.note(*_key_problems(valuation, segments))
+    faults.note(*_key_problems(valuation, segments), *_netting_problems(segments))
     if valuation.capital and not any(
         each.facts.capital_level and filing_key(each) for each in segments.values()
     ):
@@ -253,3 +271,18 @@ def _key_problems(valuation: Valuation, segments: Mapping[str, SegmentBasis]) ->
                 yield f"segments.{name}: standard {standard} gives no statutory reserve; choose another"
             elif any(filing_standard(each) == each.standard == standard for each in segments.values()):
                 yield f"segments.{name}.{asking} is required, as another {standard} segment has it"
+
+
+def _netting_problems(segments: Mapping[str, SegmentBasis]) -> Iterator[str]:
+    for name, segment in segments.items():
+        if (group := segment.netting_group) is None:
+            continue
+        place, own = f"segments.{name}.netting_group", vars(segment)
+        peers = {peer: vars(each) for peer, each in segments.items() if each.netting_group == group}
+        if len(peers) == 1:
+            yield f'{place}: no other segment with policies is in "{group}"; correct the name, or remove it'
+        first = next(iter(peers))
+        for key in (key for key in _SAME_IN_GROUP if own.get(key) != peers[first].get(key)):
+            yield f"{place}: the Valuation Manual bars netting with {first}, whose {key} is different"
+        for key in filter(own.get, _NOT_IN_GROUP):
+            yield f"{place} cannot stand beside {key}, which is for one segment; merge the segments instead"

@@ -27,6 +27,8 @@ from seriatim.inputs.basis import MAX_MONTHS
 from seriatim.inputs.bonds import BondSettings, Spread
 from seriatim.inputs.hedging import HedgingSettings
 from seriatim.inputs.mortality import soa_identity
+from seriatim.inputs.naic_tables import NaicSettings
+from seriatim.inputs.other_assets import OtherAssetSettings
 from seriatim.inputs.scenarios.settings import DeterministicSettings, ScenarioSettings
 from seriatim.io import storage
 from seriatim.io.faults import validation_problems
@@ -65,6 +67,8 @@ class Segment(BaseModel, frozen=True, extra="forbid"):
     borrowing_spread: Spread | None = None
     bonds: BondSettings | None = None
     hedging: HedgingSettings | None = None
+    other_assets: OtherAssetSettings | None = None
+    netting_group: str | None = Field(default=None, min_length=1)  # Its segments' deficiencies are netted.
     pimr: Amount = 0.0  # pre-tax interest maintenance reserve
 
     reserving_category: Category | None = None  # A category asks for VM-20's minimum reserve.
@@ -127,6 +131,7 @@ class Valuation(Printable, BaseModel):
         close_tables: The mortality tables at whose last age every survivor is to die.
         age_tables: Other rates by age, such as improvement scales, under the names that plans use.
         segments: The standard and assets of each segment.
+        naic_tables: The NAIC's `default_costs`, `current_spreads` and `long_term_spreads`, for bonds.
         deterministic_scenarios: The scenarios for VM-20's deterministic reserve and exclusion ratio.
         statutory: Whether to give every segment's filed reserve, their total, and each policy's share.
         capital: The tax position for VM-21's C-3 capital, which is given only if this is.
@@ -166,6 +171,7 @@ class Valuation(Printable, BaseModel):
     close_tables: list[str] = []
     age_tables: dict[str, Any] = {}
     segments: dict[str, Segment] = {}
+    naic_tables: NaicSettings | None = None
     deterministic_scenarios: DeterministicSettings | None = None
     statutory: bool = Field(False, strict=True)
     capital: CapitalSettings | None = None
@@ -194,6 +200,7 @@ class Valuation(Printable, BaseModel):
         close_tables: Sequence[str] | None = None,
         age_tables: Mapping[str, Source | Mapping[Any, Any]] | None = None,
         segments: Mapping[str, Mapping[str, Any] | Segment] | None = None,
+        naic_tables: Mapping[str, Any] | NaicSettings | None = None,
         deterministic_scenarios: Source | Mapping[str, Any] | DeterministicSettings | None = None,
         statutory: bool = False,
         capital: Mapping[str, Any] | CapitalSettings | None = None,
@@ -270,6 +277,7 @@ class Valuation(Printable, BaseModel):
         close_tables: Sequence[str] | None = _UNCHANGED,
         age_tables: Mapping[str, Source | Mapping[Any, Any]] | None = _UNCHANGED,
         segments: Mapping[str, Mapping[str, Any] | Segment] | None = _UNCHANGED,
+        naic_tables: Mapping[str, Any] | NaicSettings | None = _UNCHANGED,
         deterministic_scenarios: Source | Mapping[str, Any] | DeterministicSettings | None = _UNCHANGED,
         statutory: bool = _UNCHANGED,
         capital: Mapping[str, Any] | CapitalSettings | None = _UNCHANGED,
@@ -363,7 +371,11 @@ def _file_at(keys: tuple[str, ...], value: Any) -> tuple[str, str] | None:
             "file",
         ):
             return ".".join(keys[:-1]), os.fspath(value)
-        case ("segments", _, "hedging", "held"):
+        case (
+            ("segments", _, "hedging", "held")
+            | ("segments", _, "other_assets", _)
+            | ("naic_tables", _, "file")
+        ):
             return ".".join(keys), os.fspath(value)
         case ("inforce",) | ("mortality_tables" | "age_tables", _) | ("segments", _, "bonds", "portfolio"):
             return (".".join(keys), os.fspath(value)) if soa_identity(value) is None else None

@@ -298,7 +298,10 @@ def _settings(block: Block) -> dict[str, Any]:
         "age_tables": {name: _source_name(each) for name, each in valuation.age_tables.items()},
         "plans": plans,
     }
-    return valuation.model_dump(mode="json", exclude={"inforce", "segments", *settings}) | settings
+    return (
+        valuation.model_dump(mode="json", exclude={"inforce", "segments", "naic_tables", *settings})
+        | settings
+    )
 
 
 def _scenario_sets(block: Block) -> dict[str, Scenarios]:

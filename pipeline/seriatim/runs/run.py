@@ -218,7 +218,7 @@ class Run:
         """Return the run's figures as plain JSON values, as summary.json holds them."""
         segments = {}
         for name, segment in self.segments.items():
-            segments[name] = StoredReserve.model_validate(segment).model_dump()
+            segments[name] = StoredReserve.model_validate(segment).model_dump(exclude_none=True)
             segments[name] |= _stored_figures(self.filed, name)
             if segment.adjusted:
                 segments[name]["hedging"] = {

@@ -43,6 +43,7 @@ CHECKPOINT = re.compile(r"chunks/chunk_\d{6,}\.parquet")
 Engine = TypeVar("Engine")
 StoredStandard = Literal["vm20", "vm21", "vm22", "formula", "pv", "market_consistent"]
 StoredCategory = Literal["term", "ulsg", "other"]
+StoredStrategy = Literal["company", "guardrail"]
 StoredKind = Literal["text", "number", "date", "timestamp", "flag"]
 ControlTotals = dict[str, int | float]
 _adapter: Callable[[type[Engine]], TypeAdapter[Engine]] = cache(TypeAdapter)  # type: ignore[assignment]
@@ -124,6 +125,8 @@ class StoredRung(Stored):
     share: float
     spread: float | None
     long_term_spread: float | None
+    default_cost: float = 0.0
+    spread_related_factor: float = 0.0
 
 
 class StoredBonds(Stored):
@@ -131,6 +134,9 @@ class StoredBonds(Stored):
     costs: float
     portfolio_value: tuple[float, ...]
     portfolio_income: tuple[float, ...]
+    guardrail: list[StoredRung] = []
+    sells: bool = False
+    portfolio_curve: list[StoredRung] = []
 
 
 class StoredPosition(Stored):
@@ -162,6 +168,9 @@ class StoredSegment(Stored):
     months: int
     years: int
     bonds: StoredBonds | None
+    other_assets: tuple[str, ...] = ()
+    netting_group: str | None = None
+    has_loans: bool = False
     pimr: float
     has_npr: bool
     reserving_category: StoredCategory | None
@@ -196,6 +205,8 @@ class StoredReserve(Stored):
     starting_assets: float
     separate_account: float
     pimr: float
+    strategy: StoredStrategy | None = None
+    stand_alone_reserve: float | None = None
 
 
 class StoredFigures(Stored):
@@ -207,6 +218,7 @@ class StoredFigures(Stored):
     net_premium_reserve: float | None = None
     due_and_deferred_premium: float | None = None
     deterministic_reserve: float | None = None
+    deterministic_strategy: StoredStrategy | None = None
     adjusted_reserves: dict[str, float] | None = None
     present_value_of_benefits: float | None = None
     exclusion_ratio: float | None = None

@@ -9,6 +9,7 @@ import polars as pl
 
 from seriatim.display import ALL, Exhibit
 from seriatim.inputs.inforce.control_totals import ALWAYS_SHOWN
+from seriatim.inputs.segments import filing_standard
 from seriatim.runs.schema import Manifest
 from seriatim.standards.figures import EXCLUSION_LIMIT, Figures
 from seriatim_kernels.reserves.cte import cte_name
@@ -57,7 +58,11 @@ def run_exhibits(manifest: Manifest, summary: Mapping[str, Any], filed: Figures)
     for heading, group in {"segment": vm20, "category": filed.categories}.items():
         if group:
             exhibits.append(_exhibit([{heading: name} | _vm20_row(each) for name, each in group.items()]))
-    notes = [*_filing_notes(manifest, summary, filed), *_run_notes(manifest, summary)]
+    notes = [
+        *_filing_notes(manifest, summary, filed),
+        *_asset_notes(manifest, summary),
+        *_run_notes(manifest, summary),
+    ]
     return [*exhibits[:-1], replace(exhibits[-1], notes=notes)]
 
 
@@ -174,6 +179,21 @@ def _filing_notes(manifest: Manifest, summary: Mapping[str, Any], filed: Figures
     if sets := [key for key in manifest.illustrative if key != "inforce"]:
         kinds = ("stochastic" if key == "scenarios" else "deterministic" for key in sets)
         yield f"ILLUSTRATIVE: the {' and '.join(kinds)} scenarios are not the NAIC's, which a filing needs."
+
+
+def _asset_notes(manifest: Manifest, summary: Mapping[str, Any]) -> Iterator[str]:
+    untested = []
+    for name, segment in manifest.segments.items():
+        figures = summary["segments"][name]
+        for reserve, key in {"stochastic": "strategy", "deterministic": "deterministic_strategy"}.items():
+            if key in figures:
+                yield f"The {figures[key]} investment strategy governs the {reserve} reserve of {name}."
+        if (alone := figures.get("stand_alone_reserve")) is not None:
+            yield f"Segment {name} is netted in {segment.netting_group}. Its own CTE70 is {alone:,.2f}."
+        if filing_standard(segment) and "strategy" not in figures and (segment.bonds or segment.spread > 0):
+            untested.append(name)
+    if untested:
+        yield f"The reinvestment guardrail needs bonds and [naic_tables]. Not tested: {', '.join(untested)}."
 
 
 def _run_notes(manifest: Manifest, summary: Mapping[str, Any]) -> Iterator[str]:

@@ -38,6 +38,8 @@ class SegmentFigures:
     net_premium_reserve: float | None = None
     due_and_deferred_premium: float | None = None
     deterministic_reserve: float | None = None
+    deterministic_strategy: str | None = None
+    """If the guardrail was tested, the `company` or the `guardrail` strategy gave that reserve."""
     adjusted_reserves: dict[str, float] | None = None
     """This holds the deterministic reserve on each of the 16 scenarios, by the scenario's number."""
     present_value_of_benefits: float | None = None
@@ -236,7 +238,8 @@ class Method:
 
     def base_and_weight(self, segment: SegmentBasis) -> tuple[pl.Expr, pl.Expr]:
         """Return a policy's base amount of its segment's reserve, and its weight in sharing the rest."""
-        return pl.col(SHARE_OF_TAIL), pl.lit(0.0)
+        # The benefit of netting goes to the policies that give the segment its stand-alone reserve.
+        return pl.col(SHARE_OF_TAIL), pl.col(SHARE_OF_TAIL).clip(0) if segment.netting_group else pl.lit(0.0)
 
     def weigher(
         self, name: str, segment: SegmentBasis, figures: SegmentFigures, totals: Totals, block: ProjectedBlock

@@ -13,7 +13,7 @@ from seriatim.standards.figures import Figures, FiguresBySegment, Method, Projec
 from seriatim.standards.formula import Formula
 from seriatim.standards.month_in_progress import added_to_stochastic_reserves, total_month_in_progress
 from seriatim.standards.net_premiums import DEFERRED_PREMIUM, NET_PREMIUM_RESERVE
-from seriatim.standards.reinsurance import gross_segments, gross_totals
+from seriatim.standards.reinsurance import ceded_segments, gross_segments, gross_totals
 from seriatim.standards.reserves import COLLAR, Reserves, SegmentReserve, Segments, reserve_segments
 from seriatim.standards.standard_projection import with_standard_projection
 from seriatim.standards.statutory import with_statutory_reserves
@@ -92,7 +92,9 @@ def is_outside_collar(reserve: SegmentReserve, figures: SegmentFigures) -> bool:
 def _segment_figures(
     segments: Segments, reserves: Reserves, basis: str, block: ProjectedBlock
 ) -> FiguresBySegment:
-    found, totals = {}, block.filed_totals.get(basis, {})
+    cedents = ceded_segments(block.totals_by_basis)  # One that is only netted with them has no gross totals.
+    retained = {key: sums for key, sums in block.filed_totals[NET].items() if key[0] not in cedents}
+    found, totals = {}, retained | block.filed_totals.get(basis, {})
     allowances = added_to_stochastic_reserves(segments, reserves, basis, block)
     for name, segment in segments.items():
         # A plan may ask for net premium reserves under any standard. A segment's own amount replaces them.

@@ -64,7 +64,7 @@ def gross_totals(totals: TotalsByBasis) -> Totals:
 
 
 def gross_segments(segments: Segments, totals: TotalsByBasis) -> dict[str, SegmentBasis]:
-    """Return the gross settings of the segments that cede.
+    """Return the gross settings of the segments that cede, and of any that are netted with them.
 
     Their starting assets are solved for, since given assets back only what is retained.
     """
@@ -72,4 +72,6 @@ def gross_segments(segments: Segments, totals: TotalsByBasis) -> dict[str, Segme
     for name in ceded_segments(totals):
         amounts = {key: getattr(segments[name], f"gross_{key}") for key in GIVEN_AMOUNTS}
         gross[name] = replace(segments[name], starting_assets=None, **amounts)
-    return gross
+    groups = {segment.netting_group for segment in gross.values()} - {None}
+    peers = {name: each for name, each in segments.items() if each.netting_group in groups}
+    return {name: replace(each, starting_assets=None) for name, each in peers.items()} | gross

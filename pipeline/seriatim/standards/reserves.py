@@ -14,16 +14,18 @@ from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.projection.model import Weights
 from seriatim.projection.totals import Totals, floats_of
+from seriatim.standards.assets import first_months, general_account, strategies
 from seriatim.standards.hedging import programme_of, target_weights, with_hedges, without_future_hedging
-from seriatim_kernels.assets.accounts import CashAccount, Floats, GeneralAccount, bond_equivalent_growth
-from seriatim_kernels.assets.bonds import BondAccount, Purchase
+from seriatim_kernels.assets.accounts import Floats, bond_equivalent_growth
 from seriatim_kernels.dsl.product import Standard
 from seriatim_kernels.esg.hull_white import DEFLATOR
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, YEAR_END_ACCOUNT
 from seriatim_kernels.reserves.blend import Blend
-from seriatim_kernels.reserves.cte import EQUALLY_LIKELY, Sample
+from seriatim_kernels.reserves.cte import EQUALLY_LIKELY, Sample, tail
+from seriatim_kernels.reserves.netting import netted_reserves
 from seriatim_kernels.reserves.scenario_reserves import (
     Liabilities,
+    Pool,
     ScenarioReserves,
     present_value,
     scenario_reserves,
@@ -32,7 +34,6 @@ from seriatim_kernels.reserves.scenario_reserves import (
 from seriatim_kernels.reserves.standards import STANDARDS, StandardFacts
 
 COLLAR = 0.02  # Starting assets must be this near the reserve: VM-20 section 7.D.3.
-GRADING_YEARS = 3  # Spreads grade from current to long-term values: VM-20 section 7.E.1.d.
 
 Segments = Mapping[str, SegmentBasis]
 Reserves = Mapping[str, "SegmentReserve"]
@@ -54,6 +55,10 @@ class SegmentReserve(Blend):
     """With a future hedging strategy, this is the run without it, and `scenario_reserves` are with it."""
     error_factor: float = 1.0
     sample: Sample = field(default=EQUALLY_LIKELY, repr=False)
+    strategy: str | None = None
+    """If the guardrail was tested, the `company` or the `guardrail` strategy gave the reserve."""
+    stand_alone_reserve: float | None = None
+    """A segment whose reserve is a share of its netting group's would have this reserve by itself."""
 
     @property
     def outcomes(self) -> Floats:
@@ -75,6 +80,41 @@ def reserve_segments(segments: Segments, totals: Totals, scenarios: Scenarios) -
         found = reserves_of(name, segment, totals, scenarios)
         account = float(floats_of(totals, name, YEAR_END_ACCOUNT, segment.years + 1)[0, 0])
         reserves[name] = _summarised(name, segment.standard, found, account)
+    for group in filter(None, dict.fromkeys(segment.netting_group for segment in segments.values())):
+        members = {name: segment for name, segment in segments.items() if segment.netting_group == group}
+        # Every segment of a group takes the same strategy. One that holds cash has only its own.
+        tested = next(filter(any, map(strategies, members.values())), [None])
+        netted = [_netted(members, each, reserves, totals, scenarios) for each in tested]
+        reserves |= max(netted, key=lambda shares: sum(each.stochastic_reserve for each in shares.values()))
+    return reserves
+
+
+def _netted(
+    members: Segments, strategy: str | None, alone: Reserves, totals: Totals, scenarios: Scenarios
+) -> dict[str, SegmentReserve]:
+    """Return each segment's share of its netting group's reserve, under one investment strategy."""
+    pools, reserves = [], {}
+    for name, segment in members.items():
+        account = general_account(strategies(segment).get(strategy, segment), scenarios)
+        ust_1y = first_months(scenarios, ONE_YEAR_YIELD, segment.last_yield_month + 1)
+        pools.append(
+            Pool.of(segment.standard, liabilities_of(name, segment, totals), account, ust_1y, segment.pimr)
+        )
+    given = [segment.starting_assets for segment in members.values()]
+    found = netted_reserves(
+        pools, given, [alone[name].stochastic_reserve for name in members], scenarios.sample
+    )
+    for name, by_scenario, assets in zip(members, *found, strict=True):
+        own, (cte, error) = alone[name], tail(by_scenario, sample=scenarios.sample)
+        reserves[name] = replace(
+            own,
+            stochastic_reserve=cte,
+            standard_error=error,
+            starting_assets=assets,
+            scenario_reserves=by_scenario,
+            strategy=own.strategy and strategy,
+            stand_alone_reserve=own.stochastic_reserve,
+        )
     return reserves
 
 
@@ -85,19 +125,26 @@ def _summarised(name: str, standard: Standard, found: ScenarioReserves, account:
     own = found.starting_assets
     assets = own + sum(share * (run.starting_assets - own) for share, run in found.runs())
     headline, blend = found.tail(STANDARDS[standard].level), (adjusted, found.error_factor)
-    return SegmentReserve(
-        standard, *headline, assets, account, found.by_scenario, found.pimr, *blend, sample=found.sample
-    )
+    reserve = SegmentReserve(standard, *headline, assets, account, found.by_scenario, found.pimr, *blend)
+    return replace(reserve, sample=found.sample, strategy=found.strategy)
 
 
 def reserves_of(name: str, segment: SegmentBasis, totals: Totals, scenarios: Scenarios) -> ScenarioReserves:
-    """Return a segment's reserve on each scenario, with the workings."""
+    """Return a segment's own reserve on each scenario, with the workings, before any netting with others."""
+    found = (
+        replace(_on_strategy(name, each, totals, scenarios), strategy=strategy)
+        for strategy, each in strategies(segment).items()
+    )
+    return max(found, key=lambda reserves: reserves.tail(segment.facts.level).cte)
+
+
+def _on_strategy(name: str, segment: SegmentBasis, totals: Totals, scenarios: Scenarios) -> ScenarioReserves:
     liabilities, assets = liabilities_of(name, segment, totals), segment.starting_assets
-    ust_1y = _yields(scenarios, ONE_YEAR_YIELD, segment.last_yield_month + 1)
+    ust_1y = first_months(scenarios, ONE_YEAR_YIELD, segment.last_yield_month + 1)
     if not segment.facts.holds_assets:
         growth = bond_equivalent_growth(ust_1y, segment.spread)
         if segment.facts.uses_deflators:
-            deflators = _yields(scenarios, DEFLATOR, segment.months)
+            deflators = first_months(scenarios, DEFLATOR, segment.months)
             growth = deflators[:-1] / deflators[1:] * (growth / bond_equivalent_growth(ust_1y, 0))[:-1]
         return present_value(liabilities, growth, assets, segment.facts.level, scenarios.sample)
     programme = programme_of(name, segment, totals, scenarios)
@@ -106,7 +153,7 @@ def reserves_of(name: str, segment: SegmentBasis, totals: Totals, scenarios: Sce
         segment.standard, liabilities, account, ust_1y, assets, segment.pimr, scenarios.sample
     )
     if segment.hedging and programme:
-        adjusted = reserves_of(name, without_future_hedging(segment), totals, scenarios)
+        adjusted = _on_strategy(name, without_future_hedging(segment), totals, scenarios)
         return replace(
             found, adjusted=adjusted, error_factor=segment.hedging.error_factor, programme=programme
         )
@@ -120,24 +167,6 @@ def liabilities_of(name: str, segment: SegmentBasis, totals: Totals) -> Liabilit
         # What is left once the last policies have matured counts as an asset.
         separate_account[-1] = net_cashflow[-1]
     return Liabilities(net_cashflow, separate_account, floats_of(totals, name, CASH_VALUE, 1)[0])
-
-
-def general_account(segment: SegmentBasis, scenarios: Scenarios) -> GeneralAccount:
-    months, bonds = 12 * segment.years, segment.bonds
-    ust_1y = _yields(scenarios, ONE_YEAR_YIELD, months)
-    borrowing_spread = segment.spread if segment.borrowing_spread is None else segment.borrowing_spread
-    if bonds is None:
-        return CashAccount.at(ust_1y, segment.spread, borrowing_spread)
-    graded = np.minimum(np.arange(months)[:, None] // 12 / GRADING_YEARS, 1)
-    ladder = []
-    for rung in bonds.ladder:
-        current = segment.spread if rung.spread is None else rung.spread
-        long_term = current if rung.long_term_spread is None else rung.long_term_spread
-        spread = current + graded * (long_term - current)
-        growth = bond_equivalent_growth(_yields(scenarios, rung.treasury, months), spread)
-        ladder.append(Purchase(12 * rung.years, rung.share, growth - 1 - bonds.costs / 12))
-    borrowing = bond_equivalent_growth(ust_1y, borrowing_spread)
-    return BondAccount.of(ladder, borrowing, bonds.portfolio_value, bonds.portfolio_income)
 
 
 def share_of_tail(segment: SegmentBasis, reserves: ScenarioReserves, level: float) -> tuple[Weights, float]:
@@ -192,8 +221,3 @@ def cashflows_frame(
         columns = {key: np.broadcast_to(each, (months, len(ids))).T.ravel() for key, each in amounts.items()}
         frames.append(pl.DataFrame({**keys, **columns}).select(pl.lit(name).alias("segment"), pl.all()))
     return pl.concat(frames)
-
-
-def _yields(scenarios: Scenarios, name: str, months: int) -> Floats:
-    """Return a yield's first months. A segment that needs no months may not have had the yield loaded."""
-    return scenarios.series[name][:months] if months > 0 else np.empty((0, len(scenarios.ids)))

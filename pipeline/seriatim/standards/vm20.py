@@ -26,6 +26,7 @@ from seriatim.projection.model import CASH_VALUE_TODAY, Model
 from seriatim.projection.passes import Pass, Result, run_pass
 from seriatim.projection.totals import GROSS, NET, Totals, TotalsByBasis, floats_of
 from seriatim.runtime.executor import Executor
+from seriatim.standards.assets import general_account, strategies
 from seriatim.standards.deterministic_exclusion import premium_test_sums, premium_test_totals
 from seriatim.standards.figures import FiguresBySegment, Method, ProjectedBlock, SegmentFigures
 from seriatim.standards.month_in_progress import with_month_in_progress
@@ -36,7 +37,7 @@ from seriatim.standards.net_premiums import (
     net_premium_reserves,
 )
 from seriatim.standards.reinsurance import ceded_segments, gross_totals, rows_on
-from seriatim.standards.reserves import COLLAR, Segments, general_account, liabilities_of
+from seriatim.standards.reserves import COLLAR, Segments, liabilities_of
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, benefits_of
 from seriatim_kernels.reserves.scenario_reserves import deterministic_reserves
 
@@ -100,12 +101,20 @@ class VM20(Method):
         for measure in benefits_of(block.model.basis.products):
             benefits += floats_of(totals, name, measure, segment.months)
         liabilities = liabilities_of(name, segment, with_month_in_progress(totals))
-        account = general_account(segment, scenarios)
-        reserves, benefit_values = deterministic_reserves(liabilities, benefits, account, segment.pimr)
+        found = {
+            strategy: deterministic_reserves(
+                liabilities, benefits, general_account(each, scenarios), each.pimr
+            )
+            for strategy, each in strategies(segment).items()
+        }
+        strategy = max(found, key=lambda each: found[each][0][scenarios.ids == VALUATION_SCENARIO].item())
+        reserves, benefit_values = found[strategy]
         if not np.isfinite(reserves).all():
             raise RunError(f"The deterministic reserve of segment {name} is not a number; check its yields.")
         by_scenario = dict(zip(scenarios.ids.tolist(), reserves.tolist(), strict=True))
-        figures = replace(figures, deterministic_reserve=by_scenario[VALUATION_SCENARIO])
+        figures = replace(
+            figures, deterministic_reserve=by_scenario[VALUATION_SCENARIO], deterministic_strategy=strategy
+        )
         if list(by_scenario) != SIXTEEN:
             return figures
 
