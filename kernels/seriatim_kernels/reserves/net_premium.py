@@ -154,9 +154,9 @@ def commissioners_basis(
     benefits[1:] += endowment
 
     for_life = ValuationBasis.without_lapses(q_for_life, interest)
-    premiums_of_cap = for_life.present_values(1.0 * (years <= CAPPING_PLAN_YEARS))
+    premiums_of_cap = for_life.present_values(np.where(years <= CAPPING_PLAN_YEARS, 1.0, 0.0))
     cap = ratio(for_life.present_values(for_life.claims)[1], premiums_of_cap[1])
-    renewals = basis.present_values(1.0 * (gross_premium > 0) * (years > 0))[0]
+    renewals = basis.present_values(np.sign(gross_premium) * (years > 0))[0]
     level = np.minimum(ratio(benefits[0] - basis.claims[0], renewals), cap)
     allowance = np.maximum(level - basis.claims[0], 0)
 

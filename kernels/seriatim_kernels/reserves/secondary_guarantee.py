@@ -77,7 +77,7 @@ class _Roll(NamedTuple):
 
     def discounted(self) -> tuple[Floats, Floats, Floats]:
         """Return the opening value of 1 at each year's end, and of the charges and unit premiums by then."""
-        discount = np.cumprod(1 / self.growth, axis=0)
+        discount: Floats = np.cumprod(np.reciprocal(self.growth), axis=0)
         premiums = np.cumsum(self.premium_share * self.growth * discount, axis=0)
         return discount, np.cumsum(self.charge * discount, axis=0), premiums
 
@@ -126,7 +126,7 @@ class _Account:
 
     def level_premium(self) -> Floats:
         """Return the least level premium that keeps a policy in force from an empty account."""
-        premium = self.on_face.level_premiums()[-1]  # It is enough unless the corridor adds to the charges.
+        premium: Floats = self.on_face.level_premiums()[-1]  # Only the corridor can make it too little.
         for _ in range(MOST_STEPS):
             shortfall, saving = self.required_fund(premium)
             if not (is_short := shortfall > 1e-12 * premium).any():
@@ -165,7 +165,7 @@ def primary_reserve(contract: Contract, now: Position, q: Floats, interest: Floa
         terminal[1:] += endowment
         return basis.value_at(years, terminal, in_year(on_death, years))
 
-    annuity = basis.present_values(1.0 * (contract.primary.premium_share > 0))
+    annuity = basis.present_values(np.sign(contract.primary.premium_share))
     net_premium = ratio(value_of_benefits(from_issue, empty, empty), annuity[0])
     benefits = value_of_benefits(from_now, np.maximum(now.account, required), now.years)
     net_premiums = net_premium * basis.value_at(now.years, annuity, death_benefit=0)
@@ -287,4 +287,4 @@ def _to_anniversary(basis: ValuationBasis, years: Floats) -> Floats:
 
 def _from_first_year(carried: Floats) -> Floats:
     """Return the value at the first year's start of 1 that is paid at each year's start."""
-    return np.cumprod(np.vstack([np.ones_like(carried[0]), carried[:-1]]), axis=0)
+    return np.asarray(np.cumprod(np.vstack([np.ones_like(carried[0]), carried[:-1]]), axis=0))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from seriatim.errors import InputError
+from seriatim.errors import InputError, RunError
 from seriatim.inputs.inforce.categoricals import fill_nan
 from seriatim.inputs.inforce.lookups import opening_value
 from seriatim.inputs.inforce.policies import (
@@ -58,11 +58,11 @@ def net_premium_reserves(model: Model, frame: pl.DataFrame, filed: Collection[st
         gross = _gross_reserves(model, policies, filed)
         reserve[rows], deferred[rows] = count[rows] * gross.reserve, count[rows] * gross.deferred_premium
         if yrt_treaties(inputs):
-            value_of = partial(opening_value, policies)
-            credits = npr.yrt_credits(inputs, value_of, gross.reserve, *gross[2:])
-            whole, unprojected = (
-                values["policy_count"] * each * (values["_duration"] > 0) for each in credits
+            value_of, issued = partial(opening_value, policies), values["_duration"] > 0
+            credits = npr.yrt_credits(
+                inputs, value_of, gross.reserve, gross.amount_at_risk, gross.cost_of_insurance
             )
+            whole, unprojected = (values["policy_count"] * issued * each for each in credits)
             reserve[rows] = np.maximum(reserve[rows] - whole, 0)
             credit[rows] = np.where(unprojected > 0, unprojected, np.nan)
     amounts = {"policy_count": count, "face_amount": face, NET_PREMIUM_RESERVE: reserve}
@@ -82,12 +82,10 @@ def net_premium_schedule(model: Model, frame: pl.DataFrame) -> pl.DataFrame:
     if product is universal_life:
         if policy.numbers["_duration"] <= 0:
             raise InputError(f"Policy {frame['policy_id'][0]} has no net premium reserve until it is issued.")
-        primary, secondary = _both_guarantees(terms, *terms.universal_life(), terms.q(terms.cover))
-        rows = [
-            pl.DataFrame({"guarantee": ["secondary"]} | secondary),
-            pl.DataFrame({"guarantee": ["primary"]} | primary),
-        ]
-        return pl.concat(rows, how="diagonal").fill_nan(None).drop_nulls("reserve")
+        workings = _both_guarantees(terms, *terms.universal_life(), terms.q(terms.cover))
+        rows = pl.concat(map(pl.DataFrame, workings), how="diagonal").fill_nan(None)
+        rows = rows.insert_column(0, pl.Series("guarantee", ["primary", "secondary"]))
+        return rows.select(pl.exclude("reserve"), "reserve").drop_nulls("reserve")
 
     basis = terms.whole_life_basis() if product is whole_life else terms.term_basis()
     per_unit = {
@@ -126,17 +124,17 @@ def _gross_reserves(model: Model, policies: Policies, filed: Collection[str]) ->
     """Return the amounts that `npr` works out or the rows give. What neither does is NaN."""
     found, given = _Reserves(*np.full((4, len(policies)), np.nan)), given_reserves(policies)
     if NPR_INTEREST not in policies.numbers:
-        found.reserve[:] = np.where(
-            policies.classification.where(lambda row: row.segment in filed), given, np.nan
-        )
+        is_filed = policies.classification.where(lambda row: row.segment in filed)
+        found.reserve[:] = np.where(is_filed, given, np.nan)
         return found
     found.reserve[:], found.deferred_premium[:] = fill_nan(given, 0), 0
-    is_flexible = valued_as(policies.formulas) is universal_life
+    value = _universal_life if valued_as(policies.formulas) is universal_life else _fixed_premiums
     for rows, terms in valued_by_formula(model, policies):
-        for whole, part in zip(
-            found, (_universal_life if is_flexible else _fixed_premiums)(terms), strict=True
-        ):
+        for whole, part in zip(found, value(terms), strict=True):
             whole[rows] = part
+    if len(failed := policies.where(~np.isfinite(found.reserve))):  # A total would skip it.
+        policy = policies.frame["policy_id"][int(failed[0])]
+        raise RunError(f"The net premium reserve of policy {policy} is not a number; check its charges.")
     return found
 
 
@@ -147,11 +145,8 @@ def _fixed_premiums(terms: GuaranteedTerms) -> _Reserves:
     # Extracts often mark a paid-up policy by a date far past its expiry.
     paid_to = np.minimum(_next_due(terms, 0) / 12, np.ceil(years) if product is whole_life else terms.cover)
     reserve, at_risk = face * basis.reserve(years, paid_to), face
-    if (
-        isinstance(basis, npr.CommissionersBasis)
-        and "paid_up_additions.face_amount" in terms.policies.numbers
-    ):
-        additions = terms["paid_up_additions.face_amount"]
+    additions = terms.policies.numbers.get("paid_up_additions.face_amount")
+    if isinstance(basis, npr.CommissionersBasis) and additions is not None:
         reserve, at_risk = reserve + additions * basis.value_at(years, basis.single_premium), face + additions
     if product is not term:
         cash_value = terms.cash_value()
@@ -168,10 +163,8 @@ def _universal_life(terms: GuaranteedTerms) -> _Reserves:
     at_risk = npr.in_year(ulsg.death_benefit(contract, now.account), now.years) - now.account
     rate = npr.in_year(q, now.years)
     floor = np.maximum(terms.cash_value(), rate * at_risk * (now.month / 12 - now.years))
-    reserve = np.maximum(
-        np.maximum(primary["reserve"], floor),
-        np.where(now.years < contract.guarantee_years, secondary["reserve"], 0),
-    )
+    guaranteed = np.where(now.years < contract.guarantee_years, secondary["reserve"], 0)
+    reserve = np.maximum.reduce([primary["reserve"], guaranteed, floor])
     return _Reserves(reserve, 0 * reserve, at_risk, rate * npr.continuous_annuity(terms[NPR_INTEREST], 1.0))
 
 

@@ -17,7 +17,7 @@ from pydantic import BaseModel, Field, ValidationError
 from seriatim.errors import InputError
 from seriatim.inputs.mortality.table import MortalityTable
 from seriatim.io.faults import validation_problems
-from seriatim_kernels.ir.rows import Floats
+from seriatim_kernels.ir.rows import Floats, Indices
 
 LEAST_CREDIBILITY = 20  # Below this percentage, the company's experience counts for nothing.
 GRADED_BY_AGE = 100
@@ -65,7 +65,7 @@ class PrudentEstimate(BaseModel, frozen=True, extra="forbid"):
         self, company: MortalityTable, industry: MortalityTable, scale: Floats | None
     ) -> MortalityTable:
         """Return the graded rates with their margins, as at the industry table's date."""
-        ages = np.arange(industry.last_age + 1)[:, None]
+        ages = np.arange(industry.last_age + 1, dtype=np.intp)[:, None]
         is_2008 = self.method == "limited_underwriting"
         margins = VBT_2008_MARGINS if is_2008 else VBT_2015_MARGINS
         rates = industry.rates * (1 + _stepped(list(margins), list(margins.values()), ages))
@@ -83,12 +83,12 @@ class PrudentEstimate(BaseModel, frozen=True, extra="forbid"):
         first_age = int(np.argmax(np.isfinite(rates).any(axis=1)))
         return MortalityTable(source, source, first_age, industry.last_age, np.minimum(rates, 1))
 
-    def _company_margins(self, ages: Floats) -> Floats:
+    def _company_margins(self, ages: Indices) -> Floats:
         table = _prescribed(self.method)
         column = [name for name in table.columns[1:] if int(name) <= self._percent][-1]
         return _stepped(table["age"], table[column], ages) / 100
 
-    def _weights(self, ages: Floats, select_years: int) -> Floats:
+    def _weights(self, ages: Indices, select_years: int) -> Floats:
         """Return the weight of the company's rates, by attained age and policy year (section 9.C.7.b)."""
         _, longest, to_start, to_end = (
             _prescribed("grading").filter(pl.col("credibility") <= self._percent).row(-1)
@@ -147,7 +147,7 @@ def _prescribed(name: str) -> pl.DataFrame:
     return pl.read_csv((files("seriatim.inputs.mortality") / "prescribed" / f"{name}.csv").read_bytes())
 
 
-def _stepped(starts: ArrayLike, values: ArrayLike, ages: Floats) -> Floats:
+def _stepped(starts: ArrayLike, values: ArrayLike, ages: Indices) -> Floats:
     return np.asarray(np.asarray(values)[np.searchsorted(starts, ages, "right") - 1])
 
 
