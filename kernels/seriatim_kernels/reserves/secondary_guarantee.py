@@ -77,7 +77,7 @@ class _Roll(NamedTuple):
 
     def discounted(self) -> tuple[Floats, Floats, Floats]:
         """Return the opening value of 1 at each year's end, and of the charges and unit premiums by then."""
-        discount: Floats = np.cumprod(np.reciprocal(self.growth), axis=0)
+        discount = np.asarray(np.cumprod(1 / self.growth, axis=0), np.float64)
         premiums = np.cumsum(self.premium_share * self.growth * discount, axis=0)
         return discount, np.cumsum(self.charge * discount, axis=0), premiums
 
