@@ -31,7 +31,7 @@ def by_polynomial(rate: jax.Array) -> jax.Array:
 
 
 @partial(jax.jit, static_argnames="monthly")
-def _project(block: Annuities, monthly: Callable[[jax.Array], jax.Array]) -> jax.Array:
+def project(block: Annuities, monthly: Callable[[jax.Array], jax.Array]) -> jax.Array:
     def batch(total: jax.Array, policies: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
         deposit, face, death_rate = policies
 
@@ -63,10 +63,10 @@ def _project(block: Annuities, monthly: Callable[[jax.Array], jax.Array]) -> jax
 
 
 def compiled(block: Annuities, monthly: Callable[[jax.Array], jax.Array]) -> Callable[[], np.ndarray]:
-    project = _project.lower(block, monthly).compile()
+    executable = project.lower(block, monthly).compile()
 
     def net_cashflow() -> np.ndarray:
-        total = np.array(project(block))
+        total = np.array(executable(block))
         total[0] -= block.issue_costs
         return total
 

@@ -1,5 +1,6 @@
 from .analysis.charts import cashflow_chart as cashflow_chart
 from .analysis.charts import distribution_chart as distribution_chart
+from .analysis.charts import greeks_chart as greeks_chart
 from .analysis.checks import Checks as Checks
 from .analysis.checks import compare as compare
 from .analysis.checks import run_checks as run_checks
@@ -13,6 +14,7 @@ from .analysis.fair_fee import FairFee as FairFee
 from .analysis.fair_fee import fair_fee as fair_fee
 from .analysis.forecast import Forecast as Forecast
 from .analysis.forecast import forecast as forecast
+from .analysis.greeks import greeks as greeks
 from .analysis.martingale import MartingaleTest as MartingaleTest
 from .analysis.martingale import martingale_test as martingale_test
 from .analysis.results import cte_table as cte_table

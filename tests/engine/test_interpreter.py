@@ -38,6 +38,7 @@ IN_PYTHON = {
     "log": math.log,
     "sqrt": math.sqrt,
     "rint": round,
+    "piece": operator.pos,
     "expm1": math.expm1,
     "log1p": math.log1p,
     "log10": math.log10,

@@ -232,7 +232,7 @@ def _band(x: float, keys: Numbers) -> Any:
 def _segment(x: float, keys: Numbers) -> tuple[Any, float]:
     """Return the position of the point before x, and the share of the way from there to the next one."""
     points = _ascending(keys, fewest=2)
-    position = keys_reached(points[1:-1], x)
+    position = _apply("piece", int, keys_reached(points[1:-1], x))
     start, end = take(points[:-1], position), take(points[1:], position)
     share = _apply("divide", lambda part, whole: part / whole, x - start, end - start)
     return position, _apply("smaller", min, _apply("larger", max, share, 0), 1)

@@ -1,10 +1,12 @@
 """The table of operations, which holds everything that the engine knows about each kind of node.
 
-To add an operation, add one entry to OPERATIONS. Simplification, the unit checks, the interpreter and the
-back ends all read their rules from it. Run folders store the names, so a name never changes its meaning.
+To add an operation, add one entry to OPERATIONS. Simplification, differentiation, the unit checks, the
+interpreter and the back ends all read their rules from it. Run folders store the names, so a name never
+changes its meaning.
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, IntEnum, auto
 from functools import partial
@@ -31,6 +33,7 @@ class Family(Enum):
     ORDER = auto()
     EQUALITY = auto()
     BRANCH = auto()  # The first operand is a condition, which picks the second or the third.
+    PIECE = auto()  # This picks a piece of a continuous function, so a step in it is no jump.
     OTHER = auto()
 
 
@@ -46,6 +49,9 @@ class Operation(NamedTuple):
     """The unit rule gives the result's degree from a `Unit` for each operand."""
     family: Family = Family.OTHER
     result: type[float] | type[bool] = float  # Every value is held as a float, so a bool is 1 or 0.
+    derivative: Callable[..., Any] | None = None
+    """This gives the result's tangent from the result, the operands and then their tangents, each a `Term`
+    of derivatives.py. An operation without it is a step function."""
     bounds: Callable[..., tuple[Any, Any] | None] | None = None
     """This bounds the result, given a function that applies an operation and each operand's `Interval`."""
     # These three take each operand's value, or None for one that is not a known constant.
@@ -104,7 +110,16 @@ def _times(a: Unit, b: Unit, power: float = 1) -> Degree:
 
 
 def _sum(cpu: str, evaluate: Callable[..., Any], *signs: int, **rules: Any) -> Operation:
-    return Operation(len(signs), evaluate, cpu, _alike, Family.KEEPS_PERIOD, linear=lambda *_: signs, **rules)
+    rules |= {"linear": lambda *_: signs, "derivative": lambda _, *terms: evaluate(*terms[len(signs) :])}
+    return Operation(len(signs), evaluate, cpu, _alike, Family.KEEPS_PERIOD, **rules)
+
+
+def _limit(name: str, evaluate: Callable[..., Any], cpu: str, wins: Callable[..., Any]) -> Operation:
+    def derivative(_: Any, a: Any, b: Any, da: Any, db: Any) -> Any:
+        # In a tie, the tangents decide which operand is about to win.
+        return wins(a, b).choose(da, wins(b, a).choose(db, da.apply(name, db)))
+
+    return Operation(2, evaluate, cpu, _alike, Family.LIMIT, float, derivative, partial(_monotonic, name))
 
 
 def _comparison(cpu: str, holds: Callable[..., Any], family: Family) -> Operation:
@@ -114,8 +129,21 @@ def _comparison(cpu: str, holds: Callable[..., Any], family: Family) -> Operatio
     return Operation(2, lambda a, b: 1.0 * holds(a, b), cpu, degree, family, bool)
 
 
-def _function(cpu: str, evaluate: Callable[..., Any], family: Family = Family.OTHER) -> Operation:
-    return Operation(1, evaluate, cpu, _unitless, family)
+def _function(
+    cpu: str, evaluate: Callable[..., Any], slope: Callable[..., Any] | None, family: Family = Family.OTHER
+) -> Operation:
+    """Return a function y of one operand x, whose `slope` is given in terms of x and y."""
+    derivative = slope and (lambda y, x, dx: slope(x, y) * dx)
+    return Operation(1, evaluate, cpu, _unitless, family, derivative=derivative)
+
+
+def _power_derivative(y: Any, a: Any, b: Any, da: Any, db: Any) -> Any:
+    # At a base of 0 a slope may be infinite, and must then not spoil a tangent of 0.
+    return da.choose(b * a.apply("power", b - 1) * da, 0) + y.choose(y * a.apply("log"), 0) * db
+
+
+def _erf_slope(x: Any, _: Any) -> Any:
+    return 2 / math.sqrt(math.pi) * (-x * x).apply("exp")
 
 
 def _element(array: Any, position: Any) -> Any:
@@ -134,15 +162,16 @@ _REST = f"multiply_add(negate({_QUOTIENT}), {{1}}, {{0}})"
 _OVERSHOT = f"less(multiply({_REST}, {{1}}), 0.0)"
 
 OPERATIONS = {
-    "negate": _sum("negate", np.negative, -1),
-    "add": _sum("add", np.add, 1, 1, equals=lambda a, b: 0 if b == 0 else 1 if a == 0 else None),
-    "subtract": _sum("subtract", np.subtract, 1, -1, equals=lambda a, b: 0 if b == 0 else None),
+    "negate": _sum("negate", operator.neg, -1),
+    "add": _sum("add", operator.add, 1, 1, equals=lambda a, b: 0 if b == 0 else 1 if a == 0 else None),
+    "subtract": _sum("subtract", operator.sub, 1, -1, equals=lambda a, b: 0 if b == 0 else None),
     "multiply": Operation(
         2,
         np.multiply,
         "multiply",
         _times,
         Family.PRODUCT,
+        derivative=lambda _, a, b, da, db: da * b + a * db,
         bounds=_scaled,
         is_zero=lambda a, b: 0 in (a, b),
         equals=lambda a, b: 0 if b == 1 else 1 if a == 1 else None,
@@ -154,14 +183,28 @@ OPERATIONS = {
         "llvm.fma",
         lambda a, b, c: _alike(Unit(_times(a, b)), c),
         Family.KEEPS_PERIOD,
+        derivative=lambda _, a, b, c, da, db, dc: da * b + (a * db + dc),
         linear=lambda a, b, c: (0.5, 0, 1) if b == 0.5 else None,
         equals=lambda a, b, c: 2 if 0 in (a, b) else None,
     ),
     "divide": Operation(
-        2, np.divide, "divide", partial(_times, power=-1), Family.RATIO, is_zero=lambda a, b: a == 0 and b
+        2,
+        np.divide,
+        "divide",
+        partial(_times, power=-1),
+        Family.RATIO,
+        derivative=lambda y, a, b, da, db: (da - y * db) * (1 / b),  # All the tangents share one division.
+        is_zero=lambda a, b: a == 0 and b,
     ),
     "floor_divide": Operation(2, np.floor_divide, f"subtract({_QUOTIENT}, {_OVERSHOT})", _unitless),
-    "modulo": Operation(2, np.mod, f"multiply_add({_OVERSHOT}, {{1}}, {_REST})", _unitless, Family.REMAINDER),
+    "modulo": Operation(
+        2,
+        np.mod,
+        f"multiply_add({_OVERSHOT}, {{1}}, {_REST})",
+        _unitless,
+        Family.REMAINDER,
+        derivative=lambda _, a, b, da, db: da - a.apply("floor_divide", b) * db,
+    ),
     # These are faster forms of the last two, and equal them if the divisor is a whole number.
     "quotient": Operation(2, lambda a, b: np.floor(a / b), _QUOTIENT, _unitless),
     "remainder": Operation(
@@ -170,39 +213,60 @@ OPERATIONS = {
         f"subtract({{0}}, multiply({{1}}, {_QUOTIENT}))",
         _unitless,
         Family.REMAINDER,
+        derivative=lambda _, a, b, da, db: da - a.apply("quotient", b) * db,
     ),
-    "absolute": Operation(1, np.abs, "llvm.fabs", _alike, Family.KEEPS_PERIOD),
-    "floor": _function("llvm.floor", np.floor),
-    "rint": _function("llvm.rint", np.rint),
-    "exp": _function("llvm.exp", np.exp, Family.KEEPS_PERIOD),
-    "expm1": _function("libm.expm1", np.expm1, Family.KEEPS_PERIOD),
-    "log": _function("llvm.log", np.log, Family.KEEPS_PERIOD),
-    "log1p": _function("libm.log1p", np.log1p, Family.KEEPS_PERIOD),
-    "log10": _function("llvm.log10", np.log10),
-    "tanh": _function("libm.tanh", np.tanh),
-    "erf": _function("libm.erf", _erf),
-    "erfc": _function("libm.erfc", _erfc),
-    "normal_cdf": _function("normal_cdf", lambda x: _erfc(-x / math.sqrt(2)) / 2),
-    "normal_pdf": _function("normal_pdf", lambda x: np.exp(-x * x / 2) / math.sqrt(2 * math.pi)),
+    "absolute": Operation(
+        1,
+        np.abs,
+        "llvm.fabs",
+        _alike,
+        Family.KEEPS_PERIOD,
+        derivative=lambda _, x, dx: (x > 0).choose(dx, (x < 0).choose(-dx, abs(dx))),
+    ),
+    "floor": _function("llvm.floor", np.floor, None),
+    "rint": _function("llvm.rint", np.rint, None),
+    "exp": _function("llvm.exp", np.exp, lambda x, y: y, Family.KEEPS_PERIOD),
+    "expm1": _function("libm.expm1", np.expm1, lambda x, y: y + 1, Family.KEEPS_PERIOD),
+    "log": _function("llvm.log", np.log, lambda x, y: 1 / x, Family.KEEPS_PERIOD),
+    "log1p": _function("libm.log1p", np.log1p, lambda x, y: 1 / (1 + x), Family.KEEPS_PERIOD),
+    "log10": _function("llvm.log10", np.log10, lambda x, y: 1 / math.log(10) / x),
+    "tanh": _function("libm.tanh", np.tanh, lambda x, y: 1 - y * y),
+    "erf": _function("libm.erf", _erf, _erf_slope),
+    "erfc": _function("libm.erfc", _erfc, lambda x, y: -_erf_slope(x, y)),
+    "normal_cdf": _function(
+        "normal_cdf", lambda x: _erfc(-x / math.sqrt(2)) / 2, lambda x, y: x.apply("normal_pdf")
+    ),
+    "normal_pdf": _function(
+        "normal_pdf", lambda x: np.exp(-x * x / 2) / math.sqrt(2 * math.pi), lambda x, y: -x * y
+    ),
     # The first operand is always an "array" node, and nothing else reads one.
     "element": Operation(
         2, _element, f"choose(equal({{1}}, {{1}}), look_up({{0}}, {_CLIPPED}), math.nan)", _unitless
     ),
-    "sqrt": Operation(1, np.sqrt, "llvm.sqrt", partial(_times, Unit(0), power=0.5)),
+    "piece": Operation(1, np.positive, "{0}", _unitless, Family.PIECE),
+    "sqrt": Operation(
+        1,
+        np.sqrt,
+        "llvm.sqrt",
+        partial(_times, Unit(0), power=0.5),
+        derivative=lambda y, _, dx: dx.choose(0.5 / y * dx, 0),
+    ),
     "power": Operation(
         2,
         np.power,
         "llvm.pow",
         lambda a, b: _times(Unit(0), a, b.constant) if b.constant > 0 else _unitless(a, b),
+        derivative=_power_derivative,
     ),
-    "monthly": _function("monthly", lambda q: 1 - (1 - np.minimum(q, 1)) ** (1 / 12), Family.TWELFTH_ROOT),
+    "monthly": _function(
+        "monthly",
+        lambda q: 1 - (1 - np.minimum(q, 1)) ** (1 / 12),
+        lambda q, y: (q < 1).choose((1 - y) / (12 - 12 * q), 0),
+        Family.TWELFTH_ROOT,
+    ),
     # Unlike Python's max and min, these two pass a NaN on, so that it is caught.
-    "larger": Operation(
-        2, np.maximum, "llvm.maximum", _alike, Family.LIMIT, bounds=partial(_monotonic, "larger")
-    ),
-    "smaller": Operation(
-        2, np.minimum, "llvm.minimum", _alike, Family.LIMIT, bounds=partial(_monotonic, "smaller")
-    ),
+    "larger": _limit("larger", np.maximum, "llvm.maximum", operator.gt),
+    "smaller": _limit("smaller", np.minimum, "llvm.minimum", operator.lt),
     "less": _comparison("less", np.less, Family.ORDER),
     "at_most": _comparison("at_most", np.less_equal, Family.ORDER),
     "equal": _comparison("equal", np.equal, Family.EQUALITY),
@@ -213,6 +277,7 @@ OPERATIONS = {
         "choose",
         lambda condition, a, b: MIXED if condition.degree == MIXED else _alike(a, b),
         Family.BRANCH,
+        derivative=lambda _, condition, a, b, __, da, db: condition.choose(da, db),
         bounds=lambda apply, _, a, b: (apply("smaller", a.low, b.low), apply("larger", a.high, b.high)),
         equals=lambda condition, a, b: None if condition is None else 1 if condition else 2,
     ),

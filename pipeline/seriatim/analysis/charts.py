@@ -121,6 +121,21 @@ def tornado(sensitivities: pl.DataFrame) -> alt.TopLevelMixin:
     return _bars(widest_first, "Change in the reserve held in the general account")
 
 
+def greeks_chart(greeks: pl.DataFrame) -> alt.TopLevelMixin:
+    """Return a bar for the general account's part of each derivative, in the order of the rows.
+
+    Args:
+        greeks: The frame that `seriatim.greeks` returns, or some of its rows.
+
+    Examples:
+        >>> seriatim.greeks_chart(seriatim.greeks("seriatim-demo/run", "spread")).save("greeks.json")
+    """
+    labels = [name for name in greeks.columns[: greeks.columns.index("derivative")] if name != "rows"]
+    name = pl.concat_str(pl.col(labels).cast(pl.String).fill_null("(blank)"), separator=", ")
+    bars = greeks.select(name=name, start=0.0, end="general_account", is_total=False)
+    return _bars(bars, "Derivative of the reserve held in the general account")
+
+
 def waterfall(walk: pl.DataFrame) -> alt.TopLevelMixin:
     """Return a bar for each step of a walk. The reserves have none, as they would dwarf the steps."""
     steps = walk[1:-1].select(name="step", end=pl.col("amount").cum_sum())

@@ -15,7 +15,7 @@ from seriatim.analysis.shocks import (
     check_shocks,
     shock_assets,
     shock_level,
-    shock_yields,
+    shock_scenarios,
     shocked_totals,
 )
 from seriatim.display import SHARE, Exhibit
@@ -100,7 +100,7 @@ async def shocked_reserves(
     extracts: Callable[[], list[Extract]],
 ) -> Reserves:
     """Return the reserves under some shocks. The `stale` segments, from `check_shocks`, are projected."""
-    segments, scenarios = shock_assets(run, shocks), shock_yields(run.record.scenarios, shocks)
+    segments, scenarios = shock_assets(run, shocks), shock_scenarios(run.record.scenarios, shocks)
     totals = {key: sums for key, sums in run.record.totals.items() if key[0] not in stale}
     if stale:
         model = Model.of(run.record.model.basis, run.record.model.rates, scenarios)

@@ -36,7 +36,9 @@ from seriatim_kernels.ir.treaties import treaty_keys
 
 LARGEST_MULTIPLE, LARGEST_YIELD_SHIFT = 10, 0.2
 ASSETS = ("starting_assets", "spread", "borrowing_spread", "pimr")
-NOT_OF_ROWS = ("cte_level", "yields", *ASSETS)
+VOLATILITIES = ("fund_volatility", "rate_volatility")
+OF_SCENARIOS = ("yields", *VOLATILITIES)
+NOT_OF_ROWS = ("cte_level", *OF_SCENARIOS, *ASSETS)
 """A shock to anything else changes the rows of the in-force."""
 
 
@@ -45,8 +47,9 @@ class Shock:
     """A change to one input of a run, for `seriatim.sensitivities`. Give one of `times`, `plus` and `to`.
 
     Args:
-        what: Any amount or rate that a product reads, such as "lapse_rate"; "yields"; "equity"; "spread",
-            "borrowing_spread", "starting_assets" or "pimr"; or "cte_level".
+        what: Any amount or rate that a product reads, such as "lapse_rate"; "yields"; "equity";
+            "fund_volatility" or "rate_volatility"; "spread", "borrowing_spread", "starting_assets" or "pimr";
+            or "cte_level".
         times: The number to multiply it by.
         plus: The number to add to it.
         to: The number to set it to.
@@ -74,6 +77,8 @@ class Shock:
             raise InputError(f"times is from 0 to {LARGEST_MULTIPLE}, not {self.times:g}: write +10% as 1.1.")
         if self.what == "equity" and self.times is None:
             raise InputError("A shock to equity takes times=: write a fall of 20% as times=0.8.")
+        if self.what in VOLATILITIES and (self.times is None or self.only is not None):
+            raise InputError(f"A shock to {self.what} takes times=, and no only=: it scales every series.")
         if self.funds is not None and (
             self.what != "equity" or not all(0 <= share <= 1 for share in self.funds.values())
         ):
@@ -94,7 +99,7 @@ def check_shocks(run: Run, shocks: Sequence[Shock], extracts: Callable[[], list[
         raise InputError(f"No product of this run reads an amount or rate {name}; {suggestion(name, known)}")
     shock_level(run, shocks)  # these two are called for what they refuse
     shock_assets(run, shocks)
-    series = shock_yields(run.record.scenarios, shocks).series
+    series = shock_scenarios(run.record.scenarios, shocks).series
     moved_yields = {name for name, path in base.series.items() if (path != series[name]).any()}
 
     of_rows = [shock for shock in shocks if shock.what not in NOT_OF_ROWS]
@@ -119,11 +124,16 @@ def check_shocks(run: Run, shocks: Sequence[Shock], extracts: Callable[[], list[
 
 def shocked_totals(model: Model, shocks: Sequence[Shock], segments: set[str], rows: pl.DataFrame) -> Result:
     """Shock a chunk's rows in these segments, and project them. This runs on a worker."""
-    rows = model.in_segments(rows, segments)
+    model, rows = shock_rows(model, model.in_segments(rows, segments), shocks)
+    return totals_of(model, model.measures(detail=False), rows)
+
+
+def shock_rows(model: Model, rows: pl.DataFrame, shocks: Iterable[Shock]) -> tuple[Model, pl.DataFrame]:
+    """Return the model and the rows after those of the shocks that change plans and rows."""
     for shock in shocks:
         if shock.what not in NOT_OF_ROWS:
             model, rows, *_ = _shock_rows(model, rows, shock)
-    return totals_of(model, model.measures(detail=False), rows)
+    return model, rows
 
 
 def shock_level(run: Run, shocks: Iterable[Shock]) -> float:
@@ -170,8 +180,11 @@ def _move_hedges(name: str, segment: SegmentBasis, shock: Shock) -> SegmentBasis
     return replace(segment, hedging=segment.hedging.after_move(growth))
 
 
-def shock_yields(scenarios: Scenarios, shocks: Iterable[Shock]) -> Scenarios:
-    """Return the scenarios with their yields shocked. For a price, the funds and deflators follow."""
+def shock_scenarios(scenarios: Scenarios, shocks: Sequence[Shock]) -> Scenarios:
+    """Return the scenarios with volatilities and yields shocked. For a price, funds and deflators follow."""
+    for shock in (shock for shock in shocks if shock.what in VOLATILITIES):  # this would undo a shift
+        factors: dict[str, Any] = {shock.what: shock.times}
+        scenarios = regenerate(scenarios, **factors)
     for shock in (shock for shock in shocks if shock.what == "yields"):
         if any(name.startswith(OTHER_ASSETS) for name in scenarios.series):
             raise InputError("Yields cannot be shocked under other_assets, which were projected elsewhere.")

@@ -131,19 +131,12 @@ class Model:
         for policies in self.groups(frame):
             targets = [name for name in hedge_targets([policies.formulas]) if name in measures]
             of_treaties = [CEDED_PREFIX + name for name in (NET_CASHFLOW, *targets) if ceded]
-            sums = self._project(policies, [*measures, *of_treaties])
+            sums = project_rows(policies, self.rows(policies), self.scenarios, [*measures, *of_treaties])
             parts = {name: sums.pop(CEDED_PREFIX + name, None) for name in (*FOR_RESERVES, *targets)}
             add_into(totals[NET], {(policies.segment, name): each for name, each in sums.items()})
             if ceded and parts[NET_CASHFLOW]:
                 add_into(totals.setdefault(CEDED, {}), _while_ceded(policies, parts))
         return totals
-
-    def _project(self, policies: Policies, measures: Sequence[str]) -> dict[str, ExactSums]:
-        """Run the kernel on one group of rows, for those of the measures that its product has."""
-        formulas, rows = policies.formulas, self.rows(policies)
-        measures = [name for name in measures if name in formulas.monthly.measures]
-        with naming_the_policy(policies):
-            return get_backend().project(formulas, rows, self.scenarios, measures, _between_slices)
 
     def policy_figures(self, frame: pl.DataFrame, figures: PolicyFigures) -> pl.DataFrame:
         """Project the rows, and return each one's `policy_id`, `plan`, `segment` and figures, in order."""
@@ -274,6 +267,15 @@ class Model:
         scenarios = self.scenarios if layout_of(policies.formulas).reads_scenarios else 1
         weights = {NET_CASHFLOW: np.broadcast_to(discount[:, None], (len(discount), scenarios))}
         return _weighted_sums(policies, self.contract_rows(policies), Weights(np.arange(scenarios), weights))
+
+
+def project_rows(
+    policies: Policies, rows: Rows, scenarios: int, measures: Sequence[str]
+) -> dict[str, ExactSums]:
+    """Run the kernel on one group's arrays, for those of the measures that its formulas have."""
+    measures = [name for name in measures if name in policies.formulas.monthly.measures]
+    with naming_the_policy(policies):
+        return get_backend().project(policies.formulas, rows, scenarios, measures, _between_slices)
 
 
 def _while_ceded(policies: Policies, parts: Mapping[str, ExactSums | None]) -> Totals:
