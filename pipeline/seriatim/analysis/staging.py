@@ -21,7 +21,7 @@ from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.io.headers import column_name
 from seriatim.io.parts import ROW
-from seriatim.projection.chunks import Chunk, ResourceEstimate, Workload, make_chunks, plan_chunks
+from seriatim.projection.chunks import Chunk, ResourceEstimate, RowSource, Workload, make_chunks, plan_chunks
 from seriatim.projection.model import Model
 from seriatim.projection.passes import Pass, sum_pass, totals_of
 from seriatim.projection.totals import NET, Totals
@@ -113,7 +113,7 @@ def partitions(
             yield pl.concat([empty, *(read(*piece) for piece in pieces[number])], rechunk=True)
 
 
-def stats_of(model: Model, sources: Sequence[StagedRows]) -> InforceStats:
+def stats_of(model: Model, sources: Sequence[RowSource]) -> InforceStats:
     """Return the horizons, work and content hashes of staged rows, as the check of an in-force does."""
     stats = InforceStats(model.basis)
     for part, source in enumerate(sources):

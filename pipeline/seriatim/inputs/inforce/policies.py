@@ -177,7 +177,7 @@ def classify(cells: pl.DataFrame, basis: Basis) -> Classified:
     column = partial(Categorical.from_column, cells)
     names = column("plan").zip(column("product")).zip(column("segment"))
     classified = names.map(lambda row: classify_row(*row[0], row[1]))
-    if basis.operative_dates is None:
+    if basis.operative_dates is None or cells.is_empty():
         return classified
 
     def carried(row: Classification | Unclassified, is_outside: bool) -> Classification | Unclassified:
