@@ -50,6 +50,17 @@ def test_the_manuals_example_of_allocation_to_payout_annuities():
     assert shares == pytest.approx([92.4, 112.6, 99.5, 105.5], abs=0.05)
 
 
+def test_netted_segments_allocate_their_shares_of_the_groups_reserve():
+    # Together the scenarios need 30, 20, 10 and 0, and their CTE is 28.33. Alone, b needs nothing in any.
+    rows = [("a", 2.0), ("b", -1.0), ("a", 1.0), ("a", -1.0)]
+    rows = [ISSUED | {"segment": name, "share": share} for name, share in rows]
+    segment = {"standard": "vm22", "annuity_category": "accumulation", "netting_group": "both"}
+    claims, segments = by_month(1, {0: 30}, {0: 20}, {0: 10}, {0: 0}), {"a": segment, "b": segment}
+    run = seriatim.value(owing(claims, {"ust_1y": 0}, rows=rows, segments=segments, statutory=True))
+    assert run.statutory_reserve == pytest.approx(85 / 3)
+    assert run.policy_reserves["reserve"].to_list() == pytest.approx([170 / 9, 0, 85 / 9, 0])
+
+
 def test_a_shortfall_takes_no_contract_below_its_cash_value():
     assert allocated("payout", [120, 0], [100, 100], [200]) == pytest.approx([120, 80])
 

@@ -84,7 +84,7 @@ def _request(segments: Segments, totals: Totals, figures: Figures, block: Projec
     for name, segment in segments.items():
         method = METHODS[segment.standard]
         base, weight = method.base_and_weight(segment)
-        if weigher := method.weigher(name, segment, figures.segments[name], totals, block):
+        if weigher := method.weigher(name, segments, figures.segments[name], totals, block):
             weighers[name] = weigher
         elif SHARE_OF_TAIL in (base + weight).meta.root_names():
             reserves = reserves_of(name, segment, totals, block.scenarios)

@@ -242,7 +242,7 @@ class Method:
         return pl.col(SHARE_OF_TAIL), pl.col(SHARE_OF_TAIL).clip(0) if segment.netting_group else pl.lit(0.0)
 
     def weigher(
-        self, name: str, segment: SegmentBasis, figures: SegmentFigures, totals: Totals, block: ProjectedBlock
+        self, name: str, segments: Segments, figures: SegmentFigures, totals: Totals, block: ProjectedBlock
     ) -> Weigher | None:
         """Return what replaces `base_and_weight`, if that needs more than cash values and tail shares."""
         return None

@@ -17,6 +17,7 @@ from seriatim.projection.totals import Totals, TotalsByBasis, floats_of, sum_pol
 from seriatim.runtime.executor import Executor
 from seriatim.standards.figures import Method, ProjectedBlock, SegmentFigures, Weigher
 from seriatim.standards.reinsurance import total_net_and_gross
+from seriatim.standards.reserves import Segments
 from seriatim_kernels.ir.treaties import retained_share
 from seriatim_kernels.reserves.standards import FORMULA_RESERVE
 
@@ -39,10 +40,10 @@ class Formula(Method):
         return replace(figures, formula_reserve=floats_of(totals, name, FORMULA_RESERVE, 1).item())
 
     def weigher(
-        self, name: str, segment: SegmentBasis, figures: SegmentFigures, totals: Totals, block: ProjectedBlock
+        self, name: str, segments: Segments, figures: SegmentFigures, totals: Totals, block: ProjectedBlock
     ) -> Weigher:
         """Give each policy its own formula reserve, which leaves nothing to share."""
-        return partial(_weigh, block.model, segment.facts.is_modelled)
+        return partial(_weigh, block.model, segments[name].facts.is_modelled)
 
 
 def _retained_reserves(model: Model, rows: pl.DataFrame) -> pl.Series:

@@ -90,11 +90,12 @@ def unexpired_share(policies: Policies, on: date) -> Floats:
 
 def _central_scenario(scenarios: Scenarios) -> int:
     """Return the position of the scenario whose accumulated series are nearest to the mean of all."""
-    distances = np.zeros(len(scenarios.ids))
-    for paths in (each.cumsum(axis=0)[11::12] for each in scenarios.series.values()):
-        spread = paths.std(axis=1, keepdims=True)
-        deviations = (paths - paths.mean(axis=1, keepdims=True)) / np.maximum(spread, 1e-6)
-        distances += np.sum(deviations**2, axis=0)
+    distances, weights = np.zeros(len(scenarios.ids)), scenarios.sample.weights
+    for paths in (each.cumsum(axis=0)[1::12] for each in scenarios.series.values() if len(each) > 1):
+        squares = (paths - np.average(paths, 1, weights, keepdims=True)) ** 2
+        distances += np.sum(
+            squares / np.maximum(np.average(squares, 1, weights, keepdims=True), 1e-12), axis=0
+        )
     return int(np.argmin(distances.round(6)))  # Rounding keeps a tie from depending on the platform.
 
 

@@ -20,11 +20,17 @@ from seriatim.projection.chunks import ResourceEstimate, RowSource
 from seriatim.projection.model import CASH_VALUE_TODAY, Model, PolicyFigures, Weights
 from seriatim.projection.totals import NET, Totals, TotalsByBasis, floats_of
 from seriatim.runtime.executor import Executor
+from seriatim.standards.assets import general_account, strategies
 from seriatim.standards.figures import EXCLUSION_LIMIT, Method, ProjectedBlock, SegmentFigures, Weigher
 from seriatim.standards.formula import Formula
 from seriatim.standards.month_in_progress import with_month_in_progress
 from seriatim.standards.reinsurance import total_net_and_gross
-from seriatim.standards.reserves import Segments, general_account, liabilities_of, reserves_of
+from seriatim.standards.reserves import (
+    Segments,
+    liabilities_of,
+    reserve_segments,
+    reserves_of,
+)
 from seriatim.standards.vm21 import VM21
 from seriatim_kernels.assets.accounts import Floats, discount_factors
 from seriatim_kernels.exact import ExactSums
@@ -74,24 +80,21 @@ class VM22(Method):
         return VM21().base_and_weight(segment)
 
     def weigher(
-        self, name: str, segment: SegmentBasis, figures: SegmentFigures, totals: Totals, block: ProjectedBlock
+        self, name: str, segments: Segments, figures: SegmentFigures, totals: Totals, block: ProjectedBlock
     ) -> Weigher | None:
         """Allocate by each contract's present value on one scenario (section 13.B)."""
         if figures.formula_reserve is not None:
-            return Formula().weigher(name, segment, figures, totals, block)
+            return Formula().weigher(name, segments, figures, totals, block)
         if figures.aggregate_reserve is None:
             return None
-        model, scenarios = block.model, block.scenarios
+        segment, model, scenarios = segments[name], block.model, block.scenarios
         if figures.excluded and (deterministic := block.deterministic_scenarios):
             model = Model.of(model.basis, model.rates, scenarios := deterministic, model.use_cache)
             position, totals = scenarios.ids.tolist().index(VALUATION_SCENARIO), block.filed_totals[NET]
+            strategy = _reserve_on(VALUATION_SCENARIO, name, segment, totals, scenarios).strategy
         else:
-            reserves = reserves_of(name, segment, totals, scenarios)
-            is_below = reserves.by_scenario <= reserves.tail().cte * (
-                1 + 1e-12
-            )  # A tie must not be lost to rounding.
-            position = int(np.argmax(np.where(is_below, reserves.by_scenario, -np.inf)))
-        discount = _discount(name, segment, totals, scenarios)[:, [position]]
+            position, strategy = _closest_scenario(name, segments, totals, scenarios)
+        discount = _discount(name, _only(strategy, segment), totals, scenarios)[:, [position]]
         weights = Weights(np.array([position]), {NET_CASHFLOW: -discount, YEAR_END_ACCOUNT: np.ones((1, 1))})
         wanted = {PRESENT_VALUE: {name: weights}, CASH_VALUE: {name: CASH_VALUE_TODAY}}
         return partial(_weigh, model, wanted, segment.annuity_category)
@@ -156,7 +159,7 @@ def _with_ratios(
 ) -> SegmentFigures:
     """Add the adjusted reserves, all from the assets that the baseline needs, and the ratios of the tests."""
     baseline = _reserve_on(BASELINE_SCENARIO, name, segment, with_month_in_progress(totals), scenarios)
-    funded = replace(segment, starting_assets=baseline.starting_assets)
+    funded = replace(_only(baseline.strategy, segment), starting_assets=baseline.starting_assets)
 
     def adjusted(prefix: str = "") -> dict[str, float]:
         own = {(name, key): totals[name, prefix + key] for key in FOR_RESERVES if (name, key) in totals}
@@ -164,7 +167,7 @@ def _with_ratios(
         return dict(zip(map(str, SIXTEEN), reserves.by_scenario.tolist(), strict=True))
 
     benefits = sum(floats_of(totals, name, key, segment.months) for key in benefits_of(model.basis.products))
-    paid = benefits * _discount(name, segment, totals, scenarios)[: segment.months]
+    paid = benefits * _discount(name, funded, totals, scenarios)[: segment.months]
     value, unshifted = float(paid[:, SIXTEEN.index(BASELINE_SCENARIO)].sum()), adjusted()
     shifted = {level: adjusted(f"{level}_") for level in SHIFTS if segment.stochastic_exclusion}
     return replace(
@@ -190,6 +193,26 @@ def _reserve_on(
     }
     alone = Scenarios(scenarios.ids[at], {key: path[:, at] for key, path in scenarios.series.items()})
     return reserves_of(name, replace(segment, starting_assets=None), own, alone)
+
+
+def _closest_scenario(
+    name: str, segments: Segments, totals: Totals, scenarios: Scenarios
+) -> tuple[int, str | None]:
+    """Return the position of the group's highest reserve that is at most its CTE, and its strategy."""
+    group = segments[name].netting_group
+    peers = {
+        key: each for key, each in segments.items() if key == name or (group and each.netting_group == group)
+    }
+    reserves = reserve_segments(peers, totals, scenarios)
+    by_scenario = np.sum([each.scenario_reserves for each in reserves.values()], axis=0)
+    limit = sum(each.stochastic_reserve for each in reserves.values()) * (1 + 1e-12)  # A tie counts.
+    return int(np.argmax(np.where(by_scenario <= limit, by_scenario, -np.inf))), reserves[name].strategy
+
+
+def _only(strategy: str | None, segment: SegmentBasis) -> SegmentBasis:
+    """Return the segment under the investment strategy that governs, and no other (section 4.B.3.b)."""
+    bonds = strategies(segment)[strategy].bonds
+    return replace(segment, bonds=bonds and replace(bonds, guardrail=()))
 
 
 def _discount(name: str, segment: SegmentBasis, totals: Totals, scenarios: Scenarios) -> Floats:
