@@ -13,7 +13,7 @@ def a_month_at(annual):
 class Held(NamedTuple):
     par: float
     coupon: float
-    months: int
+    end: int  # It is repaid at the start of this month.
     early_cost: float = 0
     is_starting: bool = False
 
@@ -23,7 +23,7 @@ class Held(NamedTuple):
 
     def price(self, month, par_yields):
         """At the start of a month, on the discount factors that put a new bond of every term at par."""
-        rates = np.interp(range(1, self.months + 1), list(par_yields), list(par_yields.values()))
+        rates = np.interp(range(1, self.end - month + 1), list(par_yields), list(par_yields.values()))
         price = annuity = 0
         for ahead, rate in enumerate(rates.tolist()):
             factor = (1 - rate * annuity) / (1 + rate)
@@ -43,13 +43,13 @@ class Ledger:
         return (self.segment["bonds"]["default_cost"] + self.segment["bonds"]["investment_expense"]) / 12
 
     def on_offer(self, month):
-        """Each rung's share, net monthly coupon, months to maturity and further early cost."""
+        """The bonds that 1 of cash buys."""
         for rung in self.segment["bonds"]["ladder"]:
             spread = rung.get("spread", self.segment["spread"])
             spread += min(month // 12, 3) / 3 * (rung.get("long_term_spread", spread) - spread)
             treasury = self.yields[f"ust_{rung['years']}y"][month]
             coupon = a_month_at(treasury + spread) - self.costs - rung.get("baseline", 0) / 12
-            yield Held(rung["share"], coupon, 12 * rung["years"], rung.get("early_cost", 0))
+            yield Held(rung["share"], coupon, month + 12 * rung["years"], rung.get("early_cost", 0))
 
     def new_money(self, month):
         return sum(bond.income(month) for bond in self.on_offer(month))
@@ -59,9 +59,10 @@ class Ledger:
         bonds = self.segment["bonds"]
         if bonds.get("shortfall") != "sell":
             rate = self.borrowing(month)
-            return bond.par * (bond.coupon / rate + (1 - bond.coupon / rate) / (1 + rate) ** bond.months)
+            left = bond.end - month - 1
+            return bond.par * (bond.coupon / rate + (1 - bond.coupon / rate) / (1 + rate) ** left)
         if not bond.is_starting:
-            return bond.price(month + 1, {each.months: each.coupon for each in self.on_offer(month)})
+            return bond.price(month + 1, {each.end - month: each.coupon for each in self.on_offer(month)})
         terms = sorted(int(name[4:-1]) for name in self.yields)
         gross = {12 * n: self.yields[f"ust_{n}y"][month] + bonds["portfolio_spread"] for n in terms}
         return bond.price(month + 1, {n: a_month_at(rate) - self.costs for n, rate in gross.items()})
@@ -93,8 +94,8 @@ class Ledger:
                 held += [bond._replace(par=bond.par * cash) for bond in self.on_offer(month)]
                 cash = 0
             cash *= 1 + self.borrowing(month)
-            cash += sum(bond.income(month) + bond.par * (bond.months == 1) for bond in held)
-            held = [Held(par, rate, months - 1, *rest) for par, rate, months, *rest in held if months > 1]
+            cash += sum(bond.income(month) + bond.par * (bond.end == month + 1) for bond in held)
+            held = [bond for bond in held if bond.end > month + 1]
             if month % 12 < 11:
                 continue
             sells = self.segment["bonds"].get("shortfall") == "sell" and month + 1 < len(claims)
