@@ -63,9 +63,9 @@ def timed(valuation: seriatim.Valuation) -> tuple[dict[str, float], float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--policies", type=int, default=20_000)
+    parser.add_argument("--policies", type=int, default=2000)
     parser.add_argument("--scenarios", type=int, default=1000)
-    parser.add_argument("--demonstration", type=int, nargs="*", default=[20, 200, 2000], help="block sizes")
+    parser.add_argument("--demonstration", type=int, nargs="*", default=[20, 200], help="block sizes")
     given = parser.parse_args()
 
     timed(block(50, 20).replace(ASKING))  # This compiles the kernels.

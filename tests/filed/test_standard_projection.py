@@ -1,5 +1,6 @@
 """VM-21's standard projection, against calculated values and a separate model of the Manual's text."""
 
+import re
 from datetime import date
 from types import SimpleNamespace
 
@@ -225,7 +226,7 @@ def test_sampled_cohorts_are_near_every_age_for_any_chunks(run, monkeypatch):
     shuffled = block().replace(inforce=block().inforce.reverse())
     one, other = (
         seriatim.value(block(), progress=False),
-        seriatim.value(shuffled, chunk_rows=4, progress=False),
+        seriatim.value(shuffled, chunk_rows=6, chunk_scenarios=5, progress=False),
     )
     assert one.digest == other.digest
     sampled, exact = (each.summary()["prescribed_projection_amount"] for each in (one, run))
@@ -251,33 +252,44 @@ def enhance_death_benefit(policy, month, state):
     state.death_benefits *= 1.4
 
 
-def varied(event, with_):
-    return {"plans.savings.product": variable_annuity.replace(event, with_=with_, name="mine")}
-
-
 def test_a_variation_of_assumptions_and_fees_has_the_prescribed_basis():
     product = variable_annuity.replace("lapse_dynamically", with_=lapse_by_age)
     seriatim.check(block({"plans.savings.product": product.replace("charge_fee", with_=charge_flat_fee)}))
 
 
 @pytest.mark.parametrize(
-    ("changes", "columns", "message"),
+    ("event", "with_", "message"),
     [
-        (varied("pay_death_benefit", enhance_death_benefit), {}, "mine does without pay_death_benefit"),
-        (varied("lapse", [enhance_death_benefit, life.lapse]), {}, "sets state.death_benefits in enhance_"),
-        (varied("lapse", [life.lapse, charge_flat_fee]), {}, "sets state.account in charge_flat_fee"),
-        ({"segments.savings": {"additional_standard_projection_amount": 0}}, {}, "cannot stand beside"),
-        ({"segments.savings": {}}, {}, "standard_projection or additional_standard_projection_amount is req"),
-        ({"scenarios": scenario_frame(MONTHS, ust_1y=0.03, us=0)}, {}, "ust_10y"),
-        ({"mortality_tables.own": flat_table(0.05, range(101))}, {}, "runs to age 110 or more"),
-        ({}, {"sex": pl.lit("H")}, r"codes.sex"),
-        ({}, {"sex": pl.lit(None, str)}, "sex.*is required for the standard projection"),
-        ({}, {"tax_qualified": pl.lit(None, bool)}, "tax_qualified.*is required for the standard projection"),
-        ({}, {"rmd_age": 70.5}, "whole number from 70 to 80"),
-        ({}, {"earliest_withdrawal_age": 50, "issue_age": 45}, "table payout has no rate"),
-        ({}, {"automatic_withdrawals": True}, "needs the rate that was elected"),
+        ("pay_death_benefit", enhance_death_benefit, "mine does without pay_death_benefit"),
+        ("lapse", [enhance_death_benefit, life.lapse], "sets state.death_benefits in enhance_"),
+        ("lapse", [life.lapse, charge_flat_fee], "sets state.account in charge_flat_fee"),
     ],
 )
-def test_what_it_cannot_value_is_refused(changes, columns, message):
-    with pytest.raises(InputError, match=message):
-        seriatim.check(block(changes, **columns))
+def test_a_variation_of_the_benefits_is_refused(event, with_, message):
+    product = variable_annuity.replace(event, with_=with_, name="mine")
+    with pytest.raises(InputError, match=f"{message}.*give additional_standard_projection_amount"):
+        seriatim.check(block({"plans.savings.product": product}))
+
+
+def test_all_that_it_lacks_is_listed():
+    changes = {
+        "segments.savings.additional_standard_projection_amount": 0,
+        "scenarios": scenario_frame(MONTHS, ust_1y=0.03, us=0),
+        "mortality_tables.own": flat_table(0.05, range(101)),
+    }
+    columns = {"sex": pl.Series(["H"] + [None] * 10), "tax_qualified": pl.lit(None, bool), "rmd_age": 70.5}
+    with pytest.raises(InputError) as refusal:
+        seriatim.check(block(changes, **columns, automatic_withdrawals=True))
+    problems = ["cannot stand beside", "ust_10y", "runs to age 110 or more", "codes.sex", "from 70 to 80"]
+    problems += ["sex.*is required for the standard", "tax_qualified.*is required", "rate that was elected"]
+    assert [each for each in problems if not re.search(each, str(refusal.value))] == []
+
+
+def test_an_earlier_age_needs_its_withdrawal_rates():
+    with pytest.raises(InputError, match="table payout has no rate"):
+        seriatim.check(block(earliest_withdrawal_age=50, issue_age=51))
+
+
+def test_a_shock_reaches_a_run_that_has_it(run):
+    shocks = {"CTE50": seriatim.Shock("cte_level", to=0.5)}
+    assert seriatim.sensitivities(run, shocks, progress=False).table["change"].item() < 0

@@ -4,7 +4,7 @@ These events replace or overrule those that apply the company's assumptions. The
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -34,7 +34,7 @@ from seriatim_kernels.products.variable_annuity import (
 MALE, FEMALE = range(2)
 SAMPLED, EVERY_AGE = range(2)
 SEXES: dict[str, float] = {"m": MALE, "f": FEMALE, "male": MALE, "female": FEMALE}
-SCENARIO_DRAW = "cohort draw"  # This series gives each scenario a number from 0 to 1.
+SCENARIO_DRAW = "scenario draw"  # This series gives each scenario a number from 0 to 1.
 
 _AGES = list(tables.MORTALITY_FACTORS)
 _FACTORS = [factor / 100 for row in tables.MORTALITY_FACTORS.values() for factor in row]
@@ -214,9 +214,10 @@ _OPTIONAL = (
 _HARMLESS = ("lapse_rate", "mortality_rate", "hedge_target", "commissions", "fund_manager_fees", "rider_fees")
 
 
-@cache
-def _extended(declared: type, by: type) -> Any:
-    return type(declared.__name__, (by, declared), {})
+_extended: Callable[[type, type], Any] = cache(
+    lambda declared, by: type(declared.__name__, (by, declared), {})
+)
+"""Return a subclass that has the declarations of both classes, and the same one every time."""
 
 
 def policy_with_given_keys(product: Product) -> type[Policy]:

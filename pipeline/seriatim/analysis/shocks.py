@@ -20,6 +20,7 @@ from seriatim.inputs.plans import describe_range, is_share
 from seriatim.inputs.scenarios import Scenarios, regenerate
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD, is_yield
 from seriatim.inputs.segments import SegmentBasis
+from seriatim.inputs.standard_projection import GAPV_INTEREST
 from seriatim.inputs.valuation import Segment
 from seriatim.projection.model import Model
 from seriatim.projection.passes import Result, totals_of
@@ -99,12 +100,12 @@ def check_shocks(run: Run, shocks: Sequence[Shock], extracts: Callable[[], list[
         raise InputError(f"No product of this run reads an amount or rate {name}; {suggestion(name, known)}")
     shock_level(run, shocks)  # these two are called for what they refuse
     shock_assets(run, shocks)
-    series = shock_scenarios(run.record.scenarios, shocks).series
+    series = Model.of(base.basis, base.rates, shock_scenarios(run.record.scenarios, shocks)).series
     moved_yields = {name for name, path in base.series.items() if (path != series[name]).any()}
 
     of_rows = [shock for shock in shocks if shock.what not in NOT_OF_ROWS]
     is_read, changed = [False for _ in of_rows], [set[str]() for _ in of_rows]
-    stale: set[str] = set()
+    stale = set(base.basis.prescribed_segments if GAPV_INTEREST in moved_yields else ()) & run.segments.keys()
     for rows in typed_batches(extracts()) if of_rows or moved_yields else ():
         model = base
         for position, shock in enumerate(of_rows):

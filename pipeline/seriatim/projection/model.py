@@ -58,6 +58,7 @@ PROJECTION_CODE = (
     "seriatim.inputs.inforce.coverage",
     "seriatim.inputs.inforce.lookups",
     "seriatim.inputs.inforce.policies",
+    "seriatim.inputs.standard_projection",
     "seriatim.projection.model",
     "seriatim.projection.passes",
     "seriatim.projection.prescribed",
@@ -74,6 +75,8 @@ PROJECTION_CODE = (
     "seriatim_kernels.ir.rows",
     "seriatim_kernels.ir.simplify",
     "seriatim_kernels.ir.treaties",
+    "seriatim_kernels.products.features.prescribed_tables",
+    "seriatim_kernels.products.standard_projection",
     "seriatim_kernels.reserves.prescribed",
     "seriatim_kernels.reserves.standards",
 )

@@ -35,7 +35,7 @@ class PrescribedModel(Model):
     @classmethod
     def beside(cls, company: Model) -> "PrescribedModel":
         draws = np.broadcast_to(company.series[SCENARIO_DRAW], (MAX_MONTHS + 1, company.scenarios))
-        return cls(**vars(company) | {"series": company.series | {SCENARIO_DRAW: draws}})
+        return replace(cls(**vars(company)), series=company.series | {SCENARIO_DRAW: draws})
 
     def groups(self, frame: pl.DataFrame) -> Iterator[Policies]:
         for whole in self.whole_groups(frame):
@@ -84,7 +84,9 @@ def _with_schedules(policies: Policies, interest: float) -> Policies:
     positions = np.searchsorted(examples := np.sort(firsts), firsts[kinds])
     found = _schedules(policies.take(examples), interest)
     schedules = {key: Assumption(each.T[:, None, :, None]) for key, each in found.items()}
-    return replace(policies, schedules=schedules).with_numbers(**dict.fromkeys(found, IN_TABLE + positions))
+    return replace(policies, schedules=schedules).with_numbers(
+        **dict.fromkeys(found, IN_TABLE + positions.astype(np.float64))
+    )
 
 
 def _schedules(policies: Policies, interest: float) -> dict[str, Floats]:

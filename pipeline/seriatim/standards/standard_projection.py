@@ -43,9 +43,9 @@ def with_standard_projection(
 
     compared = {}
     for name, segment in asking.items():
-        own = reserves_of(name, adjusted := without_future_hedging(segment), company, scenarios)
-        same_assets = replace(adjusted, starting_assets=own.starting_assets)
-        compared[name] = Comparison.of(own, reserves_of(name, same_assets, prescribed, scenarios))
+        adjusted = without_future_hedging(segment)
+        runs = (reserves_of(name, adjusted, each, scenarios) for each in (company, prescribed))
+        compared[name] = Comparison.of(*runs)
     shares = shares_of_amount({name: each.excess for name, each in compared.items()})
     return figures | {
         name: replace(

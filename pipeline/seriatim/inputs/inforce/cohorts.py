@@ -117,7 +117,8 @@ def has_income(policies: Policies) -> Mask:
     """Return the rows that have a lifetime withdrawal benefit. A base that stays at 0 is none."""
     if START_AGE not in policies.numbers:
         return np.array(False)
-    return (opening_value(policies, "glwb.base") > 0) | (policies.numbers["glwb.step_up"] == 1)
+    steps_up: Mask = policies.numbers["glwb.step_up"] == 1
+    return steps_up | (opening_value(policies, "glwb.base") > 0)
 
 
 def is_waiting(policies: Policies) -> Mask:
@@ -156,4 +157,4 @@ def _offsets(policies: Policies) -> Floats:
     """Return a number from 0 to 1 for each row, which its id alone decides in every release."""
     ids = policies.frame["policy_id"]
     digests = b"".join(hashlib.blake2b(each.encode(), digest_size=4).digest() for each in ids)
-    return np.frombuffer(digests, "<u4") / 2**32
+    return np.frombuffer(digests, "<u4").astype(np.float64) / 2**32
