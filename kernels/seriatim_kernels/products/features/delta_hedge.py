@@ -42,7 +42,8 @@ def put_delta(
         deviation *= account / (account + state.fixed_value)
         account += state.fixed_value
     d1 = (math.log(account / max(strike, TINY)) + drift) / deviation + deviation / 2
-    return -state.account * normal_cdf(-d1) * (math.exp(-fees * years) * (1 - rule.lapse_rate) ** years)
+    kept: float = math.exp(-fees * years) * (1 - rule.lapse_rate) ** years
+    return -state.account * normal_cdf(-d1) * kept
 
 
 def years_left(policy: HedgedPolicy, month: Month) -> float:
