@@ -143,9 +143,9 @@ def withdraw_as_prescribed(policy: PrescribedPolicy, month: Month, state: Prescr
     state.partial_withdrawal = state.account * monthly(withdrawal_rate(policy))
     if policy.glwb:
         is_spent = state.account <= 0
-        glwb.start_income(
-            policy, month, state, lambda: policy.cohorts_started > state.cohort_draw or is_spent
-        )
+        if policy.glwb.locked_rate == 0:
+            has_come = policy.cohorts_started > state.cohort_draw
+            glwb.start_income(policy, month, state, lambda: has_come or is_spent)
         share = 1 if policy.automatic_withdrawals and policy.glwb.locked_rate > 0 else 0.9
         glwb.pay_income(policy, month, state, where(is_spent, 1, share))
         withdraw(policy, state, state.partial_withdrawal + state.glwb_withdrawal, state.glwb_claim)
@@ -179,7 +179,11 @@ def value_guarantees(policy: PrescribedPolicy, month: Month, state: PrescribedSt
 def set_prescribed_surrenders(policy: PrescribedPolicy, month: Month, state: PrescribedState) -> None:
     """Read Table 6.3 (6.C.6). A spent contract stays in force only if it has a guarantee (6.C.10)."""
     # The table's rates fall as a guarantee goes into the money, so the greatest gives the lowest rate.
-    guarantee = max(0.75 * state.death_gapv, 1.5 * state.maturity_gapv, state.income_gapv)
+    guarantee = state.income_gapv
+    if death_riders(policy) or policy.gmdb:
+        guarantee = max(guarantee, 0.75 * state.death_gapv)
+    if policy.gmab:
+        guarantee = max(guarantee, 1.5 * state.maturity_gapv)
     state.in_the_moneyness = guarantee / state.account_mid_month if state.account > 0 else 0
     cell = len(_BANDS) * policy.surrender_period + min(
         math.floor(4 * state.in_the_moneyness), len(_BANDS) - 1
