@@ -1,0 +1,113 @@
+"""Shocks to what lies outside the policies: the scenarios, the assets and the level of the CTE."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from seriatim.analysis.shocks.equity import move_hedges
+from seriatim.analysis.shocks.shock import (
+    ASSETS,
+    LARGEST_YIELD_SHIFT,
+    VOLATILITIES,
+    Shock,
+    require_effect,
+    selected,
+)
+from seriatim.errors import InputError
+from seriatim.inputs.bonds import Bonds
+from seriatim.inputs.other_assets import OTHER_ASSETS
+from seriatim.inputs.scenarios import Scenarios, regenerate
+from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD, is_yield
+from seriatim.inputs.segments import SegmentBasis
+from seriatim.inputs.valuation import Segment
+from seriatim.runs.run import Run
+from seriatim_kernels.assets.accounts import Floats, bond_equivalent_growth
+from seriatim_kernels.esg.hull_white import DEFLATOR
+from seriatim_kernels.esg.rates import at_tenors
+
+
+def shock_level(run: Run, shocks: Iterable[Shock]) -> float:
+    level = run.level
+    for shock in (shock for shock in shocks if shock.what == "cte_level"):
+        if shock.only is not None:
+            raise InputError("cte_level is the same for every segment; leave out only=.")
+        level = round(shock.apply(level), 12)
+        run.tails(level)  # this refuses a level that is out of range
+    return level
+
+
+def shock_assets(run: Run, shocks: Iterable[Shock]) -> dict[str, SegmentBasis]:
+    segments = dict(run.manifest.segments)
+    for shock in (shock for shock in shocks if shock.what in ASSETS):
+        changed = False
+        for name in selected(shock, segments, "segment"):
+            segment = segments[name]
+            solved = run.segments[name].starting_assets
+            default = solved if shock.what == "starting_assets" else segment.spread
+            value = default if (given := getattr(segment, shock.what)) is None else given
+            changes: dict[str, Any] = {shock.what: float(shock.apply(value))}
+            Segment.parse(changes)  # this refuses a value that is out of range
+            if shock.what == "spread" and segment.bonds:
+                changes["bonds"] = _shock_ladder(segment.bonds, shock)
+            segments[name] = replace(segment, **changes)
+            changed |= changes[shock.what] != value or segments[name].bonds != segment.bonds
+        require_effect(shock, True, changed)
+    for shock in (shock for shock in shocks if shock.what == "equity"):
+        segments = {name: move_hedges(name, segment, shock) for name, segment in segments.items()}
+    return segments
+
+
+def _shock_ladder(bonds: Bonds, shock: Shock) -> Bonds:
+    def moved(spread: float | None) -> float | None:
+        return None if spread is None else shock.apply(spread)
+
+    ladder = (
+        replace(rung, spread=moved(rung.spread), long_term_spread=moved(rung.long_term_spread))
+        for rung in bonds.ladder
+    )
+    return replace(bonds, ladder=tuple(ladder))
+
+
+def shock_scenarios(scenarios: Scenarios, shocks: Sequence[Shock]) -> Scenarios:
+    """Return the scenarios with volatilities and yields shocked. For a price, funds and deflators follow."""
+    for shock in (shock for shock in shocks if shock.what in VOLATILITIES):  # this would undo a shift
+        factors: dict[str, Any] = {shock.what: shock.times}
+        scenarios = regenerate(scenarios, **factors)
+    for shock in (shock for shock in shocks if shock.what == "yields"):
+        if any(name.startswith(OTHER_ASSETS) for name in scenarios.series):
+            raise InputError("Yields cannot be shocked under other_assets, which were projected elsewhere.")
+        if abs(shock.plus or shock.to or 0) > LARGEST_YIELD_SHIFT:
+            raise InputError("Yields are decimals: write -100 bp as plus=-0.01.")
+        if scenarios.is_risk_neutral and scenarios.generator:
+            curve = at_tenors(tuple(scenarios.generator.curve.rows()))
+            scenarios = regenerate(scenarios, curve=_moved_yields(shock, curve))
+        else:
+            moved = _moved_yields(shock, scenarios.series)
+            followers = _following_yields(scenarios, shock) if scenarios.is_risk_neutral else {}
+            scenarios = replace(scenarios, series=scenarios.series | moved | followers)
+    return scenarios
+
+
+def _moved_yields(shock: Shock, series: Mapping[str, Any]) -> dict[str, Any]:
+    names = selected(shock, list(filter(is_yield, series)), "yield in use")
+    moved = {name: shock.apply(series[name]) for name in names}
+    require_effect(shock, bool(moved), any(np.any(moved[name] != series[name]) for name in names))
+    return moved
+
+
+def _following_yields(scenarios: Scenarios, shock: Shock) -> dict[str, Floats]:
+    """Return funds that earn a parallel shift, and deflators that discount it, so that no arbitrage opens."""
+    if shock.plus is None or shock.only is not None:
+        raise InputError(
+            "A price on given scenarios takes only a shift of every yield, by plus=, since any other shock "
+            'would set its yields at odds with its deflators. With generator = "hull_white", any will do.'
+        )
+    series = scenarios.series
+    months = max(len(series[name]) for name in (DEFLATOR, *scenarios.funds))
+    opening = series[ONE_YEAR_YIELD].take(np.arange(months) - 1, axis=0, mode="clip")
+    extra = bond_equivalent_growth(opening, shock.plus) / bond_equivalent_growth(opening, 0)
+    extra[0] = 1  # No month ends on the valuation date.
+    funds = {name: (1 + series[name]) * extra[: len(series[name])] - 1 for name in scenarios.funds}
+    return funds | {DEFLATOR: series[DEFLATOR] / np.cumprod(extra, axis=0)[: len(series[DEFLATOR])]}
