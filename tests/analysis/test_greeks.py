@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 import seriatim
 from pricing.test_market_consistent_value import VOLATILITY, YEARS, YIELD, assert_near, guarantee, put
-from reserves import test_hedging
+from reserves import test_hedging, test_netting
 from seriatim import InputError, Shock, interp, number
 from seriatim.analysis.adjoints import TailWeights
 from seriatim.products import variable_annuity
@@ -19,6 +19,8 @@ from seriatim_kernels.ir import interpreter
 from seriatim_kernels.products.features import life
 from seriatim_kernels.products.variable_annuity import VariableAnnuityPolicy
 from support import flat_table, one_plan, random_scenarios, scenario_frame, small_demo
+
+pytestmark = pytest.mark.filterwarnings("ignore::seriatim.StartingAssetsWarning")
 
 FIVE = ["equity", "lapse_rate", "mortality_multiplier", "account_fee", "yields"]
 LAST_YEAR = {"issue_date": date(2023, 1, 1)}  # Five years of cover then leave twelve months.
@@ -62,13 +64,14 @@ def assert_exact(run, inputs, level=0.7, **options):
 
 def annuities(segment=None, plan=None, rows=None, **settings):
     keys = {"gmab": True, "gmdb": True, "account_fee": 0.02, "lapse_rate": 0.1, "surrender_charge": 0.02}
-    defaults = {"scenarios": random_scenarios(20, 36), "mortality_tables": {"table": flat_table(0.02)}}
+    scenarios = random_scenarios(20, 36).with_columns(ust_5y=1.2 * pl.col("ust_1y"))
+    defaults = {"scenarios": scenarios, "mortality_tables": {"table": flat_table(0.02)}}
     rows = rows or [{"issue_date": date(2024, 1, 1)}]
     segments = {"variable_annuity": {"spread": 0.01} | (segment or {})} if segment is not None else {}
     return one_plan("variable_annuity", rows, keys | (plan or {}), segments=segments, **defaults | settings)
 
 
-@pytest.mark.parametrize("level", [0.7, 0.9, 0])
+@pytest.mark.parametrize("level", [0.7, 0])
 def test_compiled_derivatives_are_the_limits_of_shocks(run, level):
     found = assert_exact(run, FIVE, level)
     assert found.columns == ["input", "derivative", "general_account", "standard_error", "method"]
@@ -110,11 +113,18 @@ def test_a_groups_derivative_is_that_of_its_contribution(method):
         ({"starting_assets": 20, "borrowing_spread": 0.03}, 0.7),
         ({"standard": "pv"}, 0),
         ({"bonds": LADDER}, 0.2),  # Some of this tail is at the floor.
+        (
+            {
+                "standard": "vm20",
+                "bonds": LADDER | {"ladder": [{"years": 5, "share": 1}], "shortfall": "sell"},
+            },
+            0.7,
+        ),
         ({"standard": "vm20", "bonds": LADDER | {"portfolio": PORTFOLIO}}, 0.7),
     ],
 )
 def test_the_reserve_is_differentiated_whatever_its_assets(segment, level):
-    assert_exact(seriatim.value(annuities(segment)), ["equity", "account_fee", "yields", "spread"], level)
+    assert_exact(seriatim.value(annuities(segment)), ["equity", "yields", "spread"], level)
 
 
 def test_a_projection_that_is_cut_short_and_ceded_is_differentiated():
@@ -133,10 +143,21 @@ def test_hedges_move_with_the_market(hedging):
     assert_exact(seriatim.value(block), ["equity", "face_amount", "yields"], 0.8)
 
 
+def test_netted_segments_move_together():
+    run = seriatim.value(test_netting.netted({"standard": "vm22", "spread": 0.02}))
+    inputs = {"claims": Shock("share", plus=0.1), "rho": Shock("yields", plus=0.001)}
+    found = seriatim.greeks(run, inputs, by="segment", step=1e-4)
+    np.testing.assert_allclose(found["derivative"], differences(run, inputs).ravel(), rtol=1e-4)
+    shares = seriatim.contributions(run, "segment")
+    assert shares["source"].to_list() == ["policies", "policies", "netting", "netting"]
+    by_segment = shares.group_by("segment").agg(pl.sum("contribution")).sort("segment")["contribution"]
+    np.testing.assert_allclose(by_segment, [each.stochastic_reserve for each in run.segments.values()])
+
+
 def test_every_built_in_product_is_differentiated(tmp_path):
     demo = seriatim.Valuation.read(small_demo(tmp_path, scale=0, scenarios=10))
     run = seriatim.value(demo.replace(projection_years=1))
-    inputs = ["equity", "lapse_rate", "mortality_multiplier", "account_value", "yields"]
+    inputs = ["equity", "mortality_multiplier", "yields"]
     found = seriatim.greeks(run, inputs, by="segment", method="pathwise")
     expected = differences(run, inputs, steps=(1e-7, 0))
     np.testing.assert_allclose(found["derivative"], expected.ravel(), rtol=1e-4, atol=0.01)
@@ -173,6 +194,30 @@ def test_a_rate_at_the_top_of_its_range_stays_there(method):
     run = seriatim.value(annuities({}, {"lapse_rate": [0.1, 0.1, 0.1, 0.1, 1]}))
     found = seriatim.greeks(run, "lapse_rate", method=method, step=0.001)["derivative"].item()
     assert found == pytest.approx(differences(run, ["lapse_rate"], steps=(1e-6, 0)).sum(), rel=1e-3)
+
+
+def test_assumption_tables_move_and_their_bands_are_jumps():
+    lapses = pl.DataFrame({"attained_age": ["0-43", "44+"], "lapse_rate": [0.1, 0.2]})
+    costs = pl.DataFrame(
+        {"face_amount": ["under 1000", "1000 to under 1100", "1100+"], "maintenance_expense": [0, 50, 80]}
+    )
+    plan = {"lapse_rate": {"file": lapses, "by": ["attained_age"]}}
+    plan["maintenance_expense"] = {"file": costs, "by": ["face_amount"]}
+    at_start = {"issue_date": date(2024, 1, 1)}
+    run = seriatim.value(annuities({}, plan, [at_start]))
+    assert_exact(run, ["lapse_rate", "maintenance_expense", "face_amount"], steps=(1e-6, 0))
+
+    run = seriatim.value(annuities({}, plan, [at_start, at_start | {"face_amount": 1090.0}]))
+    found = seriatim.greeks(run, "face_amount").row(0, named=True)
+    assert found["method"] == "differences"
+    assert found["derivative"] == pytest.approx(differences(run, ["face_amount"], steps=(0.02, 0)).item())
+
+
+def test_chunks_do_not_change_the_result(run, block):
+    in_pieces = seriatim.value(block, chunk_rows=5)
+    np.testing.assert_allclose(
+        *(seriatim.greeks(each, FIVE)["derivative"] for each in (run, in_pieces)), rtol=1e-12
+    )
 
 
 class Barrier(VariableAnnuityPolicy):

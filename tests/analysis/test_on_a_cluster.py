@@ -12,6 +12,8 @@ def test_a_worker_in_another_process_gives_the_same_answers(run, block, with_pla
         return [
             seriatim.contributions(run, "plan", **options),
             seriatim.sensitivities(run, {"Crash": seriatim.Shock("equity", times=0.8)}, **options).table,
+            seriatim.greeks(run, ["equity", "lapse_rate", "mortality_multiplier", "account_fee"], **options),
+            seriatim.greeks(run, "equity", by="plan", method="differences", **options),
             seriatim.walk(run, current, **options).table,
             seriatim.estimate(annuities, 200, **options).table,
         ]

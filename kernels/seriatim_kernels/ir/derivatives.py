@@ -207,13 +207,13 @@ class _Tangents:
         if node.family is Family.PIECE:
             return self._zero
         if node.family is Family.BRANCH:
-            return self._jumps_between(*node.operands)
-        if (
-            node.family is Family.PRODUCT
-        ):  # Multiplying by a condition chooses between the other factor and 0.
-            for condition, other in (node.operands, node.operands[::-1]):
-                if self._is_comparison(condition):
-                    return self._jumps_between(condition, other, None)
+            return self._jumps_between(index, self._zero.of(1), self._zero)
+        if node.family is Family.PRODUCT:  # A factor that vanishes where a branch turns makes its sides meet.
+            for branch, factor in (node.operands, node.operands[::-1]):
+                is_branch = self._is_comparison(branch) or self._values[branch].node.family is Family.BRANCH
+                if is_branch and not self._jumps[branch].is_zero:
+                    own = self._jumps_between(branch, self._values[factor], self._tangents[factor])
+                    return own + self._values[branch].choose(self._jumps[factor], 0)
         inherited = self.jumps_in(node.operands)
         if self._is_comparison(index):
             return inherited + self._turning(index)[0]
@@ -224,26 +224,32 @@ class _Tangents:
     def _is_comparison(self, index: int) -> bool:
         return self._values[index].node.family in (Family.ORDER, Family.EQUALITY)
 
+    def _sides(self, condition: int) -> Sequence[int]:
+        """Return what a condition compares. Any other number is compared with 0."""
+        return self._values[condition].node.operands if self._is_comparison(condition) else [condition]
+
     def _turning(self, condition: int) -> tuple[Term, Term, Term]:
         """Return whether a move could turn a condition, the gap between its sides, and the gap's tangent."""
-        first, *second = (
-            self._values[condition].node.operands if self._is_comparison(condition) else [condition]
-        )
+        first, *second = self._sides(condition)
         gap, slope = (each[first] - sum(each[at] for at in second) for each in (self._values, self._tangents))
         is_near = abs(gap) + ROUNDING * abs(self._values[first]) < abs(slope)
         return self._zero if slope.is_zero else is_near, gap, slope
 
-    def _jumps_between(self, condition: int, if_true: int, if_false: int | None) -> Term:
-        (a, da, in_a), (b, db, in_b) = (
-            [self._zero if at is None else each[at] for each in (self._values, self._tangents, self._jumps)]
-            for at in (if_true, if_false)
-        )
+    def _jumps_between(self, index: int, factor: Term, its_tangent: Term) -> Term:
+        """Return the jumps in a factor times a branch, or times a comparison, which chooses 1 or 0."""
+        condition, (a, da, in_a), (b, db, in_b) = index, map(factor.of, (1, 0, 0)), [self._zero] * 3
+        if not self._is_comparison(index):
+            condition, *branches = self._values[index].node.operands
+            (a, da, in_a), (b, db, in_b) = (
+                (self._values[at], self._tangents[at], self._jumps[at]) for at in branches
+            )
         if math.isnan(a.node.constant or 0):  # This is a check, which stops the run and pays nothing.
             return in_b
-        sides = self._values[condition].node.operands if self._is_comparison(condition) else [condition]
         is_near, gap, slope = self._turning(condition)
+        apart, closing = (a - b) * factor, (da - db) * factor + (a - b) * its_tangent
         # To first order, the condition turns after a move of -gap / slope. In a tie, it is not known how.
-        apart = (a - b) * slope
-        meet = abs(apart - gap * (da - db)).apply("at_most", MEETING * abs(apart))
-        own = gap.choose(meet.choose(0, is_near), is_near) + self.jumps_in(sides) * a.apply("unequal", b)
-        return own + self._values[condition].choose(in_a, in_b)
+        scaled = apart * slope
+        meet = (((1 - MEETING) * scaled - gap * closing) * scaled).apply("at_most", 0)
+        own = gap.choose(meet.choose(0, is_near), is_near)
+        inherited = self.jumps_in(self._sides(condition)) * apart.apply("unequal", 0)
+        return own + inherited + self._values[condition].choose(in_a, in_b)

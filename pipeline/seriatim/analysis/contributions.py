@@ -1,6 +1,5 @@
 """Contributions: the share of the CTE that is due to each policy, or to each group of policies."""
 
-from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
@@ -19,6 +18,9 @@ from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
 from seriatim.standards.reserves import reserves_of, share_of_tail
+
+Others = dict[str, dict[str, float]]
+"""The parts of the CTE that are due to no policy, by source and segment."""
 
 
 def contributions(
@@ -64,39 +66,43 @@ async def find_contributions(
     cte = run.cte(level)
     with scratch_folder() as scratch:
         groups = await to_daemon_thread(Groups.of, run, by, inforce, scratch)
-        weights, from_assets = await to_daemon_thread(_tail_weights, run, level)
+        weights, others = await to_daemon_thread(_tail_weights, run, level)
         model, figures = run.record.model, {"contribution": weights}
         estimate = ResourceEstimate.of(model, run.manifest.segments).by_policy(figures)
         job = Pass("weigh", partial(figures_of, model, figures), groups.extracts, estimate)
         policies = await figures_by_policy(executor, job, run.manifest.chunks, groups)
-        await to_daemon_thread(_require_total, policies, from_assets.values(), cte)
+        await to_daemon_thread(_require_total, policies, others, cte)
         shares = await to_daemon_thread(groups.sum, policies, list(figures))
 
-    if not from_assets:
+    sources = {"policies": shares}
+    for source, amounts in filter(lambda pair: pair[1], others.items()):
+        rows = pl.DataFrame({"segment": list(amounts), "contribution": list(amounts.values())})
+        sources[source] = rows if "segment" in shares.columns else rows.select(pl.sum("contribution"))
+    if len(sources) == 1:
         return shares
-    assets = pl.DataFrame({"segment": list(from_assets), "contribution": list(from_assets.values())})
-    if "segment" not in shares.columns:
-        assets = assets.select(pl.sum("contribution"))
-    sources = {"policies": shares, "starting assets": assets}.items()
-    return pl.concat([rows.with_columns(source=pl.lit(name)) for name, rows in sources], how="diagonal")
+    return pl.concat(
+        [rows.with_columns(source=pl.lit(name)) for name, rows in sources.items()], how="diagonal"
+    )
 
 
-def _tail_weights(run: Run, level: float) -> tuple[dict[str, Weights], dict[str, float]]:
-    """Return each segment's weights, and the part of its CTE that is due to assets and not to any policy."""
-    weights, from_assets = {}, {}
+def _tail_weights(run: Run, level: float) -> tuple[dict[str, Weights], Others]:
+    """Return each segment's weights, and the parts of its CTE that are due to no policy."""
+    weights, others = dict[str, Weights](), Others({"starting assets": {}, "netting": {}})
     for name, segment in run.manifest.segments.items():
         reserves = reserves_of(name, segment, run.record.totals, run.record.scenarios)
         if level != run.level:  # assets are solved for CTE70, so at any other level they are given
             segment = replace(segment, starting_assets=reserves.starting_assets)
-        weights[name], amount = share_of_tail(segment, reserves, level)
-        if abs(amount) >= 0.005:
-            from_assets[name] = amount
-    return weights, from_assets
+        weights[name], from_assets = share_of_tail(segment, reserves, level)
+        netting = run.tails(level)[name].cte - reserves.tail(level).cte if segment.netting_group else 0
+        for source, amount in zip(others, (from_assets, netting), strict=True):
+            if abs(amount) >= 0.005:
+                others[source][name] = amount
+    return weights, others
 
 
-def _require_total(policies: pl.LazyFrame, from_assets: Collection[float], cte: float) -> None:
-    amount = pl.col("contribution")
+def _require_total(policies: pl.LazyFrame, others: Others, cte: float) -> None:
+    amount, rest = pl.col("contribution"), [each for amounts in others.values() for each in amounts.values()]
     sums = policies.select(total=amount.sum(), size=amount.abs().sum()).collect(engine="streaming")
-    total, size = sums["total"][0] + sum(from_assets), sums["size"][0] + sum(map(abs, from_assets))
+    total, size = sums["total"][0] + sum(rest), sums["size"][0] + sum(map(abs, rest))
     if abs(total - cte) > 1e-6 * size:
         raise RunError(f"The contributions add up to {total:,.2f}, not to the CTE, {cte:,.2f}.")

@@ -137,6 +137,7 @@ class _Block:
 
     def __init__(self, executor: Executor, run: Run, level: float, method: Method, groups: Groups) -> None:
         self._executor, self._run, self._level, self._method = executor, run, level, method
+        self._extracts = groups.extracts
         self._sources: Sequence[RowSource] = groups.extracts
         self.labels, self._stats = pl.DataFrame(), None
         if groups.keys:
@@ -197,9 +198,7 @@ class _Block:
 
     def _needing_differences(self, moved: set[str], near_jumps: set[str]) -> set[str]:
         """Return the segments to take by differences. A netted one has no weights of its own."""
-        netting = {
-            name: getattr(each, "netting_group", None) for name, each in self._run.manifest.segments.items()
-        }
+        netting = {name: each.netting_group for name, each in self._run.manifest.segments.items()}
         netted = {name for name, group in netting.items() if group and group in map(netting.get, moved)}
         return netted | (moved if self._method == "differences" else near_jumps)
 
@@ -209,6 +208,10 @@ class _Block:
         """Return these segments' central differences, and the groups' parts under the run's weights."""
         run, parts, sides = self._run, Totals(), []
         adjoints = {name: self._adjoints[name] for name in names & stale}
+        if (
+            adjoints and move.shock.what not in OF_SCENARIOS
+        ):  # A row may land in a gap between a table's bands.
+            await to_daemon_thread(check_shocks, run, [move.by(2)], lambda: list(self._extracts))
         for sign in (1, -1):
             scenarios = await to_daemon_thread(shock_scenarios, run.record.scenarios, [move.by(sign)])
             totals = {key: sums for key, sums in run.record.totals.items() if key[0] not in adjoints}
