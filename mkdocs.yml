@@ -36,7 +36,7 @@ nav:
   - Inputs: [valuation-file.md, inforce.md, derived-columns.md, assumptions.md, mortality.md, scenarios.md, files.md]
   - Products: [products.md, life-products.md, annuity-products.md, indexed-products.md, writing-products.md, reconciliation.md]
   - Reserves: [reserves.md, assets.md, hedging.md, reinsurance.md, filed-reserves.md, standard-projection.md, statutory.md, vm22.md, net-premium-reserves.md, worked-example.md, valuation-manual.md]
-  - Analysis: [analysis.md, greeks.md, pricing.md, quick-mode.md, quarter-end.md]
+  - Analysis: [analysis.md, greeks.md, pricing.md, quick-mode.md, model-points.md, forecasts.md, quarter-end.md]
   - Running: [cluster.md, large-inforce.md, run-folder.md, audit.md, performance.md]
   - Claims: [assignment.md, assignment-files.md, assignment-rules.md, claim-lifecycle.md, assignment-lookups.md, assignment-service.md, ledger.md]
   - Reference: [api.md, commands.md, changelog.md]

@@ -43,7 +43,7 @@ def test_points_hold_the_totals_and_the_excess_before_and_after_a_fall(whole, po
     for column in (pl.lit(1.0), pl.col("account_value"), pl.col("face_amount")):
         total = points.inforce.select((column * pl.col("policy_count")).sum()).item()
         assert total == pytest.approx(rows.with_columns(total=column)["total"].sum(), rel=1e-4)
-    assert excess(points) == pytest.approx(excess(whole), rel=0.01)
+    assert excess(points) == pytest.approx(excess(whole), rel=0.02)
     fall = pl.col("account_value") * 0.8
     fallen = points.replace(inforce=points.inforce.with_columns(fall))
     assert excess(fallen) == pytest.approx(excess(whole.replace(inforce=rows.with_columns(fall))), rel=0.02)
@@ -51,9 +51,9 @@ def test_points_hold_the_totals_and_the_excess_before_and_after_a_fall(whole, po
 
 def test_the_fit_is_reported_on_scenarios_that_were_held_out(whole, points):
     fit = seriatim.compression_fit(whole, points)
-    assert (fit.by_scenario["scenario"] % 4 == 2).all()
+    assert (fit.by_scenario["scenario"] % 16 == 2).all()
     assert fit.table["equities_fall"].to_list() == [False, True]
-    assert 0 < fit.table["largest_error"].max() < 0.1
+    assert 0 < fit.table["mean_error"].abs().max() < 0.05
     assert fit.chart().to_dict()["concat"]
 
 

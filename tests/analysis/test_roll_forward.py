@@ -12,6 +12,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import seriatim
+from filed.blocks import WRITTEN
 from seriatim import Shock
 from seriatim.products import term
 from seriatim_kernels.backends.cpu import kernel
@@ -292,6 +293,44 @@ def test_loans_and_options_count_in_the_reserve_as_in_a_new_extract(plan, months
     assert seriatim.value(rolled).stochastic_reserve == pytest.approx(fresh.stochastic_reserve, rel=1e-9)
     with pytest.raises(seriatim.InputError, match="rolled forward"):
         seriatim.check(valuation.replace(inforce=rolled.inforce, **settings))
+
+
+def filed_term(**row):
+    plan = WRITTEN | {"term_years": 3, "premium": 30, "premium_mode": "annual", "lapse_rate": 0.05}
+    plan |= {
+        "npr": {"mortality_table": "table", "interest": 0.04},
+        "yrt": YRT | {"retention": 400, "guaranteed": False},
+    }
+    generated = {
+        "generator": "academy",
+        "years": 4,
+        "curve": pl.DataFrame({"tenor_years": [1], "yield": [0.04]}),
+    }
+    return one_plan(
+        rows=[row],
+        plan=plan,
+        mortality_tables={"table": flat_table(0.03)},
+        scenarios=generated | {"count": 2, "seed": 1},
+        deterministic_scenarios=generated,
+        segments={"term": {"reserving_category": "term"}},
+        statutory=True,
+    )
+
+
+def test_a_filed_run_keeps_its_cash_flows_but_not_its_given_reserves():
+    valuation = filed_term(mortality_multiplier=2.0, net_premium_reserve=5.0, yrt_reserve_credit=0.0)
+    run = seriatim.value(valuation, detail=True)
+    later = seriatim.value(seriatim.roll_forward(run, months=MONTHS, scenario=2), detail=True)
+    assert_gives_the_rest(run, later, MONTHS)
+    assert later.statutory_reserve is None and later.filed.net_premium_reserve is None
+    with pytest.raises(seriatim.InputError, match="net_premium_reserve is given for the valuation date"):
+        seriatim.forecast(valuation, scenario=1)
+
+
+def test_a_forecast_opens_at_the_statutory_reserve():
+    plan = seriatim.forecast(valuation := filed_term(), years=1, scenario=1)
+    assert plan.table["reserve"][0] == pytest.approx(seriatim.value(valuation).statutory_reserve, rel=1e-12)
+    assert plan.table["reserve"][1] == plan.runs[1].filed.minimum_reserve
 
 
 def test_the_rows_outlive_the_valuation_and_take_new_ones_beside_them():

@@ -5,6 +5,7 @@ import numpy as np
 from seriatim_kernels.assets.accounts import Floats
 
 ROWS_FOR_A_TOTAL = 6  # With fewer rows than this for each total, a few of them would take all the weight.
+WIDEST_FACTOR = 20  # A fit that moves a weight by more than this, either way, is fitting noise.
 MOST_STEPS, TOLERANCE, NEGLIGIBLE = 40, 1e-9, 1e-9
 
 
@@ -13,7 +14,7 @@ def calibrate(figures: Floats, sizes: Floats, totals: Floats, ranks: Floats) -> 
 
     `figures` is by row and total, and nearness is relative entropy in proportion to `sizes`. Totals that move
     together are matched as their principal components, in which each counts by its rank. The least of those
-    are given up where the rows are too few to match them all.
+    are given up where the rows are too few, or the factors would be too uneven.
     """
     shares = sizes / sizes.sum()
     per_unit = figures / shares[:, None]
@@ -23,7 +24,8 @@ def calibrate(figures: Floats, sizes: Floats, totals: Floats, ranks: Floats) -> 
     count = min(int(np.sum(spreads > NEGLIGIBLE * spreads[0])), max(len(sizes) // ROWS_FOR_A_TOTAL, 1))
     while count:
         components = scales[:, None] * axes[:count].T / spreads[:count]
-        if (factors := _raked(per_unit @ components, shares, totals @ components)) is not None:
+        factors = _raked(per_unit @ components, shares, totals @ components)
+        if factors is not None and 1 / WIDEST_FACTOR < factors.min() <= factors.max() < WIDEST_FACTOR:
             return factors
         count = count * 3 // 4
     return np.ones(len(sizes))

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from seriatim.analysis.sampling import Population, Positions, Sampler
 from seriatim.analysis.staging import (
@@ -27,6 +28,7 @@ from seriatim.analysis.staging import (
 )
 from seriatim.display import SHARE, Exhibit
 from seriatim.errors import InputError
+from seriatim.inputs.basis import MAX_MONTHS
 from seriatim.inputs.block import Block
 from seriatim.inputs.inforce.categoricals import fill_nan
 from seriatim.inputs.inforce.columns import COMPRESSION_WEIGHT, column_of
@@ -34,6 +36,7 @@ from seriatim.inputs.inforce.extract import typed_batches
 from seriatim.inputs.inforce.lookups import opening_value
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
+from seriatim.inputs.segments import SegmentBasis
 from seriatim.inputs.valuation import Valuation, as_valuation
 from seriatim.io import storage
 from seriatim.io.format import DETECT, FileFormat
@@ -49,15 +52,16 @@ from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
 from seriatim_kernels.assets.accounts import Floats, bond_equivalent_growth, discount_factors
 from seriatim_kernels.esg.funds import BLENDS, BOND_FUNDS
+from seriatim_kernels.esg.hull_white import DEFLATOR
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, YEAR_END_ACCOUNT
 from seriatim_kernels.reserves.calibration import calibrate
 
 if TYPE_CHECKING:
     import altair as alt
 
-FITTED, TESTED = (40, 24), (16, 16)
-"""This many scenarios are taken as they are, and this many after a fall in equities."""
-HELD_OUT = 4  # One scenario in this many is never fitted.
+SPREAD = 16  # This many scenarios span every severity, and as many again follow a fall in equities.
+WORST, WORST_SHARE = 96, 0.1  # A fit also takes the very worst, up to this number and this share of the set.
+HELD_OUT = 16  # One scenario in this many is never fitted.
 EQUITY_FALL = 0.2
 PERIODS = (0, 1, 2, 3, 4, 5, 7, 10, 15, 20, 30, 150)  # Cash flows are matched between these years.
 AMOUNTS = ("face_amount", "account_value", "premium", "net_premium_reserve", "formula_reserve")
@@ -89,8 +93,8 @@ def compress(
         seed: The seed of the draw. The same inputs and seed give the same points.
 
     Examples:
-        >>> points = seriatim.compress("seriatim-demo/valuation.toml", rows=1000)  # doctest: +SKIP
-        >>> points.inforce.write_parquet("points.parquet")  # doctest: +SKIP
+        >>> points = seriatim.compress("seriatim-demo/valuation.toml", rows=1000)
+        >>> points.inforce.write_parquet("points.parquet")
     """
     executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
 
@@ -124,7 +128,7 @@ async def model_points(executor: Executor, block: Block, rows: int, seed: int, s
     facts = pl.concat(group.described(draws.get(group)) for group in sampler.groups)
     factors, is_drawn = np.ones(len(points)), facts["is_drawn"].to_numpy()
     for name, trial in sorted(trials.items()):
-        own, controls = (facts["segment"] == name).to_numpy(), dict(trial.controls())
+        own, controls = (facts["segment"] == name).to_numpy(), dict(trial.controls(pilot.weights[name]))
         figures = {key: {name: weights} for key, (weights, _) in controls.items()}
         projected = (await sampler.figures(trial.model, points.filter(own), figures)).select(list(controls))
         found = _amounts(sampler.model, points.filter(own)).drop("segment").hstack(projected).to_numpy()
@@ -145,61 +149,67 @@ class Trial:
     """A few of a segment's scenarios, on which the whole block can be projected for little."""
 
     segment: str
-    ids: list[int]
-    has_fallen: list[bool]
+    positions: Positions  # These are places in the block's own set.
+    has_fallen: NDArray[np.bool_]
     model: Model
     discount: Floats  # The axes are month and scenario.
 
     @classmethod
     def of(cls, block: Block, name: str, sample: Totals, *, fitted: bool) -> Self:
-        """Choose scenarios of every severity, as a sample's totals rank them. A fit favours the worst."""
-        scenarios, months = block.scenarios, block.segments[name].months
-        yields = scenarios.series.get(ONE_YEAR_YIELD, np.zeros((1, len(scenarios.ids))))
-        growth = bond_equivalent_growth(
-            yields.take(range(months), axis=0, mode="clip"), block.segments[name].spread
-        )
-        discount = discount_factors(growth)[:months]
-        worst_first = np.argsort(
-            (discount * floats_of(sample, name, NET_CASHFLOW, months)).sum(axis=0), kind="stable"
-        )
+        """Choose scenarios of every severity, as a sample's totals rank them. A CTE needs the worst."""
+        scenarios, segment = block.scenarios, block.segments[name]
+        discount = _discount(segment, scenarios)
+        income = (discount * floats_of(sample, name, NET_CASHFLOW, segment.months)).sum(axis=0)
+        worst_first = np.argsort(income, kind="stable")
         if not len(eligible := worst_first[(worst_first % HELD_OUT == 1) != fitted]):
             raise InputError("A fit is tested on scenarios that were not used for it, so give at least two.")
 
-        def spread(count: int, power: float) -> Positions:
-            ranks = np.linspace(0, 1, count := min(count, len(eligible))) ** power * (len(eligible) - count)
-            return eligible[ranks.astype(np.intp) + np.arange(count)]
+        def spread(ranked: Positions, power: float = 1) -> Positions:
+            count = min(SPREAD, len(ranked))
+            ranks = np.linspace(0, 1, count) ** power * (len(ranked) - count)
+            return np.asarray(ranked[ranks.astype(np.intp) + np.arange(count)])
 
-        level, fallen = map(spread, FITTED, (4, 2)) if fitted else map(spread, TESTED, (1, 1))
-        chosen = np.concatenate([level, fallen if block.basis.funds else fallen[:0]])
+        is_for_tail = fitted and segment.facts.level > 0
+        worst = min(WORST, int(WORST_SHARE * len(eligible))) * is_for_tail
+        level = np.concatenate([eligible[:worst], spread(eligible[worst:], 1 + is_for_tail)])
+        chosen = np.concatenate([level, spread(eligible, 1 + is_for_tail)]) if block.basis.funds else level
         has_fallen = np.arange(len(chosen)) >= len(level)
         series = {key: paths[:, chosen] for key, paths in scenarios.series.items()}
         for fund in block.basis.funds:
             first_month = series[fund][1:2]
             first_month -= (1 + first_month) * EQUITY_FALL * _in_equities(fund) * has_fallen
         model = Model.of(block.basis, block.rates, Scenarios(scenarios.ids[chosen], series))
-        return cls(name, scenarios.ids[chosen].tolist(), has_fallen.tolist(), model, discount[:, chosen])
+        return cls(name, chosen, has_fallen, model, discount[:, chosen])
 
-    def controls(self) -> Iterator[tuple[str, tuple[Weights, float]]]:
+    def controls(self, excess: Weights) -> Iterator[tuple[str, tuple[Weights, float]]]:
         """Yield the figures whose totals the points are to match, each with its weights and its rank."""
         first, (months, count) = np.zeros(1, np.intp), self.discount.shape
         yield CASH_VALUE, (Weights(first, {CASH_VALUE: np.ones((1, 1))}), FIRST_RANK)
+        # The pilot's weights follow the reserve more closely than present values do, as far as these go.
+        theirs, ours = np.nonzero((excess.scenarios[:, None] == self.positions) & ~self.has_fallen)
+        if len(ours):
+            in_trial = {measure: each[:, theirs] for measure, each in excess.by_measure.items()}
+            yield "excess", (Weights(ours, in_trial), FIRST_RANK)
         for at in range(count):
             yield f"scenario {at}", (Weights(first + at, {NET_CASHFLOW: self.discount[:, [at]]}), 1)
-        typical, years = first + self.has_fallen.count(False) * 3 // 4, np.arange(months)[:, None] // 12
+        typical, years = (
+            first + np.flatnonzero(~self.has_fallen)[-SPREAD // 4 :][0],
+            np.arange(months)[:, None] // 12,
+        )
         for start, stop in pairwise(PERIODS):
             if 12 * start < months:
                 within = 1.0 * ((start <= years) & (years < stop))
                 yield f"from year {start}", (Weights(typical, {NET_CASHFLOW: within}), 1)
                 yield (
                     f"at year {start}",
-                    (Weights(typical, {YEAR_END_ACCOUNT: 1.0 * (years[::12] == start)}), 1),
+                    (Weights(typical, {YEAR_END_ACCOUNT: np.where(years[::12] == start, 1.0, 0.0)}), 1),
                 )
 
     def total(self, weights: Weights, totals: Totals) -> float:
         """Return a figure's total over the segment's policies."""
         found = 0.0
         for measure, by_period in weights.by_measure.items():
-            amounts = floats_of(totals, self.segment, measure, len(by_period))
+            amounts = floats_of(totals, self.segment, measure, MAX_MONTHS + 13)[: len(by_period)]
             found += float(np.sum(by_period * amounts.take(weights.scenarios, axis=1, mode="clip")))
         return found
 
@@ -242,7 +252,11 @@ def compression_fit(
         points: What `compress` returned, or any valuation of the model points. Only its in-force is used.
 
     Examples:
-        >>> seriatim.compression_fit("seriatim-demo/valuation.toml", points).chart()  # doctest: +SKIP
+        >>> demo = seriatim.Valuation.read("seriatim-demo/valuation.toml")
+        >>> annuities = demo.replace(where="plan = 'annuity'")
+        >>> fit = seriatim.compression_fit(annuities, seriatim.compress(annuities, rows=1000))
+        >>> fit.table["largest_error"].max() < 0.1
+        True
     """
     executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
     with scratch_folder() as scratch, scratch_folder() as other:
@@ -266,7 +280,11 @@ async def _fit(
 
     frames, cash_values = [], []
     for name, trial in trials.items():
-        keys = {"segment": name, "scenario": trial.ids, "equities_fall": trial.has_fallen}
+        keys = {
+            "segment": name,
+            "scenario": block.scenarios.ids[trial.positions],
+            "equities_fall": trial.has_fallen,
+        }
         frames.append(pl.DataFrame({**keys, "block": trial.outgo(exact), "points": trial.outgo(found)}))
         cash_values.append([name, *(floats_of(each, name, CASH_VALUE, 1)[0, 0] for each in (exact, found))])
     by_scenario = pl.concat(frames).with_columns(error=pl.col("points") - pl.col("block"))
@@ -281,7 +299,7 @@ async def _fit(
     cash = cash.select("segment", cash_value_error=pl.col("points") / pl.col("block") - 1)
     notes = [
         "Outgo is the present value of the general account's net payments, and errors are shares of its mean "
-        "size. These scenarios were not fitted.",
+        "size. These scenarios were not fitted, and they count equally.",
         f"Where equities fall, they lose {EQUITY_FALL:.0%} in the first month.",
     ]
     return CompressionFit(
@@ -308,6 +326,17 @@ def _shares(groups: Sequence[Population], rows: int) -> dict[Population, int]:
             counts[group] = share
         rows -= counts.get(group, len(group))
     return counts
+
+
+def _discount(segment: SegmentBasis, scenarios: Scenarios) -> Floats:
+    """Return the factors, by month and scenario, at which a trial compares cash flows."""
+    months = range(segment.months)
+    if segment.facts.uses_deflators and months:
+        return scenarios.series[DEFLATOR].take(months, axis=0, mode="clip")
+    yields = scenarios.series.get(ONE_YEAR_YIELD, np.zeros((1, len(scenarios.ids))))
+    return discount_factors(bond_equivalent_growth(yields.take(months, axis=0, mode="clip"), segment.spread))[
+        :-1
+    ]
 
 
 def _in_equities(fund: str) -> float:

@@ -88,6 +88,8 @@ def estimate(
 
 async def _estimate(executor: Executor, given: Valuation, sample: int, seed: int, scratch: Path) -> Estimate:
     block = await with_runner(executor, partial(checked_block, given, scratch))
+    if any(each.netting_group for each in block.segments.values()):
+        raise InputError("Quick mode does not net segments; remove netting_group, or use seriatim.compress.")
     sampler = await to_daemon_thread(Sampler.of, executor, block, scratch)
     groups = sampler.groups
     share = max(sample // max(len(groups), 1), min(sample, LEAST_FOR_A_GROUP))

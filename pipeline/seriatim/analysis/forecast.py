@@ -33,7 +33,7 @@ from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
-from seriatim.standards.reserves import general_account
+from seriatim.standards.assets import general_account
 from seriatim.valuation import value_on
 from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.dsl.state import CashFlowRole
@@ -103,8 +103,10 @@ def forecast(
         overwrite: Whether runs of other inputs in `out` may be replaced.
 
     Examples:
-        >>> plan = seriatim.forecast("seriatim-demo/valuation.toml", years=3, scenario=1)  # doctest: +SKIP
-        >>> plan.table.select("year", "reserve", "profit")  # doctest: +SKIP
+        >>> demo = seriatim.Valuation.read("seriatim-demo/valuation.toml")
+        >>> annuities = demo.replace(where="plan = 'annuity'")
+        >>> seriatim.forecast(annuities, years=1, scenario=1).table["year"].to_list()
+        [0, 1]
     """
     executor, given = (
         Executor(workers, scheduler, max_concurrency, semaphore, patience, progress),
@@ -179,7 +181,7 @@ def _settings_that_cannot_roll(valuation: Valuation) -> Iterator[str]:
 def _rows_that_cannot_roll(block: Block) -> Iterator[str]:
     written = {*block.extracts[0].names, *(key for plan in block.basis.plans for key in plan.values)}
     if any(map(filing_key, block.segments.values())):
-        for key in written.intersection(GIVEN_RESERVES):
+        for key in sorted(written.intersection(GIVEN_RESERVES)):
             yield f"{key} is given for the valuation date, and cannot be rolled forward; leave out those rows"
     if any(not segment.facts.is_modelled for segment in block.segments.values()):
         yield "Formula reserves are for the valuation date, and cannot be rolled forward; leave out such rows"
@@ -234,7 +236,12 @@ def _valuation_at(block: Block, aged: Aged, path: Scenarios) -> Valuation:
     }
     aged = replace(aged, model=replace(aged.model, basis=replace(aged.model.basis, new_business=False)))
     return rolled_valuation(
-        aged, valuation.segments, valuation.keep_columns, statutory=valuation.statutory, **scenarios
+        aged,
+        valuation.segments,
+        valuation.keep_columns,
+        statutory=valuation.statutory,
+        naic_tables=valuation.naic_tables,
+        **scenarios,
     )
 
 

@@ -1,6 +1,7 @@
 """Roll a run forward along one of its scenarios, to a valuation of the survivors at a later date."""
 
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,7 +27,7 @@ from seriatim.inputs.inforce.policies import with_plan_and_segment
 from seriatim.inputs.recorded import RecordedValuation
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.segments import SegmentBasis
-from seriatim.inputs.valuation import Valuation
+from seriatim.inputs.valuation import Segment, Valuation
 from seriatim.io import storage
 from seriatim.io.writing import scratch_folder
 from seriatim.projection.ageing import Ageing, from_month, path_of
@@ -37,13 +38,15 @@ from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
-from seriatim_kernels.ir.graph import ROLLED_MONTHS
+from seriatim_kernels.dsl.policy import InsuredPolicy, inputs_of
+from seriatim_kernels.ir.graph import ROLLED_MONTHS, Formulas, Node
 from seriatim_kernels.products.features.indexing import PRESCRIBED_RETURN
 
-GIVEN_RESERVES = ("net_premium_reserve",)
+_CREDITS = (key for key in inputs_of(InsuredPolicy) if key.endswith(".reserve_credit"))
+GIVEN_RESERVES = ("net_premium_reserve", *_CREDITS)
 """These inputs hold amounts that were worked out elsewhere for the first date, so a roll leaves them out."""
 
-LASTING_KEYS = ("standard", "spread", "borrowing_spread")
+LASTING_KEYS = ("standard", "spread", "borrowing_spread", "netting_group")
 """A segment keeps these settings. The others give amounts at the first date, or ask for a filing."""
 RUNG_KEYS = ("years", "share", "spread", "long_term_spread")
 
@@ -76,8 +79,9 @@ def roll_forward(
         inforce: Where the run's in-force is now, if it has moved.
 
     Examples:
-        >>> run = seriatim.open_run("seriatim-demo/run")
-        >>> seriatim.roll_forward(run, months=12, scenario=1).valuation_date  # doctest: +SKIP
+        >>> demo = seriatim.Valuation.read("seriatim-demo/valuation.toml")
+        >>> annuities = demo.replace(where="plan = 'annuity'")
+        >>> seriatim.roll_forward(seriatim.value(annuities), months=12, scenario=1).valuation_date
         datetime.date(2027, 12, 31)
     """
     executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
@@ -91,10 +95,10 @@ async def _roll_forward(
     executor: Executor, run: Run, months: int, scenario: int, inforce: storage.Location | None, scratch: Path
 ) -> Valuation:
     record, kept = run.record, run.manifest.settings.get("keep_columns", [])
+    segments = {name: _lasting_settings(name, each) for name, each in record.segments.items()}
     path = path_of(record.scenarios, scenario)
     sources = await to_daemon_thread(stage, with_kept_columns(extracts_of(run, inforce), kept), scratch)
     aged = await age(executor, record.model, record.segments, sources, path, months, scratch)
-    segments = {name: _lasting_settings(each) for name, each in record.segments.items()}
     rest = _as_frame(from_month(path, months))
     return await to_daemon_thread(rolled_valuation, aged, segments, kept, scenarios=rest)
 
@@ -139,7 +143,7 @@ async def age(
 
 
 def rolled_valuation(
-    aged: Aged, segments: Mapping[str, Any], keep_columns: Sequence[str] = (), **settings: Any
+    aged: Aged, segments: Mapping[str, Segment], keep_columns: Sequence[str] = (), **settings: Any
 ) -> Valuation:
     """Return a valuation of the survivors, with these settings for the segments that still have any."""
     basis = _without_given_reserves(aged.model.basis, aged.rows)
@@ -154,11 +158,17 @@ def rolled_valuation(
             yield as_inforce(rows).with_columns(valuation_date=basis.valuation_date)
 
     inforce = _on_disk(batches())
+    segments = {name: each for name, each in segments.items() if name in left}
+    groups = Counter(each.netting_group for each in segments.values())
+    for name in [
+        name for name, each in segments.items() if each.netting_group and groups[each.netting_group] == 1
+    ]:
+        segments[name] = segments[name].model_copy(update={"netting_group": None})
     return RecordedValuation.of(
         basis,
         aged.model.rates,
         inforce=inforce,
-        segments={name: each for name, each in segments.items() if name in left},
+        segments=segments,
         keep_columns=still_kept(keep_columns, scan(aged.rows).collect_schema().names()),
         **settings,
     )
@@ -189,37 +199,46 @@ def _without_given_reserves(basis: Basis, rows: Sequence[StagedRows]) -> Basis:
     if not any(key in columns or key in plan.values for key in GIVEN_RESERVES for plan in basis.plans):
         return basis
 
-    def lasting(named: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: each for key, each in named.items() if key.partition(".")[0] != "npr"}
+    def is_lasting(key: str) -> bool:
+        return key.partition(".")[0] != "npr"
+
+    def lasting(named: Mapping[str, Any], but: Sequence[str] = ()) -> dict[str, Any]:
+        return {key: each for key, each in named.items() if is_lasting(key) and key not in but}
+
+    def without_npr(formulas: Formulas) -> Formulas:
+        unread = Node("constant", name="0.0")  # No event reads these inputs, but each has a node.
+        nodes = tuple(node if is_lasting(node.input or "") else unread for node in formulas.nodes)
+        return replace(
+            formulas, inputs=lasting(formulas.inputs), features=lasting(formulas.features), nodes=nodes
+        )
 
     plans = (
-        replace(
-            plan,
-            values={k: v for k, v in lasting(plan.values).items() if k not in GIVEN_RESERVES},
-            features=lasting(plan.features),
-        )
+        replace(plan, values=lasting(plan.values, GIVEN_RESERVES), features=lasting(plan.features))
         for plan in basis.plans
     )
-    products = (
-        replace(each, inputs=lasting(each.inputs), features=lasting(each.features)) for each in basis.products
-    )
-    return replace(basis, plans=tuple(plans), products=tuple(products))
+    return replace(basis, plans=tuple(plans), products=tuple(map(without_npr, basis.products)))
 
 
-def _lasting_settings(segment: SegmentBasis) -> dict[str, Any]:
+def _lasting_settings(name: str, segment: SegmentBasis) -> Segment:
     """Return a segment's settings at a later date, when its assets are solved for and newly invested."""
     settings = {key: getattr(segment, key) for key in LASTING_KEYS}
     if bonds := segment.bonds:
+        if bonds.guardrail or any(rung.default_cost or rung.spread_related_factor for rung in bonds.ladder):
+            raise InputError(
+                f"Segment {name} has bonds that are rated by naic_tables, which belong to the run's date. "
+                "Value it with a default_cost instead to roll it forward, or use seriatim.forecast."
+            )
         ladder = [{key: getattr(rung, key) for key in RUNG_KEYS} for rung in bonds.ladder]
         settings["bonds"] = {
             "ladder": ladder,
+            "shortfall": "sell" if bonds.sells else "borrow",
             "default_cost": bonds.costs / 2,
             "investment_expense": bonds.costs / 2,
         }
     if (hedging := segment.hedging) and hedging.targets:
         terms = {key: getattr(hedging, key) for key in ("trading_cost", "holding_cost", "error_factor")}
         settings["hedging"] = {"index": hedging.targets, **terms}
-    return settings
+    return Segment.parse(settings)
 
 
 def _as_frame(path: Scenarios) -> pl.DataFrame:
@@ -228,6 +247,6 @@ def _as_frame(path: Scenarios) -> pl.DataFrame:
     series = {
         name: np.pad(values[:, 0], (0, months - len(values)), "edge")
         for name, values in path.series.items()
-        if name != PRESCRIBED_RETURN
+        if name != PRESCRIBED_RETURN and not name.startswith("other_assets.")
     }
     return pl.DataFrame({"scenario": path.ids[0], "month": np.arange(months), **series})

@@ -171,6 +171,7 @@ class Valued:
     draws: Mapping[Population, Draw]  # A group that has no draw is taken whole.
     totals: Totals
     excess: dict[str, float]  # This is each segment's reserve less its cash value.
+    weights: dict[str, Weights]  # Under these, a segment's rows add up to its excess.
     contributions: dict[Population, Floats]  # Each drawn row has its own part of the excess.
 
 
@@ -231,12 +232,14 @@ class Sampler:
         totals = await total_staged(self.executor, "estimate", self.model, self.block.segments, sources)
         excess, weights = await to_daemon_thread(_excess, self.block, totals)
         if not draws:
-            return Valued(draws, totals, excess, {})
+            return Valued(draws, totals, excess, weights, {})
         drawn = np.concatenate([group.positions[each.rows] for group, each in draws.items()])
         rows = await to_daemon_thread(_rows_at, self.inforce, drawn)
         found = (await self.figures(self.model, rows, {"excess": weights}))["excess"].to_numpy()
         ends = np.cumsum([len(each.rows) for each in draws.values()])
-        return Valued(draws, totals, excess, dict(zip(draws, np.split(found, ends[:-1]), strict=True)))
+        return Valued(
+            draws, totals, excess, weights, dict(zip(draws, np.split(found, ends[:-1]), strict=True))
+        )
 
     async def figures(self, model: Model, rows: pl.DataFrame, figures: PolicyFigures) -> pl.DataFrame:
         """Project some rows, and return these figures for each."""

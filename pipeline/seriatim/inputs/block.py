@@ -19,7 +19,7 @@ from seriatim.inputs.inforce.tasks import IN_THIS_THREAD, FileHash, Runner, stam
 from seriatim.inputs.mortality import PRESCRIBED, load_age_table, load_mortality_table
 from seriatim.inputs.other_assets import with_other_assets
 from seriatim.inputs.plans import ProductRegistry, resolve_basis
-from seriatim.inputs.recorded import RecordedRates, registry_for
+from seriatim.inputs.recorded import RecordedRates, registry_for, with_recorded_treaties
 from seriatim.inputs.scenarios import Scenarios, open_scenarios
 from seriatim.inputs.scenarios.source import is_yield
 from seriatim.inputs.segments import (
@@ -93,7 +93,7 @@ def check_block(valuation: Valuation, scratch: Path, runner: Runner = IN_THIS_TH
     with faults.collecting():
         source = open_scenarios(valuation.scenarios, valuation.format, valuation.valuation_date)
     funds = None if source is None else [name for name in source.series if not is_yield(name)]
-    basis = resolve_basis(valuation, registry, funds, faults)
+    basis = with_recorded_treaties(valuation, resolve_basis(valuation, registry, funds, faults))
     rates = _load_rates(valuation, basis, faults)
 
     with faults.collecting():

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from types import SimpleNamespace
 from typing import Any, Self, cast
@@ -43,7 +43,7 @@ class RecordedProduct:
 class RecordedValuation(Valuation):
     """A valuation that holds its products as formulas."""
 
-    _formulas: tuple[Formulas, ...] = PrivateAttr(())
+    _basis: Basis = PrivateAttr()
 
     @classmethod
     def of(cls, basis: Basis, rates: Rates, **settings: Any) -> Self:
@@ -59,16 +59,17 @@ class RecordedValuation(Valuation):
             },
             **settings,
         )
-        valuation._formulas = basis.products
+        valuation._basis = basis
         return valuation
 
     @property
-    def formulas(self) -> tuple[Formulas, ...]:
-        return self._formulas
+    def basis(self) -> Basis:
+        """The run's basis at this date, which later changes to the settings do not affect."""
+        return self._basis
 
     def replace(self, changes: Mapping[str, Any] | None = None, /, **settings: Any) -> Self:
         copy = super().replace(changes, **settings)
-        copy._formulas = self._formulas
+        copy._basis = self._basis
         return copy
 
 
@@ -103,10 +104,15 @@ class _RecordedRegistry(ProductRegistry):
 
 
 def registry_for(valuation: Valuation) -> ProductRegistry:
-    is_recorded = isinstance(valuation, RecordedValuation)
-    return (
-        _RecordedRegistry(cast(RecordedValuation, valuation).formulas) if is_recorded else ProductRegistry()
-    )
+    if isinstance(valuation, RecordedValuation):
+        return _RecordedRegistry(valuation.basis.products)
+    return ProductRegistry()
+
+
+def with_recorded_treaties(valuation: Valuation, basis: Basis) -> Basis:
+    """Return the basis, still without the treaties that the run's minimum reserves left out."""
+    recorded = valuation.basis.with_minimum_reserve if isinstance(valuation, RecordedValuation) else ()
+    return replace(basis, with_minimum_reserve=tuple(sorted({*basis.with_minimum_reserve, *recorded})))
 
 
 def _declared(formulas: Formulas) -> Any:
