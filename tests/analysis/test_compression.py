@@ -69,6 +69,19 @@ def test_saved_points_are_marked_in_any_valuation(whole, points, tmp_path):
     assert run.summary()["illustrative"] and "compressed to model points" in repr(run)
 
 
+def test_a_forecast_compresses_only_the_segments_that_read_scenarios(whole):
+    plan = {"product": "term", "mortality_table": "iam_m", "lapse_rate": 0.1}
+    rows = pl.read_parquet(whole.inforce).head(900).with_row_index()
+    rows = rows.with_columns(plan=pl.when(pl.col("index") < 300).then(pl.lit("term")).otherwise("plan"))
+    mixed = whole.replace({"scenarios.count": 20}, inforce=rows, plans=whole.plans | {"term": plan})
+    opening, exact = seriatim.forecast(mixed, years=1, scenario=1, rows=200).runs[0], seriatim.value(mixed)
+    assert opening.manifest.control_totals["annuity"]["rows"] <= 200
+    assert opening.segments["term"].stochastic_reserve == pytest.approx(
+        exact.segments["term"].stochastic_reserve
+    )
+    assert opening.stochastic_reserve == pytest.approx(exact.stochastic_reserve, rel=1e-3)
+
+
 def test_a_small_block_is_kept_whole_as_its_settings_read_it():
     rows = [{"rate": 100.0, "status": "A"}, {"rate": 5.0, "status": "A"}, {"rate": 5.0, "status": "X"}]
     reading = {"columns": {"lapse_rate": "rate"}, "percent_columns": ["lapse_rate"], "where": "status = 'A'"}

@@ -4,7 +4,7 @@ The points are a stratified sample of the rows. Their weights are then calibrate
 scenarios they give the whole block's own totals.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -36,7 +36,7 @@ from seriatim.inputs.inforce.extract import typed_batches
 from seriatim.inputs.inforce.lookups import opening_value
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
-from seriatim.inputs.segments import SegmentBasis
+from seriatim.inputs.segments import NPR_INTEREST, SegmentBasis
 from seriatim.inputs.valuation import Valuation, as_valuation
 from seriatim.io import storage
 from seriatim.io.format import DETECT, FileFormat
@@ -50,6 +50,7 @@ from seriatim.projection.totals import NET, Totals, add_into, floats_of
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
+from seriatim.standards.net_premiums import NET_PREMIUM_RESERVE, net_premium_reserves
 from seriatim_kernels.assets.accounts import Floats, bond_equivalent_growth, discount_factors
 from seriatim_kernels.esg.funds import BLENDS, BOND_FUNDS
 from seriatim_kernels.esg.hull_white import DEFLATOR
@@ -100,18 +101,21 @@ def compress(
 
     async def work() -> Valuation:
         block = await with_runner(executor, partial(checked_block, as_valuation(valuation), scratch))
-        return _on_points(block, await model_points(executor, block, rows, seed, scratch))
+        return _on_points(block, await model_points(executor, block, block.segments, rows, seed, scratch))
 
     with scratch_folder() as scratch:
         return executor.run(work())
 
 
-async def model_points(executor: Executor, block: Block, rows: int, seed: int, scratch: Path) -> pl.DataFrame:
-    """Return the typed cells of a block's model points, beside its kept columns."""
+async def model_points(
+    executor: Executor, block: Block, segments: Collection[str], rows: int, seed: int, scratch: Path
+) -> pl.DataFrame:
+    """Return the typed cells of these segments' model points, beside the block's kept columns."""
     for name, number in {"rows": rows, "seed": seed}.items():
         if not isinstance(number, int | np.integer) or number < 0:
             raise InputError(f"{name} must be a whole number of 0 or more, not {number!r}.")
     sampler = await to_daemon_thread(Sampler.of, executor, block, scratch)
+    sampler = replace(sampler, groups=[group for group in sampler.groups if group.segment in segments])
     if not sampler.groups:
         raise InputError("No row has anything to project, so there is nothing to compress.")
     if not (counts := _shares(sampler.groups, rows)):
@@ -198,7 +202,7 @@ class Trial:
         )
         for start, stop in pairwise(PERIODS):
             if 12 * start < months:
-                within = 1.0 * ((start <= years) & (years < stop))
+                within = np.where((start <= years) & (years < stop), 1.0, 0.0)
                 yield f"from year {start}", (Weights(typical, {NET_CASHFLOW: within}), 1)
                 yield (
                     f"at year {start}",
@@ -375,6 +379,10 @@ def _amounts(model: Model, frame: pl.DataFrame) -> pl.DataFrame:
         for column, key in enumerate(AMOUNTS, 1):
             if key in policies.numbers:
                 found[policies.positions, column] = count * fill_nan(opening_value(policies, key), 0)
+    if any(NPR_INTEREST in formulas.inputs for formulas in model.basis.products):
+        worked_out = net_premium_reserves(model, frame, ())[NET_PREMIUM_RESERVE].to_numpy()
+        column = 1 + AMOUNTS.index(NET_PREMIUM_RESERVE)
+        found[:, column] = fill_nan(worked_out, found[:, column])
     return pl.DataFrame(found, orient="row").with_columns(segment=pl.Series(segments, dtype=pl.String))
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +40,7 @@ from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.dsl.state import CashFlowRole
 from seriatim_kernels.esg.rates import TENORS
 from seriatim_kernels.ir.measures import NET_CASHFLOW
+from seriatim_kernels.ir.rows import layout_of
 
 if TYPE_CHECKING:
     import altair as alt
@@ -98,7 +100,7 @@ def forecast(
         years: The number of year ends.
         scenario: The number of the valuation's own scenario to follow. Give this or `path`.
         path: One scenario of your own, in any form that a valuation's `scenarios` take.
-        rows: The model points to which the block is first compressed, or None to value every policy.
+        rows: The model points to which segments that read scenarios are compressed, or None for no limit.
         out: A folder for each year's run. The same call resumes an unfinished forecast.
         overwrite: Whether runs of other inputs in `out` may be replaced.
 
@@ -139,9 +141,7 @@ async def _forecast(
     if valuation.projection_years and years >= valuation.projection_years:
         raise InputError(f"years must be less than projection_years, which is {valuation.projection_years}.")
     path = await to_daemon_thread(_load_path, block, followed, years)
-    batches = with_kept_columns(block.extracts, valuation.keep_columns)
-    if rows is not None and rows < block.stats.rows:
-        batches = iter([await model_points(executor, block, rows, 0, scratch)])
+    batches = await _rows_to_age(executor, block, rows, scratch)
     aged = Aged(Model.of(block.basis, block.rates, path), await to_daemon_thread(stage, batches, scratch))
     flows = await total_staged(executor, "forecast", aged.model, block.segments, aged.rows, detail=True)
 
@@ -161,6 +161,31 @@ async def _forecast(
     return _exhibit(
         block, runs, pl.concat(_statement(block, name, runs, flows, path, years) for name in block.segments)
     )
+
+
+async def _rows_to_age(
+    executor: Executor, block: Block, rows: int | None, scratch: Path
+) -> Iterator[pl.DataFrame]:
+    """Return the rows, compressed in each segment that reads scenarios. The others cost little to value."""
+    batches, products = with_kept_columns(block.extracts, block.valuation.keep_columns), block.basis.products
+    costly = {
+        name
+        for name, own in block.stats.products.items()
+        if any(layout_of(products[each]).reads_scenarios for each in own)
+    }
+    if rows is None or not costly or (isinstance(rows, int) and rows >= block.stats.rows):
+        return batches
+    points = await model_points(executor, block, costly, rows, 0, scratch)
+    model = Model.of(block.basis, block.rates, block.scenarios)
+
+    def whole() -> Iterator[pl.DataFrame]:
+        for policies in chain.from_iterable(map(model.whole_groups, batches)):
+            if policies.segment not in costly:
+                # Beside the points' counts, a row needs one of its own.
+                counted = policies.frame.with_columns(policies.values["policy_count"])
+                yield pl.concat([points.clear(), counted], how="diagonal_relaxed")
+
+    return chain([points], whole())
 
 
 def _settings_that_cannot_roll(valuation: Valuation) -> Iterator[str]:

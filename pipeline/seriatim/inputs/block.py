@@ -222,10 +222,9 @@ def _load_rates(valuation: Valuation, basis: Basis, faults: Faults) -> Rates:
     for name in basis.age_tables:
         with faults.collecting(f"{AGE_TABLES}{name}: "):
             source = valuation.age_tables[name] if name in valuation.age_tables else PRESCRIBED[name]
-            is_read = isinstance(source, RecordedRates)
-            rates[AGE_TABLES + name] = (
-                source.rates if is_read else load_age_table(source, valuation.format, name=name)
-            )
+            if not isinstance(source, RecordedRates):
+                source = RecordedRates(load_age_table(source, valuation.format, name=name))
+            rates[AGE_TABLES + name] = source.rates
     return rates | (prescribed_rates() if basis.prescribed_segments else {})
 
 

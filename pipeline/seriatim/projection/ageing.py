@@ -136,7 +136,7 @@ class Ageing:
             new[before_roll(key)] = first * old[COUNT] / count if key == COUNT else first
 
         is_left = (np.abs([balances[name] for name in totals]) > 0).any(axis=0)
-        return self._as_cells(later).filter(pl.Series(is_left))
+        return self._as_cells(later).filter(np.asarray(is_left))
 
     def _at_later_date(self, policies: Policies) -> Policies:
         """Return the rows with their clocks, dates and cohorts moved on, and as yet without balances."""
