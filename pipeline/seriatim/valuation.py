@@ -38,7 +38,7 @@ from seriatim.runtime.executor import Executor
 from seriatim.runtime.worker import Stopwatch
 from seriatim.standards.allocation import allocate
 from seriatim.standards.filing import total_for_filing
-from seriatim_kernels.ir.measures import FOR_RESERVES
+from seriatim_kernels.ir.measures import hedge_targets
 
 
 def value(
@@ -245,7 +245,8 @@ async def _reserve(
     folder = destination.working
     files = await to_daemon_thread(keep_inputs, block, folder) | dict(sorted(checkpoints.files.items()))
     record = RunRecord(folder, replace(manifest, chunks=checkpoints.chunks, files=files))
-    record.scenarios, record.totals_by_basis = block.scenarios, with_measures(FOR_RESERVES, totals)
+    record.scenarios = block.scenarios
+    record.totals_by_basis = with_measures(hedge_targets(block.basis.products), totals)
     stored = {TOTALS: record.totals_by_basis}
     if filed_totals := await total_for_filing(executor, record, block.extracts):
         record.filed_totals = stored[FILED_TOTALS] = filed_totals

@@ -241,19 +241,28 @@ def test_without_an_error_factor_a_programme_earns_no_credit():
     assert run.manifest.defaults_used[f"segments.{SEGMENT}.hedging"]["error_factor"] == 1
 
 
-def test_a_rule_of_the_users_replaces_the_default_but_may_not_look_ahead():
+def test_a_rule_may_not_look_ahead():
     def sell_half(policy, month, state):
         state.hedge_target = -0.5 * state.policies * state.account
 
-    def valuation(product):
-        return block(PROGRAMME, plan={"product": product, "delta_hedge": None, "segment": SEGMENT})
-
-    own = variable_annuity.replace("set_hedge_target", with_=sell_half, name="half")
-    wealth = np.cumprod(1 + lognormal(40), axis=1)[:, :MONTHS]
-    assert paid(seriatim.value(valuation(own)), "futures_position")[:, :-1] == pytest.approx(-500 * wealth)
     late = replace(variable_annuity, name="late", monthly=[*variable_annuity.monthly, sell_half])
     with pytest.raises(InputError, match="looks ahead"):
-        seriatim.check(valuation(late))
+        seriatim.check(block(PROGRAMME, plan={"product": late, "delta_hedge": None, "segment": SEGMENT}))
+
+
+def test_a_target_is_known_by_its_role_and_not_by_its_name(tmp_path):
+    class State(variable_annuity.state):
+        short: float = seriatim.output("the futures to hold", role="hedge target")
+        hedge_target_met: float = seriatim.output("a count that is no target")
+
+    def sell_half(policy, month, state):
+        state.short, state.hedge_target_met = -0.5 * state.policies * state.account, state.policies
+
+    own = replace(variable_annuity, state=State).replace("set_hedge_target", with_=sell_half, name="half")
+    seriatim.value(block(PROGRAMME, plan={"product": own, "delta_hedge": None, "segment": SEGMENT}), tmp_path)
+    wealth = np.cumprod(1 + lognormal(40), axis=1)[:, :MONTHS]
+    assert paid(seriatim.open_run(tmp_path), "futures_position")[:, :-1] == pytest.approx(-500 * wealth)
+    assert seriatim.verify(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -263,7 +272,7 @@ def test_a_rule_of_the_users_replaces_the_default_but_may_not_look_ahead():
         ({"hedging": PROGRAMME | {"error_factor": 0.04}}, "from 0.05 to 1"),
         ({"hedging": PROGRAMME | {"index": "us_price"}}, "looks like a price index"),
         ({"hedging": PROGRAMME | {"index": "usa"}}, "no series usa"),
-        ({"hedging": PROGRAMME, "plan": {"delta_hedge": None}}, "no plan of the segment sets hedge_target"),
+        ({"hedging": PROGRAMME, "plan": {"delta_hedge": None}}, "no plan of the segment sets a hedge target"),
         ({"plan": {"delta_hedge": RULE}}, "no index is named"),
         ({"hedging": PROGRAMME, "segment": {"standard": "vm20"}}, "hedging is for vm21 or vm22"),
         ({"hedging": {"held": held(), "error_factor": 0.5}}, "is for a delta programme"),

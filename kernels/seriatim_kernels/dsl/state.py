@@ -10,6 +10,8 @@ __all__ = ["State", "balance", "cash_flow", "output"]
 CashFlowRole = Literal["gross premium", "death benefit", "survival benefit", "expense"]
 """A role tells the reserves what a cash flow is, whatever the product calls it."""
 
+OutputRole = Literal["hedge target"]
+
 Direction = Literal["in", "out"]
 Timing = Literal["start", "end"]
 
@@ -39,6 +41,7 @@ class Quantity:
     size: int | None = None
     per: str | None = None
     is_asset: bool = False
+    role: OutputRole | None = None
 
     @property
     def is_total(self) -> bool:
@@ -53,11 +56,8 @@ class Quantity:
         """Return whether the two differ at most in their wording and timing."""
         if (own := self.cash_flow) and (other := inherited.cash_flow):
             return (own.sign, own.role) == (other.sign, other.role)
-        return (self.kind, self.is_array, self.is_asset) == (
-            inherited.kind,
-            inherited.is_array,
-            inherited.is_asset,
-        )
+        facts = ("kind", "is_array", "is_asset", "role")
+        return all(getattr(self, fact) == getattr(inherited, fact) for fact in facts)
 
 
 def balance(
@@ -112,17 +112,22 @@ def cash_flow(
     return Quantity("cash flow", meaning, CashFlow(1 if direction == "in" else -1, timing, role))
 
 
-def output(meaning: str) -> Any:
+def output(meaning: str, *, role: OutputRole | None = None) -> Any:
     """Declare a total that is reported as a cash flow is, but does not count in `net_cashflow`.
 
     It starts each month at 0, and events set it to a total for the row's policies. Use it for a count, or
     for a part of a cash flow that you want to see under its own name.
 
+    Args:
+        meaning: What the output is, for `help(product)`.
+        role: A "hedge target" is the amount of an index that a delta programme holds over the month.
+
     Examples:
         >>> class CountingState(seriatim.State):
         ...     claim_count: float = seriatim.output("the number of death claims")
     """
-    return Quantity("output", meaning)
+    require_one_of((None, *get_args(OutputRole)), role, "An output's role")
+    return Quantity("output", meaning, role=role)
 
 
 class State:

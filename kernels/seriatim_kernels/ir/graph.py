@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from seriatim_kernels.dsl.inputs import Input, InputRole
 from seriatim_kernels.dsl.product import Standard
-from seriatim_kernels.dsl.state import CashFlow, CashFlowRole, State, cash_flows_of
+from seriatim_kernels.dsl.state import CashFlow, CashFlowRole, OutputRole, State, cash_flows_of
 from seriatim_kernels.ir.operations import (
     CLOCKS,
     OPERATIONS,
@@ -102,6 +102,7 @@ class Formulas:
     maturity: Phase | None
     cash_flows: dict[str, CashFlow] = field(default_factory=lambda: cash_flows_of(State))
     outputs: tuple[str, ...] = ()  # Unlike the cash flows, these do not count in the net cash flow.
+    output_roles: dict[str, OutputRole] = field(default_factory=dict)
     prescribed: "Formulas | None" = None
     """This is the same contract on VM-21's prescribed assumptions, if the valuation asks for those."""
 
@@ -134,10 +135,11 @@ class Formulas:
         """The names of the quantities that a trace shows."""
         return list(dict.fromkeys(name for phase in self.phases[1:] for name in self.named(phase)))
 
-    def with_role(self, *roles: InputRole | CashFlowRole) -> list[str]:
-        """Return the names of the inputs and cash flows that the product marks with any of these roles."""
+    def with_role(self, *roles: InputRole | CashFlowRole | OutputRole) -> list[str]:
+        """Return the names of the inputs, cash flows and outputs that have any of these roles."""
         inputs = [key for key, rule in self.inputs.items() if rule.role in roles]
-        return inputs + [name for name, flow in self.cash_flows.items() if flow.role in roles]
+        flows = [name for name, flow in self.cash_flows.items() if flow.role in roles]
+        return inputs + flows + [name for name in self.outputs if self.output_roles.get(name) in roles]
 
     def opened(self, balance: str) -> int:
         """Return the node at which the opening events leave a balance, before a rolled row adds to it."""

@@ -19,9 +19,6 @@ POLICY_ASSETS = "policy_assets"
 FOR_RESERVES = (NET_CASHFLOW, YEAR_END_ACCOUNT, CASH_VALUE)
 """Reserves are worked out from these measures and any hedge targets, so every projection totals them."""
 
-HEDGE_TARGET = "hedge_target"
-"""An output whose name starts so is the amount of an index that a delta programme holds over the month."""
-
 MEASURES = ("policies", *cash_flows_of(State), NET_CASHFLOW, SEPARATE_ACCOUNT)
 """Every product has these monthly measures, and may declare more."""
 
@@ -41,11 +38,7 @@ def year_end_accounts(formulas: Formulas) -> dict[str, int]:
 
 
 def hedge_targets(products: Iterable[Formulas]) -> list[str]:
-    return sorted({name for product in products for name in product.outputs if name.startswith(HEDGE_TARGET)})
-
-
-def is_for_reserves(measure: str) -> bool:
-    return measure in FOR_RESERVES or measure.startswith(HEDGE_TARGET)
+    return sorted({name for product in products for name in product.with_role("hedge target")})
 
 
 def detail_measures(products: Iterable[Formulas]) -> tuple[str, ...]:
@@ -67,7 +60,7 @@ def conflicting_measures(products: Iterable[Formulas]) -> list[str]:
         for name, flow in product.cash_flows.items():
             meanings[name].add((flow.sign, flow.role))
         for name in product.outputs:
-            meanings[name].add("output")
+            meanings[name].add(product.output_roles.get(name))
     return [name for name, found in meanings.items() if len(found) > 1]
 
 

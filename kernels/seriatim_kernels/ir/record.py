@@ -116,6 +116,7 @@ class Recording:
             for name, each in reversed(self.left_out.items())
             if not any(rule.role in TREATY_ROLES for rule in each.members.values())
         }
+        outputs = tuple(name for name in self.outputs if name not in unused)
         return Formulas(
             name=self.product.name,
             standard=self.product.standard,
@@ -128,7 +129,8 @@ class Recording:
             monthly=monthly,
             maturity=maturity,
             cash_flows={name: each for name, each in self.cash_flows.items() if name not in unused},
-            outputs=tuple(name for name in self.outputs if name not in unused),
+            outputs=outputs,
+            output_roles={name: role for name in outputs if (role := self.quantities[name].role)},
         )
 
     def opening(self) -> Phase:

@@ -1,7 +1,7 @@
 """Read a segment's hedging: the positions that it holds, and the terms of its delta programme."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Annotated, Any, Literal, Self, get_args
@@ -10,7 +10,7 @@ import polars as pl
 from pydantic import BaseModel, Field, model_validator
 
 from seriatim.errors import InputError
-from seriatim.inputs.basis import MAX_MONTHS, name_key
+from seriatim.inputs.basis import MAX_MONTHS, Basis, name_key
 from seriatim.io.cells import Kind
 from seriatim.io.derived import headers_named
 from seriatim.io.faults import Faults
@@ -19,7 +19,7 @@ from seriatim.io.headers import column_name
 from seriatim.io.tables import is_source, read_header, read_table
 from seriatim_kernels.assets.hedges import VOLATILITIES, Instrument, Position
 from seriatim_kernels.ir.graph import Formulas, needed
-from seriatim_kernels.ir.measures import HEDGE_TARGET, hedge_targets
+from seriatim_kernels.ir.measures import hedge_targets
 
 Cost = Annotated[float, Field(strict=True, ge=0, le=0.02)]
 InAdjusted = Literal["run_off", "cash"]
@@ -92,29 +92,43 @@ class Hedging:
         return replace(self, held=tuple(held))
 
 
-def read_hedging(settings: HedgingSettings, funds: Sequence[str], on: date, format: FileFormat) -> Hedging:
-    """Return a segment's hedging, with each index spelt as among the scenarios' `funds`."""
-    known = {name_key("fund", fund): fund for fund in funds}
+def read_hedging(
+    settings: HedgingSettings | None, products: Sequence[Formulas], basis: Basis, format: FileFormat
+) -> Hedging | None:
+    """Return the hedging of a segment that has these products, with each index spelt as its funds are."""
+    indices = (settings and settings.index) or {}
+    if isinstance(indices, str):
+        indices = dict.fromkeys(hedge_targets(products) or ["a hedge target"], indices)
+    if problems := list(_target_problems(indices, products)):
+        raise InputError(*problems)
+    if settings is None:
+        return None
+    known = {name_key("fund", fund): fund for fund in basis.funds}
 
     def series(name: str) -> str:
-        # A short position in a price index would earn its dividends for nothing.
-        if "price" in name.casefold():
-            raise InputError(f"{name} looks like a price index; name the column of its total returns")
+        # Index credits follow such a column, and a short position in it would earn dividends for nothing.
+        if "price" in column_name(name).split("_"):
+            raise InputError(
+                f"{name} looks like a price index, and a hedge needs total returns. Name the column of those "
+                "or, if this is it, give it another name under [scenarios.series]"
+            )
         return known.get(name_key("fund", name), name)
 
-    indices = {HEDGE_TARGET: settings.index} if isinstance(settings.index, str) else settings.index or {}
     targets = {target: series(index) for target, index in indices.items()}
     if len(set(targets.values())) < len(targets):
-        raise InputError("two targets have the same index, so their trades would not net; set one target")
-    rows = [] if settings.held is None else _read_held(settings, on, format).to_dicts()
+        raise InputError(
+            f"{' and '.join(targets)} each need an index of their own, as separate targets are not netted; "
+            "give index as a table by target, or have the products set one target"
+        )
+    rows = [] if settings.held is None else _read_held(settings, basis.valuation_date, format).to_dicts()
     held = tuple(replace(Position(**row), index=series(row["index"])) for row in rows)
     costs = settings.trading_cost or 0.0, settings.holding_cost
     return Hedging(held, targets, *costs, settings.error_factor, settings.held_in_adjusted)
 
 
-def target_problems(hedging: Hedging | None, products: Sequence[Formulas]) -> Iterator[str]:
-    """Yield each way in which a segment's programme and its products' targets do not go together."""
-    given, traded = hedge_targets(products), hedging.targets if hedging else {}
+def _target_problems(traded: Collection[str], products: Sequence[Formulas]) -> Iterator[str]:
+    """Yield each way in which the targets that a programme trades and its products' do not go together."""
+    given = hedge_targets(products)
     for name in (name for name in given if name not in traded):
         yield f"a plan sets {name}, but no index is named on which to trade it"
     for name in (name for name in traded if name not in given):

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
-from seriatim.errors import InputError
 from seriatim.inputs.basis import Basis
 from seriatim.inputs.bonds import Bonds, read_bonds
-from seriatim.inputs.hedging import Hedging, read_hedging, target_problems
+from seriatim.inputs.hedging import Hedging, read_hedging
 from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.naic_tables import read_naic_tables
 from seriatim.inputs.other_assets import series_of
@@ -161,12 +160,8 @@ def resolve_segments(
         settings["other_assets"] = series_of(name) if given.other_assets else ()
         settings["has_loans"] = any(POLICY_ASSETS in each.monthly.measures for each in products)
         with faults.collecting(f"segments.{name}.hedging: "):
-            settings["hedging"], on = None, valuation.valuation_date
-            settings["hedging"] = given.hedging and read_hedging(
-                given.hedging, basis.funds, on, valuation.format
-            )
-            if problems := list(target_problems(settings["hedging"], products)):
-                raise InputError(*problems)
+            settings["hedging"] = None  # This stands if the table is refused.
+            settings["hedging"] = read_hedging(given.hedging, products, basis, valuation.format)
         segments[name] = SegmentBasis(**settings, months=months, years=years, has_npr=has_npr)
     faults.note(*_key_problems(valuation, segments), *_netting_problems(segments))
     if valuation.capital and not any(

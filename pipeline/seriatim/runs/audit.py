@@ -37,7 +37,7 @@ from seriatim.standards.allocation import allocate
 from seriatim.standards.filing import total_for_filing
 from seriatim.standards.net_premiums import DEFERRED_PREMIUM, NET_PREMIUM_RESERVE
 from seriatim_kernels.ir.graph import Formulas
-from seriatim_kernels.ir.measures import FOR_RESERVES, YEAR_END_ACCOUNT
+from seriatim_kernels.ir.measures import YEAR_END_ACCOUNT, hedge_targets
 from seriatim_kernels.ir.record import record as record_product
 from seriatim_kernels.products.term import term
 from seriatim_kernels.reserves.net_premium import not_fixed_at_issue, premium_formulas
@@ -127,7 +127,8 @@ class Audit:
         return {}
 
     def _check_results(self, totals: TotalsByBasis) -> None:
-        record, for_reserves = self._record, with_measures(FOR_RESERVES, totals)
+        record = self._record
+        for_reserves = with_measures(hedge_targets(record.model.basis.products), totals)
         if totals_hash(for_reserves) != totals_hash(record.totals_by_basis):
             self._fail(f"{schema.TOTALS} is not the sum of the checkpoints.")
         record.totals_by_basis = for_reserves

@@ -27,7 +27,7 @@ from seriatim.runtime.executor import Executor, fetches_at_once
 from seriatim.runtime.inbox import Inbox
 from seriatim.runtime.submitter import Completed
 from seriatim.runtime.worker import MemoryUse, stop_if_cancelled
-from seriatim_kernels.ir.measures import is_for_reserves
+from seriatim_kernels.ir.measures import FOR_RESERVES
 
 Labels = dict[str, str]
 
@@ -232,9 +232,9 @@ def checkpoint_labels(content: bytes | None, chunk: Chunk, projection: str) -> L
 
 
 def with_measures(measures: Sequence[str], totals: TotalsByBasis) -> TotalsByBasis:
-    """Return the totals of these measures and of those that reserves need. A checkpoint may have more."""
+    """Return the totals of these measures and of those that every run has. A checkpoint may have more."""
     return {
-        basis: {key: sums for key, sums in each.items() if key[1] in measures or is_for_reserves(key[1])}
+        basis: {key: sums for key, sums in each.items() if key[1] in (*measures, *FOR_RESERVES)}
         for basis, each in totals.items()
     }
 

@@ -294,6 +294,7 @@ class StoredProduct(Stored):
     balances: tuple[str, ...]
     cash_flows: dict[str, StoredCashFlow]
     outputs: tuple[str, ...]
+    output_roles: dict[str, Literal["hedge target"]] = {}
     nodes: list[tuple[str, tuple[int, ...], str]]
     """Each node is an operation, the positions of its operands, and the name of what it reads."""
     opening: StoredPhase

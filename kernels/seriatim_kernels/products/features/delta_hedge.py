@@ -27,7 +27,7 @@ class HedgedPolicy(glwb.GlwbPolicy, fixed_account.FixedAccountPolicy):
 
 
 class HedgedState(glwb.GlwbState, fixed_account.FixedAccountState):
-    hedge_target: float = output("the amount of the index to hold over the month; negative if short")
+    hedge_target: float = output("the amount of the index to hold; negative if short", role="hedge target")
 
 
 def put_delta(
