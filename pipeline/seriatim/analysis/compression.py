@@ -138,10 +138,8 @@ async def model_points(
         found = _amounts(sampler.model, points.filter(own)).drop("segment").hstack(projected).to_numpy()
         targets = [*amounts[name], *(trial.total(weights, totals) for weights, _ in controls.values())]
         ranks = [*[FIRST_RANK] * len(amounts[name]), *(rank for _, rank in controls.values())]
-        left, sizes = (
-            np.array(targets) - found[~is_drawn[own]].sum(axis=0),
-            facts["size"].to_numpy()[own & is_drawn],
-        )
+        left = np.array(targets) - found[~is_drawn[own]].sum(axis=0)
+        sizes = facts["size"].to_numpy()[own & is_drawn]
         factors[own & is_drawn] = calibrate(found[is_drawn[own]], sizes, left, np.array(ranks))
     return _marked(
         points.with_columns(pl.col("policy_count") * factors), facts["weight"].to_numpy() * factors
@@ -196,10 +194,8 @@ class Trial:
             yield "excess", (Weights(ours, in_trial), FIRST_RANK)
         for at in range(count):
             yield f"scenario {at}", (Weights(first + at, {NET_CASHFLOW: self.discount[:, [at]]}), 1)
-        typical, years = (
-            first + np.flatnonzero(~self.has_fallen)[-SPREAD // 4 :][0],
-            np.arange(months)[:, None] // 12,
-        )
+        typical = first + np.flatnonzero(~self.has_fallen)[-SPREAD // 4 :][0]
+        years = np.arange(months)[:, None] // 12
         for start, stop in pairwise(PERIODS):
             if 12 * start < months:
                 within = np.where((start <= years) & (years < stop), 1.0, 0.0)

@@ -110,10 +110,8 @@ def forecast(
         >>> seriatim.forecast(annuities, years=1, scenario=1).table["year"].to_list()
         [0, 1]
     """
-    executor, given = (
-        Executor(workers, scheduler, max_concurrency, semaphore, patience, progress),
-        as_valuation(valuation),
-    )
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    given = as_valuation(valuation)
     if not isinstance(years, int | np.integer) or not 1 <= years <= MOST_YEARS:
         raise InputError(f"years must be a whole number from 1 to {MOST_YEARS}, not {years!r}.")
     if (scenario is None) == (path is None):
