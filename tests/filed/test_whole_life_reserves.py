@@ -169,6 +169,12 @@ def test_a_filing_that_cedes_and_takes_the_exclusion_test(tmp_path):
     assert guaranteed.filed.segments["whole_life"].yrt_credit is None
 
 
+def test_a_block_that_is_rolled_forward_keeps_its_formula(tmp_path):
+    later = seriatim.roll_forward(seriatim.value(filing([issued(8)])), months=12, scenario=1)
+    found = net_premium_reserves(*unprojected(later, tmp_path), [])["net_premium_reserve"][0]
+    assert found == pytest.approx(0.998 * reserve(9))
+
+
 def test_credits_follow_the_order_of_the_treaties(tmp_path):
     plan = {"yrt": YRT, "coinsurance": {"share": 0.25}, "yrt_1": YRT | {"retention": 100}}
     rows = [issued(8) | {"cash_value": cash_value} for cash_value in (0.0, 500.0)]

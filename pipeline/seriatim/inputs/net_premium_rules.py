@@ -21,7 +21,7 @@ from seriatim.inputs.valuation import Segment, Valuation
 from seriatim_kernels import Product
 from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT
 from seriatim_kernels.dsl.policy import groups_of, inputs_of
-from seriatim_kernels.ir.graph import Formulas, Graph, Node, Phase
+from seriatim_kernels.ir.graph import ROLLED_MONTHS, Formulas, Graph, Node, Phase
 from seriatim_kernels.ir.measures import CASH_VALUE
 from seriatim_kernels.ir.operations import Family
 from seriatim_kernels.ir.record import Recording
@@ -266,6 +266,8 @@ def _expiry_age(policies: Policies) -> Floats:
 
 def _departure(formulas: Formulas, product: Product) -> str | None:
     """Return how a product differs from the built-in one whose formula would value it, if it does."""
+    if ROLLED_MONTHS in formulas.inputs:
+        return None  # It passed before the roll, which changed only how its balances open.
     if any(name.startswith("rider_") for name in formulas.features):
         return "has riders"
     if product is term:
