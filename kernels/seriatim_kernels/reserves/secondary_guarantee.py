@@ -8,6 +8,7 @@ follow from that directly, where a search over projections would be slow and, at
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -72,19 +73,21 @@ class _Roll(NamedTuple):
         compounded = np.where(months > 0, np.square(np.square(quarter)), 1)
         is_part = (months > 0) & (months < 12)
         compounded[is_part] = growth[is_part] ** months[is_part]
-        accumulated = np.where(growth == 1, months, ratio(compounded - 1, growth - 1))
-        return cls(compounded, charge * accumulated, terms.premium_share * (start <= first) * (first < stop))
+        accumulated = np.divide(compounded - 1, growth - 1, out=months, where=growth != 1)
+        return cls(
+            compounded, charge * accumulated, terms.premium_share * ((start <= first) & (first < stop))
+        )
 
     def discounted(self) -> tuple[Floats, Floats, Floats]:
         """Return the opening value of 1 at each year's end, and of the charges and unit premiums by then."""
-        discount = np.asarray(np.cumprod(1 / self.growth, axis=0), np.float64)
-        premiums = np.cumsum(self.premium_share * self.growth * discount, axis=0)
-        return discount, np.cumsum(self.charge * discount, axis=0), premiums
+        discount = _running(np.multiply, 1 / self.growth)
+        premiums = _running(np.add, self.premium_share * self.growth * discount)
+        return discount, _running(np.add, self.charge * discount), premiums
 
     def level_premiums(self) -> Floats:
         """Return the least level premium that keeps the fund from being negative until each year's end."""
         _, charges, premiums = self.discounted()
-        return np.maximum.accumulate(ratio(charges, premiums), axis=0)
+        return _running(np.maximum, ratio(charges, premiums))
 
 
 @dataclass(frozen=True)
@@ -206,8 +209,8 @@ def secondary_reserve(
 
     basis = ValuationBasis(q, interest, np.full_like(q, LEVEL_LAPSE_RATE))
     in_force = _from_first_year(basis.carried)
-    annuities = np.cumsum(in_force * (contract.secondary.premium_share > 0), axis=0)
-    net_premium = ratio(contract.face_amount * np.cumsum(in_force * basis.claims, axis=0), annuities)
+    annuities = _running(np.add, in_force * (contract.secondary.premium_share > 0))
+    net_premium = ratio(contract.face_amount * _running(np.add, in_force * basis.claims), annuities)
 
     def annuity_after(years: Floats) -> Floats:
         paid = in_year(annuities, years - 1) * (years > 0)
@@ -272,11 +275,10 @@ def _single_premiums(basis: ValuationBasis, years: Floats, on_death: Floats, lap
     is_later = np.arange(len(on_death))[:, None] >= years
     claims = _from_first_year(np.where(is_later, basis.carried, 1)) * basis.claims * on_death * is_later
     persisting, later = 1 - lapse_rate, np.zeros_like(lapse_rate)
-    persisted = persisting**-years
-    for year in range(len(claims)):
-        later[year:] += claims[year] * persisted[year:]
-        persisted[year + 1 :] *= persisting[year + 1 :]
-    return this_year + _to_anniversary(basis, years) * later
+    for year in reversed(range(len(claims))):  # This is Horner's rule, for the lengths that reach the year.
+        later[year:] *= persisting[year:]
+        later[year:] += claims[year]
+    return this_year + _to_anniversary(basis, years) * later / persisting**years
 
 
 def _to_anniversary(basis: ValuationBasis, years: Floats) -> Floats:
@@ -287,4 +289,11 @@ def _to_anniversary(basis: ValuationBasis, years: Floats) -> Floats:
 
 def _from_first_year(carried: Floats) -> Floats:
     """Return the value at the first year's start of 1 that is paid at each year's start."""
-    return np.asarray(np.cumprod(np.vstack([np.ones_like(carried[0]), carried[:-1]]), axis=0))
+    return _running(np.multiply, np.vstack([np.ones_like(carried[0]), carried[:-1]]))
+
+
+def _running(operation: np.ufunc, by_year: Floats) -> Floats:
+    """Accumulate over the years in place. NumPy's own goes down each column, which is much slower."""
+    for before, this in pairwise(by_year):
+        operation(before, this, out=this)
+    return by_year

@@ -153,7 +153,7 @@ class GuaranteedTerms:
     def _account(self, prefix: str, interest: str, table: str, years: Floats) -> Terms:
         """Return the terms of the real or the shadow account, until the age at which death is certain."""
         q = self.by_year(table, years)
-        years = np.minimum(years, (q < 1).cumprod(axis=0).sum(axis=0))
+        years = np.minimum(years, np.where(q < 1, np.inf, self.year).min(axis=0))
         per_unit = self.by_year(f"{prefix}unit_charge", years) / 1000 + self.flat_extra(years) / 12
         paying = np.minimum(years, self["npr.premium_years"])
         return Terms(
