@@ -22,7 +22,7 @@ from seriatim_kernels.reserves.secondary_guarantee import (
 from support import scenario_frame
 
 FACE, AGE, YEARS = 100_000, 65, 35
-NPR = {"mortality_table": "cso", "interest": 0.035, "secondary_interest": 0.045, "materiality": 1}
+NPR = {"mortality_table": "cso", "interest": 0.035, "materiality": 1}
 PLAN = {
     "product": "universal_life",
     "term_years": YEARS,
@@ -231,6 +231,14 @@ def test_guaranteed_charges_replace_the_current_ones(tmp_path):
     current = {"coi_multiplier": 0.8, "premium_load": 0.05, "policy_charge": 5, "credited_rate": 0.05}
     found = workings(ulsg([{}], npr=NPR | guaranteed, **current), tmp_path)
     assert found["primary"]["reserve"] == pytest.approx(by_the_manual(120, 9000, 20_000, 35)[0])
+
+
+@pytest.mark.parametrize(
+    ("keys", "rate"),
+    [({"interest": 0.03}, 0.0375), ({"interest": 0.07}, 0.085), ({"secondary_interest": 0.04}, 0.04)],
+)
+def test_the_secondary_rate_is_raised_from_the_base_rate_unless_it_is_given(tmp_path, keys, rate):
+    assert workings(ulsg([{}], npr=NPR | keys), tmp_path)["secondary"]["interest"] == rate
 
 
 def test_an_account_above_what_is_needed_adds_its_maturity_value(tmp_path):

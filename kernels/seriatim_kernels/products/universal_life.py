@@ -42,7 +42,7 @@ class Grace:
 class GuaranteedBasis(NetPremiumBasis):
     """The net premium reserve reads these rates, and the most that the contract may charge. No event does."""
 
-    secondary_interest: float = rate("the valuation rate with the guarantee", high=0.2, same_as="interest")
+    secondary_interest: float = number("in place of the prescribed raised rate", high=0.2, optional=True)
     materiality: float = rate("share of face by which a shorter guarantee must raise the reserve", default=0)
     premium_years: float = whole("policy years in which the contract accepts premiums", default=999, low=1)
     guaranteed_coi_table: Table = table("the rates of the highest cost of insurance", same_as="coi_table")

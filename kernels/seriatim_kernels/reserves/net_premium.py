@@ -195,6 +195,12 @@ def prescribed_lapses(gross_premium: Floats, refund: Refund | None = None) -> Fl
     return np.where(more_to_pay, np.where(increases, shock, ordinary), 0.0)
 
 
+def raised_interest(base: Floats) -> Floats:
+    """Return the rate for term and secondary guarantees, from the base rate (section 3.C.2.b)."""
+    quarter_points = np.round(400 * np.minimum(base + 0.015, 1.25 * base), 9)  # Error must not break a tie.
+    return np.asarray(np.floor(quarter_points + 0.5) / 400)
+
+
 def yrt_credits(
     inputs: Mapping[str, Input],
     value_of: Callable[[str], Floats],

@@ -4,7 +4,10 @@ import math
 from fractions import Fraction
 from typing import NamedTuple
 
+import numpy as np
+
 from seriatim.errors import InputError
+from seriatim_kernels.reserves.net_premium import raised_interest
 
 QUARTER, HALF = Fraction(1, 400), Fraction(1, 2)
 
@@ -37,10 +40,8 @@ def valuation_interest(reference_rate: float, guarantee_years: float, prior_rate
     weight = _exact(0.5 if guarantee_years <= 10 else 0.45 if guarantee_years <= 20 else 0.35)
     rate = low + weight * (min(reference, high) - low) + weight / 2 * (max(reference, high) - high)
     rate = math.ceil(rate / QUARTER - HALF) * QUARTER  # A tie is rounded down.
-    base = prior if abs(rate - prior) < 2 * QUARTER else rate
-    raised = min(base + 6 * QUARTER, base * Fraction(5, 4))
-    raised = math.floor(raised / QUARTER + HALF) * QUARTER  # Here a tie is rounded up.
-    return ValuationInterest(float(base), float(raised))
+    base = float(prior if abs(rate - prior) < 2 * QUARTER else rate)
+    return ValuationInterest(base, raised_interest(np.array(base)).item())
 
 
 def _exact(rate: float) -> Fraction:

@@ -172,8 +172,9 @@ def _both_guarantees(
     terms: GuaranteedTerms, contract: ulsg.Contract, now: ulsg.Position, q: Floats
 ) -> tuple[ulsg.Workings, ulsg.Workings]:
     primary = ulsg.primary_reserve(contract, now, q, terms[NPR_INTEREST])
-    interest, materiality = terms["npr.secondary_interest"], terms["npr.materiality"]
-    return primary, ulsg.secondary_reserve(contract, now, q, interest, primary["funding_ratio"], materiality)
+    raised = fill_nan(terms["npr.secondary_interest"], npr.raised_interest(terms[NPR_INTEREST]))
+    funded, materiality = primary["funding_ratio"], terms["npr.materiality"]
+    return primary, ulsg.secondary_reserve(contract, now, q, raised, funded, materiality)
 
 
 def _next_due(terms: GuaranteedTerms, months_overdue: int) -> Floats:
