@@ -1,5 +1,6 @@
 """Contributions: the share of the CTE that is due to each policy, or to each group of policies."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -7,17 +8,19 @@ import polars as pl
 
 from seriatim.analysis.grouping import By, Groups, figures_by_policy
 from seriatim.analysis.results import AnyRun, as_run, on_current_method
+from seriatim.analysis.revaluation import Conditions
 from seriatim.errors import RunError
 from seriatim.io import storage
 from seriatim.io.writing import scratch_folder
-from seriatim.projection.chunks import ResourceEstimate
+from seriatim.projection.chunks import ResourceEstimate, RowSource
 from seriatim.projection.model import Weights
 from seriatim.projection.passes import Pass, figures_of
+from seriatim.projection.totals import NET
 from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
-from seriatim.standards.reserves import reserves_of, share_of_tail
+from seriatim.standards.reserves import Reserves, reserves_of, share_of_tail
 
 Others = dict[str, dict[str, float]]
 """The parts of the CTE that are due to no policy, by source and segment."""
@@ -63,16 +66,30 @@ async def find_contributions(
 ) -> pl.DataFrame:
     run = on_current_method(run)
     level = run.level if level is None else level
-    cte = run.cte(level)
+    run.tails(level)  # This refuses a level that is out of range.
     with scratch_folder() as scratch:
         groups = await to_daemon_thread(Groups.of, run, by, inforce, scratch)
-        weights, others = await to_daemon_thread(_tail_weights, run, level)
-        model, figures = run.record.model, {"contribution": weights}
-        estimate = ResourceEstimate.of(model, run.manifest.segments).by_policy(figures)
-        job = Pass("weigh", partial(figures_of, model, figures), groups.extracts, estimate)
-        policies = await figures_by_policy(executor, job, run.manifest.chunks, groups)
-        await to_daemon_thread(_require_total, policies, others, cte)
-        shares = await to_daemon_thread(groups.sum, policies, list(figures))
+        conditions = replace(Conditions.of(run), chunks=run.manifest.chunks)
+        return await share_cte(executor, conditions, run.segments, level, groups, groups.extracts)
+
+
+async def share_cte(
+    executor: Executor,
+    conditions: Conditions,
+    reserves: Reserves,
+    level: float,
+    groups: Groups,
+    inforce: Sequence[RowSource],
+) -> pl.DataFrame:
+    """Return each group's contribution. The `inforce` is the groups' extracts, perhaps after a shock."""
+    weights, others = await to_daemon_thread(_tail_weights, conditions, reserves, level)
+    model, figures = conditions.model, {"contribution": weights}
+    estimate = ResourceEstimate.of(model, conditions.segments).by_policy(figures)
+    job = Pass("weigh", partial(figures_of, model, figures), inforce, estimate)
+    policies = await figures_by_policy(executor, job, conditions.chunks, groups)
+    cte = sum(each.tail(level).cte for each in reserves.values())
+    await to_daemon_thread(_require_total, policies, others, cte)
+    shares = await to_daemon_thread(groups.sum, policies, list(figures))
 
     sources = {"policies": shares}
     for source, amounts in filter(lambda pair: pair[1], others.items()):
@@ -85,15 +102,15 @@ async def find_contributions(
     )
 
 
-def _tail_weights(run: Run, level: float) -> tuple[dict[str, Weights], Others]:
+def _tail_weights(conditions: Conditions, held: Reserves, level: float) -> tuple[dict[str, Weights], Others]:
     """Return each segment's weights, and the parts of its CTE that are due to no policy."""
     weights, others = dict[str, Weights](), Others({"starting assets": {}, "netting": {}})
-    for name, segment in run.manifest.segments.items():
-        reserves = reserves_of(name, segment, run.record.totals, run.record.scenarios)
-        if level != run.level:  # assets are solved for CTE70, so at any other level they are given
+    for name, segment in conditions.segments.items():
+        reserves = reserves_of(name, segment, conditions.totals_by_basis[NET], conditions.scenarios)
+        if level != segment.facts.level:  # assets are solved for CTE70, so at any other level they are given
             segment = replace(segment, starting_assets=reserves.starting_assets)
         weights[name], from_assets = share_of_tail(segment, reserves, level)
-        netting = run.tails(level)[name].cte - reserves.tail(level).cte if segment.netting_group else 0
+        netting = held[name].tail(level).cte - reserves.tail(level).cte if segment.netting_group else 0
         for source, amount in zip(others, (from_assets, netting), strict=True):
             if abs(amount) >= 0.005:
                 others[source][name] = amount

@@ -11,8 +11,7 @@ import polars as pl
 
 from seriatim.analysis import results
 from seriatim.analysis.results import AnyRun, as_run, extracts_of, valuation_date
-from seriatim.analysis.sensitivities import shocked_reserves
-from seriatim.analysis.shocks import Shock, check_shocks
+from seriatim.analysis.shocks import Case, Shock
 from seriatim.display import Exhibit
 from seriatim.errors import InputError
 from seriatim.io import storage
@@ -104,9 +103,8 @@ async def _fair_fee(
 
     @cache
     def reserves_at(fee: float) -> Reserves:
-        shocks = [shock(to=fee)]
-        trial = shocked_reserves(executor, run, shocks, check_shocks(run, shocks, extracts), extracts)
-        return asyncio.run_coroutine_threadsafe(trial, loop).result()
+        trial = Case.of(run, [shock(to=fee)], extracts).revalued(executor)
+        return asyncio.run_coroutine_threadsafe(trial, loop).result().reserves
 
     def excess_at(fee: float) -> float:
         if len(trials) >= MOST_TRIALS:

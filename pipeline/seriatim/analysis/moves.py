@@ -51,6 +51,10 @@ class Move:
             given = Shock(given, times=2)
         if not isinstance(given, Shock) or given.to is not None or given.what == "cte_level":
             raise InputError("An input is a name, or a Shock with times= or plus=. For the CTE, give level=.")
+        if given.what == "hedging.error_factor":
+            raise InputError(
+                "The reserve is linear in the error factor, so a sensitivity gives its derivative."
+            )
         if given.plus is None:
             return cls(given, given.apply(1) - 1, step)
         return cls(given, given.plus, step / 10 if abs(given.plus) < 1 else 10 * step * abs(given.plus))

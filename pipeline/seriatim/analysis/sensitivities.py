@@ -1,48 +1,45 @@
 """Sensitivities: the reserve under each of some named shocks, on the run's own scenarios."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from seriatim.analysis import results
+from seriatim.analysis.contributions import share_cte
+from seriatim.analysis.grouping import By, Groups
 from seriatim.analysis.results import AnyRun, as_run, extracts_of, valuation_date
-from seriatim.analysis.shocks import (
-    Shock,
-    check_shocks,
-    shock_assets,
-    shock_level,
-    shock_scenarios,
-    shocked_totals,
-)
+from seriatim.analysis.revaluation import Conditions, Revaluation
+from seriatim.analysis.shocks import Case, Shock
 from seriatim.display import SHARE, Exhibit
 from seriatim.errors import InputError
-from seriatim.inputs.inforce.extract import Extract
 from seriatim.io import storage
-from seriatim.projection.chunks import ResourceEstimate
-from seriatim.projection.model import Model
-from seriatim.projection.passes import Pass, sum_pass
+from seriatim.io.writing import scratch_folder
 from seriatim.projection.totals import NET
 from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
-from seriatim.standards.reserves import Reserves, reserve_segments
+from seriatim.standards.reserves import reserves_of
+from seriatim_kernels.reserves.cte import cte_name
 
 if TYPE_CHECKING:
     import altair as alt
 
 _USAGE = 'Give each shock a name, as in {"Lapse x 0.8": Shock("lapse_rate", times=0.8)}.'
+_CHANGES = ("reserve", "change", "general_account_change")
+_STATUTORY = ("stochastic_change", "governing")
+_COLUMNS = ("shock", "reserve", "change", "relative_change", "general_account_change", "standard_error")
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Sensitivities(Exhibit):
-    """The stochastic reserve under each shock: in `table`, and `by_segment`."""
+    """The reserve under each shock: in `table`, `by_segment` and, if `by` was given, `by_group`."""
 
     by_segment: pl.DataFrame
+    by_group: pl.DataFrame | None
     digest: str  # of the run that was shocked
 
     def chart(self) -> "alt.TopLevelMixin":
@@ -55,6 +52,8 @@ class Sensitivities(Exhibit):
 def sensitivities(
     run: AnyRun,
     shocks: Mapping[str, Shock | Sequence[Shock]],
+    by: By = None,
+    level: float | None = None,
     *,
     inforce: storage.Location | None = None,
     workers: int | None = None,
@@ -64,13 +63,16 @@ def sensitivities(
     patience: float = 60,
     progress: bool = True,
 ) -> Sensitivities:
-    """Return the stochastic reserve under each shock. Only the segments that it changes are projected again.
+    """Return the reserve under each shock. Only the segments that it changes are projected again.
 
+    The reserve is the statutory one if the run has that, and otherwise the stochastic one.
     The cluster's options, from `workers` to `progress`, are those of `seriatim.value`.
 
     Args:
         run: A run, or its folder.
         shocks: Each shock, or list of shocks that happen together, under a name of your choice.
+        by: In-force columns, or Polars expressions of them, among which to share each change in the CTE.
+        level: The level of the CTE to shock instead of the run's reserve, such as 0.9 for CTE90.
         inforce: Where the run's in-force is now, if it has moved.
 
     Raises:
@@ -89,68 +91,137 @@ def sensitivities(
         cases[str(name)] = together = list(given) if isinstance(given, Sequence) else [given]
         if not together or not all(isinstance(shock, Shock) for shock in together):
             raise InputError(f"{name} is not a Shock or a list of them. {_USAGE}")
-    return executor.run(_sensitivities(executor, results.on_current_method(as_run(run)), cases, inforce))
-
-
-async def shocked_reserves(
-    executor: Executor,
-    run: Run,
-    shocks: Sequence[Shock],
-    stale: set[str],
-    extracts: Callable[[], list[Extract]],
-) -> Reserves:
-    """Return the reserves under some shocks. The `stale` segments, from `check_shocks`, are projected."""
-    segments, scenarios = shock_assets(run, shocks), shock_scenarios(run.record.scenarios, shocks)
-    totals = {key: sums for key, sums in run.record.totals.items() if key[0] not in stale}
-    if stale:
-        model = Model.of(run.record.model.basis, run.record.model.rates, scenarios)
-        function = partial(shocked_totals, model, shocks, stale)
-        job = Pass("shock", function, extracts(), ResourceEstimate.of(model, segments))
-        totals |= (await sum_pass(executor, job, run.manifest.chunks))[NET]
-    return await to_daemon_thread(reserve_segments, segments, totals, scenarios)
+    return executor.run(
+        _sensitivities(executor, results.on_current_method(as_run(run)), cases, by, level, inforce)
+    )
 
 
 async def _sensitivities(
-    executor: Executor, run: Run, cases: Mapping[str, Sequence[Shock]], inforce: storage.Location | None
+    executor: Executor,
+    run: Run,
+    shocks: Mapping[str, Sequence[Shock]],
+    by: By,
+    level: float | None,
+    inforce: storage.Location | None,
 ) -> Sensitivities:
-    extracts = cache(partial(extracts_of, run, inforce))  # a shock to assets alone needs no in-force
-    stale, problems = {}, []
-    for name, shocks in cases.items():
+    level = run.level if level is None else level
+    run.tails(level)  # This refuses a level that is out of range.
+    cases = await to_daemon_thread(_checked, run, shocks, level, inforce)
+    base = Revaluation(run.segments, run.filed, replace(Conditions.of(run), chunks=run.manifest.chunks))
+    unfloored = await to_daemon_thread(_unfloored, base, level)
+    rows, errors, shares = [], [], []
+    with scratch_folder() as scratch:
+        if groups := None if by is None else await to_daemon_thread(Groups.of, run, by, inforce, scratch):
+            before = await share_cte(executor, base.conditions, run.segments, level, groups, groups.extracts)
+        for name, case in cases.items():
+            found, at = await case.revalued(executor), case.level(level)
+            for segment, cte in (await to_daemon_thread(_unfloored, found, at)).items():
+                figures = _changes(segment, base, level, found, at) | {
+                    "unfloored_change": cte - unfloored[segment]
+                }
+                rows.append({"shock": name, "segment": segment} | figures)
+            influence = results.influence(found.reserves, at) - results.influence(run.segments, level)
+            errors.append(run.sample.standard_error(influence))
+            if groups:
+                conditions = replace(found.conditions, chunks=run.manifest.chunks)
+                after = await share_cte(executor, conditions, found.reserves, at, groups, case.sources)
+                shares.append(_difference(before, after).select(pl.lit(name).alias("shock"), pl.all()))
+
+    is_statutory = base.conditions.is_statutory and level == run.level
+    by_segment = pl.DataFrame(rows, schema_overrides={"governing": pl.String})
+    by_segment = by_segment.select(
+        "shock", "segment", *_CHANGES, "unfloored_change", *_STATUTORY * is_statutory
+    )
+    # A part is listed if it governs a segment that the shock moves.
+    parts = pl.col("governing").filter(pl.col("change") != 0).unique(maintain_order=True).str.join(", ")
+    table = by_segment.group_by("shock", maintain_order=True).agg(
+        pl.selectors.float().sum(), *[parts] * is_statutory
+    )
+    start = (pl.col("reserve") - pl.col("change")).abs().replace(0, None)
+    table = table.with_columns(relative_change=pl.col("change") / start, standard_error=pl.Series(errors))
+    table = table.select(*_COLUMNS, pl.exclude(_COLUMNS))
+    by_group = pl.concat(shares, how="diagonal") if shares else None
+    if by_group is not None and is_statutory:
+        by_group = by_group.rename({"reserve": "stochastic_reserve", "change": "stochastic_change"})
+
+    name = "statutory reserve" if is_statutory else run.figure_name if level == run.level else cte_name(level)
+    amount = run.filed.headline if is_statutory else run.cte(level)
+    return Sensitivities(
+        f"Sensitivities of the {name} at {valuation_date(run)}, {amount:,.0f}",
+        table.fill_nan(None),
+        list(_notes(run, by_segment)),
+        {"relative_change": SHARE},
+        by_segment=by_segment,
+        by_group=by_group,
+        digest=run.digest,
+    )
+
+
+def _checked(
+    run: Run, shocks: Mapping[str, Sequence[Shock]], level: float, inforce: storage.Location | None
+) -> dict[str, Case]:
+    """Return each name's case, or refuse all that are at fault."""
+    cases, problems, extracts = {}, [], cache(partial(extracts_of, run, inforce))
+    for name, together in shocks.items():
         try:
-            stale[name] = await to_daemon_thread(check_shocks, run, shocks, extracts)
+            cases[name] = Case.of(run, together, extracts)
+            cases[name].level(level)
         except InputError as error:
             problems += [f"{name}: {problem}" for problem in error.problems]
     if problems:
         raise InputError(*problems)
+    return cases
 
-    rows, errors = [], []
-    for name, shocks in cases.items():
-        reserves = await shocked_reserves(executor, run, shocks, stale[name], extracts)
-        level = shock_level(run, shocks)
-        for segment, found in reserves.items():
-            base, reserve = run.segments[segment], found.tail(level).cte
-            change = reserve - base.stochastic_reserve
-            # A present value of general account cash flows never held the separate account.
-            separate = found.separate_account - base.separate_account if found.facts.holds_assets else 0
-            rows.append((name, segment, reserve, change, change - separate))
-        influence = results.influence(reserves, level) - results.influence(run.segments, run.level)
-        errors.append(run.sample.standard_error(influence))
 
-    amounts = ["reserve", "change", "general_account_change"]
-    by_segment = pl.DataFrame(rows, ["shock", "segment", *amounts], orient="row")
-    summed = by_segment.group_by("shock", maintain_order=True).agg(pl.col(amounts).sum())
-    relative = (summed["change"] / (abs(run.stochastic_reserve) or math.nan)).alias("relative_change")
-    table = summed.insert_column(3, relative).with_columns(standard_error=pl.Series(errors))
-    notes = ["The general account change leaves out any change in the separate account."] + [
-        f"The starting assets of {name} are given, so only a shock to them moves them."
-        for name, segment in run.manifest.segments.items()
-        if segment.starting_assets is not None and segment.facts.holds_assets
-    ]
-    return Sensitivities(
-        f"Sensitivities of the {run.figure_name} at {valuation_date(run)}, {run.stochastic_reserve:,.0f}",
-        table.fill_nan(None),
-        notes,
-        {"relative_change": SHARE},
-        by_segment=by_segment,
-        digest=run.digest,
-    )
+def _changes(name: str, base: Revaluation, level: float, found: Revaluation, at: float) -> dict[str, Any]:
+    """Return one segment's figures, from the `base` at one level to what was `found` at another."""
+    old, new = base.reserves[name], found.reserves[name]
+    before, after, governing = old.tail(level).cte, new.tail(at).cte, None
+    stochastic_change = after - before
+    if base.conditions.is_statutory and level == at == new.facts.level:  # No other level has such a reserve.
+        figures = found.figures.segments[name]
+        before, after, governing = base.figures.segments[name].headline, figures.headline, figures.governing
+    # A present value of general account cash flows never held the separate account.
+    separate = new.separate_account - old.separate_account if new.facts.holds_assets else 0
+    figures_found = after, after - before, after - before - separate, stochastic_change, governing
+    return dict(zip((*_CHANGES, *_STATUTORY), figures_found, strict=True))
+
+
+def _unfloored(found: Revaluation, level: float) -> dict[str, float]:
+    """Return each segment's CTE as if no scenario were held up by the cash value, on the same assets."""
+    conditions, ctes = found.conditions, {}
+    for name, segment in conditions.segments.items():
+        ctes[name] = found.reserves[name].tail(level).cte
+        if segment.facts.cash_value_floor:
+            own = reserves_of(name, segment, conditions.totals_by_basis[NET], conditions.scenarios)
+            adjusted = own.adjusted and replace(own.adjusted, by_scenario=own.adjusted.unfloored)
+            ctes[name] = replace(own, by_scenario=own.unfloored, adjusted=adjusted).tail(level).cte
+    return ctes
+
+
+def _difference(before: pl.DataFrame, after: pl.DataFrame) -> pl.DataFrame:
+    """Return each group's contribution after a shock, and its change. Either may have rows for assets."""
+    if "source" in (*before.columns, *after.columns):
+        before, after = (
+            each if "source" in each else each.with_columns(source=pl.lit("policies"))
+            for each in (before, after)
+        )
+    keys, amount = after.drop("contribution").columns, pl.col("contribution").fill_null(0)
+    both = after.join(before, keys, "full", nulls_equal=True, coalesce=True, maintain_order="left_right")
+    return both.select(*keys, reserve=amount, change=amount - pl.col("contribution_right").fill_null(0))
+
+
+def _notes(run: Run, by_segment: pl.DataFrame) -> Iterator[str]:
+    yield "The general account change leaves out any change in the separate account."
+    yield "The unfloored change is that in the CTE before the cash value floor."
+    for name, segment in run.manifest.segments.items():
+        if segment.starting_assets is not None and segment.facts.holds_assets:
+            yield f"The starting assets of {name} are given, so only a shock to them moves them."
+    if "governing" not in by_segment:
+        return
+    yield "The standard error is of the stochastic change. Reserves that the inputs give stay as they are."
+    for shock in by_segment.filter(pl.col("governing").is_null())["shock"].unique(maintain_order=True):
+        yield f"{shock} is of the stochastic reserve, since no other level has a statutory reserve."
+    for shock, name, part in by_segment.select("shock", "segment", "governing").drop_nulls().rows():
+        if part != (was := run.filed.segments[name].governing):
+            yield f"Under {shock}, the part that governs {name} changes from {was} to {part}."

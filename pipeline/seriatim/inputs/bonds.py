@@ -109,6 +109,8 @@ class Bonds:
     guardrail: tuple[Reinvestment, ...] = ()  # This is the ladder of the standard's alternative strategy.
     sells: bool = False
     portfolio_curve: tuple[Reinvestment, ...] = ()  # A sale prices the portfolio at these bonds' yields.
+    investment_expense: float | None = None  # This part of `costs` is unknown in a run of format 1.
+    portfolio_defaults: tuple[float, ...] = ()  # These have been taken from the portfolio's income.
 
 
 def read_bonds(
@@ -124,7 +126,9 @@ def read_bonds(
     whole = math.fsum(rung.share for rung in settings.ladder)
     ladder = tuple(replace(_reinvestment(rung, tables), share=rung.share / whole) for rung in settings.ladder)
     costs = (settings.default_cost or 0) + settings.investment_expense
-    bonds = Bonds(ladder, costs, sells=settings.shortfall == "sell")
+    bonds = Bonds(
+        ladder, costs, sells=settings.shortfall == "sell", investment_expense=settings.investment_expense
+    )
     if tables and guardrail:
         blend = (_blended(tables, guardrail, rung.years, rung.share) for rung in ladder)
         bonds = replace(bonds, guardrail=tuple(blend))
@@ -142,6 +146,10 @@ def read_bonds(
         level, early = prescribed_default_costs(rows, tables, settings.investment_expense)
     value, income = amortise(book, par, coupon, months, level + settings.investment_expense, early)
     bonds = replace(bonds, portfolio_value=tuple(value.tolist()), portfolio_income=tuple(income.tolist()))
+    _, before_defaults = amortise(
+        book, par, coupon, months, 0 * level + settings.investment_expense, 0 * early
+    )
+    bonds = replace(bonds, portfolio_defaults=tuple((before_defaults - income).tolist()))
     return replace(bonds, portfolio_curve=_portfolio_curve(settings, rows, tables)) if bonds.sells else bonds
 
 

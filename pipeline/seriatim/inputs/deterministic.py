@@ -64,7 +64,7 @@ def load_deterministic(
             f"1 to 16 or, for the deterministic reserve alone, the one numbered {VALUATION_SCENARIO}"
         )
     if PRESCRIBED_RETURN in needs:
-        _prescribe_option_returns(scenarios, ids.index(VALUATION_SCENARIO))
+        prescribe_option_returns(scenarios, ids.index(VALUATION_SCENARIO))
     for name, segment in segments.items():
         if "ratio_test" in (segment.stochastic_exclusion, segment.single_scenario) and ids != SIXTEEN:
             raise InputError(f"the ratio test of segment {name} needs all 16, but {source.name} has just one")
@@ -82,7 +82,7 @@ def load_deterministic(
     return replace(scenarios, notes=tuple(f"Deterministic scenarios: {note}" for note in scenarios.notes))
 
 
-def _prescribe_option_returns(scenarios: Scenarios, position: int) -> None:
+def prescribe_option_returns(scenarios: Scenarios, position: int) -> None:
     """Fill in what index options that expire in each month return on their cost (VM-20 section 7.F.4)."""
     returns, yields = scenarios.series[PRESCRIBED_RETURN], scenarios.series[ONE_YEAR_YIELD][:, position]
     months = np.arange(len(returns))

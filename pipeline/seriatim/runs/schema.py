@@ -137,6 +137,8 @@ class StoredBonds(Stored):
     guardrail: list[StoredRung] = []
     sells: bool = False
     portfolio_curve: list[StoredRung] = []
+    investment_expense: float | None = None
+    portfolio_defaults: tuple[float, ...] = ()
 
 
 class StoredPosition(Stored):

@@ -1,10 +1,13 @@
 """Shocks, and the shocked copies that they make of a run's CTE level, assets, scenarios, plans and rows."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import polars as pl
 
-from seriatim.analysis.shocks.markets import shock_assets, shock_level, shock_scenarios
+from seriatim.analysis.revaluation import Conditions, Revaluation, revalue
+from seriatim.analysis.shocks.markets import shock_assets, shock_deterministic, shock_level, shock_scenarios
 from seriatim.analysis.shocks.rows import numbers_read, shock_rows, try_on_rows
 from seriatim.analysis.shocks.shock import (
     NOT_OF_ROWS,
@@ -12,33 +15,127 @@ from seriatim.analysis.shocks.shock import (
     Shock,
     require_effect,
 )
+from seriatim.analysis.staging import stats_of
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs.inforce.extract import Extract, typed_batches
 from seriatim.inputs.inforce.policies import policies_by_product
-from seriatim.inputs.inforce.rules import input_violations
+from seriatim.inputs.inforce.rules import coverage_violations, input_violations
+from seriatim.inputs.segments import with_yields
 from seriatim.inputs.standard_projection import GAPV_INTEREST
+from seriatim.projection.chunks import RowSource
 from seriatim.projection.model import Model
-from seriatim.projection.passes import Result, totals_of
 from seriatim.runs.run import Run
+from seriatim.runtime.concurrency import to_daemon_thread
+from seriatim.runtime.executor import Executor
+from seriatim.standards.reserves import Segments
 
-__all__ = [
-    "OF_SCENARIOS",
-    "Shock",
-    "check_shocks",
-    "shock_assets",
-    "shock_level",
-    "shock_rows",
-    "shock_scenarios",
-]
+__all__ = ["OF_SCENARIOS", "Case", "Shock", "check_shocks", "shock_assets", "shock_rows", "shock_scenarios"]
+
+Extracts = Callable[[], list[Extract]]
+"""The in-force is asked for only when it is needed, since a shock to assets alone can do without it."""
 
 
-def check_shocks(run: Run, shocks: Sequence[Shock], extracts: Callable[[], list[Extract]]) -> set[str]:
+@dataclass(frozen=True)
+class Case:
+    """Shocks that happen together, once they have been checked against a run."""
+
+    run: Run
+    shocks: Sequence[Shock]
+    extracts: Extracts
+    stale: set[str]  # The shocks change these segments' cash flows.
+    segments: Segments
+
+    @classmethod
+    def of(cls, run: Run, shocks: Sequence[Shock], extracts: Extracts) -> Self:
+        case = cls(run, shocks, extracts, check_shocks(run, shocks, extracts), shock_assets(run, shocks))
+        rules = [
+            product.inputs.get(shock.what) for product in run.record.model.basis.products for shock in shocks
+        ]
+        if case.stale and any(rule and rule.kind == "whole" for rule in rules):
+            return replace(case, segments=case._with_horizons())
+        return case
+
+    def level(self, given: float) -> float:
+        return shock_level(self.run, self.shocks, given)
+
+    @property
+    def sources(self) -> list[RowSource]:
+        """These give the shocked rows, in the in-force's own order."""
+        if all(shock.what in NOT_OF_ROWS for shock in self.shocks):
+            return list(self.extracts())
+        model = replace(self.run.record.model, series={})
+        return [_ShockedRows(each.name, each.rows, each, model, self.shocks) for each in self.extracts()]
+
+    async def revalued(self, executor: Executor) -> Revaluation:
+        """Project what the shocks have changed, and return the run's figures under them."""
+        known = Conditions.of(self.run)
+        scenarios = await to_daemon_thread(shock_scenarios, known.scenarios, self.shocks)
+        model, _ = shock_rows(
+            Model.of(known.model.basis, known.model.rates, scenarios), pl.DataFrame(), self.shocks
+        )
+        conditions = replace(known, model=model, segments=self.segments, scenarios=scenarios)
+        refiled = list(self.segments) if known.is_statutory and scenarios is not known.scenarios else []
+        if refiled:
+            deterministic = shock_deterministic(known.deterministic_scenarios, self.shocks)
+            conditions = replace(conditions, deterministic_scenarios=deterministic)
+        sources = await to_daemon_thread(lambda: self.sources) if self.stale or refiled else []
+        chunks = self.run.manifest.chunks
+        return await revalue(executor, conditions, sources, stale=self.stale, refiled=refiled, chunks=chunks)
+
+    def _with_horizons(self) -> Segments:
+        """Return the segments with the months of their shocked rows, which the run's scenarios must cover."""
+        record, segments = self.run.record, dict(self.segments)
+        model, _ = shock_rows(record.model, pl.DataFrame(), self.shocks)
+        stats = stats_of(model, self.sources)
+        for name in self.stale:
+            months = max(stats.months[name], segments[name].month_in_progress)
+            years = min(-(-months // 12), model.basis.projection_years or months)
+            if segments[name].other_assets and years > segments[name].years:
+                raise InputError(f"Segment {name} would outlast the projection of its other_assets.")
+            segments[name] = replace(segments[name], months=months, years=years)
+        for series, last in with_yields(stats.last_months, segments).items():
+            if last >= (kept := len(record.scenarios.series.get(series, ()))):
+                raise InputError(
+                    f"The shock needs {series} through month {last}, but the run kept only {kept} months of "
+                    "it. Value the block again with the change, and walk between the two runs."
+                )
+        return segments
+
+
+@dataclass(frozen=True)
+class _ShockedRows:
+    """A row source that shocks a file of the in-force as it is read."""
+
+    name: str
+    rows: int
+    extract: Extract
+    model: Model
+    shocks: Sequence[Shock]
+    shared_location: None = None
+
+    def read(self, offset: int, length: int) -> pl.DataFrame:
+        return shock_rows(self.model, self.extract.read(offset, length), self.shocks)[1]
+
+
+def check_shocks(run: Run, shocks: Sequence[Shock], extracts: Extracts) -> set[str]:
     """Try some shocks without projecting, and return the segments whose cash flows they change."""
     base = run.record.model
-    known = {"equity", *NOT_OF_ROWS}.union(*map(numbers_read, base.basis.products))
-    for name in (shock.what for shock in shocks if shock.what not in known):
-        raise InputError(f"No product of this run reads an amount or rate {name}; {suggestion(name, known)}")
-    shock_level(run, shocks)  # these two are called for what they refuse
+    rules = {
+        key: rule for each in base.basis.products for key, rule in numbers_read(each, base.basis).items()
+    }
+    known, places = (
+        {"equity", *NOT_OF_ROWS, *rules},
+        [*(plan.name for plan in base.basis.plans), *run.segments],
+    )
+    for shock in shocks:
+        if shock.what not in known:
+            raise InputError(
+                f"No product of this run reads a number {shock.what}; {suggestion(shock.what, known)}"
+            )
+        for name in shock.named if shock.what not in NOT_OF_ROWS else ():
+            if name.casefold() not in map(str.casefold, places):
+                raise InputError(f"There is no plan {name}, nor such a segment; {suggestion(name, places)}")
+    shock_level(run, shocks, run.level)  # these two are called for what they refuse
     shock_assets(run, shocks)
     series = Model.of(base.basis, base.rates, shock_scenarios(run.record.scenarios, shocks)).series
     moved_yields = {name for name, path in base.series.items() if (path != series[name]).any()}
@@ -53,7 +150,7 @@ def check_shocks(run: Run, shocks: Sequence[Shock], extracts: Callable[[], list[
             is_read[position] |= reached
             changed[position] |= segments
             if shock.what != "equity":
-                _require_sound(model, rows)
+                _require_sound(model, rows, may_move_cover=rules[shock.what].kind != "number")
         for policies in model.groups(rows) if moved_yields else ():
             has_funds = any(rule.kind == "fund" for rule in policies.formulas.inputs.values())
             if moved_yields.intersection([*policies.formulas.series, *base.basis.funds * has_funds]):
@@ -63,15 +160,10 @@ def check_shocks(run: Run, shocks: Sequence[Shock], extracts: Callable[[], list[
     return stale.union(*changed)
 
 
-def shocked_totals(model: Model, shocks: Sequence[Shock], segments: set[str], rows: pl.DataFrame) -> Result:
-    """Shock a chunk's rows in these segments, and project them. This runs on a worker."""
-    model, rows = shock_rows(model, model.in_segments(rows, segments), shocks)
-    return totals_of(model, model.measures(detail=False), rows)
-
-
-def _require_sound(model: Model, rows: pl.DataFrame) -> None:
+def _require_sound(model: Model, rows: pl.DataFrame, may_move_cover: bool) -> None:
     """Refuse shocked rows that `value` would refuse. A premium that was 0 now needs its mode, for example."""
     for policies in policies_by_product(rows, model.basis, model.rates):
-        for violation in input_violations(policies, model.basis, funds_known=True):
+        violations = input_violations(policies, model.basis, funds_known=True)
+        for violation in violations or (coverage_violations(policies, model.basis) if may_move_cover else ()):
             policy, problem = violation.to_frame(policies.frame).select("policy_id", "_problem").row(0)
             raise InputError(f"After the shock, policy {policy}'s {violation.column} {problem}.")

@@ -14,7 +14,7 @@ from seriatim.inputs.segments import SegmentBasis
 from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.dsl.state import GENERAL_SHARE
 from seriatim_kernels.esg.funds import BLENDS, BOND_FUNDS, EQUITY_FUNDS
-from seriatim_kernels.ir.graph import needed
+from seriatim_kernels.ir.graph import Formulas, needed
 from seriatim_kernels.ir.measures import equity_exposure
 
 
@@ -53,6 +53,13 @@ def repriced(policies: Policies, funds: Sequence[str], shock: Shock) -> dict[str
             moved[key] = value_of(key) * (drift if is_share(inputs[key]) else growth[key])
     # A guarantee that is the account by default does not fall with it.
     return moved | {key: value_of(key) for key, rule in inputs.items() if rule.same_as in moved}
+
+
+def held_in_funds(formulas: Formulas) -> set[str]:
+    """Return every input that `repriced` may return for a product."""
+    exposed = set(equity_exposure(formulas) or ())
+    exposed |= {key for key, rule in formulas.inputs.items() if rule.part_of in exposed}
+    return exposed | {key for key, rule in formulas.inputs.items() if rule.same_as in exposed}
 
 
 def move_hedges(name: str, segment: SegmentBasis, shock: Shock) -> SegmentBasis:

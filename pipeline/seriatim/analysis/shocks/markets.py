@@ -10,13 +10,16 @@ from seriatim.analysis.shocks.equity import move_hedges
 from seriatim.analysis.shocks.shock import (
     ASSETS,
     LARGEST_YIELD_SHIFT,
+    OF_BONDS,
+    OF_HEDGING,
     VOLATILITIES,
     Shock,
     require_effect,
     selected,
 )
 from seriatim.errors import InputError
-from seriatim.inputs.bonds import Bonds
+from seriatim.inputs.bonds import HIGHEST_COST, Bonds, Reinvestment
+from seriatim.inputs.deterministic import VALUATION_SCENARIO, prescribe_option_returns
 from seriatim.inputs.other_assets import OTHER_ASSETS
 from seriatim.inputs.scenarios import Scenarios, regenerate
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD, is_yield
@@ -26,10 +29,10 @@ from seriatim.runs.run import Run
 from seriatim_kernels.assets.accounts import Floats, bond_equivalent_growth
 from seriatim_kernels.esg.hull_white import DEFLATOR
 from seriatim_kernels.esg.rates import at_tenors
+from seriatim_kernels.products.features.indexing import PRESCRIBED_RETURN
 
 
-def shock_level(run: Run, shocks: Iterable[Shock]) -> float:
-    level = run.level
+def shock_level(run: Run, shocks: Iterable[Shock], level: float) -> float:
     for shock in (shock for shock in shocks if shock.what == "cte_level"):
         if shock.only is not None:
             raise InputError("cte_level is the same for every segment; leave out only=.")
@@ -54,6 +57,12 @@ def shock_assets(run: Run, shocks: Iterable[Shock]) -> dict[str, SegmentBasis]:
             segments[name] = replace(segment, **changes)
             changed |= changes[shock.what] != value or segments[name].bonds != segment.bonds
         require_effect(shock, True, changed)
+    for shock in (shock for shock in shocks if shock.what in (*OF_BONDS, *OF_HEDGING)):
+        move = _shock_bond_costs if shock.what in OF_BONDS else _shock_hedging
+        moved = {name: move(segments[name], shock) for name in selected(shock, segments, "segment")}
+        found = {name: each for name, each in moved.items() if each}
+        require_effect(shock, bool(found), any(each != segments[name] for name, each in found.items()))
+        segments |= found
     for shock in (shock for shock in shocks if shock.what == "equity"):
         segments = {name: move_hedges(name, segment, shock) for name, segment in segments.items()}
     return segments
@@ -68,6 +77,66 @@ def _shock_ladder(bonds: Bonds, shock: Shock) -> Bonds:
         for rung in bonds.ladder
     )
     return replace(bonds, ladder=tuple(ladder))
+
+
+def _shock_bond_costs(segment: SegmentBasis, shock: Shock) -> SegmentBasis | None:
+    """Return the segment with a cost moved on every bond that it holds or buys, or None if it has none."""
+    if not (bonds := segment.bonds):
+        return None
+    if (expense := bonds.investment_expense) is None:
+        raise InputError("This run did not store its default costs apart from its expenses; value it again.")
+    book, is_expense = np.array(bonds.portfolio_value), shock.what == "bonds.investment_expense"
+    before = expense if is_expense else bonds.costs - expense
+    if not 0 <= (after := float(shock.apply(before))) <= HIGHEST_COST:
+        raise InputError(f"{shock.what} must stay from 0 to {HIGHEST_COST:g}; write 10 bp as 0.001.")
+    bonds = replace(bonds, costs=bonds.costs + (after - before))
+    if is_expense:
+        charged, bonds = book * (after - before) / 12, replace(bonds, investment_expense=after)
+    else:
+        # What is added or set goes into the level cost, so the prescribed parts are only scaled.
+        level, scale = shock.apply(0.0), 1 if shock.plus is not None else shock.times or 0
+
+        def scaled(rungs: Iterable[Reinvestment]) -> tuple[Reinvestment, ...]:
+            parts = "default_cost", "spread_related_factor"
+            return tuple(
+                replace(rung, **{key: scale * getattr(rung, key) for key in parts}) for rung in rungs
+            )
+
+        defaults = np.array(bonds.portfolio_defaults)
+        charged = (scale - 1) * defaults + book * level / 12
+        ladders: dict[str, Any] = {
+            key: scaled(getattr(bonds, key)) for key in ("ladder", "guardrail", "portfolio_curve")
+        }
+        bonds = replace(bonds, **ladders, portfolio_defaults=tuple(defaults + charged))
+    return replace(segment, bonds=replace(bonds, portfolio_income=tuple(bonds.portfolio_income - charged)))
+
+
+def _shock_hedging(segment: SegmentBasis, shock: Shock) -> SegmentBasis | None:
+    """Return the segment with a term of its delta programme moved, or None if it has no programme."""
+    if not ((hedging := segment.hedging) and hedging.targets):
+        return None
+    key = shock.what.removeprefix("hedging.")
+    changes: dict[str, Any] = {key: float(shock.apply(getattr(hedging, key)))}
+    Segment.parse(
+        {"hedging": {"index": hedging.targets, "trading_cost": 0.0} | changes}
+    )  # This checks its range.
+    return replace(segment, hedging=replace(hedging, **changes))
+
+
+def shock_deterministic(scenarios: Scenarios | None, shocks: Sequence[Shock]) -> Scenarios | None:
+    """Return the deterministic scenarios with their yields shocked. No volatility reaches them."""
+    if scenarios is None or not (of_yields := [shock for shock in shocks if shock.what == "yields"]):
+        return scenarios
+    series = dict(scenarios.series)
+    for shock in of_yields:
+        series |= {
+            name: shock.apply(series[name]) for name in selected(shock, [*filter(is_yield, series)], "yield")
+        }
+    scenarios = replace(scenarios, series=series)
+    if PRESCRIBED_RETURN in series:
+        series[PRESCRIBED_RETURN] = series[PRESCRIBED_RETURN].copy()
+        prescribe_option_returns(scenarios, scenarios.ids.tolist().index(VALUATION_SCENARIO))
+    return scenarios
 
 
 def shock_scenarios(scenarios: Scenarios, shocks: Sequence[Shock]) -> Scenarios:

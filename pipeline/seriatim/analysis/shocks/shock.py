@@ -10,9 +10,11 @@ from seriatim.errors import InputError, suggestion
 
 LARGEST_MULTIPLE, LARGEST_YIELD_SHIFT = 10, 0.2
 ASSETS = ("starting_assets", "spread", "borrowing_spread", "pimr")
+OF_BONDS = ("bonds.default_cost", "bonds.investment_expense")
+OF_HEDGING = ("hedging.trading_cost", "hedging.holding_cost", "hedging.error_factor")
 VOLATILITIES = ("fund_volatility", "rate_volatility")
 OF_SCENARIOS = ("yields", *VOLATILITIES)
-NOT_OF_ROWS = ("cte_level", *OF_SCENARIOS, *ASSETS)
+NOT_OF_ROWS = ("cte_level", *OF_SCENARIOS, *ASSETS, *OF_BONDS, *OF_HEDGING)
 """A shock to anything else changes the rows of the in-force."""
 
 
@@ -21,13 +23,14 @@ class Shock:
     """A change to one input of a run, for `seriatim.sensitivities`. Give one of `times`, `plus` and `to`.
 
     Args:
-        what: Any amount or rate that a product reads, such as "lapse_rate"; "yields"; "equity";
+        what: Any number or age table that a product reads, such as "lapse_rate"; "yields"; "equity";
             "fund_volatility" or "rate_volatility"; "spread", "borrowing_spread", "starting_assets" or "pimr";
-            or "cte_level".
+            "bonds.default_cost" or "bonds.investment_expense"; "hedging.trading_cost",
+            "hedging.holding_cost" or "hedging.error_factor"; or "cte_level".
         times: The number to multiply it by.
         plus: The number to add to it.
         to: The number to set it to.
-        only: The plans that the shock applies to; for assets, the segments; for yields, the series.
+        only: The plans or segments that the shock applies to; for assets, segments; for yields, series.
         funds: For equity, the share of each fund that is in equities. The Academy's funds are known.
 
     Examples:
@@ -58,6 +61,11 @@ class Shock:
         ):
             raise InputError("funds is for a shock to equity, and gives each fund a share from 0 to 1.")
 
+    @property
+    def named(self) -> list[str]:
+        """These are the names in `only`."""
+        return [self.only] if isinstance(self.only, str) else list(self.only or ())
+
     def apply(self, value: Any) -> Any:
         """Return a number or an array after this shock."""
         if self.times is not None:
@@ -70,11 +78,10 @@ def selected(shock: Shock, names: Collection[str], kind: str) -> list[str]:
     if shock.only is None:
         return list(names)
     known = {name.casefold(): name for name in names}
-    wanted = [shock.only] if isinstance(shock.only, str) else shock.only
-    for name in wanted:
+    for name in shock.named:
         if name.casefold() not in known:
             raise InputError(f"There is no {kind} {name}; {suggestion(name, names)}")
-    return list(dict.fromkeys(known[name.casefold()] for name in wanted))
+    return list(dict.fromkeys(known[name.casefold()] for name in shock.named))
 
 
 def require_effect(shock: Shock, is_read: bool, changed: bool) -> None:
