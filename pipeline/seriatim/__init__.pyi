@@ -1,6 +1,7 @@
 from .analysis.charts import cashflow_chart as cashflow_chart
 from .analysis.charts import distribution_chart as distribution_chart
 from .analysis.charts import greeks_chart as greeks_chart
+from .analysis.charts import quantities_chart as quantities_chart
 from .analysis.checks import Checks as Checks
 from .analysis.checks import compare as compare
 from .analysis.checks import run_checks as run_checks
@@ -17,13 +18,15 @@ from .analysis.forecast import forecast as forecast
 from .analysis.greeks import greeks as greeks
 from .analysis.martingale import MartingaleTest as MartingaleTest
 from .analysis.martingale import martingale_test as martingale_test
+from .analysis.quantities import cashflows as cashflows
 from .analysis.results import cte_table as cte_table
 from .analysis.results import tail_scenarios as tail_scenarios
-from .analysis.results import trace as trace
 from .analysis.roll_forward import roll_forward as roll_forward
 from .analysis.sensitivities import Sensitivities as Sensitivities
 from .analysis.sensitivities import sensitivities as sensitivities
 from .analysis.shocks import Shock as Shock
+from .analysis.tracing import trace as trace
+from .analysis.tracing import trace_assets as trace_assets
 from .analysis.walk import Walk as Walk
 from .analysis.walk import walk as walk
 from .assignment import assign as assign

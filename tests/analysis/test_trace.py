@@ -6,6 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import seriatim
+from seriatim.cli.analysis import trace
 from support import flat_table, one_plan, run_command, scenario_frame
 
 
@@ -55,3 +56,26 @@ def test_a_moved_inforce_is_asked_for_and_found(block, run, tmp_path):
     with pytest.raises(seriatim.InputError, match=r"no longer at .*inforce="):
         seriatim.trace(tmp_path / "run", "001", 1)
     assert seriatim.trace(tmp_path / "run", "001", 1, inforce=moved).equals(seriatim.trace(run, "001", 1))
+
+
+def test_several_policies_and_scenarios_are_the_single_traces_end_to_end(run):
+    both = seriatim.trace(run, ["001", "000"], [7, 2])
+    keys = [("001", 7), ("001", 2), ("000", 7), ("000", 2)]
+    assert both.select("policy_id", "scenario").unique(maintain_order=True).rows() == keys
+    for policy, scenario in keys:
+        alone = seriatim.trace(run, policy, scenario)
+        assert both.filter(policy_id=policy, scenario=scenario).select(alone.columns).equals(alone)
+    with pytest.raises(seriatim.InputError, match="no deterministic scenarios"):
+        seriatim.trace(run, "001", 12, deterministic=True)
+
+
+def test_the_command_takes_lists_and_assets(run, capsys):
+    trace(str(run.record.folder), [2, 3], ["003", "004"], csv=True)
+    found = pl.read_csv(
+        io.StringIO(capsys.readouterr().out),
+        schema_overrides={"policy_id": pl.String},
+        infer_schema_length=None,
+    )
+    assert_frame_equal(found, seriatim.trace(run, ["003", "004"], [2, 3]))
+    trace(str(run.record.folder), [2], assets="term")
+    assert capsys.readouterr().out.split()[:3] == ["scenario", "month", "invested"]

@@ -35,6 +35,9 @@ class GeneralAccount(Protocol):
     def earned_growth(self, starting_assets: float | Floats, net_cashflow: Floats) -> Floats:
         """Return each month's growth at the net asset earned rate."""
 
+    def workings(self, starting_assets: float | Floats, net_cashflow: Floats) -> dict[str, Floats]:
+        """Return the roll-forward by month, for a trace. `invested` also has the last rows of `year_ends`."""
+
     def discount(self, prescribed: Floats | None = None) -> Floats:
         """Return the discount factor of each row of `year_ends`.
 
@@ -71,10 +74,15 @@ class CashAccount:
         return self
 
     def year_ends(self, starting_assets: float | Floats, net_cashflow: Floats) -> Floats:
-        return self._roll_forward(starting_assets, net_cashflow)[0]
+        return np.array(self._roll_forward(starting_assets, net_cashflow)[0][::12])
 
     def earned_growth(self, starting_assets: float | Floats, net_cashflow: Floats) -> Floats:
         return self._roll_forward(starting_assets, net_cashflow)[1]
+
+    def workings(self, starting_assets: float | Floats, net_cashflow: Floats) -> dict[str, Floats]:
+        balances, growth = self._roll_forward(starting_assets, net_cashflow)
+        invested = np.array(balances)
+        return {"invested": invested, "investment_income": (invested[:-1] + net_cashflow) * (growth - 1)}
 
     def discount(self, prescribed: Floats | None = None) -> Floats:
         return discount_factors(self.earning)[::12] if prescribed is None else prescribed
@@ -84,13 +92,14 @@ class CashAccount:
     ) -> tuple[Floats, Floats]:
         return self.earned_growth(starting_assets, net_cashflow), np.zeros(len(year))
 
-    def _roll_forward(self, starting_assets: float | Floats, net_cashflow: Floats) -> tuple[Floats, Floats]:
+    def _roll_forward(
+        self, starting_assets: float | Floats, net_cashflow: Floats
+    ) -> tuple[list[Floats], Floats]:
         balance = np.full(self.earning.shape[1], starting_assets)
-        year_ends, growth = [balance], self.earning.copy()
+        balances, growth = [balance], self.earning.copy()
         for month, cash in enumerate(net_cashflow):
             balance = balance + cash
             np.copyto(growth[month], self.borrowing[month], where=balance < 0)
             balance *= growth[month]
-            if month % 12 == 11:
-                year_ends.append(balance)
-        return np.array(year_ends), growth
+            balances.append(balance)
+        return balances, growth

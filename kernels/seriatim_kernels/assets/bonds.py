@@ -106,6 +106,17 @@ class BondAccount:
             np.divide(month.bonds + month.income + month.debt * rate, size, out=rate, where=size > 1e-6)
         return growth
 
+    def workings(self, starting_assets: float | Floats, net_cashflow: Floats) -> dict[str, Floats]:
+        months = list(self._roll_forward(starting_assets, net_cashflow))
+        opening = np.full(self.borrowing.shape[1], starting_assets)
+        invested = np.array([opening, *(month.value for month in months), months[-1].closing_cash])
+        debt, bonds, income = (np.array(each) for each in list(zip(*months, strict=True))[:3])
+        income -= debt * (self.borrowing - 1)
+        gains = np.diff(invested, axis=0) - np.pad(net_cashflow + income, ((0, 1), (0, 0)))
+        gains[abs(gains) < 1e-12 * abs(invested).max(axis=0)] = 0  # Without a sale, this is only rounding.
+        found = {"invested": invested, "bonds": bonds, "debt": debt}
+        return found | {"investment_income": income, "realised_gains": gains}
+
     def discount(self, prescribed: Floats | None = None) -> Floats:
         if (factors := prescribed) is None:
             cash_only = replace(self, portfolio_value=0 * self.portfolio_value)

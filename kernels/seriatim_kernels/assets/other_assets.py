@@ -39,6 +39,11 @@ class WithOtherAssets:
     def earned_growth(self, starting_assets: float | Floats, net_cashflow: Floats) -> Floats:
         return self.account.earned_growth(*self._rest(starting_assets, net_cashflow))
 
+    def workings(self, starting_assets: float | Floats, net_cashflow: Floats) -> dict[str, Floats]:
+        found = self.account.workings(*self._rest(starting_assets, net_cashflow))
+        received = found.get("other_assets_cashflow", 0) + self._share(starting_assets) * self.cash_flow
+        return found | {"other_assets_cashflow": received}
+
     def discount(self, prescribed: Floats | None = None) -> Floats:
         return self.account.discount(prescribed)
 

@@ -49,6 +49,11 @@ class VariableAnnuityState(delta_hedge.HedgedState):
     ratchet_base: float = balance()
     rollup_base: float = balance()
     rider_fees: float
+    gmdb_claims: float
+    """This is what the row's death benefits pay beyond the accounts. The next two are totals too."""
+    gmab_claims: float
+    guarantee_claims: float
+    """These are the claims on all the guarantees: on death, for life and at maturity."""
 
 
 def riders_of(policy: VariableAnnuityPolicy) -> dict[str, Rider]:
@@ -178,6 +183,15 @@ def pay_maturity_benefit(policy: VariableAnnuityPolicy, month: Month, state: Var
     state.maturity_benefits = state.policies * max(guarantee, state.account)
 
 
+def count_claims(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
+    state.gmdb_claims = state.death_benefits - state.deaths * state.account_mid_month
+    state.guarantee_claims = state.gmdb_claims + state.guaranteed_withdrawal_claims
+
+
+def count_maturity_claims(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
+    state.guarantee_claims = state.gmab_claims = state.maturity_benefits - state.policies * state.account
+
+
 variable_annuity = Product(
     name="variable_annuity",
     standard="vm21",
@@ -217,6 +231,7 @@ variable_annuity = Product(
         account.pay_surrenders,
         funds.count_fund_income,
         roll_up,
+        count_claims,
     ],
-    maturity=[pay_maturity_benefit],
+    maturity=[pay_maturity_benefit, count_maturity_claims],
 )

@@ -99,6 +99,7 @@ class ScenarioReserves(Blend):
     programme: Mapping[str, Futures] | None = None  # These are a best-efforts run's futures, by target.
     sample: Sample = EQUALLY_LIKELY
     strategy: str | None = None  # If the guardrail was tested, this investment strategy gave the most.
+    pool: Pool | None = None  # A trace rolls this forward again. A present value has none.
 
     @property
     def outcomes(self) -> Floats:
@@ -161,6 +162,7 @@ def scenario_reserves(
         adjustment=np.where(floored, 0, -gain * at_worst - pimr),
         pimr=pimr,
         sample=sample,
+        pool=pool,
     )
 
 

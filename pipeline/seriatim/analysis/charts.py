@@ -17,7 +17,7 @@ with needs_report_extra():
     import altair as alt
 
 INK, GREY, PALE, BLUE, ORANGE = "#1f2933", "#52606d", "#b4c3d3", "#2f6690", "#d1603d"
-WIDTH, BINS, MOST_PANELS = 900, 32, 12
+WIDTH, BINS, MOST_PANELS, MOST_LINES = 900, 32, 12, 10
 # Finance writes a billion as B, where the SI prefix is G.
 MONEY_LABEL = "replace(format(datum.value, '.4~s'), 'G', 'B')"
 WHOLE_LABEL = "datum.value % 1 ? '' : format(datum.value, ',d')"
@@ -111,6 +111,47 @@ def cashflow_chart(run: AnyRun, measure: str = NET_CASHFLOW) -> alt.TopLevelMixi
         colour = alt.Color("line:N", title=None, scale=alt.Scale(domain=lines, range=[BLUE, ORANGE]))
         drawn = _chart(paths).mark_line(strokeWidth=1.6, point=len(yearly) < 3).encode(x, y, colour)
         panels.append((band + drawn).properties(title=_shortened(name)))
+    return _side_by_side(panels)
+
+
+def quantities_chart(quantities: pl.DataFrame) -> alt.TopLevelMixin:
+    """Return a panel for each quantity, with each group's median in a band from 5% to 95% of its scenarios.
+
+    Args:
+        quantities: The frame that `seriatim.cashflows` returns, or some of its rows.
+
+    Examples:
+        >>> claims = pl.DataFrame({"plan": "GMDB", "year": [1, 2], "guarantee_claims": [5.0, 8.0]})
+        >>> seriatim.quantities_chart(claims).save("claims.json")
+    """
+    period = [name for name in quantities.columns if name in ("month", "year")][-1]
+    at = quantities.columns.index(period)
+    keys = [
+        pl.col(name).cast(pl.String).fill_null("(blank)")
+        for name in quantities.columns[:at]
+        if name != "scenario"
+    ]
+    grouped = quantities.group_by(
+        pl.concat_str(keys or [pl.lit("All")], separator=", ").alias("_group"), period
+    )
+    x, panels = (
+        alt.X(
+            f"{period}:Q", title=f"Projection {period}", axis=alt.Axis(grid=False, format="d", tickMinStep=1)
+        ),
+        [],
+    )
+    for name in quantities.columns[at + 1 :][:MOST_PANELS]:
+        value = pl.col(name)
+        rows = grouped.agg(low=value.quantile(0.05), median=value.median(), high=value.quantile(0.95))
+        if rows["_group"].n_unique() > MOST_LINES:
+            raise InputError(
+                f"A chart shows up to {MOST_LINES} groups; filter the frame, or use wider bands."
+            )
+        axis = alt.Axis(tickCount=4) if name.startswith("average_") else _money()
+        drawn = _chart(rows.sort("_group", period)).encode(x, alt.Color("_group:N", title=None))
+        band = drawn.mark_area(opacity=0.15).encode(alt.Y("low:Q", title=None, axis=axis), alt.Y2("high:Q"))
+        line = drawn.mark_line(strokeWidth=1.6).encode(y="median:Q")
+        panels.append((band + line).properties(title=name.replace("_", " ").capitalize()))
     return _side_by_side(panels)
 
 

@@ -1,27 +1,22 @@
-"""The CTE, the tail and a policy's trace, which need no pass over the block, and what all analyses share."""
+"""The CTE and the tail, which need no pass over the block, and what all analyses share."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from statistics import NormalDist
-from typing import Literal
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from seriatim.display import ALL, Exhibit
 from seriatim.errors import InputError, RunError
-from seriatim.inputs.inforce.cohorts import cohort_ages
 from seriatim.inputs.inforce.extract import Extract
-from seriatim.inputs.inforce.policies import Policies
 from seriatim.io import storage
-from seriatim.projection.model import Model, naming_the_policy
-from seriatim.projection.prescribed import PrescribedModel
 from seriatim.runs.record import METHOD_VERSION
 from seriatim.runs.run import Run, open_run, reserve
 from seriatim.standards.reserves import SegmentReserve, liabilities_of, reserves_of
 from seriatim_kernels.assets.accounts import Floats
-from seriatim_kernels.backends import get_backend
 from seriatim_kernels.ir.treaties import treaty_measures
 from seriatim_kernels.reserves.cte import tail_shares
 
@@ -99,75 +94,21 @@ def tail_scenarios(run: AnyRun, level: float | None = None) -> pl.DataFrame:
     return pl.concat(frames)
 
 
-def trace(
-    run: AnyRun,
-    policy: str,
-    scenario: int,
-    *,
-    basis: Literal["company", "prescribed"] = "company",
-    inforce: storage.Location | None = None,
-) -> pl.DataFrame:
-    """Return every cash flow and named quantity of one policy on one scenario, with a row for each month.
-
-    The traces of a segment's policies add up to the run's cash flows on that scenario.
-
-    Args:
-        run: A run, or its folder.
-        policy: The policy's id.
-        scenario: The scenario's number.
-        basis: The assumptions, which are the company's or those of VM-21's standard projection.
-        inforce: Where the run's in-force is now, if it has moved.
-
-    Examples:
-        >>> seriatim.trace("seriatim-demo/run", "A00000001", scenario=1).columns[:3]
-        ['month', 'policy_year', 'age']
-    """
-    run = as_run(run)
-    ids, model = run.scenario_ids.tolist(), run.record.model
-    if basis not in ("company", "prescribed"):
-        raise InputError(f"The basis is company or prescribed, not {basis!r}.")
-    if scenario not in ids:
-        raise InputError(f"There is no scenario {scenario!r}: they run from {min(ids)} to {max(ids)}.")
-    with locating_inforce(run):
-        row = run.record.find_policy(policy, inforce)
-    if row is None:
-        raise InputError(f"The in-force has no policy {policy}. Ids are text, so 007 is not 7.")
-    if basis == "prescribed":
-        if model.in_segments(row, model.basis.prescribed_segments).is_empty():
-            raise InputError(f"Policy {policy} is not in a segment with standard_projection = true.")
-        model = PrescribedModel.beside(model)
-    if not (cohorts := list(model.groups(row))):
-        raise InputError(f"Policy {policy} has nothing to project: its count is 0, or it has no cover left.")
-    return pl.concat(_trace(model, policies, ids.index(scenario)) for policies in cohorts)
-
-
-def _trace(model: Model, policies: Policies, position: int) -> pl.DataFrame:
-    formulas = policies.formulas
-    with naming_the_policy(policies):
-        quantities = get_backend().trace(formulas, model.rows(policies), position)
-    inputs = policies.values.row(0, named=True)
-    months = np.arange(int(inputs["_first_month"]), int(inputs["_stop_month"]))
-    years = (int(inputs["_duration"]) + months) // 12
-    clock = {"month": months, "policy_year": years + 1}
-    if formulas.has_cover:
-        clock["age"] = int(inputs["issue_age"]) + years
-    if (keys := cohort_ages(policies)) and not isinstance(model, PrescribedModel):
-        clock["start_age"] = np.full_like(months, inputs[keys[0]])
-
-    market = {name: model.series[name][months, position] for name in formulas.series}
-    for key, rule in formulas.inputs.items():
-        if rule.kind == "fund" and inputs[key] is not None:
-            returns = np.append(model.series[model.basis.funds[int(inputs[key])]][1:, position], 0)
-            in_force = months < inputs["_end_month"]
-            market[f"{key.partition('.')[0]}_return"] = np.where(in_force, returns[months], np.nan)
-    named = {name: by_month[months] for name, by_month in quantities.items()}
-    return pl.DataFrame(clock | market | named, nan_to_null=True)
-
-
 def influence(segments: Mapping[str, SegmentReserve], level: float) -> Floats:
     """Return each scenario's influence on the sum of the segments' CTEs, which gives its standard error."""
     runs = (each for segment in segments.values() for each in segment.runs(level))
     return np.asarray(sum(share * run.sample.influence(run.scenario_reserves, level) for share, run in runs))
+
+
+def scenario_positions(ids: NDArray[np.int64], chosen: int | Iterable[int]) -> list[int]:
+    """Return the positions of the scenarios that have these numbers, or refuse a number that none has."""
+    known = {number: position for position, number in enumerate(ids.tolist())}
+    numbers = list(chosen) if isinstance(chosen, Iterable) and not isinstance(chosen, str) else [chosen]
+    if not numbers:
+        raise InputError("No scenario is named; give at least one.")
+    for number in (number for number in numbers if number not in known):
+        raise InputError(f"There is no scenario {number!r}: they run from {min(known)} to {max(known)}.")
+    return list(dict.fromkeys(known[number] for number in numbers))
 
 
 def z_score(confidence: float) -> float:

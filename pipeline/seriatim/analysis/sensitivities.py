@@ -133,7 +133,8 @@ async def _sensitivities(
         "shock", "segment", *_CHANGES, "unfloored_change", *_STATUTORY * is_statutory
     )
     # A part is listed if it governs a segment that the shock moves.
-    parts = pl.col("governing").filter(pl.col("change") != 0).unique(maintain_order=True).str.join(", ")
+    is_moved = (pl.col("change") != 0) | (pl.col("stochastic_change") != 0)
+    parts = pl.col("governing").filter(is_moved).unique(maintain_order=True).str.join(", ")
     table = by_segment.group_by("shock", maintain_order=True).agg(
         pl.selectors.float().sum(), *[parts] * is_statutory
     )

@@ -20,19 +20,44 @@ MaxReservePsi = Annotated[float | None, Option(help="The highest stability index
 
 def trace(
     folder: RunFolder,
-    policy: Annotated[str, Option(metavar="ID", help="The policy's id.")],
-    scenario: Annotated[int, Option(metavar="N", help="The scenario's number.")],
+    scenario: Annotated[list[int], Option(metavar="N", help="A scenario's number. Repeat it for more.")],
+    policy: Annotated[list[str] | None, Option(metavar="ID", help="A policy's id. Repeat it too.")] = None,
+    assets: Annotated[str | None, Option(metavar="SEGMENT", help="Show this segment's assets.")] = None,
+    deterministic: Annotated[
+        bool, Option("--deterministic", help="Use the deterministic scenarios.")
+    ] = False,
     basis: Annotated[Literal["company", "prescribed"], Option(help="The assumptions to apply.")] = "company",
     csv: Annotated[bool, Option("--csv", help="Print CSV, with every digit.")] = False,
     inforce: Inforce = None,
 ) -> None:
-    """Show one policy on one scenario: every named quantity, month by month."""
-    from seriatim.display import table
+    """Show every named quantity of some policies, or a segment's assets, month by month."""
+    import polars as pl
 
-    months = seriatim.trace(folder, policy, scenario, basis=basis, inforce=inforce)
-    rows = [["" if cell is None else f"{cell + 0:.10g}" for cell in row] for row in months.iter_rows()]
-    text = months.write_csv().rstrip() if csv else "\n".join(table(months.columns, rows))
-    show(text, {"policy": policy, "scenario": scenario, "rows": months.to_dicts()})
+    from seriatim.display import table
+    from seriatim.io.faults import spreadsheet_text
+
+    scenarios = scenario[0] if len(scenario) == 1 else scenario
+    asked: dict[str, object]
+    if policy and not assets:
+        policies = policy[0] if len(policy) == 1 else policy
+        asked = {"policy": policies}
+        months = seriatim.trace(
+            folder, policies, scenarios, basis=basis, deterministic=deterministic, inforce=inforce
+        )
+    elif assets and not policy and basis == "company":
+        asked = {"segment": assets}
+        months = seriatim.trace_assets(folder, assets, scenarios, deterministic=deterministic)
+    else:
+        raise seriatim.InputError("Give either --policy or --assets. Only a policy takes --basis.")
+
+    def shown(cell: float | str | None) -> str:
+        return f"{cell + 0:.10g}" if isinstance(cell, int | float) else cell or ""
+
+    if csv:
+        text = months.with_columns(spreadsheet_text(pl.col(pl.String)).name.keep()).write_csv().rstrip()
+    else:
+        text = "\n".join(table(months.columns, [list(map(shown, row)) for row in months.iter_rows()]))
+    show(text, asked | {"scenario": scenarios, "rows": months.to_dicts()})
 
 
 def estimate(

@@ -123,10 +123,22 @@ class RunRecord:
         offered = _by_hash(inforce)
         return [self._original(file, expected, offered) for file, expected in self._inforce_files()]
 
+    def find_policies(
+        self, ids: Sequence[str], inforce: storage.Location | None = None
+    ) -> dict[str, pl.DataFrame]:
+        """Return the row of each of these ids that the in-force has. Reading stops once all are found."""
+        found: dict[str, pl.DataFrame] = {}
+        for batch in typed_batches(self.extracts(inforce)):
+            found |= {
+                row["policy_id"][0]: row
+                for row in batch.filter(pl.col("policy_id").is_in(ids)).iter_slices(1)
+            }
+            if found.keys() >= set(ids):
+                break
+        return found
+
     def find_policy(self, policy_id: str, inforce: storage.Location | None = None) -> pl.DataFrame | None:
-        wanted = pl.col("policy_id") == pl.lit(str(policy_id).strip())
-        matches = (batch.filter(wanted) for batch in typed_batches(self.extracts(inforce)))
-        return next((match for match in matches if len(match)), None)
+        return self.find_policies([wanted := str(policy_id).strip()], inforce).get(wanted)
 
     @cached_property
     def _inputs(self) -> StoredInputs:

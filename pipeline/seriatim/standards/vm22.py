@@ -69,7 +69,7 @@ class VM22(Method):
             figures = replace(figures, excluded=["stochastic", "deterministic"])
             return Formula().add_segment_figures(name, segment, figures, totals, block)
         if scenarios and segment.single_scenario:
-            alone = _reserve_on(VALUATION_SCENARIO, name, segment, with_month_in_progress(totals), scenarios)
+            alone = reserve_on(VALUATION_SCENARIO, name, segment, with_month_in_progress(totals), scenarios)
             figures = replace(figures, deterministic_reserve=alone.by_scenario.item())
             if segment.single_scenario == "documented" or figures.passes(figures.single_scenario_ratio):
                 return replace(figures, excluded=["stochastic"], aggregate_reserve=alone.by_scenario.item())
@@ -91,10 +91,10 @@ class VM22(Method):
         if figures.excluded and (deterministic := block.deterministic_scenarios):
             model = Model.of(model.basis, model.rates, scenarios := deterministic, model.use_cache)
             position, totals = scenarios.ids.tolist().index(VALUATION_SCENARIO), block.filed_totals[NET]
-            strategy = _reserve_on(VALUATION_SCENARIO, name, segment, totals, scenarios).strategy
+            strategy = reserve_on(VALUATION_SCENARIO, name, segment, totals, scenarios).strategy
         else:
             position, strategy = _closest_scenario(name, segments, totals, scenarios)
-        discount = _discount(name, _only(strategy, segment), totals, scenarios)[:, [position]]
+        discount = _discount(name, on_strategy_alone(strategy, segment), totals, scenarios)[:, [position]]
         weights = Weights(np.array([position]), {NET_CASHFLOW: -discount, YEAR_END_ACCOUNT: np.ones((1, 1))})
         wanted = {PRESENT_VALUE: {name: weights}, CASH_VALUE: {name: CASH_VALUE_TODAY}}
         return partial(_weigh, model, wanted, segment.annuity_category)
@@ -158,8 +158,8 @@ def _with_ratios(
     model: Model,
 ) -> SegmentFigures:
     """Add the adjusted reserves, all from the assets that the baseline needs, and the ratios of the tests."""
-    baseline = _reserve_on(BASELINE_SCENARIO, name, segment, with_month_in_progress(totals), scenarios)
-    funded = replace(_only(baseline.strategy, segment), starting_assets=baseline.starting_assets)
+    baseline = reserve_on(BASELINE_SCENARIO, name, segment, with_month_in_progress(totals), scenarios)
+    funded = replace(on_strategy_alone(baseline.strategy, segment), starting_assets=baseline.starting_assets)
 
     def adjusted(prefix: str = "") -> dict[str, float]:
         own = {(name, key): totals[name, prefix + key] for key in FOR_RESERVES if (name, key) in totals}
@@ -181,7 +181,7 @@ def _with_ratios(
     )
 
 
-def _reserve_on(
+def reserve_on(
     scenario: int, name: str, segment: SegmentBasis, totals: Totals, scenarios: Scenarios
 ) -> ScenarioReserves:
     """Return the reserve on one scenario alone, with starting assets that are equal to it."""
@@ -209,7 +209,7 @@ def _closest_scenario(
     return int(np.argmax(np.where(by_scenario <= limit, by_scenario, -np.inf))), reserves[name].strategy
 
 
-def _only(strategy: str | None, segment: SegmentBasis) -> SegmentBasis:
+def on_strategy_alone(strategy: str | None, segment: SegmentBasis) -> SegmentBasis:
     """Return the segment under the investment strategy that governs, and no other (section 4.B.3.b)."""
     bonds = strategies(segment)[strategy].bonds
     return replace(segment, bonds=bonds and replace(bonds, guardrail=()))
