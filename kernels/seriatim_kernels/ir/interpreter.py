@@ -2,24 +2,28 @@
 
 It is slow, because it takes one row and one month at a time. It implements `backends.Backend`, so that the
 other back ends can be tested against it. It also checks users' events, and explains why a kernel failed.
+A single month is too little work to repay compiling, so `first_month` takes many rows at a time.
 """
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from seriatim_kernels.exact import AMOUNT_LIMIT, ExactSums
-from seriatim_kernels.ir.graph import ROLLED_MONTHS, Formulas, Node, Phase
+from seriatim_kernels.ir.graph import ROLLED_MONTHS, Formulas, Node, Phase, needed
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, YEAR_END_ACCOUNT, year_end_accounts
-from seriatim_kernels.ir.rows import COVER, IN_TABLE, Floats, Indices, Rows, layout_of
+from seriatim_kernels.ir.rows import IN_TABLE, Floats, Indices, Rows, layout_of
 
 Pause = Callable[[], None]
 """A back end calls this every second or so. It may raise an exception to stop the work."""
 
 Weights = Mapping[str, Floats]
 """Any of the totals of `project` may have weights, by period and each of the chosen scenarios."""
+
+ROWS_AT_ONCE = 8192  # Every node keeps its value for each of these rows.
 
 
 class EventError(Exception):
@@ -81,6 +85,37 @@ def trace(formulas: Formulas, row: Rows, scenario: int) -> dict[str, Floats]:
             for name, index in formulas.named(phase).items():
                 found[name][month] = values[index].item()
     return found
+
+
+def first_month(formulas: Formulas, rows: Rows, measures: Sequence[str]) -> dict[str, Floats]:
+    """Return opening or monthly measures by row, for rows in force in month 0 of the first scenario."""
+    opening, monthly = (
+        {name: phase.measures[name] for name in measures if name in phase.measures}
+        for phase in (formulas.opening, formulas.monthly)
+    )
+    balances = {name: formulas.opening.state[name] for name in formulas.balances}
+    opens, steps = [*opening.values(), *balances.values()], list(monthly.values())
+    read, to_open, to_step = (_only(formulas, each) for each in (opens + steps, opens, steps))
+    found, scenarios = {name: np.zeros(rows.count) for name in measures}, np.arange(1)
+    for first in range(0, rows.count, ROWS_AT_ONCE):
+        some = np.arange(first, min(first + ROWS_AT_ONCE, rows.count))
+        data = _read_sources(read, rows, some[:, None], np.zeros((1, 1), int), scenarios)
+        sources = {node: each[:, 0] for node, each in data.items()}
+        opened = evaluate(to_open, sources, {})
+        stepped = evaluate(to_step, sources, {name: opened[index] for name, index in balances.items()})
+        for name, amounts in found.items():
+            amounts[some] = opened[opening[name]] if name in opening else stepped[monthly[name]]
+    if not (finite := np.isfinite(list(found.values())).all(axis=0)).all():
+        raise explain_failure(formulas, rows, int(np.argmin(finite)), scenarios)
+    return found
+
+
+def _only(formulas: Formulas, results: Sequence[int]) -> Formulas:
+    """Return the formulas with 0 in place of each node that these results do not need."""
+    kept, zero = set(needed(formulas, results)), Node("constant", name="0.0")
+    return replace(
+        formulas, nodes=tuple(node if at in kept else zero for at, node in enumerate(formulas.nodes))
+    )
 
 
 def weighted_measures(weights: Weights) -> list[str]:
@@ -165,12 +200,25 @@ def read_row(
     formulas: Formulas, rows: Rows, row: int, scenarios: Indices
 ) -> tuple[range, int, dict[Node, Floats]]:
     """Return a row's months, its end month, and the data that each source reads, by month and scenario."""
-    layout = layout_of(formulas)
-    columns = [*(rows.cover[name] for name in COVER), *rows.inputs]
-    cells = [float(column[row] if column.ndim else column) for column in columns]
-    _, duration, issue_age, last_age, first, end, stop, calendar = map(int, cells[: len(COVER)])
-    inputs = dict(zip(layout.columns, cells[len(COVER) :], strict=True))
-    t = np.arange(first, stop)[:, None]
+    first, end, stop = (int(_at(rows.cover[f"{name}_month"], row)) for name in ("first", "end", "stop"))
+    data = _read_sources(formulas, rows, row, np.arange(first, stop)[:, None], scenarios)
+    shape = stop - first, len(scenarios)
+    return range(first, stop), end, {node: np.broadcast_to(each, shape) for node, each in data.items()}
+
+
+def _at(column: Floats, row: int | Indices) -> Any:
+    return column[row] if column.ndim else column[()]
+
+
+def _read_sources(
+    formulas: Formulas, rows: Rows, row: int | Indices, t: Indices, scenarios: Indices
+) -> dict[Node, Floats]:
+    """Return what each source reads, by scenario. The first axis is one row's months, or one month's rows."""
+    duration, issue_age, last_age, calendar = (
+        _at(rows.cover[name], row).astype(int) for name in ("duration", "issue_age", "last_age", "calendar")
+    )
+    columns = zip(layout_of(formulas).columns, rows.inputs, strict=True)
+    inputs = {name: _at(column, row) for name, column in columns}
     year = np.maximum(duration + t, 0) // 12
     clocks = {
         "index": t,
@@ -182,10 +230,10 @@ def read_row(
         "anniversary_time": (calendar - duration) / 12 + year,
     }
 
-    def rate(key: str, year: Any, years_skipped: float = 0, calendar_year: Any = (calendar + t) // 12) -> Any:
-        table = int(inputs[key] % IN_TABLE)
-        at_issue = int(inputs.get(formulas.inputs[key].issue_age or "", issue_age))
-        return rows.tables[key].at(table, at_issue + year, year - int(years_skipped), calendar_year)
+    def rate(key: str, year: Any, years_skipped: Any = 0, calendar_year: Any = (calendar + t) // 12) -> Any:
+        table = np.int64(inputs[key]) % int(IN_TABLE)
+        at_issue = np.int64(inputs.get(formulas.inputs[key].issue_age or "", issue_age))
+        return rows.tables[key].at(table, at_issue + year, year - np.int64(years_skipped), calendar_year)
 
     def compounded(key: str) -> Any:
         rule, now = formulas.inputs[key], clocks["anniversary_time"] + 0.5
@@ -197,7 +245,7 @@ def read_row(
                 valuation,
                 np.clip(now, valuation, valuation + inputs.get(rule.for_years or "", np.inf)),
             )
-        years = np.arange(int(min(start, stop.min())), int(max(start, stop.max())) + 2)
+        years = np.arange(int(np.minimum(start, stop).min()), int(np.maximum(start, stop).max()) + 2)
         shares = np.clip(stop - years, -0.5, 0.5) - np.clip(start - years, -0.5, 0.5)
         return np.prod((1 - rate(key, year, calendar_year=years)) ** shares, axis=1, keepdims=True)
 
@@ -205,9 +253,10 @@ def read_row(
         match operation:
             case "clock":
                 return clocks[name]
-            case "input" if name in rows.tables and inputs[name] >= IN_TABLE:
+            case "input" if name in rows.tables:
                 after = formulas.inputs[name].after_years
-                return rate(name, year, inputs[after] if after else 0)
+                tabled = rate(name, year, inputs[after] if after else 0)
+                return np.where(inputs[name] >= IN_TABLE, tabled, inputs[name])
             case "input":
                 return inputs[name]
             case "q" | "at_age":
@@ -221,12 +270,12 @@ def read_row(
                 return rows.series[formulas.series.index(name)][t, scenarios]
             case "total_return":
                 # A maturity reads no return, so the series may end before its month.
-                series = rows.series[int(inputs[name])]
-                return series[np.minimum(t + 1, len(series) - 1), scenarios]
+                funds = {each: rows.series[int(each)] for each in np.unique(inputs[name])}
+                returns = [series[np.minimum(t + 1, len(series) - 1), scenarios] for series in funds.values()]
+                return np.select([inputs[name] == each for each in funds], returns)
 
-    data = {
-        node: np.broadcast_to(np.asarray(read(node.operation, node.name), float), (len(t), len(scenarios)))
+    return {
+        node: np.atleast_2d(np.asarray(read(node.operation, node.name), float))
         for node in formulas.nodes
         if not (node.operands or node.balance or node.is_fixed)
     }
-    return range(first, stop), end, data
