@@ -185,7 +185,7 @@ def unread_columns(block: Block) -> list[str]:
 
 def files_named(valuation: Valuation) -> list[str]:
     """Return every file and folder that a valuation reads, so that no output replaces one."""
-    files = [valuation.file] if valuation.file else []
+    files = list(valuation.files)
     for _, source in file_settings(valuation):
         files.append(storage.absolute(source))
         with contextlib.suppress(InputError):
@@ -229,7 +229,7 @@ def _load_rates(valuation: Valuation, basis: Basis, faults: Faults) -> Rates:
 
 
 def _hash_files(valuation: Valuation, inforce: list[FileHash], scenarios: list[str]) -> list[InputFile]:
-    files = [(SETTINGS, FileHash.of(valuation.file))] if valuation.file else []
+    files = [(SETTINGS, FileHash.of(file)) for file in valuation.files]
     files += [(INFORCE, file) for file in inforce]
     files += [(SCENARIOS, FileHash.of(location)) for location in scenarios]
     for role, source in file_settings(valuation):

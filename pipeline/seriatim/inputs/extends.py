@@ -1,4 +1,4 @@
-"""Give each plan the keys of the plan that it extends."""
+"""Give each plan the keys of the plan that it extends, and a valuation file those of another file."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -38,10 +38,25 @@ def extended_plans(
     return {name: plan for name, plan in found.items() if "product" in plan or name not in unused}
 
 
+def extended_settings(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return one valuation file's settings with another's. A plan or segment changes as an heir does."""
+    merged = _overridden(base, changes)
+    for key in ("plans", "segments"):
+        if _are_features(base.get(key), changes.get(key)):
+            for name, given in changes[key].items():
+                if _are_features(base[key].get(name), given):
+                    merged[key][name] = _overridden(base[key][name], given)
+    return merged
+
+
 def _overridden(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Return the base with the changes. A feature changes key by key, and anything else as a whole."""
     merged = dict(base)
     for key, given in changes.items():
-        is_feature = all(isinstance(each, Mapping) and "file" not in each for each in (base.get(key), given))
-        merged[key] = {**base[key], **given} if is_feature else given
+        merged[key] = {**base[key], **given} if _are_features(base.get(key), given) else given
     return merged
+
+
+def _are_features(*settings: Any) -> bool:
+    """Return whether all are tables of keys. One that names a file describes that file, and so is not."""
+    return all(isinstance(each, Mapping) and not {"file", "path"} & each.keys() for each in settings)

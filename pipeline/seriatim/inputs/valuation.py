@@ -25,6 +25,7 @@ from seriatim.display import Exhibit, Printable
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs.basis import MAX_MONTHS
 from seriatim.inputs.bonds import BondSettings, Spread
+from seriatim.inputs.extends import extended_settings
 from seriatim.inputs.hedging import HedgingSettings
 from seriatim.inputs.mortality import soa_identity
 from seriatim.inputs.naic_tables import NaicSettings
@@ -186,7 +187,7 @@ class Valuation(Printable, BaseModel):
     keep_columns: list[str] = []
     format: FileFormat = FileFormat()
 
-    _file: str | None = PrivateAttr(None)
+    _files: tuple[str, ...] = PrivateAttr(())
 
     def __init__(
         self,
@@ -234,18 +235,14 @@ class Valuation(Printable, BaseModel):
             datetime.date(2026, 12, 31)
         """
         location, name = storage.absolute(path), storage.redact(os.fspath(path))
-        text = read_text(location)
+        settings, files = _read_settings(location, name)
         try:
             # A key that the file lacks is passed as None, so that it is reported with the other problems.
             required = [key for key, field in cls.model_fields.items() if field.is_required()]
-            settings: dict[str, Any] = dict.fromkeys(required) | tomllib.loads(text)
-            valuation = cls(**settings)
-        except tomllib.TOMLDecodeError as error:
-            hint = "; write paths with / or in 'single quotes'" if "\\" in text else ""
-            raise InputError(f"{name} is not valid TOML: {error}{hint}") from None
+            valuation = cls(**dict.fromkeys(required) | settings)
         except InputError as error:
             raise InputError(*(f"{name}: {problem}" for problem in error.problems)) from None
-        valuation._file = location
+        valuation._files = files
         folder = os.path.dirname(location)  # noqa: PTH120 (it may be a URL)
 
         def absolute(keys: tuple[str, ...], value: Any) -> Any:
@@ -257,7 +254,12 @@ class Valuation(Printable, BaseModel):
     @property
     def file(self) -> str | None:
         """The location of the valuation file, or None if the settings came from Python."""
-        return self._file
+        return self._files[0] if self._files else None
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """The locations of the valuation file and of those that it extends."""
+        return self._files
 
     @property
     def allocates(self) -> bool:
@@ -355,6 +357,25 @@ def file_settings(valuation: Valuation) -> list[tuple[str, str]]:
     found = []
     _map_settings(valuation, lambda keys, value: found.append(_file_at(keys, value)))
     return list(dict.fromkeys(filter(None, found)))
+
+
+def _read_settings(location: str, name: str, *heirs: str) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """Return a file's settings, with those that it takes from any file that it extends, and all the files."""
+    text, files = read_text(location), (*heirs, location)
+    try:
+        settings = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        hint = "; write paths with / or in 'single quotes'" if "\\" in text else ""
+        raise InputError(f"{name} is not valid TOML: {error}{hint}") from None
+    if (given := settings.pop("extends", None)) is None:
+        return settings, files
+    # In one folder, a relative path means the same in both files.
+    if not isinstance(given, str) or not re.fullmatch(r"[^/\\:]+", given):
+        raise InputError(f'{name}: extends must name a file in the same folder, such as "valuation.toml"')
+    if (parent := storage.absolute(given, os.path.dirname(location))) in files:  # noqa: PTH120
+        raise InputError(f"{name} extends {given}, which goes round in a circle")
+    base, files = _read_settings(parent, given, *files)
+    return extended_settings(base, settings), files
 
 
 def _file_at(keys: tuple[str, ...], value: Any) -> tuple[str, str] | None:
