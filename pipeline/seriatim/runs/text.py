@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from seriatim.display import ALL, Exhibit
+from seriatim.display import ALL, Exhibit, count_of
 from seriatim.inputs.inforce.control_totals import ALWAYS_SHOWN
 from seriatim.inputs.segments import filing_standard
 from seriatim.runs.schema import Manifest
@@ -22,48 +22,19 @@ MOST_LINES_OF_DEFAULTS = 10
 TotalsByPlan = Mapping[str, Mapping[str, float]]
 Defaults = Mapping[str, Mapping[str, object]]
 _VM20 = ("net_premium_reserve", "due_and_deferred_premium", "deterministic_reserve", "stochastic_reserve")
+_PARTS = dict(zip(_VM20, ("net premium", "due and deferred", "deterministic", "stochastic"), strict=True))
 
 
 def run_exhibits(manifest: Manifest, summary: Mapping[str, Any], filed: Figures) -> list[Exhibit]:
     """Return the tables of a run's summary. The first has the headline, and the last has the notes."""
-    segments, gross = summary["segments"], summary.get("gross")
-    # With three scenarios or fewer, the tail is one scenario, which has no standard error.
-    error = ["standard_error"] if manifest.scenarios > 3 else []
-    facts = next(iter(manifest.segments.values())).facts
-    assets = [] if facts.uses_deflators else ["starting_assets"]
-    rows = [
-        {
-            "segment": name,
-            "standard": figures["standard"],
-            cte_name(facts.level): figures["stochastic_reserve"],
-        }
-        | {key: figures[key] for key in (*error, *assets, "separate_account")}
-        for name, figures in segments.items()
-        if manifest.segments[name].facts.is_modelled
-    ]
-    valuation_date, reserve = manifest.settings["valuation_date"], summary["stochastic_reserve"]
-    exhibits = [_exhibit(rows, f"{facts.figure_name.capitalize()} at {valuation_date}: {reserve:,.2f}")]
-    if (statutory := filed.statutory_reserve) is not None:
-        title = f"Statutory reserve at {valuation_date}: {statutory:,.2f}"
-        exhibits = [_exhibit(_statutory_rows(summary), title), *exhibits[: len(rows)]]
-    if gross or filed.totals():
-        totals, names = {"stochastic_reserve": reserve} | filed.totals(), figure_names(summary)
-        exhibits.append(_exhibit([{"total": names[key]} | _by_basis(key, summary) for key in totals]))
-    vm20_only = {"net_premium_reserve", "deterministic_reserve"}
-    vm20 = {
-        name: figures
-        for name, figures in segments.items()
-        if figures.keys() & vm20_only and not manifest.segments[name].annuity_category
-    }
-    for heading, group in {"segment": vm20, "category": filed.categories}.items():
-        if group:
-            exhibits.append(_exhibit([{heading: name} | _vm20_row(each) for name, each in group.items()]))
+    tables = _reserve_exhibits if filed.statutory_reserve is None else _statutory_exhibits
+    *exhibits, last = tables(manifest, summary, filed)
     notes = [
         *_filing_notes(manifest, summary, filed),
         *_asset_notes(manifest, summary),
         *_run_notes(manifest, summary),
     ]
-    return [*exhibits[:-1], replace(exhibits[-1], notes=notes)]
+    return [*exhibits, replace(last, notes=notes)]
 
 
 def figure_names(summary: Mapping[str, Any]) -> dict[str, str]:
@@ -111,13 +82,57 @@ def _exhibit(rows: Sequence[Mapping[str, Any]], title: str = "") -> Exhibit:
     return Exhibit(title, frame, formats=dict.fromkeys(frame.columns, ",.2f"))
 
 
-def _statutory_rows(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
-    parts = {**summary["segments"], ALL: summary}
-    return [
+def _reserve_exhibits(manifest: Manifest, summary: Mapping[str, Any], filed: Figures) -> Iterator[Exhibit]:
+    """Yield the stochastic reserve, and then any filed figures."""
+    segments, facts = summary["segments"], next(iter(manifest.segments.values())).facts
+    assets = [] if facts.uses_deflators else ["starting_assets"]
+    rows = [
+        {"segment": name, "standard": each["standard"], cte_name(facts.level): each["stochastic_reserve"]}
+        | {key: each[key] for key in (*_error(manifest), *assets, "separate_account")}
+        for name, each in segments.items()
+        if manifest.segments[name].facts.is_modelled
+    ]
+    valuation_date, reserve = manifest.settings["valuation_date"], summary["stochastic_reserve"]
+    yield _exhibit(rows, f"{facts.figure_name.capitalize()} at {valuation_date}: {reserve:,.2f}")
+    if summary.get("gross") or filed.totals():
+        totals, names = {"stochastic_reserve": reserve} | filed.totals(), figure_names(summary)
+        yield _exhibit([{"total": names[key]} | _by_basis(key, summary) for key in totals])
+    vm20_only = {"net_premium_reserve", "deterministic_reserve"}
+    vm20 = {
+        name: figures
+        for name, figures in segments.items()
+        if figures.keys() & vm20_only and not manifest.segments[name].annuity_category
+    }
+    for heading, group in {"segment": vm20, "category": filed.categories}.items():
+        if group:
+            yield _exhibit([{heading: name} | _vm20_row(each) for name, each in group.items()])
+
+
+def _statutory_exhibits(manifest: Manifest, summary: Mapping[str, Any], _: Figures) -> Iterator[Exhibit]:
+    """Yield the statutory reserve, and then the parts from which the modelled segments' follow."""
+    valuation_date = manifest.settings["valuation_date"]
+    segments = dict(sorted(summary["segments"].items(), key=lambda item: item[1]["standard"]))
+    rows = [
         {"segment": name, "standard": each.get("standard", ""), "governing": each.get("governing", "")}
         | _by_basis("statutory_reserve", each, credit="ceded")
-        for name, each in parts.items()
+        for name, each in (segments | {ALL: summary}).items()
     ]
+    yield _exhibit(rows, f"Statutory reserve at {valuation_date}: {summary['statutory_reserve']:,.2f}")
+    parts = [
+        {"segment": name, "category": segment.reserving_category or segment.annuity_category}
+        | {heading: each.get(key) for key, heading in _PARTS.items()}
+        | {key: each[key] for key in _error(manifest)}
+        for name, each in segments.items()
+        if (segment := manifest.segments[name]).facts.is_modelled
+    ]
+    if parts:
+        title = f"Stochastic reserve at {valuation_date}: {summary['stochastic_reserve']:,.2f}"
+        yield replace(_exhibit(parts, title), formats={})  # Cents would make it too wide.
+
+
+def _error(manifest: Manifest) -> list[str]:
+    # With three scenarios or fewer, the tail is one scenario, which has no standard error.
+    return ["standard_error"] if manifest.scenarios > 3 else []
 
 
 def _by_basis(key: str, figures: Mapping[str, Any], credit: str = "reinsurance_credit") -> dict[str, Any]:
@@ -132,11 +147,14 @@ def _vm20_row(figures: Mapping[str, float]) -> dict[str, float | None]:
 
 
 def _filing_notes(manifest: Manifest, summary: Mapping[str, Any], filed: Figures) -> Iterator[str]:
+    is_statutory = filed.statutory_reserve is not None
     if "gross" in summary and filed.totals().keys() - summary["gross"].keys():
         yield "For a gross figure that is blank, give the gross_ form of each amount given."
     for name, figures in filed.segments.items():
         segment, tests = manifest.segments[name], {}
-        if figures.shifted_reserves or (figures.adjusted_reserves and not segment.annuity_category):
+        # A statutory run has more to say, so it shows only the tests that it takes.
+        is_shown = not segment.annuity_category and (segment.stochastic_exclusion or not is_statutory)
+        if figures.shifted_reserves or (figures.adjusted_reserves and is_shown):
             tests["exclusion"] = figures.exclusion_ratio
         if segment.single_scenario == "ratio_test":
             tests["single scenario"] = figures.single_scenario_ratio
@@ -163,6 +181,8 @@ def _filing_notes(manifest: Manifest, summary: Mapping[str, Any], filed: Figures
                 f"The stochastic reserve of {name} blends {parts['best_efforts']:,.2f} (best efforts) and "
                 f"{parts['adjusted']:,.2f} (adjusted), at E = {100 * parts['error_factor']:g}%."
             )
+        if is_statutory and (added := figures.additional_standard_projection_amount) is not None:
+            yield f"The standard projection adds {added:,.2f} to the reserve of {name}."
         if "cte98" in summary["segments"][name]:
             yield f"The CTE98 of {name} is {summary['segments'][name]['cte98']:,.2f}."
     if capital := summary.get("capital"):
@@ -193,7 +213,8 @@ def _asset_notes(manifest: Manifest, summary: Mapping[str, Any]) -> Iterator[str
         if filing_standard(segment) and "strategy" not in figures and (segment.bonds or segment.spread > 0):
             untested.append(name)
     if untested:
-        yield f"The reinvestment guardrail needs bonds and [naic_tables]. Not tested: {', '.join(untested)}."
+        names = ", ".join(untested) if len(untested) <= 3 else f"{len(untested)} segments"
+        yield f"The reinvestment guardrail needs bonds and [naic_tables]. Not tested: {names}."
 
 
 def _run_notes(manifest: Manifest, summary: Mapping[str, Any]) -> Iterator[str]:
@@ -205,7 +226,7 @@ def _run_notes(manifest: Manifest, summary: Mapping[str, Any]) -> Iterator[str]:
     yield from manifest.notes
     yield (
         f"{manifest.policies:,} rows, {manifest.scenarios:,} scenarios, {manifest.cells:,} cells; "
-        f"{chunks['computed']:,} chunks computed, {chunks['reused']:,} reused"
+        f"{count_of(chunks['computed'], 'chunk')} computed, {chunks['reused']:,} reused"
     )
     yield f"Digest {summary['digest']}"
 
