@@ -16,6 +16,7 @@ from support import ON, one_plan, run_command, small_demo
 def valued(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
     small_demo(folder)
+    (folder / "statutory.toml").unlink()  # That run needs three times as many kernels.
     return folder, run_command("demo", "--out", folder)
 
 

@@ -88,10 +88,11 @@ def demo(
     """Write an editable example folder, then value it."""
     if context.invoked_subcommand is None:
         import_engine()
+        from seriatim.examples.demo import file_to_value
+
         show(seriatim.demo(out, progress=wants_progress()))
-        valuation = Path(out, "valuation.toml")
-        again = command_line(["seriatim", "value", valuation, "--out", Path(out, "run"), "--overwrite"])
-        tell(f"\nEdit {valuation}, then run: {again}")
+        again = ["seriatim", "value", file_to_value(out), "--out", Path(out, "run"), "--overwrite"]
+        tell(f"\nEdit {Path(out, 'valuation.toml')}, then run: {command_line(again)}")
 
 
 def scenarios(

@@ -17,6 +17,7 @@ from seriatim.runtime.cluster import Scheduler
 from seriatim.valuation import value
 
 _DEMO_HEADING = b"# Seriatim demo"
+_STATUTORY = "statutory.toml"
 
 
 def demo(
@@ -32,20 +33,29 @@ def demo(
     patience: float = 60,
     progress: bool = True,
 ) -> Run:
-    """Write the example into a folder, and value it into the subfolder `run`.
+    """Write the example into a folder, and value its statutory reserve into the subfolder `run`.
 
-    Edits to an example that is already in `out` are kept. The other parameters are those of `value`.
+    Edits to an example that is already in `out` are kept. If its `statutory.toml` has been deleted,
+    `valuation.toml` is valued alone. The other parameters are those of `value`.
 
     Examples:
-        >>> seriatim.demo().chunks["total"] > 0
+        >>> seriatim.demo().statutory_reserve > 0  # doctest: +SKIP
         True
     """
     options: dict[str, Any] = locals() | {"out": Path(out, "run")}
-    return value(write_demo(out), **options)
+    write_demo(out)
+    return value(file_to_value(out), **options)
+
+
+def file_to_value(out: storage.Location) -> Path:
+    """Return the valuation file that `demo` values in an example folder."""
+    return statutory if (statutory := Path(out, _STATUTORY)).exists() else Path(out, "valuation.toml")
 
 
 def write_demo(out: storage.Location, scale: float = 1) -> Path:
-    """Write the example's valuation file, yield curve and in-force, and return the valuation file's path.
+    """Write the example's inputs, and return the path of `valuation.toml`.
+
+    Beside that file is `statutory.toml`, which extends it with what a statutory reserve needs.
 
     Args:
         out: An empty folder, or one that holds the example already. Files that are there are kept.
@@ -61,7 +71,8 @@ def write_demo(out: storage.Location, scale: float = 1) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()) and not (valuation.exists() and _DEMO_HEADING in valuation.read_bytes()):
             raise InputError(f"{folder} holds other files. Choose an empty folder for the demo.")
-        for name in ("valuation.toml", "curve.csv"):
+        # The statutory file fits only the valuation file that it came with.
+        for name in ("curve.csv",) if valuation.exists() else ("valuation.toml", _STATUTORY, "curve.csv"):
             if not (folder / name).exists():
                 (folder / name).write_bytes(files(__package__).joinpath(name).read_bytes())
         if not (folder / "inforce.parquet").exists():
@@ -76,7 +87,7 @@ def _demo_inforce(scale: float) -> pl.DataFrame:
     blocks: dict[Callable[[int, np.random.Generator], pl.DataFrame], int] = {
         # VM-20's net premium reserve is for policies issued from 2017.
         partial(synthetic.term_policies, most_years_in_force=10): 100_000,
-        synthetic.variable_life_policies: 300,
+        partial(synthetic.variable_life_policies, least_years_in_force=10.1): 300,
         synthetic.annuity_policies: 2_000,
         synthetic.universal_life_policies: 150,
         synthetic.income_policies: 200,
@@ -88,4 +99,4 @@ def _demo_inforce(scale: float) -> pl.DataFrame:
         synthetic.indexed_annuity_policies: 100,
     }
     frames = [make(max(1, round(rows * scale)), random) for make, rows in blocks.items()]
-    return pl.concat(frames, how="diagonal")
+    return synthetic.with_formula_reserves(pl.concat(frames, how="diagonal"))

@@ -48,8 +48,8 @@ def return_of_premium_policies(rows: int, random: Generator) -> pl.DataFrame:
     )
 
 
-def variable_life_policies(rows: int, random: Generator) -> pl.DataFrame:
-    years_in_force = random.uniform(0, 20, rows)
+def variable_life_policies(rows: int, random: Generator, least_years_in_force: float = 0) -> pl.DataFrame:
+    years_in_force = random.uniform(least_years_in_force, 20, rows)
     lives = _lives("vul", "V", random, ages=(38, 65), years_in_force=years_in_force)
     face_amount = _amounts(random, rows, median=400_000, step=25_000)
     premium = (face_amount * 0.011 * 2 ** ((lives["issue_age"].to_numpy() - 45) / 15)).round(2)
@@ -91,7 +91,7 @@ def universal_life_policies(rows: int, random: Generator) -> pl.DataFrame:
 
 
 def indexed_life_policies(rows: int, random: Generator) -> pl.DataFrame:
-    years_in_force = random.uniform(0, 12, rows)
+    years_in_force = random.uniform(10.1, 16, rows)  # The plan closed before VM-20 began.
     lives = _lives("iul", "I", random, ages=(42, 62), years_in_force=years_in_force)
     face_amount = _amounts(random, rows, median=400_000, step=25_000)
     premium = (face_amount * 0.018 * 2 ** ((lives["issue_age"].to_numpy() - 45) / 16)).round(2)
@@ -156,6 +156,27 @@ def payout_policies(rows: int, random: Generator) -> pl.DataFrame:
         joint_sex=pl.col("sex").replace({"M": "F", "F": "M"}),
         joint_alive=random.choice(["both", "first", "second"], rows, p=[0.8, 0.1, 0.1]),
     )
+
+
+def with_formula_reserves(policies: pl.DataFrame) -> pl.DataFrame:
+    """Add rough stand-ins for the reserves of the demo's policies outside principle-based reserving."""
+    plan, account, face_amount = pl.col("plan"), pl.col("account_value"), pl.col("face_amount")
+    years = (VALUATION_DATE - pl.col("issue_date")).dt.total_days() / 365
+    income_years = (94 - pl.col("issue_age") - years).clip(4)
+    reserve = (
+        pl.when(plan == "wl")
+        .then(face_amount * 0.031 * years.clip(0, 15) + 0.47 * pl.col("paid_up_additions_face_amount"))
+        .when(plan == "rop")
+        .then(pl.col("refundable_premiums") * (0.4 + 0.03 * years))
+        .when(plan == "ul")
+        .then(1.6 * account)  # The secondary guarantee adds to it.
+        .when(plan == "payout")
+        .then(12 * pl.col("payment") * (1 - 1.045**-income_years) / 0.045)
+        .otherwise(account)
+    )
+    operative_years = {"fixed": 2026, "indexed": 2029, "payout": 2029, "annuity": 0, "income": 0}
+    is_carried = pl.col("issue_date").dt.year() < plan.replace_strict(operative_years, default=2017)
+    return policies.with_columns(formula_reserve=pl.when(is_carried).then(reserve.round(2)))
 
 
 def _lives(
