@@ -88,3 +88,19 @@ def test_exit_status(run, in_cents, limit, status):
     done = run_command("compare", in_cents.record.folder, "--prior", run.record.folder, limit)
     assert done.returncode == status
     assert "Traceback" not in done.stderr
+
+
+def test_columns_that_move_by_nature_are_not_judged(run, block):
+    rows = block.inforce.with_columns(
+        pl.col("account_value") * 0.5, premiums_paid_to=pl.when(plan="T").then(pl.date(2027, 1, 10))
+    )
+    compared = seriatim.compare(seriatim.value(block.replace(inforce=rows)), run, max_psi=0)
+    judged = set(compared.table.filter(check="PSI of the in-force")["of"])
+    assert compared.passed and judged == {
+        "plan",
+        "issue_date",
+        "issue_age",
+        "face_amount",
+        "fund",
+        "lapse_rate",
+    }

@@ -9,10 +9,16 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import seriatim
+from filed.test_statutory import with_carried
 from support import one_plan, run_command
 
 MARKUP = '</td><img src="x" onerror="document.title=1"><b>&amp; é'
 FORMULA = '=HYPERLINK("http://127.0.0.1/","x")'
+LONG = "Yields up by a hundred basis points at every tenor, with no change in the spreads"
+CLIPPED = """() => [...document.querySelectorAll("text")].filter(text => {
+    const box = text.getBoundingClientRect(), width = document.documentElement.width.baseVal.value;
+    return box.left < 0 || box.right > width || text.textContent.endsWith("…");
+}).map(text => text.textContent)"""
 QUIET = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
 )
@@ -34,7 +40,9 @@ def reported(run, block, with_plans, tmp_path_factory):
         keep_columns=["agent"],
     )
     current = seriatim.value(current, folder / "run", progress=False)
-    shocks = seriatim.sensitivities(current, {MARKUP: seriatim.Shock("yields", plus=0.01)})
+    shocks = seriatim.sensitivities(
+        current, dict.fromkeys([MARKUP, LONG], seriatim.Shock("yields", plus=0.01))
+    )
     files = {"out": folder / "new" / "report.html", "workbook": folder / "report.xlsx"}
     checks = seriatim.report(current, prior=run, by="agent", sensitivities=shocks, max_fall=0.5, **files)
     assert not checks.passed
@@ -56,6 +64,9 @@ def test_the_page_in_a_browser_with_no_network(browser, reported, tmp_path):
     assert page.locator("#reserve td").first.inner_text() == MARKUP
     widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
     assert len(widths) == 4 and min(widths) > 500
+    for source in page.eval_on_selector_all("img", "images => images.map(image => image.src)"):
+        (drawing := page.context.new_page()).goto(source)
+        assert drawing.evaluate(CLIPPED) == []
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()] and not complaints
 
     page.get_by_text("Versions", exact=True).click()
@@ -100,13 +111,40 @@ def test_one_scenario_and_no_reserve(rows, tmp_path):
 
 def test_figures_that_the_summary_adds_are_shown(run, tmp_path, monkeypatch):
     summary = run.summary() | {"net_premium_reserve": 1234567.8, "minimum_reserve": 7654321.0}
-    summary["segments"]["term"] |= {"exclusion_ratio": 0.031, "pimr": 0.0}
+    summary["segments"]["term"] |= {"exclusion_ratio": 0.031, "pimr": 0.0, "minimum_reserve": 7654321.0}
     monkeypatch.setattr(seriatim.Run, "summary", lambda _: summary)
     seriatim.report(run, tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
     assert all(
         text in page
         for text in ("net premium reserve", "1,234,568", "VM-20 minimum reserve", "7,654,321", "3.10%")
+    )
+
+
+def test_the_statutory_reserve_leads_and_a_margin_is_the_difference_of_two_runs(tmp_path):
+    valuation = with_carried()
+    plans = valuation.plans | {"term": valuation.plans["term"] | {"mortality_margin": {"table": "margin"}}}
+    segments = valuation.segments | {
+        "term": valuation.segments["term"].model_copy(update={"unmodelled_risks": 700})
+    }
+    run = seriatim.value(valuation.replace(plans=plans, segments=segments, age_tables={"margin": {"0": 0.1}}))
+    without = seriatim.value(valuation).statutory_reserve
+    seriatim.report(run, tmp_path / "r.html", workbook=tmp_path / "r.xlsx")
+
+    assert f'id="headline">{run.statutory_reserve:,.0f}<' in (tmp_path / "r.html").read_text()
+    book = openpyxl.load_workbook(tmp_path / "r.xlsx")
+    assert [cell.value for cell in book["Reserve"][3]][:6] == [
+        "formula",
+        "formula",
+        2570,
+        500,
+        2070,
+        "formula",
+    ]
+    effects = {row[0]: row[2] for row in book["Margins"].iter_rows(3, 5, values_only=True)}
+    both = run.statutory_reserve - without
+    assert effects == pytest.approx(
+        {"mortality margin": both - 700, "unmodelled risks": 700, "all together": both}
     )
 
 

@@ -10,7 +10,8 @@ from seriatim_kernels.products.features import life
 from seriatim_kernels.products.term import term
 from support import flat_table, one_plan, random_scenarios
 
-STEPS = ["exits", "continuing policies", "markets", "assumptions", "model", "assets", "new business"]
+STEPS = ["time", "exits", "equity markets", "continuing policies", "rates", "assumptions", "model", "assets"]
+STEPS += ["new business"]
 
 
 class TaxedPolicy(term.policy):
@@ -40,11 +41,13 @@ def moves(prior, current):
 
 def test_each_step_is_the_difference_of_two_valuations(run, block, with_plans, tmp_path):
     stayed = block.inforce.filter(~pl.col("policy_id").is_in(["002", "005", "011"]))
-    aged = stayed.with_columns(pl.col("account_value") * 1.04).reverse()
-    sold = block.inforce[2:4].with_columns(policy_id="N" + pl.col("policy_id"), issue_date=date(2027, 2, 1))
+    grown = stayed.with_columns(pl.col("account_value") * 1.04).reverse()
+    aged = grown.with_columns(pl.col("face_amount") * 1.01)
+    sold = block.inforce[2:4].with_columns(policy_id="N" + pl.col("policy_id"), issue_date=date(2026, 12, 1))
     changes = [
         lambda v: v.replace(inforce=stayed),
-        lambda v: v.replace(inforce=aged, valuation_date=date(2027, 3, 31)),
+        lambda v: v.replace(inforce=grown),
+        lambda v: v.replace(inforce=aged),
         lambda v: v.replace(scenarios=random_scenarios(20, 120, seed=2)),
         lambda v: with_plans(v, A={"lapse_rate": 0.03}).replace(
             mortality_tables={"table": flat_table(0.012)}
@@ -63,10 +66,11 @@ def test_each_step_is_the_difference_of_two_valuations(run, block, with_plans, t
     assert table["step"].to_list() == ["prior reserve", *STEPS, "current reserve"]
     expected = [reserves[0], *(after - before for before, after in pairwise(reserves)), reserves[-1]]
     assert all(expected)
+    expected.insert(1, 0)  # No time passes.
     assert table["amount"].to_list() == pytest.approx(expected, abs=1e-6)
     assert table["rows"].drop_nulls().to_list() == [12, -3, 2, 11]
     with pytest.raises(seriatim.InputError, match="Swap"):
-        seriatim.walk(tmp_path, run)
+        seriatim.walk(valued(block.replace(valuation_date=date(2027, 1, 31))), run)
 
 
 def test_the_same_block_in_another_order_moves_nothing_and_projects_nothing(run, block, no_projecting):
@@ -87,7 +91,7 @@ def test_an_input_that_only_the_prior_model_had_is_part_of_the_model(run, block,
 
 def test_a_longer_term_needs_months_that_the_prior_run_did_not_keep(run, block, with_plans):
     longer = valued(block.replace(inforce=block.inforce.with_columns(term_years=10)))
-    assert moves(run, longer) == ["continuing policies", "markets"]
+    assert moves(run, longer) == ["continuing policies", "rates"]
     assert "held flat" in str(seriatim.walk(run, longer, progress=False))
 
 

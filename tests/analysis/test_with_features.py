@@ -56,7 +56,7 @@ def test_bonds_and_reinsurance(with_bonds):
         (Shock("quota_share", to=0.5, only="T"), with_bonds(ceded=0.5)),
     ]:
         assert shocked(run, shock) == pytest.approx(valued(edited).stochastic_reserve, rel=1e-12)
-    assert "changes under markets" in str(seriatim.walk(run, valued(with_bonds(years=7)), progress=False))
+    assert "change under rates" in str(seriatim.walk(run, valued(with_bonds(years=7)), progress=False))
 
 
 def test_a_feature_that_is_added_or_dropped_is_an_assumption(run, block, with_plans):

@@ -1,5 +1,6 @@
 """Charts, drawn with Altair. Figures are summarized first, so a chart is small however large the run."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ with needs_report_extra():
     import altair as alt
 
 INK, GREY, PALE, BLUE, ORANGE = "#1f2933", "#52606d", "#b4c3d3", "#2f6690", "#d1603d"
-WIDTH, BINS, MOST_PANELS, MOST_LINES = 900, 32, 12, 10
+WIDTH, BINS, MOST_PANELS, MOST_LINES, LINE_HEIGHT = 900, 32, 12, 10, 14
+SLACK = 45  # A browser's font may be a sixth wider than the one with which the labels were measured.
 # Finance writes a billion as B, where the SI prefix is G.
 MONEY_LABEL = "replace(format(datum.value, '.4~s'), 'G', 'B')"
 WHOLE_LABEL = "datum.value % 1 ? '' : format(datum.value, ',d')"
@@ -57,14 +59,15 @@ def distribution_chart(run: AnyRun, level: float | None = None) -> alt.TopLevelM
             pl.DataFrame({"low": edges[:-1], "high": edges[1:], "base": base, "top": top, "part": part})
             for part, base, top in zip(parts, (0 * others, others), (others, others + worst), strict=True)
         ).filter(pl.col("top") > pl.col("base"))
-        x = alt.X("low:Q", title="Scenario reserve", axis=_money(grid=False), scale=alt.Scale(zero=False))
+        span = alt.Scale(domain=[min(edges[0], cte), max(edges[-1], cte)])
+        x = alt.X("low:Q", title="Scenario reserve", axis=_money(grid=False), scale=span)
         y = alt.Y("base:Q", title="Scenarios", axis=alt.Axis(tickCount=4, labelExpr=WHOLE_LABEL))
         colour = alt.Color("part:N", title=None, scale=alt.Scale(domain=parts, range=[PALE, ORANGE]))
         bars = _chart(bins).mark_rect(stroke="white", strokeWidth=0.4)
         bars = bars.encode(x, alt.X2("high:Q"), y, alt.Y2("top:Q"), colour)
         mean = _chart(pl.DataFrame({"low": cte})).mark_rule(color=INK, strokeDash=[4, 3]).encode(x="low:Q")
         label = mean.mark_text(text=name_of_cte, align="left", dx=4, y=6, color=INK, fontSize=11)
-        title = alt.Title(_shortened(name), subtitle=subtitle)
+        title = alt.Title(_wrapped(name), subtitle=_wrapped(subtitle, 44))
         panels.append((bars + mean + label).properties(title=title))
     return _side_by_side(panels)
 
@@ -110,7 +113,7 @@ def cashflow_chart(run: AnyRun, measure: str = NET_CASHFLOW) -> alt.TopLevelMixi
         band = _chart(years).mark_area(color=PALE, opacity=0.6).encode(x, y, alt.Y2("high:Q"))
         colour = alt.Color("line:N", title=None, scale=alt.Scale(domain=lines, range=[BLUE, ORANGE]))
         drawn = _chart(paths).mark_line(strokeWidth=1.6, point=len(yearly) < 3).encode(x, y, colour)
-        panels.append((band + drawn).properties(title=_shortened(name)))
+        panels.append((band + drawn).properties(title=_wrapped(name)))
     return _side_by_side(panels)
 
 
@@ -198,7 +201,7 @@ def fit_chart(by_scenario: pl.DataFrame) -> alt.TopLevelMixin:
             .encode(x, alt.Y("error:Q", title="Error", axis=_money()), colour)
         )
         zero = _chart(pl.DataFrame({"error": 0})).mark_rule(color=INK).encode(y="error:Q")
-        panels.append((dots + zero).properties(title=_shortened(rows["segment"][0])))
+        panels.append((dots + zero).properties(title=_wrapped(rows["segment"][0])))
     return _side_by_side(panels)
 
 
@@ -224,7 +227,7 @@ def intervals(martingale_test: pl.DataFrame) -> alt.TopLevelMixin:
         band = _chart(rows.with_columns(ratio="low")).mark_area(color=PALE, opacity=0.6)
         line = _chart(rows).mark_line(color=BLUE if rows["passed"].all() else ORANGE, point=len(rows) < 3)
         panel = band.encode(x, y, alt.Y2("high:Q")) + line.encode(x, y) + one
-        panels.append(panel.properties(title=_shortened(asset)))
+        panels.append(panel.properties(title=_wrapped(asset)))
     return _side_by_side(panels[:MOST_PANELS])
 
 
@@ -236,18 +239,24 @@ def _bars(bars: pl.DataFrame, title: str) -> alt.TopLevelMixin:
         right=pl.max_horizontal("start", "end"),
         label=pl.Series([f"{amount:+,.0f}" if round(amount) else "0" for amount in changes]),
     )
-    axis = alt.Axis(ticks=False, domain=False, labelPadding=8, labelLimit=220, labelFontSize=12)
-    rows = _chart(bars).encode(alt.Y("name:N", title=None, sort=None, axis=axis))
+    lines = [_wrapped(name, 36) for name in bars["name"]]
+    bars = bars.with_columns(row=pl.int_range(pl.len()), lines=pl.Series(lines))
+    rows = _chart(bars).encode(alt.Y("row:O", axis=None))
+    above = alt.ExprRef(f"{-LINE_HEIGHT / 2} * (length(datum.lines) - 1)")
+    names = rows.mark_text(align="right", x=-10, dy=above, color=GREY, fontSize=12, lineHeight=LINE_HEIGHT)
     drawn = rows.mark_bar(size=18).encode(
         alt.X("start:Q", title=title, axis=_money()), alt.X2("end:Q"), alt.Color("colour:N", scale=None)
     )
     labels = rows.mark_text(align="left", dx=5, color=INK).encode(x="right:Q", text="label:N")
-    zero = _chart(pl.DataFrame({"start": 0})).mark_rule(color=INK).encode(x="start:Q")
-    return _styled((drawn + zero + labels).properties(width=WIDTH - 180, height=28 * len(bars)))
+    zero = _chart(pl.DataFrame({"start": 0})).mark_rule(color=PALE).encode(x="start:Q")
+    height = LINE_HEIGHT * (1 + max(map(len, lines), default=1)) * len(bars)
+    chart = zero + drawn + labels + names.encode(text="lines:N")
+    return _styled(chart.properties(width=WIDTH - 300, height=height), left=SLACK)
 
 
 def _largest(run: Run) -> list[str]:
-    ranked = sorted(run.segments, key=lambda name: -abs(run.segments[name].stochastic_reserve))
+    modelled = [name for name, each in run.segments.items() if each.facts.is_modelled] or run.segments
+    ranked = sorted(modelled, key=lambda name: -abs(run.segments[name].stochastic_reserve))
     return sorted(ranked[:MOST_PANELS])
 
 
@@ -255,8 +264,9 @@ def _chart(rows: pl.DataFrame) -> Any:
     return alt.Chart({"values": rows.to_dicts()})
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= 36 else f"{text[:35]}…"
+def _wrapped(text: str, width: int = 30) -> list[str]:
+    """Return a label's lines. Vega would cut a long one short, or let it run into the next panel."""
+    return textwrap.wrap(text, width) or [""]
 
 
 def _money(**settings: Any) -> alt.Axis:
@@ -269,15 +279,18 @@ def _side_by_side(panels: list[Any]) -> alt.TopLevelMixin:
     return _styled(alt.concat(*sized, columns=columns, spacing=24))
 
 
-def _styled(chart: Any) -> alt.TopLevelMixin:
+def _styled(chart: Any, left: int = 5) -> alt.TopLevelMixin:
     styled: alt.TopLevelMixin = (
-        chart.configure(font="Helvetica, Arial, sans-serif")
+        chart.configure(
+            font="Helvetica, Arial, sans-serif",
+            padding={"left": left, "right": SLACK / 3, "top": 5, "bottom": 5},
+        )
         .configure_view(stroke=None)
         .configure_axis(gridColor="#edf0f3", labelColor=GREY, titleColor=GREY, titleFontWeight="normal")
         .configure_axisY(labelFlush=True)
         .configure_title(
             anchor="start", color=INK, subtitleColor=GREY, subtitleFontSize=11, fontSize=13, frame="group"
         )
-        .configure_legend(orient="bottom", labelLimit=300, labelFontSize=11)
+        .configure_legend(orient="bottom", labelLimit=0, labelFontSize=11, columnPadding=SLACK)
     )
     return styled

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,15 +11,20 @@ import polars as pl
 from seriatim.analysis import results
 from seriatim.analysis.martingale import martingale_test
 from seriatim.analysis.results import AnyRun, InforceMissing, as_run, extracts_of, valuation_date
+from seriatim.analysis.revaluation import are_statutory, headline_figures
 from seriatim.analysis.staging import scan, stage
 from seriatim.display import ALL, Exhibit
 from seriatim.errors import InputError
 from seriatim.inputs.inforce.extract import typed_batches
+from seriatim.inputs.inforce.policies import Classification, classify
 from seriatim.io import storage
 from seriatim.io.parts import ROW
 from seriatim.io.writing import scratch_folder
+from seriatim.projection.model import Model
 from seriatim.runs.run import Run
 from seriatim.standards.filing import is_outside_collar
+from seriatim_kernels.ir.graph import CARRIED, ROLLED_MONTHS, Formulas
+from seriatim_kernels.ir.resume import BEFORE_ROLL, COUNT, rolled_inputs
 
 PASS, FAIL, WARNING, UNJUDGED = "pass", "FAIL", "warning", "no limit"
 DECILES = np.arange(1, 10) / 10
@@ -50,7 +56,7 @@ class Checks(Exhibit):
 class _Finding(NamedTuple):
     check: str
     of: str
-    value: float
+    value: float | None
     limit: str
     result: str
 
@@ -87,7 +93,7 @@ def compare(
         prior: The prior run, or its folder.
         max_rise: The most that a reserve may rise, as a share of the prior one: 0.1 is 10%.
         max_fall: The most that a reserve may fall, likewise.
-        max_psi: The highest population stability index of any in-force column.
+        max_psi: The highest population stability index of any in-force column that should stay as it is.
         max_reserve_psi: The highest population stability index of any segment's scenario reserves.
         inforce: Where the run's in-force is now, if it has moved.
         prior_inforce: Where the prior run's in-force is now, if it has moved.
@@ -110,13 +116,19 @@ def compare(
     findings = [
         *_own_findings(run),
         *_reserve_changes(run, prior, max_rise, max_fall),
+        *_governing_changes(run, prior),
         *_reserve_drift(run, prior, max_reserve_psi),
     ]
     notes = []
+    if are_statutory(run) != are_statutory(prior):
+        notes.append("Only one run has a statutory reserve, so the limits apply to the stochastic reserves.")
     try:
         extracts = extracts_of(prior, prior_inforce), extracts_of(run, inforce)
         with scratch_folder() as scratch:
-            then, now = (scan(stage(typed_batches(each), scratch)) for each in extracts)
+            then, now = (
+                scan(stage(map(partial(_fixed_cells, each.record.model), typed_batches(own)), scratch))
+                for each, own in zip((prior, run), extracts, strict=True)
+            )
             findings += _inforce_drift(then, now, max_psi)
     except InforceMissing as error:
         if max_psi is not None or inforce or prior_inforce:
@@ -153,6 +165,20 @@ def stability_index(prior: pl.LazyFrame, current: pl.LazyFrame) -> float:
     return float(np.sum((after - before) * np.log(after / before)))
 
 
+def moving_inputs(formulas: Formulas) -> set[str]:
+    """Return the inputs that give a policy's position on the valuation date, as against its fixed terms."""
+    inputs, read = formulas.inputs, formulas.inputs_read
+    moving = rolled_inputs(formulas) - {COUNT}
+    for key, rule in inputs.items():
+        is_balance = rule.zero_before_issue or rule.invested_in or rule.role == "benefit base"
+        # A date that may be blank, or an amount that no event reads, was worked out for the valuation date.
+        is_amount = rule.kind == "number" and rule.meaning.startswith("per policy") and key not in read
+        is_given = rule.optional and (rule.kind == "date" or is_amount)
+        if is_balance or is_given or key.startswith((CARRIED, BEFORE_ROLL, ROLLED_MONTHS)):
+            moving.add(key)
+    return moving | {key for key, rule in inputs.items() if rule.part_of in moving}
+
+
 def _checks(title: str, findings: list[_Finding], notes: list[str]) -> Checks:
     table = pl.DataFrame(findings, schema_overrides={"value": pl.Float64}, orient="row")
     failed = sum(finding.result == FAIL for finding in findings)
@@ -184,16 +210,28 @@ def _own_findings(run: Run) -> Iterator[_Finding]:
 
 
 def _reserve_changes(run: Run, prior: Run, rise: float | None, fall: float | None) -> Iterator[_Finding]:
-    now, then = ({name: each.stochastic_reserve for name, each in r.segments.items()} for r in (run, prior))
+    is_statutory = are_statutory(run, prior)
+    figures = [headline_figures(each, is_statutory) for each in (run, prior)]
+    now, then = ({name: segment.headline for name, segment in each.segments.items()} for each in figures)
     if len(now | then) > 1:
-        now[ALL], then[ALL] = run.stochastic_reserve, prior.stochastic_reserve
+        now[ALL], then[ALL] = (each.headline for each in figures)
+    check = f"relative change in the {'statutory ' * is_statutory}reserve"
     low, high = -np.inf if fall is None else -fall, np.inf if rise is None else rise
     limit = "" if rise is None and fall is None else f"{low:g} to {high:g}"
     for name in now | then:
         change, base = now.get(name, 0) - then.get(name, 0), abs(then.get(name, 0))
         relative = change / base if base else np.copysign(np.inf, change) if change else 0.0
         result = UNJUDGED if not limit else PASS if low <= relative <= high else FAIL
-        yield _Finding("relative change in the reserve", name, relative, limit, result)
+        yield _Finding(check, name, relative, limit, result)
+
+
+def _governing_changes(run: Run, prior: Run) -> Iterator[_Finding]:
+    """Yield the part that governs each segment's statutory reserve, with a warning where it has changed."""
+    for name, figures in run.filed.segments.items():
+        then = prior.filed.segments[name].governing if name in prior.filed.segments else None
+        if then and (now := figures.governing):
+            check = f"governed by {now}" + f", and before by {then}" * (now != then)
+            yield _Finding(check, name, None, "", PASS if now == then else WARNING)
 
 
 def _reserve_drift(run: Run, prior: Run, limit: float | None) -> Iterator[_Finding]:
@@ -208,6 +246,18 @@ def _reserve_drift(run: Run, prior: Run, limit: float | None) -> Iterator[_Findi
         yield _judged("PSI of scenario reserves", name, stability_index(then, now), limit)
 
 
+def _fixed_cells(model: Model, rows: pl.DataFrame) -> pl.DataFrame:
+    """Blank the cells that move by nature. One product's balance may be another's fixed term."""
+    classified, moving = classify(rows, model.basis), list(map(moving_inputs, model.basis.products))
+    fixed = [product.inputs_read - own for product, own in zip(model.basis.products, moving, strict=True)]
+    products, cells = classified.map(lambda row: row.product if isinstance(row, Classification) else 0), {}
+    for key in set(rows.columns) & set().union(*moving):
+        cells[key] = pl.when(products.map([key in own for own in fixed].__getitem__).column(pl.Boolean)).then(
+            key
+        )
+    return rows.with_columns(**cells)
+
+
 def _inforce_drift(then: pl.LazyFrame, now: pl.LazyFrame, limit: float | None) -> Iterator[_Finding]:
     types = {**now.collect_schema(), "policy_count": pl.Float64()}
     types |= {name: dtype for name, dtype in then.collect_schema().items() if name not in types}
@@ -216,7 +266,8 @@ def _inforce_drift(then: pl.LazyFrame, now: pl.LazyFrame, limit: float | None) -
     for name in types:
         if name not in (ROW, "policy_id", "valuation_date", "policy_count"):
             before, after = (rows.select(value=name, weight="policy_count") for rows in both)
-            yield _judged("PSI of the in-force", name, stability_index(before, after), limit)
+            if any(each.drop_nulls("value").head(1).collect().height for each in (before, after)):
+                yield _judged("PSI of the in-force", name, stability_index(before, after), limit)
 
 
 def _judged(check: str, of: str, value: float, limit: float | None) -> _Finding:

@@ -107,6 +107,22 @@ async def with_totals(
     return replace(conditions, totals_by_basis=totals, filed_totals=_without((), filed))
 
 
+def are_statutory(*runs: Run) -> bool:
+    return all(run.statutory_reserve is not None for run in runs)
+
+
+def headline_figures(run: Run, statutory: bool = True) -> Figures:
+    """Return figures whose headline is a run's statutory reserve, if it is there and wanted."""
+    if statutory and are_statutory(run):
+        return run.filed
+    return Figures({name: SegmentFigures(each.stochastic_reserve) for name, each in run.segments.items()})
+
+
+def headline_name(*runs: Run) -> str:
+    """Return the name of the headline that all these runs have."""
+    return "statutory reserve" if are_statutory(*runs) else runs[0].figure_name
+
+
 def _reserved(conditions: Conditions) -> Revaluation:
     reserves = reserve_segments(conditions.segments, conditions.totals_by_basis[NET], conditions.scenarios)
     if conditions.is_statutory:

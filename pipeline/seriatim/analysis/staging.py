@@ -5,7 +5,7 @@ A pass reads staged rows as it reads the in-force's own files.
 
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -57,6 +57,13 @@ def stage(
         batch.rechunk().write_ipc(path := scratch / uuid.uuid4().hex, compression=compression)
         staged.append(StagedRows(name, path, len(batch)))
     return staged
+
+
+def restage(
+    sources: Sequence[StagedRows], change: Callable[[pl.DataFrame], pl.DataFrame], scratch: Path
+) -> list[StagedRows]:
+    """Stage the rows again, with a change made to each source's."""
+    return stage((change(source.read(0, source.rows)) for source in sources), scratch)
 
 
 def scan(sources: Sequence[StagedRows]) -> pl.LazyFrame:

@@ -1,68 +1,73 @@
 """The walk: why the reserve moved between two runs.
 
-The two in-forces are matched by policy id. One ingredient at a time then passes from the prior run's to the
-current one's, and the continuing policies are reserved again after each step.
+The prior in-force is aged as its run expected, and what really happened replaces that, one cause at a time
+(`experience`). Each other ingredient then passes from the prior run's to the current one's (`ingredients`).
+The block is reserved again after each step.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from seriatim.analysis import results
+from seriatim.analysis import experience, results
+from seriatim.analysis.experience import COUNT_NOW, DEATHS, DIED, LAPSED, LAPSES
+from seriatim.analysis.ingredients import Ingredients
 from seriatim.analysis.results import AnyRun, as_run, extracts_of, valuation_date
-from seriatim.analysis.staging import StagedRows, partitions, stage, stats_of, total_staged
-from seriatim.display import Exhibit
-from seriatim.inputs.basis import AGE_TABLES, Basis, Plan, template_fields
+from seriatim.analysis.revaluation import (
+    Conditions,
+    are_statutory,
+    headline_figures,
+    headline_name,
+    revalue,
+    with_totals,
+)
+from seriatim.analysis.staging import StagedRows, partitions, restage, stage, stats_of
+from seriatim.display import Exhibit, count_of
 from seriatim.inputs.inforce.extract import BATCH_ROWS, typed_batches
 from seriatim.inputs.inforce.policies import policies_by_product, with_plan_and_segment
 from seriatim.inputs.inforce.rules import coverage_violations, input_violations
 from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.inforce.violations import rows_at_fault
-from seriatim.inputs.scenarios import Scenarios
-from seriatim.inputs.scenarios.measure import rolled_deflators
-from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
-from seriatim.inputs.segments import SegmentBasis, with_indices, with_yields
 from seriatim.io import storage
+from seriatim.io.tables import Source
 from seriatim.io.writing import scratch_folder
+from seriatim.projection.ageing import months_later
 from seriatim.projection.model import Model
-from seriatim.projection.totals import Totals
+from seriatim.projection.totals import Totals, TotalsByBasis, add_bases_into
 from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
-from seriatim.standards.reserves import SegmentReserve, reserve_segments
-from seriatim_kernels import ProductError
-from seriatim_kernels.assets.accounts import bond_equivalent_growth
-from seriatim_kernels.esg.hull_white import DEFLATOR
+from seriatim.standards.figures import Figures
+from seriatim.standards.net_premiums import NET_PREMIUM_RESERVE
+from seriatim.standards.reserves import Segments
 from seriatim_kernels.exact import ExactSums
-from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.ir.measures import CASH_VALUE, YEAR_END_ACCOUNT
-from seriatim_kernels.ir.record import record
-from seriatim_kernels.products import BUILT_IN
 
 if TYPE_CHECKING:
     import altair as alt
 
-PRIOR, CURRENT = "prior reserve", "current reserve"
-EXITS, CONTINUING, NEW = "exits", "continuing policies", "new business"
-STEPS = (EXITS, CONTINUING, "markets", "assumptions", "model", "assets")
-"""These steps value the policies that are in both runs. Each takes what it names from the current run."""
+PRIOR, CURRENT, NEW = "prior reserve", "current reserve", "new business"
+TIME, EXITS, EQUITY, GIVEN = "time", "exits", "equity markets", "given reserves"
+ON_CURRENT_ROWS = CONTINUING, *_, LAST = "continuing policies", "rates", "assumptions", "model", "assets"
+TURNING_POINTS = (TIME, GIVEN, *ON_CURRENT_ROWS)
+"""From these steps on, the fields of `Ingredients` are the current run's, in their order."""
 
-Ingredients = Mapping[str, Run]
-"""Each step's name maps to the run from which its ingredient is taken."""
+Rows = list[StagedRows]
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Walk(Exhibit):
-    """The steps from a prior stochastic reserve to the current one: in `table`, and `by_segment`."""
+    """The steps from a prior reserve to the current one: in `table`, and `by_segment`."""
 
-    by_segment: pl.DataFrame
+    by_segment: pl.DataFrame  # For a statutory reserve, it has the part that is `governing` after each step.
 
     def chart(self) -> "alt.TopLevelMixin":
         """Return a waterfall chart of the steps."""
@@ -78,6 +83,7 @@ def walk(
     prior: AnyRun,
     current: AnyRun,
     *,
+    exits: Source | None = None,
     inforce: storage.Location | None = None,
     prior_inforce: storage.Location | None = None,
     workers: int | None = None,
@@ -87,13 +93,15 @@ def walk(
     patience: float = 60,
     progress: bool = True,
 ) -> Walk:
-    """Explain the change in the stochastic reserve between two runs, in steps that add up to it.
+    """Explain the change in the reserve between two runs, in steps that add up to it.
 
-    The cluster's options, from `workers` to `progress`, are those of `seriatim.value`.
+    A run's reserve is the statutory one if it has that, and otherwise the stochastic one. The cluster's
+    options, from `workers` to `progress`, are those of `seriatim.value`.
 
     Args:
         prior: The earlier run, or its folder.
         current: The later run, or its folder.
+        exits: A file or frame of `policy_id` and `reason`, which gives deaths and lapses steps of their own.
         inforce: Where the current run's in-force is now, if it has moved.
         prior_inforce: Where the prior run's in-force is now, if it has moved.
 
@@ -103,76 +111,207 @@ def walk(
         ['prior reserve', 'current reserve']
     """
     executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
-    return executor.run(find_walk(executor, as_run(prior), as_run(current), inforce, prior_inforce))
+    return executor.run(find_walk(executor, as_run(prior), as_run(current), exits, inforce, prior_inforce))
 
 
 async def find_walk(
     executor: Executor,
     prior: Run,
     current: Run,
+    exits: Source | None,
     inforce: storage.Location | None,
     prior_inforce: storage.Location | None,
 ) -> Walk:
     results.require_in_order(prior, current)
-    steps = {
-        step: dict.fromkeys(STEPS, prior) | dict.fromkeys(STEPS[1 : position + 1], current)
-        for position, step in enumerate(STEPS)
-    }
+    reasons = None if exits is None else await to_daemon_thread(experience.read_exits, exits)
     with scratch_folder() as scratch:
-        inforces = (prior, prior_inforce), (current, inforce)
-        rows, rewritten = await to_daemon_thread(_match, steps, inforces, scratch)
-        reserves, remarks = await _reserve_steps(executor, steps, rows)
-
-    notes = ["The step for continuing policies holds the passing of time and every change in their columns."]
-    if rewritten:
-        notes.append(
-            f"{rewritten:,} rows that are in both runs count as exits and as new business, as one run lacks "
-            "the plan, fund, yield or value that they have in the other."
+        walker = _Walker(executor, prior, current, scratch)
+        await to_daemon_thread(
+            walker.match, _batches(prior, prior_inforce), _batches(current, inforce), reasons
         )
-    start, end = results.on_current_method(prior), results.on_current_method(current)
-    first = {} if start is prior else {"method": start.segments}
-    last = {} if end is current else {"recorded method": current.segments}
-    by_segment = _changes({PRIOR: prior.segments, **first, **reserves, NEW: end.segments, **last})
-    exits, stayed, new = (sum(each.rows for each in rows[key]) for key in ("left", EXITS, NEW))
-    counts = {PRIOR: exits + stayed, EXITS: -exits, NEW: new, CURRENT: stayed + new}
+        await walker.follow_experience(has_reasons=reasons is not None)
+        steps = await walker.reserve_steps()
+
+    def ends(run: Run, method: str) -> dict[str, Figures]:
+        """Return the steps from a run's own reserve to the one that is walked."""
+        again = results.on_current_method(run)
+        found = {"own": headline_figures(run)}
+        found |= {} if again is run else {method: headline_figures(again)}
+        is_other = run.statutory_reserve is not None and not walker.is_statutory
+        return found | ({"statutory basis": headline_figures(again, False)} if is_other else {})
+
+    first, last = ends(prior, "method"), ends(current, "recorded method")
+    back = zip([NEW, *reversed(list(last)[1:])], reversed(last.values()), strict=True)
+    by_segment = _changes({PRIOR: first.pop("own"), **first, **steps, **dict(back)})
     table = pl.DataFrame(
-        {"step": step, "amount": math.fsum(amounts["amount"]), "rows": counts.get(step)}
+        {"step": step, "amount": math.fsum(amounts["amount"]), "rows": walker.counts.get(step)}
         for (step,), amounts in by_segment.partition_by("step", as_dict=True).items()
     )
-    title = f"Walk of the {current.figure_name} from {valuation_date(prior)} to {valuation_date(current)}"
-    return Walk(title, table, [*notes, *sorted(remarks, reverse=True)], by_segment=by_segment)
+    period = f"from {valuation_date(prior)} to {valuation_date(current)}"
+    title = f"Walk of the {headline_name(current)} {period}"
+    notes = [*sorted(walker.notes, reverse=True), *(_governing(by_segment) if walker.is_statutory else ())]
+    if "statutory basis" in table["step"]:
+        notes.append(
+            "Only one run is statutory, so the steps but statutory basis move the stochastic reserve."
+        )
+    return Walk(title, table, notes, by_segment=by_segment.drop(["governing"] * (not walker.is_statutory)))
 
 
-def _match(
-    steps: Mapping[str, Ingredients], inforces: Sequence[tuple[Run, storage.Location | None]], scratch: Path
-) -> tuple[dict[str, list[StagedRows]], int]:
-    """Stage the rows that each step values, those that `left`, and the new business.
+class _Projected(NamedTuple):
+    """Conditions with their totals, and for each segment all that its two kinds of totals depend on."""
 
-    Also return how many policies are in both runs, but count as exits because a step cannot value them.
-    """
-    models = {step: _model_of(steps[step]) for step in STEPS[1:]}
-    count = math.ceil(max(run.manifest.policies for run, _ in inforces) / (0.95 * BATCH_ROWS))
-    by_id = pl.col("policy_id").hash() % count
-    sides = (partitions(_batches(run, location), by_id, count, scratch) for run, location in inforces)
-    staged: dict[str, list[StagedRows]] = defaultdict(list)
-    rewritten = 0
-    for before, after in zip(*sides, strict=True):
-        prior_only = [name for name in before.columns if name not in after.columns]
-        hidden = {step: _unread(prior_only, steps[step], model) for step, model in models.items()}
-        # Sorting gives the same policies the same content hash, whatever their order in the files.
-        matched = after.join(before.select("policy_id", *prior_only), on="policy_id").sort("policy_id")
-        valued = [_can_value(model, matched.drop(hidden[step])) for step, model in models.items()]
-        continuing = matched.filter(np.logical_and.reduce(valued))
-        rewritten += len(matched) - len(continuing)
+    conditions: Conditions
+    stochastic: Mapping[str, object]
+    filed: Mapping[str, object]
 
-        stays = pl.col("policy_id").is_in(continuing["policy_id"].implode())
-        staged["left"] += stage([before.filter(~stays)], scratch, "the exits")
-        staged[EXITS] += stage([before.filter(stays).sort("policy_id")], scratch, "the prior in-force")
-        staged[NEW] += stage([after.filter(~stays)], scratch, "the new business")
-        for source in stage([continuing], scratch, "the continuing policies"):
-            for step in models:
-                staged[step].append(replace(source, hidden_columns=hidden[step]))
-    return staged, rewritten
+
+class _Walker:
+    """It stages each step's rows in `scratch`, and then reserves them."""
+
+    def __init__(self, executor: Executor, prior: Run, current: Run, scratch: Path) -> None:
+        self.executor, self.prior, self.current, self.scratch = executor, prior, current, scratch
+        self.is_statutory = are_statutory(prior, current)
+        self.rows: dict[str, Rows] = defaultdict(list)
+        self.counts, self.notes = Counter[str](), set[str]()
+        kinds = len(fields(Ingredients))
+        self.ingredients = {
+            step: Ingredients(*[current] * turned, *[prior] * (kinds - turned))
+            for turned, step in enumerate((PRIOR, *TURNING_POINTS))
+        }
+        for step in (DEATHS, LAPSES, EXITS, EQUITY):
+            self.ingredients[step] = self.ingredients[TIME]
+        self.then, self.now = self._on_expected_path(PRIOR), self._on_expected_path(TIME)
+
+        start, end = self.then.basis.valuation_date, self.now.basis.valuation_date
+        self.months = round((end - start).days * 12 / 365.25)
+        while months_later(months_later(start, self.months), -self.months) != start:
+            self.months -= 1  # Policy months would not line up, as only one of the two days ends a month.
+        if months_later(start, self.months) != end:
+            self.notes.add(f"The step for time ages the policies by {count_of(self.months, 'whole month')}.")
+
+    def match(
+        self, then: Iterator[pl.DataFrame], now: Iterator[pl.DataFrame], exits: pl.DataFrame | None
+    ) -> None:
+        """Stage the prior rows with their outcomes, the continuing rows, and the new business."""
+        steps, rewritten, listed = {step: self.ingredients[step] for step in ON_CURRENT_ROWS}, 0, 0
+        count = math.ceil(
+            max(self.prior.manifest.policies, self.current.manifest.policies) / (0.95 * BATCH_ROWS)
+        )
+        sides = (
+            partitions(each, pl.col("policy_id").hash() % count, count, self.scratch) for each in (then, now)
+        )
+        for before, after in zip(*sides, strict=True):
+            prior_only = [name for name in before.columns if name not in after.columns]
+            hidden = {step: each.unread(prior_only) for step, each in steps.items()}
+            matched = after.join(before.select("policy_id", *prior_only), on="policy_id")
+            valued = [_can_value(each.model, matched.drop(hidden[step])) for step, each in steps.items()]
+            continuing = matched.filter(np.logical_and.reduce(valued))
+            rewritten += len(matched) - len(continuing)
+
+            told = experience.with_outcomes(before, continuing, self.then, self.now, exits, self.months)
+            stays = pl.col("policy_id").is_in(continuing["policy_id"].implode())
+            self.rows[PRIOR] += stage([told], self.scratch, "the prior in-force")
+            self.rows[NEW] += stage([after.filter(~stays)], self.scratch, "the new business")
+            for source in stage([continuing], self.scratch, "the continuing policies"):
+                for step in steps:
+                    self.rows[step].append(replace(source, hidden_columns=hidden[step]))
+
+            left = told.filter(~stays)
+            self.counts.update({PRIOR: len(before), CURRENT: len(after), NEW: len(after) - len(continuing)})
+            if exits is not None:
+                listed += len(
+                    told.filter(pl.col(COUNT_NOW) < pl.col("policy_count")).join(exits, "policy_id", "semi")
+                )
+                for step, column in {DEATHS: DIED, LAPSES: LAPSED}.items():
+                    self.counts[step] -= len(left) - len(left := left.filter(pl.col(column) == 0))
+            self.counts[EXITS] -= len(left)
+        if rewritten:
+            self.notes.add(
+                f"{rewritten:,} rows that are in both runs count as exits and as new business, as one run "
+                "lacks the plan, fund, yield or value that they have in the other."
+            )
+        if exits is None:
+            self.notes.add(
+                "The exits are deaths and lapses, actual less expected. Give exits= to split them."
+            )
+        elif unused := len(exits) - listed:
+            self.notes.add(f"{unused:,} of the {len(exits):,} listed exits did not leave the prior in-force.")
+
+    async def follow_experience(self, has_reasons: bool) -> None:
+        """Stage the rows of the steps that start from the prior in-force."""
+        rows, path = self.rows, experience.expected_path(self.prior.record.scenarios)
+
+        async def changed(sources: Rows, change: Callable[[pl.DataFrame], pl.DataFrame]) -> Rows:
+            return await to_daemon_thread(restage, sources, change, self.scratch)
+
+        rows[TIME] = await experience.as_expected(
+            self.executor, self.then, self.now, path, rows[PRIOR], self.months, self.scratch
+        )
+        for step in (DEATHS, LAPSES) if has_reasons else ():
+            rows[step] = await changed(rows[TIME], partial(experience.with_actual, step))
+        rows[EXITS] = await changed(rows[TIME], partial(experience.with_actual, None))
+        typical = await to_daemon_thread(experience.typical_growth, self.now, rows[EXITS])
+        rows[EQUITY] = await changed(rows[EXITS], partial(experience.after_markets, self.now, typical))
+        if self.is_statutory:
+            rows[GIVEN] = await changed(rows[EQUITY], experience.with_current_reserves)
+
+    async def reserve_steps(self) -> dict[str, Figures]:
+        """Return the figures after each step. A segment is projected only if no totals at hand fit it."""
+        order = (TIME, DEATHS, LAPSES, EXITS, EQUITY, GIVEN, *ON_CURRENT_ROWS)
+        steps, figures = [step for step in order if step in self.rows or step in ON_CURRENT_ROWS], {}
+        start = await to_daemon_thread(self._prepare, PRIOR)
+        known = start._replace(conditions=Conditions.of(self.prior))
+        end = await self._without_new_business(await to_daemon_thread(self._prepare, LAST))
+        for step in steps:
+            wanted = end if step == LAST else await to_daemon_thread(self._prepare, step)
+            totals, stale = _reused([known, end], wanted, "stochastic", "totals_by_basis")
+            filed, refiled = _reused([known, end], wanted, "filed", "filed_totals")
+            conditions = replace(wanted.conditions, totals_by_basis=totals, filed_totals=filed)
+            found = await revalue(self.executor, conditions, self.rows[step], stale=stale, refiled=refiled)
+            figures[step], known = found.figures, wanted._replace(conditions=found.conditions)
+        return figures
+
+    async def _without_new_business(self, last: _Projected) -> _Projected:
+        """Totals are exact, so those of the last step are the current run's less its new business."""
+        whole, segments = Conditions.of(self.current), last.conditions.segments
+        blank = replace(whole, totals_by_basis={}, filed_totals={})
+        new = await with_totals(self.executor, blank, self.rows[NEW], stale=whole.segments)
+        totals = {
+            basis: _trimmed(whole.totals_by_basis.get(basis, {}), part, segments)
+            for basis, part in new.totals_by_basis.items()
+        }
+        filed = {
+            basis: _trimmed(whole.filed_totals.get(basis, {}), part, segments)
+            for basis, part in new.filed_totals.items()
+        }
+        return last._replace(conditions=replace(last.conditions, totals_by_basis=totals, filed_totals=filed))
+
+    def _prepare(self, step: str) -> _Projected:
+        """Return a step's conditions, as yet without totals."""
+        ingredients = self.ingredients[step]
+        if self.is_statutory and self._gives_reserves(step):
+            following = partial(experience.following_cash_values, self._on_expected_path(step))
+            self.rows[step] = restage(self.rows[step], following, self.scratch)
+        stats = stats_of(ingredients.model, self.rows[step])
+        conditions = ingredients.conditions(stats, self.is_statutory, self.notes)
+        hashes, models = _row_hashes(conditions.model, self.rows[step]), _identities(conditions, stats)
+        stochastic = {name: (model, hashes[name, False]) for name, model in models.items()}
+        filed = {
+            name: (stochastic[name], hashes[name, True], ingredients.scenarios, segment)
+            for name, segment in conditions.segments.items()
+        }
+        return _Projected(conditions, stochastic, filed)
+
+    def _gives_reserves(self, step: str) -> bool:
+        in_plans = (key for plan in self.ingredients[step].model.basis.plans for key in plan.values)
+        return NET_PREMIUM_RESERVE in {
+            *in_plans,
+            *(key for each in self.rows[step][:1] for key in each.read(0, 0).columns),
+        }
+
+    def _on_expected_path(self, step: str) -> Model:
+        own = self.ingredients[step]
+        return experience.on_expected_path(own.model.basis, own.model.rates, own.scenarios.record.scenarios)
 
 
 def _batches(run: Run, inforce: storage.Location | None) -> Iterator[pl.DataFrame]:
@@ -182,21 +321,6 @@ def _batches(run: Run, inforce: storage.Location | None) -> Iterator[pl.DataFram
     for batch in typed_batches(extracts_of(run, inforce)):
         plans = names.gather(with_plan_and_segment(batch, basis)["_plan"])
         yield batch.with_columns(plans).drop("valuation_date", strict=False)
-
-
-def _unread(prior_only: Collection[str], runs: Ingredients, model: Model) -> tuple[str, ...]:
-    """Return those columns, among the ones that only the prior in-force has, that a step no longer reads."""
-    current = runs[CONTINUING]
-    if runs["assumptions"] is not current:
-        return ()
-    basis = current.record.model.basis
-    products = [basis.products[plan.product] for plan in basis.plans if plan.product is not None]
-    replaced = {key for product in products for key in product.inputs} | {"segment"}
-    unread = prior_only if runs["model"] is current else [name for name in prior_only if name in replaced]
-    texts = [value for plan in model.basis.plans for value in plan.values.values() if isinstance(value, str)]
-    in_table_names = {field for text in texts for field in template_fields(text)}
-    in_table_names |= {key.column for key in model.basis.table_keys} - replaced
-    return tuple(name for name in unread if name not in in_table_names)
 
 
 def _can_value(model: Model, rows: pl.DataFrame) -> np.ndarray:
@@ -210,152 +334,91 @@ def _can_value(model: Model, rows: pl.DataFrame) -> np.ndarray:
     return sound
 
 
-async def _reserve_steps(
-    executor: Executor, steps: Mapping[str, Ingredients], rows: Mapping[str, Sequence[StagedRows]]
-) -> tuple[dict[str, dict[str, SegmentReserve]], set[str]]:
-    """Return each step's reserves, and notes on what had to be approximated.
-
-    Totals are exact, so the last step is the current run less its new business, and the first is the prior
-    run less its exits. A step between them is projected only if its cash flows can differ from all others.
-    """
-    left_out = {"assets": rows[NEW], EXITS: rows["left"]}
-    totals: dict[tuple[str, ...], Totals] = {}
-    reserves, notes = {}, set()
-    for step in dict.fromkeys([*left_out, *STEPS]):
-        runs, model = steps[step], _model_of(steps[step])
-        stats = await to_daemon_thread(stats_of, model, rows[step])
-        segments = _segments_of(runs, stats)
-        needs, kept = with_yields(stats.last_months, segments), runs["markets"].record.scenarios
-        scenarios = _held_flat(kept, needs, with_indices(model.basis.funds, segments))
-        model = Model.of(model.basis, model.rates, scenarios)
-        if scenarios is not kept:
-            notes.add("Some steps needed more months than a run kept of its scenarios, which were held flat.")
-        if segments.keys() & _lacking_yields(runs):
-            notes.add("Prior assets need a series that the current run lacks, so they change under markets.")
-
-        read = {name: path[: needs.get(name, -1) + 1] for name, path in model.series.items()}
-        identity = (await to_daemon_thread(replace(model, series=read).identity), *stats.hashes.values())
-        if identity not in totals and step in left_out:
-            whole = runs["assets"].record
-            few = await total_staged(executor, "walk", whole.model, whole.manifest.segments, left_out[step])
-            totals[identity] = _subtract(whole.totals, few)
-        elif identity not in totals:
-            totals[identity] = await total_staged(executor, "walk", model, segments, rows[step], stats)
-        trimmed = _trim(totals[identity], segments)
-        reserves[step] = await to_daemon_thread(reserve_segments, segments, trimmed, scenarios)
-    return {step: reserves[step] for step in STEPS}, notes
+def _row_hashes(model: Model, sources: Rows) -> Counter[tuple[str, bool]]:
+    """Return hashes of each segment's resolved inputs, whatever the rows' order: its given reserves apart."""
+    hashes = Counter[tuple[str, bool]]()
+    for source in sources:
+        for policies in policies_by_product(source.read(0, source.rows), model.basis, model.rates):
+            own = {key: np.broadcast_to(each, len(policies)) for key, each in policies.numbers.items()}
+            given = pl.selectors.by_name(experience.GIVEN_RESERVES, require_all=False)
+            rows = with_plan_and_segment(policies.frame, model.basis).select(
+                "policy_id", "_plan", "_segment", given
+            )
+            rows = rows.with_columns(pl.DataFrame(own)).filter(pl.col("policy_count") > 0)
+            for is_given, columns in {False: ~given, True: given | pl.selectors.by_name("policy_id")}.items():
+                sums = rows.group_by("_segment").agg(
+                    pl.struct(columns).hash().cast(pl.Int128).sum().alias("hash")
+                )
+                hashes.update({(name, is_given): total for name, total in sums.rows()})
+    return hashes
 
 
-def _model_of(runs: Ingredients) -> Model:
-    """Return the model of one step. It has only the plans that its assumptions and its formulas both have."""
-    dated, markets, assumed, modelled = (runs[step].record.model for step in STEPS[1:5])
-    rates = dict(assumed.rates)
-    names = {name.casefold() for name in rates}
-    for other in (dated, modelled):
-        rates |= {name: table for name, table in other.rates.items() if name.casefold() not in names}
-    products, plans = _merge_plans(assumed.basis, modelled.basis)
-    basis = replace(
-        assumed.basis,
-        valuation_date=dated.basis.valuation_date,
-        new_business=dated.basis.new_business,
-        products=products,
-        plans=plans,
-        tables=tuple(name for name in rates if not name.startswith(AGE_TABLES)),
-        age_tables=tuple(name.removeprefix(AGE_TABLES) for name in rates if name.startswith(AGE_TABLES)),
-        funds=markets.basis.funds,
-    )
-    return Model.of(basis, rates, runs["markets"].record.scenarios)
+def _identities(conditions: Conditions, stats: InforceStats) -> dict[str, str]:
+    """Return the identity of each segment's model, with only the scenario months that the segment reads."""
+    model = conditions.model
+
+    @cache
+    def identity(products: frozenset[int], months: int) -> str:
+        formulas = [model.basis.products[each] for each in products]
+        has_funds = any(rule.kind == "fund" for each in formulas for rule in each.inputs.values())
+        names = {*(name for each in formulas for name in each.series), *model.basis.funds * has_funds}
+        read = {name: min(stats.last_months.get(name, -1), months) + 1 for name in names}
+        if any(each.prescribed for each in formulas):  # The model has made its further series.
+            read |= dict.fromkeys(model.series.keys() - conditions.scenarios.series.keys(), 1)
+        return replace(
+            model, series={name: path[: read.get(name, 0)] for name, path in model.series.items()}
+        ).identity()
+
+    return {
+        name: identity(frozenset(stats.products[name]), each.months)
+        for name, each in conditions.segments.items()
+    }
 
 
-def _merge_plans(assumed: Basis, modelled: Basis) -> tuple[tuple[Formulas, ...], tuple[Plan, ...]]:
-    """Return products and plans that have the values of one basis and the formulas of the other."""
-    others = {plan.name.casefold(): plan for plan in modelled.plans}
-    products, plans = list(modelled.products), []
-    for plan in assumed.plans:
-        if (other := others.get(plan.name.casefold())) is None:
-            continue
-        own = assumed.products if plan.product is None else [assumed.products[plan.product]]
-        has_products = plan.product is not None and other.product is not None
-        if has_products and _differ_only_in_features(own[0], products[other.product or 0]):
-            if own[0] not in products:
-                products.append(own[0])
-            plans.append(replace(plan, product=products.index(own[0])))
-        else:
-            # An input that only the other formulas have is part of the model, and not an assumption.
-            declared = {key for product in own for key in product.inputs}
-            values = {key: value for key, value in other.values.items() if key not in declared} | plan.values
-            plans.append(replace(plan, product=other.product, features=other.features, values=values))
-    return tuple(products), tuple(plans)
+def _reused(
+    known: Sequence[_Projected], wanted: _Projected, kind: str, field: str
+) -> tuple[TotalsByBasis, list[str]]:
+    """Return the known totals of one kind that fit the wanted segments, and the segments that none fit."""
+    found: TotalsByBasis = {}
+    missing = dict(getattr(wanted, kind))
+    for each in known:
+        fitting = {name for name, key in missing.items() if getattr(each, kind).get(name) == key}
+        for basis, totals in getattr(each.conditions, field).items():
+            add_bases_into(found, {basis: {key: sums for key, sums in totals.items() if key[0] in fitting}})
+        missing = {name: key for name, key in missing.items() if name not in fitting}
+    return found, list(missing)
 
 
-def _differ_only_in_features(one: Formulas, other: Formulas) -> bool:
-    """Return whether both come from one built-in product. A run keeps no code of any other to compare."""
-    if one.features == other.features or (product := BUILT_IN.get(one.name)) is None:
-        return False
-    try:
-        return all(record(product, each.features)[0] == each for each in (one, other))
-    except ProductError:
-        return False
-
-
-def _segments_of(runs: Ingredients, stats: InforceStats) -> dict[str, SegmentBasis]:
-    """Return the settings of each segment that has rows to project, with the horizon of those rows."""
-    lacking = _lacking_yields(runs)
-    assets = {name: each for name, each in runs["assets"].manifest.segments.items() if name not in lacking}
-    known, basis, segments = runs["markets"].manifest.segments | assets, stats.basis, {}
-    for name, months in sorted(stats.months.items()):
-        if years := math.ceil(months / 12):
-            standard = basis.products[min(stats.products[name])].standard
-            segment = known.get(name, SegmentBasis(standard, None, 0.0, None, 0, 0))
-            years = min(years, basis.projection_years or years)
-            segments[name] = replace(segment, months=months, years=years)
-    return segments
-
-
-def _lacking_yields(runs: Ingredients) -> set[str]:
-    """Return the segments whose assets need a series that the step's markets did not keep."""
-    kept = runs["markets"].record.scenarios.series.keys()
-    segments = runs["assets"].manifest.segments
-    return {name for name, segment in segments.items() if {*segment.yields, *segment.indices} - kept}
-
-
-def _held_flat(scenarios: Scenarios, needs: Mapping[str, int], funds: Collection[str]) -> Scenarios:
-    """Extend the scenarios to the months needed, as `extend = "flat"` does, if a run kept too few."""
-    longer = {}
-    for name, month in needs.items():
-        if month >= len(path := scenarios.series[name]):
-            last = path[-1]
-            if name in funds:
-                last = bond_equivalent_growth(scenarios.series[ONE_YEAR_YIELD][-1], 0) - 1
-            later = np.broadcast_to(last, (month + 1 - len(path), len(last)))
-            if name == DEFLATOR:
-                later = later * rolled_deflators(0 * later + scenarios.series[ONE_YEAR_YIELD][-1])[1:]
-            longer[name] = np.vstack([path, later])
-    return replace(scenarios, series=scenarios.series | longer) if longer else scenarios
-
-
-def _subtract(whole: Totals, part: Totals) -> Totals:
-    return whole | {key: whole[key] + ExactSums(-sums.coarse, -sums.fine) for key, sums in part.items()}
-
-
-def _trim(totals: Totals, segments: Mapping[str, SegmentBasis]) -> Totals:
-    """Return the totals without their later periods, which only rows that were subtracted had reached."""
+def _trimmed(whole: Totals, part: Totals, segments: Segments) -> Totals:
+    """Return totals less a part, and without the later periods that only the part had reached."""
+    left = whole | {key: whole[key] + ExactSums(-sums.coarse, -sums.fine) for key, sums in part.items()}
     trimmed = {}
-    for (name, measure), sums in totals.items():
+    for (name, measure), sums in left.items():
         if segment := segments.get(name):
-            periods = {YEAR_END_ACCOUNT: segment.years + 1, CASH_VALUE: 1}.get(measure, segment.months)
+            is_yearly, is_opening = measure.endswith(YEAR_END_ACCOUNT), measure.endswith(CASH_VALUE)
+            periods = segment.years + 1 if is_yearly else 1 if is_opening else segment.months
             trimmed[name, measure] = ExactSums(sums.coarse[:periods], sums.fine[:periods])
     return trimmed
 
 
-def _changes(reserves: Mapping[str, Mapping[str, SegmentReserve]]) -> pl.DataFrame:
+def _changes(figures: Mapping[str, Figures]) -> pl.DataFrame:
     """Return the change in each segment's reserve at each step, and then the reserve that it ends at."""
     rows = []
-    for name in sorted({name for segments in reserves.values() for name in segments}):
-        so_far = 0.0
-        for step, segments in reserves.items():
-            reserve = segments[name].stochastic_reserve if name in segments else 0.0
-            rows.append((step, name, reserve - so_far))
+    for name in sorted({name for each in figures.values() for name in each.segments}):
+        so_far, governing = 0.0, None
+        for step, each in figures.items():
+            own = each.segments.get(name)
+            reserve, governing = (own.headline, own.governing) if own else (0.0, None)
+            rows.append((step, name, reserve - so_far, governing))
             so_far = reserve
-        rows.append((CURRENT, name, so_far))
-    return pl.DataFrame(rows, ["step", "segment", "amount"], orient="row")
+        rows.append((CURRENT, name, so_far, governing))
+    return pl.DataFrame(rows, {"step": str, "segment": str, "amount": float, "governing": str}, orient="row")
+
+
+def _governing(by_segment: pl.DataFrame) -> Iterator[str]:
+    """Yield the part that governs each segment before and after, with the steps at which it changes."""
+    part = pl.col("governing")
+    for (name,), steps in by_segment.drop_nulls("governing").group_by("segment", maintain_order=True):
+        (_, first), *later = steps.filter(part.ne_missing(part.shift())).select("step", part).rows()
+        changes = "".join(f", then {each} from the step for {step}" for step, each in later)
+        yield f"The part that governs {name} is {first}{changes or ' throughout'}."

@@ -5,7 +5,8 @@ import io
 import json
 import math
 import zipfile
-from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from importlib.resources import files
 from pathlib import Path
@@ -18,15 +19,18 @@ from seriatim.analysis.charts import MOST_PANELS, cashflow_chart, distribution_c
 from seriatim.analysis.checks import Checks, compare, run_checks
 from seriatim.analysis.contributions import find_contributions
 from seriatim.analysis.grouping import Grouping
+from seriatim.analysis.margins import find_margins
 from seriatim.analysis.results import AnyRun, InforceMissing, as_run, cte_table, valuation_date, with_total
+from seriatim.analysis.revaluation import are_statutory, headline_figures, headline_name
 from seriatim.analysis.sensitivities import Sensitivities
 from seriatim.analysis.walk import Walk, find_walk
 from seriatim.display import SHARE, Exhibit, leaves, needs_report_extra
 from seriatim.errors import InputError
 from seriatim.io import storage
+from seriatim.io.tables import Source
 from seriatim.io.writing import MARK, Output, Signature, is_marked
 from seriatim.runs.run import Run
-from seriatim.runs.text import disclosures, figure_names
+from seriatim.runs.text import asset_notes, disclosures, figure_names
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.executor import Executor
 from seriatim.standards.figures import FILED
@@ -41,6 +45,7 @@ with needs_report_extra():
 MOST_GROUPS, WORST_SHOWN, WIDEST_COLUMN = 1_000, 5, 70
 EXCEL_FORMATS = {",.0f": "#,##0", ",.2f": "#,##0.00", ".2%": "0.00%"}
 _SHOWN_ELSEWHERE = {"stochastic_reserve", "standard_error", "starting_assets", "separate_account", "cte98"}
+_SHOWN_ELSEWHERE |= {"statutory_reserve", "formula_reserve"}
 
 
 @dataclass(frozen=True)
@@ -62,10 +67,12 @@ def report(
     workbook: storage.Location | None = None,
     by: Grouping | Sequence[Grouping] | None = None,
     sensitivities: Sensitivities | None = None,
+    margins: bool = True,
     max_rise: float | None = None,
     max_fall: float | None = None,
     max_psi: float | None = None,
     max_reserve_psi: float | None = None,
+    exits: Source | None = None,
     inforce: storage.Location | None = None,
     prior_inforce: storage.Location | None = None,
     workers: int | None = None,
@@ -87,6 +94,8 @@ def report(
         workbook: An Excel file to which the same tables are written.
         by: In-force columns, or Polars expressions of them, by which to add contributions.
         sensitivities: A result of `seriatim.sensitivities` for this run, to add with its chart.
+        margins: Whether to show the effect of each margin, for which the block is projected again.
+        exits: Why policies left, as for `seriatim.walk`.
         inforce: Where the run's in-force is now, if it has moved.
         prior_inforce: Where the prior run's in-force is now, if it has moved.
 
@@ -94,7 +103,7 @@ def report(
         InputError: A file may not be written, or a limit was given without a prior run.
 
     Examples:
-        >>> seriatim.report("seriatim-demo/run", "report.html").passed
+        >>> seriatim.report("seriatim-demo/run", "report.html", margins=False).passed
         True
     """
     executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
@@ -114,18 +123,25 @@ def report(
         checks = run_checks(run)
 
     async def analyses() -> list[Section]:
-        sections = []
+        sections: list[Section] = []
+        with _if_inforce_is_found(sections, "Margins"):
+            if margins and (effects := await find_margins(executor, run, inforce)):
+                sections.append(Section("Margins", [effects]))
         if by is not None:
-            shares = find_contributions(executor, run, by, run.level, inforce)
-            sections.append(await _contributions_section(shares, run.level))
+            with _if_inforce_is_found(sections, "Contributions"):
+                shares = await find_contributions(executor, run, by, run.level, inforce)
+                sections.append(_contributions_section(shares, run.level))
         if sensitivities is not None:
             sections.append(Section("Sensitivities", [sensitivities], sensitivities.chart()))
         if prior is not None:
-            sections.append(await _walk_section(find_walk(executor, prior, run, inforce, prior_inforce)))
+            with _if_inforce_is_found(sections, "Walk"):
+                sections.append(
+                    _walk_section(await find_walk(executor, prior, run, exits, inforce, prior_inforce))
+                )
         return sections
 
     sections = [
-        _reserve_section(run),
+        _reserve_section(run, prior),
         _distribution_section(run),
         _cashflow_section(run),
         *executor.run(analyses()),
@@ -157,7 +173,7 @@ def _is_report(stream: IO[bytes]) -> bool:
     return b"default-src 'none'; img-src data:;" in head and b"<title>Reserve report at " in head
 
 
-def _reserve_section(run: Run) -> Section:
+def _reserve_section(run: Run, prior: Run | None) -> Section:
     table = pl.DataFrame(
         {
             "segment": name,
@@ -169,7 +185,21 @@ def _reserve_section(run: Run) -> Section:
         }
         for name, segment in run.segments.items()
     )
-    return Section("Reserve", [Exhibit("By segment", with_total(table)), *_filed_exhibits(run.summary())])
+    booked, summary = [_statutory_exhibit(run, prior)] if are_statutory(run) else [], run.summary()
+    title = "Stochastic reserve by segment" if booked else "By segment"
+    by_segment = Exhibit(title, with_total(table), list(asset_notes(run.manifest, summary)))
+    return Section("Reserve", [*booked, by_segment, *_filed_exhibits(summary)])
+
+
+def _statutory_exhibit(run: Run, prior: Run | None) -> Exhibit:
+    then = prior.filed.segments if prior and are_statutory(prior) else {}
+    rows = []
+    for name, net in run.filed.segments.items():
+        gross = (run.gross or run.filed).segments[name].headline
+        row = {"segment": name, "standard": run.segments[name].standard, "gross": gross}
+        row |= {"ceded": gross - net.headline, "net": net.headline, "governing_part": net.governing}
+        rows.append(row | ({"prior_governing_part": then[name].governing} if name in then else {}))
+    return Exhibit("Statutory reserve", with_total(pl.DataFrame(rows, infer_schema_length=None)))
 
 
 def _filed_exhibits(summary: Mapping[str, Any]) -> Iterator[Exhibit]:
@@ -240,22 +270,22 @@ def _cashflow_section(run: Run) -> Section:
     return Section("Cash flows", exhibits, cashflow_chart(run), notes)
 
 
-async def _contributions_section(found: Awaitable[pl.DataFrame], level: float) -> Section:
+@contextmanager
+def _if_inforce_is_found(sections: list[Section], title: str) -> Iterator[None]:
     try:
-        shares = await found
+        yield
     except InforceMissing as error:
-        return Section("Contributions", notes=[f"This section is left out. {error}"])
+        sections.append(Section(title, notes=[f"This section is left out. {error}"]))
+
+
+def _contributions_section(shares: pl.DataFrame, level: float) -> Section:
     if len(shares) > MOST_GROUPS:
         raise InputError(f"by gives {len(shares):,} groups, over a report's limit of {MOST_GROUPS:,}.")
     formats = {name: "" for name in shares.columns if name not in ("rows", "contribution")}
     return Section("Contributions", [Exhibit(f"Shares of {cte_name(level)}", shares, formats=formats)])
 
 
-async def _walk_section(found: Awaitable[Walk]) -> Section:
-    try:
-        walk = await found
-    except InforceMissing as error:
-        return Section("Walk", notes=[f"This section is left out. {error}"])
+def _walk_section(walk: Walk) -> Section:
     by_segment = walk.by_segment.pivot("segment", index="step", values="amount", column_naming="combine")
     folded = [Exhibit("Steps by segment", by_segment)] if by_segment.width > 2 else []
     return Section("Walk", [replace(walk, title="Steps")], walk.chart(), [f"{walk.title}."], folded)
@@ -314,6 +344,7 @@ def _page(run: Run, prior: Run | None, checks: Checks, sections: Sequence[Sectio
         """Return a chart as an image, in which no text can be taken for markup."""
         return encoded(vl_convert.vegalite_to_svg(chart.to_dict(), allowed_base_urls=[]).encode())
 
+    both = prior is not None and are_statutory(prior, run)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"drawn": drawn, "base64": encoded, "money": "{:z,.0f}".format}
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
@@ -325,6 +356,8 @@ def _page(run: Run, prior: Run | None, checks: Checks, sections: Sequence[Sectio
         on=valuation_date(run),
         total=cte_table(run, run.level).table.row(-1, named=True),
         prior=prior,
+        compared=prior and [headline_figures(each, both).headline for each in (prior, run)],
+        compared_name=prior and headline_name(prior, run),
         prior_on=prior and valuation_date(prior),
         results=checks.table["result"].to_list(),
         sections=sections,

@@ -31,7 +31,7 @@ def run_exhibits(manifest: Manifest, summary: Mapping[str, Any], filed: Figures)
     *exhibits, last = tables(manifest, summary, filed)
     notes = [
         *_filing_notes(manifest, summary, filed),
-        *_asset_notes(manifest, summary),
+        *asset_notes(manifest, summary),
         *_run_notes(manifest, summary),
     ]
     return [*exhibits, replace(last, notes=notes)]
@@ -201,7 +201,7 @@ def _filing_notes(manifest: Manifest, summary: Mapping[str, Any], filed: Figures
         yield f"ILLUSTRATIVE: the {' and '.join(kinds)} scenarios are not the NAIC's, which a filing needs."
 
 
-def _asset_notes(manifest: Manifest, summary: Mapping[str, Any]) -> Iterator[str]:
+def asset_notes(manifest: Manifest, summary: Mapping[str, Any]) -> Iterator[str]:
     untested = []
     for name, segment in manifest.segments.items():
         figures = summary["segments"][name]

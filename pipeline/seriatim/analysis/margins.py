@@ -1,0 +1,70 @@
+"""The effect of each explicit margin, which is a run's reserve less its reserve without that margin."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import polars as pl
+
+from seriatim.analysis import results
+from seriatim.analysis.revaluation import headline_figures, headline_name
+from seriatim.analysis.shocks import Case, Shock, check_shocks
+from seriatim.display import SHARE, Exhibit
+from seriatim.errors import InputError
+from seriatim.inputs.segments import SegmentBasis
+from seriatim.io import storage
+from seriatim.runs.run import Run
+from seriatim.runtime.concurrency import to_daemon_thread
+from seriatim.runtime.executor import Executor
+
+IN_PLANS = {"mortality_margin.table": "mortality margin", "joint.margin": "mortality margin"}
+IN_PLANS |= {"index.hedge_margin": "index hedge margin"}
+
+
+def _at_best_efforts(segment: SegmentBasis) -> SegmentBasis:
+    hedging = segment.hedging
+    return (
+        replace(segment, hedging=replace(hedging, error_factor=0.0))
+        if hedging and hedging.targets
+        else segment
+    )
+
+
+IN_SEGMENTS: dict[str, Callable[[SegmentBasis], SegmentBasis]] = {
+    "hedging error factor": _at_best_efforts,
+    "unmodelled risks": lambda each: replace(each, unmodelled_risks=0.0) if each.statutory else each,
+}
+
+
+async def find_margins(executor: Executor, run: Run, inforce: storage.Location | None) -> Exhibit | None:
+    """Value the run without each of its margins and, if it has several, without all of them."""
+    run, rows = results.on_current_method(run), []
+    keys = [key for key in IN_PLANS if any(key in each.inputs for each in run.record.model.basis.products)]
+    extracts = results.extracts_of(run, inforce) if keys else []
+
+    def reached() -> Iterator[tuple[str, set[str]]]:
+        for key in keys:
+            with suppress(InputError):  # A plan may have no rows.
+                yield key, check_shocks(run, [Shock(key, to=0)], lambda: extracts)
+
+    stale = {key: names for key, names in await to_daemon_thread(list, reached()) if names}
+    names = list(dict.fromkeys(map(IN_PLANS.__getitem__, stale)))
+    own = list(run.record.segments.values())
+    names += [name for name, without in IN_SEGMENTS.items() if list(map(without, own)) != own]
+    cases = {name: [name] for name in names} | ({"all together": names} if len(names) > 1 else {})
+    reserve = headline_figures(run).headline
+    for name, left_out in cases.items():
+        zeroed, segments = [key for key in stale if IN_PLANS[key] in left_out], run.record.segments
+        for margin in IN_SEGMENTS.keys() & left_out:
+            segments = {key: IN_SEGMENTS[margin](each) for key, each in segments.items()}
+        shocks, changed = [Shock(key, to=0) for key in zeroed], set().union(*map(stale.__getitem__, zeroed))
+        without = (
+            await Case(run, shocks, lambda: extracts, changed, segments).revalued(executor)
+        ).figures.headline
+        rows.append(
+            (name, without, reserve - without, (reserve - without) / abs(reserve) if reserve else None)
+        )
+    schema = {"margin": pl.String} | dict.fromkeys(["reserve_without", "effect", "share"], pl.Float64)
+    notes = ["A margin that is built into a table or a rate, as by credibility grading, is not measured."]
+    title = f"Margins in the {headline_name(run)}"
+    return Exhibit(title, pl.DataFrame(rows, schema, orient="row"), notes, {"share": SHARE}) if rows else None
