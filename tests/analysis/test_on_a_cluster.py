@@ -11,6 +11,7 @@ def test_a_worker_in_another_process_gives_the_same_answers(run, block, with_pla
     def answers(**options):
         return [
             seriatim.contributions(run, "plan", **options),
+            seriatim.cashflows(run, "death_benefits", "plan", "mean", **options),
             seriatim.sensitivities(run, {"Crash": seriatim.Shock("equity", times=0.8)}, **options).table,
             seriatim.greeks(run, ["equity", "lapse_rate", "mortality_multiplier", "account_fee"], **options),
             seriatim.greeks(run, "equity", by="plan", method="differences", **options),

@@ -9,6 +9,7 @@ import pytest
 import seriatim
 from filed.blocks import owing
 from filed.test_filed_runs import sixteen
+from filed.test_vm22 import with_tests
 from reserves import test_hedging, test_netting
 from reserves.test_other_assets import ASSETS, backed_by
 
@@ -111,3 +112,9 @@ def test_the_deterministic_reserve_is_the_assets_that_run_off_to_nothing(block, 
     assert months["invested"][0] - months["pimr"][0] == pytest.approx(run.filed.deterministic_reserve)
     policies = seriatim.trace(run, block.inforce.filter(plan="T")["policy_id"], 12, deterministic=True)
     assert policies.filter(month=5)["net_cashflow"].sum() == pytest.approx(months["net_cashflow"][5])
+
+
+def test_vm22s_single_scenario_reserve_is_rebuilt():
+    run = seriatim.value(with_tests(single_scenario="documented"))
+    months = seriatim.trace_assets(run, "payout_annuity", 12, deterministic=True)
+    assert rebuilt(months) == pytest.approx(run.filed.deterministic_reserve)

@@ -28,6 +28,8 @@ class IndexedAnnuityPolicy(glwb.GlwbPolicy, indexing.IndexedPolicy, FixedAnnuity
 
 class IndexedAnnuityState(glwb.GlwbState, indexing.IndexedState, FixedAnnuityState):
     rider_fees: float
+    guarantee_claims: float
+    """This total is what the row's riders pay beyond the accounts, as for a variable annuity."""
 
 
 def add_premium_bonus(policy: IndexedAnnuityPolicy, month: Month, state: IndexedAnnuityState) -> None:
@@ -63,6 +65,10 @@ def lapse_dynamically(policy: IndexedAnnuityPolicy, month: Month, state: Indexed
         guarantee = state.glwb_base if policy.glwb else 0
         annual *= account.lapse_factor(policy.dynamic_lapse, guarantee, state.account_mid_month)
     state.lapse_rate = life.lapsing_share(policy, month, annual)
+
+
+def count_claims(policy: IndexedAnnuityPolicy, month: Month, state: IndexedAnnuityState) -> None:
+    state.guarantee_claims = state.guaranteed_withdrawal_claims
 
 
 indexed_annuity = Product(
@@ -110,6 +116,7 @@ indexed_annuity = Product(
         life.lapse,
         pay_surrenders,
         glwb.add_bonus,
+        count_claims,
     ],
     maturity=[indexing.settle_options, pay_maturity_benefit],
 )

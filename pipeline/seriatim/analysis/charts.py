@@ -137,21 +137,20 @@ def quantities_chart(quantities: pl.DataFrame) -> alt.TopLevelMixin:
     grouped = quantities.group_by(
         pl.concat_str(keys or [pl.lit("All")], separator=", ").alias("_group"), period
     )
-    x, panels = (
-        alt.X(
-            f"{period}:Q", title=f"Projection {period}", axis=alt.Axis(grid=False, format="d", tickMinStep=1)
-        ),
-        [],
-    )
+    ticks = alt.Axis(grid=False, format="d", tickMinStep=1)
+    x, panels = alt.X(f"{period}:Q", title=f"Projection {period}", axis=ticks), []
     for name in quantities.columns[at + 1 :][:MOST_PANELS]:
         value = pl.col(name)
         rows = grouped.agg(low=value.quantile(0.05), median=value.median(), high=value.quantile(0.95))
+        # A group is drawn only until its last amount, so one that never has the quantity is left out.
+        last = pl.col(period).filter((pl.col("low") != 0) | (pl.col("high") != 0)).max().over("_group")
+        rows = rows.filter(pl.col(period) <= last)
         if rows["_group"].n_unique() > MOST_LINES:
-            raise InputError(
-                f"A chart shows up to {MOST_LINES} groups; filter the frame, or use wider bands."
-            )
+            raise InputError(f"A chart shows up to {MOST_LINES} groups; filter the frame to fewer.")
         axis = alt.Axis(tickCount=4) if name.startswith("average_") else _money()
-        drawn = _chart(rows.sort("_group", period)).encode(x, alt.Color("_group:N", title=None))
+        drawn = _chart(rows.sort("_group", period)).encode(
+            x, alt.Color("_group:N", title=None, legend=alt.Legend(symbolOpacity=1))
+        )
         band = drawn.mark_area(opacity=0.15).encode(alt.Y("low:Q", title=None, axis=axis), alt.Y2("high:Q"))
         line = drawn.mark_line(strokeWidth=1.6).encode(y="median:Q")
         panels.append((band + line).properties(title=name.replace("_", " ").capitalize()))

@@ -141,6 +141,7 @@ def check_shocks(run: Run, shocks: Sequence[Shock], extracts: Extracts) -> set[s
     moved_yields = {name for name, path in base.series.items() if (path != series[name]).any()}
 
     of_rows = [shock for shock in shocks if shock.what not in NOT_OF_ROWS]
+    kinds = {at: rules[shock.what].kind for at, shock in enumerate(of_rows) if shock.what != "equity"}
     is_read, changed = [False for _ in of_rows], [set[str]() for _ in of_rows]
     stale = set(base.basis.prescribed_segments if GAPV_INTEREST in moved_yields else ()) & run.segments.keys()
     for rows in typed_batches(extracts()) if of_rows or moved_yields else ():
@@ -149,8 +150,8 @@ def check_shocks(run: Run, shocks: Sequence[Shock], extracts: Extracts) -> set[s
             model, rows, reached, segments = try_on_rows(model, rows, shock)
             is_read[position] |= reached
             changed[position] |= segments
-            if shock.what != "equity":
-                _require_sound(model, rows, may_move_cover=rules[shock.what].kind != "number")
+            if position == max(kinds, default=None):
+                _require_sound(model, rows, may_move_cover=set(kinds.values()) != {"number"})
         for policies in model.groups(rows) if moved_yields else ():
             has_funds = any(rule.kind == "fund" for rule in policies.formulas.inputs.values())
             if moved_yields.intersection([*policies.formulas.series, *base.basis.funds * has_funds]):

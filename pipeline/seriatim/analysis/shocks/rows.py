@@ -77,6 +77,7 @@ def numbers_read(formulas: Formulas, basis: Basis) -> dict[str, Input]:
         for rule in map(inputs.__getitem__, read)
     )
     read |= {key for keys in links for key in keys if key}
+    read |= {key for key, rule in inputs.items() if rule.not_below in read}  # It may have to move too.
     read |= {key for key in inputs if key.startswith("cohort_") or basis.operative_dates is not None}
     return {key: inputs[key] for key in read if inputs[key].kind in ("number", "whole", "age table")}
 
