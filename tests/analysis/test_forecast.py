@@ -60,6 +60,13 @@ def test_profit_is_what_the_opening_reserve_and_the_cash_grow_to_less_the_closin
     assert plan.chart().to_dict()["concat"]
 
 
+def test_the_opening_reserve_is_on_the_valuations_own_curve_whatever_the_path(valuation, plan):
+    shocked = seriatim.forecast(valuation, years=1, path=scenario_frame(12, ust_1y=0.08, ust_20y=0.09))
+    today = seriatim.value(valuation.replace(inforce=valuation.inforce.head(1)))
+    assert shocked.table["reserve"][0] == today.stochastic_reserve
+    assert shocked.table["reserve"][1] < plan.table["reserve"][1]
+
+
 def test_a_forecast_resumes_from_its_folder(valuation, out, plan):
     (out / "year_2" / "summary.json").unlink()
     again = seriatim.forecast(valuation, years=2, path=PATH, out=out)
@@ -71,7 +78,9 @@ def test_what_belongs_to_one_date_is_refused(valuation):
     for changes, options, message in [
         ({"segments.term.pimr": 5.0}, {"scenario": 1}, "pimr is for the valuation date"),
         ({"scenarios": PATH}, {"scenario": 1}, "name a generator"),
+        ({"segments.term.starting_assets": 0.0}, {"scenario": 1}, "starting_assets is for"),
         ({}, {}, "which path"),
+        ({}, {"path": PATH.drop("ust_20y"), "years": 1}, "needs at least ust_1y and ust_20y"),
         ({}, {"path": PATH, "years": 4}, "ends at month 36"),
     ]:
         with pytest.raises(seriatim.InputError, match=message):

@@ -4,6 +4,7 @@ The reference interpreter projects these blocks, since compiling a kernel for ea
 """
 
 import gc
+import pickle
 from datetime import date
 
 import numpy as np
@@ -295,7 +296,7 @@ def test_loans_and_options_count_in_the_reserve_as_in_a_new_extract(plan, months
         seriatim.check(valuation.replace(inforce=rolled.inforce, **settings))
 
 
-def filed_term(**row):
+def filed_term(*others, **row):
     plan = WRITTEN | {"term_years": 3, "premium": 30, "premium_mode": "annual", "lapse_rate": 0.05}
     plan |= {
         "npr": {"mortality_table": "table", "interest": 0.04},
@@ -307,7 +308,7 @@ def filed_term(**row):
         "curve": pl.DataFrame({"tenor_years": [1], "yield": [0.04]}),
     }
     return one_plan(
-        rows=[row],
+        rows=[row, *others],
         plan=plan,
         mortality_tables={"table": flat_table(0.03)},
         scenarios=generated | {"count": 2, "seed": 1},
@@ -323,8 +324,34 @@ def test_a_filed_run_keeps_its_cash_flows_but_not_its_given_reserves():
     later = seriatim.value(seriatim.roll_forward(run, months=MONTHS, scenario=2), detail=True)
     assert_gives_the_rest(run, later, MONTHS)
     assert later.statutory_reserve is None and later.filed.net_premium_reserve is None
+    assert "The roll left out net_premium_reserve, yrt.reserve_credit, and so" in repr(later)
     with pytest.raises(seriatim.InputError, match="net_premium_reserve is given for the valuation date"):
         seriatim.forecast(valuation, scenario=1)
+
+
+def test_what_a_roll_leaves_out_is_disclosed_and_never_missing_from_a_statutory_total():
+    older = {"issue_date": date(2016, 1, 1), "term_years": 20, "formula_reserve": 700.0}
+    valuation = filed_term(older).replace({"segments.term.pimr": 5.0})
+    run = seriatim.value(valuation)
+    for months in (0, 1):  # The second roll must remember what the first left out.
+        rolled = pickle.loads(pickle.dumps(seriatim.roll_forward(run, months=months, scenario=1)))
+        run = seriatim.value(rolled)
+        assert run.manifest.policies == 1
+        for shown in (repr(rolled), repr(run)):
+            assert "given for 2026-12-31: segments.term.pimr" in shown and "hold formula reserves" in shown
+    filing = {key: getattr(valuation, key) for key in ("segments", "scenarios", "deterministic_scenarios")}
+    with pytest.raises(seriatim.InputError, match="the total would be too low"):
+        seriatim.check(rolled.replace(statutory=True, **filing))
+
+
+def test_a_rolled_net_premium_reserve_is_that_of_a_new_extract():
+    valuation = filed_term(premiums_paid_to=date(2027, 12, 1))
+    rolled = seriatim.roll_forward(seriatim.value(valuation), months=MONTHS, scenario=1)
+    survivors = valuation.inforce.drop("premiums_paid_to").with_columns(
+        policy_count=(0.97 * 0.95) ** (MONTHS / 12)
+    )
+    fresh = seriatim.value(valuation.replace(valuation_date=LATER, inforce=survivors))
+    assert seriatim.value(rolled).filed.net_premium_reserve == pytest.approx(fresh.filed.net_premium_reserve)
 
 
 def test_a_forecast_opens_at_the_statutory_reserve():
@@ -333,7 +360,8 @@ def test_a_forecast_opens_at_the_statutory_reserve():
     assert plan.table["reserve"][1] == plan.runs[1].filed.minimum_reserve
 
 
-def test_the_rows_outlive_the_valuation_and_take_new_ones_beside_them():
+def test_the_rows_outlive_the_valuation_and_take_new_ones_beside_them(monkeypatch):
+    monkeypatch.setitem(seriatim.roll_forward.__globals__, "BATCH_ROWS", 0)  # The rows go to a file.
     valuation = one_plan(rows=[{"policy_count": 8.0}], plan={"lapse_rate": 0.5, "maintenance_expense": 12})
     rolled = seriatim.roll_forward(seriatim.value(valuation), months=12, scenario=1)
     sold = pl.LazyFrame(

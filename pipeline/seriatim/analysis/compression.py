@@ -405,16 +405,21 @@ def _on_points(block: Block, points: pl.DataFrame) -> Valuation:
         if name in cells and rule.percent_from and (cells[name].abs() >= rule.percent_from).any()
     }:
         cells = cells.with_columns(pl.format("{}%", (100 * pl.col(name)).round(12)).alias(name))
-    origins = [extract.part.origin or "" for extract in block.extracts]
-    files = {
-        name: own
-        for name, own in valuation.format.files.items()
-        if not (own.columns or own.derived)
-        or all(FileFormat(files={name: own}).for_file(each) == DETECT for each in origins)
-    }
     return valuation.replace(
         **cast(Any, dict.fromkeys(_OF_EXTRACT)),
         inforce=cells,
         keep_columns=still_kept(valuation.keep_columns, points.columns),
-        format=valuation.format.model_copy(update={"files": files}),
+        format=format_without_inforce(block),
     )
+
+
+def format_without_inforce(block: Block) -> FileFormat:
+    """Return the block's format without the maps of its extract's files, for an in-force of typed cells."""
+    given, origins = block.valuation.format, [extract.part.origin or "" for extract in block.extracts]
+    files = {
+        name: own
+        for name, own in given.files.items()
+        if not (own.columns or own.derived)
+        or all(FileFormat(files={name: own}).for_file(each) == DETECT for each in origins)
+    }
+    return given.model_copy(update={"files": files})

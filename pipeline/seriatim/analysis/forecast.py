@@ -11,14 +11,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from seriatim.analysis.compression import model_points
-from seriatim.analysis.roll_forward import GIVEN_RESERVES, Aged, age, rolled_valuation
+from seriatim.analysis.compression import format_without_inforce, model_points
+from seriatim.analysis.roll_forward import Aged, age, dated_keys, given_reserves, rolled_valuation
 from seriatim.analysis.staging import stage, total_staged, with_kept_columns
 from seriatim.display import Exhibit
 from seriatim.errors import InputError
 from seriatim.inputs.block import Block
 from seriatim.inputs.inforce.policies import policies_by_product
+from seriatim.inputs.recorded import roll_notes
 from seriatim.inputs.scenarios import Scenarios, ScenarioSettings, open_scenarios
+from seriatim.inputs.scenarios.curves import curve_frame
+from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
 from seriatim.inputs.segments import filing_key, with_yields
 from seriatim.inputs.valuation import Valuation, as_valuation
 from seriatim.io import storage
@@ -53,9 +56,7 @@ LINES: dict[str, tuple[CashFlowRole, ...]] = {
 }
 """Each of these lines of the income statement adds up the cash flows that have its roles."""
 
-DATED_AMOUNTS = ("starting_assets", "pimr", "unmodelled_risks", "other_assets")
-DATED_PARTS = ("net_premium_reserve", "due_and_deferred_premium", "additional_standard_projection_amount")
-"""A segment gives these for the valuation date alone, so a forecast takes them only if they are 0."""
+SCENARIO_SETS = ("scenarios", "deterministic_scenarios")
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -116,8 +117,13 @@ def forecast(
         raise InputError(f"years must be a whole number from 1 to {MOST_YEARS}, not {years!r}.")
     if (scenario is None) == (path is None):
         raise InputError("Say which path to follow: either scenario=, or path= for a scenario of your own.")
-    if problems := list(_settings_that_cannot_roll(given)):
-        raise InputError(*problems)
+    for key in SCENARIO_SETS:
+        if (settings := getattr(given, key)) and not settings.generator:
+            raise InputError(
+                f"{key}: a forecast makes them again from each year's curve, so name a generator."
+            )
+    if given.projection_years and years >= given.projection_years:
+        raise InputError(f"years must be less than projection_years, which is {given.projection_years}.")
     followed = scenario if path is None else given.replace(scenarios=path).scenarios
     with scratch_folder() as scratch:
         return executor.run(_forecast(executor, given, int(years), followed, rows, out, overwrite, scratch))
@@ -134,10 +140,8 @@ async def _forecast(
     scratch: Path,
 ) -> Forecast:
     block = await with_runner(executor, partial(checked_block, valuation, scratch))
-    if problems := list(_rows_that_cannot_roll(block)):
+    if problems := list(_obstacles(block)):
         raise InputError(*problems)
-    if valuation.projection_years and years >= valuation.projection_years:
-        raise InputError(f"years must be less than projection_years, which is {valuation.projection_years}.")
     path = await to_daemon_thread(_load_path, block, followed, years)
     batches = await _rows_to_age(executor, block, rows, scratch)
     aged = Aged(Model.of(block.basis, block.rates, path), await to_daemon_thread(stage, batches, scratch))
@@ -145,15 +149,11 @@ async def _forecast(
 
     runs = {}
     for year in range(years + 1):
-        if aged.rows:
-            since = from_month(path, 12 * max(year - 1, 0))
-            aged = await age(
-                executor, aged.model, block.segments, aged.rows, since, 12 * min(year, 1), scratch
-            )
+        if aged.rows:  # Year 0 ages no one, but gives each row the columns of a rolled one.
+            since, months = from_month(path, 12 * max(year - 1, 0)), 12 * min(year, 1)
+            aged = await age(executor, aged.model, block.segments, aged.rows, since, months, scratch)
         if issued := await to_daemon_thread(stage, _issued(aged), scratch):
-            later = await to_daemon_thread(
-                _valuation_at, block, replace(aged, rows=issued), from_month(path, 12 * year)
-            )
+            later = await to_daemon_thread(_valuation_at, block, replace(aged, rows=issued), path, year)
             folder = out and f"{os.fspath(out).rstrip('/')}/year_{year}"
             runs[year] = await value_on(executor, later, folder, False, overwrite, ChunkSize())
     return _exhibit(
@@ -186,25 +186,15 @@ async def _rows_to_age(
     return chain([points], whole())
 
 
-def _settings_that_cannot_roll(valuation: Valuation) -> Iterator[str]:
-    for key in ("scenarios", "deterministic_scenarios"):
-        if (settings := getattr(valuation, key)) and not settings.generator:
-            yield f"{key}: a forecast makes them again from each year's curve, so name a generator"
-    for name, segment in valuation.segments.items():
-        dated = (*DATED_AMOUNTS, *DATED_PARTS, *(f"gross_{key}" for key in DATED_PARTS))
-        given = [key for key in dated if getattr(segment, key, None)]
-        given += ["starting_assets"] * (segment.starting_assets == 0)
-        given += ["bonds.portfolio"] * bool(segment.bonds and segment.bonds.portfolio is not None)
-        for key in given:
-            yield f"segments.{name}.{key} is for the valuation date, and cannot be rolled forward; remove it"
-        if segment.hedging:
+def _obstacles(block: Block) -> Iterator[str]:
+    """Yield a problem for each part of the block that a forecast cannot carry to a later date."""
+    for key in dated_keys(block.segments):
+        yield f"{key} is for the valuation date, and cannot be rolled forward; remove it"
+    for name, segment in block.segments.items():
+        if segment.hedging and segment.hedging.targets:
             yield f"segments.{name}.hedging: a forecast does not follow the gains of hedges; remove it"
-
-
-def _rows_that_cannot_roll(block: Block) -> Iterator[str]:
-    written = {*block.extracts[0].names, *(key for plan in block.basis.plans for key in plan.values)}
     if any(map(filing_key, block.segments.values())):
-        for key in sorted(written.intersection(GIVEN_RESERVES)):
+        for key in given_reserves(block.basis, block.extracts[0].names):
             yield f"{key} is given for the valuation date, and cannot be rolled forward; leave out those rows"
     if any(not segment.facts.is_modelled for segment in block.segments.values()):
         yield "Formula reserves are for the valuation date, and cannot be rolled forward; leave out such rows"
@@ -215,6 +205,10 @@ def _load_path(block: Block, followed: int | ScenarioSettings, years: int) -> Sc
     valuation = block.valuation
     settings = followed if isinstance(followed, ScenarioSettings) else valuation.scenarios
     source = open_scenarios(settings, valuation.format, valuation.valuation_date)
+    if not {ONE_YEAR_YIELD, "ust_20y"} <= set(source.series):
+        raise InputError(
+            "path needs at least ust_1y and ust_20y, as each year's scenarios start from its curve."
+        )
     curves = source.load({tenor: 12 * years for tenor in TENORS if tenor in source.series})
     if not isinstance(followed, ScenarioSettings):
         path, curves = path_of(block.scenarios, followed), path_of(curves, followed)
@@ -243,18 +237,15 @@ def _issued(aged: Aged) -> Iterator[pl.DataFrame]:
         yield rows.filter(is_issued)
 
 
-def _valuation_at(block: Block, aged: Aged, path: Scenarios) -> Valuation:
-    """Return the valuation of the aged rows, on scenarios that start from the path's first curve."""
-    valuation, tenors = block.valuation, [name for name in TENORS if name in path.series]
-    curve = pl.DataFrame(
-        {
-            "tenor_years": [TENORS[name] for name in tenors],
-            "yield": [path.series[name][0, 0] for name in tenors],
-        }
+def _valuation_at(block: Block, aged: Aged, path: Scenarios, year: int) -> Valuation:
+    """Return the valuation at a year's end, on scenarios from the path's curve. Year 0 keeps its own."""
+    valuation, series = block.valuation, from_month(path, 12 * year).series
+    curve = curve_frame(
+        tuple((years, series[name][0, 0]) for name, years in TENORS.items() if name in series)
     )
     scenarios = {
-        key: settings.model_copy(update={"curve": curve, "curve_date": None})
-        for key in ("scenarios", "deterministic_scenarios")
+        key: settings.model_copy(update={"curve": curve, "curve_date": None}) if year else settings
+        for key in SCENARIO_SETS
         if (settings := getattr(valuation, key))
     }
     aged = replace(aged, model=replace(aged.model, basis=replace(aged.model.basis, new_business=False)))
@@ -262,6 +253,8 @@ def _valuation_at(block: Block, aged: Aged, path: Scenarios) -> Valuation:
         aged,
         valuation.segments,
         valuation.keep_columns,
+        roll_notes(valuation),
+        format=format_without_inforce(block),
         statutory=valuation.statutory,
         naic_tables=valuation.naic_tables,
         **scenarios,
@@ -282,9 +275,8 @@ def _statement(
             held[year] = run.segments[name].separate_account * segment.facts.holds_assets
 
     def by_month(measure: str) -> Floats:
-        return floats_of(flows, name, measure, max(segment.months, 12 * years))[: 12 * years].reshape(
-            years, 12, 1
-        )
+        amounts = floats_of(flows, name, measure, max(segment.months, 12 * years))
+        return amounts[: 12 * years].reshape(years, 12, 1)
 
     def by_year(measures: Sequence[str]) -> Floats:
         return sum((by_month(each).sum(axis=(1, 2)) for each in measures), np.zeros(years))
@@ -321,10 +313,9 @@ def _exhibit(block: Block, runs: Mapping[int, Run], by_segment: pl.DataFrame) ->
     notes = [
         "Profit is premiums, transfers and investment income, less benefits, expenses and the increase in "
         "the general account's reserve. Transfers come from the separate account, loans and options.",
-        *(
-            ["The policies are compressed to model points."]
-            * any("inforce" in run.manifest.illustrative for run in runs.values())
-        ),
+        *roll_notes(block.valuation),
     ]
+    if any("inforce" in run.manifest.illustrative for run in runs.values()):
+        notes.append("The policies are compressed to model points.")
     title = f"FORECAST, not a valuation: {kind} reserve and pretax profit from {block.basis.valuation_date}"
     return Forecast(title, table, notes, by_segment=by_segment, runs=runs)

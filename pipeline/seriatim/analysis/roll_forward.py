@@ -23,10 +23,11 @@ from seriatim.analysis.staging import (
 )
 from seriatim.errors import InputError
 from seriatim.inputs.basis import Basis
+from seriatim.inputs.inforce.extract import BATCH_ROWS
 from seriatim.inputs.inforce.policies import with_plan_and_segment
-from seriatim.inputs.recorded import RecordedValuation
+from seriatim.inputs.recorded import LEFT_OUT, NO_FORMULA_ROWS, RecordedValuation
 from seriatim.inputs.scenarios import Scenarios
-from seriatim.inputs.segments import SegmentBasis
+from seriatim.inputs.segments import SegmentBasis, filing_key
 from seriatim.inputs.valuation import Segment, Valuation
 from seriatim.io import storage
 from seriatim.io.writing import scratch_folder
@@ -48,6 +49,14 @@ GIVEN_RESERVES = ("net_premium_reserve", *_CREDITS)
 
 LASTING_KEYS = ("standard", "spread", "borrowing_spread", "netting_group")
 """A segment keeps these settings. The others give amounts at the first date, or ask for a filing."""
+_FILED_PARTS = ("net_premium_reserve", "due_and_deferred_premium", "additional_standard_projection_amount")
+DATED_KEYS = (
+    "pimr",
+    "unmodelled_risks",
+    "other_assets",
+    *_FILED_PARTS,
+    *(f"gross_{key}" for key in _FILED_PARTS),
+)
 RUNG_KEYS = ("years", "share", "spread", "long_term_spread")
 
 
@@ -68,7 +77,8 @@ def roll_forward(
 
     Its scenarios are the rest of that one, on which it gives the rest of the run's cash flows. Replace them
     with a set that starts at the later date to find a reserve. Its in-force is a lazy frame, in which
-    columns such as `policy_count` and `account_value` hold their later values.
+    columns such as `policy_count` and `account_value` hold their later values. Amounts that were given for
+    the run's date, such as starting assets, are left out, and the valuation and its runs list them.
 
     The cluster's options, from `workers` to `progress`, are those of `seriatim.value`.
 
@@ -85,8 +95,8 @@ def roll_forward(
         datetime.date(2027, 12, 31)
     """
     executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
-    if not isinstance(months, int | np.integer) or months < 1:
-        raise InputError(f"months must be a whole number of 1 or more, not {months!r}.")
+    if not isinstance(months, int | np.integer) or months < 0:
+        raise InputError(f"months must be a whole number of 0 or more, not {months!r}.")
     with scratch_folder() as scratch:
         return executor.run(_roll_forward(executor, as_run(run), int(months), scenario, inforce, scratch))
 
@@ -100,7 +110,30 @@ async def _roll_forward(
     sources = await to_daemon_thread(stage, with_kept_columns(extracts_of(run, inforce), kept), scratch)
     aged = await age(executor, record.model, record.segments, sources, path, months, scratch)
     rest = _as_frame(from_month(path, months))
-    return await to_daemon_thread(rolled_valuation, aged, segments, kept, scenarios=rest)
+    return await to_daemon_thread(rolled_valuation, aged, segments, kept, _notes(run), scenarios=rest)
+
+
+def dated_keys(segments: Mapping[str, SegmentBasis]) -> Iterator[str]:
+    """Yield the settings that give an amount for the valuation date alone, and so cannot be rolled."""
+    for name, segment in segments.items():
+        is_given = {key: getattr(segment, key) for key in DATED_KEYS} | {
+            "starting_assets": segment.starting_assets is not None,
+            "bonds.portfolio": segment.bonds and segment.bonds.portfolio_value,
+            "hedging.held": segment.hedging and segment.hedging.held,
+        }
+        yield from (f"segments.{name}.{key}" for key in is_given if is_given[key])
+
+
+def _notes(run: Run) -> Iterator[str]:
+    """Yield a note on each part of the run that its rolled valuation lacks, after those of earlier rolls."""
+    segments, on = run.record.segments, run.record.model.basis.valuation_date
+    yield from (note for note in run.manifest.notes if note.startswith(LEFT_OUT))
+    if keys := list(dated_keys(segments)):
+        yield f"{LEFT_OUT} what was given for {on}: {', '.join(keys)}."
+    if any(map(filing_key, segments.values())):
+        yield f"{LEFT_OUT} the keys that asked for filed reserves at {on}."
+    if not all(segment.facts.is_modelled for segment in segments.values()):
+        yield NO_FORMULA_ROWS
 
 
 @dataclass(frozen=True)
@@ -143,12 +176,21 @@ async def age(
 
 
 def rolled_valuation(
-    aged: Aged, segments: Mapping[str, Segment], keep_columns: Sequence[str] = (), **settings: Any
+    aged: Aged,
+    segments: Mapping[str, Segment],
+    keep_columns: Sequence[str],
+    notes: Iterable[str],
+    **settings: Any,
 ) -> Valuation:
     """Return a valuation of the survivors, with these settings for the segments that still have any."""
-    basis = _without_given_reserves(aged.model.basis, aged.rows)
+    basis = aged.model.basis
     if not aged.rows:
         raise InputError(f"No policy is left at {basis.valuation_date}; roll forward by fewer months.")
+    columns = scan(aged.rows).collect_schema().names()
+    if given := given_reserves(basis, columns):
+        # The reserves that npr works out would be only a part of the total.
+        notes = [*notes, f"{LEFT_OUT} {', '.join(given)}, and so every net premium reserve."]
+        basis = _without_net_premium_reserves(basis)
     left: set[str] = set()
 
     def batches() -> Iterator[pl.DataFrame]:
@@ -157,21 +199,22 @@ def rolled_valuation(
             left.update(with_plan_and_segment(rows, basis)["_segment"].unique())
             yield as_inforce(rows).with_columns(valuation_date=basis.valuation_date)
 
-    inforce = _on_disk(batches())
-    segments = {name: each for name, each in segments.items() if name in left}
-    groups = Counter(each.netting_group for each in segments.values())
-    for name in [
-        name for name, each in segments.items() if each.netting_group and groups[each.netting_group] == 1
-    ]:
-        segments[name] = segments[name].model_copy(update={"netting_group": None})
-    return RecordedValuation.of(
-        basis,
-        aged.model.rates,
-        inforce=inforce,
-        segments=segments,
-        keep_columns=still_kept(keep_columns, scan(aged.rows).collect_schema().names()),
-        **settings,
-    )
+    is_small = sum(source.rows for source in aged.rows) <= BATCH_ROWS
+    inforce = pl.concat(batches()).lazy() if is_small else _on_disk(batches())
+    members = Counter(each.netting_group for name, each in segments.items() if name in left)
+    segments = {
+        name: each if members[each.netting_group] > 1 else each.model_copy(update={"netting_group": None})
+        for name, each in segments.items()
+        if name in left
+    }
+    settings |= {"inforce": inforce, "segments": segments, "keep_columns": still_kept(keep_columns, columns)}
+    return RecordedValuation.of(basis, aged.model.rates, notes, **settings)
+
+
+def given_reserves(basis: Basis, columns: Iterable[str]) -> list[str]:
+    """Return those of the GIVEN_RESERVES that the plans or these columns of the in-force give."""
+    written = {*columns, *(key for plan in basis.plans for key in plan.values)}
+    return [key for key in GIVEN_RESERVES if key in written]
 
 
 def _months_rolled(rows: Sequence[StagedRows]) -> int:
@@ -193,11 +236,8 @@ def _on_disk(batches: Iterable[pl.DataFrame]) -> pl.LazyFrame:
         return pl.scan_parquet(file)
 
 
-def _without_given_reserves(basis: Basis, rows: Sequence[StagedRows]) -> Basis:
-    """Return the basis without `npr` if any reserve was given, since the rest would be only a part."""
-    columns = scan(rows).collect_schema().names() if rows else []
-    if not any(key in columns or key in plan.values for key in GIVEN_RESERVES for plan in basis.plans):
-        return basis
+def _without_net_premium_reserves(basis: Basis) -> Basis:
+    """Return the basis without `npr`, and without the reserves that its plans give."""
 
     def is_lasting(key: str) -> bool:
         return key.partition(".")[0] != "npr"

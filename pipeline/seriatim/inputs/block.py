@@ -19,7 +19,13 @@ from seriatim.inputs.inforce.tasks import IN_THIS_THREAD, FileHash, Runner, stam
 from seriatim.inputs.mortality import PRESCRIBED, load_age_table, load_mortality_table
 from seriatim.inputs.other_assets import with_other_assets
 from seriatim.inputs.plans import ProductRegistry, resolve_basis
-from seriatim.inputs.recorded import RecordedRates, registry_for, with_recorded_treaties
+from seriatim.inputs.recorded import (
+    RecordedRates,
+    registry_for,
+    roll_notes,
+    roll_problems,
+    with_recorded_treaties,
+)
 from seriatim.inputs.scenarios import Scenarios, open_scenarios
 from seriatim.inputs.scenarios.source import is_yield
 from seriatim.inputs.segments import (
@@ -72,7 +78,7 @@ class Block:
 
     @property
     def notes(self) -> list[str]:
-        notes = [*self.scenarios.notes]
+        notes = [*roll_notes(self.valuation), *self.scenarios.notes]
         notes += self.deterministic_scenarios.notes if self.deterministic_scenarios else ()
         if not self.valuation.where:
             return notes
@@ -110,7 +116,7 @@ def check_block(valuation: Valuation, scratch: Path, runner: Runner = IN_THIS_TH
 
     # The in-force decides which series and months of the scenarios are loaded.
     segments = resolve_segments(valuation, basis, stats, faults)
-    faults.note(*segment_problems(segments, stats, registry))
+    faults.note(*segment_problems(segments, stats, registry), *roll_problems(valuation, segments))
     last_months = with_yields(stats.last_months, segments)
     returns = with_indices(stats.funds, segments)
     if source is not None:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from types import SimpleNamespace
@@ -10,9 +10,11 @@ from typing import Any, Self, cast
 
 from pydantic import PrivateAttr
 
+from seriatim.display import Exhibit
 from seriatim.errors import InputError
 from seriatim.inputs.basis import AGE_TABLES, EPOCH, Basis, Plan, Rates
 from seriatim.inputs.plans import ProductRegistry
+from seriatim.inputs.segments import SegmentBasis
 from seriatim.inputs.valuation import Valuation
 from seriatim_kernels import Product
 from seriatim_kernels.dsl.inputs import Input
@@ -23,6 +25,9 @@ from seriatim_kernels.ir.rows import Floats
 from seriatim_kernels.products.formula import formula
 
 _FIXED = "A rolled valuation keeps its run's products and their features; value and roll another run instead."
+LEFT_OUT = "The roll left out"
+"""Each note on what a rolled valuation lacks of its run begins with these words."""
+NO_FORMULA_ROWS = f"{LEFT_OUT} the policies that hold formula reserves."
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +49,10 @@ class RecordedValuation(Valuation):
     """A valuation that holds its products as formulas."""
 
     _basis: Basis = PrivateAttr()
+    _notes: tuple[str, ...] = PrivateAttr()
 
     @classmethod
-    def of(cls, basis: Basis, rates: Rates, **settings: Any) -> Self:
+    def of(cls, basis: Basis, rates: Rates, notes: Iterable[str], **settings: Any) -> Self:
         """Return the valuation that has this basis. The `settings` give the in-force and all else."""
         valuation = cls(
             valuation_date=basis.valuation_date,
@@ -59,7 +65,7 @@ class RecordedValuation(Valuation):
             },
             **settings,
         )
-        valuation._basis = basis
+        valuation._basis, valuation._notes = basis, tuple(dict.fromkeys(notes))
         return valuation
 
     @property
@@ -67,9 +73,17 @@ class RecordedValuation(Valuation):
         """The run's basis at this date, which later changes to the settings do not affect."""
         return self._basis
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """These say what the valuation lacks of its run. Its own runs repeat them."""
+        return self._notes
+
+    def exhibit(self) -> Exhibit:
+        return replace(super().exhibit(), notes=self.notes)
+
     def replace(self, changes: Mapping[str, Any] | None = None, /, **settings: Any) -> Self:
         copy = super().replace(changes, **settings)
-        copy._basis = self._basis
+        copy._basis, copy._notes = self._basis, self._notes
         return copy
 
 
@@ -107,6 +121,20 @@ def registry_for(valuation: Valuation) -> ProductRegistry:
     if isinstance(valuation, RecordedValuation):
         return _RecordedRegistry(valuation.basis.products)
     return ProductRegistry()
+
+
+def roll_notes(valuation: Valuation) -> tuple[str, ...]:
+    return valuation.notes if isinstance(valuation, RecordedValuation) else ()
+
+
+def roll_problems(valuation: Valuation, segments: Mapping[str, SegmentBasis]) -> Iterator[str]:
+    """Refuse a statutory total that would lack the formula reserves of its run."""
+    all_modelled = all(segment.facts.is_modelled for segment in segments.values())
+    if valuation.statutory and all_modelled and NO_FORMULA_ROWS in roll_notes(valuation):
+        yield (
+            "statutory: the roll left out the policies that hold formula reserves, so the total would be "
+            "too low. Append them with their reserves at this date, or leave them out of the run with where"
+        )
 
 
 def with_recorded_treaties(valuation: Valuation, basis: Basis) -> Basis:

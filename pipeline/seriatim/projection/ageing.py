@@ -38,6 +38,7 @@ from seriatim_kernels.ir.resume import (
     showing_balances,
 )
 from seriatim_kernels.ir.rows import IN_TABLE, Floats, Rows
+from seriatim_kernels.reserves.standards import STANDARDS
 
 Numbers = dict[str, Floats]
 
@@ -105,7 +106,8 @@ class Ageing:
         blank = {key: pl.lit(None, kind) for key, kind in self.columns.items() if key not in frame.columns}
         found = [frame.clear().with_columns(**blank, _position=pl.lit(0, pl.Int64))]
         for policies in self.model.groups(frame):
-            if len(rows := policies.where(policies.numbers["_stop_month"] > self.months)):
+            is_modelled = STANDARDS[policies.formulas.standard].is_modelled
+            if len(rows := policies.where(is_modelled & (policies.numbers["_stop_month"] > self.months))):
                 found.append(self._survivors(policies.take(rows)).select(found[0].columns))
         rows_left = pl.concat(found).sort("_position", maintain_order=True)
         # Each cohort of a row has balances of its own, and so becomes a row.
