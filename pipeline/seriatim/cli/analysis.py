@@ -12,6 +12,7 @@ from seriatim.io.storage import redact
 
 PriorInforce = Annotated[str | None, Option(metavar="PATH", help="Where the prior in-force has moved to.")]
 Prior = Annotated[str, Option(metavar="DIR", help="The prior run's folder.")]
+Exits = Annotated[str | None, Option(metavar="FILE", help="Each leaver's policy_id and reason.")]
 MaxRise = Annotated[float | None, Option(help="The most that a reserve may rise: 0.1 is 10%.")]
 MaxFall = Annotated[float | None, Option(help="The most that a reserve may fall.")]
 MaxPsi = Annotated[float | None, Option(help="The highest stability index of an in-force column.")]
@@ -75,6 +76,7 @@ def estimate(
 def walk(
     current: RunFolder,
     prior: Prior,
+    exits: Exits = None,
     inforce: Inforce = None,
     prior_inforce: PriorInforce = None,
     workers: Workers = None,
@@ -107,10 +109,12 @@ def report(
     prior: Annotated[str | None, Option(metavar="DIR", help="Add the walk from this run.")] = None,
     workbook: Annotated[str | None, Option(metavar="FILE.xlsx", help="Write the tables here too.")] = None,
     by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Add contributions by this.")] = None,
+    margins: Annotated[bool, Option(help="Project again to show each margin's effect.")] = True,
     max_rise: MaxRise = None,
     max_fall: MaxFall = None,
     max_psi: MaxPsi = None,
     max_reserve_psi: MaxReservePsi = None,
+    exits: Exits = None,
     inforce: Inforce = None,
     prior_inforce: PriorInforce = None,
     workers: Workers = None,
