@@ -1,5 +1,6 @@
 """Greeks against differences of whole valuations, and against closed forms where there are jumps."""
 
+import math
 from dataclasses import replace
 from datetime import date
 
@@ -11,6 +12,7 @@ from scipy.stats import norm
 import seriatim
 from pricing.test_market_consistent_value import VOLATILITY, YEARS, YIELD, assert_near, guarantee, put
 from reserves import test_hedging, test_netting
+from reserves.test_naic_tables import TABLES
 from seriatim import InputError, Shock, interp, number
 from seriatim.analysis.adjoints import TailWeights
 from seriatim.products import variable_annuity
@@ -127,6 +129,25 @@ def test_the_reserve_is_differentiated_whatever_its_assets(segment, level):
     assert_exact(seriatim.value(annuities(segment)), ["equity", "yields", "spread"], level)
 
 
+def test_the_strategy_that_governs_is_differentiated():
+    bonds = {"ladder": [{"years": 1, "share": 1, "pbr_rating": 12}], "investment_expense": 0.001}
+    run = seriatim.value(annuities({"standard": "vm20", "bonds": bonds}, naic_tables=TABLES))
+    assert run.segments["variable_annuity"].strategy == "guardrail"
+    assert_exact(run, ["equity", "bonds.default_cost"], 0.9)
+
+
+def test_assets_that_are_set_aside_for_loans_move_with_them():
+    plan = {"account_value": 500, "credited_rate": 0.03, "guaranteed_rate": 0.01, "coi_multiplier": 1}
+    plan["loan"] = {"balance": 200, "interest": 0.05, "credited_rate": 0.02}
+    segments = {"universal_life": {"bonds": LADDER | {"portfolio": PORTFOLIO}}}
+    scenarios = random_scenarios(10, 24).with_columns(ust_5y=1.2 * pl.col("ust_1y"))
+    run = seriatim.value(
+        one_plan("universal_life", [LAST_YEAR], plan, scenarios=scenarios, segments=segments)
+    )
+    found = seriatim.greeks(run, "loan.balance")["derivative"].item()
+    assert found == pytest.approx(differences(run, ["loan.balance"]).item(), rel=1e-5)
+
+
 def test_a_projection_that_is_cut_short_and_ceded_is_differentiated():
     block = annuities({}, {"quota_share": 0.3}, projection_years=1)
     assert_exact(seriatim.value(block), ["equity", "quota_share"])
@@ -146,8 +167,8 @@ def test_hedges_move_with_the_market(hedging):
 def test_netted_segments_move_together():
     run = seriatim.value(test_netting.netted({"standard": "vm22", "spread": 0.02}))
     inputs = {"claims": Shock("share", plus=0.1), "rho": Shock("yields", plus=0.001)}
-    found = seriatim.greeks(run, inputs, by="segment", step=1e-4)
-    np.testing.assert_allclose(found["derivative"], differences(run, inputs).ravel(), rtol=1e-4)
+    found = seriatim.greeks(run, inputs, by="segment")
+    np.testing.assert_allclose(found["derivative"], differences(run, inputs).ravel(), rtol=1e-6)
     shares = seriatim.contributions(run, "segment")
     assert shares["source"].to_list() == ["policies", "policies", "netting", "netting"]
     by_segment = shares.group_by("segment").agg(pl.sum("contribution")).sort("segment")["contribution"]
@@ -213,6 +234,15 @@ def test_assumption_tables_move_and_their_bands_are_jumps():
     assert found["derivative"] == pytest.approx(differences(run, ["face_amount"], steps=(0.02, 0)).item())
 
 
+def test_an_age_table_is_pathwise_unless_it_is_compounded():
+    plan = {"mortality_margin": {"table": "rising"}, "improvement": {"scale": "rising", "table_year": 2012}}
+    run = seriatim.value(annuities({}, plan, age_tables={"rising": {0: 0.01, 44: 0.03}}))
+    inputs = ["mortality_margin.table", "improvement.scale"]
+    found = seriatim.greeks(run, inputs)
+    assert found["method"].to_list() == ["pathwise", "differences"]
+    np.testing.assert_allclose(found["derivative"], differences(run, inputs).ravel(), rtol=1e-4)
+
+
 def test_chunks_do_not_change_the_result(run, block):
     in_pieces = seriatim.value(block, chunk_rows=5)
     np.testing.assert_allclose(
@@ -230,9 +260,11 @@ def lapse_by_moneyness(policy, month, state):
 
 
 def pay_unless_knocked_out(policy, month, state):
-    shortfall = policy.face_amount - state.account if state.account < policy.face_amount else 0
+    shortfall = (
+        policy.face_amount - state.account if policy.gmab and state.account < policy.face_amount else 0
+    )
     bonus = 0 if state.account < policy.barrier else 100
-    state.maturity_benefits = state.policies * (state.account + shortfall * policy.gmab + bonus)
+    state.maturity_benefits = state.policies * (state.account + shortfall + bonus)
 
 
 OWN = variable_annuity.replace("lapse_dynamically", with_=lapse_by_moneyness, policy=Barrier).replace(
@@ -242,6 +274,22 @@ OWN = variable_annuity.replace("lapse_dynamically", with_=lapse_by_moneyness, po
 
 def test_a_users_branches_that_meet_stay_pathwise():
     assert_exact(seriatim.value(annuities(None, {"product": OWN})), ["equity", "face_amount", "lapse_rate"])
+
+
+def pay_from_kinks(policy, month, state):
+    """Every row starts on a knot, from which its ratio falls as equities rise, and at the foot of a root."""
+    on_knot = interp(1000 / policy.account_value, [0.5, 1, 1.5], [0, 100, 400])
+    state.maturity_benefits = state.policies * (on_knot + math.sqrt(max(policy.face_amount - 1000, 0)))
+
+
+def test_a_knot_or_an_infinite_slope_sends_only_its_own_input_to_differences():
+    product = variable_annuity.replace("pay_maturity_benefit", with_=pay_from_kinks)
+    block = annuities({"standard": "pv"}, {"product": product}, [LAST_YEAR])
+    run, inputs = seriatim.value(block), ["equity", "face_amount", "lapse_rate"]
+    found = seriatim.greeks(run, inputs)
+    assert found["method"].to_list() == ["differences", "differences", "pathwise"]
+    expected = differences(run, inputs, steps=(0.01, -0.01))
+    np.testing.assert_allclose(found["derivative"], expected.ravel(), rtol=1e-5)
 
 
 @pytest.mark.parametrize("level", [0, 0.7])

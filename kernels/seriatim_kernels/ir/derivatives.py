@@ -8,12 +8,13 @@ counts the months in which a move of that size, either way, would carry a policy
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeVar
 
 from seriatim_kernels.ir.graph import Formulas, Graph, Node, Phase
 from seriatim_kernels.ir.measures import CASH_VALUE, POLICY_ASSETS, SEPARATE_ACCOUNT
 from seriatim_kernels.ir.operations import OPERATIONS, Family
-from seriatim_kernels.ir.rows import Floats
+
+Total = TypeVar("Total")
 
 JUMPS = "jumps"
 
@@ -29,7 +30,7 @@ def tangent_name(direction: int, name: str) -> str:
     return f"d{direction}/{name}"
 
 
-def tangents_among(totals: Mapping[str, Floats], direction: int) -> dict[str, Floats]:
+def tangents_among(totals: Mapping[str, Total], direction: int) -> dict[str, Total]:
     """Return one direction's tangents, under the names of the totals that they belong to."""
     prefix = tangent_name(direction, "")
     return {name.removeprefix(prefix): each for name, each in totals.items() if name.startswith(prefix)}
@@ -205,7 +206,7 @@ class _Tangents:
 
     def _jumps_of(self, index: int, node: Node) -> Term:
         if node.family is Family.PIECE:
-            return self._zero
+            return self._ties_in(index)
         if node.family is Family.BRANCH:
             return self._jumps_between(index, self._zero.of(1), self._zero)
         if node.family is Family.PRODUCT:  # A factor that vanishes where a branch turns makes its sides meet.
@@ -220,6 +221,13 @@ class _Tangents:
         if self._moves(node) and (node.family is Family.REMAINDER or not node.rules.derivative):
             return sum((self._tangents[operand].choose(1, 0) for operand in node.operands), inherited)
         return inherited
+
+    def _ties_in(self, index: int) -> Term:
+        """Return a count that is positive where a value falls from a knot, and so has the wrong piece."""
+        if not self._is_comparison(index):
+            return sum(map(self._ties_in, self._values[index].node.operands), self._zero)
+        is_near, gap, slope = self._turning(index)
+        return gap.choose(0, is_near * (slope > 0))
 
     def _is_comparison(self, index: int) -> bool:
         return self._values[index].node.family in (Family.ORDER, Family.EQUALITY)
@@ -245,11 +253,21 @@ class _Tangents:
             )
         if math.isnan(a.node.constant or 0):  # This is a check, which stops the run and pays nothing.
             return in_b
-        is_near, gap, slope = self._turning(condition)
         apart, closing = (a - b) * factor, (da - db) * factor + (a - b) * its_tangent
+        return self._jumps_at(condition, apart, closing) + self._values[condition].choose(in_a, in_b)
+
+    def _jumps_at(self, condition: int, apart: Term, closing: Term) -> Term:
+        """Return the jumps where a condition turns, given its branches' difference and that one's tangent."""
+        if self._values[condition].node.family is Family.BRANCH and not self._jumps[condition].is_zero:
+            # In an `and` or an `or`, each part counts only where it decides the outcome.
+            parts = self._values[condition].node.operands
+            first, if_true, if_false = (self._values[at] for at in parts)
+            in_first, in_true, in_false = (self._jumps_at(at, apart, closing) for at in parts)
+            decides = if_true.choose(1, 0).apply("unequal", if_false.choose(1, 0))
+            return decides.choose(in_first, 0) + first.choose(in_true, in_false)
+        is_near, gap, slope = self._turning(condition)
         # To first order, the condition turns after a move of -gap / slope. In a tie, it is not known how.
         scaled = apart * slope
         meet = (((1 - MEETING) * scaled - gap * closing) * scaled).apply("at_most", 0)
-        own = gap.choose(meet.choose(0, is_near), is_near)
         inherited = self.jumps_in(self._sides(condition)) * apart.apply("unequal", 0)
-        return own + inherited + self._values[condition].choose(in_a, in_b)
+        return gap.choose(meet.choose(0, is_near), is_near) + inherited

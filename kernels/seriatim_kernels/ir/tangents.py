@@ -26,6 +26,7 @@ class Direction:
     columns: dict[str, Floats] = field(default_factory=dict)
     tables: dict[str, Lookup] = field(default_factory=dict)
     series: dict[int, Floats] = field(default_factory=dict)
+    sizes: dict[str, Floats] = field(default_factory=dict)  # Each row's input or table moves this far.
 
     def __bool__(self) -> bool:
         return bool(self.columns or self.series)
@@ -35,29 +36,33 @@ class Direction:
         """Return the changes times `scale`, or None if anything has changed but amounts, rates and series."""
         if any((rows.cover[name] != moved.cover[name]).any() for name in rows.cover):
             return None
-        found, rules = cls(), formulas.inputs.values()
-        # The back end reads these to find a table's cell, and no rule differentiates that.
-        of_tables = {key for rule in rules for key in (rule.after_years, rule.since, rule.for_years)}
-        for key, old, new in zip(layout_of(formulas).columns, rows.inputs, moved.inputs, strict=True):
+        found, rules, layout = cls(), formulas.inputs.values(), layout_of(formulas)
+        # The back end itself reads these, to find a table's cell or to compound it, so they have no tangent.
+        opaque = {key for rule in rules for key in (rule.after_years, rule.since, rule.for_years)}
+        opaque.update(layout.compounded)
+        for key, old, new in zip(layout.columns, rows.inputs, moved.inputs, strict=True):
             old, new = np.broadcast_arrays(old, new)
-            table, other = rows.tables.get(key), moved.tables.get(key)
-            if formulas.inputs[key].kind != "number" or key in of_tables:
-                if (old != new).any() or (table and other and not _are_equal(table, other)):
-                    return None
+            table, other, kind = rows.tables.get(key), moved.tables.get(key), formulas.inputs[key].kind
+            if (old == new).all() and _are_equal(table, other):
                 continue
-            listed = (old >= IN_TABLE) & bool(table)
+            first = 0 if kind == "age table" else IN_TABLE
+            listed = (old >= first) & bool(table)
+            if kind not in ("number", "age table") or (listed != (new >= first) & bool(other)).any():
+                return None
             column = np.where(listed, 0, _change(old, new, scale))
-            if table or other:
-                if not (table and other) or (listed != (new >= IN_TABLE)).any():
-                    return None
+            size = np.array(abs(column))
+            if table and other:
                 # Plans that shared a table may have one each afterwards, so tables are compared in pairs.
                 pairs, position = np.unique([old[listed], new[listed]], axis=1, return_inverse=True)
-                before, after = (pairs - IN_TABLE).astype(int)
+                before, after = (pairs - first).astype(int)
                 rates = _change(table.rates[before], other.rates[after], scale)
-                if rates.any():
-                    column[listed], found.tables[key] = IN_TABLE + position, table._replace(rates=rates)
-            if column.any():
-                found.columns[key] = column
+                size[listed] = np.nansum(abs(rates), axis=(1, 2, 3))[position]
+                if size[listed].any():
+                    column[listed], found.tables[key] = first + position, table._replace(rates=rates)
+            if size.any():
+                if key in opaque:
+                    return None
+                found.columns[key], found.sizes[key] = column, size
         for at, (old, new) in enumerate(zip(rows.series, moved.series, strict=True)):
             if old is not new and (old != new).any():
                 found.series[at] = _change(old, new, scale)
@@ -65,17 +70,8 @@ class Direction:
 
     def is_like(self, other: "Direction") -> bool:
         """Return whether each row's inputs move about as far in both. A limit may cut the other short."""
-        sizes = [(self._size(key), other._size(key)) for key in self.columns | other.columns]
-        return all(((own / 100 <= others) & (others <= 1.5 * own)).all() for own, others in sizes)
-
-    def _size(self, key: str) -> Floats:
-        column = self.columns.get(key, np.zeros(()))
-        if key not in self.tables:
-            return abs(column)
-        by_table = abs(self.tables[key].rates).sum(axis=(1, 2, 3))
-        return np.where(
-            column < IN_TABLE, abs(column), by_table[np.maximum(column - IN_TABLE, 0).astype(int)]
-        )
+        sizes = [(self.sizes.get(key, 0), other.sizes.get(key, 0)) for key in self.sizes | other.sizes]
+        return all(np.all((own / 100 <= others) & (others <= 1.5 * own)) for own, others in sizes)
 
     def sources(self, formulas: Formulas) -> frozenset[Node]:
         """Return the nodes that read what changes."""
@@ -84,7 +80,7 @@ class Direction:
         return frozenset(
             node
             for node in formulas.nodes
-            if node.input in self.columns
+            if (node.name in self.columns and node.source.names_input)
             or (node.operation == "series" and named.index(node.name) in self.series)
             or (node.operation == "total_return" and funds_move)
         )
@@ -130,8 +126,10 @@ def _differentiated(
 
 
 def _change(old: Floats, new: Floats, scale: float) -> Floats:
-    return np.where(abs(new - old) > LAST_BITS * abs(old), (new - old) * scale, 0)
+    return np.where(np.isclose(new, old, LAST_BITS, 0), 0, (new - old) * scale)  # A table's gap stays NaN.
 
 
-def _are_equal(one: Lookup, other: Lookup) -> bool:
+def _are_equal(one: Lookup | None, other: Lookup | None) -> bool:
+    if not (one and other):
+        return one is other
     return one.rates is other.rates or np.array_equal(one.rates, other.rates, equal_nan=True)

@@ -14,7 +14,9 @@ from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.projection.model import Weights
 from seriatim.runs.run import Run
+from seriatim.standards.assets import general_account
 from seriatim.standards.reserves import reserves_of, share_of_tail
+from seriatim_kernels.assets.other_assets import WithLoans
 from seriatim_kernels.ir.measures import YEAR_END_ACCOUNT
 from seriatim_kernels.ir.rows import Floats, Indices
 from seriatim_kernels.reserves.cte import tail_shares
@@ -75,8 +77,20 @@ class SegmentTail:
         self._segment = run.manifest.segments[name]
         self._reserves = self._reserves_on(self._segment, run.record.scenarios)
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the methods below miss nothing. They see neither netting nor what loans set aside."""
+        segment = self._segment
+        if segment.has_loans and segment.facts.holds_assets and not segment.netting_group:
+            return not isinstance(general_account(segment, self._record.scenarios), WithLoans)
+        return not segment.netting_group
+
     def adjoint(self) -> Adjoint:
-        """Return the derivative of the CTE by the segment's totals, with solved assets solved again."""
+        """Return the derivative of the CTE by the segment's totals, with solved assets solved again.
+
+        It is made of the weights of contributions on given assets, which are exact. To those it adds what
+        more assets would do, since contributions only share out the assets that there are.
+        """
         parts, segment = [], self._segment
         for share, own in self._reserves.runs(self._level):
             given, carried = replace(segment, starting_assets=own.starting_assets), 0.0

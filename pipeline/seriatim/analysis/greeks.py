@@ -26,7 +26,7 @@ from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
 from seriatim.standards.reserves import SegmentReserve, reserve_segments
-from seriatim_kernels.ir.derivatives import JUMPS, tangent_name
+from seriatim_kernels.ir.derivatives import JUMPS, tangents_among
 from seriatim_kernels.ir.rows import Floats
 
 Method = Literal["auto", "pathwise", "differences"]
@@ -54,6 +54,7 @@ def greeks(
 ) -> pl.DataFrame:
     """Return the derivative of the CTE by each input. Starting assets that were solved for are solved again.
 
+    On a statutory run too, this is the stochastic reserve's derivative, whichever part governs.
     The cluster's options, from `workers` to `progress`, are those of `seriatim.value`.
 
     Args:
@@ -155,26 +156,32 @@ class _Block:
             function = Pathwise(self._run.record.model, self._adjoints, tangents, self._method == "auto")
             totals = await self._sum(function, measures=2 * len(moves) + 1)
 
-        found = []
-        for at, ((move, stale), (_, direct)) in enumerate(zip(moves, prepared, strict=True)):
-            flows, weights, jumps = (
-                totals.get(tangent_name(at, kind), {}) for kind in (FLOWS, WEIGHTS, JUMPS)
-            )
-            rough = self._needing_differences({*stale, *direct}, {segment for segment, _ in jumps})
-            wholes, parts = await self._differences(move, rough, stale) if rough else ({}, {})
-            flows |= parts
-            for name in direct.keys() - rough:
-                wholes[name] = sum(_by_group(name, flows).values(), np.append(direct[name], 0))
-            add_into(flows, weights)
-            found.append(
-                {
-                    name: _Derivative(
-                        _adding_up(_by_group(name, flows), wholes.get(name)),
-                        "differences" if name in rough else "pathwise",
-                    )
-                    for name in self._tails
-                }
-            )
+        return [
+            await self._by_segment(*moves[at], direct, tangents_among(totals, at))
+            for at, (_, direct) in enumerate(prepared)
+        ]
+
+    async def _by_segment(
+        self, move: Move, stale: set[str], direct: Mapping[str, Floats], pathwise: TotalsByBasis
+    ) -> dict[str, _Derivative]:
+        """Return one move's derivatives, from the pathwise pass or, where that fails, by differences."""
+        moved, near_jumps = {*stale, *direct}, {name for name, _ in pathwise.get(JUMPS, {})}
+        rough = self._with_netted(moved if self._method == "differences" else near_jumps)
+        inexact = self._with_netted({name for name in moved if not self._tails[name].is_exact}) - rough
+        differences = await self._differences(move, rough, stale)
+        differences |= await self._differences(move.slight(), inexact, stale)
+        found = {}
+        for name in self._tails:
+            by_group, whole = _by_group(name, pathwise.get(FLOWS, {})), None
+            if name in differences:
+                whole, parts = differences[name]
+                by_group |= parts
+            elif name in direct:
+                whole = sum(by_group.values(), np.append(direct[name], 0))
+            for group, values in _by_group(name, pathwise.get(WEIGHTS, {})).items():
+                by_group[group] = by_group[group] + values
+            method = "differences" if name in differences else "pathwise"
+            found[name] = _Derivative(_adding_up(by_group, whole), method)
         return found
 
     def _prepare(self, move: Move, stale: set[str]) -> tuple[Tangent, dict[str, Floats]]:
@@ -196,21 +203,21 @@ class _Block:
         weights = {name: parts for name, (_, parts) in direct.items() if self._stats}
         return Tangent(move, stale, models, weights), {name: effect for name, (effect, _) in direct.items()}
 
-    def _needing_differences(self, moved: set[str], near_jumps: set[str]) -> set[str]:
-        """Return the segments to take by differences. A netted one has no weights of its own."""
+    def _with_netted(self, names: set[str]) -> set[str]:
+        """Return these segments and those with which they are netted, whose shares move together."""
         netting = {name: each.netting_group for name, each in self._run.manifest.segments.items()}
-        netted = {name for name, group in netting.items() if group and group in map(netting.get, moved)}
-        return netted | (moved if self._method == "differences" else near_jumps)
+        return names | {name for name, group in netting.items() if group and group in map(netting.get, names)}
 
     async def _differences(
         self, move: Move, names: set[str], stale: set[str]
-    ) -> tuple[dict[str, Floats], Totals]:
-        """Return these segments' central differences, and the groups' parts under the run's weights."""
+    ) -> dict[str, tuple[Floats, dict[int, Floats]]]:
+        """Return each segment's central difference, and its groups' parts under the run's weights."""
+        if not names:
+            return {}
         run, parts, sides = self._run, Totals(), []
         adjoints = {name: self._adjoints[name] for name in names & stale}
-        if (
-            adjoints and move.shock.what not in OF_SCENARIOS
-        ):  # A row may land in a gap between a table's bands.
+        if adjoints and move.shock.what not in OF_SCENARIOS:
+            # A row may land in a gap between a table's bands.
             await to_daemon_thread(check_shocks, run, [move.by(2)], lambda: list(self._extracts))
         for sign in (1, -1):
             scenarios = await to_daemon_thread(shock_scenarios, run.record.scenarios, [move.by(sign)])
@@ -229,9 +236,11 @@ class _Block:
             centred = influence - run.sample.mean(influence) + reserve.tail(self._level).cte
             return np.append(centred, reserve.separate_account)
 
+        scale, (up, down) = move.per(2), sides
         return {
-            name: move.per(2) * (values(sides[0][name]) - values(sides[1][name])) for name in names
-        }, parts
+            name: (scale * (values(up[name]) - values(down[name])), _by_group(name, parts, scale))
+            for name in names
+        }
 
     def _model_on(self, scenarios: Scenarios) -> Model:
         return Model.of(self._run.record.model.basis, self._run.record.model.rates, scenarios)
@@ -255,8 +264,8 @@ def _require_fit(labels: pl.DataFrame, scenarios: int) -> None:
         raise InputError(f"The result has a column {name} already; give by that column under an alias.")
 
 
-def _by_group(segment: str, totals: Totals) -> dict[int, Floats]:
-    return {int(group): sums.floats()[0] for (name, group), sums in totals.items() if name == segment}
+def _by_group(segment: str, totals: Totals, scale: float = 1) -> dict[int, Floats]:
+    return {int(group): scale * sums.floats()[0] for (name, group), sums in totals.items() if name == segment}
 
 
 def _adding_up(by_group: dict[int, Floats], whole: Floats | None) -> dict[int, Floats]:

@@ -4,7 +4,6 @@ Both give totals that are keyed by segment and group. Each holds a value for eve
 and then the change in the separate account on the valuation date.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -20,7 +19,7 @@ from seriatim.inputs.inforce.lookups import extreme_value
 from seriatim.inputs.inforce.policies import Policies, policies_by_product
 from seriatim.projection.model import Model, project_rows
 from seriatim.projection.passes import Result
-from seriatim.projection.totals import NET, Totals, TotalsByBasis, add_into
+from seriatim.projection.totals import NET, Totals, TotalsByBasis, add_bases_into, add_into
 from seriatim_kernels.exact import ExactSums
 from seriatim_kernels.ir.derivatives import JUMPS, tangent_name, tangents_among
 from seriatim_kernels.ir.measures import CEDED_PREFIX, YEAR_END_ACCOUNT
@@ -63,6 +62,10 @@ class Move:
         if self.shock.plus is None:
             return replace(self.shock, times=1 + steps * self.step)
         return replace(self.shock, plus=steps * self.step)
+
+    def slight(self) -> Self:
+        """Return the move with a step so small that its differences are exact, and see no jump."""
+        return replace(self, step=NUDGE * self.step)
 
     def per(self, steps: float) -> float:
         """Return the factor that turns the change over this many steps into the derivative."""
@@ -117,8 +120,7 @@ class Pathwise:
     minds_jumps: bool
 
     def __call__(self, frame: pl.DataFrame) -> Result:
-        totals: TotalsByBasis = defaultdict(dict)
-        groups = list(self.model.groups(frame))
+        totals, groups = TotalsByBasis(), list(self.model.groups(frame))
         moved = {
             at: [_Moved.of(each, steps, frame, groups) for steps in (NUDGE, REACH)]
             for at, each in enumerate(self.tangents)
@@ -127,53 +129,57 @@ class Pathwise:
         for position, policies in enumerate(groups):
             parts = self.adjoints[policies.segment]
             tail = np.unique(np.concatenate([part.weights.scenarios for part in parts]))
-            rows, directions, jumps = _on_scenarios(self.model.rows(policies), tail), {}, set[int]()
+            rows = _on_scenarios(self.model.rows(policies), tail)
+            directions = dict.fromkeys(range(len(self.tangents)), Direction())
             for at in (at for at in moved if policies.segment in self.tangents[at].segments):
                 slight, far = (each.direction(position, rows, tail) for each in moved[at])
                 # The model jumps too, as in the test of post-level profit and at a table's bands.
                 if slight is None or (self.minds_jumps and (far is None or not slight.is_like(far))):
-                    jumps.add(at)
-                elif slight:
+                    add_bases_into(totals, _jump(at, policies.segment))
+                else:
                     directions[at] = slight
-            try:
-                jumps |= self._project(totals, policies, rows, tail, directions)
-            except RunError:  # A tangent is infinite, as that of a square root is at 0.
-                jumps |= {*directions, *self._project(totals, policies, rows, tail, {})}
-            for at in jumps:
-                totals[tangent_name(at, JUMPS)][policies.segment, JUMPS] = ExactSums.of(1)
+            add_bases_into(totals, self._where_finite(policies, rows, tail, directions))
         return Result(totals)
 
+    def _where_finite(
+        self, policies: Policies, rows: Rows, tail: Indices, directions: Mapping[int, Direction]
+    ) -> TotalsByBasis:
+        """Project the tangents. One that is infinite, as that of a square root is at 0, counts as a jump."""
+        try:
+            return self._project(policies, rows, tail, directions)
+        except RunError:
+            if len(directions) == 1:
+                [at] = directions
+                return self._project(policies, rows, tail, {at: Direction()}) | _jump(at, policies.segment)
+        alone = (self._where_finite(policies, rows, tail, {at: each}) for at, each in directions.items())
+        return {basis: totals for each in alone for basis, totals in each.items()}
+
     def _project(
-        self,
-        totals: TotalsByBasis,
-        policies: Policies,
-        rows: Rows,
-        tail: Indices,
-        directions: Mapping[int, Direction],
-    ) -> set[int]:
-        """Add the rows' derivatives to the totals, and return the moves that came near a jump."""
+        self, policies: Policies, rows: Rows, tail: Indices, directions: Mapping[int, Direction]
+    ) -> TotalsByBasis:
+        """Return the rows' derivatives by these moves, and any jumps that they came near."""
         segment, measures = policies.segment, self.model.measures(detail=False)
-        formulas, rows = with_tangents(policies.formulas, rows, list(directions.values()), measures)
         # The kernel numbers only the directions that move these rows, so that other calls can reuse it.
-        numbers = {at: number for number, at in enumerate(directions)}
+        numbers = {at: number for number, at in enumerate(filter(directions.get, directions))}
+        formulas, rows = with_tangents(policies.formulas, rows, [directions[at] for at in numbers], measures)
         of_each = [*measures, JUMPS] if self.minds_jumps else measures
         wanted = [tangent_name(number, name) for number in numbers.values() for name in of_each]
-        if any(segment in tangent.weights for tangent in self.tangents):
+        if any(segment in self.tangents[at].weights for at in directions):
             wanted += measures
-        jumps = set[int]()
+        totals: TotalsByBasis = {tangent_name(at, kind): {} for at in directions for kind in (FLOWS, WEIGHTS)}
         for group, own, own_rows in _by_group(replace(policies, formulas=formulas), rows):
             sums = project_rows(own, own_rows, len(tail), wanted) if wanted else {}
             found, key = {name: each.floats() for name, each in sums.items()}, (segment, str(group))
-            for at, tangent in enumerate(self.tangents):
+            for at in directions:
                 flows = tangents_among(found, numbers[at]) if at in numbers else {}
                 if JUMPS in flows and flows[JUMPS].any():
-                    jumps.add(at)
-                weighed = _weighed(self.adjoints[segment], flows, tail, tangent.move.per(REACH))
+                    totals |= _jump(at, segment)
+                weighed = _weighed(self.adjoints[segment], flows, tail, self.tangents[at].move.per(REACH))
                 add_into(totals[tangent_name(at, FLOWS)], {key: weighed})
-                if segment in tangent.weights:
-                    values = np.append(sum(part.applied(found, tail) for part in tangent.weights[segment]), 0)
+                if weights := self.tangents[at].weights.get(segment):
+                    values = np.append(sum(part.applied(found, tail) for part in weights), 0)
                     add_into(totals[tangent_name(at, WEIGHTS)], {key: ExactSums.rounded(values[None])})
-        return jumps
+        return totals
 
 
 @dataclass(frozen=True)
@@ -191,7 +197,7 @@ class Side:
     def __call__(self, frame: pl.DataFrame) -> Result:
         totals: Totals = {}
         flows: Totals = {}
-        frame, scale = self.model.in_segments(frame, self.adjoints), self.sign * self.move.per(2)
+        frame = self.model.in_segments(frame, self.adjoints)
         # A row that cannot move both ways takes both its steps upward.
         one_sided, every = _is_one_sided(self.model, frame, self.move), np.arange(self.model.scenarios)
         for chosen, steps in ((~one_sided, self.sign), (one_sided, self.sign + 1)):
@@ -202,7 +208,7 @@ class Side:
                     sums = {name: each for name, each in sums.items() if not name.startswith(CEDED_PREFIX)}
                     add_into(totals, {(own.segment, name): each for name, each in sums.items()})
                     found = {name: each.floats() for name, each in sums.items()}
-                    weighed = _weighed(self.adjoints[own.segment], found, every, scale)
+                    weighed = _weighed(self.adjoints[own.segment], found, every, self.sign)
                     add_into(flows, {(own.segment, str(group)): weighed})
         return Result({NET: totals, FLOWS: flows})
 
@@ -219,6 +225,10 @@ def _is_one_sided(model: Model, frame: pl.DataFrame, move: Move) -> np.ndarray:
             is_held = (move.by(-1).apply(least) < rule.low) | (move.by(NUDGE).apply(most) > rule.high)
             found[policies.positions] = is_held | (key.replace(".", "_") in banded)
     return found
+
+
+def _jump(at: int, segment: str) -> TotalsByBasis:
+    return {tangent_name(at, JUMPS): {(segment, JUMPS): ExactSums.of(1)}}
 
 
 def _weighed(adjoint: Adjoint, totals: Mapping[str, Floats], projected: Indices, scale: float) -> ExactSums:
