@@ -5,7 +5,7 @@ The rule only sizes the hedge. Where it is wrong, the projection shows that as a
 
 import math
 
-from seriatim_kernels import Month, clamp, normal_cdf, output, where
+from seriatim_kernels import Month, clamp, output, where
 from seriatim_kernels.dsl.inputs import number, rate
 from seriatim_kernels.dsl.policy import group
 from seriatim_kernels.products.features import fixed_account, funds, glwb
@@ -41,9 +41,9 @@ def put_delta(
     if policy.fixed_account:
         deviation *= account / (account + state.fixed_value)
         account += state.fixed_value
-    d1 = (math.log(account / max(strike, TINY)) + drift) / deviation + deviation / 2
+    d1 = (math.log(account / max(strike, TINY)) + drift) * (1 / deviation) + deviation / 2
     kept: float = math.exp(-fees * years) * (1 - rule.lapse_rate) ** years
-    return -state.account * normal_cdf(-d1) * kept
+    return -state.account * _normal_tail(d1) * kept
 
 
 def years_left(policy: HedgedPolicy, month: Month) -> float:
@@ -68,6 +68,17 @@ def income_delta(rule: DeltaHedge, policy: HedgedPolicy, month: Month, state: He
     start = where(rider.locked_rate > 0, 0, clamp(start_age - month.age, 0, end))
     income = state.glwb_base * where(state.glwb_rate > 0, state.glwb_rate, rule.withdrawal_rate)
     return put_delta(rule, policy, month, state, income * (end - start), (start + end) / 2)
+
+
+def _normal_tail(x: float) -> float:
+    """Return N(-x) to within 0.00025, which is enough to size a hedge, and much quicker than `normal_cdf`.
+
+    This is formula 26.2.18 of Abramowitz and Stegun.
+    """
+    z = min(abs(x), 40)
+    base = 1 + z * (0.196854 + z * (0.115194 + z * (0.000344 + z * 0.019527)))
+    between = 0.5 - 0.5 / ((base * base) * (base * base))
+    return 0.5 - clamp(x * 1e9, -1, 1) * between  # Greeks would take a test of the sign for a jump.
 
 
 def _force(policy: HedgedPolicy, month: Month) -> float:
