@@ -10,7 +10,6 @@ import pytest
 
 import seriatim
 from seriatim import InputError, Shock
-from seriatim.inputs.scenarios import regenerate
 from support import one_plan, random_scenarios
 
 YEARS, YIELD, VOLATILITY = 5, 0.04, 0.2
@@ -62,18 +61,13 @@ def test_the_price_is_black_scholes(run):
     assert run.stochastic_reserve == pytest.approx(run.scenario_reserves["reserve"].mean())
 
 
-def test_delta_and_rho_are_black_scholes(run):
+def test_delta_rho_and_vega_are_black_scholes_without_the_curves_file(run):
     shocks = {"delta": Shock("equity", times=1.01), "rho": Shock("yields", plus=0.001)}
-    delta, rho = seriatim.sensitivities(run, shocks, **QUIET).table.select("change", "standard_error").rows()
+    shocks |= {"vega": Shock("fund_volatility", times=1.05)}
+    delta, rho, vega = seriatim.sensitivities(run, shocks, **QUIET).table["change", "standard_error"].rows()
+    assert_near(*vega, put(variance=(1.05 * VOLATILITY) ** 2 * YEARS) - put())
     assert_near(*delta, put(account=1010) - put())
     assert_near(*rho, put(annual_yield=YIELD + 0.001) - put())
-
-
-def test_vega_is_black_scholes_without_the_curves_file(run):
-    wider = value(regenerate(run.record.scenarios, fund_volatility=1.05).generator)
-    changes = (wider.scenario_reserves["reserve"] - run.scenario_reserves["reserve"]).to_numpy()
-    expected = put(variance=(1.05 * VOLATILITY) ** 2 * YEARS) - put()
-    assert_near(changes.mean(), run.sample.standard_error(changes), expected)
 
 
 def test_the_price_under_stochastic_rates_is_mertons():
@@ -139,7 +133,12 @@ def test_weights_count_as_copies_in_a_reserve_and_its_contributions():
 
 
 FRAME = random_scenarios(4, 72)
+DISCOUNTED = FRAME.with_columns(discount_factor=0.9975 ** pl.col("month"))
 ACADEMY = {"generator": "academy", "curve": MODEL["curve"], "count": 4, "years": 6, "seed": 1}
+
+
+def test_a_reserve_leaves_a_column_of_discount_factors_unread():
+    assert value(DISCOUNTED, {}).digest == value(FRAME, {}).digest
 
 
 @pytest.mark.parametrize(
@@ -151,6 +150,8 @@ ACADEMY = {"generator": "academy", "curve": MODEL["curve"], "count": 4, "years":
         ({"path": seriatim.generate_scenarios(**ACADEMY), "risk_neutral": True}, PRICED, "not risk-neutral"),
         (FRAME.with_columns(deflator=1.003 ** pl.col("month")), PRICED, "does not agree"),
         (FRAME.with_columns(deflator=0.997), PRICED, "must be 1 in month 0"),
+        ({"path": DISCOUNTED, "risk_neutral": True}, PRICED, 'write deflator = "discount_factor"'),
+        (DISCOUNTED.rename({"discount_factor": "deflator"}), {}, "set risk_neutral = false"),
     ],
 )
 def test_scenarios_that_do_not_suit_the_standard_are_refused(scenarios, segments, message):

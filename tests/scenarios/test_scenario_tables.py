@@ -96,8 +96,10 @@ def test_scenarios_of_unequal_weight_are_weighted(load, name):
     [
         ("weight", [1, 2, 1, 3, 3, 3], "different numbers in different months"),
         ("weight", [-1, -1, -1, 3, 3, 3], "negative"),
+        ("weight", [0.7, "", "", "", "", ""], "has no number"),
+        ("weight", ["1/3", "", "", "2/3", "", ""], "1/3"),
         ("count", [1, 1, 1, 2, 2, 2], 'write weight = "count"'),
-        ("Discount Factor", [1] * 6, "taken as risk-neutral"),
+        ("State Price Deflator", [1] * 6, "taken as risk-neutral"),
     ],
 )
 def test_a_weight_or_deflator_that_cannot_be_used_is_refused(load, name, values, message):

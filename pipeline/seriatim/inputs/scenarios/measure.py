@@ -15,10 +15,11 @@ SPELLINGS = {
     WEIGHT: r"((scenario|scen|path|probability|importance|sampling)_)?"
     r"(weight|wt|wgt|prob|probability|probabilitie|likelihood|likelihood_ratio|count)s?",
     PAIR: PAIR,
-    DEFLATOR: r"((scenario|stochastic|state_price)_)?(deflator|discount|discount_factor)s?"
-    r"|s?df|pricing_kernel|state_price_density|numeraire",
+    DEFLATOR: r"((scenario|stochastic|state_price)_)?deflators?"
+    r"|sdf|stochastic_discount_factor|pricing_kernel|state_price_density",
 }
-_AMBIGUOUS = re.compile(r"(.+_)?(count|discount)s?|df|numeraire")
+DISCOUNT = re.compile(r"(.+_)?discount(_factor)?s?|df|numeraire")
+"""Real-world sets have such columns too, so only a price asks whether one holds the deflators."""
 DEFLATOR_TOLERANCE = 0.015  # In a year, a swap spread or a liquidity premium moves a deflator by less.
 
 
@@ -29,7 +30,7 @@ def role_of(name: str) -> str | None:
 
 def require_plain(where: str, role: str, names: Collection[str]) -> None:
     """Refuse to take one of these series for a role if its name may mean something else, or it has rivals."""
-    if len(names) > 1 or any(map(_AMBIGUOUS.fullmatch, names)):
+    if len(names) > 1 or any(role_of(name) != role or re.search("(^|_)counts?$", name) for name in names):
         raise InputError(
             f"{where}: {' or '.join(names)} may hold the scenarios' {role}s. If one does, name it {role}, or "
             f'write {role} = "{min(names)}" under [scenarios.series]. Remove any that does not.'
@@ -37,7 +38,8 @@ def require_plain(where: str, role: str, names: Collection[str]) -> None:
 
 
 def varies(values: Floats) -> bool:
-    return bool(np.fmin.reduce(values, axis=None) < np.fmax.reduce(values, axis=None))
+    """Return whether a series has two different numbers, or a number in only some of the scenarios."""
+    return len(np.unique([np.fmin.reduce(values), np.fmax.reduce(values)])) > 1
 
 
 def per_scenario(where: str, values: Floats, ids: Collection[int]) -> Floats:

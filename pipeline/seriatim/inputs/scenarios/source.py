@@ -130,16 +130,18 @@ class ScenarioSource(ABC):
                 f"{self.name} is taken as risk-neutral{f', as it has {offered[0]}' if offered else ''}, and "
                 'so gives no reserve. For a price, give each segment standard = "market_consistent".' + remedy
             )
-        if is_needed and not offered and not declared:
+        if not is_needed:
+            return None
+        if offered := offered or list(filter(measure.DISCOUNT.fullmatch, self.series)):
+            measure.require_plain(self.name, DEFLATOR, offered)
+            return offered[0]
+        if not declared:
             raise InputError(
                 f'{self.name} has no {DEFLATOR}, which a price needs. Use generator = "hull_white", or give '
                 "scenarios with deflators. If yours are risk-neutral, and funds are expected to earn "
                 f"{ONE_YEAR_YIELD}, set risk_neutral = true to discount at that yield."
             )
-        if not (is_needed and offered):
-            return None
-        measure.require_plain(self.name, DEFLATOR, offered)
-        return offered[0]
+        return None
 
     def _through(self, needs: Mapping[str, int], funds: Collection[str], others: Sequence[str]) -> Scenarios:
         """Return the series, extended to the months needed, and the `others` as far as they go."""
@@ -217,8 +219,8 @@ class RawRows:
     def where(self, wanted: Mask) -> Self:
         return replace(self, cells=self.cells.filter(wanted))
 
-    def numbers(self, column: str) -> Floats:
-        """Return a column, with NaN and a fault for each cell that is blank or not a number."""
+    def numbers(self, column: str, may_be_blank: bool = False) -> Floats:
+        """Return a column, with NaN and a fault for each cell that is not a number."""
         reader = replace(self.reader, kinds={column: Kind.NUMBER})
         raw = self.cells.select(ROW, column)
         typed = reader.typed(raw)
@@ -227,7 +229,7 @@ class RawRows:
             unreadable = reader.unreadable(raw, typed)
             self.faults.add(unreadable)
             blank = np.isnan(values) & ~np.isin(raw[ROW].to_numpy(), unreadable["row"].to_numpy())
-            self.report(column, values, blank, "is blank; give a number")
+            self.report(column, values, blank & (not may_be_blank), "is blank; give a number")
         return values
 
     def report(self, column: str, values: Floats | pl.Series, broken: Mask, problem: str) -> None:

@@ -185,9 +185,8 @@ class ScenarioTable(ScenarioSource):
         return parts
 
     def _values(self, batch: RawRows, name: str, is_fund: bool) -> Floats:
-        if role_of(name) in OF_SAMPLE:  # One row is enough to give a scenario's weight.
-            batch = replace(batch, faults=Faults())
-        first, *others = map(batch.numbers, self._columns[name])
+        may_be_blank = role_of(name) in OF_SAMPLE  # One row is enough to give a scenario's weight.
+        first, *others = (batch.numbers(column, may_be_blank) for column in self._columns[name])
         values: Floats = sum(others, start=first)
         for broken, problem in source.impossible_values(name, is_fund, values):
             batch.report(" + ".join(self._columns[name]), values, broken, problem)
