@@ -107,6 +107,11 @@ def test_the_martingale_test_finds_a_fund_that_earns_too_much():
     assert len(failing.chart().to_dict()["concat"]) == 3
 
 
+def test_the_martingale_test_passes_a_sound_set_that_a_normal_interval_would_fail():
+    test = seriatim.martingale_test(MODEL | {"count": 100, "years": 20, "seed": 10})
+    assert test.passed and ((1 - test.table["ratio"]) / test.table["standard_error"]).max() > 4
+
+
 def test_the_command_writes_a_file_that_reads_back_with_its_pairs(tmp_path):
     CURVE.write_csv(tmp_path / "curve.csv")
     options = (

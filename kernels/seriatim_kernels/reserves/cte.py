@@ -26,11 +26,16 @@ class Sample:
     def mean(self, values: Floats) -> float:
         return math.fsum(self.probabilities(len(values)) * values)
 
+    def deviations(self, values: Floats) -> Floats:
+        """Return each independent draw's weighted deviation from the mean of a value on each scenario."""
+        draws = self.probabilities(len(values)) * (values - self.mean(values))
+        if self.pairs is None:
+            return draws
+        return np.bincount(np.unique(self.pairs, return_inverse=True)[1], draws).astype(np.float64)
+
     def standard_error(self, values: Floats) -> float:
         """Return the standard error of the mean of a value on each scenario, or 0 if there is one draw."""
-        draws = self.probabilities(len(values)) * (values - self.mean(values))
-        if self.pairs is not None:
-            draws = np.bincount(np.unique(self.pairs, return_inverse=True)[1], draws).astype(np.float64)
+        draws = self.deviations(values)
         return math.sqrt(math.fsum(draws**2) * len(draws) / (len(draws) - 1)) if len(draws) > 1 else 0.0
 
     def influence(self, outcomes: Floats, level: float) -> Floats:

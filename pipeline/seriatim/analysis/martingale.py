@@ -17,11 +17,13 @@ from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD, is_yield
 from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.esg.hull_white import DEFLATOR, zero_coupon_prices
 from seriatim_kernels.esg.rates import TENORS
+from seriatim_kernels.reserves.cte import Sample
 
 if TYPE_CHECKING:
     import altair as alt
 
 BONDS = "zero-coupon bonds"
+FIGURES = ("ratio", "standard_error", "low", "high")
 ROUNDING = 1e-5  # Scenarios without volatility have no sampling error, but a file may be rounded.
 
 
@@ -58,25 +60,39 @@ def martingale_test(
     found = _load(scenarios, years) if is_given else as_run(scenarios).record.scenarios  # type: ignore[arg-type]
     if not found.is_risk_neutral:
         raise InputError("A martingale test needs deflators, which only a market-consistent run keeps.")
-    rows = [
-        (asset, year, found.sample.mean(ratios), found.sample.standard_error(ratios))
+    tested = [
+        (asset, year, ratios)
         for asset, by_month in _deflated(found)
         for year, ratios in enumerate(by_month[12::12][:years], 1)
     ]
-    schema = {"asset": pl.String, "year": pl.Int64, "ratio": pl.Float64, "standard_error": pl.Float64}
     z_score(confidence)  # This refuses one that is out of range.
-    margin = z_score(1 - (1 - confidence) / max(len(rows), 1)) * pl.col("standard_error") + ROUNDING
+    z, sample = z_score(1 - (1 - confidence) / max(len(tested), 1)), found.sample
+    rows = [(asset, year, *_mean_and_interval(sample, ratios, z)) for asset, year, ratios in tested]
+    schema = {"asset": pl.String, "year": pl.Int64} | dict.fromkeys(FIGURES, pl.Float64)
     table = pl.DataFrame(rows, schema, orient="row")
-    table = table.with_columns(low=pl.col("ratio") - margin, high=pl.col("ratio") + margin)
     table = table.with_columns(passed=pl.lit(1).is_between("low", "high"))
     failed = table.filter(~pl.col("passed"))["asset"].unique(maintain_order=True)
     return MartingaleTest(
         f"Martingale test: {'FAILED for ' + ', '.join(failed) if len(failed) else 'passed'}",
         table,
         [f"With probability {100 * confidence:g}%, sound scenarios have 1 between every low and high."],
-        dict.fromkeys(["ratio", "standard_error", "low", "high"], ".5f"),
+        dict.fromkeys(FIGURES, ".5f"),
         passed=failed.is_empty(),
     )
+
+
+def _mean_and_interval(sample: Sample, values: Floats, z: float) -> tuple[float, ...]:
+    """Return the mean, its standard error, and the ends of an interval that allows for skew (Hall, 1992).
+
+    A few scenarios hold much of a fund's expected value. A set that lacks them has both a low mean and a low
+    standard error, and a normal interval would fail it.
+    """
+    mean, error = sample.mean(values), sample.standard_error(values)
+    skew = np.sum((sample.deviations(values) / error) ** 3) if error else 0.0
+    ends = np.array([z, -z]) - skew / 6
+    root = np.cbrt(1 + skew * ends)
+    low, high = mean - error * 3 * ends / (root**2 + root + 1)
+    return mean, error, low - ROUNDING, high + ROUNDING
 
 
 def _load(given: object, years: int | None) -> Scenarios:
