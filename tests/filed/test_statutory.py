@@ -138,3 +138,15 @@ def test_a_carried_policy_keeps_its_plans_coinsurance_and_needs_no_other_key():
     plan = {"product": "universal_life", "coinsurance": {"share": 0.3}}
     run = seriatim.value(one_plan(inforce=rows, plans={"UL": plan}, statutory=True))
     assert (run.gross.statutory_reserve, run.statutory_reserve) == pytest.approx((1000, 700))
+
+
+def test_a_carried_policy_takes_its_given_credit_for_renewable_term_before_coinsurance():
+    rows = [{"issue_date": date(2012, 5, 5), "formula_reserve": 900.0, "quota_share": 0.5}] * 2
+    rows = [rows[0] | {"account_value": 5.0}, rows[1]]  # A carried row may leave it blank.
+    yrt = {"retention": 100, "mortality_table": "table", "premium_multiplier": 1}
+    with pytest.raises(InputError, match="add the column yrt_reserve_credit"):
+        seriatim.check(one_plan("term", rows, {"yrt": yrt}, statutory=True))
+    rows = [row | {"yrt_reserve_credit": credit} for row, credit in zip(rows, [100.0, 1000.0], strict=True)]
+    run = seriatim.value(one_plan("term", rows, {"yrt": yrt}, statutory=True))
+    assert run.policy_reserves.select("gross_reserve", "reserve").rows() == [(900, 400), (900, 0)]
+    assert (run.gross.statutory_reserve, run.statutory_reserve) == (1800, 400)

@@ -8,6 +8,7 @@ import pytest
 
 import seriatim
 from filed.blocks import WRITTEN, by_month, owing
+from reserves.test_naic_tables import table
 from seriatim import InputError
 from seriatim.standards.vm22 import ratio
 from support import flat_table, one_plan, scenario_frame
@@ -134,6 +135,23 @@ def test_each_test_that_is_failed_gives_way_to_the_next(excluded):
     run = seriatim.value(with_tests(**both, materiality=unshifted / 2))
     assert run.filed.segments["payout_annuity"].governing == "stochastic"
     assert run.statutory_reserve == pytest.approx(annuity(np.full(120, 0.03)) / 2)
+
+
+def test_the_deterministic_reserve_and_its_allocation_follow_the_guardrail():
+    bonds = {"ladder": [{"years": 1, "share": 1, "pbr_rating": 12}], "investment_expense": 0}
+    # The company would earn 3% over Treasuries. The guardrail earns nothing over them, nearly as cash does.
+    spreads = table(lambda rating, life: 400 * (rating > 6))
+    tables = {"default_costs": table(lambda rating, life: 100 * (rating > 6), 10), "current_spreads": spreads}
+    valuation = with_tests(single_scenario="documented", bonds=bonds)
+    rows = pl.concat([valuation.inforce] * 2).with_columns(policy_id=pl.Series(["A", "B"]))
+    rows = rows.with_columns(certain_years=pl.Series([5, 0]))
+    run = seriatim.value(valuation.replace(inforce=rows, naic_tables=tables | {"long_term_spreads": spreads}))
+    yields = run.record.deterministic_scenarios.series["ust_1y"][:, 11]
+    certain = PAYMENT * (1 + np.cumprod((1 + yields[:58] / 2) ** (-1 / 6)).sum())
+    assert run.filed.segments["payout_annuity"].deterministic_strategy == "guardrail"
+    assert run.policy_reserves["gross_reserve"].to_list() == pytest.approx(
+        [certain, annuity(yields)], rel=5e-3
+    )
 
 
 def test_a_shortfall_spares_the_payments_that_are_certain():

@@ -157,6 +157,8 @@ class _Cession:
     def _renewable_term(self, name: str, amount: int, phase: Phase) -> Amounts:
         """Return the part of each cash flow that goes to a treaty which covers this amount on each policy."""
         gross, graph, premiums, claims = self._gross, self._graph, self._zero, self._zero
+        if not gross.has_cover:
+            return {}
         if phase is gross.monthly:
             rate = graph.add("monthly", self._rated(graph.add("q", name=f"{name}.mortality_table")))
             rate = self._times(rate, self._term(name, "premium_multiplier"))

@@ -132,8 +132,8 @@ class NetPremiumRules:
             yield Violation(GIVEN, lacking, f"is blank, but the minimum reserve of segment {name} needs it")
         elif lacking.any() and has_total:
             self._note(
-                f"segments.{name}: policy_reserves allocates the minimum reserve by each policy's net "
-                f"premium reserve (VM-20 section 2.C), so add the in-force column {GIVEN}"
+                f"segments.{name}: policy_reserves and statutory allocate the minimum reserve by each "
+                f"policy's net premium reserve (VM-20 section 2.C), so add the in-force column {GIVEN}"
             )
         elif lacking.any():
             self._note(

@@ -185,7 +185,9 @@ def _operative_dates(valuation: Valuation) -> dict[str, date]:
     """Return the first issue date that each segment models, where its settings decide that."""
     dates = {}
     for name, segment in valuation.segments.items():
-        if segment.stochastic_exclusion == "documented" and not segment.reserving_category:
+        if segment.stochastic_exclusion == "documented" and not (
+            segment.reserving_category or segment.hedging
+        ):
             dates[name] = date.max  # Under VM-22, an exclusion that needs no test needs no model either.
         elif segment.operative_date:
             dates[name] = segment.operative_date

@@ -88,6 +88,7 @@ class SegmentBasis:
     materiality: float | None = None
     improvement_shift: float = 0.01
     month_in_progress: bool = False  # Its filed figures allow for the days until each policy's next month.
+    cedes: bool = False  # It has reinsured rows, even if they are in their last days and project nothing.
 
     @property
     def takes_vm22_test(self) -> bool:
@@ -157,6 +158,7 @@ def resolve_segments(
         years = min(years, basis.projection_years or years)
         settings: dict[str, Any] = dict(given) | {"standard": standard, "bonds": bonds}
         settings |= {"statutory": valuation.statutory, "month_in_progress": in_progress}
+        settings["cedes"] = name in stats.ceding
         settings["other_assets"] = series_of(name) if given.other_assets else ()
         settings["has_loans"] = any(POLICY_ASSETS in each.monthly.measures for each in products)
         with faults.collecting(f"segments.{name}.hedging: "):

@@ -5,18 +5,22 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from seriatim.inputs.inforce.categoricals import Floats
+from seriatim.inputs.inforce.categoricals import Floats, Mask
+from seriatim.inputs.inforce.columns import column_of
 from seriatim.inputs.inforce.policies import Policies
 from seriatim.inputs.inforce.violations import Violation
 from seriatim.inputs.valuation import AnnuityCategory, Segment, Valuation
 from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT
 from seriatim_kernels.ir.graph import Formulas
+from seriatim_kernels.ir.treaties import yrt_treaties
 from seriatim_kernels.products import BUILT_IN
 from seriatim_kernels.reserves.standards import FORMULA_RESERVE, STANDARDS
 
 _NEEDED = (
-    "is required, as the policy is outside principle-based reserving, or was issued before its segment's "
-    "operative_date; give its reserve per policy, before reinsurance"
+    "is required, as the policy is outside principle-based reserving. So is all life insurance issued before "
+    "2017, every annuity that is not variable issued before 2026, and any policy issued before its segment's "
+    "operative_date (Valuation Manual, Section II). Give its reserve per policy, before reinsurance; or "
+    "leave out statutory = true to model it, for a figure that cannot be booked"
 )
 _NEEDED_IF_EXCLUDED = "is required, as the segment holds it if it passes the exclusion test"
 _UNUSED = (
@@ -49,6 +53,7 @@ def formula_violations(policies: Policies, valuation: Valuation) -> Iterator[Vio
             invalid = rows & ((given < 0) | (given * count > LARGEST_AMOUNT))
             problem = f"must be from 0 to {LARGEST_AMOUNT:g} for the row"
             yield Violation(FORMULA_RESERVE, invalid, problem, given)
+            yield from _credit_violations(policies, rows)
         elif valuation.statutory:
             problem = (_UNUSED if facts.operative_date else _UNUSED_AT_ANY_DATE).format(facts.title, name)
             yield Violation(FORMULA_RESERVE, rows & (abs(given) > 0), problem, given)
@@ -95,6 +100,14 @@ def vm22_problems(segment: Segment, products: Sequence[Formulas], valuation: Val
     if any(tests) and valuation.deterministic_scenarios is None:
         key = "single_scenario" if segment.single_scenario else "stochastic_exclusion"
         yield f"{key} needs the NAIC's 16 scenarios; give them as path under [deterministic_scenarios]"
+
+
+def _credit_violations(policies: Policies, rows: Mask) -> Iterator[Violation]:
+    for name in yrt_treaties(policies.formulas.inputs):
+        credit = policies.numbers[key := f"{name}.reserve_credit"]
+        problem = f"is required with a formula reserve; add the column {column_of(key)}, or write 0"
+        yield Violation(key, rows & (policies.numbers[f"{name}.share"] > 0) & np.isnan(credit), problem)
+        yield Violation(key, rows & (credit < 0), "cannot be negative", credit)
 
 
 def _category(product: Formulas) -> AnnuityCategory | None:

@@ -194,6 +194,7 @@ class StoredSegment(Stored):
     materiality: float | None = None
     improvement_shift: float = 0.01
     month_in_progress: bool = False
+    cedes: bool = False
 
 
 class StoredReserve(Stored):

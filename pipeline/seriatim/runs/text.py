@@ -185,6 +185,9 @@ def _filing_notes(manifest: Manifest, summary: Mapping[str, Any], filed: Figures
             yield f"The standard projection adds {added:,.2f} to the reserve of {name}."
         if "cte98" in summary["segments"][name]:
             yield f"The CTE98 of {name} is {summary['segments'][name]['cte98']:,.2f}."
+    allowances = {name: each.month_in_progress for name, each in filed.segments.items()}
+    if listed := "; ".join(f"{name} {amount:,.2f}" for name, amount in allowances.items() if amount):
+        yield f"Filed reserves add the policy month in progress to each CTE70: {listed}."
     if capital := summary.get("capital"):
         yield (
             f"C-3 capital is {capital['c3']:,.2f}, or {capital['c3_before_tax']:,.2f} before tax. "

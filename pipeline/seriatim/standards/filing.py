@@ -92,7 +92,8 @@ def is_outside_collar(reserve: SegmentReserve, figures: SegmentFigures) -> bool:
 def _segment_figures(
     segments: Segments, reserves: Reserves, basis: str, block: ProjectedBlock
 ) -> FiguresBySegment:
-    cedents = ceded_segments(block.totals_by_basis)  # One that is only netted with them has no gross totals.
+    # A segment that is only netted with those that cede has no gross totals.
+    cedents = ceded_segments(segments, block.totals_by_basis)
     retained = {key: sums for key, sums in block.filed_totals[NET].items() if key[0] not in cedents}
     found, totals = {}, retained | block.filed_totals.get(basis, {})
     allowances = added_to_stochastic_reserves(segments, reserves, basis, block)

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from seriatim.inputs.inforce.categoricals import fill_nan
+from seriatim.inputs.inforce.lookups import opening_value
 from seriatim.inputs.inforce.policies import policies_by_product, with_plan_and_segment
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.inputs.statutory_rules import formula_reserves
@@ -19,6 +20,7 @@ from seriatim.standards.figures import Method, ProjectedBlock, SegmentFigures, W
 from seriatim.standards.reinsurance import total_net_and_gross
 from seriatim.standards.reserves import Segments
 from seriatim_kernels.ir.treaties import retained_share
+from seriatim_kernels.reserves.net_premium import yrt_credits
 from seriatim_kernels.reserves.standards import FORMULA_RESERVE
 
 
@@ -47,11 +49,14 @@ class Formula(Method):
 
 
 def _retained_reserves(model: Model, rows: pl.DataFrame) -> pl.Series:
-    """Return each row's formula reserve, less the shares that are coinsured."""
+    """Return each row's formula reserve, less the shares that are coinsured and its treaties' credits."""
     reserves = np.zeros(len(rows))
     for policies in policies_by_product(rows, model.basis, model.rates):
-        count = policies.numbers["policy_count"] * retained_share(policies.formulas.inputs, policies.numbers)
-        reserves[policies.positions] = count * fill_nan(formula_reserves(policies), 0)
+        inputs, values, unknown = policies.formulas.inputs, policies.numbers, np.array(np.nan)
+        given = fill_nan(formula_reserves(policies), 0)
+        credit, _ = yrt_credits(inputs, partial(opening_value, policies), given, unknown, unknown)
+        net = np.maximum(given * retained_share(inputs, values) - credit, 0)
+        reserves[policies.positions] = values["policy_count"] * net
     return pl.Series(FORMULA_RESERVE, reserves)
 
 

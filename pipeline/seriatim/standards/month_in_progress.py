@@ -4,7 +4,7 @@ The projection starts a policy's next month at once, so it skips the days until 
 and expenses. They also release the reserves of those who die, and put off every later cash flow. For a
 policy with a share f of its month to run, the allowance is f of one month of Thiele's equation:
 
-    f * (death benefits + expenses - death rate * reserve - interest * (reserve - account))
+    f * (death benefits + expenses + interest credited - death rate * reserve - earned rate * reserve)
 
 What falls at a month's start has been paid already, and what falls at its end is still owed in full.
 """
@@ -17,6 +17,7 @@ from functools import partial, reduce
 import numpy as np
 import polars as pl
 
+from seriatim.inputs.inforce.lookups import opening_value
 from seriatim.inputs.inforce.policies import Policies, policies_by_product, with_plan_and_segment
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
@@ -29,8 +30,8 @@ from seriatim.standards.figures import ProjectedBlock
 from seriatim.standards.reinsurance import gross_totals, total_net_and_gross
 from seriatim.standards.reserves import Reserves, Segments, reserve_segments
 from seriatim_kernels.assets.accounts import Floats, bond_equivalent_growth, discount_factors
-from seriatim_kernels.backends import get_backend
-from seriatim_kernels.ir.graph import Formulas, Graph, Node
+from seriatim_kernels.ir.graph import Formulas, Graph, Node, settled_degrees
+from seriatim_kernels.ir.interpreter import first_month
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, YEAR_END_ACCOUNT
 from seriatim_kernels.ir.treaties import retained_share, shares_ceded, with_treaties
 
@@ -46,6 +47,7 @@ async def total_month_in_progress(
     if not (names := [name for name, each in block.segments.items() if each.month_in_progress]):
         return {}
     central = _central_scenario(block.scenarios)
+    # There is no spread, since these totals are stored, and must serve the run on any other assets.
     growth = bond_equivalent_growth(block.scenarios.series[ONE_YEAR_YIELD][:, [central]], 0)
     series = {name: paths[:, [central]] for name, paths in block.model.series.items()}
     model = replace(block.model, series=series, scenarios=1)
@@ -68,9 +70,8 @@ def added_to_stochastic_reserves(
         for name, segment in segments.items()
         if segment.month_in_progress and filing_key(segment)
     }
-    stored = block.filed_totals[NET] | block.filed_totals.get(
-        basis, {}
-    )  # Only a segment that cedes has both.
+    # Only a segment that cedes has totals on both bases.
+    stored = block.filed_totals[NET] | block.filed_totals.get(basis, {})
     allowances = {key: sums for key, sums in stored.items() if key[1] == MONTH_IN_PROGRESS}
     if not any(sums.floats().any() for sums in allowances.values()):
         return {}
@@ -102,24 +103,49 @@ def _central_scenario(scenarios: Scenarios) -> int:
 def _total(model: Model, growth: Floats, frame: pl.DataFrame) -> Totals:
     """Return the sum of the rows' allowances, on a model of one scenario whose Treasuries grow as given."""
     segments = with_plan_and_segment(frame, model.basis)["_segment"]
-    weights = {NET_CASHFLOW: -discount_factors(growth), YEAR_END_ACCOUNT: np.ones((1, 1))}
-    figures = {"reserve": dict.fromkeys(segments.unique(), Weights(np.zeros(1, np.intp), weights))}
-    allowances = np.zeros(len(frame))
+    allowances, interest = np.zeros(len(frame)), growth[0, 0] - 1
     for policies in policies_by_product(frame, model.basis, model.rates):
         if not policies.formulas.has_cover:
             continue
         share = unexpired_share(policies, model.basis.valuation_date)
         if len(rows := policies.where((share > 0) & (policies.numbers["policy_count"] > 0))):
             own = policies.take(rows)
-            month, count = _one_month(model, own), own.numbers["policy_count"]
-            reserve = model.policy_figures(own.frame, figures)["reserve"].to_numpy()
-            # An account earns interest of its own over these days, so only the rest of the reserve is ahead.
-            account = month[CASH_VALUE] * count * retained_share(own.formulas.inputs, own.numbers)
-            released = month[_DEATHS] / count * reserve + (growth[0, 0] - 1) * (reserve - account)
-            allowances[own.positions] = share[rows] * (month[_ACCRUING] + released) + month[_OWED]
-    return sum_policies(
-        pl.DataFrame({"segment": segments, MONTH_IN_PROGRESS: allowances}), [MONTH_IN_PROGRESS]
-    )
+            month, reserve = _one_month(model, own), _reserves(model, growth, own)
+            released = reserve - _owed_after_death(model, growth, own)
+            count, retained = own.numbers["policy_count"], retained_share(own.formulas.inputs, own.numbers)
+            credited = month[CASH_VALUE] * count * retained * _credited_rate(own, interest)
+            # Like the allowance, the month's measures are net cash flows, in which outgo is negative.
+            a_month = month[_ACCRUING] + month[_DEATHS] / count * released + interest * reserve - credited
+            allowances[own.positions] = share[rows] * a_month + month[_OWED]
+    by_policy = pl.DataFrame({"segment": segments, MONTH_IN_PROGRESS: allowances})
+    return sum_policies(by_policy, [MONTH_IN_PROGRESS])
+
+
+def _reserves(model: Model, growth: Floats, policies: Policies) -> Floats:
+    """Return the present value of each row's outgo, with its separate account."""
+    by_measure = {NET_CASHFLOW: -discount_factors(growth), YEAR_END_ACCOUNT: np.ones((1, 1))}
+    segments = (row.segment for row in policies.classification.values)
+    weights = dict.fromkeys(segments, Weights(np.zeros(1, np.intp), by_measure))
+    return model.policy_figures(policies.frame, {"reserve": weights})["reserve"].to_numpy()
+
+
+def _owed_after_death(model: Model, growth: Floats, policies: Policies) -> Floats:
+    """Return the part of each row's reserve that no death releases, such as that for payments certain."""
+    formulas, products = model.basis.products[policies.product], list(model.basis.products)
+    opening, degrees, graph = formulas.opening.state, settled_degrees(formulas), Graph(formulas.nodes)
+    if all(degrees[opening[name]] != 1 for name in formulas.balances if name != "policies"):
+        return np.array(0.0)  # Every other balance opens as an amount per policy, and so ends with it.
+    all_dead = replace(formulas.opening, state=opening | {"policies": graph.constant(0)})
+    products[policies.product] = replace(formulas, nodes=tuple(graph.nodes), opening=all_dead)
+    return _reserves(replace(model, basis=replace(model.basis, products=tuple(products))), growth, policies)
+
+
+def _credited_rate(policies: Policies, earned: Floats) -> Floats:
+    """Return an account's rate for a month. One without a declared rate earns what the assets do."""
+    if not {"credited_rate", "guaranteed_rate"} <= policies.formulas.inputs.keys():
+        return earned
+    declared = np.maximum(*(opening_value(policies, key) for key in ("credited_rate", "guaranteed_rate")))
+    return np.asarray((1 + declared) ** (1 / 12) - 1)
 
 
 def _one_month(model: Model, policies: Policies) -> Mapping[str, Floats]:
@@ -131,10 +157,9 @@ def _one_month(model: Model, policies: Policies) -> Mapping[str, Floats]:
     policies = replace(policies, formulas=_rest_of_month(policies))
     opening = {name: model.series.get(name, np.zeros((1, 1)))[[0, 0]] for name in policies.formulas.series}
     still = replace(model, series=dict.fromkeys(model.basis.funds, np.zeros((2, 1))) | opening)
-    weights = dict.fromkeys((_ACCRUING, _OWED, _DEATHS, CASH_VALUE), np.ones((1, 1)))
     with naming_the_policy(policies):
         rows = still.contract_rows(policies)
-        return get_backend().weighted_sums(policies.formulas, rows, np.zeros(1, np.intp), weights)
+        return first_month(policies.formulas, rows, (_ACCRUING, _OWED, _DEATHS, CASH_VALUE))
 
 
 def _rest_of_month(policies: Policies) -> Formulas:

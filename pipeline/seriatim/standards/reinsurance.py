@@ -20,8 +20,10 @@ GIVEN_AMOUNTS = [each.name.removeprefix("gross_") for each in fields(SegmentBasi
 """A segment gives these amounts net of reinsurance, and may give each gross as well."""
 
 
-def ceded_segments(totals: TotalsByBasis) -> list[str]:
-    return sorted({segment for segment, _ in totals.get(CEDED, ())})
+def ceded_segments(segments: Segments, totals: TotalsByBasis) -> list[str]:
+    """Return those of the segments that cede. A run of format 1 shows them only by its totals."""
+    with_totals = {name for name, _ in totals.get(CEDED, ())}
+    return sorted(name for name, segment in segments.items() if segment.cedes or name in with_totals)
 
 
 def rows_on(basis: str, model: Model, frame: pl.DataFrame) -> pl.DataFrame:
@@ -41,7 +43,8 @@ async def total_net_and_gross(
     """Run a pass that totals these segments' rows, net of reinsurance and, where they cede, gross."""
     if not segments:
         return {}
-    bases = {NET: list(segments), GROSS: sorted({*segments} & {*ceded_segments(block.totals_by_basis)})}
+    ceding = ceded_segments(block.segments, block.totals_by_basis)
+    bases = {NET: list(segments), GROSS: [name for name in ceding if name in segments]}
     on_bases = partial(_on_bases, replace(block.model, series={}), bases, function)
     job = Pass("file", on_bases, sources, estimate or ResourceEstimate.of(block.model, {}))
     return {NET: {}} | await sum_pass(executor, job, block.chunks)
@@ -69,7 +72,7 @@ def gross_segments(segments: Segments, totals: TotalsByBasis) -> dict[str, Segme
     Their starting assets are solved for, since given assets back only what is retained.
     """
     gross = {}
-    for name in ceded_segments(totals):
+    for name in ceded_segments(segments, totals):
         amounts = {key: getattr(segments[name], f"gross_{key}") for key in GIVEN_AMOUNTS}
         gross[name] = replace(segments[name], starting_assets=None, **amounts)
     groups = {segment.netting_group for segment in gross.values()} - {None}

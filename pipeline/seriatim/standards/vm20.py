@@ -66,7 +66,7 @@ class VM20(Method):
         model = block.model
         first = Scenarios(np.ones(1, np.int64), {name: path[:, :1] for name, path in model.series.items()})
         model = Model.of(model.basis, model.rates, scenarios or first, model.use_cache)
-        bases = {NET: list(segments), GROSS: ceded_segments(block.totals_by_basis)}
+        bases = {NET: list(segments), GROSS: ceded_segments(segments, block.totals_by_basis)}
         measures = len(bases) * (1 + len(benefits_of(model.basis.products)))
         estimate = ResourceEstimate.of(model, {name: segments[name] for name in modelled}, measures)
         job = Pass("file", partial(_project_chunk, model, bases, modelled, filed, tested), sources, estimate)

@@ -70,9 +70,10 @@ class VM22(Method):
             return Formula().add_segment_figures(name, segment, figures, totals, block)
         if scenarios and segment.single_scenario:
             alone = reserve_on(VALUATION_SCENARIO, name, segment, with_month_in_progress(totals), scenarios)
-            figures = replace(figures, deterministic_reserve=alone.by_scenario.item())
+            reserve = alone.by_scenario.item()
+            figures = replace(figures, deterministic_reserve=reserve, deterministic_strategy=alone.strategy)
             if segment.single_scenario == "documented" or figures.passes(figures.single_scenario_ratio):
-                return replace(figures, excluded=["stochastic"], aggregate_reserve=alone.by_scenario.item())
+                return replace(figures, excluded=["stochastic"], aggregate_reserve=reserve)
         return replace(figures, aggregate_reserve=figures.filed_stochastic_reserve)
 
     def base_and_weight(self, segment: SegmentBasis) -> tuple[pl.Expr, pl.Expr]:
@@ -91,7 +92,7 @@ class VM22(Method):
         if figures.excluded and (deterministic := block.deterministic_scenarios):
             model = Model.of(model.basis, model.rates, scenarios := deterministic, model.use_cache)
             position, totals = scenarios.ids.tolist().index(VALUATION_SCENARIO), block.filed_totals[NET]
-            strategy = reserve_on(VALUATION_SCENARIO, name, segment, totals, scenarios).strategy
+            strategy = figures.deterministic_strategy
         else:
             position, strategy = _closest_scenario(name, segments, totals, scenarios)
         discount = _discount(name, on_strategy_alone(strategy, segment), totals, scenarios)[:, [position]]

@@ -209,7 +209,7 @@ def blank_means_none(key: str, formulas: Formulas, basis: Basis) -> bool:
     The default must mean that there is none. A count or a guarantee, such as `gmdb`, never qualifies.
     """
     rule = formulas.inputs[key]
-    is_shared = any(
+    is_shared = formulas.name == CARRIED or any(
         key in other.inputs for other in basis.products if other.name not in (formulas.name, CARRIED)
     )
     return is_shared and rule.kind == "number" and not rule.role and (rule.default == 0 or rule.adjustment)

@@ -134,7 +134,11 @@ def input_violations(policies: Policies, basis: Basis, funds_known: bool) -> Ite
                 yield Violation(FUTURE_YEARS, too_long, problem, values[FUTURE_YEARS])
     if "rating" in values and formulas.inputs["rating"].adjustment:
         yield Violation("rating", values["rating"] == 0, _NO_DEATHS, values["rating"])
-    if (shares := formulas.with_role("yrt share")) and not has_amount_at_risk(formulas):
+    if (
+        (shares := formulas.with_role("yrt share"))
+        and formulas.has_cover
+        and not has_amount_at_risk(formulas)
+    ):
         problem = (
             f"cedes an amount at risk, but product {formulas.name} has no death benefit that is state.deaths "
             "times an amount per policy; remove the treaty, or set state.deaths and state.amount_at_risk"

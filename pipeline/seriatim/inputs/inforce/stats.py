@@ -136,10 +136,10 @@ class InforceStats:
         for segment, stop in segments.maxima(stops):
             self.months[segment] = max(self.months[segment], int(stop))
         for treaty, shares in shares_ceded(formulas.inputs, values).items():
-            for segment, share in segments.maxima(np.where(projected, shares, 0)):
-                if share > 0:
-                    self.ceding.add(segment)
-                    self.treaties.add(treaty)
+            in_force = np.where(values["policy_count"] > 0, shares, 0)
+            self.ceding.update(segment for segment, share in segments.maxima(in_force) if share > 0)
+            if np.any(projected & (shares > 0)):
+                self.treaties.add(treaty)
         for key in (key for key, rule in formulas.inputs.items() if rule.kind == "fund"):
             codes = fill_nan(values[key] + 1, 0)  # Code 0 is for the rows without a fund.
             funds = Categorical.from_codes(codes, [None, *self.basis.funds].__getitem__)
