@@ -47,6 +47,13 @@ def test_a_file_that_cannot_be_extended_is_named(extended, name, message):
         extended(f'extends = "{name}"')
 
 
+def test_a_fault_names_each_file_that_may_hold_it(extended):
+    with pytest.raises(InputError, match=r"heir\.toml or valuation\.toml: .*statutry"):
+        extended('extends = "valuation.toml"\nstatutry = true')
+    with pytest.raises(InputError, match=r"heir\.toml or valuation\.toml: plans\.term"):
+        seriatim.check(extended('extends = "valuation.toml"\nplans.term.lapse_rat = 0.1'))
+
+
 def test_the_demo_is_statutory_unless_that_file_was_deleted(tmp_path):
     valuation = small_demo(tmp_path, scale=0.01)
     statutory = file_to_value(tmp_path)

@@ -239,8 +239,10 @@ class Valuation(Printable, BaseModel):
         try:
             # A key that the file lacks is passed as None, so that it is reported with the other problems.
             required = [key for key, field in cls.model_fields.items() if field.is_required()]
-            valuation = cls(**dict.fromkeys(required) | settings)
+            settings = dict.fromkeys(required) | settings
+            valuation = cls(**settings)
         except InputError as error:
+            name = " or ".join([name, *(file.rpartition("/")[2] for file in files[1:])])
             raise InputError(*(f"{name}: {problem}" for problem in error.problems)) from None
         valuation._files = files
         folder = os.path.dirname(location)  # noqa: PTH120 (it may be a URL)
