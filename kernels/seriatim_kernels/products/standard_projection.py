@@ -89,6 +89,7 @@ class PrescribedState(VariableAnnuityState):
     death_gapv: float
     maturity_gapv: float
     income_gapv: float
+    weighted_gapv: float
     in_the_moneyness: float
     annual_surrender_rate: float
 
@@ -124,9 +125,8 @@ def pay_prescribed_expenses(policy: PrescribedPolicy, month: Month, state: Presc
     per_contract, of_account = where(policy.administered, 100, 35), 0.0007 * policy.administered
     at_issue = policy.acquisition_expense + policy.unit_acquisition_expense * policy.face_amount / 1000
     of_sale = (at_issue if month.policy_month == 0 else 0) + state.premium * policy.premium_expense
-    state.expenses = state.policies * (
-        of_sale + per_contract / 12 * inflation + of_account / 12 * state.account
-    )
+    state.expenses = state.policies * (of_sale + per_contract / 12 * inflation)
+    state.expenses += state.policies * state.account * (of_account / 12)
 
 
 def withdrawal_rate(policy: PrescribedPolicy) -> float:
@@ -142,12 +142,12 @@ def withdraw_as_prescribed(policy: PrescribedPolicy, month: Month, state: Prescr
     """Take 90% of a lifetime income from the cohort's age, and all of it from a spent account (6.C.4.f-h)."""
     state.partial_withdrawal = state.account * monthly(withdrawal_rate(policy))
     if policy.glwb:
-        is_spent = state.account <= 0
+        has_funds = state.account > 0
         if policy.glwb.locked_rate == 0:
-            has_come = policy.cohorts_started > state.cohort_draw
-            glwb.start_income(policy, month, state, lambda: has_come or is_spent)
+            started = where(has_funds, policy.cohorts_started, math.inf)  # No one waits on a spent account.
+            glwb.start_income(policy, month, state, started > state.cohort_draw)
         share = 1 if policy.automatic_withdrawals and policy.glwb.locked_rate > 0 else 0.9
-        glwb.pay_income(policy, month, state, where(is_spent, 1, share))
+        glwb.pay_income(policy, month, state, where(has_funds, share, 1))
         withdraw(policy, state, state.partial_withdrawal + state.glwb_withdrawal, state.glwb_claim)
     else:
         withdraw(policy, state, state.partial_withdrawal)
@@ -164,37 +164,37 @@ def set_prescribed_mortality(policy: PrescribedPolicy, month: Month, state: Pres
 
 
 def value_guarantees(policy: PrescribedPolicy, month: Month, state: PrescribedState) -> None:
-    """Set the guarantee actuarial present values (6.C.3). Of several death benefits, the greatest counts."""
+    """Set the guarantee actuarial present values (6.C.3), and the in-the-moneyness (6.C.6.a-c).
+
+    The surrender rates fall as a guarantee goes into the money, so the greatest gives the lowest rate.
+    """
+    on_death, at_maturity = policy.gmdb * policy.level_death_factor, policy.gmab * policy.maturity_factor
+    state.death_gapv, state.maturity_gapv = state.guarantee * on_death, state.guarantee * at_maturity
+    # Factors are the same on all scenarios, so it is quicker to weigh and compare them than the values.
+    state.weighted_gapv = state.guarantee * max(0.75 * on_death, 1.5 * at_maturity)
     factors = {"ratchet_base": policy.level_death_factor, "rollup_base": policy.rollup_death_factor}
-    state.death_gapv = state.guarantee * (policy.gmdb * policy.level_death_factor)
     for base in death_riders(policy):
         state.death_gapv = max(state.death_gapv, getattr(state, base) * factors[base])
-    state.maturity_gapv = state.guarantee * (policy.gmab * policy.maturity_factor)
+        state.weighted_gapv = max(state.weighted_gapv, getattr(state, base) * (0.75 * factors[base]))
     state.income_gapv = 0
     if policy.glwb:
         begun = state.glwb_rate * policy.annuity_factor
         state.income_gapv = state.glwb_base * where(state.glwb_rate > 0, begun, policy.first_income_factor)
+        state.weighted_gapv = max(state.weighted_gapv, state.income_gapv)
+    state.in_the_moneyness = state.weighted_gapv / max(state.account_mid_month, 1e-9)
 
 
 def set_prescribed_surrenders(policy: PrescribedPolicy, month: Month, state: PrescribedState) -> None:
     """Read Table 6.3 (6.C.6). A spent contract stays in force only if it has a guarantee (6.C.10)."""
-    # The table's rates fall as a guarantee goes into the money, so the greatest gives the lowest rate.
-    guarantee = state.income_gapv
-    if death_riders(policy) or policy.gmdb:
-        guarantee = max(guarantee, 0.75 * state.death_gapv)
-    if policy.gmab:
-        guarantee = max(guarantee, 1.5 * state.maturity_gapv)
-    state.in_the_moneyness = guarantee / state.account_mid_month if state.account > 0 else 0
-    cell = len(_BANDS) * policy.surrender_period + min(
-        math.floor(4 * state.in_the_moneyness), len(_BANDS) - 1
-    )
+    first_cell = len(_BANDS) * policy.surrender_period
     if policy.glwb:
-        cell += where(state.glwb_rate > 0, 3 * len(_BANDS) * has_income(policy), 0)
+        first_cell = where(state.glwb_rate > 0, first_cell + 3 * len(_BANDS) * has_income(policy), first_cell)
+    cell = first_cell + min(math.floor(4 * state.in_the_moneyness), len(_BANDS) - 1)
     state.annual_surrender_rate = take(_SURRENDERS, cell)
     lapsing = take(_MONTHLY_SURRENDERS, cell)  # This spares each scenario a twelfth root.
     if policy.lapse_timing != life.MONTHLY:
         lapsing = life.lapsing_share(policy, month, state.annual_surrender_rate)
-    state.lapse_rate = where(state.account > 0, lapsing, guarantee <= 0)
+    state.lapse_rate = where(state.account > 0, lapsing, state.weighted_gapv <= 0)
 
 
 _IN_PLACE_OF: dict[Event, list[Event]] = {

@@ -4,9 +4,7 @@ Each function does nothing for a plan without the rider. The product takes the w
 its own account, since only it knows what else they reduce.
 """
 
-from collections.abc import Callable
-
-from seriatim_kernels import Month, balance, output
+from seriatim_kernels import Month, balance, output, where
 from seriatim_kernels.dsl.inputs import AgeTable, age_table, choice, flag, number, rate, whole
 from seriatim_kernels.dsl.policy import group, repeated
 from seriatim_kernels.products.features import account, life
@@ -80,16 +78,17 @@ def chooses_income(policy: GlwbPolicy, month: Month, state: GlwbState) -> bool:
 def claim_income(policy: GlwbPolicy, month: Month, state: GlwbState) -> None:
     """Start the income once the owner chooses to, and pay all of it."""
     if policy.glwb:
-        start_income(policy, month, state, lambda: chooses_income(policy, month, state))
+        start_income(policy, month, state, chooses_income(policy, month, state))
         pay_income(policy, month, state)
 
 
-def start_income(policy: GlwbPolicy, month: Month, state: GlwbState, is_chosen: Callable[[], bool]) -> None:
+def start_income(policy: GlwbPolicy, month: Month, state: GlwbState, is_chosen: bool) -> None:
     """Fix the rate of withdrawal, if the owner may take a first payment now and chooses to."""
     if glwb := policy.glwb:
         due = month.policy_month % glwb.mode == 0
-        if due and state.glwb_rate == 0 and month.age >= glwb.start_age and is_chosen():
-            state.glwb_rate = month.at_age(glwb.withdrawal_rates)
+        if due and month.age >= glwb.start_age:
+            first_rate = where(is_chosen, month.at_age(glwb.withdrawal_rates), 0)
+            state.glwb_rate = where(state.glwb_rate > 0, state.glwb_rate, first_rate)
 
 
 def pay_income(policy: GlwbPolicy, month: Month, state: GlwbState, share: float | None = None) -> None:
@@ -115,5 +114,5 @@ def keep_if_spent(policy: GlwbPolicy, month: Month, state: GlwbState) -> None:
 
 
 def add_bonus(policy: GlwbPolicy, month: Month, state: GlwbState) -> None:
-    if policy.glwb and month.policy_month % 12 == 11 and state.glwb_rate == 0:
-        state.glwb_base *= 1 + policy.glwb.bonus
+    if policy.glwb and month.policy_month % 12 == 11:
+        state.glwb_base *= where(state.glwb_rate > 0, 1, 1 + policy.glwb.bonus)
