@@ -86,7 +86,7 @@ def is_outside_collar(reserve: SegmentReserve, figures: SegmentFigures) -> bool:
     """Return whether a segment's starting assets are far enough from a positive reserve to distort it."""
     stochastic = reserve.stochastic_reserve
     is_far = stochastic > 0 and abs(reserve.assets - stochastic) > COLLAR * stochastic
-    return reserve.facts.holds_assets and is_far and not collar_admits(figures, reserve.assets)
+    return reserve.facts.holds_assets and is_far and not _is_admitted(figures, reserve.assets)
 
 
 def _segment_figures(
@@ -119,6 +119,14 @@ def _with_group_figures(segments: Segments, figures: FiguresBySegment) -> Figure
     return found
 
 
+def _is_admitted(figures: SegmentFigures, assets: float, unmodelled_risks: float = 0.0) -> bool:
+    """Return whether the assets suit the filed reserve, which may be well above the stochastic one."""
+    if figures.aggregate_reserve is None:
+        return collar_admits(figures, assets, unmodelled_risks)
+    # VM-21 section 4.D.1.a starts from about the statutory reserve, which includes the additional amount.
+    return figures.stochastic_reserve <= assets <= (1 + COLLAR) * figures.aggregate_reserve
+
+
 def _collar_problems(
     segment: SegmentBasis, reserve: SegmentReserve, figures: SegmentFigures
 ) -> Iterator[str]:
@@ -127,7 +135,7 @@ def _collar_problems(
         return
     assets, stochastic = reserve.assets, reserve.stochastic_reserve
     is_near = abs(assets - stochastic) <= COLLAR * abs(stochastic) + 1e-9 * abs(reserve.separate_account)
-    if not (is_near or collar_admits(figures, assets, segment.unmodelled_risks)):
+    if not (is_near or _is_admitted(figures, assets, segment.unmodelled_risks)):
         yield (
             f"starting_assets come to {assets:,.0f} with the separate account and less the pimr, and give a "
             f"stochastic reserve of {stochastic:,.0f}. A filed reserve needs them within the collar of "
