@@ -8,6 +8,7 @@ The block has lifetime withdrawal benefits. Its company run has no cohorts, whic
 import argparse
 import time
 from datetime import date, timedelta
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -21,9 +22,9 @@ PLAN = {
     **{"account_fee": 0.012, "fund_expense": 0.006, "gmdb": True, "lapse_rate": 0.08},
     **{"maintenance_expense": 90, "expense_inflation": 0.02, "mortality_margin": False, "improvement": False},
     "surrender_charge": [0.07, 0.06, 0.05, 0.04, 0.03, 0.02, 0.01, 0],
-    "dynamic_lapse": {"slope": 1.25, "threshold": 1.1, "floor": 0.5, "cap": 1},
     "glwb": {"start_age": 60, "withdrawal_rates": "payout", "bonus": [0.05] * 10 + [0], "fee": 0.011},
 }
+DYNAMIC_LAPSE = {"slope": 1.25, "threshold": 1.1, "floor": 0.5, "cap": 1}
 
 
 def block(policies: int, scenarios: int) -> seriatim.Valuation:
@@ -55,7 +56,7 @@ def block(policies: int, scenarios: int) -> seriatim.Valuation:
     )
 
 
-def timed(valuation: seriatim.Valuation) -> tuple[dict[str, float], float]:
+def timed(valuation: seriatim.Valuation) -> tuple[dict[str, Any], float]:
     start = time.process_time()
     summary = seriatim.value(valuation, progress=False).summary()
     return summary, time.process_time() - start
@@ -68,24 +69,22 @@ def main() -> None:
     parser.add_argument("--demonstration", type=int, nargs="*", default=[20, 200], help="block sizes")
     given = parser.parse_args()
 
-    timed(block(50, 20).replace(ASKING))  # This compiles the kernels.
-    alone = block(given.policies, given.scenarios)
-    company, both = (min(timed(each)[1] for _ in range(2)) for each in (alone, alone.replace(ASKING)))
-    print(
-        f"CPU seconds: company {company:.2f}, with the standard projection {both:.2f}: {both / company:.2f}x"
-    )
+    for lapses, plan in {"static": PLAN, "dynamic": PLAN | {"dynamic_lapse": DYNAMIC_LAPSE}}.items():
+        alone = block(given.policies, given.scenarios).replace(plans={"glwb": plan})
+        # The quicker of two runs leaves out the compiling.
+        company, both = (min(timed(each)[1] for _ in range(2)) for each in (alone, alone.replace(ASKING)))
+        print(f"{lapses} lapses: {company:.2f} CPU seconds alone, {both:.2f} with it: {both / company:.2f}x")
     for policies in given.demonstration:
         sampled = block(policies, given.scenarios).replace(ASKING)
         every_age = sampled.replace({"plans.glwb.withdrawal_cohorts": "every_age"})
         (near, quick), (exact, slow) = timed(sampled), timed(every_age)
-        amount, additional = (
-            exact["prescribed_projection_amount"],
-            exact["additional_standard_projection_amount"],
-        )
+        amount = exact["prescribed_projection_amount"]
+        standard_error = exact["segments"]["variable_annuity"]["standard_error"]
         error = near["prescribed_projection_amount"] - amount
         print(
-            f"{policies:,} policies: every age gives {amount:,.0f} (additional {additional:,.0f}) in "
-            f"{slow:.1f} s; sampling is off by {error:+,.0f}, or {error / amount:+.4%}, in {quick:.1f} s"
+            f"{policies:,} policies: every age gives {amount:,.0f} in {slow:.1f} s. Sampling takes "
+            f"{quick:.1f} s and is off by {error:+,.0f}, which is {error / amount:+.4%} of that and "
+            f"{error / standard_error:+.1%} of the stochastic reserve's standard error."
         )
 
 

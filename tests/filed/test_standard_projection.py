@@ -1,6 +1,7 @@
 """VM-21's standard projection, against calculated values and a separate model of the Manual's text."""
 
 import re
+from dataclasses import replace
 from datetime import date
 from types import SimpleNamespace
 
@@ -12,8 +13,11 @@ import seriatim
 from filed import prescribed_oracle as oracle
 from seriatim import InputError, Valuation
 from seriatim.inputs.inforce import cohorts
+from seriatim.inputs.inforce.extract import typed_batches
 from seriatim.inputs.standard_projection import prescribed_rates
 from seriatim.products import life, variable_annuity
+from seriatim.projection.ageing import Ageing, path_of
+from seriatim.projection.prescribed import prescribed_totals
 from seriatim.projection.totals import PRESCRIBED, floats_of
 from seriatim.standards.standard_projection import Comparison, shares_of_amount
 from seriatim_kernels.assets.accounts import CashAccount
@@ -167,6 +171,33 @@ def test_the_prescribed_amount_matches_the_oracle(run, expected, gross):
     buffer = sum(each.standard_projection_buffer for each in figures.segments.values())
     assert additional == pytest.approx(amount - summary["stochastic_reserve"] - buffer)
     assert summary["aggregate_reserve"] >= summary["stochastic_reserve"] + additional - 1e-6 > 0
+
+
+@pytest.mark.filterwarnings("error")
+def test_solved_assets_give_about_the_reserve_that_starting_from_that_reserve_gives(run):
+    solved = run.with_assets(borrowing_spread=0.01)
+    given = solved
+    for name, figures in solved.filed.segments.items():
+        general = figures.aggregate_reserve - solved.segments[name].separate_account
+        given = given.with_assets(name, starting_assets=general)
+    assert given.filed.aggregate_reserve > 1.02 * given.stochastic_reserve  # The collar admits these assets.
+    assert given.filed.aggregate_reserve == pytest.approx(solved.filed.aggregate_reserve, rel=0.005)
+    with pytest.raises(InputError, match="within the collar"):
+        given.with_assets(name, starting_assets=general + 0.1 * figures.aggregate_reserve)
+
+
+def test_rolled_rows_keep_their_balances_and_take_the_later_date(run):
+    model = run.record.model
+    [rows] = (each.filter(policy_id="drawing") for each in typed_batches(run.record.extracts(None)))
+    used = range(len(model.basis.products))
+    rolled = Ageing.of(model.basis, model.rates, path_of(run.record.scenarios, 1), 15, used).later
+    fresh = replace(rolled, basis=replace(rolled.basis, products=model.basis.products))
+    carried = rows.with_columns(rolled_months=15.0, carried_guarantee=5000.0, before_roll_face_amount=1e5)
+    found, wanted = (
+        floats_of(prescribed_totals(*each)[PRESCRIBED], "income", "net_cashflow", MONTHS)
+        for each in ((rolled, carried), (fresh, rows.with_columns(pl.col("face_amount") + 5000)))
+    )
+    np.testing.assert_allclose(found, wanted, atol=1e-6)
 
 
 def test_a_trace_shows_the_prescribed_values(run):

@@ -90,6 +90,7 @@ class PrescribedState(VariableAnnuityState):
     maturity_gapv: float
     income_gapv: float
     weighted_gapv: float
+    """This is the greatest of the three, each at the multiple at which it counts."""
     in_the_moneyness: float
     annual_surrender_rate: float
 
@@ -104,6 +105,11 @@ def has_living_benefit(policy: PrescribedPolicy) -> bool:
 
 def has_guaranteed_growth(policy: PrescribedPolicy) -> bool:
     return policy.rollup is not None and policy.rollup.base * policy.rollup.rate > 0
+
+
+def mid_month_time(month: Month) -> float:
+    """Return the date in years. It is not found from `month.index`, which runs on in a rolled valuation."""
+    return month.anniversary_time + (month.policy_month % 12 + 0.5) / 12
 
 
 def draw_cohort(policy: PrescribedPolicy, month: Month, state: PrescribedState) -> None:
@@ -121,7 +127,8 @@ def collect_first_premium(policy: PrescribedPolicy, month: Month, state: Prescri
 
 def pay_prescribed_expenses(policy: PrescribedPolicy, month: Month, state: PrescribedState) -> None:
     """Pay the prescribed maintenance expenses (6.C.2). Those of a sale are still the company's."""
-    inflation = 1.025 ** (policy.valuation_year - 2015 + month.index // 12)
+    years_projected = math.floor(mid_month_time(month) - month.valuation_time)
+    inflation = 1.025 ** (policy.valuation_year - 2015 + years_projected)
     per_contract, of_account = where(policy.administered, 100, 35), 0.0007 * policy.administered
     at_issue = policy.acquisition_expense + policy.unit_acquisition_expense * policy.face_amount / 1000
     of_sale = (at_issue if month.policy_month == 0 else 0) + state.premium * policy.premium_expense
@@ -159,7 +166,7 @@ def set_prescribed_mortality(policy: PrescribedPolicy, month: Month, state: Pres
     kind = tables.LIVING_BENEFIT if has_living_benefit(policy) else kind
     row = clamp(month.age, _AGES[0], _AGES[-1]) - _AGES[0]
     factor = take(_FACTORS, 6 * row + 2 * kind + policy.sex)
-    year = math.floor(month.valuation_time + (month.index + 0.5) / 12)
+    year = math.floor(mid_month_time(month))
     state.mortality_rate = policy.basic_mortality * (1 - policy.scale_g2) ** (year - 2012) * factor
 
 

@@ -72,6 +72,7 @@ PROJECTION_CODE = (
     "seriatim_kernels.ir.interpreter",
     "seriatim_kernels.ir.measures",
     "seriatim_kernels.ir.operations",
+    "seriatim_kernels.ir.resume",
     "seriatim_kernels.ir.rows",
     "seriatim_kernels.ir.simplify",
     "seriatim_kernels.ir.treaties",

@@ -15,7 +15,9 @@ from seriatim.inputs.inforce.policies import Policies
 from seriatim.inputs.standard_projection import BASIC_MORTALITY, GAPV_INTEREST, SCALE_G2
 from seriatim.projection.model import Model
 from seriatim.projection.totals import CEDED, NET, PRESCRIBED, PRESCRIBED_CEDED, TotalsByBasis
+from seriatim_kernels.ir.graph import ROLLED_MONTHS
 from seriatim_kernels.ir.measures import NET_CASHFLOW
+from seriatim_kernels.ir.resume import before_roll, resumable
 from seriatim_kernels.ir.rows import IN_TABLE
 from seriatim_kernels.ir.treaties import shares_ceded, with_treaties
 from seriatim_kernels.products.features import prescribed_tables as tables
@@ -57,8 +59,13 @@ def prescribed_totals(model: Model, frame: pl.DataFrame) -> TotalsByBasis:
 def _with_prescribed_formulas(policies: Policies) -> Policies:
     company, values = policies.basis.formulas(policies.product), policies.numbers
     assert company.prescribed  # The check refuses any product without them.
-    formulas = replace(company.prescribed, inputs=company.prescribed.inputs | company.inputs)
-    worked_out = dict.fromkeys(formulas.inputs.keys() - company.inputs.keys(), np.array(0.0))
+    prescribed = resumable(company.prescribed) if ROLLED_MONTHS in company.inputs else company.prescribed
+    formulas = replace(prescribed, inputs=prescribed.inputs | company.inputs)
+    # A rolled row has an old value only if the company's events read it. Otherwise the later one stands.
+    later = {before_roll(key): values[key] for key in company.inputs if key in values}
+    worked_out = {
+        key: later.get(key, np.array(0.0)) for key in formulas.inputs.keys() - company.inputs.keys()
+    }
     worked_out["valuation_year"] = np.array(float(policies.basis.valuation_date.year))
     # Internal Revenue Code section 401(a)(9)(C)(v) sets the age by the year of birth.
     issued = values["issue_date"].astype("datetime64[D]").astype("datetime64[Y]").astype(int) + 1970
