@@ -137,8 +137,8 @@ def resolve_basis(
     valuation: Valuation, registry: ProductRegistry, funds: Collection[str] | None, faults: Faults
 ) -> Basis:
     """Return the basis, and add its problems to `faults`. `funds` is None if the scenarios did not open."""
-    names = " or ".join(file.rpartition("/")[2] for file in valuation.files)
-    prefix = f"{names}: " if names else ""
+    files = " or ".join(file.rpartition("/")[2] for file in valuation.files)
+    prefix = f"{files}: " if files else ""
     prescribed = tuple(sorted(name for name, each in valuation.segments.items() if each.standard_projection))
     registry.prescribes = bool(prescribed)
     # Products are found first, since a plan that names none may write the keys of any of them.
