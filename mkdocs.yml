@@ -1,5 +1,5 @@
 site_name: Seriatim
-site_description: Stochastic reserves and claim assignment for insurers
+site_description: Statutory reserves and claim assignment for insurers
 use_directory_urls: false # so that the built site also opens from a folder
 exclude_docs: "*.py\n__pycache__/"
 hooks: [docs/generated_pages.py]
@@ -35,8 +35,9 @@ nav:
   - tutorial.md
   - Inputs: [valuation-file.md, inforce.md, derived-columns.md, assumptions.md, mortality.md, scenarios.md, files.md]
   - Products: [products.md, life-products.md, annuity-products.md, indexed-products.md, writing-products.md, reconciliation.md]
-  - Reserves: [reserves.md, assets.md, hedging.md, reinsurance.md, filed-reserves.md, standard-projection.md, statutory.md, vm22.md, net-premium-reserves.md, worked-example.md, valuation-manual.md]
-  - Analysis: [analysis.md, greeks.md, pricing.md, quick-mode.md, model-points.md, forecasts.md, quarter-end.md]
+  - Reserves: [reserves.md, assets.md, hedging.md, reinsurance.md]
+  - Filing: [statutory.md, filed-reserves.md, net-premium-reserves.md, worked-example.md, standard-projection.md, vm22.md, valuation-manual.md]
+  - Analysis: [analysis.md, quarter-end.md, greeks.md, pricing.md, quick-mode.md, model-points.md, forecasts.md]
   - Running: [cluster.md, large-inforce.md, run-folder.md, audit.md, performance.md]
   - Claims: [assignment.md, assignment-files.md, assignment-rules.md, claim-lifecycle.md, assignment-lookups.md, assignment-service.md, ledger.md]
   - Reference: [api.md, commands.md, changelog.md]
