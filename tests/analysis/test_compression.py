@@ -49,6 +49,27 @@ def test_points_hold_the_totals_and_the_excess_before_and_after_a_fall(whole, po
     assert excess(fallen) == pytest.approx(excess(whole.replace(inforce=rows.with_columns(fall))), rel=0.02)
 
 
+def test_even_a_few_points_hold_the_cash_value(whole):
+    small = whole.replace({"scenarios.count": 10}, inforce=pl.read_parquet(whole.inforce).head(300))
+    runs = [seriatim.value(each) for each in (small, seriatim.compress(small, rows=6))]
+    exact, found = (cash_value(run, "variable_annuity") for run in runs)
+    assert found == pytest.approx(exact, rel=1e-3)
+
+
+def test_a_present_value_is_estimated_without_the_noise_of_its_cash_value(whole):
+    """With no fee or guarantee, each policy costs only its expenses, whatever its account."""
+    plan = {"product": "variable_annuity", "mortality_table": "iam_m", "lapse_rate": 0, "term_years": 13}
+    rows = pl.read_parquet(whole.inforce).head(600).drop("term_years").with_columns(face_amount=1e7)
+    valuation = whole.replace(
+        {"scenarios.count": 10},
+        inforce=rows,
+        plans={"annuity": plan | {"maintenance_expense": 100}},
+        segments={"variable_annuity": {"standard": "pv"}},
+    )
+    quick, exact = seriatim.estimate(valuation, sample=200), seriatim.value(valuation).stochastic_reserve
+    assert (quick.low, quick.high) == pytest.approx((exact, exact), rel=0.02)
+
+
 def test_the_fit_is_reported_on_scenarios_that_were_held_out(whole, points):
     fit = seriatim.compression_fit(whole, points)
     assert (fit.by_scenario["scenario"] % 16 == 2).all()

@@ -60,13 +60,15 @@ from seriatim_kernels.reserves.calibration import calibrate
 if TYPE_CHECKING:
     import altair as alt
 
-SPREAD = 16  # This many scenarios span every severity, and as many again follow a fall in equities.
-WORST, WORST_SHARE = 96, 0.1  # A fit also takes the very worst, up to this number and this share of the set.
+SPREAD = 16  # This many scenarios span every severity.
+FALLEN = 40  # A fit to a tail takes this many, most of them severe, with a fall in equities at the start.
+FURTHER, FURTHER_SHARE = 96, 0.2  # A fit takes more, up to this number and share. A tail takes the worst.
 HELD_OUT = 16  # One scenario in this many is never fitted.
 EQUITY_FALL = 0.2
 PERIODS = (0, 1, 2, 3, 4, 5, 7, 10, 15, 20, 30, 150)  # Cash flows are matched between these years.
 AMOUNTS = ("face_amount", "account_value", "premium", "net_premium_reserve", "formula_reserve")
 FIRST_RANK = 1_000  # The totals on the valuation date count this many times as much as one scenario's.
+CASH_VALUE_RANK = 30 * FIRST_RANK  # It is most of a reserve, so even a few points must match it.
 PILOT_ROWS, LEAST_PILOT = 1_000, 200
 
 
@@ -166,27 +168,26 @@ class Trial:
         if not len(eligible := worst_first[(worst_first % HELD_OUT == 1) != fitted]):
             raise InputError("A fit is tested on scenarios that were not used for it, so give at least two.")
 
-        def spread(ranked: Positions, power: float = 1) -> Positions:
-            count = min(SPREAD, len(ranked))
-            ranks = np.linspace(0, 1, count) ** power * (len(ranked) - count)
-            return np.asarray(ranked[ranks.astype(np.intp) + np.arange(count)])
-
-        is_for_tail = fitted and segment.facts.level > 0
-        worst = min(WORST, int(WORST_SHARE * len(eligible))) * is_for_tail
-        level = np.concatenate([eligible[:worst], spread(eligible[worst:], 1 + is_for_tail)])
-        chosen = np.concatenate([level, spread(eligible, 1 + is_for_tail)]) if block.basis.funds else level
+        further = min(FURTHER, int(FURTHER_SHARE * len(eligible))) * fitted
+        if fitted and segment.facts.level > 0:
+            level = np.concatenate([eligible[:further], _spread(eligible[further:], SPREAD, power=2)])
+            fallen = _spread(eligible, FALLEN, power=3)
+        else:
+            level, fallen = _spread(eligible, further + SPREAD), _spread(eligible, SPREAD)
+        chosen = np.concatenate([level, fallen]) if block.basis.funds else level
         has_fallen = np.arange(len(chosen)) >= len(level)
         series = {key: paths[:, chosen] for key, paths in scenarios.series.items()}
+        bonds_fall = fitted & (np.arange(len(chosen)) % 2 == 0)  # A fit must not lean on bond funds.
         for fund in block.basis.funds:
-            first_month = series[fund][1:2]
-            first_month -= (1 + first_month) * EQUITY_FALL * _in_equities(fund) * has_fallen
+            first_month, falling = series[fund][1:2], np.where(bonds_fall, 1, _in_equities(fund))
+            first_month -= (1 + first_month) * EQUITY_FALL * falling * has_fallen
         model = Model.of(block.basis, block.rates, Scenarios(scenarios.ids[chosen], series))
         return cls(name, chosen, has_fallen, model, discount[:, chosen])
 
     def controls(self, excess: Weights) -> Iterator[tuple[str, tuple[Weights, float]]]:
         """Yield the figures whose totals the points are to match, each with its weights and its rank."""
         first, (months, count) = np.zeros(1, np.intp), self.discount.shape
-        yield CASH_VALUE, (Weights(first, {CASH_VALUE: np.ones((1, 1))}), FIRST_RANK)
+        yield CASH_VALUE, (Weights(first, {CASH_VALUE: np.ones((1, 1))}), CASH_VALUE_RANK)
         # The pilot's weights follow the reserve more closely than present values do, as far as these go.
         theirs, ours = np.nonzero((excess.scenarios[:, None] == self.positions) & ~self.has_fallen)
         if len(ours):
@@ -328,15 +329,21 @@ def _shares(groups: Sequence[Population], rows: int) -> dict[Population, int]:
     return counts
 
 
+def _spread(ranked: Positions, count: int, power: float = 1) -> Positions:
+    """Return up to `count` scenarios, from the first to the last. A higher power favours the first."""
+    count = min(count, len(ranked))
+    gaps = np.linspace(0, 1, count) ** power * (len(ranked) - count)
+    return np.asarray(ranked[gaps.astype(np.intp) + np.arange(count)])
+
+
 def _discount(segment: SegmentBasis, scenarios: Scenarios) -> Floats:
     """Return the factors, by month and scenario, at which a trial compares cash flows."""
     months = range(segment.months)
     if segment.facts.uses_deflators and months:
         return scenarios.series[DEFLATOR].take(months, axis=0, mode="clip")
     yields = scenarios.series.get(ONE_YEAR_YIELD, np.zeros((1, len(scenarios.ids))))
-    return discount_factors(bond_equivalent_growth(yields.take(months, axis=0, mode="clip"), segment.spread))[
-        :-1
-    ]
+    growth = bond_equivalent_growth(yields.take(months, axis=0, mode="clip"), segment.spread)
+    return discount_factors(growth)[:-1]
 
 
 def _in_equities(fund: str) -> float:

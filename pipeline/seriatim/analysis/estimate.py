@@ -109,7 +109,8 @@ async def _estimate(executor: Executor, given: Valuation, sample: int, seed: int
         variance = math.fsum(
             draws[each].variance(valued.contributions[each]) for each in own if each in draws
         )
-        rows.append((name, sum(map(len, own)), used, cash_value, cash_value + valued.excess[name], variance))
+        reserve = valued.excess[name] + cash_value * block.segments[name].facts.holds_assets
+        rows.append((name, sum(map(len, own)), used, cash_value, reserve, variance))
     return _exhibit(block, rows, seed)
 
 

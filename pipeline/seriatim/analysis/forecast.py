@@ -188,6 +188,8 @@ async def _rows_to_age(
 
 def _obstacles(block: Block) -> Iterator[str]:
     """Yield a problem for each part of the block that a forecast cannot carry to a later date."""
+    if any(segment.facts.uses_deflators for segment in block.segments.values()):
+        yield "A forecast is of reserves, and a market-consistent value is not one; use another standard"
     for key in dated_keys(block.segments):
         yield f"{key} is for the valuation date, and cannot be rolled forward; remove it"
     for name, segment in block.segments.items():

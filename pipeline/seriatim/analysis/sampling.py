@@ -170,7 +170,7 @@ class Valued:
 
     draws: Mapping[Population, Draw]  # A group that has no draw is taken whole.
     totals: Totals
-    excess: dict[str, float]  # This is each segment's reserve less its cash value.
+    excess: dict[str, float]  # This is each segment's reserve less any cash value that it contains.
     weights: dict[str, Weights]  # Under these, a segment's rows add up to its excess.
     contributions: dict[Population, Floats]  # Each drawn row has its own part of the excess.
 
@@ -279,13 +279,16 @@ def _rows_at(inforce: Sequence[StagedRows], positions: Positions) -> pl.DataFram
 
 
 def _excess(block: Block, totals: Totals) -> tuple[dict[str, float], dict[str, Weights]]:
-    """Return each segment's CTE less its cash value, and the weights under which its rows add up to that."""
+    """Return each segment's CTE less its cash value, and the weights under which its rows add up to that.
+
+    A present value or a price does not contain the cash value, so nothing is taken from it.
+    """
     excess, weights = {}, {}
     for name, segment in block.segments.items():
         reserves = reserves_of(name, segment, totals, block.scenarios)
-        cash_value = float(liabilities_of(name, segment, totals).cash_value[0])
+        cash_value = float(liabilities_of(name, segment, totals).cash_value[0]) * segment.facts.holds_assets
         excess[name] = reserves.tail(segment.facts.level).cte - cash_value
         share, _ = share_of_tail(segment, reserves, segment.facts.level)
-        less_cash_value = share.by_measure[CASH_VALUE] - 1 / len(share.scenarios)
+        less_cash_value = share.by_measure[CASH_VALUE] - segment.facts.holds_assets / len(share.scenarios)
         weights[name] = Weights(share.scenarios, {**share.by_measure, CASH_VALUE: less_cash_value})
     return excess, weights
