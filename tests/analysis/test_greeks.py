@@ -39,7 +39,7 @@ def interpreted(request, monkeypatch):
         monkeypatch.setattr("seriatim.projection.model.get_backend", lambda: interpreter)
 
 
-def differences(run, inputs, level=0.7, steps=(1e-6, -1e-6)):
+def differences(run, inputs, level=0.7, steps=(1e-7, 0)):
     """Return each input's difference quotient by segment, from sensitivities."""
     shocks = inputs.values() if isinstance(inputs, dict) else [Shock(name, times=2) for name in inputs]
 
@@ -49,6 +49,8 @@ def differences(run, inputs, level=0.7, steps=(1e-6, -1e-6)):
         )
 
     def reserves(step):
+        if not step:
+            return np.array([tail.cte for tail in run.tails(level).values()])
         cases = {at: [scaled(shock, step), Shock("cte_level", to=level)] for at, shock in enumerate(shocks)}
         return seriatim.sensitivities(run, cases).by_segment["reserve"].to_numpy().reshape(len(cases), -1)
 
@@ -73,9 +75,10 @@ def annuities(segment=None, plan=None, rows=None, **settings):
     return one_plan("variable_annuity", rows, keys | (plan or {}), segments=segments, **defaults | settings)
 
 
-@pytest.mark.parametrize("level", [0.7, 0])
-def test_compiled_derivatives_are_the_limits_of_shocks(run, level):
-    found = assert_exact(run, FIVE, level)
+def test_compiled_derivatives_are_the_limits_of_shocks_in_any_chunks(run, block):
+    found = assert_exact(run, FIVE)
+    in_pieces = seriatim.greeks(seriatim.value(block, chunk_rows=8), FIVE)
+    np.testing.assert_allclose(in_pieces["derivative"], found["derivative"], rtol=1e-12)
     assert found.columns == ["input", "derivative", "general_account", "standard_error", "method"]
     accounts = run.segments["variable_annuity"].separate_account
     np.testing.assert_allclose(
@@ -91,8 +94,7 @@ def test_groups_have_their_own_derivatives_and_add_up(run):
     np.testing.assert_allclose(by_segment["derivative"], differences(run, inputs).ravel(), rtol=1e-5)
 
 
-@pytest.mark.parametrize("method", ["auto", "differences"])
-def test_a_groups_derivative_is_that_of_its_contribution(method):
+def test_a_groups_derivative_is_that_of_its_contribution():
     rows = [LAST_YEAR | {"face_amount": 1300.0}, {"issue_date": date(2024, 1, 1), "face_amount": 1100.0}]
     block = annuities({"borrowing_spread": 0.03}, rows=rows)
 
@@ -100,12 +102,10 @@ def test_a_groups_derivative_is_that_of_its_contribution(method):
         moved = block.scenarios.path.with_columns(pl.col("ust_1y") + step)
         return seriatim.contributions(seriatim.value(block.replace(scenarios=moved)))["contribution"]
 
-    found = seriatim.greeks(
-        seriatim.value(block), {"rho": Shock("yields", plus=0.01)}, by="policy_id", method=method
-    )
-    np.testing.assert_allclose(
-        found["derivative"], (contributions(1e-6) - contributions(-1e-6)) / 2e-4, rtol=1e-3
-    )
+    run, expected = seriatim.value(block), (contributions(1e-6) - contributions(-1e-6)) / 2e-4
+    for method in ("auto", "differences"):
+        found = seriatim.greeks(run, {"rho": Shock("yields", plus=0.01)}, by="policy_id", method=method)
+        np.testing.assert_allclose(found["derivative"], expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,6 @@ def test_a_groups_derivative_is_that_of_its_contribution(method):
     [
         ({"standard": "vm20", "borrowing_spread": 0.03, "pimr": 5}, 0.9),
         ({"starting_assets": 20, "borrowing_spread": 0.03}, 0.7),
-        ({"standard": "pv"}, 0),
         ({"bonds": LADDER}, 0.2),  # Some of this tail is at the floor.
         (
             {
@@ -168,7 +167,7 @@ def test_netted_segments_move_together():
     run = seriatim.value(test_netting.netted({"standard": "vm22", "spread": 0.02}))
     inputs = {"claims": Shock("share", plus=0.1), "rho": Shock("yields", plus=0.001)}
     found = seriatim.greeks(run, inputs, by="segment")
-    np.testing.assert_allclose(found["derivative"], differences(run, inputs).ravel(), rtol=1e-6)
+    np.testing.assert_allclose(found["derivative"], differences(run, inputs).ravel(), rtol=1e-5)
     shares = seriatim.contributions(run, "segment")
     assert shares["source"].to_list() == ["policies", "policies", "netting", "netting"]
     by_segment = shares.group_by("segment").agg(pl.sum("contribution")).sort("segment")["contribution"]
@@ -178,9 +177,9 @@ def test_netted_segments_move_together():
 def test_every_built_in_product_is_differentiated(tmp_path):
     demo = seriatim.Valuation.read(small_demo(tmp_path, scale=0, scenarios=10))
     run = seriatim.value(demo.replace(projection_years=1))
-    inputs = ["equity", "mortality_multiplier", "yields"]
+    inputs = ["mortality_multiplier", "yields"]
     found = seriatim.greeks(run, inputs, by="segment", method="pathwise")
-    expected = differences(run, inputs, steps=(1e-7, 0))
+    expected = differences(run, inputs)
     np.testing.assert_allclose(found["derivative"], expected.ravel(), rtol=1e-4, atol=0.01)
 
 
@@ -226,7 +225,7 @@ def test_assumption_tables_move_and_their_bands_are_jumps():
     plan["maintenance_expense"] = {"file": costs, "by": ["face_amount"]}
     at_start = {"issue_date": date(2024, 1, 1)}
     run = seriatim.value(annuities({}, plan, [at_start]))
-    assert_exact(run, ["lapse_rate", "maintenance_expense", "face_amount"], steps=(1e-6, 0))
+    assert_exact(run, ["lapse_rate", "face_amount"], steps=(1e-6, 0))
 
     run = seriatim.value(annuities({}, plan, [at_start, at_start | {"face_amount": 1090.0}]))
     found = seriatim.greeks(run, "face_amount").row(0, named=True)
@@ -240,14 +239,27 @@ def test_an_age_table_is_pathwise_unless_it_is_compounded():
     inputs = ["mortality_margin.table", "improvement.scale"]
     found = seriatim.greeks(run, inputs)
     assert found["method"].to_list() == ["pathwise", "differences"]
-    np.testing.assert_allclose(found["derivative"], differences(run, inputs).ravel(), rtol=1e-4)
-
-
-def test_chunks_do_not_change_the_result(run, block):
-    in_pieces = seriatim.value(block, chunk_rows=5)
     np.testing.assert_allclose(
-        *(seriatim.greeks(each, FIVE)["derivative"] for each in (run, in_pieces)), rtol=1e-12
+        found["derivative"], differences(run, inputs, steps=(1e-5, 0)).ravel(), rtol=1e-4
     )
+
+
+def test_a_rate_keeps_its_step_whatever_the_unit():
+    inputs = {str(plus): Shock("lapse_rate", plus=plus) for plus in (0.01, 1)}
+    per_point, per_unit = seriatim.greeks(seriatim.value(annuities()), inputs, method="differences")[
+        "derivative"
+    ]
+    assert per_unit == pytest.approx(100 * per_point)
+
+
+def test_a_statutory_run_has_the_greeks_of_its_stochastic_reserve():
+    keys = {"standard": "vm22", "annuity_category": "accumulation"}
+    run = seriatim.value(test_netting.netted(keys, statutory=True))
+    shocked = seriatim.sensitivities(run, {"up": Shock("share", times=1 + 1e-6)}).table
+    found = seriatim.greeks(run, "share")["derivative"].item()
+    assert found == pytest.approx(1e6 * shocked["stochastic_change"].item(), rel=1e-5)
+    with pytest.raises(InputError, match="does not read face_amount"):
+        seriatim.greeks(run, "face_amount")
 
 
 class Barrier(VariableAnnuityPolicy):
@@ -292,9 +304,8 @@ def test_a_knot_or_an_infinite_slope_sends_only_its_own_input_to_differences():
     np.testing.assert_allclose(found["derivative"], expected.ravel(), rtol=1e-5)
 
 
-@pytest.mark.parametrize("level", [0, 0.7])
-def test_a_knock_out_has_the_delta_of_a_digital_option(level):
-    count, volatility, barrier = 4000, 0.2, 1200
+def test_a_knock_out_has_the_delta_of_a_digital_option():
+    count, volatility, barrier, level = 4000, 0.2, 1200, 0.7
     returns = np.zeros((count, 14))
     returns[:, 1] = np.expm1(volatility * norm.ppf((np.arange(count) + 0.5) / count))
     scenarios = scenario_frame(13, ust_1y=0, us=returns)

@@ -86,8 +86,9 @@ def greeks(
         inputs = {name: name for name in names} if all(isinstance(name, str) for name in names) else {}
     if not inputs:
         raise InputError('Name the inputs, as in ["equity"] or {"Rho": Shock("yields", plus=0.01)}.')
-    moves = {str(name): Move.of(given, step) for name, given in inputs.items()}
-    return executor.run(_greeks(executor, on_current_method(as_run(run)), moves, level, by, method, inforce))
+    run = on_current_method(as_run(run))
+    moves = {str(name): Move.of(given, step, run.record.model.basis) for name, given in inputs.items()}
+    return executor.run(_greeks(executor, run, moves, level, by, method, inforce))
 
 
 async def _greeks(
@@ -258,7 +259,7 @@ def _require_fit(labels: pl.DataFrame, scenarios: int) -> None:
     if len(labels) > (most := min(MOST_GROUPS, MOST_VALUES // scenarios)):
         raise InputError(
             f"by gives {len(labels):,} groups, and the limit on {scenarios:,} scenarios is {most:,}. "
-            "Use wider bands, or fewer columns."
+            "Use wider bands, or take some policies at a time, as in pl.when(chosen).then('policy_id')."
         )
     for name in set(COLUMNS).intersection(labels.columns):
         raise InputError(f"The result has a column {name} already; give by that column under an alias.")

@@ -14,7 +14,9 @@ import polars as pl
 from seriatim.analysis.adjoints import Adjoint
 from seriatim.analysis.grouping import GROUP
 from seriatim.analysis.shocks import Shock, shock_rows
+from seriatim.analysis.shocks.rows import numbers_read
 from seriatim.errors import InputError, RunError
+from seriatim.inputs.basis import Basis
 from seriatim.inputs.inforce.lookups import extreme_value
 from seriatim.inputs.inforce.policies import Policies, policies_by_product
 from seriatim.projection.model import Model, project_rows
@@ -45,7 +47,7 @@ class Move:
     step: float
 
     @classmethod
-    def of(cls, given: str | Shock, step: float) -> Self:
+    def of(cls, given: str | Shock, step: float, basis: Basis) -> Self:
         if isinstance(given, str):
             given = Shock(given, times=2)
         if not isinstance(given, Shock) or given.to is not None or given.what == "cte_level":
@@ -54,9 +56,25 @@ class Move:
             raise InputError(
                 "The reserve is linear in the error factor, so a sensitivity gives its derivative."
             )
+        key, unfiled = given.what, replace(basis, operative_dates=None)
+        rules, filed = (
+            [rule for product in basis.products if (rule := numbers_read(product, each).get(key))]
+            for each in (unfiled, basis)
+        )
+        if filed and not rules:
+            raise InputError(
+                f"A Greek is of the stochastic reserve, which does not read {key}. "
+                "For the statutory reserve, use seriatim.sensitivities."
+            )
         if given.plus is None:
             return cls(given, given.apply(1) - 1, step)
-        return cls(given, given.plus, step / 10 if abs(given.plus) < 1 else 10 * step * abs(given.plus))
+        # A rate keeps its small step even where the derivative is wanted per unit, as by plus=1.
+        is_amount = key in ("starting_assets", "pimr") or any(rule.high > 1 for rule in rules)
+        return cls(
+            given,
+            given.plus,
+            10 * step * abs(given.plus) if is_amount and abs(given.plus) >= 1 else step / 10,
+        )
 
     def by(self, steps: float) -> Shock:
         if self.shock.plus is None:
