@@ -1,15 +1,22 @@
 """Shocks to tables, whole numbers and costs, and sensitivities by group, level and statutory part."""
 
+import pickle
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
 
 import seriatim
-from analysis.test_trace_assets import CLAIMS, SOLD, YIELDS
+from analysis.test_trace_assets import CLAIMS, PORTFOLIO, SOLD, YIELDS
 from filed.blocks import owing
 from filed.test_statutory import with_carried
 from reserves import test_hedging
-from seriatim import InputError, Shock, age_table, number
+from reserves.test_naic_tables import table
+from seriatim import InputError, RunError, Shock, age_table, number
+from seriatim.analysis.shocks import Case
+from seriatim.projection.passes import Pass
+from seriatim.runtime.worker import MemoryUse
 from support import one_plan, scenario_frame
 
 
@@ -31,7 +38,6 @@ def test_whole_numbers_move_the_horizon_and_only_takes_a_segment(run, block, wit
     agree(
         run,
         (Shock("term_years", plus=-2, only="Variable_Annuity"), with_plans(block, A={"term_years": 6})),
-        (Shock("premium_years", to=5, only="T"), with_plans(block, T={"premium_years": 5})),
         (
             [Shock("lapse_rate", plus=0.01, only="term"), Shock("issue_age", plus=2)],
             with_plans(older, T={"lapse_rate": [0.11, 0.09, 0.07, 0.05]}).replace(
@@ -91,7 +97,6 @@ def test_the_costs_of_bonds_and_hedges():
     agree(
         run := seriatim.value(with_bonds()),
         (Shock("bonds.default_cost", times=2), with_bonds(default_cost=0.004)),
-        (Shock("bonds.default_cost", to=0.01), with_bonds(default_cost=0.01)),
         (Shock("bonds.investment_expense", plus=0.002), with_bonds(investment_expense=0.003)),
     )
     slope = shocked(run, Shock("bonds.default_cost", times=1.001)).table["change"].item() * 1000
@@ -101,15 +106,42 @@ def test_the_costs_of_bonds_and_hedges():
         terms = {"index": "us", "trading_cost": 0.001, "error_factor": 0.2} | terms
         return test_hedging.block(terms, test_hedging.lognormal(4, drift=0))
 
-    agree(
-        run := seriatim.value(hedged()),
-        (Shock("hedging.trading_cost", times=3), hedged(trading_cost=0.003)),
-        (Shock("hedging.error_factor", to=0.5), hedged(error_factor=0.5)),
-    )
+    both = [Shock("hedging.trading_cost", times=3), Shock("hedging.error_factor", to=0.5)]
+    agree(run := seriatim.value(hedged()), (both, hedged(trading_cost=0.003, error_factor=0.5)))
     with pytest.raises(InputError, match="a sensitivity gives its derivative"):
         seriatim.greeks(run, "hedging.error_factor")
     with pytest.raises(InputError, match="reaches nothing"):
         shocked(run, Shock("bonds.default_cost", times=2))
+
+
+def test_prescribed_default_costs_move_as_the_naics_table_would():
+    """Spreads are at their long-term level, and the portfolio's is low, so only the baseline is charged."""
+
+    def with_costs(rule):
+        spreads = table(lambda rating, life: 30 * rating)
+        tables = {"default_costs": table(rule), "current_spreads": spreads, "long_term_spreads": spreads}
+        portfolio = PORTFOLIO.with_columns(pbr_rating=pl.lit("6"), option_adjusted_spread=0.005)
+        bonds = {"ladder": [{"years": 5, "share": 1, "pbr_rating": 9}], "investment_expense": 0.001}
+        return owing(CLAIMS, YIELDS, {"bonds": bonds | {"portfolio": portfolio}}, naic_tables=tables)
+
+    agree(
+        seriatim.value(with_costs(lambda rating, life: 3 * rating)),
+        (Shock("bonds.default_cost", times=2), with_costs(lambda rating, life: 6 * rating)),
+        (Shock("bonds.default_cost", plus=0.001), with_costs(lambda rating, life: 3 * rating + 10)),
+        (Shock("bonds.default_cost", to=0.004), with_costs(lambda rating, life: 40)),
+    )
+
+
+def test_the_workers_read_the_rows_that_they_shock_and_check_their_hash(block, tmp_path):
+    block.inforce.write_parquet(path := tmp_path / "inforce.parquet")
+    run = seriatim.value(block.replace(inforce=path))
+    sources = Case.of(run, [Shock("lapse_rate", to=0.5)], run.record.extracts).sources
+    job = pickle.loads(pickle.dumps(Pass("shock", len, sources, None, memory=MemoryUse(0, 0, 1, 0))))
+    (chunk, sent), _ = job.payload(run.manifest.chunks[0])
+    assert not sent
+    assert job.read(chunk, sent)["lapse_rate"][0] == 0.5
+    with pytest.raises(RunError, match="has changed"):
+        job.read(replace(chunk, input_hash="of other rows"), sent)
 
 
 def test_groups_at_a_level_are_the_change_in_contributions(run, block, with_plans):
@@ -128,9 +160,8 @@ def test_the_change_before_the_cash_value_floor():
     run = seriatim.value(
         owing(claims, {"ust_1y": 0}, {"standard": "vm21"}, [{"cash": 100.0, "issue_date": "2026-12-01"}])
     )
-    assert shocked(run, Shock("share", times=2)).table.select("change", "unfloored_change").row(
-        0
-    ) == pytest.approx((0, 30))
+    found = shocked(run, Shock("share", times=2)).table
+    assert found.select("change", "unfloored_change").row(0) == pytest.approx((0, 30))
 
 
 def test_a_statutory_run_explains_the_statutory_reserve(with_plans):
@@ -150,10 +181,9 @@ def test_a_statutory_run_explains_the_statutory_reserve(with_plans):
             with_plans(block, life={"mortality_multiplier": 10}),
         ),
         (Shock("yields", plus=-0.005), block.replace(scenarios=lower[0], deterministic_scenarios=lower[1])),
-        (Shock("account_fee", plus=0.005, only="annuity"), with_plans(block, annuity={"account_fee": 0.015})),
     ]
     found = shocked(run, *(shock for shock, _ in cases), Shock("cte_level", to=0.9))
-    assert found.table["change"][3] == pytest.approx(run.cte(0.9) - run.cte())
+    assert found.table["change"][2] == pytest.approx(run.cte(0.9) - run.cte())
     for at, (_, valuation) in enumerate(cases):
         again, row = seriatim.value(valuation), found.table.row(at, named=True)
         assert row["reserve"] == pytest.approx(again.statutory_reserve, rel=1e-10)

@@ -67,7 +67,7 @@ async def revalue(
     Only what the headline needs is found: nothing gross, and no filed figure unless the run is statutory.
 
     Args:
-        sources: The rows, which are a run's extracts or staged rows. Changed rows are staged first.
+        sources: The rows, which are a run's extracts, perhaps with a change, or staged rows.
         stale: The segments whose rows or model have changed, which take every pass again.
         refiled: Further segments that take the filing passes, as all must if any scenario has changed.
         chunks: The run's own chunks, if the sources are its extracts. Staged rows are planned here.

@@ -75,6 +75,29 @@ class ModelTotals:
         return replace(self, model=replace(self.model, series=series, scenarios=stop - start))
 
 
+@dataclass(frozen=True)
+class ChangedRows:
+    """A row source with a change to its rows. A pass makes it on the worker, after checking their hash."""
+
+    source: RowSource
+    change: Callable[[pl.DataFrame], pl.DataFrame]
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def rows(self) -> int:
+        return self.source.rows
+
+    @property
+    def shared_location(self) -> str | None:
+        return self.source.shared_location
+
+    def read(self, offset: int, length: int) -> pl.DataFrame:
+        return self.change(self.source.read(offset, length))
+
+
 class Draft(NamedTuple):
     """A result that its worker left in the inbox, with its labels and its own hash as `sha256`."""
 
@@ -119,7 +142,7 @@ class Pass:
         local = (
             span for span in whole.spans if self.memory.payload and not sources[span.part].shared_location
         )
-        own = chunk, {span: sources[span.part].read(span.offset, span.rows) for span in local}
+        own = chunk, {span: self._unchanged(span) for span in local}
         if self.sends_ranges:
             return Shared(own, chunk.scenarios, partial(self.function_on, chunk.scenarios))
         return own, None
@@ -160,10 +183,7 @@ class Pass:
         if isinstance(chunk, Slice):
             return self.read(chunk.whole, sent).slice(chunk.first_row, chunk.rows)
         try:
-            frames = [
-                sent[span] if span in sent else self.sources[span.part].read(span.offset, span.rows)
-                for span in chunk.spans
-            ]
+            frames = [sent[span] if span in sent else self._unchanged(span) for span in chunk.spans]
         except _UNREADABLE as error:
             raise RunError(f"{_CHANGED} ({error!r:.200}).") from None
         except Exception as error:  # storage clients have errors of their own
@@ -171,7 +191,15 @@ class Pass:
         may_have_changed = any(self.sources[span.part].shared_location for span in chunk.spans)
         if may_have_changed and chunk_hash(list(map(content_hash, frames))) != chunk.input_hash:
             raise RunError(f"{_CHANGED}.")
-        return pl.concat(frames)
+        sources = (self.sources[span.part] for span in chunk.spans)
+        return pl.concat(
+            source.change(rows) if isinstance(source, ChangedRows) else rows
+            for source, rows in zip(sources, frames, strict=True)
+        )
+
+    def _unchanged(self, span: Span) -> pl.DataFrame:
+        source = self.sources[span.part]
+        return (source.source if isinstance(source, ChangedRows) else source).read(span.offset, span.rows)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import polars as pl
@@ -9,12 +10,7 @@ import polars as pl
 from seriatim.analysis.revaluation import Conditions, Revaluation, revalue
 from seriatim.analysis.shocks.markets import shock_assets, shock_deterministic, shock_level, shock_scenarios
 from seriatim.analysis.shocks.rows import numbers_read, shock_rows, try_on_rows
-from seriatim.analysis.shocks.shock import (
-    NOT_OF_ROWS,
-    OF_SCENARIOS,
-    Shock,
-    require_effect,
-)
+from seriatim.analysis.shocks.shock import NOT_OF_ROWS, OF_SCENARIOS, Shock, require_effect
 from seriatim.analysis.staging import stats_of
 from seriatim.errors import InputError, suggestion
 from seriatim.inputs.inforce.extract import Extract, typed_batches
@@ -24,6 +20,7 @@ from seriatim.inputs.segments import with_yields
 from seriatim.inputs.standard_projection import GAPV_INTEREST
 from seriatim.projection.chunks import RowSource
 from seriatim.projection.model import Model
+from seriatim.projection.passes import ChangedRows
 from seriatim.runs.run import Run
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
@@ -63,8 +60,8 @@ class Case:
         """These give the shocked rows, in the in-force's own order."""
         if all(shock.what in NOT_OF_ROWS for shock in self.shocks):
             return list(self.extracts())
-        model = replace(self.run.record.model, series={})
-        return [_ShockedRows(each.name, each.rows, each, model, self.shocks) for each in self.extracts()]
+        change = partial(_shocked_rows, replace(self.run.record.model, series={}), self.shocks)
+        return [ChangedRows(each, change) for each in self.extracts()]
 
     async def revalued(self, executor: Executor) -> Revaluation:
         """Project what the shocks have changed, and return the run's figures under them."""
@@ -102,19 +99,8 @@ class Case:
         return segments
 
 
-@dataclass(frozen=True)
-class _ShockedRows:
-    """A row source that shocks a file of the in-force as it is read."""
-
-    name: str
-    rows: int
-    extract: Extract
-    model: Model
-    shocks: Sequence[Shock]
-    shared_location: None = None
-
-    def read(self, offset: int, length: int) -> pl.DataFrame:
-        return shock_rows(self.model, self.extract.read(offset, length), self.shocks)[1]
+def _shocked_rows(model: Model, shocks: Sequence[Shock], rows: pl.DataFrame) -> pl.DataFrame:
+    return shock_rows(model, rows, shocks)[1]
 
 
 def check_shocks(run: Run, shocks: Sequence[Shock], extracts: Extracts) -> set[str]:
@@ -123,10 +109,8 @@ def check_shocks(run: Run, shocks: Sequence[Shock], extracts: Extracts) -> set[s
     rules = {
         key: rule for each in base.basis.products for key, rule in numbers_read(each, base.basis).items()
     }
-    known, places = (
-        {"equity", *NOT_OF_ROWS, *rules},
-        [*(plan.name for plan in base.basis.plans), *run.segments],
-    )
+    known = {"equity", *NOT_OF_ROWS, *rules}
+    places = [*(plan.name for plan in base.basis.plans), *run.segments]
     for shock in shocks:
         if shock.what not in known:
             raise InputError(

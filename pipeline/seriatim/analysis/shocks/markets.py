@@ -117,9 +117,8 @@ def _shock_hedging(segment: SegmentBasis, shock: Shock) -> SegmentBasis | None:
         return None
     key = shock.what.removeprefix("hedging.")
     changes: dict[str, Any] = {key: float(shock.apply(getattr(hedging, key)))}
-    Segment.parse(
-        {"hedging": {"index": hedging.targets, "trading_cost": 0.0} | changes}
-    )  # This checks its range.
+    terms = {"index": hedging.targets, "trading_cost": 0.0} | changes
+    Segment.parse({"hedging": terms})  # This refuses a value that is out of range.
     return replace(segment, hedging=replace(hedging, **changes))
 
 
