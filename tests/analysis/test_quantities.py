@@ -1,7 +1,5 @@
 """Sums of named quantities, against closed forms and against the run's own totals."""
 
-from dataclasses import replace
-
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -11,28 +9,76 @@ from seriatim import InputError
 from seriatim.products import variable_annuity
 from seriatim_kernels.ir.quantities import kinds_of
 from seriatim_kernels.ir.record import record
-from support import flat_table, one_plan, scenario_frame
+from support import flat_table, one_plan
 
 BY = ["segment", (pl.col("issue_age") > 55).alias("is_old")]
 NAMES = ["death_benefits", "policies", "account", "account_at_end", "guarantee_claims"]
 
 
-def test_guarantee_claims_and_rider_fees_by_hand():
-    """Accounts of 600 pay a fee of 1 a month, and guarantee 1,000 on death and at maturity."""
-    rider = {"to_age": 0, "fee": 0.012}
+class Own(variable_annuity.state):
+    bonus: float
+    moneyness: float
+    crowding: float
+
+
+def pay_more(policy, month, state):
+    state.death_benefits = state.deaths * (policy.face_amount + 100)
+
+
+def reward_survivors(policy, month, state):
+    state.bonus = min(state.account * 0.01, 2) if state.account < 1e5 else 5
+    state.commissions += state.policies * state.bonus
+    state.moneyness = state.guarantee / (state.account + state.bonus)
+    state.crowding = state.policies * state.policies
+
+
+def pay_and_close(policy, month, state):
+    state.maturity_benefits = state.policies * policy.face_amount
+    state.account = 0
+
+
+OWN = variable_annuity.replace(
+    "pay_death_benefit", with_=[pay_more, reward_survivors], state=Own, maturity=[pay_and_close]
+)
+
+
+def test_claims_fees_and_a_users_own_amount_by_hand():
+    """Accounts of 600 pay a fee of 1 a month, and guarantee 1,100 on death and 1,000 at maturity."""
     rows = [{"policy_count": 3, "quota_share": 0.0}, {"policy_count": 4, "quota_share": 0.5}]
-    plan = {"account_value": 600, "gmab": True, "ratchet": rider, "term_years": 1}
-    valuation = one_plan("variable_annuity", rows, plan, mortality_tables={"table": flat_table(0.12)})
-    run = seriatim.value(valuation.replace(scenarios=scenario_frame(12, ust_1y=0, us=0)))
-    names = ["guarantee_claims", "gmab_claims", "rider_fees", "quota_share_claims"]
+    plan = {"account_value": 600, "ratchet": {"to_age": 0, "fee": 0.012}, "term_years": 1}
+    run = seriatim.value(one_plan(OWN, rows, plan, mortality_tables={"table": flat_table(0.12)}))
+    names = ["guarantee_claims", "gmab_claims", "rider_fees", "bonus", "commissions", "quota_share_claims"]
     found = seriatim.cashflows(run, names, averages="mortality_rate")
     alive = [5 * 0.88 ** (month / 12) for month in range(12)]
-    on_death = [(alive[month] - alive[month + 1]) * (401 + month) for month in range(11)]
+    on_death = [(alive[month] - alive[month + 1]) * (501 + month) for month in range(11)]
     assert found["guarantee_claims"].to_list() == pytest.approx([*on_death, alive[11] * 411])
     assert found["gmab_claims"].to_list() == pytest.approx([0] * 11 + [alive[11] * 411])
     assert found["rider_fees"].to_list() == pytest.approx([*alive[:11], 0])
+    for name in "bonus", "commissions":  # Only those who survive the month are paid.
+        assert found[name].to_list() == pytest.approx([2 * each for each in alive[1:]] + [0])
     assert found["quota_share_claims"][-1] == pytest.approx(0.4 * alive[11] * 1000)
     assert found["average_mortality_rate"].to_list() == pytest.approx([0.12] * 11 + [None])
+
+
+def test_a_users_amounts_are_told_from_rates_by_their_units():
+    kinds = kinds_of(record(OWN)[0])
+    names = "bonus", "moneyness", "crowding", "deaths", "account_mid_month"
+    assert [kinds[name] for name in names] == ["amount", "rate", "neither", "total", "amount"]
+
+
+def test_counting_claims_neither_takes_a_users_names_nor_adds_a_maturity():
+    class Counting(variable_annuity.state):
+        gmdb_claims: float
+        guarantee_claims: float = seriatim.balance()
+
+    def count(policy, month, state):
+        state.gmdb_claims, state.guarantee_claims = 400, 7
+
+    product = variable_annuity.replace("roll_up", with_=count, state=Counting)
+    formulas, _ = record(product.replace("pay_maturity_benefit", with_=[]))
+    left = [formulas.nodes[formulas.monthly.state[name]] for name in ("gmdb_claims", "guarantee_claims")]
+    assert [node.constant for node in left] == [400, 7]
+    assert formulas.maturity is None
 
 
 @pytest.fixture(scope="module")
@@ -72,24 +118,6 @@ def test_the_sums_are_the_same_bits_when_groups_are_cut_into_chunks(run, monkeyp
     monkeypatch.setattr("seriatim.projection.chunks.MOST_ROWS", 4)
     monkeypatch.setattr("seriatim.projection.chunks.MOST_LIGHT_ROWS", 4)
     assert whole.equals(seriatim.cashflows(run, NAMES, "plan", "mean", averages="lapse_rate", period="year"))
-
-
-def test_a_users_amounts_are_told_from_rates_by_their_units():
-    class Own(variable_annuity.state):
-        fee: float
-        moneyness: float
-        crowding: float
-
-    def measure(policy, month, state):
-        state.fee = min(state.account * 0.01, 50) if state.account < 1e5 else 5
-        state.moneyness = state.guarantee / (state.account + state.fee)
-        state.crowding = state.policies * state.policies
-
-    kinds = kinds_of(
-        record(replace(variable_annuity, state=Own, monthly=[*variable_annuity.monthly, measure]))[0]
-    )
-    names = "fee", "moneyness", "crowding", "deaths", "account_mid_month"
-    assert [kinds[name] for name in names] == ["amount", "rate", "neither", "total", "amount"]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The state of a product: the balances, cash flows and outputs that its events set."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, cast, get_args
 
@@ -152,6 +153,14 @@ class State:
 
     fund_income: float = cast(float, Quantity("fund flow", "what the separate account earned"))
     fund_manager_fees: float = cast(float, Quantity("fund flow", "what the fund's manager took from it"))
+
+    @staticmethod
+    def derived_totals(start: Mapping[str, Any], end: Mapping[str, Any], matures: bool) -> dict[str, Any]:
+        """Return totals that only report on a month, from the quantities before and after its events.
+
+        They follow whichever events a variation has, and a quantity that it declares keeps its name.
+        """
+        return {}
 
 
 def quantities_of(declared: type[State]) -> dict[str, Quantity]:

@@ -25,6 +25,9 @@ from seriatim_kernels.ir.operations import (
 ROLLED_MONTHS, CARRIED = "rolled_months", "carried_"
 """Formulas that resume a projection have this input, and one with this prefix for each balance."""
 
+IN_FORCE_FOR = "policies for "
+"""Under this prefix to an intermediate's name, a phase's state has the policies for which it holds."""
+
 
 class Node(NamedTuple):
     """One value in a graph: an operation on earlier nodes, or a source of data. operations.py lists both."""
@@ -149,7 +152,9 @@ class Formulas:
     def named(self, phase: Phase) -> dict[str, int]:
         """Return the nodes of a phase's measures and state. A balance's name gains the suffix `_at_end`."""
         state = {
-            f"{name}_at_end" if name in self.balances else name: index for name, index in phase.state.items()
+            f"{name}_at_end" if name in self.balances else name: index
+            for name, index in phase.state.items()
+            if not name.startswith(IN_FORCE_FOR)
         }
         return phase.measures | {name: index for name, index in state.items() if name not in phase.measures}
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Literal
 
-from seriatim_kernels.ir.graph import Formulas, Graph, Node, Phase, settled_degrees
+from seriatim_kernels.ir.graph import IN_FORCE_FOR, Formulas, Graph, Node, Phase, settled_degrees
 from seriatim_kernels.ir.operations import Family
 
 Kind = Literal["total", "amount", "rate", "neither"]
@@ -64,9 +64,10 @@ def _phases_with(formulas: Formulas, name: str) -> Iterator[tuple[Phase, int]]:
     if name.endswith(AT_END) and name.removesuffix(AT_END) in formulas.balances:
         yield formulas.monthly, formulas.monthly.state["policies"]  # A policy that matures leaves nothing.
         return
+    at_start = formulas.nodes.index(Node("balance", name="policies"))
     for phase in formulas.phases[1:]:
         if name in formulas.balances or name in formulas.named(phase):
-            yield phase, formulas.nodes.index(Node("balance", name="policies"))
+            yield phase, phase.state.get(IN_FORCE_FOR + name, at_start)
 
 
 def _node(formulas: Formulas, phase: Phase, name: str) -> int:

@@ -21,7 +21,7 @@ from seriatim_kernels.ir.branches import (
     TooManyPaths,
     is_built_in,
 )
-from seriatim_kernels.ir.graph import Check, Formulas, Graph, Phase
+from seriatim_kernels.ir.graph import IN_FORCE_FOR, Check, Formulas, Graph, Phase
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, POLICY_ASSETS, RESERVED_NAMES
 from seriatim_kernels.ir.proxies import StateLayout, StateProxy, month_proxy, policy_proxy, values_in
 from seriatim_kernels.ir.purity import Surroundings
@@ -157,7 +157,18 @@ class Recording:
                 # No month follows a maturity or the table's last age, so their amounts fall at once.
                 at_once = end[name] if matures else end[name] * self.read("clock", "at_last_age")
                 falling[name], end[due] = self.read("balance", due) + at_once, end[name] - at_once
-        return self.phase(phase, end, self.measures(start, end, falling, matures))
+        derived = self.product.state.derived_totals(start, end, matures)
+        end |= {name: total for name, total in derived.items() if name not in self.quantities}
+        return self.phase(phase, end | self.in_force_for(phase), self.measures(start, end, falling, matures))
+
+    def in_force_for(self, phase: str) -> Values:
+        """Return the policies in force when each intermediate was last set."""
+        return {
+            IN_FORCE_FOR + name: Tracer(self.branches, each.before["policies"])
+            for each in self.events[phase]
+            for name, node in each.after.items()
+            if self.quantities[name].kind == "intermediate" and node != each.before.get(name)
+        }
 
     def measures(self, start: Values, end: Values, falling: Values, matures: bool) -> Values:
         """Return a month's measures, from the state before and after its events and the cash that falls."""

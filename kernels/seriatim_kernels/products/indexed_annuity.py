@@ -1,5 +1,8 @@
 """The fixed indexed annuity: a deferred annuity that earns index credits, with an optional income rider."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from seriatim_kernels import Month, Product, group, number, rate
 from seriatim_kernels.products.features import account, crediting, glwb, indexing, life
 from seriatim_kernels.products.fixed_annuity import (
@@ -28,8 +31,10 @@ class IndexedAnnuityPolicy(glwb.GlwbPolicy, indexing.IndexedPolicy, FixedAnnuity
 
 class IndexedAnnuityState(glwb.GlwbState, indexing.IndexedState, FixedAnnuityState):
     rider_fees: float
-    guarantee_claims: float
-    """This total is what the row's riders pay beyond the accounts, as for a variable annuity."""
+
+    @staticmethod
+    def derived_totals(start: Mapping[str, Any], end: Mapping[str, Any], matures: bool) -> dict[str, Any]:
+        return {"guarantee_claims": end["guaranteed_withdrawal_claims"]}
 
 
 def add_premium_bonus(policy: IndexedAnnuityPolicy, month: Month, state: IndexedAnnuityState) -> None:
@@ -65,10 +70,6 @@ def lapse_dynamically(policy: IndexedAnnuityPolicy, month: Month, state: Indexed
         guarantee = state.glwb_base if policy.glwb else 0
         annual *= account.lapse_factor(policy.dynamic_lapse, guarantee, state.account_mid_month)
     state.lapse_rate = life.lapsing_share(policy, month, annual)
-
-
-def count_claims(policy: IndexedAnnuityPolicy, month: Month, state: IndexedAnnuityState) -> None:
-    state.guarantee_claims = state.guaranteed_withdrawal_claims
 
 
 indexed_annuity = Product(
@@ -116,7 +117,6 @@ indexed_annuity = Product(
         life.lapse,
         pay_surrenders,
         glwb.add_bonus,
-        count_claims,
     ],
     maturity=[indexing.settle_options, pay_maturity_benefit],
 )

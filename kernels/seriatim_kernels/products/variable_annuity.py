@@ -1,5 +1,9 @@
 """The variable annuity: an account in funds, with optional guarantees on death, for life and at maturity."""
 
+import math
+from collections.abc import Mapping
+from typing import Any
+
 from seriatim_kernels import Month, Product, balance, clamp, monthly, monthly_growth, where
 from seriatim_kernels.dsl.inputs import choice, flag, number, rate, whole
 from seriatim_kernels.dsl.policy import group
@@ -49,11 +53,17 @@ class VariableAnnuityState(delta_hedge.HedgedState):
     ratchet_base: float = balance()
     rollup_base: float = balance()
     rider_fees: float
-    gmdb_claims: float
-    """This is what the row's death benefits pay beyond the accounts. The next two are totals too."""
-    gmab_claims: float
-    guarantee_claims: float
-    """These are the claims on all the guarantees: on death, for life and at maturity."""
+
+    @staticmethod
+    def derived_totals(start: Mapping[str, Any], end: Mapping[str, Any], matures: bool) -> dict[str, Any]:
+        """Return the claims on the guarantees, which are what the benefits pay beyond the accounts."""
+        if matures:
+            name, claims = "gmab_claims", end["maturity_benefits"] - start["policies"] * start["account"]
+        else:
+            released = end.get("deaths", math.nan) * end.get("account_mid_month", end["account"])
+            name, claims = "gmdb_claims", end["death_benefits"] - released
+        claims = where(claims < 0, 0, claims)
+        return {name: claims, "guarantee_claims": claims + end["guaranteed_withdrawal_claims"]}
 
 
 def riders_of(policy: VariableAnnuityPolicy) -> dict[str, Rider]:
@@ -183,15 +193,6 @@ def pay_maturity_benefit(policy: VariableAnnuityPolicy, month: Month, state: Var
     state.maturity_benefits = state.policies * max(guarantee, state.account)
 
 
-def count_claims(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
-    state.gmdb_claims = state.death_benefits - state.deaths * state.account_mid_month
-    state.guarantee_claims = state.gmdb_claims + state.guaranteed_withdrawal_claims
-
-
-def count_maturity_claims(policy: VariableAnnuityPolicy, month: Month, state: VariableAnnuityState) -> None:
-    state.guarantee_claims = state.gmab_claims = state.maturity_benefits - state.policies * state.account
-
-
 variable_annuity = Product(
     name="variable_annuity",
     standard="vm21",
@@ -231,7 +232,6 @@ variable_annuity = Product(
         account.pay_surrenders,
         funds.count_fund_income,
         roll_up,
-        count_claims,
     ],
-    maturity=[pay_maturity_benefit, count_maturity_claims],
+    maturity=[pay_maturity_benefit],
 )
