@@ -54,7 +54,7 @@ def cashflows(
     Args:
         run: A run, or its folder.
         names: The quantities to sum, as a trace names them. One that is per policy is multiplied by the
-            policies in force, and a rate is refused.
+            policies in force when it is set, and a rate is refused.
         by: In-force columns, or Polars expressions of them, to group by. By default, the block is one group.
         scenarios: "all", the numbers of some, or "mean" for their mean alone.
         averages: The quantities, such as rates, to average over the policies in force.
@@ -142,19 +142,15 @@ class _Sums:
         """Return whole groups' totals by year, or as means, if they are wanted so."""
         if self.period == "month" and self.probabilities is None:
             return totals
-        found, held = (
-            {},
-            {SEPARATE_ACCOUNT, POLICY_ASSETS}.union(*(p.balances for p in self.model.basis.products)),
-        )
+        found: Totals = {}
+        held = {SEPARATE_ACCOUNT, POLICY_ASSETS}.union(*(each.balances for each in self.model.basis.products))
         for group, measure in totals:
             values, name = floats_of(totals, group, measure, self.months), self.measures[measure]
             if self.period == "year":
                 by_year = np.pad(values, ((0, -len(values) % 12), (0, 0))).reshape(self.shape[0], 12, -1)
                 # A balance is that of the year's first or last day, and all else adds up over the year.
-                is_closing = name.endswith(AT_END) and name.removesuffix(AT_END) in held
-                values = (
-                    by_year[:, 0] if name in held else by_year[:, -1] if is_closing else by_year.sum(axis=1)
-                )
+                is_balance = name.removesuffix(AT_END) in held
+                values = by_year[:, 0 if name in held else -1] if is_balance else by_year.sum(axis=1)
             if self.probabilities is not None and values.shape[1] > 1:
                 values = np.sum(values * self.probabilities, axis=1, keepdims=True)
             found[group, measure] = ExactSums.rounded(values)
@@ -216,9 +212,8 @@ async def _cashflows(
         estimate = replace(estimate, totals=16 * (2 * uncut + sums.values), single_columns=0)
         job, chunks = Pass("sum", sums, staged or groups.extracts, estimate), run.manifest.chunks
         if staged:
-            chunks = await plan_staged(
-                executor, job, sums.model, await to_daemon_thread(stats_of, sums.model, staged)
-            )
+            stats = await to_daemon_thread(stats_of, sums.model, staged)
+            chunks = await plan_staged(executor, job, sums.model, stats)
         totals: Totals = {}
         partial: Totals = {}
         async with run_pass(executor, job, chunks) as results:

@@ -29,14 +29,12 @@ if TYPE_CHECKING:
     import altair as alt
 
 _USAGE = 'Give each shock a name, as in {"Lapse x 0.8": Shock("lapse_rate", times=0.8)}.'
-_CHANGES = ("reserve", "change", "general_account_change")
-_STATUTORY = ("stochastic_change", "governing")
 _COLUMNS = ("shock", "reserve", "change", "relative_change", "general_account_change", "standard_error")
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Sensitivities(Exhibit):
-    """The reserve under each shock: in `table`, `by_segment` and, if `by` was given, `by_group`."""
+    """The reserve under each shock: in `table` and `by_segment`. With `by`, `by_group` shares the CTE."""
 
     by_segment: pl.DataFrame
     by_group: pl.DataFrame | None
@@ -116,9 +114,7 @@ async def _sensitivities(
         for name, case in cases.items():
             found, at = await case.revalued(executor), case.level(level)
             for segment, cte in (await to_daemon_thread(_unfloored, found, at)).items():
-                figures = _changes(segment, base, level, found, at) | {
-                    "unfloored_change": cte - unfloored[segment]
-                }
+                figures = _changes(segment, base, level, found, at, cte - unfloored[segment])
                 rows.append({"shock": name, "segment": segment} | figures)
             influence = results.influence(found.reserves, at) - results.influence(run.segments, level)
             errors.append(run.sample.standard_error(influence))
@@ -129,18 +125,10 @@ async def _sensitivities(
 
     is_statutory = base.conditions.is_statutory and level == run.level
     by_segment = pl.DataFrame(rows, schema_overrides={"governing": pl.String})
-    by_segment = by_segment.select(
-        "shock", "segment", *_CHANGES, "unfloored_change", *_STATUTORY * is_statutory
-    )
-    # A part is listed if it governs a segment that the shock moves.
-    is_moved = (pl.col("change") != 0) | (pl.col("stochastic_change") != 0)
-    parts = pl.col("governing").filter(is_moved).unique(maintain_order=True).str.join(", ")
-    table = by_segment.group_by("shock", maintain_order=True).agg(
-        pl.selectors.float().sum(), *[parts] * is_statutory
-    )
-    start = (pl.col("reserve") - pl.col("change")).abs().replace(0, None)
-    table = table.with_columns(relative_change=pl.col("change") / start, standard_error=pl.Series(errors))
-    table = table.select(*_COLUMNS, pl.exclude(_COLUMNS))
+    if not is_statutory:
+        by_segment = by_segment.drop("stochastic_change", "governing")
+    if not any(segment.facts.cash_value_floor for segment in run.segments.values()):
+        by_segment = by_segment.drop("unfloored_change")
     by_group = pl.concat(shares, how="diagonal") if shares else None
     if by_group is not None and is_statutory:
         by_group = by_group.rename({"reserve": "stochastic_reserve", "change": "stochastic_change"})
@@ -149,8 +137,8 @@ async def _sensitivities(
     amount = run.filed.headline if is_statutory else run.cte(level)
     return Sensitivities(
         f"Sensitivities of the {name} at {valuation_date(run)}, {amount:,.0f}",
-        table.fill_nan(None),
-        list(_notes(run, by_segment)),
+        _summed(by_segment, errors),
+        list(_notes(run, by_segment, by_group)),
         {"relative_change": SHARE},
         by_segment=by_segment,
         by_group=by_group,
@@ -174,7 +162,9 @@ def _checked(
     return cases
 
 
-def _changes(name: str, base: Revaluation, level: float, found: Revaluation, at: float) -> dict[str, Any]:
+def _changes(
+    name: str, base: Revaluation, level: float, found: Revaluation, at: float, unfloored_change: float
+) -> dict[str, Any]:
     """Return one segment's figures, from the `base` at one level to what was `found` at another."""
     old, new = base.reserves[name], found.reserves[name]
     before, after, governing = old.tail(level).cte, new.tail(at).cte, None
@@ -184,8 +174,26 @@ def _changes(name: str, base: Revaluation, level: float, found: Revaluation, at:
         before, after, governing = base.figures.segments[name].headline, figures.headline, figures.governing
     # A present value of general account cash flows never held the separate account.
     separate = new.separate_account - old.separate_account if new.facts.holds_assets else 0
-    figures_found = after, after - before, after - before - separate, stochastic_change, governing
-    return dict(zip((*_CHANGES, *_STATUTORY), figures_found, strict=True))
+    return {
+        "reserve": after,
+        "change": after - before,
+        "general_account_change": after - before - separate,
+        "unfloored_change": unfloored_change,
+        "stochastic_change": stochastic_change,
+        "governing": governing,
+    }
+
+
+def _summed(by_segment: pl.DataFrame, errors: Sequence[float]) -> pl.DataFrame:
+    """Return a row for each shock. It lists a part if that governs a segment which the shock moves."""
+    sums: list[pl.Expr] = [pl.selectors.float().sum()]
+    if "governing" in by_segment:
+        is_moved = (pl.col("change") != 0) | (pl.col("stochastic_change") != 0)
+        sums.append(pl.col("governing").filter(is_moved).unique(maintain_order=True).str.join(", "))
+    start = (pl.col("reserve") - pl.col("change")).abs().replace(0, None)
+    table = by_segment.group_by("shock", maintain_order=True).agg(sums)
+    table = table.with_columns(relative_change=pl.col("change") / start, standard_error=pl.Series(errors))
+    return table.select(*_COLUMNS, pl.exclude(_COLUMNS)).fill_nan(None)
 
 
 def _unfloored(found: Revaluation, level: float) -> dict[str, float]:
@@ -212,15 +220,18 @@ def _difference(before: pl.DataFrame, after: pl.DataFrame) -> pl.DataFrame:
     return both.select(*keys, reserve=amount, change=amount - pl.col("contribution_right").fill_null(0))
 
 
-def _notes(run: Run, by_segment: pl.DataFrame) -> Iterator[str]:
+def _notes(run: Run, by_segment: pl.DataFrame, by_group: pl.DataFrame | None) -> Iterator[str]:
     yield "The general account change leaves out any change in the separate account."
-    yield "The unfloored change is that in the CTE before the cash value floor."
+    if "unfloored_change" in by_segment:
+        yield "The unfloored change is that in the CTE before the cash value floor."
     for name, segment in run.manifest.segments.items():
         if segment.starting_assets is not None and segment.facts.holds_assets:
             yield f"The starting assets of {name} are given, so only a shock to them moves them."
     if "governing" not in by_segment:
         return
     yield "The standard error is of the stochastic change. Reserves that the inputs give stay as they are."
+    if by_group is not None:
+        yield "The groups share the stochastic change only, so they do not add up to the statutory change."
     for shock in by_segment.filter(pl.col("governing").is_null())["shock"].unique(maintain_order=True):
         yield f"{shock} is of the stochastic reserve, since no other level has a statutory reserve."
     for shock, name, part in by_segment.select("shock", "segment", "governing").drop_nulls().rows():

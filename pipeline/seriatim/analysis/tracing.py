@@ -110,17 +110,12 @@ def trace_assets(
     ids = _scenarios_of(run, deterministic).ids
     positions = scenario_positions(ids, scenario)
     if deterministic:
-        found = ((ids[at].item(), _deterministic_workings(run, segment, at)) for at in positions)
-        return pl.concat(_frame({"scenario": number}, columns, 0) for number, columns in found)
-    runs = list(_stochastic_workings(run, segment))
-    return pl.concat(
-        (
-            _frame({"scenario": ids[at].item()} | label, columns, at)
-            for at in positions
-            for label, columns in runs
-        ),
-        how="diagonal",
-    )
+        found = [(at, dict[str, str](), _deterministic_workings(run, segment, at)) for at in positions]
+    else:
+        runs = list(_stochastic_workings(run, segment))
+        found = [(at, label, columns) for at in positions for label, columns in runs]
+    frames = (_frame({"scenario": ids[at].item()} | label, columns, at) for at, label, columns in found)
+    return pl.concat(frames, how="diagonal")
 
 
 def _scenarios_of(run: Run, deterministic: bool) -> Scenarios:
@@ -184,8 +179,9 @@ def _stochastic_workings(run: Run, name: str) -> Iterator[tuple[dict[str, str], 
 def _deficiencies(found: ScenarioReserves, liabilities: Liabilities) -> Columns:
     if (pool := found.pool) is None:
         flows = liabilities.net_cashflow
-        columns: Columns = {"month": np.arange(len(flows))[:, None], "net_cashflow": flows}
-        return columns | {
+        return {
+            "month": np.arange(len(flows))[:, None],
+            "net_cashflow": flows,
             "discount_factor": discount_factors(found.growth),
             "reserve": found.by_scenario[None],
         }
@@ -197,7 +193,7 @@ def _deficiencies(found: ScenarioReserves, liabilities: Liabilities) -> Columns:
 
 
 def _deterministic_workings(run: Run, name: str, position: int) -> Columns:
-    """Return the workings on one deterministic scenario, from the assets that it needs alone."""
+    """Return workings that hold the deterministic scenario at this position, on the assets that it needs."""
     segment, scenarios = run.manifest.segments[name], _scenarios_of(run, True)
     totals = with_month_in_progress(run.record.filed_totals[NET])
     if segment.takes_vm22_test:
@@ -214,8 +210,7 @@ def _deterministic_workings(run: Run, name: str, position: int) -> Columns:
     account = account.for_liabilities(liabilities.flows_with_residual)
     columns = _roll_forward(account, assets, liabilities)
     columns["discount_factor"] = discount_factors(account.earned_growth(assets, liabilities.monthly_flows))
-    columns |= {"pimr": np.full((1, 1), segment.pimr), "reserve": reserves[None]}
-    return {key: values.take([position], axis=1, mode="clip") for key, values in columns.items()}
+    return columns | {"pimr": np.full((1, 1), segment.pimr), "reserve": reserves[None]}
 
 
 def _roll_forward(account: GeneralAccount, assets: float | Floats, liabilities: Liabilities) -> Columns:
@@ -242,10 +237,8 @@ def _at_year_ends(values: Floats, months: Floats) -> Floats:
 
 
 def _frame(labels: Mapping[str, object], columns: Columns, position: int) -> pl.DataFrame:
-    rows, own = (
-        len(columns["month"]),
-        {key: each[:, min(position, each.shape[1] - 1)] for key, each in columns.items()},
-    )
+    rows = len(columns["month"])
+    own = {key: each.take(position, axis=1, mode="clip") for key, each in columns.items()}
     series = (pl.Series(key, each[:rows], nan_to_null=True) for key, each in own.items())
     return _labelled(labels, pl.DataFrame([each.extend_constant(None, rows - len(each)) for each in series]))
 
