@@ -174,10 +174,10 @@ class BondAccount:
         cash = repaid[0, columns].copy()
         repaid[0, columns] = np.divide(rest[columns], kept, out=cash, where=(fraction > 0) & (fraction < 1))
         proceeds, first = fraction * cash, annuity[0, columns]
-        for ahead, (discount, to_date) in enumerate(self._discounts(self.ladder, date, columns), 1):
-            repaid[ahead, columns] = (1 - fraction) * repaid[ahead, columns] + proceeds * discount
-            coupons = (1 - fraction) * (first - annuity[ahead, columns]) + proceeds * to_date
-            annuity[ahead, columns] = first - coupons
+        discount, to_date = self._discounts(self.ladder, date, columns, self._longest_term)
+        later = slice(1, self._longest_term + 1), columns
+        repaid[later] = (1 - fraction) * repaid[later] + proceeds * discount
+        annuity[later] = first - (1 - fraction) * (first - annuity[later]) - proceeds * to_date
 
     @property
     def _longest_term(self) -> int:
@@ -194,18 +194,19 @@ class BondAccount:
         """Return the share of the portfolio that the starting assets hold. Anything beyond it is cash."""
         return np.asarray(np.clip(starting_assets / (self.portfolio_value[0] or np.inf), 0, 1))
 
-    def _discounts(
-        self, curve: Sequence[Purchase], date: int, columns: Columns, months: int = 0
-    ) -> Iterator[tuple[Floats, Floats]]:
-        """Yield the price of 1 at the end of each month after a sale, and of 1 a month until then.
+    def _discounts(self, curve: Sequence[Purchase], date: int, columns: Columns, months: int) -> Floats:
+        """Return the price of 1 at the end of each month after a sale, and of 1 a month until then.
 
-        They are bootstrapped from the last month's par yields, which are the cost of debt unless it sells.
+        An account that sells bootstraps them from the last month's par yields. Another uses its cost of debt.
         """
-        points = _par_yields(curve, date - 1) if self.sells else {1: self.borrowing[date - 1, columns] - 1}
-        annuity = np.zeros(1)
-        for rate in islice(_interpolated(points), months or self._longest_term):
-            annuity = (1 + annuity) / (1 + rate)
-            yield 1 - rate * annuity, annuity
+        if not self.sells:
+            discount = self.borrowing[date - 1, columns] ** -np.arange(1.0, months + 1)[:, None]
+            return np.array([discount, discount.cumsum(axis=0)])
+        prices, annuity = np.empty((2, months, len(self.closing_year))), np.zeros(1)
+        for month, rate in enumerate(islice(_interpolated(_par_yields(curve, date - 1)), months)):
+            annuity = np.divide(1 + annuity, 1 + rate, out=prices[1, month])
+            np.subtract(1, rate * annuity, out=prices[0, month])
+        return prices
 
     def _sellers(self, date: int) -> Columns:
         return slice(None) if self.sells else np.flatnonzero(12 * self.closing_year == date)
@@ -217,11 +218,8 @@ class BondAccount:
         proceeds = np.trim_zeros(self.portfolio_income - np.diff(self.portfolio_value), "b")
         for year, price in enumerate(prices[1 : (len(proceeds) + 11) // 12], 1):
             columns, later = self._sellers(12 * year), proceeds[12 * year :]
-            discounts = self._discounts(self.portfolio_curve, 12 * year, columns, len(later))
-            if price[columns].size:
-                price[columns] = sum(
-                    each * factor for each, (factor, _) in zip(later, discounts, strict=True)
-                )
+            discount, _ = self._discounts(self.portfolio_curve, 12 * year, columns, len(later))
+            price[columns] = np.sum(later[:, None] * discount, axis=0)
         return prices
 
     def _sale(self, date: int, cash: Floats, share: Floats, due: Floats) -> tuple[_Sale, Floats] | None:
@@ -231,11 +229,11 @@ class BondAccount:
         if not (is_closing | is_short).any():
             return None
         columns = self._sellers(date)
-        price = (share * self._portfolio_prices[date // 12])[columns]
-        maturing, last_coupons = due[:, :, columns]
-        for month, (discount, annuity) in enumerate(self._discounts(self.ladder, date, columns), date):
-            slot = month % len(maturing)
-            price += maturing[slot] * discount + last_coupons[slot] * annuity
+        values = self._discounts(self.ladder, date, columns, self._longest_term)
+        first = date % self._longest_term  # The buffers start at this slot, and then wrap round.
+        values[:, : self._longest_term - first] *= due[:, first:, columns]
+        values[:, self._longest_term - first :] *= due[:, :first, columns]
+        price = values.sum(axis=(0, 1)) + (share * self._portfolio_prices[date // 12])[columns]
         left, fraction = cash[columns] + price, 1.0 * (is_closing | is_short)[columns]
         np.divide(-cash[columns], price, out=fraction, where=is_short[columns] & (left > 0))
         cash = cash.copy()
