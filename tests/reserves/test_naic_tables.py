@@ -1,6 +1,7 @@
 """The NAIC's default costs and spreads, and the reinvestment guardrail. The tables' values are made up."""
 
-from datetime import date
+from contextlib import nullcontext
+from datetime import date, datetime
 
 import numpy as np
 import polars as pl
@@ -37,7 +38,7 @@ TABLES = {key: table(rule, 10 if key == "default_costs" else 30) for key, rule i
 
 
 def read(**tables):
-    return read_naic_tables(NaicSettings(**TABLES | tables), FileFormat())
+    return read_naic_tables(NaicSettings(**TABLES | tables), ON, FileFormat())
 
 
 def spread_sheet(key, title):
@@ -107,6 +108,23 @@ def test_tables_at_fault_are_refused(tmp_path):
             read(current_spreads=source)
     with pytest.raises(InputError, match="has no PBR credit rating 21"):
         read().at(21, 5)
+
+
+@pytest.mark.parametrize(
+    ("key", "dated", "is_refused"),
+    [
+        ("current_spreads", "12/29/2026", False),
+        ("current_spreads", "11/30/2026", True),
+        ("current_spreads", "1/29/2027", True),
+        ("long_term_spreads", "9/30/2026", False),
+        ("long_term_spreads", "06/30/2026", True),
+    ],
+)
+def test_the_spreads_of_another_date_are_refused(tmp_path, key, dated, is_refused):
+    sheet = [[f"Table ({dated}) in bps"], *spread_sheet(key, "")[1:], ["The average starts on 1/3/2012."]]
+    with pytest.raises(InputError, match="its title is dated") if is_refused else nullcontext():
+        np.testing.assert_equal(read(**{key: as_csv(tmp_path / "a.csv", sheet)}).tables, read().tables)
+    assert read(**{key: tmp_path / "a.csv"}, as_of=datetime.strptime(dated, "%m/%d/%Y").date()).tables
 
 
 def test_a_life_takes_the_nearest_row_and_default_costs_are_level_after_ten_years():
@@ -205,7 +223,7 @@ def test_each_reserve_has_its_own_governing_strategy_and_the_run_keeps_it(tmp_pa
         frame.write_csv(tmp_path / f"{key}.csv")
     bonds = {"ladder": [{"years": 1, "share": 1, "pbr_rating": 12}], "investment_expense": 0}
     twelve = scenario_frame(24, claims=by_month(2, {0: 100, 12: -50}), ust_1y=0.03).with_columns(scenario=12)
-    settings = {"naic_tables": {key: tmp_path / f"{key}.csv" for key in TABLES}}
+    settings = {"naic_tables": {key: tmp_path / f"{key}.csv" for key in TABLES} | {"as_of": ON}}
     settings |= {"deterministic_scenarios": twelve, "policy_reserves": True}
     seriatim.value(
         owing(by_month(2, {12: 100}), {"ust_1y": 0.03}, {"bonds": bonds}, **settings), tmp_path / "run"
@@ -225,6 +243,16 @@ def test_each_reserve_has_its_own_governing_strategy_and_the_run_keeps_it(tmp_pa
     assert seriatim.verify(tmp_path / "run").largest_gap == 0
 
 
-def test_a_filed_reserve_without_the_tables_says_that_the_guardrail_was_not_tested():
-    segment = {"standard": "vm21", "spread": 0.01, "additional_standard_projection_amount": 0}
-    assert "Not tested: block." in repr(seriatim.value(owing(by_month(1, {0: 1}), {"ust_1y": 0}, segment)))
+def test_filed_cash_may_not_earn_more_than_the_blend_and_is_untested_without_the_tables(tmp_path):
+    """Ratings 3 and 6 have a mean long-term spread of 74 basis points at 1 year, and a baseline of 9.125."""
+
+    def cash(spread, **settings):
+        segment = {"standard": "vm21", "spread": spread, "additional_standard_projection_amount": 0}
+        return owing(by_month(1, {0: 1}), {"ust_1y": 0}, segment, **settings)
+
+    assert "UNTESTED" in repr(seriatim.value(cash(0.0065)))
+    assert "UNTESTED" not in repr(seriatim.value(cash(0.0064, naic_tables=TABLES), tmp_path / "run"))
+    with pytest.raises(InputError, match=r"lets cash earn only 0\.00648"):
+        seriatim.check(cash(0.0065, naic_tables=TABLES))
+    with pytest.raises(InputError, match="lets cash earn only"):
+        seriatim.open_run(tmp_path / "run").with_assets(spread=0.0065)

@@ -58,7 +58,7 @@ def test_they_are_stored_verified_and_left_out_of_the_policies_contributions(tmp
     assert run.digest == seriatim.value(backed_by(ASSETS)).digest
     assert seriatim.verify(tmp_path / "run").largest_gap == 0
     assert seriatim.contributions(run, by="segment")["contribution"].to_list() == pytest.approx([150, 20])
-    with pytest.raises(InputError, match="Yields cannot be shocked"):
+    with pytest.raises(InputError, match="cannot be shocked"):
         seriatim.sensitivities(run, {"up": seriatim.Shock("yields", plus=0.01)})
 
 

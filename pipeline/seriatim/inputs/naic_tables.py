@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from datetime import date
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -31,6 +32,9 @@ LONGEST_LIFE, LONGEST_DEFAULT_LIFE = 30, 10  # Default costs are level beyond 10
 THRESHOLD_EXPENSE = 0.001
 COLUMNS = dict.fromkeys(["pbr_rating", "wal", "basis_points"], Kind.NUMBER)
 MOST_ROWS = 2000
+TABLES = ("default_costs", "current_spreads", "long_term_spreads")  # This is the order of `Prescribed`.
+# Current spreads are published monthly, and long-term ones quarterly, of which the latest may be used.
+OLDEST_DAYS, NEWEST_DAYS = {"current_spreads": 27, "long_term_spreads": 95}, 3
 
 _OTHER_TITLES = {
     "default_costs": r"benchmark\s+spreads",
@@ -56,8 +60,9 @@ class NaicSettings(BaseModel, frozen=True, extra="forbid"):
     default_costs: TableFile  # Table A
     current_spreads: TableFile  # Tables F and G
     long_term_spreads: TableFile  # Tables H and I
+    as_of: date | None = None  # The spreads are deliberately those of this date, and not the valuation's.
 
-    @field_validator("*", mode="before")
+    @field_validator(*TABLES, mode="before")
     @classmethod
     def _may_be_a_file_alone(cls, given: Any) -> Any:
         return given if isinstance(given, Mapping | TableFile) else {"file": given}
@@ -93,6 +98,12 @@ class NaicTables:
                 )
         return Prescribed(*(table[ratings, years] for table in self.tables.values()))
 
+    def lowest_net_spread(self, blend: Mapping[int, float], life: int) -> float:
+        """Return the least that new bonds of these ratings, by weight, earn after defaults in any year."""
+        rates = self.at(list(blend), life)
+        spreads = np.array([rates.spread - rates.spread_related_factor, rates.long_term_spread])
+        return float(np.average(spreads - rates.default_cost, axis=1, weights=list(blend.values())).min())
+
     def net_spread_adjustment(self, value: Floats, life: Floats, net_spread: Floats) -> float:
         """Return the first year's cost that brings bonds' net spreads down to a Baa2 bond's (9.F.1.c)."""
         if not len(value):
@@ -102,20 +113,21 @@ class NaicTables:
         return max(float(np.average(net_spread, weights=value * np.minimum(life, 3)) - most), 0.0)
 
 
-def read_naic_tables(settings: NaicSettings, format: FileFormat) -> NaicTables:
-    faults, tables = Faults(), {}
-    for key, table in settings:
+def read_naic_tables(settings: NaicSettings, on: date, format: FileFormat) -> NaicTables:
+    faults, tables, on = Faults(), {}, settings.as_of or on
+    for key in TABLES:
+        table = getattr(settings, key)
         with faults.collecting(f"naic_tables.{key}: "):
-            rows = _read_rates(key, table.file, format.at(table.sheet, table.range))
+            rows = _read_rates(key, table.file, on, format.at(table.sheet, table.range))
             tables[key] = _as_array(rows, LONGEST_DEFAULT_LIFE if key == "default_costs" else LONGEST_LIFE)
     faults.raise_if_any()
     return NaicTables(tables)
 
 
-def _read_rates(key: str, source: Source, format: FileFormat) -> pl.DataFrame:
+def _read_rates(key: str, source: Source, on: date, format: FileFormat) -> pl.DataFrame:
     """Return `COLUMNS`, from the NAIC's own layouts or from a table that has those columns."""
     files = locate(source) if isinstance(source, str | os.PathLike) else []
-    cells = [cell for file in files for cell in _published_cells(key, file.location, format)]
+    cells = [cell for file in files for cell in _published_cells(key, file.location, on, format)]
     if cells:
         # Only the numbers are read here. `_as_array` names one that is not, by its rating and life.
         frame, decimal = pl.DataFrame(cells, list(COLUMNS), orient="row"), format.for_file(files[0].location)
@@ -127,7 +139,7 @@ def _read_rates(key: str, source: Source, format: FileFormat) -> pl.DataFrame:
     return rows
 
 
-def _published_cells(key: str, location: str, format: FileFormat) -> list[tuple[int, int, str]]:
+def _published_cells(key: str, location: str, on: date, format: FileFormat) -> list[tuple[int, int, str]]:
     """Return each rating, life and rate of a sheet that is laid out as the NAIC's are. Another has none."""
     grid = [[cell.strip() for cell in row] for row in read_rows(location, format, MOST_ROWS).values()]
     if any({"wal", "basispoints"} <= set(map(comparable_name, row)) for row in grid):
@@ -139,7 +151,18 @@ def _published_cells(key: str, location: str, format: FileFormat) -> list[tuple[
         raise InputError(f'it has "{title[0]}" in a title, so it is another table; check the file and sheet')
     if cells and not re.search(r"\b(bps?|basis\s+points?)\b", text, re.IGNORECASE):
         raise InputError('no title gives the units; if they are basis points, add "in bps" above the table')
+    if cells and key in OLDEST_DAYS:
+        for title_date in _title_dates(grid):
+            if not -NEWEST_DAYS <= (on - title_date).days <= OLDEST_DAYS[key]:
+                raise InputError(f"its title is dated {title_date}; choose the sheet for {on}, or set as_of")
     return cells
+
+
+def _title_dates(grid: list[list[str]]) -> list[date]:
+    """Return the dates of titles such as "Table F (12/31/2026) Current Benchmark Spreads"."""
+    titles = pl.Series([cell for row in grid for cell in row], dtype=pl.String)
+    dates = titles.str.extract(r"(?s)^Table\b.*?\b(\d\d?/\d\d?/\d{4})\b")
+    return dates.str.to_date("%m/%d/%Y", strict=False).drop_nulls().to_list()
 
 
 def _cells_under_ratings(grid: list[list[str]]) -> Iterator[tuple[int, int, str]]:

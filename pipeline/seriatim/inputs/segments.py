@@ -66,6 +66,7 @@ class SegmentBasis:
     bonds: Bonds | None = None
     other_assets: tuple[str, ...] = ()  # These series of the scenarios hold their cash flows and values.
     netting_group: str | None = None
+    guardrail_spread: float | None = None  # By the NAIC's tables, cash may earn this in a filed reserve.
     has_loans: bool = False
     pimr: float = 0.0
     has_npr: bool = False  # Its rows have net premium reserves, which `npr` works out or a column gives.
@@ -128,9 +129,9 @@ def resolve_segments(
     segments, tables = {}, None
     if valuation.naic_tables:
         with faults.collecting():
-            tables = read_naic_tables(valuation.naic_tables, valuation.format)
-        if not any(segment.bonds for segment in valuation.segments.values()):
-            faults.note("naic_tables is used only by a segment's bonds, and no segment has any")
+            tables = read_naic_tables(valuation.naic_tables, valuation.valuation_date, valuation.format)
+        if not any(segment.bonds or filing_key(segment) for segment in valuation.segments.values()):
+            faults.note("naic_tables is used only for bonds and filed reserves, and no segment has either")
     faults.note(*_name_problems(valuation, basis, stats))
     for name, months in sorted(stats.months.items()):
         given = valuation.segments.get(name, Segment())
@@ -160,11 +161,17 @@ def resolve_segments(
         settings |= {"statutory": valuation.statutory, "month_in_progress": in_progress}
         settings["cedes"] = name in stats.ceding
         settings["other_assets"] = series_of(name) if given.other_assets else ()
+        if tables and facts.guardrail and not given.bonds:
+            with faults.collecting():  # Cash earns the 1-year yield, so it is compared with 1-year bonds.
+                settings["guardrail_spread"] = max(
+                    round(tables.lowest_net_spread(facts.guardrail, 1), 6), 0.0
+                )
         settings["has_loans"] = any(POLICY_ASSETS in each.monthly.measures for each in products)
         with faults.collecting(f"segments.{name}.hedging: "):
             settings["hedging"] = None  # This stands if the table is refused.
             settings["hedging"] = read_hedging(given.hedging, products, basis, valuation.format)
         segments[name] = SegmentBasis(**settings, months=months, years=years, has_npr=has_npr)
+        faults.note(*(f"segments.{name}.{each}" for each in guardrail_problems(segments[name])))
     faults.note(*_key_problems(valuation, segments), *_netting_problems(segments))
     if valuation.capital and not any(
         each.facts.capital_level and filing_key(each) for each in segments.values()
@@ -200,6 +207,15 @@ def filing_key(segment: Segment | SegmentBasis) -> str | None:
 def filing_standard(segment: Segment | SegmentBasis) -> Standard | None:
     """Return the standard whose filed reserve the segment asks for, if it asks for one."""
     return FILING_KEYS.get(filing_key(segment) or "")
+
+
+def guardrail_problems(segment: SegmentBasis) -> Iterator[str]:
+    """Test a segment that holds cash by its net spread, as the note to VM-20 section 7.E.1.g allows."""
+    if (most := segment.guardrail_spread) is not None and segment.spread > most and filing_standard(segment):
+        yield (
+            f"spread is {segment.spread:g}, but the reinvestment guardrail lets cash earn only {most:g} in a "
+            "filed reserve; write at most that, or give the segment bonds"
+        )
 
 
 def with_yields(needs: Mapping[str, int], segments: Mapping[str, SegmentBasis]) -> dict[str, int]:

@@ -172,6 +172,7 @@ class StoredSegment(Stored):
     bonds: StoredBonds | None
     other_assets: tuple[str, ...] = ()
     netting_group: str | None = None
+    guardrail_spread: float | None = None
     has_loans: bool = False
     pimr: float
     has_npr: bool

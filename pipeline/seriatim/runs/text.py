@@ -213,11 +213,12 @@ def asset_notes(manifest: Manifest, summary: Mapping[str, Any]) -> Iterator[str]
                 yield f"The {figures[key]} investment strategy governs the {reserve} reserve of {name}."
         if (alone := figures.get("stand_alone_reserve")) is not None:
             yield f"Segment {name} is netted in {segment.netting_group}. Its own CTE70 is {alone:,.2f}."
-        if filing_standard(segment) and "strategy" not in figures and (segment.bonds or segment.spread > 0):
+        is_tested = "strategy" in figures or segment.guardrail_spread is not None
+        if filing_standard(segment) and not is_tested and (segment.bonds or segment.spread > 0):
             untested.append(name)
     if untested:
         names = ", ".join(untested) if len(untested) <= 3 else f"{len(untested)} segments"
-        yield f"The reinvestment guardrail needs bonds and [naic_tables]. Not tested: {names}."
+        yield f"UNTESTED: the reinvestment guardrail needs [naic_tables], and may add to {names}."
 
 
 def _run_notes(manifest: Manifest, summary: Mapping[str, Any]) -> Iterator[str]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from seriatim.inputs.filing_rules import borrowing_problems
-from seriatim.inputs.segments import SegmentBasis, filing_standard
+from seriatim.inputs.segments import SegmentBasis, filing_standard, guardrail_problems
 from seriatim.projection.chunks import RowSource
 from seriatim.projection.totals import GROSS, NET, TotalsByBasis, add_bases_into, floats_of
 from seriatim.runtime.executor import Executor
@@ -76,6 +76,7 @@ def filing_problems(block: ProjectedBlock, reserves: Reserves, filed: Figures) -
         if filing_standard(segment):
             problems = [
                 *borrowing_problems(segment),  # `Run.with_assets` may have changed the spreads.
+                *guardrail_problems(segment),
                 *_collar_problems(segment, reserves[name], filed.segments[name]),
                 *cash_value_problems(name, segment, block.totals_by_basis),
             ]

@@ -22,7 +22,7 @@ from seriatim_kernels.esg.hull_white import DEFLATOR
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, YEAR_END_ACCOUNT
 from seriatim_kernels.reserves.blend import Blend
 from seriatim_kernels.reserves.cte import EQUALLY_LIKELY, Sample, tail
-from seriatim_kernels.reserves.netting import netted_reserves
+from seriatim_kernels.reserves.netting import NettedShare, netted_reserves
 from seriatim_kernels.reserves.scenario_reserves import (
     Liabilities,
     Pool,
@@ -59,6 +59,8 @@ class SegmentReserve(Blend):
     """If the guardrail was tested, the `company` or the `guardrail` strategy gave the reserve."""
     stand_alone_reserve: float | None = None
     """A segment whose reserve is a share of its netting group's would have this reserve by itself."""
+    netted: NettedShare | None = field(default=None, repr=False)
+    """These workings of that share are not stored, so read them through `netted_shares`."""
 
     @property
     def outcomes(self) -> Floats:
@@ -89,6 +91,13 @@ def reserve_segments(segments: Segments, totals: Totals, scenarios: Scenarios) -
     return reserves
 
 
+def netted_shares(segments: Segments, totals: Totals, scenarios: Scenarios) -> dict[str, NettedShare]:
+    """Return the workings of each segment that is netted. `reserves_of` would describe it standing alone."""
+    members = {name: segment for name, segment in segments.items() if segment.netting_group}
+    reserves = reserve_segments(members, totals, scenarios)
+    return {name: each.netted for name, each in reserves.items() if each.netted}
+
+
 def _netted(
     members: Segments, strategy: str | None, alone: Reserves, totals: Totals, scenarios: Scenarios
 ) -> dict[str, SegmentReserve]:
@@ -101,19 +110,19 @@ def _netted(
             Pool.of(segment.standard, liabilities_of(name, segment, totals), account, ust_1y, segment.pimr)
         )
     given = [segment.starting_assets for segment in members.values()]
-    found = netted_reserves(
-        pools, given, [alone[name].stochastic_reserve for name in members], scenarios.sample
-    )
-    for name, by_scenario, assets in zip(members, *found, strict=True):
-        own, (cte, error) = alone[name], tail(by_scenario, sample=scenarios.sample)
+    stand_alone = [alone[name].stochastic_reserve for name in members]
+    shares = netted_reserves(pools, given, stand_alone, scenarios.sample)
+    for name, share in zip(members, shares, strict=True):
+        own, (cte, error) = alone[name], tail(share.by_scenario, sample=scenarios.sample)
         reserves[name] = replace(
             own,
             stochastic_reserve=cte,
             standard_error=error,
-            starting_assets=assets,
-            scenario_reserves=by_scenario,
+            starting_assets=share.starting_assets,
+            scenario_reserves=share.by_scenario,
             strategy=own.strategy and strategy,
             stand_alone_reserve=own.stochastic_reserve,
+            netted=share,
         )
     return reserves
 
