@@ -15,7 +15,7 @@ from seriatim.inputs.inforce.extract import Extract
 from seriatim.io import storage
 from seriatim.runs.record import METHOD_VERSION
 from seriatim.runs.run import Run, open_run, reserve
-from seriatim.standards.reserves import SegmentReserve, liabilities_of, reserves_of
+from seriatim.standards.reserves import SegmentReserve, liabilities_of, netted_shares, reserves_of
 from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.ir.treaties import treaty_measures
 from seriatim_kernels.reserves.cte import tail_shares
@@ -76,9 +76,13 @@ def tail_scenarios(run: AnyRun, level: float | None = None) -> pl.DataFrame:
     """
     run, frames = as_run(run), []
     level = run.level if level is None else level
+    in_groups = netted_shares(run.manifest.segments, run.record.totals, run.record.scenarios)
     for name in run.tails(level):
-        reserves = reserves_of(name, run.manifest.segments[name], run.record.totals, run.record.scenarios)
-        worst, shares = tail_shares(reserves.by_scenario, level, run.sample)
+        segment, netted = run.manifest.segments[name], in_groups.get(name)
+        reserves = netted or reserves_of(name, segment, run.record.totals, run.record.scenarios)
+        worst, shares = tail_shares(
+            netted.group_reserves if netted else reserves.by_scenario, level, run.sample
+        )
         years = None if reserves.worst_year is None else pl.Series(reserves.worst_year[worst])
         frames.append(
             pl.select(

@@ -22,7 +22,7 @@ from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
-from seriatim.standards.reserves import reserves_of
+from seriatim.standards.reserves import netted_shares, reserves_of
 from seriatim_kernels.reserves.cte import cte_name
 
 if TYPE_CHECKING:
@@ -199,9 +199,15 @@ def _summed(by_segment: pl.DataFrame, errors: Sequence[float]) -> pl.DataFrame:
 def _unfloored(found: Revaluation, level: float) -> dict[str, float]:
     """Return each segment's CTE as if no scenario were held up by the cash value, on the same assets."""
     conditions, ctes = found.conditions, {}
+    floored = {name: each for name, each in conditions.segments.items() if each.facts.cash_value_floor}
+    netted = netted_shares(floored, conditions.totals_by_basis[NET], conditions.scenarios)
     for name, segment in conditions.segments.items():
         ctes[name] = found.reserves[name].tail(level).cte
-        if segment.facts.cash_value_floor:
+        if name in netted:
+            ctes[name] = (
+                replace(found.reserves[name], scenario_reserves=netted[name].unfloored).tail(level).cte
+            )
+        elif name in floored:
             own = reserves_of(name, segment, conditions.totals_by_basis[NET], conditions.scenarios)
             adjusted = own.adjusted and replace(own.adjusted, by_scenario=own.adjusted.unfloored)
             ctes[name] = replace(own, by_scenario=own.unfloored, adjusted=adjusted).tail(level).cte

@@ -12,6 +12,7 @@ from seriatim.analysis.shocks.shock import (
     LARGEST_YIELD_SHIFT,
     OF_BONDS,
     OF_HEDGING,
+    OF_SCENARIOS,
     VOLATILITIES,
     Shock,
     require_effect,
@@ -140,12 +141,13 @@ def shock_deterministic(scenarios: Scenarios | None, shocks: Sequence[Shock]) ->
 
 def shock_scenarios(scenarios: Scenarios, shocks: Sequence[Shock]) -> Scenarios:
     """Return the scenarios with volatilities and yields shocked. For a price, funds and deflators follow."""
+    if any(name.startswith(OTHER_ASSETS) for name in scenarios.series):
+        for shock in (shock for shock in shocks if shock.what in OF_SCENARIOS):
+            raise InputError(f"{shock.what} cannot be shocked, as other_assets were projected elsewhere.")
     for shock in (shock for shock in shocks if shock.what in VOLATILITIES):  # this would undo a shift
         factors: dict[str, Any] = {shock.what: shock.times}
         scenarios = regenerate(scenarios, **factors)
     for shock in (shock for shock in shocks if shock.what == "yields"):
-        if any(name.startswith(OTHER_ASSETS) for name in scenarios.series):
-            raise InputError("Yields cannot be shocked under other_assets, which were projected elsewhere.")
         if abs(shock.plus or shock.to or 0) > LARGEST_YIELD_SHIFT:
             raise InputError("Yields are decimals: write -100 bp as plus=-0.01.")
         if scenarios.is_risk_neutral and scenarios.generator:
