@@ -48,6 +48,16 @@ def test_deficiencies_are_added_by_date_and_the_excess_is_shared_over_each_floor
     )
     assert "Segment b is netted in life. Its own CTE70 is 40.00." in repr(run)
     assert seriatim.verify(tmp_path / "run").largest_gap == 0
+    worst = seriatim.tail_scenarios(run)
+    assert (worst["reserve"].sum(), worst["worst_year"].to_list()) == (pytest.approx(60), [1, 1])
+
+
+def test_a_shock_beneath_the_floor_is_measured_on_the_netted_reserve():
+    """Together they owe 0.6 * 10 after a year, which is below their cash value. Alone, a owes 10."""
+    rows = [row | {"cash": 20.0} for row in ROWS]
+    run = seriatim.value(netted({"standard": "vm22"}, None, by_month(1, {0: 10}), {"ust_1y": 0}, rows))
+    found = seriatim.sensitivities(run, {"up": seriatim.Shock("share", times=2)}).by_segment
+    assert (found["change"].sum(), found["unfloored_change"].sum()) == pytest.approx((0, 6))
 
 
 def test_a_segment_that_ends_sooner_keeps_the_present_value_of_its_surplus():
