@@ -21,7 +21,7 @@ from seriatim.inputs.inforce.extract import Extract, typed_batches
 from seriatim.inputs.plans import product_labels
 from seriatim.inputs.scenarios import Scenarios, ScenarioSettings
 from seriatim.inputs.scenarios.curves import curve_frame
-from seriatim.inputs.segments import SegmentBasis
+from seriatim.inputs.segments import SegmentBasis, with_indices
 from seriatim.io import storage
 from seriatim.io.files import locate, reading
 from seriatim.projection.chunks import Chunk
@@ -86,7 +86,7 @@ class RunRecord:
         if curve := self.manifest.curve:
             settings = ScenarioSettings(**self.manifest.settings["scenarios"] | {"curve": curve_frame(curve)})
             scenarios = replace(scenarios, generator=settings)
-        return replace(scenarios, funds=self._inputs.basis.funds)
+        return replace(scenarios, funds=tuple(sorted(with_indices(self._inputs.basis.funds, self.segments))))
 
     @cached_property
     def deterministic_scenarios(self) -> Scenarios | None:
