@@ -22,7 +22,7 @@ from seriatim.runs.record import open_record, parse_manifest
 from seriatim.runs.run import Run, reserve, result_tables
 from seriatim.runs.schema import CHECKPOINT, MANIFEST, REJECTS, SUMMARY, Manifest, sha256, to_json
 from seriatim.runtime.concurrency import to_daemon_thread
-from seriatim.standards.vm20 import needs_filed_totals
+from seriatim.standards.filing import stores_filed_totals
 
 _KEPT_INPUTS = (schema.BASIS, schema.MORTALITY, schema.SCENARIOS)
 _ALWAYS_WRITTEN = (MANIFEST, SUMMARY, schema.RESERVES, schema.TOTALS, *_KEPT_INPUTS)
@@ -260,8 +260,7 @@ def _planned_files(manifest: Manifest, converted: Iterable[int]) -> set[str]:
     optional = {
         schema.CASHFLOWS: manifest.detail,
         schema.POLICY_RESERVES: manifest.settings["policy_reserves"] or manifest.settings.get("statutory"),
-        schema.FILED_TOTALS: needs_filed_totals(manifest.segments, has_deterministic_scenarios)
-        or any(each.month_in_progress or not each.facts.is_modelled for each in manifest.segments.values()),
+        schema.FILED_TOTALS: stores_filed_totals(manifest.segments, has_deterministic_scenarios),
         schema.DETERMINISTIC_SCENARIOS: has_deterministic_scenarios,
         schema.ASSUMPTIONS: any(file["role"] == schema.ASSUMPTION_TABLE for file in manifest.inputs),
     }

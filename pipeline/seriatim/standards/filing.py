@@ -13,7 +13,7 @@ from seriatim.standards.figures import Figures, FiguresBySegment, Method, Projec
 from seriatim.standards.formula import Formula
 from seriatim.standards.month_in_progress import added_to_stochastic_reserves, total_month_in_progress
 from seriatim.standards.net_premiums import DEFERRED_PREMIUM, NET_PREMIUM_RESERVE
-from seriatim.standards.reinsurance import ceded_segments, gross_segments, gross_totals
+from seriatim.standards.reinsurance import ceded_segments, gross_segments, totals_on
 from seriatim.standards.reserves import COLLAR, Reserves, SegmentReserve, Segments, reserve_segments
 from seriatim.standards.standard_projection import with_standard_projection
 from seriatim.standards.statutory import with_statutory_reserves
@@ -42,21 +42,29 @@ async def total_for_filing(
     return totals
 
 
+def stores_filed_totals(segments: Segments, has_deterministic_scenarios: bool) -> bool:
+    """Return whether `total_for_filing` will make any pass."""
+    return has_deterministic_scenarios or any(
+        each.has_npr or each.month_in_progress or not each.facts.is_modelled for each in segments.values()
+    )
+
+
+def net_figures(block: ProjectedBlock, reserves: Reserves) -> Figures:
+    """Return the figures net of reinsurance, which need no totals of what is ceded."""
+    return _combined(block.segments, _segment_figures(block.segments, reserves, NET, block), NET, block)
+
+
 def net_and_gross(block: ProjectedBlock, reserves: Reserves) -> tuple[Figures, Figures | None]:
     """Return the figures net of reinsurance and, if anything is ceded, the gross ones."""
     segments = block.segments
     own = _segment_figures(segments, reserves, NET, block)
-    own = with_standard_projection(segments, own, block, gross=False)
-    net = Figures(
-        with_statutory_reserves(segments, _with_group_figures(segments, own), block.totals_by_basis[NET])
-    )
+    net = _combined(segments, own, NET, block)
     if not (ceded := gross_segments(segments, block.totals_by_basis)):
         return net, None
 
-    reserves = reserve_segments(ceded, gross_totals(block.totals_by_basis), block.scenarios)
+    reserves = reserve_segments(ceded, totals_on(GROSS, block.totals_by_basis), block.scenarios)
     own |= _segment_figures(ceded, reserves, GROSS, block)
-    own = with_standard_projection({**segments, **ceded}, own, block, gross=True)
-    gross = _with_group_figures({**segments, **ceded}, own)
+    gross = _combined({**segments, **ceded}, own, GROSS, block)
     # If one segment gives an amount only net, every segment goes without the figures that need it, since
     # their total would be incomplete.
     unknown: dict[str, Any] = {
@@ -66,8 +74,7 @@ def net_and_gross(block: ProjectedBlock, reserves: Reserves) -> tuple[Figures, F
         if getattr(segment, key) is None and getattr(segments[name], key) is not None
         for figure in figures
     }
-    gross = {name: replace(figures, **unknown) for name, figures in gross.items()}
-    return net, Figures(with_statutory_reserves(segments, gross, gross_totals(block.totals_by_basis)))
+    return net, Figures({name: replace(figures, **unknown) for name, figures in gross.segments.items()})
 
 
 def filing_problems(block: ProjectedBlock, reserves: Reserves, filed: Figures) -> Iterator[str]:
@@ -111,13 +118,13 @@ def _segment_figures(
     return found
 
 
-def _with_group_figures(segments: Segments, figures: FiguresBySegment) -> FiguresBySegment:
-    """Return the figures with those that a standard's segments determine together."""
-    found = dict(figures)
+def _combined(segments: Segments, figures: FiguresBySegment, basis: str, block: ProjectedBlock) -> Figures:
+    """Return the segments' own figures with those that they determine together, on one basis."""
+    found = dict(with_standard_projection(segments, figures, basis, block))
     for standard, method in METHODS.items():
         own = {name: segment for name, segment in segments.items() if segment.standard == standard}
-        found |= method.add_group_figures(own, {name: figures[name] for name in own})
-    return found
+        found |= method.add_group_figures(own, {name: found[name] for name in own})
+    return Figures(with_statutory_reserves(segments, found, totals_on(basis, block.totals_by_basis)))
 
 
 def _is_admitted(figures: SegmentFigures, assets: float, unmodelled_risks: float = 0.0) -> bool:

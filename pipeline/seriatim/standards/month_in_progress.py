@@ -27,7 +27,7 @@ from seriatim.projection.model import Model, Weights, naming_the_policy
 from seriatim.projection.totals import NET, Totals, TotalsByBasis, add_into, sum_policies
 from seriatim.runtime.executor import Executor
 from seriatim.standards.figures import ProjectedBlock
-from seriatim.standards.reinsurance import gross_totals, total_net_and_gross
+from seriatim.standards.reinsurance import total_net_and_gross, totals_on
 from seriatim.standards.reserves import Reserves, Segments, reserve_segments
 from seriatim_kernels.assets.accounts import Floats, bond_equivalent_growth, discount_factors
 from seriatim_kernels.ir.graph import Formulas, Graph, Node, settled_degrees
@@ -75,7 +75,7 @@ def added_to_stochastic_reserves(
     allowances = {key: sums for key, sums in stored.items() if key[1] == MONTH_IN_PROGRESS}
     if not any(sums.floats().any() for sums in allowances.values()):
         return {}
-    totals = block.totals_by_basis[NET] if basis == NET else gross_totals(block.totals_by_basis)
+    totals = totals_on(basis, block.totals_by_basis)
     again = reserve_segments(filed, with_month_in_progress(totals | allowances), block.scenarios)
     return {name: again[name].stochastic_reserve - reserves[name].stochastic_reserve for name in filed}
 

@@ -66,6 +66,11 @@ def gross_totals(totals: TotalsByBasis) -> Totals:
     return gross
 
 
+def totals_on(basis: str, totals: TotalsByBasis) -> Totals:
+    """Return the totals on the net or the gross basis."""
+    return gross_totals(totals) if basis == GROSS else totals[NET]
+
+
 def gross_segments(segments: Segments, totals: TotalsByBasis) -> dict[str, SegmentBasis]:
     """Return the gross settings of the segments that cede, and of any that are netted with them.
 

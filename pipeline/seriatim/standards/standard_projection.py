@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from seriatim.projection.totals import CEDED, NET, PRESCRIBED, PRESCRIBED_CEDED, add_into
+from seriatim.projection.totals import CEDED, NET, PRESCRIBED, PRESCRIBED_CEDED
 from seriatim.standards.figures import FiguresBySegment, ProjectedBlock
 from seriatim.standards.hedging import without_future_hedging
+from seriatim.standards.reinsurance import totals_on
 from seriatim.standards.reserves import Segments, reserves_of
 from seriatim_kernels.reserves.cte import RESERVE_LEVEL, tail
 from seriatim_kernels.reserves.scenario_reserves import ScenarioReserves
@@ -30,16 +31,14 @@ class Comparison(NamedTuple):
 
 
 def with_standard_projection(
-    segments: Segments, figures: FiguresBySegment, block: ProjectedBlock, gross: bool
+    segments: Segments, figures: FiguresBySegment, basis: str, block: ProjectedBlock
 ) -> FiguresBySegment:
-    """Return the figures with each segment's part in the amount, net or `gross` of reinsurance."""
+    """Return the figures with each segment's part in the amount, on the net or the gross basis."""
     if not (asking := {name: each for name, each in segments.items() if each.standard_projection}):
         return figures
     totals, scenarios = block.totals_by_basis, block.scenarios
-    company, prescribed = dict(totals[NET]), dict(totals.get(PRESCRIBED, {}))
-    if gross:
-        add_into(company, totals.get(CEDED, {}))
-        add_into(prescribed, totals.get(PRESCRIBED_CEDED, {}))
+    company = totals_on(basis, totals)
+    prescribed = totals_on(basis, {NET: totals.get(PRESCRIBED, {}), CEDED: totals.get(PRESCRIBED_CEDED, {})})
 
     compared = {}
     for name, segment in asking.items():

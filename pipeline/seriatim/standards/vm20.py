@@ -36,7 +36,7 @@ from seriatim.standards.net_premiums import (
     YRT_CREDIT,
     net_premium_reserves,
 )
-from seriatim.standards.reinsurance import ceded_segments, gross_totals, rows_on
+from seriatim.standards.reinsurance import ceded_segments, rows_on, totals_on
 from seriatim.standards.reserves import COLLAR, Segments, liabilities_of
 from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, benefits_of
 from seriatim_kernels.reserves.scenario_reserves import deterministic_reserves
@@ -57,7 +57,7 @@ class VM20(Method):
     ) -> TotalsByBasis:
         """Total the net premium reserves and the cash flows on the deterministic scenarios, if asked for."""
         segments, scenarios = block.segments, block.deterministic_scenarios
-        if not needs_filed_totals(segments, has_deterministic_scenarios=scenarios is not None):
+        if scenarios is None and not any(each.has_npr for each in segments.values()):
             return {}
         modelled = [name for name in segments if scenarios and segments[name].facts.has_deterministic_reserve]
         filed = [name for name, each in segments.items() if each.reserving_category]
@@ -163,18 +163,12 @@ class VM20(Method):
         return own, own
 
 
-def needs_filed_totals(segments: Segments, has_deterministic_scenarios: bool) -> bool:
-    """Return whether a run makes VM-20's further pass over the in-force, and so stores filed totals."""
-    return has_deterministic_scenarios or any(segment.has_npr for segment in segments.values())
-
-
 def cash_value_problems(name: str, segment: SegmentBasis, totals: TotalsByBasis) -> Iterator[str]:
     """Refuse a segment's given net premium reserve if it is below the cash value (section 3.D)."""
-    for key in (NET_PREMIUM_RESERVE, f"gross_{NET_PREMIUM_RESERVE}"):
+    for basis, key in {NET: NET_PREMIUM_RESERVE, GROSS: f"gross_{NET_PREMIUM_RESERVE}"}.items():
         if (given := getattr(segment, key)) is None:
             continue
-        basis = gross_totals(totals) if key.startswith(GROSS) else totals[NET]
-        cash_value = floats_of(basis, name, CASH_VALUE, 1).max()
+        cash_value = floats_of(totals_on(basis, totals), name, CASH_VALUE, 1).max()
         if given < cash_value - SEGMENT_ROUNDING:
             yield (
                 f"{key} is {given:,.2f}, but cannot be below the policies' cash value of "
