@@ -238,9 +238,9 @@ def policy_with_given_keys(product: Product) -> type[Policy]:
 
 
 def record_both_bases(product: Product, features: Mapping[str, str]) -> Recording:
-    """Record a product. Its formulas hold the prescribed ones too, unless it has an `obstacle`."""
+    """Record a product. Its formulas hold the prescribed ones too, unless it has a `departure`."""
     company = Recording(replace(product, policy=policy_with_given_keys(product)), features)
-    if not obstacle(company):
+    if not departure(company):
         changes: dict[str, Any] = {
             phase: [new for old in getattr(product, phase) for new in _IN_PLACE_OF.get(old, [old])]
             for phase in PHASES
@@ -251,8 +251,8 @@ def record_both_bases(product: Product, features: Mapping[str, str]) -> Recordin
     return company
 
 
-def obstacle(company: Recording) -> str | None:
-    """Return why the prescribed events might misjudge a product, if they might.
+def departure(company: Recording) -> str | None:
+    """Return how a product departs from the variable annuity, if the prescribed events might misjudge it.
 
     A variation is safe if it changes only what they overrule, or fees and commissions.
     """

@@ -18,9 +18,9 @@ class StandardFacts:
     title: str
     figure_name: str = "stochastic reserve"
     level: float = RESERVE_LEVEL
-    """The headline is the CTE of the scenario reserves at this level. At 0, it is their mean."""
+    """The stochastic reserve is the scenario reserves' CTE at this level. At 0, it is their mean."""
     uses_deflators: bool = False
-    """Cash flows are discounted with the scenarios' deflators, which makes the headline a price."""
+    """Cash flows are discounted with the scenarios' deflators, which makes their mean a price."""
     holds_assets: bool = True
     """Assets are rolled forward. Without them, a scenario's reserve is a present value."""
     discount_multiple: float | None = None

@@ -16,7 +16,7 @@ from seriatim.inputs.inforce.opening import open_inforce
 from seriatim.inputs.inforce.policies import FUTURE_YEARS, blank_means_none
 from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.inforce.tasks import IN_THIS_THREAD, FileHash, Runner, stamps
-from seriatim.inputs.mortality import PRESCRIBED, load_age_table, load_mortality_table
+from seriatim.inputs.mortality import BUILT_IN_AGE_TABLES, load_age_table, load_mortality_table
 from seriatim.inputs.other_assets import with_other_assets
 from seriatim.inputs.plans import ProductRegistry, resolve_basis
 from seriatim.inputs.recorded import (
@@ -35,7 +35,7 @@ from seriatim.inputs.segments import (
     with_volatilities,
     with_yields,
 )
-from seriatim.inputs.standard_projection import prescribed_rates, segment_problems
+from seriatim.inputs.standard_projection import prescribed_rates, standard_projection_problems
 from seriatim.inputs.valuation import Segment, Valuation, file_settings
 from seriatim.io import storage
 from seriatim.io.faults import Faults, RejectedRows
@@ -116,7 +116,7 @@ def check_block(valuation: Valuation, scratch: Path, runner: Runner = IN_THIS_TH
 
     # The in-force decides which series and months of the scenarios are loaded.
     segments = resolve_segments(valuation, basis, stats, faults)
-    faults.note(*segment_problems(segments, stats, registry), *roll_problems(valuation, segments))
+    faults.note(*standard_projection_problems(segments, stats, registry), *roll_problems(valuation, segments))
     last_months = with_yields(stats.last_months, segments)
     returns = with_indices(stats.funds, segments)
     if source is not None:
@@ -227,7 +227,7 @@ def _load_rates(valuation: Valuation, basis: Basis, faults: Faults) -> Rates:
             rates[name] = (table.closed() if name_key("table", name) in to_close else table).rates
     for name in basis.age_tables:
         with faults.collecting(f"{AGE_TABLES}{name}: "):
-            source = valuation.age_tables[name] if name in valuation.age_tables else PRESCRIBED[name]
+            source = valuation.age_tables[name] if name in valuation.age_tables else BUILT_IN_AGE_TABLES[name]
             if not isinstance(source, RecordedRates):
                 source = RecordedRates(load_age_table(source, valuation.format, name=name))
             rates[AGE_TABLES + name] = source.rates

@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from datetime import date
 from functools import lru_cache, partial
 from typing import Any
 
@@ -29,9 +28,9 @@ from seriatim_kernels.ir.rows import IN_TABLE
 from seriatim_kernels.ir.treaties import retained_share, yrt_treaties
 from seriatim_kernels.products import BUILT_IN, return_of_premium_term, term, universal_life, whole_life
 from seriatim_kernels.reserves.net_premium import not_fixed_at_issue, premium_formulas, yrt_credits
+from seriatim_kernels.reserves.standards import STANDARDS
 
 NPR_TABLE, GIVEN = "npr.mortality_table", "net_premium_reserve"
-OPERATIVE_DATE = date(2017, 1, 1)  # VM-20 applies to policies issued from this day.
 WHOLE_LIFE_AGE, LAST_AGE = 100, 120
 LOWEST_RATING = 1.25  # This is Table 1, the mildest substandard rating.
 
@@ -188,9 +187,9 @@ class NetPremiumRules:
         if product is whole_life:  # CRVM is older than VM-20.
             varies = "changes by year, but npr values whole life with level premiums"
             yield "premium", values["premium"] >= IN_TABLE, varies
-        else:
-            too_early = f"is before {OPERATIVE_DATE.year}, so VM-20's npr does not apply to the policy"
-            yield "issue_date", values["issue_date"] < (OPERATIVE_DATE - EPOCH).days, too_early
+        elif operative_date := STANDARDS[product.standard].operative_date:
+            too_early = f"is before {operative_date.year}, so VM-20's npr does not apply to the policy"
+            yield "issue_date", values["issue_date"] < (operative_date - EPOCH).days, too_early
         if product in (term, return_of_premium_term):
             for_life = is_whole_life(policies) | (_expiry_age(policies) > LAST_AGE)
             yield "term_years", for_life, "is cover for life, which npr values only as product whole_life"

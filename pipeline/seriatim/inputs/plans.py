@@ -21,7 +21,7 @@ from seriatim.inputs.assumptions.reader import TableReference
 from seriatim.inputs.assumptions.table import Assumption
 from seriatim.inputs.basis import EPOCH, TABLE_KINDS, Basis, Plan, PlanValue, name_key, template_fields
 from seriatim.inputs.extends import extended_plans
-from seriatim.inputs.mortality import PRESCRIBED
+from seriatim.inputs.mortality import BUILT_IN_AGE_TABLES
 from seriatim.inputs.valuation import Valuation, parse_product_file
 from seriatim.io import storage
 from seriatim.io.faults import Faults, RejectedRows
@@ -149,7 +149,7 @@ def resolve_basis(
                 products[name] = registry.find(written["product"])
 
     own = {name_key("age table", name) for name in valuation.age_tables}
-    age_tables = (*valuation.age_tables, *(name for name in PRESCRIBED if name not in own))
+    age_tables = (*valuation.age_tables, *(name for name in BUILT_IN_AGE_TABLES if name not in own))
     names = {"table": valuation.mortality_tables, "age table": age_tables, "fund": funds}
     parser = _PlanParser(registry, names, valuation.format, faults, prefix)
     plans = [parser.plan(name, written, products.get(name)) for name, written in extended.items()]

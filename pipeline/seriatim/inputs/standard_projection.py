@@ -1,4 +1,4 @@
-"""What VM-21's standard projection needs of a valuation: its tables and series, and the rules on its rows."""
+"""Give VM-21's standard projection its tables and series, and check the segments and rows that ask for it."""
 
 from collections.abc import Iterator, Mapping
 
@@ -17,7 +17,7 @@ from seriatim.inputs.plans import ProductRegistry
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.segments import TEN_YEAR_YIELD, SegmentBasis
 from seriatim_kernels.ir.record import Recording
-from seriatim_kernels.products.standard_projection import SCENARIO_DRAW, SEXES, obstacle
+from seriatim_kernels.products.standard_projection import SCENARIO_DRAW, SEXES, departure
 
 # Each pair of names is for males and then females.
 BASIC_MORTALITY, SCALE_G2 = ("vm21.iam_m", "vm21.iam_f"), ("vm21.g2_m", "vm21.g2_f")
@@ -45,11 +45,15 @@ def prescribed_series(scenarios: Scenarios) -> dict[str, Floats]:
     return {GAPV_INTEREST: interest, SCENARIO_DRAW: scenarios.ids[None] * _GOLDEN_RATIO % 1}
 
 
-def segment_problems(
+def standard_projection_problems(
     segments: Mapping[str, SegmentBasis], stats: InforceStats, registry: ProductRegistry
 ) -> Iterator[str]:
     """Yield each reason why the segments that ask for the standard projection cannot have it."""
-    asking = [name for name, each in segments.items() if each.standard_projection and each.standard == "vm21"]
+    asking = [
+        name
+        for name, each in segments.items()
+        if each.standard_projection and "standard_projection" in each.facts.filing_keys
+    ]
     for name, segment in segments.items() if asking else ():
         for key in ("additional_standard_projection_amount", "gross_additional_standard_projection_amount"):
             if getattr(segment, key) is not None:
@@ -64,7 +68,7 @@ def segment_problems(
         if not all(isinstance(each, Recording) for each in lacking):
             yield f"segments.{name}: a rolled valuation has the standard projection only if its run had it"
             continue
-        for product in sorted({f"{each.product.name} {obstacle(each)}" for each in lacking}):
+        for product in sorted({f"{each.product.name} {departure(each)}" for each in lacking}):
             yield (
                 f"segments.{name}: product {product}, so the prescribed assumptions may not fit it. Change "
                 f"no more of variable_annuity than its lapses, mortality, fees and commissions, {_GIVE_IT}"

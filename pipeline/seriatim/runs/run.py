@@ -67,7 +67,7 @@ class Run:
 
     @property
     def level(self) -> float:
-        """The headline is the CTE at this level: 0.7 for reserves, or 0, the mean, for prices."""
+        """`stochastic_reserve` is the CTE at this level: 0.7 for reserves, or 0, the mean, for prices."""
         return next(iter(self.segments.values())).facts.level
 
     @property

@@ -72,7 +72,7 @@ class SegmentFigures:
     """These are VM-22's adjusted reserves with `more_improvement` and with `less_improvement`."""
     single_scenario_ratio: float | None = None
     exclusion_limit: float | None = None
-    """Under VM-22, a ratio must be below this lesser of 6% and the company's materiality standard."""
+    """Under VM-22, a ratio must be below this limit: the lesser of 6% and the company's materiality standard."""
 
     @property
     def filed_stochastic_reserve(self) -> float:
@@ -142,10 +142,6 @@ class Figures(Printable):
         return math.fsum(segment.headline for segment in self.segments.values())
 
     @property
-    def headline_name(self) -> str:
-        return "stochastic_reserve" if self.statutory_reserve is None else "statutory_reserve"
-
-    @property
     def adjusted_reserves(self) -> pl.DataFrame:
         """This table has the exclusion ratio test's `reserve`, by `segment` and `scenario`."""
         rows = [
@@ -184,8 +180,7 @@ class Figures(Printable):
 
     def summary(self) -> dict[str, Any]:
         categories = {"categories": self.categories} if self.categories else {}
-        reserves = {self.headline_name: self.headline, "stochastic_reserve": self.stochastic_reserve}
-        return {**reserves, **self.totals(), **categories}
+        return {**self.totals(("statutory_reserve", "stochastic_reserve", *TOTALS)), **categories}
 
     def exhibit(self) -> Exhibit:
         totals = self.totals(("stochastic_reserve", *TOTALS))

@@ -133,9 +133,20 @@ def _summarised(name: str, standard: Standard, found: ScenarioReserves, account:
     adjusted = _summarised(name, standard, found.adjusted, account) if found.adjusted else None
     own = found.starting_assets
     assets = own + sum(share * (run.starting_assets - own) for share, run in found.runs())
-    headline, blend = found.tail(STANDARDS[standard].level), (adjusted, found.error_factor)
-    reserve = SegmentReserve(standard, *headline, assets, account, found.by_scenario, found.pimr, *blend)
-    return replace(reserve, sample=found.sample, strategy=found.strategy)
+    cte, standard_error = found.tail(STANDARDS[standard].level)
+    return SegmentReserve(
+        standard=standard,
+        stochastic_reserve=cte,
+        standard_error=standard_error,
+        starting_assets=assets,
+        separate_account=account,
+        scenario_reserves=found.by_scenario,
+        pimr=found.pimr,
+        adjusted=adjusted,
+        error_factor=found.error_factor,
+        sample=found.sample,
+        strategy=found.strategy,
+    )
 
 
 def reserves_of(name: str, segment: SegmentBasis, totals: Totals, scenarios: Scenarios) -> ScenarioReserves:
@@ -209,9 +220,9 @@ def digest_of(segments: Segments, reserves: Reserves, totals: Totals, scenarios:
     digest = hashlib.sha256(scenarios.ids.astype("<i8").tobytes())
     for name, found in reserves.items():
         flows = liabilities_of(name, segments[name], totals)
-        headline = np.array([found.stochastic_reserve, found.standard_error, found.starting_assets])
+        figures = np.array([found.stochastic_reserve, found.standard_error, found.starting_assets])
         digest.update(repr((name, found.standard)).encode())
-        for values in (headline, found.scenario_reserves, flows.net_cashflow, flows.separate_account):
+        for values in (figures, found.scenario_reserves, flows.net_cashflow, flows.separate_account):
             digest.update(np.ascontiguousarray(values, "<f8").data)
         if found.adjusted:
             digest.update(np.ascontiguousarray(found.adjusted.scenario_reserves, "<f8").data)

@@ -29,7 +29,7 @@ from seriatim_kernels.ir.treaties import yrt_treaties
 from seriatim_kernels.reserves.standards import STANDARDS, StandardFacts
 
 CATEGORICAL_KINDS = ("choice", "table", "age table", "fund")
-CARRIED = "formula"  # This product and segment take the policies outside principle-based reserving.
+FORMULA = "formula"  # This product and segment take the policies outside principle-based reserving.
 FUTURE_YEARS = "improvement.future_years"
 ISSUE_YEAR = "issue_year"  # A table may have this key although the in-force has no such column.
 _FEW_EDGES = 100  # Up to this many, comparing with each edge of the bands is quicker than a binary search.
@@ -180,13 +180,13 @@ def classify(cells: pl.DataFrame, basis: Basis) -> Classified:
     if basis.operative_dates is None or cells.is_empty():
         return classified
 
-    def carried(row: Classification | Unclassified, is_outside: bool) -> Classification | Unclassified:
-        if is_outside and (product := product_of(basis.plans[row.plan or 0], CARRIED)) is not None:
-            return Classification(row.plan or 0, product, segments[CARRIED])
+    def reclassified(row: Classification | Unclassified, is_outside: bool) -> Classification | Unclassified:
+        if is_outside and (product := product_of(basis.plans[row.plan or 0], FORMULA)) is not None:
+            return Classification(row.plan or 0, product, segments[FORMULA])
         return row
 
     outside = Categorical.from_codes(_precedes_operative_date(cells, classified, basis), bool)
-    return classified.zip(outside).map(lambda pair: carried(*pair))
+    return classified.zip(outside).map(lambda pair: reclassified(*pair))
 
 
 def with_plan_and_segment(cells: pl.DataFrame, basis: Basis) -> pl.DataFrame:
@@ -209,8 +209,8 @@ def blank_means_none(key: str, formulas: Formulas, basis: Basis) -> bool:
     The default must mean that there is none. A count or a guarantee, such as `gmdb`, never qualifies.
     """
     rule = formulas.inputs[key]
-    is_shared = formulas.name == CARRIED or any(
-        key in other.inputs for other in basis.products if other.name not in (formulas.name, CARRIED)
+    is_shared = formulas.name == FORMULA or any(
+        key in other.inputs for other in basis.products if other.name not in (formulas.name, FORMULA)
     )
     return is_shared and rule.kind == "number" and not rule.role and (rule.default == 0 or rule.adjustment)
 

@@ -32,7 +32,7 @@ _BANDS = "{ 60 = 0.04, 65 = 0.05 }"  # Messages give this example of rates by ag
 _CORRIDOR = {40: 250, 45: 215, 50: 185, 55: 150, 60: 130, 65: 120, 70: 115, 75: 105, 90: 105, 95: 100}
 
 # Any plan may name these age tables without declaring them.
-PRESCRIBED = {
+BUILT_IN_AGE_TABLES = {
     "irc_7702": dict(enumerate(np.interp(range(96), list(_CORRIDOR), list(_CORRIDOR.values())) / 100)),
     "vm20_industry": VBT_2015_MARGINS,
 }
