@@ -10,12 +10,12 @@ import numpy as np
 
 from seriatim.inputs.basis import EPOCH, Basis, Rates
 from seriatim.inputs.inforce.categoricals import Floats, Mask
-from seriatim.inputs.inforce.columns import column_of
 from seriatim.inputs.inforce.coverage import last_ages
 from seriatim.inputs.inforce.lookups import RowTables, extreme_value, opening_value
 from seriatim.inputs.inforce.policies import Policies
 from seriatim.inputs.inforce.violations import Violation
 from seriatim.inputs.segments import NPR_INTEREST
+from seriatim.inputs.statutory_rules import credit_violations
 from seriatim.inputs.valuation import Segment, Valuation
 from seriatim_kernels import Product
 from seriatim_kernels.dsl.inputs import LARGEST_AMOUNT
@@ -80,7 +80,8 @@ class NetPremiumRules:
             rows, segment = in_force & names.where(name.__eq__), self._segments[name]
             if has_npr or segment.reserving_category:
                 yield from self._given_violations(policies, rows, name)
-                yield from _credit_violations(policies, rows)
+                is_given = ~np.isnan(given_reserves(policies)) | (not has_npr)
+                yield from credit_violations(policies, rows, is_given, "net premium reserve")
             is_tested = (
                 has_npr & np.isnan(given_reserves(policies)) & (valued_as(policies.formulas) is whole_life)
             )
@@ -227,19 +228,6 @@ def valued_as(formulas: Formulas) -> Product:
     """Return the built-in product whose formula gives the net premium reserve of this one."""
     marked = (product for key, product in _BY_MARK.items() if key in formulas.inputs)
     return next(marked, term) if _paid(formulas, formulas.maturity) else term
-
-
-def _credit_violations(policies: Policies, rows: Mask) -> Iterator[Violation]:
-    """Require the credit for yearly renewable term wherever `npr` does not work out the reserve."""
-    values = policies.numbers
-    is_given = rows & (~np.isnan(given_reserves(policies)) | (NPR_INTEREST not in values))
-    for name in yrt_treaties(policies.formulas.inputs):
-        credit = values[key := f"{name}.reserve_credit"]
-        problem = (
-            f"is required, as the net premium reserve is given; add the column {column_of(key)}, or write 0"
-        )
-        yield Violation(key, is_given & (values[f"{name}.share"] > 0) & np.isnan(credit), problem)
-        yield Violation(key, rows & (credit < 0), "cannot be negative", credit)
 
 
 def _has_fixed_premiums(formulas: Formulas) -> bool:

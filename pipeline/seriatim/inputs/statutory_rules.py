@@ -53,10 +53,20 @@ def formula_violations(policies: Policies, valuation: Valuation) -> Iterator[Vio
             invalid = rows & ((given < 0) | (given * count > LARGEST_AMOUNT))
             problem = f"must be from 0 to {LARGEST_AMOUNT:g} for the row"
             yield Violation(FORMULA_RESERVE, invalid, problem, given)
-            yield from _credit_violations(policies, rows)
+            yield from credit_violations(policies, rows, rows, "formula reserve")
         elif valuation.statutory:
             problem = (_UNUSED if facts.operative_date else _UNUSED_AT_ANY_DATE).format(facts.title, name)
             yield Violation(FORMULA_RESERVE, rows & (abs(given) > 0), problem, given)
+
+
+def credit_violations(policies: Policies, rows: Mask, is_given: Mask, reserve: str) -> Iterator[Violation]:
+    """Require the credit for yearly renewable term of those rows whose reserve is given."""
+    for name in yrt_treaties(policies.formulas.inputs):
+        credit = policies.numbers[key := f"{name}.reserve_credit"]
+        cedes = rows & (policies.numbers[f"{name}.share"] > 0)
+        problem = f"is required, as the {reserve} is given; add the column {column_of(key)}, or write 0"
+        yield Violation(key, cedes & is_given & np.isnan(credit), problem)
+        yield Violation(key, rows & (credit < 0), "cannot be negative", credit)
 
 
 def is_payout(formulas: Formulas) -> bool:
@@ -100,14 +110,6 @@ def vm22_problems(segment: Segment, products: Sequence[Formulas], valuation: Val
     if any(tests) and valuation.deterministic_scenarios is None:
         key = "single_scenario" if segment.single_scenario else "stochastic_exclusion"
         yield f"{key} needs the NAIC's 16 scenarios; give them as path under [deterministic_scenarios]"
-
-
-def _credit_violations(policies: Policies, rows: Mask) -> Iterator[Violation]:
-    for name in yrt_treaties(policies.formulas.inputs):
-        credit = policies.numbers[key := f"{name}.reserve_credit"]
-        problem = f"is required with a formula reserve; add the column {column_of(key)}, or write 0"
-        yield Violation(key, rows & (policies.numbers[f"{name}.share"] > 0) & np.isnan(credit), problem)
-        yield Violation(key, rows & (credit < 0), "cannot be negative", credit)
 
 
 def _category(product: Formulas) -> AnnuityCategory | None:
