@@ -43,6 +43,8 @@ class StandardFacts:
     filed_figure: str | None = None
     filing_keys: tuple[str, ...] = ()
     """A segment asks for the filed figure by any one of these keys."""
+    exclusion_keys: tuple[str, ...] = ()
+    """These keys of a segment concern the tests that may excuse it from a modelled reserve."""
     operative_date: date | None = None
     """Policies that were issued before this day hold formula reserves. Without it, none does."""
     excludes_to_formula: bool = False
@@ -64,6 +66,7 @@ STANDARDS: dict[Standard, StandardFacts] = {
         nets_segments=True,  # section 5.B.2
         filed_figure="minimum_reserve",  # section 2.A
         filing_keys=("reserving_category",),
+        exclusion_keys=("stochastic_exclusion", "deterministic_exclusion"),  # section 6
         operative_date=date(2017, 1, 1),  # Section II, subsection 1.A
     ),
     "vm21": StandardFacts(
@@ -83,6 +86,7 @@ STANDARDS: dict[Standard, StandardFacts] = {
         nets_segments=True,  # section 3.F.5
         filed_figure="aggregate_reserve",  # section 3.A
         filing_keys=("annuity_category",),
+        exclusion_keys=("stochastic_exclusion", "single_scenario", "materiality", "improvement_shift"),
         operative_date=date(2026, 1, 1),  # Section II, subsection 2.C
         excludes_to_formula=True,  # section 3.G
     ),

@@ -28,6 +28,7 @@ from seriatim.inputs.recorded import (
 )
 from seriatim.inputs.scenarios import Scenarios, open_scenarios
 from seriatim.inputs.scenarios.source import is_yield
+from seriatim.inputs.segment_rules import segment_problems
 from seriatim.inputs.segments import (
     SegmentBasis,
     resolve_segments,
@@ -116,6 +117,7 @@ def check_block(valuation: Valuation, scratch: Path, runner: Runner = IN_THIS_TH
 
     # The in-force decides which series and months of the scenarios are loaded.
     segments = resolve_segments(valuation, basis, stats, faults)
+    faults.note(*segment_problems(valuation, basis, stats, segments))
     faults.note(*standard_projection_problems(segments, stats, registry), *roll_problems(valuation, segments))
     last_months = with_yields(stats.last_months, segments)
     returns = with_indices(stats.funds, segments)

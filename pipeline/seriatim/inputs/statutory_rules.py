@@ -1,4 +1,4 @@
-"""Check which policies are carried at a formula reserve, and what a segment under VM-22 may ask for."""
+"""Check the formula reserves that rows give, and find each annuity's reserving category under VM-22."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -78,38 +78,6 @@ def annuity_category_of(products: Sequence[Formulas]) -> AnnuityCategory | None:
     """Return the reserving category of these products, if they are all built in and have the same one."""
     categories = {_category(product) for product in products}
     return categories.pop() if len(categories) == 1 else None
-
-
-def vm22_problems(segment: Segment, products: Sequence[Formulas], valuation: Valuation) -> Iterator[str]:
-    """Yield what is wrong with a segment's category and tests, once its category has been inferred."""
-    category, tests = segment.annuity_category, (segment.stochastic_exclusion, segment.single_scenario)
-    for name, right in sorted({product.name: _category(product) for product in products}.items()):
-        if right and category not in (None, right, "combined"):
-            yield (
-                f"annuity_category must be {right} for {name}. Give each category a segment of its own, or "
-                'write "combined" if they share their risk management and assets (VM-22 section 3.F.2)'
-            )
-    if segment.stochastic_exclusion and not valuation.statutory:
-        yield "stochastic_exclusion holds the policies' formula reserves under VM-22; write statutory = true"
-    if segment.single_scenario and category != "payout":
-        yield (
-            'single_scenario needs annuity_category = "payout", since it is for stable cash flows without '
-            "hedges or owners' options (VM-22 section 7.E.1)"
-        )
-    if category == "combined" and segment.stochastic_exclusion:
-        yield "stochastic_exclusion cannot test payout and accumulation together (VM-22 section 7.C.2.d)"
-    if any(tests) and segment.hedging:
-        yield "hedging rules out stochastic_exclusion and single_scenario (VM-22 sections 7.A.1.c, 7.E.1.b)"
-    if "ratio_test" in tests and segment.materiality is None:
-        yield (
-            "materiality is required for a ratio test; write the ratio that would trigger your materiality "
-            "standard, or 0.06 if that is higher (VM-22 section 7.C.1)"
-        )
-    if "ratio_test" not in tests and segment.materiality is not None:
-        yield 'materiality is used only with a "ratio_test"'
-    if any(tests) and valuation.deterministic_scenarios is None:
-        key = "single_scenario" if segment.single_scenario else "stochastic_exclusion"
-        yield f"{key} needs the NAIC's 16 scenarios; give them as path under [deterministic_scenarios]"
 
 
 def _category(product: Formulas) -> AnnuityCategory | None:

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from seriatim.inputs.filing_rules import borrowing_problems
-from seriatim.inputs.segments import SegmentBasis, filing_standard, guardrail_problems
+from seriatim.inputs.segment_rules import guardrail_problems
+from seriatim.inputs.segments import SegmentBasis, filing_standard
 from seriatim.projection.chunks import RowSource
 from seriatim.projection.totals import GROSS, NET, TotalsByBasis, add_bases_into, floats_of
 from seriatim.runtime.executor import Executor
