@@ -77,10 +77,10 @@ class Basis:
     """The segments' standards are kept only if a cash flow depends on them."""
     treaties: tuple[str, ...] = ()  # Some row of the in-force cedes to each of these.
     operative_dates: dict[str, date] | None = None
-    """A statutory reserve carries earlier issues. A segment that is not here has its standard's date."""
+    """Earlier issues hold formula reserves. A segment that is not here has its standard's date."""
     with_minimum_reserve: tuple[str, ...] = ()  # These segments project only guaranteed YRT (VM-20 8.C.18).
     prescribed_segments: tuple[str, ...] = ()  # These ask for VM-21's standard projection.
-    base_per_draw: float = 0.0  # It draws a withdrawal cohort for each such amount of a row's benefit base.
+    base_per_draw: float = 0.0  # A row draws one withdrawal cohort for each such amount of benefit base.
 
     def names(self, kind: str) -> tuple[str, ...]:
         return {"table": self.tables, "age table": self.age_tables, "fund": self.funds}[kind]

@@ -45,7 +45,7 @@ _CONTRACT = (
     *("premiums", "death_benefits", "maturity_benefits", "surrender_value"),
     *("refundable", "account", "shadow_account", "guaranteed"),
 )
-"""It must then work out these quantities as the built-in product does."""
+"""A user's product must work out these quantities as the built-in one that values it does."""
 
 
 class NetPremiumRules:

@@ -35,7 +35,7 @@ FILING_KEYS = {key: standard for standard, facts in STANDARDS.items() for key in
 
 @dataclass(frozen=True)
 class SegmentBasis:
-    """A segment's settings, as in `Segment`, with its standard, horizon and bonds resolved."""
+    """A segment's settings, as in `Segment`, with its standard, horizon and assets resolved."""
 
     standard: Standard
     starting_assets: float | None

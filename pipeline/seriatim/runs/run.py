@@ -46,7 +46,7 @@ class Run:
     Attributes:
         record: The inputs and totals that the run folder keeps.
         segments: Each segment's stochastic reserve, standard error and starting assets.
-        filed: The net premium, deterministic, minimum and aggregate reserves that were asked for.
+        filed: The net premium, deterministic, minimum, aggregate and statutory reserves asked for.
         gross: The same figures before reinsurance, or None if nothing is ceded.
         digest: A SHA-256 of the figures and of the cash flows behind them.
         chunks: The `total` number of chunks, and how many the last command `computed` and `reused`.
@@ -111,7 +111,7 @@ class Run:
 
     @property
     def hedge_cashflows(self) -> pl.DataFrame:
-        """What the hedges pay, and the futures that a programme holds, are by segment, scenario and month."""
+        """The frame has the hedges' cash flows and any futures held, by segment, scenario and month."""
         record = self.record
         if not (hedged := {name: each for name, each in record.segments.items() if each.hedging}):
             raise InputError("This run has no hedges. A segment's hedging table gives them.")
@@ -119,7 +119,7 @@ class Run:
 
     @property
     def capital(self) -> dict[str, float] | None:
-        """VM-21's `c3` capital comes with its parts. It is None unless the valuation has `[capital]`."""
+        """This holds VM-21's `c3` capital and its parts, or is None without `[capital]`."""
         settings = self.manifest.settings.get("capital")
         return settings and capital_of(settings, self.segments, self.filed)
 

@@ -27,7 +27,7 @@ BY_CATEGORY = ("net_premium_reserve", "due_and_deferred_premium", "minimum_reser
 
 FiguresBySegment = dict[str, "SegmentFigures"]
 Weigher = Callable[[pl.DataFrame], pl.DataFrame]
-"""It gives rows of one segment their `base`, and any of the weights that `allocation` names."""
+"""A weigher gives rows of one segment their `base`, and any of the weights that `allocation` names."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class SegmentFigures:
     """These are VM-22's adjusted reserves with `more_improvement` and with `less_improvement`."""
     single_scenario_ratio: float | None = None
     exclusion_limit: float | None = None
-    """Under VM-22, a ratio must be below this limit: the lesser of 6% and the company's materiality standard."""
+    """Under VM-22, a ratio must be below this, the lesser of 6% and the segment's `materiality`."""
 
     @property
     def filed_stochastic_reserve(self) -> float:
