@@ -1,12 +1,17 @@
 """Give each plan the keys of the plan that it extends, and a valuation file those of another file."""
 
+import os
+import re
+import tomllib
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
-from seriatim.errors import suggestion
+from seriatim.errors import InputError, suggestion
+from seriatim.io import storage
 from seriatim.io.faults import Faults
+from seriatim.io.files import read_text
 
 
 def extended_plans(
@@ -38,7 +43,26 @@ def extended_plans(
     return {name: plan for name, plan in found.items() if "product" in plan or name not in unused}
 
 
-def extended_settings(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def read_settings(location: str, name: str, *heirs: str) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """Return a file's settings, with those that it takes from any file that it extends, and all the files."""
+    text, files = read_text(location), (*heirs, location)
+    try:
+        settings = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        hint = "; write paths with / or in 'single quotes'" if "\\" in text else ""
+        raise InputError(f"{name} is not valid TOML: {error}{hint}") from None
+    if (given := settings.pop("extends", None)) is None:
+        return settings, files
+    # In one folder, a relative path means the same in both files.
+    if not isinstance(given, str) or not re.fullmatch(r"[^/\\:]+", given):
+        raise InputError(f'{name}: extends must name a file in the same folder, such as "valuation.toml"')
+    if (parent := storage.absolute(given, os.path.dirname(location))) in files:  # noqa: PTH120
+        raise InputError(f"{name} extends {given}, which goes round in a circle")
+    base, files = read_settings(parent, given, *files)
+    return _extended_settings(base, settings), files
+
+
+def _extended_settings(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Return one valuation file's settings with another's. A plan or segment changes as an heir does."""
     merged = _overridden(base, changes)
     for key in ("plans", "segments"):

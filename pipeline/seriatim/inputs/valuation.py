@@ -2,12 +2,10 @@
 
 import os
 import re
-import tomllib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Annotated, Any, Literal, Never, Self, cast
 
-import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 from pydantic import (
@@ -22,21 +20,20 @@ from pydantic import (
 )
 
 from seriatim.display import Exhibit, Printable
-from seriatim.errors import InputError, suggestion
+from seriatim.errors import InputError
 from seriatim.inputs.basis import MAX_MONTHS
 from seriatim.inputs.bonds import BondSettings, Spread
-from seriatim.inputs.extends import extended_settings
+from seriatim.inputs.extends import read_settings
 from seriatim.inputs.hedging import HedgingSettings
 from seriatim.inputs.mortality import soa_identity
 from seriatim.inputs.naic_tables import NaicSettings
+from seriatim.inputs.nested import as_table, control_characters, copied, map_settings, split_key, with_setting
 from seriatim.inputs.other_assets import OtherAssetSettings
 from seriatim.inputs.scenarios.settings import DeterministicSettings, ScenarioSettings
 from seriatim.io import storage
 from seriatim.io.faults import validation_problems
-from seriatim.io.files import read_text
 from seriatim.io.format import FileFormat
 from seriatim.io.frames import is_frame, is_lazy
-from seriatim.io.headers import CONTROL_CHARACTER
 from seriatim.io.tables import Source
 from seriatim_kernels.dsl.product import Standard
 
@@ -219,7 +216,7 @@ class Valuation(Printable, BaseModel):
     ) -> None:
         given = locals()
         settings = {key: given[key] for key in Valuation.model_fields if given[key] is not None} | unknown
-        if problems := list(_control_characters(settings | dict.fromkeys(["where", "derived", "format"]))):
+        if problems := list(control_characters(settings | dict.fromkeys(["where", "derived", "format"]))):
             raise InputError(*problems)
         try:
             super().__init__(**settings)
@@ -235,7 +232,7 @@ class Valuation(Printable, BaseModel):
             datetime.date(2026, 12, 31)
         """
         location, name = storage.absolute(path), storage.redact(os.fspath(path))
-        settings, files = _read_settings(location, name)
+        settings, files = read_settings(location, name)
         try:
             # A key that the file lacks is passed as None, so that it is reported with the other problems.
             required = [key for key, field in cls.model_fields.items() if field.is_required()]
@@ -251,7 +248,7 @@ class Valuation(Printable, BaseModel):
             file = _file_at(keys, value)
             return value.replace(file[1], storage.absolute(file[1], folder), 1) if file else value
 
-        return cast(Self, _map_settings(valuation, absolute))
+        return cast(Self, map_settings(valuation, absolute))
 
     @property
     def file(self) -> str | None:
@@ -313,9 +310,9 @@ class Valuation(Printable, BaseModel):
         arguments = locals()
         settings = {key: old if arguments[key] is _UNCHANGED else arguments[key] for key, old in self}
         for key, value in (changes or {}).items():
-            settings = _with_setting(settings, _split_key(key), value)
+            settings = with_setting(settings, split_key(key), value)
         settings = dict.fromkeys(type(self).model_fields) | settings
-        return type(self)(**_map_settings(settings, lambda _, value: _copy(value)))
+        return type(self)(**copied(settings))
 
     @field_validator("valuation_date", mode="before")
     @classmethod
@@ -328,11 +325,11 @@ class Valuation(Printable, BaseModel):
     @classmethod
     def _maps_are_in_their_places(cls, given: Any, info: ValidationInfo) -> Any:
         if info.field_name == "format":
-            if {"columns", "derived"} & _as_table(given).keys():
+            if {"columns", "derived"} & as_table(given).keys():
                 raise ValueError(
                     'columns and derived are for one file here, as in [format."west.csv".columns]'
                 )
-        elif files := [key for key, value in _as_table(given).items() if isinstance(value, Mapping)]:
+        elif files := [key for key, value in as_table(given).items() if isinstance(value, Mapping)]:
             raise ValueError(f'write the map of one file under [format."{files[0]}".{info.field_name}]')
         return given
 
@@ -357,27 +354,8 @@ def parse_product_file(given: object) -> tuple[str, str] | None:
 def file_settings(valuation: Valuation) -> list[tuple[str, str]]:
     """Return each file, folder or glob that the settings name, after the role in which it serves."""
     found = []
-    _map_settings(valuation, lambda keys, value: found.append(_file_at(keys, value)))
+    map_settings(valuation, lambda keys, value: found.append(_file_at(keys, value)))
     return list(dict.fromkeys(filter(None, found)))
-
-
-def _read_settings(location: str, name: str, *heirs: str) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """Return a file's settings, with those that it takes from any file that it extends, and all the files."""
-    text, files = read_text(location), (*heirs, location)
-    try:
-        settings = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        hint = "; write paths with / or in 'single quotes'" if "\\" in text else ""
-        raise InputError(f"{name} is not valid TOML: {error}{hint}") from None
-    if (given := settings.pop("extends", None)) is None:
-        return settings, files
-    # In one folder, a relative path means the same in both files.
-    if not isinstance(given, str) or not re.fullmatch(r"[^/\\:]+", given):
-        raise InputError(f'{name}: extends must name a file in the same folder, such as "valuation.toml"')
-    if (parent := storage.absolute(given, os.path.dirname(location))) in files:  # noqa: PTH120
-        raise InputError(f"{name} extends {given}, which goes round in a circle")
-    base, files = _read_settings(parent, given, *files)
-    return extended_settings(base, settings), files
 
 
 def _file_at(keys: tuple[str, ...], value: Any) -> tuple[str, str] | None:
@@ -405,67 +383,6 @@ def _file_at(keys: tuple[str, ...], value: Any) -> tuple[str, str] | None:
         case ("mortality_tables", _, "company" | "industry" | "improvement") if soa_identity(value) is None:
             return ".".join(keys), os.fspath(value)
     return None
-
-
-def _map_settings(value: Any, change: Callable[[tuple[str, ...], Any], Any], *keys: str) -> Any:
-    """Copy nested settings, and pass each innermost value through `change` with the keys that lead to it."""
-    if isinstance(value, Mapping):
-        return {key: _map_settings(item, change, *keys, key) for key, item in value.items()}
-    if isinstance(value, BaseModel):
-        copy = value.model_copy()  # Its `update` would mark every default as set by the user.
-        vars(copy).update(_map_settings(vars(value), change, *keys))
-        return copy
-    return change(keys, value)
-
-
-def _split_key(dotted: str) -> list[str]:
-    """Split a key at each dot that is not within quotes."""
-    return [quoted or bare.strip() for _, quoted, bare in re.findall(r"""(["'])(.*?)\1|([^."']+)""", dotted)]
-
-
-def _with_setting(table: Any, keys: Sequence[str], value: Any, *above: str) -> dict[str, Any]:
-    """Return a copy of nested settings in which the keys lead to a value, or to nothing if that is None."""
-    if not keys or not isinstance(table, Mapping | BaseModel | None):
-        raise InputError(f"{'.'.join(above) or 'A blank key'} is not a table of keys; replace it whole.")
-    settings = _as_table(table)
-    key = next((name for name in settings if str(name).casefold() == keys[0].casefold()), keys[0])
-    # A misspelt name would add a plan or table that nothing uses, or remove nothing, and so change nothing.
-    is_removal = value is None and len(keys) == 1
-    if key not in settings and (is_removal or above in [("plans",), ("mortality_tables",), ("age_tables",)]):
-        raise InputError(
-            f"The valuation has no {'.'.join([*above, key])}; {suggestion(key, map(str, settings))}"
-        )
-    if is_removal:
-        return {name: each for name, each in settings.items() if name != key}
-    inner = _with_setting(settings.get(key), keys[1:], value, *above, key) if keys[1:] else value
-    return settings | {key: inner}
-
-
-def _as_table(value: Any) -> dict[str, Any]:
-    """Return the keys that a table of settings was given. Anything else has none."""
-    if isinstance(value, BaseModel):
-        return {key: each for key, each in value if key in value.model_fields_set and each is not None}
-    return dict(value) if isinstance(value, Mapping) else {}
-
-
-def _copy(value: Any) -> Any:
-    """Copy what a user might edit in place. A deep copy would also copy products and whole frames of data."""
-    if isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim == 1):
-        return value.copy()
-    return value.clone() if isinstance(value, pl.DataFrame) else value
-
-
-def _control_characters(table: Mapping[Any, Any], prefix: str = "") -> Iterator[str]:
-    for key, value in table.items():
-        if isinstance(key, str) and re.search(CONTROL_CHARACTER, key):
-            yield f"{prefix}{key!r} holds a control character; rename it"
-        elif isinstance(value, Mapping):
-            yield from _control_characters(value, f"{prefix}{key}.")
-        elif isinstance(value, str) and re.search(CONTROL_CHARACTER, value):
-            yield (
-                f"{prefix}{key}: {storage.redact(repr(value))[:60]} holds a control character; remove it "
-                "(in a path, write / and not \\)"
-            )
 
 
 def _describe(value: Any) -> str:
