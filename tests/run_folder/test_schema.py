@@ -16,16 +16,8 @@ from cluster.rig import summary_of
 from run_folder.write_stored_run import SAMPLE, write_sample
 from seriatim import InputError
 from seriatim.inputs.basis import Basis
-from seriatim.runs.schema import (
-    Manifest,
-    StoredBasis,
-    StoredChunk,
-    StoredFigures,
-    StoredInforceFile,
-    StoredInputs,
-    StoredSegment,
-    to_json,
-)
+from seriatim.runs.schema import Manifest, StoredChunk, StoredFigures, StoredSegment, to_json
+from seriatim.runs.stored_inputs import StoredBasis, StoredInforceFile, StoredInputs
 
 
 def keys_of(value):

@@ -27,10 +27,11 @@ from seriatim.io.files import locate, reading
 from seriatim.projection.chunks import Chunk
 from seriatim.projection.model import Model
 from seriatim.projection.totals import NET, Totals, TotalsByBasis, from_parquet
-from seriatim.runs import schema
+from seriatim.runs import schema, stored_inputs
 from seriatim.runs.folder import Folder
 from seriatim.runs.migration import upgrade_file, upgrade_manifest, upgrade_summary
-from seriatim.runs.schema import MANIFEST, SUMMARY, Manifest, StoredInforceFile, StoredInputs, sha256
+from seriatim.runs.schema import MANIFEST, SUMMARY, Manifest, sha256
+from seriatim.runs.stored_inputs import StoredBasis, StoredInforceFile, StoredInputs
 from seriatim.runtime.environment import environment
 
 METHOD_VERSION = 2
@@ -76,13 +77,13 @@ class RunRecord:
     @cached_property
     def model(self) -> Model:
         is_kept = schema.ASSUMPTIONS in self.manifest.files
-        tables = schema.load_assumptions(self.table(schema.ASSUMPTIONS)) if is_kept else {}
+        tables = stored_inputs.load_assumptions(self.table(schema.ASSUMPTIONS)) if is_kept else {}
         basis = self._inputs.basis.with_tables(tables)
-        return Model.of(basis, schema.load_rates(self.table(schema.MORTALITY)), self.scenarios)
+        return Model.of(basis, stored_inputs.load_rates(self.table(schema.MORTALITY)), self.scenarios)
 
     @cached_property
     def scenarios(self) -> Scenarios:
-        scenarios = schema.load_scenarios(self.table(schema.SCENARIOS))
+        scenarios = stored_inputs.load_scenarios(self.table(schema.SCENARIOS))
         if curve := self.manifest.curve:
             settings = ScenarioSettings(**self.manifest.settings["scenarios"] | {"curve": curve_frame(curve)})
             scenarios = replace(scenarios, generator=settings)
@@ -91,7 +92,7 @@ class RunRecord:
     @cached_property
     def deterministic_scenarios(self) -> Scenarios | None:
         is_kept = schema.DETERMINISTIC_SCENARIOS in self.manifest.files
-        return schema.load_scenarios(self.table(schema.DETERMINISTIC_SCENARIOS)) if is_kept else None
+        return stored_inputs.load_scenarios(self.table(schema.DETERMINISTIC_SCENARIOS)) if is_kept else None
 
     @cached_property
     def totals_by_basis(self) -> TotalsByBasis:
@@ -203,7 +204,7 @@ def parse_manifest(content: bytes, folder: Folder) -> Manifest | None:
 
 def new_manifest(block: Block, projection: str, detail: bool) -> Manifest:
     """Return the manifest, as yet without chunks, of a run whose model has the identity `projection`."""
-    inputs, products = _input_hashes(block), schema.StoredBasis.model_validate(block.basis).products
+    inputs, products = _input_hashes(block), StoredBasis.model_validate(block.basis).products
     labels, used = product_labels(block.basis.products), sorted({each for _, each in block.stats.plans})
     return Manifest(
         method_version=METHOD_VERSION,
@@ -237,7 +238,7 @@ def new_manifest(block: Block, projection: str, detail: bool) -> Manifest:
 
 def keep_inputs(block: Block, folder: Folder) -> dict[str, str]:
     """Write a block's inputs into the folder, without any credentials, and return the hash of each file."""
-    hashes, inforce, basis = {}, [], schema.StoredBasis.model_validate(block.basis)
+    hashes, inforce, basis = {}, [], StoredBasis.model_validate(block.basis)
     for position, file in enumerate(map(StoredInforceFile.of, block.extracts)):
         path = schema.INFORCE_COPY.format(position) if file.converted else storage.redact(file.path)
         if file.converted:
@@ -248,13 +249,15 @@ def keep_inputs(block: Block, folder: Folder) -> dict[str, str]:
     inputs = StoredInputs(basis=basis, inforce=inforce, written_to=str(folder))
     contents = {
         schema.BASIS: schema.to_json(inputs),
-        schema.MORTALITY: schema.store_rates(block.rates),
-        schema.SCENARIOS: schema.store_scenarios(block.scenarios),
+        schema.MORTALITY: stored_inputs.store_rates(block.rates),
+        schema.SCENARIOS: stored_inputs.store_scenarios(block.scenarios),
     }
     if tables := block.basis.assumption_tables:
-        contents[schema.ASSUMPTIONS] = schema.store_assumptions(tables)
+        contents[schema.ASSUMPTIONS] = stored_inputs.store_assumptions(tables)
     if block.deterministic_scenarios:
-        contents[schema.DETERMINISTIC_SCENARIOS] = schema.store_scenarios(block.deterministic_scenarios)
+        contents[schema.DETERMINISTIC_SCENARIOS] = stored_inputs.store_scenarios(
+            block.deterministic_scenarios
+        )
     for name, content in contents.items():
         folder.write(name, content)
         hashes[name] = sha256(content)
