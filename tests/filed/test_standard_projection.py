@@ -11,12 +11,14 @@ import pytest
 
 import seriatim
 from filed import prescribed_oracle as oracle
+from products.test_projection_code import HARMLESS, is_within, modules_used_by
 from seriatim import InputError, Valuation
 from seriatim.inputs.inforce import cohorts
 from seriatim.inputs.inforce.extract import typed_batches
 from seriatim.inputs.standard_projection import prescribed_rates
 from seriatim.products import life, variable_annuity
 from seriatim.projection.ageing import Ageing, path_of
+from seriatim.projection.model import PROJECTION_CODE
 from seriatim.projection.prescribed import prescribed_totals
 from seriatim.projection.totals import PRESCRIBED, floats_of
 from seriatim.standards.standard_projection import Comparison, shares_of_amount
@@ -198,6 +200,13 @@ def test_rolled_rows_keep_their_balances_and_take_the_later_date(run):
         for each in ((rolled, carried), (fresh, rows.with_columns(pl.col("face_amount") + 5000)))
     )
     np.testing.assert_allclose(found, wanted, atol=1e-6)
+
+
+def test_an_edit_to_any_code_of_the_second_basis_invalidates_checkpoints(run):
+    [rows], model = typed_batches(run.record.extracts(None)), run.record.model
+    used = modules_used_by(lambda: prescribed_totals(model, rows))
+    assert "seriatim_kernels.reserves.prescribed" in used
+    assert {module for module in used if not is_within(module, (*PROJECTION_CODE, *HARMLESS))} == set()
 
 
 def test_a_trace_shows_the_prescribed_values(run):

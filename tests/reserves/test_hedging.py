@@ -254,6 +254,13 @@ def test_a_rule_may_not_look_ahead():
         seriatim.check(block(PROGRAMME, plan={"product": late, "delta_hedge": None, "segment": SEGMENT}))
 
 
+def test_an_index_that_only_a_hedge_reads_is_a_return_in_the_opened_run(tmp_path):
+    valuation = block({"held": held({"index": "intl"})})
+    scenarios = valuation.scenarios.path.with_columns(intl="us")
+    seriatim.value(valuation.replace(scenarios=scenarios), tmp_path)
+    assert seriatim.open_run(tmp_path).record.scenarios.funds == ("intl", "us")
+
+
 def test_a_target_is_known_by_its_role_and_not_by_its_name(tmp_path):
     class State(variable_annuity.state):
         short: float = seriatim.output("the futures to hold", role="hedge target")
