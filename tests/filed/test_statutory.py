@@ -68,7 +68,10 @@ def test_it_is_printed_and_stored_first_and_the_policies_add_up_to_it(folder):
 def test_it_verifies_and_does_not_depend_on_the_chunks_or_the_order_of_rows(folder):
     valuation = with_carried()
     again = seriatim.value(valuation.replace(inforce=valuation.inforce.reverse()), chunk_scenarios=4)
-    assert seriatim.verify(folder).digest == again.digest
+    verified = seriatim.verify(folder)
+    assert verified.digest == again.digest
+    assert verified.summary()["statutory_reserve"] == again.statutory_reserve
+    assert f"the statutory reserve of {again.statutory_reserve:,.2f} agrees" in str(verified)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,8 @@ from seriatim.runtime.executor import Executor
 class Verification(Printable):
     """What `verify` checked in a run that passed, with the reserve and digest that the run recorded."""
 
+    statutory_reserve: float | None
+    """This is None unless the run is statutory."""
     stochastic_reserve: float
     digest: str
     files: int
@@ -49,7 +51,10 @@ class Verification(Printable):
             "checkpoints added up": self.chunks,
             "chunks projected again": self.recomputed,
         }
-        title = f"Verified: the stochastic reserve of {self.stochastic_reserve:,.2f} {outcome}."
+        reserve = f"stochastic reserve of {self.stochastic_reserve:,.2f}"
+        if self.statutory_reserve is not None:
+            reserve = f"statutory reserve of {self.statutory_reserve:,.2f}"
+        title = f"Verified: the {reserve} {outcome}."
         table = pl.DataFrame({"check": list(counts), "number": list(counts.values())})
         others = [f"{name} is in the folder, but is no part of the run." for name in self.other_files]
         return Exhibit(title, table, [*self.method_changes, *others, f"Digest {self.digest}"])
@@ -117,6 +122,7 @@ async def verify_async(
         async with executor:
             await audit.check_projection(chunks, inforce, executor)
     return Verification(
+        statutory_reserve=summary.get("statutory_reserve"),
         stochastic_reserve=summary["stochastic_reserve"],
         digest=summary["digest"],
         files=len(record.manifest.files) + 1,  # The manifest's own hash is in the summary.
