@@ -8,7 +8,7 @@ import pytest
 
 import seriatim
 from filed.test_statutory import with_carried
-from support import scenario_frame
+from support import flat_table, one_plan, scenario_frame
 
 MARCH, COUNT, ACCOUNT = date(2027, 3, 31), pl.col("policy_count"), pl.col("account_value")
 LIVES, STAYS = 0.99**0.25, 0.95**0.25
@@ -38,13 +38,6 @@ def december(steady):
 def expected(steady):
     rows = steady.inforce.with_columns(COUNT * LIVES * STAYS, ACCOUNT * GROWTH)
     return steady.replace(valuation_date=MARCH, inforce=rows)
-
-
-def test_a_quarter_that_goes_as_expected_is_all_time(december, expected):
-    march = seriatim.value(expected)
-    steps = amounts(december, march)
-    assert steps["time"] == pytest.approx(march.stochastic_reserve - december.stochastic_reserve, rel=1e-9)
-    assert [step for step, amount in steps.items() if abs(amount) > 1e-4][1:-1] == ["time"]
 
 
 def test_each_cause_is_the_difference_of_two_valuations(december, expected, tmp_path):
@@ -81,6 +74,7 @@ def test_each_cause_is_the_difference_of_two_valuations(december, expected, tmp_
     differences = [after - before for before, after in pairwise(reserves)]
     # The hand's deaths leave out that a few of those who would have died lapse first.
     assert table["amount"].to_list() == pytest.approx(differences, abs=2e-5 * reserves[0])
+    assert table["amount"][0] == pytest.approx(differences[0], rel=1e-9)
     assert table["amount"][3:].to_list() == pytest.approx(differences[3:], rel=1e-9)
     assert table["rows"].drop_nulls().to_list() == [-1, -1, -1]
     assert "1 of the 4 listed exits did not leave" in str(moved)
@@ -95,10 +89,43 @@ def test_unclear_reasons_are_refused(december, reasons, problem):
         seriatim.walk(december, december, exits=pl.DataFrame({"policy_id": "000", "reason": reasons}))
 
 
-def test_runs_that_are_not_whole_months_apart(december, expected):
+def test_a_quarter_that_goes_as_expected_is_all_time_even_if_it_is_not_whole_months(december, expected):
     moved = seriatim.walk(december, seriatim.value(expected.replace(valuation_date=date(2027, 4, 9))))
     assert "3 whole months" in str(moved)
     assert moved.table.filter(pl.col("amount").abs() > 1e-4)["step"].to_list()[1:-1] == ["time"]
+
+
+def test_an_annuity_that_outlasts_a_death_is_expected_to():
+    def valued(on, *rows):
+        joint = {"issue_age": 85, "mortality_table": "hers", "survivor_share": 0.6}
+        plan = {
+            "lapse_rate": None,
+            "payment": 100,
+            "payment_mode": "annual",
+            "certain_years": 4,
+            "joint": joint,
+        }
+        own = {"issue_date": date(2025, 6, 1), "issue_age": 90}
+        rows = [
+            own | dict(zip(("joint_alive", "term_years", "policy_count"), row, strict=True)) for row in rows
+        ]
+        tables = {"table": flat_table(0.2, range(101)), "hers": flat_table(0.1, range(101))}
+        settings = {"mortality_tables": tables, "scenarios": scenario_frame(240, ust_1y=0)}
+        return seriatim.value(one_plan("payout_annuity", rows, plan, valuation_date=on, **settings))
+
+    his, hers = 0.8**0.25, 0.9**0.25
+    prior = valued(date(2026, 12, 31), ("both", 999, 1), ("first", 999, 1))
+    expected = valued(
+        MARCH,
+        ("both", 999, his * hers),
+        ("first", 999, his * (1 - hers) + his),
+        ("second", 999, hers * (1 - his)),
+        ("first", 4, (1 - his) * (1 - hers) + 1 - his),
+    )
+    current = valued(MARCH, ("second", 999, 1), ("first", 4, 1))
+    steps = amounts(prior, current, exits=pl.DataFrame({"policy_id": ["P1", "P2"], "reason": "death"}))
+    assert steps["time"] == pytest.approx(expected.stochastic_reserve - prior.stochastic_reserve, abs=1e-6)
+    assert steps["deaths"] == pytest.approx(current.stochastic_reserve - expected.stochastic_reserve)
 
 
 @pytest.fixture(scope="module")

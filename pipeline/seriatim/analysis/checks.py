@@ -241,7 +241,9 @@ def _reserve_drift(run: Run, prior: Run, limit: float | None) -> Iterator[_Findi
         weights = 1.0 if of.sample.weights is None else of.sample.weights
         return pl.LazyFrame({"value": reserves - results.cash_value(of, name), "weight": weights})
 
-    for name in (name for name in run.segments if name in prior.segments):
+    for name in (
+        name for name, each in run.segments.items() if name in prior.segments and each.facts.is_modelled
+    ):
         then, now = excess(prior, name), excess(run, name)
         yield _judged("PSI of scenario reserves", name, stability_index(then, now), limit)
 

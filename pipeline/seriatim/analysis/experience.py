@@ -33,15 +33,18 @@ from seriatim.runtime.executor import Executor
 from seriatim.standards.net_premiums import NET_PREMIUM_RESERVE
 from seriatim.standards.reinsurance import rows_on
 from seriatim.standards.vm20 import POLICY_ROUNDING
-from seriatim_kernels.ir.graph import Formulas, Graph
+from seriatim_kernels.ir.graph import CARRIED, ROLLED_MONTHS, Formulas, Graph
 from seriatim_kernels.ir.measures import CASH_VALUE, equity_exposure
 from seriatim_kernels.ir.resume import COUNT
+from seriatim_kernels.products.features.joint import BOTH, FIRST, SECOND
 from seriatim_kernels.reserves.standards import FORMULA_RESERVE
 
 DEATHS, LAPSES = "deaths", "lapses"
 REASONS = {"death": DEATHS, "lapse": LAPSES, "surrender": LAPSES}
 REASONS |= dict.fromkeys(["maturity", "expiry", "conversion", "other"], "other")
 GIVEN_RESERVES = (NET_PREMIUM_RESERVE, FORMULA_RESERVE)
+ALIVE, TERM = "joint.alive", "term_years"  # An annuity that outlasts a death shows it in one of these.
+LIVES = {BOTH: "both", FIRST: "first", SECOND: "second"}
 
 NOW = KEPT + "now:"  # A prior row holds some cells of its current row under this prefix.
 ID, DIED, LAPSED, EXPECTED_DEATHS = (KEPT + name for name in ("id", "died", "lapsed", "expected deaths"))
@@ -145,8 +148,40 @@ async def as_expected(
     return await to_daemon_thread(restage, rows, in_force, scratch)
 
 
-def with_actual(causes: str | None, rows: pl.DataFrame) -> pl.DataFrame:
-    """Return aged rows whose counts follow the actual deaths, the lapses too or, for None, every exit."""
+def with_expected_lives(model: Model, rows: pl.DataFrame) -> pl.DataFrame:
+    """Add the rows that an extract would have for annuities that outlast an expected death."""
+
+    def share(balance: str, among: Callable[[Policies], object]) -> pl.Expr:
+        def is_unread(each: Policies) -> object:
+            return among(each) if ROLLED_MONTHS not in each.formulas.inputs else False
+
+        name = CARRIED + balance
+        return pl.col(name).fill_null(0) * _by_row(model, rows, is_unread) if name in rows else pl.lit(0.0)
+
+    def is_joint(each: Policies) -> object:
+        return ALIVE in each.numbers
+
+    def is_certain(each: Policies) -> object:
+        years = each.numbers["_duration"] / 12
+        return (each.numbers.get("deferral_years", 0) < years) & (years < _end_of_certain(each))
+
+    count, heirs = pl.col(COUNT), share("vested", is_certain)
+    first, second = share("first_only", is_joint), share("second_only", is_joint)
+    if not rows.select((heirs + first + second > 0).any()).item():
+        return rows
+    both = _with_lives(model, rows, pl.lit(None), pl.lit(None))
+    others = [
+        _with_lives(model, rows, pl.lit(FIRST), pl.lit(None)).with_columns(count * first),
+        _with_lives(model, rows, pl.lit(SECOND), pl.lit(None)).with_columns(count * second),
+        both.with_columns(count * heirs, _by_row(model, rows, _end_of_certain).alias(TERM)),
+    ]
+    both = both.with_columns(count * (1 - first - second))
+    return pl.concat([both, *(each.filter(count > 0) for each in others)], how="vertical_relaxed")
+
+
+def with_actual(model: Model, causes: str | None, rows: pl.DataFrame) -> pl.DataFrame:
+    """Return aged rows that follow the actual deaths, the lapses too or, for None, every exit."""
+    rows = _with_lives(model, rows, pl.col(NOW + ALIVE), pl.col(NOW + TERM))
     count, then = pl.col(COUNT), pl.col(COUNT_THEN)
     if causes == DEATHS:
         count = count * ((then - pl.col(DIED)) / (then - pl.col(EXPECTED_DEATHS)))
@@ -214,6 +249,33 @@ def _by_row(model: Model, rows: pl.DataFrame, function: Callable[[Policies], obj
     return pl.Series(found, nan_to_null=True)
 
 
+def _with_lives(model: Model, rows: pl.DataFrame, alive: pl.Expr, term: pl.Expr) -> pl.DataFrame:
+    """Return rows with these lives and terms where they are not null, and otherwise with their own."""
+    if not any({ALIVE, "certain_years"} & each.inputs.keys() for each in model.basis.products):
+        return rows
+    own_lives, own_term = (
+        _by_row(model, rows, _alive),
+        _by_row(model, rows, lambda each: each.numbers.get(TERM)),
+    )
+    lives = pl.coalesce(alive, own_lives).cast(pl.Int64).replace_strict(LIVES, return_dtype=pl.String)
+    return rows.with_columns(lives.alias(ALIVE), pl.coalesce(term, own_term).alias(TERM))
+
+
+def _alive(policies: Policies) -> object:
+    return policies.numbers.get(ALIVE)
+
+
+def _end_of_certain(policies: Policies) -> np.ndarray:
+    """Return the policy years after which a period certain ends, or NaN if there is none."""
+    certain, deferral = (policies.numbers.get(key, 0) for key in ("certain_years", "deferral_years"))
+    return np.where(certain > 0, deferral + certain, np.nan)
+
+
+def _term_of_heirs(policies: Policies) -> object:
+    end = _end_of_certain(policies)
+    return np.where(policies.numbers.get(TERM) == end, end, np.nan)
+
+
 def _market_inputs(formulas: Formulas) -> dict[str, bool]:
     """Return the inputs that markets move, and whether each is an amount of the separate account."""
     exposure, inputs = equity_exposure(formulas) or {}, formulas.inputs
@@ -244,7 +306,12 @@ def _peers(policies: Policies) -> object:
     return pl.DataFrame(columns, orient="col").hash_rows() % 2**52
 
 
-_OF_CURRENT_ROWS = {COUNT_NOW: _count, FUNDS_NOW: _funds, PEERS: _peers}
+_OF_CURRENT_ROWS: dict[str, Callable[[Policies], object]] = {
+    COUNT_NOW: _count,
+    FUNDS_NOW: _funds,
+    PEERS: _peers,
+}
+_OF_CURRENT_ROWS |= {NOW + ALIVE: _alive, NOW + TERM: _term_of_heirs}
 
 
 def _growth(model: Model, rows: pl.DataFrame) -> pl.Series:

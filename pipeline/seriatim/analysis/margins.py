@@ -1,14 +1,14 @@
 """The effect of each explicit margin, which is a run's reserve less its reserve without that margin."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import polars as pl
 
 from seriatim.analysis import results
-from seriatim.analysis.revaluation import headline_figures, headline_name
-from seriatim.analysis.shocks import Case, Shock, check_shocks
+from seriatim.analysis.revaluation import Conditions, Revaluation, headline_figures, headline_name, revalue
+from seriatim.analysis.shocks import Case, Shock, check_shocks, shock_rows
 from seriatim.display import SHARE, Exhibit
 from seriatim.errors import InputError
 from seriatim.inputs.segments import SegmentBasis
@@ -38,7 +38,7 @@ IN_SEGMENTS: dict[str, Callable[[SegmentBasis], SegmentBasis]] = {
 
 async def find_margins(executor: Executor, run: Run, inforce: storage.Location | None) -> Exhibit | None:
     """Value the run without each of its margins and, if it has several, without all of them."""
-    run, rows = results.on_current_method(run), []
+    run = results.on_current_method(run)
     keys = [key for key in IN_PLANS if any(key in each.inputs for each in run.record.model.basis.products)]
     extracts = results.extracts_of(run, inforce) if keys else []
 
@@ -51,19 +51,30 @@ async def find_margins(executor: Executor, run: Run, inforce: storage.Location |
     names = list(dict.fromkeys(map(IN_PLANS.__getitem__, stale)))
     own = list(run.record.segments.values())
     names += [name for name, without in IN_SEGMENTS.items() if list(map(without, own)) != own]
-    cases = {name: [name] for name in names} | ({"all together": names} if len(names) > 1 else {})
-    reserve = headline_figures(run).headline
-    for name, left_out in cases.items():
-        zeroed, segments = [key for key in stale if IN_PLANS[key] in left_out], run.record.segments
-        for margin in IN_SEGMENTS.keys() & left_out:
-            segments = {key: IN_SEGMENTS[margin](each) for key, each in segments.items()}
-        shocks, changed = [Shock(key, to=0) for key in zeroed], set().union(*map(stale.__getitem__, zeroed))
-        without = (
-            await Case(run, shocks, lambda: extracts, changed, segments).revalued(executor)
-        ).figures.headline
-        rows.append(
-            (name, without, reserve - without, (reserve - without) / abs(reserve) if reserve else None)
-        )
+
+    async def without(margins: Sequence[str], known: Conditions, done: Collection[str] = ()) -> Revaluation:
+        """Value the run without some margins. The known totals are already without those that are `done`."""
+        zeroed, segments = [key for key in stale if IN_PLANS[key] in margins], run.record.segments
+        for margin in IN_SEGMENTS.keys() & margins:
+            segments = {name: IN_SEGMENTS[margin](each) for name, each in segments.items()}
+        shocks = [Shock(key, to=0) for key in zeroed]
+        changed = {name for key in zeroed if IN_PLANS[key] not in done for name in stale[key]}
+        sources = Case(run, shocks, lambda: extracts, changed, segments).sources if changed else []
+        model, _ = shock_rows(run.record.model, pl.DataFrame(), shocks)
+        conditions = replace(known, model=model, segments=segments)
+        return await revalue(executor, conditions, sources, stale=changed, chunks=run.manifest.chunks)
+
+    found = {name: await without([name], Conditions.of(run)) for name in names}
+    if len(names) > 1:
+        found["all together"] = await without(names, found[names[0]].conditions, names[:1])
+    reserve, left = (
+        headline_figures(run).headline,
+        {name: each.figures.headline for name, each in found.items()},
+    )
+    rows = [
+        (name, each, reserve - each, (reserve - each) / abs(reserve) if reserve else None)
+        for name, each in left.items()
+    ]
     schema = {"margin": pl.String} | dict.fromkeys(["reserve_without", "effect", "share"], pl.Float64)
     notes = ["A margin that is built into a table or a rate, as by credibility grading, is not measured."]
     title = f"Margins in the {headline_name(run)}"

@@ -2,16 +2,16 @@
 
 The prior in-force is aged as its run expected, and what really happened replaces that, one cause at a time
 (`experience`). Each other ingredient then passes from the prior run's to the current one's (`ingredients`).
-The block is reserved again after each step.
+The block is reserved again after each step, from totals at hand where they fit (`reuse`).
 """
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -20,36 +20,30 @@ from seriatim.analysis import experience, results
 from seriatim.analysis.experience import COUNT_NOW, DEATHS, DIED, LAPSED, LAPSES
 from seriatim.analysis.ingredients import Ingredients
 from seriatim.analysis.results import AnyRun, as_run, extracts_of, valuation_date
+from seriatim.analysis.reuse import Projected
 from seriatim.analysis.revaluation import (
     Conditions,
     are_statutory,
     headline_figures,
     headline_name,
-    revalue,
-    with_totals,
 )
 from seriatim.analysis.staging import StagedRows, partitions, restage, stage, stats_of
 from seriatim.display import Exhibit, count_of
 from seriatim.inputs.inforce.extract import BATCH_ROWS, typed_batches
 from seriatim.inputs.inforce.policies import policies_by_product, with_plan_and_segment
 from seriatim.inputs.inforce.rules import coverage_violations, input_violations
-from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.inforce.violations import rows_at_fault
 from seriatim.io import storage
 from seriatim.io.tables import Source
 from seriatim.io.writing import scratch_folder
 from seriatim.projection.ageing import months_later
 from seriatim.projection.model import Model
-from seriatim.projection.totals import Totals, TotalsByBasis, add_bases_into
 from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
 from seriatim.standards.figures import Figures
 from seriatim.standards.net_premiums import NET_PREMIUM_RESERVE
-from seriatim.standards.reserves import Segments
-from seriatim_kernels.exact import ExactSums
-from seriatim_kernels.ir.measures import CASH_VALUE, YEAR_END_ACCOUNT
 
 if TYPE_CHECKING:
     import altair as alt
@@ -157,14 +151,6 @@ async def find_walk(
     return Walk(title, table, notes, by_segment=by_segment.drop(["governing"] * (not walker.is_statutory)))
 
 
-class _Projected(NamedTuple):
-    """Conditions with their totals, and for each segment all that its two kinds of totals depend on."""
-
-    conditions: Conditions
-    stochastic: Mapping[str, object]
-    filed: Mapping[str, object]
-
-
 class _Walker:
     """It stages each step's rows in `scratch`, and then reserves them."""
 
@@ -244,12 +230,13 @@ class _Walker:
         async def changed(sources: Rows, change: Callable[[pl.DataFrame], pl.DataFrame]) -> Rows:
             return await to_daemon_thread(restage, sources, change, self.scratch)
 
-        rows[TIME] = await experience.as_expected(
+        aged = await experience.as_expected(
             self.executor, self.then, self.now, path, rows[PRIOR], self.months, self.scratch
         )
+        rows[TIME] = await changed(aged, partial(experience.with_expected_lives, self.now))
         for step in (DEATHS, LAPSES) if has_reasons else ():
-            rows[step] = await changed(rows[TIME], partial(experience.with_actual, step))
-        rows[EXITS] = await changed(rows[TIME], partial(experience.with_actual, None))
+            rows[step] = await changed(aged, partial(experience.with_actual, self.now, step))
+        rows[EXITS] = await changed(aged, partial(experience.with_actual, self.now, None))
         typical = await to_daemon_thread(experience.typical_growth, self.now, rows[EXITS])
         rows[EQUITY] = await changed(rows[EXITS], partial(experience.after_markets, self.now, typical))
         if self.is_statutory:
@@ -261,32 +248,15 @@ class _Walker:
         steps, figures = [step for step in order if step in self.rows or step in ON_CURRENT_ROWS], {}
         start = await to_daemon_thread(self._prepare, PRIOR)
         known = start._replace(conditions=Conditions.of(self.prior))
-        end = await self._without_new_business(await to_daemon_thread(self._prepare, LAST))
+        last = await to_daemon_thread(self._prepare, LAST)
+        end = await last.as_run_without(self.executor, self.current, self.rows[NEW])
         for step in steps:
             wanted = end if step == LAST else await to_daemon_thread(self._prepare, step)
-            totals, stale = _reused([known, end], wanted, "stochastic", "totals_by_basis")
-            filed, refiled = _reused([known, end], wanted, "filed", "filed_totals")
-            conditions = replace(wanted.conditions, totals_by_basis=totals, filed_totals=filed)
-            found = await revalue(self.executor, conditions, self.rows[step], stale=stale, refiled=refiled)
+            found = await wanted.revalued(self.executor, self.rows[step], [known, end])
             figures[step], known = found.figures, wanted._replace(conditions=found.conditions)
         return figures
 
-    async def _without_new_business(self, last: _Projected) -> _Projected:
-        """Totals are exact, so those of the last step are the current run's less its new business."""
-        whole, segments = Conditions.of(self.current), last.conditions.segments
-        blank = replace(whole, totals_by_basis={}, filed_totals={})
-        new = await with_totals(self.executor, blank, self.rows[NEW], stale=whole.segments)
-        totals = {
-            basis: _trimmed(whole.totals_by_basis.get(basis, {}), part, segments)
-            for basis, part in new.totals_by_basis.items()
-        }
-        filed = {
-            basis: _trimmed(whole.filed_totals.get(basis, {}), part, segments)
-            for basis, part in new.filed_totals.items()
-        }
-        return last._replace(conditions=replace(last.conditions, totals_by_basis=totals, filed_totals=filed))
-
-    def _prepare(self, step: str) -> _Projected:
+    def _prepare(self, step: str) -> Projected:
         """Return a step's conditions, as yet without totals."""
         ingredients = self.ingredients[step]
         if self.is_statutory and self._gives_reserves(step):
@@ -294,13 +264,7 @@ class _Walker:
             self.rows[step] = restage(self.rows[step], following, self.scratch)
         stats = stats_of(ingredients.model, self.rows[step])
         conditions = ingredients.conditions(stats, self.is_statutory, self.notes)
-        hashes, models = _row_hashes(conditions.model, self.rows[step]), _identities(conditions, stats)
-        stochastic = {name: (model, hashes[name, False]) for name, model in models.items()}
-        filed = {
-            name: (stochastic[name], hashes[name, True], ingredients.scenarios, segment)
-            for name, segment in conditions.segments.items()
-        }
-        return _Projected(conditions, stochastic, filed)
+        return Projected.of(conditions, self.rows[step], stats, ingredients.scenarios)
 
     def _gives_reserves(self, step: str) -> bool:
         in_plans = (key for plan in self.ingredients[step].model.basis.plans for key in plan.values)
@@ -334,73 +298,6 @@ def _can_value(model: Model, rows: pl.DataFrame) -> np.ndarray:
     return sound
 
 
-def _row_hashes(model: Model, sources: Rows) -> Counter[tuple[str, bool]]:
-    """Return hashes of each segment's resolved inputs, whatever the rows' order: its given reserves apart."""
-    hashes = Counter[tuple[str, bool]]()
-    for source in sources:
-        for policies in policies_by_product(source.read(0, source.rows), model.basis, model.rates):
-            own = {key: np.broadcast_to(each, len(policies)) for key, each in policies.numbers.items()}
-            given = pl.selectors.by_name(experience.GIVEN_RESERVES, require_all=False)
-            rows = with_plan_and_segment(policies.frame, model.basis).select(
-                "policy_id", "_plan", "_segment", given
-            )
-            rows = rows.with_columns(pl.DataFrame(own)).filter(pl.col("policy_count") > 0)
-            for is_given, columns in {False: ~given, True: given | pl.selectors.by_name("policy_id")}.items():
-                sums = rows.group_by("_segment").agg(
-                    pl.struct(columns).hash().cast(pl.Int128).sum().alias("hash")
-                )
-                hashes.update({(name, is_given): total for name, total in sums.rows()})
-    return hashes
-
-
-def _identities(conditions: Conditions, stats: InforceStats) -> dict[str, str]:
-    """Return the identity of each segment's model, with only the scenario months that the segment reads."""
-    model = conditions.model
-
-    @cache
-    def identity(products: frozenset[int], months: int) -> str:
-        formulas = [model.basis.products[each] for each in products]
-        has_funds = any(rule.kind == "fund" for each in formulas for rule in each.inputs.values())
-        names = {*(name for each in formulas for name in each.series), *model.basis.funds * has_funds}
-        read = {name: min(stats.last_months.get(name, -1), months) + 1 for name in names}
-        if any(each.prescribed for each in formulas):  # The model has made its further series.
-            read |= dict.fromkeys(model.series.keys() - conditions.scenarios.series.keys(), 1)
-        return replace(
-            model, series={name: path[: read.get(name, 0)] for name, path in model.series.items()}
-        ).identity()
-
-    return {
-        name: identity(frozenset(stats.products[name]), each.months)
-        for name, each in conditions.segments.items()
-    }
-
-
-def _reused(
-    known: Sequence[_Projected], wanted: _Projected, kind: str, field: str
-) -> tuple[TotalsByBasis, list[str]]:
-    """Return the known totals of one kind that fit the wanted segments, and the segments that none fit."""
-    found: TotalsByBasis = {}
-    missing = dict(getattr(wanted, kind))
-    for each in known:
-        fitting = {name for name, key in missing.items() if getattr(each, kind).get(name) == key}
-        for basis, totals in getattr(each.conditions, field).items():
-            add_bases_into(found, {basis: {key: sums for key, sums in totals.items() if key[0] in fitting}})
-        missing = {name: key for name, key in missing.items() if name not in fitting}
-    return found, list(missing)
-
-
-def _trimmed(whole: Totals, part: Totals, segments: Segments) -> Totals:
-    """Return totals less a part, and without the later periods that only the part had reached."""
-    left = whole | {key: whole[key] + ExactSums(-sums.coarse, -sums.fine) for key, sums in part.items()}
-    trimmed = {}
-    for (name, measure), sums in left.items():
-        if segment := segments.get(name):
-            is_yearly, is_opening = measure.endswith(YEAR_END_ACCOUNT), measure.endswith(CASH_VALUE)
-            periods = segment.years + 1 if is_yearly else 1 if is_opening else segment.months
-            trimmed[name, measure] = ExactSums(sums.coarse[:periods], sums.fine[:periods])
-    return trimmed
-
-
 def _changes(figures: Mapping[str, Figures]) -> pl.DataFrame:
     """Return the change in each segment's reserve at each step, and then the reserve that it ends at."""
     rows = []
@@ -416,9 +313,9 @@ def _changes(figures: Mapping[str, Figures]) -> pl.DataFrame:
 
 
 def _governing(by_segment: pl.DataFrame) -> Iterator[str]:
-    """Yield the part that governs each segment before and after, with the steps at which it changes."""
+    """Yield the part that governs each modelled segment, with the steps at which it changes."""
     part = pl.col("governing")
-    for (name,), steps in by_segment.drop_nulls("governing").group_by("segment", maintain_order=True):
+    for (name,), steps in by_segment.filter(part != "formula").group_by("segment", maintain_order=True):
         (_, first), *later = steps.filter(part.ne_missing(part.shift())).select("step", part).rows()
         changes = "".join(f", then {each} from the step for {step}" for step, each in later)
         yield f"The part that governs {name} is {first}{changes or ' throughout'}."
