@@ -44,7 +44,7 @@ class ValuationBasis:
         return self.q * continuous_annuity(self.interest, 1.0)
 
     @cached_property
-    def carried(self) -> Floats:
+    def pure_endowment(self) -> Floats:
         """The value at each year's start of 1 that is paid at its end, if the policy is still in force."""
         return (1 - self.q) * (1 - self.lapse_rate) / (1 + self.interest)
 
@@ -52,7 +52,7 @@ class ValuationBasis:
         """Return the value at issue and at each anniversary of amounts that fall at the years' starts."""
         values = np.zeros((len(self.q) + 1, self.q.shape[1]))
         for year in reversed(range(len(self.q))):
-            values[year] = amounts[year] + self.carried[year] * values[year + 1]
+            values[year] = amounts[year] + self.pure_endowment[year] * values[year + 1]
         return values
 
     def at_year_end(self, amounts: Floats) -> Floats:

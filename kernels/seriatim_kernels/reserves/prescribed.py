@@ -82,11 +82,11 @@ def _bring_forward(weights: Floats, year: Mask, share: float) -> Floats:
     return weights - moved + year * _total(moved)
 
 
-def _backwards(now: Floats, carried: Floats) -> Floats:
-    """Return the values that are each `now`, plus `carried` times the next year's value."""
+def _backwards(now: Floats, factor: Floats) -> Floats:
+    """Return the values that are each `now`, plus `factor` times the next year's value."""
     values = now.copy()
     for year in reversed(range(len(values) - 1)):
-        values[year] += carried[year] * values[year + 1]
+        values[year] += factor[year] * values[year + 1]
     return values
 
 

@@ -208,7 +208,7 @@ def secondary_reserve(
     level = (premium * premiums - charges) / discount
 
     basis = ValuationBasis(q, interest, np.full_like(q, LEVEL_LAPSE_RATE))
-    in_force = _from_first_year(basis.carried)
+    in_force = _from_first_year(basis.pure_endowment)
     annuities = _running(np.add, in_force * (contract.secondary.premium_share > 0))
     net_premium = ratio(contract.face_amount * _running(np.add, in_force * basis.claims), annuities)
 
@@ -273,7 +273,9 @@ def _single_premiums(basis: ValuationBasis, years: Floats, on_death: Floats, lap
     q, left = in_year(basis.q, years), np.ceil(years) - years
     this_year = in_year(on_death, years) * q * continuous_annuity(basis.interest, left) / (1 - years % 1 * q)
     is_later = np.arange(len(on_death))[:, None] >= years
-    claims = _from_first_year(np.where(is_later, basis.carried, 1)) * basis.claims * on_death * is_later
+    claims = (
+        _from_first_year(np.where(is_later, basis.pure_endowment, 1)) * basis.claims * on_death * is_later
+    )
     persisting, later = 1 - lapse_rate, np.zeros_like(lapse_rate)
     for year in reversed(range(len(claims))):  # This is Horner's rule, for the lengths that reach the year.
         later[year:] *= persisting[year:]
@@ -287,9 +289,9 @@ def _to_anniversary(basis: ValuationBasis, years: Floats) -> Floats:
     return np.where(elapsed > 0, (1 - q) / (1 - elapsed * q) * (1 + basis.interest) ** (elapsed - 1), 1)
 
 
-def _from_first_year(carried: Floats) -> Floats:
+def _from_first_year(pure_endowment: Floats) -> Floats:
     """Return the value at the first year's start of 1 that is paid at each year's start."""
-    return _running(np.multiply, np.vstack([np.ones_like(carried[0]), carried[:-1]]))
+    return _running(np.multiply, np.vstack([np.ones_like(pure_endowment[0]), pure_endowment[:-1]]))
 
 
 def _running(operation: np.ufunc, by_year: Floats) -> Floats:
