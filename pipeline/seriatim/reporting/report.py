@@ -46,6 +46,7 @@ MOST_GROUPS, WORST_SHOWN, WIDEST_COLUMN = 1_000, 5, 70
 EXCEL_FORMATS = {",.0f": "#,##0", ",.2f": "#,##0.00", ".2%": "0.00%"}
 _SHOWN_ELSEWHERE = {"stochastic_reserve", "standard_error", "starting_assets", "separate_account", "cte98"}
 _SHOWN_ELSEWHERE |= {"statutory_reserve", "formula_reserve"}
+_RATIOS = ("exclusion_ratio", "single_scenario_ratio", "exclusion_limit")
 
 
 @dataclass(frozen=True)
@@ -217,25 +218,22 @@ def _filed_exhibits(summary: Mapping[str, Any]) -> Iterator[Exhibit]:
             notes.append("A gross figure is blank until each amount that you give also has its gross_ form.")
         yield Exhibit("Totals", table, notes)
 
-    parts = {
-        name: {key: amount for key, amount in _amounts(figures).items() if key not in _SHOWN_ELSEWHERE}
-        for name, figures in segments.items()
-    }
-    rows = [{"segment": name, **amounts} for name, amounts in parts.items() if any(amounts.values())]
-    if rows:
-        table = pl.DataFrame(rows, infer_schema_length=None)
-        notes = [
-            f"The filed reserve of {name} leaves out the {' and the '.join(figures['excluded'])} reserve."
-            for name, figures in segments.items()
-            if figures.get("excluded")
-        ]
-        table = table if table["pimr"].abs().sum() else table.drop("pimr")
-        yield Exhibit(
-            "Other figures by segment",
-            table,
-            notes,
-            dict.fromkeys(("exclusion_ratio", "single_scenario_ratio", "exclusion_limit"), SHARE),
-        )
+    # One table for all the standards would be too wide for the page.
+    for standard in sorted({figures["standard"] for figures in segments.values()}):
+        own = {name: figures for name, figures in segments.items() if figures["standard"] == standard}
+        parts = {
+            name: {key: amount for key, amount in _amounts(figures).items() if key not in _SHOWN_ELSEWHERE}
+            for name, figures in own.items()
+        }
+        if rows := [{"segment": name, **amounts} for name, amounts in parts.items() if any(amounts.values())]:
+            table = pl.DataFrame(rows, infer_schema_length=None)
+            notes = [
+                f"The filed reserve of {name} leaves out the {' and the '.join(figures['excluded'])} reserve."
+                for name, figures in own.items()
+                if figures.get("excluded")
+            ]
+            table = table if table["pimr"].abs().sum() else table.drop("pimr")
+            yield Exhibit(f"Other figures under {standard}", table, notes, dict.fromkeys(_RATIOS, SHARE))
     if categories := summary.get("categories"):
         rows = [{"category": name, **amounts} for name, amounts in categories.items()]
         yield Exhibit("By reserving category", pl.DataFrame(rows))
