@@ -18,7 +18,7 @@ from seriatim.runs.run import Run
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
 from seriatim.standards.figures import Figures, SegmentFigures
-from seriatim.standards.filing import net_and_gross, total_for_filing
+from seriatim.standards.filing import net_figures, total_for_filing
 from seriatim.standards.reserves import Reserves, Segments, reserve_segments
 
 
@@ -126,7 +126,7 @@ def headline_name(*runs: Run) -> str:
 def _reserved(conditions: Conditions) -> Revaluation:
     reserves = reserve_segments(conditions.segments, conditions.totals_by_basis[NET], conditions.scenarios)
     if conditions.is_statutory:
-        return Revaluation(reserves, net_and_gross(conditions, reserves)[0], conditions)
+        return Revaluation(reserves, net_figures(conditions, reserves), conditions)
     figures = Figures({name: SegmentFigures(each.stochastic_reserve) for name, each in reserves.items()})
     return Revaluation(reserves, figures, conditions)
 
