@@ -251,6 +251,7 @@ def _valuation_at(block: Block, aged: Aged, path: Scenarios, year: int) -> Valua
         if (settings := getattr(valuation, key))
     }
     aged = replace(aged, model=replace(aged.model, basis=replace(aged.model.basis, new_business=False)))
+    tables = valuation.naic_tables  # The first date's spreads serve at every later one.
     return rolled_valuation(
         aged,
         valuation.segments,
@@ -258,7 +259,7 @@ def _valuation_at(block: Block, aged: Aged, path: Scenarios, year: int) -> Valua
         roll_notes(valuation),
         format=format_without_inforce(block),
         statutory=valuation.statutory,
-        naic_tables=valuation.naic_tables,
+        naic_tables=tables and tables.model_copy(update={"as_of": tables.as_of or valuation.valuation_date}),
         **scenarios,
     )
 
