@@ -23,7 +23,7 @@ from seriatim.io.faults import Faults
 from seriatim.io.files import locate
 from seriatim.io.format import FileFormat
 from seriatim.io.headers import comparable_name
-from seriatim.io.tables import Source, is_source, read_rows, read_table
+from seriatim.io.tables import Source, SourceSetting, read_rows, read_table
 from seriatim_kernels.assets.accounts import Floats
 
 TREASURY, THRESHOLD_RATING, WORST_RATING = 0, 9, 21
@@ -44,16 +44,9 @@ _OTHER_TITLES = {
 
 
 class TableFile(BaseModel, frozen=True, extra="forbid"):
-    file: Any
+    file: SourceSetting
     sheet: str | None = None
     range: str | None = None
-
-    @field_validator("file")
-    @classmethod
-    def _is_a_table(cls, given: Any) -> Any:
-        if not is_source(given):
-            raise ValueError("must be a file or a frame")
-        return given
 
 
 class NaicSettings(BaseModel, frozen=True, extra="forbid"):

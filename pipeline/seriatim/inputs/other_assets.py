@@ -4,19 +4,18 @@ They become two more series of the scenarios, so they are stored, hashed and ver
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel
 
 from seriatim.errors import InputError, listed
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.io.cells import Kind
 from seriatim.io.faults import Faults
 from seriatim.io.format import FileFormat
-from seriatim.io.tables import Source, is_source, read_table
+from seriatim.io.tables import Source, SourceSetting, read_table
 from seriatim_kernels.assets.accounts import Floats
 
 OTHER_ASSETS = "other_assets."  # The names of their series start with this.
@@ -27,15 +26,8 @@ ROUNDING = 0.01
 
 
 class OtherAssetSettings(BaseModel, frozen=True, extra="forbid"):
-    file: Any
-    deterministic_file: Any = None  # The same assets are projected on the deterministic scenarios.
-
-    @field_validator("*")
-    @classmethod
-    def _is_a_table(cls, given: Any) -> Any:
-        if not is_source(given):
-            raise ValueError("must be a file or a frame")
-        return given
+    file: SourceSetting
+    deterministic_file: SourceSetting = None  # The same assets are projected on the deterministic scenarios.
 
 
 def series_of(segment: str) -> tuple[str, ...]:

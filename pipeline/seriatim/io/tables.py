@@ -12,8 +12,10 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Annotated, Any
 
 import polars as pl
+from pydantic import AfterValidator
 
 from seriatim.errors import InputError, RunError, listed
 from seriatim.io import storage
@@ -36,6 +38,16 @@ Source = str | os.PathLike[str] | Frame
 
 def is_source(given: object) -> bool:
     return isinstance(given, str | os.PathLike) or is_frame(given)
+
+
+def _require_source(given: object) -> object:
+    if not is_source(given):
+        raise ValueError("must be a file or a frame")
+    return given
+
+
+SourceSetting = Annotated[Any, AfterValidator(_require_source)]
+"""A setting of this type names a file or holds a frame."""
 
 
 def read_table(

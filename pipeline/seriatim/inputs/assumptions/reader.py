@@ -18,7 +18,7 @@ from seriatim.io.formats.percent_cells import has_percent_cells
 from seriatim.io.headers import column_name
 from seriatim.io.parsers import shifted
 from seriatim.io.parts import ROW, Part
-from seriatim.io.tables import is_source, open_parts, read_rows
+from seriatim.io.tables import SourceSetting, open_parts, read_rows
 from seriatim.io.writing import scratch_folder
 
 Unit = Literal["decimal", "percent", "per 1000", "basis points"]
@@ -36,7 +36,7 @@ _HINTS = {"where": 'write where = { basis = "best estimate" }', "by": 'write by 
 class TableReference(BaseModel, frozen=True, extra="forbid"):
     """Where a table is, and how it is laid out. docs/assumptions.md describes the settings."""
 
-    file: Any
+    file: SourceSetting
     by: tuple[str, ...] = ()
     column: str | None = None
     across: str | None = None
@@ -61,13 +61,6 @@ class TableReference(BaseModel, frozen=True, extra="forbid"):
         if reference.across and reference.column:
             raise InputError("a grid has a column for each label of its key, so give column or across")
         return reference
-
-    @field_validator("file")
-    @classmethod
-    def _is_source(cls, given: Any) -> Any:
-        if not is_source(given):
-            raise ValueError("must be a file or a frame")
-        return given
 
     @field_validator("by", "across", "columns", mode="before")
     @classmethod
