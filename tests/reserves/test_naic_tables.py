@@ -13,8 +13,8 @@ from filed.blocks import by_month, owing
 from reserves.ledger import Ledger, a_month_at
 from reserves.test_bonds import stormy
 from seriatim import InputError
-from seriatim.inputs.bonds import BondSettings, read_bonds
-from seriatim.inputs.naic_tables import MOODYS, NaicSettings, read_naic_tables
+from seriatim.inputs.assets.bonds import BondSettings, read_bonds
+from seriatim.inputs.assets.naic_tables import MOODYS, NaicSettings, read_naic_tables
 from seriatim.io.format import FileFormat
 from support import ON, scenario_frame
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from seriatim.errors import InputError, RunError, suggestion
+from seriatim.inputs.assets.other_assets import with_other_assets
 from seriatim.inputs.basis import AGE_TABLES, Basis, Rates, name_key
 from seriatim.inputs.deterministic import load_deterministic
 from seriatim.inputs.inforce.check import check_inforce
@@ -17,7 +18,6 @@ from seriatim.inputs.inforce.policies import FUTURE_YEARS, blank_means_none
 from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.inforce.tasks import IN_THIS_THREAD, FileHash, Runner, stamps
 from seriatim.inputs.mortality import BUILT_IN_AGE_TABLES, load_age_table, load_mortality_table
-from seriatim.inputs.other_assets import with_other_assets
 from seriatim.inputs.plans import ProductRegistry, resolve_basis
 from seriatim.inputs.recorded import (
     RecordedRates,

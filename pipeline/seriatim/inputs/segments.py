@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
+from seriatim.inputs.assets.bonds import Bonds, read_bonds
+from seriatim.inputs.assets.hedging import Hedging, read_hedging
+from seriatim.inputs.assets.naic_tables import read_naic_tables
+from seriatim.inputs.assets.other_assets import series_of
 from seriatim.inputs.basis import Basis
-from seriatim.inputs.bonds import Bonds, read_bonds
-from seriatim.inputs.hedging import Hedging, read_hedging
 from seriatim.inputs.inforce.stats import InforceStats
-from seriatim.inputs.naic_tables import read_naic_tables
-from seriatim.inputs.other_assets import series_of
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
 from seriatim.inputs.statutory_rules import annuity_category_of

@@ -21,14 +21,14 @@ from pydantic import (
 
 from seriatim.display import Exhibit, Printable
 from seriatim.errors import InputError
+from seriatim.inputs.assets.bonds import BondSettings, Spread
+from seriatim.inputs.assets.hedging import HedgingSettings
+from seriatim.inputs.assets.naic_tables import NaicSettings
+from seriatim.inputs.assets.other_assets import OtherAssetSettings
 from seriatim.inputs.basis import MAX_MONTHS
-from seriatim.inputs.bonds import BondSettings, Spread
 from seriatim.inputs.extends import read_settings
-from seriatim.inputs.hedging import HedgingSettings
 from seriatim.inputs.mortality import soa_identity
-from seriatim.inputs.naic_tables import NaicSettings
 from seriatim.inputs.nested import as_table, control_characters, copied, map_settings, split_key, with_setting
-from seriatim.inputs.other_assets import OtherAssetSettings
 from seriatim.inputs.scenarios.settings import DeterministicSettings, ScenarioSettings
 from seriatim.io import storage
 from seriatim.io.faults import validation_problems

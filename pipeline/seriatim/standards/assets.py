@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from seriatim.errors import InputError
-from seriatim.inputs.bonds import Reinvestment
+from seriatim.inputs.assets.bonds import Reinvestment
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
 from seriatim.inputs.segments import SegmentBasis

@@ -19,9 +19,9 @@ from seriatim.analysis.shocks.shock import (
     selected,
 )
 from seriatim.errors import InputError
-from seriatim.inputs.bonds import HIGHEST_COST, Bonds, Reinvestment
+from seriatim.inputs.assets.bonds import HIGHEST_COST, Bonds, Reinvestment
+from seriatim.inputs.assets.other_assets import OTHER_ASSETS
 from seriatim.inputs.deterministic import VALUATION_SCENARIO, prescribe_option_returns
-from seriatim.inputs.other_assets import OTHER_ASSETS
 from seriatim.inputs.scenarios import Scenarios, regenerate
 from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD, is_yield
 from seriatim.inputs.segments import SegmentBasis

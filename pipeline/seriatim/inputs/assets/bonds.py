@@ -13,8 +13,8 @@ import polars as pl
 from pydantic import BaseModel, Field, model_validator
 
 from seriatim.errors import InputError
+from seriatim.inputs.assets.naic_tables import THRESHOLD_RATING, TREASURY, WORST_RATING, NaicTables
 from seriatim.inputs.basis import MAX_MONTHS
-from seriatim.inputs.naic_tables import THRESHOLD_RATING, TREASURY, WORST_RATING, NaicTables
 from seriatim.io.cells import Kind
 from seriatim.io.derived import headers_named
 from seriatim.io.faults import Faults, Rule
