@@ -1,6 +1,8 @@
 """The protocol of a general account, and its simplest model, a cash account."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Protocol, Self
 
 import numpy as np
@@ -74,14 +76,17 @@ class CashAccount:
         return self
 
     def year_ends(self, starting_assets: float | Floats, net_cashflow: Floats) -> Floats:
-        return np.array(self._roll_forward(starting_assets, net_cashflow)[0][::12])
+        return np.array(list(islice(self._balances(starting_assets, net_cashflow), 0, None, 12)))
 
     def earned_growth(self, starting_assets: float | Floats, net_cashflow: Floats) -> Floats:
-        return self._roll_forward(starting_assets, net_cashflow)[1]
+        growth, balances = self.earning.copy(), self._balances(starting_assets, net_cashflow)
+        for month, (cash, balance) in enumerate(zip(net_cashflow, balances, strict=False)):
+            np.copyto(growth[month], self.borrowing[month], where=balance + cash < 0)
+        return growth
 
     def workings(self, starting_assets: float | Floats, net_cashflow: Floats) -> dict[str, Floats]:
-        balances, growth = self._roll_forward(starting_assets, net_cashflow)
-        invested = np.array(balances)
+        invested = np.array(list(self._balances(starting_assets, net_cashflow)))
+        growth = self.earned_growth(starting_assets, net_cashflow)
         return {"invested": invested, "investment_income": (invested[:-1] + net_cashflow) * (growth - 1)}
 
     def discount(self, prescribed: Floats | None = None) -> Floats:
@@ -92,14 +97,10 @@ class CashAccount:
     ) -> tuple[Floats, Floats]:
         return self.earned_growth(starting_assets, net_cashflow), np.zeros(len(year))
 
-    def _roll_forward(
-        self, starting_assets: float | Floats, net_cashflow: Floats
-    ) -> tuple[list[Floats], Floats]:
-        balance = np.full(self.earning.shape[1], starting_assets)
-        balances, growth = [balance], self.earning.copy()
+    def _balances(self, starting_assets: float | Floats, net_cashflow: Floats) -> Iterator[Floats]:
+        """Yield the opening balance, and then the balance at the end of each month."""
+        yield (balance := np.full(self.earning.shape[1], starting_assets))
         for month, cash in enumerate(net_cashflow):
             balance = balance + cash
-            np.copyto(growth[month], self.borrowing[month], where=balance < 0)
-            balance *= growth[month]
-            balances.append(balance)
-        return balances, growth
+            balance *= np.where(balance < 0, self.borrowing[month], self.earning[month])
+            yield balance
