@@ -28,5 +28,5 @@ bench: .venv/bench
 
 .venv/dev .venv/bench: .venv/%: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[$*]'
 	touch $@

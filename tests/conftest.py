@@ -1,4 +1,11 @@
+import os
+
 from seriatim.runtime.dask_internals import guard_profiler
 
 # The tests start many clusters of their own, whose profilers run before any valuation does.
 guard_profiler()
+
+
+def pytest_xdist_auto_num_workers():
+    # The tests of clusters spend much of their time waiting, so one more worker keeps the cores busy.
+    return (os.cpu_count() or 1) + 1

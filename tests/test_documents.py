@@ -20,6 +20,15 @@ from support import small_demo
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+ANALYSES = ("analysis.md", "greeks.md")
+
+
+def few_plans(folder):
+    """Write the small demo with only three plans, since an analysis compiles kernels for each plan."""
+    valuation, inforce = small_demo(folder), folder / "inforce.parquet"
+    rows = pl.read_parquet(inforce.read_bytes())
+    rows.filter(pl.col("plan").is_in(["term", "annuity", "payout"])).write_parquet(inforce)
+    return valuation
 
 
 def examples_in(page):
@@ -28,7 +37,7 @@ def examples_in(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples_in(page)], ids=lambda page: page.name)
 def test_a_pages_examples_run_in_order(page, tmp_path):
-    small_demo(tmp_path / "seriatim-demo")
+    (few_plans if page.name in ANALYSES else small_demo)(tmp_path / "seriatim-demo")
     write_example(tmp_path / "assign-demo")
     (tmp_path / "examples.py").write_text("\n".join(examples_in(page)), encoding="utf-8")
     done = subprocess.run([sys.executable, "examples.py"], cwd=tmp_path, capture_output=True, text=True)
@@ -61,7 +70,7 @@ def modules_with_examples():
 @pytest.fixture(scope="module")
 def demo_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("docstrings")
-    seriatim.value(small_demo(folder / "seriatim-demo"), folder / "seriatim-demo/run", detail=True)
+    seriatim.value(few_plans(folder / "seriatim-demo"), folder / "seriatim-demo/run", detail=True)
     write_example(claims := folder / "assign-demo")
     ledger = claims / "ledger.db"
     seriatim.assign(claims / "claims.csv", claims / "roster", ledger, create_ledger=True, on="2026-09-04")

@@ -331,6 +331,7 @@ def test_a_filed_run_keeps_its_cash_flows_but_not_its_given_reserves():
 
 def test_what_a_roll_leaves_out_is_disclosed_and_never_missing_from_a_statutory_total():
     older = {"issue_date": date(2016, 1, 1), "term_years": 20, "formula_reserve": 700.0}
+    older["yrt_reserve_credit"] = 0.0
     valuation = filed_term(older).replace({"segments.term.pimr": 5.0})
     run = seriatim.value(valuation)
     for months in (0, 1):  # The second roll must remember what the first left out.

@@ -37,7 +37,7 @@ def test_a_shock_may_reach_only_the_last_file(run, block, tmp_path):
 def test_a_seed_draws_the_same_sample_in_batches(tmp_path, monkeypatch):
     block = annuity_block(tmp_path, policies=2_000, scenarios=10)
     whole = seriatim.estimate(block, 200).table
-    monkeypatch.setattr("seriatim.analysis.estimate.BATCH_ROWS", 300)
+    monkeypatch.setattr("seriatim.analysis.sampling.BATCH_ROWS", 300)
     (folder := tmp_path / "files").mkdir()
     rows = pl.read_parquet(block.inforce)
     for number, some in enumerate([rows[:1], rows[1:700], rows[700:1999], rows[1999:]]):

@@ -59,7 +59,7 @@ def is_within(module, packages):
 
 def test_every_module_that_a_projection_uses_is_listed(tmp_path):
     block = check_block(seriatim.Valuation.read(small_demo(tmp_path / "demo")), tmp_path)
-    frame = block.extracts[0].read(0, block.stats.rows).with_columns(quota_share=0.5)
+    frame = block.extracts[0].read(0, block.stats.rows)  # The demo has both kinds of treaty.
     span, estimate = Span(0, 0, len(frame)), ResourceEstimate(0, 0, 0)
     chunk = Chunk(0, (span,), 0, "", scenarios=(2, 20))
 

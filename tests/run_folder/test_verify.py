@@ -13,7 +13,7 @@ from cluster.rig import CHUNKS, change_policy, contents, flip_a_bit, summary_of
 from seriatim import InputError, RunError
 from seriatim.projection.model import Model
 from seriatim.runtime.environment import environment
-from seriatim.standards import reserves as reserving
+from seriatim_kernels.assets.accounts import CashAccount
 from seriatim_kernels.exact import ExactSums
 from support import one_plan, run_command
 
@@ -177,10 +177,10 @@ def test_nothing_can_be_added_to_the_summary_or_changed_in_it(elsewhere, value, 
 
 @pytest.mark.parametrize("difference", ["processor", "c_library", "numpy"])
 def test_the_last_bit_may_differ_on_another_machine_of_the_same_kind(difference, value, out, monkeypatch):
-    growth = reserving.CashAccount.at
+    growth = CashAccount.at
     with monkeypatch.context() as patch:
         patch.setitem(environment(), difference, "another")
-        patch.setattr(reserving.CashAccount, "at", lambda yields, *spreads: growth(yields + 1e-15, *spreads))
+        patch.setattr(CashAccount, "at", lambda yields, *spreads: growth(yields + 1e-15, *spreads))
         run = value(chunk_rows=None)
     assert "another" in run.manifest.chunks[0].platform
     assert 0 < seriatim.verify(out, recompute=True).largest_gap < 1e-11
