@@ -1,3 +1,4 @@
+from .analysis.cashflows import cashflows as cashflows
 from .analysis.charts import cashflow_chart as cashflow_chart
 from .analysis.charts import distribution_chart as distribution_chart
 from .analysis.charts import greeks_chart as greeks_chart
@@ -5,10 +6,12 @@ from .analysis.charts import quantities_chart as quantities_chart
 from .analysis.checks import Checks as Checks
 from .analysis.checks import compare as compare
 from .analysis.checks import run_checks as run_checks
-from .analysis.compression import CompressionFit as CompressionFit
 from .analysis.compression import compress as compress
-from .analysis.compression import compression_fit as compression_fit
+from .analysis.compression.fit import CompressionFit as CompressionFit
+from .analysis.compression.fit import compression_fit as compression_fit
 from .analysis.contributions import contributions as contributions
+from .analysis.cte import cte_table as cte_table
+from .analysis.cte import tail_scenarios as tail_scenarios
 from .analysis.estimate import Estimate as Estimate
 from .analysis.estimate import estimate as estimate
 from .analysis.fair_fee import FairFee as FairFee
@@ -18,9 +21,6 @@ from .analysis.forecast import forecast as forecast
 from .analysis.greeks import greeks as greeks
 from .analysis.martingale import MartingaleTest as MartingaleTest
 from .analysis.martingale import martingale_test as martingale_test
-from .analysis.quantities import cashflows as cashflows
-from .analysis.results import cte_table as cte_table
-from .analysis.results import tail_scenarios as tail_scenarios
 from .analysis.roll_forward import roll_forward as roll_forward
 from .analysis.sensitivities import Sensitivities as Sensitivities
 from .analysis.sensitivities import sensitivities as sensitivities

@@ -14,7 +14,7 @@ from pricing.test_market_consistent_value import VOLATILITY, YEARS, YIELD, asser
 from reserves import test_hedging, test_netting
 from reserves.test_naic_tables import TABLES
 from seriatim import InputError, Shock, interp, number
-from seriatim.analysis.adjoints import TailWeights
+from seriatim.analysis.greeks.adjoints import TailWeights
 from seriatim.products import variable_annuity
 from seriatim.projection.model import Weights
 from seriatim_kernels.ir import interpreter

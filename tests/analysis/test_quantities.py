@@ -133,6 +133,6 @@ def test_the_sums_are_the_same_bits_when_groups_are_cut_into_chunks(run, monkeyp
 def test_a_mistake_is_refused_before_anything_is_projected(
     run, arguments, message, no_projecting, monkeypatch
 ):
-    monkeypatch.setattr("seriatim.analysis.quantities.MOST_VALUES", 10_000)
+    monkeypatch.setattr("seriatim.analysis.cashflows.MOST_VALUES", 10_000)
     with pytest.raises(InputError, match=message):
         seriatim.cashflows(run, **arguments)

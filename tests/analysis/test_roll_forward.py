@@ -296,6 +296,14 @@ def test_loans_and_options_count_in_the_reserve_as_in_a_new_extract(plan, months
         seriatim.check(valuation.replace(inforce=rolled.inforce, **settings))
 
 
+def test_default_costs_stay_apart_from_investment_expenses():
+    """A shock to either one would otherwise move a wrong amount in the rolled run."""
+    bonds = {"ladder": [{"years": 1, "share": 1.0}], "default_cost": 0.004, "investment_expense": 0.001}
+    valuation = one_plan(plan={"term_years": 3}, scenarios=scenarios(), segments={"term": {"bonds": bonds}})
+    rolled = seriatim.roll_forward(seriatim.value(valuation), months=5, scenario=1).segments["term"].bonds
+    assert (rolled.default_cost, rolled.investment_expense) == pytest.approx((0.004, 0.001))
+
+
 def filed_term(*others, **row):
     plan = WRITTEN | {"term_years": 3, "premium": 30, "premium_mode": "annual", "lapse_rate": 0.05}
     plan |= {

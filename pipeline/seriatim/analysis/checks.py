@@ -28,7 +28,7 @@ from seriatim_kernels.ir.resume import BEFORE_ROLL, COUNT, rolled_inputs
 
 PASS, FAIL, WARNING, UNJUDGED = "pass", "FAIL", "warning", "no limit"
 DECILES = np.arange(1, 10) / 10
-SMALLEST_SHARE = 1e-4  # stands for an empty bin, whose logarithm would be infinite
+SMALLEST_SHARE = 1e-4  # This stands for an empty bin, whose logarithm would be infinite.
 
 
 @dataclass(frozen=True, repr=False)
@@ -152,7 +152,7 @@ def stability_index(prior: pl.LazyFrame, current: pl.LazyFrame) -> float:
     else:
         value = value.to_physical().cast(pl.Float64)
         values, weights = then.select(value, weight).drop_nulls().collect().to_numpy().T
-        if len(values):  # a column may be blank on every prior row
+        if len(values):  # A column may be blank on every prior row.
             values = np.quantile(values, DECILES, weights=weights, method="inverted_cdf")
         edges, repeats = np.unique(values, return_counts=True)
         # A value that fills a decile by itself, such as 0, gets its own bin, so that a move either way shows.
@@ -195,7 +195,7 @@ def _own_findings(run: Run) -> Iterator[_Finding]:
         reserves = segment.scenario_reserves
         missing = len(run.scenario_ids) - int(np.isfinite(reserves).sum())
         yield _judged("scenario reserves missing or not finite", name, missing, 0)
-        if not segment.facts.holds_assets:  # a present value may have either sign
+        if not segment.facts.holds_assets:  # A present value may have either sign.
             continue
         if segment.facts.cash_value_floor:
             floor, least = results.cash_value(run, name), "the cash value"

@@ -7,7 +7,7 @@ from functools import partial
 import polars as pl
 
 from seriatim.analysis.grouping import By, Groups, figures_by_policy
-from seriatim.analysis.results import AnyRun, as_run, on_current_method
+from seriatim.analysis.results import AnyRun, as_run, checked_level, on_current_method
 from seriatim.analysis.revaluation import Conditions
 from seriatim.errors import RunError
 from seriatim.io import storage
@@ -65,12 +65,10 @@ async def find_contributions(
     inforce: storage.Location | None,
 ) -> pl.DataFrame:
     run = on_current_method(run)
-    level = run.level if level is None else level
-    run.tails(level)  # This refuses a level that is out of range.
+    level = checked_level(run, level)
     with scratch_folder() as scratch:
         groups = await to_daemon_thread(Groups.of, run, by, inforce, scratch)
-        conditions = replace(Conditions.of(run), chunks=run.manifest.chunks)
-        return await share_cte(executor, conditions, run.segments, level, groups, groups.extracts)
+        return await share_cte(executor, Conditions.of(run), run.segments, level, groups, groups.extracts)
 
 
 async def share_cte(
@@ -107,7 +105,7 @@ def _tail_weights(conditions: Conditions, held: Reserves, level: float) -> tuple
     weights, others = dict[str, Weights](), Others({"starting assets": {}, "netting": {}})
     for name, segment in conditions.segments.items():
         reserves = reserves_of(name, segment, conditions.totals_by_basis[NET], conditions.scenarios)
-        if level != segment.facts.level:  # assets are solved for CTE70, so at any other level they are given
+        if level != segment.facts.level:  # Assets are solved for CTE70, so at any other level they are given.
             segment = replace(segment, starting_assets=reserves.starting_assets)
         weights[name], from_assets = share_of_tail(segment, reserves, level)
         netting = held[name].tail(level).cte - reserves.tail(level).cte if segment.netting_group else 0

@@ -1,4 +1,4 @@
-"""The CTE and the tail, which need no pass over the block, and what all analyses share."""
+"""What the analyses all need of a run: its level, its cash values and its in-force, among other things."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,93 +9,24 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from seriatim.display import ALL, Exhibit
+from seriatim.display import ALL
 from seriatim.errors import InputError, RunError
 from seriatim.inputs.inforce.extract import Extract
 from seriatim.io import storage
 from seriatim.runs.record import METHOD_VERSION
 from seriatim.runs.run import Run, open_run, reserve
-from seriatim.standards.reserves import SegmentReserve, liabilities_of, netted_shares, reserves_of
+from seriatim.standards.reserves import SegmentReserve, liabilities_of
 from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.ir.treaties import treaty_measures
-from seriatim_kernels.reserves.cte import tail_shares
 
 AnyRun = Run | storage.Location
 
 
-def cte_table(
-    run: AnyRun, levels: float | Iterable[float] | None = None, confidence: float = 0.95
-) -> Exhibit:
-    """Return each segment's CTE and their sum, with the interval that the number of scenarios leaves.
-
-    Args:
-        run: A run, or its folder.
-        levels: The levels of the CTE, of which 0 is the mean. The default is 0.7, 0.9 and 0.98 or, for a
-            market-consistent run, the mean alone.
-        confidence: The probability that the interval from `low` to `high` holds the true CTE.
-
-    Examples:
-        >>> seriatim.cte_table("seriatim-demo/run", levels=0.7).table.columns
-        ['segment', 'level', 'cte', 'standard_error', 'low', 'high']
-    """
-    run, margin = as_run(run), z_score(confidence) * pl.col("standard_error")
-    if levels is None:
-        levels = (run.level, 0.9, 0.98) if run.level else 0
-    rows = []
-    for level in levels if isinstance(levels, Iterable) else [levels]:
-        tails = run.tails(level)
-        found = [(name, tail.cte, tail.standard_error) for name, tail in tails.items()]
-        if len(tails) > 1:
-            found.append((ALL, run.cte(level), run.sample.standard_error(influence(run.segments, level))))
-        measurable = any(
-            len(tail_shares(each.scenario_reserves, level, run.sample)[0]) > 1
-            for each in run.segments.values()
-        )
-        rows += [(name, level, cte, error if measurable else None) for name, cte, error in found]
-    schema = {"segment": pl.String, **dict.fromkeys(["level", "cte", "standard_error"], pl.Float64)}
-    cte = pl.col("cte")
-    return Exhibit(
-        f"{'CTE' if any(row[1] for row in rows) else 'Mean'} at {valuation_date(run)}",
-        pl.DataFrame(rows, schema, orient="row").with_columns(low=cte - margin, high=cte + margin),
-        [f"Low and high bound the {100 * confidence:g}% interval from {len(run.scenario_ids):,} scenarios."],
-        {"level": "g"},
-    )
-
-
-def tail_scenarios(run: AnyRun, level: float | None = None) -> pl.DataFrame:
-    """Return each segment's tail scenarios, worst first, with the year of the greatest deficiency.
-
-    Args:
-        run: A run, or its folder.
-        level: The level of the CTE. At 0.7, the tail is the worst 30% of the scenarios. The default is the
-            run's own level.
-
-    Examples:
-        >>> seriatim.tail_scenarios("seriatim-demo/run").columns
-        ['segment', 'rank', 'scenario', 'reserve', 'weight', 'worst_year', 'at_cash_value']
-    """
-    run, frames = as_run(run), []
+def checked_level(run: Run, level: float | None) -> float:
+    """Return a level of the CTE, or the run's own for None. Refuse one that is out of range."""
     level = run.level if level is None else level
-    in_groups = netted_shares(run.manifest.segments, run.record.totals, run.record.scenarios)
-    for name in run.tails(level):
-        segment, netted = run.manifest.segments[name], in_groups.get(name)
-        reserves = netted or reserves_of(name, segment, run.record.totals, run.record.scenarios)
-        worst, shares = tail_shares(
-            netted.group_reserves if netted else reserves.by_scenario, level, run.sample
-        )
-        years = None if reserves.worst_year is None else pl.Series(reserves.worst_year[worst])
-        frames.append(
-            pl.select(
-                segment=pl.lit(name),
-                rank=pl.int_range(1, len(worst) + 1),
-                scenario=pl.Series(run.scenario_ids[worst]),
-                reserve=pl.Series(reserves.by_scenario[worst]),
-                weight=pl.Series(shares),
-                worst_year=pl.lit(years).cast(pl.Int64),
-                at_cash_value=pl.Series(reserves.floored[worst]),
-            )
-        )
-    return pl.concat(frames)
+    run.tails(level)
+    return level
 
 
 def influence(segments: Mapping[str, SegmentReserve], level: float) -> Floats:

@@ -8,7 +8,6 @@ from typing import NamedTuple, Self
 import polars as pl
 
 from seriatim.analysis.staging import plan_staged, stats_of
-from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.projection.chunks import Chunk, ResourceEstimate, RowSource
 from seriatim.projection.model import Model
@@ -38,7 +37,7 @@ class Conditions:
     def of(cls, run: Run) -> Self:
         record = run.record
         given = record.model, record.segments, record.scenarios, record.deterministic_scenarios
-        return cls(*given, record.totals_by_basis, record.filed_totals)
+        return cls(*given, record.totals_by_basis, record.filed_totals, run.manifest.chunks)
 
     @property
     def is_statutory(self) -> bool:
@@ -84,9 +83,8 @@ async def with_totals(
     stale: Collection[str] = (),
     refiled: Collection[str] = (),
     chunks: Sequence[Chunk] | None = None,
-    stats: InforceStats | None = None,
 ) -> Conditions:
-    """Do the projecting for `revalue`. The sources' `stats` spare reading them again."""
+    """Return the conditions with the totals that `revalue` needs. The arguments are the same as its own."""
     refiled = {*stale, *refiled} if conditions.is_statutory else ()
     model, segments = conditions.model, conditions.segments
     totals, filed = _without(stale, conditions.totals_by_basis), _without(refiled, conditions.filed_totals)
@@ -97,7 +95,7 @@ async def with_totals(
         function = partial(_totals_in, ModelTotals(model, measures), list(stale))
         job = Pass("revalue", function, sources, ResourceEstimate.of(model, segments, len(measures)))
         if chunks is None:
-            stats = stats or await to_daemon_thread(stats_of, model, sources)
+            stats = await to_daemon_thread(stats_of, model, sources)
             chunks = await plan_staged(executor, job, model, stats)
         if stale:
             add_bases_into(totals, _without((), await sum_pass(executor, job, chunks)))
@@ -113,9 +111,7 @@ def are_statutory(*runs: Run) -> bool:
 
 def headline_figures(run: Run, statutory: bool = True) -> Figures:
     """Return figures whose headline is a run's statutory reserve, if it is there and wanted."""
-    if statutory and are_statutory(run):
-        return run.filed
-    return Figures({name: SegmentFigures(each.stochastic_reserve) for name, each in run.segments.items()})
+    return run.filed if statutory and are_statutory(run) else _stochastic_figures(run.segments)
 
 
 def headline_name(*runs: Run) -> str:
@@ -125,10 +121,12 @@ def headline_name(*runs: Run) -> str:
 
 def _reserved(conditions: Conditions) -> Revaluation:
     reserves = reserve_segments(conditions.segments, conditions.totals_by_basis[NET], conditions.scenarios)
-    if conditions.is_statutory:
-        return Revaluation(reserves, net_figures(conditions, reserves), conditions)
-    figures = Figures({name: SegmentFigures(each.stochastic_reserve) for name, each in reserves.items()})
+    figures = net_figures(conditions, reserves) if conditions.is_statutory else _stochastic_figures(reserves)
     return Revaluation(reserves, figures, conditions)
+
+
+def _stochastic_figures(reserves: Reserves) -> Figures:
+    return Figures({name: SegmentFigures(each.stochastic_reserve) for name, each in reserves.items()})
 
 
 def _totals_in(function: ModelTotals, segments: Collection[str], rows: pl.DataFrame) -> Result:

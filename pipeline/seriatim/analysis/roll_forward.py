@@ -22,6 +22,7 @@ from seriatim.analysis.staging import (
     with_kept_columns,
 )
 from seriatim.errors import InputError
+from seriatim.inputs.assets.bonds import HIGHEST_COST
 from seriatim.inputs.basis import Basis
 from seriatim.inputs.inforce.extract import BATCH_ROWS
 from seriatim.inputs.inforce.policies import with_plan_and_segment
@@ -44,7 +45,7 @@ from seriatim_kernels.ir.graph import ROLLED_MONTHS, Formulas, Node
 from seriatim_kernels.products.features.indexing import PRESCRIBED_RETURN
 
 _CREDITS = (key for key in inputs_of(InsuredPolicy) if key.endswith(".reserve_credit"))
-GIVEN_RESERVES = ("net_premium_reserve", *_CREDITS)
+DATED_RESERVES = ("net_premium_reserve", *_CREDITS)
 """These inputs hold amounts that were worked out elsewhere for the first date, so a roll leaves them out."""
 
 LASTING_KEYS = ("standard", "spread", "borrowing_spread", "netting_group")
@@ -187,7 +188,7 @@ def rolled_valuation(
     if not aged.rows:
         raise InputError(f"No policy is left at {basis.valuation_date}; roll forward by fewer months.")
     columns = scan(aged.rows).collect_schema().names()
-    if given := given_reserves(basis, columns):
+    if given := dated_reserves(basis, columns):
         # The reserves that npr works out would be only a part of the total.
         notes = [*notes, f"{LEFT_OUT} {', '.join(given)}, and so every net premium reserve."]
         basis = _without_net_premium_reserves(basis)
@@ -195,7 +196,7 @@ def rolled_valuation(
 
     def batches() -> Iterator[pl.DataFrame]:
         for source in aged.rows:
-            rows = source.read(0, source.rows).drop(GIVEN_RESERVES, strict=False)
+            rows = source.read(0, source.rows).drop(DATED_RESERVES, strict=False)
             left.update(with_plan_and_segment(rows, basis)["_segment"].unique())
             yield as_inforce(rows).with_columns(valuation_date=basis.valuation_date)
 
@@ -211,10 +212,10 @@ def rolled_valuation(
     return RecordedValuation.of(basis, aged.model.rates, notes, **settings)
 
 
-def given_reserves(basis: Basis, columns: Iterable[str]) -> list[str]:
-    """Return those of the GIVEN_RESERVES that the plans or these columns of the in-force give."""
+def dated_reserves(basis: Basis, columns: Iterable[str]) -> list[str]:
+    """Return those of the DATED_RESERVES that the plans or these columns of the in-force give."""
     written = {*columns, *(key for plan in basis.plans for key in plan.values)}
-    return [key for key in GIVEN_RESERVES if key in written]
+    return [key for key in DATED_RESERVES if key in written]
 
 
 def _months_rolled(rows: Sequence[StagedRows]) -> int:
@@ -253,7 +254,7 @@ def _without_net_premium_reserves(basis: Basis) -> Basis:
         )
 
     plans = (
-        replace(plan, values=lasting(plan.values, GIVEN_RESERVES), features=lasting(plan.features))
+        replace(plan, values=lasting(plan.values, DATED_RESERVES), features=lasting(plan.features))
         for plan in basis.plans
     )
     return replace(basis, plans=tuple(plans), products=tuple(map(without_npr, basis.products)))
@@ -269,11 +270,13 @@ def _lasting_settings(name: str, segment: SegmentBasis) -> Segment:
                 "Value it with a default_cost instead to roll it forward, or use seriatim.forecast."
             )
         ladder = [{key: getattr(rung, key) for key in RUNG_KEYS} for rung in bonds.ladder]
+        # A run of format 1 stored only the sum of the two costs, of which each half is within their limit.
+        expense = bonds.costs / 2 if bonds.investment_expense is None else bonds.investment_expense
         settings["bonds"] = {
             "ladder": ladder,
             "shortfall": "sell" if bonds.sells else "borrow",
-            "default_cost": bonds.costs / 2,
-            "investment_expense": bonds.costs / 2,
+            "default_cost": min(bonds.costs - expense, HIGHEST_COST),
+            "investment_expense": expense,
         }
     if (hedging := segment.hedging) and hedging.targets:
         terms = {key: getattr(hedging, key) for key in ("trading_cost", "holding_cost", "error_factor")}

@@ -53,7 +53,7 @@ SavedInputs = dict[str, Path | NDArray[Any]]
 class Draw:
     """Two draws from each stratum. A row may be drawn more than once, and a very large one always is."""
 
-    rows: Positions  # within the population
+    rows: Positions  # These are positions within the population.
     weights: Floats
 
     def variance(self, figures: Floats) -> float:
@@ -198,9 +198,8 @@ class Sampler:
                     if len(rows := policies.where((policies.numbers["_duration"] <= 0) == is_planned)):
                         inputs = _save_inputs(policies.take(rows), start, scratch)
                         saved[policies.segment, policies.product, is_planned].append(inputs)
-            inforce += stage(
-                [batch], scratch, compression="uncompressed"
-            )  # Picking rows then decodes nothing.
+            # Rows can be picked from an uncompressed file without decoding the rest.
+            inforce += stage([batch], scratch, compression="uncompressed")
             start += len(batch)
         groups = [Population(key[0], block.basis.products[key[1]], saved[key]) for key in sorted(saved)]
         return cls(executor, block, model, scratch, inforce, groups)
@@ -227,6 +226,7 @@ class Sampler:
         return _rows_at(self.inforce, positions).with_columns(policy_count=counts)
 
     async def value(self, draws: Mapping[Population, Draw]) -> Valued:
+        """Reserve a sample, and find each drawn row's part of the excess over cash value."""
         sample = [await to_daemon_thread(self.rows, draws)] if self.groups else []
         sources = stage(sample, self.scratch, "the sample")
         totals = await total_staged(self.executor, "estimate", self.model, self.block.segments, sources)

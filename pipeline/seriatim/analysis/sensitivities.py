@@ -38,7 +38,7 @@ class Sensitivities(Exhibit):
 
     by_segment: pl.DataFrame
     by_group: pl.DataFrame | None
-    digest: str  # of the run that was shocked
+    digest: str  # It identifies the run that was shocked.
 
     def chart(self) -> "alt.TopLevelMixin":
         """Return a tornado chart of the changes in the general account."""
@@ -102,10 +102,9 @@ async def _sensitivities(
     level: float | None,
     inforce: storage.Location | None,
 ) -> Sensitivities:
-    level = run.level if level is None else level
-    run.tails(level)  # This refuses a level that is out of range.
+    level = results.checked_level(run, level)
     cases = await to_daemon_thread(_checked, run, shocks, level, inforce)
-    base = Revaluation(run.segments, run.filed, replace(Conditions.of(run), chunks=run.manifest.chunks))
+    base = Revaluation(run.segments, run.filed, Conditions.of(run))
     unfloored = await to_daemon_thread(_unfloored, base, level)
     rows, errors, shares = [], [], []
     with scratch_folder() as scratch:
@@ -119,8 +118,7 @@ async def _sensitivities(
             influence = results.influence(found.reserves, at) - results.influence(run.segments, level)
             errors.append(run.sample.standard_error(influence))
             if groups:
-                conditions = replace(found.conditions, chunks=run.manifest.chunks)
-                after = await share_cte(executor, conditions, found.reserves, at, groups, case.sources)
+                after = await share_cte(executor, found.conditions, found.reserves, at, groups, case.sources)
                 shares.append(_difference(before, after).select(pl.lit(name).alias("shock"), pl.all()))
 
     is_statutory = base.conditions.is_statutory and level == run.level

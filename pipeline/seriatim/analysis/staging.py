@@ -147,14 +147,13 @@ async def total_staged(
     model: Model,
     segments: Mapping[str, SegmentBasis],
     sources: Sequence[StagedRows],
-    stats: InforceStats | None = None,
     *,
     detail: bool = False,
 ) -> Totals:
     """Project staged rows in a pass called `name`, and return their totals net of reinsurance."""
     if not sources:
         return {}
-    stats = stats or await to_daemon_thread(stats_of, model, sources)
+    stats = await to_daemon_thread(stats_of, model, sources)
     measures = model.measures(detail)
     job = Pass(
         name,

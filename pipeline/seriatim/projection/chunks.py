@@ -37,7 +37,7 @@ PROCESS_BYTES, ROW_BYTES = 400_000_000, 1_000
 MOST_ROWS, MOST_CHUNKS = 100_000, 1_000_000
 MOST_LIGHT_ROWS = 4 * MOST_ROWS  # Rows as light as term's would otherwise cost a fifth more in scheduling.
 CHECKPOINT_BUDGET = 20_000_000_000
-_SLIVER = 0.01  # of a chunk
+_SLIVER = 0.01  # No cut is made within this share of a chunk from the end of a file.
 
 ScenarioRange = tuple[int, int] | None
 """The position of a first scenario and of the one after the last. None stands for all of them."""

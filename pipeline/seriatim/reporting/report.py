@@ -18,9 +18,10 @@ from seriatim.analysis import results
 from seriatim.analysis.charts import MOST_PANELS, cashflow_chart, distribution_chart
 from seriatim.analysis.checks import Checks, compare, run_checks
 from seriatim.analysis.contributions import find_contributions
+from seriatim.analysis.cte import cte_table, tail_scenarios
 from seriatim.analysis.grouping import Grouping
 from seriatim.analysis.margins import find_margins
-from seriatim.analysis.results import AnyRun, InforceMissing, as_run, cte_table, valuation_date, with_total
+from seriatim.analysis.results import AnyRun, InforceMissing, as_run, valuation_date, with_total
 from seriatim.analysis.revaluation import are_statutory, headline_figures, headline_name
 from seriatim.analysis.sensitivities import Sensitivities
 from seriatim.analysis.walk import Walk, find_walk
@@ -244,12 +245,18 @@ def _amounts(figures: Mapping[str, Any]) -> dict[str, float]:
 
 
 def _distribution_section(run: Run) -> Section:
-    worst = results.tail_scenarios(run).filter(pl.col("rank") <= WORST_SHOWN).drop("weight", "at_cash_value")
+    worst = tail_scenarios(run).filter(pl.col("rank") <= WORST_SHOWN).drop("weight", "at_cash_value")
+    notes = [f"Charts show the {MOST_PANELS} largest segments."] if len(run.segments) > MOST_PANELS else []
+    notes += [
+        f"The scenarios of {name} are of its best-efforts run, and its CTE blends that with the adjusted run."
+        for name, segment in run.segments.items()
+        if len(segment.runs(run.level)) > 1
+    ]
     return Section(
         "Distribution",
         [replace(cte_table(run), title="CTE by level" if run.level else "Mean")],
         distribution_chart(run),
-        [f"Charts show the {MOST_PANELS} largest segments."] if len(run.segments) > MOST_PANELS else [],
+        notes,
         [Exhibit("Worst scenarios", worst, formats={"scenario": "d"})],
     )
 
@@ -394,5 +401,5 @@ def _write_table(book: Any, sheet: Any, top: int, exhibit: Exhibit) -> None:
         for row, cell in enumerate(cells, top + 2):
             if type(cell) in (int, float) and math.isfinite(cell):
                 sheet.write_number(row, column, cell, number)
-            elif cell not in (None, ""):  # `write` would make formulas and links of users' text
+            elif cell not in (None, ""):  # `write` would make formulas and links of users' text.
                 sheet.write_string(row, column, str(cell))

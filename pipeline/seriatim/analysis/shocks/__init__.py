@@ -57,7 +57,7 @@ class Case:
 
     @property
     def sources(self) -> list[RowSource]:
-        """These give the shocked rows, in the in-force's own order."""
+        """Return the sources of the shocked rows, in the in-force's own order."""
         if all(shock.what in NOT_OF_ROWS for shock in self.shocks):
             return list(self.extracts())
         change = partial(_shocked_rows, replace(self.run.record.model, series={}), self.shocks)
@@ -119,7 +119,7 @@ def check_shocks(run: Run, shocks: Sequence[Shock], extracts: Extracts) -> set[s
         for name in shock.named if shock.what not in NOT_OF_ROWS else ():
             if name.casefold() not in map(str.casefold, places):
                 raise InputError(f"There is no plan {name}, nor such a segment; {suggestion(name, places)}")
-    shock_level(run, shocks, run.level)  # these two are called for what they refuse
+    shock_level(run, shocks, run.level)  # These two are called for what they refuse.
     shock_assets(run, shocks)
     series = Model.of(base.basis, base.rates, shock_scenarios(run.record.scenarios, shocks)).series
     moved_yields = {name for name, path in base.series.items() if (path != series[name]).any()}

@@ -13,9 +13,16 @@ from seriatim.inputs.plans import is_share
 from seriatim.inputs.segments import SegmentBasis
 from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.dsl.state import GENERAL_SHARE
-from seriatim_kernels.esg.funds import BLENDS, BOND_FUNDS, EQUITY_FUNDS
+from seriatim_kernels.esg.funds import BLENDS, BOND_FUNDS, FUNDS
 from seriatim_kernels.ir.graph import Formulas, needed
 from seriatim_kernels.ir.measures import equity_exposure
+
+
+def in_equities(fund: str) -> float:
+    """Return the share in equities of one of the Academy's funds. Any other fund is all in equities."""
+    if fund in BLENDS:
+        return sum(share * in_equities(part) for part, share in BLENDS[fund].items())
+    return float(fund not in BOND_FUNDS)
 
 
 def repriced(policies: Policies, funds: Sequence[str], shock: Shock) -> dict[str, Floats]:
@@ -69,17 +76,14 @@ def move_hedges(name: str, segment: SegmentBasis, shock: Shock) -> SegmentBasis:
     if shock.only is not None:
         raise InputError(f"Segment {name} holds hedges, which move with the whole market; leave out only=.")
     given = {name_key("fund", fund): share for fund, share in (shock.funds or {}).items()}
-    known = _equity_shares((), {})
-    shares = {index: given.get(name_key("fund", index), known.get(index, 1)) for index in segment.indices}
+    shares = {index: given.get(name_key("fund", index), in_equities(index)) for index in segment.indices}
     growth = {index: 1 + (shock.apply(1) - 1) * share for index, share in shares.items()}
     return replace(segment, hedging=segment.hedging.after_move(growth))
 
 
 def _equity_shares(funds: Sequence[str], given: Mapping[str, float]) -> dict[str, float]:
     """Return each fund's share in equities: as given, or else as the Academy's fund of that name has."""
-    shares = dict.fromkeys(EQUITY_FUNDS, 1.0) | dict.fromkeys(BOND_FUNDS, 0.0)
-    for blend, parts in BLENDS.items():
-        shares[blend] = sum(weight * shares[part] for part, weight in parts.items())
+    shares = {fund: in_equities(fund) for fund in FUNDS}
     known = {name_key("fund", fund): fund for fund in funds}
     for name, share in given.items():
         if name_key("fund", name) not in known:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from seriatim.analysis.results import checked_level
 from seriatim.analysis.shocks.equity import move_hedges
 from seriatim.analysis.shocks.shock import (
     ASSETS,
@@ -34,15 +35,16 @@ from seriatim_kernels.products.features.indexing import PRESCRIBED_RETURN
 
 
 def shock_level(run: Run, shocks: Iterable[Shock], level: float) -> float:
+    """Return the level of the CTE after the shocks."""
     for shock in (shock for shock in shocks if shock.what == "cte_level"):
         if shock.only is not None:
             raise InputError("cte_level is the same for every segment; leave out only=.")
-        level = round(shock.apply(level), 12)
-        run.tails(level)  # this refuses a level that is out of range
+        level = checked_level(run, round(shock.apply(level), 12))
     return level
 
 
 def shock_assets(run: Run, shocks: Iterable[Shock]) -> dict[str, SegmentBasis]:
+    """Return the run's segments with their assets, bonds and hedges shocked."""
     segments = dict(run.manifest.segments)
     for shock in (shock for shock in shocks if shock.what in ASSETS):
         changed = False
@@ -52,7 +54,7 @@ def shock_assets(run: Run, shocks: Iterable[Shock]) -> dict[str, SegmentBasis]:
             default = solved if shock.what == "starting_assets" else segment.spread
             value = default if (given := getattr(segment, shock.what)) is None else given
             changes: dict[str, Any] = {shock.what: float(shock.apply(value))}
-            Segment.parse(changes)  # this refuses a value that is out of range
+            Segment.parse(changes)  # This refuses a value that is out of range.
             if shock.what == "spread" and segment.bonds:
                 changes["bonds"] = _shock_ladder(segment.bonds, shock)
             segments[name] = replace(segment, **changes)
@@ -144,7 +146,8 @@ def shock_scenarios(scenarios: Scenarios, shocks: Sequence[Shock]) -> Scenarios:
     if any(name.startswith(OTHER_ASSETS) for name in scenarios.series):
         for shock in (shock for shock in shocks if shock.what in OF_SCENARIOS):
             raise InputError(f"{shock.what} cannot be shocked, as other_assets were projected elsewhere.")
-    for shock in (shock for shock in shocks if shock.what in VOLATILITIES):  # this would undo a shift
+    # Volatilities come first, because generating the scenarios again would undo a shift in yields.
+    for shock in (shock for shock in shocks if shock.what in VOLATILITIES):
         factors: dict[str, Any] = {shock.what: shock.times}
         scenarios = regenerate(scenarios, **factors)
     for shock in (shock for shock in shocks if shock.what == "yields"):

@@ -63,14 +63,14 @@ class Shock:
 
     @property
     def named(self) -> list[str]:
-        """These are the names in `only`."""
+        """Return the names in `only`, as a list."""
         return [self.only] if isinstance(self.only, str) else list(self.only or ())
 
     def apply(self, value: Any) -> Any:
         """Return a number or an array after this shock."""
         if self.times is not None:
             return value * self.times
-        return value + self.plus if self.to is None else value * 0 + self.to  # an array keeps its shape
+        return value + self.plus if self.to is None else value * 0 + self.to  # An array keeps its shape.
 
 
 def selected(shock: Shock, names: Collection[str], kind: str) -> list[str]:

@@ -16,7 +16,7 @@ from seriatim.errors import InputError
 from seriatim.inputs.scenarios.curves import curve_frame, read_curve
 from seriatim.inputs.scenarios.measure import OF_SAMPLE, PAIR
 from seriatim.inputs.scenarios.settings import MULTIPLIERS, ScenarioSettings, parse_settings
-from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD, Floats, Scenarios, ScenarioSource
+from seriatim.inputs.scenarios.source import Floats, Scenarios, ScenarioSource
 from seriatim.inputs.scenarios.tables import KEYS
 from seriatim.io import storage
 from seriatim.io.format import DETECT, FileFormat
@@ -137,7 +137,6 @@ def regenerate(
     curve: Curve | None = None,
     fund_volatility: float = 1.0,
     rate_volatility: float = 1.0,
-    needs: Mapping[str, int] | None = None,
 ) -> Scenarios:
     """Generate a run's scenarios again, on the same random numbers.
 
@@ -147,7 +146,6 @@ def regenerate(
             between two of them moves in proportion.
         fund_volatility: A factor on the volatility of the funds' returns.
         rate_volatility: A factor on the volatility of yields.
-        needs: The last month wanted of each series. By default, they are those of `scenarios`.
     """
     if (settings := scenarios.generator) is None:
         raise InputError(
@@ -159,15 +157,14 @@ def regenerate(
         given[key] = float(factor * _or_one(given[key]))
     if curve is not None:
         given["curve"] = curve_frame(_moved(tuple(settings.curve.rows()), curve))
-    if needs is None:
-        needs = {name: len(path) - 1 for name, path in scenarios.series.items() if name not in OF_SAMPLE}
-    elif scenarios.is_risk_neutral:
-        needs = dict.fromkeys([DEFLATOR, ONE_YEAR_YIELD], 0) | dict(needs)
+    needs = {name: len(path) - 1 for name, path in scenarios.series.items() if name not in OF_SAMPLE}
     source = GeneratedScenarios(parse_settings(given), DETECT)
     return source.load(needs, [name for name in needs if name in source.funds])
 
 
 class GeneratedScenarios(ScenarioSource):
+    """A source whose scenarios come from the Academy's or the Hull-White generator."""
+
     def __init__(self, settings: ScenarioSettings, format: FileFormat, on: date | None = None) -> None:
         assert settings.years
         self._count, self.months = settings.count or 0, 12 * settings.years

@@ -194,7 +194,7 @@ class ScenarioSettings(BaseModel, frozen=True, extra="forbid"):
 
     @property
     def funds(self) -> dict[str, float]:
-        """The risk-neutral generator's funds have these volatilities. They are drawn in order of name."""
+        """Return the risk-neutral generator's volatilities by fund, in the order in which they are drawn."""
         return dict(sorted((column_name(name), each) for name, each in (self.fund_volatility or {}).items()))
 
     def correlation_matrix(self) -> list[list[float]]:

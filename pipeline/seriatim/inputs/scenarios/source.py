@@ -20,6 +20,7 @@ from seriatim.io.cells import Kind, Reader
 from seriatim.io.faults import Faults, faulty_cells
 from seriatim.io.files import locate
 from seriatim.io.parts import ROW, Part
+from seriatim_kernels.assets.accounts import bond_equivalent_growth
 from seriatim_kernels.esg.hull_white import DEFLATOR
 from seriatim_kernels.products.features.indexing import PRESCRIBED_RETURN
 from seriatim_kernels.reserves.cte import Sample
@@ -53,13 +54,28 @@ class Scenarios:
 
     @property
     def is_risk_neutral(self) -> bool:
-        """The scenarios are used for a price, so that their yields, funds and deflators must agree."""
+        """Return whether the scenarios are for a price, so that yields, funds and deflators must agree."""
         return DEFLATOR in self.series
 
     @property
     def sample(self) -> Sample:
-        """Every statistic over the scenarios needs this, which holds their weights and antithetic pairs."""
+        """Return the weights and antithetic pairs, which every statistic over the scenarios needs."""
         return Sample(*(self.series[name][0] if name in self.series else None for name in OF_SAMPLE))
+
+    def held_flat(self, needs: Mapping[str, int], funds: Collection[str]) -> Self:
+        """Return the set with each short series extended to the month needed, or itself if none is short.
+
+        Funds earn the last 1-year yield, deflators discount at it, and other series keep their last values.
+        """
+        longer = {}
+        for name, month in needs.items():
+            if name in self.series and month >= len(path := self.series[name]):
+                later = np.broadcast_to(path[-1], (month + 1 - len(path), path.shape[1]))
+                if name in funds or role_of(name) == DEFLATOR:
+                    growth = np.ones_like(later) * bond_equivalent_growth(self.series[ONE_YEAR_YIELD][-1], 0)
+                    later = growth - 1 if name in funds else later / np.cumprod(growth, axis=0)
+                longer[name] = np.vstack([path, later])
+        return replace(self, series=self.series | longer) if longer else self
 
     def __repr__(self) -> str:
         held = ", ".join(f"{name} to month {len(path) - 1}" for name, path in self.series.items())
@@ -157,23 +173,15 @@ class ScenarioSource(ABC):
             return replace(read, series=series)
         ends = {name: len(series[name]) - 1 for name in short}
         self._check_length({name: needs[name] for name in short}, end := min(ends.values()))
-        for name, last in ends.items():
-            held = self._last_monthly_yield(read) if name in funds else series[name][last]
-            later = np.broadcast_to(held, (needs[name] - last, len(held)))
-            if role_of(name) == DEFLATOR:
-                later = later / np.cumprod(np.ones_like(later) + self._last_monthly_yield(read), axis=0)
-            series[name] = np.vstack([series[name], later])
+        if ONE_YEAR_YIELD not in read.series and any(name in funds or role_of(name) for name in short):
+            raise InputError(f'{self.name} has no {ONE_YEAR_YIELD}, which funds earn under extend = "flat"')
+        longer = read.held_flat(needs, funds).series
+        series |= {name: longer[name] for name in short}
         extension = (
             f"The scenarios end at month {end:,} and are extended to month {max(needs.values()):,}: "
             "yields stay at their last values, and funds earn the last 1-year yield."
         )
         return replace(read, series=series, notes=(*read.notes, extension))
-
-    def _last_monthly_yield(self, read: Scenarios) -> Floats:
-        if ONE_YEAR_YIELD not in read.series:
-            raise InputError(f'{self.name} has no {ONE_YEAR_YIELD}, which funds earn under extend = "flat"')
-        monthly: Floats = (1 + read.series[ONE_YEAR_YIELD][-1] / 2) ** (1 / 6) - 1
-        return monthly
 
     def _check_needs(self, needs: Mapping[str, int], funds: Collection[str]) -> None:
         problems = []

@@ -16,18 +16,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from seriatim.analysis import experience, results
-from seriatim.analysis.experience import COUNT_NOW, DEATHS, DIED, LAPSED, LAPSES
-from seriatim.analysis.ingredients import Ingredients
+from seriatim.analysis import results
 from seriatim.analysis.results import AnyRun, as_run, extracts_of, valuation_date
-from seriatim.analysis.reuse import Projected
-from seriatim.analysis.revaluation import (
-    Conditions,
-    are_statutory,
-    headline_figures,
-    headline_name,
-)
+from seriatim.analysis.revaluation import Conditions, are_statutory, headline_figures, headline_name
 from seriatim.analysis.staging import StagedRows, partitions, restage, stage, stats_of
+from seriatim.analysis.walk import experience
+from seriatim.analysis.walk.experience import COUNT_NOW, DEATHS, DIED, LAPSED, LAPSES
+from seriatim.analysis.walk.ingredients import Ingredients
+from seriatim.analysis.walk.reuse import Projected
 from seriatim.display import Exhibit, count_of
 from seriatim.inputs.inforce.extract import BATCH_ROWS, typed_batches
 from seriatim.inputs.inforce.policies import policies_by_product, with_plan_and_segment
@@ -152,7 +148,7 @@ async def find_walk(
 
 
 class _Walker:
-    """It stages each step's rows in `scratch`, and then reserves them."""
+    """A walker stages each step's rows in `scratch`, and then reserves them."""
 
     def __init__(self, executor: Executor, prior: Run, current: Run, scratch: Path) -> None:
         self.executor, self.prior, self.current, self.scratch = executor, prior, current, scratch

@@ -1,4 +1,8 @@
-"""Greeks: the derivatives of the CTE by a run's inputs, for the whole block or by group."""
+"""Greeks: the derivatives of the CTE by a run's inputs, for the whole block or by group.
+
+Workers find what moving an input does to the cash flows (`moves`), and weigh that by the derivative of the
+CTE by those cash flows (`adjoints`).
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
@@ -7,9 +11,9 @@ import numpy as np
 import polars as pl
 
 from seriatim.analysis import results
-from seriatim.analysis.adjoints import SegmentTail
+from seriatim.analysis.greeks.adjoints import SegmentTail
+from seriatim.analysis.greeks.moves import FLOWS, NUDGE, REACH, WEIGHTS, Move, Pathwise, Side, Tangent
 from seriatim.analysis.grouping import By, Groups
-from seriatim.analysis.moves import FLOWS, NUDGE, REACH, WEIGHTS, Move, Pathwise, Side, Tangent
 from seriatim.analysis.results import AnyRun, as_run, on_current_method
 from seriatim.analysis.shocks import OF_SCENARIOS, Shock, check_shocks, shock_assets, shock_scenarios
 from seriatim.analysis.staging import plan_staged, stats_of
@@ -100,8 +104,7 @@ async def _greeks(
     method: Method,
     inforce: storage.Location | None,
 ) -> pl.DataFrame:
-    level = run.level if level is None else level
-    run.tails(level)  # This refuses a level that is out of range.
+    level = results.checked_level(run, level)
     with scratch_folder() as scratch:
         groups = await to_daemon_thread(Groups.of, run, by, inforce, scratch)
         stale = await to_daemon_thread(_stale_segments, run, moves, groups)

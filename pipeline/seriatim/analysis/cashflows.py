@@ -91,7 +91,7 @@ def cashflows(
 
 @dataclass(frozen=True)
 class _Sums:
-    """The function of the pass. Its totals are keyed by a group's position and a measure."""
+    """The function of the pass that sums the quantities. Its totals are keyed by group and measure."""
 
     model: Model
     names: Sequence[str]
@@ -104,13 +104,13 @@ class _Sums:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """A group's condensed totals have this many periods and scenarios."""
+        """Return the numbers of periods and of scenarios in a group's condensed totals."""
         periods = self.months if self.period == "month" else -(-self.months // 12)
         return periods, len(self.positions) if self.probabilities is None else 1
 
     @property
     def measures(self) -> dict[str, str]:
-        """Each measure is here with the name of its quantity."""
+        """Return the name of the quantity behind each measure."""
         sums = {SUM + name: name for name in (*self.names, *self.averages)}
         return sums | {WEIGHT + name: name for name in self.averages}
 

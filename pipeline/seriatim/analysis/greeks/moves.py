@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from seriatim.analysis.adjoints import Adjoint
+from seriatim.analysis.greeks.adjoints import Adjoint
 from seriatim.analysis.grouping import GROUP
 from seriatim.analysis.shocks import Shock, shock_rows
 from seriatim.analysis.shocks.rows import numbers_read

@@ -1,25 +1,18 @@
 """The conditions of one step of a walk, which takes each of its ingredients from one of two runs."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-
-import numpy as np
 
 from seriatim.analysis.revaluation import Conditions
 from seriatim.inputs.basis import AGE_TABLES, Basis, Plan, template_fields
 from seriatim.inputs.inforce.stats import InforceStats
-from seriatim.inputs.scenarios import Scenarios
-from seriatim.inputs.scenarios.measure import rolled_deflators
-from seriatim.inputs.scenarios.source import ONE_YEAR_YIELD
 from seriatim.inputs.segments import TEN_YEAR_YIELD, SegmentBasis, with_indices, with_yields
 from seriatim.projection.model import Model
 from seriatim.runs.run import Run
 from seriatim.standards.reinsurance import GIVEN_AMOUNTS
 from seriatim_kernels import ProductError
-from seriatim_kernels.assets.accounts import bond_equivalent_growth
-from seriatim_kernels.esg.hull_white import DEFLATOR
 from seriatim_kernels.ir.graph import ROLLED_MONTHS, Formulas
 from seriatim_kernels.ir.record import record
 from seriatim_kernels.ir.resume import resumable
@@ -40,7 +33,7 @@ class Ingredients:
 
     @cached_property
     def model(self) -> Model:
-        """The model has only the plans that its assumptions and its formulas both have."""
+        """Return the step's model, which has only the plans that its assumptions and formulas both have."""
         runs = self.date, self.scenarios, self.assumptions, self.formulas
         dated, markets, assumed, modelled = (run.record.model for run in runs)
         rates = dict(assumed.rates)
@@ -72,13 +65,13 @@ class Ingredients:
         segments = {name: replace(each, statutory=statutory) for name, each in self._segments(stats, notes)}
         basis, kept = self.model.basis, self.scenarios.record
         needs, funds = with_yields(stats.last_months, segments), with_indices(basis.funds, segments)
-        scenarios = _held_flat(kept.scenarios, needs, funds)
+        scenarios = kept.scenarios.held_flat(needs, funds)
         if scenarios is not kept.scenarios:
             notes.add("Some steps needed more months than a run kept of its scenarios, which were held flat.")
         # The segments may take a test for which only their own run has the scenarios.
         sets = filter(None, (kept.deterministic_scenarios, self.assets.record.deterministic_scenarios))
         deterministic = max(sets, key=lambda each: len(each.ids), default=None)
-        deterministic = deterministic and _held_flat(deterministic, needs, funds)
+        deterministic = deterministic and deterministic.held_flat(needs, funds)
         return Conditions(Model.of(basis, self.model.rates, scenarios), segments, scenarios, deterministic)
 
     def unread(self, prior_only: Collection[str]) -> tuple[str, ...]:
@@ -147,18 +140,3 @@ def _differ_only_in_features(one: Formulas, other: Formulas) -> bool:
         return all(record(product, each.features)[0] == each for each in (one, other))
     except ProductError:
         return False
-
-
-def _held_flat(scenarios: Scenarios, needs: Mapping[str, int], funds: Collection[str]) -> Scenarios:
-    """Extend the scenarios to the months needed, as `extend = "flat"` does, if a run kept too few."""
-    longer = {}
-    for name, month in needs.items():
-        if name in scenarios.series and month >= len(path := scenarios.series[name]):
-            last = path[-1]
-            if name in funds:
-                last = bond_equivalent_growth(scenarios.series[ONE_YEAR_YIELD][-1], 0) - 1
-            later = np.broadcast_to(last, (month + 1 - len(path), len(last)))
-            if name == DEFLATOR:
-                later = later * rolled_deflators(0 * later + scenarios.series[ONE_YEAR_YIELD][-1])[1:]
-            longer[name] = np.vstack([path, later])
-    return replace(scenarios, series=scenarios.series | longer) if longer else scenarios

@@ -79,7 +79,7 @@ class SegmentTail:
 
     @property
     def is_exact(self) -> bool:
-        """Whether the methods below miss nothing. They see neither netting nor what loans set aside."""
+        """Return whether the adjoint and the direct effect are exact. They miss netting, and some loans."""
         segment = self._segment
         if segment.has_loans and segment.facts.holds_assets and not segment.netting_group:
             return not isinstance(general_account(segment, self._record.scenarios), WithLoans)

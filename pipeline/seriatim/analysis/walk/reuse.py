@@ -9,14 +9,9 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from seriatim.analysis.experience import GIVEN_RESERVES
-from seriatim.analysis.revaluation import (
-    Conditions,
-    Revaluation,
-    revalue,
-    with_totals,
-)
+from seriatim.analysis.revaluation import Conditions, Revaluation, revalue, with_totals
 from seriatim.analysis.staging import StagedRows
+from seriatim.analysis.walk.experience import GIVEN_RESERVES
 from seriatim.inputs.inforce.policies import policies_by_product, with_plan_and_segment
 from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.projection.model import Model
@@ -72,7 +67,7 @@ class Projected(NamedTuple):
 
 
 def _row_hashes(model: Model, sources: Sequence[StagedRows]) -> Counter[tuple[str, bool]]:
-    """Return hashes of each segment's resolved inputs, whatever the rows' order: its given reserves apart."""
+    """Hash each segment's resolved inputs, in any row order. Its given reserves have a hash of their own."""
     hashes = Counter[tuple[str, bool]]()
     for source in sources:
         for policies in policies_by_product(source.read(0, source.rows), model.basis, model.rates):
