@@ -6,7 +6,9 @@ BIN := .venv/bin
 demo: .venv/run
 	$(BIN)/seriatim demo
 
+# The tests start hundreds of processes, each of which would compile the source if it may not keep bytecode.
 test: .venv/dev
+	$(BIN)/python -m compileall -q pipeline kernels
 	$(BIN)/pytest -n auto --dist worksteal
 
 lint: .venv/dev
@@ -28,5 +30,5 @@ bench: .venv/bench
 
 .venv/dev .venv/bench: .venv/%: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --editable '.[$*]'
+	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@
