@@ -22,7 +22,7 @@ from seriatim_kernels.ir.units import event_message
 TOLERANCE = 1e-9
 
 States = dict[int, list[dict[str, Any]]]
-"""For each month that has run, this holds the state at the start and after each event."""
+"""The state is kept for each month that has run, at its start and after each event."""
 
 
 def compare_with_python(recording: Recording, rows: Rows, row: int, scenario: int, months: int) -> None:

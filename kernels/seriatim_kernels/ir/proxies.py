@@ -16,7 +16,7 @@ from seriatim_kernels.ir.joins import UNSET, Fixed, Variables, is_always_set, re
 from seriatim_kernels.ir.operations import CLOCKS
 
 Read = Callable[[str, str], Any]
-"""It takes a source's operation and name, and returns a tracer or, in a plain Python run, a number."""
+"""A reader takes a source's operation and name, and returns a tracer or, in a plain Python run, a number."""
 
 
 def policy_proxy(

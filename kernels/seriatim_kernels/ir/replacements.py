@@ -161,7 +161,7 @@ _REPLACEMENTS: dict[int, Any] = {
         if callable(function) and not name.startswith("_")
     },
 }
-"""They are keyed by the original's id, since an event may know it by any name."""
+"""A replacement is keyed by the id of the original, since an event may know that by any name."""
 
 _REPLACEMENTS[id(math)] = SimpleNamespace(**_replaced(math))
 

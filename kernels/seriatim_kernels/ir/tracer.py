@@ -154,7 +154,7 @@ MATH = _SHARED | {
     "sqrt": _checked("sqrt", lambda x: x < 0, _DOMAIN),
     "pow": lambda a, b: power(a, b, ValueError(*_DOMAIN.args)),
 }
-"""These record the functions of `math`."""
+"""Each function of `math` has a replacement that records it."""
 
 _UFUNCS: dict[str, Callable[..., Any]] = _SHARED | {
     **{name: _applying(name) for name in ("exp", "expm1", "rint")},

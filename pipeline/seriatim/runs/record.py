@@ -35,7 +35,7 @@ from seriatim.runs.stored_inputs import StoredBasis, StoredInforceFile, StoredIn
 from seriatim.runtime.environment import environment
 
 METHOD_VERSION = 2
-"""This numbers the methods by which reserves follow from cash flows. `audit.MethodChanges` has each one."""
+"""Each method by which reserves follow from cash flows has a number, and is in `audit.MethodChanges`."""
 
 
 class RunRecord:

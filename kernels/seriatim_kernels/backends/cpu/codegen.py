@@ -41,7 +41,7 @@ TOTALS = Sink(
     ),
     each_period=("tally[{period}] += {rows}",),
 )
-"""This keeps exact totals over the rows, and counts the amounts in each."""
+"""This sink keeps exact totals over the rows, and counts the amounts in each."""
 
 WEIGHTED = Sink(
     "f8[:, ::1], f8[:, :, ::1]",
@@ -50,7 +50,7 @@ WEIGHTED = Sink(
         "store(tally, at, add(load_like(tally, at, {amount}), multiply({weight}, {amount})))",
     ),
 )
-"""This keeps a weighted sum over months and scenarios for each unit and lane."""
+"""This sink keeps a weighted sum over months and scenarios for each unit and lane."""
 
 BY_POLICY_YEAR = Sink(
     "f8[:, ::1], f8[:, :, ::1]",
