@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
-from typing import Any
+from typing import Any, Self
 
 from seriatim.inputs.assets.bonds import Bonds, read_bonds
 from seriatim.inputs.assets.hedging import Hedging, read_hedging
@@ -101,6 +101,11 @@ class SegmentBasis:
         """The hedges read these returns, through the last month of cash flows."""
         return self.hedging.indices if self.hedging else set()
 
+    def with_horizon(self, months: int, projection_years: int | None) -> Self:
+        """Return the segment with the months and years that it needs, if its rows last this many months."""
+        months = max(months, int(self.month_in_progress))  # Policies in their last days project no month.
+        return replace(self, months=months, years=min(-(-months // 12), projection_years or months))
+
 
 def resolve_segments(
     valuation: Valuation, basis: Basis, stats: InforceStats, faults: Faults
@@ -128,8 +133,6 @@ def resolve_segments(
             given = given.model_copy(update={"annuity_category": annuity_category_of(products)})
         has_deterministic = facts.has_deterministic_reserve and valuation.deterministic_scenarios is not None
         in_progress = facts.holds_assets and (has_deterministic or filing_key(given) is not None)
-        months = max(months, int(in_progress))  # Policies in their last days have no month to project.
-        years = -(-months // 12)
         resolved: dict[str, Any] = {
             "standard": standard,
             "bonds": bonds,
@@ -138,15 +141,15 @@ def resolve_segments(
         }
         segments[name] = SegmentBasis(
             **dict(given) | resolved,
-            months=months,
-            years=min(years, basis.projection_years or years),
+            months=0,
+            years=0,
             has_npr=bool(given.reserving_category) or any(NPR_INTEREST in each.inputs for each in products),
             guardrail_spread=guardrail_spread,
             has_loans=any(POLICY_ASSETS in each.monthly.measures for each in products),
             cedes=name in stats.ceding,
             month_in_progress=in_progress,
             statutory=valuation.statutory,
-        )
+        ).with_horizon(months, basis.projection_years)
     return segments
 
 
