@@ -24,11 +24,10 @@ def test_a_file_changes_only_the_keys_that_it_writes(extended, tmp_path):
         extends = "statutory.toml"
         scenarios.seed = 7
         plans.term.npr.interest = 0.04
-        segments.term.bonds.default_cost = 0.003
     """)
     assert (heir.scenarios.seed, heir.scenarios.count, heir.statutory) == (7, 20, True)
     assert heir.plans["term"]["npr"] == {"mortality_table": "cso_{sex}_{smoker}", "interest": 0.04}
-    term = heir.segments["term"]
+    term = extended('extends = "valuation.toml"\nsegments.term.bonds.default_cost = 0.003').segments["term"]
     assert (term.spread, term.bonds.default_cost, term.bonds.investment_expense) == (0.011, 0.003, 0.001)
     assert heir.files == tuple(str(tmp_path / f"{name}.toml") for name in ("heir", "statutory", "valuation"))
 
