@@ -6,7 +6,8 @@ import numpy as np
 
 from baselines.annuity_inputs import CAP, FLOOR, INTERCEPT, KEPT, MONTHS, SLOPE, Annuities
 from baselines.c_library import library
-from seriatim_kernels.backends.cpu.arithmetic import COARSE_BIAS, FINE_BIAS, FITS
+from seriatim_kernels.backends.cpu.arithmetic import COARSE_BIAS, FINE_BIAS
+from seriatim_kernels.backends.roots import FITS
 from seriatim_kernels.exact import ExactSums
 
 LANES = 256

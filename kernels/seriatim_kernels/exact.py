@@ -15,6 +15,15 @@ FINE_BITS = 48
 AMOUNT_LIMIT = 2.0**47
 """A single amount must be smaller than this in size."""
 
+COARSE, FINE = (1.5 * 2.0 ** (52 - bits) for bits in (COARSE_BITS, FINE_BITS))
+"""A kernel adds COARSE to round an amount to a multiple of 2^-4, and FINE to round the rest to one of 2^-48.
+
+The bits of each sum are then that multiple plus the constant's own bits.
+"""
+
+AMOUNTS_AT_ONCE = 2048
+"""The sum of the coarse limbs of this many amounts of the largest size still fits in 63 bits."""
+
 _CARRY_BITS = FINE_BITS - COARSE_BITS
 _LARGEST = 2**62  # Adding two totals below this cannot overflow.
 

@@ -252,7 +252,7 @@ def test_a_deferred_annuity_is_certain_only_for_those_who_reach_it():
 
 def test_a_plan_pays_nothing_in_the_scenario_loop_for_features_that_it_leaves_out():
     formulas, _ = record(variable_annuity, {"dynamic_lapse": ""})
-    defaults = {key: np.array(rule.default_number) for key, rule in formulas.inputs.items()}
+    defaults = [formulas.inputs[key].default_number for key in layout_of(formulas).columns]
     formulas = without_idle_adjustments(formulas, defaults)
     kept = [formulas.monthly.measures["net_cashflow"], *map(formulas.monthly.state.get, formulas.balances)]
     layout = layout_of(formulas)

@@ -14,7 +14,13 @@ import numpy as np
 
 from seriatim_kernels.exact import AMOUNT_LIMIT, ExactSums
 from seriatim_kernels.ir.graph import ROLLED_MONTHS, Formulas, Node, Phase, needed
-from seriatim_kernels.ir.measures import CASH_VALUE, NET_CASHFLOW, YEAR_END_ACCOUNT, year_end_accounts
+from seriatim_kernels.ir.measures import (
+    CASH_VALUE,
+    NET_CASHFLOW,
+    YEAR_END_ACCOUNT,
+    periods_of,
+    year_end_accounts,
+)
 from seriatim_kernels.ir.rows import IN_TABLE, Floats, Indices, Rows, layout_of
 
 Pause = Callable[[], None]
@@ -132,9 +138,7 @@ def _amounts(
     formulas: Formulas, rows: Rows, row: int, scenarios: Indices, measures: Sequence[str]
 ) -> dict[str, Floats]:
     """Return one row's measures, year-end accounts and cash value, each by period and scenario."""
-    accounts = year_end_accounts(formulas)
-    periods = dict.fromkeys(measures, rows.months) | dict.fromkeys(accounts, -(-rows.months // 12))
-    periods |= dict.fromkeys(formulas.opening.measures, 1)
+    accounts, periods = year_end_accounts(formulas), periods_of(formulas, measures, rows.months)
     amounts = {name: np.zeros((length, len(scenarios))) for name, length in periods.items()}
     is_issued = np.broadcast_to(rows.cover["duration"], rows.count)[row] > 0
     for month, phase, values in interpret(formulas, rows, row, scenarios):

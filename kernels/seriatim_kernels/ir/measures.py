@@ -37,6 +37,12 @@ def year_end_accounts(formulas: Formulas) -> dict[str, int]:
     return {each + YEAR_END_ACCOUNT: formulas.monthly.measures[each + held] for each in prefixes}
 
 
+def periods_of(formulas: Formulas, measures: Iterable[str], months: int) -> dict[str, int]:
+    """Return the number of periods in each total: the measures, the year-end accounts and the cash values."""
+    years = dict.fromkeys(year_end_accounts(formulas), (months + 11) // 12)
+    return dict.fromkeys(measures, months) | years | dict.fromkeys(formulas.opening.measures, 1)
+
+
 def hedge_targets(products: Iterable[Formulas]) -> list[str]:
     return sorted({name for product in products for name in product.with_role("hedge target")})
 

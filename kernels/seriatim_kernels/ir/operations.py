@@ -43,8 +43,8 @@ class Operation(NamedTuple):
     arity: int
     evaluate: Callable[..., Any]
     """This is the reference, on NumPy arrays. It gives NaN or infinity where Python would raise."""
-    cpu: str
-    """This names a function of LLVM, libm or cpu/arithmetic.py, or is an expression in {0}, {1} and {2}."""
+    code: str
+    """This names a function of LLVM, libm or the back ends, or is an expression in {0}, {1} and {2}."""
     degree: Callable[..., Degree]
     """The unit rule gives the result's degree from a `Unit` for each operand."""
     family: Family = Family.OTHER
@@ -109,32 +109,32 @@ def _times(a: Unit, b: Unit, power: float = 1) -> Degree:
     return MIXED if MIXED in (a.degree, b.degree) else a.degree + power * b.degree
 
 
-def _sum(cpu: str, evaluate: Callable[..., Any], *signs: int, **rules: Any) -> Operation:
+def _sum(code: str, evaluate: Callable[..., Any], *signs: int, **rules: Any) -> Operation:
     rules |= {"linear": lambda *_: signs, "derivative": lambda _, *terms: evaluate(*terms[len(signs) :])}
-    return Operation(len(signs), evaluate, cpu, _alike, Family.KEEPS_PERIOD, **rules)
+    return Operation(len(signs), evaluate, code, _alike, Family.KEEPS_PERIOD, **rules)
 
 
-def _limit(name: str, evaluate: Callable[..., Any], cpu: str, wins: Callable[..., Any]) -> Operation:
+def _limit(name: str, evaluate: Callable[..., Any], code: str, wins: Callable[..., Any]) -> Operation:
     def derivative(_: Any, a: Any, b: Any, da: Any, db: Any) -> Any:
         # In a tie, the tangents decide which operand is about to win.
         return wins(a, b).choose(da, wins(b, a).choose(db, da.apply(name, db)))
 
-    return Operation(2, evaluate, cpu, _alike, Family.LIMIT, float, derivative, partial(_monotonic, name))
+    return Operation(2, evaluate, code, _alike, Family.LIMIT, float, derivative, partial(_monotonic, name))
 
 
-def _comparison(cpu: str, holds: Callable[..., Any], family: Family) -> Operation:
+def _comparison(code: str, holds: Callable[..., Any], family: Family) -> Operation:
     def degree(a: Unit, b: Unit) -> Degree:
         return MIXED if _alike(a, b) == MIXED else 0
 
-    return Operation(2, lambda a, b: 1.0 * holds(a, b), cpu, degree, family, bool)
+    return Operation(2, lambda a, b: 1.0 * holds(a, b), code, degree, family, bool)
 
 
 def _function(
-    cpu: str, evaluate: Callable[..., Any], slope: Callable[..., Any] | None, family: Family = Family.OTHER
+    code: str, evaluate: Callable[..., Any], slope: Callable[..., Any] | None, family: Family = Family.OTHER
 ) -> Operation:
     """Return a function y of one operand x, whose `slope` is given in terms of x and y."""
     derivative = slope and (lambda y, x, dx: slope(x, y) * dx)
-    return Operation(1, evaluate, cpu, _unitless, family, derivative=derivative)
+    return Operation(1, evaluate, code, _unitless, family, derivative=derivative)
 
 
 def _power_derivative(y: Any, a: Any, b: Any, da: Any, db: Any) -> Any:
@@ -241,7 +241,7 @@ OPERATIONS = {
     ),
     # The first operand is always an "array" node, and nothing else reads one.
     "element": Operation(
-        2, _element, f"choose(equal({{1}}, {{1}}), look_up({{0}}, {_CLIPPED}), math.nan)", _unitless
+        2, _element, f"choose(equal({{1}}, {{1}}), look_up({{0}}, {_CLIPPED}), NAN)", _unitless
     ),
     "piece": Operation(1, np.positive, "{0}", _unitless, Family.PIECE),
     "sqrt": Operation(

@@ -1,7 +1,7 @@
 """One product's rows and their assumptions, as the arrays that a kernel reads."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,6 +99,17 @@ class Rows:
     @property
     def months(self) -> int:
         return int(self.cover["stop_month"].max())
+
+    @property
+    def shared(self) -> tuple[float | None, ...]:
+        """Each input's value if it is one number for all the rows, or else None."""
+        return tuple(None if column.ndim else column.item() for column in self.inputs)
+
+    def take(self, rows: Indices) -> "Rows":
+        """Return only the rows at these positions."""
+        cover = {name: column[rows] if column.ndim else column for name, column in self.cover.items()}
+        inputs = [column[rows] if column.ndim else column for column in self.inputs]
+        return replace(self, count=len(rows), cover=cover, inputs=inputs)
 
     def by_age(self, layout: Layout) -> list[str]:
         """Return the inputs that are numbers, and that a table gives by attained age."""

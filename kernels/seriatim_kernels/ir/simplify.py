@@ -6,15 +6,14 @@ account and reaches the insurer. `without_idle_adjustments` drops the arithmetic
 
 import functools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
-
-from numpy.typing import NDArray
+from typing import TypeVar
 
 from seriatim_kernels.ir.graph import Formulas, Graph, Node, Phase, needed, reached, reads_scenario
 from seriatim_kernels.ir.measures import NET_CASHFLOW
 from seriatim_kernels.ir.operations import Family
+from seriatim_kernels.ir.rows import layout_of
 
 Term = TypeVar("Term", bound=Hashable)
 
@@ -36,16 +35,15 @@ def netted(formulas: Formulas) -> Formulas:
     return replace(formulas, nodes=tuple(graph.nodes), monthly=monthly, maturity=maturity)
 
 
-def without_idle_adjustments(formulas: Formulas, columns: Mapping[str, NDArray[Any]]) -> Formulas:
+def without_idle_adjustments(formulas: Formulas, shared: Sequence[float | None]) -> Formulas:
     """Return the formulas without the adjustments that every row leaves at their default.
 
-    Each rewrite is exact, so a row gives the same bits with or without it. In `columns`, an input that all
-    the rows share is a single number.
+    Each rewrite is exact, so a row gives the same bits with or without it. `shared` is `Rows.shared`.
     """
     idle = {
-        key: rule.default_number
-        for key, rule in formulas.inputs.items()
-        if rule.adjustment and not columns[key].ndim and columns[key] == rule.default_number
+        key: value
+        for key, value in zip(layout_of(formulas).columns, shared, strict=True)
+        if formulas.inputs[key].adjustment and value == formulas.inputs[key].default_number
     }
     if not idle:
         return formulas

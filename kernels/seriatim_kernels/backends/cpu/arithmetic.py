@@ -17,7 +17,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from seriatim_kernels.exact import COARSE_BITS, FINE_BITS
+from seriatim_kernels.backends.expressions import LIBRARY_FUNCTIONS
+from seriatim_kernels.backends.roots import FITS, HIGHEST, USUAL, WIDEST
+from seriatim_kernels.exact import COARSE, FINE
 from seriatim_kernels.ir.operations import OPERATIONS
 
 WIDTH = 16  # A vector has this many lanes.
@@ -189,12 +191,9 @@ def _compare(how: str, builder: Any, one: Any, other: Any) -> Any:
 
 
 INTRINSICS = {
-    name: in_each_lane(operation.arity, partial(call, operation.cpu))
-    for name, operation in OPERATIONS.items()
-    for library, call in (("llvm.", call_llvm), ("libm.", _call_libm))
-    if operation.cpu.startswith(library)
+    name: in_each_lane(OPERATIONS[name].arity, partial(_call_libm if "libm." in code else call_llvm, code))
+    for name, code in LIBRARY_FUNCTIONS.items()
 }
-"""A kernel calls each operation that LLVM or the C maths library supplies by the operation's own name."""
 
 multiply_add, power, smaller = INTRINSICS["multiply_add"], INTRINSICS["power"], INTRINSICS["smaller"]
 add = in_each_lane(2, ir.IRBuilder.fadd)
@@ -206,39 +205,6 @@ less, at_most, equal, unequal = (in_each_lane(2, partial(_compare, how)) for how
 choose = in_each_lane(3, lambda builder, condition, a, b: builder.select(_is_true(builder, condition), a, b))
 
 
-# A power is slow, so `monthly` uses a polynomial if it can. Each is a Chebyshev fit of monthly(rate) / rate
-# from 0 up to its key, with a relative error below 5e-14. The lowest power comes first.
-FITS = {
-    0.03: (
-        0.08333333333332961, 0.038194444453363244, 0.02440200271088837, 0.0177936199684592,
-        0.013906653307120011, 0.012334218728273578,
-    ),
-    0.1: (
-        0.0833333333333301, 0.038194444448594156, 0.024402005304505165, 0.017793198487600897,
-        0.013935272472500506, 0.011477447778510395, 0.009012966492482025, 0.012025498090366064,
-    ),
-    0.2: (
-        0.08333333333333025, 0.03819444444752391, 0.024402005667084715, 0.017793161586446803,
-        0.013936923006365353, 0.011440180816824358, 0.009446621227764886, 0.009734860131813588,
-        0.0019061799028947638, 0.017352670854386798,
-    ),
-    0.4: (
-        0.08333333333333146, 0.038194444446284254, 0.024402005875320203, 0.01779314837248641,
-        0.013937329709829825, 0.011433580834547366, 0.009499604254849739, 0.009657647122394017,
-        -0.0003427186139304846, 0.03778108359140391, -0.08109675995374242, 0.1653080695214817,
-        -0.17305149308932216, 0.09981373216767665,
-    ),
-    0.6: (
-        0.08333333333333291, 0.03819444444499881, 0.024402006050401524, 0.017793140204392273,
-        0.013937458062350652, 0.011435228225002987, 0.009395802024888707, 0.011715417042506815,
-        -0.024680302751677936, 0.23384469748905234, -1.219711284122999, 5.0776080139657624,
-        -16.175894580320048, 39.72419845699044, -74.37860222375613, 104.41025220620466, -106.4434573185265,
-        74.55969496958859, -32.16505542454082, 6.481303447523225,
-    ),
-}  # fmt: skip
-
-_HIGHEST = tuple(FITS)
-_USUAL, _WIDEST = _HIGHEST.index(0.2), len(FITS) - 1
 _STARTS = WIDTH * np.cumsum([0, *map(len, FITS.values())])
 
 # Each term is repeated for every lane, since a load is cheaper for the processor than a broadcast.
@@ -258,7 +224,7 @@ def _fitted(rate: Any, fit: int) -> Any:
 
 @_inlined
 def _within(rate: Any, fit: int) -> Any:
-    return choose(at_most(0.0, rate), at_most(rate, _HIGHEST[fit]), 0.0)
+    return choose(at_most(0.0, rate), at_most(rate, HIGHEST[fit]), 0.0)
 
 
 @_called
@@ -266,10 +232,10 @@ def _within(rate: Any, fit: int) -> Any:
 def _monthly_in_general(rate: Any) -> Any:
     """Return the monthly rates for any annual rates. No lane's result depends on the other lanes."""
     keep_apart()
-    value, is_usual = _fitted(rate, _USUAL), _within(rate, _USUAL)
+    value, is_usual = _fitted(rate, USUAL), _within(rate, USUAL)
     if all_true(is_usual):
         return value
-    value, is_fitted = choose(is_usual, value, _fitted(rate, _WIDEST)), _within(rate, _WIDEST)
+    value, is_fitted = choose(is_usual, value, _fitted(rate, WIDEST)), _within(rate, WIDEST)
     if all_true(is_fitted):
         return value
     return choose(is_fitted, value, subtract(1.0, power(subtract(1.0, smaller(rate, 1.0)), 1 / 12)))
@@ -277,16 +243,16 @@ def _monthly_in_general(rate: Any) -> Any:
 
 @_inlined
 def monthly(rate: Any) -> Any:
-    return _fitted(rate, _USUAL) if all_true(_within(rate, _USUAL)) else _monthly_in_general(rate)
+    return _fitted(rate, USUAL) if all_true(_within(rate, USUAL)) else _monthly_in_general(rate)
 
 
 @_inlined
 def fit_for(low: float, high: float) -> int:
     """Return the position of the shortest fit that covers all rates between these bounds, or -1."""
-    if not (low >= 0 and high <= _HIGHEST[_WIDEST]):
+    if not (low >= 0 and high <= HIGHEST[WIDEST]):
         return -1
     fit = 0
-    while high > _HIGHEST[fit]:
+    while high > HIGHEST[fit]:
         fit += 1
     return fit
 
@@ -363,10 +329,7 @@ def _cdf(builder: Any, x: Any) -> Any:
 normal_pdf, normal_cdf = in_each_lane(1, _pdf), in_each_lane(1, _cdf)
 
 
-# Adding COARSE rounds an amount to a multiple of 2^-4, and FINE rounds the rest to one of 2^-48. The bits
-# of each sum are then that multiple plus the constant's own bits, which are taken off after the loops.
-COARSE = 1.5 * 2.0 ** (52 - COARSE_BITS)
-FINE = 1.5 * 2.0 ** (52 - FINE_BITS)
+# A kernel adds up the bits of rounded amounts, and takes these off for each of them after its loops.
 COARSE_BIAS, FINE_BIAS = (int(np.float64(number).view(np.int64)) for number in (COARSE, FINE))
 
 _LIMB, _FLAG = ir.IntType(64), ir.IntType(16)

@@ -29,7 +29,7 @@ _SHARED = ("plan", "duration", "first_month", "calendar")
 
 @dataclass(frozen=True)
 class Arrangement:
-    """A product's formulas, and which of their values are vectors."""
+    """A product's formulas, and which of their values are vectors. It is the CPU's `Storage`."""
 
     formulas: Formulas
     layout: Layout
@@ -67,6 +67,28 @@ class Arrangement:
     @property
     def width(self) -> int:
         return WIDTH if self.by_scenario or self.by_policy else 1
+
+    def input(self, key: str) -> str:
+        return f"input{self.layout.columns.index(key)}"
+
+    def age_for(self, key: str) -> str:
+        # An input that is by age always counts as differing, so one that all lanes share needs no age.
+        return "age" if self.differing is None or key in self.differing else "0.0"
+
+    def balance(self, name: str) -> str:
+        offset = self.scratch_offset(name)
+        return f"load(scratch, {offset})" if offset else f"balance{self.formulas.balances.index(name)}"
+
+    def market(self, series: str, month: str) -> str:
+        if self.by_scenario:
+            return f"load(market, (int({series}) * months + {month}) * {LANES} + lane)"
+        return f"look_up(market, multiply_add({series}, double(months), double({month})))"
+
+    def scratch_offset(self, balance: str) -> str | None:
+        """Return where a balance that differs by scenario is kept. Any other is a variable, and has None."""
+        if self.by_scenario and balance in self.vector_balances:
+            return f"{self.vector_balances.index(balance) * LANES} + lane"
+        return None
 
 
 def bundled(rows: Rows, layout: Layout) -> tuple[Rows, Indices, frozenset[str]] | None:

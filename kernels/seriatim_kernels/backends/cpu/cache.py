@@ -26,6 +26,7 @@ from numba.core.compiler import CompileResult
 from numba.core.serialize import dumps
 
 from seriatim_kernels import exact
+from seriatim_kernels.backends import roots
 from seriatim_kernels.backends.cpu import arithmetic
 from seriatim_kernels.backends.cpu.codegen import Sink
 from seriatim_kernels.ir import operations
@@ -73,7 +74,7 @@ def _compile(source: str, signature: str, use_cache: bool) -> Any:
 @functools.cache
 def _engine() -> str:
     """Return the source that is compiled into every kernel, and the versions that compile it."""
-    modules = arithmetic, operations, exact, sys.modules[__name__]
+    modules = arithmetic, roots, operations, exact, sys.modules[__name__]
     return "".join([*map(inspect.getsource, modules), sys.version, numba.__version__, llvmlite.__version__])
 
 

@@ -4,21 +4,22 @@ Each node is computed in the outermost loop in which its value does not change, 
 The outer loop is over units. A unit is one row, or a vector of rows of which the first is the last to stop.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from seriatim_kernels.backends.cpu.arithmetic import WIDTH
 from seriatim_kernels.backends.cpu.arrangement import Arrangement
-from seriatim_kernels.backends.cpu.expressions import (
-    balance_variable,
+from seriatim_kernels.backends.expressions import (
+    conditional_nodes,
+    indented,
     literal,
     operation_code,
-    scratch_offset,
     source_code,
 )
+from seriatim_kernels.backends.roots import bounds_code, is_fitted
 from seriatim_kernels.ir.graph import Phase, needed
 from seriatim_kernels.ir.measures import year_end_accounts
-from seriatim_kernels.ir.operations import Family, Interval, Varies
+from seriatim_kernels.ir.operations import Family, Varies
 from seriatim_kernels.ir.rows import COVER
 
 
@@ -68,7 +69,7 @@ import math
 
 from seriatim_kernels.backends.cpu.arithmetic import *
 
-globals().update(INTRINSICS)
+globals().update(INTRINSICS, double=float, INFINITY=math.inf, NAN=math.nan)
 
 
 def project(
@@ -128,7 +129,7 @@ def write_kernel(arrangement: Arrangement, measures: Sequence[str], sink: Sink) 
         work = _Stage(arrangement, uses, balances)
         for varies, lines in hoisted.items():
             lines |= work.assignments(varies)
-        return "\n".join(_indented([*before, *work.lines()] or ["pass"], 5))
+        return "\n".join(indented([*before, *work.lines()] or ["pass"], 5))
 
     def measured(phase: Phase | None) -> dict[str, int]:
         named = formulas.named(phase) if phase else {}
@@ -146,8 +147,8 @@ def write_kernel(arrangement: Arrangement, measures: Sequence[str], sink: Sink) 
     kernel = _KERNEL.format(
         rows=arrangement.rows,
         end=COVER.index("end_month"),
-        by_policy="\n".join(_indented([*_declarations(arrangement), *by_policy], 2)),
-        by_year="\n".join(_indented(by_year, 3)),
+        by_policy="\n".join(indented([*_declarations(arrangement), *by_policy], 2)),
+        by_year="\n".join(indented(by_year, 3)),
         **stages,
     )
     # Numba compiles a global array into the kernel as a constant.
@@ -189,7 +190,7 @@ class _Stage:
         self._uses, self._balances = uses, balances
         self._results = [*(index for index, _ in uses), *balances.values()]
         self._needed = needed(self._formulas, self._results)
-        self._conditional = self._find_conditional()
+        self._conditional = conditional_nodes(self._formulas, self._results, self._is_shared_if)
 
     def assignments(self, varies: Varies) -> dict[int, str]:
         return {index: self._assignment(index) for index in self._needed if self._varies[index] == varies}
@@ -197,13 +198,13 @@ class _Stage:
     def lines(self) -> list[str]:
         arrangement, lines = self._arrangement, list(self.assignments(Varies.BY_MONTH).values())
         for index in self._needed:
-            if _is_fitted(index, arrangement):
+            if is_fitted(index, arrangement):
                 [rate] = self._nodes[index].operands
                 lines += _bounds(rate, arrangement).values()
                 lines.append(f"fit{index} = fit_for(low{rate}, high{rate})")
         body = self._body()
         is_loop = arrangement.by_scenario and body
-        lines += [f"for lane in range(0, lanes, {WIDTH}):", *_indented(body)] if is_loop else body
+        lines += [f"for lane in range(0, lanes, {WIDTH}):", *indented(body)] if is_loop else body
         shared = self._balances.keys() - arrangement.layout.scenario_balances
         return lines + [self._carry_forward(name) for name in sorted(shared)]
 
@@ -235,19 +236,6 @@ class _Stage:
         node = self._nodes[index]
         return node.family is Family.BRANCH and node.operands[0] not in self._arrangement.vectors
 
-    def _find_conditional(self) -> set[int]:
-        """Return the nodes that are needed only when one condition, which all lanes share, is true."""
-        only_if: dict[int, int | None] = dict.fromkeys(self._results)
-        for index in reversed(self._needed):
-            operands = self._nodes[index].operands
-            for position, operand in enumerate(operands):
-                condition = only_if[index]
-                if condition is None and position == 1 and self._is_shared_if(index):
-                    condition = operands[0]
-                only_if[operand] = condition if only_if.get(operand, condition) == condition else None
-        # A balance may have been overwritten by the time that the `if` is reached.
-        return {index for index in only_if if only_if[index] is not None and not self._nodes[index].balance}
-
     def _branch(self, index: int) -> list[str]:
         """Return a real `if` for a shared condition, so that the months when it is false skip its work."""
         condition, if_true, if_false = self._nodes[index].operands
@@ -256,14 +244,14 @@ class _Stage:
         value = "broadcast(v{})" if index in self._arrangement.vectors else "v{}"
         return [
             f"if v{condition} != 0.0:",
-            *_indented([*map(self._assignment, skipped), f"v{index} = {value.format(if_true)}"]),
+            *indented([*map(self._assignment, skipped), f"v{index} = {value.format(if_true)}"]),
             "else:",
             f"    v{index} = {value.format(if_false)}",
         ]
 
     def _assignment(self, index: int) -> str:
         node = self._nodes[index]
-        if _is_fitted(index, self._arrangement):
+        if is_fitted(index, self._arrangement):
             return f"v{index} = monthly_by(fit{index}, v{node.operands[0]})"
         if node.operands:
             return (
@@ -274,12 +262,8 @@ class _Stage:
     def _carry_forward(self, name: str) -> str:
         arrangement, index = self._arrangement, self._balances[name]
         value = f"broadcast(v{index})" if name in arrangement.vector_balances else f"v{index}"
-        offset = scratch_offset(name, arrangement)
-        return (
-            f"store(scratch, {offset}, {value})"
-            if offset
-            else f"{balance_variable(name, arrangement)} = {value}"
-        )
+        offset = arrangement.scratch_offset(name)
+        return f"store(scratch, {offset}, {value})" if offset else f"{arrangement.balance(name)} = {value}"
 
 
 def _declarations(arrangement: Arrangement) -> list[str]:
@@ -295,9 +279,9 @@ def _declarations(arrangement: Arrangement) -> list[str]:
     for position, name in enumerate(arrangement.layout.columns):
         lines.append(f"input{position} = {column(len(COVER) + position, name in differing)}")
     for name in arrangement.formulas.balances:
-        if not scratch_offset(name, arrangement):
+        if not arrangement.scratch_offset(name):
             zero = "broadcast(0.0)" if name in arrangement.vector_balances else "0.0"
-            lines.append(f"{balance_variable(name, arrangement)} = {zero}")
+            lines.append(f"{arrangement.balance(name)} = {zero}")
     return lines
 
 
@@ -309,41 +293,12 @@ def shares_its_fits(arrangement: Arrangement) -> bool:
     return not any(
         arrangement.layout.varies[bound] < Varies.BY_SCENARIO and bound in arrangement.vectors
         for index, node in enumerate(arrangement.formulas.nodes)
-        if _is_fitted(index, arrangement)
+        if is_fitted(index, arrangement)
         for bound in _bounds(node.operands[0], arrangement)
     )
 
 
-def _indented(lines: Iterable[str], levels: int = 1) -> list[str]:
-    return ["    " * levels + line for line in lines]
-
-
-def _is_fitted(index: int, arrangement: Arrangement) -> bool:
-    """Return whether the node is a twelfth root for which a polynomial is chosen in each month."""
-    is_root = arrangement.formulas.nodes[index].family is Family.TWELFTH_ROOT
-    return is_root and arrangement.layout.varies[index] == Varies.BY_SCENARIO
-
-
-def _bounds(root: int, arrangement: Arrangement) -> dict[int, str]:
-    """Return, by node, the lines that bound a node over all scenarios. A NaN bound promises nothing."""
-    lines: dict[int, str] = {}
-
-    def interval(index: int) -> Interval:
-        return Interval(f"low{index}", f"high{index}", arrangement.layout.varies[index] < Varies.BY_SCENARIO)
-
-    def bound(index: int) -> None:
-        node = arrangement.formulas.nodes[index]
-        rule = node.rules.bounds if node.operands else None
-        if interval(index).is_point:
-            ends = f"v{index}", f"v{index}"
-        elif rule and (found := rule(operation_code, *map(interval, node.operands))):
-            ends = found
-            for operand in node.operands[1:] if node.family is Family.BRANCH else node.operands:
-                if operand not in lines:
-                    bound(operand)
-        else:
-            ends = "-math.inf", "math.inf"
-        lines[index] = f"low{index}, high{index} = {', '.join(ends)}"
-
-    bound(root)
-    return lines
+def _bounds(rate: int, arrangement: Arrangement) -> dict[int, str]:
+    """Return, by node, the lines that bound a rate over all scenarios."""
+    bounds = bounds_code(rate, arrangement, "v{}".format)
+    return {index: f"low{index}, high{index} = {low}, {high}" for index, (low, high) in bounds.items()}

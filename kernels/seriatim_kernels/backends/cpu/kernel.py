@@ -17,18 +17,15 @@ from seriatim_kernels.backends.cpu.arithmetic import COARSE_BIAS, FINE_BIAS, FLA
 from seriatim_kernels.backends.cpu.arrangement import Arrangement, bundled
 from seriatim_kernels.backends.cpu.cache import compiled
 from seriatim_kernels.backends.cpu.codegen import Sink, shares_its_fits, write_kernel
-from seriatim_kernels.exact import ExactSums
+from seriatim_kernels.exact import AMOUNTS_AT_ONCE, ExactSums
 from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.ir.interpreter import Pause, Weights, explain_failure, policy_years, weighted_measures
-from seriatim_kernels.ir.measures import year_end_accounts
-from seriatim_kernels.ir.rows import Floats, Indices, Rows, layout_of
+from seriatim_kernels.ir.measures import periods_of
+from seriatim_kernels.ir.rows import Floats, Indices, Rows
 from seriatim_kernels.ir.simplify import without_idle_adjustments
 
 FEW_SCENARIOS = WIDTH // 2
 """Policies fill a vector's lanes better than scenarios do when there are at most this many scenarios."""
-
-ROWS_AT_ONCE = 2048
-"""The sum of this many amounts of the largest size still fits in 63 bits."""
 
 CELLS_AT_ONCE = 10**8
 """One call of a kernel covers at most about this many rows times months times scenarios."""
@@ -92,8 +89,7 @@ class _Kernel:
     def __init__(
         self, formulas: Formulas, rows: Rows, measures: Sequence[str], sink: Sink, few_scenarios: bool = False
     ) -> None:
-        shared = tuple(None if column.ndim else column.item() for column in rows.inputs)
-        written = partial(_written, pickle.dumps(formulas), shared, tuple(measures), sink)
+        written = partial(_written, pickle.dumps(formulas), rows.shared, tuple(measures), sink)
         self.arrangement, source = written(None)
         layout, self._months, self._count = self.arrangement.layout, rows.months, rows.count
         rows.check_bounds(self.arrangement.formulas, layout)
@@ -108,8 +104,7 @@ class _Kernel:
 
         lengths = dict.fromkeys(measures, self._months)
         if sink.for_reserves:
-            lengths |= dict.fromkeys(year_end_accounts(formulas), (self._months + 11) // 12)
-            lengths |= dict.fromkeys(formulas.opening.measures, 1)
+            lengths = periods_of(formulas, measures, self._months)
         self.places: dict[str, slice] = {}
         """The periods of all the totals lie end to end in one array. This says where each total's are."""
         start = 0
@@ -132,7 +127,7 @@ class _Kernel:
 
     def slices(self, lanes: int, pause: Pause) -> Iterator[slice]:
         """Yield the slices of `positions` for one call each, in whole vectors, and pause before each."""
-        at_once = 64 * max(1, min(ROWS_AT_ONCE, CELLS_AT_ONCE // (self._months * lanes)) // 64)
+        at_once = 64 * max(1, min(AMOUNTS_AT_ONCE, CELLS_AT_ONCE // (self._months * lanes)) // 64)
         for first in range(0, len(self.positions), at_once):
             pause()
             yield slice(first, first + at_once)
@@ -171,13 +166,10 @@ def _written(
 ) -> tuple[Arrangement, str]:
     """Return an arrangement and its kernel's source, which would otherwise be written for each chunk.
 
-    The formulas are pickled so that they can be a key. `shared` has each input's value if all rows have the
-    same one. Given the inputs that differ in a bundle, policies go in the lanes if they can.
+    The formulas are pickled so that they can be a key. Given the inputs that differ in a bundle, policies go
+    in the lanes if they can.
     """
-    formulas = pickle.loads(pickled)
-    arrays = (np.zeros(1) if value is None else np.array(value) for value in shared)
-    columns = dict(zip(layout_of(formulas).columns, arrays, strict=True))
-    formulas = without_idle_adjustments(formulas, columns)
+    formulas = without_idle_adjustments(pickle.loads(pickled), shared)
     if differing is None or not shares_its_fits(arrangement := Arrangement.of_policies(formulas, differing)):
         arrangement = Arrangement.of_scenarios(formulas)
         if not sink.for_reserves:
