@@ -9,6 +9,7 @@ import pytest
 import seriatim
 from filed.blocks import WRITTEN, by_month, owing
 from filed.test_filed_runs import mixed
+from reserves.test_naic_tables import TABLES
 from seriatim import InputError
 from support import one_plan
 
@@ -24,8 +25,13 @@ CARRIED = pl.DataFrame(
 )
 
 
+def with_rated_bonds():
+    bonds = {"ladder": [{"years": 1, "share": 1, "pbr_rating": 3}], "investment_expense": 0.001}
+    return mixed(policy_reserves=False, naic_tables=TABLES).replace({"segments.term.bonds": bonds})
+
+
 def with_carried(rows=CARRIED):
-    valuation = mixed(statutory=True, policy_reserves=False)
+    valuation = with_rated_bonds().replace(statutory=True)
     inforce = pl.concat([valuation.inforce, rows], how="diagonal_relaxed")
     return valuation.replace(inforce=inforce, plans=valuation.plans | {"preneed": {"product": "formula"}})
 
@@ -37,8 +43,8 @@ def folder(tmp_path_factory):
 
 
 def test_the_total_is_the_modelled_reserves_without_the_carried_policies_plus_their_own(folder):
-    run, modelled = seriatim.open_run(folder), seriatim.value(mixed(policy_reserves=False))
-    assert modelled.statutory_reserve is None
+    run, modelled = seriatim.open_run(folder), seriatim.value(with_rated_bonds())
+    assert modelled.statutory_reserve is None and "untested" not in run.summary()
     assert run.stochastic_reserve == modelled.stochastic_reserve
     for found, parts, carried in [(run.filed, modelled.filed, 2070), (run.gross, modelled.gross, 2570)]:
         assert found.headline == pytest.approx(parts.minimum_reserve + parts.aggregate_reserve + carried)
@@ -94,14 +100,16 @@ def test_a_block_may_be_carried_whole(segment, issued, tmp_path):
 def test_every_missing_part_is_listed_at_once():
     valuation = with_carried(CARRIED.with_columns(formula_reserve=pl.Series([None, 500.0, -1.0])))
     segments = {
+        "term": {"bonds": mixed().segments["term"].bonds},
         "variable_life": {"standard": "pv"},
         "variable_annuity": {"additional_standard_projection_amount": 0},
     }
     with pytest.raises(InputError) as refusal:
-        seriatim.check(valuation.replace(segments=segments, deterministic_scenarios=None))
+        seriatim.check(valuation.replace(segments=segments, deterministic_scenarios=None, naic_tables=None))
     for part in [
         "segments.term.reserving_category is required for the statutory reserve",
         "plans.term: the minimum reserve needs the NAIC's 16 scenarios",
+        "segments.term.bonds need [naic_tables] for the statutory reserve",
         "standard pv gives no statutory reserve",
         "gross_additional_standard_projection_amount is required",
         "is required, as the policy is outside principle-based reserving",

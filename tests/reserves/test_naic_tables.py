@@ -1,5 +1,6 @@
 """The NAIC's default costs and spreads, and the reinvestment guardrail. The tables' values are made up."""
 
+import json
 from contextlib import nullcontext
 from datetime import date, datetime
 
@@ -250,8 +251,15 @@ def test_filed_cash_may_not_earn_more_than_the_blend_and_is_untested_without_the
         segment = {"standard": "vm21", "spread": spread, "additional_standard_projection_amount": 0}
         return owing(by_month(1, {0: 1}), {"ust_1y": 0}, segment, **settings)
 
-    assert "UNTESTED" in repr(seriatim.value(cash(0.0065)))
-    assert "UNTESTED" not in repr(seriatim.value(cash(0.0064, naic_tables=TABLES), tmp_path / "run"))
+    untested = seriatim.value(cash(0.0065, statutory=True), tmp_path / "untested")
+    assert "UNTESTED: the reinvestment guardrail needs [naic_tables], and may add to block" in repr(untested)
+    stored = json.loads((tmp_path / "untested/summary.json").read_text())
+    assert stored["untested"] == {"reinvestment_guardrail": ["block"]}
+    for run in (
+        untested.with_assets(spread=0),
+        seriatim.value(cash(0.0064, naic_tables=TABLES), tmp_path / "run"),
+    ):
+        assert "UNTESTED" not in repr(run) and "untested" not in run.summary()
     with pytest.raises(InputError, match=r"lets cash earn only 0\.00648"):
         seriatim.check(cash(0.0065, naic_tables=TABLES))
     with pytest.raises(InputError, match="lets cash earn only"):

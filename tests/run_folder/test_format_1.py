@@ -33,7 +33,8 @@ def test_it_opens_with_the_figures_that_it_was_written_with(stored):
     written = summary_of(stored)
     del written["manifest_sha256"]
     defaults = json.loads((stored / "manifest.json").read_text())["defaults_used"]
-    assert seriatim.open_run(stored).summary() == written | {"defaults_used": defaults}
+    untested = {"untested": {"reinvestment_guardrail": ["term"]}} if stored == FILED else {}
+    assert seriatim.open_run(stored).summary() == written | {"defaults_used": defaults} | untested
 
 
 def test_it_verifies_and_is_projected_again(stored):

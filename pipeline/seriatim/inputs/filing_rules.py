@@ -116,7 +116,13 @@ class FilingRules:
         if segment.deterministic_exclusion is True and segment.stochastic_exclusion == "documented":
             return  # No modelled reserve counts, so neither do the settings below.
         ladder = segment.bonds.ladder if segment.bonds else ()
-        if terms := [
+        if ladder and self._valuation.statutory and not self._valuation.naic_tables:
+            yield (
+                "bonds need [naic_tables] for the statutory reserve, which bears the prescribed default "
+                "costs and reinvestment guardrail (VM-20 sections 9.F and 7.E.1.g); name the tables, and "
+                "give each rung a pbr_rating"
+            )
+        elif terms := [
             str(rung.years) for rung in ladder if rung.long_term_spread is None and not rung.pbr_rating
         ]:
             yield (

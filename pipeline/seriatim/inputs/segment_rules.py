@@ -12,6 +12,8 @@ from seriatim.inputs.valuation import Segment, Valuation
 from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.reserves.standards import STANDARDS, StandardFacts
 
+GUARDRAIL = "reinvestment_guardrail"
+
 _SAME_IN_GROUP = ("standard", "reserving_category", "annuity_category")  # VM-20 5.G, and VM-22 3.F.1
 _NOT_IN_GROUP = ("stochastic_exclusion", "single_scenario", "hedging")
 _ONLY_WITH = {
@@ -52,6 +54,16 @@ def guardrail_problems(segment: SegmentBasis) -> Iterator[str]:
             f"spread is {segment.spread:g}, but the reinvestment guardrail lets cash earn only {most:g} in a "
             "filed reserve; write at most that, or give the segment bonds"
         )
+
+
+def untested_rules(segments: Mapping[str, SegmentBasis]) -> dict[str, list[str]]:
+    """Return each rule that the inputs give no means of testing, with the filed segments that it may bind."""
+
+    def may_exceed_guardrail(each: SegmentBasis) -> bool:
+        return not each.bonds.guardrail if each.bonds else each.spread > 0 and each.guardrail_spread is None
+
+    names = [name for name, each in segments.items() if filing_standard(each) and may_exceed_guardrail(each)]
+    return {GUARDRAIL: names} if names else {}
 
 
 def _scope_problems(

@@ -90,6 +90,11 @@ class Segment(BaseModel, frozen=True, extra="forbid"):
     gross_due_and_deferred_premium: NonNegativeAmount | None = None
     gross_additional_standard_projection_amount: NonNegativeAmount | None = None
 
+    @field_validator("bonds", "hedging", "other_assets", mode="before")
+    @classmethod
+    def _may_be_removed(cls, given: Any) -> Any:
+        return None if given is False else given  # It may have come from a file that this one extends.
+
     @classmethod
     def parse(cls, settings: Mapping[str, Any]) -> Self:
         try:

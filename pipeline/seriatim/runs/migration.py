@@ -10,6 +10,7 @@ from typing import Any
 
 import polars as pl
 
+from seriatim.inputs.segment_rules import untested_rules
 from seriatim.runs.schema import BASIS, CHECKPOINT, FILED_TOTALS, TOTALS, Manifest, to_parquet
 
 Json = dict[str, Any]
@@ -58,7 +59,10 @@ def upgrade_manifest(stored: Json) -> Json:
 
 
 def upgrade_summary(stored: Json, manifest: Manifest) -> Json:
-    return {"defaults_used": manifest.defaults_used} | stored if manifest.format_version == 1 else stored
+    if manifest.format_version != 1:
+        return stored
+    untested = untested_rules(manifest.segments)
+    return {"defaults_used": manifest.defaults_used} | ({"untested": untested} if untested else {}) | stored
 
 
 def upgrade_file(name: str, content: bytes, manifest: Manifest) -> bytes:

@@ -9,7 +9,7 @@ import polars as pl
 
 from seriatim.display import ALL, Exhibit, count_of
 from seriatim.inputs.inforce.control_totals import ALWAYS_SHOWN
-from seriatim.inputs.segments import filing_standard
+from seriatim.inputs.segment_rules import GUARDRAIL
 from seriatim.runs.schema import Manifest
 from seriatim.standards.figures import EXCLUSION_LIMIT, Figures
 from seriatim_kernels.reserves.cte import cte_name
@@ -205,7 +205,6 @@ def _filing_notes(manifest: Manifest, summary: Mapping[str, Any], filed: Figures
 
 
 def asset_notes(manifest: Manifest, summary: Mapping[str, Any]) -> Iterator[str]:
-    untested = []
     for name, segment in manifest.segments.items():
         figures = summary["segments"][name]
         for reserve, key in {"stochastic": "strategy", "deterministic": "deterministic_strategy"}.items():
@@ -213,10 +212,7 @@ def asset_notes(manifest: Manifest, summary: Mapping[str, Any]) -> Iterator[str]
                 yield f"The {figures[key]} investment strategy governs the {reserve} reserve of {name}."
         if (alone := figures.get("stand_alone_reserve")) is not None:
             yield f"Segment {name} is netted in {segment.netting_group}. Its own CTE70 is {alone:,.2f}."
-        is_tested = "strategy" in figures or segment.guardrail_spread is not None
-        if filing_standard(segment) and not is_tested and (segment.bonds or segment.spread > 0):
-            untested.append(name)
-    if untested:
+    if untested := summary.get("untested", {}).get(GUARDRAIL):
         names = ", ".join(untested) if len(untested) <= 3 else f"{len(untested)} segments"
         yield f"UNTESTED: the reinvestment guardrail needs [naic_tables], and may add to {names}."
 
