@@ -13,8 +13,10 @@ import seriatim
 from filed import prescribed_oracle as oracle
 from products.test_projection_code import HARMLESS, is_within, modules_used_by
 from seriatim import InputError, Valuation
+from seriatim.inputs.block import check_block, defaults_used
 from seriatim.inputs.inforce import cohorts
 from seriatim.inputs.inforce.extract import typed_batches
+from seriatim.inputs.inforce.policies import policies_by_product
 from seriatim.inputs.standard_projection import prescribed_rates
 from seriatim.products import life, variable_annuity
 from seriatim.projection.ageing import Ageing, path_of
@@ -43,7 +45,7 @@ PLANS = {
     "income": COMMON
     | {
         "segment": "income",
-        "glwb": {"start_age": 60, "withdrawal_rates": "payout", "bonus": BONUS, "fee": 0.01},
+        "glwb": {"start_age": 70, "withdrawal_rates": "payout", "bonus": BONUS, "fee": 0.01},
         "cohort_1": {"start_age": 999, "share": 0.9},
         "ratchet": {"to_age": 80},
         "fixed_account": {"share": 0.1, "credited_rate": 0.02, "guaranteed_rate": 0.02},
@@ -78,6 +80,7 @@ def contract(plan, issue_age, duration, **terms):
 
 CONTRACTS = {
     "waiting": contract("income", 62, 29, base=120e3, qualified=True, ratchet=105e3, ceded=0.25),
+    "young": contract("income", 58, 13, base=110e3),
     "early": contract("income", 58, 25, base=110e3, sex="f", earliest=62),
     "drawing": contract("income", 60, 121, base=100e3, locked_rate=0.05, account=60e3, gmdb=True),
     "elected": contract("income", 70, 77, base=100e3, locked_rate=0.06, automatic=1, account=20e3),
@@ -116,7 +119,7 @@ def block(changes=None, **columns):
         inforce=pl.DataFrame([row_of(*each) for each in CONTRACTS.items()]).with_columns(**columns),
         scenarios=scenario_frame(MONTHS, ust_1y=YIELDS, ust_10y=TEN_YEAR, us=RETURNS),
         mortality_tables={"own": flat_table(0.05)},
-        age_tables={"payout": {55: 0.04, 65: 0.05}},
+        age_tables={"payout": {60: 0.04, 65: 0.05}},
         plans=PLANS,
         segments={name: {"standard_projection": True} for name in PLANS},
     ).replace(changes)
@@ -317,7 +320,7 @@ def test_all_that_it_lacks_is_listed():
         "scenarios": scenario_frame(MONTHS, ust_1y=0.03, us=0),
         "mortality_tables.own": flat_table(0.05, range(101)),
     }
-    columns = {"sex": pl.Series(["H"] + [None] * 10), "tax_qualified": pl.lit(None, bool), "rmd_age": 70.5}
+    columns = {"sex": pl.Series(["H"] + [None] * 11), "tax_qualified": pl.lit(None, bool), "rmd_age": 70.5}
     with pytest.raises(InputError) as refusal:
         seriatim.check(block(changes, **columns, automatic_withdrawals=True))
     problems = ["cannot stand beside", "ust_10y", "runs to age 110 or more", "codes.sex", "from 70 to 80"]
@@ -328,6 +331,50 @@ def test_all_that_it_lacks_is_listed():
 def test_an_earlier_age_needs_its_withdrawal_rates():
     with pytest.raises(InputError, match="table payout has no rate"):
         seriatim.check(block(earliest_withdrawal_age=50, issue_age=51))
+
+
+def by(*keys, rows):
+    frame = pl.DataFrame(rows, [*keys, "withdrawal_rates"], orient="row")
+    return {"file": frame, "by": list(keys), "column": "withdrawal_rates"}
+
+
+def test_an_income_may_begin_where_its_rates_do(tmp_path):
+    """Each plan has a man who was 51 at issue, and a woman who was 58."""
+    cases = [
+        ("from_55", 53, [53, 53]),
+        ("from_55", 150, [55, 58]),
+        ("level", 70, [51, 58]),
+        ("broken", 70, [60, 60]),
+        (by("sex", "attained_age", rows=[("m", "56+", 0.04), ("f", "61+", 0.04)]), 70, [56, 61]),
+        (by("policy_year", rows=[("1-5", 0.0), ("6+", 0.04)]), 70, [56, 63]),
+        (by("attained_age", rows=[("60-120", 0.04)]), 150, [60, 60]),
+    ]
+    tables = {"from_55": {55: 0.04}, "level": {0: 0.04}, "broken": {0: 0, 55: 0.03, 57: 0, 60: 0.04}}
+    plans = {
+        f"p{at}": PLANS["income"] | {"glwb": {"start_age": age, "withdrawal_rates": rates}}
+        for at, (rates, age, _) in enumerate(cases)
+    }
+    rows = [
+        row_of(plan + sex, contract(plan, age, 120, sex=sex, base=1e5))
+        for plan in plans
+        for sex, age in [("m", 51), ("f", 58)]
+    ]
+    valuation = block({"segments.savings": None}).replace(
+        plans=plans,
+        age_tables=tables,
+        inforce=pl.DataFrame(rows).drop("earliest_withdrawal_age", "rollup_base"),
+    )
+    checked = check_block(valuation, tmp_path)
+    [cells] = typed_batches(checked.extracts)
+    [policies] = policies_by_product(cells, checked.basis, checked.rates)
+    earliest = cohorts.with_earliest_age(policies).numbers["glwb.start_age"]
+    assert earliest.reshape(-1, 2).tolist() == [ages for *_, ages in cases]
+    assert defaults_used(checked)["plans.p0"]["earliest_withdrawal_age"] == "from glwb.withdrawal_rates"
+
+
+def test_rates_by_the_companys_start_age_are_refused():
+    with pytest.raises(InputError, match="has its own start ages; give it by attained_age"):
+        seriatim.check(block({"plans.income.glwb.withdrawal_rates": by("glwb_start_age", rows=[(70, 0.05)])}))
 
 
 def test_a_shock_reaches_a_run_that_has_it(run):

@@ -55,7 +55,7 @@ class StandardProjectionPolicy(VariableAnnuityPolicy):
     sex: float = replace(choice("the owner's sex", SEXES), optional=True)
     tax_qualified: bool = replace(flag("whether the contract is tax-qualified", None), optional=True)
     rmd_age: float = number("age of the first required minimum distribution", optional=True)
-    earliest_withdrawal_age: float = number("the contract's, if it is not glwb.start_age", optional=True)
+    earliest_withdrawal_age: float = number("first age at which an income is allowed", optional=True)
     automatic_withdrawals: bool = flag("whether the owner has elected the withdrawals that are under way")
     administered: bool = flag("whether the company administers the contract", True)
     withdrawal_cohorts: float = choice(
