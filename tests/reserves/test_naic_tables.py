@@ -161,11 +161,11 @@ def test_the_spread_related_factor_is_bounded_by_the_baseline(current, first_yea
 
 def test_the_net_spread_is_weighted_by_value_and_by_life_up_to_three_years():
     short = {"maturity_date": date(2027, 12, 31), "option_adjusted_spread": 0.03}
-    unpriced, treasury = {"option_adjusted_spread": None}, {"pbr_rating": "Treasury"}
-    unrated = {"pbr_rating": None, "default_cost": 0.005}
+    treasury = {"pbr_rating": "Treasury", "option_adjusted_spread": None}
+    unrated = {"pbr_rating": None, "default_cost": 0.005, "option_adjusted_spread": None}
     adjustment = (3 * 180 + 1 * 260) / 4 - 140
-    expected = (3 * (30 + adjustment) + 0 + 50) / 5
-    assert default_rates([{}, short, unpriced, treasury, unrated])[0] == pytest.approx(expected)
+    expected = (2 * (30 + adjustment) + 0 + 50) / 4
+    assert default_rates([{}, short, treasury, unrated])[0] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -174,6 +174,7 @@ def test_the_net_spread_is_weighted_by_value_and_by_life_up_to_three_years():
         ({"pbr_rating": "BBB"}, "must be 1 to 21"),
         ({"pbr_rating": None}, "no NAIC designation"),
         ({"default_cost": 0.001}, "is prescribed"),
+        ({"option_adjusted_spread": None}, "default costs depend on it"),
         ({"option_adjusted_spread": 2.2}, "write 120 bp as 0.012"),
     ],
 )

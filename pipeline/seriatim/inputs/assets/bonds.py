@@ -162,9 +162,8 @@ def prescribed_default_costs(rows: pl.DataFrame, tables: NaicTables, expense: fl
     rates, is_rated = tables.at(ratings, life), ratings != TREASURY
     spread = rows["option_adjusted_spread"].to_numpy()
     net_spread = spread - rates.default_cost - rates.spread_related_factor - expense
-    counts = is_rated & ~np.isnan(spread)
     adjustment = tables.net_spread_adjustment(
-        rows["book_value"].to_numpy()[counts], life[counts], net_spread[counts]
+        rows["book_value"].to_numpy()[is_rated], life[is_rated], net_spread[is_rated]
     )
     own = rows["default_cost"].fill_null(0).to_numpy()
     return rates.default_cost + own, rates.spread_related_factor + adjustment * is_rated
@@ -279,6 +278,11 @@ def _rating_rules() -> list[Rule]:
             "is blank; give it or, with no NAIC designation, a default_cost",
         ),
         ("default_cost", is_rated & has_cost, "is prescribed for a bond with a pbr_rating; leave it blank"),
+        (
+            "option_adjusted_spread",
+            (_rating_number() != TREASURY) & spread.is_null(),
+            "is blank, but default costs depend on it; give it, or an estimate (VM-20 section 9.F.2.b)",
+        ),
         (
             "option_adjusted_spread",
             ~spread.is_between(-0.05, 0.3),
