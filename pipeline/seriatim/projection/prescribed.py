@@ -122,7 +122,8 @@ def _schedules(policies: Policies, interest: float) -> dict[str, Floats]:
         growth = by_year("rollup.rate") * (ages < by_year("rollup.to_age"))
         found["rollup_death_factor"] = gapv.death_benefit(growth)
     if START_AGE in values:
-        rider = by_year("glwb.withdrawal_rates"), by_year("glwb.bonus"), ages >= values[START_AGE]
+        rates = by_year("glwb.withdrawal_rates")  # No income begins at a rate of 0.
+        rider = rates, by_year("glwb.bonus"), (ages >= values[START_AGE]) & (rates > 0)
         weights = cohort_weights(
             gapv.mortality, ages, *rider, values["tax_qualified"] == 1, values["rmd_age"]
         )
