@@ -36,11 +36,7 @@ from seriatim.inputs.segments import (
     with_volatilities,
     with_yields,
 )
-from seriatim.inputs.standard_projection import (
-    prescribed_rates,
-    standard_projection_problems,
-    worked_out_defaults,
-)
+from seriatim.inputs.standard_projection import default_ages, prescribed_rates, standard_projection_problems
 from seriatim.inputs.valuation import Segment, Valuation, file_settings
 from seriatim.io import storage
 from seriatim.io.faults import Faults, RejectedRows
@@ -167,7 +163,7 @@ def defaults_used(block: Block) -> dict[str, dict[str, float | bool | str]]:
                 used[key] = rule.same_as or "none"
         if position in block.stats.improvement_limits and FUTURE_YEARS in used:
             used[FUTURE_YEARS] = block.stats.improvement_limits[position]
-        used |= worked_out_defaults(plan, columns) if formulas.prescribed else {}
+        used |= default_ages(plan, columns) if formulas.prescribed else {}
         used |= dict.fromkeys(formulas.left_out, "none")
     for name, segment in block.segments.items():
         if not segment.facts.is_modelled:

@@ -6,18 +6,8 @@ import numpy as np
 
 from seriatim.errors import suggestion
 from seriatim.inputs.basis import AGE_TABLES, Plan, Rates
-from seriatim.inputs.inforce.categoricals import Floats, Mask
-from seriatim.inputs.inforce.cohorts import (
-    EARLIEST_AGE,
-    START_AGE,
-    WITHDRAWAL_RATES,
-    has_income,
-    is_prescribed,
-    is_waiting,
-    last_age_of_cover,
-    with_earliest_age,
-)
-from seriatim.inputs.inforce.columns import column_of
+from seriatim.inputs.inforce.categoricals import Floats
+from seriatim.inputs.inforce.cohorts import has_income, is_prescribed, is_waiting, with_earliest_age
 from seriatim.inputs.inforce.policies import Policies, is_projected, plan_tables
 from seriatim.inputs.inforce.stats import InforceStats
 from seriatim.inputs.inforce.table_rules import table_violations
@@ -35,7 +25,7 @@ GAPV_INTEREST = "gapv interest"
 SHORTEST_TABLE = 110  # Too few outlive this age for the company's last age to matter.
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
-_WORKED_OUT = {EARLIEST_AGE: f"from {WITHDRAWAL_RATES}", "rmd_age": "by year of birth"}
+_WORKED_OUT = {"earliest_withdrawal_age": "from glwb.withdrawal_rates", "rmd_age": "by year of birth"}
 _GIVE_IT = "or give additional_standard_projection_amount in place of standard_projection"
 
 
@@ -56,7 +46,7 @@ def prescribed_series(scenarios: Scenarios) -> dict[str, Floats]:
     return {GAPV_INTEREST: interest, SCENARIO_DRAW: scenarios.ids[None] * _GOLDEN_RATIO % 1}
 
 
-def worked_out_defaults(plan: Plan, columns: Collection[str]) -> dict[str, str]:
+def default_ages(plan: Plan, columns: Collection[str]) -> dict[str, str]:
     """Return how the ages of a lifetime income are found, for those that a plan leaves out."""
     keys = [key for key in _WORKED_OUT if key not in plan.values and "glwb" in plan.features]
     return {key: _WORKED_OUT[key] + " where blank" * (key in columns) for key in keys}
@@ -107,11 +97,17 @@ def row_violations(policies: Policies) -> Iterator[Violation]:
         "tax_qualified", rows & is_waiting(policies) & np.isnan(values["tax_qualified"]), required
     )
 
-    for key, low, high in (("rmd_age", 70, 80), (EARLIEST_AGE, 0, 120)):
+    for key, low, high in (("rmd_age", 70, 80), ("earliest_withdrawal_age", 0, 120)):
         invalid = (values[key] < low) | (values[key] > high) | (np.floor(values[key]) < values[key])
         yield Violation(key, rows & invalid, f"must be a whole number from {low} to {high}", values[key])
-    if START_AGE in values:
-        yield from _withdrawal_rate_violations(policies, rows)
+    # The company's check covers the rates from its own start on, unless that is past the end of cover.
+    never_starts = values.get("glwb.start_age", 0) > SHORTEST_TABLE
+    if (unchecked := rows & (never_starts | (values["earliest_withdrawal_age"] >= 0))).any():
+        yield from table_violations(with_earliest_age(policies), unchecked)
+    tables, from_plan = plan_tables(policies, "glwb.withdrawal_rates")
+    by_start = tables.where(lambda table: bool(table and "glwb_start_age" in [k.column for k in table.keys]))
+    problem = "is by glwb_start_age, but the standard projection has its own ages; give it by attained_age"
+    yield Violation("glwb.withdrawal_rates", rows & from_plan & by_start & is_waiting(policies), problem)
 
     if "partial_withdrawals.rate" not in values:
         problem = "needs the rate that was elected; write partial_withdrawals = { rate = ... } in the plan"
@@ -127,16 +123,3 @@ def row_violations(policies: Policies) -> Iterator[Violation]:
         f"projection, use a table that runs to age {SHORTEST_TABLE} or more"
     )
     yield Violation("mortality_table", rows & is_cut_off, problem, last_age)
-
-
-def _withdrawal_rate_violations(policies: Policies, rows: Mask) -> Iterator[Violation]:
-    """Check that the rates hold at each age at which a prescribed income may begin."""
-    earliest, start = policies.numbers[EARLIEST_AGE], policies.numbers[START_AGE]
-    # For any other row, the rates were either found to be there or checked with the company's start.
-    if (unchecked := rows & ((earliest >= 0) | (start > last_age_of_cover(policies)))).any():
-        yield from table_violations(with_earliest_age(policies), unchecked)
-    tables, from_plan = plan_tables(policies, WITHDRAWAL_RATES)
-    column = column_of(START_AGE)
-    by_start = tables.where(lambda table: bool(table and column in (key.column for key in table.keys)))
-    problem = f"is by {column}, but the standard projection has its own start ages; give it by attained_age"
-    yield Violation(WITHDRAWAL_RATES, rows & from_plan & by_start & is_waiting(policies), problem)

@@ -15,8 +15,7 @@ from seriatim.inputs.inforce.lookups import RowTables, opening_value
 from seriatim.inputs.inforce.policies import Policies, is_projected
 from seriatim_kernels.products.standard_projection import EVERY_AGE
 
-START_AGE, LOCKED_RATE, WITHDRAWAL_RATES = "glwb.start_age", "glwb.locked_rate", "glwb.withdrawal_rates"
-EARLIEST_AGE = "earliest_withdrawal_age"
+START_AGE, LOCKED_RATE = "glwb.start_age", "glwb.locked_rate"
 
 FEWEST_DRAWS, FEWEST_PATHS = 200, 100_000
 """A block draws at least this many delay cohorts on each scenario, and this many on all of them together."""
@@ -132,12 +131,8 @@ def with_earliest_age(policies: Policies) -> Policies:
     """Return the rows with the first age that the contract allows in place of the company's first."""
     if START_AGE not in policies.numbers:
         return policies
-    earliest = fill_nan(policies.numbers[EARLIEST_AGE], _first_age_with_rate(policies))
+    earliest = fill_nan(policies.numbers["earliest_withdrawal_age"], _first_age_with_rate(policies))
     return policies.with_numbers(**{START_AGE: earliest})
-
-
-def last_age_of_cover(policies: Policies) -> Floats:
-    return np.minimum(policies.numbers["_last_age"], LAST_AGE)
 
 
 def lacks_locked_rate(policies: Policies) -> Mask:
@@ -152,10 +147,10 @@ def lacks_locked_rate(policies: Policies) -> Mask:
 
 def _first_age_with_rate(policies: Policies) -> Floats:
     """Return the age, since issue, from which the withdrawal rates are above 0 until the company's start."""
-    values, rates = policies.numbers, RowTables.of(policies, WITHDRAWAL_RATES)
+    values, rates = policies.numbers, RowTables.of(policies, "glwb.withdrawal_rates")
     lookup = stack(rates.tables) if rates.tables else None
     # A start after the end of cover means never, and the table need not run that far.
-    age = np.minimum(opening_value(policies, START_AGE), last_age_of_cover(policies))
+    age = np.minimum(opening_value(policies, START_AGE), np.minimum(values["_last_age"], LAST_AGE))
     for _ in range(LAST_AGE):
         year_before = age - 1 - values["issue_age"]
         has_rate = (year_before >= 0) & (rates.values(12 * year_before - values["_duration"], lookup) > 0)
