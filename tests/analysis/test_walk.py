@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 import seriatim
+from reserves.test_other_assets import ASSETS, backed_by
 from seriatim_kernels.products.features import life
 from seriatim_kernels.products.term import term
 from support import flat_table, one_plan, random_scenarios
@@ -109,6 +110,13 @@ def test_a_segment_that_is_regrouped_is_an_assumption(run, block, with_plans):
     moved = dict(by_segment.filter(step="assumptions").select("segment", "amount").rows())
     reserve = run.segments["term"].stochastic_reserve
     assert moved == {"life": reserve, "term": -reserve, "variable_annuity": 0}
+
+
+def test_supplied_assets_change_with_the_scenarios_in_a_step_that_says_so():
+    richer = ASSETS.with_columns(pl.col("cash_flow") * 1.25)  # The worse scenario repays 100 in place of 80.
+    steps = seriatim.walk(valued(backed_by(ASSETS)), valued(backed_by(richer))).table[1:-1]
+    moved = dict(steps.filter(pl.col("amount") != 0).select("step", "amount").rows())
+    assert moved == {"rates and other assets": pytest.approx(-20)}
 
 
 def test_blocks_with_nothing_in_common(run):

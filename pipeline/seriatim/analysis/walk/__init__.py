@@ -46,7 +46,8 @@ if TYPE_CHECKING:
 
 PRIOR, CURRENT, NEW = "prior reserve", "current reserve", "new business"
 TIME, EXITS, EQUITY, GIVEN = "time", "exits", "equity markets", "given reserves"
-ON_CURRENT_ROWS = CONTINUING, *_, LAST = "continuing policies", "rates", "assumptions", "model", "assets"
+RATES, LAST = "rates", "assets"
+ON_CURRENT_ROWS = ("continuing policies", RATES, "assumptions", "model", LAST)
 TURNING_POINTS = (TIME, GIVEN, *ON_CURRENT_ROWS)
 """From these steps on, the fields of `Ingredients` are the current run's, in their order."""
 
@@ -246,10 +247,13 @@ class _Walker:
         known = start._replace(conditions=Conditions.of(self.prior))
         last = await to_daemon_thread(self._prepare, LAST)
         end = await last.as_run_without(self.executor, self.current, self.rows[NEW])
+        # Supplied assets were projected on their run's scenarios, so they must change when those do.
+        is_supplied = any(segment.other_assets for segment in self.prior.record.segments.values())
         for step in steps:
             wanted = end if step == LAST else await to_daemon_thread(self._prepare, step)
             found = await wanted.revalued(self.executor, self.rows[step], [known, end])
-            figures[step], known = found.figures, wanted._replace(conditions=found.conditions)
+            name = f"{RATES} and other assets" if step == RATES and is_supplied else step
+            figures[name], known = found.figures, wanted._replace(conditions=found.conditions)
         return figures
 
     def _prepare(self, step: str) -> Projected:
