@@ -13,6 +13,7 @@ from support import flat_table, one_plan, scenario_frame
 MARCH, COUNT, ACCOUNT = date(2027, 3, 31), pl.col("policy_count"), pl.col("account_value")
 LIVES, STAYS = 0.99**0.25, 0.95**0.25
 GROWTH = ((1 - 0.01 / 12) * 1.005) ** 3
+UP = seriatim.Shock("spread", plus=0.01)
 
 
 def amounts(*runs, **options):
@@ -170,6 +171,12 @@ def test_new_business_is_taken_out_of_the_filed_totals_exactly(statutory):
     valuation = with_carried()
     steps = amounts(seriatim.value(valuation.replace(inforce=valuation.inforce[9:-1])), statutory)
     assert [step for step in steps if steps[step]][1:-1] == ["new business"]
+
+
+def test_figures_of_the_cte_do_not_pass_for_the_booked_one(statutory, december):
+    assert set(seriatim.greeks(statutory, {"up": UP})["of"]) == {"stochastic CTE"}
+    assert set(seriatim.contributions(statutory, "plan")["of"]) == {"stochastic CTE"}
+    assert "of" not in seriatim.greeks(december, {"up": UP})
 
 
 def test_only_one_run_is_statutory(statutory):

@@ -176,7 +176,7 @@ def greeks_chart(greeks: pl.DataFrame) -> alt.TopLevelMixin:
     labels = [name for name in greeks.columns[: greeks.columns.index("derivative")] if name != "rows"]
     name = pl.concat_str(pl.col(labels).cast(pl.String).fill_null("(blank)"), separator=", ")
     bars = greeks.select(name=name, start=0.0, end="general_account", is_total=False)
-    return _bars(bars, "Derivative of the reserve held in the general account")
+    return _bars(bars, "Derivative of the CTE held in the general account")
 
 
 def waterfall(walk: pl.DataFrame) -> alt.TopLevelMixin:

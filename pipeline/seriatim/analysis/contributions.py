@@ -7,7 +7,7 @@ from functools import partial
 import polars as pl
 
 from seriatim.analysis.grouping import By, Groups, figures_by_policy
-from seriatim.analysis.results import AnyRun, as_run, checked_level, on_current_method
+from seriatim.analysis.results import AnyRun, as_run, checked_level, marked_as_stochastic, on_current_method
 from seriatim.analysis.revaluation import Conditions
 from seriatim.errors import RunError
 from seriatim.io import storage
@@ -41,6 +41,7 @@ def contributions(
 ) -> pl.DataFrame:
     """Return shares that add up to the CTE, for each policy or each group. Only the tail is projected.
 
+    They are not shares of a statutory reserve, which `run.policy_reserves` holds.
     The cluster's options, from `workers` to `progress`, are those of `seriatim.value`.
 
     Args:
@@ -54,7 +55,8 @@ def contributions(
         ['plan', 'rows', 'contribution']
     """
     executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
-    return executor.run(find_contributions(executor, as_run(run), by, level, inforce))
+    run = as_run(run)
+    return marked_as_stochastic(run, executor.run(find_contributions(executor, run, by, level, inforce)))
 
 
 async def find_contributions(

@@ -141,7 +141,8 @@ def _exhibit(block: Block, rows: Sequence[tuple[Any, ...]], seed: int) -> Estima
     table = table.with_columns(estimated_low=reserve - margin, estimated_high=reserve + margin)
     *_, cash_value, middle, _, low, high = table.row(-1)
     on = block.basis.valuation_date
-    title = f"ESTIMATE, not a valuation: about {middle:,.0f} +/- {high - middle:,.0f} at {on}"
+    figure = "a stochastic reserve of " if block.valuation.statutory else ""
+    title = f"ESTIMATE, not a valuation: {figure}about {middle:,.0f} +/- {high - middle:,.0f} at {on}"
     notes = [
         f"This comes from a sample of the policies (seed {seed}). Low and high bound the {CONFIDENCE:.0%} "
         f"interval for what a full run on the same {len(block.scenarios.ids):,} scenarios would give."

@@ -59,6 +59,11 @@ def with_total(table: pl.DataFrame) -> pl.DataFrame:
     return table if len(table) == 1 else pl.concat([table, total], how="diagonal")
 
 
+def marked_as_stochastic(run: Run, figures: pl.DataFrame) -> pl.DataFrame:
+    """Add a column `of` to a statutory run's figures of the CTE, so that none passes for the booked one."""
+    return figures if run.statutory_reserve is None else figures.with_columns(of=pl.lit("stochastic CTE"))
+
+
 def as_run(given: AnyRun) -> Run:
     if not isinstance(given, Run | str | os.PathLike):
         kind = type(given).__name__

@@ -235,7 +235,7 @@ def _notes(run: Run, by_segment: pl.DataFrame, by_group: pl.DataFrame | None) ->
         return
     yield "The standard error is of the stochastic change. Reserves that the inputs give stay as they are."
     if by_group is not None:
-        yield "The groups share the stochastic change only, so they do not add up to the statutory change."
+        yield "The groups share only the stochastic change; policy_reserves shares the statutory reserve."
     for shock in by_segment.filter(pl.col("governing").is_null())["shock"].unique(maintain_order=True):
         yield f"{shock} is of the stochastic reserve, since no other level has a statutory reserve."
     for shock, name, part in by_segment.select("shock", "segment", "governing").drop_nulls().rows():

@@ -132,7 +132,7 @@ def report(
         if by is not None:
             with _if_inforce_is_found(sections, "Contributions"):
                 shares = await find_contributions(executor, run, by, run.level, inforce)
-                sections.append(_contributions_section(shares, run.level))
+                sections.append(_contributions_section(run, shares))
         if sensitivities is not None:
             sections.append(Section("Sensitivities", [sensitivities], sensitivities.chart()))
         if prior is not None:
@@ -283,11 +283,11 @@ def _if_inforce_is_found(sections: list[Section], title: str) -> Iterator[None]:
         sections.append(Section(title, notes=[f"This section is left out. {error}"]))
 
 
-def _contributions_section(shares: pl.DataFrame, level: float) -> Section:
+def _contributions_section(run: Run, shares: pl.DataFrame) -> Section:
     if len(shares) > MOST_GROUPS:
         raise InputError(f"by gives {len(shares):,} groups, over a report's limit of {MOST_GROUPS:,}.")
     formats = {name: "" for name in shares.columns if name not in ("rows", "contribution")}
-    return Section("Contributions", [Exhibit(f"Shares of {cte_name(level)}", shares, formats=formats)])
+    return Section("Contributions", [Exhibit(f"Shares of the {run.figure_name}", shares, formats=formats)])
 
 
 def _walk_section(walk: Walk) -> Section:

@@ -58,7 +58,7 @@ def greeks(
 ) -> pl.DataFrame:
     """Return the derivative of the CTE by each input. Starting assets that were solved for are solved again.
 
-    On a statutory run too, this is the stochastic reserve's derivative, whichever part governs.
+    On a statutory run too, this is of the stochastic reserve, whichever part governs, as a column `of` says.
     The cluster's options, from `workers` to `progress`, are those of `seriatim.value`.
 
     Args:
@@ -77,7 +77,7 @@ def greeks(
         `standard_error` from the scenarios, and the `method` that gave it.
 
     Examples:
-        >>> seriatim.greeks("seriatim-demo/run", "borrowing_spread").columns
+        >>> seriatim.greeks("seriatim-demo/run", "borrowing_spread").columns[:5]
         ['input', 'derivative', 'general_account', 'standard_error', 'method']
     """
     executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
@@ -114,7 +114,7 @@ async def _greeks(
             some = names[first : first + INPUTS_AT_ONCE]
             found = await block.derivatives([(moves[name], stale[name]) for name in some])
             frames += [_frame(run, name, block.labels, each) for name, each in zip(some, found, strict=True)]
-    return pl.concat(frames)
+    return results.marked_as_stochastic(run, pl.concat(frames))
 
 
 def _stale_segments(run: Run, moves: Mapping[str, Move], groups: Groups) -> dict[str, set[str]]:
