@@ -33,7 +33,7 @@ SMALLEST_SHARE = 1e-4  # This stands for an empty bin, whose logarithm would be 
 
 @dataclass(frozen=True, repr=False)
 class Checks(Exhibit):
-    """The checks of a run, with a row of `table` for each. It is true if none failed."""
+    """Each check of a run has a row of `table`. As a condition, the result is true if none failed."""
 
     @property
     def failures(self) -> pl.DataFrame:

@@ -30,7 +30,7 @@ MOST_TRIALS = 40
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class FairFee(Exhibit):
-    """The solved `fee`, the `standard_error` that the scenarios leave in it, and the trials in `table`."""
+    """The result holds the solved `fee`, its `standard_error` from the scenarios, and trials in `table`."""
 
     fee: float
     standard_error: float

@@ -61,7 +61,7 @@ SCENARIO_SETS = ("scenarios", "deterministic_scenarios")
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Forecast(Exhibit):
-    """Each year's income and closing reserve: in `table`, and `by_segment`. Year 0 is the valuation date."""
+    """Each year's income and closing reserve are in `table` and `by_segment`. Year 0 is the opening."""
 
     by_segment: pl.DataFrame
     runs: Mapping[int, Run]  # Each year in which any policy is in force has its run.

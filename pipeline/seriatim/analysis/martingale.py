@@ -29,7 +29,7 @@ ROUNDING = 1e-5  # Scenarios without volatility have no sampling error, but a fi
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class MartingaleTest(Exhibit):
-    """Each asset's mean deflated value over its price today, by year. The `ratio` should be 1."""
+    """The test gives each asset's mean deflated value over its price, by year. That `ratio` should be 1."""
 
     passed: bool
 

@@ -1,4 +1,4 @@
-"""What the analyses all need of a run: its level, its cash values and its in-force, among other things."""
+"""Open a run for an analysis, and find its level, its cash values and its in-force, among other things."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping

@@ -23,7 +23,7 @@ from seriatim.standards.reserves import Reserves, Segments, reserve_segments
 
 @dataclass(frozen=True)
 class Conditions:
-    """A `ProjectedBlock` that holds all that a reserve depends on but the rows, with any known totals."""
+    """Conditions are all that a reserve depends on but the rows. With totals, they are a `ProjectedBlock`."""
 
     model: Model
     segments: Segments

@@ -51,7 +51,7 @@ SavedInputs = dict[str, Path | NDArray[Any]]
 
 @dataclass(frozen=True)
 class Draw:
-    """Two draws from each stratum. A row may be drawn more than once, and a very large one always is."""
+    """A draw takes two rows from each stratum. A row may be taken again, and a very large one always is."""
 
     rows: Positions  # These are positions within the population.
     weights: Floats

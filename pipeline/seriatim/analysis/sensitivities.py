@@ -34,7 +34,7 @@ _COLUMNS = ("shock", "reserve", "change", "relative_change", "general_account_ch
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Sensitivities(Exhibit):
-    """The reserve under each shock: in `table` and `by_segment`. With `by`, `by_group` shares the CTE."""
+    """The reserve under each shock is in `table` and `by_segment`. With `by`, `by_group` shares the CTE."""
 
     by_segment: pl.DataFrame
     by_group: pl.DataFrame | None

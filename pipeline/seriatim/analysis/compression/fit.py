@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class CompressionFit(Exhibit):
-    """How near model points come to their block: by segment in `table`, and `by_scenario`."""
+    """A fit shows how near model points come to their block, by segment in `table`, and `by_scenario`."""
 
     by_scenario: pl.DataFrame
 

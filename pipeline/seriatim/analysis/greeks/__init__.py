@@ -131,7 +131,7 @@ def _stale_segments(run: Run, moves: Mapping[str, Move], groups: Groups) -> dict
 
 
 class _Derivative(NamedTuple):
-    """One segment's derivative by one input, as moves.py holds it, for each group that has rows in it."""
+    """A segment's derivative by one input has, for each of its groups, the values that `moves` describes."""
 
     by_group: dict[int, Floats]
     method: str

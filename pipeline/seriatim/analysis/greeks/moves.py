@@ -91,7 +91,7 @@ class Move:
 
 
 class Tangent(NamedTuple):
-    """What the pathwise pass needs to know of one move."""
+    """A tangent holds what the pathwise pass needs to know of one move."""
 
     move: Move
     segments: Collection[str]  # The tangents of these segments' cash flows are wanted.

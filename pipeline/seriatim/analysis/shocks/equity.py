@@ -1,4 +1,4 @@
-"""What a move in equities on the valuation date does to accounts and to hedges."""
+"""Apply a move in equities on the valuation date to accounts and to hedges."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -56,7 +56,7 @@ Rows = list[StagedRows]
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Walk(Exhibit):
-    """The steps from a prior reserve to the current one: in `table`, and `by_segment`."""
+    """A walk holds the steps from a prior reserve to the current one, in `table` and `by_segment`."""
 
     by_segment: pl.DataFrame  # For a statutory reserve, it has the part that is `governing` after each step.
 

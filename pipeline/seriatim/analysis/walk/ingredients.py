@@ -21,7 +21,7 @@ from seriatim_kernels.products import BUILT_IN
 
 @dataclass(frozen=True)
 class Ingredients:
-    """The run from which each ingredient is taken."""
+    """Each field names an ingredient of a walk's step, and holds the run from which it is taken."""
 
     date: Run
     given_reserves: Run

@@ -24,7 +24,7 @@ from seriatim_kernels.ir.measures import CASH_VALUE, YEAR_END_ACCOUNT
 
 
 class Projected(NamedTuple):
-    """Conditions with any known totals, and for each segment all that its two kinds of totals depend on."""
+    """A step has its conditions and, by segment, all that its `stochastic` and `filed` totals depend on."""
 
     conditions: Conditions
     stochastic: Mapping[str, object]
