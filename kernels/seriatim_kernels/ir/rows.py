@@ -111,6 +111,10 @@ class Rows:
         inputs = [column[rows] if column.ndim else column for column in self.inputs]
         return replace(self, count=len(rows), cover=cover, inputs=inputs)
 
+    def on_scenarios(self, positions: Indices) -> "Rows":
+        """Return the rows with only the scenarios at these positions."""
+        return replace(self, series=[series[:, positions] for series in self.series])
+
     def by_age(self, layout: Layout) -> list[str]:
         """Return the inputs that are numbers, and that a table gives by attained age."""
         return [key for key in layout.schedules if key in self.tables and self.tables[key].rates.shape[1] > 1]

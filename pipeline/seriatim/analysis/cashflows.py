@@ -166,8 +166,7 @@ class _Sums:
                 is_divided = name in own and name not in gross.balances and not name.endswith(AT_END)
                 read[measure] = name if is_divided and measure.startswith(SUM) else measure
             if read := {key: each for key, each in read.items() if each in formulas.monthly.measures}:
-                rows = self.model.rows(policies)
-                rows = replace(rows, series=[series[:, self.positions] for series in rows.series])
+                rows = self.model.rows(policies).on_scenarios(self.positions)
                 policies = replace(policies, formulas=formulas)
                 sums = project_rows(policies, rows, len(self.positions), list(read.values()))
                 yield {key: sums[each] for key, each in read.items()}

@@ -127,6 +127,11 @@ class Basis:
                 varying.add(key)
         return replace(formulas, inputs=inputs)
 
+    def series_read(self, formulas: Formulas) -> list[str]:
+        """Return the series that a product reads by name, and then every fund if its rows choose any."""
+        has_funds = any(rule.kind == "fund" for rule in formulas.inputs.values())
+        return [*formulas.series, *self.funds * has_funds]
+
     @cached_property
     def _varying(self) -> set[str]:
         return {key for plan in self.plans for key, table in plan.tables.items() if table.is_by_time}

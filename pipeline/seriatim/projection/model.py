@@ -210,13 +210,13 @@ class Model:
             "plan": policies.classification.numbers(lambda row: row.plan),
             "issue_age": values["issue_age"] if formulas.has_cover else np.array(0.0),
         }
-        columns, tables, series = [], {}, list(formulas.series)
+        columns, tables, series = [], {}, self.basis.series_read(formulas)
         for key in layout_of(formulas).columns:
             kind, numbers = formulas.inputs[key].kind, values[key]
             if kind == "date":
                 numbers = policy_month_of(key, values)
             elif kind == "fund":
-                numbers, series = numbers + len(formulas.series), [*formulas.series, *self.basis.funds]
+                numbers = numbers + len(formulas.series)
             elif kind in TABLE_KINDS or is_tabled(policies, key):
                 found = RowTables.of(policies, key)
                 tables[key] = stack(found.tables)

@@ -121,7 +121,7 @@ class _Moved(NamedTuple):
         if not self.groups:
             return None
         policies = self.groups[position]
-        after = _on_scenarios(self.model.rows(policies), tail)
+        after = self.model.rows(policies).on_scenarios(tail)
         return Direction.between(policies.formulas, before, after, REACH / self.steps)
 
 
@@ -147,7 +147,7 @@ class Pathwise:
         for position, policies in enumerate(groups):
             parts = self.adjoints[policies.segment]
             tail = np.unique(np.concatenate([part.weights.scenarios for part in parts]))
-            rows = _on_scenarios(self.model.rows(policies), tail)
+            rows = self.model.rows(policies).on_scenarios(tail)
             directions = dict.fromkeys(range(len(self.tangents)), Direction())
             for at in (at for at in moved if policies.segment in self.tangents[at].segments):
                 slight, far = (each.direction(position, rows, tail) for each in moved[at])
@@ -253,10 +253,6 @@ def _weighed(adjoint: Adjoint, totals: Mapping[str, Floats], projected: Indices,
     account = totals[YEAR_END_ACCOUNT][0, 0] if totals else 0
     values = np.append(sum(part.applied(totals, projected) for part in adjoint), account)
     return ExactSums.rounded(scale * values[None])
-
-
-def _on_scenarios(rows: Rows, scenarios: Indices) -> Rows:
-    return replace(rows, series=[series[:, scenarios] for series in rows.series])
 
 
 def _by_group(policies: Policies, rows: Rows) -> Iterator[tuple[int, Policies, Rows]]:

@@ -137,8 +137,7 @@ def check_shocks(run: Run, shocks: Sequence[Shock], extracts: Extracts) -> set[s
             if position == max(kinds, default=None):
                 _require_sound(model, rows, may_move_cover=set(kinds.values()) != {"number"})
         for policies in model.groups(rows) if moved_yields else ():
-            has_funds = any(rule.kind == "fund" for rule in policies.formulas.inputs.values())
-            if moved_yields.intersection([*policies.formulas.series, *base.basis.funds * has_funds]):
+            if moved_yields.intersection(base.basis.series_read(policies.formulas)):
                 stale.add(policies.segment)
     for shock, reached, segments in zip(of_rows, is_read, changed, strict=True):
         require_effect(shock, reached, bool(segments))

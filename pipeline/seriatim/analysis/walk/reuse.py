@@ -92,8 +92,7 @@ def _identities(conditions: Conditions, stats: InforceStats) -> dict[str, str]:
     @cache
     def identity(products: frozenset[int], months: int) -> str:
         formulas = [model.basis.products[each] for each in products]
-        has_funds = any(rule.kind == "fund" for each in formulas for rule in each.inputs.values())
-        names = {*(name for each in formulas for name in each.series), *model.basis.funds * has_funds}
+        names = {name for each in formulas for name in model.basis.series_read(each)}
         read = {name: min(stats.last_months.get(name, -1), months) + 1 for name in names}
         if any(each.prescribed for each in formulas):  # The model has made its further series.
             read |= dict.fromkeys(model.series.keys() - conditions.scenarios.series.keys(), 1)
