@@ -85,11 +85,9 @@ class Case:
         model, _ = shock_rows(record.model, pl.DataFrame(), self.shocks)
         stats = stats_of(model, self.sources)
         for name in self.stale:
-            months = max(stats.months[name], segments[name].month_in_progress)
-            years = min(-(-months // 12), model.basis.projection_years or months)
-            if segments[name].other_assets and years > segments[name].years:
+            segments[name] = segments[name].with_horizon(stats.months[name], model.basis.projection_years)
+            if segments[name].other_assets and segments[name].years > self.segments[name].years:
                 raise InputError(f"Segment {name} would outlast the projection of its other_assets.")
-            segments[name] = replace(segments[name], months=months, years=years)
         for series, last in with_yields(stats.last_months, segments).items():
             if last >= (kept := len(record.scenarios.series.get(series, ()))):
                 raise InputError(

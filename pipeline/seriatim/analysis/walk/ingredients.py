@@ -1,6 +1,5 @@
 """The conditions of one step of a walk, which takes each of its ingredients from one of two runs."""
 
-import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -106,9 +105,8 @@ class Ingredients:
                     key: each for key, each in amounts.items() if None not in (each, getattr(segment, key))
                 }
                 segment = replace(segment, **both)
-            if months := max(months, int(segment.month_in_progress)):
-                years = min(math.ceil(months / 12), basis.projection_years or months)
-                yield name, replace(segment, months=months, years=years)
+            if (segment := segment.with_horizon(months, basis.projection_years)).months:
+                yield name, segment
 
 
 def _merge_plans(assumed: Basis, modelled: Basis) -> tuple[tuple[Formulas, ...], tuple[Plan, ...]]:
