@@ -22,12 +22,9 @@ IN_PLANS |= {"index.hedge_margin": "index hedge margin"}
 
 
 def _at_best_efforts(segment: SegmentBasis) -> SegmentBasis:
-    hedging = segment.hedging
-    return (
-        replace(segment, hedging=replace(hedging, error_factor=0.0))
-        if hedging and hedging.targets
-        else segment
-    )
+    if segment.hedging and segment.hedging.targets:
+        return replace(segment, hedging=replace(segment.hedging, error_factor=0.0))
+    return segment
 
 
 IN_SEGMENTS: dict[str, Callable[[SegmentBasis], SegmentBasis]] = {
@@ -67,10 +64,8 @@ async def find_margins(executor: Executor, run: Run, inforce: storage.Location |
     found = {name: await without([name], Conditions.of(run)) for name in names}
     if len(names) > 1:
         found["all together"] = await without(names, found[names[0]].conditions, names[:1])
-    reserve, left = (
-        headline_figures(run).headline,
-        {name: each.figures.headline for name, each in found.items()},
-    )
+    reserve = headline_figures(run).headline
+    left = {name: each.figures.headline for name, each in found.items()}
     rows = [
         (name, each, reserve - each, (reserve - each) / abs(reserve) if reserve else None)
         for name, each in left.items()

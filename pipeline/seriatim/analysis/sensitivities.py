@@ -16,6 +16,7 @@ from seriatim.analysis.shocks import Case, Shock
 from seriatim.display import SHARE, Exhibit
 from seriatim.errors import InputError
 from seriatim.io import storage
+from seriatim.io.faults import Faults
 from seriatim.io.writing import scratch_folder
 from seriatim.projection.totals import NET
 from seriatim.runs.run import Run
@@ -148,15 +149,13 @@ def _checked(
     run: Run, shocks: Mapping[str, Sequence[Shock]], level: float, inforce: storage.Location | None
 ) -> dict[str, Case]:
     """Return each name's case, or refuse all that are at fault."""
-    cases, problems, extracts = {}, [], cache(partial(extracts_of, run, inforce))
+    cases, faults, extracts = {}, Faults(), cache(partial(extracts_of, run, inforce))
     for name, together in shocks.items():
-        try:
+        with faults.collecting(f"{name}: "):
             cases[name] = Case.of(run, together, extracts)
             cases[name].level(level)
-        except InputError as error:
-            problems += [f"{name}: {problem}" for problem in error.problems]
-    if problems:
-        raise InputError(*problems)
+    if faults:
+        raise InputError(*faults.problems())
     return cases
 
 

@@ -20,6 +20,7 @@ from seriatim.analysis.staging import plan_staged, stats_of
 from seriatim.errors import InputError
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.io import storage
+from seriatim.io.faults import Faults
 from seriatim.io.writing import scratch_folder
 from seriatim.projection.chunks import ResourceEstimate, RowSource
 from seriatim.projection.model import Model
@@ -119,14 +120,12 @@ async def _greeks(
 
 def _stale_segments(run: Run, moves: Mapping[str, Move], groups: Groups) -> dict[str, set[str]]:
     """Return the segments whose cash flows each input moves, or refuse all the inputs that are at fault."""
-    stale, problems = {}, []
+    stale, faults = {}, Faults()
     for name, move in moves.items():
-        try:
+        with faults.collecting(f"{name}: "):
             stale[name] = check_shocks(run, [move.by(NUDGE)], lambda: list(groups.extracts))
-        except InputError as error:
-            problems += [f"{name}: {problem}" for problem in error.problems]
-    if problems:
-        raise InputError(*problems)
+    if faults:
+        raise InputError(*faults.problems())
     return stale
 
 
@@ -198,12 +197,10 @@ class _Block:
             if segment is not run.manifest.segments[name] or move.shock.what in OF_SCENARIOS
         }
         stale = set() if self._method == "differences" else stale
-        moved = (
-            {NUDGE: scenarios, REACH: shock_scenarios(run.record.scenarios, [move.by(REACH)])}
-            if stale
-            else {}
-        )
-        models = {steps: self._model_on(each) for steps, each in moved.items()}
+        models = {}
+        if stale:
+            far = shock_scenarios(run.record.scenarios, [move.by(REACH)])
+            models = {NUDGE: self._model_on(scenarios), REACH: self._model_on(far)}
         weights = {name: parts for name, (_, parts) in direct.items() if self._stats}
         return Tangent(move, stale, models, weights), {name: effect for name, (effect, _) in direct.items()}
 

@@ -253,10 +253,8 @@ def _with_lives(model: Model, rows: pl.DataFrame, alive: pl.Expr, term: pl.Expr)
     """Return rows with these lives and terms where they are not null, and otherwise with their own."""
     if not any({ALIVE, "certain_years"} & each.inputs.keys() for each in model.basis.products):
         return rows
-    own_lives, own_term = (
-        _by_row(model, rows, _alive),
-        _by_row(model, rows, lambda each: each.numbers.get(TERM)),
-    )
+    own_lives = _by_row(model, rows, _alive)
+    own_term = _by_row(model, rows, lambda each: each.numbers.get(TERM))
     lives = pl.coalesce(alive, own_lives).cast(pl.Int64).replace_strict(LIVES, return_dtype=pl.String)
     return rows.with_columns(lives.alias(ALIVE), pl.coalesce(term, own_term).alias(TERM))
 
@@ -310,8 +308,9 @@ _OF_CURRENT_ROWS: dict[str, Callable[[Policies], object]] = {
     COUNT_NOW: _count,
     FUNDS_NOW: _funds,
     PEERS: _peers,
+    NOW + ALIVE: _alive,
+    NOW + TERM: _term_of_heirs,
 }
-_OF_CURRENT_ROWS |= {NOW + ALIVE: _alive, NOW + TERM: _term_of_heirs}
 
 
 def _growth(model: Model, rows: pl.DataFrame) -> pl.Series:
