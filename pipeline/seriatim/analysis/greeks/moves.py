@@ -259,10 +259,4 @@ def _by_group(policies: Policies, rows: Rows) -> Iterator[tuple[int, Policies, R
     """Yield each group's position, policies and arrays. The rows of a group lie together."""
     codes = policies.frame[GROUP].to_numpy() if GROUP in policies.batch.columns else np.zeros(rows.count, int)
     for chosen in np.split(np.arange(rows.count), np.flatnonzero(np.diff(codes)) + 1):
-        cover = {name: column[chosen] if column.ndim else column for name, column in rows.cover.items()}
-        inputs = [column[chosen] if column.ndim else column for column in rows.inputs]
-        yield (
-            codes[chosen[0]],
-            policies.take(chosen),
-            replace(rows, count=len(chosen), cover=cover, inputs=inputs),
-        )
+        yield codes[chosen[0]], policies.take(chosen), rows.take(chosen)
