@@ -168,7 +168,10 @@ def _within_range(rule: Input, shock: Shock, values: Floats) -> Floats:
     too_far = abs(shock.plus or 0) > rule.high - rule.low
     if too_far or (shock.to is not None and not rule.low <= shock.to <= rule.high):
         raise InputError(f"{shock.what} must be {describe_range(rule)}.")
-    return np.asarray(np.clip(shock.apply(values), rule.low, rule.high))
+    shocked = np.asarray(np.clip(shock.apply(values), rule.low, rule.high))
+    # A rate of 0 marks an age at which no income may begin, and a shock to the rates does not change that.
+    is_income = rule.from_age and rule.role == "lifetime income"
+    return np.where(values > 0, shocked, values) if is_income else shocked
 
 
 def _cells(basis: Basis, key: str, rule: Input, column: Floats) -> pl.Series:
