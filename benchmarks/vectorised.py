@@ -4,10 +4,10 @@ import re
 
 from seriatim import Run
 from seriatim_kernels.backends.cpu import codegen as sinks
-from seriatim_kernels.backends.cpu.arithmetic import njit
 from seriatim_kernels.backends.cpu.arrangement import Arrangement
 from seriatim_kernels.backends.cpu.cache import signature
 from seriatim_kernels.backends.cpu.codegen import write_kernel
+from seriatim_kernels.backends.cpu.compiler import njit
 
 # Arithmetic on doubles, as ARM and x86 spell it.
 PACKED = r"\bf(?:add|sub|mul|div|ml[as])\s+v\d+\.2d|\bv?(?:add|sub|mul|div|fn?m(?:add|sub)\d+)pd\b"

@@ -94,3 +94,9 @@ def test_a_projection_without_the_cache_runs_no_kernel_that_was_loaded(tmp_path,
     assert on_a_worker.totals(cells, ["net_cashflow"])[NET]["factor", "net_cashflow"].floats().item() == -500
     assert not cache._compiled[loaded].stats.cache_hits
     assert on_a_worker.identity() == usual.identity()
+
+
+def test_a_variable_may_be_a_number_and_later_a_vector(restart):
+    later = "    value = 2.0\n    by_period[0, 0] = value\n    value = broadcast(value)\n"
+    imports = "from seriatim_kernels.backends.cpu.arithmetic import broadcast\n"
+    assert answer_of(cache.compiled(imports + source(0) + later, TRACED)) == 2

@@ -10,17 +10,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, models, register_model
 
+from seriatim_kernels.backends.cpu.compiler import njit
 from seriatim_kernels.backends.expressions import LIBRARY_FUNCTIONS
 from seriatim_kernels.backends.roots import FITS, HIGHEST, USUAL, WIDEST
 from seriatim_kernels.exact import COARSE, FINE
-from seriatim_kernels.ir.operations import OPERATIONS
 
 WIDTH = 16  # A vector has this many lanes.
 
@@ -37,39 +37,40 @@ VECTOR = Vector("vector")
 register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _DOUBLES))
 
 
-def instruction(operands: int, emit: Callable[..., Any], gives: Any = lambda *_: types.none) -> Any:
+def instruction(emit: Callable[..., Any], gives: Any = lambda *_: types.none) -> Any:
     """Return a function that kernels can call, and that is compiled in place to a few LLVM instructions.
 
     `gives` takes the operands' types and returns the result's. `emit` takes the builder and the operands'
     values. An array's value is the address of its first number, and it is indexed as if it were flat.
     """
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def function(*operands: Any) -> Any:
+        raise TypeError("An instruction can only be called from compiled code.")
+
+    # Numba's `intrinsic` does the same, but searches all its registries again at every call in a kernel.
+    class Typing(AbstractTemplate):
+        key = function
+
+        def generic(self, kinds: Any, _: Any) -> Any:
+            return gives(*kinds)(*kinds)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def plain(kind: Any, value: Any) -> Any:
             is_array = isinstance(kind, types.Array)
-            return context.make_array(kind)(context, builder, value).data if is_array else value
+            return context.data_model_manager[kind].get(builder, value, "data") if is_array else value
 
         return emit(builder, *map(plain, signature.args, values))
 
-    def typed(*kinds: Any) -> Any:
-        return gives(*kinds)(*map(types.unliteral, kinds)), generate
-
-    # Numba reads the number of operands from the function's own signature.
-    typers = [
-        lambda _: typed(),
-        lambda _, a: typed(a),
-        lambda _, a, b: typed(a, b),
-        lambda _, a, b, c: typed(a, b, c),
-        lambda _, a, b, c, d: typed(a, b, c, d),
-    ]
-    return intrinsic(typers[operands])
+    infer_global(function, types.Function(Typing))
+    lower_builtin(function, types.VarArg(types.Any))(lower)
+    return function
 
 
 def _widest(*kinds: Any) -> Any:
     return VECTOR if VECTOR in kinds else types.float64
 
 
-def in_each_lane(operands: int, emit: Callable[..., Any]) -> Any:
+def in_each_lane(emit: Callable[..., Any]) -> Any:
     """Return an operation on numbers or vectors. A number beside a vector is broadcast to every lane."""
 
     def alike(builder: Any, *values: Any) -> Any:
@@ -77,7 +78,7 @@ def in_each_lane(operands: int, emit: Callable[..., Any]) -> Any:
             values = tuple(_broadcast(builder, value) for value in values)
         return emit(builder, *values)
 
-    return instruction(operands, alike, _widest)
+    return instruction(alike, _widest)
 
 
 def is_vector(value: Any) -> bool:
@@ -158,25 +159,20 @@ def _keep_apart(builder: Any) -> None:
         builder.function.attributes.add(attribute)
 
 
-keep_apart = instruction(0, _keep_apart)
+keep_apart = instruction(_keep_apart)
 """This marks a function as seldom called, so that it takes no registers from its callers' loops."""
 
-broadcast = instruction(1, _broadcast, lambda _: VECTOR)
-load = instruction(2, lambda builder, array, at: read(builder, array, at, _DOUBLES), lambda *_: VECTOR)
-load_like = instruction(3, lambda builder, array, at, like: read(builder, array, at, like.type), _widest)
-store = instruction(3, write)
-all_true = instruction(1, _all_true, lambda _: types.boolean)
-item = instruction(2, _item, lambda array, _: array.dtype)  # Numba's own indexing is slow to compile.
-place = instruction(
-    3, _place, lambda *_: types.int64
-)  # It is a column's offset plus its stride times the row.
-look_up = instruction(2, _look_up, _widest)  # Each lane reads the array at its own position.
+broadcast = instruction(_broadcast, lambda _: VECTOR)
+load = instruction(lambda builder, array, at: read(builder, array, at, _DOUBLES), lambda *_: VECTOR)
+load_like = instruction(lambda builder, array, at, like: read(builder, array, at, like.type), _widest)
+store = instruction(write)
+all_true = instruction(_all_true, lambda _: types.boolean)
+item = instruction(_item, lambda array, _: array.dtype)  # Numba's own indexing is slow to compile.
+place = instruction(_place, lambda *_: types.int64)  # It is a column's offset plus its stride times the row.
+look_up = instruction(_look_up, _widest)  # Each lane reads the array at its own position.
 
-njit: Callable[..., Callable[[Any], Any]] = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
-"""Kernels use NumPy's error model, so division by zero gives infinity or NaN, which the totals catch."""
-
-_called = njit(no_cpython_wrapper=True, _nrt=False, forceinline=False)  # Unset, it would be the caller's.
-_inlined = njit(no_cpython_wrapper=True, _nrt=False, forceinline=True)
+_called = njit(no_cpython_wrapper=True, forceinline=False)  # Unset, it would be the caller's.
+_inlined = njit(no_cpython_wrapper=True, forceinline=True)
 
 
 def _named_for_this_process(function: Any) -> Any:
@@ -191,18 +187,18 @@ def _compare(how: str, builder: Any, one: Any, other: Any) -> Any:
 
 
 INTRINSICS = {
-    name: in_each_lane(OPERATIONS[name].arity, partial(_call_libm if "libm." in code else call_llvm, code))
+    name: in_each_lane(partial(_call_libm if "libm." in code else call_llvm, code))
     for name, code in LIBRARY_FUNCTIONS.items()
 }
 
 multiply_add, power, smaller = INTRINSICS["multiply_add"], INTRINSICS["power"], INTRINSICS["smaller"]
-add = in_each_lane(2, ir.IRBuilder.fadd)
-subtract = in_each_lane(2, ir.IRBuilder.fsub)
-multiply = in_each_lane(2, ir.IRBuilder.fmul)
-divide = in_each_lane(2, ir.IRBuilder.fdiv)
-negate = in_each_lane(1, ir.IRBuilder.fneg)
-less, at_most, equal, unequal = (in_each_lane(2, partial(_compare, how)) for how in ("<", "<=", "==", "!="))
-choose = in_each_lane(3, lambda builder, condition, a, b: builder.select(_is_true(builder, condition), a, b))
+add = in_each_lane(ir.IRBuilder.fadd)
+subtract = in_each_lane(ir.IRBuilder.fsub)
+multiply = in_each_lane(ir.IRBuilder.fmul)
+divide = in_each_lane(ir.IRBuilder.fdiv)
+negate = in_each_lane(ir.IRBuilder.fneg)
+less, at_most, equal, unequal = (in_each_lane(partial(_compare, how)) for how in ("<", "<=", "==", "!="))
+choose = in_each_lane(lambda builder, condition, a, b: builder.select(_is_true(builder, condition), a, b))
 
 
 _STARTS = WIDTH * np.cumsum([0, *map(len, FITS.values())])
@@ -326,7 +322,7 @@ def _cdf(builder: Any, x: Any) -> Any:
     return builder.select(is_negative, tail, builder.fsub(_number(1, x), tail))
 
 
-normal_pdf, normal_cdf = in_each_lane(1, _pdf), in_each_lane(1, _cdf)
+normal_pdf, normal_cdf = in_each_lane(_pdf), in_each_lane(_cdf)
 
 
 # A kernel adds up the bits of rounded amounts, and takes these off for each of them after its loops.
@@ -357,9 +353,9 @@ def _flag(builder: Any, flags: Any, at: Any, amount: Any) -> None:
     write(builder, flags, at, builder.or_(read(builder, flags, at, changed.type), changed))
 
 
-add_exactly = instruction(4, partial(_add, together=False))  # Each lane has a total of its own.
-add_together = instruction(4, partial(_add, together=True))  # All the lanes go into one total.
-flag_if_inexact = instruction(3, _flag)
+add_exactly = instruction(partial(_add, together=False))  # Each lane has a total of its own.
+add_together = instruction(partial(_add, together=True))  # All the lanes go into one total.
+flag_if_inexact = instruction(_flag)
 
 FLAGGED = 2**4
 """A flag of this or more marks an inexact amount. The lowest four bits belong to the mantissa."""

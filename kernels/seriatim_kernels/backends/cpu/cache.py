@@ -23,11 +23,12 @@ import llvmlite
 import numba
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime.nrt import rtsys
 from numba.core.serialize import dumps
 
 from seriatim_kernels import exact
 from seriatim_kernels.backends import roots
-from seriatim_kernels.backends.cpu import arithmetic
+from seriatim_kernels.backends.cpu import arithmetic, compiler
 from seriatim_kernels.backends.cpu.codegen import Sink
 from seriatim_kernels.ir import operations
 
@@ -59,7 +60,7 @@ def _compile(source: str, signature: str, use_cache: bool) -> Any:
     name = f"seriatim_{'kernel' if use_cache else 'uncached'}_{key}"
     module = sys.modules[name] = ModuleType(name)  # Numba finds a cached function's module by name.
     exec(compile(source, name, "exec"), vars(module))
-    kernel: Any = arithmetic.njit(nogil=True, no_rewrites=True)(module.project)
+    kernel: Any = compiler.njit(nogil=True)(module.project)
     if use_cache:
         kernel._cache = _DiskCache(name)
     with contextlib.ExitStack() as stack:
@@ -74,7 +75,7 @@ def _compile(source: str, signature: str, use_cache: bool) -> Any:
 @functools.cache
 def _engine() -> str:
     """Return the source that is compiled into every kernel, and the versions that compile it."""
-    modules = arithmetic, roots, operations, exact, sys.modules[__name__]
+    modules = arithmetic, compiler, roots, operations, exact, sys.modules[__name__]
     return "".join([*map(inspect.getsource, modules), sys.version, numba.__version__, llvmlite.__version__])
 
 
@@ -85,7 +86,7 @@ class _DiskCache(NullCache):
         self._name = name
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
+        rtsys.initialize(target_context)  # Linking needs this, but not the rest of what the compiler loads.
         with contextlib.suppress(OSError, RuntimeError):
             path = self._path(target_context.codegen())
             entry = path.read_bytes()
