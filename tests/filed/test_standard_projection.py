@@ -13,6 +13,7 @@ import seriatim
 from filed import prescribed_oracle as oracle
 from products.test_projection_code import HARMLESS, is_within, modules_used_by
 from seriatim import InputError, Valuation
+from seriatim.analysis.shocks import shock_rows
 from seriatim.inputs.block import check_block, defaults_used
 from seriatim.inputs.inforce import cohorts
 from seriatim.inputs.inforce.extract import typed_batches
@@ -377,7 +378,7 @@ def test_rates_by_the_companys_start_age_are_refused():
         seriatim.check(block({"plans.income.glwb.withdrawal_rates": by("glwb_start_age", rows=[(70, 0.05)])}))
 
 
-def test_no_income_begins_at_a_rate_of_zero(run):
+def test_no_income_begins_at_a_rate_of_zero_even_after_a_shock(run):
     [rows] = (each.filter(policy_id="young") for each in typed_batches(run.record.extracts(None)))
 
     def flows(model, rows):
@@ -385,6 +386,8 @@ def test_no_income_begins_at_a_rate_of_zero(run):
 
     model, earlier = run.record.model, rows.with_columns(earliest_withdrawal_age=58.0)
     np.testing.assert_allclose(flows(model, earlier), flows(model, rows), atol=1e-6)
+    shocked = shock_rows(model, rows, [seriatim.Shock("glwb.withdrawal_rates", plus=1e-12)])
+    np.testing.assert_allclose(flows(*shocked), flows(model, rows), atol=1e-3)
 
 
 def test_a_shock_reaches_a_run_that_has_it(run):
