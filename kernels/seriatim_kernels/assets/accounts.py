@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Protocol, Self
 
 import numpy as np
@@ -18,11 +18,18 @@ def bond_equivalent_growth(annual_yield: Floats, spread: float | Floats) -> Floa
 
 def discount_factors(growth: Floats) -> Floats:
     """Return the present value of 1 at the start of each period, and at the end of the last."""
-    return np.vstack([np.ones(growth.shape[1]), 1 / np.cumprod(growth, axis=0)])
+    return 1 / accumulate(np.multiply, np.vstack([np.ones(growth.shape[1]), growth]))
+
+
+def accumulate(operation: np.ufunc, by_period: Floats) -> Floats:
+    """Accumulate over the periods in place. NumPy's own goes down each column, which is much slower."""
+    for before, this in pairwise(by_period):
+        operation(before, this, out=this)
+    return by_period
 
 
 class GeneralAccount(Protocol):
-    """A segment's assets. Arrays are by period and scenario, and cash flows come at a month's start."""
+    """This holds a segment's assets. Arrays are by period and scenario, and cash comes at a month's start."""
 
     @property
     def closing_year(self) -> int | NDArray[np.intp]:
@@ -57,7 +64,7 @@ class GeneralAccount(Protocol):
 
 @dataclass(frozen=True)
 class CashAccount:
-    """A balance that grows by `earning` in each month, or by `borrowing` while it is negative."""
+    """The balance grows by `earning` in each month, or by `borrowing` while it is negative."""
 
     earning: Floats
     borrowing: Floats

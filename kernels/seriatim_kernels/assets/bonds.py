@@ -18,7 +18,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from seriatim_kernels.assets.accounts import Floats, discount_factors
+from seriatim_kernels.assets.accounts import Floats, accumulate, discount_factors
 
 RUN_OFF_SHARE = 0.005  # Liabilities have run off when less than this share of their value is to come.
 GRADING_YEARS = 3  # Spreads and default costs reach their long-term values: VM-20 sections 9.F.1 and 9.F.8.
@@ -51,7 +51,7 @@ class _Sale(NamedTuple):
 
 
 class _Month(NamedTuple):
-    """The account in one month. After the closing sale, cash counts as negative debt."""
+    """This is the account in one month. After the closing sale, cash counts as negative debt."""
 
     debt: Floats
     bonds: Floats
@@ -86,7 +86,7 @@ class BondAccount:
     def for_liabilities(self, net_cashflow: Floats) -> Self:
         """Sell at the first year-end after which only a negligible share of the cash flows is to come."""
         new_money = _new_money(self.ladder)
-        to_come = np.cumsum((discount_factors(new_money) * abs(net_cashflow))[::-1], axis=0)[::-1]
+        to_come = accumulate(np.add, (discount_factors(new_money) * abs(net_cashflow))[::-1])[::-1]
         closed = replace(self, closing_year=np.sum(to_come[:-1:12] >= RUN_OFF_SHARE * to_come[0], axis=0))
         return replace(closed, borrowing=np.where(closed._is_sold, new_money, self.borrowing))
 
@@ -269,7 +269,10 @@ class BondAccount:
             if month % 12 == 11 and (found := self._sale(month + 1, cash, share, due)):
                 sale, cash = found
                 held[:, sale.columns] *= 1 - sale.fraction
-                due[:, :, sale.columns] *= 1 - sale.fraction
+                if self.sells:
+                    due *= 1 - sale.fraction
+                else:  # The closing sale takes every bond, and scattered columns are slow to read.
+                    due[:, :, sale.columns] = 0
                 after = cash + bought + share * value[month + 1]
                 np.copyto(statement_value, after, where=month + 1 < 12 * self.closing_year)
             yield _Month(debt, bonds, income, statement_value, cash, sale)
@@ -306,12 +309,14 @@ def amortise(
     par_value: Floats,
     coupon_rate: Floats,
     months: NDArray[np.int64],
-    costs: Floats,
+    expense: float,
+    default_costs: Floats,
     early_costs: Floats,
-) -> tuple[Floats, Floats]:
-    """Return a portfolio's book value at the start of each month, and its income after annual costs.
+) -> Floats:
+    """Return a portfolio's book value at the start of each month, its net income, and its loss to defaults.
 
-    Each bond earns the constant yield that takes its book value to par at maturity. `early_costs` grade off.
+    Each bond earns the constant yield that takes its book value to par at maturity. The expense and the costs
+    are annual shares of book value, and `early_costs` grade off.
     """
     coupon = par_value * ((1 + coupon_rate / 2) ** (1 / 6) - 1)
     low, high = np.full(len(months), -0.3), np.full(len(months), 2.0)
@@ -322,10 +327,11 @@ def amortise(
         too_low = coupon * annuity + par_value * np.exp(-force) > book_value
         low, high = np.where(too_low, rate, low), np.where(too_low, high, rate)
 
-    values, incomes = np.zeros((2, months.max()))
+    amounts = np.zeros((3, months.max()))
     for month in range(months.max()):
         interest = np.where(month + 1 == months, par_value + coupon - book_value, book_value * rate)
-        charged = book_value * (costs + ungraded(month) * early_costs) / 12
-        values[month], incomes[month] = book_value.sum(), np.sum(interest - charged)
+        costs = expense, default_costs + expense + ungraded(month) * early_costs
+        before_defaults, income = (np.sum(interest - book_value * each / 12) for each in costs)
+        amounts[:, month] = book_value.sum(), income, before_defaults - income
         book_value = np.where(month + 1 < months, book_value + interest - coupon, 0)
-    return values, incomes
+    return amounts

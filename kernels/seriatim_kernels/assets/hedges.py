@@ -21,7 +21,7 @@ VOLATILITIES = (0.02, 1.0)  # A price that implies a volatility outside this ran
 
 @dataclass(frozen=True)
 class Position:
-    """A European option or a future on a price index, which is held on the valuation date."""
+    """A position is a European option or a future on a price index, held on the valuation date."""
 
     instrument: Instrument
     index: str  # This scenario column has the index's total returns.
@@ -71,7 +71,7 @@ class Position:
 
 @dataclass(frozen=True)
 class Market:
-    """The total returns of the indices and the 1-year yield, through the month in which hedges are closed."""
+    """A market has the indices' total returns and the 1-year yield, through the month when hedges close."""
 
     returns: Mapping[str, Floats]
     ust_1y: Floats
@@ -109,7 +109,7 @@ class Market:
 
 @dataclass(frozen=True)
 class Futures:
-    """A delta programme on one index. Each month it trades futures until all its hedges meet the target.
+    """Each month, a delta programme trades futures on one index until all its hedges meet the target.
 
     A future earns the index's total return less the 1-year yield, so a short one pays the risk premium.
     """

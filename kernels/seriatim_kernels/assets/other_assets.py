@@ -11,7 +11,7 @@ from seriatim_kernels.assets.accounts import Floats, GeneralAccount
 
 @dataclass(frozen=True)
 class WithOtherAssets:
-    """A general account that also holds assets which it neither buys nor sells.
+    """This general account also holds assets which it neither buys nor sells.
 
     Their opening value is a part of the starting assets, and `account` holds the rest. Whatever value they
     have at the end of the projection is realised. They change neither the discount rates nor the date on
@@ -71,7 +71,7 @@ class WithOtherAssets:
 
 @dataclass(frozen=True)
 class WithLoans(WithOtherAssets):
-    """An account whose first month's outgo pays for the policy loans in force.
+    """This account's first month of outgo pays for the policy loans in force.
 
     That much of the starting assets is set aside, so that it does not go to a portfolio and leave a debt.
     """

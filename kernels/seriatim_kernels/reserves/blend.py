@@ -8,7 +8,7 @@ from seriatim_kernels.reserves.cte import RESERVE_LEVEL, Sample, Tail, tail
 
 
 class Blend:
-    """The best-efforts run of a segment, which knows its adjusted run if it has a future hedging strategy.
+    """A segment's best-efforts run knows its adjusted run if it has a future hedging strategy.
 
     The reserve is best + E * max(0, adjusted - best), on the two CTEs (section 9.C.3 of VM-21 and VM-22).
     """

@@ -15,7 +15,7 @@ RESERVE_LEVEL = 0.7
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """How a set of scenarios was drawn. By default, they are equally likely and independent."""
+    """A sample says how scenarios were drawn. By default, they are equally likely and independent."""
 
     weights: Floats | None = None  # Each scenario's probability is in proportion to its weight.
     pairs: Floats | None = None  # Antithetic scenarios share a number, and count as one draw.
@@ -49,7 +49,7 @@ EQUALLY_LIKELY = Sample()
 
 
 class Tail(NamedTuple):
-    """A CTE and its standard error, which is 0 if the tail holds one scenario or less."""
+    """A tail has a CTE and its standard error, which is 0 if the tail holds one scenario or less."""
 
     cte: float
     standard_error: float

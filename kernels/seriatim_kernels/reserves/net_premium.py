@@ -27,7 +27,7 @@ _ROW_INPUTS = ("issue_date", "issue_age", "term_years", "policy_count", "quota_s
 
 @dataclass(frozen=True)
 class ValuationBasis:
-    """Mortality, interest and lapses. Deaths are spread evenly over each year, and are paid at once."""
+    """A basis has mortality, interest and lapses. Deaths are spread evenly over a year, and paid at once."""
 
     q: Floats
     interest: Floats
@@ -40,12 +40,12 @@ class ValuationBasis:
 
     @cached_property
     def claims(self) -> Floats:
-        """Each year's cost of insurance per unit of death benefit, at the year's start."""
+        """This is each year's cost of insurance per unit of death benefit, at the year's start."""
         return self.q * continuous_annuity(self.interest, 1.0)
 
     @cached_property
     def pure_endowment(self) -> Floats:
-        """The value at each year's start of 1 that is paid at its end, if the policy is still in force."""
+        """This is the value at each year's start of 1 that is paid at its end to a policy still in force."""
         return (1 - self.q) * (1 - self.lapse_rate) / (1 + self.interest)
 
     def present_values(self, amounts: Floats) -> Floats:
@@ -72,7 +72,7 @@ class ValuationBasis:
 
 @dataclass(frozen=True)
 class NetPremiumBasis(ValuationBasis):
-    """The workings of some policies' reserves, per unit of face amount."""
+    """These are the workings of some policies' reserves, per unit of face amount."""
 
     gross_premium: Floats
     net_premium: Floats
@@ -89,7 +89,7 @@ class NetPremiumBasis(ValuationBasis):
 
 @dataclass(frozen=True)
 class CommissionersBasis(NetPremiumBasis):
-    """CRVM's workings. `net_premium` and `terminal_reserve` allow for any deficiency."""
+    """These are CRVM's workings. `net_premium` and `terminal_reserve` allow for any deficiency."""
 
     modified_net_premium: Floats
     basic_reserve: Floats
@@ -99,7 +99,7 @@ class CommissionersBasis(NetPremiumBasis):
 
 @dataclass(frozen=True)
 class Refund:
-    """The benefits of return-of-premium term, at each year's end."""
+    """Return-of-premium term pays these benefits at each year's end."""
 
     on_lapse: Floats
     on_survival: Floats

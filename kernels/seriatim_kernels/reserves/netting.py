@@ -13,7 +13,7 @@ from seriatim_kernels.reserves.scenario_reserves import Pool, find_root
 
 
 class NettedShare(NamedTuple):
-    """A segment's share of its group's reserve on each scenario. The last three fields are the group's."""
+    """This is a segment's share of its group's scenario reserves. The last three fields are the group's."""
 
     by_scenario: Floats
     unfloored: Floats

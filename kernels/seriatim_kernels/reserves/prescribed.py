@@ -25,14 +25,14 @@ def gapv_mortality(basic: Floats, scale_g2: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Gapv:
-    """The guarantee actuarial present value (section 6.C.3) of 1, at the start of each policy year."""
+    """This is the guarantee actuarial present value (section 6.C.3) of 1 at each policy year's start."""
 
     mortality: Floats
     interest: float
 
     @property
     def surviving(self) -> Floats:
-        """The value of 1 that is paid in a year's time to a survivor."""
+        """This is the value of 1 that is paid in a year's time to a survivor."""
         return (1 - self.mortality) / (1 + self.interest)
 
     def annuity(self) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -20,7 +21,7 @@ TOLERANCE = 1e-13
 
 @dataclass(frozen=True)
 class Liabilities:
-    """A segment's totals. Each has a column for each scenario, or one that stands for all of them."""
+    """Each of a segment's totals has a column for each scenario, or one that stands for all of them."""
 
     net_cashflow: Floats  # The rows are months.
     separate_account: Floats  # The rows are the valuation date and each year-end.
@@ -47,7 +48,7 @@ class Liabilities:
 
 @dataclass(frozen=True)
 class Pool:
-    """A segment's liabilities and the account that backs them, with a standard's discount and floor."""
+    """A pool is a segment's liabilities and their account, with a standard's discount and floor."""
 
     liabilities: Liabilities
     net_cashflow: Floats
@@ -82,7 +83,7 @@ class Pool:
 
 @dataclass(frozen=True)
 class ScenarioReserves(Blend):
-    """A segment's reserve on each scenario, with the workings that `tail_weights` needs."""
+    """This is a segment's reserve on each scenario, with the workings that `tail_weights` needs."""
 
     by_scenario: Floats
     unfloored: Floats
@@ -137,6 +138,7 @@ def scenario_reserves(
     net_cashflow, account, discount, floor = pool.net_cashflow, pool.account, pool.discount, pool.floor
     years = np.minimum(np.arange(len(discount)), len(liabilities.separate_account) - 1)
 
+    @lru_cache(maxsize=1)  # The search ends on the assets that are then held.
     def needed_on(general_account: float) -> tuple[Floats, NDArray[np.intp]]:
         deficiency = pool.deficiencies(general_account)
         return deficiency.max(axis=0) - deficiency[0], deficiency.argmax(axis=0)

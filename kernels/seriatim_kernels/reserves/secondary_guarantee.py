@@ -8,12 +8,11 @@ follow from that directly, where a search over projections would be slow and, at
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from seriatim_kernels.assets.accounts import Floats
+from seriatim_kernels.assets.accounts import Floats, accumulate
 from seriatim_kernels.reserves.net_premium import (
     EXPENSE_ALLOWANCE,
     ValuationBasis,
@@ -30,7 +29,7 @@ Workings = dict[str, Floats]
 
 
 class Terms(NamedTuple):
-    """What an account earns and is charged. Nothing moves it in the years that it need not be funded for."""
+    """An account earns and is charged this much. Nothing moves it in years that it need not be funded for."""
 
     growth: Floats  # This is a month's, at the rate of interest.
     cost_of_insurance: Floats  # This monthly rate is charged on the amount at risk.
@@ -49,7 +48,7 @@ class Contract(NamedTuple):
 
 
 class Position(NamedTuple):
-    """Where each policy stands on the valuation date."""
+    """This is where each policy stands on the valuation date."""
 
     years: Floats  # This is the exact time since issue.
     month: Floats  # The accounts are those at the start of this policy month.
@@ -80,19 +79,19 @@ class _Roll(NamedTuple):
 
     def discounted(self) -> tuple[Floats, Floats, Floats]:
         """Return the opening value of 1 at each year's end, and of the charges and unit premiums by then."""
-        discount = _running(np.multiply, 1 / self.growth)
-        premiums = _running(np.add, self.premium_share * self.growth * discount)
-        return discount, _running(np.add, self.charge * discount), premiums
+        discount = accumulate(np.multiply, 1 / self.growth)
+        premiums = accumulate(np.add, self.premium_share * self.growth * discount)
+        return discount, accumulate(np.add, self.charge * discount), premiums
 
     def level_premiums(self) -> Floats:
         """Return the least level premium that keeps the fund from being negative until each year's end."""
         _, charges, premiums = self.discounted()
-        return _running(np.maximum, ratio(charges, premiums))
+        return accumulate(np.maximum, ratio(charges, premiums))
 
 
 @dataclass(frozen=True)
 class _Account:
-    """An account on one set of terms, over the policy months from `start` until `stop`."""
+    """An account runs on one set of terms, over the policy months from `start` until `stop`."""
 
     contract: Contract
     terms: Terms
@@ -101,14 +100,14 @@ class _Account:
 
     @cached_property
     def on_face(self) -> _Roll:
-        """The years' rolls while the face amount sets the death benefit, which is discounted for a month."""
+        """These rolls apply while the face amount sets the death benefit, which is discounted for a month."""
         (face, pays_account, *_), (growth, cost, charges, _) = self.contract, self.terms
         kept = growth + cost * (growth - pays_account)
         return _Roll.of(self.terms, kept, growth * charges + cost * face, self.start, self.stop)
 
     @cached_property
     def in_corridor(self) -> _Roll:
-        """The years' rolls while the corridor sets the death benefit. Each year takes the dearer roll."""
+        """These rolls apply while the corridor sets the death benefit. Each year takes the dearer roll."""
         growth, cost, charges, _ = self.terms
         kept = np.maximum(growth - cost * np.maximum(self.contract.corridor - growth, 0), 1e-3)
         return _Roll.of(self.terms, kept, growth * charges, self.start, self.stop)
@@ -209,8 +208,8 @@ def secondary_reserve(
 
     basis = ValuationBasis(q, interest, np.full_like(q, LEVEL_LAPSE_RATE))
     in_force = _from_first_year(basis.pure_endowment)
-    annuities = _running(np.add, in_force * (contract.secondary.premium_share > 0))
-    net_premium = ratio(contract.face_amount * _running(np.add, in_force * basis.claims), annuities)
+    annuities = accumulate(np.add, in_force * (contract.secondary.premium_share > 0))
+    net_premium = ratio(contract.face_amount * accumulate(np.add, in_force * basis.claims), annuities)
 
     def annuity_after(years: Floats) -> Floats:
         paid = in_year(annuities, years - 1) * (years > 0)
@@ -291,11 +290,4 @@ def _to_anniversary(basis: ValuationBasis, years: Floats) -> Floats:
 
 def _from_first_year(pure_endowment: Floats) -> Floats:
     """Return the value at the first year's start of 1 that is paid at each year's start."""
-    return _running(np.multiply, np.vstack([np.ones_like(pure_endowment[0]), pure_endowment[:-1]]))
-
-
-def _running(operation: np.ufunc, by_year: Floats) -> Floats:
-    """Accumulate over the years in place. NumPy's own goes down each column, which is much slower."""
-    for before, this in pairwise(by_year):
-        operation(before, this, out=this)
-    return by_year
+    return accumulate(np.multiply, np.vstack([np.ones_like(pure_endowment[0]), pure_endowment[:-1]]))

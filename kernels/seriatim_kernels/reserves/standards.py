@@ -15,7 +15,7 @@ FORMULA_RESERVE = "formula_reserve"
 
 @dataclass(frozen=True)
 class StandardFacts:
-    """One standard's row of the table. The defaults are those of a reserve that is not filed."""
+    """This is one standard's row of the table. The defaults are those of a reserve that is not filed."""
 
     title: str
     figure_name: str = "stochastic reserve"

@@ -45,7 +45,7 @@ class FilingRules:
         self._filed: set[str] = set()
         self._ceding: set[str] = set()
         self._problems: dict[str, set[str]] = defaultdict(set)  # Each maps to the places that share it.
-        self._net_premiums = NetPremiumRules(valuation, basis, rates)
+        self._net_premiums = NetPremiumRules(valuation, basis, rates, self._note)
         self._has_guarantee = False
         self._ulsg_plans_without_guarantee: set[str] = set()
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import Any
 
@@ -49,30 +49,28 @@ _CONTRACT = (
 
 
 class NetPremiumRules:
-    """The rules check the in-force batch by batch, as a part of `FilingRules`."""
+    """The rules check the in-force batch by batch, as a part of `FilingRules`, which collects their notes."""
 
-    def __init__(self, valuation: Valuation, basis: Basis, rates: Rates) -> None:
-        self._valuation, self._basis, self._rates = valuation, basis, rates
+    def __init__(self, valuation: Valuation, basis: Basis, rates: Rates, note: Callable[[str], None]) -> None:
+        self._valuation, self._basis, self._rates, self._note = valuation, basis, rates, note
         self._segments = defaultdict(Segment, valuation.segments)
-        self._problems: dict[str, set[str]] = defaultdict(set)  # Each maps to the places that share it.
         self._given_totals: dict[str, float] = defaultdict(float)  # These are net of reinsurance.
         self._given_counts: Counter[str] = Counter()
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the inputs, which `merge` does not read, so that a worker sends back little."""
-        return {name: vars(self)[name] for name in ("_problems", "_given_totals", "_given_counts")}
+        return {name: vars(self)[name] for name in ("_given_totals", "_given_counts")}
 
     def merge(self, later: "NetPremiumRules") -> None:
         """Add what the rules found in later rows."""
         self._given_counts.update(later._given_counts)
         for name, total in later._given_totals.items():
             self._given_totals[name] += total
-        for problem, places in later._problems.items():
-            self._note(problem, *places)
 
     def violations(self, policies: Policies, in_force: Mask) -> Iterator[Violation]:
         """Yield the rules that these rows break, and note what is wrong with their plans and segments."""
         has_npr = NPR_INTEREST in policies.numbers
+        by_formula = has_npr & np.isnan(given_reserves(policies))
         if has_npr:
             yield from self._formula_violations(policies, in_force)
         names = policies.classification.map(lambda row: row.segment)
@@ -80,11 +78,8 @@ class NetPremiumRules:
             rows, segment = in_force & names.where(name.__eq__), self._segments[name]
             if has_npr or segment.reserving_category:
                 yield from self._given_violations(policies, rows, name)
-                is_given = ~np.isnan(given_reserves(policies)) | (not has_npr)
-                yield from credit_violations(policies, rows, is_given, "net premium reserve")
-            is_tested = (
-                has_npr & np.isnan(given_reserves(policies)) & (valued_as(policies.formulas) is whole_life)
-            )
+                yield from credit_violations(policies, rows, ~by_formula, "net premium reserve")
+            is_tested = by_formula & (valued_as(policies.formulas) is whole_life)
             if segment.deterministic_exclusion == "net_premium_test" and (rows & ~is_tested).any():
                 self._note(
                     f"segments.{name}.deterministic_exclusion needs every policy's net premiums, which npr "
@@ -92,9 +87,7 @@ class NetPremiumRules:
                 )
 
     def problems(self) -> Iterator[str]:
-        """Yield what is wrong with the plans and segments, once every row has been seen."""
-        for problem, places in self._problems.items():
-            yield f"{', '.join(sorted(places))}: {problem}" if places else problem
+        """Yield a problem for each segment whose total is not its policies', once every row has been seen."""
         for name, total in self._given_totals.items():
             stated = self._segments[name].net_premium_reserve
             # Each policy's amount may have been rounded to the cent, and the total to the dollar.
@@ -105,17 +98,12 @@ class NetPremiumRules:
                     "after reinsurance; correct one, or remove the segment's"
                 )
 
-    def _note(self, problem: str, *places: str) -> None:
-        self._problems[problem].update(places)
-
     def _given_violations(self, policies: Policies, rows: Mask, name: str) -> Iterator[Violation]:
         """Require the reserves that a segment's rows give to be in range, and to leave no policy out."""
         values, given, segment = policies.numbers, given_reserves(policies), self._segments[name]
         has_npr, has_total = NPR_INTEREST in values, segment.net_premium_reserve is not None
-        has_own, count = (
-            rows & ~np.isnan(given),
-            values["policy_count"] * retained_share(policies.formulas.inputs, values),
-        )
+        has_own = rows & ~np.isnan(given)
+        count = values["policy_count"] * retained_share(policies.formulas.inputs, values)
         invalid = (given < 0) | (given * values["policy_count"] > LARGEST_AMOUNT)
         yield Violation(GIVEN, rows & invalid, f"must be from 0 to {LARGEST_AMOUNT:g} for the row", given)
         if len(own := policies.where(has_own & ~invalid)):

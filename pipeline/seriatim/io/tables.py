@@ -5,12 +5,13 @@ opens a large one as Parquet parts that can be read in batches, and converts the
 """
 
 import os
+import re
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,7 +28,7 @@ from seriatim.io.format import CELL_CHARACTERS, DETECT, FileFormat
 from seriatim.io.formats.delimited import DelimitedText
 from seriatim.io.formats.workbook import Workbook
 from seriatim.io.frames import Frame, as_polars, is_frame
-from seriatim.io.headers import ColumnRequest, FirstRows, near_miss
+from seriatim.io.headers import ColumnRequest, FirstRows, column_name, near_miss
 from seriatim.io.parts import ROW, Part, open_parquet
 from seriatim.io.writing import is_disk_full, scratch_folder
 
@@ -60,13 +61,15 @@ def read_table(
     format: FileFormat = DETECT,
     id_column: str | None = None,
     other_names: Mapping[str, str] | None = None,
+    unmodelled: Mapping[str, str] = {},
     keep: Collection[str] = (),
 ) -> pl.DataFrame:
     """Return those columns of `kinds` that the source has, with each row's `_file` and `_row`.
 
     A cell that cannot be read is null, and is added to `faults`. A file is refused if it lacks a `required`
     column, or if one of its unread columns is a `near_miss` of one that it lacks. `other_names` and `keep`
-    are passed to `near_miss`, and `label` is what messages call a frame.
+    are passed to `near_miss`, and `label` is what messages call a frame. An unread column that is not kept
+    is a fault if a pattern in `unmodelled` finds its name, and that pattern's text says what is assumed.
     """
     with scratch_folder() as staging:
         names = [*headers_named(format), *kinds]
@@ -78,6 +81,12 @@ def read_table(
             unread = [name for name in part.source_columns if name not in kinds]
             misses = {name: meant for name in unread if (meant := near_miss(name, absent, keep, other_names))}
             problems += _header_problems(part, required, misses)
+            for name, (pattern, assumed) in product(unread, unmodelled.items()):
+                if re.search(pattern, name) and name not in map(column_name, keep):
+                    faults.note(
+                        f"{part.name}: column {name} is not read. {assumed}. Correct the file where that is "
+                        f'not so, and then add "{name}" to keep_columns in the table that names the file.'
+                    )
         if problems:
             raise InputError(*problems)
         present = {name: kind for name, kind in kinds.items() if any(name in part.columns for part in parts)}

@@ -32,7 +32,7 @@ _FIXED = ("sex", "issue_age", "term_years", "tax_qualified", "rmd_age", START_AG
 
 
 class PrescribedModel(Model):
-    """This model projects only the segments that ask for the standard projection, and on its assumptions."""
+    """This model projects rows on the assumptions of the standard projection."""
 
     @classmethod
     def beside(cls, company: Model) -> "PrescribedModel":
@@ -40,19 +40,19 @@ class PrescribedModel(Model):
         return replace(cls(**vars(company)), series=company.series | {SCENARIO_DRAW: draws})
 
     def groups(self, frame: pl.DataFrame) -> Iterator[Policies]:
-        for whole in self.whole_groups(frame):
-            if whole.segment in self.basis.prescribed_segments:
-                policies = _with_prescribed_formulas(whole)
-                for rows in np.split(np.arange(len(whole)), range(ROWS_AT_ONCE, len(whole), ROWS_AT_ONCE)):
-                    some = _with_schedules(policies.take(rows), float(self.series[GAPV_INTEREST][0, 0]))
-                    yield from split_into_delay_cohorts(some)
+        """Yield the groups of rows to project, which must all be in segments that ask for this basis."""
+        for policies in map(_with_prescribed_formulas, self.whole_groups(frame)):
+            for rows in np.split(np.arange(len(policies)), range(ROWS_AT_ONCE, len(policies), ROWS_AT_ONCE)):
+                some = _with_schedules(policies.take(rows), float(self.series[GAPV_INTEREST][0, 0]))
+                yield from split_into_delay_cohorts(some)
 
 
 def prescribed_totals(model: Model, frame: pl.DataFrame) -> TotalsByBasis:
     """Project the rows that ask for it, and return their totals net of reinsurance and the ceded part."""
     if not model.basis.prescribed_segments:
         return {}
-    totals = PrescribedModel.beside(model).totals(frame, [NET_CASHFLOW], ceded=True)
+    rows = model.in_segments(frame, model.basis.prescribed_segments)
+    totals = PrescribedModel.beside(model).totals(rows, [NET_CASHFLOW], ceded=True)
     return {{NET: PRESCRIBED, CEDED: PRESCRIBED_CEDED}[basis]: each for basis, each in totals.items()}
 
 

@@ -21,7 +21,7 @@ from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.executor import Executor
 from seriatim.standards.figures import SHARE_OF_TAIL, Figures, ProjectedBlock, Weigher
 from seriatim.standards.filing import METHODS
-from seriatim.standards.net_premiums import NET_PREMIUM_RESERVE, net_premium_reserves
+from seriatim.standards.net_premiums import NET_PREMIUM_RESERVE, net_premium_reserves_by_basis
 from seriatim.standards.reinsurance import gross_segments, gross_totals, rows_on
 from seriatim.standards.reserves import Segments, reserves_of, share_of_tail
 from seriatim_kernels.ir.measures import CASH_VALUE
@@ -59,11 +59,10 @@ async def allocate(
     segments, totals = block.segments, block.totals_by_basis
     requests = {NET: await to_daemon_thread(_request, segments, totals[NET], net, block)}
     if gross:
-        segments = {**segments, **gross_segments(segments, totals)}
-        requests[GROSS] = await to_daemon_thread(_request, segments, gross_totals(totals), gross, block)
-    estimate = ResourceEstimate.of(block.model, segments).by_policy(
-        *(each.figures for each in requests.values())
-    )
+        ceding = gross_segments(segments, totals)
+        requests[GROSS] = await to_daemon_thread(_request, ceding, gross_totals(totals), gross, block)
+    wanted = (each.figures for each in requests.values())
+    estimate = ResourceEstimate.of(block.model, segments).by_policy(*wanted)
     job = Pass("weigh", partial(_weigh_chunk, block.model, requests), sources, estimate, 2 * len(requests))
 
     sums: dict[str, Totals] = {}
@@ -80,13 +79,13 @@ async def allocate(
 
 def _request(segments: Segments, totals: Totals, figures: Figures, block: ProjectedBlock) -> Request:
     """Ask for cash values where there are any, and for shares of the tail where the allocation reads them."""
-    tails, weighers = {}, {}
+    tails, weighers = {}, dict[str, Weigher]()
+    for standard, method in METHODS.items():
+        own = {name: segment for name, segment in segments.items() if segment.standard == standard}
+        weighers |= method.weighers(own, figures.segments, totals, block)
     for name, segment in segments.items():
-        method = METHODS[segment.standard]
-        base, weight = method.base_and_weight(segment)
-        if weigher := method.weigher(name, segments, figures.segments[name], totals, block):
-            weighers[name] = weigher
-        elif SHARE_OF_TAIL in (base + weight).meta.root_names():
+        base, weight = METHODS[segment.standard].base_and_weight(segment)
+        if name not in weighers and SHARE_OF_TAIL in (base + weight).meta.root_names():
             reserves = reserves_of(name, segment, totals, block.scenarios)
             tails[name], _ = share_of_tail(segment, reserves, segment.facts.level)
     funded = [name for name in segments if floats_of(totals, name, CASH_VALUE, 1).any()]
@@ -96,18 +95,20 @@ def _request(segments: Segments, totals: Totals, figures: Figures, block: Projec
 
 def _weigh_chunk(model: Model, requests: Mapping[str, Request], frame: pl.DataFrame) -> Result:
     """Return each row's base and weights on each basis, and their sums by segment."""
-    by_basis, unused = {}, dict.fromkeys((*RELIEFS, "second_weight"), 0.0)
+    filed = [name for name, segment in requests[NET].segments.items() if segment.reserving_category]
+    net_premiums, by_basis, parts = net_premium_reserves_by_basis(model, frame, filed), {}, {}
+    # The gross basis asks only for the segments that reinsurance changes. The others keep their net parts.
     for basis, (segments, figures, weighers) in requests.items():
-        rows = rows_on(basis, model, frame)
-        filed = [name for name, segment in segments.items() if segment.reserving_category]
-        own = net_premium_reserves(model, rows, filed).drop("segment")
-        found, parts = model.policy_figures(rows, figures).hstack(own).with_row_index(), []
-        found = found.with_columns(**unused, row=1.0, basis=pl.lit(basis))
+        own = net_premiums[basis].with_row_index().filter(pl.col("segment").is_in(list(segments)))
+        rows = rows_on(basis, model, frame[own["index"]])
+        found = model.policy_figures(rows, figures).hstack(own.drop("segment")).with_row_index("position")
+        found = found.with_columns(**dict.fromkeys((*RELIEFS, "second_weight"), 0.0), row=1.0)
         for (name,), part in found.group_by("segment"):
             base, weight = METHODS[segments[name].standard].base_and_weight(segments[name])
-            part = part.with_columns(base=base, weight=weight)
-            parts.append(part.with_columns(weighers[name](rows[part["index"]])) if name in weighers else part)
-        by_basis[basis] = pl.concat(parts).sort("index")
+            parts[name] = part.with_columns(base=base, weight=weight)
+            if name in weighers:
+                parts[name] = parts[name].with_columns(weighers[name](rows[part["position"]]))
+        by_basis[basis] = pl.concat(parts.values()).sort("index").with_columns(basis=pl.lit(basis))
     totals = {basis: sum_policies(rows, ("base", *SHARED_BY)) for basis, rows in by_basis.items()}
     return Result(totals, pl.concat(by_basis.values()))
 

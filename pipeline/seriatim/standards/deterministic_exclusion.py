@@ -22,13 +22,11 @@ def premium_test_totals(model: Model, frame: pl.DataFrame) -> Totals:
     amounts = np.zeros((len(MEASURES), len(frame)))
     for policies in policies_by_product(frame, model.basis, model.rates):
         for _, terms in valued_by_formula(model, policies):
-            amounts[:, terms.policies.positions] = (
-                terms["policy_count"] * terms["face_amount"] * _per_unit(terms)
-            )
+            face = terms["policy_count"] * terms["face_amount"]
+            amounts[:, terms.policies.positions] = face * _per_unit(terms)
     segments = with_plan_and_segment(frame, model.basis)["_segment"]
-    return sum_policies(
-        pl.DataFrame({"segment": segments, **dict(zip(MEASURES, amounts, strict=True))}), MEASURES
-    )
+    by_policy = pl.DataFrame({"segment": segments, **dict(zip(MEASURES, amounts, strict=True))})
+    return sum_policies(by_policy, MEASURES)
 
 
 def premium_test_sums(totals: Totals, segment: str) -> tuple[float, float]:
@@ -49,10 +47,8 @@ def _per_unit(terms: GuaranteedTerms) -> Floats:
 
     sums = [to_come(bases[0].gross_premium)]
     for basis in bases:
-        sums += [
-            to_come(basis.modified_net_premium),
-            basis.value_at(years, basis.present_values(basis.claims)),
-        ]
+        claims = basis.value_at(years, basis.present_values(basis.claims))
+        sums += [to_come(basis.modified_net_premium), claims]
     return np.array(sums)
 
 

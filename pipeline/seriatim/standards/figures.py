@@ -32,7 +32,7 @@ Weigher = Callable[[pl.DataFrame], pl.DataFrame]
 
 @dataclass(frozen=True)
 class SegmentFigures:
-    """One segment's figures. One that the valuation did not ask for is None."""
+    """These are one segment's figures. One that the valuation did not ask for is None."""
 
     stochastic_reserve: float
     net_premium_reserve: float | None = None
@@ -100,7 +100,7 @@ class SegmentFigures:
 
 @dataclass(frozen=True, repr=False)
 class Figures(Printable):
-    """A run's figures on one basis: `Run.filed` is net of reinsurance, and `Run.gross` is before it.
+    """These are a run's figures on one basis: `Run.filed` is net of reinsurance, and `Run.gross` is not.
 
     Each total is over the segments that have the figure, and is None if none has.
 
@@ -191,7 +191,7 @@ class Figures(Printable):
 
 
 class ProjectedBlock(Protocol):
-    """What the standards read of a run whose stochastic projection is done. `RunRecord` provides it."""
+    """The standards read this much of a run whose stochastic projection is done, such as a `RunRecord`."""
 
     @property
     def model(self) -> Model: ...
@@ -210,7 +210,7 @@ class ProjectedBlock(Protocol):
 
 
 class Method:
-    """The steps from a stochastic reserve to the filed figures, in order. `pv` uses these defaults."""
+    """A method takes these steps, in order, from a stochastic reserve to the filed figures."""
 
     figures_needing: Mapping[str, Sequence[str]] = {}
     """For each amount that a segment may give, these figures cannot be found without it."""
@@ -236,8 +236,8 @@ class Method:
         # The benefit of netting goes to the policies that give the segment its stand-alone reserve.
         return pl.col(SHARE_OF_TAIL), pl.col(SHARE_OF_TAIL).clip(0) if segment.netting_group else pl.lit(0.0)
 
-    def weigher(
-        self, name: str, segments: Segments, figures: SegmentFigures, totals: Totals, block: ProjectedBlock
-    ) -> Weigher | None:
-        """Return what replaces `base_and_weight`, if that needs more than cash values and tail shares."""
-        return None
+    def weighers(
+        self, segments: Segments, figures: Mapping[str, SegmentFigures], totals: Totals, block: ProjectedBlock
+    ) -> dict[str, Weigher]:
+        """Return a weigher for each of the standard's segments that `base_and_weight` cannot allocate."""
+        return {}

@@ -116,12 +116,12 @@ def _segment_figures(
             reserves[name].stochastic_reserve, month_in_progress=allowances.get(name), **amounts
         )
         found[name] = METHODS[segment.standard].add_segment_figures(name, segment, figures, totals, block)
-    return found
+    return with_standard_projection(segments, reserves, found, basis, block)
 
 
 def _combined(segments: Segments, figures: FiguresBySegment, basis: str, block: ProjectedBlock) -> Figures:
     """Return the segments' own figures with those that they determine together, on one basis."""
-    found = dict(with_standard_projection(segments, figures, basis, block))
+    found = dict(figures)
     for standard, method in METHODS.items():
         own = {name: segment for name, segment in segments.items() if segment.standard == standard}
         found |= method.add_group_figures(own, {name: found[name] for name in own})

@@ -1,6 +1,6 @@
 """Formula reserves, which the in-force gives for the policies that are outside principle-based reserving."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -41,11 +41,15 @@ class Formula(Method):
     ) -> SegmentFigures:
         return replace(figures, formula_reserve=floats_of(totals, name, FORMULA_RESERVE, 1).item())
 
-    def weigher(
-        self, name: str, segments: Segments, figures: SegmentFigures, totals: Totals, block: ProjectedBlock
-    ) -> Weigher:
-        """Give each policy its own formula reserve, which leaves nothing to share."""
-        return partial(_weigh, block.model, segments[name].facts.is_modelled)
+    def weighers(
+        self, segments: Segments, figures: Mapping[str, SegmentFigures], totals: Totals, block: ProjectedBlock
+    ) -> dict[str, Weigher]:
+        """Where formula reserves are held, give each policy its own, which leaves nothing to share."""
+        return {
+            name: partial(_weigh, block.model, segment.facts.is_modelled)
+            for name, segment in segments.items()
+            if figures[name].formula_reserve is not None
+        }
 
 
 def _retained_reserves(model: Model, rows: pl.DataFrame) -> pl.Series:

@@ -23,7 +23,7 @@ from seriatim_kernels.reserves.secondary_guarantee import Contract, Position, Te
 
 @dataclass(frozen=True)
 class GuaranteedTerms:
-    """The terms of some policies that are in force, whatever `projection_years` is.
+    """These are the terms of some policies that are in force, whatever `projection_years` is.
 
     Amounts are for one policy, before reinsurance. Arrays are by policy, or by policy year from 0 and policy.
     """
@@ -36,7 +36,7 @@ class GuaranteedTerms:
 
     @cached_property
     def years_of_life(self) -> Floats:
-        """The policy years until the valuation table ends."""
+        """The valuation table ends after this many policy years."""
         ages = np.array([len(self.model.rates[name]) for name in self.model.basis.tables])
         return np.asarray(ages[integers(self[NPR_TABLE])] - self["issue_age"])
 
@@ -46,13 +46,13 @@ class GuaranteedTerms:
 
     @cached_property
     def year(self) -> Floats:
-        """The policy years from 0, as a column that is long enough for every policy."""
+        """This column counts the policy years from 0, and is long enough for every policy."""
         longest = self.years_of_life if valued_as(self.policies.formulas) is whole_life else self.cover
         return np.arange(max(longest.max(), self["_duration"].max() // 12) + 1)[:, None]
 
     @cached_property
     def years_since_issue(self) -> Floats:
-        """The time from issue to the end of the valuation date, counting the days of the last month."""
+        """This time runs from issue to the end of the valuation date, and counts the last month's days."""
         return (self["_duration"] - unexpired_share(self.policies, self.model.basis.valuation_date)) / 12
 
     def by_year(self, key: str, years: Floats) -> Floats:
@@ -109,9 +109,8 @@ class GuaranteedTerms:
         one = self.policies.with_numbers(policy_count=np.array(1.0), **first_month)
         rows, today = self.model.contract_rows(one), CASH_VALUE_TODAY
         with naming_the_policy(one):
-            return get_backend().weighted_sums(one.formulas, rows, today.scenarios, today.by_measure)[
-                CASH_VALUE
-            ]
+            sums = get_backend().weighted_sums(one.formulas, rows, today.scenarios, today.by_measure)
+        return sums[CASH_VALUE]
 
     def term_basis(self) -> npr.NetPremiumBasis:
         gross = standard = self.premiums()

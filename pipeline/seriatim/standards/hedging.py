@@ -47,13 +47,13 @@ def programme_of(name: str, segment: SegmentBasis, totals: Totals, scenarios: Sc
 
 
 def with_hedges(
-    account: GeneralAccount, segment: SegmentBasis, scenarios: Scenarios, programme: Programme | None = None
+    account: GeneralAccount, segment: SegmentBasis, scenarios: Scenarios, programme: Programme
 ) -> GeneralAccount:
     """Return the account with the hedges that the segment holds, and with any programme's futures."""
     if not segment.hedging:
         return account
     held, value = _market(segment, scenarios).run_off(segment.hedging.held)
-    cash = sum((futures.gains - futures.costs for futures in (programme or {}).values()), held)
+    cash = sum((futures.gains - futures.costs for futures in programme.values()), held)
     cash, value = _padded(cash, 12 * segment.years + 1), _padded(value, segment.years + 1)
     # Assets are measured just before a day's cash flow, when what the hedges settle that day is receivable.
     value[0] += held[0]

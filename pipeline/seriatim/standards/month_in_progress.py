@@ -12,7 +12,7 @@ What falls at a month's start has been paid already, and what falls at its end i
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -65,11 +65,7 @@ def added_to_stochastic_reserves(
     segments: Segments, reserves: Reserves, basis: str, block: ProjectedBlock
 ) -> dict[str, float]:
     """Return what the allowance adds to each filed stochastic reserve. A floor may absorb some or all."""
-    filed = {
-        name: segment
-        for name, segment in segments.items()
-        if segment.month_in_progress and filing_key(segment)
-    }
+    filed = {name: each for name, each in segments.items() if each.month_in_progress and filing_key(each)}
     # Only a segment that cedes has totals on both bases.
     stored = block.filed_totals[NET] | block.filed_totals.get(basis, {})
     allowances = {key: sums for key, sums in stored.items() if key[1] == MONTH_IN_PROGRESS}
@@ -94,9 +90,8 @@ def _central_scenario(scenarios: Scenarios) -> int:
     distances, weights = np.zeros(len(scenarios.ids)), scenarios.sample.weights
     for paths in (each.cumsum(axis=0)[1::12] for each in scenarios.series.values() if len(each) > 1):
         squares = (paths - np.average(paths, 1, weights, keepdims=True)) ** 2
-        distances += np.sum(
-            squares / np.maximum(np.average(squares, 1, weights, keepdims=True), 1e-12), axis=0
-        )
+        variance = np.average(squares, 1, weights, keepdims=True)
+        distances += np.sum(squares / np.maximum(variance, 1e-12), axis=0)
     return int(np.argmin(distances.round(6)))  # Rounding keeps a tie from depending on the platform.
 
 
@@ -173,25 +168,18 @@ def _rest_of_month(policies: Policies) -> Formulas:
     for name in (*billed, "premium", "lapses"):
         if name in state and nodes[state[name]].operands:
             nodes[state[name]] = Node("constant", name="0.0")
-    at_once = replace(
-        formulas,
-        nodes=tuple(nodes),
-        monthly=replace(
-            formulas.monthly, measures=formulas.monthly.measures | {name: state[name] for name in flows}
-        ),
-        cash_flows={name: replace(flow, timing="start") for name, flow in flows.items()},
-        maturity=None,
-    )
+    measures = formulas.monthly.measures | {name: state[name] for name in flows}
+    monthly = replace(formulas.monthly, measures=measures)
+    at_start = {name: replace(flow, timing="start") for name, flow in flows.items()}
+    at_once = replace(formulas, nodes=tuple(nodes), monthly=monthly, cash_flows=at_start, maturity=None)
     net = with_treaties(at_once, shares_ceded(formulas.inputs, policies.numbers))
     graph = Graph(net.nodes)
 
     def total(names: Sequence[str]) -> int:
-        signs = {1: "add", -1: "subtract"}
-        return reduce(
-            lambda so_far, name: graph.add(signs[flows[name].sign], so_far, net.monthly.measures[name]),
-            names,
-            graph.constant(0),
-        )
+        node = graph.constant(0)
+        for name in names:
+            node = graph.add("add" if flows[name].sign > 0 else "subtract", node, net.monthly.measures[name])
+        return node
 
     owed = [name for name, flow in flows.items() if flow.timing == "end" and flow.role != "death benefit"]
     accruing = [

@@ -19,6 +19,7 @@ from seriatim.inputs.inforce.policies import (
 from seriatim.inputs.net_premium_rules import given_reserves, valued_as
 from seriatim.inputs.segments import NPR_INTEREST
 from seriatim.projection.model import Model
+from seriatim.projection.totals import GROSS, NET
 from seriatim.standards.guaranteed_terms import GuaranteedTerms
 from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.ir.rows import Indices
@@ -32,10 +33,11 @@ from seriatim_kernels.reserves import secondary_guarantee as ulsg
 NET_PREMIUM_RESERVE, DEFERRED_PREMIUM = "net_premium_reserve", "due_and_deferred_premium"
 YRT_CREDIT = "yrt_credit"
 ROWS_AT_ONCE = 4096
+_COLUMNS = ("policy_count", "face_amount", NET_PREMIUM_RESERVE, DEFERRED_PREMIUM, YRT_CREDIT)
 
 
 class _Reserves(NamedTuple):
-    """Amounts for one policy, before reinsurance."""
+    """These amounts are for one policy, before reinsurance."""
 
     reserve: Floats
     deferred_premium: Floats
@@ -44,30 +46,36 @@ class _Reserves(NamedTuple):
 
 
 def net_premium_reserves(model: Model, frame: pl.DataFrame, filed: Collection[str]) -> pl.DataFrame:
-    """Return each row's segment, count, face amount, reserve and deferred premium, net of reinsurance.
+    """Return the rows of `net_premium_reserves_by_basis` that are net of reinsurance."""
+    return net_premium_reserves_by_basis(model, frame, filed)[NET]
+
+
+def net_premium_reserves_by_basis(
+    model: Model, frame: pl.DataFrame, filed: Collection[str]
+) -> dict[str, pl.DataFrame]:
+    """Return each row's segment, count, face amount, reserve and deferred premium, net and gross.
 
     The reserve is null unless the row's plan has `npr`, or its segment is one of those that are `filed`.
     `yrt_credit` is what the treaties that are not projected have taken off it, if the row has any.
     """
-    segments = with_plan_and_segment(frame, model.basis)["_segment"]
-    count, face, reserve, deferred, credit = np.full((5, len(frame)), np.nan)
+    net, gross = np.full((2, len(_COLUMNS), len(frame)), np.nan)
     for policies in policies_by_product(frame, model.basis, model.rates):
         rows, values, inputs = policies.positions, policies.numbers, policies.formulas.inputs
-        count[rows] = values["policy_count"] * retained_share(inputs, values)
-        face[rows] = count[rows] * fill_nan(values["face_amount"], 0)
-        gross = _gross_reserves(model, policies, filed)
-        reserve[rows], deferred[rows] = count[rows] * gross.reserve, count[rows] * gross.deferred_premium
+        one, count = _gross_reserves(model, policies, filed), values["policy_count"]
+        face = fill_nan(values["face_amount"], 0)
+        per_policy = np.array(np.broadcast_arrays(1, face, one.reserve, one.deferred_premium, np.nan))
+        gross[:, rows], net[:, rows] = count * per_policy, count * retained_share(inputs, values) * per_policy
         if yrt_treaties(inputs):
-            value_of, issued = partial(opening_value, policies), values["_duration"] > 0
-            credits = npr.yrt_credits(
-                inputs, value_of, gross.reserve, gross.amount_at_risk, gross.cost_of_insurance
-            )
-            whole, unprojected = (values["policy_count"] * issued * each for each in credits)
+            value_of, (_, _, reserve, _, credit) = partial(opening_value, policies), net
+            found = npr.yrt_credits(inputs, value_of, one.reserve, one.amount_at_risk, one.cost_of_insurance)
+            whole, unprojected = (count * (values["_duration"] > 0) * each for each in found)
             reserve[rows] = np.maximum(reserve[rows] - whole, 0)
             credit[rows] = np.where(unprojected > 0, unprojected, np.nan)
-    amounts = {"policy_count": count, "face_amount": face, NET_PREMIUM_RESERVE: reserve}
-    amounts |= {DEFERRED_PREMIUM: deferred, YRT_CREDIT: credit}
-    return pl.DataFrame({"segment": segments, **amounts}, nan_to_null=True)
+    segments = with_plan_and_segment(frame, model.basis)["_segment"]
+    return {
+        basis: pl.DataFrame({"segment": segments, **dict(zip(_COLUMNS, each, strict=True))}, nan_to_null=True)
+        for basis, each in {NET: net, GROSS: gross}.items()
+    }
 
 
 def net_premium_schedule(model: Model, frame: pl.DataFrame) -> pl.DataFrame:

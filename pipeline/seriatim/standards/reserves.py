@@ -41,7 +41,7 @@ Reserves = Mapping[str, "SegmentReserve"]
 
 @dataclass(frozen=True, eq=False)
 class SegmentReserve(Blend):
-    """One segment's stochastic reserve, which is the CTE of its scenario reserves at its standard's level."""
+    """A segment's stochastic reserve is the CTE of its scenario reserves at its standard's level."""
 
     standard: Standard
     stochastic_reserve: float
@@ -61,6 +61,8 @@ class SegmentReserve(Blend):
     """A segment whose reserve is a share of its netting group's would have this reserve by itself."""
     netted: NettedShare | None = field(default=None, repr=False)
     """These workings of that share are not stored, so read them through `netted_shares`."""
+    unfloored: Floats = field(default_factory=lambda: np.empty(0), repr=False)
+    """These are the scenario reserves before their floor. They are not stored either."""
 
     @property
     def outcomes(self) -> Floats:
@@ -106,9 +108,8 @@ def _netted(
     for name, segment in members.items():
         account = general_account(strategies(segment).get(strategy, segment), scenarios)
         ust_1y = first_months(scenarios, ONE_YEAR_YIELD, segment.last_yield_month + 1)
-        pools.append(
-            Pool.of(segment.standard, liabilities_of(name, segment, totals), account, ust_1y, segment.pimr)
-        )
+        liabilities = liabilities_of(name, segment, totals)
+        pools.append(Pool.of(segment.standard, liabilities, account, ust_1y, segment.pimr))
     given = [segment.starting_assets for segment in members.values()]
     stand_alone = [alone[name].stochastic_reserve for name in members]
     shares = netted_reserves(pools, given, stand_alone, scenarios.sample)
@@ -120,6 +121,7 @@ def _netted(
             standard_error=error,
             starting_assets=share.starting_assets,
             scenario_reserves=share.by_scenario,
+            unfloored=share.unfloored,
             strategy=own.strategy and strategy,
             stand_alone_reserve=own.stochastic_reserve,
             netted=share,
@@ -141,6 +143,7 @@ def _summarised(name: str, standard: Standard, found: ScenarioReserves, account:
         starting_assets=assets,
         separate_account=account,
         scenario_reserves=found.by_scenario,
+        unfloored=found.unfloored,
         pimr=found.pimr,
         adjusted=adjusted,
         error_factor=found.error_factor,

@@ -20,11 +20,18 @@ from seriatim.inputs.inforce.policies import policies_by_product
 from seriatim.inputs.net_premium_rules import given_reserves
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.segments import SegmentBasis
-from seriatim.projection import totals as exact_totals
 from seriatim.projection.chunks import ResourceEstimate, RowSource
 from seriatim.projection.model import CASH_VALUE_TODAY, Model
 from seriatim.projection.passes import Pass, Result, run_pass
-from seriatim.projection.totals import GROSS, NET, Totals, TotalsByBasis, floats_of
+from seriatim.projection.totals import (
+    GROSS,
+    NET,
+    Totals,
+    TotalsByBasis,
+    add_bases_into,
+    floats_of,
+    sum_policies,
+)
 from seriatim.runtime.executor import Executor
 from seriatim.standards.assets import general_account, strategies
 from seriatim.standards.deterministic_exclusion import premium_test_sums, premium_test_totals
@@ -34,7 +41,7 @@ from seriatim.standards.net_premiums import (
     DEFERRED_PREMIUM,
     NET_PREMIUM_RESERVE,
     YRT_CREDIT,
-    net_premium_reserves,
+    net_premium_reserves_by_basis,
 )
 from seriatim.standards.reinsurance import ceded_segments, rows_on, totals_on
 from seriatim.standards.reserves import COLLAR, Segments, liabilities_of
@@ -75,7 +82,7 @@ class VM20(Method):
         problems: list[str] = []
         async with run_pass(executor, job, block.chunks) as results:
             async for result in results:
-                exact_totals.add_bases_into(totals, result.totals())
+                add_bases_into(totals, result.totals())
                 too_low = result.policies().head(MOST_PROBLEMS - len(problems))
                 problems += [
                     f"policy {policy}: {NET_PREMIUM_RESERVE} is {reserve:,.2f}, but cannot be below its cash "
@@ -141,14 +148,17 @@ class VM20(Method):
         found = dict(figures)
         for (_, excluded), names in groups.items():
             group = [(segments[name], figures[name]) for name in names]
-            excess, own_excesses = _excess(group, excluded), [_excess([each], excluded) for each in group]
+            excess, modelled = _excess(group, excluded)
+            own_excesses = [_excess([each], excluded)[0] for each in group]
             for name, own in zip(names, own_excesses, strict=True):
                 share = excess * (own / math.fsum(own_excesses)) if own else 0.0
+                governing = modelled if share else "net premium"
                 found[name] = replace(
                     figures[name],
                     reserving_category=segments[name].reserving_category,
                     excluded=list(excluded),
                     minimum_reserve=(figures[name].net_premium_reserve or 0.0) + share,
+                    governing=governing if segments[name].statutory else None,
                 )
         return found
 
@@ -164,7 +174,7 @@ class VM20(Method):
 
 
 def cash_value_problems(name: str, segment: SegmentBasis, totals: TotalsByBasis) -> Iterator[str]:
-    """Refuse a segment's given net premium reserve if it is below the cash value (section 3.D)."""
+    """Yield a problem if a segment's given net premium reserve is below the cash value (section 3.D)."""
     for basis, key in {NET: NET_PREMIUM_RESERVE, GROSS: f"gross_{NET_PREMIUM_RESERVE}"}.items():
         if (given := getattr(segment, key)) is None:
             continue
@@ -186,7 +196,7 @@ def collar_admits(figures: SegmentFigures, assets: float, unmodelled_risks: floa
 
 
 def _excluded_reserves(segment: SegmentBasis, figures: SegmentFigures) -> tuple[str, ...]:
-    """Apply sections 6.A and 6.B. A segment that needs the stochastic reserve needs both (6.B.1)."""
+    """Return the reserves that section 6 excludes. A segment that needs the stochastic needs both (6.B.1)."""
     failed = segment.stochastic_exclusion == "ratio_test" and not figures.passes_ratio_test
     if segment.stochastic_exclusion is None or failed:
         return ()
@@ -194,20 +204,24 @@ def _excluded_reserves(segment: SegmentBasis, figures: SegmentFigures) -> tuple[
     return ("stochastic", "deterministic") if passed else ("stochastic",)
 
 
-def _excess(group: Sequence[tuple[SegmentBasis, SegmentFigures]], excluded: Collection[str]) -> float:
-    """Return the excess of a group's modelled reserve over its net premium reserve less deferred premiums."""
+def _excess(
+    group: Sequence[tuple[SegmentBasis, SegmentFigures]], excluded: Collection[str]
+) -> tuple[float, str]:
+    """Return the excess of a group's higher modelled reserve over its net premium reserve, and its name."""
 
     def total(name: str) -> float:
         return math.fsum(getattr(figures, name) for _, figures in group)
 
     if "deterministic" in excluded:
-        return 0.0
-    modelled = total("deterministic_reserve")
+        return 0.0, "net premium"
+    modelled = {"deterministic": total("deterministic_reserve")}
     if "stochastic" not in excluded:
         unmodelled_risks = math.fsum(segment.unmodelled_risks for segment, _ in group)
-        modelled = max(modelled, total("filed_stochastic_reserve") + unmodelled_risks)
-    modelled -= math.fsum(figures.yrt_credit or 0 for _, figures in group)
-    return max(modelled - (total(NET_PREMIUM_RESERVE) - total(DEFERRED_PREMIUM)), 0.0)
+        modelled["stochastic"] = total("filed_stochastic_reserve") + unmodelled_risks
+    higher = max(modelled, key=modelled.__getitem__)
+    reserve = modelled[higher] - math.fsum(figures.yrt_credit or 0 for _, figures in group)
+    # The net premium reserve counts the deferred premiums as paid, and the modelled reserves do not.
+    return max(reserve - (total(NET_PREMIUM_RESERVE) - total(DEFERRED_PREMIUM)), 0.0), higher
 
 
 def _project_chunk(
@@ -224,15 +238,14 @@ def _project_chunk(
     `tested` ones take the deterministic exclusion test.
     """
     totals, measures = {}, (NET_CASHFLOW, *benefits_of(model.basis.products))
+    frame = model.in_segments(frame, bases[NET])
+    reserves = net_premium_reserves_by_basis(model, frame, filed)
+    premium_test = premium_test_totals(model, model.in_segments(frame, tested)) if tested else {}
     for basis, segments in bases.items():
-        rows = rows_on(basis, model, model.in_segments(frame, segments))
-        reserves = net_premium_reserves(model, rows, filed)
-        totals[basis] = model.totals(model.in_segments(rows, modelled), measures)[NET]
-        totals[basis] |= exact_totals.sum_policies(
-            reserves, (NET_PREMIUM_RESERVE, DEFERRED_PREMIUM, YRT_CREDIT)
-        )
-        if tested:
-            totals[basis] |= premium_test_totals(model, model.in_segments(rows, tested))
+        rows = rows_on(basis, model, model.in_segments(frame, set(segments) & set(modelled)))
+        sums = sum_policies(reserves[basis], (NET_PREMIUM_RESERVE, DEFERRED_PREMIUM, YRT_CREDIT))
+        own = {key: each for key, each in (sums | premium_test).items() if key[0] in segments}
+        totals[basis] = model.totals(rows, measures)[NET] | own
     return Result(totals, _below_cash_value(model, model.in_segments(frame, filed), filed))
 
 

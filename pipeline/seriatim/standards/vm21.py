@@ -12,6 +12,7 @@ import polars as pl
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.standards.figures import SHARE_OF_TAIL, FiguresBySegment, Method
 from seriatim.standards.reserves import Segments
+from seriatim.standards.standard_projection import shares_of_amount
 from seriatim_kernels.ir.measures import CASH_VALUE
 
 
@@ -22,11 +23,13 @@ class VM21(Method):
 
     def add_group_figures(self, segments: Segments, figures: FiguresBySegment) -> FiguresBySegment:
         """Add the aggregate reserve (section 3), with the standard projection's amount as found or given."""
+        excesses = {name: own.additional_standard_projection_amount for name, own in figures.items()}
+        shares = shares_of_amount({name: each for name, each in excesses.items() if each is not None})
         found = dict(figures)
         for name, own in figures.items():
-            source = own if segments[name].standard_projection else segments[name]
-            if (additional := source.additional_standard_projection_amount) is not None:
-                found[name] = replace(own, aggregate_reserve=own.filed_stochastic_reserve + additional)
+            if (amount := shares.get(name, segments[name].additional_standard_projection_amount)) is not None:
+                own = replace(own, additional_standard_projection_amount=shares.get(name))
+                found[name] = replace(own, aggregate_reserve=own.filed_stochastic_reserve + amount)
         return found
 
     def base_and_weight(self, segment: SegmentBasis) -> tuple[pl.Expr, pl.Expr]:

@@ -25,12 +25,7 @@ from seriatim.standards.figures import EXCLUSION_LIMIT, Method, ProjectedBlock, 
 from seriatim.standards.formula import Formula
 from seriatim.standards.month_in_progress import with_month_in_progress
 from seriatim.standards.reinsurance import total_net_and_gross
-from seriatim.standards.reserves import (
-    Segments,
-    liabilities_of,
-    reserve_segments,
-    reserves_of,
-)
+from seriatim.standards.reserves import Reserves, Segments, liabilities_of, reserve_segments, reserves_of
 from seriatim.standards.vm21 import VM21
 from seriatim_kernels.assets.accounts import Floats, discount_factors
 from seriatim_kernels.exact import ExactSums
@@ -80,30 +75,32 @@ class VM22(Method):
         """Allocate a stochastic reserve that is not filed as VM-21 does."""
         return VM21().base_and_weight(segment)
 
-    def weigher(
-        self, name: str, segments: Segments, figures: SegmentFigures, totals: Totals, block: ProjectedBlock
-    ) -> Weigher | None:
-        """Allocate by each contract's present value on one scenario (section 13.B)."""
-        if figures.formula_reserve is not None:
-            return Formula().weigher(name, segments, figures, totals, block)
-        if figures.aggregate_reserve is None:
-            return None
-        segment, model, scenarios = segments[name], block.model, block.scenarios
-        if figures.excluded and (deterministic := block.deterministic_scenarios):
-            model = Model.of(model.basis, model.rates, scenarios := deterministic, model.use_cache)
-            position, totals = scenarios.ids.tolist().index(VALUATION_SCENARIO), block.filed_totals[NET]
-            strategy = figures.deterministic_strategy
-        else:
-            position, strategy = _closest_scenario(name, segments, totals, scenarios)
-        discount = _discount(name, on_strategy_alone(strategy, segment), totals, scenarios)[:, [position]]
-        weights = Weights(np.array([position]), {NET_CASHFLOW: -discount, YEAR_END_ACCOUNT: np.ones((1, 1))})
-        wanted = {PRESENT_VALUE: {name: weights}, CASH_VALUE: {name: CASH_VALUE_TODAY}}
-        return partial(_weigh, model, wanted, segment.annuity_category)
+    def weighers(
+        self, segments: Segments, figures: Mapping[str, SegmentFigures], totals: Totals, block: ProjectedBlock
+    ) -> dict[str, Weigher]:
+        """Allocate an aggregate reserve by each contract's present value on one scenario (section 13.B)."""
+        found = Formula().weighers(segments, figures, totals, block)
+        filed = {name: each for name, each in segments.items() if figures[name].aggregate_reserve is not None}
+        stochastic = {name: each for name, each in filed.items() if not figures[name].excluded}
+        reserves = reserve_segments(stochastic, totals, block.scenarios)
+        for name, segment in filed.items():
+            model, scenarios, sums = block.model, block.scenarios, totals
+            if figures[name].excluded and (deterministic := block.deterministic_scenarios):
+                model = Model.of(model.basis, model.rates, scenarios := deterministic, model.use_cache)
+                at, sums = scenarios.ids.tolist().index(VALUATION_SCENARIO), block.filed_totals[NET]
+                strategy = figures[name].deterministic_strategy
+            else:
+                at, strategy = _closest_scenario(name, stochastic, reserves), reserves[name].strategy
+            discount = _discount(name, on_strategy_alone(strategy, segment), sums, scenarios)[:, [at]]
+            weights = Weights(np.array([at]), {NET_CASHFLOW: -discount, YEAR_END_ACCOUNT: np.ones((1, 1))})
+            wanted = {PRESENT_VALUE: {name: weights}, CASH_VALUE: {name: CASH_VALUE_TODAY}}
+            found[name] = partial(_weigh, model, wanted, segment.annuity_category)
+        return found
 
 
 @dataclass(frozen=True)
 class ShiftedModel(Model):
-    """A model whose assumed mortality falls by a further `shift` in each year after the valuation date."""
+    """This model's assumed mortality falls by a further `shift` in each year after the valuation date."""
 
     shift: float = 0.0
 
@@ -196,18 +193,13 @@ def reserve_on(
     return reserves_of(name, replace(segment, starting_assets=None), own, alone)
 
 
-def _closest_scenario(
-    name: str, segments: Segments, totals: Totals, scenarios: Scenarios
-) -> tuple[int, str | None]:
-    """Return the position of the group's highest reserve that is at most its CTE, and its strategy."""
+def _closest_scenario(name: str, segments: Segments, reserves: Reserves) -> int:
+    """Return the position of the highest reserve that is at most the CTE, in a segment or its group."""
     group = segments[name].netting_group
-    peers = {
-        key: each for key, each in segments.items() if key == name or (group and each.netting_group == group)
-    }
-    reserves = reserve_segments(peers, totals, scenarios)
-    by_scenario = np.sum([each.scenario_reserves for each in reserves.values()], axis=0)
-    limit = sum(each.stochastic_reserve for each in reserves.values()) * (1 + 1e-12)  # A tie counts.
-    return int(np.argmax(np.where(by_scenario <= limit, by_scenario, -np.inf))), reserves[name].strategy
+    peers = [key for key, each in segments.items() if each.netting_group == group] if group else [name]
+    by_scenario = np.sum([reserves[key].scenario_reserves for key in peers], axis=0)
+    limit = sum(reserves[key].stochastic_reserve for key in peers) * (1 + 1e-12)  # A tie counts.
+    return int(np.argmax(np.where(by_scenario <= limit, by_scenario, -np.inf)))
 
 
 def on_strategy_alone(strategy: str | None, segment: SegmentBasis) -> SegmentBasis:
@@ -230,8 +222,7 @@ def _weigh(model: Model, figures: PolicyFigures, category: str | None, rows: pl.
         payout[at] = is_payout(policies.formulas) if category == "combined" else category == "payout"
         if {"certain_years", "deferral_years"} <= values.keys():
             has_vested = values["_duration"] >= 12 * values["deferral_years"]
-            certain[at] = has_vested & (
-                values["deferral_years"] + values["certain_years"] >= values["term_years"]
-            )
+            is_all_certain = values["deferral_years"] + values["certain_years"] >= values["term_years"]
+            certain[at] = has_vested & is_all_certain
     kinds = pl.DataFrame({"is_payout": payout, "is_life_contingent": ~certain})
     return allocation_weights(model.policy_figures(rows, figures).hstack(kinds))

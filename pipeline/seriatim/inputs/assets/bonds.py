@@ -1,12 +1,11 @@
 """Read a segment's bonds, which are the ladder that it buys and the portfolio that it starts with."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import polars as pl
@@ -16,11 +15,9 @@ from seriatim.errors import InputError
 from seriatim.inputs.assets.naic_tables import THRESHOLD_RATING, TREASURY, WORST_RATING, NaicTables
 from seriatim.inputs.basis import MAX_MONTHS
 from seriatim.io.cells import Kind
-from seriatim.io.derived import headers_named
 from seriatim.io.faults import Faults, Rule
 from seriatim.io.format import FileFormat
-from seriatim.io.headers import column_name
-from seriatim.io.tables import is_source, read_header, read_table
+from seriatim.io.tables import Source, SourceSetting, read_table
 from seriatim_kernels.assets.accounts import Floats
 from seriatim_kernels.assets.bonds import amortise
 
@@ -68,7 +65,7 @@ class BondSettings(BaseModel, frozen=True, extra="forbid"):
     ladder: list[Rung] = Field(min_length=1, max_length=10)
     default_cost: Cost | None = None  # It is required unless the NAIC's tables prescribe it.
     investment_expense: Cost
-    portfolio: Any = None
+    portfolio: SourceSetting | None = None
     shortfall: Literal["borrow", "sell"] = "borrow"
     portfolio_spread: Spread | None = None  # Without the tables, the portfolio is sold at this gross spread.
     keep_columns: list[str] = []  # The user confirms that these columns have no bearing on the model.
@@ -77,14 +74,12 @@ class BondSettings(BaseModel, frozen=True, extra="forbid"):
     def _check(self) -> Self:
         if not math.isclose(total := math.fsum(rung.share for rung in self.ladder), 1, abs_tol=1e-3):
             raise ValueError(f"the ladder's shares add up to {total:g}, not 1")
-        if self.portfolio is not None and not is_source(self.portfolio):
-            raise ValueError("portfolio must be a file or a frame")
         return self
 
 
 @dataclass(frozen=True)
 class Reinvestment:
-    """A rung of the ladder, with its share scaled so that all add up to exactly 1."""
+    """This is a rung of the ladder, with its share scaled so that all add up to exactly 1."""
 
     years: int
     share: float
@@ -100,7 +95,7 @@ class Reinvestment:
 
 @dataclass(frozen=True)
 class Bonds:
-    """A segment's ladder, and its starting portfolio's book value and net income in each month."""
+    """A segment has a ladder, and a starting portfolio with a book value and net income in each month."""
 
     ladder: tuple[Reinvestment, ...]
     costs: float  # Defaults and investment expenses take this share of book value each year.
@@ -135,7 +130,7 @@ def read_bonds(
     if settings.portfolio is None:
         return bonds
 
-    rows = _read_portfolio(settings, on, format, has_tables=tables is not None)
+    rows = _read_portfolio(settings.portfolio, settings, on, format, has_tables=tables is not None)
     # The rows are sorted so that the sums do not depend on the file's order.
     rows = rows.drop("_file", "_row").sort(pl.all())
     book, par, coupon, months = (
@@ -144,12 +139,9 @@ def read_bonds(
     level, early = rows["default_cost"].to_numpy(), np.zeros(len(rows))
     if tables:
         level, early = prescribed_default_costs(rows, tables, settings.investment_expense)
-    value, income = amortise(book, par, coupon, months, level + settings.investment_expense, early)
-    bonds = replace(bonds, portfolio_value=tuple(value.tolist()), portfolio_income=tuple(income.tolist()))
-    _, before_defaults = amortise(
-        book, par, coupon, months, 0 * level + settings.investment_expense, 0 * early
-    )
-    bonds = replace(bonds, portfolio_defaults=tuple((before_defaults - income).tolist()))
+    amortised = amortise(book, par, coupon, months, settings.investment_expense, level, early)
+    value, income, defaults = map(tuple, amortised.tolist())
+    bonds = replace(bonds, portfolio_value=value, portfolio_income=income, portfolio_defaults=defaults)
     return replace(bonds, portfolio_curve=_portfolio_curve(settings, rows, tables)) if bonds.sells else bonds
 
 
@@ -194,11 +186,9 @@ def _reinvestment(rung: Rung, tables: NaicTables | None) -> Reinvestment:
         return Reinvestment(rung.years, rung.share, rung.spread, rung.long_term_spread)
     rating = TREASURY if rung.pbr_rating == "treasury" else rung.pbr_rating
     rated = _blended(tables, {rating: 1}, rung.years, rung.share)
-    return (
-        rated
-        if rung.spread is None
-        else replace(rated, spread=rung.spread, long_term_spread=rung.long_term_spread)
-    )
+    if rung.spread is None:
+        return rated
+    return replace(rated, spread=rung.spread, long_term_spread=rung.long_term_spread)
 
 
 def _blended(tables: NaicTables, blend: Mapping[int, float], years: int, share: float) -> Reinvestment:
@@ -223,20 +213,14 @@ def _portfolio_curve(
     return tuple(Reinvestment(years, 1, settings.portfolio_spread, None, extra) for years in sorted(terms))
 
 
-def _read_portfolio(settings: BondSettings, on: date, format: FileFormat, has_tables: bool) -> pl.DataFrame:
+def _read_portfolio(
+    source: Source, settings: BondSettings, on: date, format: FileFormat, has_tables: bool
+) -> pl.DataFrame:
     """Return the checked rows, with the optional columns filled in and the `months` to maturity."""
     required = REQUIRED | (RATED if has_tables else {})
-    faults, source, kinds = Faults(), settings.portfolio, required | OPTIONAL
-    label, kept = "the portfolio", {*map(column_name, settings.keep_columns), *headers_named(format)}
-    read = partial(read_table, label=label, required=required, keep=kept, other_names=OTHER_NAMES)
-    rows = read(source, kinds, faults=faults, format=format)
-    for name in read_header(source, label=label, expect=REQUIRED, format=format):
-        for pattern, assumed in UNMODELLED.items():
-            if name not in kept and re.search(pattern, name):
-                faults.note(
-                    f"The portfolio's column {name} is not read. {assumed}. Correct the file where that is "
-                    f'not so, and then add "{name}" to keep_columns in the bonds table.'
-                )
+    faults, kinds, kept = Faults(), required | OPTIONAL, settings.keep_columns
+    read = partial(read_table, label="the portfolio", other_names=OTHER_NAMES, unmodelled=UNMODELLED)
+    rows = read(source, kinds, required=required, faults=faults, format=format, keep=kept)
     faults.raise_if_any()
     if rows.is_empty():
         raise InputError("the portfolio has no rows; give a bond in each, or leave it out")

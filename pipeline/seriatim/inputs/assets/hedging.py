@@ -1,10 +1,10 @@
 """Read a segment's hedging: the positions that it holds, and the terms of its delta programme."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
-from typing import Annotated, Any, Literal, Self, get_args
+from functools import partial
+from typing import Annotated, Literal, Self, get_args
 
 import polars as pl
 from pydantic import BaseModel, Field, model_validator
@@ -12,11 +12,10 @@ from pydantic import BaseModel, Field, model_validator
 from seriatim.errors import InputError
 from seriatim.inputs.basis import MAX_MONTHS, Basis, name_key
 from seriatim.io.cells import Kind
-from seriatim.io.derived import headers_named
 from seriatim.io.faults import Faults
 from seriatim.io.format import FileFormat
 from seriatim.io.headers import column_name
-from seriatim.io.tables import is_source, read_header, read_table
+from seriatim.io.tables import Source, SourceSetting, read_table
 from seriatim_kernels.assets.hedges import VOLATILITIES, Instrument, Position
 from seriatim_kernels.ir.graph import Formulas, needed
 from seriatim_kernels.ir.measures import hedge_targets
@@ -28,15 +27,16 @@ REQUIRED = {"instrument": Kind.TEXT, "index": Kind.TEXT, "expiry_date": Kind.DAT
     ["units", "index_level", "dividend_yield"], Kind.NUMBER
 )
 FOR_OPTIONS = {"strike": Kind.NUMBER, "market_value": Kind.NUMBER}
-UNMODELLED = (
+UNMODELLED = {
     r"(^|_)(multiplier|size|side|position|direction|long|short|buy|sell|status|segment|currency|ccy"
-    r"|style|exercise|barrier)(_|$)"
-)
-"""A column with such a name could change what a row means."""
+    r"|style|exercise|barrier)(_|$)": "Every row is taken as this segment's, in dollars, and as a plain "
+    "European option or a future on `units` of the index, negative if short"
+}
+"""A column with such a name could change what a row means. The text says what the model assumes instead."""
 
 
 class HedgingSettings(BaseModel, frozen=True, extra="forbid"):
-    held: Any = None
+    held: SourceSetting | None = None
     keep_columns: list[str] = []  # The user confirms that these columns have no bearing on the model.
     index: str | dict[str, str] | None = None  # A table gives an index to each of several targets.
     trading_cost: Cost | None = None
@@ -48,8 +48,6 @@ class HedgingSettings(BaseModel, frozen=True, extra="forbid"):
     def _check(self) -> Self:
         if self.held is None and not self.index:
             raise ValueError("give held for the positions that are held, or index for a delta programme")
-        if self.held is not None and not is_source(self.held):
-            raise ValueError("held must be a file or a frame")
         if self.index and self.trading_cost is None:
             raise ValueError("a delta programme needs its trading_cost, as a share of each amount traded")
         if not self.index and (unused := sorted(self.model_fields_set - {"held", "keep_columns", "index"})):
@@ -59,7 +57,7 @@ class HedgingSettings(BaseModel, frozen=True, extra="forbid"):
 
 @dataclass(frozen=True)
 class Hedging:
-    """A segment's hedges, as in `HedgingSettings`. It has a future hedging strategy if it has `targets`."""
+    """These are a segment's hedges. It has a future hedging strategy if it has `targets`."""
 
     held: tuple[Position, ...]
     targets: dict[str, str]  # Each of the products' targets is met with futures on this index.
@@ -120,7 +118,8 @@ def read_hedging(
             f"{' and '.join(targets)} each need an index of their own, as separate targets are not netted; "
             "give index as a table by target, or have the products set one target"
         )
-    rows = [] if settings.held is None else _read_held(settings, basis.valuation_date, format).to_dicts()
+    on, kept = basis.valuation_date, settings.keep_columns
+    rows = [] if settings.held is None else _read_held(settings.held, kept, on, format).to_dicts()
     held = tuple(replace(Position(**row), index=series(row["index"])) for row in rows)
     costs = settings.trading_cost or 0.0, settings.holding_cost
     return Hedging(held, targets, *costs, settings.error_factor, settings.held_in_adjusted)
@@ -142,26 +141,11 @@ def _target_problems(traded: Collection[str], products: Sequence[Formulas]) -> I
             )
 
 
-def _read_held(settings: HedgingSettings, on: date, format: FileFormat) -> pl.DataFrame:
+def _read_held(source: Source, kept: Collection[str], on: date, format: FileFormat) -> pl.DataFrame:
     """Return the checked rows, with the fields of a `Position`, in an order that is not the file's."""
-    faults, source, label = Faults(), settings.held, "the held hedges"
-    kept = {*map(column_name, settings.keep_columns), *headers_named(format)}
-    rows = read_table(
-        source,
-        REQUIRED | FOR_OPTIONS,
-        label=label,
-        required=REQUIRED,
-        faults=faults,
-        format=format,
-        keep=kept,
-    )
-    for name in read_header(source, label=label, expect=REQUIRED, format=format):
-        if name not in kept and re.search(UNMODELLED, name):
-            faults.note(
-                f"The column {name} is not read. Every row is taken as this segment's, in dollars, and as a "
-                "plain European option or a future on `units` of the index, negative if short. Correct the "
-                f'file where that is not so, and then add "{name}" to keep_columns in the hedging table.'
-            )
+    faults = Faults()
+    read = partial(read_table, label="the held hedges", required=REQUIRED, unmodelled=UNMODELLED)
+    rows = read(source, REQUIRED | FOR_OPTIONS, faults=faults, format=format, keep=kept)
     faults.raise_if_any()
     if rows.is_empty():
         raise InputError("held has no rows; give a position in each, or leave it out")

@@ -62,7 +62,7 @@ class NaicSettings(BaseModel, frozen=True, extra="forbid"):
 
 
 class Prescribed(NamedTuple):
-    """The prescribed annual rates of some bonds, as decimals."""
+    """These are the prescribed annual rates of some bonds, as decimals."""
 
     default_cost: Floats
     spread: Floats

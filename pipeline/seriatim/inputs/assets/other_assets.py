@@ -27,7 +27,7 @@ ROUNDING = 0.01
 
 class OtherAssetSettings(BaseModel, frozen=True, extra="forbid"):
     file: SourceSetting
-    deterministic_file: SourceSetting = None  # The same assets are projected on the deterministic scenarios.
+    deterministic_file: SourceSetting | None = None  # It has the same assets on the deterministic scenarios.
 
 
 def series_of(segment: str) -> tuple[str, ...]:
