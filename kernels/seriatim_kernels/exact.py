@@ -55,10 +55,7 @@ class ExactSums:
     def carried(cls, coarse: NDArray[np.int64], fine: NDArray[np.int64]) -> "ExactSums":
         """Return these totals in their canonical form, in which 0 <= fine < 2^44."""
         coarse = coarse + (fine >> _CARRY_BITS)
-        if coarse.size and not (coarse.min() > -_LARGEST and coarse.max() < _LARGEST):
-            raise OverflowError(
-                f"a total passed {_LARGEST >> COARSE_BITS:.1e}, the most that is summed exactly"
-            )
+        require_exact(coarse)
         return cls(coarse, fine & (2**_CARRY_BITS - 1))
 
     def __add__(self, other: "ExactSums") -> "ExactSums":
@@ -75,3 +72,9 @@ class ExactSums:
 
     def floats(self) -> NDArray[np.float64]:
         return self.coarse / 2.0**COARSE_BITS + self.fine / 2.0**FINE_BITS
+
+
+def require_exact(coarse: NDArray[np.int64] | NDArray[np.float64]) -> None:
+    """Raise an OverflowError if totals with these coarse limbs are too large to be added up exactly."""
+    if coarse.size and not (coarse.min() > -_LARGEST and coarse.max() < _LARGEST):
+        raise OverflowError(f"a total passed {_LARGEST >> COARSE_BITS:.1e}, the most that is summed exactly")

@@ -1,10 +1,12 @@
 """The back ends, which run a product's formulas over rows and scenarios.
 
-To add a back end, give `Operation` a field for its code, write a module with the functions of `Backend`, and
-select it in `get_backend`. The tests hold each one against the reference interpreter.
+To add a back end, define the functions that expressions.py names, write an object with the methods of
+`Backend`, and select it in `new_backend`. The tests hold each one against the reference interpreter.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Protocol
 
 from seriatim_kernels.exact import ExactSums
@@ -12,7 +14,7 @@ from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.ir.interpreter import EventError, NotFiniteError, Pause, Weights
 from seriatim_kernels.ir.rows import Floats, Indices, Rows
 
-__all__ = ["Backend", "EventError", "NotFiniteError", "get_backend"]
+__all__ = ["Backend", "DeviceError", "EventError", "NotFiniteError", "get_backend", "new_backend", "using"]
 
 
 class Backend(Protocol):
@@ -39,8 +41,34 @@ class Backend(Protocol):
         """Return every named quantity of one row on one scenario, by month. It is NaN where it is not set."""
 
 
-def get_backend() -> Backend:
-    """Return the back end. It is imported on first use, because only projecting needs a compiler."""
+class DeviceError(Exception):
+    """A device lacks the memory for a projection, fails during one, or does not agree with the CPU."""
+
+
+_in_use: ContextVar[Backend | None] = ContextVar("backend", default=None)
+
+
+def new_backend(device: str = "cpu") -> Backend:
+    """Return a back end for `cpu` or `cuda`. It is imported only now, as only projecting needs a compiler."""
+    if device == "cuda":
+        from seriatim_kernels.backends.cuda.kernel import CudaBackend
+
+        return CudaBackend()
     from seriatim_kernels.backends.cpu import kernel
 
     return kernel
+
+
+def get_backend() -> Backend:
+    """Return the back end that this thread is `using`, or else the CPU's."""
+    return _in_use.get() or new_backend()
+
+
+@contextmanager
+def using(backend: Backend) -> Iterator[None]:
+    """Make this the back end of every projection in the block."""
+    token = _in_use.set(backend)
+    try:
+        yield
+    finally:
+        _in_use.reset(token)
