@@ -30,7 +30,7 @@ from seriatim.io.writing import MARK, Output, is_marked, scratch_folder
 from seriatim.runtime.cluster import Scheduler, connect, default_client
 from seriatim.runtime.concurrency import background, run_sync
 from seriatim.runtime.dask_internals import worker_info
-from seriatim.runtime.environment import environment
+from seriatim.runtime.environment import Device, environment
 from seriatim.valuation import value_async
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ class Benchmark(Printable):
         return {**self.settings, "client": machine, "runs": self.runs.to_dicts()}
 
     def exhibit(self) -> Exhibit:
-        title = "{workload}: {scenarios:,} scenarios, {years} years, {scaling} scaling"
+        title = "{workload}: {scenarios:,} scenarios, {years} years, {scaling} scaling, on {device}"
         table = self.runs.select(
             "policies",
             "threads",
@@ -144,6 +144,7 @@ def bench(
     folder: str | os.PathLike[str] | None = None,
     performance_report: str | os.PathLike[str] | None = None,
     progress: bool = True,
+    device: Device = "cpu",
 ) -> Benchmark:
     """Value a block once for each combination of `workers`, `chunk_rows` and `max_concurrency`.
 
@@ -163,6 +164,7 @@ def bench(
             it, they are sent the synthetic rows.
         performance_report: An HTML file for Dask's own report of the last run.
         progress: Whether to draw a progress bar in a terminal or notebook.
+        device: Where the kernels run: `cpu`, or `cuda` for each worker's NVIDIA GPU.
 
     Examples:
         >>> seriatim.bench("annuity", policies=200, scenarios=16, workers=[1, 2]).runs["threads"].to_list()
@@ -200,7 +202,8 @@ def bench(
                 if scheduler is not None and folder is None:
                     valuation = valuation.replace(inforce=pl.scan_parquet(valuation.inforce))
             out = shared / "run" if folder else None
-            return run_sync(_measure(scheduler, threads, report, valuation=valuation, out=out, **options))
+            options |= {"valuation": valuation, "out": out, "device": device}
+            return run_sync(_measure(scheduler, threads, report, **options))
 
     # A first run compiles. A synthetic one is small, but large enough for term to use a large one's kernel.
     policies = policies or (standard.rows if standard else 0)
@@ -238,6 +241,7 @@ def bench(
         "scenarios": warming["scenarios"],
         "years": warming["years"],
         "scaling": scaling,
+        "device": device,
     }
     return Benchmark(settings | {"first_compile_seconds": warming["compile_seconds"]}, table)
 

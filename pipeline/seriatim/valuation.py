@@ -72,6 +72,7 @@ def value(
         semaphore: A name under which several runs share `max_concurrency`.
         patience: The seconds to wait for a silent worker or scheduler.
         progress: Whether to draw a progress bar in a terminal or notebook.
+        device: Where the kernels run: `cpu`, or `cuda` for each worker's NVIDIA GPU.
 
     Raises:
         InputError: The input is at fault. The message lists every problem.
@@ -132,8 +133,8 @@ async def value_on(
 
             stopwatch.begin("planning")
             model = Model.of(block.basis, block.rates, block.scenarios)
-            identity = await to_daemon_thread(model.identity)
-            manifest = await to_daemon_thread(new_manifest, block, identity, detail)
+            identity = await to_daemon_thread(model.identity, executor.device)
+            manifest = await to_daemon_thread(new_manifest, block, identity, detail, executor.device)
             if (run := await to_daemon_thread(destination.finished_run, manifest)) is None:
                 estimate = ResourceEstimate.of_valuation(model, block, detail)
                 workers = await executor.workers()
@@ -192,6 +193,7 @@ def _plan(
             is_local=executor.is_local,
             max_concurrency=executor.max_concurrency,
             free_disk=destination.working.free_bytes(),
+            device=executor.device,
         )
     estimate = estimate.for_ranges(tiling.ranges)
     memory = estimate.on_worker(tiling.most_rows, executor.is_local)

@@ -19,11 +19,13 @@ from seriatim.inputs.segments import SegmentBasis
 from seriatim.projection.model import Model, PolicyFigures
 from seriatim.projection.prescribed import SCHEDULE_BYTES
 from seriatim.runtime.cluster import THIS_MACHINE, Worker
+from seriatim.runtime.environment import Device
 from seriatim.runtime.executor import fetches_at_once
 from seriatim.runtime.worker import MEMORY_SHARE, MemoryUse
 from seriatim_kernels.ir.rows import LANES, layout_of
 
 SECONDS_PER_CELL = 5e-9  # only a guide: docs/performance.md has the measured figures
+GPU_SPEEDUP = 20  # This is an assumption, and only sizes the chunks. Deadlines do not count on it.
 CELLS_PER_ROW = 150  # reading a row costs about as much as this many cells
 SHORTEST_SECONDS, LONGEST_SECONDS = 0.25, 4.0
 """A chunk should be long enough to hide the scheduling, and short enough to balance and to lose."""
@@ -97,14 +99,17 @@ class Workload:
     rows: NDArray[np.float64]
     cells: NDArray[np.float64]
     hashes: Mapping[tuple[int, int, int], str] = field(default_factory=dict)  # of the spans already read
+    device: Device = "cpu"
 
     @classmethod
-    def of(cls, block: Block) -> Self:
-        return cls(block.extracts, *block.stats.cells_so_far(len(block.scenarios.ids)), block.stats.hashes)
+    def of(cls, block: Block, device: Device = "cpu") -> Self:
+        rows, cells = block.stats.cells_so_far(len(block.scenarios.ids))
+        return cls(block.extracts, rows, cells, block.stats.hashes, device)
 
     @property
     def seconds(self) -> NDArray[np.float64]:
-        return (self.cells + CELLS_PER_ROW * self.rows) * SECONDS_PER_CELL
+        speedup = GPU_SPEEDUP if self.device == "cuda" else 1
+        return (self.cells / speedup + CELLS_PER_ROW * self.rows) * SECONDS_PER_CELL
 
 
 @dataclass(frozen=True)

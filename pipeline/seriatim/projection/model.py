@@ -31,7 +31,7 @@ from seriatim.inputs.inforce.policies import (
 from seriatim.inputs.scenarios import Scenarios
 from seriatim.inputs.standard_projection import prescribed_series
 from seriatim.projection.totals import CEDED, NET, Totals, TotalsByBasis, add_into
-from seriatim.runtime.environment import environment, source_hash
+from seriatim.runtime.environment import Device, environment, source_hash
 from seriatim.runtime.worker import begin_phase, stop_if_cancelled
 from seriatim_kernels.backends import EventError, NotFiniteError, get_backend
 from seriatim_kernels.dsl.inputs import POST_LEVEL_ROLES
@@ -161,9 +161,9 @@ class Model:
             tuple(dict.fromkeys(in_detail)) if detail else (NET_CASHFLOW, *hedge_targets(self.basis.products))
         )
 
-    def identity(self) -> str:
+    def identity(self, device: Device = "cpu") -> str:
         """Return a hash that changes with anything, other than the rows, that can change their totals."""
-        engine = [source_hash(*PROJECTION_CODE), environment()["numba"], environment()["llvmlite"]]
+        engine = [source_hash(*PROJECTION_CODE), environment()["numba"], environment()["llvmlite"], device]
         plans = tuple(replace(plan, values=dict(plan.plain_values)) for plan in self.basis.plans)
         basis = asdict(replace(self.basis, plans=plans))
         settings = json.dumps([basis, self.scenarios, engine], default=str, sort_keys=True)

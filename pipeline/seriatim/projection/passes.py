@@ -8,14 +8,14 @@ import hashlib
 import io
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import polars as pl
 from tqdm import tqdm
 
 from seriatim.display import is_watched
-from seriatim.errors import RunError
+from seriatim.errors import InputError, RunError
 from seriatim.events import log_event
 from seriatim.inputs.inforce.extract import content_hash
 from seriatim.io import storage
@@ -35,10 +35,11 @@ from seriatim.projection.prescribed import prescribed_totals
 from seriatim.projection.tiles import Slice, untiled
 from seriatim.projection.totals import TotalsByBasis, add_bases_into, from_parquet, to_parquet, totals_hash
 from seriatim.runtime.concurrency import retry_blocking, to_daemon_thread
-from seriatim.runtime.environment import arithmetic
+from seriatim.runtime.environment import Device, arithmetic, check_device
 from seriatim.runtime.executor import Executor
 from seriatim.runtime.inbox import Inbox
 from seriatim.runtime.worker import MemoryUse, Shared, TransientError, begin_phase
+from seriatim_kernels.backends import Backend, DeviceError, new_backend, using
 
 PHASES = ("waiting", "read", "compile", "kernel", "checkpoint", "transfer", "writing")
 _EVENT_VERBS = {"value": "computed", "verify": "recomputed", "file": "filed", "weigh": "weighed"}
@@ -123,9 +124,15 @@ class Pass:
     labels: Mapping[str, str] = field(default_factory=dict)
     """These are written into each result, so that a stored one says what made it."""
     inbox: Inbox | None = None  # Workers that reach it leave their totals there.
-    # `run_pass` works these two out from the chunks and the cluster.
+    # `run_pass` works these three out from the chunks and the cluster.
     memory: MemoryUse = MemoryUse(0, 0, 0, 0)  # noqa: RUF009
     sends_ranges: bool = False
+    device: Device = "cpu"
+
+    @cached_property
+    def backend(self) -> Backend:
+        """Each worker has its own, which remembers what its device has been checked on in this pass."""
+        return new_backend(self.device)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the function, with all of its scenarios, on the client if each task brings its own range."""
@@ -148,6 +155,8 @@ class Pass:
         return own, None
 
     def preflight(self) -> str | None:
+        if problem := check_device(self.device):
+            raise InputError(problem)
         shared = [source.shared_location for source in self.sources if source.shared_location]
         for location in shared[:: max(len(shared) // _FILES_TRIED, 1)]:
             try:
@@ -162,11 +171,12 @@ class Pass:
     def run(self, payload: tuple[ChunkRows, Function | None]) -> tuple[bytes, bytes, object]:
         (chunk, sent), function = payload
         try:
-            result = _by_batch(function or self.function_on(chunk.scenarios), self.read(chunk, sent))
-        except (OverflowError, MemoryError) as error:
+            with using(self.backend):
+                result = _by_batch(function or self.function_on(chunk.scenarios), self.read(chunk, sent))
+        except (OverflowError, MemoryError, DeviceError) as error:
             raise RunError(str(error) or "it ran out of memory") from None
         begin_phase("checkpoint")
-        labels = {"output_hash": totals_hash(result.totals), "platform": arithmetic()}
+        labels = {"output_hash": totals_hash(result.totals), "platform": arithmetic(self.device)}
         parquet = to_parquet(result.totals, {**self.labels, **chunk.labels, **labels})
         arrow = b"" if result.policies is None else result.policies.write_ipc(None).getvalue()
         if self.inbox and (draft := self.inbox.deliver(parquet)):
@@ -258,7 +268,7 @@ async def run_pass(
     if (is_tiled := any(chunk.scenarios for chunk in chunks)) and not isinstance(job.function, ModelTotals):
         threads = usable_threads(workers, executor.max_concurrency)
         is_tiled, chunks = False, untiled(chunks, job.estimate, threads)
-    job = replace(job, memory=memory, sends_ranges=is_tiled and not executor.is_local)
+    job = replace(job, memory=memory, sends_ranges=is_tiled and not executor.is_local, device=executor.device)
     async with executor.map(job, chunks) as completed:
         with _progress_bar(sum(chunk.cells for chunk in chunks), executor.progress) as bar:
             async with contextlib.aclosing(results()) as stream:  # type: ignore[type-var]

@@ -33,6 +33,7 @@ from seriatim.projection.chunks import (
 from seriatim.projection.model import Model
 from seriatim.projection.totals import TotalsByBasis
 from seriatim.runtime.cluster import Worker
+from seriatim.runtime.environment import Device
 from seriatim_kernels.exact import ExactSums
 from seriatim_kernels.ir.rows import LANES, layout_of
 
@@ -101,15 +102,19 @@ def plan_tiling(
     is_local: bool,
     max_concurrency: int | None = None,
     free_disk: float = math.inf,
+    device: Device = "cpu",
 ) -> Tiling:
     """Return the chunks of a valuation: of the given size or, by default, of a few seconds of work."""
-    workload, scenarios = Workload.of(block), model.scenarios
+    workload, scenarios = Workload.of(block, device), model.scenarios
     if not _is_divisible(model) or (size.rows and not size.scenarios):
         starts: Sequence[int] = [0]
     elif size.scenarios:
         starts = range(0, scenarios, size.scenarios)
     else:
-        work, repeated = workload.seconds[-1], Workload(block.extracts, *block.stats.cells_so_far(0)).seconds
+        work, repeated = (
+            workload.seconds[-1],
+            Workload(block.extracts, *block.stats.cells_so_far(0), device=device).seconds,
+        )
         most = min(math.ceil(scenarios / LANES), 1 + int(REPEATED_SHARE * work / repeated[-1]))
         threads = usable_threads(workers, max_concurrency)
         chunks = chunk_count(work, estimate.totals // most, threads, free_disk)

@@ -63,6 +63,7 @@ class Audit:
         self._fail = self._problems.append
         made_on = record.manifest.environment
         self._same_software = all(made_on.get(key) == environment()[key] for key in _BITS_DEPEND_ON)
+        self._same_workers = True  # So far, each chunk has been projected again on a platform like its own.
         self.method_changes = MethodChanges(record)
         self.largest_gap = 0.0
         self.other_files: list[str] = []
@@ -175,10 +176,11 @@ class Audit:
     def _compare_chunk(self, name: str, result: ChunkResult) -> None:
         chunk, measures = result.chunk, self._record.model.measures(self._manifest.detail)
         both = with_measures(measures, from_parquet(self._record.read(chunk.file))), result.totals()
+        same_platform = (exact_totals.labels_of(result.parquet) or {}).get("platform") == chunk.platform
+        self._same_workers &= same_platform
         if totals_hash(both[0]) == totals_hash(both[1]):
             return
         stored, again = map(flattened, both)
-        same_platform = (exact_totals.labels_of(result.parquet) or {}).get("platform") == chunk.platform
         shapes = [{key: sums.coarse.shape for key, sums in totals.items()} for totals in (stored, again)]
         if (self._same_software and same_platform) or shapes[0] != shapes[1]:
             self._fail(f"{name}, projected again, differs from {chunk.file}.")
@@ -201,7 +203,7 @@ class Audit:
                 if self.method_changes.explains_net_premium(*key, float(was.sum()), float(now.sum())):
                     method_differs = True
                 else:
-                    self._compare(f"{FILED_TOTALS} ({', '.join(key)})", was, now)
+                    self._compare(f"{FILED_TOTALS} ({', '.join(key)})", was, now, self._same_workers)
         if POLICY_RESERVES in self._manifest.files and not method_differs:
             run = await to_daemon_thread(reserve, record)
             with scratch_folder() as scratch:
@@ -212,8 +214,9 @@ class Audit:
         """Compare one column at a time, since the file has a row for every policy."""
         stored = self._record.read(POLICY_RESERVES)
         for column in pl.scan_parquet(rebuilt).select(pl.col(pl.Float64)).collect_schema():
-            was, now = (pl.read_parquet(file, columns=[column]) for file in (io.BytesIO(stored), rebuilt))
-            self._compare(f"{POLICY_RESERVES} ({column})", was[column].fill_null(0), now[column].fill_null(0))
+            files = (pl.read_parquet(file, columns=[column]) for file in (io.BytesIO(stored), rebuilt))
+            was, now = (file[column].fill_null(0) for file in files)
+            self._compare(f"{POLICY_RESERVES} ({column})", was, now, self._same_workers)
 
     def _compare_table(self, name: str, stored: pl.DataFrame, rebuilt: pl.DataFrame) -> None:
         without_amounts = [table.with_columns(pl.col(pl.Float64).is_null()) for table in (stored, rebuilt)]

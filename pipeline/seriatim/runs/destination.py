@@ -187,6 +187,7 @@ def _comparable(manifest: Manifest) -> dict[str, Any]:
         **{f"the settings for {key}": value for key, value in settings.items()},
         "the settings for segments": manifest.segments,
         "the detail option": manifest.detail,
+        "the device": manifest.device,
         "product code": {name: code["sha256"] for name, code in manifest.products.items()},
         "the version of seriatim": manifest.environment["code"],
     }

@@ -32,7 +32,7 @@ from seriatim.runs.folder import Folder
 from seriatim.runs.migration import upgrade_file, upgrade_manifest, upgrade_summary
 from seriatim.runs.schema import MANIFEST, SUMMARY, Manifest, sha256
 from seriatim.runs.stored_inputs import StoredBasis, StoredInforceFile, StoredInputs
-from seriatim.runtime.environment import environment
+from seriatim.runtime.environment import Device, environment
 
 METHOD_VERSION = 2
 """Each method by which reserves follow from cash flows has a number, and is in `audit.MethodChanges`."""
@@ -202,7 +202,7 @@ def parse_manifest(content: bytes, folder: Folder) -> Manifest | None:
         raise RunError(f"{folder}/{MANIFEST} is damaged: {str(error).splitlines()[0]}") from None
 
 
-def new_manifest(block: Block, projection: str, detail: bool) -> Manifest:
+def new_manifest(block: Block, projection: str, detail: bool, device: Device) -> Manifest:
     """Return the manifest, as yet without chunks, of a run whose model has the identity `projection`."""
     inputs, products = _input_hashes(block), StoredBasis.model_validate(block.basis).products
     labels, used = product_labels(block.basis.products), sorted({each for _, each in block.stats.plans})
@@ -224,6 +224,7 @@ def new_manifest(block: Block, projection: str, detail: bool) -> Manifest:
             for position in used
         },
         environment=environment(),
+        device=device,
         control_totals=block.stats.control_totals(),
         cut_short=block.stats.control_totals(cut_short_only=True),
         left_out=block.left_out,

@@ -20,6 +20,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from seriatim.inputs.segments import SegmentBasis
 from seriatim.projection.chunks import Chunk
+from seriatim.runtime.environment import Device
 
 FORMAT, FORMAT_VERSION = "seriatim-run", 2
 
@@ -74,6 +75,7 @@ class Manifest:
     inputs: list[dict[str, str]]
     products: dict[str, dict[str, str]]
     environment: dict[str, str]
+    device: Device = "cpu"
     control_totals: dict[str, ControlTotals]
     cut_short: dict[str, ControlTotals]  # of the rows whose cover outlasts the projection
     left_out: ControlTotals

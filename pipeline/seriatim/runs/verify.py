@@ -43,7 +43,9 @@ class Verification(Printable):
         if self.method_changes:
             outcome = "is as it was recorded, but the method has changed since"
         elif self.largest_gap:
-            outcome = f"agrees to {self.largest_gap:.1e}, not bit for bit (the platform or versions differ)"
+            outcome = (
+                f"agrees to {self.largest_gap:.1e}, not bit for bit (the platform, device or versions differ)"
+            )
         else:
             outcome = "agrees bit for bit"
         counts = {

@@ -6,6 +6,9 @@ import platform
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Literal
+
+Device = Literal["cpu", "cuda"]
 
 LIBRARIES = ("seriatim", "numba", "llvmlite", "numpy", "polars", "pyarrow", "dask", "distributed", "pymort")
 _SAME_ON_WORKERS = ("seriatim", "code", "numba", "llvmlite")
@@ -24,10 +27,46 @@ def environment() -> dict[str, str]:
     }
 
 
-def arithmetic() -> str:
+def arithmetic(device: Device = "cpu") -> str:
     """Return a description of all that decides the last bit of this machine's results, beside our code."""
     here = environment()
-    return f"{here['platform']}; {here['processor']}; {here['c_library']}; NumPy {here['numpy']}"
+    parts = [here["platform"], here["processor"], here["c_library"], f"NumPy {here['numpy']}"]
+    if device == "cuda":
+        import cupy
+
+        gpu = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+        parts += [gpu, "NVRTC {}.{}".format(*cupy.cuda.nvrtc.getVersion())]
+    return "; ".join(parts)
+
+
+def check_device(device: Device) -> str | None:
+    """Return why this process cannot run kernels on the device, if it cannot."""
+    if device == "cpu":
+        return None
+    try:
+        import cupy
+
+        supported = cupy.cuda.nvrtc.getSupportedArchs()
+    except (
+        ImportError,
+        RuntimeError,
+        OSError,
+    ) as error:  # CuPy loads NVIDIA's compiler only when it is used.
+        cause = next((line for line in str(error).splitlines() if line.strip(" =")), "")
+        return f"lacks a package that device cuda needs ({cause}). Install seriatim with its cuda extra."
+    runtime = cupy.cuda.runtime
+    driver, needed = runtime.driverGetVersion() // 1000, runtime.runtimeGetVersion() // 1000
+    if not driver:
+        return "has no NVIDIA driver, so it has no GPU for device cuda."
+    if driver < needed:
+        return f"has an NVIDIA driver for CUDA {driver}, but CuPy needs CUDA {needed}. Update the driver."
+    try:
+        gpu = runtime.getDeviceProperties(0)
+    except runtime.CUDARuntimeError as error:
+        return f"has no GPU that device cuda can use ({error}). See nvidia-smi and CUDA_VISIBLE_DEVICES."
+    if 10 * gpu["major"] + gpu["minor"] < min(supported):
+        return f"has a {gpu['name'].decode()}, which is too old for CUDA {needed}."
+    return None
 
 
 def required_versions() -> dict[str, str]:

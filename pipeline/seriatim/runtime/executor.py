@@ -6,7 +6,7 @@ moves them, and runs them again when a worker dies.
 
 import contextlib
 from collections.abc import AsyncIterator, Coroutine, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, get_args
 
 from distributed import Client
 
@@ -15,6 +15,7 @@ from seriatim.events import RUN_ID, current_run_id
 from seriatim.runtime import cluster, concurrency
 from seriatim.runtime.cluster import THIS_MACHINE, Scheduler, Watch, Worker, connect
 from seriatim.runtime.concurrency import ordered_map
+from seriatim.runtime.environment import Device, check_device
 from seriatim.runtime.submitter import Completed, Submitter
 from seriatim.runtime.worker import Job, MemoryUse
 
@@ -44,6 +45,7 @@ class Executor:
         semaphore: str | None = None,
         patience: float = 60,
         progress: bool = True,
+        device: Device = "cpu",
     ) -> None:
         problems = [
             f"{name} must be a whole number from 1 to {MOST_IN_FLIGHT:,}, not {count!r}."
@@ -56,12 +58,16 @@ class Executor:
             problems.append("A named semaphore needs max_concurrency, the cap that its runs share.")
         if scheduler is not None and workers:
             problems.append("workers sizes the local cluster. With a scheduler, use max_concurrency.")
+        if device not in get_args(Device):
+            problems.append(f"device is cpu or cuda, not {device!r}.")
         if problems:
             raise InputError(*problems)
 
         self._scheduler = cluster.default_client() if scheduler is None and workers is None else scheduler
         self.is_local = self._scheduler is None
-        self._threads, self._semaphore = workers, semaphore
+        if self.is_local and (problem := check_device(device)):  # A cluster's workers check their own.
+            raise InputError(f"This machine {problem}")
+        self._threads, self._semaphore, self.device = workers, semaphore, device
         self.max_concurrency, self.patience, self.progress = max_concurrency, patience, progress
         self.run_id = current_run_id()  # It names the tasks on the dashboard, and the events in the log.
         self._stack = contextlib.AsyncExitStack()

@@ -79,6 +79,7 @@ class Submitter(Generic[Item]):
         self._running, self._oldest = running, asyncio.Semaphore(running)
         self._longest_seconds = 0.0
         self._unfit: dict[str, str] = {}  # the reason, by worker
+        self._unequipped: set[str] = set()  # These of them lack something that the user asked for.
         self._ready: set[str] = set()
         self._packages: dict[frozenset[str], Future[Any]] = {}  # by the workers that they avoid
         # The cluster keeps a shared part only while some task here refers to it.
@@ -239,7 +240,8 @@ class Submitter(Generic[Item]):
         workers = await cluster.list_workers(self._client, self._patience)
         fit = {worker.address for worker in workers} - self._unfit.keys()
         if workers and not fit:
-            raise RunError("\n".join([self._unfit[worker.address] for worker in workers][:3]))
+            error = InputError if self._unequipped == self._unfit.keys() else RunError
+            raise error("\n".join([self._unfit[worker.address] for worker in workers][:3]))
         silent = self._watch.silent(workers)
         allowed = fit - silent - task.failed_on or fit - silent or fit
         is_open = len(allowed) == len(workers) or "workers" in get_annotations()
@@ -311,6 +313,8 @@ class Submitter(Generic[Item]):
             raise TransientError(f"{message}, on worker {worker}")
         if kind == "run" or is_stuck:
             raise RunError(f"{task.name()} failed on worker {worker}: {message}")
+        if kind == "unequipped":
+            self._unequipped.add(worker)
         if worker not in self._unfit:
             self._unfit[worker] = f"Worker {worker} {message}"
             log_event(f"{self._unfit[worker]} It is left out.", WARNING, worker=worker)

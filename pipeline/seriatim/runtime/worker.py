@@ -78,7 +78,10 @@ class Job(Protocol[Item]):
         """On the client, return what `run` needs for one item."""
 
     def preflight(self) -> str | None:
-        """On a worker, return why it cannot do this job, if it cannot."""
+        """On a worker, return why it cannot do this job, if it cannot.
+
+        It raises the reason as an InputError instead, if the user asked for something that the worker lacks.
+        """
 
     def run(self, payload: Any) -> object:
         """On a worker, return one item's result, made of built-in types."""
@@ -110,7 +113,7 @@ LOCAL_JOBS: dict[str, Job[Any]] = {}
 
 
 class _UnfitError(Exception):
-    """This worker can never do the job, for the reason given."""
+    """This worker can never do the job. The arguments are the kind of failure, and the reason."""
 
 
 class _Package:
@@ -120,15 +123,19 @@ class _Package:
         self._lock = threading.Lock()
         self._job: Job[Any] | None = None
         self._problem: str | None = None
+        self._kind = "unfit"
 
     def open(self, content: "array[int]", versions: Versions) -> Job[Any]:
         with self._lock:
             if self._job is None and self._problem is None:
                 dask_internals.guard_profiler()
                 dask_internals.add_metric(COMPILING_METRIC, _is_compiling)
-                self._problem = check_versions(versions) or self._unpack(content)
+                try:
+                    self._problem = check_versions(versions) or self._unpack(content)
+                except InputError as error:
+                    self._kind, self._problem = "unequipped", str(error)
         if self._problem or self._job is None:
-            raise _UnfitError(self._problem)
+            raise _UnfitError(self._kind, self._problem)
         return self._job
 
     def _unpack(self, content: "array[int]") -> str | None:
@@ -171,7 +178,7 @@ def run_task(
             result = job.run((own, pickle.loads(shared)) if shared else own)
             return result, address, package.slots, stopwatch.stop()
     except _UnfitError as error:
-        kind, message = "unfit", str(error)
+        kind, message = error.args
     except (TransientError, OSError) as error:
         kind, message = "transient", str(error)
     except SeriatimError as error:

@@ -14,7 +14,6 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from seriatim_kernels.backends import DeviceError, EventError, NotFiniteError
 from seriatim_kernels.backends.cpu import kernel as cpu
@@ -40,7 +39,7 @@ FEWEST_COLUMNS = 1024
 """With fewer scenarios, each has several copies of the totals, so that threads seldom add to the same one."""
 
 _THIS_PROCESS = uuid.uuid4().hex
-_on_the_device = threading.Lock()  # Threads take turns, so that the device holds only one launch's arrays.
+_on_the_device = threading.Lock()  # Threads take turns, so that the device holds the arrays of only one.
 
 
 class CudaBackend:
@@ -93,28 +92,31 @@ class Projection:
         return self.scenarios if self.program.layout.reads_scenarios else 1
 
     def totals(self, rows: Rows, pause: Pause) -> dict[str, ExactSums]:
-        """Project the rows on the device, as many at a time as suit its memory."""
-        cupy, program, months = self.cupy, self.program, rows.months
+        """Project the rows on the device, in as many launches as its memory and the limbs need."""
+        cupy, months, width = self.cupy, rows.months, self.width
         lengths = periods_of(self.formulas, self.measures, months)
         starts = np.cumsum([0, *lengths.values()], dtype=np.int64)
-        periods, slots = int(starts[-1]), program.opening_slots + months * program.monthly_slots
+        periods, slots = int(starts[-1]), self.program.opening_slots + months * self.program.monthly_slots
+        row_bytes = 8 * slots + 16 * periods * width / AMOUNTS_AT_ONCE
+        at_once = min(ROWS_AT_ONCE, CELLS_AT_ONCE // ((months + 12) * width), BYTES_AT_ONCE // row_bytes)
+        launches = np.array_split(_alike_together(rows), math.ceil(rows.count / max(at_once, 1)))
+        *packed, by_calendar_year = rows.packed(self.program.layout)
 
-        market = np.zeros((len(rows.series), months + 1, self.width))
-        for position, series in enumerate(rows.series):
-            market[position, : len(series)] = series[: months + 1, : self.width]
-        numbers, places, rates, shapes, by_calendar_year = rows.packed(program.layout)
-        arrays = [cupy.asarray(each, order="C") for each in (numbers, places, rates, shapes, market, starts)]
-
-        order, sums = _alike_together(rows), ExactSums.zeros(periods, self.width)
-        row_bytes = 8 * slots + 16 * periods * self.width / AMOUNTS_AT_ONCE
-        at_once = min(ROWS_AT_ONCE, CELLS_AT_ONCE // ((months + 12) * self.width), BYTES_AT_ONCE // row_bytes)
-        for some in np.array_split(order, math.ceil(rows.count / max(at_once, 1))):
-            pause()
-            with _on_the_device:
-                limbs, failed = self._project(some, [months, by_calendar_year], arrays, periods, slots)
-            if len(failed):
-                raise explain_failure(self.formulas, rows, int(failed.min()), np.arange(self.width))
-            sums += ExactSums(limbs[:, 0], limbs[:, 1])
+        sums = ExactSums.zeros(periods, width)
+        pause()
+        with _on_the_device:
+            market = cupy.zeros((len(rows.series), months + 1, width), np.float64)
+            for position, series in enumerate(rows.series):
+                market[position, : len(series)] = cupy.asarray(series[: months + 1, :width])
+            arrays = [*(cupy.asarray(each, order="C") for each in packed), market, cupy.asarray(starts)]
+            for some in launches:
+                pause()
+                totals, failed = self._project(some, [months, by_calendar_year], arrays, periods, slots)
+                if len(at_fault := some[cupy.asnumpy(failed)]):
+                    raise explain_failure(self.formulas, rows, int(at_fault.min()), np.arange(width))
+                # A sum of integers wraps round unnoticed, so one of floats shows whether it fits.
+                require_exact(cupy.asnumpy(totals[:, 0].sum(axis=1, dtype=np.float64)))
+                sums += ExactSums(*cupy.asnumpy(totals.sum(axis=2)).swapaxes(0, 1))
         places = dict(zip(lengths, map(slice, starts, starts[1:]), strict=True))
         return {name: ExactSums(sums.coarse[each], sums.fine[each]) for name, each in places.items()}
 
@@ -123,8 +125,8 @@ class Projection:
 
     def _project(
         self, some: Indices, constants: Sequence[int], arrays: Sequence[Any], periods: int, slots: int
-    ) -> tuple[NDArray[np.int64], Indices]:
-        """Return these rows' totals by period, limb and scenario, and the rows that could not be summed."""
+    ) -> tuple[Any, Any]:
+        """Return these rows' totals by period, limb, copy and scenario, and whether each row failed."""
         cupy, count = self.cupy, len(some)
         # Threads take the copies in turn, so none of them receives more amounts than it can hold.
         copies = max(math.ceil(count / (AMOUNTS_AT_ONCE - MOST_ROWS)), FEWEST_COLUMNS // self.width)
@@ -136,10 +138,7 @@ class Projection:
             sizes = map(np.int32, [count, width, copies * self.width, *constants])
             threads = math.ceil(count / rows_in_a_thread) * width
             self.launch(name, threads, [*sizes, order, *arrays, hoisted, totals, failed])
-        if len(at_fault := some[cupy.asnumpy(failed)]) == 0:
-            # A sum of integers wraps round unnoticed, so one of floats shows whether it fits.
-            require_exact(cupy.asnumpy(totals[:, 0].sum(axis=1, dtype=np.float64)))
-        return cupy.asnumpy(totals.sum(axis=2)), at_fault
+        return totals, failed
 
 
 def _alike_together(rows: Rows) -> Indices:
