@@ -34,6 +34,7 @@ from seriatim.runs.schema import FILED_TOTALS, POLICY_RESERVES, REJECTS, TOTALS,
 from seriatim.runs.text import control_exhibit, disclosures
 from seriatim.runtime.cluster import THIS_MACHINE, Scheduler, Worker
 from seriatim.runtime.concurrency import gather, to_daemon_thread
+from seriatim.runtime.environment import Device
 from seriatim.runtime.executor import Executor
 from seriatim.runtime.worker import Stopwatch
 from seriatim.standards.allocation import allocate
@@ -55,6 +56,7 @@ def value(
     semaphore: str | None = None,
     patience: float = 60,
     progress: bool = True,
+    device: Device = "cpu",
 ) -> Run:
     """Project a block over its scenarios, and return its reserves.
 
@@ -83,7 +85,7 @@ def value(
         >>> run.cte(0.98) > run.stochastic_reserve
         True
     """
-    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress, device)
     size = ChunkSize(chunk_rows, chunk_scenarios)
     run = executor.run(value_on(executor, valuation, out, detail, overwrite, size))
     warn_about_assets(run)
@@ -104,9 +106,10 @@ async def value_async(
     semaphore: str | None = None,
     patience: float = 60,
     progress: bool = True,
+    device: Device = "cpu",
 ) -> Run:
     """Do what `value` does, as a coroutine. Cancelling it withdraws its tasks from the cluster."""
-    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress, device)
     async with executor:
         run = await value_on(
             executor, valuation, out, detail, overwrite, ChunkSize(chunk_rows, chunk_scenarios)

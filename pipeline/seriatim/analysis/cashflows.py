@@ -20,6 +20,7 @@ from seriatim.projection.totals import Totals, add_into, floats_of
 from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
+from seriatim.runtime.environment import Device
 from seriatim.runtime.executor import Executor
 from seriatim_kernels.exact import ExactSums
 from seriatim_kernels.ir.measures import POLICY_ASSETS, SEPARATE_ACCOUNT
@@ -46,10 +47,11 @@ def cashflows(
     semaphore: str | None = None,
     patience: float = 60,
     progress: bool = True,
+    device: Device = "cpu",
 ) -> pl.DataFrame:
     """Return the sums of any named quantities over a run's policies, net of reinsurance.
 
-    The cluster's options, from `workers` to `progress`, are those of `seriatim.value`.
+    The cluster's options, from `workers` to `device`, are those of `seriatim.value`.
 
     Args:
         run: A run, or its folder.
@@ -69,7 +71,8 @@ def cashflows(
         >>> seriatim.cashflows("seriatim-demo/run", "death_benefits", "plan", 1).columns  # doctest: +SKIP
         ['plan', 'scenario', 'month', 'death_benefits']
     """
-    executor, run = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress), as_run(run)
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress, device)
+    run = as_run(run)
     if period not in ("month", "year"):
         raise InputError(f'period is "month" or "year", not {period!r}.')
     if isinstance(scenarios, str) and scenarios not in ("all", "mean"):

@@ -19,6 +19,7 @@ from seriatim.projection.totals import NET
 from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
+from seriatim.runtime.environment import Device
 from seriatim.runtime.executor import Executor
 from seriatim.standards.reserves import Reserves, reserves_of, share_of_tail
 
@@ -38,11 +39,12 @@ def contributions(
     semaphore: str | None = None,
     patience: float = 60,
     progress: bool = True,
+    device: Device = "cpu",
 ) -> pl.DataFrame:
     """Return shares that add up to the CTE, for each policy or each group. Only the tail is projected.
 
     They are not shares of a statutory reserve, which `run.policy_reserves` holds.
-    The cluster's options, from `workers` to `progress`, are those of `seriatim.value`.
+    The cluster's options, from `workers` to `device`, are those of `seriatim.value`.
 
     Args:
         run: A run, or its folder.
@@ -54,7 +56,7 @@ def contributions(
         >>> seriatim.contributions("seriatim-demo/run", by="plan").columns[:3]
         ['plan', 'rows', 'contribution']
     """
-    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress, device)
     run = as_run(run)
     return marked_as_stochastic(run, executor.run(find_contributions(executor, run, by, level, inforce)))
 

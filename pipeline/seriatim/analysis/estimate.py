@@ -24,6 +24,7 @@ from seriatim.projection.model import Model, naming_the_policy
 from seriatim.projection.own_products import checked_block
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
+from seriatim.runtime.environment import Device
 from seriatim.runtime.executor import Executor
 from seriatim_kernels.backends import get_backend
 from seriatim_kernels.ir.measures import CASH_VALUE
@@ -61,10 +62,11 @@ def estimate(
     semaphore: str | None = None,
     patience: float = 60,
     progress: bool = True,
+    device: Device = "cpu",
 ) -> Estimate:
     """Check every row of a block, and estimate its stochastic reserve by projecting a sample.
 
-    The cluster's options, from `workers` to `progress`, are those of `seriatim.value`.
+    The cluster's options, from `workers` to `device`, are those of `seriatim.value`.
 
     Args:
         valuation: A `Valuation`, or the path of a valuation file.
@@ -76,7 +78,7 @@ def estimate(
         >>> quick.low <= quick.estimated_reserve <= quick.high
         True
     """
-    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress, device)
     sample = SAMPLE if sample is None else sample
     if not isinstance(sample, int | np.integer) or sample < SMALLEST_SAMPLE:
         raise InputError(f"sample must be a number of rows, at least {SMALLEST_SAMPLE}, not {sample!r}.")

@@ -18,6 +18,7 @@ from seriatim.io import storage
 from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
+from seriatim.runtime.environment import Device
 from seriatim.runtime.executor import Executor
 from seriatim.standards.reserves import Reserves
 from seriatim_kernels.assets.accounts import Floats
@@ -50,10 +51,11 @@ def fair_fee(
     semaphore: str | None = None,
     patience: float = 60,
     progress: bool = True,
+    device: Device = "cpu",
 ) -> FairFee:
     """Return the value of an input at which a market-consistent run's net cash flows are worth nothing.
 
-    Every trial projects the run's own scenarios. The cluster's options, from `workers` to `progress`, are
+    Every trial projects the run's own scenarios. The cluster's options, from `workers` to `device`, are
     those of `seriatim.value`.
 
     Args:
@@ -78,7 +80,7 @@ def fair_fee(
         >>> round(seriatim.fair_fee(run, "face_amount", target=30, guess=100).fee)
         60
     """
-    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress, device)
     run = as_run(run)
     if not all(segment.facts.uses_deflators for segment in run.segments.values()):
         raise InputError('A fair fee needs a price. Value the block with standard = "market_consistent".')

@@ -36,6 +36,7 @@ from seriatim.projection.totals import Totals, floats_of
 from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
+from seriatim.runtime.environment import Device
 from seriatim.runtime.executor import Executor
 from seriatim.standards.assets import general_account
 from seriatim.valuation import value_on
@@ -88,13 +89,14 @@ def forecast(
     semaphore: str | None = None,
     patience: float = 60,
     progress: bool = True,
+    device: Device = "cpu",
 ) -> Forecast:
     """Age a block along one path, and value it at each year end on scenarios from that date's curve.
 
     The reserve is the statutory one if the valuation asks for that, and otherwise the stochastic one. Rows
     with a later `issue_date` are planned business, and count from their issue.
 
-    The cluster's options, from `workers` to `progress`, are those of `seriatim.value`.
+    The cluster's options, from `workers` to `device`, are those of `seriatim.value`.
 
     Args:
         valuation: A `Valuation`, or the path of a valuation file. Its scenarios must be generated.
@@ -111,7 +113,7 @@ def forecast(
         >>> seriatim.forecast(annuities, years=1, scenario=1).table["year"].to_list()
         [0, 1]
     """
-    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress, device)
     given = as_valuation(valuation)
     if not isinstance(years, int | np.integer) or not 1 <= years <= MOST_YEARS:
         raise InputError(f"years must be a whole number from 1 to {MOST_YEARS}, not {years!r}.")

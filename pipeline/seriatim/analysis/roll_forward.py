@@ -39,6 +39,7 @@ from seriatim.projection.passes import Pass, run_pass
 from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
+from seriatim.runtime.environment import Device
 from seriatim.runtime.executor import Executor
 from seriatim_kernels.dsl.policy import InsuredPolicy, inputs_of
 from seriatim_kernels.ir.graph import ROLLED_MONTHS, Formulas, Node
@@ -73,6 +74,7 @@ def roll_forward(
     semaphore: str | None = None,
     patience: float = 60,
     progress: bool = True,
+    device: Device = "cpu",
 ) -> Valuation:
     """Age a run's policies along one of its scenarios, and return a valuation of the survivors.
 
@@ -81,7 +83,7 @@ def roll_forward(
     columns such as `policy_count` and `account_value` hold their later values. Amounts that were given for
     the run's date, such as starting assets, are left out, and the valuation and its runs list them.
 
-    The cluster's options, from `workers` to `progress`, are those of `seriatim.value`.
+    The cluster's options, from `workers` to `device`, are those of `seriatim.value`.
 
     Args:
         run: A run, or its folder.
@@ -95,7 +97,7 @@ def roll_forward(
         >>> seriatim.roll_forward(seriatim.value(annuities), months=12, scenario=1).valuation_date
         datetime.date(2027, 12, 31)
     """
-    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress, device)
     if not isinstance(months, int | np.integer) or months < 0:
         raise InputError(f"months must be a whole number of 0 or more, not {months!r}.")
     with scratch_folder() as scratch:

@@ -22,6 +22,7 @@ from seriatim.projection.totals import NET
 from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
+from seriatim.runtime.environment import Device
 from seriatim.runtime.executor import Executor
 from seriatim.standards.reserves import netted_shares, reserves_of
 from seriatim_kernels.reserves.cte import cte_name
@@ -61,11 +62,12 @@ def sensitivities(
     semaphore: str | None = None,
     patience: float = 60,
     progress: bool = True,
+    device: Device = "cpu",
 ) -> Sensitivities:
     """Return the reserve under each shock. Only the segments that it changes are projected again.
 
     The reserve is the statutory one if the run has that, and otherwise the stochastic one.
-    The cluster's options, from `workers` to `progress`, are those of `seriatim.value`.
+    The cluster's options, from `workers` to `device`, are those of `seriatim.value`.
 
     Args:
         run: A run, or its folder.
@@ -82,7 +84,7 @@ def sensitivities(
         >>> seriatim.sensitivities("seriatim-demo/run", shocks).table["change"].item() > 0
         True
     """
-    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress, device)
     if not isinstance(shocks, Mapping) or not shocks:
         raise InputError(_USAGE)
     cases = {}

@@ -7,7 +7,15 @@ from typer import Option
 
 import seriatim
 from seriatim.cli.console import show, wants_progress
-from seriatim.cli.valuation import Inforce, MaxConcurrency, RunFolder, Scheduler, ValuationFile, Workers
+from seriatim.cli.valuation import (
+    Device,
+    Inforce,
+    MaxConcurrency,
+    RunFolder,
+    Scheduler,
+    ValuationFile,
+    Workers,
+)
 from seriatim.io.storage import redact
 
 PriorInforce = Annotated[str | None, Option(metavar="PATH", help="Where the prior in-force has moved to.")]
@@ -68,6 +76,7 @@ def estimate(
     workers: Workers = None,
     scheduler: Scheduler = None,
     max_concurrency: MaxConcurrency = None,
+    device: Device = "cpu",
 ) -> None:
     """Quick mode: estimate the reserve from a sample of the policies. Nothing is written."""
     show(seriatim.estimate(**locals(), progress=wants_progress()))
@@ -82,6 +91,7 @@ def walk(
     workers: Workers = None,
     scheduler: Scheduler = None,
     max_concurrency: MaxConcurrency = None,
+    device: Device = "cpu",
 ) -> None:
     """Explain why the reserve moved since a prior run."""
     show(seriatim.walk(**locals(), progress=wants_progress()))
@@ -120,6 +130,7 @@ def report(
     workers: Workers = None,
     scheduler: Scheduler = None,
     max_concurrency: MaxConcurrency = None,
+    device: Device = "cpu",
 ) -> None:
     """Write a run's report as one HTML file. The exit status is 1 if a check in it failed."""
     checks = seriatim.report(**locals(), progress=wants_progress())

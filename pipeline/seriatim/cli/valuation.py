@@ -20,6 +20,7 @@ Workers = Annotated[int | None, Option(help="Threads of the local cluster; by de
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask scheduler instead.")]
 MaxConcurrency = Annotated[int | None, Option(help="Most chunks in flight; by default, what fits.")]
 Patience = Annotated[float, Option(help="Seconds to wait on a silent worker or scheduler.")]
+Device = Annotated[Literal["cpu", "cuda"], Option(help="Where the kernels run; cuda is an NVIDIA GPU.")]
 
 CHART_FORMATS = (".png", ".svg", ".pdf")
 
@@ -47,6 +48,7 @@ def value(
     max_concurrency: MaxConcurrency = None,
     semaphore: Annotated[str | None, Option(metavar="NAME", help="Share --max-concurrency by name.")] = None,
     patience: Patience = 60,
+    device: Device = "cpu",
 ) -> None:
     """Project a block over its scenarios, and give its reserves."""
     import_engine()
@@ -75,6 +77,7 @@ def verify(
     scheduler: Scheduler = None,
     max_concurrency: MaxConcurrency = None,
     patience: Patience = 60,
+    device: Device = "cpu",
 ) -> None:
     """Check a run's hashes, and rebuild its reserve from its checkpoints."""
     import_engine()
@@ -171,6 +174,7 @@ def bench(
     performance_report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Also save Dask's report of the last run.")
     ] = None,
+    device: Device = "cpu",
 ) -> None:
     """Measure throughput on your block or a synthetic one, for each combination of the swept options."""
     options = dict(locals())

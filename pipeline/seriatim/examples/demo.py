@@ -14,6 +14,7 @@ from seriatim.examples import synthetic
 from seriatim.io import storage
 from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
+from seriatim.runtime.environment import Device
 from seriatim.valuation import value
 
 _DEMO_HEADING = b"# Seriatim demo"
@@ -32,6 +33,7 @@ def demo(
     semaphore: str | None = None,
     patience: float = 60,
     progress: bool = True,
+    device: Device = "cpu",
 ) -> Run:
     """Write the example into a folder, and value its statutory reserve into the subfolder `run`.
 

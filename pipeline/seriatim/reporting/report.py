@@ -33,6 +33,7 @@ from seriatim.io.writing import MARK, Output, Signature, is_marked
 from seriatim.runs.run import Run
 from seriatim.runs.text import asset_notes, disclosures, figure_names
 from seriatim.runtime.cluster import Scheduler
+from seriatim.runtime.environment import Device
 from seriatim.runtime.executor import Executor
 from seriatim.standards.figures import FILED
 from seriatim_kernels.ir.measures import NET_CASHFLOW
@@ -83,11 +84,12 @@ def report(
     semaphore: str | None = None,
     patience: float = 60,
     progress: bool = True,
+    device: Device = "cpu",
 ) -> Checks:
     """Write a run's report as one HTML file, and return the checks that it shows.
 
     The limits, from `max_rise` to `max_reserve_psi`, are those of `seriatim.compare`. The cluster's options,
-    from `workers` to `progress`, are those of `seriatim.value`.
+    from `workers` to `device`, are those of `seriatim.value`.
 
     Args:
         run: A run, or its folder.
@@ -108,7 +110,7 @@ def report(
         >>> seriatim.report("seriatim-demo/run", "report.html", margins=False).passed
         True
     """
-    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress, device)
     run, prior = as_run(run), None if prior is None else as_run(prior)
     read = [file["location"] for each in (run, prior) if each for file in each.manifest.inputs]
     page = _output(out, "report", (".html", ".htm"), _is_report, [*read, *filter(None, [workbook])])

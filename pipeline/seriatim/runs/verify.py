@@ -14,6 +14,7 @@ from seriatim.runs.folder import Folder
 from seriatim.runs.record import open_record
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import run_sync, to_daemon_thread
+from seriatim.runtime.environment import Device
 from seriatim.runtime.executor import Executor
 
 
@@ -74,6 +75,7 @@ def verify(
     semaphore: str | None = None,
     patience: float = 60,
     progress: bool = True,
+    device: Device = "cpu",
 ) -> Verification:
     """Check a run's hashes, and rebuild its reserves from its checkpoints.
 
@@ -108,9 +110,10 @@ async def verify_async(
     semaphore: str | None = None,
     patience: float = 60,
     progress: bool = True,
+    device: Device = "cpu",
 ) -> Verification:
     """Do what `verify` does, as a coroutine."""
-    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress, device)
     if sample is not None and sample < 1:
         raise InputError(f"sample is a number of chunks, and must be at least 1, not {sample}.")
     record, summary = await to_daemon_thread(open_record, Folder(location))

@@ -32,9 +32,10 @@ INLINE double equal(double a, double b) { return a == b; }
 INLINE double unequal(double a, double b) { return a != b; }
 INLINE double choose(double condition, double a, double b) { return condition != 0.0 ? a : b; }
 
-// Unlike fmin and fmax, these pass a NaN on. The union of the bits does that, and puts -0 below 0.
+// Unlike fmin and fmax, these pass a NaN on. Where neither is less, the union of the bits does that,
+// and also puts -0 below 0.
 INLINE double minimum(double a, double b) {
-    return a < b ? a : b < a ? b : __longlong_as_double(bits(a) | bits(b));
+    return __longlong_as_double((b < a ? 0 : bits(a)) | (a < b ? 0 : bits(b)));
 }
 INLINE double maximum(double a, double b) { return -minimum(-a, -b); }
 

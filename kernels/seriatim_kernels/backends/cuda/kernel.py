@@ -142,7 +142,7 @@ class Projection:
 
 
 def _alike_together(rows: Rows) -> Indices:
-    """Return the rows in order of their anniversary and last month, so that neighbouring threads keep step."""
+    """Order the rows by their anniversary and last month, so that neighbouring threads keep in step."""
     key = rows.cover["duration"] % 12 * (rows.months + 1) + rows.cover["stop_month"]
     return np.argsort(np.broadcast_to(key.astype(np.uint16), rows.count), kind="stable")
 
@@ -191,5 +191,5 @@ def _explaining_failures() -> Iterator[Any]:
 
 @lru_cache(maxsize=64)
 def _written(pickled: bytes, shared: tuple[float | None, ...], measures: tuple[str, ...]) -> Program:
-    """Return the program that would otherwise be written for each chunk. The formulas are pickled as a key."""
+    """Return the program that would otherwise be written for each chunk. A pickle can be a key."""
     return write_program(without_idle_adjustments(pickle.loads(pickled), shared), measures)

@@ -31,6 +31,7 @@ from seriatim.projection.model import Model
 from seriatim.projection.own_products import checked_block
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
+from seriatim.runtime.environment import Device
 from seriatim.runtime.executor import Executor
 from seriatim.standards.net_premiums import NET_PREMIUM_RESERVE, net_premium_reserves
 from seriatim_kernels.assets.accounts import Floats
@@ -53,12 +54,13 @@ def compress(
     semaphore: str | None = None,
     patience: float = 60,
     progress: bool = True,
+    device: Device = "cpu",
 ) -> Valuation:
     """Return the valuation on at most `rows` of its own policies, weighted so that they stand for them all.
 
     Its in-force is a frame, which can be saved as Parquet. A run of it is marked as illustrative.
 
-    The cluster's options, from `workers` to `progress`, are those of `seriatim.value`.
+    The cluster's options, from `workers` to `device`, are those of `seriatim.value`.
 
     Args:
         valuation: A `Valuation`, or the path of a valuation file.
@@ -69,7 +71,7 @@ def compress(
         >>> points = seriatim.compress("seriatim-demo/valuation.toml", rows=1000)
         >>> points.inforce.write_parquet("points.parquet")
     """
-    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress, device)
 
     async def work() -> Valuation:
         block = await with_runner(executor, partial(checked_block, as_valuation(valuation), scratch))

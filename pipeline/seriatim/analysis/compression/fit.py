@@ -21,6 +21,7 @@ from seriatim.projection.own_products import checked_block
 from seriatim.projection.totals import floats_of
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
+from seriatim.runtime.environment import Device
 from seriatim.runtime.executor import Executor
 from seriatim_kernels.ir.measures import CASH_VALUE
 
@@ -51,10 +52,11 @@ def compression_fit(
     semaphore: str | None = None,
     patience: float = 60,
     progress: bool = True,
+    device: Device = "cpu",
 ) -> CompressionFit:
     """Compare model points with their block, on scenarios that `compress` never fits.
 
-    The cluster's options, from `workers` to `progress`, are those of `seriatim.value`.
+    The cluster's options, from `workers` to `device`, are those of `seriatim.value`.
 
     Args:
         valuation: The whole block, with the assumptions and scenarios on which to compare the two.
@@ -67,7 +69,7 @@ def compression_fit(
         >>> fit.table["largest_error"].max() < 0.1
         True
     """
-    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress, device)
     with scratch_folder() as scratch, scratch_folder() as other:
         return executor.run(_fit(executor, as_valuation(valuation), as_valuation(points), scratch, other))
 

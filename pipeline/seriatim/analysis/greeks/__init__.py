@@ -29,6 +29,7 @@ from seriatim.projection.totals import NET, Totals, TotalsByBasis, add_into
 from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
+from seriatim.runtime.environment import Device
 from seriatim.runtime.executor import Executor
 from seriatim.standards.reserves import SegmentReserve, reserve_segments
 from seriatim_kernels.ir.derivatives import JUMPS, tangents_among
@@ -56,11 +57,12 @@ def greeks(
     semaphore: str | None = None,
     patience: float = 60,
     progress: bool = True,
+    device: Device = "cpu",
 ) -> pl.DataFrame:
     """Return the derivative of the CTE by each input. Starting assets that were solved for are solved again.
 
     On a statutory run too, this is of the stochastic reserve, whichever part governs, as a column `of` says.
-    The cluster's options, from `workers` to `progress`, are those of `seriatim.value`.
+    The cluster's options, from `workers` to `device`, are those of `seriatim.value`.
 
     Args:
         run: A run, or its folder.
@@ -81,7 +83,7 @@ def greeks(
         >>> seriatim.greeks("seriatim-demo/run", "borrowing_spread").columns[:5]
         ['input', 'derivative', 'general_account', 'standard_error', 'method']
     """
-    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress, device)
     if method not in get_args(Method):
         raise InputError(f'method is "auto", "pathwise" or "differences", not {method!r}.')
     if not 1e-4 <= step <= 0.1:

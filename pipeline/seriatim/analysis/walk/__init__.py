@@ -37,6 +37,7 @@ from seriatim.projection.model import Model
 from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
+from seriatim.runtime.environment import Device
 from seriatim.runtime.executor import Executor
 from seriatim.standards.figures import Figures
 from seriatim.standards.net_premiums import NET_PREMIUM_RESERVE
@@ -83,11 +84,12 @@ def walk(
     semaphore: str | None = None,
     patience: float = 60,
     progress: bool = True,
+    device: Device = "cpu",
 ) -> Walk:
     """Explain the change in the reserve between two runs, in steps that add up to it.
 
     A run's reserve is the statutory one if it has that, and otherwise the stochastic one. The cluster's
-    options, from `workers` to `progress`, are those of `seriatim.value`.
+    options, from `workers` to `device`, are those of `seriatim.value`.
 
     Args:
         prior: The earlier run, or its folder.
@@ -101,7 +103,7 @@ def walk(
         >>> steps.filter(pl.col("amount") != 0)["step"].to_list()
         ['prior reserve', 'current reserve']
     """
-    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress)
+    executor = Executor(workers, scheduler, max_concurrency, semaphore, patience, progress, device)
     return executor.run(find_walk(executor, as_run(prior), as_run(current), exits, inforce, prior_inforce))
 
 
