@@ -123,11 +123,11 @@ def emulated_cupy(edit=lambda source: source, name="Emulated GPU", memory=2**32)
 
 
 def with_rounding_errors(source):
-    """Make the maths library wrong by up to 2 in the last place, which is as far as CUDA's `pow` may be."""
+    """Make the maths library wrong by 2 in the last place, which is as far as CUDA's `pow` may be."""
     wrong = """
     static double wrong(double a) {
-        const unsigned long long bits = __double_as_longlong(a), whole = a == floor(a);
-        return __longlong_as_double(bits + (whole ? 0 : (bits * 0x9e3779b97f4a7c15 >> 40) % 5 - 2));
+        const long long bits = __double_as_longlong(a);
+        return a == floor(a) ? a : __longlong_as_double(bits + (bits % 2 ? 2 : -2));
     }
     """
     names = ("pow", "exp", "expm1", "log", "log1p", "erfc")

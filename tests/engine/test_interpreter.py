@@ -260,6 +260,10 @@ def test_a_back_end_names_the_first_row_that_cannot_be_summed(name):
 
 @pytest.mark.parametrize("name", BACKENDS)
 def test_each_operation_is_pythons_in_every_back_end(name):
+    assert_each_operation_is_pythons(BACKENDS[name])
+
+
+def assert_each_operation_is_pythons(backend):
     # Tenths make ties, and quotients that round to whole numbers.
     series = np.random.default_rng(1).integers(-30, 31, (3, 1, 400)) / 10
     series[1][series[1] == 0] = 0.1
@@ -277,7 +281,7 @@ def test_each_operation_is_pythons_in_every_back_end(name):
     row = random_rows(0, 400, count=1)
     one_month = {"first_month": np.array(0.0), "end_month": np.array(1.0), "stop_month": np.array(1.0)}
     row = replace(row, cover=row.cover | one_month, series=list(series.repeat(2, axis=1)))
-    found = BACKENDS[name].project(paying(graph, **results), row, 400, list(results))
+    found = backend.project(paying(graph, **results), row, 400, list(results))
     for operation in OPERATIONS:
         assert found[operation].floats()[0] == pytest.approx(expected[operation], rel=1e-12, abs=1e-13), (
             operation

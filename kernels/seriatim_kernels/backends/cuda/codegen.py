@@ -29,12 +29,12 @@ THREADS = 128  # A block has this many.
 MOST_ROWS, MOST_REGISTERS = 4, 64
 """A thread takes up to this many rows, so long as they keep no more registers than this between months."""
 
+# No pointer is __restrict__, since the compiler would then load inputs early, and run out of registers.
 _KERNEL = """
 extern "C" __global__ void __launch_bounds__({threads}) {name}(
-    int rows, int scenarios, int columns, int months, int by_calendar_year, const int* __restrict__ order,
-    const double* __restrict__ numbers, const Index* __restrict__ places, const double* __restrict__ rates,
-    const double* __restrict__ shapes, const double* __restrict__ market, const Index* __restrict__ starts,
-    double* __restrict__ hoisted, Bits* __restrict__ totals, bool* __restrict__ failed
+    int rows, int scenarios, int columns, int months, int by_calendar_year, const int* order,
+    const double* numbers, const Index* places, const double* rates, const double* shapes,
+    const double* market, const Index* starts, double* hoisted, Bits* totals, bool* failed
 ) {{
     const int thread = blockIdx.x * blockDim.x + threadIdx.x;
     const int scenario = thread % scenarios, first = thread / scenarios * {rows};
