@@ -38,7 +38,7 @@ nav:
   - Reserves: [reserves.md, assets.md, hedging.md, reinsurance.md]
   - Filing: [statutory.md, filed-reserves.md, net-premium-reserves.md, worked-example.md, standard-projection.md, vm22.md, valuation-manual.md]
   - Analysis: [analysis.md, quarter-end.md, greeks.md, pricing.md, quick-mode.md, model-points.md, forecasts.md]
-  - Running: [cluster.md, large-inforce.md, run-folder.md, audit.md, performance.md]
+  - Running: [cluster.md, gpu.md, large-inforce.md, run-folder.md, audit.md, performance.md]
   - Claims: [assignment.md, assignment-files.md, assignment-rules.md, claim-lifecycle.md, assignment-lookups.md, assignment-service.md, ledger.md]
   - Reference: [api.md, commands.md, changelog.md]
   - Developers: [contributing.md, design.md]

@@ -46,8 +46,10 @@ def built_in(tmp_path_factory):
     for file in (path, path.with_name("statutory.toml")):
         block = checked_block(seriatim.Valuation.read(file), folder)
         model = Model.of(block.basis, block.rates, block.scenarios)
-        model = PrescribedModel.beside(model) if block.basis.prescribed_segments else model
-        for policies in model.groups(block.extracts[0].read(0, block.stats.rows)):
+        frame = block.extracts[0].read(0, block.stats.rows)
+        if prescribed := block.basis.prescribed_segments:
+            model, frame = PrescribedModel.beside(model), model.in_segments(frame, prescribed)
+        for policies in model.groups(frame):
             formulas, row = policies.formulas, model.rows(policies.take(np.arange(1)))
             measures = [name for name in model.measures(detail=True) if name in formulas.monthly.measures]
             found.setdefault(formulas.nodes, (formulas, row, measures))

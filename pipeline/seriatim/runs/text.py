@@ -224,8 +224,9 @@ def _run_notes(manifest: Manifest, summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"The run used {count:,} defaults, which summary.json, the report and `seriatim check` list."
     yield from disclosures(manifest.control_totals, manifest.cut_short, defaults, manifest.unread_columns)
     yield from manifest.notes
+    device = " on a GPU" if manifest.device == "cuda" else ""
     yield (
-        f"{manifest.policies:,} rows, {manifest.scenarios:,} scenarios, {manifest.cells:,} cells; "
+        f"{manifest.policies:,} rows, {manifest.scenarios:,} scenarios, {manifest.cells:,} cells{device}; "
         f"{count_of(chunks['computed'], 'chunk')} computed, {chunks['reused']:,} reused"
     )
     yield f"Digest {summary['digest']}"
