@@ -25,7 +25,7 @@ double tanh(double), erf(double), erfc(double);
 #define __global__
 #define __noinline__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 #define __double_as_longlong(a) __builtin_bit_cast(long long, a)
 #define __longlong_as_double(a) __builtin_bit_cast(double, (long long) (a))
 #define atomicAdd(address, amount) (*(address) += (amount))
@@ -59,7 +59,7 @@ def compiled(source):
     """Return the library of this source, with the type of each of its kernels' parameters."""
     kernels = {
         name: re.findall(r"(?:const )?(\w+)(\*?)[^,]*,?", parameters)
-        for name, parameters in re.findall(r"__global__ void \S+ (\w+)\(([^)]*)\)", source)
+        for name, parameters in re.findall(r"__global__ void \w+\(.*?\) (\w+)\(([^)]*)\)", source)
     }
     for name, parameters in kernels.items():
         arguments = (f"*({kind}{star}*) given[{at}]" for at, (kind, star) in enumerate(parameters))

@@ -32,7 +32,7 @@ MOST_ROWS, MOST_REGISTERS = 4, 64
 # No pointer is __restrict__, since the compiler would then load inputs early, and run out of registers.
 # Asking for room for only one block keeps it from spilling a few of them to fit more.
 _KERNEL = """
-extern "C" __global__ void __launch_bounds__({threads},1) {name}(
+extern "C" __global__ void __launch_bounds__({threads}, 1) {name}(
     int rows, int scenarios, int columns, int months, int by_calendar_year, const int* order,
     const double* numbers, const Index* places, const double* rates, const double* shapes,
     const double* market, const Index* starts, double* hoisted, Bits* totals, bool* failed
