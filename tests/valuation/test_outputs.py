@@ -91,15 +91,16 @@ def test_a_benchmark_keeps_a_users_file(option, tmp_path):
 
 
 def test_a_killed_process_leaves_its_temporary_files_only_until_the_next(tmp_path, monkeypatch):
-    code = (
-        "import os; from seriatim.io.writing import scratch_folder\n"
-        "with scratch_folder() as folder: (folder / 'policies').touch(); os.kill(os.getpid(), 9)"
-    )
+    def with_a_scratch_folder(action):
+        code = "import os; from seriatim.io.writing import scratch_folder\n"
+        code += f"with scratch_folder() as folder: (folder / 'policies').touch(); {action}"
+        subprocess.run([sys.executable, "-c", code], env=os.environ | {"TMPDIR": str(tmp_path)})
+
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with scratch_folder() as living:
-        subprocess.run([sys.executable, "-c", code], env=os.environ | {"TMPDIR": str(tmp_path)})
+        with_a_scratch_folder("os.kill(os.getpid(), 9)")
         assert len(list(tmp_path.glob("*/policies"))) == 1
-        with scratch_folder():
-            assert not list(tmp_path.glob("*/policies"))
+        with_a_scratch_folder("pass")
+        assert not list(tmp_path.glob("*/policies"))
         assert stat.S_IMODE(living.stat().st_mode) == 0o700
     assert not list(tmp_path.iterdir())

@@ -1,11 +1,12 @@
 """Write files and make temporary folders safely.
 
 A file appears whole or not at all, and never in place of a user's own. A temporary folder may hold policies,
-so each new one clears away any that a killed process left.
+so each process clears away any that a killed one left.
 """
 
 import contextlib
 import errno
+import functools
 import os
 import re
 import shutil
@@ -172,9 +173,7 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """Yield a private, empty folder in `parent`, or else where Dask keeps its own, and then remove it."""
     dask = sys.modules.get("dask")  # Assignment runs without Dask, and must not pay for importing it.
     parent = parent or Path((dask and dask.config.get("temporary-directory", None)) or tempfile.gettempdir())
-    for lock in parent.glob(f"{_SCRATCH_PREFIX}*.lock"):
-        with contextlib.suppress(OSError), _locked(lock.with_suffix("")):  # This fails if its owner is alive.
-            pass
+    _clear_abandoned(parent)
     with contextlib.ExitStack() as stack:
         try:
             parent.mkdir(parents=True, exist_ok=True)
@@ -196,6 +195,13 @@ def is_disk_full(error: BaseException) -> bool:
         getattr(error, "errno", None) == code or f"(os error {code})" in str(error)
         for code in (errno.ENOSPC, errno.EDQUOT)
     )
+
+
+@functools.cache  # Once is enough, and each run that a notebook still holds would make it slower.
+def _clear_abandoned(parent: Path) -> None:
+    for lock in parent.glob(f"{_SCRATCH_PREFIX}*.lock"):
+        with contextlib.suppress(OSError), _locked(lock.with_suffix("")):  # This fails if its owner is alive.
+            pass
 
 
 @contextlib.contextmanager
