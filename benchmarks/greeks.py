@@ -51,7 +51,7 @@ def beside_jax(policies: int, scenarios: int) -> None:
     import jax
 
     import lifelib_models
-    from baselines import annuity_jax
+    from baselines import annuity_jax, roots
     from baselines.annuity_inputs import annuities_of
 
     block = lifelib_models.annuity(lifelib_models.annuity_projection(policies, scenarios))
@@ -70,10 +70,10 @@ def beside_jax(policies: int, scenarios: int) -> None:
             deposit=factors[0] * arrays.deposit,
             face=factors[1] * arrays.face,
             lapse_rate=factors[2] * arrays.lapse_rate,
-            death_rate=annuity_jax.by_power(factors[3] * annual_deaths),
+            death_rate=roots.by_power(factors[3] * annual_deaths),
             expense=factors[4] * arrays.expense,
         )
-        return (weights * annuity_jax.project(moved, annuity_jax.by_polynomial)).sum() + moved.issue_costs
+        return (weights * annuity_jax.project(moved, roots.by_polynomial)).sum() + moved.issue_costs
 
     for label, differentiate in (("JAX, forward mode", jax.jacfwd), ("JAX, reverse mode", jax.grad)):
         gradient = jax.jit(differentiate(cte))

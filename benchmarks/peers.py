@@ -24,8 +24,10 @@ from baselines import (
     annuity_heavylight,
     annuity_jax,
     annuity_numpy,
+    guarantee_plans,
     guarantees,
     guarantees_jax,
+    roots,
     term_c,
     term_jax,
 )
@@ -105,9 +107,9 @@ def annuity(scale: float) -> None:
         "Seriatim, a user's own lapse rule", partial(net_cashflow, valuation.replace(plans=own_plans))
     )
     race.against("C, by hand", partial(annuity_c.net_cashflow, block))
-    race.against("JAX", annuity_jax.compiled(block, annuity_jax.by_power))
+    race.against("JAX", annuity_jax.compiled(block, roots.by_power))
     race.against(
-        "JAX, with Seriatim's polynomial for the root", annuity_jax.compiled(block, annuity_jax.by_polynomial)
+        "JAX, with Seriatim's polynomial for the root", annuity_jax.compiled(block, roots.by_polynomial)
     )
     race.against("NumPy", partial(annuity_numpy.net_cashflow, block))
     race.against("heavylight", partial(annuity_heavylight.net_cashflow, block))
@@ -167,17 +169,17 @@ def with_guarantee(title: str, plan: dict, arrays: Callable, month: Callable, sc
     title = (
         f"{title}: {policies:,} policies, {SCENARIOS:,} scenarios, 30 years;\n{vector_instructions(small)}"
     )
-    race = Race(title, partial(net_cashflow, valuation), policies * SCENARIOS * guarantees.MONTHS)
+    race = Race(title, partial(net_cashflow, valuation), policies * SCENARIOS * guarantee_plans.MONTHS)
     race.against("JAX", guarantees_jax.compiled(month, *arrays(valuation)))
 
 
 def withdrawal(scale: float) -> None:
-    model = guarantees.WITHDRAWAL, guarantees.withdrawal_arrays, guarantees_jax.withdrawal_month
+    model = guarantee_plans.WITHDRAWAL, guarantees.withdrawal_arrays, guarantees_jax.withdrawal_month
     with_guarantee("Lifetime withdrawal benefit", *model, scale)
 
 
 def universal(scale: float) -> None:
-    model = guarantees.UNIVERSAL, guarantees.universal_arrays, guarantees_jax.universal_month
+    model = guarantee_plans.UNIVERSAL, guarantees.universal_arrays, guarantees_jax.universal_month
     with_guarantee("Universal life with a secondary guarantee", *model, scale)
 
 

@@ -14,22 +14,6 @@ jax.config.update("jax_enable_x64", True)
 POLICIES_AT_ONCE = 20
 
 
-def by_power(rate: jax.Array) -> jax.Array:
-    return 1 - (1 - rate) ** (1 / 12)
-
-
-_FIT = np.polynomial.Chebyshev.interpolate(lambda r: -np.expm1(np.log1p(-r) / 12) / r, 9, domain=[1e-12, 0.2])
-_COEFFICIENTS = _FIT.convert(kind=np.polynomial.Polynomial).coef
-
-
-def by_polynomial(rate: jax.Array) -> jax.Array:
-    """Seriatim's way with the twelfth root, without its care for annual rates above 0.2."""
-    value = _COEFFICIENTS[-1]
-    for coefficient in _COEFFICIENTS[-2::-1]:
-        value = value * rate + coefficient
-    return value * rate
-
-
 @partial(jax.jit, static_argnames="monthly")
 def project(block: Annuities, monthly: Callable[[jax.Array], jax.Array]) -> jax.Array:
     def batch(total: jax.Array, policies: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:

@@ -8,35 +8,9 @@ import numpy as np
 import polars as pl
 
 import seriatim
+from baselines.guarantee_plans import CORRIDOR, MONTHS, UNIVERSAL, WITHDRAWAL_RATES, clock, withdrawal_inputs
 
-MONTHS = 360
 CURVE = pl.DataFrame({"tenor_years": [0.25, 1, 10, 30], "yield": [0.037, 0.0355, 0.0415, 0.048]})
-SHARED = {"mortality_table": "table", "term_years": 999, "maintenance_expense": 100}
-WITHDRAWAL_RATES = {60: 0.04, 65: 0.05, 75: 0.055}
-WITHDRAWAL = SHARED | {
-    "product": "variable_annuity",
-    "fund": "us",
-    "account_fee": 0.012,
-    "glwb": {"start_age": 68, "withdrawal_rates": "withdrawals", "fee": 0.011, "step_up": True},
-    "lapse_rate": [0.02, 0.02, 0.03, 0.03, 0.04, 0.04, 0.05, 0.12, 0.05],
-    "surrender_charge": [0.07, 0.06, 0.05, 0.04, 0.03, 0.02, 0.01, 0],
-    "dynamic_lapse": {"slope": 1.25, "threshold": 1.1, "floor": 0.3, "cap": 1.0},
-}
-UNIVERSAL = SHARED | {
-    "product": "universal_life",
-    "premium_mode": "annual",
-    "premium_load": 0.15,
-    "coi_multiplier": 1.4,
-    "policy_charge": 8,
-    "credited_rate": 0.04,
-    "guaranteed_rate": 0.02,
-    "crediting": {"reference_yield": "ust_10y", "spread": -0.005, "speed": 0.3},
-    "shadow": {"interest": 0.05, "coi_multiplier": 1.0, "premium_load": 0.08, "lapse_rate": 0.005},
-    "lapse_rate": [0.04, 0.03, 0.02],
-    "unit_surrender_charge": [20, 18, 16, 14, 12, 10, 8, 6, 4, 2, 0],
-}
-# Internal Revenue Code section 7702(d).
-CORRIDOR = {40: 2.5, 45: 2.15, 50: 1.85, 55: 1.5, 60: 1.3, 65: 1.2, 70: 1.15, 75: 1.05, 90: 1.05, 95: 1}
 
 
 def valuation_of(plan: dict, policies: int, scenarios: int) -> seriatim.Valuation:
@@ -76,24 +50,15 @@ def valuation_of(plan: dict, policies: int, scenarios: int) -> seriatim.Valuatio
 
 def withdrawal_arrays(valuation: seriatim.Valuation) -> tuple[dict, dict, np.ndarray]:
     """What opens each policy; what it has by month and policy; and returns by month and scenario."""
-    inforce, start_age = valuation.inforce, WITHDRAWAL["glwb"]["start_age"]
-    policy_month, year, age, death_rate = _clock(inforce)
-    share = WITHDRAWAL_RATES[max(age for age in WITHDRAWAL_RATES if age <= start_age)]
-    monthly = {
-        "anniversary": policy_month % 12 == 0,
-        "withdrawal": np.where(age >= start_age, share / 12, 0),
-        "death_rate": death_rate,
-        "lapse_rate": np.take(WITHDRAWAL["lapse_rate"], year, mode="clip"),
-        "surrender_charge": np.take(WITHDRAWAL["surrender_charge"], year, mode="clip"),
-    }
+    inforce = valuation.inforce
     opening = {"account": inforce["account_value"].to_numpy(), "base": inforce["face_amount"].to_numpy()}
-    return opening, monthly, _series(valuation, "us")[1 : MONTHS + 1]
+    return opening, withdrawal_inputs(*_lives(inforce)), _series(valuation, "us")[1 : MONTHS + 1]
 
 
 def universal_arrays(valuation: seriatim.Valuation) -> tuple[dict, dict, np.ndarray]:
     """The shadow account reads no scenario, so it is rolled forward here, once for each policy."""
     inforce, shadow = valuation.inforce, UNIVERSAL["shadow"]
-    policy_month, year, age, death_rate = _clock(inforce)
+    policy_month, year, age, death_rate = clock(*_lives(inforce))
     face, premium = (
         inforce["face_amount"].to_numpy(),
         inforce["premium"].to_numpy() * (policy_month % 12 == 0),
@@ -124,14 +89,11 @@ def universal_arrays(valuation: seriatim.Valuation) -> tuple[dict, dict, np.ndar
     return {"account": inforce["account_value"].to_numpy(), "face": face}, monthly, target
 
 
-def _clock(inforce: pl.DataFrame) -> tuple[np.ndarray, ...]:
-    duration = (np.datetime64("2027-01") - inforce["issue_date"].to_numpy().astype("datetime64[M]")).astype(
-        int
-    )
-    policy_month = duration + np.arange(MONTHS)[:, None]
-    year = policy_month // 12
-    age, rates = inforce["issue_age"].to_numpy() + year, seriatim.load_mortality_table("soa:3265").rates
-    return policy_month, year, age, 1 - (1 - rates[age, np.minimum(year, 25)]) ** (1 / 12)
+def _lives(inforce: pl.DataFrame) -> tuple[np.ndarray, ...]:
+    """Return the policies' durations and issue ages, and their mortality rates."""
+    duration = np.datetime64("2027-01") - inforce["issue_date"].to_numpy().astype("datetime64[M]")
+    rates = seriatim.load_mortality_table("soa:3265").rates
+    return duration.astype(int), inforce["issue_age"].to_numpy(), rates
 
 
 def _series(valuation: seriatim.Valuation, name: str) -> np.ndarray:

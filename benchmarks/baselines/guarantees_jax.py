@@ -1,12 +1,15 @@
 """The two blocks with guarantees in JAX: a jitted scan over the months, over batches of policies."""
 
+import time
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from baselines.guarantees import MONTHS, SHARED, UNIVERSAL, WITHDRAWAL
+from baselines.guarantee_plans import MONTHS, SHARED, UNIVERSAL, WITHDRAWAL, withdrawal_inputs
+from baselines.roots import by_power
 
 jax.config.update("jax_enable_x64", True)
 
@@ -14,7 +17,9 @@ POLICIES_AT_ONCE = 20
 EXPENSE = SHARED["maintenance_expense"] / 12
 
 
-def withdrawal_month(state: dict, now: dict, earned: jax.Array) -> tuple[dict, jax.Array]:
+def withdrawal_month(
+    state: dict, now: dict, earned: jax.Array, root: Callable = by_power
+) -> tuple[dict, jax.Array]:
     account, alive, rule = state["account"], state["alive"], WITHDRAWAL["dynamic_lapse"]
     base = jnp.where(now["anniversary"], jnp.maximum(state["base"], account), state["base"])
     due = base * now["withdrawal"]
@@ -25,7 +30,7 @@ def withdrawal_month(state: dict, now: dict, earned: jax.Array) -> tuple[dict, j
     mid = invested * (1 + earned / 2)
     factor = jnp.clip(1 - rule["slope"] * (base / mid - rule["threshold"]), rule["floor"], rule["cap"])
     survivors = alive * (1 - now["death_rate"])
-    lapses = survivors * jnp.where(invested > 0, 1 - (1 - now["lapse_rate"] * factor) ** (1 / 12), 0)
+    lapses = survivors * jnp.where(invested > 0, root(now["lapse_rate"] * factor), 0)
     cash = alive * (account - due - invested - EXPENSE) + lapses * mid * now["surrender_charge"]
     return {"account": invested * (1 + earned), "base": base, "alive": survivors - lapses}, cash
 
@@ -51,25 +56,28 @@ def universal_month(state: dict, now: dict, target: jax.Array) -> tuple[dict, ja
     return after, alive * (now["premium"] - EXPENSE) - benefits
 
 
+def batch_total(
+    month: Callable, opening: dict, monthly: dict, market: jax.Array, unroll: int = 1
+) -> jax.Array:
+    """Return a batch's net cash flow by month and scenario. Its arrays end in an axis of 1, for scenarios."""
+
+    def step(state: dict, now: tuple) -> tuple[dict, jax.Array]:
+        state, cash = month(state, *now)
+        return state, cash.sum(axis=0)
+
+    ones = jnp.ones((len(opening["account"]), market.shape[1]))
+    state = {name: values if name == "face" else values * ones for name, values in opening.items()}
+    state |= {"alive": ones} | ({"rate": UNIVERSAL["credited_rate"] * ones} if "face" in state else {})
+    state, cash = jax.lax.scan(step, state, (monthly, market), unroll=unroll)
+    # A variable annuity's account leaves the separate account; the others are the insurer's to pay.
+    owed = state["alive"] * state["account"] * ("face" in state or "payoff" in state)
+    return jnp.vstack([cash, (state.get("payoff", 0) - owed).sum(axis=0)])
+
+
 def compiled(month: Callable, opening: dict, monthly: dict, market: np.ndarray) -> Callable[[], np.ndarray]:
     def project(opening: dict, monthly: dict, market: jax.Array) -> jax.Array:
-        def step(state: dict, now: tuple) -> tuple[dict, jax.Array]:
-            state, cash = month(state, *now)
-            return state, cash.sum(axis=0)
-
         def batch(total: jax.Array, policies: tuple[dict, dict]) -> tuple[jax.Array, None]:
-            ones = jnp.ones((POLICIES_AT_ONCE, market.shape[1]))
-            state = {
-                name: values if name == "face" else values * ones for name, values in policies[0].items()
-            }
-            state |= {"alive": ones} | (
-                {"rate": UNIVERSAL["credited_rate"] * ones} if "face" in state else {}
-            )
-            state, cash = jax.lax.scan(step, state, (policies[1], market))
-            # A variable annuity's account leaves the separate account; the others are the insurer's to pay.
-            owed = state["alive"] * state["account"] * ("face" in state or "payoff" in state)
-            matured = (state.get("payoff", 0) - owed).sum(axis=0)
-            return total + jnp.vstack([cash, matured]), None
+            return total + batch_total(month, *policies, market), None
 
         return jax.lax.scan(batch, jnp.zeros((MONTHS + 1, market.shape[1])), (opening, monthly))[0]
 
@@ -84,3 +92,36 @@ def compiled(month: Callable, opening: dict, monthly: dict, market: np.ndarray) 
     )
     run = jax.jit(project).lower(*arrays).compile()
     return lambda: np.array(run(*arrays))
+
+
+def time_withdrawals(
+    policies: dict, rates: np.ndarray, returns: np.ndarray, root: Callable, at_once: int, unroll: int
+) -> tuple[np.ndarray, float]:
+    """Return the net cash flow, and the seconds that it took once compiled and with its inputs on the device.
+
+    Each batch works out its own inputs by month, since those of a million policies would fill 12 GB.
+    """
+    starts = range(0, len(policies["duration"]), at_once)
+    batches = [{name: each[start : start + at_once] for name, each in policies.items()} for start in starts]
+    zeros = np.zeros((MONTHS + 1, returns.shape[1]))
+    total, batches, rates, returns = jax.block_until_ready(jax.device_put((zeros, batches, rates, returns)))
+    add = partial(_add_withdrawals, rates=rates, returns=returns, root=root, unroll=unroll)
+    # The last batch may be shorter, and so need compiling too.
+    add(add(total, batches[0]), batches[-1]).block_until_ready()
+
+    started = time.perf_counter()
+    for batch in batches:
+        total = add(total, batch)
+    total.block_until_ready()
+    seconds = time.perf_counter() - started
+    return np.asarray(total), seconds
+
+
+@partial(jax.jit, static_argnames=("root", "unroll"))
+def _add_withdrawals(
+    total: jax.Array, policies: dict, rates: jax.Array, returns: jax.Array, root: Callable, unroll: int
+) -> jax.Array:
+    opening = {"account": policies["account_value"], "base": policies["face_amount"]}
+    monthly = withdrawal_inputs(policies["duration"], policies["issue_age"], rates, jnp)
+    arrays = jax.tree.map(lambda each: each[..., None], (opening, monthly))
+    return total + batch_total(partial(withdrawal_month, root=root), *arrays, returns, unroll)

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import seriatim
-from baselines.guarantees import SHARED, WITHDRAWAL, withdrawal_arrays
+from baselines.guarantee_plans import SHARED, WITHDRAWAL
+from baselines.guarantees import withdrawal_arrays
 from baselines.guarantees_jax import EXPENSE
 
 INDEX = {"series": "us", "cap": 0.07, "option_budget": 0.035, "hedge_margin": 0.015}
