@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import nbformat
@@ -20,14 +21,13 @@ from support import small_demo
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-ANALYSES = ("analysis.md", "greeks.md")
 
 
-def few_plans(folder):
-    """Write the small demo with only three plans, since an analysis compiles kernels for each plan."""
+def few_plans(folder, plans=("term", "annuity", "payout")):
+    """Write the small demo with only some plans, since each kind of pass compiles a kernel for each plan."""
     valuation, inforce = small_demo(folder), folder / "inforce.parquet"
     rows = pl.read_parquet(inforce.read_bytes())
-    rows.filter(pl.col("plan").is_in(["term", "annuity", "payout"])).write_parquet(inforce)
+    rows.filter(pl.col("plan").is_in(plans)).write_parquet(inforce)
     return valuation
 
 
@@ -37,7 +37,8 @@ def examples_in(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples_in(page)], ids=lambda page: page.name)
 def test_a_pages_examples_run_in_order(page, tmp_path):
-    (few_plans if page.name in ANALYSES else small_demo)(tmp_path / "seriatim-demo")
+    write = {"README.md": small_demo, "reinsurance.md": partial(few_plans, plans=["ul"])}
+    write.get(page.name, few_plans)(tmp_path / "seriatim-demo")
     write_example(tmp_path / "assign-demo")
     (tmp_path / "examples.py").write_text("\n".join(examples_in(page)), encoding="utf-8")
     done = subprocess.run([sys.executable, "examples.py"], cwd=tmp_path, capture_output=True, text=True)
