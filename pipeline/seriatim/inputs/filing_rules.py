@@ -5,7 +5,7 @@ rules on each policy's net premium reserve are in `net_premium_rules`.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,6 @@ from seriatim.inputs.net_premium_rules import NetPremiumRules, given_reserves, i
 from seriatim.inputs.segments import NPR_INTEREST, SegmentBasis, filing_key, filing_standard
 from seriatim.inputs.statutory_rules import formula_violations
 from seriatim.inputs.valuation import Segment, Valuation
-from seriatim_kernels.ir.treaties import shares_ceded
 from seriatim_kernels.products import BUILT_IN, return_of_premium_term
 from seriatim_kernels.reserves.standards import STANDARDS, StandardFacts
 
@@ -43,7 +42,6 @@ class FilingRules:
         self._valuation, self._basis = valuation, basis
         self._segments = defaultdict(Segment, valuation.segments)
         self._filed: set[str] = set()
-        self._ceding: set[str] = set()
         self._problems: dict[str, set[str]] = defaultdict(set)  # Each maps to the places that share it.
         self._net_premiums = NetPremiumRules(valuation, basis, rates, self._note)
         self._has_guarantee = False
@@ -57,7 +55,6 @@ class FilingRules:
     def merge(self, later: "FilingRules") -> None:
         """Add what the rules found in later rows."""
         self._filed |= later._filed
-        self._ceding |= later._ceding
         self._has_guarantee |= later._has_guarantee
         self._ulsg_plans_without_guarantee |= later._ulsg_plans_without_guarantee
         self._net_premiums.merge(later._net_premiums)
@@ -68,10 +65,7 @@ class FilingRules:
     def violations(self, policies: Policies) -> Iterator[Violation]:
         """Return the rules that these rows break, and note what is wrong with their plans and segments."""
         in_force = policies.numbers["policy_count"] > 0
-        cedes = in_force & (sum(shares_ceded(policies.formulas.inputs, policies.numbers).values()) > 0)
         for group in policies.classification.values:
-            if cedes.any() and (cedes & policies.classification.where(group.__eq__)).any():
-                self._ceding.add(group.segment)
             segment = self._segments[group.segment]
             facts = STANDARDS[segment.standard or policies.formulas.standard]
             if not (filing_standard(segment) or (self._valuation.statutory and facts.filing_keys)):
@@ -88,8 +82,8 @@ class FilingRules:
         yield from formula_violations(policies, self._valuation)
         yield from self._net_premiums.violations(policies, in_force)
 
-    def problems(self) -> Iterator[str]:
-        """Yield what is wrong with the plans and segments, once every row has been seen."""
+    def problems(self, ceding: Collection[str]) -> Iterator[str]:
+        """Yield what is wrong with the plans and segments, once every row has shown which are `ceding`."""
         for problem, places in self._problems.items():
             yield f"{', '.join(sorted(places))}: {problem}" if places else problem
         for name in sorted(self._ulsg_plans_without_guarantee) if self._has_guarantee else ():
@@ -97,7 +91,7 @@ class FilingRules:
                 f"plans.{name} has no secondary guarantee, so it cannot be netted with the policies that do; "
                 'give it a segment with reserving_category = "other" (VM-20 section 2.A)'
             )
-        for name in sorted(self._ceding) if self._valuation.statutory else ():
+        for name in sorted(ceding) if self._valuation.statutory else ():
             given = self._segments[name].model_dump(exclude_none=True)
             for key in given:
                 if (gross := f"gross_{key}") in Segment.model_fields and gross not in given:

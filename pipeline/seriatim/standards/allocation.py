@@ -22,7 +22,7 @@ from seriatim.runtime.executor import Executor
 from seriatim.standards.figures import SHARE_OF_TAIL, Figures, ProjectedBlock, Weigher
 from seriatim.standards.filing import METHODS
 from seriatim.standards.net_premiums import NET_PREMIUM_RESERVE, net_premium_reserves_by_basis
-from seriatim.standards.reinsurance import gross_segments, gross_totals, rows_on
+from seriatim.standards.reinsurance import gross_segments, rows_on, totals_on
 from seriatim.standards.reserves import Segments, reserves_of, share_of_tail
 from seriatim_kernels.ir.measures import CASH_VALUE
 
@@ -56,11 +56,11 @@ async def allocate(
     path: Path,
 ) -> str:
     """Write the file at `path`, using its folder for scratch, and return the digest of its rows."""
-    segments, totals = block.segments, block.totals_by_basis
-    requests = {NET: await to_daemon_thread(_request, segments, totals[NET], net, block)}
+    segments = block.segments
+    requests = {NET: await to_daemon_thread(_request, segments, NET, net, block)}
     if gross:
-        ceding = gross_segments(segments, totals)
-        requests[GROSS] = await to_daemon_thread(_request, ceding, gross_totals(totals), gross, block)
+        ceding = gross_segments(segments, block.totals_by_basis)
+        requests[GROSS] = await to_daemon_thread(_request, ceding, GROSS, gross, block)
     wanted = (each.figures for each in requests.values())
     estimate = ResourceEstimate.of(block.model, segments).by_policy(*wanted)
     job = Pass("weigh", partial(_weigh_chunk, block.model, requests), sources, estimate, 2 * len(requests))
@@ -77,12 +77,12 @@ async def allocate(
     return await to_daemon_thread(_write, files, rates, path)
 
 
-def _request(segments: Segments, totals: Totals, figures: Figures, block: ProjectedBlock) -> Request:
+def _request(segments: Segments, basis: str, figures: Figures, block: ProjectedBlock) -> Request:
     """Ask for cash values where there are any, and for shares of the tail where the allocation reads them."""
-    tails, weighers = {}, dict[str, Weigher]()
+    totals, tails, weighers = totals_on(basis, block.totals_by_basis), {}, dict[str, Weigher]()
     for standard, method in METHODS.items():
         own = {name: segment for name, segment in segments.items() if segment.standard == standard}
-        weighers |= method.weighers(own, figures.segments, totals, block)
+        weighers |= method.weighers(own, figures.segments, basis, block)
     for name, segment in segments.items():
         base, weight = METHODS[segment.standard].base_and_weight(segment)
         if name not in weighers and SHARE_OF_TAIL in (base + weight).meta.root_names():

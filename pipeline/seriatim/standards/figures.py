@@ -237,7 +237,7 @@ class Method:
         return pl.col(SHARE_OF_TAIL), pl.col(SHARE_OF_TAIL).clip(0) if segment.netting_group else pl.lit(0.0)
 
     def weighers(
-        self, segments: Segments, figures: Mapping[str, SegmentFigures], totals: Totals, block: ProjectedBlock
+        self, segments: Segments, figures: Mapping[str, SegmentFigures], basis: str, block: ProjectedBlock
     ) -> dict[str, Weigher]:
         """Return a weigher for each of the standard's segments that `base_and_weight` cannot allocate."""
         return {}

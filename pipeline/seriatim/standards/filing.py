@@ -75,7 +75,11 @@ def net_and_gross(block: ProjectedBlock, reserves: Reserves) -> tuple[Figures, F
         if getattr(segment, key) is None and getattr(segments[name], key) is not None
         for figure in figures
     }
-    return net, Figures({name: replace(figures, **unknown) for name, figures in gross.segments.items()})
+    found = {name: replace(figures, **unknown) for name, figures in gross.segments.items()}
+    for name in (name for name, segment in segments.items() if segment.annuity_category):
+        # The outcome of VM-22's tests is part of no total, and decides how the segment is allocated.
+        found[name] = replace(found[name], excluded=gross.segments[name].excluded)
+    return net, Figures(found)
 
 
 def filing_problems(block: ProjectedBlock, reserves: Reserves, filed: Figures) -> Iterator[str]:

@@ -42,7 +42,7 @@ class Formula(Method):
         return replace(figures, formula_reserve=floats_of(totals, name, FORMULA_RESERVE, 1).item())
 
     def weighers(
-        self, segments: Segments, figures: Mapping[str, SegmentFigures], totals: Totals, block: ProjectedBlock
+        self, segments: Segments, figures: Mapping[str, SegmentFigures], basis: str, block: ProjectedBlock
     ) -> dict[str, Weigher]:
         """Where formula reserves are held, give each policy its own, which leaves nothing to share."""
         return {

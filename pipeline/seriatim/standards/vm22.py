@@ -24,7 +24,7 @@ from seriatim.standards.assets import general_account, strategies
 from seriatim.standards.figures import EXCLUSION_LIMIT, Method, ProjectedBlock, SegmentFigures, Weigher
 from seriatim.standards.formula import Formula
 from seriatim.standards.month_in_progress import with_month_in_progress
-from seriatim.standards.reinsurance import total_net_and_gross
+from seriatim.standards.reinsurance import total_net_and_gross, totals_on
 from seriatim.standards.reserves import Reserves, Segments, liabilities_of, reserve_segments, reserves_of
 from seriatim.standards.vm21 import VM21
 from seriatim_kernels.assets.accounts import Floats, discount_factors
@@ -76,18 +76,19 @@ class VM22(Method):
         return VM21().base_and_weight(segment)
 
     def weighers(
-        self, segments: Segments, figures: Mapping[str, SegmentFigures], totals: Totals, block: ProjectedBlock
+        self, segments: Segments, figures: Mapping[str, SegmentFigures], basis: str, block: ProjectedBlock
     ) -> dict[str, Weigher]:
         """Allocate an aggregate reserve by each contract's present value on one scenario (section 13.B)."""
-        found = Formula().weighers(segments, figures, totals, block)
+        found = Formula().weighers(segments, figures, basis, block)
         filed = {name: each for name, each in segments.items() if figures[name].aggregate_reserve is not None}
         stochastic = {name: each for name, each in filed.items() if not figures[name].excluded}
+        totals = totals_on(basis, block.totals_by_basis)
         reserves = reserve_segments(stochastic, totals, block.scenarios)
         for name, segment in filed.items():
             model, scenarios, sums = block.model, block.scenarios, totals
             if figures[name].excluded and (deterministic := block.deterministic_scenarios):
                 model = Model.of(model.basis, model.rates, scenarios := deterministic, model.use_cache)
-                at, sums = scenarios.ids.tolist().index(VALUATION_SCENARIO), block.filed_totals[NET]
+                at, sums = scenarios.ids.tolist().index(VALUATION_SCENARIO), block.filed_totals[basis]
                 strategy = figures[name].deterministic_strategy
             else:
                 at, strategy = _closest_scenario(name, stochastic, reserves), reserves[name].strategy

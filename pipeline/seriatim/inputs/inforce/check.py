@@ -53,7 +53,7 @@ def check_inforce(
         faults.merge(found.faults)
     for repeats in duplicate_faults(extracts, groups, repeated(), runner):
         faults.add(_under_headers(repeats, extracts))
-    faults.note(*filing.problems())
+    faults.note(*filing.problems(stats.ceding))
     return stats
 
 

@@ -75,7 +75,12 @@ class InforceStats:
 
     def add(self, policies: Policies, at_fault: Mask) -> None:
         """Add one product's rows of the current batch. Rows at fault add only their plans and segments."""
+        # A row that has no month to project may still cede a reserve.
+        shares = shares_ceded(policies.formulas.inputs, policies.numbers)
+        cedes = (policies.numbers["policy_count"] > 0) & (sum(shares.values()) > 0)
         for row in sorted(policies.classification.values):
+            if cedes.any() and (cedes & policies.classification.where(row.__eq__)).any():
+                self.ceding.add(row.segment)
             self.plans.add((row.plan, row.product))
             self.products[row.segment].add(row.product)
             self.months.setdefault(row.segment, 0)
@@ -136,8 +141,6 @@ class InforceStats:
         for segment, stop in segments.maxima(stops):
             self.months[segment] = max(self.months[segment], int(stop))
         for treaty, shares in shares_ceded(formulas.inputs, values).items():
-            in_force = np.where(values["policy_count"] > 0, shares, 0)
-            self.ceding.update(segment for segment, share in segments.maxima(in_force) if share > 0)
             if np.any(projected & (shares > 0)):
                 self.treaties.add(treaty)
         for key in (key for key, rule in formulas.inputs.items() if rule.kind == "fund"):
