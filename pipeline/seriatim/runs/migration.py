@@ -10,7 +10,6 @@ from typing import Any
 
 import polars as pl
 
-from seriatim.inputs.segment_rules import untested_rules
 from seriatim.runs.schema import BASIS, CHECKPOINT, FILED_TOTALS, TOTALS, Manifest, to_parquet
 
 Json = dict[str, Any]
@@ -61,8 +60,7 @@ def upgrade_manifest(stored: Json) -> Json:
 def upgrade_summary(stored: Json, manifest: Manifest) -> Json:
     if manifest.format_version != 1:
         return stored
-    untested = untested_rules(manifest.segments)
-    return {"defaults_used": manifest.defaults_used} | ({"untested": untested} if untested else {}) | stored
+    return {"defaults_used": manifest.defaults_used} | manifest.qualifications() | stored
 
 
 def upgrade_file(name: str, content: bytes, manifest: Manifest) -> bytes:

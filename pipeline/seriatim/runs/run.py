@@ -14,7 +14,6 @@ from pydantic import ValidationError
 
 from seriatim.errors import InputError, RunError, suggestion
 from seriatim.inputs.scenarios.measure import OF_SAMPLE
-from seriatim.inputs.segment_rules import untested_rules
 from seriatim.inputs.valuation import Segment
 from seriatim.io import storage
 from seriatim.projection.totals import Totals, totals_hash
@@ -240,7 +239,7 @@ class Run:
             **({"capital": self.capital} if self.capital else {}),
             **({"ceded": {"statutory_reserve": ceded}} if ceded is not None else {}),
             "illustrative": bool(self.manifest.illustrative),
-            **({"untested": untested} if (untested := untested_rules(self.manifest.segments)) else {}),
+            **self.manifest.qualifications(),
             "policies": self.manifest.policies,
             "scenarios": self.manifest.scenarios,
             "digest": self.digest,

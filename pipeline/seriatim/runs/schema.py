@@ -18,7 +18,8 @@ from typing import Any, Literal, TypeVar
 import polars as pl
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-from seriatim.inputs.segments import SegmentBasis
+from seriatim.inputs.segment_rules import untested_rules
+from seriatim.inputs.segments import SegmentBasis, filing_standard
 from seriatim.projection.chunks import Chunk
 from seriatim.runtime.environment import Device
 
@@ -89,6 +90,12 @@ class Manifest:
     files: dict[str, str] = field(default_factory=dict)  # the SHA-256 of each, once the run has finished
     policy_digest: str = ""
     curve: tuple[tuple[float, float], ...] = ()  # the tenors and yields from which scenarios were generated
+
+    def qualifications(self) -> dict[str, Any]:
+        """Return those keys of the summary that qualify its filed reserves, if any apply."""
+        is_pro_forma = self.settings["new_business"] and any(map(filing_standard, self.segments.values()))
+        found = {"untested": untested_rules(self.segments), "pro_forma": is_pro_forma}
+        return {key: value for key, value in found.items() if value}
 
     def to_json(self) -> bytes:
         segments = {name: StoredSegment.model_validate(each) for name, each in self.segments.items()}

@@ -195,7 +195,7 @@ def _filing_notes(manifest: Manifest, summary: Mapping[str, Any], filed: Figures
         )
     if filed.net_premium_reserve is not None and filed.minimum_reserve is None:
         yield "The net premium reserve covers only the plans that have npr."
-    if manifest.settings["new_business"] and filed.totals().keys() & {"minimum_reserve", "aggregate_reserve"}:
+    if summary.get("pro_forma"):
         yield "PRO FORMA: new_business admits policies that are not yet issued. A filing leaves them out."
     if "inforce" in manifest.illustrative:
         yield "ILLUSTRATIVE: the in-force is compressed to model points. A filing values every policy."
