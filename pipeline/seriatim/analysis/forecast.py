@@ -17,6 +17,7 @@ from seriatim.analysis.staging import stage, total_staged, with_kept_columns
 from seriatim.display import Exhibit
 from seriatim.errors import InputError
 from seriatim.inputs.block import Block
+from seriatim.inputs.inforce.extract import typed_batches
 from seriatim.inputs.inforce.policies import policies_by_product
 from seriatim.inputs.recorded import roll_notes
 from seriatim.inputs.scenarios import Scenarios, ScenarioSettings, open_scenarios
@@ -142,7 +143,7 @@ async def _forecast(
     scratch: Path,
 ) -> Forecast:
     block = await with_runner(executor, partial(checked_block, valuation, scratch))
-    if problems := list(_obstacles(block)):
+    if problems := await to_daemon_thread(list, _obstacles(block)):
         raise InputError(*problems)
     path = await to_daemon_thread(_load_path, block, followed, years)
     batches = await _rows_to_age(executor, block, rows, scratch)
@@ -198,8 +199,8 @@ def _obstacles(block: Block) -> Iterator[str]:
         if segment.hedging and segment.hedging.targets:
             yield f"segments.{name}.hedging: a forecast does not follow the gains of hedges; remove it"
     if any(map(filing_key, block.segments.values())):
-        for key in dated_reserves(block.basis, block.extracts[0].names):
-            yield f"{key} is given for the valuation date, and cannot be rolled forward; leave out those rows"
+        for key in dated_reserves(block.basis, typed_batches(block.extracts)):
+            yield f"{key} is given for the valuation date alone; leave out the rows or plans that give it"
     if any(not segment.facts.is_modelled for segment in block.segments.values()):
         yield "Formula reserves are for the valuation date, and cannot be rolled forward; leave out such rows"
 

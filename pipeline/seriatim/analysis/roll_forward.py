@@ -190,7 +190,7 @@ def rolled_valuation(
     if not aged.rows:
         raise InputError(f"No policy is left at {basis.valuation_date}; roll forward by fewer months.")
     columns = scan(aged.rows).collect_schema().names()
-    if given := dated_reserves(basis, columns):
+    if given := dated_reserves(basis, [scan(aged.rows)]):
         # The reserves that npr works out would be only a part of the total.
         notes = [*notes, f"{LEFT_OUT} {', '.join(given)}, and so every net premium reserve."]
         basis = _without_net_premium_reserves(basis)
@@ -214,9 +214,12 @@ def rolled_valuation(
     return RecordedValuation.of(basis, aged.model.rates, notes, **settings)
 
 
-def dated_reserves(basis: Basis, columns: Iterable[str]) -> list[str]:
-    """Return those of the DATED_RESERVES that the plans or these columns of the in-force give."""
-    written = {*columns, *(key for plan in basis.plans for key in plan.values)}
+def dated_reserves(basis: Basis, batches: Iterable[pl.DataFrame | pl.LazyFrame]) -> list[str]:
+    """Return those of the DATED_RESERVES that the plans or any of these rows give."""
+    written = {key for plan in basis.plans for key in plan.values}
+    for rows in batches:
+        given = rows.lazy().select(pl.selectors.by_name(DATED_RESERVES, require_all=False).count()).collect()
+        written.update(count.name for count in given if count.item())
     return [key for key in DATED_RESERVES if key in written]
 
 
@@ -269,7 +272,8 @@ def _lasting_settings(name: str, segment: SegmentBasis) -> Segment:
         if bonds.guardrail or any(rung.default_cost or rung.spread_related_factor for rung in bonds.ladder):
             raise InputError(
                 f"Segment {name} has bonds that are rated by naic_tables, which belong to the run's date. "
-                "Value it with a default_cost instead to roll it forward, or use seriatim.forecast."
+                "Roll forward a run without statutory or naic_tables, in which it holds cash or bonds with a "
+                "default_cost. For later statutory reserves, use seriatim.forecast, which keeps the tables."
             )
         ladder = [{key: getattr(rung, key) for key in RUNG_KEYS} for rung in bonds.ladder]
         # A run of format 1 stored only the sum of the two costs, of which each half is within their limit.
