@@ -122,12 +122,17 @@ def emulated_cupy(edit=lambda source: source, name="Emulated GPU", memory=2**32)
     return cupy
 
 
+def with_the_cpus_powers(source):
+    """Take every power from the CPU's maths library, so that all the results must be the CPU's bits."""
+    return re.sub(r"double power\(.*\{", r"\g<0> return pow(a, b);", source)
+
+
 def with_rounding_errors(source):
-    """Make the maths library wrong by 2 in the last place, which is as far as CUDA's `pow` may be."""
+    """Make the maths library wrong by 2 in the last place, as CUDA's `pow` may be even on whole numbers."""
     wrong = """
     static double wrong(double a) {
         const long long bits = __double_as_longlong(a);
-        return a == floor(a) ? a : __longlong_as_double(bits + (bits % 2 ? 2 : -2));
+        return a == 0 || a * a == 1 || a - a != 0 ? a : __longlong_as_double(bits + (bits % 2 ? 2 : -2));
     }
     """
     names = ("pow", "exp", "expm1", "log", "log1p", "erfc")

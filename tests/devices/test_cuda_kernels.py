@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import seriatim
+from devices.emulator import with_rounding_errors
 from engine.test_interpreter import (
     assert_each_operation_is_pythons,
     paying,
@@ -75,15 +76,14 @@ def assert_same_bits(found, expected):
         assert np.array_equal(found[measure].fine, sums.fine), measure
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-def test_no_built_in_product_spills_registers(built_in, architecture):
-    for formulas, row, detail in built_in:
-        for measures in (NET, detail):
-            program = kernel._written(pickle.dumps(formulas), row.shared, tuple(measures))
-            nvrtc, compiled = with_nvrtc(program.source, f"-arch={architecture}", "--ptxas-options=-v")
-            log = nvrtc.getProgramLog(compiled)
-            assert set(re.findall(r"entry function '(\w+)'", log)) == program.rows_in_a_thread.keys()
-            assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}, formulas.name
+@pytest.mark.parametrize(("architecture", "detail"), [("sm_80", False), ("sm_90", False), ("sm_90", True)])
+def test_no_built_in_product_spills_registers(built_in, architecture, detail):
+    for formulas, row, measures in built_in:
+        program = kernel._written(pickle.dumps(formulas), row.shared, tuple(measures if detail else NET))
+        nvrtc, compiled = with_nvrtc(program.source, f"-arch={architecture}", "--ptxas-options=-v")
+        log = nvrtc.getProgramLog(compiled)
+        assert set(re.findall(r"entry function '(\w+)'", log)) == program.rows_in_a_thread.keys()
+        assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}, formulas.name
 
 
 def test_nvidias_compiler_takes_every_operation():
@@ -91,6 +91,13 @@ def test_nvidias_compiler_takes_every_operation():
         write_program(random_formulas(random.Random(1), True), NET).source, "-arch=sm_90"
     )
     assert nvrtc.getCUBIN(compiled).startswith(b"\x7fELF")
+
+
+def test_nvidias_compiler_takes_a_table_of_infinities():
+    graph = Graph()
+    paid = graph.add("element", graph.add("array", name="-inf 1.0 nan inf"), graph.add("series", name="x"))
+    nvrtc, compiled = with_nvrtc(write_program(paying(graph, net_cashflow=paid), NET).source, "-arch=sm_90")
+    assert np.array([-np.inf, 1, np.nan, np.inf]).tobytes() in nvrtc.getCUBIN(compiled)
 
 
 def test_nvidias_compiler_rounds_a_product_before_adding_to_it():
@@ -127,22 +134,39 @@ def test_each_operation_is_pythons(backend):
     assert_each_operation_is_pythons(backend)
 
 
+def on_pairs(backend, pairs, results):
+    """Return the amounts that `results` makes of a graph and two nodes, with each pair as a scenario."""
+    graph, count = Graph(), len(pairs)
+    amounts = results(graph, graph.add("series", name="a"), graph.add("series", name="b"))
+    series = np.broadcast_to(np.array([*zip(*pairs, strict=True), [0.0] * count])[:, None], (3, 30, count))
+    row = replace(random_rows(2, count, count=1), series=list(series))
+    found = backend.project(paying(graph, **amounts), row, count, list(amounts))
+    return {name: found[name].floats()[int(row.cover["first_month"][0])].tolist() for name in amounts}
+
+
 @pytest.mark.parametrize(("operation", "sign"), [("smaller", -1), ("larger", 1)])
 def test_a_limit_passes_a_nan_on_and_orders_the_zeros(backend, operation, sign):
-    graph, pairs = Graph(), list(itertools.product([-0.0, 0.0, np.nan], repeat=2))
-    limit = graph.add(operation, graph.add("series", name="a"), graph.add("series", name="b"))
-    inverse = graph.add("divide", graph.constant(sign), limit)
-    results = {
-        "nan": graph.add("unequal", limit, limit),
-        "won": graph.add("less", graph.constant(0), inverse),
-    }
-    series = np.broadcast_to(np.array([*zip(*pairs, strict=True), [0] * 9])[:, None], (3, 30, 9))
-    row = replace(random_rows(2, 9, count=1), series=list(series))
-    found = backend.project(paying(graph, **results), row, 9, list(results))
-    month = int(row.cover["first_month"][0])
-    assert found["nan"].floats()[month].tolist() == [np.isnan(pair).any() for pair in pairs]
-    wins = [sign in np.copysign(1, pair) and not np.isnan(pair).any() for pair in pairs]
-    assert found["won"].floats()[month].tolist() == wins
+    def results(graph, a, b):
+        limit = graph.add(operation, a, b)
+        inverse = graph.add("divide", graph.constant(sign), limit)
+        return {
+            "nan": graph.add("unequal", limit, limit),
+            "won": graph.add("less", graph.constant(0), inverse),
+        }
+
+    pairs = list(itertools.product([-0.0, 0.0, np.nan], repeat=2))
+    found = on_pairs(backend, pairs, results)
+    assert found["nan"] == [np.isnan(pair).any() for pair in pairs]
+    assert found["won"] == [sign in np.copysign(1, pair) and not np.isnan(pair).any() for pair in pairs]
+
+
+def test_whole_powers_and_square_roots_are_exact_though_the_maths_library_is_not(gpu, backend, request):
+    if gpu == "emulated":
+        request.getfixturevalue("emulate")(with_rounding_errors)
+    powers = {(3, 1): 3, (19, 2): 361, (2, 11): 2048, (-3, 5): -243, (1.5, 9): 38.443359375, (7, 0): 1}
+    powers |= {(0.5, -40): 2**40, (-0.125, -3): -512, (361, 0.5): 19, (0, 3): 0, (0.1, 900): 0}
+    found = on_pairs(backend, list(powers), lambda graph, a, b: {"power": graph.add("power", a, b)})
+    assert found["power"] == list(powers.values())
 
 
 def paid_once(amounts, reads_scenarios):

@@ -9,7 +9,7 @@ from distributed import get_worker
 
 import seriatim
 from cluster.rig import CHUNKS, contents, local_cluster
-from devices.emulator import CUDARuntimeError, with_rounding_errors
+from devices.emulator import CUDARuntimeError, with_rounding_errors, with_the_cpus_powers
 from seriatim import InputError, RunError, Shock
 from seriatim.projection import passes
 from support import one_plan, random_scenarios, run_command, scenario_frame, small_demo
@@ -22,13 +22,15 @@ def annuities(**settings):
     return one_plan("variable_annuity", rows, plan, scenarios=random_scenarios(20, 120), **settings)
 
 
-def test_the_demo_has_one_digest_for_any_tiling_and_the_cpus_reserves(gpu, tmp_path):
+def test_the_demo_has_one_digest_for_any_tiling_and_the_cpus_reserves(gpu, request, tmp_path):
+    if gpu == "emulated":
+        request.getfixturevalue("emulate")(with_the_cpus_powers)
     path = small_demo(tmp_path, scale=0.001)
     on_cpu, on_gpu = seriatim.value(path), seriatim.value(path, device="cuda")
     assert seriatim.value(path, device="cuda", chunk_rows=70, chunk_scenarios=11).digest == on_gpu.digest
     expected, found = (run.scenario_reserves["reserve"].to_numpy() for run in (on_cpu, on_gpu))
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-12 * np.abs(expected).max())
-    assert on_gpu.digest == on_cpu.digest or gpu == "real"  # The emulator has the CPU's maths library.
+    assert on_gpu.digest == on_cpu.digest or gpu == "real"
 
 
 def test_a_run_resumes_on_its_own_device_only(emulate, value, out, digest):

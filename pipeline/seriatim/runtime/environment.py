@@ -46,12 +46,8 @@ def check_device(device: Device) -> str | None:
     try:
         import cupy
 
-        supported = cupy.cuda.nvrtc.getSupportedArchs()
-    except (
-        ImportError,
-        RuntimeError,
-        OSError,
-    ) as error:  # CuPy loads NVIDIA's compiler only when it is used.
+        supported = cupy.cuda.nvrtc.getSupportedArchs()  # CuPy loads NVIDIA's compiler only when it is used.
+    except (ImportError, RuntimeError, OSError) as error:
         cause = next((line for line in str(error).splitlines() if line.strip(" =")), "")
         return f"lacks a package that device cuda needs ({cause}). Install seriatim with its cuda extra."
     runtime = cupy.cuda.runtime

@@ -11,10 +11,11 @@ from seriatim_kernels.exact import COARSE, FINE
 OPTIONS = ("--fmad=false", "--std=c++17")
 
 _OPERATIONS = """\
-#ifndef INFINITY
-#define INFINITY __longlong_as_double(0x7ff0000000000000)
-#define NAN __longlong_as_double(0x7ff8000000000000)
-#endif
+// These must be constant expressions, since a product's own table may hold them.
+#undef INFINITY
+#undef NAN
+#define INFINITY __builtin_bit_cast(double, 0x7ff0000000000000)
+#define NAN __builtin_bit_cast(double, 0x7ff8000000000000)
 #define INLINE __device__ __forceinline__
 
 typedef long long Index;
@@ -38,6 +39,21 @@ INLINE double minimum(double a, double b) {
     return __longlong_as_double((b < a ? 0 : bits(a)) | (a < b ? 0 : bits(b)));
 }
 INLINE double maximum(double a, double b) { return -minimum(-a, -b); }
+
+// CUDA's pow misses even 3 ** 1 and 2 ** 11 by a bit, which would tip a comparison or a floor. So a whole
+// power is multiplied out by squaring, in `high`, while `low` gathers the rounding errors.
+__device__ __noinline__ double power(double a, double b) {
+    if (b == 0.5 && a > 0) return sqrt(a);
+    if (b != rint(b) || fabs(b) > 1023) return pow(a, b);
+    double high = 1, low = 0;
+    for (int bit = 512, times = fabs(b); bit; bit /= 2) {
+        if (bit > times) continue;
+        low = fma(high, high, -(high * high)) + 2 * high * low, high *= high;
+        if (times & bit) low = fma(high, a, -(high * a)) + low * a, high *= a;
+    }
+    if (!(fabs(high) > 1e-280 && fabs(high) < 1e280)) return pow(a, b);
+    return b < 0 ? fma(fma(-1 / high, high, 1) - low / high, 1 / high, 1 / high) : high + low;
+}
 
 INLINE double normal_cdf(double x) { return erfc(x / -1.4142135623730951) / 2; }
 INLINE double normal_pdf(double x) { return exp(x * x / -2) / 2.5066282746310002; }
@@ -102,7 +118,7 @@ def _horner(terms: tuple[float, ...]) -> str:
 
 def header() -> str:
     """Return the C++ with which every generated module starts."""
-    in_c = {name: code.partition(".")[2] for name, code in LIBRARY_FUNCTIONS.items()}
+    in_c = {name: code.partition(".")[2] for name, code in LIBRARY_FUNCTIONS.items() if name != "power"}
     renamed = [f"#define {name} {function}\n" for name, function in in_c.items() if name != function]
     labels = [*(f"case {fit}" for fit in range(WIDEST)), "default"]
     fits = zip(labels, FITS.values(), strict=True)

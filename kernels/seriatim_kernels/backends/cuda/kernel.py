@@ -129,7 +129,8 @@ class Projection:
         """Return these rows' totals by period, limb, copy and scenario, and whether each row failed."""
         cupy, count = self.cupy, len(some)
         # Threads take the copies in turn, so none of them receives more amounts than it can hold.
-        copies = max(math.ceil(count / (AMOUNTS_AT_ONCE - MOST_ROWS)), FEWEST_COLUMNS // self.width)
+        fewest = math.ceil(count / (AMOUNTS_AT_ONCE - MOST_ROWS))
+        copies = max(fewest, min(FEWEST_COLUMNS // self.width, count))
         totals = cupy.zeros((periods, 2, copies, self.width), np.int64)
         order, failed = cupy.asarray(some, np.int32), cupy.zeros(count, np.bool_)
         hoisted = cupy.empty(count * slots, np.float64)
