@@ -284,6 +284,17 @@ def test_its_keys_and_columns_are_idle_unless_it_is_asked_for():
     seriatim.check(block(changes, sex=pl.lit("H"), tax_qualified=pl.lit("IRA")))
 
 
+def test_where_may_leave_out_every_segment_that_asks_for_it():
+    rows = pl.DataFrame({"policy_id": ["A", "B"], "plan": ["savings", "factor"], "issue_date": ON})
+    valuation = block({"segments.income": None}).replace(
+        inforce=rows.with_columns(face_amount=100e3),
+        where="plan = 'factor'",
+        plans={"savings": PLANS["savings"], "factor": {"product": "factor", "lapse_rate": 0}},
+        scenarios=scenario_frame(12, factor=0.5, us=0),
+    )
+    assert seriatim.value(valuation).stochastic_reserve == pytest.approx(50e3)
+
+
 def lapse_by_age(policy, month, state):
     state.lapse_rate = 0.01 if month.age > 70 else 0.02
 

@@ -49,9 +49,10 @@ class PrescribedModel(Model):
 
 def prescribed_totals(model: Model, frame: pl.DataFrame) -> TotalsByBasis:
     """Project the rows that ask for it, and return their totals net of reinsurance and the ceded part."""
-    if not model.basis.prescribed_segments:
+    asking = model.basis.prescribed_segments
+    # If `where` leaves out all of those segments, the model lacks their series.
+    if not asking or (rows := model.in_segments(frame, asking)).is_empty():
         return {}
-    rows = model.in_segments(frame, model.basis.prescribed_segments)
     totals = PrescribedModel.beside(model).totals(rows, [NET_CASHFLOW], ceded=True)
     return {{NET: PRESCRIBED, CEDED: PRESCRIBED_CEDED}[basis]: each for basis, each in totals.items()}
 
