@@ -364,7 +364,11 @@ def test_a_rolled_net_premium_reserve_is_that_of_a_new_extract():
 
 
 def test_a_forecast_opens_at_the_statutory_reserve():
-    plan = seriatim.forecast(valuation := filed_term(), years=1, scenario=1)
+    valuation = filed_term()  # A column of credits that is blank gives none.
+    valuation = valuation.replace(
+        inforce=valuation.inforce.with_columns(yrt_reserve_credit=pl.lit(None, float))
+    )
+    plan = seriatim.forecast(valuation, years=1, scenario=1)
     assert plan.table["reserve"][0] == pytest.approx(seriatim.value(valuation).statutory_reserve, rel=1e-12)
     assert plan.table["reserve"][1] == plan.runs[1].filed.minimum_reserve
 

@@ -191,7 +191,8 @@ def test_a_minimum_reserve_needs_the_whole_projection_and_the_right_category():
 
 
 def test_a_minimum_reserve_with_future_issues_is_called_pro_forma():
-    assert "PRO FORMA" in repr(filed(1, 1, reserving_category="other", net_premium_reserve=0))
+    run = filed(1, 1, reserving_category="other", net_premium_reserve=0)
+    assert "PRO FORMA" in repr(run) and run.summary()["pro_forma"] is True
 
 
 class Sharing(seriatim.State):
