@@ -1,6 +1,5 @@
 """The manual, `help` and a notebook describe the products, and an editor can follow the examples."""
 
-import os
 import pydoc
 import re
 import subprocess
@@ -59,11 +58,9 @@ def test_mypy_accepts_the_manuals_examples_and_finds_mistakes_in_them(tmp_path):
     page = (ROOT / "docs/writing-products.md").read_text(encoding="utf-8")
     examples = "\n".join(re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
     (tmp_path / "example.py").write_text(examples + MISTAKES, encoding="utf-8")
-    paths = os.pathsep.join(str(ROOT / folder) for folder in ("pipeline", "kernels"))
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", str(tmp_path / "example.py")]
-    done = subprocess.run(
-        command, cwd=ROOT, env=os.environ | {"MYPYPATH": paths}, capture_output=True, text=True
-    )
+    # With the project's own options, mypy reuses the cache that `make lint` left.
+    command = [sys.executable, "-m", "mypy", str(tmp_path / "example.py")]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     errors = re.findall(r'error: .*?(?:attribute|argument) "(\w+)"', done.stdout)
     assert sorted(errors) == ["hihg", "loyalty_bonsu", "polcy", "tempting_yeild"], done.stdout + done.stderr
     assert done.stdout.count("error:") == 4, done.stdout

@@ -44,7 +44,12 @@ def modules_used_by(work):
     used = set(names_read)
     for module in names_read.keys() & sys.modules.keys():
         for node in ast.walk(ast.parse(Path(sys.modules[module].__file__).read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("seriatim"):
+            # A module that a function imports only when it is wanted may never have been imported.
+            if (
+                isinstance(node, ast.ImportFrom)
+                and node.module.startswith("seriatim")
+                and node.module in sys.modules
+            ):
                 for name in {alias.name for alias in node.names} & names_read[module]:
                     if f"{node.module}.{name}" in sys.modules:
                         used.add(f"{node.module}.{name}")
