@@ -12,8 +12,6 @@ from seriatim.errors import InputError
 from seriatim.products import balance, flag, life, monthly, number, term, universal_life, variable_annuity
 from support import flat_table, one_plan, random_scenarios, scenario_frame
 
-pytestmark = pytest.mark.interpreted
-
 NEW = {"issue_date": date(2027, 1, 1)}
 CREDITED = {"account_value": 1000, "credited_rate": 0, "guaranteed_rate": 0}
 ACCOUNT_PLANS = {
@@ -111,7 +109,6 @@ def test_the_fund_expense_leaves_the_account_and_is_not_the_insurers(product):
     assert found["net_cashflow"].to_list()[:24] == pytest.approx([0.001 * each for each in held], rel=1e-9)
 
 
-@pytest.mark.compiled
 def test_defaults_give_the_same_bits_in_a_column_as_left_out():
     plan = {"account_fee": 0.01, "lapse_rate": 0.1, "gmdb": True} | ACCOUNT_PLANS["variable_annuity"]
     settings = {"scenarios": random_scenarios(20, 60), "mortality_tables": {"table": flat_table(0.02)}}
@@ -215,8 +212,7 @@ def test_a_margin_and_improvement_may_be_declined():
 def test_a_rate_that_reads_as_a_percent_is_refused_unless_it_is_marked(key, typed):
     def first_month(rows=None, plan=None, **settings):
         plan = {"premium": 10, "premium_mode": "monthly", "lapse_rate": 0.1} | (plan or {})
-        found = traces(one_plan("variable_annuity", rows, plan | {"term_years": 1}, **settings))["P1"]
-        return {name: by_month[0] for name, by_month in found.items()}
+        return flows(one_plan("variable_annuity", rows, plan, **settings)).row(0)
 
     with pytest.raises(InputError, match=f"{key}: {typed} means {100 * typed:g}%"):
         first_month(plan={key: typed})

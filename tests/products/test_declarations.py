@@ -24,8 +24,6 @@ from seriatim_kernels.ir.record import record
 from seriatim_kernels.products.term import PostLevel
 from support import flat_table, one_plan, scenario_frame
 
-pytestmark = pytest.mark.interpreted
-
 DOCUMENTED = [
     *("segment", "scenario", "month", "policies", "premiums", "death_benefits", "surrender_benefits"),
     *("maturity_benefits", "expenses", "commissions", "net_cashflow", "separate_account"),
@@ -68,7 +66,6 @@ def test_declared_cash_flows_count_in_the_reserve_with_their_sign_and_timing(run
     assert seriatim.open_run(run).stochastic_reserve == pytest.approx(expected, rel=1e-12)
 
 
-@pytest.mark.compiled
 def test_they_are_read_by_name_in_the_detail_and_in_a_trace(run):
     detail = pl.read_parquet(run / "cashflows.parquet")
     assert detail.columns == [*DOCUMENTED, "dividends", "fees", "statements"]
@@ -84,7 +81,6 @@ def test_they_are_charted_by_name(run):
     assert f"{sum(range(30, 61, 3))}.0" in chart
 
 
-@pytest.mark.compiled
 def test_a_run_that_has_them_verifies_and_has_the_same_digest_without_detail(run):
     seriatim.verify(run, recompute=True)
     plain = seriatim.value(club(scenarios=scenario_frame(24, ust_1y=0.06)))

@@ -16,8 +16,6 @@ from seriatim_kernels.ir.rows import layout_of
 from seriatim_kernels.ir.simplify import without_idle_adjustments
 from support import flat_table, one_plan, scenario_frame
 
-pytestmark = pytest.mark.interpreted
-
 NEW = {"issue_date": date(2027, 1, 1)}
 FOR_LIFE = {"term_years": 999}
 
@@ -70,7 +68,6 @@ def test_premiums_overdue_across_an_anniversary_are_at_their_own_years_rate(rate
     assert traces(valuation)["P1"]["premiums"][0] == pytest.approx(overdue + 3)
 
 
-@pytest.mark.compiled
 def test_a_post_level_profit_is_removed_and_a_loss_is_kept_policy_by_policy():
     issues = {"level": date(2026, 1, 1), "ending": date(2025, 1, 1), "renewed": date(2024, 6, 1)}
     rows = [

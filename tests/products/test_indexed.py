@@ -11,15 +11,22 @@ from scipy.stats import norm
 import seriatim
 from products import uslib, uslib_indexed
 from products.tracing import traces
+from seriatim_kernels.ir import interpreter
 from support import flat_table, one_plan, scenario_frame
-
-pytestmark = pytest.mark.interpreted
 
 LEVELS = np.array([100, 103, 101, 104, 108, 105, 107, 110, 106, 109, 112, 111, 113])
 RETURNS = np.append(0, np.tile(LEVELS[1:] / LEVELS[:-1] - 1, 10))
 FOUR_PERCENT = 2 * math.expm1(0.02)  # This yield is 4%, continuously compounded.
 RENEWAL = {"reference_yield": "ust_1y", "spread": 0, "speed": 0, "minimum": 0}
 RENEWAL |= {"volatility": 0.16, "dividend_yield": 0.015}
+
+
+@pytest.fixture(autouse=True)
+def interpreted(request, monkeypatch):
+    """Spare the compiler these many variants, except in a test whose name says that it is compiled."""
+    if "compiled" not in request.node.name:
+        for module in ("products.tracing", "seriatim.projection.model"):
+            monkeypatch.setattr(f"{module}.get_backend", lambda: interpreter)
 
 
 def annuity(index, rows=None, ust_1y=0, us=RETURNS, settings=None, **keys):
@@ -193,7 +200,6 @@ def net_cashflows_by_oracle(returns):
     return flows
 
 
-@pytest.mark.compiled
 def test_the_compiled_annuity_with_an_income_agrees_with_an_oracle_on_every_scenario():
     returns = np.random.default_rng(2).normal(0.005, 0.04, (9, 121))
     valuation = annuity(

@@ -11,8 +11,6 @@ import seriatim
 from products.tracing import traces
 from support import flat_table, one_plan
 
-pytestmark = pytest.mark.interpreted
-
 UNIVERSAL = {"account_value": 500, "credited_rate": 0, "guaranteed_rate": 0, "coi_multiplier": 0}
 LOAN = {"balance": 200, "interest": 0.06, "credited_rate": 0.04}
 T = np.arange(60)

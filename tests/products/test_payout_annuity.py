@@ -9,8 +9,6 @@ import seriatim
 from products.tracing import traces
 from support import flat_table, one_plan, scenario_frame
 
-pytestmark = pytest.mark.interpreted
-
 PLAN = {"lapse_rate": None, "term_years": 999, "payment": 100, "payment_mode": "annual"}
 ROW = {"issue_date": date(2027, 1, 1), "issue_age": 90, "policy_count": 3}
 JOINT = {"issue_age": 85, "mortality_table": "hers", "survivor_share": 0.6}
@@ -56,7 +54,6 @@ def test_payments_and_expenses_follow_who_is_alive(alive, his, hers, certain):
 @pytest.mark.parametrize(
     ("own", "fall", "margin"), [({}, 0.01, 0.1), ({"scale": "her_scale", "margin": "her_margin"}, 0.03, -0.2)]
 )
-@pytest.mark.compiled
 def test_each_life_has_its_own_improvement_margin_and_rating(own, fall, margin):
     plan = {
         "joint": JOINT | own | {"rating": 1.5},
@@ -82,7 +79,6 @@ def monthly_survival(annual, years):
 @pytest.mark.parametrize(
     ("price", "deferral", "in_arrears"), [(730, 0, False), (730, 2, True), (9000, 0, False)]
 )
-@pytest.mark.compiled
 def test_a_refund_agrees_with_a_sum_over_the_months_of_death(kind, joint, price, deferral, in_arrears):
     plan = {"joint": joint, "deferral_years": deferral, "in_arrears": in_arrears, "payment_increase": 0.03}
     found = traced(plan | {"refund": {"kind": kind, "amount": price}})

@@ -17,8 +17,6 @@ from seriatim_kernels.ir import interpreter
 from seriatim_kernels.products.term import TermState
 from support import flat_table, one_plan, scenario_frame
 
-pytestmark = pytest.mark.interpreted
-
 Q, RATE, MONTHS = 0.012, 0.02, np.arange(60)
 DYING, CHARGED = (1 - (1 - q) ** (1 / 12) for q in (Q, RATE))
 ALIVE = (1 - DYING) ** MONTHS
@@ -160,7 +158,6 @@ def test_coinsurance_moves_the_account_and_the_floor_and_gross_is_the_block_with
     assert divided.digest == run.digest
 
 
-@pytest.mark.compiled
 def test_the_kernel_and_the_interpreter_agree(tmp_path):
     checked = check_block(annuities(coinsurance=COINSURANCE, yrt=YRT | {"retention": 0}), tmp_path)
     model = Model.of(checked.basis, checked.rates, checked.scenarios)
@@ -172,7 +169,6 @@ def test_the_kernel_and_the_interpreter_agree(tmp_path):
         assert sums.floats() == close(expected[name].floats())
 
 
-@pytest.mark.compiled
 def test_a_stored_run_verifies_and_its_treaties_can_be_shocked(tmp_path):
     run = seriatim.value(block(yrt=YRT), tmp_path / "run", detail=True)
     assert seriatim.verify(tmp_path / "run", recompute=True, progress=False).largest_gap == 0

@@ -10,8 +10,6 @@ import seriatim
 from products.tracing import traces
 from support import flat_table, one_plan, scenario_frame
 
-pytestmark = pytest.mark.interpreted
-
 FUNDS = ["us", *(f"f{n}" for n in range(2, 13))]
 RETURNS = np.random.default_rng(1).normal(0.002, 0.05, (12, 61))
 FIXED = {"value": 300, "credited_rate": 0.04, "guaranteed_rate": 0.025}
@@ -26,7 +24,6 @@ def with_funds(plan):
 
 
 @pytest.mark.parametrize("rider_fee", [0.01, 0.1])  # The greater one exhausts the funds, and then the rest.
-@pytest.mark.compiled
 def test_twelve_funds_and_a_fixed_account_agree_with_a_ledger_of_amounts(rider_fee):
     plan = {
         "fixed_account": FIXED,
@@ -109,7 +106,6 @@ COHORTS = {
 }
 
 
-@pytest.mark.compiled
 def test_cohorts_are_conditioned_on_who_is_still_waiting():
     rows = [{"issue_age": age} for age in (50, 59, 60, 68, 72)] + [
         {"issue_age": 60, "glwb_locked_rate": 0.05}
@@ -134,7 +130,6 @@ def test_cohorts_are_conditioned_on_who_is_still_waiting():
     assert never["guaranteed_withdrawals"].sum() == never["guaranteed_withdrawal_claims"].sum() > 0
 
 
-@pytest.mark.compiled
 def test_cohorts_give_the_cash_flows_of_a_row_that_is_split_by_hand():
     cohorts = {"cohort_1": COHORTS["cohort_1"], "cohort_2": COHORTS["cohort_2"]}
     mixed = income(

@@ -11,8 +11,6 @@ import seriatim
 from products.tracing import traces
 from support import flat_table, one_plan, scenario_frame
 
-pytestmark = pytest.mark.interpreted
-
 ADDITIONS = {"face_amount": 100, "single_premium": 250, "cash_value": 274, "dividend_scale": 10}
 REFUND = {"premium": 100, "premium_mode": "annual", "refundable_premiums": 100, "refund_years": 5}
 POST_LEVEL = {"level_years": 5, "premium_rates": "r", "shock_lapse": 0.5, "lapse_rate": 0, "deterioration": 1}
