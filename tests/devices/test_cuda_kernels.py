@@ -76,7 +76,8 @@ def assert_same_bits(found, expected):
         assert np.array_equal(found[measure].fine, sums.fine), measure
 
 
-@pytest.mark.parametrize(("architecture", "detail"), [("sm_80", False), ("sm_90", False), ("sm_90", True)])
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("detail", [False, True])
 def test_no_built_in_product_spills_registers(built_in, architecture, detail):
     for formulas, row, measures in built_in:
         program = kernel._written(pickle.dumps(formulas), row.shared, tuple(measures if detail else NET))

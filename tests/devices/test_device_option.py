@@ -111,7 +111,7 @@ def test_a_policy_that_cannot_be_summed_is_named(gpu, row):
 
 def test_too_little_device_memory_is_explained(emulate):
     emulate(memory=100_000)
-    with pytest.raises(RunError, match=r"the GPU has too little free memory .* give chunks fewer scenarios"):
+    with pytest.raises(RunError, match=r"the GPU has too little free memory .* give chunks fewer rows"):
         seriatim.value(annuities(), device="cuda")
 
 

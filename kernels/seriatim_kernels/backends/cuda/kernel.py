@@ -179,8 +179,8 @@ def _explaining_failures() -> Iterator[Any]:
         yield cupy
     except cupy.cuda.memory.OutOfMemoryError as error:
         raise DeviceError(
-            f"the GPU has too little free memory ({error}) Free some, give chunks fewer scenarios, or leave "
-            "out the detail."
+            f"the GPU has too little free memory ({error}) Free some, give chunks fewer rows or scenarios, "
+            "or leave out the detail."
         ) from None
     except (
         cupy.cuda.runtime.CUDARuntimeError,
