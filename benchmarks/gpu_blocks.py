@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from baselines.guarantee_plans import MONTHS, WITHDRAWAL, WITHDRAWAL_RATES
+from baselines.plans import BASIC_TERM, MONTHS, WITHDRAWAL, WITHDRAWAL_RATES
 from seriatim_kernels import Product
 from seriatim_kernels.ir.graph import Formulas
 from seriatim_kernels.ir.record import record
@@ -15,16 +15,6 @@ from seriatim_kernels.products.variable_annuity import variable_annuity
 AGES = np.arange(121)
 MORTALITY = np.minimum((0.0002 + 0.00001 * 1.088**AGES)[:, None] * 1.1 ** np.arange(6), 1)
 """Makeham's law, by attained age and policy year. Like lifelib's table, it has five select years."""
-
-BASIC_TERM = {
-    "premium_mode": "monthly",
-    "lapse_rate": [0.1, 0.08, 0.06, 0.04, 0.02],
-    "commission_rate": [1, 0],
-    "acquisition_expense": 300,
-    "maintenance_expense": 60,
-    "expense_inflation": 0.01,
-}
-"""These are the parameters of lifelib's BasicTerm_ME (MIT licence, by the lifelib Developers)."""
 
 Policies = dict[str, np.ndarray]
 

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
+from baselines.plans import BASIC_TERM
 from seriatim import Valuation
 
 ON = date(2026, 12, 31)
@@ -61,16 +62,7 @@ def basic_term(projection: Any) -> Valuation:
     """BasicTerm_ME. On the scenario's yields, a present value uses lifelib's discount factors."""
     factors = np.asarray(projection.disc_factors())
     yields = 2 * ((factors[:-1] / factors[1:]) ** 6 - 1)
-    plan = {
-        "product": "term",
-        "mortality_table": "sample",
-        "premium_mode": "monthly",
-        "lapse_rate": [0.1, 0.08, 0.06, 0.04, 0.02],
-        "commission_rate": [1, 0],
-        "acquisition_expense": 300,
-        "maintenance_expense": 60,
-        "expense_inflation": 0.01,
-    }
+    plan = {"product": "term", "mortality_table": "sample"} | BASIC_TERM
     return Valuation(
         valuation_date=ON,
         new_business=True,

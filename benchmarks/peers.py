@@ -24,9 +24,9 @@ from baselines import (
     annuity_heavylight,
     annuity_jax,
     annuity_numpy,
-    guarantee_plans,
     guarantees,
     guarantees_jax,
+    plans,
     roots,
     term_c,
     term_jax,
@@ -169,17 +169,17 @@ def with_guarantee(title: str, plan: dict, arrays: Callable, month: Callable, sc
     title = (
         f"{title}: {policies:,} policies, {SCENARIOS:,} scenarios, 30 years;\n{vector_instructions(small)}"
     )
-    race = Race(title, partial(net_cashflow, valuation), policies * SCENARIOS * guarantee_plans.MONTHS)
+    race = Race(title, partial(net_cashflow, valuation), policies * SCENARIOS * plans.MONTHS)
     race.against("JAX", guarantees_jax.compiled(month, *arrays(valuation)))
 
 
 def withdrawal(scale: float) -> None:
-    model = guarantee_plans.WITHDRAWAL, guarantees.withdrawal_arrays, guarantees_jax.withdrawal_month
+    model = plans.WITHDRAWAL, guarantees.withdrawal_arrays, guarantees_jax.withdrawal_month
     with_guarantee("Lifetime withdrawal benefit", *model, scale)
 
 
 def universal(scale: float) -> None:
-    model = guarantee_plans.UNIVERSAL, guarantees.universal_arrays, guarantees_jax.universal_month
+    model = plans.UNIVERSAL, guarantees.universal_arrays, guarantees_jax.universal_month
     with_guarantee("Universal life with a secondary guarantee", *model, scale)
 
 

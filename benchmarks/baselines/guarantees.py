@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 import seriatim
-from baselines.guarantee_plans import CORRIDOR, MONTHS, UNIVERSAL, WITHDRAWAL_RATES, clock, withdrawal_inputs
+from baselines.plans import CORRIDOR, MONTHS, UNIVERSAL, WITHDRAWAL_RATES, clock, withdrawal_inputs
 
 CURVE = pl.DataFrame({"tenor_years": [0.25, 1, 10, 30], "yield": [0.037, 0.0355, 0.0415, 0.048]})
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from baselines.guarantee_plans import MONTHS, SHARED, UNIVERSAL, WITHDRAWAL, withdrawal_inputs
+from baselines.plans import MONTHS, SHARED, UNIVERSAL, WITHDRAWAL, withdrawal_inputs
 from baselines.roots import by_power
 
 jax.config.update("jax_enable_x64", True)

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import seriatim
-from baselines.guarantee_plans import SHARED, WITHDRAWAL
 from baselines.guarantees import withdrawal_arrays
 from baselines.guarantees_jax import EXPENSE
+from baselines.plans import SHARED, WITHDRAWAL
 
 INDEX = {"series": "us", "cap": 0.07, "option_budget": 0.035, "hedge_margin": 0.015}
 RIDER = WITHDRAWAL["glwb"] | {"bonus": 0.06}

@@ -1,4 +1,4 @@
-"""The plans of the blocks with guarantees, and what their policies have by month.
+"""The plans of the benchmarks' blocks, and what the policies with guarantees have by month.
 
 Only NumPy is imported, so that a machine without Seriatim's pipeline can use them.
 """
@@ -6,6 +6,16 @@ Only NumPy is imported, so that a machine without Seriatim's pipeline can use th
 from types import ModuleType
 
 import numpy as np
+
+BASIC_TERM = {
+    "premium_mode": "monthly",
+    "lapse_rate": [0.1, 0.08, 0.06, 0.04, 0.02],
+    "commission_rate": [1, 0],
+    "acquisition_expense": 300,
+    "maintenance_expense": 60,
+    "expense_inflation": 0.01,
+}
+"""These are the parameters of lifelib's BasicTerm_ME (MIT licence, by the lifelib Developers)."""
 
 MONTHS = 360
 SHARED = {"mortality_table": "table", "term_years": 999, "maintenance_expense": 100}
