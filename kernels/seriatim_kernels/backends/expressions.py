@@ -1,4 +1,4 @@
-"""The code that a kernel uses for one node: an operation, or a read of its constants, rows or scenarios.
+"""Write a kernel's code for one node: an operation, or a read of its constants, rows or scenarios.
 
 The code is made only of calls and arithmetic that mean the same in Python and in C++, so that every back end
 does the same operations in the same order. Each back end defines the functions and variables that it names.
@@ -30,7 +30,7 @@ _CLOCKS = {
 
 
 class Storage(Protocol):
-    """Where a kernel keeps what its nodes read. Each method returns the code of one read."""
+    """A storage says where a kernel keeps what its nodes read. Each method returns the code of one read."""
 
     @property
     def formulas(self) -> Formulas: ...

@@ -1,4 +1,4 @@
-"""The twelfth root that turns an annual rate into a monthly one, which every back end finds in the same way.
+"""Every back end finds the twelfth root, which turns an annual rate into a monthly one, in the same way.
 
 A power is slow, so a kernel uses a polynomial if it can. Where the rate differs by scenario, the floor and
 cap in the policy's own formula bound it, and choose the shortest polynomial that covers it in that month.

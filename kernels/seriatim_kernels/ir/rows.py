@@ -102,7 +102,7 @@ class Rows:
 
     @property
     def shared(self) -> tuple[float | None, ...]:
-        """Each input's value if it is one number for all the rows, or else None."""
+        """This has each input's value if it is one number for all the rows, and otherwise None."""
         return tuple(None if column.ndim else column.item() for column in self.inputs)
 
     def take(self, rows: Indices) -> "Rows":

@@ -1,4 +1,4 @@
-"""The few passes of Numba that a kernel needs, which spare it much of the full pipeline's time.
+"""Run only the passes of Numba that a kernel needs, which spares it much of the full pipeline's time.
 
 Kernels are generated, so they have no closures, `with` blocks or exceptions, and they allocate nothing whose
 references must be counted. LLVM optimises them just as it otherwise would.

@@ -1,1 +1,1 @@
-"""The CUDA back end, which generates C++ and runs it on an NVIDIA GPU through CuPy. Start at kernel.py."""
+"""The CUDA back end generates C++, and runs it on an NVIDIA GPU through CuPy. Start at kernel.py."""

@@ -1,4 +1,4 @@
-"""The C++ functions that generated CUDA kernels call, which do what those of cpu/arithmetic.py do.
+"""Define the C++ functions that generated CUDA kernels call, which do what those of cpu/arithmetic.py do.
 
 The compiler is told not to fuse a multiplication with an addition, so the bits are the CPU's. Only the
 functions of CUDA's maths library, such as `pow` and `exp`, may differ in their last bits.

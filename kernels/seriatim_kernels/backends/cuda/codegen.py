@@ -1,4 +1,4 @@
-"""The source of the CUDA kernels for a product's formulas.
+"""Write the source of the CUDA kernels for a product's formulas.
 
 Two kernels run in turn. In `by_row`, each thread works out all that the scenarios share, and leaves the
 values that they read in `hoisted`. In `by_scenario`, each thread takes one scenario and a few rows. It keeps
@@ -99,7 +99,7 @@ if (t == own.anniversary) {{
 
 
 class Program(NamedTuple):
-    """A CUDA module, with what its caller must know to launch it."""
+    """A program is a CUDA module, with what its caller must know to launch it."""
 
     source: str
     layout: Layout
@@ -109,7 +109,7 @@ class Program(NamedTuple):
 
 
 class _Stage(NamedTuple):
-    """The work at one point of a month: the nodes of the amounts to total, and of the balances to carry."""
+    """At one point of a month, a stage totals the nodes of its amounts, and carries those of its balances."""
 
     amounts: Mapping[str, int]
     balances: Mapping[str, int]
@@ -132,7 +132,7 @@ def write_program(formulas: Formulas, measures: Sequence[str]) -> Program:
 
 
 class _Plan:
-    """What both kernels agree on: the stages, the totals, and where values lie. It is CUDA's `Storage`."""
+    """Both kernels follow a plan of the stages, the totals and where values lie. It is CUDA's `Storage`."""
 
     def __init__(self, formulas: Formulas, measures: Sequence[str]) -> None:
         def measured(phase: Phase | None) -> dict[str, int]:
@@ -151,10 +151,8 @@ class _Plan:
             "monthly": _Stage(measured(formulas.monthly), carried(formulas.monthly)),
         }
         opening, year_end, maturity, monthly = map(self._hoisted, self.stages.values())
-        self.opening_slots, self.monthly_slots = (
-            len(opening),
-            len(year_end) + max(len(maturity), len(monthly)),
-        )
+        self.opening_slots = len(opening)
+        self.monthly_slots = len(year_end) + max(len(maturity), len(monthly))  # A month has one or the other.
         self.slots = {
             "opening": _numbered("at_opening", opening),
             "year_end": _numbered("in_month", year_end),
@@ -189,7 +187,7 @@ class _Plan:
 
 
 class _Kernel:
-    """One kernel, which works out in each month the nodes that vary at its `level`."""
+    """A kernel works out in each month the nodes that vary at its `level`."""
 
     def __init__(self, plan: _Plan, level: Varies) -> None:
         self._plan, self._level, self._nodes = plan, level, plan.formulas.nodes

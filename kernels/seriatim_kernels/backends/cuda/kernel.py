@@ -1,4 +1,4 @@
-"""The CUDA implementation of `Backend`, which totals on a GPU, and leaves each policy's figures to the CPU.
+"""Implement `Backend` with CUDA, which totals on a GPU and leaves each policy's figures to the CPU.
 
 Those figures are sums of floats, whose bits would depend on how the threads divide the scenarios.
 """
@@ -43,7 +43,7 @@ _on_the_device = threading.Lock()  # Threads take turns, so that the device hold
 
 
 class CudaBackend:
-    """A back end on this process's GPU, which is the first that CUDA lets it see."""
+    """This back end uses its process's GPU, which is the first that CUDA lets it see."""
 
     weighted_sums = staticmethod(cpu.weighted_sums)
     sums_by_policy_year = staticmethod(cpu.sums_by_policy_year)
@@ -77,7 +77,7 @@ class CudaBackend:
 
 @dataclass(frozen=True)
 class Projection:
-    """A compiled module, and what it is asked to total."""
+    """A projection joins a compiled module to what it is asked to total."""
 
     cupy: Any
     module: Any
