@@ -12,7 +12,14 @@ import numpy as np
 import polars as pl
 
 from seriatim.analysis.compression import format_without_inforce, model_points
-from seriatim.analysis.roll_forward import Aged, age, dated_keys, dated_reserves, rolled_valuation
+from seriatim.analysis.roll_forward import (
+    DATED_RESERVES,
+    Aged,
+    age,
+    dated_keys,
+    dated_reserves,
+    rolled_valuation,
+)
 from seriatim.analysis.staging import stage, total_staged, with_kept_columns
 from seriatim.display import Exhibit
 from seriatim.errors import InputError
@@ -199,7 +206,8 @@ def _obstacles(block: Block) -> Iterator[str]:
         if segment.hedging and segment.hedging.targets:
             yield f"segments.{name}.hedging: a forecast does not follow the gains of hedges; remove it"
     if any(map(filing_key, block.segments.values())):
-        for key in dated_reserves(block.basis, typed_batches(block.extracts)):
+        giving = [each for each in block.extracts if each.names.keys() & DATED_RESERVES]
+        for key in dated_reserves(block.basis, typed_batches(giving)):
             yield f"{key} is given for the valuation date alone; leave out the rows or plans that give it"
     if any(not segment.facts.is_modelled for segment in block.segments.values()):
         yield "Formula reserves are for the valuation date, and cannot be rolled forward; leave out such rows"

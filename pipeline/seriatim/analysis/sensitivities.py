@@ -18,13 +18,12 @@ from seriatim.errors import InputError
 from seriatim.io import storage
 from seriatim.io.faults import Faults
 from seriatim.io.writing import scratch_folder
-from seriatim.projection.totals import NET
 from seriatim.runs.run import Run
 from seriatim.runtime.cluster import Scheduler
 from seriatim.runtime.concurrency import to_daemon_thread
 from seriatim.runtime.environment import Device
 from seriatim.runtime.executor import Executor
-from seriatim.standards.reserves import netted_shares, reserves_of
+from seriatim.standards.reserves import Reserves, SegmentReserve, reserve_segments
 from seriatim_kernels.reserves.cte import cte_name
 
 if TYPE_CHECKING:
@@ -108,14 +107,17 @@ async def _sensitivities(
     level = results.checked_level(run, level)
     cases = await to_daemon_thread(_checked, run, shocks, level, inforce)
     base = Revaluation(run.segments, run.filed, Conditions.of(run))
-    unfloored = await to_daemon_thread(_unfloored, base, level)
+    # A run does not store its reserves before the floor, so they are found again.
+    floored = {name: each for name, each in run.record.segments.items() if each.facts.cash_value_floor}
+    again = await to_daemon_thread(reserve_segments, floored, run.record.totals, run.record.scenarios)
+    unfloored = _unfloored({**run.segments, **again}, level)
     rows, errors, shares = [], [], []
     with scratch_folder() as scratch:
         if groups := None if by is None else await to_daemon_thread(Groups.of, run, by, inforce, scratch):
             before = await share_cte(executor, base.conditions, run.segments, level, groups, groups.extracts)
         for name, case in cases.items():
             found, at = await case.revalued(executor), case.level(level)
-            for segment, cte in (await to_daemon_thread(_unfloored, found, at)).items():
+            for segment, cte in _unfloored(found.reserves, at).items():
                 figures = _changes(segment, base, level, found, at, cte - unfloored[segment])
                 rows.append({"shock": name, "segment": segment} | figures)
             influence = results.influence(found.reserves, at) - results.influence(run.segments, level)
@@ -128,7 +130,7 @@ async def _sensitivities(
     by_segment = pl.DataFrame(rows, schema_overrides={"governing": pl.String})
     if not is_statutory:
         by_segment = by_segment.drop("stochastic_change", "governing")
-    if not any(segment.facts.cash_value_floor for segment in run.segments.values()):
+    if not floored:
         by_segment = by_segment.drop("unfloored_change")
     by_group = pl.concat(shares, how="diagonal") if shares else None
     if by_group is not None and is_statutory:
@@ -195,22 +197,17 @@ def _summed(by_segment: pl.DataFrame, errors: Sequence[float]) -> pl.DataFrame:
     return table.select(*_COLUMNS, pl.exclude(_COLUMNS)).fill_nan(None)
 
 
-def _unfloored(found: Revaluation, level: float) -> dict[str, float]:
+def _unfloored(reserves: Reserves, level: float) -> dict[str, float]:
     """Return each segment's CTE as if no scenario were held up by the cash value, on the same assets."""
-    conditions, ctes = found.conditions, {}
-    floored = {name: each for name, each in conditions.segments.items() if each.facts.cash_value_floor}
-    netted = netted_shares(floored, conditions.totals_by_basis[NET], conditions.scenarios)
-    for name, segment in conditions.segments.items():
-        ctes[name] = found.reserves[name].tail(level).cte
-        if name in netted:
-            ctes[name] = (
-                replace(found.reserves[name], scenario_reserves=netted[name].unfloored).tail(level).cte
-            )
-        elif name in floored:
-            own = reserves_of(name, segment, conditions.totals_by_basis[NET], conditions.scenarios)
-            adjusted = own.adjusted and replace(own.adjusted, by_scenario=own.adjusted.unfloored)
-            ctes[name] = replace(own, by_scenario=own.unfloored, adjusted=adjusted).tail(level).cte
-    return ctes
+
+    def without_floor(each: SegmentReserve) -> SegmentReserve:
+        adjusted = each.adjusted and without_floor(each.adjusted)
+        return replace(each, scenario_reserves=each.unfloored, adjusted=adjusted)
+
+    return {
+        name: (without_floor(each) if each.facts.cash_value_floor else each).tail(level).cte
+        for name, each in reserves.items()
+    }
 
 
 def _difference(before: pl.DataFrame, after: pl.DataFrame) -> pl.DataFrame:

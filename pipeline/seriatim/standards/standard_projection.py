@@ -35,13 +35,16 @@ def with_standard_projection(
     segments: Segments, reserves: Reserves, figures: FiguresBySegment, basis: str, block: ProjectedBlock
 ) -> FiguresBySegment:
     """Return the figures with each segment's own excess as its amount, for `VM21` to floor and share."""
+    if not (asking := [name for name, segment in segments.items() if segment.standard_projection]):
+        return figures
     found, totals = dict(figures), block.totals_by_basis
-    prescribed = {NET: totals.get(PRESCRIBED, {}), CEDED: totals.get(PRESCRIBED_CEDED, {})}
-    for name in (name for name, segment in segments.items() if segment.standard_projection):
+    own = totals_on(basis, totals)
+    prescribed = totals_on(basis, {NET: totals.get(PRESCRIBED, {}), CEDED: totals.get(PRESCRIBED_CEDED, {})})
+    for name in asking:
         solve = partial(reserves_of, name, without_future_hedging(segments[name]), scenarios=block.scenarios)
         # The adjusted run is solved again, because alone it may be highest under the other strategy.
-        company = solve(totals_on(basis, totals)) if reserves[name].adjusted else reserves[name]
-        amount, buffer, excess = Comparison.of(company, solve(totals_on(basis, prescribed)))
+        company = solve(own) if reserves[name].adjusted else reserves[name]
+        amount, buffer, excess = Comparison.of(company, solve(prescribed))
         found[name] = replace(
             figures[name],
             prescribed_projection_amount=amount,

@@ -81,6 +81,8 @@ class VM22(Method):
         """Allocate an aggregate reserve by each contract's present value on one scenario (section 13.B)."""
         found = Formula().weighers(segments, figures, basis, block)
         filed = {name: each for name, each in segments.items() if figures[name].aggregate_reserve is not None}
+        if not filed:
+            return found
         stochastic = {name: each for name, each in filed.items() if not figures[name].excluded}
         totals = totals_on(basis, block.totals_by_basis)
         reserves = reserve_segments(stochastic, totals, block.scenarios)
