@@ -11,7 +11,8 @@ from seriatim import InputError, Shock
 from seriatim.inputs.block import check_block
 from seriatim.products import cash_flow, life, term
 from seriatim.projection.model import Model
-from seriatim.standards.reinsurance import gross_totals
+from seriatim.projection.totals import GROSS
+from seriatim.standards.reinsurance import totals_on
 from seriatim_kernels.backends import get_backend
 from seriatim_kernels.ir import interpreter
 from seriatim_kernels.products.term import TermState
@@ -152,7 +153,7 @@ def test_coinsurance_moves_the_account_and_the_floor_and_gross_is_the_block_with
         whole.policy_reserves["reserve"].to_numpy()
     )
     assert run.gross.stochastic_reserve == close(whole.stochastic_reserve)
-    for key, sums in gross_totals(run.record.totals_by_basis).items():
+    for key, sums in totals_on(GROSS, run.record.totals_by_basis).items():
         assert sums.floats() == close(whole.record.totals[key].floats())
     divided = seriatim.value(ceding, chunk_rows=1, chunk_scenarios=2)
     assert divided.digest == run.digest

@@ -158,6 +158,11 @@ class Formulas:
         }
         return phase.measures | {name: index for name, index in state.items() if name not in phase.measures}
 
+    def measured(self, phase: Phase | None, measures: Sequence[str]) -> dict[str, int]:
+        """Return the nodes of those measures that a phase sets. A product may have no maturity phase."""
+        named = self.named(phase) if phase else {}
+        return {name: named[name] for name in measures if name in named}
+
 
 class Graph:
     """A list of nodes that is being built. The same arithmetic, added twice, is one node."""

@@ -7,8 +7,8 @@ from dataclasses import replace
 import polars as pl
 
 from seriatim.analysis import results
-from seriatim.analysis.revaluation import Conditions, Revaluation, headline_figures, headline_name, revalue
-from seriatim.analysis.shocks import Case, Shock, check_shocks, shock_rows
+from seriatim.analysis.revaluation import Conditions, Revaluation, headline_figures, headline_name
+from seriatim.analysis.shocks import Case, Shock, check_shocks
 from seriatim.display import SHARE, Exhibit
 from seriatim.errors import InputError
 from seriatim.inputs.segments import SegmentBasis
@@ -56,10 +56,7 @@ async def find_margins(executor: Executor, run: Run, inforce: storage.Location |
             segments = {name: IN_SEGMENTS[margin](each) for name, each in segments.items()}
         shocks = [Shock(key, to=0) for key in zeroed]
         changed = {name for key in zeroed if IN_PLANS[key] not in done for name in stale[key]}
-        sources = Case(run, shocks, lambda: extracts, changed, segments).sources if changed else []
-        model, _ = shock_rows(run.record.model, pl.DataFrame(), shocks)
-        conditions = replace(known, model=model, segments=segments)
-        return await revalue(executor, conditions, sources, stale=changed, chunks=run.manifest.chunks)
+        return await Case(run, shocks, lambda: extracts, changed, segments).revalued(executor, known)
 
     found = {name: await without([name], Conditions.of(run)) for name in names}
     if len(names) > 1:

@@ -60,15 +60,12 @@ def _on_bases(
     return Result({basis: function(rows_on(basis, model, rows)) for basis, rows in own.items() if len(rows)})
 
 
-def gross_totals(totals: TotalsByBasis) -> Totals:
-    """Return the net totals with the ceded part added back."""
+def totals_on(basis: str, totals: TotalsByBasis) -> Totals:
+    """Return the net totals or, on the gross basis, those with the ceded part added back."""
+    if basis != GROSS:
+        return totals[NET]
     add_into(gross := dict(totals[NET]), totals.get(CEDED, {}))
     return gross
-
-
-def totals_on(basis: str, totals: TotalsByBasis) -> Totals:
-    """Return the totals on the net or the gross basis."""
-    return gross_totals(totals) if basis == GROSS else totals[NET]
 
 
 def gross_segments(segments: Segments, totals: TotalsByBasis) -> dict[str, SegmentBasis]:

@@ -131,17 +131,13 @@ def write_kernel(arrangement: Arrangement, measures: Sequence[str], sink: Sink) 
             lines |= work.assignments(varies)
         return "\n".join(indented([*before, *work.lines()] or ["pass"], 5))
 
-    def measured(phase: Phase | None) -> dict[str, int]:
-        named = formulas.named(phase) if phase else {}
-        return {name: named[name] for name in measures if name in named}
-
     opening, monthly = formulas.opening, formulas.monthly
     stages = {
         # A future issue's cash value goes one period on, where nothing reads it.
         "opening": stage("opening", cash_values if sink.for_reserves else {}, "(duration <= 0)", opening),
         "year_end": stage("year_end", accounts if sink.for_reserves else {}, "t // 12"),
-        "maturity": stage("maturity", measured(formulas.maturity), "t"),
-        "monthly": stage("monthly", measured(monthly), "t", monthly),
+        "maturity": stage("maturity", formulas.measured(formulas.maturity, measures), "t"),
+        "monthly": stage("monthly", formulas.measured(monthly, measures), "t", monthly),
     }
     by_policy, by_year = ([lines[index] for index in sorted(lines)] for lines in hoisted.values())
     kernel = _KERNEL.format(

@@ -135,10 +135,6 @@ class _Plan:
     """Both kernels follow a plan of the stages, the totals and where values lie. It is CUDA's `Storage`."""
 
     def __init__(self, formulas: Formulas, measures: Sequence[str]) -> None:
-        def measured(phase: Phase | None) -> dict[str, int]:
-            named = formulas.named(phase) if phase else {}
-            return {name: named[name] for name in measures if name in named}
-
         def carried(phase: Phase) -> dict[str, int]:
             return {name: phase.state[name] for name in formulas.balances}
 
@@ -147,8 +143,8 @@ class _Plan:
         self.stages = {
             "opening": _Stage(formulas.opening.measures, carried(formulas.opening), "0"),
             "year_end": _Stage(year_end_accounts(formulas), {}, "t / 12"),
-            "maturity": _Stage(measured(formulas.maturity), {}),
-            "monthly": _Stage(measured(formulas.monthly), carried(formulas.monthly)),
+            "maturity": _Stage(formulas.measured(formulas.maturity, measures), {}),
+            "monthly": _Stage(formulas.measured(formulas.monthly, measures), carried(formulas.monthly)),
         }
         opening, year_end, maturity, monthly = map(self._hoisted, self.stages.values())
         self.opening_slots = len(opening)

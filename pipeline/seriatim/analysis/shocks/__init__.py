@@ -63,13 +63,14 @@ class Case:
         change = partial(_shocked_rows, replace(self.run.record.model, series={}), self.shocks)
         return [ChangedRows(each, change) for each in self.extracts()]
 
-    async def revalued(self, executor: Executor) -> Revaluation:
-        """Project what the shocks have changed, and return the run's figures under them."""
-        known = Conditions.of(self.run)
+    async def revalued(self, executor: Executor, known: Conditions | None = None) -> Revaluation:
+        """Project what the shocks have changed, and return the run's figures under them.
+
+        A segment that is not stale keeps its totals from `known`, which by default are the run's own.
+        """
+        known, base = known or Conditions.of(self.run), self.run.record.model
         scenarios = await to_daemon_thread(shock_scenarios, known.scenarios, self.shocks)
-        model, _ = shock_rows(
-            Model.of(known.model.basis, known.model.rates, scenarios), pl.DataFrame(), self.shocks
-        )
+        model, _ = shock_rows(Model.of(base.basis, base.rates, scenarios), pl.DataFrame(), self.shocks)
         conditions = replace(known, model=model, segments=self.segments, scenarios=scenarios)
         refiled = list(self.segments) if known.is_statutory and scenarios is not known.scenarios else []
         if refiled:
