@@ -41,12 +41,12 @@ class Storage(Protocol):
     def input(self, key: str) -> str: ...
 
     def age_for(self, key: str) -> str:
-        """Read the attained age at which this input's table is looked up."""
+        """Return the code of the attained age at which this input's table is looked up."""
 
     def balance(self, name: str) -> str: ...
 
     def market(self, series: str, month: str) -> str:
-        """Read the series at this position, in this month."""
+        """Return the code that reads a scenario's value, given that of its series' position and month."""
 
 
 def operation_code(operation: str, *operands: str) -> str:

@@ -38,7 +38,8 @@ def netted(formulas: Formulas) -> Formulas:
 def without_idle_adjustments(formulas: Formulas, shared: Sequence[float | None]) -> Formulas:
     """Return the formulas without the adjustments that every row leaves at their default.
 
-    Each rewrite is exact, so a row gives the same bits with or without it. `shared` is `Rows.shared`.
+    Each rewrite is exact, so a row gives the same bits with or without it. `shared` has each input's value
+    if all the rows have the same one, and otherwise None.
     """
     idle = {
         key: value

@@ -78,7 +78,7 @@ class ModelTotals:
 
 @dataclass(frozen=True)
 class ChangedRows:
-    """A row source with a change to its rows. A pass makes it on the worker, after checking their hash."""
+    """This source's rows are changed on the worker, once a pass has checked the hash of the originals."""
 
     source: RowSource
     change: Callable[[pl.DataFrame], pl.DataFrame]
@@ -131,7 +131,7 @@ class Pass:
 
     @cached_property
     def backend(self) -> Backend:
-        """Each worker has its own, which remembers what its device has been checked on in this pass."""
+        """Each worker has its own back end, which remembers the kernels that it has checked in this pass."""
         return new_backend(self.device)
 
     def __getstate__(self) -> dict[str, Any]:

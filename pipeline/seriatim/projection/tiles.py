@@ -111,10 +111,8 @@ def plan_tiling(
     elif size.scenarios:
         starts = range(0, scenarios, size.scenarios)
     else:
-        work, repeated = (
-            workload.seconds[-1],
-            Workload(block.extracts, *block.stats.cells_so_far(0), device=device).seconds,
-        )
+        work = workload.seconds[-1]
+        repeated = Workload(block.extracts, *block.stats.cells_so_far(0), device=device).seconds
         most = min(math.ceil(scenarios / LANES), 1 + int(REPEATED_SHARE * work / repeated[-1]))
         threads = usable_threads(workers, max_concurrency)
         chunks = chunk_count(work, estimate.totals // most, threads, free_disk)

@@ -59,6 +59,7 @@ def net_premium_reserves_by_basis(
     `yrt_credit` is what the treaties that are not projected have taken off it, if the row has any.
     """
     net, gross = np.full((2, len(_COLUMNS), len(frame)), np.nan)
+    _, _, net_reserve, _, net_credit = net  # These are views, in the order of `_COLUMNS`.
     for policies in policies_by_product(frame, model.basis, model.rates):
         rows, values, inputs = policies.positions, policies.numbers, policies.formulas.inputs
         one, count = _gross_reserves(model, policies, filed), values["policy_count"]
@@ -66,11 +67,11 @@ def net_premium_reserves_by_basis(
         per_policy = np.array(np.broadcast_arrays(1, face, one.reserve, one.deferred_premium, np.nan))
         gross[:, rows], net[:, rows] = count * per_policy, count * retained_share(inputs, values) * per_policy
         if yrt_treaties(inputs):
-            value_of, (_, _, reserve, _, credit) = partial(opening_value, policies), net
+            value_of = partial(opening_value, policies)
             found = npr.yrt_credits(inputs, value_of, one.reserve, one.amount_at_risk, one.cost_of_insurance)
             whole, unprojected = (count * (values["_duration"] > 0) * each for each in found)
-            reserve[rows] = np.maximum(reserve[rows] - whole, 0)
-            credit[rows] = np.where(unprojected > 0, unprojected, np.nan)
+            net_reserve[rows] = np.maximum(net_reserve[rows] - whole, 0)
+            net_credit[rows] = np.where(unprojected > 0, unprojected, np.nan)
     segments = with_plan_and_segment(frame, model.basis)["_segment"]
     return {
         basis: pl.DataFrame({"segment": segments, **dict(zip(_COLUMNS, each, strict=True))}, nan_to_null=True)

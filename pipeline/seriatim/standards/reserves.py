@@ -60,9 +60,9 @@ class SegmentReserve(Blend):
     stand_alone_reserve: float | None = None
     """A segment whose reserve is a share of its netting group's would have this reserve by itself."""
     netted: NettedShare | None = field(default=None, repr=False)
-    """These workings of that share are not stored, so read them through `netted_shares`."""
+    """The workings of a netted segment's share are not stored, so read them through `netted_shares`."""
     unfloored: Floats = field(default_factory=lambda: np.empty(0), repr=False)
-    """These are the scenario reserves before their floor. They are not stored either."""
+    """A run does not store these scenario reserves, which are those before the cash value floor."""
 
     @property
     def outcomes(self) -> Floats:

@@ -207,7 +207,10 @@ def _excluded_reserves(segment: SegmentBasis, figures: SegmentFigures) -> tuple[
 def _excess(
     group: Sequence[tuple[SegmentBasis, SegmentFigures]], excluded: Collection[str]
 ) -> tuple[float, str]:
-    """Return the excess of a group's higher modelled reserve over its net premium reserve, and its name."""
+    """Return the excess of a group's higher modelled reserve over its net premium reserve.
+
+    The second value says which reserve is the higher, such as "stochastic".
+    """
 
     def total(name: str) -> float:
         return math.fsum(getattr(figures, name) for _, figures in group)

@@ -109,11 +109,11 @@ class Program(NamedTuple):
 
 
 class _Stage(NamedTuple):
-    """At one point of a month, a stage totals the nodes of its amounts, and carries those of its balances."""
+    """A stage is one step of a month: the opening, a year-end, a maturity or the monthly events."""
 
-    amounts: Mapping[str, int]
-    balances: Mapping[str, int]
-    period: str = "t"
+    amounts: Mapping[str, int]  # Each of these totals receives a node's value.
+    balances: Mapping[str, int]  # Each of these balances takes a node's value into the next month.
+    period: str = "t"  # This is the code of the period in which the amounts count.
 
 
 def write_program(formulas: Formulas, measures: Sequence[str]) -> Program:
@@ -132,7 +132,10 @@ def write_program(formulas: Formulas, measures: Sequence[str]) -> Program:
 
 
 class _Plan:
-    """Both kernels follow a plan of the stages, the totals and where values lie. It is CUDA's `Storage`."""
+    """A plan holds what both kernels must agree on: the stages, the totals and the slots in `hoisted`.
+
+    It is CUDA's `Storage`.
+    """
 
     def __init__(self, formulas: Formulas, measures: Sequence[str]) -> None:
         def carried(phase: Phase) -> dict[str, int]:
@@ -155,7 +158,7 @@ class _Plan:
             "maturity": _numbered("in_month", maturity, len(year_end)),
             "monthly": _numbered("in_month", monthly, len(year_end)),
         }
-        """Each stage's hoisted nodes have these places. That of a twelfth root holds its polynomial's."""
+        """Each hoisted node has a slot in each stage. A twelfth root's slot says which fit to use."""
 
     def input(self, key: str) -> str:
         return _column(len(COVER) + self.layout.columns.index(key))

@@ -30,13 +30,16 @@ SAMPLE_ROWS = 32
 """Before a kernel's first results are used, it projects this many of the rows, and so does the CPU."""
 
 TOLERANCE = 1e-10
-"""The two may differ by this share of their largest total. A sound device differs only by its rounding."""
+"""To allow for rounding, the GPU's sample may differ from the CPU's by this share of the largest total."""
 
-ROWS_AT_ONCE, CELLS_AT_ONCE, BYTES_AT_ONCE = 2**19, 10**10, 2**30
-"""A launch covers at most this much. The sum of the fine limbs of that many rows still fits in 63 bits."""
+ROWS_AT_ONCE = 2**19
+"""A launch takes at most this many rows, so that the sum of their fine limbs fits in 63 bits."""
+
+CELLS_AT_ONCE, BYTES_AT_ONCE = 10**10, 2**30
+"""A launch covers at most this many rows times months times scenarios, and takes about this much memory."""
 
 FEWEST_COLUMNS = 1024
-"""With fewer scenarios, each has several copies of the totals, so that threads seldom add to the same one."""
+"""Copies give the totals about this many columns or more, so that threads seldom add to the same one."""
 
 _THIS_PROCESS = uuid.uuid4().hex
 _on_the_device = threading.Lock()  # Threads take turns, so that the device holds the arrays of only one.
@@ -77,7 +80,7 @@ class CudaBackend:
 
 @dataclass(frozen=True)
 class Projection:
-    """A projection joins a compiled module to what it is asked to total."""
+    """A projection launches one product's compiled kernels on the GPU, and gathers their exact totals."""
 
     cupy: Any
     module: Any

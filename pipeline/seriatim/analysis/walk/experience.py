@@ -152,6 +152,8 @@ def with_expected_lives(model: Model, rows: pl.DataFrame) -> pl.DataFrame:
     """Add the rows that an extract would have for annuities that outlast an expected death."""
 
     def share(balance: str, among: Callable[[Policies], object]) -> pl.Expr:
+        """Return a carried balance for the chosen rows, or 0 where their formulas read it themselves."""
+
         def is_unread(each: Policies) -> object:
             return among(each) if ROLLED_MONTHS not in each.formulas.inputs else False
 

@@ -146,7 +146,7 @@ def lacks_locked_rate(policies: Policies) -> Mask:
 
 
 def _first_age_with_rate(policies: Policies) -> Floats:
-    """Return the age, since issue, from which the withdrawal rates are above 0 until the company's start."""
+    """Return the first attained age from which withdrawal rates stay above 0 until the company's start."""
     values, rates = policies.numbers, RowTables.of(policies, "glwb.withdrawal_rates")
     lookup = stack(rates.tables) if rates.tables else None
     # A start after the end of cover means never, and the table need not run that far.
