@@ -211,7 +211,7 @@ def random_formulas(random, reads_scenarios):
 @pytest.mark.parametrize("name", COMPILED)
 @pytest.mark.parametrize(("scenarios", "reads_scenarios"), [(260, True), (2, True), (2, False)])
 @settings(
-    max_examples=2,  # Each example compiles four kernels, which also makes shrinking too slow.
+    max_examples=3,  # Each example compiles four kernels, which also makes shrinking too slow.
     phases=[Search.generate],
     derandomize=True,
     deadline=None,

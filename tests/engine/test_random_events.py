@@ -72,7 +72,7 @@ def random_event(seed):
     return names["event"]
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(16))
 def test_a_compiled_event_means_what_its_python_means(seed):
     event, x = random_event(seed), np.random.default_rng(seed).normal(size=(SCENARIOS, MONTHS + 2))
     expected = []
